@@ -1,0 +1,71 @@
+//! The `RolloutCommand` kind: one instruction to a release.
+
+use std::{fmt, num::NonZeroU32};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    GROUP, is_default,
+    meta::{Object, Ref},
+    problem::Problem,
+    rollout,
+    text::RevisionName,
+};
+
+pub const KIND: &str = "RolloutCommand";
+
+pub type RolloutCommand = Object<CommandSpec, CommandStatus>;
+
+/// One instruction to a release. It is carried out or refused once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CommandSpec {
+    /// The Rollout.
+    pub target_ref: Ref,
+    /// What to do.
+    pub action: Verb,
+    /// With `Promote`, skips every step that is left.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub full: bool,
+    /// The revision that was seen: `canaryRevision`, or `stableRevision` when there is none.
+    pub revision: RevisionName,
+    /// The step that was seen. Without it, the command holds for any step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: Option<NonZeroU32>,
+}
+
+impl CommandSpec {
+    pub fn problems(&self, namespace: &str) -> Vec<Problem> {
+        let mut problems = self.target_ref.problems("spec.targetRef", namespace, &[(rollout::KIND, GROUP)], false);
+        if self.full && self.action != Verb::Promote {
+            problems.push(Problem::new("spec.full", "only `Promote` can be full", "remove it"));
+        }
+        problems
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Verb {
+    Promote,
+    Abort,
+    Pause,
+    Resume,
+    Retry,
+    Undo,
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CommandStatus {
+    /// Whether the command was carried out.
+    pub applied: bool,
+    /// What it did, or why it was refused.
+    pub message: String,
+}

@@ -1,0 +1,183 @@
+//! The parts of Gateway, ReferenceGrant and Secret that the built-in router carries.
+
+use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU16};
+
+use base64::Engine;
+use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
+
+use crate::{
+    meta::Key,
+    problem::Invalid,
+    text::{Hostname, Name},
+};
+
+pub const KIND: &str = "Gateway";
+pub const GRANT: &str = "ReferenceGrant";
+pub const SECRET: &str = "Secret";
+/// The class of the built-in router.
+pub const CLASS: &str = "laneway";
+
+/// A field that Gateway API has and the built-in router does not carry. Any value is refused.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NotCarried {}
+
+impl<'de> Deserialize<'de> for NotCarried {
+    fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+        Err(de::Error::custom(Invalid::new("the built-in router does not carry this field", "remove it")))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct GatewaySpec {
+    pub gateway_class_name: String,
+    pub listeners: Vec<Listener>,
+    #[serde(default)]
+    pub addresses: Vec<Address>,
+    pub infrastructure: Option<NotCarried>,
+    pub allowed_listeners: Option<NotCarried>,
+    pub tls: Option<NotCarried>,
+    pub default_scope: Option<NotCarried>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Address {
+    pub r#type: Option<AddressType>,
+    pub value: IpAddr,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub enum AddressType {
+    #[serde(rename = "IPAddress")]
+    Ip,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Listener {
+    pub name: Name,
+    pub hostname: Option<Hostname>,
+    pub port: NonZeroU16,
+    pub protocol: Protocol,
+    pub tls: Option<ListenerTls>,
+    #[serde(default)]
+    pub allowed_routes: AllowedRoutes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    Http,
+    Https,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ListenerTls {
+    pub mode: Option<TlsMode>,
+    pub certificate_refs: Vec<GatewayRef>,
+    pub options: Option<NotCarried>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub enum TlsMode {
+    Terminate,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct AllowedRoutes {
+    pub namespaces: RouteNamespaces,
+    pub kinds: Vec<RouteKind>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct RouteNamespaces {
+    pub from: FromNamespaces,
+    pub selector: Option<NotCarried>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum FromNamespaces {
+    #[default]
+    Same,
+    All,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RouteKind {
+    pub group: Option<String>,
+    pub kind: String,
+}
+
+/// Gateway API's reference to a Secret or a Service.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GatewayRef {
+    #[serde(default)]
+    pub group: String,
+    pub kind: Option<String>,
+    pub name: Name,
+    pub namespace: Option<Name>,
+    pub port: Option<NonZeroU16>,
+}
+
+impl GatewayRef {
+    pub fn key(&self, referrer: &Key) -> Key {
+        Key::new(self.namespace.as_deref().unwrap_or(&referrer.namespace), self.name.as_str())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GrantSpec {
+    pub from: Vec<GrantFrom>,
+    pub to: Vec<GrantTo>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GrantFrom {
+    pub group: String,
+    pub kind: String,
+    pub namespace: Name,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GrantTo {
+    pub group: String,
+    pub kind: String,
+    pub name: Option<Name>,
+}
+
+/// The entries of a Secret. It has no `Debug`, and its errors never quote a value.
+pub struct Secret(BTreeMap<String, Option<String>>);
+
+impl Secret {
+    pub fn read(object: &Value) -> Self {
+        let entries = |field: &str| object[field].as_object().into_iter().flatten();
+        let decode = |value: &Value| {
+            let encoded: String = value.as_str()?.split_whitespace().collect();
+            String::from_utf8(base64::engine::general_purpose::STANDARD.decode(encoded).ok()?).ok()
+        };
+        let data = entries("data").map(|(name, value)| (name.clone(), decode(value)));
+        let plain = entries("stringData").map(|(name, value)| (name.clone(), value.as_str().map(str::to_owned)));
+        Self(data.chain(plain).collect())
+    }
+
+    /// The entry `name`, which must hold a PEM block whose label ends in `label`.
+    pub fn pem(&self, name: &str, label: &str) -> Result<&str, Invalid> {
+        let text = self.0.get(name).and_then(Option::as_deref);
+        text.filter(|text| text.contains("-----BEGIN ") && text.contains(&format!("{label}-----"))).ok_or_else(|| {
+            Invalid::new(
+                format!("`{name}` does not hold a PEM {}", label.to_lowercase()),
+                "give it as text in `stringData`, or in base64 in `data`",
+            )
+        })
+    }
+}

@@ -1,0 +1,30 @@
+//! Laneway's kinds, the Gateway API kinds that it reads, and the manifest reader.
+//!
+//! This crate is internal: the manifests are the stable interface, these types are not.
+
+pub mod command;
+pub mod decode;
+pub mod evidence;
+pub mod gateway;
+pub mod manifest;
+pub mod matching;
+pub mod meta;
+pub mod pattern;
+pub mod problem;
+pub mod rollout;
+pub mod route;
+pub mod share;
+pub mod span;
+pub mod status;
+pub mod table;
+pub mod text;
+pub mod workload;
+
+pub const GROUP: &str = "laneway.dev";
+pub const API_VERSION: &str = "laneway.dev/v1alpha1";
+pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
+
+/// For `skip_serializing_if`: what was left out is not written back.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

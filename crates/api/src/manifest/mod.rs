@@ -1,0 +1,209 @@
+//! Reading manifests: every object that is Laneway's business, and where each of its fields stands.
+
+mod files;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::collections::BTreeMap;
+
+pub use files::{STATE_MARKER, Source, gather, is_manifest};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tree::{Node, Shape};
+
+use crate::{
+    API_VERSION, GATEWAY_GROUP, GROUP,
+    command::{self, RolloutCommand},
+    decode::decode,
+    gateway,
+    meta::{DEFAULT_NAMESPACE, Key, Metadata, Object, ObjectId, group_of},
+    problem::{Problem, quoted, suggest},
+    rollout::{self, Rollout},
+    route,
+    workload::{self, StaticWorkload},
+};
+
+const OWN_KINDS: [&str; 3] = [rollout::KIND, workload::KIND, command::KIND];
+
+/// The objects of some files. Their order and spelling make no difference.
+#[derive(Clone, Default)]
+pub struct Manifests {
+    pub rollouts: BTreeMap<Key, Rollout>,
+    pub workloads: BTreeMap<Key, StaticWorkload>,
+    pub commands: BTreeMap<Key, RolloutCommand>,
+    /// Other projects' objects. They are only held to Laneway's limits where they concern its router.
+    foreign: BTreeMap<ObjectId, Value>,
+    places: BTreeMap<ObjectId, (String, Node)>,
+}
+
+impl Manifests {
+    /// Reads what can be read, and says what is wrong with each object taken alone.
+    pub fn read(sources: &[Source]) -> (Self, Vec<Problem>) {
+        let mut manifests = Self::default();
+        let mut problems = Vec::new();
+        for source in sources {
+            match tree::parse(source) {
+                Ok(documents) => {
+                    documents.into_iter().for_each(|node| manifests.add(&source.name, node, &mut problems))
+                }
+                Err(problem) => problems.push(problem),
+            }
+        }
+        (manifests, problems)
+    }
+
+    /// Every object that was found, whether or not it could be read.
+    pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {
+        self.places.keys()
+    }
+
+    pub fn has(&self, id: &ObjectId) -> bool {
+        self.places.contains_key(id)
+    }
+
+    /// The names of the objects of `kind` in `namespace`.
+    pub fn names<'a>(&'a self, kind: &'a str, namespace: &'a str) -> impl Iterator<Item = &'a str> {
+        self.ids().filter(move |id| id.kind == kind && id.key.namespace == namespace).map(|id| id.key.name.as_str())
+    }
+
+    pub fn foreign(&self) -> &BTreeMap<ObjectId, Value> {
+        &self.foreign
+    }
+
+    /// Adds the file, line and column of the problem's object and field.
+    pub fn locate(&self, problem: Problem) -> Problem {
+        match problem.object.as_ref().and_then(|id| self.places.get(id)) {
+            Some((file, node)) if problem.file.is_none() => place(problem, file, node),
+            _ => problem,
+        }
+    }
+
+    fn add(&mut self, file: &str, node: Node, problems: &mut Vec<Problem>) {
+        let is_list = node.text("kind").is_some_and(|kind| kind.ends_with("List"));
+        let items = match &node.shape {
+            Shape::Scalar(Value::Null) => return,
+            Shape::Map(fields) if fields.is_empty() => return,
+            Shape::List(_) => Some(&node),
+            _ => node.get("items").filter(|_| is_list),
+        };
+        match items.map(|items| &items.shape) {
+            Some(Shape::List(items)) => items.iter().for_each(|item| self.add(file, item.clone(), problems)),
+            Some(Shape::Scalar(Value::Null)) => {}
+            _ => problems.extend(self.add_object(file, &node).into_iter().map(|problem| place(problem, file, &node))),
+        }
+    }
+
+    fn add_object(&mut self, file: &str, node: &Node) -> Vec<Problem> {
+        let (Some(api_version), Some(kind)) = (node.text("apiVersion"), node.text("kind")) else {
+            return vec![Problem::new("", "this is not a manifest", "give it an `apiVersion` and a `kind`")];
+        };
+        match is_business(api_version, kind) {
+            Ok(true) => {}
+            Ok(false) => return Vec::new(),
+            Err(problem) => return vec![problem],
+        }
+        let named = |field: &str| node.get("metadata").and_then(|metadata| metadata.text(field));
+        let key = Key::new(named("namespace").unwrap_or(DEFAULT_NAMESPACE), named("name").unwrap_or("(unnamed)"));
+        let id = ObjectId::new(kind, &key);
+        if let Some((other, first)) = self.places.get(&id) {
+            let message = format!("it is also defined at {other}:{}", first.line);
+            return vec![Problem::new("metadata.name", message, "remove or rename one of them").of(&id)];
+        }
+        self.places.insert(id.clone(), (file.to_owned(), node.clone()));
+        let value = as_declared(node.to_json());
+        let namespace = &key.namespace;
+        let problems = match kind {
+            rollout::KIND => insert(&mut self.rollouts, &value, |spec| spec.problems(namespace)),
+            workload::KIND => insert(&mut self.workloads, &value, |spec| spec.problems()),
+            command::KIND => insert(&mut self.commands, &value, |spec| spec.problems(namespace)),
+            _ => {
+                self.foreign.insert(id.clone(), value);
+                Vec::new()
+            }
+        };
+        problems.into_iter().map(|problem| problem.of(&id)).collect()
+    }
+}
+
+/// Whether Laneway reads this kind. What looks like a slip in naming one of its kinds is not passed over in silence.
+fn is_business(api_version: &str, kind: &str) -> Result<bool, Problem> {
+    const GATEWAY_KINDS: [&str; 4] = [gateway::KIND, route::HTTP, route::GRPC, gateway::GRANT];
+    let misspelt = |kinds: &[&str]| {
+        kinds.iter().any(|known| {
+            *known != kind && strsim::damerau_levenshtein(&known.to_lowercase(), &kind.to_lowercase()) <= 1
+        })
+    };
+    let unknown_kind = |kinds: &[&str]| {
+        let remedy = suggest(kind, kinds.iter().copied(), "remove the object");
+        Problem::new("kind", format!("the kind {} is not supported", quoted(kind)), remedy)
+    };
+    let wrong_version = |right: &str| {
+        Problem::new("apiVersion", format!("{} has no {kind}", quoted(api_version)), format!("use `{right}`"))
+    };
+    let group = group_of(api_version);
+    let near = |known: &str| group.is_empty() || strsim::damerau_levenshtein(group, known) <= 3;
+    let problem = match group {
+        GROUP if !OWN_KINDS.contains(&kind) => unknown_kind(&OWN_KINDS),
+        GROUP if api_version == API_VERSION => return Ok(true),
+        GATEWAY_GROUP if misspelt(&GATEWAY_KINDS) => unknown_kind(&GATEWAY_KINDS),
+        GATEWAY_GROUP => return Ok(!OWN_KINDS.contains(&kind)),
+        _ if OWN_KINDS.contains(&kind) && near(GROUP) => wrong_version(API_VERSION),
+        _ if GATEWAY_KINDS.contains(&kind) && near(GATEWAY_GROUP) => wrong_version("gateway.networking.k8s.io/v1"),
+        _ => return Ok(api_version == "v1" && kind == gateway::SECRET),
+    };
+    Err(problem)
+}
+
+fn insert<Spec: DeserializeOwned, Status: DeserializeOwned>(
+    objects: &mut BTreeMap<Key, Object<Spec, Status>>,
+    value: &Value,
+    check: impl FnOnce(&Spec) -> Vec<Problem>,
+) -> Vec<Problem> {
+    match decode::<Object<Spec, Status>>(value) {
+        Ok(object) => {
+            let problems = check(&object.spec);
+            objects.insert(object.key(), object);
+            problems
+        }
+        Err(problems) => problems,
+    }
+}
+
+fn place(problem: Problem, file: &str, object: &Node) -> Problem {
+    let node = object.find(&problem.field);
+    Problem { file: Some(file.to_owned()), line: Some(node.line), column: Some(node.column), ..problem }
+}
+
+/// An object as its author declared it: without its status, an API server's bookkeeping, or empty fields.
+pub fn as_declared(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove("status");
+    }
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|field, _| !Metadata::BOOKKEEPING.contains(&field.as_str()));
+    }
+    for step in object.pointer_mut("/spec/steps").and_then(Value::as_array_mut).into_iter().flatten() {
+        for gate in ["pause", "analysis"] {
+            if let Some(settings) = step.get_mut(gate).filter(|settings| settings.is_null()) {
+                *settings = Value::Object(serde_json::Map::new());
+            }
+        }
+    }
+    drop_nulls(&mut object);
+    object
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => fields.retain(|name, field| {
+            // In a merge patch, a null removes a field.
+            if name != "routeTemplate" {
+                drop_nulls(field);
+            }
+            !field.is_null()
+        }),
+        _ => {}
+    }
+}

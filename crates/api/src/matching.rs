@@ -1,0 +1,199 @@
+//! The one shape of a request match: Gateway API's, plus cookies.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    is_default,
+    meta::Ref,
+    pattern::Pattern,
+    problem::{Invalid, Problem},
+    text::{HeaderValue, Token, UrlPath},
+};
+
+/// Conditions that must all hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct RequestMatch {
+    /// The path, without the query.
+    #[serde(skip_serializing_if = "is_default")]
+    pub path: Option<PathMatch>,
+    /// The HTTP method.
+    #[serde(skip_serializing_if = "is_default")]
+    pub method: Option<Method>,
+    /// Headers, whose names ignore case.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub headers: Vec<NamedMatch>,
+    /// Query parameters, compared as they were sent.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub query_params: Vec<NamedMatch>,
+    /// Cookies.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub cookies: Vec<NamedMatch>,
+    /// The callers. No router of this release can tell them apart, so this is refused.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub source_refs: Vec<Ref>,
+}
+
+impl RequestMatch {
+    pub(crate) fn problems(&self, field: &str) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if !self.source_refs.is_empty() {
+            let message = "matching by caller is not supported";
+            problems.push(Problem::new("sourceRefs", message, "match on a header that the caller sets"));
+        }
+        for (name, list) in
+            [("headers", &self.headers), ("queryParams", &self.query_params), ("cookies", &self.cookies)]
+        {
+            problems.extend(crate::decode::at_most(16, name, list));
+        }
+        problems.into_iter().map(|problem| problem.under(field)).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Method {
+    Get,
+    Head,
+    Post,
+    Put,
+    Delete,
+    Connect,
+    Options,
+    Trace,
+    Patch,
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_uppercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "WrittenPath", into = "WrittenPath")]
+pub enum PathMatch {
+    Exact(UrlPath),
+    /// Whole segments: `/a` matches `/a` and `/a/b`, but not `/ab`.
+    Prefix(UrlPath),
+    Regex(Pattern),
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WrittenPath {
+    /// How `value` is compared; `PathPrefix` by default.
+    #[serde(default)]
+    r#type: PathType,
+    /// The path, or an RE2 expression for the whole path.
+    #[serde(default = "root")]
+    #[schemars(length(max = 1024))]
+    value: String,
+}
+
+fn root() -> String {
+    "/".to_owned()
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+enum PathType {
+    Exact,
+    #[default]
+    PathPrefix,
+    RegularExpression,
+}
+
+impl TryFrom<WrittenPath> for PathMatch {
+    type Error = Invalid;
+
+    fn try_from(WrittenPath { r#type, value }: WrittenPath) -> Result<Self, Invalid> {
+        Ok(match r#type {
+            PathType::Exact => Self::Exact(value.try_into()?),
+            PathType::PathPrefix => Self::Prefix(value.try_into()?),
+            PathType::RegularExpression => Self::Regex(value.parse()?),
+        })
+    }
+}
+
+impl From<PathMatch> for WrittenPath {
+    fn from(path: PathMatch) -> Self {
+        match path {
+            PathMatch::Exact(path) => Self { r#type: PathType::Exact, value: path.to_string() },
+            PathMatch::Prefix(path) => Self { r#type: PathType::PathPrefix, value: path.to_string() },
+            PathMatch::Regex(pattern) => Self { r#type: PathType::RegularExpression, value: pattern.as_str().into() },
+        }
+    }
+}
+
+/// A condition on one header, query parameter or cookie.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "WrittenNamed", into = "WrittenNamed")]
+pub struct NamedMatch {
+    pub name: Token,
+    pub value: ValueMatch,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ValueMatch {
+    Exact(HeaderValue),
+    Regex(Pattern),
+}
+
+impl ValueMatch {
+    pub fn matches(&self, value: &str) -> bool {
+        match self {
+            Self::Exact(expected) => expected.as_str() == value,
+            Self::Regex(pattern) => pattern.matches(value),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WrittenNamed {
+    /// How `value` is compared; `Exact` by default.
+    #[serde(default)]
+    r#type: ValueType,
+    /// The name of the header, parameter or cookie.
+    name: Token,
+    /// The value, or an RE2 expression for the whole value.
+    #[schemars(length(max = 4096))]
+    value: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ValueType {
+    #[default]
+    Exact,
+    RegularExpression,
+}
+
+impl TryFrom<WrittenNamed> for NamedMatch {
+    type Error = Invalid;
+
+    fn try_from(WrittenNamed { r#type, name, value }: WrittenNamed) -> Result<Self, Invalid> {
+        let value = match r#type {
+            ValueType::Exact => ValueMatch::Exact(value.try_into()?),
+            ValueType::RegularExpression => ValueMatch::Regex(value.parse()?),
+        };
+        Ok(Self { name, value })
+    }
+}
+
+impl From<NamedMatch> for WrittenNamed {
+    fn from(NamedMatch { name, value }: NamedMatch) -> Self {
+        match value {
+            ValueMatch::Exact(text) => Self { r#type: ValueType::Exact, name, value: text.to_string() },
+            ValueMatch::Regex(pattern) => {
+                Self { r#type: ValueType::RegularExpression, name, value: pattern.as_str().into() }
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! What every kind has in common: identity, metadata and references.
+
+use std::{collections::BTreeMap, fmt};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{is_default, problem::Problem, text::Name};
+
+pub const DEFAULT_NAMESPACE: &str = "default";
+
+/// An object's namespace and name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Another object in the same namespace.
+    pub fn sibling(&self, name: &str) -> Self {
+        Self::new(&self.namespace, name)
+    }
+}
+
+impl From<Key> for String {
+    fn from(key: Key) -> Self {
+        format!("{}/{}", key.namespace, key.name)
+    }
+}
+
+impl From<String> for Key {
+    fn from(text: String) -> Self {
+        let (namespace, name) = text.split_once('/').unwrap_or((DEFAULT_NAMESPACE, &text));
+        Self::new(namespace, name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace != DEFAULT_NAMESPACE {
+            write!(f, "{}/", self.namespace)?;
+        }
+        f.write_str(&self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectId {
+    pub kind: String,
+    #[serde(rename = "name")]
+    pub key: Key,
+}
+
+impl ObjectId {
+    pub fn new(kind: &str, key: &Key) -> Self {
+        Self { kind: kind.to_owned(), key: key.clone() }
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.key)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Metadata {
+    pub name: Name,
+    #[serde(default = "Name::default_namespace")]
+    pub namespace: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub generation: i64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub creation_timestamp: Option<Timestamp>,
+}
+
+impl Metadata {
+    /// What an API server adds, and what says nothing about the object's meaning.
+    pub(crate) const BOOKKEEPING: [&str; 9] = [
+        "uid",
+        "resourceVersion",
+        "managedFields",
+        "selfLink",
+        "finalizers",
+        "ownerReferences",
+        "generateName",
+        "deletionTimestamp",
+        "deletionGracePeriodSeconds",
+    ];
+
+    pub fn key(&self) -> Key {
+        Key::new(self.namespace.as_str(), self.name.as_str())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Object<Spec, Status = ()> {
+    pub api_version: String,
+    pub kind: String,
+    pub metadata: Metadata,
+    pub spec: Spec,
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    pub status: Option<Status>,
+}
+
+impl<Spec, Status> Object<Spec, Status> {
+    pub fn key(&self) -> Key {
+        self.metadata.key()
+    }
+
+    pub fn id(&self) -> ObjectId {
+        ObjectId::new(&self.kind, &self.key())
+    }
+}
+
+/// A reference to another object.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Ref {
+    /// The group and version; the kind implies it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub api_version: Option<String>,
+    /// The kind; each field has a default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: Option<String>,
+    /// The object's name.
+    pub name: Name,
+    /// The referrer's namespace by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespace: Option<Name>,
+    /// Narrows a route to one named rule.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub section_name: Option<Name>,
+}
+
+impl Ref {
+    pub fn to(kind: &str, name: Name) -> Self {
+        Self { api_version: None, kind: Some(kind.to_owned()), name, namespace: None, section_name: None }
+    }
+
+    pub fn kind_or<'a>(&'a self, default: &'a str) -> &'a str {
+        self.kind.as_deref().unwrap_or(default)
+    }
+
+    /// Checks a reference that must stay in `namespace` and name one of `kinds`, given as kind and group.
+    pub(crate) fn problems(
+        &self,
+        field: &str,
+        namespace: &str,
+        kinds: &[(&str, &str)],
+        sections: bool,
+    ) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let mut refuse = |part: &str, message: String, remedy: String| {
+            problems.push(Problem::new(part, message, remedy).under(field));
+        };
+        let fitting: Vec<&str> = kinds
+            .iter()
+            .filter(|(kind, _)| self.kind.as_deref().is_none_or(|given| given == *kind))
+            .map(|(_, group)| *group)
+            .collect();
+        if fitting.is_empty() {
+            let names: Vec<&str> = kinds.iter().map(|(kind, _)| *kind).collect();
+            let kind = crate::problem::quoted(self.kind_or(""));
+            refuse("kind", format!("the kind {kind} is not supported here"), format!("use {}", names.join(" or ")));
+        } else if let Some(api_version) =
+            self.api_version.as_deref().filter(|given| !fitting.contains(&group_of(given)))
+        {
+            let given = crate::problem::quoted(api_version);
+            refuse("apiVersion", format!("{given} is not that kind's API group"), "leave it out".into());
+        }
+        if self.namespace.as_ref().is_some_and(|other| other.as_str() != namespace) {
+            let remedy = format!("move both objects into `{namespace}`");
+            refuse("namespace", "this reference cannot cross namespaces".into(), remedy);
+        }
+        if !sections && self.section_name.is_some() {
+            refuse("sectionName", "this reference cannot be narrowed".into(), "leave it out".into());
+        }
+        problems
+    }
+}
+
+/// The group of an `apiVersion`; empty for Kubernetes' core group.
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}

@@ -1,0 +1,132 @@
+//! What is wrong with some input, where, and what to do about it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::meta::ObjectId;
+
+/// Why one value cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}; {remedy}")]
+pub struct Invalid {
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Invalid {
+    pub fn new(message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { message: message.into(), remedy: remedy.into() }
+    }
+
+    pub fn at(self, field: impl Into<String>) -> Problem {
+        Problem::new(field, self.message, self.remedy)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Problem {
+    pub file: Option<String>,
+    pub line: Option<u64>,
+    pub column: Option<u64>,
+    pub severity: Severity,
+    pub object: Option<ObjectId>,
+    /// A path such as `spec.steps[2].setWeight`; empty for the object or file as a whole.
+    pub field: String,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Problem {
+    pub fn new(field: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            file: None,
+            line: None,
+            column: None,
+            severity: Severity::Error,
+            object: None,
+            field: field.into(),
+            message: message.into(),
+            remedy: remedy.into(),
+        }
+    }
+
+    pub fn in_file(file: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { file: Some(file.into()), ..Self::new("", message, remedy) }
+    }
+
+    pub fn warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
+    /// Names the object, unless the problem already has one.
+    pub fn of(mut self, object: &ObjectId) -> Self {
+        self.object.get_or_insert_with(|| object.clone());
+        self
+    }
+
+    /// Moves the problem below the field `parent`.
+    pub fn under(mut self, parent: &str) -> Self {
+        self.field = join(parent, &self.field);
+        self
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+pub(crate) fn join(parent: &str, field: &str) -> String {
+    let dot = if parent.is_empty() || field.is_empty() || field.starts_with('[') { "" } else { "." };
+    format!("{parent}{dot}{field}")
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{file}:{line}:{}: ", self.column.unwrap_or(1))?,
+            (Some(file), None) => write!(f, "{file}: ")?,
+            (None, _) => {}
+        }
+        if let Some(object) = &self.object {
+            write!(f, "{object}: ")?;
+        }
+        if !self.field.is_empty() {
+            write!(f, "{}: ", self.field)?;
+        }
+        write!(f, "{}; {}", self.message, self.remedy)
+    }
+}
+
+/// A remedy for a name that is none of `known`: the likely typo, else the choices, else `otherwise`.
+pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let lowered = name.to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|candidate| (strsim::damerau_levenshtein(&lowered, &candidate.to_lowercase()), candidate))
+        .min()
+        .filter(|(distance, _)| *distance <= (name.len() / 3).clamp(1, 3));
+    match nearest {
+        Some((_, candidate)) => format!("did you mean `{candidate}`?"),
+        None if known.is_empty() || known.len() > 20 => otherwise.to_owned(),
+        None => format!("{otherwise}, or use one of `{}`", known.join("`, `")),
+    }
+}
+
+/// User text as it is quoted in a message: short, and free of control characters.
+pub fn quoted(text: &str) -> String {
+    let mut shown = String::new();
+    for c in text.chars().take(80) {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    let cut = if text.chars().nth(80).is_some() { "…" } else { "" };
+    format!("`{shown}{cut}`")
+}

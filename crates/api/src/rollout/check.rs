@@ -1,0 +1,210 @@
+//! What can be said against a `Rollout` without looking at any other object.
+
+use std::collections::BTreeSet;
+
+use super::{Analysis, RolloutSpec, Step, TrafficRouting};
+use crate::{
+    GATEWAY_GROUP, GROUP,
+    decode::{at_most, repeats},
+    matching::RequestMatch,
+    problem::{Problem, suggest},
+    route,
+    share::Share,
+    span::Span,
+    text::Name,
+    workload,
+};
+
+impl RolloutSpec {
+    pub fn problems(&self, namespace: &str) -> Vec<Problem> {
+        let mut problems = self.workload_ref.problems("spec.workloadRef", namespace, &[(workload::KIND, GROUP)], false);
+        if let Some(routing) = &self.traffic_routing {
+            problems
+                .extend(routing.problems(namespace).into_iter().map(|problem| problem.under("spec.trafficRouting")));
+        }
+        if let Some(analysis) = &self.analysis {
+            problems.extend(analysis.problems("spec.analysis", None));
+        }
+        if self.progress_deadline == Some(Span::ZERO) {
+            problems.push(Problem::new(
+                "spec.progressDeadline",
+                "no step can meet a deadline of zero",
+                "give a longer time",
+            ));
+        }
+        problems.extend(at_most(200, "spec.steps", &self.steps));
+        problems.extend(at_most(100, "spec.stepWeights", &self.step_weights));
+        match (self.steps.is_empty(), self.step_weights.is_empty()) {
+            (true, true) => problems.push(Problem::new(
+                "spec",
+                "the release has no steps",
+                "give `steps` or `stepWeights`, or `stepWeights: [100]` to switch at once",
+            )),
+            (false, false) => {
+                problems.push(Problem::new("spec.stepWeights", "`steps` is given too", "keep one of the two"));
+            }
+            (true, false) => problems.extend(self.weight_problems()),
+            (false, true) => problems.extend(self.step_problems()),
+        }
+        problems
+    }
+
+    fn weight_problems(&self) -> impl Iterator<Item = Problem> {
+        self.step_weights.iter().enumerate().filter_map(|(index, &weight)| {
+            let (message, remedy) = match weight {
+                Share::NONE => ("at weight 0 the analysis has nothing to measure", "remove the entry"),
+                Share::ALL if index + 1 < self.step_weights.len() => {
+                    ("100 leaves nothing to compare with", "put it last")
+                }
+                _ => return None,
+            };
+            Some(Problem::new(format!("spec.stepWeights[{index}]"), message, remedy))
+        })
+    }
+
+    fn step_problems(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let mut weight = Share::NONE;
+        let mut set: BTreeSet<&Name> = BTreeSet::new();
+        for (index, step) in self.steps.iter().enumerate() {
+            let field = |action: &str| format!("spec.steps[{index}].{action}");
+            match step {
+                Step::SetWeight(next) => weight = *next,
+                Step::SetHeaderRoute(route) => {
+                    let field = field("setHeaderRoute");
+                    problems.extend(self.route_problems(&field, &route.name, &route.matches));
+                    if route.matches.is_empty() || route.matches.contains(&RequestMatch::default()) {
+                        let message = "a match without conditions would send every request to the canary";
+                        problems
+                            .push(Problem::new("match", message, "add a condition, or use `setWeight`").under(&field));
+                    }
+                    set.insert(&route.name);
+                }
+                Step::SetMirrorRoute(route) => {
+                    problems.extend(self.route_problems(&field("setMirrorRoute"), &route.name, &route.matches));
+                    set.insert(&route.name);
+                }
+                Step::RemoveRoute(route) if !set.remove(&route.name) => {
+                    let remedy = suggest(&route.name, set.iter().map(|name| name.as_str()), "remove the step");
+                    let message = format!("no route named `{}` is set at this step", route.name);
+                    problems.push(Problem::new(field("removeRoute.name"), message, remedy));
+                }
+                Step::SetCanaryScale(_) if self.traffic_routing.is_none() => problems.push(Problem::new(
+                    field("setCanaryScale"),
+                    "without a router, every canary pod takes traffic",
+                    "use `setWeight`, or add `trafficRouting`",
+                )),
+                Step::Analysis(analysis) => {
+                    problems.extend(analysis.problems(&field("analysis"), self.analysis.as_ref()));
+                    if [Share::NONE, Share::ALL].contains(&weight) {
+                        problems.push(Problem::new(
+                            field("analysis"),
+                            format!("there is nothing to measure: the judge compares weighted traffic, and the weight is {weight}"),
+                            "put a `setWeight` above 0 and below 100 before it",
+                        ));
+                    }
+                }
+                Step::RemoveRoute(_) | Step::SetCanaryScale(_) | Step::Pause(_) => {}
+            }
+        }
+        problems
+    }
+
+    fn route_problems(&self, field: &str, name: &Name, matches: &[RequestMatch]) -> Vec<Problem> {
+        let managed = self.traffic_routing.as_ref().map_or(&[][..], |routing| &routing.managed_routes);
+        let mut problems = Vec::from_iter(at_most(16, "match", matches));
+        match managed.iter().find(|route| route.name == *name) {
+            Some(route) if route.canary_route => problems.push(Problem::new(
+                "name",
+                format!("`{name}` is the canary route, which carries the weights"),
+                "add another entry to `managedRoutes` for this step",
+            )),
+            Some(_) => {}
+            None => {
+                let known = managed.iter().filter(|route| !route.canary_route).map(|route| route.name.as_str());
+                let remedy = suggest(name, known, "add it to `spec.trafficRouting.managedRoutes`");
+                problems.push(Problem::new("name", format!("`{name}` is not in `managedRoutes`"), remedy));
+            }
+        }
+        for (index, one) in matches.iter().enumerate() {
+            problems.extend(one.problems(&format!("match[{index}]")));
+        }
+        problems.into_iter().map(|problem| problem.under(field)).collect()
+    }
+}
+
+impl TrafficRouting {
+    fn problems(&self, namespace: &str) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if let Some(service) = &self.service_ref {
+            problems.extend(service.problems("serviceRef", namespace, &[("Service", "")], false));
+        }
+        if self.route_refs.is_empty() {
+            problems.push(Problem::new("routeRefs", "no route is named", "name the route that leads to the Service"));
+        }
+        problems.extend(at_most(32, "routeRefs", &self.route_refs));
+        problems.extend(at_most(16, "managedRoutes", &self.managed_routes));
+        let kinds = [(route::HTTP, GATEWAY_GROUP), (route::GRPC, GATEWAY_GROUP)];
+        for (index, route) in self.route_refs.iter().enumerate() {
+            problems.extend(route.problems(&format!("routeRefs[{index}]"), namespace, &kinds, true));
+        }
+        for index in repeats(self.managed_routes.iter().map(|route| &route.name)) {
+            problems.push(Problem::new(
+                format!("managedRoutes[{index}].name"),
+                "an earlier route has this name",
+                "rename one",
+            ));
+        }
+        for (index, route) in self.managed_routes.iter().enumerate() {
+            let mut refuse = |field: &str, message: &str, remedy: &str| {
+                problems.push(Problem::new(format!("managedRoutes[{index}].{field}"), message, remedy));
+            };
+            if route.canary_route && index + 1 < self.managed_routes.len() {
+                refuse(
+                    "canaryRoute",
+                    "the canary route takes every request, so no route after it could match",
+                    "put it last",
+                );
+            }
+            if route.externally_managed && !route.canary_route {
+                refuse(
+                    "externallyManaged",
+                    "only the canary route can be the user's own rule",
+                    "add `canaryRoute: true`, or remove this",
+                );
+            }
+            if route.externally_managed && route.route_template.is_some() {
+                refuse("routeTemplate", "an externally managed route is the user's own rule", "edit that rule instead");
+            }
+            for field in ["matches", "backendRefs", "name"] {
+                if route.route_template.as_ref().is_some_and(|template| template.0.contains_key(field)) {
+                    refuse(
+                        &format!("routeTemplate.{field}"),
+                        "the steps decide this part of a managed route",
+                        "remove it",
+                    );
+                }
+            }
+        }
+        problems
+    }
+}
+
+impl Analysis {
+    fn problems(&self, field: &str, defaults: Option<&Self>) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let min = self.min_duration.or(defaults.and_then(|defaults| defaults.min_duration));
+        let max = self.max_duration.or(defaults.and_then(|defaults| defaults.max_duration));
+        if let Some((min, max)) = min.zip(max).filter(|(min, max)| min > max) {
+            let message = format!("`maxDuration` ({max}) is shorter than `minDuration` ({min})");
+            problems.push(Problem::new(field, message, "raise the one or lower the other"));
+        }
+        let cap = self.compare.as_ref().and_then(|compare| compare.max_evidence_per_second);
+        if let Some(cap) = cap.filter(|cap| !(0.05..=2.0).contains(cap)) {
+            let problem =
+                Problem::new("compare.maxEvidencePerSecond", format!("{cap} is out of range"), "use 0.05 to 2");
+            problems.push(problem.under(field));
+        }
+        problems
+    }
+}

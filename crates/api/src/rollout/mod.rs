@@ -1,0 +1,201 @@
+//! The `Rollout` kind: how one workload is released.
+
+mod check;
+mod step;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+pub use step::{CanaryScale, HeaderRoute, MirrorRoute, Pause, RemoveRoute, Replicas, Step};
+
+use crate::{
+    is_default,
+    meta::{Object, Ref},
+    problem::Invalid,
+    share::Share,
+    span::Span,
+    status::ReleaseStatus,
+    text::{Name, Token},
+};
+
+pub const KIND: &str = "Rollout";
+
+pub type Rollout = Object<RolloutSpec, ReleaseStatus>;
+
+/// How one workload is released.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RolloutSpec {
+    /// The workload to release.
+    pub workload_ref: Ref,
+    /// The routes that carry its traffic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub traffic_routing: Option<TrafficRouting>,
+    /// What happens, in order. Promotion follows the last step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 200))]
+    pub steps: Vec<Step>,
+    /// A shorter form of `steps`: for each entry, that weight and then an analysis.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100))]
+    pub step_weights: Vec<Share>,
+    /// Judges the canary for the whole release, and gives `analysis` steps their defaults.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub analysis: Option<Analysis>,
+    /// How long a step may wait for pods and routes before the release is aborted; 10m by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress_deadline: Option<Span>,
+}
+
+impl RolloutSpec {
+    /// The steps, whichever way they were written.
+    pub fn all_steps(&self) -> Vec<Step> {
+        let mut steps = self.steps.clone();
+        for &weight in &self.step_weights {
+            steps.push(Step::SetWeight(weight));
+            // At 100% there is no stable traffic left to compare with.
+            if weight != Share::ALL {
+                steps.push(Step::Analysis(Analysis::default()));
+            }
+        }
+        steps
+    }
+
+    /// The field that the step at `index` of [`Self::all_steps`] was written in.
+    pub fn step_field(&self, index: usize) -> String {
+        if self.steps.is_empty() { format!("spec.stepWeights[{}]", index / 2) } else { format!("spec.steps[{index}]") }
+    }
+
+    /// The Service whose traffic is split.
+    pub fn service(&self) -> &Name {
+        let named = self.traffic_routing.as_ref().and_then(|routing| routing.service_ref.as_ref());
+        &named.unwrap_or(&self.workload_ref).name
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TrafficRouting {
+    /// The Service that the routes lead to; by default the one named like the workload.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service_ref: Option<Ref>,
+    /// The user's routes; the kind is `HTTPRoute` by default.
+    #[schemars(length(min = 1, max = 32))]
+    pub route_refs: Vec<Ref>,
+    /// The routes that steps may set. The order is their precedence, and the first match wins.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub managed_routes: Vec<ManagedRoute>,
+    /// Keeps each user on one version. By default each request is drawn anew.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sticky: Option<Sticky>,
+    /// How long pods stay after their traffic is confirmed gone; 30s by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drain: Option<Span>,
+    /// How long a router that does not acknowledge changes is given to apply one; 10s by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settle: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ManagedRoute {
+    /// What steps call it.
+    pub name: Name,
+    /// A JSON merge patch on the rule that the route derives from, in the router's own schema.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub route_template: Option<Template>,
+    /// Makes this the route that carries the weights. It comes last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub canary_route: bool,
+    /// With `canaryRoute`, writes the weights into the user's own rule.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub externally_managed: bool,
+    /// With `false`, the route outlives the release and leads to the stable version.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remove_on_rollout_complete: Option<bool>,
+}
+
+impl ManagedRoute {
+    pub fn stays(&self) -> bool {
+        self.remove_on_rollout_complete == Some(false)
+    }
+}
+
+/// A JSON merge patch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct Template(pub serde_json::Map<String, serde_json::Value>);
+
+/// What tells one user from another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "WrittenSticky", into = "WrittenSticky")]
+pub enum Sticky {
+    Cookie(Token),
+    Header(Token),
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+struct WrittenSticky {
+    /// A cookie, which the router sets for users who have none.
+    #[serde(skip_serializing_if = "is_default")]
+    cookie: Option<Token>,
+    /// A header. Requests without it are drawn anew.
+    #[serde(skip_serializing_if = "is_default")]
+    header: Option<Token>,
+}
+
+impl TryFrom<WrittenSticky> for Sticky {
+    type Error = Invalid;
+
+    fn try_from(written: WrittenSticky) -> Result<Self, Invalid> {
+        match (written.cookie, written.header) {
+            (Some(cookie), None) => Ok(Self::Cookie(cookie)),
+            (None, Some(header)) => Ok(Self::Header(header)),
+            _ => Err(Invalid::new("users are told apart by one thing", "give either `cookie` or `header`")),
+        }
+    }
+}
+
+impl From<Sticky> for WrittenSticky {
+    fn from(sticky: Sticky) -> Self {
+        match sticky {
+            Sticky::Cookie(cookie) => Self { cookie: Some(cookie), header: None },
+            Sticky::Header(header) => Self { cookie: None, header: Some(header) },
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Analysis {
+    /// Settings of the judge, which compares the canary's failures and latency with stable's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub compare: Option<Compare>,
+    /// How long a gate lasts at least; 60s by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub min_duration: Option<Span>,
+    /// When a gate without a verdict is inconclusive; 5m by default, and 30m for the last gate.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_duration: Option<Span>,
+    /// What an inconclusive gate does; by default the last holds and earlier ones advance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_inconclusive: Option<OnInconclusive>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Compare {
+    /// The most log-evidence that one second may add; 0.5 by default. Less forgives longer bursts, and acts later.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0.05, max = 2))]
+    pub max_evidence_per_second: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnInconclusive {
+    Advance,
+    Hold,
+    Abort,
+}

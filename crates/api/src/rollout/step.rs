@@ -1,0 +1,202 @@
+//! The steps of a release.
+
+use std::{borrow::Cow, fmt};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Analysis;
+use crate::{
+    is_default,
+    matching::RequestMatch,
+    problem::{Invalid, quoted},
+    share::Share,
+    span::Span,
+    text::Name,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "WrittenStep", rename_all = "camelCase")]
+pub enum Step {
+    SetWeight(Share),
+    SetHeaderRoute(HeaderRoute),
+    SetMirrorRoute(MirrorRoute),
+    RemoveRoute(RemoveRoute),
+    SetCanaryScale(CanaryScale),
+    Pause(Pause),
+    Analysis(Analysis),
+}
+
+impl Step {
+    /// Whether the step waits for something that `promote` can stand in for.
+    pub fn is_gate(&self) -> bool {
+        matches!(self, Self::Pause(_) | Self::Analysis(_))
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SetWeight(weight) => write!(f, "weight {weight}"),
+            Self::SetHeaderRoute(route) => write!(f, "header route {}", route.name),
+            Self::SetMirrorRoute(route) => write!(f, "mirror route {} at {}", route.name, route.share()),
+            Self::RemoveRoute(route) => write!(f, "remove route {}", route.name),
+            Self::SetCanaryScale(CanaryScale { replicas: Replicas::Count(count) }) => write!(f, "scale to {count}"),
+            Self::SetCanaryScale(CanaryScale { replicas: Replicas::Part(part) }) => write!(f, "scale to {part}"),
+            Self::Pause(Pause { duration: Some(duration) }) => write!(f, "pause {duration}"),
+            Self::Pause(_) => f.write_str("pause until promoted"),
+            Self::Analysis(_) => f.write_str("analysis"),
+        }
+    }
+}
+
+/// One step, which has exactly one of these fields.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+struct WrittenStep {
+    /// Sends this percentage of requests to the canary, with up to four decimals.
+    set_weight: Option<Share>,
+    /// Sends the matching requests to the canary.
+    set_header_route: Option<HeaderRoute>,
+    /// Copies the matching requests to the canary, and serves them as the weights say.
+    set_mirror_route: Option<MirrorRoute>,
+    /// Removes a header or mirror route.
+    remove_route: Option<RemoveRoute>,
+    /// Gives the canary at least this many pods.
+    set_canary_scale: Option<CanaryScale>,
+    /// Waits for a time, or for `laneway promote`.
+    pause: Option<Pause>,
+    /// Waits for the judge's verdict.
+    analysis: Option<Analysis>,
+}
+
+impl TryFrom<WrittenStep> for Step {
+    type Error = Invalid;
+
+    fn try_from(step: WrittenStep) -> Result<Self, Invalid> {
+        let given = [
+            step.set_weight.map(Self::SetWeight),
+            step.set_header_route.map(Self::SetHeaderRoute),
+            step.set_mirror_route.map(Self::SetMirrorRoute),
+            step.remove_route.map(Self::RemoveRoute),
+            step.set_canary_scale.map(Self::SetCanaryScale),
+            step.pause.map(Self::Pause),
+            step.analysis.map(Self::Analysis),
+        ];
+        let mut given = given.into_iter().flatten();
+        match (given.next(), given.next()) {
+            (Some(step), None) => Ok(step),
+            (None, _) => {
+                Err(Invalid::new("the step is empty", "give it an action, such as `setWeight: 5` or `pause: {}`"))
+            }
+            _ => Err(Invalid::new("the step has several actions", "start each with its own `- `")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HeaderRoute {
+    /// An entry of `managedRoutes`.
+    pub name: Name,
+    /// Alternatives, of which one must hold.
+    #[serde(rename = "match")]
+    #[schemars(length(min = 1, max = 16))]
+    pub matches: Vec<RequestMatch>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MirrorRoute {
+    /// An entry of `managedRoutes`.
+    pub name: Name,
+    /// The percentage of matching requests that is copied; 100 by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub percentage: Option<Share>,
+    /// Alternatives, of which one must hold; every request by default.
+    #[serde(rename = "match", default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub matches: Vec<RequestMatch>,
+}
+
+impl MirrorRoute {
+    pub fn share(&self) -> Share {
+        self.percentage.unwrap_or(Share::ALL)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveRoute {
+    /// An entry of `managedRoutes` that an earlier step set.
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CanaryScale {
+    /// A count, or a percentage of the workload such as "50%".
+    pub replicas: Replicas,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Pause {
+    /// Without it, the step waits for `laneway promote`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub duration: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub enum Replicas {
+    Count(u32),
+    Part(Share),
+}
+
+impl Replicas {
+    pub fn of(self, workload: u32) -> u32 {
+        match self {
+            Self::Count(count) => count,
+            Self::Part(part) => part.of(workload),
+        }
+    }
+}
+
+impl TryFrom<Value> for Replicas {
+    type Error = Invalid;
+
+    fn try_from(value: Value) -> Result<Self, Invalid> {
+        let count = value.as_u64().and_then(|count| u32::try_from(count).ok());
+        let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.trim().parse::<f64>().ok());
+        match (count, percent) {
+            (Some(count), _) => Ok(Self::Count(count)),
+            (_, Some(percent)) => Share::from_percent(percent).map(Self::Part),
+            _ => Err(Invalid::new(
+                format!("{} is not a number of pods", quoted(&value.to_string())),
+                "give a whole number such as 3, or a percentage such as \"50%\"",
+            )),
+        }
+    }
+}
+
+impl From<Replicas> for Value {
+    fn from(replicas: Replicas) -> Self {
+        match replicas {
+            Replicas::Count(count) => count.into(),
+            Replicas::Part(part) => part.to_string().into(),
+        }
+    }
+}
+
+impl JsonSchema for Replicas {
+    fn schema_name() -> Cow<'static, str> {
+        "Replicas".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true})
+    }
+}

@@ -1,0 +1,312 @@
+//! The status of a release object: a summary for people, and the record that the planner resumes from.
+//!
+//! This is a stored format. Fields may be added, with a default; none may change its meaning.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{command::Verb, evidence::Evidence, is_default, share::Share, table::RouteTable};
+
+/// Where the release stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ReleaseStatus {
+    /// The state in one word.
+    pub phase: Phase,
+    /// The current step, from 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub step: Option<u32>,
+    /// The canary's weight, as last confirmed by the router.
+    pub weight: Share,
+    /// Without a router, the share that the ready pods really give the canary.
+    #[serde(skip_serializing_if = "is_default")]
+    pub achieved_weight: Option<Share>,
+    /// The revision that serves unless a release says otherwise.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stable_revision: Option<String>,
+    /// The revision being released, or the aborted one that the workload still asks for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub canary_revision: Option<String>,
+    /// What is happening, or what is waited for.
+    pub message: String,
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// `Ready`, `Reconciling` and `Stalled`.
+    pub conditions: Vec<Condition>,
+    /// The last releases, oldest first.
+    pub history: Vec<PastRelease>,
+    /// The workloads.
+    pub members: Vec<Member>,
+    /// The release under way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub release: Option<Release>,
+    /// What the routers and Services are to carry.
+    pub traffic: Traffic,
+    /// A revision that is not started again until `laneway retry`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub aborted: Option<Aborted>,
+    /// The last commands, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub commands: Vec<CommandRecord>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Healthy,
+    #[default]
+    Progressing,
+    Paused,
+    Promoting,
+    Aborting,
+    Aborted,
+    Blocked,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// `Ready`, `Reconciling` or `Stalled`.
+    pub r#type: String,
+    /// `True` or `False`.
+    pub status: String,
+    /// The cause in one word.
+    pub reason: String,
+    /// The cause in a sentence, on the condition that is true.
+    pub message: String,
+    /// The generation of the spec that it describes.
+    pub observed_generation: i64,
+    /// When `status` last changed.
+    pub last_transition_time: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Revision {
+    /// A StaticWorkload's `revision`, or the hash of a pod template.
+    pub name: String,
+    /// The images of its containers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub images: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Member {
+    /// The workload's name.
+    pub name: String,
+    /// Tells the workload from a later one of the same name.
+    pub uid: String,
+    /// What its own pods run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stable: Option<Revision>,
+    /// What they ran before, which can be gone back to without steps.
+    #[serde(skip_serializing_if = "is_default")]
+    pub previous: Option<Revision>,
+    /// What it is being moved to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub canary: Option<Revision>,
+    /// How many pods the canary is to have.
+    #[serde(skip_serializing_if = "is_default")]
+    pub canary_pods: u32,
+    /// How many of them are ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ready_canary_pods: u32,
+    /// What the judge has seen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub evidence: Option<Evidence>,
+    /// An `undo` that has not reached the workload yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub undo: Option<Undo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Undo {
+    /// The revision that the workload asked for. The undo lapses when it asks for another.
+    pub from: String,
+    /// The revision to go back to.
+    pub to: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Release {
+    /// Stands for the new revisions of all members.
+    pub revision: String,
+    /// How far it has come.
+    pub stage: Stage,
+    /// When it began.
+    pub started_at: Timestamp,
+    /// Whether it goes back to the previous revision, and so has no steps.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollback: bool,
+    /// How many steps have been passed.
+    pub passed_steps: u32,
+    /// A digest of those steps. If they are edited, the release starts again.
+    pub passed_digest: String,
+    /// How many steps the recorded traffic reflects.
+    pub routed_steps: u32,
+    /// Whether the canary was ever given traffic. If not, it has nothing to drain.
+    #[serde(skip_serializing_if = "is_default")]
+    pub served: bool,
+    /// When the current step's pods and routes were first in place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reached_at: Option<Timestamp>,
+    /// When the wait that `progressDeadline` bounds began.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waiting_since: Option<Timestamp>,
+    /// Whether a `pause` command holds it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused: bool,
+    /// Why the current gate waits for a person.
+    #[serde(skip_serializing_if = "is_default")]
+    pub held: Option<String>,
+    /// A narrow verdict under `sticky`, which waits for a person.
+    #[serde(skip_serializing_if = "is_default")]
+    pub doubt: Option<String>,
+    /// Whether a person has overruled such a verdict.
+    #[serde(skip_serializing_if = "is_default")]
+    pub doubt_overruled: bool,
+    /// The analysis steps that were left without a pass.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unproven_steps: Vec<u32>,
+    /// How it ends, once that is decided.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Stage {
+    // Taking the steps.
+    #[default]
+    Steps,
+    // Moving all traffic to the canary; an abort still wins.
+    Promoting,
+    // The canary becomes the workload's own, and there is no way back.
+    HandingOver,
+    // Traffic returns to the workload's own pods.
+    Returning,
+    // What is left of the canary is removed.
+    Removing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Ending {
+    /// The result.
+    pub result: Outcome,
+    /// Why.
+    pub reason: String,
+    /// The step that it ended at, if any was left.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    Promoted,
+    Aborted,
+    Superseded,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Aborted {
+    /// The revision.
+    pub revision: String,
+    /// Why it was taken back.
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Traffic {
+    /// Counts the changes, so that the confirmation of one is never taken for another's.
+    pub serial: u64,
+    /// Whether a router splits the traffic, rather than pod counts.
+    pub routed: bool,
+    /// The canary's weight.
+    pub weight: Share,
+    /// The version that callers of the Service itself reach. Without a pin they reach any pod.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pin: Option<Version>,
+    /// One table for each Service.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tables: Vec<RouteTable>,
+    /// How the router confirmed it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub confirmation: Option<Confirmation>,
+    /// When the router took it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub accepted_at: Option<Timestamp>,
+    /// When it was known or assumed to be in force. `drain` counts from here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub confirmed_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Version {
+    Stable,
+    Canary,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(if *self == Self::Stable { "stable" } else { "canary" })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Confirmation {
+    // Every proxy concerned has acknowledged it.
+    Acked,
+    // The router's conditions say so, and `settle` has to pass.
+    Accepted,
+    // It is written, and `settle` has to pass.
+    Assumed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PastRelease {
+    /// The revision.
+    pub revision: String,
+    /// Its images.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub images: Vec<String>,
+    #[serde(flatten)]
+    pub ending: Ending,
+    /// When it began.
+    pub started_at: Timestamp,
+    /// When nothing was left of it.
+    pub finished_at: Timestamp,
+    /// The analysis steps that were left without a pass.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unproven_steps: Vec<u32>,
+    /// Who commanded what.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commands: Vec<CommandRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CommandRecord {
+    /// Makes sure that the command is carried out once.
+    pub id: String,
+    /// What was asked.
+    pub action: Verb,
+    /// Who asked.
+    pub by: String,
+    /// When it was answered.
+    pub at: Timestamp,
+    /// Whether it was carried out.
+    pub applied: bool,
+    /// What it did, or why it was refused.
+    pub message: String,
+}

@@ -1,0 +1,64 @@
+//! The route table: an ordered overlay on the rules that lead to one Service.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    is_default,
+    matching::RequestMatch,
+    meta::Ref,
+    rollout::{Sticky, Template},
+    share::Share,
+    text::Name,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RouteTable {
+    /// The Service whose traffic is split.
+    pub service: Name,
+    /// The user's routes that the table lies over.
+    pub route_refs: Vec<Ref>,
+    /// The first that matches wins; a request that matches none takes the user's rule.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub entries: Vec<Entry>,
+    /// Keeps each user on one version.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub affinity: Option<Affinity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    /// The managed route. Without one, the weights go into the user's own rule.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<Name>,
+    /// Alternatives; none means every request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub matches: Vec<RequestMatch>,
+    /// The percentage that the canary serves.
+    pub canary: Share,
+    /// Whether that percentage is the release's weight, so that the two versions can be compared.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub weighted: bool,
+    /// The percentage that is copied to the canary.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mirror: Share,
+    /// A merge patch on the user's rule.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub template: Option<Template>,
+}
+
+impl Entry {
+    pub fn reaches_canary(&self) -> bool {
+        self.canary != Share::NONE || self.mirror != Share::NONE
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Affinity {
+    /// What tells one user from another.
+    pub by: Sticky,
+    /// Mixed into the hash, so that the same users do not go first in every release.
+    pub salt: String,
+}

@@ -1,0 +1,159 @@
+//! Strings that have been checked for the place where they will land.
+
+use std::{borrow::Cow, fmt, ops::Deref, str::FromStr};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::problem::{Invalid, quoted};
+
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $longest:literal, $remedy:literal, $valid:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = Invalid;
+
+            fn try_from(text: String) -> Result<Self, Invalid> {
+                let valid: fn(&str) -> bool = $valid;
+                if text.len() > $longest {
+                    let remedy = concat!("use at most ", $longest, " characters");
+                    Err(Invalid::new(format!("{} is too long for {}", quoted(&text), $what), remedy))
+                } else if valid(&text) {
+                    Ok(Self(text))
+                } else {
+                    Err(Invalid::new(format!("{} is not {}", quoted(&text), $what), $remedy))
+                }
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                text.to_owned().try_into()
+            }
+        }
+
+        impl Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": "string", "maxLength": $longest})
+            }
+        }
+    };
+}
+
+checked_text!(
+    /// The name of an object, namespace, rule or managed route.
+    Name, "a name", 253, "use lower-case letters, digits, `-` and `.`, starting and ending with a letter or digit",
+    is_dns_name
+);
+checked_text!(
+    /// The name of one version of a workload.
+    RevisionName, "a revision", 128, "use letters, digits and `.`, `_`, `-`, `+`, `:`, `@` or `/`",
+    |text| !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-+:@/".contains(&b))
+);
+checked_text!(
+    /// The name of a header, cookie or query parameter.
+    Token, "a header, cookie or parameter name", 256, "use letters, digits, `-` and `_`, with no spaces or colons",
+    |text| !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&b))
+);
+checked_text!(
+    HeaderValue,
+    "a header value",
+    4096,
+    "give some text without line breaks or control characters",
+    |text| !text.is_empty() && text.chars().all(|c| c == '\t' || !c.is_control())
+);
+checked_text!(
+    /// A host name, perhaps with a leading `*.`.
+    Hostname, "a host name", 253, "give a lower-case DNS name such as `shop.example.com` or `*.example.com`, with no port",
+    |text| is_dns_name(text.strip_prefix("*.").unwrap_or(text)) && text.parse::<std::net::IpAddr>().is_err()
+);
+checked_text!(
+    /// An absolute path as it stands after a request has been normalised.
+    UrlPath, "a plain absolute path", 1024,
+    "start with `/`, percent-encode special characters, and leave out `//`, `.`, `..`, `%2F`, `?` and `#`",
+    is_plain_path
+);
+checked_text!(
+    /// A path with an optional query, to send a request to.
+    RequestTarget, "a path", 1024, "start with `/` and percent-encode spaces and special characters",
+    |text| text.starts_with('/') && text.bytes().all(|b| b.is_ascii_graphic() && !b"\"#<>`".contains(&b))
+);
+checked_text!(
+    /// `host:port`, where the host is an IP address or a DNS name.
+    Endpoint, "an endpoint", 260, "give `host:port`, such as `127.0.0.1:9001`, `[::1]:9001` or `checkout:8080`",
+    is_endpoint
+);
+
+impl Name {
+    pub(crate) fn default_namespace() -> Self {
+        Self(crate::meta::DEFAULT_NAMESPACE.to_owned())
+    }
+}
+
+impl UrlPath {
+    pub fn root() -> Self {
+        Self("/".to_owned())
+    }
+
+    /// Without a trailing slash, which a prefix ignores; empty for the root.
+    pub fn stem(&self) -> &str {
+        self.0.trim_end_matches('/')
+    }
+}
+
+fn is_dns_name(text: &str) -> bool {
+    text.split('.').all(|label| {
+        let inside = label.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-');
+        inside && !label.is_empty() && !label.starts_with('-') && !label.ends_with('-')
+    })
+}
+
+fn is_plain_path(text: &str) -> bool {
+    let characters = text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-/._~!$&'()*+,;=:@%".contains(&b));
+    let escapes = text.split('%').skip(1).all(|rest| {
+        rest.get(..2).is_some_and(|hex| hex.bytes().all(|b| b.is_ascii_hexdigit()) && !hex.eq_ignore_ascii_case("2f"))
+    });
+    let segments = !text.contains("//") && text.split('/').all(|segment| segment != "." && segment != "..");
+    text.starts_with('/') && characters && escapes && segments
+}
+
+fn is_endpoint(text: &str) -> bool {
+    if let Ok(address) = text.parse::<std::net::SocketAddr>() {
+        return address.port() != 0;
+    }
+    // Compose allows underscores in the names of services.
+    text.rsplit_once(':').is_some_and(|(host, port)| {
+        let numeric = host.bytes().all(|b| b.is_ascii_digit() || b == b'.');
+        !numeric && is_dns_name(&host.to_lowercase().replace('_', "-")) && port.parse::<std::num::NonZeroU16>().is_ok()
+    })
+}

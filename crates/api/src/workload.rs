@@ -1,0 +1,91 @@
+//! The `StaticWorkload` kind: a revision and its addresses.
+
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    decode::{at_most, repeats},
+    is_default,
+    meta::Object,
+    problem::Problem,
+    span::Span,
+    text::{Endpoint, RequestTarget, RevisionName},
+};
+
+pub const KIND: &str = "StaticWorkload";
+
+pub type StaticWorkload = Object<WorkloadSpec>;
+
+/// A revision and its addresses, for local mode. It also stands for the Service of its name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct WorkloadSpec {
+    /// Changing it starts a release.
+    pub revision: RevisionName,
+    /// Where this revision listens.
+    pub endpoints: Vec<Endpoint>,
+    /// How an endpoint shows that it can take requests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub readiness: Readiness,
+    /// What the endpoints speak. A GRPCRoute always uses HTTP/2.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub app_protocol: AppProtocol,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Readiness {
+    /// Must answer a GET with 200 to 399. Without it, the port must accept a connection.
+    #[serde(skip_serializing_if = "is_default")]
+    pub path: Option<RequestTarget>,
+    /// The time between probes; 1s by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub interval: Option<Span>,
+    /// How long a probe may take; 1s by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<Span>,
+    /// How many probes in a row a ready endpoint must fail; 2 by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure_threshold: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum AppProtocol {
+    #[default]
+    #[serde(rename = "http")]
+    Http1,
+    #[serde(rename = "kubernetes.io/h2c", alias = "h2c")]
+    Http2,
+}
+
+impl WorkloadSpec {
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems = Vec::from_iter(at_most(1000, "spec.endpoints", &self.endpoints));
+        if self.endpoints.is_empty() {
+            problems.push(Problem::new(
+                "spec.endpoints",
+                "the workload has no endpoint",
+                "give at least one `host:port`",
+            ));
+        }
+        for index in repeats(&self.endpoints) {
+            problems.push(Problem::new(
+                format!("spec.endpoints[{index}]"),
+                "this endpoint is listed twice",
+                "remove one",
+            ));
+        }
+        for (field, span) in [("interval", self.readiness.interval), ("timeout", self.readiness.timeout)] {
+            if span.is_some_and(|span| span < Span::millis(10)) {
+                problems.push(Problem::new(
+                    format!("spec.readiness.{field}"),
+                    "it is too short",
+                    "give at least `10ms`",
+                ));
+            }
+        }
+        problems
+    }
+}
