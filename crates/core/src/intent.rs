@@ -1,0 +1,94 @@
+//! What the user wants of a release, whichever kind it was written in.
+
+use laneway_api::{
+    meta::Key,
+    rollout::{Analysis, ManagedRoute, OnInconclusive, Rollout, Step, TrafficRouting},
+    span::Span,
+    text::Name,
+};
+
+#[derive(Clone, Debug)]
+pub struct Intent {
+    pub key: Key,
+    pub generation: i64,
+    /// The release object is going away: abort, and leave nothing behind.
+    pub deleting: bool,
+    /// The workloads, which move as one.
+    pub members: Vec<String>,
+    /// The Service at which traffic is split.
+    pub service: Name,
+    pub routing: Option<TrafficRouting>,
+    pub steps: Vec<Step>,
+    pub analysis: Option<Analysis>,
+    pub deadline: Span,
+}
+
+/// The settings of one `analysis` step, with every default filled in.
+pub struct Gate {
+    pub min: Span,
+    pub max: Span,
+    pub inconclusive: OnInconclusive,
+}
+
+impl Intent {
+    pub fn of(rollout: &Rollout) -> Self {
+        let spec = &rollout.spec;
+        Self {
+            key: rollout.key(),
+            generation: rollout.metadata.generation,
+            deleting: false,
+            members: vec![spec.workload_ref.name.to_string()],
+            service: spec.service().clone(),
+            routing: spec.traffic_routing.clone(),
+            steps: spec.all_steps(),
+            analysis: spec.analysis.clone(),
+            deadline: spec.progress_deadline.unwrap_or(Span::seconds(600)),
+        }
+    }
+
+    pub fn managed_routes(&self) -> &[ManagedRoute] {
+        self.routing.as_ref().map_or(&[], |routing| &routing.managed_routes)
+    }
+
+    pub fn drain(&self) -> Span {
+        self.routing.as_ref().and_then(|routing| routing.drain).unwrap_or(Span::seconds(30))
+    }
+
+    pub fn settle(&self) -> Span {
+        self.routing.as_ref().and_then(|routing| routing.settle).unwrap_or(Span::seconds(10))
+    }
+
+    pub fn is_sticky(&self) -> bool {
+        self.routing.as_ref().is_some_and(|routing| routing.sticky.is_some())
+    }
+
+    /// The analyses that apply at `step`, the most specific first.
+    fn analyses(&self, step: usize) -> impl Iterator<Item = &Analysis> {
+        let own = match self.steps.get(step) {
+            Some(Step::Analysis(analysis)) => Some(analysis),
+            _ => None,
+        };
+        own.into_iter().chain(&self.analysis)
+    }
+
+    pub fn is_judged(&self, step: usize) -> bool {
+        self.analyses(step).next().is_some()
+    }
+
+    pub fn evidence_cap(&self, step: usize) -> f64 {
+        self.analyses(step).find_map(|analysis| analysis.compare.as_ref()?.max_evidence_per_second).unwrap_or(0.5)
+    }
+
+    pub fn gate(&self, step: usize) -> Gate {
+        let last = !self.steps.iter().skip(step + 1).any(|later| matches!(later, Step::Analysis(_)));
+        let (usual_max, usual_end) = if last { (1800, OnInconclusive::Hold) } else { (300, OnInconclusive::Advance) };
+        let min = self.analyses(step).find_map(|analysis| analysis.min_duration);
+        let max = self.analyses(step).find_map(|analysis| analysis.max_duration);
+        let min = min.unwrap_or(Span::seconds(60).min(max.unwrap_or(Span::seconds(60))));
+        Gate {
+            min,
+            max: max.unwrap_or(Span::seconds(usual_max)).max(min),
+            inconclusive: self.analyses(step).find_map(|analysis| analysis.on_inconclusive).unwrap_or(usual_end),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Every decision that Laneway makes, as pure functions: no I/O, no clock and no runtime.
+//!
+//! This crate is internal.
+
+pub mod conditions;
+pub mod digest;
+pub mod intent;
+pub mod judge;
+pub mod layout;
+pub mod observed;
+pub mod planner;
+pub mod proxy;
+pub mod request;
+pub mod setup;

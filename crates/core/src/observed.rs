@@ -1,0 +1,112 @@
+//! What a platform tells the planner, and what the planner asks of it.
+
+use std::collections::BTreeMap;
+
+use laneway_api::{
+    command::{CommandSpec, CommandStatus},
+    status::{Confirmation, Revision},
+};
+
+use crate::judge::Sample;
+
+/// The world of one release object, as seen against its recorded status.
+///
+/// It may be out of date, with one exception: the pods that it calls `wanted` reflect every action already taken.
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    /// By member. One that is missing does not exist.
+    pub workloads: BTreeMap<String, Workload>,
+    pub routes: Routes,
+    /// The commands that have no answer yet, oldest first.
+    pub commands: Vec<Command>,
+    /// The traffic since the last recorded plan, oldest first.
+    pub samples: Vec<Sample>,
+    /// Why the intent cannot be carried out. Nothing moves forward while there is one.
+    pub blocker: Option<Blocker>,
+    /// Why the last action failed. It is tried again.
+    pub failure: Option<Blocker>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub uid: String,
+    /// The revision that the user asks for.
+    pub desired: Revision,
+    /// How many pods of the canary carry all the traffic.
+    pub replicas: u32,
+    /// What its own pods run; none while they run a mixture.
+    pub stable: Option<Revision>,
+    pub stable_pods: Pods,
+    /// Present while anything that was generated for the canary exists.
+    pub canary: Option<Pods>,
+    /// Whether [`Action::Tend`] has anything to do.
+    pub untended: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pods {
+    pub wanted: u32,
+    pub ready: u32,
+}
+
+/// How far the recorded traffic has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Routes {
+    Confirmed(Confirmation),
+    Written,
+    #[default]
+    Differ,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Command {
+    pub id: String,
+    pub by: String,
+    pub spec: CommandSpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocker {
+    /// One word, for the `Stalled` condition.
+    pub reason: &'static str,
+    /// With the remedy.
+    pub message: String,
+}
+
+impl Blocker {
+    /// The reason of a failure that is expected to pass by itself.
+    pub const RETRYING: &'static str = "Retrying";
+}
+
+/// Each brings one part of the world in line with the recorded status, and can be repeated.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Make the routers and Services carry `status.traffic`.
+    Route,
+    /// Give the member's canary its `canaryPods`.
+    Scale {
+        member: String,
+    },
+    /// Make the canary's revision the workload's own, and retire the old pods.
+    HandOver {
+        member: String,
+    },
+    /// Remove everything that was generated for the member's canary.
+    Remove {
+        member: String,
+    },
+    /// Do the workload's own bookkeeping, such as its label and its hold.
+    Tend {
+        member: String,
+    },
+    /// Make the workload ask for the revision in the member's `undo`.
+    Undo {
+        member: String,
+    },
+    Answer {
+        command: String,
+        answer: CommandStatus,
+    },
+    /// Nothing is left: let the release object go.
+    Forget,
+}

@@ -1,0 +1,71 @@
+//! The difference between the new status and the world, as actions.
+
+use laneway_api::{
+    command::CommandStatus,
+    status::{Member, Stage},
+};
+
+use super::{Pass, ready_canaries};
+use crate::observed::{Action, Routes, Workload};
+
+impl Pass<'_> {
+    /// Traffic comes first, so that nothing slower delays an abort.
+    pub(super) fn actions(&self) -> Vec<Action> {
+        let mut actions = Vec::new();
+        if self.status.traffic.serial != self.recorded.traffic.serial
+            || self.observed.routes == Routes::Differ && !self.outgrows_canary()
+        {
+            actions.push(Action::Route);
+        }
+        for member in &self.status.members {
+            if let Some(workload) = self.observed.workloads.get(&member.name) {
+                actions.extend(self.member_actions(member, workload));
+            }
+        }
+        let at_rest = self.recorded.release.is_none() && self.status.release.is_none();
+        let forget = self.intent.deleting && at_rest && actions.is_empty();
+        for command in &self.observed.commands {
+            actions.extend(self.status.commands.iter().find(|done| done.id == command.id).map(|done| Action::Answer {
+                command: done.id.clone(),
+                answer: CommandStatus { applied: done.applied, message: done.message.clone() },
+            }));
+        }
+        actions.extend(forget.then_some(Action::Forget));
+        actions
+    }
+
+    /// Whether pods were lost between recording a higher weight and writing it.
+    fn outgrows_canary(&self) -> bool {
+        let weight = self.status.traffic.weight;
+        self.status.traffic.routed
+            && weight > self.status.weight
+            && self.changed().any(|(_, workload)| ready_canaries(workload) < weight.of(workload.replicas))
+    }
+
+    fn member_actions(&self, member: &Member, workload: &Workload) -> Vec<Action> {
+        let name = || member.name.clone();
+        let stage = self.status.release.as_ref().map(|release| release.stage);
+        let own = workload.uid == member.uid;
+        let handed_over =
+            workload.stable.as_ref().map(|stable| &stable.name) == member.canary.as_ref().map(|canary| &canary.name);
+        let missized = member.canary_pods != workload.canary.map_or(0, |pods| pods.wanted);
+        let mut actions = Vec::new();
+        // The platform judged this against the old status, so it holds only while the stage is the same.
+        if workload.untended && stage == self.recorded.release.as_ref().map(|release| release.stage) {
+            actions.push(Action::Tend { member: name() });
+        }
+        match stage {
+            None | Some(Stage::Removing) if workload.canary.is_some() => {
+                actions.push(Action::Remove { member: name() })
+            }
+            Some(Stage::Steps | Stage::Promoting) if own && missized => actions.push(Action::Scale { member: name() }),
+            Some(Stage::HandingOver) if own && member.canary.is_some() && !handed_over => {
+                actions.extend(missized.then(|| Action::Scale { member: name() }));
+                actions.push(Action::HandOver { member: name() });
+            }
+            _ => {}
+        }
+        actions.extend(member.undo.as_ref().map(|_| Action::Undo { member: name() }));
+        actions
+    }
+}

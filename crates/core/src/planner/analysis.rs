@@ -1,0 +1,98 @@
+//! Feeding the judge, and what its verdicts mean for the release.
+
+use jiff::Timestamp;
+use laneway_api::{
+    evidence::Evidence,
+    rollout::OnInconclusive,
+    share::Share,
+    status::{Outcome, Phase, Release},
+};
+
+use super::{Pass, Report};
+use crate::judge::{self, Verdict};
+
+/// With this many requests expected, a canary that completes under half of them may be hanging.
+const FEWEST_EXPECTED: f64 = 50.0;
+
+impl Pass<'_> {
+    /// Weighs the new samples. Returns what was seen, if that calls for an abort.
+    pub(super) fn judge(&mut self, release: &mut Release) -> Option<String> {
+        let step = release.passed_steps as usize;
+        if !self.intent.is_judged(step) {
+            return None;
+        }
+        let cap = self.intent.evidence_cap(step);
+        // Requests from before the step was reached may belong to another step or revision.
+        let reached = release.reached_at?;
+        for sample in self.observed.samples.iter().filter(|sample| sample.at > reached) {
+            let member =
+                self.status.members.iter_mut().find(|member| member.name == sample.member && member.canary.is_some());
+            if let Some(member) = member {
+                judge::weigh(member.evidence.get_or_insert_default(), sample, cap);
+            }
+        }
+        for member in &self.status.members {
+            let Some(Verdict::Worse { saw, gross }) = member.evidence.as_ref().map(judge::verdict) else { continue };
+            let saw = if self.status.members.len() > 1 { format!("{}: {saw}", member.name) } else { saw };
+            if gross || !self.intent.is_sticky() {
+                return Some(saw);
+            }
+            if !release.doubt_overruled {
+                release.doubt = Some(saw);
+            }
+        }
+        None
+    }
+
+    /// Returns nothing when the gate is over: passed, left unproven, or the release aborted.
+    pub(super) fn gate(&mut self, release: &mut Release, reached: Timestamp) -> Option<Report> {
+        let gate = self.intent.gate(release.passed_steps as usize);
+        let evidence: Vec<Evidence> =
+            self.changed().map(|(member, _)| member.evidence.clone().unwrap_or_default()).collect();
+        let fine = evidence.iter().all(|evidence| judge::verdict(evidence) == Verdict::Fine);
+        if fine && self.is_due(gate.min.after(reached)) {
+            return None;
+        }
+        let requests: u64 = evidence.iter().map(|evidence| evidence.canary_requests).min().unwrap_or(0);
+        if release.held.is_none() && self.is_due(gate.max.after(reached)) {
+            let undecided = format!("no verdict in {}, from {requests} canary requests", gate.max);
+            match (evidence.iter().find_map(|evidence| missing_data(evidence, self.status.weight)), gate.inconclusive) {
+                (Some(missing), _) => release.held = Some(format!("{missing} in {}", gate.max)),
+                (None, OnInconclusive::Hold) => release.held = Some(undecided),
+                (None, OnInconclusive::Advance) => {
+                    release.unproven_steps.push(release.passed_steps + 1);
+                    return None;
+                }
+                (None, OnInconclusive::Abort) => {
+                    self.end(release, Outcome::Aborted, undecided);
+                    return None;
+                }
+            }
+        }
+        Some(match &release.held {
+            Some(why) => Report::new(
+                Phase::Paused,
+                format!("{why}. Still judging; `laneway promote` or `laneway abort` decides"),
+            ),
+            None if fine => {
+                Report::new(Phase::Progressing, format!("the canary looks fine; judging for at least {}", gate.min))
+            }
+            None if requests == 0 => Report::new(Phase::Progressing, "judging: no canary request yet"),
+            None => Report::new(Phase::Progressing, "judging: not enough evidence yet"),
+        })
+    }
+}
+
+fn missing_data(evidence: &Evidence, weight: Share) -> Option<String> {
+    let (canary, stable) = (evidence.canary_requests as f64, evidence.stable_requests as f64);
+    let expected = |share: Share| (canary + stable) * share.percent() / 100.0;
+    if canary + stable == 0.0 {
+        return Some("no traffic to judge".to_owned());
+    }
+    [("the canary", canary, expected(weight)), ("stable", stable, expected(weight.rest()))]
+        .into_iter()
+        .find(|(_, seen, expected)| *expected >= FEWEST_EXPECTED && *seen < expected / 2.0)
+        .map(|(version, seen, expected)| {
+            format!("{version} may be hanging: it completed {seen:.0} of about {expected:.0} requests")
+        })
+}

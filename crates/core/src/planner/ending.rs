@@ -1,0 +1,136 @@
+//! The end of a release. Promotion and abort share it: traffic returns to the workload's own pods, and the canary goes.
+
+use laneway_api::{
+    share::Share,
+    status::{Aborted, Ending, Outcome, PastRelease, Phase, Release, Stage, Version},
+};
+
+use super::{Pass, Report};
+
+const HISTORY: usize = 10;
+
+impl Pass<'_> {
+    /// Decides how the release ends.
+    pub(super) fn end(&mut self, release: &mut Release, result: Outcome, reason: String) {
+        if result == Outcome::Aborted {
+            self.status.aborted = Some(Aborted { revision: release.revision.clone(), reason: reason.clone() });
+        }
+        let step = (release.stage == Stage::Steps).then_some(release.passed_steps + 1);
+        release.ending = Some(Ending { result, reason, step });
+        release.stage = Stage::Returning;
+        release.waiting_since = Some(self.now);
+        (release.paused, release.held, release.doubt) = (false, None, None);
+    }
+
+    /// Returns nothing once every workload runs its new revision.
+    pub(super) fn hand_over(&mut self, release: &mut Release) -> Option<Report> {
+        let mut waiting = None;
+        for index in 0..self.status.members.len() {
+            let workload = self.workload(&self.status.members[index]);
+            let member = &mut self.status.members[index];
+            let (Some(canary), Some(workload)) = (&member.canary, workload) else { continue };
+            if workload.stable.as_ref().is_none_or(|stable| stable.name != canary.name) {
+                // Until then the canary carries everything, so it follows the workload's size.
+                member.canary_pods = member.canary_pods.max(workload.replicas);
+                waiting = Some(member.name.clone());
+            }
+        }
+        if let Some(member) = waiting {
+            let since = *release.waiting_since.get_or_insert(self.now);
+            if !self.is_due(self.intent.deadline.after(since)) {
+                return Some(Report::new(Phase::Promoting, format!("handing the canary over to {member}")));
+            }
+            let message = format!(
+                "the promotion failed: {member} has not come up on the new revision in {}. The canary's pods keep \
+                 serving; mend what stops the workload's own pods, or give it another revision",
+                self.intent.deadline
+            );
+            return Some(Report { stalled: Some("PromotionFailed"), ..Report::new(Phase::Blocked, message) });
+        }
+        for member in self.status.members.iter_mut().filter(|member| member.canary.is_some()) {
+            // The revision that was just left for a fault must not come back without its steps.
+            member.previous =
+                std::mem::replace(&mut member.stable, member.canary.clone()).filter(|_| !release.rollback);
+        }
+        if self.changed().all(|(_, workload)| workload.canary.is_none_or(|pods| pods.wanted == 0)) {
+            // The canary's pods are stable's now, so the pin needs no widening.
+            self.status.traffic.pin = Some(Version::Stable);
+            self.status.members.iter_mut().for_each(|member| member.canary_pods = 0);
+        }
+        let reason = if release.rollback {
+            "went back to the previous revision"
+        } else if (release.passed_steps as usize) < self.intent.steps.len() {
+            "promoted in full by command"
+        } else if release.unproven_steps.is_empty() {
+            "passed every step"
+        } else {
+            "took every step, some of them unproven"
+        };
+        self.end(release, Outcome::Promoted, reason.to_owned());
+        None
+    }
+
+    pub(super) fn wind_down(&mut self, release: &mut Release) -> Report {
+        let ending =
+            release.ending.clone().unwrap_or(Ending { result: Outcome::Aborted, reason: String::new(), step: None });
+        let (phase, prefix) = match ending.result {
+            Outcome::Promoted => (Phase::Promoting, format!("{} is promoted", release.revision)),
+            _ => (Phase::Aborting, format!("taking {} back: {}", release.revision, ending.reason)),
+        };
+        let waiting = if release.stage == Stage::Returning { self.return_traffic(release) } else { None };
+        let Some(waiting) = waiting.or_else(|| self.has_canary().then(|| "removing the canary".to_owned())) else {
+            self.finish(release, ending);
+            return Report::new(phase, prefix);
+        };
+        let since = *release.waiting_since.get_or_insert(self.now);
+        let overdue = self.is_due(self.intent.deadline.after(self.intent.drain().after(since)));
+        Report { stalled: overdue.then_some("DeadlineExceeded"), ..Report::new(phase, format!("{prefix}; {waiting}")) }
+    }
+
+    fn has_canary(&self) -> bool {
+        let mut members = self.status.members.iter();
+        members
+            .any(|member| self.observed.workloads.get(&member.name).is_some_and(|workload| workload.canary.is_some()))
+    }
+
+    fn return_traffic(&mut self, release: &mut Release) -> Option<String> {
+        let goal = self.closed_goal();
+        if let Some(shortfall) = self.stable_shortfall(&goal) {
+            return Some(shortfall);
+        }
+        if !self.steer(goal, Some(Version::Stable)) {
+            return Some("waiting for the router to confirm the routes".to_owned());
+        }
+        if release.served && self.has_canary() && !self.is_drained() {
+            return Some("draining the canary".to_owned());
+        }
+        release.stage = Stage::Removing;
+        self.status.members.iter_mut().for_each(|member| member.canary_pods = 0);
+        None
+    }
+
+    fn finish(&mut self, release: &Release, ending: Ending) {
+        let status = &mut self.status;
+        let since = status.history.last().map(|past| past.finished_at);
+        let commands =
+            status.commands.iter().filter(|command| command.applied && since.is_none_or(|since| command.at > since));
+        status.history.push(PastRelease {
+            revision: release.revision.clone(),
+            images: status
+                .members
+                .iter_mut()
+                .filter_map(|member| member.canary.take())
+                .flat_map(|canary| canary.images)
+                .collect(),
+            ending,
+            started_at: release.started_at,
+            finished_at: self.now,
+            unproven_steps: release.unproven_steps.clone(),
+            commands: commands.cloned().collect(),
+        });
+        status.history.drain(..status.history.len().saturating_sub(HISTORY));
+        status.members.iter_mut().for_each(|member| member.evidence = None);
+        status.weight = Share::NONE;
+        self.finished = true;
+    }
+}

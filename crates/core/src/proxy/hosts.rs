@@ -1,0 +1,30 @@
+//! Host names and wildcards. A pattern is a name, `*.suffix`, or `*` for every host.
+
+pub const ANY: &str = "*";
+
+/// Whether every host of `narrow` is also a host of `wide`.
+pub fn covers(wide: &str, narrow: &str) -> bool {
+    wide == narrow
+        || wide.strip_prefix('*').is_some_and(|suffix| narrow.len() > suffix.len() && narrow.ends_with(suffix))
+}
+
+pub fn intersection<'a>(one: &'a str, another: &'a str) -> Option<&'a str> {
+    if covers(one, another) { Some(another) } else { covers(another, one).then_some(one) }
+}
+
+/// Among patterns that cover one host, the greatest is the most specific.
+pub fn specificity(pattern: &str) -> (bool, usize) {
+    (!pattern.starts_with('*'), pattern.len())
+}
+
+/// The most specific of `candidates` whose pattern covers `host`.
+pub fn best<'a, T>(
+    candidates: impl IntoIterator<Item = &'a T>,
+    pattern: impl Fn(&'a T) -> &'a str,
+    host: &str,
+) -> Option<&'a T> {
+    candidates
+        .into_iter()
+        .filter(|candidate| covers(pattern(candidate), host))
+        .max_by_key(|candidate| specificity(pattern(candidate)))
+}

@@ -1,0 +1,195 @@
+//! Laying a route table over the user's rules.
+
+use std::{borrow::Cow, collections::BTreeSet};
+
+use laneway_api::{
+    meta::{Key, ObjectId, Ref},
+    problem::Problem,
+    route,
+    share::Share,
+    status::Version,
+    table::{Entry, RouteTable},
+};
+use serde_json::Value;
+
+use super::{Mirror, Origin, Purpose, Route, Target, Topology, Upstream, rule::Rule};
+use crate::conditions::Conditions;
+
+/// A rule's weights are multiplied by a million, and Envoy sums them in 32 bits.
+const LARGEST_TOTAL: u32 = u32::MAX / Share::ALL.millionths();
+
+/// The table of one release.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Overlay {
+    pub release: ObjectId,
+    pub table: RouteTable,
+}
+
+impl Overlay {
+    fn service(&self) -> Key {
+        self.release.key.sibling(&self.table.service)
+    }
+
+    pub fn route(&self, reference: &Ref) -> ObjectId {
+        ObjectId::new(reference.kind_or(route::HTTP), &self.release.key.sibling(&reference.name))
+    }
+
+    fn through(&self, reference: &Ref, route: &ObjectId, rule: &Rule) -> bool {
+        let section = reference.section_name.is_none() || reference.section_name == rule.name;
+        self.route(reference) == *route && section && rule.leads_to(&self.service())
+    }
+
+    fn covers(&self, route: &ObjectId, rule: &Rule) -> bool {
+        self.table.route_refs.iter().any(|reference| self.through(reference, route, rule))
+    }
+}
+
+/// A route on its way from the user's rule through each release that shares that rule.
+#[derive(Clone)]
+struct Draft<'a> {
+    route: Route,
+    rule: Cow<'a, Rule>,
+    /// Whether the weights have been multiplied by a million.
+    split: bool,
+}
+
+impl Topology {
+    /// The routes for one match of a user's rule: those that releases derive from it, and then its own.
+    pub(super) fn derive(
+        &self,
+        origin: Origin,
+        rule: &Rule,
+        conditions: &Conditions,
+        overlays: &[&Overlay],
+        problems: &mut Vec<Problem>,
+    ) -> Vec<Route> {
+        let own = Route {
+            origin,
+            conditions: conditions.clone(),
+            prefix: conditions.path.text().to_owned(),
+            behaviour: rule.behaviour.clone(),
+            targets: rule.targets.clone(),
+            mirrors: Vec::new(),
+            affinity: None,
+        };
+        let id = own.origin.route.clone();
+        let mut drafts = vec![Draft { route: own, rule: Cow::Borrowed(rule), split: false }];
+        for overlay in overlays.iter().filter(|overlay| overlay.covers(&id, rule)) {
+            let mut next = Vec::new();
+            for draft in drafts {
+                for entry in &overlay.table.entries {
+                    match self.apply(&draft, overlay, entry) {
+                        Ok(derived) => next.extend(derived),
+                        Err(found) => problems.extend(found.into_iter().map(|problem| problem.of(&overlay.release))),
+                    }
+                }
+                next.push(draft);
+            }
+            drafts = next;
+        }
+        // What stands below a route with the same conditions can never match.
+        let reachable =
+            drafts.iter().position(|draft| draft.route.conditions == *conditions).map_or(0, |last| last + 1);
+        drafts.into_iter().take(reachable).map(|draft| draft.route).collect()
+    }
+
+    fn apply<'a>(&self, parent: &Draft<'a>, overlay: &Overlay, entry: &Entry) -> Result<Vec<Draft<'a>>, Vec<Problem>> {
+        let service = overlay.service();
+        let Origin { route: id, rule: index, .. } = &parent.route.origin;
+        let refuse = |message: String, remedy: &str| {
+            vec![Problem::new("", format!("on rule {} of {id}, {message}", index + 1), remedy)]
+        };
+        let alternatives = parent
+            .route
+            .conditions
+            .and_any(&entry.matches)
+            .map_err(|invalid| refuse(invalid.message, &invalid.remedy))?;
+        let mut draft = parent.clone();
+        if let Some(template) = &entry.template {
+            let mut written = draft.rule.written.clone();
+            json_patch::merge(&mut written, &Value::Object(template.0.clone()));
+            let mut found = Vec::new();
+            let patched = self.read_rule(id, &written, &mut found);
+            found.retain(Problem::is_error);
+            let patched = patched.filter(|_| found.is_empty());
+            let patched = patched
+                .ok_or_else(|| found.into_iter().map(|problem| problem.under("routeTemplate")).collect::<Vec<_>>())?;
+            draft.route.behaviour = patched.behaviour.clone();
+            draft.rule = Cow::Owned(patched);
+        }
+        if !draft.split {
+            if draft.route.targets.iter().map(|target| target.weight).sum::<u32>() > LARGEST_TOTAL {
+                let message = "the backends' weights are too fine to be split further".to_owned();
+                return Err(refuse(message, &format!("give the rule weights that sum to at most {LARGEST_TOTAL}")));
+            }
+            draft.route.targets.iter_mut().for_each(|target| target.weight *= Share::ALL.millionths());
+            draft.split = true;
+        }
+        let shared = draft.route.targets.iter().any(|target| target.upstream.service != service);
+        if entry.mirror != Share::NONE {
+            if shared && !alternatives.is_empty() {
+                return Err(refuse(
+                    "a mirror would copy another backend's requests too".to_owned(),
+                    "give the Service a rule of its own",
+                ));
+            }
+            let upstream = Upstream {
+                service: service.clone(),
+                version: Version::Canary,
+                purpose: Purpose::Mirrored,
+                grpc: id.kind == route::GRPC,
+            };
+            draft.route.mirrors.push(Mirror { upstream, share: entry.mirror });
+        }
+        draft.route.targets = draft.route.targets.iter().flat_map(|target| split(target, &service, entry)).collect();
+        if entry.weighted && overlay.table.affinity.is_some() {
+            draft.route.affinity.clone_from(&overlay.table.affinity);
+        }
+        if entry.name.is_some() || draft.route.origin.release.is_none() {
+            draft.route.origin.release = Some((overlay.release.clone(), entry.name.clone()));
+        }
+        let with =
+            |conditions: Conditions| Draft { route: Route { conditions, ..draft.route.clone() }, ..draft.clone() };
+        Ok(alternatives.into_iter().map(with).collect())
+    }
+
+    /// The rules that `reference` selects and that lead to the overlay's Service.
+    pub fn rules_through(&self, overlay: &Overlay, reference: &Ref) -> BTreeSet<(ObjectId, usize)> {
+        let id = overlay.route(reference);
+        let rules = self.routes.get(&id).into_iter().flat_map(|route| route.rules.iter().enumerate());
+        rules.filter(|(_, rule)| overlay.through(reference, &id, rule)).map(|(index, _)| (id.clone(), index)).collect()
+    }
+
+    /// Whether the overlay derives any route, or else why it cannot be laid over the rules exactly.
+    pub fn try_overlay(&self, overlay: &Overlay) -> Result<bool, Vec<Problem>> {
+        let (mut derives, mut problems) = (false, Vec::new());
+        for (id, index) in overlay.table.route_refs.iter().flat_map(|reference| self.rules_through(overlay, reference))
+        {
+            let rule = &self.routes[&id].rules[index];
+            for (conditions, _) in &rule.matches {
+                let origin = Origin { route: id.clone(), rule: index, release: None };
+                derives |= self
+                    .derive(origin, rule, conditions, &[overlay], &mut problems)
+                    .iter()
+                    .any(|route| route.origin.release.is_some());
+            }
+        }
+        if problems.is_empty() { Ok(derives) } else { Err(problems) }
+    }
+}
+
+/// The canary comes first and the sum never changes, so a user on the canary stays there as its weight grows.
+fn split(target: &Target, service: &Key, entry: &Entry) -> Vec<Target> {
+    if target.upstream.service != *service {
+        return vec![target.clone()];
+    }
+    let compared = entry.weighted && ![Share::NONE, Share::ALL].contains(&entry.canary);
+    let purpose = if compared { Purpose::Judged } else { Purpose::Direct };
+    let part = |(version, share): (Version, Share)| Target {
+        upstream: Upstream { version, purpose, ..target.upstream.clone() },
+        weight: share.of(target.weight),
+        edits: target.edits.clone(),
+    };
+    let parts = [(Version::Canary, entry.canary), (Version::Stable, entry.canary.rest())];
+    parts.into_iter().filter(|(_, share)| *share != Share::NONE).map(part).collect()
+}
