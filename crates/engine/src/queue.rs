@@ -1,0 +1,128 @@
+//! Runs the passes: one at a time for each release, and many releases at once.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use laneway_api::meta::Key;
+use laneway_core::observed::Blocker;
+use tokio::{
+    sync::mpsc,
+    task::{self, JoinSet},
+    time::{Instant, sleep_until},
+};
+
+use crate::{Next, Platform, Urgency, reconcile};
+
+const MOST_AT_ONCE: usize = 64;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(5);
+/// Wake-ups are times of day, and that clock can jump.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+/// Tells the engine that a release should be looked at.
+#[derive(Clone)]
+pub struct Waker(mpsc::UnboundedSender<Key>);
+
+pub struct Wakeups(mpsc::UnboundedReceiver<Key>);
+
+pub fn waker() -> (Waker, Wakeups) {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    (Waker(sender), Wakeups(receiver))
+}
+
+impl Waker {
+    pub fn wake(&self, key: &Key) {
+        // Once the engine has stopped, nobody needs to know.
+        let _ = self.0.send(key.clone());
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    running: bool,
+    woken_meanwhile: bool,
+    due: Option<Instant>,
+    retries: u32,
+    failure: Option<Blocker>,
+}
+
+#[derive(Default)]
+struct Queue {
+    slots: HashMap<Key, Slot>,
+    schedule: BTreeSet<(Instant, Key)>,
+}
+
+impl Queue {
+    fn schedule(&mut self, key: Key, at: Instant) {
+        let slot = self.slots.entry(key.clone()).or_default();
+        if slot.running {
+            slot.woken_meanwhile = true;
+        } else if slot.due.is_none_or(|due| at < due) {
+            if let Some(later) = slot.due.replace(at) {
+                self.schedule.remove(&(later, key.clone()));
+            }
+            self.schedule.insert((at, key));
+        }
+    }
+
+    fn start(&mut self) -> Option<(Key, Option<Blocker>)> {
+        let (_, key) = self.schedule.pop_first()?;
+        let slot = self.slots.get_mut(&key)?;
+        (slot.running, slot.due) = (true, None);
+        Some((key, slot.failure.take()))
+    }
+
+    fn finish(&mut self, key: Key, next: Next, until_wake: Option<Duration>) {
+        let Some(done) = self.slots.remove(&key) else { return };
+        let retry = FIRST_RETRY.saturating_mul(1 << done.retries.min(16)).min(LAST_RETRY);
+        let (delay, retries) = match next.urgency {
+            Urgency::Now => (Some(Duration::ZERO), 0),
+            Urgency::Soon => (Some(retry), done.retries + 1),
+            Urgency::Idle => (None, 0),
+        };
+        let delays =
+            [delay, until_wake.map(|wait| wait.min(LONGEST_SLEEP)), done.woken_meanwhile.then_some(Duration::ZERO)];
+        if let Some(delay) = delays.into_iter().flatten().min() {
+            self.slots.insert(key.clone(), Slot { retries, failure: next.failure, ..Slot::default() });
+            self.schedule(key, Instant::now() + delay);
+        }
+    }
+}
+
+/// Runs until every [`Waker`] is gone. Dropping it stops all passes at once.
+pub async fn run<P: Platform>(platform: Arc<P>, Wakeups(mut wakeups): Wakeups) {
+    let mut queue = Queue::default();
+    let mut passes: JoinSet<Next> = JoinSet::new();
+    let mut running: HashMap<task::Id, Key> = HashMap::new();
+    loop {
+        let due = queue.schedule.first().map(|(at, _)| *at).filter(|_| passes.len() < MOST_AT_ONCE);
+        // The timer is only good to a millisecond, which an abort should not wait for.
+        if due.is_some_and(|at| at <= Instant::now()) {
+            if let Some((key, failure)) = queue.start() {
+                let (platform, owned) = (platform.clone(), key.clone());
+                running.insert(passes.spawn(async move { reconcile(&*platform, &owned, failure).await }).id(), key);
+            }
+            continue;
+        }
+        tokio::select! {
+            woken = wakeups.recv() => match woken {
+                Some(key) => queue.schedule(key, Instant::now()),
+                None => return,
+            },
+            Some(joined) = passes.join_next_with_id() => {
+                let (id, next) = joined.unwrap_or_else(|error| {
+                    tracing::error!("a pass ended abnormally: {error}");
+                    (error.id(), Next { urgency: Urgency::Soon, ..Next::default() })
+                });
+                let until_wake = next.wake.map(|wake| wake.duration_since(platform.now()).try_into().unwrap_or_default());
+                if let Some(key) = running.remove(&id) {
+                    queue.finish(key, next, until_wake);
+                }
+            }
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Random histories: anything may happen for a while, and then the release must come to rest.
+
+use laneway_api::{command::Verb, status::Phase};
+use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+use serde_json::{Value, json};
+
+use super::{
+    Run,
+    world::{Faults, World, intent},
+};
+
+fn random_spec(random: &mut SmallRng) -> Value {
+    let mut weighted = false;
+    let mut steps = Vec::new();
+    for _ in 0..random.random_range(1..8) {
+        steps.push(match random.random_range(0..9) {
+            0 => json!({"setHeaderRoute": {"name": "testers", "match": [{"headers": [{"name": "a", "value": "b"}]}]}}),
+            1 => json!({"setMirrorRoute": {"name": "shadow", "percentage": random.random_range(1..=100)}}),
+            2 => json!({"removeRoute": {"name": "shadow"}}),
+            3 => json!({"setCanaryScale": {"replicas": random.random_range(1..6)}}),
+            4 => json!({"pause": {"duration": random.random_bool(0.7).then_some("7s")}}),
+            5 if weighted => json!({"analysis": {"minDuration": "5s", "maxDuration": "20s"}}),
+            _ => {
+                let weight = *[0.0, 0.01, 5.0, 15.0, 50.0, 75.0, 100.0].choose(random).unwrap();
+                weighted = weight > 0.0 && weight < 100.0;
+                json!({"setWeight": weight})
+            }
+        });
+    }
+    json!({"steps": steps, "analysis": random.random_bool(0.3).then(|| json!({}))})
+}
+
+fn disturb(run: &mut Run, random: &mut SmallRng) {
+    let members = run.world().workloads.len();
+    let member = random.random_range(0..members);
+    match random.random_range(0..150) {
+        0..3 => run.world().deploy(member, ["v1", "v2", "v3", "bad"].choose(random).unwrap()),
+        3..8 => _ = run.command(Verb::Promote, random.random_bool(0.15)),
+        8..11 => {
+            _ = run.command(
+                *[Verb::Abort, Verb::Pause, Verb::Resume, Verb::Retry, Verb::Undo].choose(random).unwrap(),
+                false,
+            )
+        }
+        11..13 => run.world().scale(member, random.random_range(1..12)),
+        13..18 => {
+            let mut world = run.world();
+            world.note(format!("member-{member} loses pods"));
+            let (until, whole) = (world.now + random.random_range(1..25), random.random_bool(0.3));
+            let workload = &mut world.workloads[member];
+            let pods = match &mut workload.canary {
+                Some((_, pods)) if random.random_bool(0.7) => pods,
+                _ => &mut workload.stable_pods,
+            };
+            pods.iter_mut()
+                .take(if whole { usize::MAX } else { 1 })
+                .for_each(|pod| pod.ready_at = pod.ready_at.max(until));
+        }
+        18..26 => run.world().faults.crash_after = Some(random.random_range(0..4)),
+        26..32 => {
+            let faults = Faults {
+                stale_reads: random.random_bool(0.5),
+                router_lag: *[0, 1, 3, 20].choose(random).unwrap(),
+                route_writes_fail: random.random_bool(0.1),
+                pods_never_ready: random.random_bool(0.05),
+                invalid_spec: random.random_bool(0.1),
+                crash_after: None,
+            };
+            run.world().note(format!("{faults:?}"));
+            run.world().faults = faults;
+        }
+        32 if random.random_bool(0.3) => {
+            run.world().note("the steps are edited");
+            run.world().intent.steps = intent(members, random_spec(random)).steps;
+        }
+        33 if random.random_bool(0.05) => {
+            run.world().note("the Rollout is deleted");
+            run.world().intent.deleting = true;
+        }
+        _ => {}
+    }
+}
+
+fn live_through(seed: u64) {
+    let mut random = SmallRng::seed_from_u64(seed);
+    let mut wanted = intent(*[1, 1, 3].choose(&mut random).unwrap(), random_spec(&mut random));
+    wanted.routing.as_mut().unwrap().managed_routes[0].remove_on_rollout_complete = Some(random.random_bool(0.7));
+    let mut world = World::new(seed, wanted, random.random_range(1..12));
+    world.router_acks = random.random_bool(0.5);
+    world.requests_per_second = *[0, 20, 2000].choose(&mut random).unwrap();
+    world.failing_revisions.insert("bad".into());
+    let mut run = Run::new(world);
+    run.world().deploy(0, "v2");
+    for _ in 0..300 {
+        if run.world().forgotten {
+            break;
+        }
+        disturb(&mut run, &mut random);
+        run.tick();
+    }
+
+    let mut world = run.world();
+    world.note("the faults end");
+    world.faults = Faults::default();
+    let now = world.now;
+    for workload in &mut world.workloads {
+        let pods = workload.stable_pods.iter_mut().chain(workload.canary.iter_mut().flat_map(|(_, pods)| pods));
+        pods.for_each(|pod| pod.ready_at = pod.ready_at.min(now));
+    }
+    drop(world);
+    run.wait(25);
+    for second in 0.. {
+        let status = run.status();
+        assert!(second < 1000, "stuck\n{}", run.world().story());
+        if run.world().forgotten
+            || matches!(status.phase, Phase::Healthy | Phase::Aborted) && run.world().commands.is_empty()
+        {
+            break;
+        }
+        if status.phase == Phase::Paused {
+            run.command(
+                if status.release.is_some_and(|release| release.paused) { Verb::Resume } else { Verb::Promote },
+                false,
+            );
+        }
+        run.tick();
+    }
+    run.wait(25);
+    run.world().check_at_rest();
+    let writes = run.world().writes;
+    run.world().note("a watch is renewed");
+    run.wait(100);
+    assert_eq!(run.world().writes, writes, "the controller writes while idle\n{}", run.world().story());
+}
+
+/// `LANEWAY_SIM_SEEDS=5000..6000` picks other histories.
+#[test]
+fn random_histories_keep_every_invariant_and_come_to_rest() {
+    let seeds = std::env::var("LANEWAY_SIM_SEEDS").unwrap_or("0..300".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    (first.parse().unwrap()..end.parse().unwrap()).for_each(live_through);
+}
