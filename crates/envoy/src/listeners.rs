@@ -1,0 +1,173 @@
+//! Listeners. A change to one drains its connections, so each has every filter from the start and nothing of a service.
+
+use envoy_types::{
+    pb::{
+        envoy::{
+            config::{core::v3 as core, listener::v3 as listener, ratelimit::v3::RateLimitServiceConfig},
+            extensions::{
+                filters::{
+                    http::{
+                        cors::v3::Cors, grpc_stats::v3::FilterConfig as GrpcStats, jwt_authn::v3::JwtAuthentication,
+                        local_ratelimit::v3::LocalRateLimit, lua::v3::Lua, ratelimit::v3::RateLimit, rbac::v3::Rbac,
+                        router::v3::Router,
+                    },
+                    listener::tls_inspector::v3::TlsInspector,
+                    network::http_connection_manager::v3::{
+                        HttpConnectionManager, HttpFilter, Rds, http_connection_manager as manager,
+                        http_filter::ConfigType,
+                    },
+                },
+                transport_sockets::tls::v3 as tls,
+            },
+        },
+        google::protobuf::Any,
+    },
+    util::pack_any,
+};
+use laneway_api::route::Scheme;
+use laneway_core::proxy::{Certificate, Chain, Socket};
+
+use crate::wire::{CONTROL_CLUSTER, address, ads, flag, inline, number, seconds};
+
+pub const LUA: &str = "envoy.filters.http.lua";
+pub const CORS: &str = "envoy.filters.http.cors";
+
+pub fn name(socket: &Socket) -> String {
+    socket.address.to_string()
+}
+
+pub fn routes_name(socket: &Socket, chain: &Chain) -> String {
+    let server = chain.server_name.as_deref().unwrap_or("*");
+    format!("{}://{server}:{}", socket.scheme.as_str(), socket.address.port())
+}
+
+pub fn secret_name(certificate: &Certificate) -> String {
+    certificate.secret.key.clone().into()
+}
+
+pub fn listener(socket: &Socket) -> listener::Listener {
+    let inspector = listener::ListenerFilter {
+        name: "envoy.filters.listener.tls_inspector".to_owned(),
+        config_type: Some(listener::listener_filter::ConfigType::TypedConfig(pack_any(TlsInspector::default()))),
+        ..Default::default()
+    };
+    listener::Listener {
+        name: name(socket),
+        address: address(socket.address),
+        // Otherwise a second Envoy could bind the port too, and take half the traffic unnoticed.
+        enable_reuse_port: flag(false),
+        listener_filters: Vec::from_iter((socket.scheme == Scheme::Https).then_some(inspector)),
+        filter_chains: socket.chains.iter().map(|chain| filter_chain(socket, chain)).collect(),
+        ..Default::default()
+    }
+}
+
+fn filter_chain(socket: &Socket, chain: &Chain) -> listener::FilterChain {
+    let secret = |certificate: &Certificate| tls::SdsSecretConfig { name: secret_name(certificate), sds_config: ads() };
+    let context = tls::DownstreamTlsContext {
+        common_tls_context: Some(tls::CommonTlsContext {
+            tls_certificate_sds_secret_configs: chain.certificates.iter().map(secret).collect(),
+            alpn_protocols: vec!["h2".to_owned(), "http/1.1".to_owned()],
+            ..Default::default()
+        }),
+        ..Default::default()
+    };
+    listener::FilterChain {
+        filter_chain_match: (chain.server_name.as_ref())
+            .map(|name| listener::FilterChainMatch { server_names: vec![name.to_string()], ..Default::default() }),
+        filters: vec![listener::Filter {
+            name: "envoy.filters.network.http_connection_manager".to_owned(),
+            config_type: Some(listener::filter::ConfigType::TypedConfig(pack_any(connection_manager(socket, chain)))),
+        }],
+        transport_socket: (socket.scheme == Scheme::Https).then(|| core::TransportSocket {
+            name: "envoy.transport_sockets.tls".to_owned(),
+            config_type: Some(core::transport_socket::ConfigType::TypedConfig(pack_any(context))),
+        }),
+        ..Default::default()
+    }
+}
+
+fn connection_manager(socket: &Socket, chain: &Chain) -> HttpConnectionManager {
+    let routes = Rds { config_source: ads(), route_config_name: routes_name(socket, chain) };
+    HttpConnectionManager {
+        stat_prefix: format!("port_{}", socket.address.port()),
+        route_specifier: Some(manager::RouteSpecifier::Rds(routes)),
+        http_filters: http_filters(),
+        // At the edge, a client's word counts for neither its address nor its request id.
+        use_remote_address: flag(true),
+        // `//admin` and `/x/../admin` must take the route, and the policies, of `/admin`.
+        normalize_path: flag(true),
+        merge_slashes: true,
+        path_with_escaped_slashes_action: manager::PathWithEscapedSlashesAction::RejectRequest.into(),
+        server_header_transformation: manager::ServerHeaderTransformation::PassThrough.into(),
+        upgrade_configs: vec![manager::UpgradeConfig { upgrade_type: "websocket".to_owned(), ..Default::default() }],
+        http_protocol_options: Some(core::Http1ProtocolOptions {
+            accept_http_10: true,
+            default_host_for_http_10: "localhost".to_owned(),
+            ..Default::default()
+        }),
+        http2_protocol_options: Some(core::Http2ProtocolOptions {
+            max_concurrent_streams: number(1024),
+            ..Default::default()
+        }),
+        request_headers_timeout: seconds(60),
+        stream_idle_timeout: seconds(3600),
+        ..Default::default()
+    }
+}
+
+/// The filters whose settings travel by ECDS, as they are while no policy uses them.
+pub fn discovered_filters() -> [core::TypedExtensionConfig; 2] {
+    let quota = LocalRateLimit { stat_prefix: "quota".to_owned(), ..Default::default() };
+    [
+        ("envoy.filters.http.jwt_authn", pack_any(JwtAuthentication::default())),
+        ("envoy.filters.http.local_ratelimit", pack_any(quota)),
+    ]
+    .map(|(name, config)| core::TypedExtensionConfig { name: name.to_owned(), typed_config: Some(config) })
+}
+
+/// Lua is first because its edits choose the route again, which must not happen after authentication.
+fn http_filters() -> Vec<HttpFilter> {
+    let fixed = |name: &str, config: Any| HttpFilter {
+        name: name.to_owned(),
+        config_type: Some(ConfigType::TypedConfig(config)),
+        ..Default::default()
+    };
+    let [authentication, local_quota] = discovered_filters().map(|filter| {
+        let type_urls = filter.typed_config.into_iter().map(|config| config.type_url).collect();
+        let source = core::ExtensionConfigSource { config_source: ads(), type_urls, ..Default::default() };
+        HttpFilter { name: filter.name, config_type: Some(ConfigType::ConfigDiscovery(source)), ..Default::default() }
+    });
+    let laneway = core::grpc_service::EnvoyGrpc { cluster_name: CONTROL_CLUSTER.to_owned(), ..Default::default() };
+    let service = core::GrpcService {
+        target_specifier: Some(core::grpc_service::TargetSpecifier::EnvoyGrpc(laneway)),
+        ..Default::default()
+    };
+    let global_quota = RateLimit {
+        domain: "laneway".to_owned(),
+        rate_limit_service: Some(RateLimitServiceConfig {
+            grpc_service: Some(service),
+            transport_api_version: core::ApiVersion::V3.into(),
+        }),
+        ..Default::default()
+    };
+    vec![
+        fixed(LUA, pack_any(Lua::default())),
+        fixed(CORS, pack_any(Cors::default())),
+        authentication,
+        fixed("envoy.filters.http.rbac", pack_any(Rbac::default())),
+        local_quota,
+        fixed("envoy.filters.http.ratelimit", pack_any(global_quota)),
+        fixed("envoy.filters.http.grpc_stats", pack_any(GrpcStats::default())),
+        fixed("envoy.filters.http.router", pack_any(Router { suppress_envoy_headers: true, ..Default::default() })),
+    ]
+}
+
+pub fn secret(certificate: &Certificate) -> tls::Secret {
+    let pair = tls::TlsCertificate {
+        certificate_chain: Some(inline(&certificate.chain)),
+        private_key: Some(inline(&certificate.private_key)),
+        ..Default::default()
+    };
+    tls::Secret { name: secret_name(certificate), r#type: Some(tls::secret::Type::TlsCertificate(pair)) }
+}

@@ -1,0 +1,311 @@
+//! Routes. Everything about a service travels here, because a change of routes drains no connection.
+
+use std::time::Duration;
+
+use envoy_types::{
+    pb::envoy::{
+        config::{
+            core::v3::{
+                HeaderValue, HeaderValueOption, RuntimeFractionalPercent, header_value_option::HeaderAppendAction,
+            },
+            route::v3::{self as envoy, redirect_action, retry_policy, route::Action, route_action, weighted_cluster},
+        },
+        extensions::{
+            filters::http::{
+                cors::v3::CorsPolicy,
+                lua::v3::{LuaPerRoute, lua_per_route},
+            },
+            retry::host::previous_hosts::v3::PreviousHostsPredicate,
+        },
+        r#type::{
+            matcher::v3::RegexMatchAndSubstitute,
+            v3::{FractionalPercent, fractional_percent::DenominatorType},
+        },
+    },
+    util::pack_any,
+};
+use laneway_api::{
+    pattern::escape,
+    rollout::Sticky,
+    route::{Cors, HeaderEdits, Scheme},
+    span::Span,
+    text::Token,
+};
+use laneway_core::{
+    conditions::Conditions,
+    proxy::{Behaviour, Mirror, PathEdit, Redirection, Route, Socket, Target, Upstream, VirtualHost},
+};
+
+use crate::{
+    listeners::{CORS, LUA},
+    matchers::{cookie, header_name, matching, route_match, substitute},
+    wire::{duration, flag, inline, number},
+};
+
+const REQUEST_ID: &str = "x-request-id";
+const COOKIE_ATTRIBUTES: &str = "Path=/; Max-Age=2592000; HttpOnly; SameSite=Lax";
+/// A redirect can change the request's port but not leave it out, so this takes it off first.
+const DROP_PORT: &str = r#"function envoy_on_request(request)
+  local headers = request:headers()
+  headers:replace(":authority", (headers:get(":authority"):gsub(":%d+$", "")))
+end"#;
+
+/// The name of the cluster behind an upstream.
+type Clusters<'a> = &'a dyn Fn(&Upstream) -> String;
+
+pub fn configuration(
+    name: String,
+    socket: &Socket,
+    hosts: &[VirtualHost],
+    clusters: Clusters<'_>,
+) -> envoy::RouteConfiguration {
+    let host = |host: &VirtualHost| envoy::VirtualHost {
+        name: host.domain.clone(),
+        domains: vec![host.domain.clone()],
+        routes: match host.misdirected {
+            true => vec![envoy::Route {
+                r#match: Some(route_match(&Conditions::default())),
+                action: Some(answer(421)),
+                ..Default::default()
+            }],
+            false => host.routes.iter().flat_map(|route| routes(route, socket, clusters)).collect(),
+        },
+        ..Default::default()
+    };
+    envoy::RouteConfiguration {
+        name,
+        virtual_hosts: hosts.iter().map(host).collect(),
+        ignore_port_in_host_matching: true,
+        most_specific_header_mutations_wins: true,
+        ..Default::default()
+    }
+}
+
+fn answer(status: u32) -> Action {
+    Action::DirectResponse(envoy::DirectResponseAction { status, ..Default::default() })
+}
+
+/// One route, or two where a cookie tells users apart: for those who have it, and for those who are given it.
+fn routes(route: &Route, socket: &Socket, clusters: Clusters<'_>) -> Vec<envoy::Route> {
+    let hashing = |header: &str, pattern: &str, salt: &str| {
+        let header = route_action::hash_policy::Header {
+            header_name: header_name(header),
+            regex_rewrite: Some(substitute(pattern, &format!(r"{salt}:\1"))),
+        };
+        let policy = route_action::hash_policy::PolicySpecifier::Header(header);
+        Some(route_action::HashPolicy { terminal: true, policy_specifier: Some(policy) })
+    };
+    let with = |hash: Option<route_action::HashPolicy>| one_route(route, socket, clusters, hash);
+    let whole = "^(.*)$";
+    let Some(affinity) = route.affinity.as_ref().filter(|_| route.targets.len() > 1) else {
+        // Mirrors and splits draw the same random number, which would mirror one version's requests only.
+        let sampled = route.all_mirrors().next().is_some() && route.targets.len() > 1;
+        return vec![with(hashing(REQUEST_ID, whole, "").filter(|_| sampled))];
+    };
+    match &affinity.by {
+        Sticky::Header(header) => vec![with(hashing(header, whole, &affinity.salt))],
+        Sticky::Cookie(name) => {
+            let value = format!(r#"^(?:.*?; *)??{}="?([^;"]*).*$"#, escape(name));
+            let mut known = with(hashing("cookie", &value, &affinity.salt));
+            known.r#match.get_or_insert_default().cookies.push(cookie(name, matching(".+")));
+            let mut new = with(hashing(REQUEST_ID, whole, &affinity.salt));
+            let set = format!("{}=%REQ({REQUEST_ID})%; {COOKIE_ATTRIBUTES}", literal(name));
+            new.response_headers_to_add.push(header_option("set-cookie", set, HeaderAppendAction::AppendIfExistsOrAdd));
+            vec![known, new]
+        }
+    }
+}
+
+fn one_route(
+    route: &Route,
+    socket: &Socket,
+    clusters: Clusters<'_>,
+    hash: Option<route_action::HashPolicy>,
+) -> envoy::Route {
+    let Behaviour { edits, redirect, cors, .. } = &*route.behaviour;
+    let managed = route.origin.release.as_ref().and_then(|(_, name)| name.as_ref()).map(|name| format!("/{name}"));
+    let mut envoy = envoy::Route {
+        name: format!("{}/{}{}", route.origin.route.key, route.origin.rule + 1, managed.unwrap_or_default()),
+        r#match: Some(route_match(&route.conditions)),
+        request_headers_to_add: additions(&edits.request),
+        request_headers_to_remove: removals(&edits.request),
+        response_headers_to_add: additions(&edits.response),
+        response_headers_to_remove: removals(&edits.response),
+        typed_per_filter_config: cors.iter().map(|cors| (CORS.to_owned(), pack_any(cors_policy(cors)))).collect(),
+        ..Default::default()
+    };
+    envoy.action = Some(match redirect {
+        Some(redirect) => {
+            let action = redirection(redirect, &route.prefix, socket);
+            if action.port_redirect == 0 && action.host_redirect.is_empty() {
+                let code = lua_per_route::Override::SourceCode(inline(DROP_PORT));
+                envoy
+                    .typed_per_filter_config
+                    .insert(LUA.to_owned(), pack_any(LuaPerRoute { r#override: Some(code), ..Default::default() }));
+            }
+            Action::Redirect(action)
+        }
+        None if route.targets.is_empty() => answer(500),
+        None => Action::Route(forwarding(route, clusters, hash)),
+    });
+    envoy
+}
+
+fn forwarding(route: &Route, clusters: Clusters<'_>, hash: Option<route_action::HashPolicy>) -> envoy::RouteAction {
+    let behaviour = &*route.behaviour;
+    let weighted = |target: &Target| weighted_cluster::ClusterWeight {
+        name: clusters(&target.upstream),
+        weight: number(target.weight),
+        request_headers_to_add: additions(&target.edits.request),
+        request_headers_to_remove: removals(&target.edits.request),
+        response_headers_to_add: additions(&target.edits.response),
+        response_headers_to_remove: removals(&target.edits.response),
+        ..Default::default()
+    };
+    let destination = match &route.targets[..] {
+        [only] if *only.edits == Default::default() => {
+            route_action::ClusterSpecifier::Cluster(clusters(&only.upstream))
+        }
+        targets => route_action::ClusterSpecifier::WeightedClusters(envoy::WeightedCluster {
+            clusters: targets.iter().map(weighted).collect(),
+            random_value_specifier: hash
+                .as_ref()
+                .and(flag(true))
+                .map(weighted_cluster::RandomValueSpecifier::UseHashPolicy),
+            ..Default::default()
+        }),
+    };
+    let mirror = |mirror: &Mirror| route_action::RequestMirrorPolicy {
+        cluster: clusters(&mirror.upstream),
+        runtime_fraction: Some(RuntimeFractionalPercent {
+            default_value: Some(FractionalPercent {
+                numerator: mirror.share.millionths(),
+                denominator: DenominatorType::Million.into(),
+            }),
+            runtime_key: String::new(),
+        }),
+        disable_shadow_host_suffix_append: true,
+        ..Default::default()
+    };
+    let limit = |span: Option<Span>| span.filter(|span| *span != Span::ZERO).map(Span::duration);
+    let (whole, each) = (limit(behaviour.timeouts.request), limit(behaviour.timeouts.backend_request));
+    // A try's own time-out ends with the response's headers, so a single try is bounded as the whole.
+    let timeout = if behaviour.retry.is_some() { whole } else { each.or(whole) };
+    envoy::RouteAction {
+        cluster_specifier: Some(destination),
+        hash_policy: Vec::from_iter(hash),
+        request_mirror_policies: route.all_mirrors().map(mirror).collect(),
+        regex_rewrite: behaviour.rewrite_path.as_ref().map(|edit| path_edit(edit, &route.prefix)),
+        host_rewrite_specifier: behaviour
+            .rewrite_host
+            .as_ref()
+            .map(|host| route_action::HostRewriteSpecifier::HostRewriteLiteral(host.to_string())),
+        timeout: duration(timeout.unwrap_or(Duration::ZERO)),
+        retry_policy: Some(retries(behaviour, each)),
+        ..Default::default()
+    }
+}
+
+/// Without a `retry`, only what never reached a backend is tried again, which is always safe.
+fn retries(behaviour: &Behaviour, each: Option<Duration>) -> envoy::RetryPolicy {
+    let another_host = retry_policy::RetryHostPredicate {
+        name: "envoy.retry_host_predicates.previous_hosts".to_owned(),
+        config_type: Some(retry_policy::retry_host_predicate::ConfigType::TypedConfig(pack_any(
+            PreviousHostsPredicate {},
+        ))),
+    };
+    let unsent = envoy::RetryPolicy {
+        retry_on: "connect-failure,refused-stream,reset-before-request".to_owned(),
+        num_retries: number(2),
+        retry_host_predicate: vec![another_host],
+        host_selection_retry_max_attempts: 3,
+        ..Default::default()
+    };
+    let Some(retry) = &behaviour.retry else { return unsent };
+    envoy::RetryPolicy {
+        retry_on: "connect-failure,refused-stream,reset,retriable-status-codes".to_owned(),
+        num_retries: retry.attempts.map_or(unsent.num_retries, number),
+        retriable_status_codes: retry.codes.iter().copied().map(u32::from).collect(),
+        per_try_timeout: each.and_then(duration),
+        ..unsent
+    }
+}
+
+fn redirection(redirect: &Redirection, prefix: &str, socket: &Socket) -> envoy::RedirectAction {
+    use redirect_action::{PathRewriteSpecifier, RedirectResponseCode::*, SchemeRewriteSpecifier};
+    let port = redirect.port.or(redirect.scheme.map(Scheme::port)).unwrap_or(socket.address.port());
+    let implied = port == redirect.scheme.unwrap_or(socket.scheme).port();
+    let code = match redirect.status {
+        301 => MovedPermanently,
+        303 => SeeOther,
+        307 => TemporaryRedirect,
+        308 => PermanentRedirect,
+        _ => Found,
+    };
+    envoy::RedirectAction {
+        scheme_rewrite_specifier: redirect
+            .scheme
+            .map(|scheme| SchemeRewriteSpecifier::SchemeRedirect(scheme.as_str().to_owned())),
+        host_redirect: redirect.host.as_ref().map(ToString::to_string).unwrap_or_default(),
+        port_redirect: if implied { 0 } else { port.into() },
+        path_rewrite_specifier: redirect
+            .path
+            .as_ref()
+            .map(|edit| PathRewriteSpecifier::RegexRewrite(path_edit(edit, prefix))),
+        response_code: code.into(),
+        strip_query: false,
+    }
+}
+
+/// By expression, because a managed route may match a narrower path than the prefix that is replaced.
+fn path_edit(edit: &PathEdit, prefix: &str) -> RegexMatchAndSubstitute {
+    match edit {
+        PathEdit::Full(path) => substitute("^.+$", path),
+        PathEdit::Prefix(new) if new.stem().is_empty() => substitute(&format!("^{}/?", escape(prefix)), "/"),
+        PathEdit::Prefix(new) => substitute(&format!("^{}(.*)$", escape(prefix)), &format!(r"{}\1", new.stem())),
+    }
+}
+
+fn cors_policy(cors: &Cors) -> CorsPolicy {
+    let origin = |origin: &laneway_api::text::HeaderValue| {
+        let origin = origin.to_lowercase();
+        let implied = if origin.starts_with("https:") { ":443" } else { ":80" };
+        let bare = origin.strip_suffix(implied).unwrap_or(&origin);
+        let port = if bare.matches(':').count() == 1 { format!("(?:{implied})?") } else { String::new() };
+        matching(&if origin == "*" { ".+".to_owned() } else { escape(bare).replace(r"\*", "[a-z0-9._-]+") + &port })
+    };
+    let list = |names: &[Token]| match names.iter().any(|name| name.as_str() == "*") {
+        true => "*".to_owned(),
+        false => names.iter().map(Token::as_str).collect::<Vec<&str>>().join(", "),
+    };
+    CorsPolicy {
+        allow_origin_string_match: cors.allow_origins.iter().map(origin).collect(),
+        allow_methods: list(&cors.allow_methods),
+        allow_headers: list(&cors.allow_headers),
+        expose_headers: list(&cors.expose_headers),
+        max_age: cors.max_age.map_or(5, u32::from).to_string(),
+        allow_credentials: flag(cors.allow_credentials),
+        forward_not_matching_preflights: flag(false),
+        ..Default::default()
+    }
+}
+
+/// Envoy reads `%…%` in a header's value as a command.
+fn literal(text: &str) -> String {
+    text.replace('%', "%%")
+}
+
+fn header_option(name: &str, value: String, action: HeaderAppendAction) -> HeaderValueOption {
+    let header = HeaderValue { key: name.to_lowercase(), value, ..Default::default() };
+    HeaderValueOption { header: Some(header), append_action: action.into(), ..Default::default() }
+}
+
+fn additions(edits: &HeaderEdits) -> Vec<HeaderValueOption> {
+    let set = edits.set.iter().map(|header| (header, HeaderAppendAction::OverwriteIfExistsOrAdd));
+    let added = edits.add.iter().map(|header| (header, HeaderAppendAction::AppendIfExistsOrAdd));
+    set.chain(added).map(|(header, action)| header_option(&header.name, literal(&header.value), action)).collect()
+}
+
+fn removals(edits: &HeaderEdits) -> Vec<String> {
+    edits.remove.iter().map(|name| name.to_lowercase()).collect()
+}

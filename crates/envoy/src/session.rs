@@ -1,0 +1,205 @@
+//! One proxy's ADS stream: what to send next, in the order that loses no request.
+//!
+//! New clusters go first and must be acknowledged. Then come routes. Old clusters go last, after a while,
+//! because a request that is being retried still looks its cluster up by name.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
+use laneway_api::meta::ObjectId;
+
+use crate::config::{Config, Kind, Resource, Resources};
+
+const LINGER: Duration = Duration::from_secs(30);
+
+/// Envoy's refusal of a change. It keeps what it had.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    /// The objects whose part in the refused resources had changed.
+    pub objects: Vec<ObjectId>,
+    pub message: String,
+}
+
+#[derive(Default)]
+struct Subscription {
+    names: BTreeSet<String>,
+    sent: Resources,
+    accepted: Resources,
+    /// The nonce that awaits an answer, and the names that went with it.
+    awaited: Option<(String, Vec<String>)>,
+    rejected: BTreeMap<String, Rejection>,
+}
+
+#[derive(Default)]
+pub(crate) struct Session {
+    subscriptions: BTreeMap<Kind, Subscription>,
+    /// The proxy has clusters from an earlier stream, which its live routes may use.
+    resumed: bool,
+    /// Clusters that no route needs any more, and when they may go.
+    retired: BTreeMap<String, Option<Instant>>,
+    nonce: u64,
+}
+
+fn same(one: Option<&std::sync::Arc<Resource>>, another: &Resource) -> bool {
+    one.is_some_and(|one| one.digest == another.digest)
+}
+
+impl Session {
+    pub fn receive(&mut self, request: DiscoveryRequest) {
+        let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.type_url() == request.type_url) else { return };
+        let first = !self.subscriptions.contains_key(&kind);
+        self.resumed |= first && kind == Kind::Cluster && !request.version_info.is_empty();
+        if first && kind == Kind::Endpoints {
+            self.retired.extend(request.resource_names.iter().map(|name| (name.clone(), None)));
+        }
+        let subscription = self.subscriptions.entry(kind).or_default();
+        if let Some((_, names)) = subscription.awaited.take_if(|(nonce, _)| *nonce == request.response_nonce) {
+            subscription.answer(kind, names, request.error_detail.map(|status| status.message));
+        }
+        if !matches!(kind, Kind::Cluster | Kind::Listener) {
+            subscription.names = request.resource_names.into_iter().collect();
+            subscription.sent.retain(|name, _| subscription.names.contains(name));
+            subscription.accepted.retain(|name, _| subscription.names.contains(name));
+        }
+    }
+
+    /// What can be sent now.
+    pub fn responses(&mut self, config: &Config, now: Instant) -> Vec<DiscoveryResponse> {
+        let settled = self.has(config, &Kind::ALL);
+        self.retired.retain(|name, expiry| {
+            *expiry = settled.then(|| expiry.unwrap_or(now + LINGER));
+            !config.of(Kind::Cluster).contains_key(name) && expiry.is_none_or(|expiry| now < expiry)
+        });
+        Kind::ALL.into_iter().filter_map(|kind| self.response(kind, config)).collect()
+    }
+
+    /// When a retired cluster may go.
+    pub fn next_expiry(&self) -> Option<Instant> {
+        self.retired.values().flatten().min().copied()
+    }
+
+    /// Whether the proxy has acknowledged all of `config`, or why it will not.
+    pub fn progress(&self, config: &Config) -> Result<bool, Rejection> {
+        for (kind, subscription) in &self.subscriptions {
+            let current = |name: &String| {
+                config.of(*kind).get(name).is_some_and(|wanted| same(subscription.sent.get(name), wanted))
+            };
+            if let Some((_, rejection)) = subscription.rejected.iter().find(|(name, _)| current(name)) {
+                return Err(rejection.clone());
+            }
+        }
+        let listeners = self.subscriptions.get(&Kind::Listener).map_or(0, |subscription| subscription.accepted.len());
+        Ok(self.has(config, &Kind::ALL) && listeners == config.of(Kind::Listener).len())
+    }
+
+    fn has(&self, config: &Config, kinds: &[Kind]) -> bool {
+        kinds.iter().all(|kind| {
+            config.of(*kind).iter().all(|(name, wanted)| {
+                let subscription = self.subscriptions.get(kind);
+                subscription.is_some_and(|has| same(has.accepted.get(name), wanted) && same(has.sent.get(name), wanted))
+            })
+        })
+    }
+
+    fn response(&mut self, kind: Kind, config: &Config) -> Option<DiscoveryResponse> {
+        let subscription = self.subscriptions.get(&kind)?;
+        // A cluster is only acknowledged once it has its endpoints, so those never wait.
+        if subscription.awaited.is_some() && kind != Kind::Endpoints {
+            return None;
+        }
+        let wanted = config.of(kind);
+        let changed = || wanted.iter().filter(|(name, resource)| !same(subscription.sent.get(*name), resource));
+        let subscribed = || {
+            changed()
+                .filter(|(name, _)| subscription.names.contains(*name))
+                .map(|(name, resource)| (name.clone(), resource.clone()))
+        };
+        let resources: Resources = match kind {
+            Kind::Cluster => return self.clusters(config),
+            Kind::Listener | Kind::Routes if !self.has(config, &[Kind::Cluster]) => return None,
+            Kind::Routes if self.subscriptions.get(&Kind::Filter).is_some_and(|filters| filters.awaited.is_some()) => {
+                return None;
+            }
+            Kind::Listener if changed().next().is_none() && subscription.sent.len() == wanted.len() => return None,
+            Kind::Listener => wanted.clone(),
+            Kind::Endpoints => subscribed().collect(),
+            // One at a time, so that a refusal names its resource and holds up no other.
+            Kind::Secret | Kind::Filter | Kind::Routes => subscribed().take(1).collect(),
+        };
+        if resources.is_empty() { None } else { self.send(kind, resources) }
+    }
+
+    fn clusters(&mut self, config: &Config) -> Option<DiscoveryResponse> {
+        if self.resumed && !self.subscriptions.contains_key(&Kind::Endpoints) {
+            return None;
+        }
+        let sent = &self.subscriptions.get(&Kind::Cluster)?.sent;
+        let mut resources = config.of(Kind::Cluster).clone();
+        for name in self.retired.keys() {
+            resources.insert(name.clone(), sent.get(name).cloned().unwrap_or_else(|| Resource::cluster(name)));
+        }
+        if resources.keys().eq(sent.keys()) {
+            return None;
+        }
+        // A cluster that is new or was written by another version warms until it hears of its endpoints again.
+        let added: Vec<String> = resources.keys().filter(|name| !sent.contains_key(*name)).cloned().collect();
+        if let Some(endpoints) = self.subscriptions.get_mut(&Kind::Endpoints) {
+            added.iter().for_each(|name| _ = endpoints.sent.remove(name));
+        }
+        self.send(Kind::Cluster, resources)
+    }
+
+    /// Keeps the clusters that `before` had and the next configuration may lack.
+    pub fn retire(&mut self, before: &Config) {
+        let sent = self.subscriptions.get(&Kind::Cluster).map(|clusters| &clusters.sent);
+        let had = before.of(Kind::Cluster).keys().filter(|name| sent.is_some_and(|sent| sent.contains_key(*name)));
+        self.retired.extend(had.map(|name| (name.clone(), None)));
+    }
+
+    fn send(&mut self, kind: Kind, resources: Resources) -> Option<DiscoveryResponse> {
+        self.nonce += 1;
+        let nonce = self.nonce.to_string();
+        let subscription = self.subscriptions.get_mut(&kind)?;
+        let encoded = resources.values().map(|resource| resource.encoded.clone()).collect();
+        // An answer to the newest response stands for those before it.
+        let mut names = subscription.awaited.take().map(|(_, names)| names).unwrap_or_default();
+        names.extend(resources.keys().cloned());
+        subscription.rejected.retain(|name, _| !resources.contains_key(name));
+        subscription.awaited = Some((nonce.clone(), names));
+        if matches!(kind, Kind::Cluster | Kind::Listener) {
+            subscription.sent.clear();
+        }
+        subscription.sent.extend(resources);
+        Some(DiscoveryResponse {
+            version_info: nonce.clone(),
+            resources: encoded,
+            type_url: kind.type_url().to_owned(),
+            nonce,
+            ..Default::default()
+        })
+    }
+}
+
+impl Subscription {
+    fn answer(&mut self, kind: Kind, names: Vec<String>, error: Option<String>) {
+        let answered = names.into_iter().filter_map(|name| Some((self.sent.get(&name)?.clone(), name)));
+        let Some(message) = error else {
+            if matches!(kind, Kind::Cluster | Kind::Listener) {
+                self.accepted.clear();
+            }
+            return self.accepted.extend(answered.map(|(resource, name)| (name, resource)));
+        };
+        for (resource, name) in answered.filter(|(resource, name)| !same(self.accepted.get(name), resource)) {
+            let before = self.accepted.get(&name).map(|accepted| &accepted.parts);
+            let changed = resource
+                .parts
+                .iter()
+                .filter(|(object, digest)| before.and_then(|parts| parts.get(*object)) != Some(digest));
+            let objects = changed.map(|(object, _)| object.clone()).collect();
+            self.rejected.insert(name, Rejection { objects, message: message.trim().chars().take(500).collect() });
+        }
+    }
+}
