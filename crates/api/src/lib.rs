@@ -6,6 +6,7 @@ pub mod command;
 pub mod decode;
 pub mod evidence;
 pub mod gateway;
+pub mod listing;
 pub mod manifest;
 pub mod matching;
 pub mod meta;

@@ -8,7 +8,13 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{command::Verb, evidence::Evidence, is_default, share::Share, table::RouteTable};
+use crate::{
+    command::Verb,
+    evidence::Evidence,
+    is_default,
+    share::Share,
+    table::{Entry, RouteTable},
+};
 
 /// Where the release stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -247,6 +253,13 @@ pub struct Traffic {
     /// When it was known or assumed to be in force. `drain` counts from here.
     #[serde(skip_serializing_if = "is_default")]
     pub confirmed_at: Option<Timestamp>,
+}
+
+impl Traffic {
+    /// Whether the router sends the canary any request or copy.
+    pub fn reaches_canary(&self) -> bool {
+        self.weight != Share::NONE || self.tables.iter().flat_map(|table| &table.entries).any(Entry::reaches_canary)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]

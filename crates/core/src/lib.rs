@@ -12,3 +12,4 @@ pub mod planner;
 pub mod proxy;
 pub mod request;
 pub mod setup;
+pub mod wait;

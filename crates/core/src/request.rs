@@ -97,8 +97,12 @@ impl Request {
                 _ => segments.push(segment),
             }
         }
+        if decoded.ends_with("/.") || decoded.ends_with("/..") {
+            segments.push("");
+        }
+        // Envoy keeps a last slash even if it is all there is, so `//` stays `//`.
+        let folder = segments.len() > 1 && segments.last() == Some(&"");
         segments.retain(|segment| !segment.is_empty());
-        let folder = !segments.is_empty() && ["/", "/.", "/.."].iter().any(|end| decoded.ends_with(end));
         Some(Self { path: format!("/{}{}", segments.join("/"), if folder { "/" } else { "" }), ..self.clone() })
     }
 }

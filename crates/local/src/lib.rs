@@ -1,1 +1,28 @@
+//! Local mode: releases from plain files, on Envoy processes that Laneway starts.
+//!
+//! This crate is internal.
 
+mod control;
+mod edits;
+mod envoy;
+mod folder;
+mod follow;
+mod instance;
+mod ledger;
+mod platform;
+mod probe;
+mod proxies;
+mod publish;
+mod stored;
+
+pub use control::Client;
+pub use instance::{Instance, Options, down};
+use laneway_api::problem::Problem;
+
+/// Why something could not be done. There is at least one problem.
+pub type Refusal = Vec<Problem>;
+
+/// A lock that a panic elsewhere does not make unusable.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -205,7 +205,7 @@ impl World {
     pub fn reaches(traffic: &Traffic, version: Version) -> bool {
         let mut entries = traffic.tables.iter().flat_map(|table| &table.entries);
         let routed = match version {
-            Version::Canary => entries.any(|entry| entry.reaches_canary()),
+            Version::Canary => traffic.reaches_canary(),
             Version::Stable => traffic.weight != Share::ALL || entries.any(|entry| entry.canary != Share::ALL),
         };
         routed || traffic.pin.is_none_or(|pin| pin == version)

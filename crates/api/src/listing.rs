@@ -1,0 +1,24 @@
+//! The releases of a platform, as commands get to see them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{problem::Problem, rollout::Rollout, status::Revision};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Listing {
+    /// Changes whenever anything else in it does.
+    pub version: u64,
+    /// Whether a controller stands behind it, rather than only its last record.
+    pub live: bool,
+    pub releases: Vec<Listed>,
+    /// Why the last edit is not in force.
+    pub problems: Vec<Problem>,
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listed {
+    pub rollout: Rollout,
+    /// What the workload asks for now, which the status may not have caught up with.
+    pub desired: Option<Revision>,
+}

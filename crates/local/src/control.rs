@@ -1,0 +1,232 @@
+//! The control socket, through which commands reach a running instance. Only `laneway` itself speaks to it.
+
+use std::{io, path::Path, sync::Arc, time::Duration};
+
+use axum::{
+    Json, Router,
+    extract::{ConnectInfo, Query, State, connect_info::Connected},
+    http::StatusCode,
+    routing::{get, post},
+    serve::IncomingStream,
+};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use laneway_api::{
+    command::{CommandSpec, CommandStatus},
+    listing::{Listed, Listing},
+    meta::Key,
+    problem::Problem,
+    status::Revision,
+};
+use laneway_core::observed::Command;
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::{
+    net::UnixListener,
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+
+use crate::{Refusal, folder::Folder, instance::Local, stored::Stored};
+
+pub const SOCKET: &str = "control.sock";
+const LONGEST_POLL: Duration = Duration::from_secs(1);
+const LONGEST_COMMAND: Duration = Duration::from_secs(10);
+const LONGEST_EXCHANGE: Duration = Duration::from_secs(60);
+
+/// A command that waits for the planner.
+pub struct Pending {
+    pub release: Key,
+    pub command: Command,
+    pub answer: oneshot::Sender<CommandStatus>,
+}
+
+#[derive(Clone)]
+struct Server {
+    local: Arc<Local>,
+    settle: mpsc::UnboundedSender<oneshot::Sender<()>>,
+}
+
+/// The user at the other end, as the kernel tells it.
+#[derive(Clone)]
+struct Caller(Option<u32>);
+
+impl Connected<IncomingStream<'_, UnixListener>> for Caller {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        Self(stream.io().peer_cred().ok().map(|credentials| credentials.uid()))
+    }
+}
+
+impl Caller {
+    fn name(&self) -> String {
+        let Some(uid) = self.0.map(|uid| uid.to_string()) else { return "an unknown user".to_owned() };
+        let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+        let account = accounts.lines().find(|line| line.split(':').nth(2) == Some(&uid));
+        account.and_then(|line| line.split(':').next()).map_or_else(|| format!("uid {uid}"), str::to_owned)
+    }
+}
+
+pub async fn serve(
+    listener: UnixListener,
+    local: Arc<Local>,
+    settle: mpsc::UnboundedSender<oneshot::Sender<()>>,
+) -> io::Result<()> {
+    let routes = Router::new()
+        .route("/releases", get(list))
+        .route("/commands", post(command))
+        .route("/stop", post(async |State(server): State<Server>| server.local.stop.notify_one()));
+    axum::serve(listener, routes.with_state(Server { local, settle }).into_make_service_with_connect_info::<Caller>())
+        .await
+}
+
+#[derive(Deserialize)]
+struct Freshness {
+    /// Wait a little for something newer than this.
+    after: Option<u64>,
+    /// Take in the edits that were saved before this request.
+    #[serde(default)]
+    settled: bool,
+}
+
+async fn list(State(Server { local, settle }): State<Server>, Query(freshness): Query<Freshness>) -> Json<Listing> {
+    let (sender, settled) = oneshot::channel();
+    if freshness.settled && settle.send(sender).is_ok() {
+        let _ = settled.await;
+    }
+    let mut news = local.news.subscribe();
+    let _ = timeout(LONGEST_POLL, news.wait_for(|count| Some(*count) != freshness.after)).await;
+    let state = local.state();
+    let remarks = state.setup.manifests.workloads.iter().filter_map(|(key, workload)| {
+        let remark = state.stored.workloads.get(key)?.remark(&workload.spec, state.stored.release_of(key).is_some())?;
+        Some(format!("{}: {remark}", workload.id()))
+    });
+    let version = *news.borrow();
+    Json(Listing {
+        version,
+        live: true,
+        problems: state.problems.clone(),
+        notices: remarks.collect(),
+        ..listing(&state.stored)
+    })
+}
+
+fn listing(stored: &Stored) -> Listing {
+    let listed = stored.rollouts.iter().map(|(key, rollout)| {
+        let ledger = stored.workloads.get(&key.sibling(&rollout.spec.workload_ref.name));
+        Listed {
+            rollout: rollout.clone(),
+            desired: ledger.map(|ledger| Revision { name: ledger.desired().to_owned(), images: Vec::new() }),
+        }
+    });
+    Listing { releases: listed.collect(), ..Listing::default() }
+}
+
+async fn command(
+    State(Server { local, .. }): State<Server>,
+    ConnectInfo(caller): ConnectInfo<Caller>,
+    Json((release, spec)): Json<(Key, CommandSpec)>,
+) -> Result<Json<CommandStatus>, (StatusCode, &'static str)> {
+    let id = format!("cli-{}", jiff::Timestamp::now().as_nanosecond());
+    let (answer, answered) = oneshot::channel();
+    let command = Command { id: id.clone(), by: caller.name(), spec };
+    local.state().commands.push(Pending { release: release.clone(), command, answer });
+    local.waker.wake(&release);
+    // In a task of its own, so that a command is withdrawn even if its giver has gone.
+    let waiting = tokio::spawn(async move {
+        let answer = timeout(LONGEST_COMMAND, answered).await;
+        local.state().commands.retain(|pending| pending.command.id != id);
+        answer.ok()?.ok()
+    });
+    waiting.await.ok().flatten().map(Json).ok_or((StatusCode::GATEWAY_TIMEOUT, "the command could not be recorded"))
+}
+
+/// One request on one of the folder's sockets.
+pub async fn exchange(
+    folder: &Folder,
+    socket: &str,
+    method: &str,
+    path: &str,
+    body: Vec<u8>,
+) -> io::Result<(StatusCode, Bytes)> {
+    let stream = TokioIo::new(folder.connect(socket).await?);
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(io::Error::other)?;
+    tokio::spawn(connection);
+    let request = http::Request::builder()
+        .method(method)
+        .uri(path)
+        .header("host", "localhost")
+        .header("content-type", "application/json");
+    let response = sender
+        .send_request(request.body(Full::new(Bytes::from(body))).map_err(io::Error::other)?)
+        .await
+        .map_err(io::Error::other)?;
+    Ok((response.status(), response.into_body().collect().await.map_err(io::Error::other)?.to_bytes()))
+}
+
+/// Addresses the instance of one state folder.
+pub struct Client {
+    folder: Folder,
+}
+
+impl Client {
+    pub fn open(state: &Path) -> Result<Self, Refusal> {
+        let folder = Folder::new(state);
+        if !folder.exists() {
+            let (message, remedy) =
+                ("this is not a state folder, or not yours", "give the `--state` that `laneway up` was given");
+            return Err(vec![Problem::in_file(state.display().to_string(), message, remedy)]);
+        }
+        Ok(Self { folder })
+    }
+
+    async fn call<T: DeserializeOwned>(&self, method: &str, path: &str, body: Vec<u8>) -> io::Result<T> {
+        let (status, body) = timeout(LONGEST_EXCHANGE, exchange(&self.folder, SOCKET, method, path, body)).await??;
+        if !status.is_success() {
+            return Err(io::Error::other(String::from_utf8_lossy(&body)));
+        }
+        Ok(serde_json::from_slice(&body)?)
+    }
+
+    fn unreachable(&self, error: &io::Error) -> Refusal {
+        let (message, remedy) = match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                ("`laneway up` is not running".to_owned(), "start it with this `--state`")
+            }
+            io::ErrorKind::PermissionDenied => {
+                ("the instance is another user's".to_owned(), "ask them to start it with `--group-access`")
+            }
+            _ => (format!("`laneway up` gave no answer: {error}"), "see its output, and check `laneway status`"),
+        };
+        vec![Problem::in_file(self.folder.root().display().to_string(), message, remedy)]
+    }
+
+    /// The releases, waiting a little for a listing newer than `after`. With `settled`, edits that were just
+    /// saved are taken in first. While the instance is down, this is what it last recorded.
+    pub async fn list(&self, after: Option<u64>, settled: bool) -> Result<Listing, Refusal> {
+        let after = after.map(|version| format!("&after={version}"));
+        match self
+            .call("GET", &format!("/releases?settled={settled}{}", after.as_deref().unwrap_or("")), Vec::new())
+            .await
+        {
+            Ok(listing) => Ok(listing),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(self.unreachable(&error)),
+            Err(_) => {
+                if after.is_some() {
+                    tokio::time::sleep(LONGEST_POLL / 4).await;
+                }
+                let notices = vec!["`laneway up` is not running; this is what it last recorded".to_owned()];
+                Ok(Listing { notices, ..listing(&Stored::load(&self.folder).map_err(|problem| vec![problem])?) })
+            }
+        }
+    }
+
+    pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<CommandStatus, Refusal> {
+        let sent = async { self.call("POST", "/commands", serde_json::to_vec(&(release, spec))?).await };
+        sent.await.map_err(|error| self.unreachable(&error))
+    }
+
+    pub(crate) async fn stop(&self) {
+        // It may be gone before it has answered, so the folder's lock is what tells.
+        let _ = timeout(LONGEST_POLL, exchange(&self.folder, SOCKET, "POST", "/stop", Vec::new())).await;
+    }
+}

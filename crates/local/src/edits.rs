@@ -1,0 +1,202 @@
+//! Taking in an edit: checked, tried on the proxies, and only then remembered and shown to the releases.
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use laneway_api::{gateway, manifest::Source, meta::ObjectId, problem::Problem};
+use laneway_core::{
+    proxy::{Topology, overlap},
+    setup::Setup,
+};
+
+use crate::{
+    Refusal,
+    instance::{Local, State},
+    ledger::Ledger,
+    platform::command_id,
+    probe::Prober,
+    proxies,
+    stored::{self, Stored},
+};
+
+/// How long a proxy may take to start and to answer.
+const LONGEST_TRIAL: Duration = Duration::from_secs(20);
+
+/// A whole set-up, and its warnings.
+pub fn parse(sources: &[Source]) -> Result<(Setup, Vec<Problem>), Refusal> {
+    let (setup, mut problems) = tokio::task::block_in_place(|| Setup::read(sources));
+    if setup.topology.gateways().next().is_none() && !problems.iter().any(Problem::is_error) {
+        let problem =
+            Problem::new("", "there is no Gateway of the class `laneway`", "add one; `laneway down` stops serving");
+        problems.push(Problem { file: sources.first().map(|source| source.name.clone()), ..problem });
+    }
+    if problems.iter().any(Problem::is_error) { Err(problems) } else { Ok((setup, problems)) }
+}
+
+impl Local {
+    pub async fn apply(&self, sources: &Result<Vec<Source>, Refusal>) -> Result<(), Refusal> {
+        let sources = sources.as_ref().map_err(Clone::clone)?;
+        let (setup, warnings) = parse(sources)?;
+        let setup = Arc::new(setup);
+        let outcome = self.try_out(&setup).await;
+        let mut state = self.state();
+        (state.candidate, state.on_trial) = (None, false);
+        let outcome = outcome.and_then(|()| self.commit(&mut state, &setup, sources).map_err(|problem| vec![problem]));
+        self.refresh(&mut state);
+        outcome
+            .map_err(|problems| Vec::from_iter(problems.into_iter().map(|problem| setup.manifests.locate(problem))))?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(())
+    }
+
+    /// Says why the files are not in force.
+    pub fn refuse(&self, problems: Refusal) {
+        problems.iter().for_each(|problem| tracing::error!("{problem}"));
+        tracing::warn!("the edit is refused, and the last good configuration keeps serving");
+        self.state().problems = problems;
+        self.announce();
+    }
+
+    async fn try_out(&self, setup: &Arc<Setup>) -> Result<(), Refusal> {
+        {
+            let mut state = self.state();
+            let problems = [busy_ports(&setup.topology, &state.setup.topology), conflicts(&state, setup)].concat();
+            if !problems.is_empty() {
+                return Err(problems);
+            }
+            state.candidate = Some(setup.clone());
+        }
+        self.probe().await;
+        let number = {
+            let mut state = self.state();
+            state.on_trial = true;
+            self.publish(&mut state);
+            state.published.number
+        };
+        let deadline = tokio::time::Instant::now() + LONGEST_TRIAL;
+        for gateway in setup.topology.gateways() {
+            let (name, id) = (proxies::name(gateway), ObjectId::new(gateway::KIND, gateway));
+            let mut states = self.hub.states();
+            let answered = states.wait_for(|states| {
+                let Some(proxy) = states.get(&name) else { return false };
+                proxy.acknowledged >= number || proxy.rejection.as_ref().is_some_and(|(refused, _)| *refused >= number)
+            });
+            let Ok(Ok(proxy)) = tokio::time::timeout_at(deadline, answered)
+                .await
+                .map(|states| states.map(|states| states[&name].clone()))
+            else {
+                let remedy = format!("see {}", proxies::log(&self.folder, &name).display());
+                return Err(vec![Problem::new("", "its Envoy did not answer in time", remedy).of(&id)]);
+            };
+            if let Some((_, rejection)) = proxy.rejection {
+                let objects = if rejection.objects.is_empty() { vec![id] } else { rejection.objects };
+                let problem =
+                    Problem::new("", format!("Envoy refuses this: {}", rejection.message), "correct the object");
+                return Err(objects.iter().map(|object| problem.clone().of(object)).collect());
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&self, state: &mut State, setup: &Arc<Setup>, sources: &[Source]) -> Result<(), Problem> {
+        let manifests = &setup.manifests;
+        // The state goes first, so that stored manifests always have one beside them.
+        if state.sources != sources {
+            state.stored.save(&self.folder)?;
+            stored::save_sources(&self.folder, sources)?;
+        }
+        let before = std::mem::replace(&mut state.setup, setup.clone());
+        let stored = self.store(state, |stored, state| {
+            for (key, declared) in &manifests.rollouts {
+                let known = stored.rollouts.remove(key);
+                let mut rollout = declared.clone();
+                let generation =
+                    known.as_ref().map(|known| known.metadata.generation + i64::from(known.spec != declared.spec));
+                (rollout.metadata.generation, rollout.status) =
+                    (generation.unwrap_or(1), known.and_then(|known| known.status));
+                stored.rollouts.insert(key.clone(), rollout);
+            }
+            stored.workloads.retain(|key, _| manifests.workloads.contains_key(key));
+            for (key, workload) in &manifests.workloads {
+                stored.workloads.entry(key.clone()).or_insert_with(|| Ledger::new(&workload.spec, Timestamp::now()));
+            }
+            stored.answered.retain(|id| manifests.commands.values().any(|command| command_id(command) == *id));
+            follow_workloads(stored, setup, &state.prober);
+        });
+        if stored.is_err() {
+            state.setup = before;
+            return stored;
+        }
+        state.sources = sources.to_vec();
+        state.problems.clear();
+        state.edition += 1;
+        self.announce();
+        Ok(())
+    }
+}
+
+/// Brings each ledger up to date with its StaticWorkload.
+pub fn follow_workloads(stored: &mut Stored, setup: &Setup, prober: &Prober) {
+    for (key, workload) in &setup.manifests.workloads {
+        let release = stored.release_of(key);
+        let members =
+            release.and_then(|rollout| rollout.status.as_ref()).into_iter().flat_map(|status| &status.members);
+        let named = members.flat_map(|member| [&member.stable, &member.previous, &member.canary]).flatten();
+        let (remembered, released) = (Vec::from_iter(named.map(|revision| revision.name.clone())), release.is_some());
+        if let Some(ledger) = stored.workloads.get_mut(key) {
+            ledger.follow(&workload.spec, released, |spec| prober.ready(spec) > 0);
+            ledger.prune(remembered.iter().map(String::as_str));
+        }
+    }
+}
+
+fn busy_ports(wanted: &Topology, serving: &Topology) -> Vec<Problem> {
+    let held: Vec<SocketAddr> =
+        serving.proxies(&[]).iter().flat_map(|proxy| &proxy.sockets).map(|socket| socket.address).collect();
+    let mut problems = Vec::new();
+    for proxy in wanted.proxies(&[]) {
+        for socket in proxy.sockets.iter().filter(|socket| !held.iter().any(|held| overlap(*held, socket.address))) {
+            let Err(error) = TcpListener::bind(socket.address) else { continue };
+            let (why, remedy) = match error.kind() {
+                std::io::ErrorKind::AddrInUse => {
+                    ("the port is in use".to_owned(), "stop what listens there, or choose another port")
+                }
+                std::io::ErrorKind::PermissionDenied => (error.to_string(), "choose a port above 1023"),
+                _ => (error.to_string(), "give an address of this machine in `spec.addresses`"),
+            };
+            let problem = Problem::new("port", format!("Envoy cannot listen on {}: {why}", socket.address), remedy);
+            problems.push(problem.under(&socket.field).of(&proxy.gateway));
+        }
+    }
+    problems
+}
+
+/// What is sound in itself, but not with the releases that are under way.
+fn conflicts(state: &State, setup: &Setup) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let busy = |rollout: &&laneway_api::rollout::Rollout| {
+        rollout.status.as_ref().is_some_and(|status| status.release.is_some())
+    };
+    for (key, rollout) in &setup.manifests.rollouts {
+        let workload = key.sibling(&rollout.spec.workload_ref.name);
+        let moved = state
+            .stored
+            .rollouts
+            .get(key)
+            .filter(busy)
+            .filter(|known| known.spec.workload_ref.name != rollout.spec.workload_ref.name);
+        let taken = state.stored.release_of(&workload).filter(busy).filter(|other| other.key() != *key);
+        if let Some(other) = moved.or(taken) {
+            let message = format!("{} is in the middle of releasing {}", other.id(), other.spec.workload_ref.name);
+            problems.push(
+                Problem::new("spec.workloadRef", message, "let that release end, or abort it, and save again")
+                    .of(&rollout.id()),
+            );
+        }
+    }
+    problems
+}

@@ -1,0 +1,170 @@
+//! The state folder: its lock, its sockets, and files that are replaced whole or not at all.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    io::{self, Write},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use laneway_api::{manifest::STATE_MARKER, problem::Problem};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::net::{UnixListener, UnixStream};
+
+/// The version of the files in a state folder.
+const FORMAT: u32 = 1;
+/// What a socket's address holds on every platform.
+const LONGEST_SOCKET_PATH: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct Folder {
+    root: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+pub fn failed(path: &Path, error: &io::Error) -> Problem {
+    Problem::in_file(
+        path.display().to_string(),
+        error.to_string(),
+        "check the path, its permissions and the free space",
+    )
+}
+
+impl Folder {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where the sockets and the proxies' own files are.
+    pub fn run(&self) -> PathBuf {
+        self.root.join("run")
+    }
+
+    pub fn exists(&self) -> bool {
+        self.root.join(STATE_MARKER).exists()
+    }
+
+    /// Takes the folder for this process, until the file is dropped. Nothing, if another has it.
+    pub fn try_lock(&self) -> Result<Option<File>, Problem> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.run()).map_err(|error| failed(&self.root, &error))?;
+        let path = self.root.join(STATE_MARKER);
+        try_lock(&path).map_err(|error| failed(&path, &error))
+    }
+
+    /// The sockets' folder is closed before any socket exists in it.
+    pub fn restrict(&self, group: bool) -> Result<(), Problem> {
+        let set = |path: &Path, mode: u32| {
+            fs::set_permissions(path, Permissions::from_mode(mode)).map_err(|error| failed(path, &error))
+        };
+        set(&self.run(), 0o700)?;
+        if group {
+            let mode = fs::metadata(&self.root).map_err(|error| failed(&self.root, &error))?.permissions().mode();
+            set(&self.root, mode | 0o010)?;
+        }
+        Ok(())
+    }
+
+    pub fn open_to_group(&self) -> Result<(), Problem> {
+        fs::set_permissions(self.run(), Permissions::from_mode(0o710)).map_err(|error| failed(&self.run(), &error))
+    }
+
+    pub fn listen(&self, socket: &str, mode: u32) -> Result<UnixListener, Problem> {
+        let path = self.run().join(socket);
+        let bind = || {
+            // The folder's lock shows that a socket which is there belongs to nobody.
+            let _ = fs::remove_file(&path);
+            let (address, _folder) = self.short_path(socket)?;
+            let listener = UnixListener::bind(address)?;
+            fs::set_permissions(&path, Permissions::from_mode(mode))?;
+            Ok(listener)
+        };
+        bind().map_err(|error: io::Error| failed(&path, &error))
+    }
+
+    pub async fn connect(&self, socket: &str) -> io::Result<UnixStream> {
+        let (address, _folder) = self.short_path(socket)?;
+        UnixStream::connect(address).await
+    }
+
+    /// A path that is too long for a socket is reached through an open descriptor of its folder.
+    fn short_path(&self, socket: &str) -> io::Result<(PathBuf, Option<File>)> {
+        let path = self.run().join(socket);
+        if path.as_os_str().len() <= LONGEST_SOCKET_PATH || !cfg!(target_os = "linux") {
+            return Ok((path, None));
+        }
+        let folder = File::open(self.run())?;
+        Ok((format!("/proc/self/fd/{}/{socket}", folder.as_raw_fd()).into(), Some(folder)))
+    }
+
+    /// Nothing, if the file does not exist.
+    pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Problem> {
+        let path = self.root.join(name);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other.map_err(|error| failed(&path, &error))?,
+        };
+        let unreadable = |error: serde_json::Error| Problem {
+            line: Some(error.line().max(1) as u64),
+            column: Some(error.column().max(1) as u64),
+            ..self.damaged(name, error.to_string().split(" at line ").next().unwrap_or_default())
+        };
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let Header { format } = serde_json::from_slice(&bytes).map_err(unreadable)?;
+        if format != FORMAT {
+            let message = format!("it has format {format}, and this release of Laneway reads format {FORMAT}");
+            return Err(Problem::in_file(
+                path.display().to_string(),
+                message,
+                "use the release that wrote it, or a later one",
+            ));
+        }
+        serde_json::from_slice(&bytes).map(Some).map_err(unreadable)
+    }
+
+    pub fn damaged(&self, name: &str, why: &str) -> Problem {
+        Problem::in_file(
+            self.root.join(name).display().to_string(),
+            format!("the state folder is damaged ({why}), and was left as it is"),
+            "restore the file, or run `laneway down` and move the folder away. A new folder takes the revisions in \
+             your manifests as stable, so set them to the ones that should serve first",
+        )
+    }
+
+    pub fn write<T: Serialize>(&self, name: &str, content: &T) -> Result<(), Problem> {
+        let (path, draft) = (self.root.join(name), self.root.join(format!(".{name}.new")));
+        let replace = || {
+            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(&serde_json::to_vec_pretty(&Versioned { format: FORMAT, content })?)?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)?;
+            File::open(&self.root)?.sync_all()
+        };
+        tokio::task::block_in_place(replace).map_err(|error| failed(&path, &error))
+    }
+}
+
+/// Nothing, if another process holds the lock.
+pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}

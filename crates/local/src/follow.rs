@@ -1,0 +1,161 @@
+//! Following the files, without ever acting on a save that is half done.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use laneway_api::manifest::{self, Source};
+use notify::{
+    Event, EventKind, RecursiveMode, Watcher,
+    event::{AccessKind, AccessMode, ModifyKind},
+};
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use crate::{Refusal, instance::Local, lock};
+
+/// How long the files must stay the same before they are read as an edit.
+const QUIET: Duration = Duration::from_millis(100);
+/// The first half of a file is often valid, so an edit that shortens one must stand for longer.
+const QUIET_IF_SHORTER: Duration = Duration::from_secs(3);
+/// How long a writer that keeps a file open is waited for.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// For links and network file systems, which send no events.
+const POLL: Duration = Duration::from_secs(2);
+
+/// Each is answered once no edit is waiting to be taken in.
+pub type Requests = mpsc::UnboundedReceiver<oneshot::Sender<()>>;
+type Reading = Result<Vec<Source>, Refusal>;
+
+pub struct Files {
+    paths: Vec<PathBuf>,
+    /// Standard input, which can be read only once.
+    piped: Vec<Source>,
+    changed: Arc<Notify>,
+    /// The files that were written and not yet closed.
+    open: Arc<Mutex<HashMap<PathBuf, Instant>>>,
+    _watcher: Option<notify::RecommendedWatcher>,
+}
+
+impl Files {
+    pub fn new(paths: Vec<PathBuf>, state: &Path) -> Result<Self, Refusal> {
+        let (piped, paths): (Vec<PathBuf>, Vec<PathBuf>) = paths.into_iter().partition(|path| path.as_os_str() == "-");
+        let mut files = Self {
+            piped: manifest::gather(&piped)?,
+            paths,
+            changed: Arc::default(),
+            open: Arc::default(),
+            _watcher: None,
+        };
+        files._watcher =
+            files.watch(state).map_err(|error| tracing::warn!("edits are noticed by polling only: {error}")).ok();
+        Ok(files)
+    }
+
+    fn watch(&self, state: &Path) -> notify::Result<notify::RecommendedWatcher> {
+        let roots: Vec<PathBuf> = self.paths.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
+        let (changed, open, state, named) =
+            (self.changed.clone(), self.open.clone(), std::path::absolute(state)?, roots.clone());
+        let mut watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
+            let Ok(Event { kind, paths, .. }) = event else { return };
+            let read = |path: &PathBuf| {
+                named.iter().any(|root| path == root || path.starts_with(root) && manifest::is_manifest(path))
+            };
+            for path in paths.into_iter().filter(|path| read(path) && !path.starts_with(&state)) {
+                match kind {
+                    // Only Linux says when a file is closed.
+                    EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => {
+                        _ = lock(&open).insert(path, Instant::now())
+                    }
+                    EventKind::Access(AccessKind::Close(AccessMode::Write))
+                    | EventKind::Remove(_)
+                    | EventKind::Modify(ModifyKind::Name(_)) => {
+                        lock(&open).remove(&path);
+                    }
+                    EventKind::Access(_) => continue,
+                    _ => {}
+                }
+                changed.notify_one();
+            }
+        })?;
+        for root in roots.iter().filter(|root| root.exists()) {
+            // An editor replaces a file by renaming another over it, so its folder is what is watched.
+            match root.parent().filter(|_| !root.is_dir()) {
+                Some(folder) => watcher.watch(folder, RecursiveMode::NonRecursive)?,
+                None => watcher.watch(root, RecursiveMode::Recursive)?,
+            }
+        }
+        Ok(watcher)
+    }
+
+    pub fn read(&self) -> Reading {
+        Ok([tokio::task::block_in_place(|| manifest::gather(&self.paths))?, self.piped.clone()].concat())
+    }
+
+    fn are_being_written(&self) -> bool {
+        let mut open = lock(&self.open);
+        open.retain(|_, written| written.elapsed() < PATIENCE);
+        !open.is_empty()
+    }
+
+    /// Waits until the files have stood still, or are `seen` again.
+    async fn settled(&self, seen: &Reading, in_force: &[Source]) -> Reading {
+        let (mut reading, mut since) = (self.read(), Instant::now());
+        while reading != *seen {
+            let quiet = if reading.as_ref().is_ok_and(|sources| is_shorter(sources, in_force)) {
+                QUIET_IF_SHORTER
+            } else {
+                QUIET
+            };
+            if since.elapsed() >= quiet && !self.are_being_written() {
+                break;
+            }
+            tokio::time::sleep(QUIET).await;
+            let again = self.read();
+            if again != reading {
+                (reading, since) = (again, Instant::now());
+            }
+        }
+        reading
+    }
+}
+
+fn is_shorter(sources: &[Source], before: &[Source]) -> bool {
+    // An unfinished last line is not counted.
+    let lines = |sources: &[Source]| {
+        HashMap::<_, _>::from_iter(
+            sources.iter().map(|source| (source.name.clone(), source.text.matches('\n').count())),
+        )
+    };
+    let now = lines(sources);
+    lines(before).iter().any(|(name, count)| now.get(name).is_none_or(|now| now < count))
+}
+
+pub async fn follow(local: Arc<Local>, files: Files, mut seen: Reading, mut requests: Requests) {
+    loop {
+        let (saved, request) = tokio::select! {
+            () = files.changed.notified() => (true, None),
+            () = tokio::time::sleep(POLL) => (false, None),
+            Some(request) = requests.recv() => (false, Some(request)),
+        };
+        let (in_force, refused) = {
+            let state = local.state();
+            (state.sources.clone(), !state.problems.is_empty())
+        };
+        let reading = files.settled(&seen, &in_force).await;
+        // Saving the same text again is a way to retry, as when a port has become free.
+        if reading != seen || refused && saved {
+            match local.apply(&reading).await {
+                Ok(()) => tracing::info!("the edit is in force"),
+                Err(problems) if problems == local.state().problems => {}
+                Err(problems) => local.refuse(problems),
+            }
+            seen = reading;
+        }
+        if let Some(request) = request {
+            let _ = request.send(());
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! A running `laneway up`: what its tasks share, how it starts, and how it is stopped.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use laneway_api::{manifest::Source, meta::Key, problem::Problem};
+use laneway_core::{judge::Sample, setup::Setup};
+use laneway_engine::Waker;
+use laneway_envoy::{Hub, Sink};
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    task::JoinSet,
+    time::sleep,
+};
+
+use crate::{
+    Client, Refusal,
+    control::{self, Pending},
+    envoy,
+    folder::Folder,
+    follow::{self, Files},
+    probe::Prober,
+    proxies::{self, Proxies},
+    publish::Published,
+    stored::{self, Stored},
+};
+
+const SUPERVISION: Duration = Duration::from_millis(100);
+
+pub struct Options {
+    pub files: Vec<PathBuf>,
+    pub state: PathBuf,
+    pub envoy: Option<PathBuf>,
+    /// Whether the owner's group may use the control socket too.
+    pub group_access: bool,
+}
+
+pub(crate) struct Local {
+    pub folder: Folder,
+    pub hub: Hub,
+    pub waker: Waker,
+    /// Counts the changes that `status --watch` shows.
+    pub news: watch::Sender<u64>,
+    pub stop: Notify,
+    state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    pub stored: Stored,
+    /// The last manifests that Laneway and Envoy both accepted.
+    pub setup: Arc<Setup>,
+    pub sources: Vec<Source>,
+    /// Counts the accepted edits.
+    pub edition: u64,
+    /// An edit that is being taken in. Releases do not see it yet.
+    pub candidate: Option<Arc<Setup>>,
+    /// Whether the proxies have been given the candidate to try.
+    pub on_trial: bool,
+    /// Why the files are not in force.
+    pub problems: Vec<Problem>,
+    pub prober: Prober,
+    pub published: Published,
+    pub commands: Vec<Pending>,
+    pub samples: BTreeMap<Key, Vec<Sample>>,
+}
+
+impl Local {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        crate::lock(&self.state)
+    }
+
+    /// Changes what is remembered, on disk first.
+    pub fn store(&self, state: &mut State, change: impl FnOnce(&mut Stored, &State)) -> Result<(), Problem> {
+        let mut next = state.stored.clone();
+        change(&mut next, state);
+        if next != state.stored {
+            next.save(&self.folder)?;
+            state.stored = next;
+            self.announce();
+        }
+        Ok(())
+    }
+
+    pub fn announce(&self) {
+        self.news.send_modify(|count| *count += 1);
+    }
+
+    pub fn wake_all(&self, state: &State) {
+        state.stored.rollouts.keys().for_each(|key| self.waker.wake(key));
+    }
+}
+
+impl State {
+    /// The manifests that the proxies are to carry.
+    pub fn routed(&self) -> &Arc<Setup> {
+        self.candidate.as_ref().filter(|_| self.on_trial).unwrap_or(&self.setup)
+    }
+}
+
+/// Dropping it leaves the proxies serving.
+pub struct Instance {
+    local: Arc<Local>,
+    tasks: JoinSet<&'static str>,
+    _lock: File,
+}
+
+impl Instance {
+    /// Returns once the manifests are in force.
+    pub async fn start(options: Options) -> Result<Self, Refusal> {
+        let folder = Folder::new(&options.state);
+        let files = Files::new(options.files, &options.state)?;
+        let first = files.read();
+        // With proxies serving, a bad file must not keep anyone from aborting a release.
+        let resuming = !proxies::running(&folder).is_empty();
+        if !resuming {
+            crate::edits::parse(first.as_ref().map_err(Clone::clone)?)?;
+        }
+        let program = envoy::find(options.envoy.as_deref()).map_err(|problem| vec![problem])?;
+        let (mut instance, settle) = Self::open(folder.clone(), program, resuming, options.group_access)
+            .await
+            .map_err(|problem| vec![problem])?;
+        let local = instance.local.clone();
+        if let Err(problems) = local.apply(&first).await {
+            if !resuming {
+                drop(instance);
+                stop_proxies(&folder).await;
+                return Err(problems);
+            }
+            local.refuse(problems);
+        }
+        instance.spawn("following the files", follow::follow(local, files, first, settle));
+        Ok(instance)
+    }
+
+    async fn open(
+        folder: Folder,
+        program: PathBuf,
+        resuming: bool,
+        group: bool,
+    ) -> Result<(Self, follow::Requests), Problem> {
+        let lock = folder.try_lock()?.ok_or_else(|| {
+            let message = "another `laneway up` is using this state folder";
+            Problem::in_file(folder.root().display().to_string(), message, "stop it first, or give another `--state`")
+        })?;
+        let stored = Stored::load(&folder)?;
+        let sources = stored::load_sources(&folder)?;
+        let (mut setup, _) = Setup::read(&sources);
+        if !resuming {
+            // No proxy is started until the files have been checked.
+            setup.topology = Default::default();
+        }
+        folder.restrict(group)?;
+        let xds = folder.listen(proxies::XDS_SOCKET, 0o600)?;
+        let control = folder.listen(control::SOCKET, if group { 0o660 } else { 0o600 })?;
+        if group {
+            folder.open_to_group()?;
+        }
+
+        let probed = Arc::new(Notify::new());
+        let (waker, wakeups) = laneway_engine::waker();
+        let state = State {
+            published: Published::resume(&stored),
+            stored,
+            setup: Arc::new(setup),
+            sources,
+            edition: 0,
+            candidate: None,
+            on_trial: false,
+            problems: Vec::new(),
+            prober: Prober::new(probed.clone()),
+            commands: Vec::new(),
+            samples: BTreeMap::new(),
+        };
+        let (news, stop) = (watch::Sender::new(0), Notify::new());
+        let local = Arc::new(Local { folder, hub: Hub::default(), waker, news, stop, state: Mutex::new(state) });
+        // A proxy that is serving must not be told that no endpoint is ready.
+        local.probe().await;
+        if resuming {
+            local.refresh(&mut local.state());
+        }
+
+        let mut instance = Self { local: local.clone(), tasks: JoinSet::new(), _lock: lock };
+        let (sink, seconds) = Sink::new();
+        let (settle, requests) = mpsc::unbounded_channel();
+        instance.spawn("xDS", laneway_envoy::serve(xds, local.hub.clone(), sink));
+        instance.spawn("the control socket", control::serve(control, local.clone(), settle));
+        instance.spawn("the engine", laneway_engine::run(local.clone(), wakeups));
+        instance.spawn("supervising Envoy", supervise(local.clone(), program));
+        instance.spawn("watching for events", relay(local, probed, seconds));
+        Ok((instance, requests))
+    }
+
+    fn spawn(&mut self, job: &'static str, task: impl Future + Send + 'static) {
+        self.tasks.spawn(async move {
+            task.await;
+            job
+        });
+    }
+
+    /// The addresses that the proxies listen on.
+    pub fn addresses(&self) -> Vec<String> {
+        let proxies = self.local.state().setup.topology.proxies(&[]);
+        proxies
+            .iter()
+            .flat_map(|proxy| &proxy.sockets)
+            .map(|socket| format!("{}://{}", socket.scheme.as_str(), socket.address))
+            .collect()
+    }
+
+    /// Runs until `laneway down`.
+    pub async fn run(mut self) -> Result<(), Refusal> {
+        tokio::select! {
+            () = self.local.stop.notified() => Ok(()),
+            Some(ended) = self.tasks.join_next() => {
+                let job = ended.unwrap_or("a task");
+                Err(vec![Problem::new("", format!("{job} has stopped"), "start `laneway up` again; Envoy keeps serving meanwhile")])
+            }
+        }
+    }
+}
+
+async fn supervise(local: Arc<Local>, program: PathBuf) {
+    let mut proxies = Proxies::new(local.folder.clone(), program);
+    let mut known = proxies::running(&local.folder);
+    loop {
+        let (wanted, kept) = {
+            let state = local.state();
+            let names = |setup: &Setup| BTreeSet::from_iter(setup.topology.gateways().map(proxies::name));
+            (names(state.routed()), names(&state.setup))
+        };
+        proxies.ensure(&wanted);
+        for name in known.extract_if(.., |name| !wanted.contains(name) && !kept.contains(name)) {
+            let folder = local.folder.clone();
+            tokio::spawn(async move { proxies::stop(&folder, &name).await });
+        }
+        known.extend(wanted);
+        sleep(SUPERVISION).await;
+    }
+}
+
+/// Tells the releases of what the probes and proxies report.
+async fn relay(local: Arc<Local>, probed: Arc<Notify>, mut seconds: mpsc::Receiver<laneway_envoy::Second>) {
+    let mut proxies = local.hub.states();
+    loop {
+        tokio::select! {
+            () = probed.notified() => local.refresh(&mut local.state()),
+            Ok(()) = proxies.changed() => local.wake_all(&local.state()),
+            Some(second) = seconds.recv() => local.sample(&second),
+        }
+    }
+}
+
+async fn stop_proxies(folder: &Folder) -> usize {
+    let running = proxies::running(folder);
+    futures::future::join_all(running.iter().map(|name| proxies::stop(folder, name))).await.len()
+}
+
+/// Stops the instance of a state folder, if one runs, and its proxies. Returns how many of those there were.
+pub async fn down(state: &Path) -> Result<usize, Refusal> {
+    let client = Client::open(state)?;
+    let folder = Folder::new(state);
+    for _ in 0..200 {
+        if let Some(_lock) = folder.try_lock().map_err(|problem| vec![problem])? {
+            return Ok(stop_proxies(&folder).await);
+        }
+        client.stop().await;
+        sleep(Duration::from_millis(50)).await;
+    }
+    Err(vec![Problem::in_file(
+        state.display().to_string(),
+        "`laneway up` does not stop",
+        "end that process, and run this again",
+    )])
+}

@@ -1,0 +1,225 @@
+//! The local platform: endpoints stand for pods, and the ledger for their ReplicaSets.
+
+use jiff::Timestamp;
+use laneway_api::{
+    command::RolloutCommand,
+    meta::Key,
+    problem::Problem,
+    status::{Member, ReleaseStatus, Revision},
+};
+use laneway_core::{
+    digest::digest,
+    intent::Intent,
+    judge::Sample,
+    observed::{Action, Blocker, Command, Observed, Pods, Routes, Workload},
+};
+use laneway_engine::{Platform, Recorded, Situation};
+use laneway_envoy::Second;
+
+use crate::{
+    instance::{Local, State},
+    ledger::{Canary, Ledger},
+};
+
+const MOST_SAMPLES: usize = 64;
+
+pub struct Context {
+    edition: u64,
+}
+
+/// A command in a file is carried out once, and again if it is edited.
+pub fn command_id(command: &RolloutCommand) -> String {
+    format!("{}-{}", command.key(), digest(&command.spec))
+}
+
+fn not_stored(problem: Problem) -> Blocker {
+    Blocker { reason: "StateNotWritable", message: problem.to_string() }
+}
+
+impl State {
+    fn workload(&self, ledger: &Ledger) -> Workload {
+        let pods = |revision: &str| {
+            let spec = ledger.revisions.get(revision);
+            Pods {
+                wanted: spec.map_or(0, |spec| spec.endpoints.len() as u32),
+                ready: spec.map_or(0, |spec| self.prober.ready(spec)),
+            }
+        };
+        let revision = |name: &str| Revision { name: name.to_owned(), images: Vec::new() };
+        Workload {
+            uid: ledger.created.to_string(),
+            desired: revision(ledger.desired()),
+            replicas: pods(ledger.canary.as_ref().map_or(ledger.desired(), |canary| &canary.revision)).wanted,
+            stable: Some(revision(&ledger.stable)),
+            stable_pods: pods(&ledger.stable),
+            canary: ledger.canary.as_ref().map(|canary| Pods { wanted: canary.pods, ..pods(&canary.revision) }),
+            untended: false,
+        }
+    }
+
+    fn commands_for(&self, release: &Key) -> Vec<Command> {
+        let filed = self
+            .setup
+            .manifests
+            .commands
+            .values()
+            .filter(|command| command.key().sibling(&command.spec.target_ref.name) == *release);
+        let filed = filed.map(|command| Command {
+            id: command_id(command),
+            by: command.id().to_string(),
+            spec: command.spec.clone(),
+        });
+        let given =
+            self.commands.iter().filter(|pending| pending.release == *release).map(|pending| pending.command.clone());
+        filed.filter(|command| !self.stored.answered.contains(&command.id)).chain(given).collect()
+    }
+}
+
+impl Local {
+    /// Hands one second of traffic to the releases that it belongs to.
+    pub fn sample(&self, second: &Second) {
+        let state = &mut *self.state();
+        for (key, rollout) in &state.stored.rollouts {
+            for member in rollout.status.iter().flat_map(|status| &status.members) {
+                let (Some(stable), Some(canary)) = (&member.stable, &member.canary) else { continue };
+                let counts = |revision: &Revision| second.of(&key.sibling(&member.name), &revision.name);
+                let sample = Sample {
+                    member: member.name.clone(),
+                    at: Timestamp::now(),
+                    canary: counts(canary),
+                    stable: counts(stable),
+                };
+                if sample.canary.requests + sample.stable.requests > 0 {
+                    let samples = state.samples.entry(key.clone()).or_default();
+                    samples.drain(..samples.len().saturating_sub(MOST_SAMPLES));
+                    samples.push(sample);
+                    self.waker.wake(key);
+                }
+            }
+        }
+    }
+
+    fn change_ledger(
+        &self,
+        state: &mut State,
+        release: &Key,
+        member: Option<&Member>,
+        change: impl FnOnce(&mut Ledger, &Member),
+    ) -> Result<(), Problem> {
+        self.store(state, |stored, _| {
+            if let Some((ledger, member)) =
+                member.and_then(|member| Some((stored.workloads.get_mut(&release.sibling(&member.name))?, member)))
+            {
+                change(ledger, member);
+            }
+        })?;
+        self.refresh(state);
+        Ok(())
+    }
+
+    fn take(&self, key: &Key, status: &ReleaseStatus, action: &Action) -> Result<(), Problem> {
+        let state = &mut *self.state();
+        let named = |name: &String| status.members.iter().find(|member| member.name == *name);
+        match action {
+            Action::Route => {
+                state.published.carry(key, &status.traffic);
+                self.publish(state);
+            }
+            Action::Scale { member } => self.change_ledger(state, key, named(member), |ledger, member| {
+                let known = member.canary.as_ref().filter(|canary| ledger.revisions.contains_key(&canary.name));
+                ledger.canary = known.map(|canary| Canary { revision: canary.name.clone(), pods: member.canary_pods });
+            })?,
+            Action::HandOver { member } => self.change_ledger(state, key, named(member), |ledger, _| {
+                ledger.stable = ledger.canary.take().map_or_else(|| ledger.stable.clone(), |canary| canary.revision);
+            })?,
+            Action::Remove { member } => {
+                self.change_ledger(state, key, named(member), |ledger, _| ledger.canary = None)?
+            }
+            Action::Undo { member } => self.change_ledger(state, key, named(member), |ledger, member| {
+                if let Some(undo) = member.undo.as_ref().filter(|undo| undo.from == ledger.desired()) {
+                    ledger.undo(&undo.to);
+                }
+            })?,
+            Action::Tend { .. } => {}
+            Action::Answer { command, answer } => {
+                match state.commands.iter().position(|pending| pending.command.id == *command) {
+                    Some(at) => _ = state.commands.remove(at).answer.send(answer.clone()),
+                    None => {
+                        tracing::info!(rollout = %key, "a command in the files was {}: {}", if answer.applied { "applied" } else { "refused" }, answer.message);
+                        self.store(state, |stored, _| _ = stored.answered.insert(command.clone()))?;
+                    }
+                }
+            }
+            Action::Forget if state.setup.manifests.rollouts.contains_key(key) => {}
+            Action::Forget => {
+                self.store(state, |stored, _| {
+                    stored.rollouts.remove(key);
+                    for member in &status.members {
+                        if let Some(ledger) = stored.workloads.get_mut(&key.sibling(&member.name)) {
+                            ledger.held = (ledger.desired() != ledger.stable).then(|| ledger.declared.clone());
+                        }
+                    }
+                })?;
+                state.samples.remove(key);
+                self.refresh(state);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Platform for Local {
+    type Context = Context;
+
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn observe(&self, key: &Key) -> Option<Situation<Context>> {
+        let state = self.state();
+        let rollout = state.stored.rollouts.get(key)?;
+        let intent = Intent { deleting: !state.setup.manifests.rollouts.contains_key(key), ..Intent::of(rollout) };
+        let status = rollout.status.clone().unwrap_or_default();
+        let workload =
+            |name: &String| Some((name.clone(), state.workload(state.stored.workloads.get(&key.sibling(name))?)));
+        let routes = self.routes(&state, key, &key.sibling(&intent.service), &status.traffic);
+        let observed = Observed {
+            workloads: intent.members.iter().filter_map(workload).collect(),
+            routes: *routes.as_ref().unwrap_or(&Routes::Written),
+            commands: state.commands_for(key),
+            samples: state.samples.get(key).cloned().unwrap_or_default(),
+            blocker: routes.err().map(|rejection| {
+                let objects = Vec::from_iter(rejection.objects.iter().map(ToString::to_string)).join(", ");
+                Blocker {
+                    reason: "Rejected",
+                    message: format!("Envoy refuses {objects}: {}; correct it", rejection.message),
+                }
+            }),
+            failure: None,
+        };
+        // Until the files have been read, there are no proxies whose word could confirm anything.
+        state.setup.topology.gateways().next()?;
+        Some(Situation { intent, status, observed, context: Context { edition: state.edition } })
+    }
+
+    async fn record(&self, seen: &Situation<Context>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
+        let (key, state) = (&seen.intent.key, &mut *self.state());
+        if state.edition != seen.context.edition {
+            return Ok(Recorded::Conflict);
+        }
+        let written = self.store(state, |stored, _| {
+            if let Some(rollout) = stored.rollouts.get_mut(key) {
+                rollout.status = Some(status.clone());
+            }
+        });
+        written.map_err(not_stored)?;
+        if let Some((samples, last)) = state.samples.get_mut(key).zip(seen.observed.samples.last()) {
+            samples.retain(|sample| sample.at > last.at);
+        }
+        Ok(Recorded::Written)
+    }
+
+    async fn act(&self, seen: &Situation<Context>, status: &ReleaseStatus, action: &Action) -> Result<(), Blocker> {
+        self.take(&seen.intent.key, status, action).map_err(not_stored)
+    }
+}

@@ -1,0 +1,168 @@
+//! Readiness: which addresses of each endpoint can take requests.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body_util::Empty;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use laneway_api::{
+    span::Span,
+    text::Endpoint,
+    workload::{AppProtocol, Readiness, WorkloadSpec},
+};
+use tokio::{
+    net::{TcpStream, lookup_host},
+    sync::{Notify, watch},
+    task::AbortHandle,
+    time::{sleep, timeout},
+};
+
+/// An endpoint that is not ready is asked at least this often, so that a release does not wait on the prober.
+const EAGER: Duration = Duration::from_millis(250);
+const MOST_ADDRESSES: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Target {
+    endpoint: Endpoint,
+    readiness: Readiness,
+    protocol: AppProtocol,
+}
+
+fn targets(spec: &WorkloadSpec) -> impl Iterator<Item = Target> {
+    spec.endpoints.iter().map(|endpoint| Target {
+        endpoint: endpoint.clone(),
+        readiness: spec.readiness.clone(),
+        protocol: spec.app_protocol,
+    })
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Health {
+    pub ready: Vec<SocketAddr>,
+    pub last_ready: Vec<SocketAddr>,
+}
+
+struct Probe {
+    /// Nothing until the first answer.
+    health: watch::Receiver<Option<Health>>,
+    task: AbortHandle,
+}
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub struct Prober {
+    probes: BTreeMap<Target, Probe>,
+    changed: Arc<Notify>,
+}
+
+impl Prober {
+    pub fn new(changed: Arc<Notify>) -> Self {
+        Self { probes: BTreeMap::new(), changed }
+    }
+
+    /// Probes the endpoints of `specs`, and no others.
+    pub fn watch<'a>(&mut self, specs: impl Iterator<Item = &'a WorkloadSpec>) {
+        let wanted: BTreeSet<Target> = specs.flat_map(targets).collect();
+        self.probes.retain(|target, _| wanted.contains(target));
+        for target in wanted {
+            self.probes.entry(target).or_insert_with_key(|target| {
+                let (sender, health) = watch::channel(None);
+                Probe {
+                    health,
+                    task: tokio::spawn(keep_probing(target.clone(), sender, self.changed.clone())).abort_handle(),
+                }
+            });
+        }
+    }
+
+    /// Ends once every endpoint has been probed.
+    pub fn first_answers(&self) -> impl Future<Output = ()> + use<> {
+        let probes: Vec<watch::Receiver<Option<Health>>> =
+            self.probes.values().map(|probe| probe.health.clone()).collect();
+        async move {
+            for mut health in probes {
+                let _ = health.wait_for(Option::is_some).await;
+            }
+        }
+    }
+
+    /// For each endpoint of `spec`.
+    pub fn health(&self, spec: &WorkloadSpec) -> impl Iterator<Item = Health> {
+        targets(spec)
+            .map(|target| self.probes.get(&target).and_then(|probe| probe.health.borrow().clone()).unwrap_or_default())
+    }
+
+    pub fn ready(&self, spec: &WorkloadSpec) -> u32 {
+        self.health(spec).filter(|health| !health.ready.is_empty()).count() as u32
+    }
+}
+
+async fn keep_probing(target: Target, sender: watch::Sender<Option<Health>>, changed: Arc<Notify>) {
+    let interval = target.readiness.interval.unwrap_or(Span::seconds(1)).duration();
+    let threshold = target.readiness.failure_threshold.map_or(2, u32::from);
+    // The ready addresses, with how many probes in a row each has failed.
+    let mut misses: BTreeMap<SocketAddr, u32> = BTreeMap::new();
+    let mut health = Health::default();
+    // After a restart the endpoint may be serving, so one lost probe must not count against it.
+    let mut passed = probe(&target).await;
+    if passed.is_empty() {
+        passed = probe(&target).await;
+    }
+    loop {
+        misses.values_mut().for_each(|count| *count += 1);
+        misses.extend(passed.into_iter().map(|address| (address, 0)));
+        misses.retain(|_, count| *count < threshold);
+        health.ready = misses.keys().copied().collect();
+        if !health.ready.is_empty() {
+            health.last_ready.clone_from(&health.ready);
+        }
+        if sender.send_replace(Some(health.clone())).as_ref() != Some(&health) {
+            let state = if health.ready.is_empty() { "not ready" } else { "ready" };
+            tracing::info!("{} is {state}", target.endpoint);
+            changed.notify_one();
+        }
+        sleep(if health.ready.is_empty() { interval.min(EAGER) } else { interval }).await;
+        passed = probe(&target).await;
+    }
+}
+
+async fn probe(target: &Target) -> Vec<SocketAddr> {
+    let limit = target.readiness.timeout.unwrap_or(Span::seconds(1)).duration();
+    let Ok(Ok(addresses)) = timeout(limit, lookup_host(target.endpoint.as_str())).await else { return Vec::new() };
+    let probes = addresses.take(MOST_ADDRESSES).map(|address| async move {
+        timeout(limit, ask(target, address)).await.ok().flatten().unwrap_or(false).then_some(address)
+    });
+    futures::future::join_all(probes).await.into_iter().flatten().collect()
+}
+
+async fn ask(target: &Target, address: SocketAddr) -> Option<bool> {
+    let stream = TokioIo::new(TcpStream::connect(address).await.ok()?);
+    let Some(path) = &target.readiness.path else { return Some(true) };
+    let request = http::Request::builder().header("user-agent", "laneway-probe");
+    let response = match target.protocol {
+        AppProtocol::Http1 => {
+            let request =
+                request.uri(path.as_str()).header("host", target.endpoint.as_str()).header("connection", "close");
+            let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.ok()?;
+            tokio::spawn(connection);
+            sender.send_request(request.body(Empty::<Bytes>::new()).ok()?).await
+        }
+        AppProtocol::Http2 => {
+            let request = request.uri(format!("http://{}{path}", target.endpoint));
+            let (mut sender, connection) =
+                hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await.ok()?;
+            tokio::spawn(connection);
+            sender.send_request(request.body(Empty::<Bytes>::new()).ok()?).await
+        }
+    };
+    Some((200..400).contains(&response.ok()?.status().as_u16()))
+}

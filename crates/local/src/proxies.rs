@@ -1,0 +1,158 @@
+//! The Envoy processes, one for each Gateway. They outlive Laneway.
+//!
+//! Each inherits a lock on a file of its own. So "is it running?" has an exact answer after any crash, which a
+//! process id alone could not give.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::{fs::OpenOptionsExt, process::CommandExt},
+    path::PathBuf,
+    process::{Child, Command},
+    time::{Duration, Instant},
+};
+
+use laneway_api::meta::Key;
+use laneway_core::digest::digest;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::time::sleep;
+
+use crate::{
+    control::exchange,
+    folder::{Folder, try_lock},
+};
+
+pub const XDS_SOCKET: &str = "xds.sock";
+/// A proxy that dies sooner than this after its start is not started again at once.
+const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+const LAST_REQUESTS: Duration = Duration::from_secs(5);
+const LARGEST_LOG: u64 = 16 << 20;
+
+/// Names a Gateway's proxy, and its files.
+pub fn name(gateway: &Key) -> String {
+    format!("envoy-{}-{}", gateway.name.chars().take(24).collect::<String>(), digest(gateway))
+}
+
+pub struct Proxies {
+    folder: Folder,
+    program: PathBuf,
+    started: BTreeMap<String, (Instant, Option<Child>)>,
+}
+
+impl Proxies {
+    pub fn new(folder: Folder, program: PathBuf) -> Self {
+        Self { folder, program, started: BTreeMap::new() }
+    }
+
+    /// Starts those of `wanted` that are not running.
+    pub fn ensure(&mut self, wanted: &BTreeSet<String>) {
+        for (name, (_, child)) in &mut self.started {
+            if let Some(Ok(Some(status))) = child.as_mut().map(Child::try_wait) {
+                *child = None;
+                if wanted.contains(name) {
+                    tracing::warn!(
+                        "Envoy ended ({status}) and is started again; its log is {}",
+                        log(&self.folder, name).display()
+                    );
+                }
+            }
+        }
+        for name in wanted {
+            if self.started.get(name).is_some_and(|(at, _)| at.elapsed() < SHORTEST_LIFE) {
+                continue;
+            }
+            let spawned = try_lock(&lock_path(&self.folder, name))
+                .and_then(|lock| lock.map(|lock| self.spawn(name, lock)).transpose());
+            if let Some(spawned) = spawned.transpose() {
+                let child =
+                    spawned.map_err(|error| tracing::error!("{} cannot be started: {error}", self.program.display()));
+                self.started.insert(name.clone(), (Instant::now(), child.ok()));
+            }
+        }
+    }
+
+    fn spawn(&self, name: &str, mut lock: File) -> io::Result<Child> {
+        let path = log(&self.folder, name);
+        if path.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
+            fs::rename(&path, path.with_extension("log.old"))?;
+        }
+        let log = File::options().create(true).append(true).mode(0o600).open(path)?;
+        lock.set_len(0)?;
+        // Relative paths keep the sockets' addresses short, wherever the folder is.
+        let bootstrap =
+            laneway_envoy::bootstrap(name, &format!("./{XDS_SOCKET}"), &format!("./{}", admin_socket(name)));
+        let child = Command::new(&self.program)
+            .args([
+                "--config-yaml",
+                &bootstrap.to_string(),
+                "--disable-hot-restart",
+                "--log-level",
+                "warn",
+                "--drain-time-s",
+                "60",
+            ])
+            .current_dir(self.folder.run())
+            .stdin(lock.try_clone()?)
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            // Its own group, so that Ctrl-C in Laneway's terminal does not reach it.
+            .process_group(0)
+            .spawn()?;
+        // The id is only the last resort for stopping it, so a full disk need not stop it from serving.
+        let _ = write!(lock, "{}", child.id());
+        Ok(child)
+    }
+}
+
+fn lock_path(folder: &Folder, name: &str) -> PathBuf {
+    folder.run().join(format!("{name}.pid"))
+}
+
+fn admin_socket(name: &str) -> String {
+    format!("{name}.sock")
+}
+
+pub fn log(folder: &Folder, name: &str) -> PathBuf {
+    folder.root().join(format!("{name}.log"))
+}
+
+fn is_running(folder: &Folder, name: &str) -> bool {
+    matches!(try_lock(&lock_path(folder, name)), Ok(None))
+}
+
+pub fn running(folder: &Folder) -> BTreeSet<String> {
+    let files = fs::read_dir(folder.run()).into_iter().flatten().flatten();
+    let names = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".pid")?.to_owned()));
+    names.filter(|name| is_running(folder, name)).collect()
+}
+
+/// Lets the requests in flight finish, for a short while, and ends the proxy.
+pub async fn stop(folder: &Folder, name: &str) {
+    let socket = admin_socket(name);
+    let admin = async |method: &str, path: &str| {
+        let answer =
+            tokio::time::timeout(Duration::from_secs(1), exchange(folder, &socket, method, path, Vec::new())).await;
+        answer.ok()?.ok().map(|(_, body)| String::from_utf8_lossy(&body).into_owned())
+    };
+    let busy = |gauges: String| gauges.lines().any(|line| !line.ends_with(": 0"));
+    admin("POST", "/drain_listeners").await;
+    let began = Instant::now();
+    while began.elapsed() < LAST_REQUESTS
+        && admin("GET", "/stats?filter=port_.*downstream_rq_active").await.is_some_and(busy)
+    {
+        sleep(Duration::from_millis(50)).await;
+    }
+    let asked = admin("POST", "/quitquitquit").await.is_some();
+    let began = Instant::now();
+    while is_running(folder, name) && began.elapsed() < 2 * LAST_REQUESTS {
+        // The lock is still held, so the id is still this proxy's.
+        let pid = fs::read_to_string(lock_path(folder, name))
+            .ok()
+            .and_then(|text| Pid::from_raw(text.parse().ok().filter(|pid| *pid > 1)?));
+        if let Some(pid) = pid.filter(|_| !asked || began.elapsed() > LAST_REQUESTS) {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+}

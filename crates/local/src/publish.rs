@@ -1,0 +1,172 @@
+//! From manifests, recorded traffic and readiness to what the proxies are sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_api::{
+    meta::{Key, ObjectId},
+    rollout,
+    status::{Confirmation, Traffic, Version},
+    workload::{AppProtocol, WorkloadSpec},
+};
+use laneway_core::{observed::Routes, proxy::Overlay};
+use laneway_envoy::{Config, Pool, Rejection, Service, Services};
+
+use crate::{
+    instance::{Local, State},
+    ledger::Ledger,
+    proxies,
+    stored::Stored,
+};
+
+#[derive(Default)]
+pub struct Published {
+    pub number: u64,
+    /// Each release's traffic, and the publication that its proxies must have acknowledged.
+    traffic: BTreeMap<Key, (Traffic, u64)>,
+    services: Services,
+    /// The proxies that route to each Service.
+    concerned: BTreeMap<Key, BTreeSet<String>>,
+}
+
+impl Published {
+    pub fn resume(stored: &Stored) -> Self {
+        let recorded = stored
+            .rollouts
+            .iter()
+            .filter_map(|(key, rollout)| Some((key.clone(), (rollout.status.clone()?.traffic, 1))));
+        Self { traffic: recorded.collect(), ..Self::default() }
+    }
+
+    /// To be followed by a publication.
+    pub fn carry(&mut self, release: &Key, traffic: &Traffic) {
+        self.traffic.insert(release.clone(), (traffic.clone(), self.number + 1));
+    }
+}
+
+impl State {
+    fn pool(&self, spec: &WorkloadSpec, version: Version) -> Pool {
+        let mut endpoints: Vec<_> = self.prober.health(spec).flat_map(|health| health.ready).collect();
+        if endpoints.is_empty() && version == Version::Canary {
+            // Its routes are about to close. Until they have, an endpoint that may still answer beats none.
+            endpoints = self.prober.health(spec).flat_map(|health| health.last_ready).collect();
+        }
+        endpoints.sort();
+        endpoints.dedup();
+        Pool { revision: spec.revision.to_string(), http2: spec.app_protocol == AppProtocol::Http2, endpoints }
+    }
+
+    fn service(&self, key: &Key, ledger: &Ledger) -> Service {
+        let pool = |revision: &str, version: Version| Some(self.pool(ledger.revisions.get(revision)?, version));
+        let canary = ledger.canary.as_ref().and_then(|canary| pool(&canary.revision, Version::Canary));
+        let traffic = self.stored.release_of(key).and_then(|rollout| self.published.traffic.get(&rollout.key()));
+        let pinned =
+            canary.clone().filter(|_| traffic.is_some_and(|(traffic, _)| traffic.pin == Some(Version::Canary)));
+        Service { stable: pinned.or_else(|| pool(&ledger.stable, Version::Stable)).unwrap_or_default(), canary }
+    }
+
+    pub fn overlays(&self) -> Vec<Overlay> {
+        let tables = self
+            .published
+            .traffic
+            .iter()
+            .flat_map(|(key, (traffic, _))| traffic.tables.iter().map(move |table| (key, table)));
+        tables
+            .map(|(key, table)| Overlay { release: ObjectId::new(rollout::KIND, key), table: table.clone() })
+            .collect()
+    }
+
+    /// Probes every endpoint that serves or soon may.
+    fn watch_endpoints(&mut self) {
+        let ledgers = self.stored.workloads.values();
+        let live = ledgers.flat_map(|ledger| ledger.live().filter_map(|revision| ledger.revisions.get(revision)));
+        let setups = [Some(&*self.setup), self.candidate.as_deref()].into_iter().flatten();
+        self.prober.watch(
+            live.chain(setups.flat_map(|setup| setup.manifests.workloads.values()).map(|workload| &workload.spec)),
+        );
+    }
+}
+
+impl Local {
+    /// Ends once every endpoint has been probed.
+    pub async fn probe(&self) {
+        let answers = {
+            let mut state = self.state();
+            state.watch_endpoints();
+            state.prober.first_answers()
+        };
+        answers.await;
+    }
+
+    /// Takes in any change of readiness or of the ledgers, and tells the proxies and the releases.
+    pub fn refresh(&self, state: &mut State) {
+        if let Err(problem) =
+            self.store(state, |stored, state| crate::edits::follow_workloads(stored, &state.setup, &state.prober))
+        {
+            tracing::error!("{problem}");
+        }
+        state.watch_endpoints();
+        self.publish(state);
+        self.wake_all(state);
+    }
+
+    pub fn publish(&self, state: &mut State) {
+        let setup = state.routed().clone();
+        let mut services: Services =
+            state.stored.workloads.iter().map(|(key, ledger)| (key.clone(), state.service(key, ledger))).collect();
+        for (key, workload) in &setup.manifests.workloads {
+            services
+                .entry(key.clone())
+                .or_insert_with(|| Service { stable: state.pool(&workload.spec, Version::Stable), canary: None });
+        }
+        state.published.traffic.retain(|key, _| state.stored.rollouts.contains_key(key));
+        let proxies = setup.topology.proxies(&state.overlays());
+        let mut concerned: BTreeMap<Key, BTreeSet<String>> = BTreeMap::new();
+        let mut configs = BTreeMap::new();
+        for proxy in &proxies {
+            let name = proxies::name(&proxy.gateway.key);
+            for service in BTreeSet::from_iter(
+                proxy.routes().flat_map(|route| route.upstreams()).map(|upstream| &upstream.service),
+            ) {
+                concerned.entry(service.clone()).or_default().insert(name.clone());
+            }
+            configs.insert(name, Config::new(proxy, &services));
+        }
+        let number = self.hub.publish(configs);
+
+        // A release is not called healthy before its proxies know of a ready endpoint.
+        let serves = |services: &Services, key: &Key| {
+            services.get(key).is_some_and(|service| !service.stable.endpoints.is_empty())
+        };
+        let published = &mut state.published;
+        for (key, rollout) in &state.stored.rollouts {
+            let service = key.sibling(rollout.spec.service());
+            let (_, needed) = published.traffic.entry(key.clone()).or_insert_with(|| (Traffic::default(), number));
+            if serves(&services, &service) && !serves(&published.services, &service) {
+                *needed = number;
+            }
+        }
+        (published.number, published.services, published.concerned) = (number, services, concerned);
+    }
+
+    /// How far the proxies that route to `service` have come with a release's traffic.
+    pub fn routes(&self, state: &State, release: &Key, service: &Key, traffic: &Traffic) -> Result<Routes, Rejection> {
+        let Some((_, needed)) =
+            state.published.traffic.get(release).filter(|(carried, _)| carried.serial == traffic.serial)
+        else {
+            return Ok(Routes::Differ);
+        };
+        let mut routes = Routes::Confirmed(Confirmation::Acked);
+        for proxy in state.published.concerned.get(service).into_iter().flatten() {
+            match self.hub.state(proxy) {
+                Some(proxy) if proxy.acknowledged >= *needed => {}
+                Some(laneway_envoy::ProxyState { rejection: Some((number, rejection)), .. })
+                    if !state.on_trial && number == state.published.number =>
+                {
+                    return Err(rejection);
+                }
+                _ => routes = Routes::Written,
+            }
+        }
+        Ok(routes)
+    }
+}
