@@ -1,1 +1,59 @@
-fn main() {}
+//! The `laneway` command.
+
+mod arguments;
+mod command;
+mod demo;
+mod explain;
+mod output;
+mod run;
+mod status;
+mod target;
+mod validate;
+mod view;
+
+use std::process::ExitCode;
+
+use arguments::{Arguments, Command};
+use clap::{CommandFactory, Parser};
+use laneway_api::command::Verb;
+use output::{Failure, Outcome};
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let outcome = match tokio::runtime::Runtime::new() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(dispatch(arguments));
+            // A name lookup that hangs must not keep the process alive.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => {
+            Err(Failure::refused(format!("no threads can be started: {error}"), "raise the limit on processes"))
+        }
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
+    let give = async |verb: Verb, full: bool, bound| command::give(&place, verb, full, bound, output).await;
+    match command {
+        Command::Demo(options) => demo::run(options, output).await,
+        Command::Up(options) => run::up(options, &place, output).await,
+        Command::Down => run::down(&place, output).await,
+        Command::Status(options) => status::run(options, &place, output).await,
+        Command::Promote { bound, full } => give(Verb::Promote, full, bound).await,
+        Command::Abort(bound) => give(Verb::Abort, false, bound).await,
+        Command::Pause(bound) => give(Verb::Pause, false, bound).await,
+        Command::Resume(bound) => give(Verb::Resume, false, bound).await,
+        Command::Retry(bound) => give(Verb::Retry, false, bound).await,
+        Command::Undo(bound) => give(Verb::Undo, false, bound).await,
+        Command::Validate(files) => validate::run(&files, output),
+        Command::Explain(options) => explain::run(&options, output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "laneway", &mut script);
+            output::say(String::from_utf8_lossy(&script).trim_end());
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The command line.
+
+use std::{num::NonZeroU32, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use laneway_api::{
+    span::Span,
+    text::{Name, RevisionName, Token},
+};
+
+/// Releases a service a slice of traffic at a time, judges it, and promotes it or takes it back.
+#[derive(Parser)]
+#[command(
+    name = "laneway",
+    version,
+    after_help = "Exit codes: 0 success, 1 a refusal or a failed release, 2 wrong usage, 3 a wait that ended undecided."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub place: Place,
+    /// How to report
+    #[arg(short, long, global = true, value_enum, default_value = "text")]
+    pub output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Where the releases are.
+#[derive(Args)]
+pub struct Place {
+    /// The state folder of a local instance
+    #[arg(long, global = true, value_name = "DIR", env = "LANEWAY_STATE")]
+    pub state: Option<PathBuf>,
+    /// The namespace of the Rollouts
+    #[arg(short, long, global = true)]
+    pub namespace: Option<Name>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, global = true, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show a good release and a bad one, on real Envoy under load
+    Demo(Demo),
+    /// Serve the manifests with Envoy, and follow their edits
+    Up(Up),
+    /// Stop a local instance and its proxies
+    Down,
+    /// Show the releases, watch them, or wait for one to end
+    Status(Status),
+    /// Pass the gate that a release waits at
+    Promote {
+        #[command(flatten)]
+        bound: Bound,
+        /// Skip every step that is left
+        #[arg(long)]
+        full: bool,
+    },
+    /// Send all traffic back to the stable revision
+    Abort(Bound),
+    /// Hold a release where it is
+    Pause(Bound),
+    /// End a `pause` command
+    Resume(Bound),
+    /// Start an aborted release again
+    Retry(Bound),
+    /// Go back to the revision before, without steps
+    Undo(Bound),
+    /// List every problem in some manifests
+    Validate(Files),
+    /// Show which route takes a request, and why
+    Explain(Explain),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Files {
+    /// A manifest, a folder of them, or `-` for standard input
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Demo {
+    /// The Envoy program, if it is not on PATH
+    #[arg(long, value_name = "PATH", env = "LANEWAY_ENVOY")]
+    pub envoy: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Up {
+    #[command(flatten)]
+    pub files: Files,
+    /// The Envoy program, if it is not on PATH
+    #[arg(long, value_name = "PATH", env = "LANEWAY_ENVOY")]
+    pub envoy: Option<PathBuf>,
+    /// Let the members of your group see and command the releases too
+    #[arg(long)]
+    pub group_access: bool,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// One Rollout, shown with its steps, evidence and history
+    pub name: Option<Name>,
+    /// Keep showing the changes
+    #[arg(short, long)]
+    pub watch: bool,
+    /// Wait until the revision serves (exit 0) or is taken back or blocked (exit 1)
+    #[arg(long)]
+    pub wait: bool,
+    /// Wait for the revision that has this image
+    #[arg(long, requires = "wait")]
+    pub image: Option<String>,
+    /// Wait for this revision, rather than the one that the workload asks for now
+    #[arg(long, requires = "wait")]
+    pub revision: Option<RevisionName>,
+    /// Give up waiting after this long, such as `10m` (exit 3)
+    #[arg(long, requires = "wait")]
+    pub timeout: Option<Span>,
+}
+
+#[derive(Args)]
+pub struct Bound {
+    /// The Rollout
+    pub name: Name,
+    /// Refuse unless the release is of this revision [default: the one seen now]
+    #[arg(long)]
+    pub revision: Option<RevisionName>,
+    /// Refuse unless the release is at this step [default for `promote`: the one seen now]
+    #[arg(long)]
+    pub step: Option<NonZeroU32>,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    pub files: Files,
+    /// As the routes stand after this step [default: no release under way]
+    #[arg(long, default_value_t = 0, hide_default_value = true, value_name = "N")]
+    pub step: usize,
+    /// A header of the request
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
+    pub headers: Vec<(String, String)>,
+    /// Such as GET
+    pub method: Token,
+    /// Without a port, it means the only listener of its scheme
+    pub url: String,
+}
+
+fn header(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once(':').ok_or("write it as 'Name: value'")?;
+    Ok((name.trim().parse::<Token>().map_err(|invalid| invalid.to_string())?.to_string(), value.to_owned()))
+}

@@ -1,0 +1,66 @@
+//! `promote`, `abort`, `pause`, `resume`, `retry` and `undo`.
+
+use std::time::Duration;
+
+use laneway_api::{
+    command::{CommandSpec, Verb},
+    meta::Ref,
+    rollout,
+    status::ReleaseStatus,
+    text::Name,
+};
+use serde_json::json;
+
+use crate::{
+    arguments::{Bound, Format, Place},
+    output::{self, Failure, Outcome},
+    target::{Target, find},
+};
+
+/// How long `abort` stays to see the router confirm it.
+const CONFIRMATION: Duration = Duration::from_secs(2);
+
+pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format: Format) -> Outcome {
+    let target = Target::open(place)?;
+    let listing = target.list(None, false).await?;
+    let rollout = &find(&listing, &bound.name)?.rollout;
+    let seen = rollout.status.clone().unwrap_or_default();
+    let revision = bound.revision.or_else(|| seen.canary_revision.or(seen.stable_revision)?.parse().ok());
+    let revision = revision
+        .ok_or_else(|| Failure::refused(format!("{} has no revision yet", rollout.id()), "see `laneway status`"))?;
+    // Passing a gate that nobody saw would be wrong, while an abort is right at any step.
+    let step =
+        bound.step.or(seen.step.filter(|_| action == Verb::Promote && !full).and_then(|step| step.try_into().ok()));
+    let spec = CommandSpec { target_ref: Ref::to(rollout::KIND, bound.name.clone()), action, full, revision, step };
+    let mut answer = target.command(&rollout.key(), &spec).await?;
+    if answer.applied && action == Verb::Abort {
+        let confirmed = tokio::time::timeout(CONFIRMATION, traffic_is_home(&target, &bound.name)).await;
+        answer.message += if confirmed == Ok(true) {
+            "; stable has all the traffic"
+        } else {
+            "; `laneway status` shows how far it is"
+        };
+    }
+    match format {
+        Format::Json => output::json(
+            &json!({"name": bound.name, "action": action, "applied": answer.applied, "message": answer.message}),
+        ),
+        Format::Text if answer.applied => _ = output::say(format!("{}: {}", bound.name, answer.message)),
+        Format::Text => output::note(format!("error: {}: {action} is refused: {}", bound.name, answer.message)),
+    }
+    if answer.applied { Ok(()) } else { Err(Failure::Refused(Vec::new())) }
+}
+
+async fn traffic_is_home(target: &Target, name: &Name) -> bool {
+    let home = |status: &ReleaseStatus| {
+        status.release.is_none() || status.traffic.confirmed_at.is_some() && !status.traffic.reaches_canary()
+    };
+    let mut after = None;
+    while let Ok(listing) = target.list(after, false).await {
+        if find(&listing, name).is_ok_and(|listed| listed.rollout.status.as_ref().is_some_and(home)) {
+            return true;
+        }
+        after = Some(listing.version);
+    }
+    false
+}

@@ -1,0 +1,164 @@
+//! `demo`: a good release and a bad one, through the same code as `up`.
+
+mod traffic;
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use console::style;
+use laneway_api::{rollout::Rollout, status::Phase};
+use laneway_core::wait::{Awaited, Waited};
+use laneway_local::{Client, Instance, Options};
+use serde_json::json;
+use tokio::net::TcpListener;
+use traffic::{Load, REQUESTS_PER_SECOND, Tally};
+
+use crate::{
+    arguments::{Demo, Format},
+    output::{self, Failure, Outcome},
+    run::interruption,
+    view::{self, Screen},
+};
+
+const MANIFESTS: &str = include_str!("shop.yaml");
+const LONGEST_RELEASE: Duration = Duration::from_secs(300);
+const BAD_FAILS_ONE_IN: u64 = 10;
+
+fn unprepared(error: io::Error) -> Failure {
+    Failure::refused(
+        format!("the demo cannot be set up: {error}"),
+        "check the temporary folder and the loopback address",
+    )
+}
+
+pub async fn run(options: Demo, format: Format) -> Outcome {
+    let folder = tempfile::Builder::new().prefix("laneway-demo-").tempdir().map_err(unprepared)?;
+    let state = folder.path().join("state");
+    let outcome = tokio::select! {
+        () = interruption() => Err(Failure::Undecided("the demo was interrupted".to_owned())),
+        outcome = perform(folder.path(), &state, options.envoy, format) => outcome,
+    };
+    if state.exists() {
+        laneway_local::down(&state).await?;
+    }
+    outcome
+}
+
+struct Stage {
+    file: PathBuf,
+    gateway: SocketAddr,
+    format: Format,
+}
+
+async fn perform(folder: &Path, state: &Path, envoy: Option<PathBuf>, format: Format) -> Outcome {
+    let gateway = listen().await?.1;
+    let stage = Stage { file: folder.join("shop.yaml"), gateway, format };
+    stage.deploy("v1", None).await?;
+    let options = Options { files: vec![stage.file.clone()], state: state.to_owned(), envoy, group_access: false };
+    let instance = Instance::start(options).await?;
+    let client = Client::open(state)?;
+    let play = async {
+        stage.say(format!(
+            "Envoy serves v1 of a small shop on http://{gateway}, under {REQUESTS_PER_SECOND} requests a second."
+        ));
+        let good = stage.release(&client, "v2", None, "A good release").await?;
+        let bad = stage.release(&client, "v3", Some(BAD_FAILS_ONE_IN), "A bad release").await?;
+        conclude(&good, &bad, format)
+    };
+    tokio::select! {
+        outcome = play => outcome,
+        stopped = instance.run() => stopped.map_err(Failure::from).and(Err(Failure::Undecided("the demo was stopped".to_owned()))),
+    }
+}
+
+async fn listen() -> Result<(TcpListener, SocketAddr), Failure> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(unprepared)?;
+    let address = listener.local_addr().map_err(unprepared)?;
+    Ok((listener, address))
+}
+
+impl Stage {
+    fn say(&self, text: String) {
+        if self.format == Format::Text {
+            output::say(text);
+        }
+    }
+
+    /// Starts a revision of the shop, and names it in the file, as a user would.
+    async fn deploy(&self, revision: &str, fails_one_in: Option<u64>) -> Outcome {
+        let (listener, address) = listen().await?;
+        tokio::spawn(traffic::shop(listener, revision.to_owned(), fails_one_in));
+        let text = MANIFESTS.replace("$PORT", &self.gateway.port().to_string()).replace("$REVISION", revision);
+        std::fs::write(&self.file, text.replace("$ENDPOINT", &address.to_string())).map_err(unprepared)
+    }
+
+    async fn release(
+        &self,
+        client: &Client,
+        revision: &str,
+        fails_one_in: Option<u64>,
+        title: &str,
+    ) -> Result<(Rollout, Tally), Failure> {
+        let flaw = fails_one_in.map(|one_in| format!(", which fails one request in {one_in}")).unwrap_or_default();
+        self.say(format!("\n{}\n", style(format!("{title}: {revision}{flaw}")).bold().underlined()));
+        let load = Load::start(self.gateway);
+        self.deploy(revision, fails_one_in).await?;
+        let awaited = Awaited { revision: Some(revision.to_owned()), image: None };
+        let (mut screen, mut said, mut after) = (Screen::new(), String::new(), None);
+        let watching = async {
+            loop {
+                let listing = client.list(after, after.is_none()).await?;
+                after = Some(listing.version);
+                let Some(listed) = listing.releases.first() else { continue };
+                let (rollout, tally) = (&listed.rollout, load.tally());
+                let counted = format!("  {} requests sent, {} failed", tally.sent, tally.failed);
+                if self.format == Format::Text && screen.is_live() {
+                    screen.show(&format!("{}\n\n{}\n\n{counted}", view::headline(rollout), view::release(rollout)));
+                } else if std::mem::replace(&mut said, view::summary(rollout)) != said {
+                    self.say(format!("  {said}"));
+                }
+                if awaited.judge(listed) != Waited::NotYet {
+                    return Ok((rollout.clone(), tally));
+                }
+            }
+        };
+        let undecided =
+            |_| Err(Failure::Undecided(format!("{revision} is still undecided; the machine may be too busy")));
+        tokio::time::timeout(LONGEST_RELEASE, watching).await.unwrap_or_else(undecided)
+    }
+}
+
+fn conclude(good: &(Rollout, Tally), bad: &(Rollout, Tally), format: Format) -> Outcome {
+    let phase = |rollout: &Rollout| rollout.status.as_ref().map(|status| status.phase);
+    let mut releases = Vec::new();
+    let mut lines = vec![String::new()];
+    for (rollout, tally) in [good, bad] {
+        let Some(past) = rollout.status.as_ref().and_then(|status| status.history.last()) else { continue };
+        let own: String = tally
+            .failed_by_revision
+            .iter()
+            .map(|(revision, count)| format!(" ({count} by {revision} itself)"))
+            .collect();
+        let result = format!("{:?}", past.ending.result).to_lowercase();
+        lines.push(format!("{} was {result}: {}", past.revision, past.ending.reason));
+        lines.push(format!("   {} requests sent, {} failed{own}", tally.sent, tally.failed));
+        releases.push(json!({"revision": past.revision, "result": past.ending.result, "reason": past.ending.reason, "requests": tally}));
+    }
+    let lost = good.1.lost() + bad.1.lost();
+    lines.push(format!("Requests that failed in routing: {lost}"));
+    match format {
+        Format::Text => _ = output::say(lines.join("\n")),
+        Format::Json => output::json(&json!({"releases": releases, "failedInRouting": lost})),
+    }
+    if (phase(&good.0), phase(&bad.0), lost) != (Some(Phase::Healthy), Some(Phase::Aborted), 0) {
+        return Err(Failure::refused(
+            "the demo did not go as it should",
+            "run it again on a machine that is less busy",
+        ));
+    }
+    Ok(())
+}

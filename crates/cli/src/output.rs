@@ -1,0 +1,95 @@
+//! Writing results and problems, and the exit code that goes with them.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+};
+
+use laneway_api::{gateway, manifest, problem::Problem};
+use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Severity, SourceOffset};
+use serde::Serialize;
+
+pub type Outcome = Result<(), Failure>;
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The problems may have been reported already.
+    Refused(Vec<Problem>),
+    Usage(Box<Problem>),
+    Undecided(String),
+}
+
+impl From<Vec<Problem>> for Failure {
+    fn from(problems: Vec<Problem>) -> Self {
+        Self::Refused(problems)
+    }
+}
+
+impl Failure {
+    pub fn refused(message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::Refused(vec![Problem::new("", message, remedy)])
+    }
+
+    pub fn usage(message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::Usage(Box::new(Problem::new("", message, remedy)))
+    }
+
+    pub fn report(self) -> ExitCode {
+        match &self {
+            Self::Refused(problems) => problems.iter().for_each(complain),
+            Self::Usage(problem) => complain(problem),
+            Self::Undecided(message) => note(message),
+        }
+        ExitCode::from(match self {
+            Self::Refused(_) => 1,
+            Self::Usage(_) => 2,
+            Self::Undecided(_) => 3,
+        })
+    }
+}
+
+/// Returns whether anyone still reads. A closed pipe is no reason to panic.
+pub fn say(text: impl Display) -> bool {
+    writeln!(io::stdout(), "{text}").is_ok()
+}
+
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+pub fn json(value: &impl Serialize) {
+    say(serde_json::to_string_pretty(value).unwrap_or_default());
+}
+
+/// One line for programs and logs; on a terminal, with the place in the file.
+pub fn complain(problem: &Problem) {
+    let word = if problem.is_error() { "error" } else { "warning" };
+    note(
+        io::stderr().is_terminal().then(|| excerpt(problem)).flatten().unwrap_or_else(|| format!("{word}: {problem}")),
+    );
+}
+
+fn excerpt(problem: &Problem) -> Option<String> {
+    let (file, line) = (problem.file.as_ref()?, problem.line?);
+    // Lines that may belong to a Secret are not shown.
+    let object = problem.object.as_ref().filter(|object| object.kind != gateway::SECRET)?;
+    let path = std::path::PathBuf::from(file);
+    let text = manifest::gather(&[path.is_file().then_some(path)?]).ok()?.pop()?.text;
+    let start = SourceOffset::from_location(&text, line as usize, problem.column? as usize).offset();
+    let length = text.get(start..)?.find([':', ',', '\r', '\n']).unwrap_or(1);
+    let field = if problem.field.is_empty() { String::new() } else { format!(", {}", problem.field) };
+    let diagnostic = MietteDiagnostic::new(format!("{object}{field}: {}", problem.message))
+        .with_severity(if problem.is_error() { Severity::Error } else { Severity::Warning })
+        .with_label(LabeledSpan::underline(start..start + length))
+        .with_help(&problem.remedy);
+    let report = miette::Report::new(diagnostic).with_source_code(NamedSource::new(file, text));
+    let mut shown = String::new();
+    GraphicalReportHandler::new().with_context_lines(0).render_report(&mut shown, report.as_ref()).ok()?;
+    Some(shown)
+}
+
+/// "1 error", "2 errors".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

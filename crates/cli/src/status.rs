@@ -1,0 +1,170 @@
+//! `status`: once, as it changes, or until a release has ended.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use laneway_api::{
+    listing::{Listed, Listing},
+    meta::Key,
+    rollout::Rollout,
+};
+use laneway_core::wait::{Awaited, Waited};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::{
+    arguments::{Format, Place, Status},
+    output::{self, Failure, Outcome},
+    target::{Target, find},
+    view::{self, Screen},
+};
+
+/// How long `--wait` allows for a `laneway up` that was started just before it.
+const START: Duration = Duration::from_secs(5);
+
+pub async fn run(options: Status, place: &Place, format: Format) -> Outcome {
+    let mut report =
+        Report { options: &options, format, screen: Screen::new(), remarks: Vec::new(), printed: Value::Null };
+    if !options.wait && !options.watch {
+        return report.once(&Target::open(place)?.list(None, false).await?);
+    }
+    let mut last = None;
+    let following = report.follow(place, &mut last);
+    let outcome = match options.timeout {
+        None => following.await,
+        Some(limit) => {
+            // Even the shortest wait looks once.
+            let end = Instant::now() + limit.duration().max(Duration::from_millis(200));
+            timeout_at(end, following)
+                .await
+                .unwrap_or_else(|_| Err(Failure::Undecided(format!("still undecided after {limit}"))))
+        }
+    };
+    if let Some(listing) = last.filter(|_| !options.watch) {
+        // The outcome already says what is wrong, if the Rollout is not there.
+        let _ = report.once(&listing);
+    }
+    outcome
+}
+
+struct Report<'a> {
+    options: &'a Status,
+    format: Format,
+    screen: Screen,
+    /// What has been said on standard error, so that it is said once.
+    remarks: Vec<String>,
+    printed: Value,
+}
+
+impl Report<'_> {
+    fn chosen<'l>(&self, listing: &'l Listing) -> Result<Vec<&'l Listed>, Failure> {
+        match &self.options.name {
+            Some(name) => Ok(vec![find(listing, name)?]),
+            None => Ok(listing.releases.iter().collect()),
+        }
+    }
+
+    fn as_json(&self, rollouts: &[&Rollout]) -> Value {
+        match rollouts {
+            [only] if self.options.name.is_some() => json!(only),
+            _ => json!({"apiVersion": "v1", "kind": "List", "items": rollouts}),
+        }
+    }
+
+    fn remark(&mut self, remarks: Vec<String>) {
+        remarks.iter().filter(|remark| !self.remarks.contains(remark)).for_each(output::note);
+        self.remarks = remarks;
+    }
+
+    fn once(&mut self, listing: &Listing) -> Outcome {
+        self.remark(view::remarks(listing));
+        let rollouts = Vec::from_iter(self.chosen(listing)?.into_iter().map(|listed| &listed.rollout));
+        match (self.format, &rollouts[..]) {
+            (Format::Json, _) => output::json(&self.as_json(&rollouts)),
+            (Format::Text, []) => output::note("there are no Rollouts"),
+            (Format::Text, [only]) if self.options.name.is_some() => {
+                _ = output::say(format!("{}\n\n{}", view::table(&rollouts), view::release(only)))
+            }
+            (Format::Text, _) => _ = output::say(view::table(&rollouts)),
+        }
+        Ok(())
+    }
+
+    /// Returns whether anyone still reads.
+    fn show(&mut self, listing: &Listing, rollouts: &[&Rollout]) -> bool {
+        match self.format {
+            Format::Text if self.options.watch => {
+                let views =
+                    rollouts.iter().map(|rollout| format!("{}\n\n{}", view::headline(rollout), view::release(rollout)));
+                self.screen.show(&Vec::from_iter(view::remarks(listing).into_iter().chain(views)).join("\n\n"))
+            }
+            Format::Json if self.options.watch => {
+                self.remark(view::remarks(listing));
+                let value = self.as_json(rollouts);
+                std::mem::replace(&mut self.printed, value.clone()) == value || output::say(value)
+            }
+            _ => {
+                self.remark(
+                    view::remarks(listing)
+                        .into_iter()
+                        .chain(rollouts.iter().map(|rollout| view::summary(rollout)))
+                        .collect(),
+                );
+                true
+            }
+        }
+    }
+
+    async fn follow(&mut self, place: &Place, last: &mut Option<Listing>) -> Outcome {
+        let began = Instant::now();
+        let target = loop {
+            match Target::open(place) {
+                Err(Failure::Refused(_)) if self.options.wait && began.elapsed() < START => {
+                    sleep(Duration::from_millis(50)).await
+                }
+                opened => break opened?,
+            }
+        };
+        let named = Awaited {
+            revision: self.options.revision.as_ref().map(ToString::to_string),
+            image: self.options.image.clone(),
+        };
+        let mut awaited: BTreeMap<Key, Awaited> = BTreeMap::new();
+        let mut settled = false;
+        loop {
+            let listing = target.list(last.as_ref().map(|last| last.version), !settled).await?;
+            let listing = last.insert(listing);
+            if !std::mem::replace(&mut settled, listing.live) && self.options.wait && !listing.problems.is_empty() {
+                self.remark(view::remarks(listing));
+                return Err(Failure::refused(
+                    "the files are not in force, so there is nothing to wait for",
+                    "correct them",
+                ));
+            }
+            let chosen = if listing.live { self.chosen(listing)? } else { self.chosen(listing).unwrap_or_default() };
+            if !self.show(listing, &Vec::from_iter(chosen.iter().map(|listed| &listed.rollout))) {
+                return Ok(());
+            }
+            if !self.options.wait || !listing.live {
+                continue;
+            }
+            let mut waiting = false;
+            for listed in chosen {
+                match awaited
+                    .entry(listed.rollout.key())
+                    .or_insert_with(|| named.clone().or_current(listed))
+                    .judge(listed)
+                {
+                    Waited::Serving => {}
+                    Waited::NotYet => waiting = true,
+                    Waited::Failed(why) => {
+                        output::note(format!("error: {}: {why}", listed.rollout.id()));
+                        return Err(Failure::Refused(Vec::new()));
+                    }
+                }
+            }
+            if !waiting {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Releases as text.
+
+use console::{Alignment, Style, Term, measure_text_width, pad_str, style};
+use laneway_api::{
+    listing::Listing,
+    rollout::Rollout,
+    share::Share,
+    status::{Phase, ReleaseStatus, Stage},
+};
+use laneway_core::judge;
+
+use crate::output;
+
+const BAR: usize = 40;
+
+fn status(rollout: &Rollout) -> ReleaseStatus {
+    rollout.status.clone().unwrap_or_default()
+}
+
+fn phase(phase: Phase) -> String {
+    let colour = match phase {
+        Phase::Healthy => Style::new().green(),
+        Phase::Progressing | Phase::Promoting => Style::new().cyan(),
+        Phase::Paused => Style::new().yellow(),
+        Phase::Aborting | Phase::Aborted | Phase::Blocked => Style::new().red(),
+    };
+    colour.apply_to(phase).to_string()
+}
+
+fn step(rollout: &Rollout, status: &ReleaseStatus) -> Option<String> {
+    status.step.map(|step| format!("{step}/{}", rollout.spec.all_steps().len()))
+}
+
+fn weight(status: &ReleaseStatus) -> String {
+    match status.achieved_weight {
+        Some(achieved) => format!("{} ({:.1}% by pods)", status.weight, achieved.percent()),
+        None => status.weight.to_string(),
+    }
+}
+
+fn columns(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max().unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None));
+        Vec::from_iter(cells).join("  ").trim_end().to_owned()
+    };
+    Vec::from_iter(rows.iter().map(line)).join("\n")
+}
+
+fn heading(names: &[&str]) -> Vec<String> {
+    names.iter().map(|name| style(name).dim().to_string()).collect()
+}
+
+pub fn table(rollouts: &[&Rollout]) -> String {
+    let mut rows = vec![heading(&["NAME", "PHASE", "STEP", "WEIGHT", "STABLE", "CANARY", "MESSAGE"])];
+    for rollout in rollouts {
+        let status = status(rollout);
+        let given = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
+        rows.push(vec![
+            rollout.key().to_string(),
+            phase(status.phase),
+            given(step(rollout, &status)),
+            weight(&status),
+            given(status.stable_revision),
+            given(status.canary_revision),
+            status.message,
+        ]);
+    }
+    columns(&rows)
+}
+
+/// One line, for a log.
+pub fn summary(rollout: &Rollout) -> String {
+    let status = status(rollout);
+    let at = step(rollout, &status).map(|step| format!(" at step {step}, weight {}", weight(&status)));
+    format!("{}: {}{}: {}", rollout.key(), status.phase, at.unwrap_or_default(), status.message)
+}
+
+pub fn headline(rollout: &Rollout) -> String {
+    let status = status(rollout);
+    format!("{}  {}\n{}", style(rollout.key()).bold(), phase(status.phase), status.message)
+}
+
+/// Shares, steps, evidence and history.
+pub fn release(rollout: &Rollout) -> String {
+    let status = status(rollout);
+    let parts = [Some(shares(&status)), Some(steps(rollout, &status)), evidence(&status), history(&status)];
+    Vec::from_iter(parts.into_iter().flatten()).join("\n\n")
+}
+
+fn bar(part: f64, width: usize, colour: &Style) -> String {
+    // Anything above nothing shows, and anything below all does too.
+    let filled = if part >= 1.0 { width } else { ((part * width as f64).ceil() as usize).min(width - 1) };
+    format!("{}{}", colour.apply_to("█".repeat(filled)), style("·".repeat(width - filled)).dim())
+}
+
+fn shares(status: &ReleaseStatus) -> String {
+    let canary = status.achieved_weight.unwrap_or(status.weight);
+    let row = |version: &str, revision: &Option<String>, share: Share, colour: Style, more: String| {
+        let revision = revision.clone().unwrap_or_default();
+        vec![format!("  {version}"), revision, bar(share.percent() / 100.0, BAR, &colour), share.to_string(), more]
+    };
+    let mut rows = vec![row("stable", &status.stable_revision, canary.rest(), Style::new().blue(), String::new())];
+    if status.release.is_some() {
+        let (ready, wanted) = status
+            .members
+            .iter()
+            .fold((0, 0), |sum, member| (sum.0 + member.ready_canary_pods, sum.1 + member.canary_pods));
+        rows.push(row(
+            "canary",
+            &status.canary_revision,
+            canary,
+            Style::new().magenta(),
+            format!("{ready} ready, {wanted} needed"),
+        ));
+    }
+    columns(&rows)
+}
+
+fn steps(rollout: &Rollout, status: &ReleaseStatus) -> String {
+    let line = |(index, step): (usize, laneway_api::rollout::Step)| {
+        let number = index as u32 + 1;
+        let release = status.release.as_ref();
+        let text = format!("{number:>2}  {step}");
+        match release {
+            Some(release) if release.unproven_steps.contains(&number) => {
+                format!("  {} {text} (unproven)", style("?").yellow())
+            }
+            Some(release) if number <= release.passed_steps => format!("  {} {text}", style("✓").green()),
+            Some(release) if release.stage == Stage::Steps && status.step == Some(number) => {
+                format!("  {} {}", style("▶").cyan(), style(text).bold())
+            }
+            Some(release) if release.ending.as_ref().is_some_and(|ending| ending.step == Some(number)) => {
+                format!("  {} {text}", style("✗").red())
+            }
+            _ => format!("    {}", style(text).dim()),
+        }
+    };
+    Vec::from_iter(rollout.spec.all_steps().into_iter().enumerate().map(line)).join("\n")
+}
+
+fn evidence(status: &ReleaseStatus) -> Option<String> {
+    let mut rows = Vec::new();
+    for evidence in status
+        .members
+        .iter()
+        .filter_map(|member| member.evidence.as_ref())
+        .filter(|evidence| evidence.canary_requests > 0)
+    {
+        rows.push(heading(&[
+            &format!("  {} canary requests", evidence.canary_requests),
+            "canary",
+            "stable",
+            "to pass",
+            "to take back",
+        ]));
+        for reading in judge::readings(evidence) {
+            let (fine, worse) = reading.progress();
+            let seen = reading
+                .percentages()
+                .map(|(canary, stable)| (format!("{canary:.1}%"), format!("{stable:.1}%")))
+                .unwrap_or_default();
+            rows.push(vec![
+                format!("  {}", reading.name),
+                seen.0,
+                seen.1,
+                bar(fine, 12, &Style::new().green()),
+                bar(worse, 12, &Style::new().red()),
+            ]);
+        }
+    }
+    (!rows.is_empty()).then(|| columns(&rows))
+}
+
+fn history(status: &ReleaseStatus) -> Option<String> {
+    let rows = status.history.iter().rev().take(5).map(|past| {
+        vec![
+            format!("  {:.0}", past.finished_at),
+            past.revision.clone(),
+            format!("{:?}", past.ending.result),
+            past.ending.reason.clone(),
+        ]
+    });
+    (!status.history.is_empty()).then(|| columns(&Vec::from_iter(rows)))
+}
+
+/// What a listing has to say besides its releases.
+pub fn remarks(listing: &Listing) -> Vec<String> {
+    let refused = listing
+        .problems
+        .iter()
+        .filter(|problem| problem.is_error())
+        .map(|problem| format!("the last edit is not in force: {problem}"));
+    refused.chain(listing.notices.iter().cloned()).map(|remark| format!("warning: {remark}")).collect()
+}
+
+/// Redraws in place on a terminal. Elsewhere it prints each new picture below the last.
+pub struct Screen {
+    terminal: Term,
+    shown: String,
+    height: usize,
+}
+
+impl Screen {
+    pub fn new() -> Self {
+        Self { terminal: Term::buffered_stdout(), shown: String::new(), height: 0 }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.terminal.is_term()
+    }
+
+    /// Returns whether anyone still reads.
+    pub fn show(&mut self, picture: &str) -> bool {
+        if std::mem::replace(&mut self.shown, picture.to_owned()) == picture {
+            return true;
+        }
+        if !self.is_live() {
+            return output::say(format!("{picture}\n"));
+        }
+        let (rows, columns) = self.terminal.size();
+        let mut drawn = self.terminal.clear_last_lines(std::mem::take(&mut self.height));
+        for line in picture.lines() {
+            // What scrolled off the top could not be cleared again.
+            let height = measure_text_width(line).div_ceil(columns.max(1).into()).max(1);
+            if self.height + height >= rows.into() {
+                break;
+            }
+            self.height += height;
+            drawn = drawn.and_then(|()| self.terminal.write_line(line));
+        }
+        drawn.and_then(|()| self.terminal.flush()).is_ok()
+    }
+}

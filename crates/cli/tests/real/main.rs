@@ -1,0 +1,11 @@
+//! The `laneway` binary against real parts. One test program, because each costs a link.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod commands;
+mod explain;
+mod files;
+mod protocols;
+mod release;
+mod router;
+mod support;
