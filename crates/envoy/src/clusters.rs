@@ -8,7 +8,7 @@ use envoy_types::{
     pb::envoy::{
         config::{
             cluster::v3::{CircuitBreakers, Cluster, circuit_breakers::Thresholds, cluster},
-            core::v3::{Http1ProtocolOptions, Http2ProtocolOptions},
+            core::v3::{ConfigSource, Http1ProtocolOptions, Http2ProtocolOptions},
             endpoint::v3::{
                 ClusterLoadAssignment, Endpoint, LbEndpoint, LocalityLbEndpoints, lb_endpoint::HostIdentifier,
             },
@@ -102,10 +102,12 @@ pub fn cluster(name: &str) -> Cluster {
         max_retries: most,
         ..Default::default()
     };
+    // One that an earlier Laneway left warming gets no endpoints from this one, and would hold up all others.
+    let eds_config = ads().map(|source| ConfigSource { initial_fetch_timeout: seconds(10), ..source });
     Cluster {
         name: name.to_owned(),
         cluster_discovery_type: Some(cluster::ClusterDiscoveryType::Type(cluster::DiscoveryType::Eds.into())),
-        eds_cluster_config: Some(cluster::EdsClusterConfig { eds_config: ads(), service_name: String::new() }),
+        eds_cluster_config: Some(cluster::EdsClusterConfig { eds_config, service_name: String::new() }),
         connect_timeout: seconds(5),
         circuit_breakers: Some(CircuitBreakers { thresholds: vec![limits], ..Default::default() }),
         typed_extension_protocol_options: [(

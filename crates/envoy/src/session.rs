@@ -5,11 +5,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use laneway_api::meta::ObjectId;
+use laneway_core::proxy::overlap;
 
 use crate::config::{Config, Kind, Resource, Resources};
 
@@ -38,12 +40,19 @@ pub(crate) struct Session {
     subscriptions: BTreeMap<Kind, Subscription>,
     /// The proxy has clusters from an earlier stream, which its live routes may use.
     resumed: bool,
-    /// Clusters that no route needs any more, and when they may go.
-    retired: BTreeMap<String, Option<Instant>>,
+    retired: BTreeMap<String, Retired>,
     nonce: u64,
 }
 
-fn same(one: Option<&std::sync::Arc<Resource>>, another: &Resource) -> bool {
+/// A cluster that no route needs any more.
+#[derive(Default)]
+struct Retired {
+    expiry: Option<Instant>,
+    /// It may still be warming, and the proxy takes no other cluster until it has these.
+    endpoints: Option<Arc<Resource>>,
+}
+
+fn same(one: Option<&Arc<Resource>>, another: &Resource) -> bool {
     one.is_some_and(|one| one.digest == another.digest)
 }
 
@@ -53,7 +62,7 @@ impl Session {
         let first = !self.subscriptions.contains_key(&kind);
         self.resumed |= first && kind == Kind::Cluster && !request.version_info.is_empty();
         if first && kind == Kind::Endpoints {
-            self.retired.extend(request.resource_names.iter().map(|name| (name.clone(), None)));
+            request.resource_names.iter().for_each(|name| _ = self.retired.entry(name.clone()).or_default());
         }
         let subscription = self.subscriptions.entry(kind).or_default();
         if let Some((_, names)) = subscription.awaited.take_if(|(nonce, _)| *nonce == request.response_nonce) {
@@ -69,7 +78,7 @@ impl Session {
     /// What can be sent now.
     pub fn responses(&mut self, config: &Config, now: Instant) -> Vec<DiscoveryResponse> {
         let settled = self.has(config, &Kind::ALL);
-        self.retired.retain(|name, expiry| {
+        self.retired.retain(|name, Retired { expiry, .. }| {
             *expiry = settled.then(|| expiry.unwrap_or(now + LINGER));
             !config.of(Kind::Cluster).contains_key(name) && expiry.is_none_or(|expiry| now < expiry)
         });
@@ -78,7 +87,7 @@ impl Session {
 
     /// When a retired cluster may go.
     pub fn next_expiry(&self) -> Option<Instant> {
-        self.retired.values().flatten().min().copied()
+        self.retired.values().filter_map(|retired| retired.expiry).min()
     }
 
     /// Whether the proxy has acknowledged all of `config`, or why it will not.
@@ -111,25 +120,44 @@ impl Session {
             return None;
         }
         let wanted = config.of(kind);
-        let changed = || wanted.iter().filter(|(name, resource)| !same(subscription.sent.get(*name), resource));
-        let subscribed = || {
-            changed()
-                .filter(|(name, _)| subscription.names.contains(*name))
-                .map(|(name, resource)| (name.clone(), resource.clone()))
+        let asked_for = |(name, resource): (&String, &Arc<Resource>)| {
+            let due = subscription.names.contains(name) && !same(subscription.sent.get(name), resource);
+            due.then(|| (name.clone(), resource.clone()))
         };
+        let retired = self.retired.iter().filter_map(|(name, retired)| Some((name, retired.endpoints.as_ref()?)));
         let resources: Resources = match kind {
             Kind::Cluster => return self.clusters(config),
-            Kind::Listener | Kind::Routes if !self.has(config, &[Kind::Cluster]) => return None,
+            Kind::Listener | Kind::Routes if !self.has_warm_clusters(config) => return None,
             Kind::Routes if self.subscriptions.get(&Kind::Filter).is_some_and(|filters| filters.awaited.is_some()) => {
                 return None;
             }
-            Kind::Listener if changed().next().is_none() && subscription.sent.len() == wanted.len() => return None,
-            Kind::Listener => wanted.clone(),
-            Kind::Endpoints => subscribed().collect(),
+            Kind::Listener => self.listeners(config, &subscription.sent)?,
+            Kind::Endpoints => wanted.iter().chain(retired).filter_map(asked_for).collect(),
             // One at a time, so that a refusal names its resource and holds up no other.
-            Kind::Secret | Kind::Filter | Kind::Routes => subscribed().take(1).collect(),
+            Kind::Secret | Kind::Filter | Kind::Routes => wanted.iter().filter_map(asked_for).take(1).collect(),
         };
         if resources.is_empty() { None } else { self.send(kind, resources) }
+    }
+
+    fn has_warm_clusters(&self, config: &Config) -> bool {
+        let endpoints = self.subscriptions.get(&Kind::Endpoints);
+        let warm = |name: &String| endpoints.is_some_and(|endpoints| endpoints.accepted.contains_key(name));
+        self.has(config, &[Kind::Cluster]) && config.of(Kind::Cluster).keys().all(warm)
+    }
+
+    /// An old listener closes only once all that replaces it is accepted, unless it is in the way.
+    fn listeners(&self, config: &Config, sent: &Resources) -> Option<Resources> {
+        let mut listeners = config.of(Kind::Listener).clone();
+        if !self.has(config, &Kind::ALL) {
+            let clash = |old: &str, new: &str| {
+                old.parse().ok().zip(new.parse().ok()).is_none_or(|(old, new)| overlap(old, new))
+            };
+            let kept = sent.iter().filter(|(old, _)| !config.of(Kind::Listener).keys().any(|new| clash(old, new)));
+            listeners.extend(kept.map(|(name, listener)| (name.clone(), listener.clone())));
+        }
+        let unchanged =
+            listeners.len() == sent.len() && listeners.iter().all(|(name, listener)| same(sent.get(name), listener));
+        (!unchanged).then_some(listeners)
     }
 
     fn clusters(&mut self, config: &Config) -> Option<DiscoveryResponse> {
@@ -156,7 +184,8 @@ impl Session {
     pub fn retire(&mut self, before: &Config) {
         let sent = self.subscriptions.get(&Kind::Cluster).map(|clusters| &clusters.sent);
         let had = before.of(Kind::Cluster).keys().filter(|name| sent.is_some_and(|sent| sent.contains_key(*name)));
-        self.retired.extend(had.map(|name| (name.clone(), None)));
+        let endpoints = |name: &String| before.of(Kind::Endpoints).get(name).cloned();
+        self.retired.extend(had.map(|name| (name.clone(), Retired { expiry: None, endpoints: endpoints(name) })));
     }
 
     fn send(&mut self, kind: Kind, resources: Resources) -> Option<DiscoveryResponse> {
@@ -201,5 +230,38 @@ impl Subscription {
             let objects = changed.map(|(object, _)| object.clone()).collect();
             self.rejected.insert(name, Rejection { objects, message: message.trim().chars().take(500).collect() });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use laneway_api::{manifest::Source, meta::Key};
+    use laneway_core::setup::Setup;
+
+    use super::*;
+    use crate::{Pool, Service};
+
+    fn config(revision: &str) -> Config {
+        let text = include_str!("../../../examples/local.yaml").into();
+        let (setup, _) = Setup::read(&[Source { name: "example".into(), text }]);
+        let service = Service { stable: Pool { revision: revision.into(), ..Pool::default() }, canary: None };
+        Config::new(&setup.topology.proxies(&[])[0], &[(Key::new("default", "checkout"), service)].into())
+    }
+
+    #[test]
+    fn a_cluster_that_is_retired_while_it_warms_still_gets_its_endpoints() {
+        let (first, second, mut session) = (config("v1"), config("v2"), Session::default());
+        let request = |kind: Kind, resource_names| DiscoveryRequest {
+            type_url: kind.type_url().into(),
+            resource_names,
+            ..Default::default()
+        };
+        session.receive(request(Kind::Cluster, vec![]));
+        assert_eq!(session.responses(&first, Instant::now())[0].resources.len(), 2);
+        session.retire(&first);
+        assert_eq!(session.responses(&second, Instant::now()), []);
+        session.receive(request(Kind::Endpoints, first.of(Kind::Cluster).keys().cloned().collect()));
+        let answers = session.responses(&second, Instant::now());
+        assert_eq!((answers[0].type_url.as_str(), answers[0].resources.len()), (Kind::Endpoints.type_url(), 2));
     }
 }

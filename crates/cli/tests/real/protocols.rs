@@ -82,7 +82,16 @@ async fn https_listeners_go_by_server_name_and_a_refused_certificate_is_traced_t
         secure(&site, "shop.a.test", "shop.a.test", &renewed).await.is_ok()
     })
     .await;
+
+    // A refused move to another port must not close the old one even for a moment.
+    let base = std::fs::read_to_string(site.manifest("base.yaml")).unwrap();
+    site.write("shop.yaml", &(manifests(secret("shop", &renewed, &renewed)) + &secret("odd", &shop, &wild)));
+    site.settle().await;
+    site.write("base.yaml", &base.replace("8443", "8444").replace("[{name: shop}]", "[{name: odd}]"));
+    site.settle().await;
+    site.run("status").await.expect(0, "Secret odd: Envoy refuses this");
     assert_eq!(site.envoy_statistic("listener_manager.listener_modified").await, 0);
+    assert_eq!(site.envoy_statistic("listener_manager.listener_added").await, 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]
