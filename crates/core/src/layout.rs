@@ -89,12 +89,20 @@ impl<'a> Layout<'a> {
                 }
                 Some(_) => None,
                 None if route.canary_route && weighted => Some(named),
-                None => lasting(route, before).map(|matches| Entry {
-                    matches,
-                    canary: Share::NONE,
-                    weighted: false,
-                    ..named
-                }),
+                None if intent
+                    .steps
+                    .iter()
+                    .any(|step| matches!(step, Step::SetHeaderRoute(set) if set.name == route.name)) =>
+                {
+                    lasting(route, before).map(|matches| Entry {
+                        matches,
+                        canary: Share::NONE,
+                        weighted: false,
+                        ..named
+                    })
+                }
+                // Any other may match every request, and must not swallow the weights.
+                None => lasting(route, before).map(|matches| Entry { matches, ..named }),
             };
             entries.extend(entry.map(|entry| fully_shifted(entry, self.weight)));
         }

@@ -98,25 +98,48 @@ impl MetricsService for Sink {
     }
 }
 
+#[derive(Default)]
+struct Statistics {
+    counts: Counts,
+    grpc_failures: u64,
+    started: u64,
+    resets: u64,
+    time_outs: u64,
+}
+
+impl Statistics {
+    fn total(self) -> Counts {
+        // A caller that gives up on a hanging version leaves no status. Time-outs have one, and so have streams.
+        let unanswered = self.started.saturating_sub(self.counts.requests);
+        let abandoned = self.resets.saturating_sub(self.time_outs).min(unanswered);
+        // A gRPC call that Envoy fails itself shows in both.
+        let failures = self.counts.failures.max(self.grpc_failures);
+        Counts { requests: self.counts.requests + abandoned, failures: failures + abandoned, ..self.counts }
+    }
+}
+
 fn read(families: &[MetricFamily]) -> impl Iterator<Item = (&str, Counts)> {
-    let mut by_cluster: HashMap<&str, (Counts, u64)> = HashMap::new();
+    let mut by_cluster: HashMap<&str, Statistics> = HashMap::new();
     for family in families {
         let name = family.name.as_deref().and_then(|name| name.strip_prefix("cluster.")?.split_once('.'));
         let (Some((cluster, statistic)), Some(metric)) = (name, family.metric.first()) else { continue };
-        let count = metric.counter.as_ref().and_then(|counter| counter.value).unwrap_or(0.0) as u64;
-        let (counts, grpc_failures) = by_cluster.entry(cluster).or_default();
+        let count = u64::from(metric.counter.as_ref().and_then(|counter| counter.value).unwrap_or(0.0) as u32);
+        let seen = by_cluster.entry(cluster).or_default();
         match statistic {
-            // `upstream_rq_total` would miss the requests that found no connection.
-            "upstream_rq_completed" => counts.requests = count,
-            "upstream_rq_5xx" => counts.failures = count,
-            "upstream_rq_time" => counts.latency = metric.histogram.as_ref().map(buckets).unwrap_or_default(),
-            _ if GRPC_FAILURES.contains(&statistic) => *grpc_failures += count,
+            // `upstream_rq_total` misses the requests that found no connection.
+            "upstream_rq_completed" => seen.counts.requests = count,
+            "upstream_rq_5xx" => seen.counts.failures = count,
+            "upstream_rq_time" => seen.counts.latency = metric.histogram.as_ref().map(buckets).unwrap_or_default(),
+            "upstream_rq_total" => seen.started = count,
+            // HTTP/1 has no reset but to close the connection.
+            "upstream_rq_tx_reset" | "upstream_cx_destroy_local_with_active_rq" => seen.resets = seen.resets.max(count),
+            "upstream_rq_timeout" | "upstream_rq_per_try_timeout" => seen.time_outs += count,
+            _ if GRPC_FAILURES.contains(&statistic) => seen.grpc_failures += count,
             _ => {}
         }
     }
-    by_cluster.into_iter().filter_map(|(cluster, (counts, grpc_failures))| {
-        // A gRPC call that Envoy fails itself shows in both.
-        let counts = Counts { failures: counts.failures.max(grpc_failures), ..counts };
+    by_cluster.into_iter().filter_map(|(cluster, seen)| {
+        let counts = seen.total();
         clusters::judged_pool(cluster).filter(|_| counts.requests > 0 || counts.failures > 0).map(|pool| (pool, counts))
     })
 }

@@ -197,6 +197,21 @@ async fn the_judge_takes_back_a_failing_canary_and_a_slow_one_and_says_what_it_s
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn requests_that_callers_give_up_on_count_against_a_hanging_canary() {
+    let (site, _v1, v2) = Site::releasing("", "stepWeights: [50]").await;
+    v2.stalls.store(true, Relaxed);
+    site.deploy(2);
+    site.reach("Progressing", Some(2)).await;
+    let impatient = async |http: crate::support::Http| {
+        for _ in 0..2000 {
+            tokio::time::timeout(std::time::Duration::from_millis(100), http.get("/checkout")).await.ok();
+        }
+    };
+    let _callers: tokio::task::JoinSet<()> = (0..8).map(|_| impatient(site.http.clone())).collect();
+    site.run("status --wait --timeout 2m").await.expect(1, "v2 was aborted: failures ");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_judge_ignores_header_routes_and_mirrors() {
     let steps = "steps: [{setHeaderRoute: {name: testers, match: [{headers: [{name: user-agent, value: firefox123}]}]}}, \
                  {setMirrorRoute: {name: shadow}}, {setWeight: 0.0001}, {analysis: {minDuration: 1s}}]";

@@ -5,7 +5,7 @@ use laneway_api::{
     evidence::Evidence,
     rollout::OnInconclusive,
     share::Share,
-    status::{Outcome, Phase, Release},
+    status::{Outcome, Phase, Release, Stage},
 };
 
 use super::{Pass, Report};
@@ -17,14 +17,12 @@ const FEWEST_EXPECTED: f64 = 50.0;
 impl Pass<'_> {
     /// Weighs the new samples. Returns what was seen, if that calls for an abort.
     pub(super) fn judge(&mut self, release: &mut Release) -> Option<String> {
-        let step = release.passed_steps as usize;
+        let step = if release.stage == Stage::Steps { release.passed_steps as usize } else { self.intent.steps.len() };
         if !self.intent.is_judged(step) {
             return None;
         }
         let cap = self.intent.evidence_cap(step);
-        // Requests from before the step was reached may belong to another step or revision.
-        let reached = release.reached_at?;
-        for sample in self.observed.samples.iter().filter(|sample| sample.at > reached) {
+        for sample in self.observed.samples.iter().filter(|sample| sample.at > release.started_at) {
             let member =
                 self.status.members.iter_mut().find(|member| member.name == sample.member && member.canary.is_some());
             if let Some(member) = member {
@@ -49,14 +47,15 @@ impl Pass<'_> {
         let gate = self.intent.gate(release.passed_steps as usize);
         let evidence: Vec<Evidence> =
             self.changed().map(|(member, _)| member.evidence.clone().unwrap_or_default()).collect();
-        let fine = evidence.iter().all(|evidence| judge::verdict(evidence) == Verdict::Fine);
+        let missing = evidence.iter().find_map(|evidence| missing_data(evidence, self.status.weight));
+        let fine = missing.is_none() && evidence.iter().all(|evidence| judge::verdict(evidence) == Verdict::Fine);
         if fine && self.is_due(gate.min.after(reached)) {
             return None;
         }
         let requests: u64 = evidence.iter().map(|evidence| evidence.canary_requests).min().unwrap_or(0);
         if release.held.is_none() && self.is_due(gate.max.after(reached)) {
             let undecided = format!("no verdict in {}, from {requests} canary requests", gate.max);
-            match (evidence.iter().find_map(|evidence| missing_data(evidence, self.status.weight)), gate.inconclusive) {
+            match (missing, gate.inconclusive) {
                 (Some(missing), _) => release.held = Some(format!("{missing} in {}", gate.max)),
                 (None, OnInconclusive::Hold) => release.held = Some(undecided),
                 (None, OnInconclusive::Advance) => {

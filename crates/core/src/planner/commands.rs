@@ -129,6 +129,9 @@ impl Pass<'_> {
         if full {
             (release.stage, release.ending, release.held) = (Stage::Promoting, None, None);
             (release.reached_at, release.waiting_since, self.status.aborted) = (None, None, None);
+            if stranded {
+                self.status.members.iter_mut().for_each(|member| member.evidence = None);
+            }
             return Ok("the remaining steps are skipped".to_owned());
         }
         match step {

@@ -23,7 +23,10 @@ impl Pass<'_> {
         } else if let Some(member) = lost {
             (Outcome::Aborted, format!("the workload {} was deleted or replaced", member.name))
         } else if desired == self.stable_revision() {
-            (Outcome::Aborted, "the workload went back to the stable revision".to_owned())
+            self.end(release, Outcome::Aborted, "the workload went back to the stable revision".to_owned());
+            // Nothing was found against the revision, so asking for it again needs no `retry`.
+            self.status.aborted = None;
+            return;
         } else if let Some(newer) = desired.filter(|desired| *desired != release.revision) {
             (Outcome::Superseded, format!("{newer} arrived"))
         } else if self.observed.blocker.is_some() {
@@ -190,6 +193,9 @@ impl Pass<'_> {
     }
 
     fn take_step(&mut self, release: &mut Release) -> Option<Report> {
+        if release.reached_at.is_none() {
+            self.status.members.iter_mut().filter_map(|member| member.evidence.as_mut()).for_each(judge::next_step);
+        }
         let reached = *release.reached_at.get_or_insert(self.now);
         let wait = match self.intent.steps.get(release.passed_steps as usize) {
             Some(Step::Pause(Pause { duration: None })) => {
@@ -225,6 +231,5 @@ impl Pass<'_> {
         release.passed_steps = passed.len() as u32;
         release.passed_digest = digest(&passed);
         (release.reached_at, release.waiting_since, release.held) = (None, None, None);
-        self.status.members.iter_mut().filter_map(|member| member.evidence.as_mut()).for_each(judge::next_step);
     }
 }

@@ -318,3 +318,57 @@ fn no_member_advances_alone_and_one_failure_aborts_all() {
     );
     assert!(run.world().workloads.iter().all(|workload| workload.stable == "v1"));
 }
+
+#[test]
+fn the_judge_keeps_watch_while_a_step_waits_for_pods() {
+    let spec = json!({"steps": [{"setWeight": 10}, {"pause": {}}, {"setWeight": 90}], "analysis": {}});
+    let mut run = Run::new(World::new(1, intent(1, spec), 10));
+    run.world().deploy(0, "v2");
+    run.until(|status| status.phase == Phase::Paused);
+    run.world().faults.pods_never_ready = true;
+    run.command(Verb::Promote, false);
+    run.until(|status| status.step == Some(3));
+    run.world().failing_revisions.insert("v2".into());
+    assert!(ended(&mut run, 1).history[0].ending.reason.starts_with("failures"));
+}
+
+#[test]
+fn a_canary_that_leaves_most_requests_hanging_passes_no_gate() {
+    let mut run = releasing(1, json!([{"setWeight": 50}, gate()]));
+    run.world().requests_per_second = 0;
+    run.until(|status| status.step == Some(2));
+    for _ in 0..40 {
+        let counts = |requests| {
+            let latency = vec![laneway_api::evidence::Bucket { from: 10.0, to: Some(20.0), count: requests }];
+            laneway_core::judge::Counts { requests, failures: 0, latency }
+        };
+        let at = run.world().time();
+        let sample =
+            laneway_core::judge::Sample { member: "member-0".into(), at, canary: counts(500), stable: counts(5000) };
+        run.world().samples.push(sample);
+        run.world().note("most requests hang");
+        run.tick();
+    }
+    assert!(run.status().message.starts_with("the canary may be hanging"), "{}", run.status().message);
+}
+
+#[test]
+fn a_lasting_mirror_route_carries_the_next_releases_weights() {
+    let mut run = releasing(1, json!([{"setWeight": 10}, {"pause": {}}, {"setMirrorRoute": {"name": "shadow"}}]));
+    run.world().intent.routing.as_mut().unwrap().managed_routes[1].remove_on_rollout_complete = Some(false);
+    run.until(|status| status.phase == Phase::Paused);
+    run.command(Verb::Promote, false);
+    ended(&mut run, 1);
+    run.world().deploy(0, "v3");
+    run.until(|status| status.phase == Phase::Paused);
+    assert_eq!(live_routes(&run), [("shadow".to_owned(), percent(10.0)), (String::new(), percent(10.0))]);
+}
+
+#[test]
+fn a_revision_that_is_reverted_and_asked_for_again_during_the_drain_starts_again() {
+    let mut run = paused_at(50.0);
+    run.world().deploy(0, "v1");
+    run.until(|status| status.phase == Phase::Aborting);
+    run.world().deploy(0, "v2");
+    assert_eq!(run.until(|status| matches!(status.phase, Phase::Paused | Phase::Aborted)).step, Some(3));
+}
