@@ -22,6 +22,9 @@ use crate::{
 const START: Duration = Duration::from_secs(5);
 
 pub async fn run(options: Status, place: &Place, format: Format) -> Outcome {
+    if options.image.is_some() && place.state.is_some() {
+        return Err(Failure::usage("a StaticWorkload has no image", "wait with `--revision`"));
+    }
     let mut report =
         Report { options: &options, format, screen: Screen::new(), remarks: Vec::new(), printed: Value::Null };
     if !options.wait && !options.watch {

@@ -1,10 +1,6 @@
 //! Taking in an edit: checked, tried on the proxies, and only then remembered and shown to the releases.
 
-use std::{
-    net::{SocketAddr, TcpListener},
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::TcpListener, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use laneway_api::{gateway, manifest::Source, meta::ObjectId, problem::Problem};
@@ -17,10 +13,9 @@ use crate::{
     Refusal,
     instance::{Local, State},
     ledger::Ledger,
-    platform::command_id,
     probe::Prober,
     proxies,
-    stored::{self, Stored},
+    stored::{self, Filed, Stored},
 };
 
 /// How long a proxy may take to start and to answer.
@@ -124,7 +119,13 @@ impl Local {
             for (key, workload) in &manifests.workloads {
                 stored.workloads.entry(key.clone()).or_insert_with(|| Ledger::new(&workload.spec, Timestamp::now()));
             }
-            stored.answered.retain(|id| manifests.commands.values().any(|command| command_id(command) == *id));
+            stored
+                .commands
+                .retain(|key, filed| manifests.commands.get(key).is_some_and(|command| command.spec == filed.spec));
+            for (key, command) in &manifests.commands {
+                let filed = || Filed { spec: command.spec.clone(), since: Timestamp::now(), answered: false };
+                stored.commands.entry(key.clone()).or_insert_with(filed);
+            }
             follow_workloads(stored, setup, &state.prober);
         });
         if stored.is_err() {
@@ -155,17 +156,25 @@ pub fn follow_workloads(stored: &mut Stored, setup: &Setup, prober: &Prober) {
 }
 
 fn busy_ports(wanted: &Topology, serving: &Topology) -> Vec<Problem> {
-    let held: Vec<SocketAddr> =
-        serving.proxies(&[]).iter().flat_map(|proxy| &proxy.sockets).map(|socket| socket.address).collect();
+    let serving = serving.proxies(&[]);
     let mut problems = Vec::new();
     for proxy in wanted.proxies(&[]) {
-        for socket in proxy.sockets.iter().filter(|socket| !held.iter().any(|held| overlap(*held, socket.address))) {
+        for socket in &proxy.sockets {
+            let holder =
+                serving.iter().find(|old| old.sockets.iter().any(|held| overlap(held.address, socket.address)));
+            if holder.is_some_and(|holder| holder.gateway == proxy.gateway) {
+                continue;
+            }
             let Err(error) = TcpListener::bind(socket.address) else { continue };
-            let (why, remedy) = match error.kind() {
-                std::io::ErrorKind::AddrInUse => {
+            let (why, remedy) = match (error.kind(), holder) {
+                (std::io::ErrorKind::AddrInUse, Some(holder)) => (
+                    format!("the Envoy of {} serves there", holder.gateway),
+                    "keep the port on that Gateway, or accept a gap: `laneway down`, then `laneway up`",
+                ),
+                (std::io::ErrorKind::AddrInUse, None) => {
                     ("the port is in use".to_owned(), "stop what listens there, or choose another port")
                 }
-                std::io::ErrorKind::PermissionDenied => (error.to_string(), "choose a port above 1023"),
+                (std::io::ErrorKind::PermissionDenied, _) => (error.to_string(), "choose a port above 1023"),
                 _ => (error.to_string(), "give an address of this machine in `spec.addresses`"),
             };
             let problem = Problem::new("port", format!("Envoy cannot listen on {}: {why}", socket.address), remedy);

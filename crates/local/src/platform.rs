@@ -2,13 +2,12 @@
 
 use jiff::Timestamp;
 use laneway_api::{
-    command::RolloutCommand,
-    meta::Key,
+    command,
+    meta::{Key, ObjectId},
     problem::Problem,
     status::{Member, ReleaseStatus, Revision},
 };
 use laneway_core::{
-    digest::digest,
     intent::Intent,
     judge::Sample,
     observed::{Action, Blocker, Command, Observed, Pods, Routes, Workload},
@@ -25,11 +24,6 @@ const MOST_SAMPLES: usize = 64;
 
 pub struct Context {
     edition: u64,
-}
-
-/// A command in a file is carried out once, and again if it is edited.
-pub fn command_id(command: &RolloutCommand) -> String {
-    format!("{}-{}", command.key(), digest(&command.spec))
 }
 
 fn not_stored(problem: Problem) -> Blocker {
@@ -58,20 +52,17 @@ impl State {
     }
 
     fn commands_for(&self, release: &Key) -> Vec<Command> {
-        let filed = self
-            .setup
-            .manifests
-            .commands
-            .values()
-            .filter(|command| command.key().sibling(&command.spec.target_ref.name) == *release);
-        let filed = filed.map(|command| Command {
-            id: command_id(command),
-            by: command.id().to_string(),
-            spec: command.spec.clone(),
+        let filed = self.stored.commands.iter();
+        let filed =
+            filed.filter(|(key, filed)| !filed.answered && key.sibling(&filed.spec.target_ref.name) == *release);
+        let filed = filed.map(|(key, filed)| Command {
+            id: filed.id(key),
+            by: ObjectId::new(command::KIND, key).to_string(),
+            spec: filed.spec.clone(),
         });
         let given =
             self.commands.iter().filter(|pending| pending.release == *release).map(|pending| pending.command.clone());
-        filed.filter(|command| !self.stored.answered.contains(&command.id)).chain(given).collect()
+        filed.chain(given).collect()
     }
 }
 
@@ -146,7 +137,12 @@ impl Local {
                     Some(at) => _ = state.commands.remove(at).answer.send(answer.clone()),
                     None => {
                         tracing::info!(rollout = %key, "a command in the files was {}: {}", if answer.applied { "applied" } else { "refused" }, answer.message);
-                        self.store(state, |stored, _| _ = stored.answered.insert(command.clone()))?;
+                        self.store(state, |stored, _| {
+                            stored
+                                .commands
+                                .iter_mut()
+                                .for_each(|(key, filed)| filed.answered |= filed.id(key) == *command)
+                        })?;
                     }
                 }
             }

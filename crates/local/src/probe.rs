@@ -111,11 +111,11 @@ async fn keep_probing(target: Target, sender: watch::Sender<Option<Health>>, cha
     let threshold = target.readiness.failure_threshold.map_or(2, u32::from);
     // The ready addresses, with how many probes in a row each has failed.
     let mut misses: BTreeMap<SocketAddr, u32> = BTreeMap::new();
-    let mut health = Health::default();
+    let (mut health, mut addresses) = (Health::default(), Vec::new());
     // After a restart the endpoint may be serving, so one lost probe must not count against it.
-    let mut passed = probe(&target).await;
+    let mut passed = probe(&target, &mut addresses).await;
     if passed.is_empty() {
-        passed = probe(&target).await;
+        passed = probe(&target, &mut addresses).await;
     }
     loop {
         misses.values_mut().for_each(|count| *count += 1);
@@ -131,14 +131,17 @@ async fn keep_probing(target: Target, sender: watch::Sender<Option<Health>>, cha
             changed.notify_one();
         }
         sleep(if health.ready.is_empty() { interval.min(EAGER) } else { interval }).await;
-        passed = probe(&target).await;
+        passed = probe(&target, &mut addresses).await;
     }
 }
 
-async fn probe(target: &Target) -> Vec<SocketAddr> {
+async fn probe(target: &Target, addresses: &mut Vec<SocketAddr>) -> Vec<SocketAddr> {
     let limit = target.readiness.timeout.unwrap_or(Span::seconds(1)).duration();
-    let Ok(Ok(addresses)) = timeout(limit, lookup_host(target.endpoint.as_str())).await else { return Vec::new() };
-    let probes = addresses.take(MOST_ADDRESSES).map(|address| async move {
+    // An outage of DNS is none of the endpoint, so the last answer stands.
+    if let Ok(Ok(found)) = timeout(limit, lookup_host(target.endpoint.as_str())).await {
+        *addresses = found.take(MOST_ADDRESSES).collect();
+    }
+    let probes = addresses.iter().map(|&address| async move {
         timeout(limit, ask(target, address)).await.ok().flatten().unwrap_or(false).then_some(address)
     });
     futures::future::join_all(probes).await.into_iter().flatten().collect()
@@ -165,4 +168,19 @@ async fn ask(target: &Target, address: SocketAddr) -> Option<bool> {
         }
     };
     Some((200..400).contains(&response.ok()?.status().as_u16()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_endpoint_stays_ready_while_its_name_cannot_be_resolved() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        // The resolver refuses a label this long without asking any server.
+        let endpoint = format!("{}.invalid:80", "a".repeat(70)).parse().unwrap();
+        let target = Target { endpoint, readiness: Readiness::default(), protocol: AppProtocol::Http1 };
+        let known = vec![listener.local_addr().unwrap()];
+        assert_eq!(probe(&target, &mut known.clone()).await, known);
+    }
 }

@@ -1,8 +1,9 @@
 //! What a local instance remembers. This is a stored format: fields may only be added, with a default.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use laneway_api::{manifest::Source, meta::Key, problem::Problem, rollout::Rollout};
+use jiff::Timestamp;
+use laneway_api::{command::CommandSpec, manifest::Source, meta::Key, problem::Problem, rollout::Rollout};
 use serde::{Deserialize, Serialize};
 
 use crate::{folder::Folder, ledger::Ledger};
@@ -16,8 +17,22 @@ pub struct Stored {
     /// With their status. One that has left the files stays here until it has wound down.
     pub rollouts: BTreeMap<Key, Rollout>,
     pub workloads: BTreeMap<Key, Ledger>,
-    /// The commands in the files that have been answered.
-    pub answered: BTreeSet<String>,
+    /// The commands in the files.
+    pub commands: BTreeMap<Key, Filed>,
+}
+
+/// A command in a file is carried out once, and again if it is edited, or removed and put back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Filed {
+    pub spec: CommandSpec,
+    pub since: Timestamp,
+    pub answered: bool,
+}
+
+impl Filed {
+    pub fn id(&self, key: &Key) -> String {
+        format!("{key}-{}", self.since.as_microsecond())
+    }
 }
 
 /// The last manifests that were valid.

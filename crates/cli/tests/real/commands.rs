@@ -112,6 +112,7 @@ async fn wrong_usage_exits_with_two() {
     run("completions bash").await.expect(0, "promote");
     run("up -f a.yaml").await.expect(2, "--state");
     run("status --state a --timeout 1s").await.expect(2, "--wait");
+    run("status --state a --wait --image shop:2").await.expect(2, "`--revision`");
     run("status --state absent").await.expect(1, "this is not a state folder");
 }
 

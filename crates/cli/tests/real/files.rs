@@ -28,6 +28,7 @@ async fn a_bad_edit_leaves_the_last_good_configuration_serving_even_across_a_res
             "there is no StaticWorkload chekout; did you mean `checkout`?",
         ),
         ("port: 8080", "port: 8081", "shop.yaml:9:28: Gateway edge: spec.listeners[0].port: Envoy cannot listen on"),
+        ("name: edge", "name: front", "the Envoy of Gateway edge serves there"),
         ("kind: Rollout", "kind: [Rollout", "cannot be read as YAML"),
         (&good, "", "there is no Gateway"),
     ] {
@@ -103,6 +104,12 @@ async fn a_command_in_a_new_file_is_carried_out_once() {
     site.run("pause checkout").await.expect(0, "paused");
     let status = site.status().await;
     assert_eq!((&status["step"], &status["commands"][0]["by"]), (&json!(2), &json!("RolloutCommand go")));
+
+    site.run("resume checkout").await.expect(0, "resumed");
+    fs::remove_file(site.manifest("commands/go.yml")).unwrap();
+    site.settle().await;
+    site.write("commands/go.yml", command);
+    site.reach("Paused", Some(3)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
