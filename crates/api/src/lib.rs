@@ -6,6 +6,8 @@ pub mod command;
 pub mod decode;
 pub mod evidence;
 pub mod gateway;
+pub mod json;
+pub mod kind;
 pub mod listing;
 pub mod manifest;
 pub mod matching;
@@ -26,6 +28,6 @@ pub const API_VERSION: &str = "laneway.dev/v1alpha1";
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 
 /// For `skip_serializing_if`: what was left out is not written back.
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

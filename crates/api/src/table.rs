@@ -25,6 +25,9 @@ pub struct RouteTable {
     /// Keeps each user on one version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub affinity: Option<Affinity>,
+    /// Whether the entries go into objects of their own, so that the user's routes are not edited.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub apart: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -114,6 +114,28 @@ checked_text!(
     is_endpoint
 );
 
+checked_text!(
+    /// The key of a label or an annotation.
+    LabelKey, "a label key", 317, "give an optional DNS name and `/`, then up to 63 letters, digits, `-`, `_` or `.`",
+    |text| {
+        let (prefix, name) = text.split_once('/').unwrap_or(("a", text));
+        prefix.len() <= 253 && is_dns_name(prefix) && !name.is_empty() && is_label_value(name)
+    }
+);
+checked_text!(
+    LabelValue,
+    "a label value",
+    63,
+    "use letters, digits, `-`, `_` and `.`, starting and ending with a letter or digit",
+    is_label_value
+);
+
+fn is_label_value(text: &str) -> bool {
+    let marks = ['-', '_', '.'];
+    let inside = text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(&c));
+    inside && text.len() <= 63 && text.trim_matches(marks) == text
+}
+
 impl Name {
     pub(crate) fn default_namespace() -> Self {
         Self(crate::meta::DEFAULT_NAMESPACE.to_owned())

@@ -116,6 +116,7 @@ impl<'a> Layout<'a> {
             route_refs: routing.route_refs.clone(),
             entries,
             affinity: affinity.map(|by| Affinity { by, salt: digest(&(&intent.key, revision)) }),
+            apart: carried,
         })
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod conditions;
 pub mod digest;
+pub mod hosts;
 pub mod intent;
 pub mod judge;
 pub mod layout;

@@ -23,6 +23,8 @@ pub struct Observed {
     pub samples: Vec<Sample>,
     /// Why the intent cannot be carried out. Nothing moves forward while there is one.
     pub blocker: Option<Blocker>,
+    /// The platform cannot see enough to act, and the blocker says why. What seems to be gone may not be.
+    pub blind: bool,
     /// Why the last action failed. It is tried again.
     pub failure: Option<Blocker>,
 }
@@ -41,6 +43,8 @@ pub struct Workload {
     pub canary: Option<Pods>,
     /// Whether [`Action::Tend`] has anything to do.
     pub untended: bool,
+    /// Whether nothing is left of the member's `previous` revision to go back to.
+    pub previous_is_gone: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,6 +58,8 @@ pub struct Pods {
 pub enum Routes {
     Confirmed(Confirmation),
     Written,
+    /// The user's routes have changed so that they carry none of it.
+    Dropped,
     #[default]
     Differ,
 }

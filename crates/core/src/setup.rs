@@ -27,6 +27,16 @@ pub struct Setup {
 impl Setup {
     /// The problems come in the order of their files and lines. With an error among them, the set-up is not whole.
     pub fn read(sources: &[Source]) -> (Self, Vec<Problem>) {
+        Self::read_with(sources, |_, _| {
+            vec![Problem::new("spec.workloadRef", "local mode cannot release a Deployment", "name a StaticWorkload")]
+        })
+    }
+
+    /// The same, where `on_cluster` checks each Rollout that is meant for a cluster.
+    pub fn read_with(
+        sources: &[Source],
+        mut on_cluster: impl FnMut(&Manifests, &Rollout) -> Vec<Problem>,
+    ) -> (Self, Vec<Problem>) {
         let (manifests, mut problems) = Manifests::read(sources);
         // What seems to be missing may be in a file that could not be parsed.
         if problems.iter().any(|problem| problem.object.is_none()) {
@@ -36,7 +46,12 @@ impl Setup {
         let setup = Self { manifests, topology };
         let mut claims = Claims::default();
         for rollout in setup.manifests.rollouts.values() {
-            let found = setup.check_rollout(rollout, &mut claims, &problems);
+            let faulty = |problem: &Problem| problem.is_error() && problem.object == Some(rollout.id());
+            let found = match setup.is_local(rollout) {
+                true => setup.check_rollout(rollout, &mut claims, &problems),
+                false if problems.iter().any(faulty) => Vec::new(),
+                false => on_cluster(&setup.manifests, rollout),
+            };
             problems.extend(found.into_iter().map(|problem| problem.of(&rollout.id())));
         }
         for command in setup.manifests.commands.values() {
@@ -51,13 +66,23 @@ impl Setup {
         (setup, problems)
     }
 
+    /// A reference without a kind means a StaticWorkload in files that have one or a Gateway of the built-in router.
+    pub fn is_local(&self, rollout: &Rollout) -> bool {
+        match &rollout.spec.workload_ref.kind {
+            Some(kind) => kind == workload::KIND,
+            None => {
+                self.manifests.ids().any(|id| id.kind == workload::KIND) || self.topology.gateways().next().is_some()
+            }
+        }
+    }
+
     /// The table of every release after `step` of its steps, or all that it has.
     pub fn overlays_after(&self, step: usize) -> Vec<Overlay> {
         let overlay = |rollout: &Rollout| {
             let intent = Intent::of(rollout);
             Some(Overlay { release: rollout.id(), table: Layout::after(&intent.steps, step).table(&intent, "", &[])? })
         };
-        self.manifests.rollouts.values().filter_map(overlay).collect()
+        self.manifests.rollouts.values().filter(|rollout| self.is_local(rollout)).filter_map(overlay).collect()
     }
 
     fn check_rollout(&self, rollout: &Rollout, claims: &mut Claims, known: &[Problem]) -> Vec<Problem> {
@@ -85,6 +110,15 @@ impl Setup {
         if *spec.service() != spec.workload_ref.name {
             let message = "a StaticWorkload stands for the Service of its own name";
             problems.push(Problem::new("spec.trafficRouting.serviceRef", message, "leave it out"));
+        }
+        let for_clusters = [
+            ("previewServiceRef", spec.preview_service_ref.is_some()),
+            ("promotion", spec.promotion.is_some()),
+            ("patchCanaryMetadata", spec.patch_canary_metadata.is_some()),
+            ("trafficRouting.router", spec.traffic_routing.as_ref().is_some_and(|routing| routing.router.is_some())),
+        ];
+        for (field, _) in for_clusters.into_iter().filter(|(_, given)| *given) {
+            problems.push(Problem::new(format!("spec.{field}"), "this applies to Deployments only", "remove it"));
         }
         let intent = Intent::of(rollout);
         let Some(table) = Layout::default().table(&intent, "", &[]) else {

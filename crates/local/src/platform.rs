@@ -48,6 +48,7 @@ impl State {
             stable_pods: pods(&ledger.stable),
             canary: ledger.canary.as_ref().map(|canary| Pods { wanted: canary.pods, ..pods(&canary.revision) }),
             untended: false,
+            previous_is_gone: false,
         }
     }
 
@@ -191,6 +192,7 @@ impl Platform for Local {
                     message: format!("Envoy refuses {objects}: {}; correct it", rejection.message),
                 }
             }),
+            blind: false,
             failure: None,
         };
         // Until the files have been read, there are no proxies whose word could confirm anything.

@@ -35,6 +35,8 @@ pub struct Manifests {
     /// Other projects' objects. They are only held to Laneway's limits where they concern its router.
     foreign: BTreeMap<ObjectId, Value>,
     places: BTreeMap<ObjectId, (String, Node)>,
+    /// What local mode has no use for, though a release on a cluster may.
+    passed_over: Vec<Value>,
 }
 
 impl Manifests {
@@ -71,6 +73,11 @@ impl Manifests {
         &self.foreign
     }
 
+    /// Every object that is not of Laneway's own kinds, as it was declared.
+    pub fn others(&self) -> impl Iterator<Item = &Value> {
+        self.foreign.values().chain(&self.passed_over)
+    }
+
     /// Adds the file, line and column of the problem's object and field.
     pub fn locate(&self, problem: Problem) -> Problem {
         match problem.object.as_ref().and_then(|id| self.places.get(id)) {
@@ -100,7 +107,10 @@ impl Manifests {
         };
         match is_business(api_version, kind) {
             Ok(true) => {}
-            Ok(false) => return Vec::new(),
+            Ok(false) => {
+                self.passed_over.push(as_declared(node.to_json()));
+                return Vec::new();
+            }
             Err(problem) => return vec![problem],
         }
         let named = |field: &str| node.get("metadata").and_then(|metadata| metadata.text(field));

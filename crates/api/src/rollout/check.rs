@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Analysis, RolloutSpec, Step, TrafficRouting};
+use super::{Analysis, DEPLOYMENT, Promotion, RolloutSpec, Step, TrafficRouting};
 use crate::{
     GATEWAY_GROUP, GROUP,
     decode::{at_most, repeats},
@@ -17,7 +17,9 @@ use crate::{
 
 impl RolloutSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let mut problems = self.workload_ref.problems("spec.workloadRef", namespace, &[(workload::KIND, GROUP)], false);
+        let kinds = [(DEPLOYMENT, "apps"), (workload::KIND, GROUP)];
+        let mut problems = self.workload_ref.problems("spec.workloadRef", namespace, &kinds, false);
+        problems.extend(self.pod_problems(namespace));
         if let Some(routing) = &self.traffic_routing {
             problems
                 .extend(routing.problems(namespace).into_iter().map(|problem| problem.under("spec.trafficRouting")));
@@ -45,6 +47,31 @@ impl RolloutSpec {
             }
             (true, false) => problems.extend(self.weight_problems()),
             (false, true) => problems.extend(self.step_problems()),
+        }
+        problems
+    }
+
+    fn pod_problems(&self, namespace: &str) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if let Some(preview) = &self.preview_service_ref {
+            let field = "spec.previewServiceRef";
+            problems.extend(preview.problems(field, namespace, &[("Service", "")], false));
+            if preview.name == *self.service() {
+                problems.push(Problem::new(field, "this is the Service that serves everyone", "name another"));
+            }
+            if preview.name.len() > 63 || preview.name.contains('.') {
+                let message = format!("no Service can be named `{}`", preview.name);
+                problems.push(Problem::new(field, message, "use at most 63 characters, and no dot"));
+            }
+        }
+        let Some(patch) = self.canary_metadata() else { return problems };
+        if self.promotion == Some(Promotion::Swap) {
+            let message = "pods with `patchCanaryMetadata` cannot become the Deployment's own";
+            problems.push(Problem::new("spec.promotion", message, "use `Rolling`, or leave it out"));
+        }
+        if patch.labels.keys().any(|key| key.as_str() == "pod-template-hash") {
+            let message = "`pod-template-hash` is what tells the versions apart";
+            problems.push(Problem::new("spec.patchCanaryMetadata.labels", message, "remove it"));
         }
         problems
     }

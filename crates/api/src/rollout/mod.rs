@@ -1,8 +1,12 @@
 //! The `Rollout` kind: how one workload is released.
 
 mod check;
+mod router;
 mod step;
 
+use std::collections::BTreeMap;
+
+pub use router::Router;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use step::{CanaryScale, HeaderRoute, MirrorRoute, Pause, RemoveRoute, Replicas, Step};
@@ -14,10 +18,11 @@ use crate::{
     share::Share,
     span::Span,
     status::ReleaseStatus,
-    text::{Name, Token},
+    text::{LabelKey, LabelValue, Name, Token},
 };
 
 pub const KIND: &str = "Rollout";
+pub const DEPLOYMENT: &str = "Deployment";
 
 pub type Rollout = Object<RolloutSpec, ReleaseStatus>;
 
@@ -25,7 +30,7 @@ pub type Rollout = Object<RolloutSpec, ReleaseStatus>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RolloutSpec {
-    /// The workload to release.
+    /// The workload to release: a Deployment, or in local mode a StaticWorkload.
     pub workload_ref: Ref,
     /// The routes that carry its traffic.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -44,6 +49,34 @@ pub struct RolloutSpec {
     /// How long a step may wait for pods and routes before the release is aborted; 10m by default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub progress_deadline: Option<Span>,
+    /// A Service that leads to the canary alone. If it does not exist, it is made for the length of each release.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub preview_service_ref: Option<Ref>,
+    /// How the Deployment comes to run the new revision; `Swap` by default, and `Rolling` with `patchCanaryMetadata`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub promotion: Option<Promotion>,
+    /// Labels and annotations that only the canary's pods get.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub patch_canary_metadata: Option<PodMetadata>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Promotion {
+    // The Deployment is given the canary's pods.
+    Swap,
+    // The Deployment rolls by its own strategy, while the canary serves.
+    Rolling,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct PodMetadata {
+    /// Labels to add or replace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<LabelKey, LabelValue>,
+    /// Annotations to add or replace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<LabelKey, String>,
 }
 
 impl RolloutSpec {
@@ -65,6 +98,11 @@ impl RolloutSpec {
         if self.steps.is_empty() { format!("spec.stepWeights[{}]", index / 2) } else { format!("spec.steps[{index}]") }
     }
 
+    /// The canary's own metadata, if it has any.
+    pub fn canary_metadata(&self) -> Option<&PodMetadata> {
+        self.patch_canary_metadata.as_ref().filter(|patch| !is_default(*patch))
+    }
+
     /// The Service whose traffic is split.
     pub fn service(&self) -> &Name {
         let named = self.traffic_routing.as_ref().and_then(|routing| routing.service_ref.as_ref());
@@ -81,6 +119,9 @@ pub struct TrafficRouting {
     /// The user's routes; the kind is `HTTPRoute` by default.
     #[schemars(length(min = 1, max = 32))]
     pub route_refs: Vec<Ref>,
+    /// Which router reads the routes; by default their class tells.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub router: Option<Router>,
     /// The routes that steps may set. The order is their precedence, and the first match wins.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]

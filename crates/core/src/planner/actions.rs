@@ -23,7 +23,7 @@ impl Pass<'_> {
             }
         }
         let at_rest = self.recorded.release.is_none() && self.status.release.is_none();
-        let forget = self.intent.deleting && at_rest && actions.is_empty();
+        let forget = self.intent.deleting && at_rest && actions.is_empty() && !self.has_canary();
         for command in &self.observed.commands {
             actions.extend(self.status.commands.iter().find(|done| done.id == command.id).map(|done| Action::Answer {
                 command: done.id.clone(),
@@ -55,6 +55,8 @@ impl Pass<'_> {
             actions.push(Action::Tend { member: name() });
         }
         match stage {
+            // A canary that no release accounts for may still have traffic.
+            None if self.status.traffic.confirmed_at.is_none() => {}
             None | Some(Stage::Removing) if workload.canary.is_some() => {
                 actions.push(Action::Remove { member: name() })
             }

@@ -17,8 +17,11 @@ type Answer = Result<String, String>;
 impl Pass<'_> {
     pub(super) fn obey(&mut self, mut release: Option<&mut Release>) {
         for index in 0..self.status.members.len() {
-            let desired = self.workload(&self.status.members[index]).map(|workload| &workload.desired.name);
-            self.status.members[index].undo.take_if(|undo| Some(&undo.from) != desired);
+            let workload = self.workload(&self.status.members[index]);
+            let member = &mut self.status.members[index];
+            let gone = member.previous.take_if(|_| workload.is_some_and(|workload| workload.previous_is_gone));
+            let desired = workload.map(|workload| &workload.desired.name);
+            member.undo.take_if(|undo| Some(&undo.from) != desired || gone.is_some_and(|gone| gone.name == undo.to));
         }
         let pending = &self.observed.commands;
         let mut new: Vec<&Command> =

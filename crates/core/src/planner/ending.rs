@@ -5,7 +5,7 @@ use laneway_api::{
     status::{Aborted, Ending, Outcome, PastRelease, Phase, Release, Stage, Version},
 };
 
-use super::{Pass, Report};
+use super::{Pass, Report, ready_canaries};
 
 const HISTORY: usize = 10;
 
@@ -87,7 +87,7 @@ impl Pass<'_> {
         Report { stalled: overdue.then_some("DeadlineExceeded"), ..Report::new(phase, format!("{prefix}; {waiting}")) }
     }
 
-    fn has_canary(&self) -> bool {
+    pub(super) fn has_canary(&self) -> bool {
         let mut members = self.status.members.iter();
         members
             .any(|member| self.observed.workloads.get(&member.name).is_some_and(|workload| workload.canary.is_some()))
@@ -100,6 +100,15 @@ impl Pass<'_> {
         }
         if !self.steer(goal, Some(Version::Stable)) {
             return Some("waiting for the router to confirm the routes".to_owned());
+        }
+        let starting = self.status.members.iter().find(|member| {
+            self.observed.workloads.get(&member.name).is_some_and(|workload| {
+                let stable = workload.stable_pods;
+                workload.uid != member.uid && stable.ready < stable.wanted.min(1) && ready_canaries(workload) > 0
+            })
+        });
+        if let Some(member) = starting {
+            return Some(format!("the canary serves until the new {} has a ready pod", member.name));
         }
         if release.served && self.has_canary() && !self.is_drained() {
             return Some("draining the canary".to_owned());

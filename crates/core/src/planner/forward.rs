@@ -63,7 +63,7 @@ impl Pass<'_> {
         }
         let phase = if release.stage == Stage::Steps { Phase::Progressing } else { Phase::Promoting };
         if let Some(blocker) = &self.observed.blocker {
-            return Some(Report { stalled: Some(blocker.reason), ..Report::new(Phase::Blocked, &blocker.message) });
+            return Some(Report::blocked(blocker));
         }
         if let Some(doubt) = &release.doubt {
             let message =

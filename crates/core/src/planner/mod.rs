@@ -18,7 +18,7 @@ use laneway_api::status::{Member, Phase, Release, ReleaseStatus, Stage};
 use crate::{
     digest::digest,
     intent::Intent,
-    observed::{Action, Observed, Workload},
+    observed::{Action, Blocker, Observed, Workload},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +32,10 @@ pub struct Plan {
 
 pub fn plan(intent: &Intent, recorded: &ReleaseStatus, observed: &Observed, now: Timestamp) -> Plan {
     let mut pass = Pass { intent, recorded, observed, now, status: recorded.clone(), wake: None, finished: false };
+    if let Some(blocker) = observed.blocker.as_ref().filter(|_| observed.blind) {
+        pass.conclude(Report::blocked(blocker));
+        return Plan { actions: Vec::new(), wake: None, status: pass.status };
+    }
     pass.note_confirmation();
     let mut release = pass.status.release.take();
     pass.obey(release.as_mut());
@@ -70,6 +74,10 @@ struct Report {
 impl Report {
     fn new(phase: Phase, message: impl Into<String>) -> Self {
         Self { phase, stalled: None, message: message.into() }
+    }
+
+    fn blocked(blocker: &Blocker) -> Self {
+        Self { stalled: Some(blocker.reason), ..Self::new(Phase::Blocked, &blocker.message) }
     }
 }
 

@@ -21,7 +21,6 @@ impl Pass<'_> {
                 report.phase = Phase::Blocked;
             }
         }
-        report.message.truncate(report.message.floor_char_boundary(LONGEST_MESSAGE));
 
         for index in 0..self.status.members.len() {
             let member = &self.status.members[index];
@@ -41,7 +40,12 @@ impl Pass<'_> {
             .map(|release| &release.revision)
             .or(status.aborted.as_ref().map(|aborted| &aborted.revision))
             .cloned();
-        status.observed_generation = self.intent.generation;
+        self.conclude(report);
+    }
+
+    pub(super) fn conclude(&mut self, mut report: Report) {
+        report.message.truncate(report.message.floor_char_boundary(LONGEST_MESSAGE));
+        self.status.observed_generation = self.intent.generation;
         self.status.conditions = self.conditions(&report);
         (self.status.phase, self.status.message) = (report.phase, report.message);
     }

@@ -37,7 +37,7 @@ impl Pass<'_> {
             self.status.traffic == self.recorded.traffic && matches!(self.observed.routes, Routes::Confirmed(_));
         let tended = !self.observed.workloads.values().any(|workload| workload.untended);
         if let Some(blocker) = self.observed.blocker.as_ref().filter(|_| !self.intent.deleting) {
-            return Report { stalled: Some(blocker.reason), ..Report::new(Phase::Blocked, &blocker.message) };
+            return Report::blocked(blocker);
         }
         if leftovers || undoing || !routed || !tended || self.intent.deleting {
             return match self.recorded.phase {

@@ -43,6 +43,7 @@ impl Pass<'_> {
         let mut traffic = self.status.traffic.clone();
         match self.observed.routes {
             Routes::Differ => traffic = unconfirmed(traffic),
+            Routes::Dropped => (traffic, self.status.weight) = (unconfirmed(traffic), Share::NONE),
             // A router that has not spoken yet starts no clock, but what it confirmed once stays confirmed.
             Routes::Written if traffic.confirmed_at.is_none() => traffic = unconfirmed(traffic),
             Routes::Confirmed(how) if traffic.confirmed_at.is_none() => {

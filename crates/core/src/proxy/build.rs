@@ -11,7 +11,8 @@ use laneway_api::{
     route::Scheme,
 };
 
-use super::{Chain, Origin, Overlay, Proxy, Route, Socket, Topology, VirtualHost, hosts, topology::Listener};
+use super::{Chain, Origin, Overlay, Proxy, Route, Socket, Topology, VirtualHost, topology::Listener};
+use crate::hosts;
 
 /// The overlays that name each route.
 type Overlays<'a> = BTreeMap<ObjectId, Vec<&'a Overlay>>;

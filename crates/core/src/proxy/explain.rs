@@ -3,8 +3,8 @@
 use laneway_api::{problem::Invalid, share::Share, status::Version};
 use serde::Serialize;
 
-use super::{Proxy, Route, Socket, Upstream, hosts};
-use crate::request::Request;
+use super::{Proxy, Route, Socket, Upstream};
+use crate::{hosts, request::Request};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -5,7 +5,6 @@
 mod behaviour;
 mod build;
 mod explain;
-mod hosts;
 mod overlay;
 mod rule;
 mod topology;

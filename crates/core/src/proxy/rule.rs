@@ -95,7 +95,7 @@ impl Rule {
                 }
             }
         }
-        let divisor = targets.iter().map(|target| target.weight).fold(0, greatest_divisor);
+        let divisor = targets.iter().map(|target| target.weight).fold(0, num_integer::gcd);
         targets.iter_mut().for_each(|target| target.weight /= divisor);
         Some(Self { written: written.clone(), name: rule.name, matches, behaviour: Arc::new(behaviour), targets })
     }
@@ -103,8 +103,4 @@ impl Rule {
     pub fn leads_to(&self, service: &Key) -> bool {
         self.targets.iter().any(|target| target.upstream.service == *service)
     }
-}
-
-fn greatest_divisor(one: u32, another: u32) -> u32 {
-    if another == 0 { one } else { greatest_divisor(another, one % another) }
 }

@@ -18,7 +18,8 @@ use laneway_api::{
 };
 use serde_json::{Value, json};
 
-use super::{Certificate, hosts, rule::Rule};
+use super::{Certificate, rule::Rule};
+use crate::hosts;
 
 /// What the user declared, before any release lies over it.
 #[derive(Clone, Debug, Default)]

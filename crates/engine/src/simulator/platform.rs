@@ -143,6 +143,7 @@ impl Platform for Simulator {
                             ..seen
                         }
                     }),
+                    previous_is_gone: false,
                     untended: workload.labelled == world.intent.deleting || lets_go(workload, &status),
                 };
                 (workload.name.clone(), seen)
@@ -162,6 +163,7 @@ impl Platform for Simulator {
                 .faults
                 .invalid_spec
                 .then(|| Blocker { reason: "Invalid", message: "the spec is invalid".into() }),
+            blind: false,
             failure: None,
         };
         let mut intent = world.intent.clone();

@@ -1,0 +1,87 @@
+//! Reading and changing objects that are kept as raw JSON, so that unknown fields survive. Nothing here panics.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use crate::meta::{DEFAULT_NAMESPACE, Key, ObjectId};
+
+pub type Labels = BTreeMap<String, String>;
+
+pub trait Json {
+    /// The items of a list; none for anything else.
+    fn items(&self) -> &[Value];
+    /// The text of a string; empty for anything else.
+    fn text(&self) -> &str;
+    fn text_or<'a>(&'a self, default: &'a str) -> &'a str;
+    /// The entries of a map that are strings.
+    fn labels(&self) -> Labels;
+    /// An object's namespace and name.
+    fn key(&self) -> Key;
+    fn id(&self) -> ObjectId;
+    /// One of an object's labels.
+    fn label(&self, name: &str) -> Option<&str>;
+    /// Sets a field, and makes maps of what lies on the way to it.
+    fn put(&mut self, path: &[&str], value: impl Into<Value>);
+    fn remove(&mut self, path: &[&str]) -> Option<Value>;
+    /// Whether `other` has everything that this has. It may have more fields, such as an API server's defaults.
+    fn is_within(&self, other: &Value) -> bool;
+}
+
+impl Json for Value {
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn text(&self) -> &str {
+        self.text_or("")
+    }
+
+    fn text_or<'a>(&'a self, default: &'a str) -> &'a str {
+        self.as_str().unwrap_or(default)
+    }
+
+    fn labels(&self) -> Labels {
+        let entries = self.as_object().into_iter().flatten();
+        entries.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))).collect()
+    }
+
+    fn key(&self) -> Key {
+        Key::new(self["metadata"]["namespace"].text_or(DEFAULT_NAMESPACE), self["metadata"]["name"].text())
+    }
+
+    fn id(&self) -> ObjectId {
+        ObjectId::new(self["kind"].text(), &self.key())
+    }
+
+    fn label(&self, name: &str) -> Option<&str> {
+        self["metadata"]["labels"][name].as_str()
+    }
+
+    fn put(&mut self, path: &[&str], value: impl Into<Value>) {
+        match (path, self) {
+            ([], node) => *node = value.into(),
+            ([field, rest @ ..], Value::Object(fields)) => fields.entry(*field).or_insert(Value::Null).put(rest, value),
+            (_, node) => {
+                *node = Value::Object(Map::new());
+                node.put(path, value);
+            }
+        }
+    }
+
+    fn remove(&mut self, path: &[&str]) -> Option<Value> {
+        let (last, parents) = path.split_last()?;
+        parents.iter().try_fold(self, |node, field| node.get_mut(field))?.as_object_mut()?.remove(*last)
+    }
+
+    fn is_within(&self, other: &Value) -> bool {
+        match (self, other) {
+            (Value::Object(ours), Value::Object(_)) => ours.iter().all(|(name, value)| value.is_within(&other[name])),
+            (Value::Array(ours), Value::Array(theirs)) => {
+                ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(ours, theirs)| ours.is_within(theirs))
+            }
+            (Value::Number(ours), Value::Number(theirs)) => ours.as_f64() == theirs.as_f64(),
+            _ => self == other,
+        }
+    }
+}

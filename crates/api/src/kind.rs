@@ -1,0 +1,52 @@
+//! The kinds of object in a cluster.
+
+use std::{borrow::Cow, fmt};
+
+use serde_json::Value;
+
+use crate::{GATEWAY_GROUP, GROUP, command, gateway, json::Json, meta::group_of, rollout, route};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    /// Empty for Kubernetes' core group.
+    pub group: Cow<'static, str>,
+    pub name: Cow<'static, str>,
+}
+
+impl Kind {
+    pub const ROLLOUT: Self = Self::known(GROUP, rollout::KIND);
+    pub const COMMAND: Self = Self::known(GROUP, command::KIND);
+    pub const DEPLOYMENT: Self = Self::known("apps", rollout::DEPLOYMENT);
+    pub const REPLICA_SET: Self = Self::known("apps", "ReplicaSet");
+    pub const SERVICE: Self = Self::known("", "Service");
+    pub const CONFIG_MAP: Self = Self::known("", "ConfigMap");
+    pub const SECRET: Self = Self::known("", gateway::SECRET);
+    pub const EVENT: Self = Self::known("", "Event");
+    pub const ENDPOINT_SLICE: Self = Self::known("discovery.k8s.io", "EndpointSlice");
+    pub const BUDGET: Self = Self::known("policy", "PodDisruptionBudget");
+    pub const LEASE: Self = Self::known("coordination.k8s.io", "Lease");
+    pub const WEBHOOKS: Self = Self::known("admissionregistration.k8s.io", "MutatingWebhookConfiguration");
+    pub const DEFINITION: Self = Self::known("apiextensions.k8s.io", "CustomResourceDefinition");
+    pub const GATEWAY_CLASS: Self = Self::known(GATEWAY_GROUP, "GatewayClass");
+    pub const GATEWAY: Self = Self::known(GATEWAY_GROUP, gateway::KIND);
+    pub const HTTP_ROUTE: Self = Self::known(GATEWAY_GROUP, route::HTTP);
+    pub const GRPC_ROUTE: Self = Self::known(GATEWAY_GROUP, route::GRPC);
+
+    pub const fn known(group: &'static str, name: &'static str) -> Self {
+        Self { group: Cow::Borrowed(group), name: Cow::Borrowed(name) }
+    }
+
+    pub fn new(group: &str, name: &str) -> Self {
+        Self { group: group.to_owned().into(), name: name.to_owned().into() }
+    }
+
+    pub fn of(object: &Value) -> Self {
+        Self::new(group_of(object["apiVersion"].text()), object["kind"].text())
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
