@@ -1,0 +1,102 @@
+//! What a route is attached to, and what those parents say of it.
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::{Key, ObjectId},
+    rollout::Router,
+};
+use laneway_core::hosts;
+use serde_json::Value;
+
+use crate::{Objects, Verdict};
+
+#[derive(PartialEq)]
+pub struct Parent<'a> {
+    pub id: ObjectId,
+    section: Option<&'a str>,
+    port: Option<u64>,
+}
+
+pub fn of(route: &Value) -> Vec<Parent<'_>> {
+    route["spec"]["parentRefs"].items().iter().map(|written| Parent::read(route, written)).collect()
+}
+
+pub fn router_of(class: &Value) -> Router {
+    match class["spec"]["controllerName"].text() {
+        "traefik.io/gateway-controller" => Router::Traefik,
+        _ => Router::GatewayApi,
+    }
+}
+
+impl<'a> Parent<'a> {
+    fn read(route: &Value, written: &'a Value) -> Self {
+        let key = Key::new(written["namespace"].text_or(&route.key().namespace), written["name"].text());
+        let id = ObjectId::new(written["kind"].text_or(&Kind::GATEWAY.name), &key);
+        Self { id, section: written["sectionName"].as_str(), port: written["port"].as_u64() }
+    }
+
+    pub fn gateway(&self, objects: &dyn Objects) -> Option<Value> {
+        (self.id.kind == Kind::GATEWAY.name).then(|| objects.get(&Kind::GATEWAY, &self.id.key)).flatten()
+    }
+
+    /// Its GatewayClass; none for a parent that is no Gateway.
+    pub fn class(&self, objects: &dyn Objects) -> Result<Option<Value>, ObjectId> {
+        if self.id.kind != Kind::GATEWAY.name {
+            return Ok(None);
+        }
+        let gateway = self.gateway(objects).ok_or_else(|| self.id.clone())?;
+        let name = gateway["spec"]["gatewayClassName"].text();
+        let class = objects.get(&Kind::GATEWAY_CLASS, &Key::new("", name));
+        class.map(Some).ok_or_else(|| ObjectId::new(&Kind::GATEWAY_CLASS.name, &Key::from(name.to_owned())))
+    }
+
+    /// Each port on which the route is served, with its hosts there.
+    pub fn places(&self, route: &Value, objects: &dyn Objects) -> Vec<(String, Vec<String>)> {
+        let mut wanted: Vec<&str> = route["spec"]["hostnames"].items().iter().map(Json::text).collect();
+        if wanted.is_empty() {
+            wanted.push(hosts::ANY);
+        }
+        let within = |listener: &str| {
+            wanted.iter().filter_map(|host| hosts::intersection(host, listener)).map(str::to_owned).collect()
+        };
+        let Some(gateway) = self.gateway(objects) else { return vec![(self.id.to_string(), within(hosts::ANY))] };
+        let listeners = gateway["spec"]["listeners"].items().iter().filter(|listener| {
+            listener["protocol"].text().starts_with("HTTP")
+                && self.section.is_none_or(|section| listener["name"] == section)
+                && self.port.is_none_or(|port| listener["port"] == port)
+        });
+        let place = |listener: &Value| {
+            (format!("port {} of {}", listener["port"], self.id), within(listener["hostname"].text_or(hosts::ANY)))
+        };
+        listeners.map(place).collect()
+    }
+}
+
+pub fn verdict(route: &Value, canary: &str) -> Verdict {
+    let of_parent = |parent: &Parent<'_>| {
+        let reports = route["status"]["parents"].items().iter();
+        let reports = reports.filter(|report| Parent::read(route, &report["parentRef"]) == *parent);
+        let conditions = reports.flat_map(|report| report["conditions"].items());
+        conditions.filter_map(|condition| judge(route, parent, condition, canary)).max().unwrap_or(Verdict::Silent)
+    };
+    of(route).iter().map(of_parent).max().unwrap_or(Verdict::Silent)
+}
+
+fn judge(route: &Value, parent: &Parent<'_>, condition: &Value, canary: &str) -> Option<Verdict> {
+    let seen = condition["observedGeneration"].as_i64().filter(|seen| *seen > 0);
+    let stale = seen.is_some_and(|seen| Some(seen) < route["metadata"]["generation"].as_i64());
+    let message = condition["message"].text();
+    Some(match (condition["type"].text(), condition["status"].text()) {
+        ("Accepted", _) if stale => Verdict::Pending,
+        ("Accepted", "True") if seen.is_some() => Verdict::Accepted,
+        ("Accepted", "True") => Verdict::Silent,
+        ("Accepted", "False") | ("PartiallyInvalid", "True") if !stale => {
+            Verdict::Refused(format!("{} refuses {} ({}) {message}", parent.id, route.id(), condition["reason"].text()))
+        }
+        ("Accepted", _) => Verdict::Pending,
+        // Another backend's trouble is no reason to wait.
+        ("ResolvedRefs", "False") if !canary.is_empty() && message.contains(canary) => Verdict::Pending,
+        _ => return None,
+    })
+}

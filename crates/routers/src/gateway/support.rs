@@ -1,0 +1,108 @@
+//! Whether a route's classes support what a split would write. An unsupported filter can fail every request.
+
+use laneway_api::{gateway, json::Json, matching::PathMatch, problem::Invalid, rollout::Router, share::Share};
+use serde_json::Value;
+
+use super::{Gateway, parents};
+use crate::{Objects, Split};
+
+/// What Traefik lacks, whatever its class says or leaves unsaid.
+const NOT_ON_TRAEFIK: [&str; 6] = [
+    "HTTPRouteRequestMirror",
+    "HTTPRouteCORS",
+    "HTTPRouteRequestTimeout",
+    "HTTPRouteBackendTimeout",
+    "HTTPRouteRetry",
+    "HTTPRouteSessionPersistence",
+];
+
+/// Where a template asks for a feature that not every router has.
+const TEMPLATE_FEATURES: [(&str, &str); 4] = [
+    ("/timeouts/request", "HTTPRouteRequestTimeout"),
+    ("/timeouts/backendRequest", "HTTPRouteBackendTimeout"),
+    ("/retry", "HTTPRouteRetry"),
+    ("/sessionPersistence", "HTTPRouteSessionPersistence"),
+];
+const FILTER_FEATURES: [(&str, &str); 5] = [
+    ("/requestMirror", "HTTPRouteRequestMirror"),
+    ("/cors", "HTTPRouteCORS"),
+    ("/responseHeaderModifier", "HTTPRouteResponseHeaderModification"),
+    ("/urlRewrite/hostname", "HTTPRouteHostRewrite"),
+    ("/urlRewrite/path", "HTTPRoutePathRewrite"),
+];
+
+pub fn check(
+    kind: Gateway,
+    split: &Split,
+    route: &Value,
+    rules: &[&Value],
+    objects: &dyn Objects,
+) -> Result<(), Invalid> {
+    if split.affinity.is_some() {
+        return Err(Invalid::new("Gateway API cannot keep a user on one version", "remove `sticky`"));
+    }
+    let needed = features(kind, split, rules);
+    let lacks = |who: &str, (feature, what): &(&str, String)| {
+        Err(Invalid::new(format!("{who} does not support {feature}, which {what} needs"), "do without it"))
+    };
+    if split.routers.contains(&Router::Traefik) {
+        if let Some(need) = needed.iter().find(|(feature, _)| NOT_ON_TRAEFIK.contains(feature)) {
+            return lacks("Traefik", need);
+        }
+        let paths = split.entries.iter().flat_map(|entry| &entry.matches).filter_map(|one| one.path.as_ref());
+        let names_method = |path: &PathMatch| matches!(path, PathMatch::Exact(path) | PathMatch::Prefix(path) if path.stem().matches('/').count() > 1);
+        if kind == Gateway::Grpc && paths.into_iter().any(names_method) {
+            let message = "Traefik takes a gRPC method's name for a prefix, so `Get` would match `GetAll`";
+            return Err(Invalid::new(message, "match the whole service, or a header"));
+        }
+    }
+    for parent in parents::of(route) {
+        if parent.gateway(objects).is_some_and(|gateway| gateway["spec"]["gatewayClassName"] == gateway::CLASS) {
+            let message = format!("{} is of the class `laneway`, which runs in local mode only", parent.id);
+            return Err(Invalid::new(message, "attach the route to another Gateway"));
+        }
+        let Ok(Some(class)) = parent.class(objects) else { continue };
+        // Older classes list bare names, and many list nothing.
+        let listed = class["status"]["supportedFeatures"].items();
+        let has =
+            |feature: &str| listed.is_empty() || listed.iter().any(|one| one["name"] == feature || one == feature);
+        if let Some(need) = needed.iter().find(|(feature, _)| !has(feature)) {
+            return lacks(&format!("the GatewayClass {}", class.key().name), need);
+        }
+    }
+    Ok(())
+}
+
+/// Each optional feature that the split uses, with what uses it.
+fn features(kind: Gateway, split: &Split, rules: &[&Value]) -> Vec<(&'static str, String)> {
+    let is_mirror = |filter: &Value| filter["type"] == "RequestMirror";
+    let mirrored = rules.iter().any(|rule| rule["filters"].items().iter().any(is_mirror));
+    let mut needed = Vec::new();
+    for share in split.mirrors() {
+        let uses = [
+            ("HTTPRouteRequestMirror", true),
+            ("HTTPRouteRequestPercentageMirror", share != Share::ALL),
+            ("HTTPRouteRequestMultipleMirrors", mirrored),
+        ];
+        needed.extend(
+            uses.into_iter().filter(|(_, used)| *used).map(|(feature, _)| (feature, "`setMirrorRoute`".to_owned())),
+        );
+    }
+    for (index, entry) in split.entries.iter().enumerate() {
+        let template = entry.template.as_ref().map_or(Value::Null, |template| Value::Object(template.0.clone()));
+        let has = |node: &Value, pointer: &str| node.pointer(pointer).is_some_and(|found| !found.is_null());
+        let enumerates = split.apart && !split.routers.contains(&Router::Traefik);
+        let http = kind == Gateway::Http;
+        let mut uses = vec![
+            ("HTTPRouteMethodMatching", http && (enumerates || entry.matches.iter().any(|one| one.method.is_some()))),
+            ("HTTPRouteQueryParamMatching", http && entry.matches.iter().any(|one| !one.query_params.is_empty())),
+        ];
+        uses.extend(TEMPLATE_FEATURES.map(|(pointer, feature)| (feature, has(&template, pointer))));
+        let filters = template["filters"].items();
+        uses.extend(
+            FILTER_FEATURES.map(|(pointer, feature)| (feature, filters.iter().any(|filter| has(filter, pointer)))),
+        );
+        needed.extend(uses.into_iter().filter(|(_, used)| *used).map(|(feature, _)| (feature, split.describe(index))));
+    }
+    needed
+}

@@ -1,0 +1,120 @@
+//! Reading rendered routes back under the router's own precedence.
+//!
+//! If a request goes astray, the line that takes it and the line that should have both match it. So it is enough to try,
+//! for each pair of lines, the request that meets just those two.
+
+use laneway_api::{json::Json, problem::Invalid, rollout::Router};
+use laneway_core::hosts;
+use serde_json::Value;
+
+use crate::{
+    Origin, Rendered, Split,
+    condition::{implies, overlap},
+    line::Line,
+};
+
+/// A line after rendering, and the user's rule that it stands for.
+struct Traced<'a> {
+    line: &'a Line,
+    /// None in another route.
+    origin: Option<Origin>,
+}
+
+impl Traced<'_> {
+    fn entry(&self) -> Option<usize> {
+        self.origin?.entry
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        self.origin == other.origin && (self.origin.is_some() || same_rule(self.line, other.line))
+    }
+}
+
+fn same_rule(one: &Line, another: &Line) -> bool {
+    (&one.object, one.rule) == (&another.object, another.rule)
+}
+
+pub fn check(
+    router: Router,
+    split: &Split,
+    route: &Value,
+    rivals: &[Value],
+    rendered: &Rendered,
+    lines: &dyn Fn(&Value) -> Vec<Line>,
+) -> Result<(), Invalid> {
+    let id = route.id();
+    let own = lines(route);
+    let mut others: Vec<Line> = rivals.iter().filter(|rival| rival.id() != id).flat_map(lines).collect();
+    others.retain(|other| own.iter().any(|line| meeting(line, other).is_some()));
+    let edited = rendered.edited.as_ref().map_or(route, |(edited, _)| edited);
+    let written: Vec<Line> = [edited].into_iter().chain(&rendered.generated).flat_map(lines).collect();
+    let ours = written.iter().map(|line| {
+        let known = rendered.origins.get(&(line.object.clone(), line.rule)).copied();
+        Traced { line, origin: known.or(Some(Origin { rule: line.rule, entry: None })) }
+    });
+    let after: Vec<Traced<'_>> = ours.chain(others.iter().map(|line| Traced { line, origin: None })).collect();
+
+    for (index, one) in after.iter().take(written.len()).enumerate() {
+        for another in &after[index..] {
+            let Some(host) = meeting(one.line, another.line) else { continue };
+            let takes = |line: &Line| {
+                line.place == one.line.place
+                    && hosts::covers(&line.host, host)
+                    && implies(one.line.conditions.iter().chain(&another.line.conditions), &line.conditions)
+            };
+            let before: Vec<&Line> = own.iter().chain(&others).filter(|line| takes(line)).collect();
+            let Some(parent) = before.iter().copied().max_by_key(|line| &line.rank) else { continue };
+            // The user's own routes tie here, so there is no outcome to preserve.
+            let undecided = |line: &&Line| line.rank == parent.rank && !same_rule(line, parent);
+            if before.iter().any(undecided) {
+                continue;
+            }
+            let taking: Vec<&Traced<'_>> = after.iter().filter(|traced| takes(traced.line)).collect();
+            let heirs = taking.iter().filter(|traced| match traced.origin {
+                Some(origin) => parent.object == id && origin.rule == parent.rule,
+                None => same_rule(traced.line, parent),
+            });
+            let Some(due) =
+                heirs.max_by_key(|heir| (std::cmp::Reverse(heir.entry().unwrap_or(usize::MAX)), &heir.line.rank))
+            else {
+                continue;
+            };
+            let astray = taking.iter().filter(|traced| traced.line.rank >= due.line.rank && !traced.is_like(due));
+            if let Some(winner) = astray.max_by_key(|traced| &traced.line.rank) {
+                return Err(refusal(router, split, parent, due, winner));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The hosts on which both may match one request.
+fn meeting<'a>(one: &'a Line, another: &'a Line) -> Option<&'a str> {
+    let host = hosts::intersection(&one.host, &another.host).filter(|_| one.place == another.place);
+    host.filter(|_| overlap(&one.conditions, &another.conditions))
+}
+
+fn refusal(router: Router, split: &Split, parent: &Line, due: &Traced<'_>, winner: &Traced<'_>) -> Invalid {
+    let name = |traced: &Traced<'_>| match traced.origin {
+        Some(Origin { entry: Some(entry), rule }) => format!("{} on rule {}", split.describe(entry), rule + 1),
+        Some(Origin { entry: None, rule }) => format!("rule {}", rule + 1),
+        None => traced.line.to_string(),
+    };
+    let siblings = winner.origin.zip(due.origin).is_some_and(|(winner, due)| winner.rule == due.rule);
+    let remedy = match () {
+        () if split.apart => {
+            "set `externallyManaged: true` on the canary route, or make the matches exclude each other"
+        }
+        () if siblings => "make their matches exclude each other, or change the order of `managedRoutes`",
+        () => "make the two matches exclude each other",
+    };
+    let (winner_name, due_name) = (name(winner), name(due));
+    let message = if winner.line.rank == due.line.rank {
+        format!("{winner_name} would tie with {due_name}, and {router} would pick either")
+    } else if siblings {
+        format!("{router} would rank {winner_name} above {due_name}, against the order of `managedRoutes`")
+    } else {
+        format!("on {router}, {winner_name} would take requests from {parent}")
+    };
+    Invalid::new(message, remedy)
+}
