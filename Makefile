@@ -1,21 +1,35 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint bench envoy
+.PHONY: demo cluster-demo test local-test cluster-test lint bench definitions envoy
 
 demo: envoy
 	cargo run --locked --quiet --package laneway -- demo
 
+cluster-demo:
+	scripts/with-cluster scripts/cluster-demo
+
+test: local-test cluster-test
+
 # Most tests wait on other processes, so more of them run at once than there are cores.
-test: envoy
+local-test: envoy
 	cargo test --locked --workspace -- --test-threads 4
+
+# The lab has no route out, so everything is built first. ONLY=name runs some of the tests.
+cluster-test:
+	cargo test --locked --workspace --test cluster --no-run
+	scripts/with-cluster cargo test --frozen --workspace --test cluster -- --test-threads 5 $(ONLY)
 
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck .ci/run scripts/fetch-envoy
+	cargo clippy --locked --test cluster -- -D warnings
+	shellcheck .ci/run scripts/fetch-envoy scripts/with-cluster scripts/cluster-demo lab/image lab/lab lab/node lab/stand-ins lab/tools
 
 bench: envoy
 	cargo bench --locked --package laneway
+
+definitions:
+	LANEWAY_WRITE_DEFINITIONS=1 cargo test --locked --workspace --lib the_chart_has_the_definitions
 
 envoy:
 	@scripts/fetch-envoy

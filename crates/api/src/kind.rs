@@ -27,6 +27,7 @@ impl Kind {
     pub const LEASE: Self = Self::known("coordination.k8s.io", "Lease");
     pub const WEBHOOKS: Self = Self::known("admissionregistration.k8s.io", "MutatingWebhookConfiguration");
     pub const DEFINITION: Self = Self::known("apiextensions.k8s.io", "CustomResourceDefinition");
+    pub const SELF_REVIEW: Self = Self::known("authentication.k8s.io", "SelfSubjectReview");
     pub const GATEWAY_CLASS: Self = Self::known(GATEWAY_GROUP, "GatewayClass");
     pub const GATEWAY: Self = Self::known(GATEWAY_GROUP, gateway::KIND);
     pub const HTTP_ROUTE: Self = Self::known(GATEWAY_GROUP, route::HTTP);

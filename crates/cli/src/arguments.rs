@@ -34,10 +34,16 @@ pub enum Format {
 /// Where the releases are.
 #[derive(Args)]
 pub struct Place {
-    /// The state folder of a local instance
+    /// The state folder of a local instance [default: the cluster of the kubeconfig]
     #[arg(long, global = true, value_name = "DIR", env = "LANEWAY_STATE")]
     pub state: Option<PathBuf>,
-    /// The namespace of the Rollouts
+    /// The context in the kubeconfig
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+    /// The kubeconfig [default: as for kubectl]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The namespace of the Rollouts; for `install` and `controller`, Laneway's own
     #[arg(short, long, global = true)]
     pub namespace: Option<Name>,
     /// Look in every namespace
@@ -53,6 +59,16 @@ pub enum Command {
     Up(Up),
     /// Stop a local instance and its proxies
     Down,
+    /// Print the manifests that run Laneway in a cluster
+    Install(Install),
+    /// Delete every Rollout, wait for their releases to be taken back, and remove Laneway from a cluster
+    Uninstall {
+        /// Give up waiting after this long (exit 3)
+        #[arg(long, default_value = "10m")]
+        timeout: Span,
+    },
+    /// Run the controller and its webhook, as the manifests do
+    Controller(Controller),
     /// Show the releases, watch them, or wait for one to end
     Status(Status),
     /// Pass the gate that a release waits at
@@ -105,6 +121,34 @@ pub struct Up {
     /// Let the members of your group see and command the releases too
     #[arg(long)]
     pub group_access: bool,
+}
+
+#[derive(Args)]
+pub struct Watched {
+    /// Carry out the Rollouts of this namespace only; can be repeated [default: all]
+    #[arg(long = "watch-namespace", value_name = "NAMESPACE", value_delimiter = ',')]
+    pub namespaces: Vec<Name>,
+}
+
+#[derive(Args)]
+pub struct Install {
+    /// The controller's image
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub image: Option<String>,
+    #[command(flatten)]
+    pub watched: Watched,
+}
+
+#[derive(Args)]
+pub struct Controller {
+    #[command(flatten)]
+    pub watched: Watched,
+    /// The port of the admission webhook
+    #[arg(long, default_value_t = 9443, value_name = "PORT")]
+    pub webhook_port: u16,
+    /// The port of /healthz, /readyz and /metrics
+    #[arg(long, default_value_t = 8080, value_name = "PORT")]
+    pub status_port: u16,
 }
 
 #[derive(Args)]

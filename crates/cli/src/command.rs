@@ -21,7 +21,7 @@ use crate::{
 const CONFIRMATION: Duration = Duration::from_secs(2);
 
 pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format: Format) -> Outcome {
-    let target = Target::open(place)?;
+    let target = Target::open(place, false).await?;
     let listing = target.list(None, false).await?;
     let rollout = &find(&listing, &bound.name)?.rollout;
     let seen = rollout.status.clone().unwrap_or_default();

@@ -6,6 +6,7 @@ use laneway_api::{
     listing::{Listed, Listing},
     meta::Key,
     rollout::Rollout,
+    status::Phase,
 };
 use laneway_core::wait::{Awaited, Waited};
 use serde_json::{Value, json};
@@ -28,7 +29,7 @@ pub async fn run(options: Status, place: &Place, format: Format) -> Outcome {
     let mut report =
         Report { options: &options, format, screen: Screen::new(), remarks: Vec::new(), printed: Value::Null };
     if !options.wait && !options.watch {
-        return report.once(&Target::open(place)?.list(None, false).await?);
+        return report.once(&Target::open(place, false).await?.list(None, false).await?);
     }
     let mut last = None;
     let following = report.follow(place, &mut last);
@@ -120,7 +121,7 @@ impl Report<'_> {
     async fn follow(&mut self, place: &Place, last: &mut Option<Listing>) -> Outcome {
         let began = Instant::now();
         let target = loop {
-            match Target::open(place) {
+            match Target::open(place, self.options.wait).await {
                 Err(Failure::Refused(_)) if self.options.wait && began.elapsed() < START => {
                     sleep(Duration::from_millis(50)).await
                 }
@@ -132,7 +133,7 @@ impl Report<'_> {
             image: self.options.image.clone(),
         };
         let mut awaited: BTreeMap<Key, Awaited> = BTreeMap::new();
-        let mut settled = false;
+        let (mut settled, mut blocked) = (false, BTreeMap::new());
         loop {
             let listing = target.list(last.as_ref().map(|last| last.version), !settled).await?;
             let listing = last.insert(listing);
@@ -152,6 +153,13 @@ impl Report<'_> {
             }
             let mut waiting = false;
             for listed in chosen {
+                // Objects that are applied together arrive one by one, and the first may lack the others for a moment.
+                if listed.rollout.status.as_ref().is_none_or(|status| status.phase != Phase::Blocked) {
+                    blocked.remove(&listed.rollout.key());
+                } else if blocked.entry(listed.rollout.key()).or_insert_with(Instant::now).elapsed() < target.lag() {
+                    waiting = true;
+                    continue;
+                }
                 match awaited
                     .entry(listed.rollout.key())
                     .or_insert_with(|| named.clone().or_current(listed))

@@ -1,6 +1,6 @@
 //! The platform that a command addresses.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use laneway_api::{
     command::{CommandSpec, CommandStatus},
@@ -9,12 +9,13 @@ use laneway_api::{
     problem::suggest,
     text::Name,
 };
+use laneway_kubernetes::{Cluster, Remote};
 
 use crate::{arguments::Place, output::Failure};
 
-pub struct Target {
-    client: laneway_local::Client,
-    namespace: Option<Name>,
+pub enum Target {
+    Local { client: laneway_local::Client, namespace: Option<Name> },
+    Cluster(Box<Remote>),
 }
 
 pub fn state_folder(place: &Place) -> Result<&Path, Failure> {
@@ -24,22 +25,57 @@ pub fn state_folder(place: &Place) -> Result<&Path, Failure> {
         .ok_or_else(|| Failure::usage("no state folder is named", "give `--state DIR`, such as `--state .laneway`"))
 }
 
+pub async fn connect(place: &Place) -> Result<Cluster, Failure> {
+    let connected = Cluster::connect(place.kubeconfig.as_deref(), place.context.as_deref()).await;
+    connected.map_err(|problem| Failure::Usage(Box::new(problem.at(""))))
+}
+
 impl Target {
-    pub fn open(place: &Place) -> Result<Self, Failure> {
-        Ok(Self { client: laneway_local::Client::open(state_folder(place)?)?, namespace: place.namespace.clone() })
+    /// Only `with_workloads` need a listing say what each asks for.
+    pub async fn open(place: &Place, with_workloads: bool) -> Result<Self, Failure> {
+        match &place.state {
+            Some(_) if place.context.is_some() || place.kubeconfig.is_some() => {
+                Err(Failure::usage("both a cluster and a state folder are named", "drop `--state` or LANEWAY_STATE"))
+            }
+            Some(state) => {
+                Ok(Self::Local { client: laneway_local::Client::open(state)?, namespace: place.namespace.clone() })
+            }
+            None => {
+                let cluster = connect(place).await?;
+                let namespace = place.namespace.as_deref().unwrap_or(cluster.namespace()).to_owned();
+                let namespace = (!place.all_namespaces).then_some(namespace);
+                Ok(Self::Cluster(Box::new(Remote::open(cluster, namespace, with_workloads))))
+            }
+        }
     }
 
     /// Waits a little for a listing newer than `after`. With `settled`, it reflects every edit made before the call.
     pub async fn list(&self, after: Option<u64>, settled: bool) -> Result<Listing, Failure> {
-        let mut listing = self.client.list(after, settled).await?;
-        listing.releases.retain(|listed| {
-            self.namespace.as_ref().is_none_or(|namespace| listed.rollout.metadata.namespace == *namespace)
-        });
-        Ok(listing)
+        match self {
+            Self::Local { client, namespace } => {
+                let mut listing = client.list(after, settled).await?;
+                listing.releases.retain(|listed| {
+                    namespace.as_ref().is_none_or(|namespace| listed.rollout.metadata.namespace == *namespace)
+                });
+                Ok(listing)
+            }
+            Self::Cluster(remote) => Ok(remote.list(after).await?),
+        }
     }
 
     pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<CommandStatus, Failure> {
-        Ok(self.client.command(release, spec).await?)
+        match self {
+            Self::Local { client, .. } => Ok(client.command(release, spec).await?),
+            Self::Cluster(remote) => remote.command(release, spec).await?.ok_or_else(|| {
+                let message = "no controller has answered; the command stays in the cluster until one does";
+                Failure::Undecided(message.to_owned())
+            }),
+        }
+    }
+
+    /// How long a status may take to follow an edit of the objects around the Rollout.
+    pub fn lag(&self) -> Duration {
+        if matches!(self, Self::Cluster(_)) { Duration::from_secs(3) } else { Duration::ZERO }
     }
 }
 

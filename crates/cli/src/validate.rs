@@ -2,6 +2,7 @@
 
 use laneway_api::{manifest, problem::Problem};
 use laneway_core::setup::Setup;
+use laneway_kubernetes::Offline;
 use serde_json::json;
 
 use crate::{
@@ -11,7 +12,10 @@ use crate::{
 
 pub fn read(files: &Files) -> (Setup, Vec<Problem>) {
     let (setup, mut problems) = match manifest::gather(&files.paths) {
-        Ok(sources) => Setup::read(&sources),
+        Ok(sources) => {
+            let offline = Offline::default();
+            Setup::read_with(&sources, |manifests, rollout| offline.problems(manifests, rollout))
+        }
         Err(problems) => (Setup::default(), problems),
     };
     if problems.is_empty() && setup.manifests.ids().next().is_none() {

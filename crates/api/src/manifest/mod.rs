@@ -17,6 +17,7 @@ use crate::{
     command::{self, RolloutCommand},
     decode::decode,
     gateway,
+    json::Json,
     meta::{DEFAULT_NAMESPACE, Key, Metadata, Object, ObjectId, group_of},
     problem::{Problem, quoted, suggest},
     rollout::{self, Rollout},
@@ -122,8 +123,12 @@ impl Manifests {
         }
         self.places.insert(id.clone(), (file.to_owned(), node.clone()));
         let value = as_declared(node.to_json());
-        let namespace = &key.namespace;
-        let problems = match kind {
+        self.insert(&id, value).into_iter().map(|problem| problem.of(&id)).collect()
+    }
+
+    fn insert(&mut self, id: &ObjectId, value: Value) -> Vec<Problem> {
+        let namespace = &id.key.namespace;
+        match id.kind.as_str() {
             rollout::KIND => insert(&mut self.rollouts, &value, |spec| spec.problems(namespace)),
             workload::KIND => insert(&mut self.workloads, &value, |spec| spec.problems()),
             command::KIND => insert(&mut self.commands, &value, |spec| spec.problems(namespace)),
@@ -131,9 +136,13 @@ impl Manifests {
                 self.foreign.insert(id.clone(), value);
                 Vec::new()
             }
-        };
-        problems.into_iter().map(|problem| problem.of(&id)).collect()
+        }
     }
+}
+
+/// What is wrong with one object of Laneway's kinds, taken alone.
+pub fn problems_of(object: Value) -> Vec<Problem> {
+    Manifests::default().insert(&object.id(), as_declared(object))
 }
 
 /// Whether Laneway reads this kind. What looks like a slip in naming one of its kinds is not passed over in silence.

@@ -1,6 +1,7 @@
-//! The `laneway` command.
+//! The `laneway` command. This library is internal: it lets two programs share one command line.
 
 mod arguments;
+mod cluster;
 mod command;
 mod demo;
 mod explain;
@@ -14,12 +15,14 @@ mod view;
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command};
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches};
 use laneway_api::command::Verb;
 use output::{Failure, Outcome};
 
-fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+/// `name` is what the help calls the program.
+pub fn main(name: &'static str) -> ExitCode {
+    let mut matches = Arguments::command().bin_name(name).get_matches();
+    let arguments = Arguments::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
     let outcome = match tokio::runtime::Runtime::new() {
         Ok(runtime) => {
             let outcome = runtime.block_on(dispatch(arguments));
@@ -40,6 +43,9 @@ async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
         Command::Demo(options) => demo::run(options, output).await,
         Command::Up(options) => run::up(options, &place, output).await,
         Command::Down => run::down(&place, output).await,
+        Command::Install(options) => cluster::install(options, &place, output),
+        Command::Uninstall { timeout } => cluster::uninstall(timeout, &place, output).await,
+        Command::Controller(options) => cluster::controller(options, &place, output).await,
         Command::Status(options) => status::run(options, &place, output).await,
         Command::Promote { bound, full } => give(Verb::Promote, full, bound).await,
         Command::Abort(bound) => give(Verb::Abort, false, bound).await,

@@ -1,0 +1,109 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: laneway
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {laneway.dev/installed: "true"}
+---
+# What releases need, in the namespaces that have them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: laneway-releases
+  labels: {laneway.dev/installed: "true"}
+rules:
+  - {apiGroups: [laneway.dev], resources: [rollouts], verbs: [get, list, watch, patch]}
+  - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, delete]}
+  - {apiGroups: [laneway.dev], resources: [rollouts/status, rolloutcommands/status], verbs: [patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, patch, update]}
+  # Some clusters ask for this from whoever makes a Deployment an object's owner.
+  - {apiGroups: [apps], resources: [deployments/finalizers], verbs: [update]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, update, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, patch, update]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, create, patch, update, delete]}
+{{- range .Values.namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: laneway-releases
+  namespace: {{ toJson . }}
+  labels: {laneway.dev/installed: "true"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: laneway-releases}
+subjects:
+  - kind: ServiceAccount
+    name: laneway
+    namespace: {{ toJson $.Release.Namespace }}
+{{- else }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: laneway-releases
+  labels: {laneway.dev/installed: "true"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: laneway-releases}
+subjects:
+  - kind: ServiceAccount
+    name: laneway
+    namespace: {{ toJson .Release.Namespace }}
+{{- end }}
+---
+# What decides where a request goes, in any namespace; and the webhook's own registration.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: laneway-cluster
+  labels: {laneway.dev/installed: "true"}
+rules:
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, httproutes, grpcroutes, backendtlspolicies]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.x-k8s.io]
+    resources: [xbackendtrafficpolicies]
+    verbs: [list, watch]
+  - apiGroups: [gateway.envoyproxy.io]
+    resources: [securitypolicies, backendtrafficpolicies, envoyextensionpolicies]
+    verbs: [list, watch]
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [laneway]
+    verbs: [list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: laneway-cluster
+  labels: {laneway.dev/installed: "true"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: laneway-cluster}
+subjects:
+  - kind: ServiceAccount
+    name: laneway
+    namespace: {{ toJson .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: laneway
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {laneway.dev/installed: "true"}
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [laneway], verbs: [get, list, watch, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [laneway], verbs: [get, list, watch, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: laneway
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {laneway.dev/installed: "true"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: laneway}
+subjects:
+  - kind: ServiceAccount
+    name: laneway
+    namespace: {{ toJson .Release.Namespace }}

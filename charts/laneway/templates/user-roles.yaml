@@ -1,0 +1,32 @@
+# Sees releases, and can wait for one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: laneway-viewer
+  labels: {laneway.dev/installed: "true", rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - {apiGroups: [laneway.dev], resources: [rollouts, rolloutcommands], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
+---
+# Also gives commands, and cannot change what the steps are.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: laneway-approver
+  labels: {laneway.dev/installed: "true"}
+rules:
+  - {apiGroups: [laneway.dev], resources: [rollouts], verbs: [get, list, watch]}
+  - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, create]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
+---
+# Also writes Rollouts. Only the controller writes a status.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: laneway-editor
+  labels: {laneway.dev/installed: "true", rbac.authorization.k8s.io/aggregate-to-admin: "true"}
+rules:
+  - apiGroups: [laneway.dev]
+    resources: [rollouts, rolloutcommands]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}

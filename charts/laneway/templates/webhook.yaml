@@ -1,0 +1,175 @@
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: laneway
+  labels: {laneway.dev/installed: "true"}
+webhooks:
+  # No new template rolls out unchecked, even while the webhook is down.
+  - name: hold.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /hold
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [UPDATE]}
+    {{- if .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson .Values.namespaces }}
+    {{- end }}
+    objectSelector:
+      matchExpressions: [{key: laneway.dev/managed, operator: Exists}]
+    matchConditions:
+      - name: not-the-controller
+        expression: >-
+          request.userInfo.username != 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
+      - name: would-roll-out
+        expression: >-
+          object.spec.template != oldObject.spec.template ||
+          oldObject.spec.?paused.orValue(false) && !object.spec.?paused.orValue(false)
+  # `kubectl replace` drops labels. While the webhook is down, dropping this one is the way out.
+  - name: label.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /hold
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [UPDATE]}
+    {{- if .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson .Values.namespaces }}
+    {{- end }}
+    objectSelector:
+      matchExpressions: [{key: laneway.dev/managed, operator: Exists}]
+    matchConditions:
+      - name: not-the-controller
+        expression: >-
+          request.userInfo.username != 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
+      - name: changes-a-label
+        expression: >-
+          object.metadata.?labels[?'laneway.dev/managed'].orValue('') !=
+          oldObject.metadata.?labels[?'laneway.dev/managed'].orValue('') ||
+          object.metadata.?labels[?'laneway.dev/held'].orValue('') !=
+          oldObject.metadata.?labels[?'laneway.dev/held'].orValue('')
+  # No write drops a pin or a split, even while the webhook is down.
+  - name: edit.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /edit
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE]}
+      - {apiGroups: [policy], apiVersions: [v1], resources: [poddisruptionbudgets], operations: [CREATE, UPDATE]}
+      - apiGroups: [gateway.networking.k8s.io]
+        apiVersions: [v1]
+        resources: [httproutes, grpcroutes]
+        operations: [CREATE, UPDATE]
+    {{- if .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson .Values.namespaces }}
+    {{- end }}
+    objectSelector:
+      matchExpressions: [{key: laneway.dev/edited, operator: Exists}]
+    matchConditions:
+      - name: not-the-controller
+        expression: >-
+          request.userInfo.username != 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
+  # An abort must get through while the webhook is down. The controller then writes the edit itself.
+  - name: own-edit.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /own-edit
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [services], operations: [UPDATE]}
+      - {apiGroups: [policy], apiVersions: [v1], resources: [poddisruptionbudgets], operations: [UPDATE]}
+      - apiGroups: [gateway.networking.k8s.io]
+        apiVersions: [v1]
+        resources: [httproutes, grpcroutes]
+        operations: [UPDATE]
+    {{- if .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson .Values.namespaces }}
+    {{- end }}
+    objectSelector:
+      matchExpressions: [{key: laneway.dev/edited, operator: Exists}]
+    matchConditions:
+      - name: the-controller
+        expression: >-
+          request.userInfo.username == 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
+  # An invalid edit leaves the last valid one in force.
+  - name: rollouts.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /check
+    rules:
+      - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [rollouts], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: changes-the-spec
+        expression: >-
+          oldObject == null || !has(object.spec) || object.spec != oldObject.spec
+  # Records who gave a command. An abort that names its giver truly needs no webhook.
+  - name: commands.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /check
+    rules:
+      - apiGroups: [laneway.dev]
+        apiVersions: [v1alpha1]
+        resources: [rolloutcommands]
+        operations: [CREATE, UPDATE]
+    matchConditions:
+      - name: needs-its-giver
+        expression: >-
+          oldObject == null
+          ? object.?spec.?action.orValue('') != 'Abort' ||
+          object.metadata.?annotations[?'laneway.dev/given-by'].orValue('') != request.userInfo.username
+          : object.metadata.?annotations[?'laneway.dev/given-by'].orValue('') !=
+          oldObject.metadata.?annotations[?'laneway.dev/given-by'].orValue('')

@@ -1,0 +1,128 @@
+//! The pods of the cluster tests and of the cluster demo.
+//!
+//! `shop VERSION` serves on two ports, and says which version answered where. `VERSION` in the environment wins.
+//! `shop VERSION customers` sends requests when it is asked to, from inside the cluster.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use axum::{
+    Json, Router,
+    extract::{Path, Query, State},
+    http::{Request, StatusCode},
+    routing::get,
+};
+use bytes::Bytes;
+use futures::{StreamExt, future::try_join_all, stream};
+use http_body_util::{BodyExt, Empty};
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    task::AbortHandle,
+    time::{sleep, timeout},
+};
+
+const PAUSE: Duration = Duration::from_millis(40);
+/// No load lasts longer than ten minutes, even if nobody stops it.
+const MOST_REQUESTS: usize = 15_000;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> io::Result<()> {
+    let mut arguments = std::env::args().skip(1);
+    let version = arguments.next().unwrap_or_default();
+    let version = std::env::var("VERSION").unwrap_or(version);
+    let customers = arguments.next().is_some_and(|mode| mode == "customers");
+    let health = if version.starts_with("sick") { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    let serve = async |port: u16, answer: String| {
+        let routes = if customers { customer_routes() } else { Router::new().fallback(async move || answer) };
+        let mut termination = signal(SignalKind::terminate())?;
+        let server = axum::serve(TcpListener::bind(("0.0.0.0", port)).await?, routes.route("/healthz", get(health)));
+        server.with_graceful_shutdown(async move { _ = termination.recv().await }).await
+    };
+    try_join_all([serve(8080, version.clone()), serve(9090, format!("{version} admin"))]).await.map(drop)
+}
+
+#[derive(Clone, Deserialize)]
+struct Order {
+    url: String,
+    host: Option<String>,
+    /// As `name:value`.
+    header: Option<String>,
+    #[serde(default)]
+    grpc: bool,
+    #[serde(default)]
+    count: usize,
+}
+
+#[derive(Clone, Default, Serialize)]
+struct Tally {
+    answers: BTreeMap<String, u64>,
+    failures: BTreeMap<String, u64>,
+}
+
+impl Tally {
+    fn add(&mut self, outcome: Result<String, String>) {
+        match outcome {
+            Ok(answer) => *self.answers.entry(answer).or_default() += 1,
+            Err(failure) => *self.failures.entry(failure).or_default() += 1,
+        }
+    }
+}
+
+type Loads = Arc<Mutex<BTreeMap<String, (AbortHandle, Tally)>>>;
+
+fn customer_routes() -> Router {
+    let sample = async |Query(order): Query<Order>| {
+        let outcomes = stream::iter(0..order.count.min(MOST_REQUESTS)).map(|_| send(order.clone())).buffer_unordered(4);
+        let mut tally = Tally::default();
+        outcomes.collect::<Vec<_>>().await.into_iter().for_each(|outcome| tally.add(outcome));
+        Json(tally)
+    };
+    let start = async |State(loads): State<Loads>, Path(name): Path<String>, Query(order): Query<Order>| {
+        let task = tokio::spawn(load(loads.clone(), name.clone(), order)).abort_handle();
+        let replaced = loads.lock().unwrap_or_else(PoisonError::into_inner).insert(name, (task, Tally::default()));
+        replaced.inspect(|(task, _)| task.abort());
+        Json(())
+    };
+    let stop = async |State(loads): State<Loads>, Path(name): Path<String>| {
+        let stopped = loads.lock().unwrap_or_else(PoisonError::into_inner).remove(&name);
+        Json(stopped.inspect(|(task, _)| task.abort()).map(|(_, tally)| tally))
+    };
+    let routes = Router::new().route("/start/{name}", get(start)).route("/stop/{name}", get(stop));
+    routes.route("/sample", get(sample)).with_state(Loads::default())
+}
+
+async fn load(loads: Loads, name: String, order: Order) {
+    for _ in 0..MOST_REQUESTS {
+        let (outcome, ()) = tokio::join!(send(order.clone()), sleep(PAUSE));
+        let mut loads = loads.lock().unwrap_or_else(PoisonError::into_inner);
+        loads.get_mut(&name).into_iter().for_each(|(_, tally)| tally.add(outcome.clone()));
+    }
+}
+
+/// On a connection of its own, so that a Service chooses a pod anew, and nothing is tried twice.
+async fn send(order: Order) -> Result<String, String> {
+    let mut request = Request::builder().uri(&order.url);
+    let host = order.host.as_deref().map(|host| ("host", host));
+    for (name, value) in host.into_iter().chain(order.header.as_deref().and_then(|header| header.split_once(':'))) {
+        request = request.header(name, value);
+    }
+    if order.grpc {
+        request = request.method("POST").header("content-type", "application/grpc");
+    }
+    let client = Client::builder(TokioExecutor::new()).http2_only(order.grpc).build_http::<Empty<Bytes>>();
+    let exchange = async {
+        let request = request.body(Empty::new()).map_err(|error| error.to_string())?;
+        let (head, body) = client.request(request).await.map_err(|error| format!("{error:?}"))?.into_parts();
+        let body = body.collect().await.map_err(|error| format!("{error:?}"))?.to_bytes();
+        let text = String::from_utf8_lossy(&body).trim().to_owned();
+        if head.status.is_success() { Ok(text) } else { Err(format!("{} {text}", head.status)) }
+    };
+    timeout(Duration::from_secs(10), exchange).await.unwrap_or_else(|_| Err("no answer".to_owned()))
+}

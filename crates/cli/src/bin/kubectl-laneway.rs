@@ -1,0 +1,5 @@
+//! On PATH, this makes `kubectl laneway` work.
+
+fn main() -> std::process::ExitCode {
+    laneway::main("kubectl laneway")
+}

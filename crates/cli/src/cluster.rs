@@ -1,0 +1,69 @@
+//! `install`, `uninstall` and `controller`.
+
+use laneway_api::span::Span;
+use laneway_kubernetes::{Installation, Options, Uninstalled};
+use serde_json::json;
+
+use crate::{
+    arguments::{Controller, Format, Install, Place},
+    output::{self, Failure, Outcome, count},
+    run::{interruption, start_logging},
+    target::connect,
+};
+
+pub fn install(options: Install, place: &Place, format: Format) -> Outcome {
+    let installation =
+        Installation { namespace: place.namespace.clone(), image: options.image, watched: options.watched.namespaces };
+    let printed = match format {
+        Format::Text => installation.yaml().map(|yaml| _ = output::say(yaml.trim_end())),
+        Format::Json => installation
+            .objects()
+            .map(|items| output::json(&json!({"apiVersion": "v1", "kind": "List", "items": items}))),
+    };
+    printed.map_err(|invalid| Failure::refused(invalid.message, invalid.remedy))
+}
+
+pub async fn uninstall(timeout: Span, place: &Place, format: Format) -> Outcome {
+    if place.state.is_some() {
+        return Err(Failure::usage("`uninstall` is for a cluster", "stop a local instance with `laneway down`"));
+    }
+    // Someone who names a namespace does not expect the Rollouts of all to go.
+    if place.namespace.is_some() {
+        return Err(Failure::usage("`uninstall` deletes the Rollouts of every namespace", "leave `--namespace` out"));
+    }
+    match laneway_kubernetes::uninstall(&connect(place).await?, timeout.duration()).await? {
+        Uninstalled::Waiting(rollouts) => {
+            rollouts.iter().for_each(|(key, message)| output::note(format!("Rollout {key}: {message}")));
+            let left = count(rollouts.len(), "Rollout");
+            Err(Failure::Undecided(format!("{left} did not end in {timeout}, so Laneway stays; run this again")))
+        }
+        Uninstalled::Done { removed, left_paused } => {
+            for key in &left_paused {
+                output::note(format!(
+                    "warning: Deployment {key} stays paused, as its template was never released; \
+                     put the stable one back, then `kubectl rollout resume` it"
+                ));
+            }
+            match format {
+                Format::Json => output::json(&json!({"removed": removed, "leftPaused": left_paused})),
+                Format::Text => {
+                    _ = output::say(format!("removed {}; the namespace stays", count(removed.len(), "object")))
+                }
+            }
+            Ok(())
+        }
+    }
+}
+
+pub async fn controller(options: Controller, place: &Place, format: Format) -> Outcome {
+    start_logging(format);
+    let stop = interruption();
+    let cluster = connect(place).await?;
+    let options = Options {
+        namespace: place.namespace.as_deref().unwrap_or(cluster.namespace()).to_owned(),
+        watched: options.watched.namespaces.iter().map(ToString::to_string).collect(),
+        webhook_port: options.webhook_port,
+        status_port: options.status_port,
+    };
+    Ok(laneway_kubernetes::run(cluster, options, stop).await?)
+}

@@ -1,0 +1,251 @@
+//! Requests to the API server, in raw JSON.
+
+use std::{fmt, path::Path, time::Duration};
+
+use http::{Method, Request, header::CONTENT_TYPE};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+    core::ApiResource,
+};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    problem::{Invalid, Problem},
+};
+use serde_json::Value;
+
+/// The name under which the API server records Laneway's writes.
+pub const MANAGER: &str = "laneway";
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Each kind that is addressed by name, with its version and plural.
+const RESOURCES: [(Kind, &str, &str); 24] = [
+    (Kind::ROLLOUT, "v1alpha1", "rollouts"),
+    (Kind::COMMAND, "v1alpha1", "rolloutcommands"),
+    (Kind::DEPLOYMENT, "v1", "deployments"),
+    (Kind::REPLICA_SET, "v1", "replicasets"),
+    (Kind::SERVICE, "v1", "services"),
+    (Kind::CONFIG_MAP, "v1", "configmaps"),
+    (Kind::SECRET, "v1", "secrets"),
+    (Kind::EVENT, "v1", "events"),
+    (Kind::ENDPOINT_SLICE, "v1", "endpointslices"),
+    (Kind::BUDGET, "v1", "poddisruptionbudgets"),
+    (Kind::LEASE, "v1", "leases"),
+    (Kind::WEBHOOKS, "v1", "mutatingwebhookconfigurations"),
+    (Kind::DEFINITION, "v1", "customresourcedefinitions"),
+    (Kind::GATEWAY_CLASS, "v1", "gatewayclasses"),
+    (Kind::GATEWAY, "v1", "gateways"),
+    (Kind::HTTP_ROUTE, "v1", "httproutes"),
+    (Kind::GRPC_ROUTE, "v1", "grpcroutes"),
+    (Kind::SELF_REVIEW, "v1", "selfsubjectreviews"),
+    (Kind::known("", "ServiceAccount"), "v1", "serviceaccounts"),
+    (Kind::known(RBAC, "Role"), "v1", "roles"),
+    (Kind::known(RBAC, "RoleBinding"), "v1", "rolebindings"),
+    (Kind::known(RBAC, "ClusterRole"), "v1", "clusterroles"),
+    (Kind::known(RBAC, "ClusterRoleBinding"), "v1", "clusterrolebindings"),
+    (Kind::known("", "Namespace"), "v1", "namespaces"),
+];
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+pub fn resource(kind: &Kind) -> ApiResource {
+    let known = RESOURCES.into_iter().find(|(known, ..)| known == kind);
+    let (version, plural) = known.map_or(("v1", ""), |(_, version, plural)| (version, plural));
+    let api_version = if kind.group.is_empty() { version.to_owned() } else { format!("{}/{version}", kind.group) };
+    ApiResource {
+        group: kind.group.to_string(),
+        version: version.to_owned(),
+        api_version,
+        kind: kind.name.to_string(),
+        plural: plural.to_owned(),
+    }
+}
+
+/// The name of a kind's CustomResourceDefinition.
+pub fn definition(kind: &Kind) -> String {
+    format!("{}.{}", resource(kind).plural, kind.group)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error {
+    NotFound,
+    /// The object has changed, or exists already.
+    Conflict,
+    Forbidden(String),
+    /// The API server, or a webhook, will not have it.
+    Refused(String),
+    Unavailable(String),
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = error else { return Self::Unavailable(causes(&error)) };
+        match status.code {
+            404 => Self::NotFound,
+            409 => Self::Conflict,
+            401 | 403 => Self::Forbidden(status.message),
+            400 | 413 | 422 => Self::Refused(status.message),
+            _ => Self::Unavailable(status.message),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotFound => "it does not exist",
+            Self::Conflict => "it was changed meanwhile",
+            Self::Forbidden(message) | Self::Refused(message) | Self::Unavailable(message) => message,
+        })
+    }
+}
+
+impl Error {
+    /// For a person who was `doing` something.
+    pub fn problems(&self, doing: &str) -> Vec<Problem> {
+        let remedy = match self {
+            Self::Forbidden(_) => "ask for that permission",
+            Self::NotFound => "check that Laneway is installed: `laneway install | kubectl apply -f -`",
+            Self::Refused(_) => "correct that",
+            Self::Conflict | Self::Unavailable(_) => "check the connection to the cluster, and try again",
+        };
+        vec![Problem::new("", format!("cannot {doing}: {self}"), remedy)]
+    }
+}
+
+/// An error's own words rarely say what happened; those of its last cause do.
+fn causes(error: &dyn std::error::Error) -> String {
+    let last = std::iter::successors(error.source(), |cause| cause.source()).last().map(ToString::to_string);
+    match (error.to_string(), last) {
+        (own, Some(last)) if !own.contains(&last) => format!("{own}: {last}"),
+        (own, _) => own,
+    }
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: Client,
+    timeout: Duration,
+    dry: bool,
+}
+
+impl Cluster {
+    /// By the kubeconfig, or from inside a pod. It sends no request yet.
+    pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self, Invalid> {
+        let unusable = |error: &dyn std::error::Error| {
+            let remedy = "check the kubeconfig and its context, or give `--state DIR` for a local instance";
+            Invalid::new(format!("no cluster can be addressed: {}", causes(error)), remedy)
+        };
+        let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+        let config = match kubeconfig {
+            Some(path) => {
+                let kubeconfig = Kubeconfig::read_from(path).map_err(|error| unusable(&error))?;
+                Config::from_custom_kubeconfig(kubeconfig, &options).await
+            }
+            None => Config::from_kubeconfig(&options).await,
+        };
+        let named = kubeconfig.is_some() || context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+        let mut config = config.or_else(|error| Config::incluster().ok().filter(|_| !named).ok_or(unusable(&error)))?;
+        config.connect_timeout = Some(Duration::from_secs(10));
+        let client = Client::try_from(config).map_err(|error| unusable(&error))?;
+        Ok(Self { client, timeout: PATIENCE, dry: false })
+    }
+
+    /// The namespace of the kubeconfig's context, or of the pod.
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// The API server is told of the limit too, so that it does not carry a request out later.
+    pub(crate) fn within(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// Writes are checked, unknown fields among them, and not stored.
+    pub(crate) fn dry(&self) -> Self {
+        Self { dry: true, ..self.clone() }
+    }
+
+    pub(crate) async fn get(&self, kind: &Kind, key: &Key) -> Result<Option<Value>, Error> {
+        match self.send(Method::GET, path(kind, key), "", None).await {
+            Err(Error::NotFound) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// In every namespace. The `selector` is safe in a URL.
+    pub(crate) async fn list(&self, kind: &Kind, selector: &str) -> Result<Vec<Value>, Error> {
+        let query = format!("&labelSelector={selector}");
+        Ok(self.send(Method::GET, path(kind, &Key::new("", "")), &query, None).await?["items"].items().to_vec())
+    }
+
+    pub(crate) async fn create(&self, object: &Value) -> Result<Value, Error> {
+        let collection = path(&Kind::of(object), &Key::new(object["metadata"]["namespace"].text(), ""));
+        self.send(Method::POST, collection, "", Some(("application/json", object))).await
+    }
+
+    pub(crate) async fn replace(&self, kind: &Kind, key: &Key, object: &Value) -> Result<Value, Error> {
+        self.send(Method::PUT, path(kind, key), "", Some(("application/json", object))).await
+    }
+
+    /// A list is a JSON patch, and a map is a merge patch.
+    pub(crate) async fn patch(&self, kind: &Kind, key: &Key, patch: &Value) -> Result<Value, Error> {
+        self.send_patch(path(kind, key), patch).await
+    }
+
+    pub(crate) async fn patch_status(&self, kind: &Kind, key: &Key, patch: &Value) -> Result<Value, Error> {
+        self.send_patch(path(kind, key) + "/status", patch).await
+    }
+
+    /// With a `version`, only if the object is still at it.
+    pub(crate) async fn delete(&self, kind: &Kind, key: &Key, version: Option<&str>) -> Result<(), Error> {
+        let options =
+            serde_json::json!({"propagationPolicy": "Background", "preconditions": {"resourceVersion": version}});
+        match self.send(Method::DELETE, path(kind, key), "", Some(("application/json", &options))).await {
+            Ok(_) | Err(Error::NotFound) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn send_patch(&self, path: String, patch: &Value) -> Result<Value, Error> {
+        let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
+        self.send(Method::PATCH, path, "", Some((format, patch))).await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: String,
+        query: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Value, Error> {
+        let mut uri = format!("{path}?timeout={}ms{query}", self.timeout.as_millis().max(1));
+        if ![Method::GET, Method::DELETE].contains(&method) {
+            uri += &format!("&fieldManager={MANAGER}");
+            uri += if self.dry { "&dryRun=All&fieldValidation=Strict" } else { "" };
+        }
+        let request = Request::builder().method(method).uri(uri);
+        let request = match body {
+            Some((format, body)) => request.header(CONTENT_TYPE, format).body(body.to_string().into_bytes()),
+            None => request.body(Vec::new()),
+        };
+        let request = request.map_err(|error| Error::Refused(error.to_string()))?;
+        match tokio::time::timeout(self.timeout, self.client.request(request)).await {
+            Ok(answer) => Ok(answer?),
+            Err(_) => Err(Error::Unavailable("the API server did not answer in time".to_owned())),
+        }
+    }
+}
+
+/// An empty namespace or name is left out.
+fn path(kind: &Kind, key: &Key) -> String {
+    let ApiResource { api_version, plural, .. } = resource(kind);
+    let root = if kind.group.is_empty() { "api" } else { "apis" };
+    let namespace = if key.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", key.namespace) };
+    format!("/{root}/{api_version}{namespace}/{plural}/{}", key.name).trim_end_matches('/').to_owned()
+}

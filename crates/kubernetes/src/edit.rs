@@ -1,0 +1,177 @@
+//! Edits to the user's objects. The controller records them on the object, and the webhook makes them on every write.
+
+use std::collections::BTreeMap;
+
+use laneway_api::{
+    is_default,
+    json::{Json, Labels},
+    kind::Kind,
+    problem::Invalid,
+};
+use laneway_routers::{Memo, Split, backend_of};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::names::{EDITED, EDITS, HASH};
+
+/// This is a stored format, like [`Record`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Edit {
+    /// Narrows a Service to the pods of one ReplicaSet, for as long as it selects pods with their `labels`.
+    Pin {
+        hash: String,
+        labels: Labels,
+    },
+    /// Keeps a disruption budget from counting the pods of one ReplicaSet.
+    Exclude {
+        hash: String,
+    },
+    Split(Split),
+}
+
+/// The edits of one object, by workload.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record(BTreeMap<String, Slot>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Slot {
+    #[serde(skip_serializing_if = "is_default")]
+    wanted: Option<Edit>,
+    #[serde(skip_serializing_if = "is_default")]
+    made: Option<Edit>,
+    #[serde(skip_serializing_if = "is_default")]
+    memo: Memo,
+}
+
+/// Whether a Service's selector takes in pods with these labels.
+pub fn selects(service: &Value, labels: &Labels) -> bool {
+    let selector = service["spec"]["selector"].labels();
+    !selector.is_empty() && selector.iter().all(|(name, value)| labels.get(name) == Some(value))
+}
+
+/// The object as its author wrote it.
+pub fn unedited(object: &Value) -> Value {
+    let mut object = object.clone();
+    Record::of(&object).strip(&mut object);
+    object
+}
+
+impl Record {
+    pub fn of(object: &Value) -> Self {
+        serde_json::from_str(object["metadata"]["annotations"][EDITS].text()).unwrap_or_default()
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn wanted(&self, workload: &str) -> Option<&Edit> {
+        self.0.get(workload)?.wanted.as_ref()
+    }
+
+    pub fn wanting(mut self, workload: &str, edit: Option<Edit>) -> Self {
+        self.0.entry(workload.to_owned()).or_default().wanted = edit;
+        self
+    }
+
+    pub fn without(mut self, workload: &str) -> Self {
+        self.0.remove(workload);
+        self
+    }
+
+    /// Takes out whatever `object` has of the edits that were made.
+    pub fn strip(&self, object: &mut Value) {
+        for slot in self.0.values().rev() {
+            slot.made.iter().for_each(|edit| edit.strip(&slot.memo, object));
+        }
+    }
+
+    /// Gives `object` the wanted edits in place of those made before, and this record. Returns those that it cannot have.
+    pub fn settle(mut self, object: &mut Value) -> BTreeMap<String, Invalid> {
+        self.strip(object);
+        let mut refusals = BTreeMap::new();
+        for (workload, slot) in &mut self.0 {
+            (slot.made, slot.memo) = match slot.wanted.as_ref().map(|edit| edit.make(object)) {
+                Some(Ok(memo)) => (slot.wanted.clone(), memo),
+                refused => {
+                    refusals.extend(refused.and_then(Result::err).map(|invalid| (workload.clone(), invalid)));
+                    (None, Memo::default())
+                }
+            };
+        }
+        if self.0.is_empty() {
+            object.remove(&["metadata", "labels", EDITED]);
+            object.remove(&["metadata", "annotations", EDITS]);
+        } else {
+            json_patch::merge(object, &self.patch());
+        }
+        refusals
+    }
+
+    /// Whether `object` has this record and its edits. The API server may have added defaults to them.
+    pub fn is_settled_in(&self, object: &Value) -> bool {
+        let mut settled = object.clone();
+        self.clone().settle(&mut settled);
+        Self::of(&settled) == Self::of(object)
+            && settled.label(EDITED) == object.label(EDITED)
+            && settled["spec"].is_within(&object["spec"])
+    }
+
+    /// The merge patch that stores the record, or removes an empty one.
+    pub fn patch(&self) -> Value {
+        let stored = (!self.0.is_empty()).then(|| json!(self).to_string());
+        json!({"metadata": {"labels": {EDITED: stored.as_ref().map(|_| "true")}, "annotations": {EDITS: stored}}})
+    }
+}
+
+const EXPRESSIONS: [&str; 3] = ["spec", "selector", "matchExpressions"];
+
+fn exclusion(hash: &str) -> Value {
+    json!({"key": HASH, "operator": "NotIn", "values": [hash]})
+}
+
+impl Edit {
+    fn make(&self, object: &mut Value) -> Result<Memo, Invalid> {
+        match self {
+            Self::Pin { hash, labels } if selects(object, labels) => {
+                object.put(&["spec", "selector", HASH], hash.as_str())
+            }
+            // A budget without a selector counts no pod.
+            Self::Exclude { hash } if object["spec"]["selector"].is_object() => {
+                let written = object["spec"]["selector"]["matchExpressions"].items().iter().cloned();
+                object.put(&EXPRESSIONS, Vec::from_iter(written.chain([exclusion(hash)])));
+            }
+            Self::Pin { .. } | Self::Exclude { .. } => {}
+            Self::Split(split) => {
+                let rendered =
+                    backend_of(&Kind::of(object)).map(|backend| backend.render(split, object)).transpose()?;
+                if let Some((edited, memo)) = rendered.and_then(|rendered| rendered.edited) {
+                    *object = edited;
+                    return Ok(memo);
+                }
+            }
+        }
+        Ok(Memo::default())
+    }
+
+    fn strip(&self, memo: &Memo, object: &mut Value) {
+        match self {
+            Self::Pin { hash, .. } if object["spec"]["selector"][HASH] == *hash => {
+                object.remove(&["spec", "selector", HASH]);
+            }
+            Self::Pin { .. } => {}
+            Self::Exclude { hash } => {
+                let mut expressions = object.remove(&EXPRESSIONS).unwrap_or_default().items().to_vec();
+                expressions.retain(|expression| *expression != exclusion(hash));
+                if !expressions.is_empty() {
+                    object.put(&EXPRESSIONS, expressions);
+                }
+            }
+            Self::Split(split) => {
+                backend_of(&Kind::of(object)).iter().for_each(|backend| backend.strip(split, memo, object));
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Kubernetes Events: one for each turn that a release takes.
+
+use jiff::Timestamp;
+use laneway_api::{
+    json::Json,
+    meta::Key,
+    status::{Phase, ReleaseStatus},
+};
+use serde_json::{Value, json};
+
+use crate::{cluster::MANAGER, write::Writer};
+
+const LONGEST_MESSAGE: usize = 1000;
+
+pub struct Event {
+    reason: String,
+    message: String,
+    warning: bool,
+}
+
+fn stalled(status: &ReleaseStatus) -> Option<&str> {
+    let stalled = status.conditions.iter().find(|one| one.r#type == "Stalled" && one.status == "True");
+    stalled.map(|condition| condition.reason.as_str())
+}
+
+pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
+    let new = after.commands.iter().filter(|command| before.commands.iter().all(|known| known.id != command.id));
+    let mut events = Vec::from_iter(new.map(|command| Event {
+        reason: if command.applied { "CommandApplied" } else { "CommandRefused" }.to_owned(),
+        message: format!("{} by {}: {}", command.action, command.by, command.message),
+        warning: !command.applied,
+    }));
+    if (before.phase, before.step, stalled(before)) != (after.phase, after.step, stalled(after)) {
+        let step = after.step.map(|step| format!("step {step}: ")).unwrap_or_default();
+        events.push(Event {
+            reason: stalled(after).map_or_else(|| after.phase.to_string(), str::to_owned),
+            message: format!("{step}{}", after.message),
+            warning: stalled(after).is_some() || after.phase == Phase::Aborting,
+        });
+    }
+    events
+}
+
+impl Event {
+    pub fn left_paused(rollout: &Key) -> Self {
+        let message = format!(
+            "the Rollout {} is gone, and this template was never released. `kubectl rollout resume` rolls it out unchecked",
+            rollout.name
+        );
+        Self { reason: "LeftPaused".to_owned(), message, warning: true }
+    }
+
+    /// Nothing waits for it, and it is not tried again.
+    pub fn post(self, writer: &Writer, about: &Value) {
+        let (key, now) = (about.key(), Timestamp::now().strftime("%FT%TZ").to_string());
+        let stem = key.name[..key.name.floor_char_boundary(50)].trim_end_matches(['.', '-']);
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": format!("{stem}.{:x}", Timestamp::now().as_nanosecond()), "namespace": key.namespace},
+            "involvedObject": {
+                "apiVersion": about["apiVersion"],
+                "kind": about["kind"],
+                "name": key.name,
+                "namespace": key.namespace,
+                "uid": about["metadata"]["uid"],
+            },
+            "type": if self.warning { "Warning" } else { "Normal" },
+            "reason": self.reason,
+            "message": self.message[..self.message.floor_char_boundary(LONGEST_MESSAGE)],
+            "source": {"component": MANAGER},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        let writer = writer.clone();
+        tokio::spawn(async move {
+            let posted = async { writer.fenced()?.create(&event).await }.await;
+            writer.metrics.wrote(&laneway_api::kind::Kind::EVENT, posted.as_ref().err());
+        });
+    }
+}

@@ -1,0 +1,145 @@
+//! The CustomResourceDefinitions, generated from the Rust types. `make definitions` writes them into the chart.
+
+use laneway_api::{
+    command::{CommandSpec, CommandStatus},
+    json::Json,
+    kind::Kind,
+    rollout::RolloutSpec,
+    status::ReleaseStatus,
+};
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde_json::{Value, json};
+
+use crate::{cluster, names};
+
+const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+
+fn schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::openapi3().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    make_structural(&mut schema);
+    schema
+}
+
+fn make_structural(schema: &mut Value) {
+    // A default would show as drift from Git, and Kubernetes knows few formats.
+    for field in ["title", "default", "format"] {
+        schema.remove(&[field]);
+    }
+    if let Some(description) = schema["description"].as_str() {
+        schema.put(&["description"], description.replace('\n', " "));
+    }
+    // A misspelt field must reach the webhook, which names it, rather than be dropped.
+    if schema["type"] == "object" && !schema["additionalProperties"].is_object() {
+        schema.remove(&["additionalProperties"]);
+        schema.put(&[PRESERVE], true);
+    }
+    if let Some(patterns) = schema.remove(&["patternProperties"]) {
+        schema.remove(&[PRESERVE]);
+        schema.put(&["additionalProperties"], patterns.as_object().unwrap().values().next().cloned());
+    }
+    if let Some(values) = schema.get_mut("enum").and_then(Value::as_array_mut) {
+        values.retain(|value| !value.is_null());
+    }
+    for (field, child) in schema.as_object_mut().unwrap() {
+        match field.as_str() {
+            "properties" => child.as_object_mut().unwrap().values_mut().for_each(make_structural),
+            "items" | "additionalProperties" => make_structural(child),
+            _ => {}
+        }
+    }
+}
+
+fn rule(rule: &str, message: &str) -> Value {
+    json!({"rule": rule, "message": message})
+}
+
+fn column(name: &str, kind: &str, path: &str) -> Value {
+    json!({"name": name, "type": kind, "jsonPath": path})
+}
+
+fn definition(kind: &Kind, short: &str, mut root: Value, columns: Vec<Value>) -> Value {
+    root.put(&["type"], "object");
+    root.put(&["required"], json!(["spec"]));
+    root.put(&["description"], root["properties"]["spec"]["description"].clone());
+    let resource = cluster::resource(kind);
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": Kind::DEFINITION.name,
+        "metadata": {
+            "name": cluster::definition(kind),
+            "labels": {names::INSTALLED: "true"},
+            // Deleting a definition deletes its objects, which `helm uninstall` must not do with no controller to end them.
+            "annotations": {"helm.sh/resource-policy": "keep"},
+        },
+        "spec": {
+            "group": kind.group,
+            "scope": "Namespaced",
+            "names": {"kind": kind.name, "plural": resource.plural, "shortNames": [short], "categories": ["laneway"]},
+            "versions": [{
+                "name": resource.version,
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "additionalPrinterColumns": columns,
+                "schema": {"openAPIV3Schema": root},
+            }],
+        },
+    })
+}
+
+fn rollout() -> Value {
+    let mut spec = schema::<RolloutSpec>();
+    let given = |field: &str| format!("(has(self.{field}) && size(self.{field}) > 0)");
+    let one_form = format!("{} != {}", given("steps"), given("stepWeights"));
+    spec.put(&["x-kubernetes-validations"], vec![rule(&one_form, "give either `steps` or `stepWeights`")]);
+    let fits_label = format!("size(self.metadata.name) <= {}", names::LONGEST_LABEL);
+    let root = json!({
+        "properties": {"spec": spec, "status": schema::<ReleaseStatus>()},
+        "x-kubernetes-validations": [rule(&fits_label, "the name becomes a label; use at most 63 characters")],
+    });
+    let columns = vec![
+        column("Phase", "string", ".status.phase"),
+        column("Step", "integer", ".status.step"),
+        column("Weight", "number", ".status.weight"),
+        column("Stable", "string", ".status.stableRevision"),
+        column("Canary", "string", ".status.canaryRevision"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+        column("Message", "string", ".status.message"),
+    ];
+    definition(&Kind::ROLLOUT, "lro", root, columns)
+}
+
+fn command() -> Value {
+    let mut spec = schema::<CommandSpec>();
+    let rules = vec![
+        rule("self == oldSelf", "a command cannot be changed; give a new one"),
+        rule("!has(self.full) || !self.full || self.action == 'Promote'", "only `Promote` can be full"),
+    ];
+    spec.put(&["x-kubernetes-validations"], rules);
+    let columns = vec![
+        column("Rollout", "string", ".spec.targetRef.name"),
+        column("Action", "string", ".spec.action"),
+        column("By", "string", &format!(".metadata.annotations.{}", names::GIVEN_BY.replace('.', "\\."))),
+        column("Applied", "boolean", ".status.applied"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+        column("Message", "string", ".status.message"),
+    ];
+    let root = json!({"properties": {"spec": spec, "status": schema::<CommandStatus>()}});
+    definition(&Kind::COMMAND, "lrc", root, columns)
+}
+
+#[test]
+fn the_chart_has_the_definitions_of_the_types() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/laneway/templates/definitions.yaml");
+    let definitions = [rollout(), command()];
+    if std::env::var_os("LANEWAY_WRITE_DEFINITIONS").is_some() {
+        let documents = definitions.each_ref().map(|definition| serde_saphyr::to_string(definition).unwrap());
+        std::fs::write(path, format!("# Generated by `make definitions`.\n{}", documents.join("---\n"))).unwrap();
+    }
+    let written: Vec<Value> = serde_saphyr::from_multiple(&std::fs::read_to_string(path).unwrap()).unwrap();
+    assert!(written == definitions, "the types have changed; run `make definitions`");
+}

@@ -1,0 +1,54 @@
+//! The manifests that run Laneway in a cluster. They are the Helm chart's own templates, so the two cannot drift.
+
+#[cfg(test)]
+mod definitions;
+mod template;
+mod uninstall;
+
+use laneway_api::{json::Json, problem::Invalid, text::Name};
+use serde_json::{Value, json};
+pub use uninstall::{Uninstalled, uninstall};
+
+macro_rules! chart {
+    ($file:literal) => {
+        include_str!(concat!("../../../../charts/laneway/", $file))
+    };
+}
+
+/// In the order in which they are best applied.
+const TEMPLATES: [&str; 5] = [
+    chart!("templates/definitions.yaml"),
+    chart!("templates/controller-access.yaml"),
+    chart!("templates/user-roles.yaml"),
+    chart!("templates/controller.yaml"),
+    chart!("templates/webhook.yaml"),
+];
+
+pub struct Installation {
+    pub namespace: Option<Name>,
+    pub image: Option<String>,
+    /// Whose Rollouts it carries out; all, if there are none.
+    pub watched: Vec<Name>,
+}
+
+impl Installation {
+    pub fn yaml(&self) -> Result<String, Invalid> {
+        let namespace = self.namespace.as_ref().map_or("laneway-system", Name::as_str);
+        let mut values: Value = serde_saphyr::from_str(chart!("values.yaml")).map_err(template::broken)?;
+        self.image.iter().for_each(|image| values.put(&["image"], image.as_str()));
+        let mut watched = self.watched.clone();
+        watched.sort();
+        watched.dedup();
+        values.put(&["namespaces"], json!(watched));
+        let root = json!({"Values": values, "Release": {"Namespace": namespace}});
+        let mut documents = vec![format!("apiVersion: v1\nkind: Namespace\nmetadata:\n  name: \"{namespace}\"\n")];
+        for text in TEMPLATES {
+            documents.push(template::render(text, &root)?);
+        }
+        Ok(documents.join("---\n"))
+    }
+
+    pub fn objects(&self) -> Result<Vec<Value>, Invalid> {
+        serde_saphyr::from_multiple(&self.yaml()?).map_err(template::broken)
+    }
+}

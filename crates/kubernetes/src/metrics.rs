@@ -1,0 +1,88 @@
+//! The controller's Prometheus metrics. Their names are a stable interface.
+
+use std::{sync::atomic::AtomicU64, time::Duration};
+
+use laneway_api::{json::Json, kind::Kind, status::ReleaseStatus};
+use laneway_routers::Objects;
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use crate::{cluster::Error, store::Store};
+
+/// Every value is a name that Kubernetes has checked, or one of Laneway's own words, so none needs escaping.
+type Labels = Vec<(&'static str, String)>;
+
+pub struct Metrics {
+    pub leader: Gauge,
+    writes: Family<Labels, Counter>,
+    releases: Family<Labels, Counter>,
+    admissions: Family<Labels, Histogram>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            leader: Gauge::default(),
+            writes: Family::default(),
+            releases: Family::default(),
+            admissions: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 7))),
+        }
+    }
+}
+
+impl Metrics {
+    pub fn wrote(&self, kind: &Kind, error: Option<&Error>) {
+        let outcome = match error {
+            None => "ok",
+            Some(Error::Conflict | Error::NotFound) => "outdated",
+            Some(_) => "failed",
+        };
+        self.writes.get_or_create(&vec![("kind", kind.to_string()), ("outcome", outcome.to_owned())]).inc();
+    }
+
+    pub fn recorded(&self, before: &ReleaseStatus, after: &ReleaseStatus) {
+        if let Some(ended) = after.history.last().filter(|last| before.history.last() != Some(last)) {
+            self.releases.get_or_create(&vec![("result", format!("{:?}", ended.ending.result))]).inc();
+        }
+    }
+
+    pub fn admitted(&self, hook: &str, took: Duration) {
+        self.admissions.get_or_create(&vec![("hook", hook.to_owned())]).observe(took.as_secs_f64());
+    }
+
+    pub fn render(&self, store: &Store) -> String {
+        let [phases, weights, steps] = [(); 3].map(|()| Family::<Labels, Gauge<f64, AtomicU64>>::default());
+        // Only the leader reports releases, so that a sum over replicas counts each once.
+        for rollout in store.read().list(&Kind::ROLLOUT, None).iter().filter(|_| self.leader.get() > 0) {
+            let (key, status) = (rollout.key(), &rollout["status"]);
+            let mut labels = vec![("namespace", key.namespace), ("rollout", key.name)];
+            weights.get_or_create(&labels).set(status["weight"].as_f64().unwrap_or(0.0));
+            steps.get_or_create(&labels).set(status["step"].as_f64().unwrap_or(0.0));
+            labels.push(("phase", status["phase"].text_or("Progressing").to_owned()));
+            phases.get_or_create(&labels).set(1.0);
+        }
+        let mut registry = Registry::with_prefix("laneway");
+        registry.register("leader", "Whether this replica holds the lease", self.leader.clone());
+        registry.register("rollout_phase", "1 for the phase that a Rollout is in", phases);
+        registry.register("rollout_weight_percent", "The canary's confirmed weight", weights);
+        registry.register("rollout_step", "The current step from 1, or 0", steps);
+        registry.register("releases", "Releases that ended, by result", self.releases.clone());
+        registry.register(
+            "api_writes",
+            "Writes to the API server, but for the lease and certificates",
+            self.writes.clone(),
+        );
+        registry.register("admission_seconds", "The time that the webhook took to answer", self.admissions.clone());
+        let mut text = String::new();
+        let _ = encode(&mut text, &registry);
+        text
+    }
+}

@@ -1,0 +1,108 @@
+//! The labels, annotations and names that Laneway leaves in a cluster. They are stored, so they must never change.
+
+use laneway_api::{json::Json, status::Revision};
+use laneway_core::digest::digest;
+use serde_json::Value;
+
+/// On a Deployment and its anchor: the name of their Rollout.
+pub const MANAGED: &str = "laneway.dev/managed";
+/// On a Deployment that Laneway paused.
+pub const HELD: &str = "laneway.dev/held";
+/// On a user's object while a release edits it, so that the webhook sees its writes.
+pub const EDITED: &str = "laneway.dev/edited";
+/// The annotation that records those edits.
+pub const EDITS: &str = "laneway.dev/edits";
+/// On what a release made.
+pub const GENERATED: &str = "laneway.dev/generated";
+/// The annotation that tells whether a generated object is up to date.
+pub const DIGEST: &str = "laneway.dev/digest";
+/// On the ReplicaSet of a canary with metadata of its own: the revision that it stands for.
+pub const REVISION: &str = "laneway.dev/revision";
+/// The annotation with which a Service asks, by "false", not to be pinned.
+pub const PIN: &str = "laneway.dev/pin";
+/// The annotation that says who gave a command.
+pub const GIVEN_BY: &str = "laneway.dev/given-by";
+/// On what `uninstall` removes.
+pub const INSTALLED: &str = "laneway.dev/installed";
+pub const FINALIZER: &str = "laneway.dev/cleanup";
+/// Of the webhook configuration, the Lease, and the webhook's Service and Secret.
+pub const INSTALLATION: &str = "laneway";
+
+pub const HASH: &str = "pod-template-hash";
+/// The annotation in which a Deployment numbers its ReplicaSets.
+pub const NUMBER: &str = "deployment.kubernetes.io/revision";
+/// A label's value has no more, and neither has a Service's name.
+pub const LONGEST_LABEL: usize = 63;
+/// Kubernetes cuts a ReplicaSet's name to this before it adds a pod's own letters.
+const LONGEST_POD_PREFIX: usize = 58;
+
+/// The ConfigMap that owns what is generated for a Deployment.
+pub fn anchor(deployment: &str) -> String {
+    match deployment.len() {
+        ..=245 => format!("laneway-{deployment}"),
+        _ => joined(&format!("laneway-{deployment}"), &digest(&deployment), 253),
+    }
+}
+
+/// The hash stays whole in its pods' names.
+pub fn canary_set(deployment: &str, hash: &str) -> String {
+    joined(deployment, hash, LONGEST_POD_PREFIX - 1)
+}
+
+pub fn canary_service(service: &str, revision: &str) -> String {
+    match service.len() + 1 + revision.len() {
+        ..=LONGEST_LABEL => format!("{service}-{revision}"),
+        _ => joined(service, &digest(&(service, revision)), LONGEST_LABEL),
+    }
+}
+
+pub fn is_pod_of(set: &str, pod: &str) -> bool {
+    let prefix = format!("{set}-");
+    pod.starts_with(&prefix[..prefix.floor_char_boundary(LONGEST_POD_PREFIX)])
+}
+
+fn joined(stem: &str, suffix: &str, longest: usize) -> String {
+    let stem = &stem[..stem.floor_char_boundary(longest.saturating_sub(suffix.len() + 1))];
+    format!("{}-{suffix}", stem.trim_end_matches(['.', '-']))
+}
+
+/// A pod template names the same revision in a Deployment as in its ReplicaSet.
+pub fn revision(template: &Value) -> Revision {
+    let mut template = template.clone();
+    template.remove(&["metadata", "labels", HASH]);
+    // Some versions of Kubernetes write it, as null.
+    template.remove(&["metadata", "creationTimestamp"]);
+    let images = template["spec"]["containers"].items().iter().map(|container| container["image"].text().to_owned());
+    Revision { images: images.collect(), name: digest(&template) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn revisions_are_the_same_in_every_release() {
+        let containers = json!([{"name": "app", "image": "shop:1"}]);
+        let declared = json!({"spec": {"containers": containers}, "metadata": {"labels": {"app": "shop"}}});
+        let labels = json!({"app": "shop", HASH: "5d4f"});
+        let stored =
+            json!({"metadata": {"creationTimestamp": null, "labels": labels}, "spec": {"containers": containers}});
+        // The SHA-256 of the first as compact JSON, with sorted keys.
+        assert_eq!(revision(&declared), Revision { name: "fe10ad9bd3".into(), images: vec!["shop:1".into()] });
+        assert_eq!(revision(&stored), revision(&declared));
+    }
+
+    #[test]
+    fn long_names_fit_and_stay_apart() {
+        let (one, another) = (format!("{}a", "x".repeat(62)), format!("{}b", "x".repeat(62)));
+        assert_eq!(canary_service("shop", "0123456789"), "shop-0123456789");
+        assert_eq!(canary_service(&one, "0123456789").len(), 63);
+        assert_ne!(canary_service(&one, "0123456789"), canary_service(&another, "0123456789"));
+        assert_eq!(anchor(&"x".repeat(253)).len(), 253);
+        let (stable, canary) = (format!("{one}-5d4f"), canary_set(&one, "0123456789"));
+        assert!(is_pod_of(&canary, &format!("{canary}-abcde")) && !is_pod_of(&stable, &format!("{canary}-abcde")));
+        assert!(is_pod_of(&stable, &format!("{}abcde", "x".repeat(58))));
+    }
+}

@@ -1,0 +1,101 @@
+//! The engine's view of a cluster.
+
+use jiff::Timestamp;
+use laneway_api::{kind::Kind, meta::Key, status::ReleaseStatus};
+use laneway_core::observed::{Action, Blocker};
+use laneway_engine::{Platform, Recorded, Situation};
+use laneway_routers::Objects;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{
+    events::{self, Event},
+    store::Access,
+    world::{Subject, World},
+    write::{Seen, Write, Writer, Written},
+};
+
+/// An action that needs more goes on in the next pass.
+const MOST_ROUNDS: usize = 24;
+
+pub struct Kubernetes(pub Writer);
+
+impl Kubernetes {
+    fn subject(&self, key: &Key) -> Option<Subject> {
+        self.0.store.read().get(&Kind::ROLLOUT, key).and_then(Subject::read)
+    }
+
+    /// Asks the world as it is now, after every write so far.
+    fn ask<T: Default>(&self, key: &Key, status: &ReleaseStatus, ask: impl FnOnce(&World<'_>) -> T) -> T {
+        let reader = self.0.store.read();
+        self.subject(key).map(|subject| ask(&World::read(&reader, &subject, status))).unwrap_or_default()
+    }
+}
+
+impl Platform for Kubernetes {
+    type Context = Subject;
+
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn observe(&self, key: &Key) -> Option<Situation<Subject>> {
+        let Some(subject) = self.subject(key) else {
+            self.0.store.forget_reader(key);
+            return None;
+        };
+        let status = match Option::<ReleaseStatus>::deserialize(&subject.object["status"]) {
+            Ok(status) => status.unwrap_or_default(),
+            Err(error) => {
+                tracing::error!(rollout = %key, "the status cannot be read, so all is left as it is: {error}");
+                return None;
+            }
+        };
+        let reader = self.0.store.read_for(key);
+        let observed = World::read(&reader, &subject, &status).observe();
+        let loading = reader.gaps().values().any(|access| *access == Access::Loading);
+        (!loading).then(|| Situation { intent: subject.intent.clone(), status, observed, context: subject })
+    }
+
+    async fn record(&self, seen: &Situation<Subject>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
+        // Nothing is done that a deletion could leave behind. The write wakes the release again.
+        if let Some(write) = seen.context.with_finalizer() {
+            return self.0.write(&write).await.map(|_| Recorded::Conflict);
+        }
+        if let Written::Outdated = self.0.write(&Write::Status(Seen::of(&seen.context.object), json!(status))).await? {
+            return Ok(Recorded::Conflict);
+        }
+        self.0.metrics.recorded(&seen.status, status);
+        events::between(&seen.status, status).into_iter().for_each(|event| event.post(&self.0, &seen.context.object));
+        Ok(Recorded::Written)
+    }
+
+    async fn act(&self, seen: &Situation<Subject>, status: &ReleaseStatus, action: &Action) -> Result<(), Blocker> {
+        let key = &seen.intent.key;
+        if *action == Action::Route {
+            for (route, exists) in self.ask(key, status, |world| world.rehearsals()) {
+                self.0.rehearse(&route, exists).await?;
+            }
+        }
+        for _ in 0..MOST_ROUNDS {
+            let mut writes = self.ask(key, status, |world| world.writes(action));
+            writes.retain(|write| *write != Write::Wait);
+            if writes.is_empty() {
+                break;
+            }
+            // One object that cannot be written must not keep an abort from the others.
+            let mut failure = None;
+            for write in &writes {
+                failure = failure.or(self.0.write(write).await.err());
+            }
+            failure.map_or(Ok(()), Err)?;
+        }
+        if *action == Action::Forget {
+            let reader = self.0.store.read();
+            World::read(&reader, &seen.context, status)
+                .held()
+                .for_each(|held| Event::left_paused(key).post(&self.0, held));
+        }
+        Ok(())
+    }
+}

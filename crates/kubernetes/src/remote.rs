@@ -1,0 +1,110 @@
+//! What the commands see of a cluster, and how they speak to its controller.
+
+use std::{sync::Arc, time::Duration};
+
+use laneway_api::{
+    API_VERSION,
+    command::{CommandSpec, CommandStatus},
+    json::Json,
+    kind::Kind,
+    listing::{Listed, Listing},
+    meta::Key,
+    problem::Problem,
+};
+use laneway_routers::Objects;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::{
+    cluster::{Cluster, Error},
+    names,
+    store::{Access, REVISION, Reader, Scope, Store},
+    watch::Watches,
+    world::{Subject, workload_of},
+};
+
+/// Long enough for another replica to take over from a leader that has died.
+const ANSWER: Duration = Duration::from_secs(30);
+
+pub struct Remote {
+    cluster: Cluster,
+    namespace: Option<String>,
+    store: Arc<Store>,
+    _watches: Watches,
+}
+
+impl Remote {
+    /// In one namespace, or in all. Only `with_workloads` does a listing say what each asks for.
+    pub fn open(cluster: Cluster, namespace: Option<String>, with_workloads: bool) -> Self {
+        let mut watches = Watches::new(&cluster);
+        for kind in [Kind::ROLLOUT].into_iter().chain(with_workloads.then_some(Kind::DEPLOYMENT)) {
+            watches.add(Scope::new(kind, namespace.as_deref()));
+        }
+        Self { cluster, namespace, store: watches.store(), _watches: watches }
+    }
+
+    /// Waits a little for a listing newer than `after`.
+    pub async fn list(&self, after: Option<u64>) -> Result<Listing, Vec<Problem>> {
+        let silence = Error::Unavailable("the API server does not answer".to_owned());
+        timeout(ANSWER, self.store.loaded()).await.map_err(|_| silence.problems("read Rollouts"))?;
+        let mut changes = self.store.changes();
+        let _ = timeout(Duration::from_secs(1), changes.wait_for(|version| Some(*version) != after)).await;
+        let mut listing = Listing { version: *changes.borrow(), live: true, ..Listing::default() };
+        let reader = self.store.read();
+        let rollouts = reader.list(&Kind::ROLLOUT, self.namespace.as_deref());
+        listing.releases = rollouts.into_iter().filter_map(|rollout| listed(&reader, rollout)).collect();
+        for (kind, access) in reader.gaps() {
+            match access {
+                Access::Missing if kind == Kind::ROLLOUT => {
+                    return Err(Error::NotFound.problems("read the kind Rollout"));
+                }
+                Access::Unreadable(why) => {
+                    let remedy = "check the connection, and that you may list and watch them";
+                    return Err(vec![Problem::new("", format!("cannot read {kind}s: {why}"), remedy)]);
+                }
+                _ => {}
+            }
+        }
+        Ok(listing)
+    }
+
+    /// Nothing, if no controller has answered in time.
+    pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<Option<CommandStatus>, Vec<Problem>> {
+        let rollout = self.store.read().get(&Kind::ROLLOUT, release).unwrap_or_default();
+        let owner = json!({"apiVersion": API_VERSION, "kind": Kind::ROLLOUT.name, "name": release.name, "uid": rollout["metadata"]["uid"]});
+        let mut command = json!({
+            "apiVersion": API_VERSION,
+            "kind": Kind::COMMAND.name,
+            "metadata": {
+                "generateName": format!("{}-{}-", release.name, spec.action),
+                "namespace": release.namespace,
+                "ownerReferences": [owner],
+            },
+            "spec": spec,
+        });
+        // An abort that names its giver truly needs no webhook.
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": Kind::SELF_REVIEW.name});
+        if let Ok(review) = self.cluster.create(&review).await {
+            command.put(&["metadata", "annotations", names::GIVEN_BY], review["status"]["userInfo"]["username"].text());
+        }
+        let key = self.cluster.create(&command).await.map_err(|error| error.problems("give the command"))?.key();
+        let mut watches = Watches::new(&self.cluster);
+        watches.add_named(Scope::new(Kind::COMMAND, Some(&key.namespace)), &key.name);
+        let (store, mut answer) = (watches.store(), None);
+        let answered = |_: &u64| {
+            answer =
+                store.read().get(&Kind::COMMAND, &key).and_then(|one| CommandStatus::deserialize(&one["status"]).ok());
+            answer.is_some()
+        };
+        let _ = timeout(ANSWER, store.changes().wait_for(answered)).await;
+        Ok(answer)
+    }
+}
+
+fn listed(reader: &Reader<'_>, object: Value) -> Option<Listed> {
+    let workload = workload_of(&object).and_then(|name| reader.get(&Kind::DEPLOYMENT, &object.key().sibling(name)));
+    let status = Deserialize::deserialize(&object["status"]).ok();
+    let desired = workload.and_then(|workload| Deserialize::deserialize(&workload[REVISION]).ok());
+    Some(Listed { rollout: laneway_api::rollout::Rollout { status, ..Subject::read(object)?.rollout }, desired })
+}

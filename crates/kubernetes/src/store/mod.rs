@@ -1,0 +1,199 @@
+//! What is known of a cluster. It remembers which release read what, and wakes those whom a change concerns.
+
+mod interests;
+mod reader;
+mod shelf;
+mod terms;
+#[cfg(test)]
+mod tests;
+mod trim;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use interests::Interests;
+use laneway_api::{kind::Kind, meta::Key};
+use laneway_engine::Waker;
+pub use reader::Reader;
+use serde_json::Value;
+pub use shelf::Entry;
+use shelf::{Change, Shelf};
+pub use terms::Term;
+use tokio::sync::watch;
+pub use trim::{READY_PODS, REVISION, is_inherited};
+
+/// Whether a kind can be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Access {
+    Loading,
+    Ready,
+    /// The cluster has no such kind.
+    Missing,
+    Unreadable(String),
+}
+
+/// One kind in one namespace, or in all.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Scope {
+    pub kind: Kind,
+    pub namespace: Option<String>,
+}
+
+impl Scope {
+    pub fn new(kind: Kind, namespace: Option<&str>) -> Self {
+        Self { kind, namespace: namespace.map(str::to_owned) }
+    }
+}
+
+pub struct Store {
+    state: Mutex<State>,
+    changes: watch::Sender<u64>,
+}
+
+#[derive(Default)]
+struct State {
+    shelves: BTreeMap<Kind, Shelf>,
+    policies: Vec<Kind>,
+    interests: Interests,
+    waker: Option<Waker>,
+    /// Nothing is watched: a kind that is not here has no objects.
+    complete: bool,
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self { state: Mutex::default(), changes: watch::Sender::new(0) }
+    }
+}
+
+impl Store {
+    /// A store of these objects and no others.
+    pub fn of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
+        let store = Self::default();
+        store.lock().complete = true;
+        for object in objects {
+            let kind = Kind::of(object);
+            store.set_access(&Scope::new(kind.clone(), None), Access::Ready);
+            store.saw(&kind, Entry::new(&kind, object.clone()));
+            if kind.name.ends_with("Policy") {
+                store.set_policy(&kind, true);
+            }
+        }
+        store
+    }
+
+    /// Reads for nobody in particular.
+    pub fn read(&self) -> Reader<'_> {
+        Reader::new(self, None)
+    }
+
+    /// Reads for a release, which is woken from now on by changes to what it reads, and by no others.
+    pub fn read_for<'a>(&'a self, release: &'a Key) -> Reader<'a> {
+        self.lock().interests.forget(release);
+        Reader::new(self, Some(release))
+    }
+
+    pub fn forget_reader(&self, release: &Key) {
+        self.lock().interests.forget(release);
+    }
+
+    /// Counts the changes.
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.changes.subscribe()
+    }
+
+    /// Wakes every release now, and from now on those that need it.
+    pub fn attach(&self, waker: Option<Waker>) {
+        let mut state = self.lock();
+        let releases = state.shelves.get(&Kind::ROLLOUT).into_iter().flat_map(Shelf::keys);
+        releases.for_each(|release| waker.iter().for_each(|waker| waker.wake(release)));
+        state.waker = waker;
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        !self.lock().shelves.values().any(Shelf::is_loading)
+    }
+
+    pub async fn loaded(&self) {
+        let _ = self.changes().wait_for(|_| self.is_loaded()).await;
+    }
+
+    /// Returns whether that is news.
+    pub fn set_access(&self, scope: &Scope, access: Access) -> bool {
+        let mut state = self.lock();
+        let changed = state.shelf(&scope.kind).set_access(scope.namespace.as_deref(), access);
+        if changed {
+            state.wake_all();
+            drop(state);
+            self.changes.send_modify(|count| *count += 1);
+        }
+        changed
+    }
+
+    /// Says whether `kind` is a kind of Gateway API policy.
+    pub fn set_policy(&self, kind: &Kind, is_policy: bool) {
+        let mut state = self.lock();
+        state.policies.retain(|known| known != kind);
+        state.policies.extend(is_policy.then(|| kind.clone()));
+        state.wake_all();
+    }
+
+    pub fn begin_list(&self, scope: &Scope) {
+        self.lock().shelf(&scope.kind).begin_list(scope.namespace.as_deref());
+    }
+
+    pub fn listed(&self, scope: &Scope, entries: Vec<Entry>) {
+        self.change(&scope.kind, |shelf| shelf.replace(scope.namespace.as_deref(), entries));
+        self.set_access(scope, Access::Ready);
+    }
+
+    /// From a watch.
+    pub fn saw(&self, kind: &Kind, entry: Entry) {
+        self.change(kind, |shelf| shelf.saw(entry));
+    }
+
+    pub fn saw_deleted(&self, kind: &Kind, entry: &Entry) {
+        self.change(kind, |shelf| shelf.saw_deleted(entry));
+    }
+
+    /// From the answer to a request, which may be ahead of the watch.
+    pub fn learn(&self, kind: &Kind, key: &Key, object: Option<Value>) {
+        match object.map(|object| Entry::new(kind, object)) {
+            Some(entry) => self.change(kind, |shelf| shelf.learn(entry)),
+            None => self.change(kind, |shelf| shelf.remove(key)),
+        }
+    }
+
+    fn change<Changes: IntoIterator<Item = Change>>(&self, kind: &Kind, change: impl FnOnce(&mut Shelf) -> Changes) {
+        let mut state = self.lock();
+        let changes = Vec::from_iter(change(state.shelf(kind)));
+        if let Some(waker) = &state.waker {
+            for change in &changes {
+                state.interests.concerned(kind, change).for_each(|release| waker.wake(release));
+                if *kind == Kind::ROLLOUT {
+                    waker.wake(&change.key);
+                }
+            }
+        }
+        drop(state);
+        if !changes.is_empty() {
+            self.changes.send_modify(|count| *count += 1);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn shelf(&mut self, kind: &Kind) -> &mut Shelf {
+        self.shelves.entry(kind.clone()).or_default()
+    }
+
+    fn wake_all(&self) {
+        self.waker.iter().for_each(|waker| self.interests.readers().for_each(|release| waker.wake(release)));
+    }
+}

@@ -1,0 +1,89 @@
+//! Looking objects up, and keeping track of what could not be seen.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+};
+
+use laneway_api::{kind::Kind, meta::Key};
+use laneway_routers::Objects;
+use serde_json::Value;
+
+use super::{Access, Entry, Store, Term, interests::Query};
+
+/// It gives the same answer each time that it is asked the same.
+pub struct Reader<'a> {
+    store: &'a Store,
+    release: Option<&'a Key>,
+    answers: RefCell<HashMap<Query, (Access, Vec<Value>)>>,
+    gaps: RefCell<BTreeMap<Kind, Access>>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(store: &'a Store, release: Option<&'a Key>) -> Self {
+        Self { store, release, answers: RefCell::default(), gaps: RefCell::default() }
+    }
+
+    /// Notes a gap if the kind cannot be read.
+    pub fn find(&self, kind: &Kind, namespace: Option<&str>, term: Term) -> Vec<Value> {
+        let (access, found) = self.glance(kind, namespace, term);
+        if access != Access::Ready {
+            self.gaps.borrow_mut().insert(kind.clone(), access);
+        }
+        found
+    }
+
+    /// For a kind that the release can do without.
+    pub fn glance(&self, kind: &Kind, namespace: Option<&str>, term: Term) -> (Access, Vec<Value>) {
+        let query = Query { kind: kind.clone(), namespace: namespace.map(str::to_owned), term };
+        let mut answers = self.answers.borrow_mut();
+        let answer = answers.entry(query).or_insert_with_key(|query| {
+            let (access, entries) = self.ask(query);
+            (access, entries.iter().map(Entry::object).collect())
+        });
+        if answer.0 == Access::Loading {
+            self.gaps.borrow_mut().insert(kind.clone(), Access::Loading);
+        }
+        answer.clone()
+    }
+
+    /// The kinds that were needed and could not be read.
+    pub fn gaps(&self) -> BTreeMap<Kind, Access> {
+        self.gaps.borrow().clone()
+    }
+
+    fn ask(&self, query: &Query) -> (Access, Vec<Entry>) {
+        let mut state = self.store.lock();
+        if let Some(release) = self.release {
+            state.interests.note(release, query.clone());
+        }
+        let (shelf, namespace) = (state.shelves.get(&query.kind), query.namespace.as_deref());
+        let unwatched = if state.complete { Access::Ready } else { Access::Missing };
+        match shelf.and_then(|shelf| shelf.access(namespace)).unwrap_or(unwatched) {
+            Access::Missing => (Access::Missing, Vec::new()),
+            access => (access, shelf.map(|shelf| shelf.find(namespace, &query.term)).unwrap_or_default()),
+        }
+    }
+}
+
+impl Objects for Reader<'_> {
+    fn get(&self, kind: &Kind, key: &Key) -> Option<Value> {
+        self.find(kind, Some(&key.namespace), Term::Named(key.name.clone())).pop()
+    }
+
+    fn list(&self, kind: &Kind, namespace: Option<&str>) -> Vec<Value> {
+        self.find(kind, namespace, Term::All)
+    }
+
+    fn policies(&self, namespace: &str) -> (Vec<Value>, Vec<Kind>) {
+        let kinds = self.store.lock().policies.clone();
+        let (mut policies, mut unreadable) = (Vec::new(), Vec::new());
+        for kind in kinds {
+            match self.glance(&kind, Some(namespace), Term::All) {
+                (Access::Unreadable(_), _) => unreadable.push(kind),
+                (_, found) => policies.extend(found),
+            }
+        }
+        (policies, unreadable)
+    }
+}

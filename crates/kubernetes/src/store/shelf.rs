@@ -1,0 +1,188 @@
+//! The objects of one kind. Watches and the answers to requests both fill it, and the newer version wins.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use laneway_api::{json::Json, kind::Kind, meta::Key};
+use serde_json::Value;
+
+use super::{
+    Access, Term, terms,
+    trim::{key_of, trim},
+};
+
+/// One object, trimmed. As text it takes a fraction of the memory that a tree would.
+#[derive(Clone)]
+pub struct Entry {
+    key: Key,
+    version: u64,
+    generation: Option<i64>,
+    terms: Arc<[Term]>,
+    json: Arc<str>,
+    /// No watch has shown it yet.
+    ahead: bool,
+}
+
+impl Entry {
+    pub fn new(kind: &Kind, object: Value) -> Self {
+        let version = object["metadata"]["resourceVersion"].text().parse().unwrap_or(0);
+        let object = trim(kind, object);
+        Self {
+            key: key_of(kind, &object),
+            version,
+            generation: object["metadata"]["generation"].as_i64(),
+            terms: terms::of(kind, &object).into(),
+            json: object.to_string().into(),
+            ahead: false,
+        }
+    }
+
+    pub(super) fn object(&self) -> Value {
+        let mut object: Value = serde_json::from_str(&self.json).unwrap_or_default();
+        object.put(&["metadata", "resourceVersion"], self.version.to_string());
+        object
+    }
+}
+
+/// An object has changed in what is kept of it.
+pub struct Change {
+    pub key: Key,
+    /// The terms that found it before, or find it now.
+    pub terms: Vec<Term>,
+}
+
+struct Watched {
+    access: Access,
+    /// The newest version that the watch has shown.
+    version: u64,
+}
+
+#[derive(Default)]
+pub struct Shelf {
+    scopes: BTreeMap<Option<String>, Watched>,
+    entries: BTreeMap<Key, Entry>,
+    index: BTreeSet<(Term, Key)>,
+}
+
+impl Shelf {
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.entries.keys()
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.scopes.values().any(|watched| watched.access == Access::Loading)
+    }
+
+    /// Without a namespace, the worst of all.
+    pub fn access(&self, namespace: Option<&str>) -> Option<Access> {
+        let covering = self.scopes.iter().filter(|(scope, _)| {
+            scope.as_deref().is_none_or(|scope| namespace.is_none_or(|namespace| namespace == scope))
+        });
+        covering.map(|(_, watched)| &watched.access).min_by_key(|access| **access == Access::Ready).cloned()
+    }
+
+    pub fn set_access(&mut self, namespace: Option<&str>, access: Access) -> bool {
+        let version = self.scopes.get(&namespace.map(str::to_owned)).map_or(0, |watched| watched.version);
+        let before = self.scopes.insert(namespace.map(str::to_owned), Watched { access: access.clone(), version });
+        before.is_none_or(|before| before.access != access)
+    }
+
+    pub fn find(&self, namespace: Option<&str>, term: &Term) -> Vec<Entry> {
+        let first = Key::new(namespace.unwrap_or(""), "");
+        let within = |key: &&Key| namespace.is_none_or(|namespace| key.namespace == namespace);
+        let entry = |key: &Key| self.entries.get(key).cloned();
+        match term {
+            Term::Named(name) => Vec::from_iter(entry(&first.sibling(name))),
+            Term::All => self.entries.range(first..).map(|(key, _)| key).take_while(within).filter_map(entry).collect(),
+            _ => {
+                let found = self.index.range((term.clone(), first)..).take_while(|(found, _)| found == term);
+                found.map(|(_, key)| key).take_while(within).filter_map(entry).collect()
+            }
+        }
+    }
+
+    pub fn saw(&mut self, entry: Entry) -> Option<Change> {
+        self.advance(&entry);
+        self.insert(entry)
+    }
+
+    pub fn saw_deleted(&mut self, entry: &Entry) -> Option<Change> {
+        self.advance(entry);
+        self.entries.get(&entry.key).filter(|known| known.version <= entry.version)?;
+        self.remove(&entry.key)
+    }
+
+    pub fn learn(&mut self, entry: Entry) -> Option<Change> {
+        // The watch may be past this version, and past the object's deletion.
+        let passed = self.watched(&entry.key).is_none_or(|watched| entry.version <= watched.version);
+        if passed { None } else { self.insert(Entry { ahead: true, ..entry }) }
+    }
+
+    /// A list that begins now has everything that was learnt before.
+    pub fn begin_list(&mut self, namespace: Option<&str>) {
+        let entries = self.entries.values_mut().filter(|entry| is_in(namespace, &entry.key));
+        entries.for_each(|entry| entry.ahead = false);
+    }
+
+    pub fn replace(&mut self, namespace: Option<&str>, listed: Vec<Entry>) -> Vec<Change> {
+        let keys: BTreeSet<&Key> = listed.iter().map(|entry| &entry.key).collect();
+        let gone = self.entries.values().filter(|entry| is_in(namespace, &entry.key) && !entry.ahead);
+        let gone: Vec<Key> = gone.map(|entry| entry.key.clone()).filter(|key| !keys.contains(key)).collect();
+        let mut changes: Vec<Change> = gone.iter().filter_map(|key| self.remove(key)).collect();
+        // After a restore from backup, the cluster's versions may be lower than those known here.
+        for entry in &listed {
+            self.entries
+                .get_mut(&entry.key)
+                .into_iter()
+                .filter(|known| !known.ahead)
+                .for_each(|known| known.version = 0);
+        }
+        self.scopes.get_mut(&namespace.map(str::to_owned)).into_iter().for_each(|watched| watched.version = 0);
+        changes.extend(listed.into_iter().filter_map(|entry| self.saw(entry)));
+        changes
+    }
+
+    pub fn remove(&mut self, key: &Key) -> Option<Change> {
+        let entry = self.take(key)?;
+        Some(Change { terms: entry.terms.iter().cloned().chain([Term::All]).collect(), key: entry.key })
+    }
+
+    fn take(&mut self, key: &Key) -> Option<Entry> {
+        let entry = self.entries.remove(key)?;
+        entry.terms.iter().for_each(|term| _ = self.index.remove(&(term.clone(), key.clone())));
+        Some(entry)
+    }
+
+    fn insert(&mut self, entry: Entry) -> Option<Change> {
+        if self.entries.get(&entry.key).is_some_and(|known| known.version > entry.version) {
+            return None;
+        }
+        let before = self.take(&entry.key);
+        self.index.extend(entry.terms.iter().map(|term| (term.clone(), entry.key.clone())));
+        self.entries.insert(entry.key.clone(), entry.clone());
+        if before.as_ref().is_some_and(|before| before.json == entry.json) {
+            return None;
+        }
+        // Whoever lists a whole kind reads its specs alone.
+        let respecified =
+            before.as_ref().is_none_or(|old| old.generation.is_none() || old.generation != entry.generation);
+        let terms = before.iter().chain([&entry]).flat_map(|entry| entry.terms.iter().cloned());
+        Some(Change { terms: terms.chain(respecified.then_some(Term::All)).collect(), key: entry.key })
+    }
+
+    fn watched(&mut self, key: &Key) -> Option<&mut Watched> {
+        self.scopes.iter_mut().find(|(scope, _)| is_in(scope.as_deref(), key)).map(|(_, watched)| watched)
+    }
+
+    fn advance(&mut self, entry: &Entry) {
+        if let Some(watched) = self.watched(&entry.key) {
+            watched.version = watched.version.max(entry.version);
+        }
+    }
+}
+
+fn is_in(namespace: Option<&str>, key: &Key) -> bool {
+    namespace.is_none_or(|namespace| key.namespace == namespace)
+}

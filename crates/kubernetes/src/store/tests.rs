@@ -1,0 +1,78 @@
+use laneway_api::json::Json;
+use laneway_routers::Objects;
+use serde_json::json;
+
+use super::*;
+
+fn service(version: u64, app: &str) -> Value {
+    let metadata = json!({"name": "shop", "namespace": "a", "resourceVersion": version.to_string()});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"selector": {"app": app}}})
+}
+
+fn entry(version: u64, app: &str) -> Entry {
+    Entry::new(&Kind::SERVICE, service(version, app))
+}
+
+fn watched() -> (Store, Scope, Key) {
+    let (store, scope) = (Store::default(), Scope::new(Kind::SERVICE, None));
+    store.listed(&scope, Vec::new());
+    (store, scope, Key::new("a", "shop"))
+}
+
+fn selected(store: &Store) -> Option<String> {
+    let found = store.read().get(&Kind::SERVICE, &Key::new("a", "shop"));
+    found.map(|service| service["spec"]["selector"]["app"].text().to_owned())
+}
+
+#[test]
+fn a_slow_watch_does_not_undo_a_write() {
+    let (store, _, key) = watched();
+    store.learn(&Kind::SERVICE, &key, Some(service(9, "new")));
+    store.saw(&Kind::SERVICE, entry(7, "old"));
+    store.saw_deleted(&Kind::SERVICE, &entry(8, "old"));
+    assert_eq!(selected(&store).unwrap(), "new");
+}
+
+#[test]
+fn a_slow_answer_does_not_bring_a_deleted_object_back() {
+    let (store, _, key) = watched();
+    store.saw(&Kind::SERVICE, entry(7, "old"));
+    store.saw_deleted(&Kind::SERVICE, &entry(8, "old"));
+    store.learn(&Kind::SERVICE, &key, Some(service(7, "old")));
+    assert_eq!(selected(&store), None);
+}
+
+#[test]
+fn a_new_list_makes_up_for_lost_events_and_keeps_what_was_written_meanwhile() {
+    let (store, scope, key) = watched();
+    store.begin_list(&scope);
+    store.learn(&Kind::SERVICE, &key, Some(service(9, "new")));
+    store.listed(&scope, Vec::new());
+    assert_eq!(selected(&store).unwrap(), "new");
+    store.begin_list(&scope);
+    store.listed(&scope, vec![entry(3, "restored")]);
+    assert_eq!(selected(&store).unwrap(), "restored");
+    store.begin_list(&scope);
+    store.listed(&scope, Vec::new());
+    assert_eq!(selected(&store), None);
+}
+
+#[test]
+fn an_object_is_found_by_its_present_terms_in_its_own_namespace() {
+    let (store, ..) = watched();
+    store.saw(&Kind::SERVICE, entry(1, "old"));
+    store.saw(&Kind::SERVICE, entry(2, "new"));
+    let count = |namespace, app: &str| {
+        store.read().find(&Kind::SERVICE, Some(namespace), Term::Selecting("app".into(), app.into())).len()
+    };
+    assert_eq!([count("a", "new"), count("a", "old"), count("b", "new")], [1, 0, 0]);
+}
+
+#[test]
+fn what_cannot_be_read_is_not_taken_for_absent() {
+    let (store, scope, key) = watched();
+    store.set_access(&scope, Access::Unreadable("forbidden".into()));
+    let reader = store.read();
+    assert_eq!(reader.get(&Kind::SERVICE, &key), None);
+    assert_eq!(reader.gaps()[&Kind::SERVICE], Access::Unreadable("forbidden".into()));
+}

@@ -1,0 +1,222 @@
+//! Keeping a store filled by watches.
+
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, Resource,
+    core::{ApiResource, DynamicObject, PartialObjectMeta},
+    runtime::watcher::{self, Config, Event},
+};
+use laneway_api::{json::Json, kind::Kind};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::{
+    task::{AbortHandle, JoinSet},
+    time::sleep,
+};
+
+use crate::{
+    cluster::{Cluster, Error, definition, resource},
+    names,
+    store::{Access, Entry, Scope, Store, Term},
+};
+
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LAST_RETRY: Duration = Duration::from_secs(10);
+/// The label by which Gateway API marks a kind of policy.
+const POLICY: &str = "gateway.networking.k8s.io/policy";
+/// Policies that are attached by name, and lack that label.
+const UNMARKED_POLICIES: [&str; 3] = [
+    "securitypolicies.gateway.envoyproxy.io",
+    "backendtrafficpolicies.gateway.envoyproxy.io",
+    "envoyextensionpolicies.gateway.envoyproxy.io",
+];
+
+/// The watches end when this is dropped.
+pub struct Watches {
+    cluster: Cluster,
+    store: Arc<Store>,
+    tasks: JoinSet<()>,
+}
+
+impl Watches {
+    pub fn new(cluster: &Cluster) -> Self {
+        Self { cluster: cluster.clone(), store: Arc::default(), tasks: JoinSet::new() }
+    }
+
+    /// Everything that releases read, in these namespaces or in all.
+    pub fn for_releases(cluster: &Cluster, namespaces: &[String]) -> Self {
+        let mut watches = Self::new(cluster);
+        let whole = [
+            Kind::ROLLOUT,
+            Kind::COMMAND,
+            Kind::DEPLOYMENT,
+            Kind::REPLICA_SET,
+            Kind::SERVICE,
+            Kind::ENDPOINT_SLICE,
+            Kind::BUDGET,
+        ];
+        let listed = namespaces.iter().map(|namespace| Some(namespace.as_str()));
+        for namespace in listed.chain(namespaces.is_empty().then_some(None)) {
+            whole.iter().for_each(|kind| watches.add(Scope::new(kind.clone(), namespace)));
+            let anchors = Config::default().labels(names::GENERATED);
+            watches.spawn(Scope::new(Kind::CONFIG_MAP, namespace), resource(&Kind::CONFIG_MAP), anchors);
+        }
+        watches.add_named(Scope::new(Kind::WEBHOOKS, None), names::INSTALLATION);
+        for kind in optional_kinds() {
+            watches.store.set_access(&Scope::new(kind, None), Access::Loading);
+        }
+        watches.tasks.spawn(follow_definitions(Self { store: watches.store(), ..Self::new(cluster) }));
+        watches
+    }
+
+    pub fn store(&self) -> Arc<Store> {
+        self.store.clone()
+    }
+
+    pub fn add(&mut self, scope: Scope) {
+        self.spawn(scope.clone(), resource(&scope.kind), Config::default());
+    }
+
+    pub fn add_named(&mut self, scope: Scope, name: &str) {
+        self.spawn(scope.clone(), resource(&scope.kind), Config::default().fields(&format!("metadata.name={name}")));
+    }
+
+    fn spawn(&mut self, scope: Scope, resource: ApiResource, config: Config) -> AbortHandle {
+        self.store.set_access(&scope, Access::Loading);
+        let api: Api<DynamicObject> = match &scope.namespace {
+            Some(namespace) => Api::namespaced_with(self.cluster.client(), namespace, &resource),
+            None => Api::all_with(self.cluster.client(), &resource),
+        };
+        self.tasks.spawn(follow(api, config, resource.api_version, scope, self.store()))
+    }
+}
+
+/// The kinds that a cluster may lack. Routes of any namespace can compete for a request, so all are watched.
+fn optional_kinds() -> impl Iterator<Item = Kind> {
+    laneway_routers::backends().map(|backend| backend.kind()).chain([Kind::GATEWAY, Kind::GATEWAY_CLASS])
+}
+
+/// Starts and ends the watches of kinds as their definitions come and go.
+async fn follow_definitions(mut watches: Watches) {
+    let (definitions, scope) = (Arc::<Store>::default(), Scope::new(Kind::DEFINITION, None));
+    definitions.set_access(&scope, Access::Loading);
+    let api: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(watches.cluster.client());
+    let api_version = resource(&scope.kind).api_version;
+    watches.tasks.spawn(follow(api, Config::default(), api_version, scope, definitions.clone()));
+    definitions.loaded().await;
+    let mut changes = definitions.changes();
+    let mut running: BTreeMap<String, (Kind, AbortHandle)> = BTreeMap::new();
+    loop {
+        let (access, defined) = definitions.read().glance(&Kind::DEFINITION, None, Term::All);
+        let exists = |name: &str| access != Access::Ready || defined.iter().any(|one| one.key().name == name);
+        for (_, (kind, task)) in running.extract_if(.., |name, _| !exists(name)) {
+            task.abort();
+            watches.store.set_policy(&kind, false);
+            watches.store.set_access(&Scope::new(kind, None), Access::Missing);
+        }
+        // Policies come first, so that the store does not count as loaded without them.
+        let mut undiscovered = false;
+        for name in defined.iter().filter(|one| is_policy(one)).map(|one| one.key().name) {
+            if running.contains_key(&name) {
+                continue;
+            }
+            let Some(resource) = discover(&watches.cluster, &name).await else {
+                undiscovered = true;
+                continue;
+            };
+            let kind = Kind::new(&resource.group, &resource.kind);
+            running.insert(
+                name,
+                (kind.clone(), watches.spawn(Scope::new(kind.clone(), None), resource, Config::default())),
+            );
+            watches.store.set_policy(&kind, true);
+        }
+        for kind in optional_kinds() {
+            let (name, scope) = (definition(&kind), Scope::new(kind.clone(), None));
+            if !exists(&name) {
+                watches.store.set_access(&scope, Access::Missing);
+            } else {
+                let start = || (kind.clone(), watches.spawn(scope, resource(&kind), Config::default()));
+                running.entry(name).or_insert_with(start);
+            }
+        }
+        while watches.tasks.try_join_next().is_some() {}
+        tokio::select! {
+            _ = changes.changed() => {}
+            () = sleep(Duration::from_secs(1)), if undiscovered => {}
+        }
+    }
+}
+
+fn is_policy(definition: &Value) -> bool {
+    definition.label(POLICY).is_some() || UNMARKED_POLICIES.contains(&definition["metadata"]["name"].text())
+}
+
+async fn discover(cluster: &Cluster, definition: &str) -> Option<ApiResource> {
+    let (plural, group) = definition.split_once('.')?;
+    let group = kube::discovery::group(&cluster.client(), group).await.ok()?;
+    group.resources_by_stability().into_iter().map(|(resource, _)| resource).find(|resource| resource.plural == plural)
+}
+
+async fn follow<K>(api: Api<K>, config: Config, api_version: String, scope: Scope, store: Arc<Store>)
+where
+    K: Resource + Clone + DeserializeOwned + Serialize + Debug + Send + 'static,
+{
+    let entry = |object: K| {
+        // The items of a list do not say what they are.
+        let mut object = json!(object);
+        object.put(&["apiVersion"], api_version.as_str());
+        object.put(&["kind"], scope.kind.name.as_ref());
+        Entry::new(&scope.kind, object)
+    };
+    let (mut retry, mut was_listed) = (FIRST_RETRY, false);
+    loop {
+        let mut events = watcher::watcher(api.clone(), config.clone()).boxed();
+        let mut listed = Vec::new();
+        while let Some(event) = events.next().await {
+            let error = match event {
+                Ok(event) => {
+                    was_listed |= matches!(event, Event::InitDone);
+                    if matches!(event, Event::Apply(_) | Event::Delete(_)) {
+                        retry = FIRST_RETRY;
+                    }
+                    match event {
+                        Event::Init => {
+                            listed.clear();
+                            store.begin_list(&scope);
+                        }
+                        Event::InitApply(object) => listed.push(entry(object)),
+                        Event::InitDone => store.listed(&scope, std::mem::take(&mut listed)),
+                        Event::Apply(object) => store.saw(&scope.kind, entry(object)),
+                        Event::Delete(object) => store.saw_deleted(&scope.kind, &entry(object)),
+                    }
+                    continue;
+                }
+                Err(watcher::Error::InitialListFailed(error))
+                | Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)) => error.into(),
+                Err(watcher::Error::WatchError(status)) => Error::from(kube::Error::Api(status)),
+                Err(other) => Error::Unavailable(other.to_string()),
+            };
+            // While the API server is away nothing can be written either, so what was listed stays good enough.
+            let access = match &error {
+                Error::NotFound => Some(Access::Missing),
+                Error::Forbidden(_) => Some(Access::Unreadable(error.to_string())),
+                _ => (!was_listed).then(|| Access::Unreadable(error.to_string())),
+            };
+            let lost = access.is_some();
+            if access.is_some_and(|access| store.set_access(&scope, access)) {
+                tracing::warn!(kind = %scope.kind, namespace = scope.namespace, "cannot be watched: {error}");
+            } else {
+                tracing::debug!(kind = %scope.kind, "the watch was interrupted: {error}");
+            }
+            sleep(retry).await;
+            retry = (retry * 2).min(LAST_RETRY);
+            if lost {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The admission webhook.
+
+mod check;
+mod edit;
+mod hold;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json as Body, Router,
+    extract::{DefaultBodyLimit, Path, State},
+    http::StatusCode,
+    routing::post,
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use laneway_api::{json::Json, kind::Kind, text::Name};
+use serde_json::{Value, json};
+pub use server::TlsListener;
+use tokio::time::Instant;
+
+use crate::{cluster::Cluster, metrics::Metrics};
+
+/// Twice the largest object that an API server takes, and some.
+const LARGEST_REVIEW: usize = 8 << 20;
+
+/// What becomes of a write.
+struct Answer {
+    object: Value,
+    warnings: Vec<String>,
+    refusal: Option<String>,
+}
+
+impl Answer {
+    fn unchanged(request: &Value) -> Self {
+        Self { object: request["object"].clone(), warnings: Vec::new(), refusal: None }
+    }
+
+    fn review(self, request: &Value) -> Value {
+        let mut response = json!({"uid": request["uid"], "allowed": self.refusal.is_none(), "warnings": self.warnings});
+        let patch = json_patch::diff(&request["object"], &self.object);
+        if let Some(message) = self.refusal {
+            response.put(&["status"], json!({"code": 400, "reason": "BadRequest", "message": message}));
+        } else if !patch.is_empty() {
+            response.put(&["patchType"], "JSONPatch");
+            response.put(&["patch"], STANDARD.encode(json!(patch).to_string()));
+        }
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+    }
+}
+
+pub fn router(cluster: &Cluster, metrics: Arc<Metrics>) -> Router {
+    let state = (cluster.within(Duration::from_secs(3)), metrics);
+    Router::new().route("/{hook}", post(admit)).layer(DefaultBodyLimit::max(LARGEST_REVIEW)).with_state(state)
+}
+
+async fn admit(
+    State((cluster, metrics)): State<(Cluster, Arc<Metrics>)>,
+    Path(hook): Path<String>,
+    Body(review): Body<Value>,
+) -> Result<Body<Value>, StatusCode> {
+    let (began, request) = (Instant::now(), &review["request"]);
+    let answer = match hook.as_str() {
+        "hold" => hold::hold(request, is_managed(&cluster, request).await),
+        "edit" => edit::users(request),
+        "own-edit" => edit::controllers(request),
+        "check" => check::check(request),
+        _ => return Err(StatusCode::NOT_FOUND),
+    };
+    metrics.admitted(&hook, began.elapsed());
+    Ok(Body(answer.review(request)))
+}
+
+/// A label can outlive its Rollout, in a copied manifest. In doubt, the template is held.
+async fn is_managed(cluster: &Cluster, request: &Value) -> bool {
+    let key = request["oldObject"].key();
+    // Both go into a URL.
+    let are_names = |name: &&str| [name, key.namespace.as_str()].iter().all(|text| text.parse::<Name>().is_ok());
+    let Some(name) = hold::rollout_of(request).filter(are_names) else { return false };
+    match cluster.get(&Kind::ROLLOUT, &key.sibling(name)).await {
+        Ok(rollout) => rollout.is_some_and(|rollout| hold::manages(&rollout, &key.name)),
+        Err(_) => true,
+    }
+}

@@ -1,0 +1,164 @@
+//! The canary: a ReplicaSet, and Services that lead to it alone.
+
+use std::collections::BTreeSet;
+
+use laneway_api::{
+    json::{Json, Labels},
+    kind::Kind,
+    status::{Revision, Stage},
+};
+use laneway_core::{digest::digest, observed::Pods};
+use laneway_routers::Objects;
+use serde_json::{Value, json};
+
+use super::{
+    World,
+    fleet::{Fleet, Set, pod_labels},
+    generated::modelled_on,
+};
+use crate::{
+    names,
+    store::{READY_PODS, Term},
+    write::Write,
+};
+
+/// The fields of a Service that say how its pods are reached, but for its ports.
+const SERVICE_FIELDS: [&str; 6] = [
+    "sessionAffinity",
+    "sessionAffinityConfig",
+    "internalTrafficPolicy",
+    "trafficDistribution",
+    "ipFamilies",
+    "ipFamilyPolicy",
+];
+
+impl<'a> World<'a> {
+    pub(super) fn canary_revision(&self, fleet: &Fleet) -> Option<&'a Revision> {
+        self.member(fleet)?.canary.as_ref()
+    }
+
+    /// It is new for each release, so that no ReplicaSet of the Deployment's has it.
+    pub(super) fn canary_hash(&self, fleet: &Fleet) -> Option<String> {
+        let started = self.status.release.as_ref()?.started_at;
+        Some(digest(&(&self.subject.intent.key, fleet.name(), &self.canary_revision(fleet)?.name, started)))
+    }
+
+    /// The canary's ReplicaSet, even once it is the Deployment's.
+    pub(super) fn canary_set<'f>(&self, fleet: &'f Fleet) -> Option<&'f Set> {
+        let hash = self.canary_hash(fleet);
+        fleet.canary.as_ref().or_else(|| fleet.own.iter().find(|set| Some(set.hash()) == hash.as_deref()))
+    }
+
+    /// The labels that the canary's pods have, or would have.
+    pub(super) fn canary_labels(&self, fleet: &Fleet) -> Option<Labels> {
+        self.canary_set(fleet).map(|set| pod_labels(&set.object)).or_else(|| {
+            let mut labels = pod_labels(&fleet.deployment.as_ref()?.object);
+            let patch = self.subject.rollout.spec.canary_metadata().into_iter().flat_map(|patch| &patch.labels);
+            labels.extend(patch.map(|(name, value)| (name.to_string(), value.to_string())));
+            Some(labels)
+        })
+    }
+
+    pub(super) fn ready_pods(&self, service: &str) -> BTreeSet<String> {
+        let namespace = &self.subject.intent.key.namespace;
+        let slices = self.reader.find(&Kind::ENDPOINT_SLICE, Some(namespace), Term::For(service.to_owned()));
+        slices.iter().flat_map(|slice| slice[READY_PODS].items()).map(|pod| pod.text().to_owned()).collect()
+    }
+
+    /// A pod counts as ready once a router could find it.
+    pub(super) fn canary_pods(&self, fleet: &Fleet) -> Option<Pods> {
+        let Some(set) = &fleet.canary else { return (!fleet.services.is_empty()).then(Pods::default) };
+        let routed = self.routed_services(fleet).into_iter().filter(|(name, model)| {
+            model.is_some() || fleet.services.iter().any(|service| service.key().name == *name)
+        });
+        let found = routed.map(|(name, _)| self.ready_pods(&name).len().try_into().unwrap_or(u32::MAX));
+        Some(Pods { wanted: set.wanted, ready: found.fold(set.available, u32::min) })
+    }
+
+    pub(super) fn scale(&self, fleet: &Fleet) -> Option<Write> {
+        let wanted = self.own_member(fleet)?.canary_pods;
+        match (&fleet.canary, self.canary_set(fleet)) {
+            (Some(set), _) => (set.wanted != wanted).then(|| set.scale(wanted)),
+            (None, None) if wanted > 0 => Some(self.create(fleet, self.new_set(fleet, wanted)?)),
+            (None, _) => None,
+        }
+    }
+
+    fn new_set(&self, fleet: &Fleet, replicas: u32) -> Option<Value> {
+        let (revision, hash) = (self.canary_revision(fleet)?, self.canary_hash(fleet)?);
+        let deployment = fleet.deployment.as_ref().filter(|one| one.paused && one.desired.name == revision.name)?;
+        let spec = &deployment.object["spec"];
+        let (mut template, mut selector) = (spec["template"].clone(), spec["selector"].clone());
+        template.put(&["metadata", "labels", names::HASH], hash.as_str());
+        selector.put(&["matchLabels", names::HASH], hash.as_str());
+        let mut labels = template["metadata"]["labels"].clone();
+        if let Some(patch) = self.subject.rollout.spec.canary_metadata() {
+            json_patch::merge(&mut template, &json!({"metadata": patch}));
+            labels.put(&[names::REVISION], revision.name.as_str());
+        }
+        Some(json!({
+            "apiVersion": "apps/v1",
+            "kind": Kind::REPLICA_SET.name,
+            "metadata": {"name": names::canary_set(fleet.name(), &hash), "labels": labels},
+            "spec": {
+                "replicas": replicas,
+                "minReadySeconds": spec["minReadySeconds"].as_u64().unwrap_or(0),
+                "selector": selector,
+                "template": template,
+            },
+        }))
+    }
+
+    /// The pods go first, and are gone before a Service can be unpinned.
+    pub(super) fn remove(&self, fleet: &Fleet) -> Option<Write> {
+        match &fleet.canary {
+            Some(set) if set.wanted > 0 => Some(set.scale(0)),
+            Some(set) if !set.is_empty() => Some(Write::Wait),
+            Some(set) => Some(Write::delete(&set.object)),
+            None => fleet.services.first().map(Write::delete),
+        }
+    }
+
+    /// The name of each canary Service that routes may lead to, with the user's Service that it is modelled on.
+    fn routed_services(&self, fleet: &Fleet) -> Vec<(String, Option<Value>)> {
+        let Some(revision) = self.canary_revision(fleet) else { return Vec::new() };
+        let intent = &self.subject.intent;
+        let recorded = self.status.traffic.tables.iter().map(|table| table.service.as_str());
+        let services = BTreeSet::from_iter(recorded.chain(intent.routing.as_ref().map(|_| intent.service.as_str())));
+        let named = |service: &str| (names::canary_service(service, &revision.name), self.service(service));
+        services.into_iter().map(named).collect()
+    }
+
+    pub(super) fn service(&self, name: &str) -> Option<Value> {
+        self.reader.get(&Kind::SERVICE, &self.subject.intent.key.sibling(name))
+    }
+
+    /// The preview Service, if it is the user's own.
+    pub(super) fn users_preview(&self) -> Option<Value> {
+        let preview = self.service(&self.subject.rollout.spec.preview_service_ref.as_ref()?.name)?;
+        preview.label(names::GENERATED).is_none().then_some(preview)
+    }
+
+    pub(super) fn provide_services(&self, fleet: &Fleet) -> Option<Write> {
+        let hash = self.canary_hash(fleet).filter(|_| self.stage(fleet).is_some_and(|at| at <= Stage::HandingOver))?;
+        let preview = self.subject.rollout.spec.preview_service_ref.as_ref().filter(|_| self.users_preview().is_none());
+        let preview = preview.map(|preview| (preview.name.to_string(), self.service(&self.subject.intent.service)));
+        let mut wanted = self.routed_services(fleet).into_iter().chain(preview);
+        wanted.find_map(|(name, model)| self.provide(fleet, service_like(&model?, &name, &hash), &fleet.services))
+    }
+}
+
+fn service_like(model: &Value, name: &str, hash: &str) -> Value {
+    let mut ports = model["spec"]["ports"].items().to_vec();
+    ports.iter_mut().for_each(|port| _ = port.remove(&["nodePort"]));
+    let mut spec = json!({"selector": {names::HASH: hash}});
+    let copied = SERVICE_FIELDS.iter().filter_map(|field| Some((*field, model["spec"].get(field)?.clone())));
+    let headless = (model["spec"]["clusterIP"] == "None").then(|| ("clusterIP", json!("None")));
+    for (field, value) in copied.chain(headless).chain((!ports.is_empty()).then(|| ("ports", json!(ports)))) {
+        spec.put(&[field], value);
+    }
+    modelled_on(
+        model,
+        json!({"apiVersion": "v1", "kind": Kind::SERVICE.name, "metadata": {"name": name}, "spec": spec}),
+    )
+}

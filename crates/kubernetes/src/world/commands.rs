@@ -1,0 +1,79 @@
+//! The RolloutCommands that are addressed to the Rollout.
+
+use laneway_api::{
+    command::{CommandStatus, RolloutCommand},
+    decode::decode,
+    json::Json,
+    kind::Kind,
+    manifest::as_declared,
+    problem::Problem,
+};
+use laneway_core::observed::Command;
+use serde_json::{Value, json};
+
+use super::World;
+use crate::{
+    names,
+    store::Term,
+    write::{Seen, Write},
+};
+
+/// How many answered commands are kept, of those that the Rollout owns.
+const KEPT: usize = 10;
+
+fn is_answered(command: &Value) -> bool {
+    command["status"]["applied"].is_boolean()
+}
+
+fn read(object: &Value) -> Result<Command, Vec<Problem>> {
+    let spec = decode::<RolloutCommand>(&as_declared(object.clone()))?.spec;
+    let problems = spec.problems(&object.key().namespace);
+    let by = object["metadata"]["annotations"][names::GIVEN_BY].text_or("an unknown user").to_owned();
+    if problems.is_empty() {
+        Ok(Command { id: object["metadata"]["uid"].text().to_owned(), by, spec })
+    } else {
+        Err(problems)
+    }
+}
+
+impl World<'_> {
+    /// Oldest first. Times are whole seconds, so within one the order of writing decides.
+    fn addressed(&self) -> Vec<Value> {
+        let key = &self.subject.intent.key;
+        let mut commands = self.reader.find(&Kind::COMMAND, Some(&key.namespace), Term::For(key.name.clone()));
+        commands.sort_by_cached_key(|command| {
+            let metadata = &command["metadata"];
+            (
+                metadata["creationTimestamp"].text().to_owned(),
+                metadata["resourceVersion"].text().parse().unwrap_or(0_u64),
+            )
+        });
+        commands
+    }
+
+    pub(super) fn commands(&self) -> Vec<Command> {
+        self.addressed()
+            .iter()
+            .filter(|command| !is_answered(command))
+            .filter_map(|command| read(command).ok())
+            .collect()
+    }
+
+    pub(super) fn answer(&self, id: &str, answer: &CommandStatus) -> Option<Write> {
+        let command = self.addressed().into_iter().find(|one| one["metadata"]["uid"] == id && !is_answered(one))?;
+        Some(Write::Status(Seen::of(&command), json!(answer)))
+    }
+
+    /// Refuses what cannot be read, and deletes what is old. One from Git is left: it would come back, and be obeyed again.
+    pub(super) fn tidy_commands(&self) -> Option<Write> {
+        let (answered, waiting): (Vec<Value>, Vec<Value>) = self.addressed().into_iter().partition(is_answered);
+        let refusal = waiting.iter().find_map(|command| {
+            let message = read(command).err()?.first()?.to_string();
+            Some(Write::Status(Seen::of(command), json!(CommandStatus { applied: false, message })))
+        });
+        let uid = &self.subject.object["metadata"]["uid"];
+        let is_owned =
+            |command: &&Value| command["metadata"]["ownerReferences"].items().iter().any(|one| one["uid"] == *uid);
+        refusal.or_else(|| answered.iter().rev().filter(is_owned).nth(KEPT).map(Write::delete))
+    }
+}

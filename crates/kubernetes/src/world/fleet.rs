@@ -1,0 +1,205 @@
+//! A Deployment with its ReplicaSets, wherever they are kept.
+
+use laneway_api::{
+    json::{Json, Labels},
+    kind::Kind,
+    meta::Key,
+    status::Revision,
+};
+use laneway_routers::Objects;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    names,
+    store::{REVISION, Reader, Term},
+    write::Write,
+};
+
+pub struct Fleet {
+    pub key: Key,
+    pub deployment: Option<Deployment>,
+    pub anchor: Option<Value>,
+    /// The ReplicaSets that the Deployment controls.
+    pub own: Vec<Set>,
+    /// Those of its ReplicaSets that the anchor keeps from it.
+    pub parked: Vec<Set>,
+    pub canary: Option<Set>,
+    /// The generated Services.
+    pub services: Vec<Value>,
+}
+
+pub struct Deployment {
+    pub object: Value,
+    pub desired: Revision,
+    pub replicas: u32,
+    pub paused: bool,
+}
+
+pub struct Set {
+    pub object: Value,
+    pub revision: Revision,
+    pub wanted: u32,
+    pub available: u32,
+}
+
+fn count(number: &Value) -> u32 {
+    number.as_u64().and_then(|number| number.try_into().ok()).unwrap_or(0)
+}
+
+fn revision(object: &Value) -> Revision {
+    Revision::deserialize(&object[REVISION]).unwrap_or(Revision { name: String::new(), images: Vec::new() })
+}
+
+pub fn is_going(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
+}
+
+/// Whether its controller's status describes its present spec.
+pub fn is_observed(object: &Value) -> bool {
+    object["status"]["observedGeneration"].as_i64() >= object["metadata"]["generation"].as_i64()
+}
+
+pub fn pod_labels(object: &Value) -> Labels {
+    object["spec"]["template"]["metadata"]["labels"].labels()
+}
+
+pub fn controller_of(object: &Value) -> &Value {
+    let mut owners = object["metadata"]["ownerReferences"].items().iter();
+    owners.find(|owner| owner["controller"] == true).unwrap_or(&Value::Null)
+}
+
+/// The reference by which `owner` controls an object.
+pub fn as_controller(owner: &Value) -> Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let mut reference =
+        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
+    if Kind::of(owner) == Kind::DEPLOYMENT {
+        reference.put(&["blockOwnerDeletion"], true);
+    }
+    reference
+}
+
+impl Fleet {
+    pub fn read(reader: &Reader<'_>, key: Key) -> Self {
+        let anchor = names::anchor(&key.name);
+        let anchored = |kind: &Kind| reader.find(kind, Some(&key.namespace), Term::Anchored(anchor.clone()));
+        let deployment = reader.get(&Kind::DEPLOYMENT, &key).filter(|object| !is_going(object));
+        let mut fleet = Self {
+            deployment: deployment.map(|object| Deployment {
+                desired: revision(&object),
+                replicas: object["spec"].get("replicas").map_or(1, count),
+                paused: object["spec"]["paused"] == true,
+                object,
+            }),
+            anchor: reader.get(&Kind::CONFIG_MAP, &key.sibling(&anchor)).filter(|object| !is_going(object)),
+            own: Vec::new(),
+            parked: Vec::new(),
+            canary: None,
+            services: anchored(&Kind::SERVICE).into_iter().filter(|object| !is_going(object)).collect(),
+            key: key.clone(),
+        };
+        for object in anchored(&Kind::REPLICA_SET).into_iter().filter(|object| !is_going(object)) {
+            let (owner, wanted) = (controller_of(&object).clone(), count(&object["spec"]["replicas"]));
+            let available = count(&object["status"]["availableReplicas"]).min(wanted);
+            let set = Set { revision: revision(&object), wanted, available, object };
+            if Kind::of(&owner) == Kind::DEPLOYMENT {
+                fleet.own.extend(fleet.deployment.as_ref().filter(|one| owner["uid"] == one.uid()).map(|_| set));
+            } else if set.object.label(names::GENERATED).is_some() {
+                fleet.canary = Some(set);
+            } else {
+                fleet.parked.push(set);
+            }
+        }
+        fleet
+    }
+
+    pub fn name(&self) -> &str {
+        &self.key.name
+    }
+
+    /// Those that are the Deployment's, whether or not it has them now.
+    pub fn sets(&self) -> impl Iterator<Item = &Set> {
+        self.own.iter().chain(&self.parked)
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = &Set> {
+        self.sets().filter(|set| set.wanted > 0)
+    }
+
+    pub fn set_of(&self, revision: &str) -> Option<&Set> {
+        self.sets().filter(|set| set.revision.name == revision).max_by_key(|set| (set.wanted, set.number()))
+    }
+
+    /// The one ReplicaSet that a held Deployment is left with.
+    pub fn keeper(&self, recorded: Option<&String>) -> Option<&Set> {
+        let any_active = self.own.iter().any(|set| set.wanted > 0);
+        let candidates = || self.own.iter().filter(move |set| set.wanted > 0 || !any_active);
+        let vouched = candidates().filter(|set| Some(&set.revision.name) == recorded).max_by_key(|set| set.wanted);
+        vouched.or_else(|| match any_active {
+            // A hold has frozen a rolling update. It goes on to the newer version, if that works at all.
+            true => {
+                let working = candidates().filter(|set| set.available > 0).max_by_key(|set| set.number());
+                working.or_else(|| candidates().min_by_key(|set| set.number()))
+            }
+            // An empty ReplicaSet gets the highest number just for matching the held template.
+            false => {
+                let desired = self.deployment.as_ref().map(|deployment| &deployment.desired.name);
+                candidates().max_by_key(|set| (Some(&set.revision.name) != desired, set.number()))
+            }
+        })
+    }
+}
+
+impl Deployment {
+    pub fn uid(&self) -> &str {
+        self.object["metadata"]["uid"].text()
+    }
+
+    /// Paused by Laneway, rather than by its user.
+    pub fn is_held(&self) -> bool {
+        self.paused && self.object.label(names::HELD).is_some()
+    }
+
+    pub fn hold(&self) -> Write {
+        Write::patch(&self.object, json!({"metadata": {"labels": {names::HELD: "true"}}, "spec": {"paused": true}}))
+    }
+
+    /// It fails if another template has arrived meanwhile, which would roll out unchecked.
+    pub fn release(&self) -> Write {
+        Write::patch(&self.object, json!({"metadata": {"labels": {names::HELD: null}}, "spec": {"paused": null}}))
+    }
+}
+
+impl Set {
+    pub fn name(&self) -> &str {
+        self.object["metadata"]["name"].text()
+    }
+
+    pub fn hash(&self) -> &str {
+        self.object["spec"]["template"]["metadata"]["labels"][names::HASH].text()
+    }
+
+    pub fn number(&self) -> u64 {
+        self.object["metadata"]["annotations"][names::NUMBER].text().parse().unwrap_or(0)
+    }
+
+    /// Whether it has no pod left but those that are terminating.
+    pub fn is_empty(&self) -> bool {
+        self.wanted == 0 && is_observed(&self.object) && count(&self.object["status"]["replicas"]) == 0
+    }
+
+    pub fn scale(&self, replicas: u32) -> Write {
+        Write::patch(&self.object, json!({"spec": {"replicas": replicas}}))
+    }
+
+    /// The patch that gives it to another controller.
+    pub fn transfer(&self, to: &Value) -> Value {
+        let others = self.object["metadata"]["ownerReferences"].items().iter().filter(|one| one["controller"] != true);
+        json!({"metadata": {"ownerReferences": Vec::from_iter(others.cloned().chain([as_controller(to)]))}})
+    }
+
+    pub fn give(&self, to: &Value) -> Write {
+        Write::patch(&self.object, self.transfer(to))
+    }
+}

@@ -1,0 +1,79 @@
+//! The objects that a release makes, and the anchor that owns them.
+//!
+//! The Rollout must not own them: deleting it would then remove a canary that still has traffic.
+
+use laneway_api::{json::Json, kind::Kind};
+use laneway_core::digest::digest;
+use serde_json::{Value, json};
+
+use super::{
+    World,
+    fleet::{Fleet, as_controller},
+};
+use crate::{names, store::is_inherited, write::Write};
+
+/// How the labels begin by which a GitOps tool would take an object for its own, and prune it.
+const TRACKING: [&str; 10] = [
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "applyset.kubernetes.io/",
+    "argocd.argoproj.io/",
+    "config.kubernetes.io/",
+    "helm.sh/",
+    "helm.toolkit.fluxcd.io/",
+    "kapp.k14s.io/",
+    "kustomize.toolkit.fluxcd.io/",
+    "laneway.dev/",
+];
+
+/// Gives `object` the labels and annotations of `model` that routers may go by.
+pub fn modelled_on(model: &Value, mut object: Value) -> Value {
+    let mut labels = model["metadata"]["labels"].labels();
+    labels.retain(|name, _| !TRACKING.iter().any(|prefix| name.starts_with(prefix)));
+    let mut annotations = model["metadata"]["annotations"].labels();
+    annotations.retain(|name, _| is_inherited(name));
+    object.put(&["metadata", "labels"], json!(labels));
+    object.put(&["metadata", "annotations"], json!(annotations));
+    object
+}
+
+impl World<'_> {
+    /// A write that needs the anchor, or first the one that makes it.
+    pub(super) fn with_anchor(&self, fleet: &Fleet, write: impl FnOnce(&Value) -> Write) -> Write {
+        fleet.anchor.as_ref().map(write).unwrap_or_else(|| {
+            let labels = json!({names::GENERATED: "true", names::MANAGED: self.subject.intent.key.name});
+            Write::Create(json!({
+                "apiVersion": "v1",
+                "kind": Kind::CONFIG_MAP.name,
+                "metadata": {"name": names::anchor(fleet.name()), "namespace": fleet.key.namespace, "labels": labels},
+                "data": {"workload": fleet.name(), "note": "This owns the canary. Deleting it deletes pods that serve."},
+            }))
+        })
+    }
+
+    pub(super) fn create(&self, fleet: &Fleet, mut object: Value) -> Write {
+        self.with_anchor(fleet, |anchor| {
+            object.put(&["metadata", "namespace"], fleet.key.namespace.as_str());
+            object.put(&["metadata", "labels", names::GENERATED], "true");
+            object.put(&["metadata", "ownerReferences"], json!([as_controller(anchor)]));
+            Write::Create(object)
+        })
+    }
+
+    /// Makes `wanted`, or brings the one among `existing` that has its name up to date.
+    pub(super) fn provide(&self, fleet: &Fleet, mut wanted: Value, existing: &[Value]) -> Option<Write> {
+        let stamp = digest(&wanted);
+        wanted.put(&["metadata", "annotations", names::DIGEST], stamp.as_str());
+        let same = |object: &&Value| object["kind"] == wanted["kind"] && object.key().name == wanted.key().name;
+        let Some(actual) = existing.iter().find(same) else { return Some(self.create(fleet, wanted)) };
+        if actual["metadata"]["annotations"][names::DIGEST] == stamp && wanted["spec"].is_within(&actual["spec"]) {
+            return None;
+        }
+        // A Service's other fields are the API server's, such as its address.
+        if Kind::of(actual) != Kind::SERVICE {
+            let fields = actual["spec"].as_object().into_iter().flatten().map(|(field, _)| field);
+            fields.for_each(|field| wanted.put(&["spec", field], wanted["spec"][field].clone()));
+        }
+        Some(Write::patch(actual, wanted))
+    }
+}

@@ -1,0 +1,191 @@
+//! One Rollout's part of a cluster: what the planner is told of it, and the writes that each action comes down to.
+//!
+//! Nothing here does any input or output. An action is asked again after each of its writes, until it has none.
+
+mod canary;
+mod commands;
+mod fleet;
+mod generated;
+mod hand_over;
+mod obstacles;
+mod pins;
+mod routes;
+mod subject;
+mod tend;
+mod traffic;
+
+use std::collections::BTreeSet;
+
+use fleet::Fleet;
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    status::{Member, ReleaseStatus, Revision, Stage},
+};
+use laneway_core::observed::{Action, Observed, Pods, Workload};
+use laneway_routers::Objects;
+pub use obstacles::Obstacle;
+use serde_json::Value;
+pub use subject::{Subject, workload_of};
+
+use crate::{
+    names,
+    store::{Reader, Term},
+    write::Write,
+};
+
+pub struct World<'a> {
+    reader: &'a Reader<'a>,
+    subject: &'a Subject,
+    status: &'a ReleaseStatus,
+    /// The Deployments that are this Rollout's to release, or to let go of.
+    fleets: Vec<Fleet>,
+    /// The Rollout that has the workload, if another does.
+    rival: Option<String>,
+}
+
+impl<'a> World<'a> {
+    pub fn read(reader: &'a Reader<'a>, subject: &'a Subject, status: &'a ReleaseStatus) -> Self {
+        let key = &subject.intent.key;
+        let labelled = |kind: &Kind| reader.find(kind, Some(&key.namespace), Term::Managed(key.name.clone()));
+        let mut names = BTreeSet::from_iter(subject.intent.members.iter().cloned());
+        names.extend(status.members.iter().map(|member| member.name.clone()));
+        names.extend(labelled(&Kind::DEPLOYMENT).iter().map(|deployment| deployment.key().name));
+        names.extend(labelled(&Kind::CONFIG_MAP).iter().map(|anchor| anchor["data"]["workload"].text().to_owned()));
+        let mut world = Self { reader, subject, status, fleets: Vec::new(), rival: None };
+        for name in names {
+            let fleet = Fleet::read(reader, key.sibling(&name));
+            match world.owner(&fleet).filter(|owner| *owner != key.name) {
+                None => world.fleets.push(fleet),
+                Some(other) if subject.intent.members.contains(&name) => world.rival = Some(other),
+                Some(_) => {}
+            }
+        }
+        world
+    }
+
+    /// A Rollout keeps its workload until it lets go. Otherwise the oldest that names it gets it.
+    fn owner(&self, fleet: &Fleet) -> Option<String> {
+        let marked = fleet.deployment.iter().map(|deployment| &deployment.object).chain(&fleet.anchor);
+        let mut labelled = marked.filter_map(|object| object.label(names::MANAGED));
+        let exists = |name: &&str| self.reader.get(&Kind::ROLLOUT, &fleet.key.sibling(name)).is_some();
+        labelled.find(exists).map(str::to_owned).or_else(|| {
+            let naming = self.reader.find(&Kind::ROLLOUT, Some(&fleet.key.namespace), Term::For(fleet.name().into()));
+            let naming = naming.iter().filter(|rollout| workload_of(rollout).is_some());
+            Some(naming.min_by_key(|rollout| rollout["metadata"]["creationTimestamp"].text())?.key().name)
+        })
+    }
+
+    pub fn observe(&self) -> Observed {
+        let workloads = self.fleets.iter().filter_map(|fleet| Some((fleet.name().to_owned(), self.workload(fleet)?)));
+        let mut observed = Observed {
+            workloads: workloads.collect(),
+            routes: self.traffic().state,
+            commands: self.commands(),
+            blocker: self.obstacles().first().map(Obstacle::blocker),
+            ..Observed::default()
+        };
+        if let Some((blocker, blind)) = self.gap() {
+            (observed.blocker, observed.blind) = (Some(blocker), blind);
+        }
+        observed
+    }
+
+    /// The next writes, which do not depend on each other.
+    pub fn writes(&self, action: &Action) -> Vec<Write> {
+        let of = |member: &str, next: fn(&Self, &Fleet) -> Option<Write>| next(self, self.fleet(member)?);
+        Vec::from_iter(match action {
+            Action::Route => return self.traffic().writes,
+            Action::Scale { member } => of(member, Self::scale),
+            Action::HandOver { member } => of(member, Self::hand_over),
+            Action::Remove { member } => of(member, Self::remove),
+            Action::Tend { member } => return Vec::from_iter(of(member, Self::tend).into_iter().chain(self.chores())),
+            Action::Undo { member } => of(member, Self::undo),
+            Action::Answer { command, answer } => self.answer(command, answer),
+            Action::Forget => self.chores().or_else(|| self.subject.without_finalizer()),
+        })
+    }
+
+    /// The Deployments that are paused, and would stay so if the Rollout went now.
+    pub fn held(&self) -> impl Iterator<Item = &Value> {
+        let deployments = self.fleets.iter().filter_map(|fleet| fleet.deployment.as_ref());
+        deployments.filter(|deployment| deployment.is_held()).map(|deployment| &deployment.object)
+    }
+
+    /// What no member's own actions see to.
+    fn chores(&self) -> Option<Write> {
+        let mut strays = self.fleets.iter().filter(|fleet| self.member(fleet).is_none());
+        strays.find_map(|fleet| self.remove(fleet).or_else(|| self.tend(fleet))).or_else(|| self.tidy_commands())
+    }
+
+    fn workload(&self, fleet: &Fleet) -> Option<Workload> {
+        let untended = self.tend(fleet).or_else(|| self.chores()).is_some() || self.subject.with_finalizer().is_some();
+        let canary = self.canary_pods(fleet);
+        let Some(deployment) = &fleet.deployment else {
+            // What a deleted Deployment leaves behind still has to be removed.
+            return (untended || canary.is_some()).then(|| Workload {
+                uid: "gone".to_owned(),
+                desired: Revision { name: String::new(), images: Vec::new() },
+                replicas: 0,
+                stable: None,
+                stable_pods: Pods::default(),
+                canary,
+                untended,
+                previous_is_gone: true,
+            });
+        };
+        let ready = match deployment.paused {
+            true => self.keeper(fleet).map_or(0, |keeper| keeper.available),
+            false => fleet.own.iter().map(|set| set.available).sum(),
+        };
+        let previous = self.own_member(fleet).and_then(|member| member.previous.as_ref());
+        Some(Workload {
+            uid: deployment.uid().to_owned(),
+            desired: deployment.desired.clone(),
+            replicas: deployment.replicas,
+            stable: if self.stage(fleet) == Some(Stage::HandingOver) {
+                self.handed_over(fleet)
+            } else {
+                self.stable(fleet)
+            },
+            stable_pods: Pods { wanted: deployment.replicas, ready },
+            canary,
+            untended,
+            previous_is_gone: previous.is_some_and(|previous| fleet.set_of(&previous.name).is_none()),
+        })
+    }
+
+    /// What the Deployment's pods run, unless it is a mixture that nobody has vouched for.
+    fn stable(&self, fleet: &Fleet) -> Option<Revision> {
+        let deployment = fleet.deployment.as_ref()?;
+        let revision = if deployment.paused { &self.keeper(fleet)?.revision } else { &deployment.desired };
+        let vouched = deployment.paused && self.recorded_stable(fleet) == Some(&revision.name);
+        (vouched || fleet.active().all(|set| set.revision.name == revision.name)).then(|| revision.clone())
+    }
+
+    fn keeper<'f>(&self, fleet: &'f Fleet) -> Option<&'f fleet::Set> {
+        fleet.keeper(self.recorded_stable(fleet))
+    }
+
+    fn recorded_stable(&self, fleet: &Fleet) -> Option<&'a String> {
+        Some(&self.own_member(fleet)?.stable.as_ref()?.name)
+    }
+
+    fn fleet(&self, name: &str) -> Option<&Fleet> {
+        self.fleets.iter().find(|fleet| fleet.name() == name)
+    }
+
+    fn member(&self, fleet: &Fleet) -> Option<&'a Member> {
+        self.status.members.iter().find(|member| member.name == fleet.name())
+    }
+
+    /// The member, unless it stands for an earlier Deployment of that name.
+    fn own_member(&self, fleet: &Fleet) -> Option<&'a Member> {
+        self.member(fleet).filter(|member| fleet.deployment.as_ref().is_some_and(|one| one.uid() == member.uid))
+    }
+
+    /// The stage of the release that this very Deployment is in.
+    fn stage(&self, fleet: &Fleet) -> Option<Stage> {
+        self.own_member(fleet).and(self.status.release.as_ref()).map(|release| release.stage)
+    }
+}

@@ -1,0 +1,253 @@
+//! Why a Rollout cannot be carried out. Every step is tried beforehand, so that none is refused once traffic has moved.
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::{Key, ObjectId},
+    problem::Problem,
+    rollout::Step,
+    status::Stage,
+    table::RouteTable,
+};
+use laneway_core::{layout::Layout, observed::Blocker};
+use laneway_routers::{Objects, Verdict, backend_for};
+use serde_json::Value;
+
+use super::{
+    World,
+    fleet::{Deployment, Fleet, pod_labels},
+    generated::modelled_on,
+    pins::opts_out,
+};
+use crate::{
+    cluster::resource,
+    edit::{selects, unedited},
+    names,
+    store::Access,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    pub reason: &'static str,
+    pub problem: Problem,
+}
+
+impl Obstacle {
+    /// The reason that an object is not there.
+    pub const ABSENT: &'static str = "NotFound";
+
+    pub(super) fn new(reason: &'static str, problem: Problem) -> Self {
+        Self { reason, problem }
+    }
+
+    pub(super) fn absent(field: &str, id: &ObjectId) -> Self {
+        Self::new(Self::ABSENT, Problem::new(field, format!("there is no {id}"), "add it, or correct the name"))
+    }
+
+    pub(super) fn blocker(&self) -> Blocker {
+        Blocker { reason: self.reason, message: self.problem.to_string() }
+    }
+}
+
+fn obstacle(reason: &'static str, field: &str, message: impl Into<String>, remedy: impl Into<String>) -> Obstacle {
+    Obstacle::new(reason, Problem::new(field, message, remedy))
+}
+
+const WORKLOAD: &str = "spec.workloadRef";
+const SERVICE: &str = "spec.trafficRouting.serviceRef";
+
+impl World<'_> {
+    pub fn obstacles(&self) -> Vec<Obstacle> {
+        if !self.subject.flaws.is_empty() {
+            return self.subject.flaws.iter().map(|flaw| Obstacle::new("InvalidSpec", flaw.clone())).collect();
+        }
+        if self.subject.intent.key.name.len() > names::LONGEST_LABEL {
+            return vec![obstacle(
+                "InvalidSpec",
+                "metadata.name",
+                "the name becomes a label",
+                "use at most 63 characters",
+            )];
+        }
+        let Some(name) = self.subject.intent.members.first() else {
+            return vec![obstacle("Unsupported", WORKLOAD, "a cluster releases Deployments only", "name one")];
+        };
+        let Some(fleet) = self.fleet(name) else {
+            let message = format!("the Rollout {} releases the Deployment {name}", self.rival.as_deref().unwrap_or(""));
+            return vec![obstacle("WorkloadTaken", WORKLOAD, message, "keep one of the two")];
+        };
+        let mut obstacles = match &fleet.deployment {
+            Some(deployment) => self.workload_obstacles(fleet, deployment),
+            None => vec![Obstacle::absent(WORKLOAD, &ObjectId::new(&Kind::DEPLOYMENT.name, &fleet.key))],
+        };
+        obstacles.extend(self.service_obstacles(fleet));
+        obstacles.extend(self.route_obstacles(fleet));
+        obstacles.extend(self.analysis_obstacle());
+        obstacles
+    }
+
+    /// A kind that cannot be read, and whether that leaves the release unable to act at all.
+    pub(super) fn gap(&self) -> Option<(Blocker, bool)> {
+        let webhook = self.reader.get(&Kind::WEBHOOKS, &Key::new("", names::INSTALLATION));
+        let tables = self.status.traffic.tables.iter().flat_map(|table| &table.route_refs);
+        let mut vital =
+            vec![Kind::DEPLOYMENT, Kind::REPLICA_SET, Kind::SERVICE, Kind::CONFIG_MAP, Kind::ENDPOINT_SLICE];
+        vital.extend(tables.filter_map(backend_for).map(|backend| backend.kind()));
+        let unreadable = self.reader.gaps().into_iter().filter_map(|(kind, access)| {
+            let Access::Unreadable(why) = access else { return None };
+            let remedy = format!("let the controller list and watch {}", resource(&kind).plural);
+            let message = format!("no {kind} can be read: {why}; {remedy}, as the roles of `laneway install` do");
+            Some((Blocker { reason: "Forbidden", message }, vital.contains(&kind)))
+        });
+        unreadable.max_by_key(|(_, blind)| *blind).or_else(|| {
+            let message = "the admission webhook is not registered, so no new template would be held; \
+                           apply `laneway install` again";
+            webhook.is_none().then(|| (Blocker { reason: "NoWebhook", message: message.to_owned() }, false))
+        })
+    }
+
+    fn workload_obstacles(&self, fleet: &Fleet, deployment: &Deployment) -> Vec<Obstacle> {
+        let (id, spec) = (deployment.object.id(), &deployment.object["spec"]);
+        let mut obstacles = Vec::new();
+        if spec["revisionHistoryLimit"] == 0 {
+            let message = format!("{id} has `revisionHistoryLimit: 0`, so it would delete stable on scaling to zero");
+            obstacles.push(obstacle("Unsupported", WORKLOAD, message, "set it to 1 or more"));
+        }
+        if deployment.paused && !deployment.is_held() && self.stage(fleet).is_none() {
+            let remedy = format!("resume it: `kubectl rollout resume deployment/{}`", fleet.name());
+            obstacles.push(obstacle("PausedByUser", WORKLOAD, format!("{id} is paused, and not by Laneway"), remedy));
+        }
+        if deployment.is_held() && fleet.own.is_empty() && self.status.aborted.is_some() && self.stage(fleet).is_none()
+        {
+            let message = format!("{id} has lost its stable ReplicaSet, and asks for a revision that was aborted");
+            obstacles.push(obstacle("StableLost", WORKLOAD, message, "give it a good template, which starts at once"));
+        }
+        let selector = &spec["selector"];
+        let patched = self.subject.rollout.spec.canary_metadata().into_iter().flat_map(|patch| patch.labels.keys());
+        for label in patched.map(|label| label.as_str()) {
+            if selector["matchLabels"].get(label).is_some()
+                || selector["matchExpressions"].items().iter().any(|expression| expression["key"] == label)
+            {
+                let message = format!("{id} selects its pods by `{label}`");
+                obstacles.push(obstacle(
+                    "Unsupported",
+                    "spec.patchCanaryMetadata.labels",
+                    message,
+                    "use another label",
+                ));
+            }
+        }
+        obstacles
+    }
+
+    fn service_obstacles(&self, fleet: &Fleet) -> Vec<Obstacle> {
+        let (intent, spec) = (&self.subject.intent, &self.subject.rollout.spec);
+        let (routed, preview, service) =
+            (intent.routing.is_some(), self.users_preview(), self.service(&intent.service));
+        let mut obstacles = Vec::new();
+        if service.is_none() && (routed || spec.preview_service_ref.is_some() && preview.is_none()) {
+            let field = if routed { SERVICE } else { "spec.previewServiceRef" };
+            obstacles.push(Obstacle::absent(
+                field,
+                &ObjectId::new(&Kind::SERVICE.name, &intent.key.sibling(&intent.service)),
+            ));
+        }
+        let (Some(deployment), Some(canary)) = (&fleet.deployment, self.canary_labels(fleet)) else { return obstacles };
+        let stable = pod_labels(self.keeper(fleet).map_or(&deployment.object, |keeper| &keeper.object));
+        let misses = |service: &Value, field: &str, whose: &str| {
+            let message = format!("{} does not select the pods of {whose}", service.id());
+            obstacle("SelectorMismatch", field, message, "select by labels that every version has")
+        };
+        if let Some(preview) = preview.filter(|preview| !selects(&unedited(preview), &canary)) {
+            obstacles.push(misses(&preview, "spec.previewServiceRef", "the canary"));
+        }
+        if let Some(service) = service.map(|service| unedited(&service)) {
+            let serves = selects(&service, &stable);
+            if routed && !serves {
+                obstacles.push(misses(&service, SERVICE, "the stable version"));
+            } else if serves
+                && !selects(&service, &if routed { pod_labels(&deployment.object) } else { canary.clone() })
+            {
+                obstacles.push(misses(&service, if routed { SERVICE } else { WORKLOAD }, "the new version"));
+            } else if routed && opts_out(&service) {
+                let message =
+                    format!("{} asks not to be pinned, so stable's share would reach the canary too", service.id());
+                obstacles.push(obstacle("Unsupported", SERVICE, message, format!("remove `{}`", names::PIN)));
+            }
+        }
+        for service in self.services_to_pin([&stable, &canary]).iter().filter(|_| routed) {
+            obstacles.extend(self.stranger(fleet, service).map(|pod| {
+                let message = format!("{} also leads to the pod {pod}, which pinning it would cut off", service.id());
+                let remedy = format!(
+                    "narrow its selector, or annotate it `{}: \"false\"` to let it reach the canary",
+                    names::PIN
+                );
+                obstacle("SharedService", WORKLOAD, message, remedy)
+            }));
+        }
+        obstacles
+    }
+
+    /// The table of each step that is still to come, with the field that sets it.
+    fn tables_ahead(&self) -> Vec<(String, RouteTable)> {
+        let (intent, spec) = (&self.subject.intent, &self.subject.rollout.spec);
+        let first = self.status.release.as_ref().map_or(0, |release| release.routed_steps as usize);
+        let after = |count: usize| {
+            let field = count.checked_sub(1).map_or("spec.trafficRouting".to_owned(), |index| spec.step_field(index));
+            (field, Layout::after(&intent.steps, count))
+        };
+        let promotion = ("spec.trafficRouting".to_owned(), Layout::after(&intent.steps, usize::MAX).promoted());
+        let layouts = (first..=intent.steps.len()).map(after).chain([promotion]);
+        let before = &self.status.traffic.tables;
+        let mut tables = Vec::from_iter(layouts.filter_map(|(field, at)| Some((field, at.table(intent, "", before)?))));
+        tables.dedup_by(|(_, later), (_, earlier)| later == earlier);
+        tables
+    }
+
+    fn route_obstacles(&self, fleet: &Fleet) -> Vec<Obstacle> {
+        let tables = self.tables_ahead();
+        let mut obstacles = Vec::new();
+        for target in tables.first().map(|(_, table)| self.targets(table)).unwrap_or_default() {
+            if let Ok(route) = self.route(&target) {
+                obstacles.extend(self.routers(fleet, &target, &route).1);
+                let overlays = self.overlays(fleet).into_iter().filter(|overlay| overlay["kind"] == route["kind"]);
+                for object in overlays.chain([route.clone()]) {
+                    if let Verdict::Refused(why) = target.backend.verdict(&object, "") {
+                        obstacles.push(obstacle("RouteRefused", &target.field, why.trim_end(), "correct the route"));
+                    }
+                }
+            }
+            obstacles.extend(tables.iter().find_map(|(field, table)| self.lay(fleet, table, &target, field).err()));
+        }
+        obstacles
+    }
+
+    fn analysis_obstacle(&self) -> Option<Obstacle> {
+        let spec = &self.subject.rollout.spec;
+        let step = self.subject.intent.steps.iter().position(|step| matches!(step, Step::Analysis(_)));
+        let field =
+            step.map(|index| spec.step_field(index)).or(spec.analysis.as_ref().map(|_| "spec.analysis".into()))?;
+        let message = "on a cluster, the judge has no metrics to compare";
+        Some(obstacle("NoMetrics", &field, message, "write `steps` with `pause` gates, and no analysis"))
+    }
+
+    /// Each route as the release will write it, and whether it exists. Only the API server knows if it would take them.
+    pub fn rehearsals(&self) -> Vec<(Value, bool)> {
+        let starting = self.status.release.as_ref().is_some_and(|release| release.stage <= Stage::Promoting);
+        let mut rehearsals = Vec::new();
+        for fleet in
+            self.fleets.iter().filter(|fleet| starting && fleet.canary.is_none() && self.stage(fleet).is_some())
+        {
+            for (_, table) in self.tables_ahead() {
+                for target in self.targets(&table) {
+                    let (Ok(route), Ok(laid)) = (self.route(&target), self.lay(fleet, &table, &target, "")) else {
+                        continue;
+                    };
+                    rehearsals.extend(laid.rendered.edited.map(|(edited, _)| (edited, true)));
+                    rehearsals.extend(laid.rendered.generated.into_iter().map(|one| (modelled_on(&route, one), false)));
+                }
+            }
+        }
+        rehearsals
+    }
+}

@@ -1,0 +1,117 @@
+//! Narrowing the Services and disruption budgets that would otherwise take in both versions.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use laneway_api::{
+    json::{Json, Labels},
+    kind::Kind,
+    status::{Stage, Version},
+};
+use laneway_routers::Objects;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    World,
+    fleet::{Fleet, pod_labels},
+};
+use crate::{
+    edit::{Edit, Record, selects, unedited},
+    names,
+    store::Term,
+};
+
+pub struct Pin {
+    pub object: Value,
+    pub edit: Edit,
+    /// For a Service, the ReplicaSet whose pods alone it is to reach.
+    pub set: Option<String>,
+}
+
+/// Without the hash, so that only a selector that takes in every version fits.
+fn shared(mut labels: Labels) -> Labels {
+    labels.remove(names::HASH);
+    labels
+}
+
+fn counts(budget: &Value, labels: &Labels) -> bool {
+    let selector = LabelSelector::deserialize(&budget["spec"]["selector"]).ok();
+    selector.and_then(|selector| Selector::try_from(selector).ok()).is_some_and(|selector| selector.matches(labels))
+}
+
+pub fn opts_out(service: &Value) -> bool {
+    service["metadata"]["annotations"][names::PIN] == "false"
+}
+
+impl World<'_> {
+    pub(super) fn pins(&self, fleet: &Fleet) -> Vec<Pin> {
+        let (Some(hash), Some(stage)) = (self.canary_hash(fleet), self.stage(fleet)) else { return Vec::new() };
+        let name = names::canary_set(fleet.name(), &hash);
+        let stable = self.recorded_stable(fleet).and_then(|revision| fleet.set_of(revision));
+        let stable_labels = stable.map(|set| shared(pod_labels(&set.object)));
+        // After a swap the two are one.
+        let canary_labels = self.canary_labels(fleet).map(shared).unwrap_or_default();
+        let to_canary = Edit::Pin { hash: hash.clone(), labels: canary_labels.clone() };
+        let preview = self.users_preview().filter(|_| stage <= Stage::HandingOver);
+        let mut pins = Vec::from_iter(
+            (preview.clone().filter(|preview| selects(&unedited(preview), &canary_labels))).map(|object| Pin {
+                object,
+                edit: to_canary.clone(),
+                set: Some(name.clone()),
+            }),
+        );
+        let (edit, set, other) = match (self.status.traffic.pin, stable.zip(stable_labels.clone())) {
+            (Some(Version::Stable), Some((set, labels))) => {
+                let edit = Edit::Pin { hash: set.hash().to_owned(), labels };
+                (edit, set.name().to_owned(), Some(hash).filter(|hash| hash != set.hash()))
+            }
+            (Some(Version::Canary), _) => (to_canary, name, stable.map(|set| set.hash().to_owned())),
+            _ => return pins,
+        };
+        let both = [stable_labels.as_ref().unwrap_or(&canary_labels), &canary_labels];
+        let is_preview = |service: &Value| preview.as_ref().is_some_and(|preview| preview.key() == service.key());
+        for object in self.services_to_pin(both).into_iter().filter(|_| self.status.traffic.routed) {
+            if !is_preview(&object) && self.stranger(fleet, &object).is_none() {
+                pins.push(Pin { object, edit: edit.clone(), set: Some(set.clone()) });
+            }
+        }
+        for object in self.reader.list(&Kind::BUDGET, Some(&fleet.key.namespace)) {
+            let counted = both.iter().all(|labels| counts(&unedited(&object), labels));
+            pins.extend(other.clone().filter(|_| counted).map(|hash| Pin {
+                object,
+                edit: Edit::Exclude { hash },
+                set: None,
+            }));
+        }
+        pins
+    }
+
+    /// The user's Services that select pods with either set of labels.
+    pub(super) fn services_to_pin(&self, both: [&Labels; 2]) -> Vec<Value> {
+        let namespace = &self.subject.intent.key.namespace;
+        let starting = |(name, value): (&String, &String)| {
+            self.reader.find(&Kind::SERVICE, Some(namespace), Term::Selecting(name.clone(), value.clone()))
+        };
+        let is_due = |service: &Value| {
+            let written = unedited(service);
+            !opts_out(service) && both.iter().all(|labels| selects(&written, &shared((*labels).clone())))
+        };
+        both[0].iter().flat_map(starting).filter(is_due).collect()
+    }
+
+    /// A pod of another workload, which a pin would cut off from this Service.
+    pub(super) fn stranger(&self, fleet: &Fleet, service: &Value) -> Option<String> {
+        // A pin of this release's own hides them, and was not made while there were any.
+        if Record::of(service).wanted(fleet.name()).is_some() {
+            return None;
+        }
+        let is_known = |pod: &String| fleet.sets().chain(&fleet.canary).any(|set| names::is_pod_of(set.name(), pod));
+        self.ready_pods(&service.key().name).into_iter().find(|pod| !is_known(pod))
+    }
+
+    /// Whether a Service's endpoints have followed its pin.
+    pub(super) fn has_followed(&self, pin: &Pin) -> bool {
+        let pods = || self.ready_pods(&pin.object.key().name);
+        pin.set.as_ref().is_none_or(|set| pods().iter().all(|pod| names::is_pod_of(set, pod)))
+    }
+}

@@ -1,0 +1,71 @@
+//! The Rollout object itself.
+
+use laneway_api::{
+    decode::decode,
+    json::Json,
+    manifest::as_declared,
+    problem::Problem,
+    rollout::{self, Rollout},
+};
+use laneway_core::intent::Intent;
+use serde_json::{Value, json};
+
+use crate::{names::FINALIZER, write::Write};
+
+pub struct Subject {
+    pub object: Value,
+    /// If the spec cannot be read, one with no steps: enough to hold the workload, and to abort.
+    pub rollout: Rollout,
+    pub intent: Intent,
+    /// What is wrong with the object, taken alone.
+    pub flaws: Vec<Problem>,
+}
+
+/// The Deployment that a Rollout names, whatever else is wrong with it.
+pub fn workload_of(rollout: &Value) -> Option<&str> {
+    let reference = &rollout["spec"]["workloadRef"];
+    let here = reference["namespace"].as_str().is_none_or(|namespace| namespace == rollout.key().namespace);
+    reference["name"].as_str().filter(|_| here && reference["kind"].text_or(rollout::DEPLOYMENT) == rollout::DEPLOYMENT)
+}
+
+impl Subject {
+    pub fn read(object: Value) -> Option<Self> {
+        let mut declared = as_declared(object.clone());
+        let (rollout, flaws) = match decode::<Rollout>(&declared) {
+            Ok(rollout) => (rollout.clone(), rollout.spec.problems(&object.key().namespace)),
+            Err(flaws) => {
+                declared.put(&["spec"], json!({"workloadRef": {"name": "unknown"}}));
+                (decode(&declared).ok()?, flaws)
+            }
+        };
+        let intent = Intent {
+            members: Vec::from_iter(workload_of(&object).map(str::to_owned)),
+            deleting: object["metadata"]["deletionTimestamp"].is_string(),
+            ..Intent::of(&rollout)
+        };
+        Some(Self { object, rollout, intent, flaws })
+    }
+
+    /// The write that gives it the finalizer, if it needs one.
+    pub fn with_finalizer(&self) -> Option<Write> {
+        let finalizers = self.finalizers().iter().cloned().chain([json!(FINALIZER)]);
+        (!self.intent.deleting && !self.has_finalizer()).then(|| self.set_finalizers(finalizers.collect()))
+    }
+
+    pub fn without_finalizer(&self) -> Option<Write> {
+        let others = self.finalizers().iter().filter(|finalizer| *finalizer != FINALIZER);
+        self.has_finalizer().then(|| self.set_finalizers(others.cloned().collect()))
+    }
+
+    fn finalizers(&self) -> &[Value] {
+        self.object["metadata"]["finalizers"].items()
+    }
+
+    fn has_finalizer(&self) -> bool {
+        self.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    fn set_finalizers(&self, finalizers: Vec<Value>) -> Write {
+        Write::patch(&self.object, json!({"metadata": {"finalizers": finalizers}}))
+    }
+}
