@@ -14,7 +14,8 @@ use crate::{
 
 /// Logs go to standard error; `LANEWAY_LOG` takes a filter such as `debug`.
 pub fn start_logging(format: Format) {
-    let filter = EnvFilter::try_from_env("LANEWAY_LOG").unwrap_or_else(|_| EnvFilter::new("warn,laneway=info"));
+    let filter =
+        EnvFilter::try_from_env("LANEWAY_LOG").unwrap_or_else(|_| EnvFilter::new("warn,laneway=info,kube=off"));
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)

@@ -134,7 +134,10 @@ pub async fn maintain(cluster: Cluster, namespace: String, served: Arc<Served>) 
 
 async fn renew(cluster: &Cluster, store: &Store, namespace: &str, served: &Served) -> Result<(), Error> {
     let key = Key::new(namespace, names::INSTALLATION);
-    let secret = store.read().get(&Kind::SECRET, &key).ok_or(Error::NotFound)?;
+    let known = store.read().get(&Kind::SECRET, &key);
+    // A request says why the watch shows nothing.
+    let secret = if known.is_some() { known } else { cluster.get(&Kind::SECRET, &key).await? };
+    let secret = secret.ok_or(Error::NotFound)?;
     let (old, host) = (Ring::of(&secret), format!("{}.{namespace}.svc", names::INSTALLATION));
     let new = Ring::after(old.as_ref(), &host, Timestamp::now()).map_err(|error| Error::Refused(error.to_string()))?;
     if let Some(new) = &new {

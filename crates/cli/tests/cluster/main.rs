@@ -1,1 +1,12 @@
-fn main() {}
+//! The controller as a pod, from its own manifests, behind real Traefik. `make cluster-test` provides the cluster.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod blocked;
+mod controller;
+mod gitops;
+mod hand_over;
+mod install;
+mod release;
+mod routes;
+mod support;

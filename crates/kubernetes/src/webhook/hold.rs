@@ -27,8 +27,10 @@ pub fn hold(request: &Value, managed: bool) -> Answer {
     let was_held = was_paused && old.label(HELD).is_some();
     let changed = revision(&old["spec"]["template"]) != revision(&new["spec"]["template"]);
     new.put(&["metadata", "labels", MANAGED], rollout);
+    // One write can come here several times.
+    let is_held = paused && new.label(HELD).is_some();
     // A user's own pause may hide a new template, so its end is held too. The controller lets go if there is none.
-    if was_held || !paused && (changed || was_paused) {
+    if was_held || is_held || !paused && (changed || was_paused) {
         new.put(&["spec", "paused"], true);
         new.put(&["metadata", "labels", HELD], "true");
     } else {

@@ -1,1 +1,127 @@
+use laneway_api::{json::Json, share::Share, table::Entry};
+use laneway_routers::Split;
+use serde_json::{Value, json};
 
+use super::*;
+use crate::{
+    edit::{Edit, Record, unedited},
+    names::{GIVEN_BY, HASH, HELD, MANAGED},
+};
+
+fn deployment(image: &str, paused: bool, labels: &[&str]) -> Value {
+    let mut object = json!({"spec": {"template": {"spec": {"containers": [{"image": image}]}}}});
+    labels.iter().for_each(|label| object.put(&["metadata", "labels", label], "shop"));
+    if paused {
+        object.put(&["spec", "paused"], true);
+    }
+    object
+}
+
+#[test]
+fn only_a_write_that_could_roll_out_is_held_however_often_it_is_seen() {
+    let (free, held, theirs) =
+        (deployment("v1", false, &[MANAGED]), deployment("v2", true, &[MANAGED, HELD]), deployment("v2", true, &[MANAGED]));
+    let cases = [
+        ("a new template", &free, deployment("v2", false, &[MANAGED]), (true, true)),
+        ("a replacement", &free, deployment("v1", false, &[]), (false, false)),
+        ("a replacement while held", &held, deployment("v2", false, &[]), (true, true)),
+        ("the user's own pause", &free, deployment("v2", true, &[MANAGED]), (true, false)),
+        ("the end of that pause", &theirs, deployment("v2", false, &[MANAGED]), (true, true)),
+    ];
+    for (what, old, new, expected) in cases {
+        let once = hold::hold(&json!({"oldObject": old, "object": new}), true).object;
+        assert_eq!((once["spec"]["paused"] == true, once.label(HELD).is_some()), expected, "{what}");
+        assert_eq!(once.label(MANAGED), Some("shop"), "{what}");
+        assert_eq!(hold::hold(&json!({"oldObject": old, "object": once}), true).object, once, "{what}");
+        assert_eq!(hold::hold(&json!({"oldObject": old, "object": new}), false).object, new, "{what}");
+    }
+}
+
+fn edited(object: &Value, edit: Edit) -> Value {
+    let mut object = object.clone();
+    assert!(Record::of(&object).wanting("shop", Some(edit)).settle(&mut object).is_empty());
+    object
+}
+
+fn write(old: &Value, new: &Value) -> Answer {
+    edit::users(&json!({"oldObject": old, "object": new}))
+}
+
+fn pin() -> Edit {
+    Edit::Pin { hash: "abc".into(), labels: json!({"app": "shop", "tier": "web"}).labels() }
+}
+
+fn split(percent: u64) -> Edit {
+    let canary = Share::ratio(percent, 100);
+    let entry = Entry { name: None, matches: Vec::new(), canary, weighted: true, mirror: Share::NONE, template: None };
+    Edit::Split(Split { service: "shop".into(), canary: "shop-2".into(), entries: vec![entry], ..Split::default() })
+}
+
+fn route(backends: Value) -> Value {
+    json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute", "spec": {"rules": [{"backendRefs": backends}]}})
+}
+
+#[test]
+fn an_edit_survives_any_spelling_of_a_write_and_can_be_taken_back() {
+    let service = json!({"kind": "Service", "spec": {"selector": {"app": "shop"}}});
+    let budget = json!({"kind": "PodDisruptionBudget", "spec": {"selector": {}}});
+    let cases = [(service, pin()), (budget, Edit::Exclude { hash: "abc".into() }), (route(json!([{"name": "shop"}])), split(10))];
+    for (declared, edit) in cases {
+        let live = edited(&declared, edit);
+        assert_ne!(live["spec"], declared["spec"]);
+        let applied = json!({"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": live["metadata"], "spec": declared["spec"]});
+        for sent in [&declared, &applied, &live] {
+            let answer = write(&live, sent);
+            assert_eq!((&answer.object["spec"], &answer.object["metadata"]), (&live["spec"], &live["metadata"]));
+            assert!(answer.warnings.is_empty());
+        }
+        assert_eq!(unedited(&live)["spec"], declared["spec"]);
+        let copy = write(&Value::Null, &live).object;
+        assert_eq!((&copy["spec"], Record::of(&copy)), (&declared["spec"], Record::default()));
+    }
+}
+
+#[test]
+fn a_service_that_is_pointed_elsewhere_loses_its_pin() {
+    let live = edited(&json!({"spec": {"selector": {"app": "shop"}}}), pin());
+    let selector = |selector: Value| write(&live, &json!({"spec": {"selector": selector}})).object["spec"]["selector"].clone();
+    assert_eq!(selector(json!({"app": "other"})), json!({"app": "other"}));
+    assert_eq!(selector(json!({"tier": "web"})), json!({"tier": "web", HASH: "abc"}));
+}
+
+#[test]
+fn nothing_is_dropped_from_a_write_in_silence() {
+    let live = edited(&route(json!([{"name": "shop"}])), split(10));
+    let mut by_hand = live.clone();
+    by_hand["spec"]["rules"][0]["backendRefs"] = json!([{"name": "shop", "weight": 50}, {"name": "shop-2", "weight": 50}]);
+    assert!(write(&live, &by_hand).warnings[0].contains("is dropped"));
+
+    let too_fine = route(json!([{"name": "shop", "weight": 1}, {"name": "other", "weight": 999_999}]));
+    let answer = write(&live, &too_fine);
+    assert_eq!((&answer.object["spec"], answer.refusal), (&too_fine["spec"], None));
+    assert!(answer.warnings[0].contains("can no longer split"));
+}
+
+#[test]
+fn the_record_keeps_its_stored_form() {
+    let stored = r#"{"shop":{"made":{"pin":{"hash":"abc","labels":{"app":"shop","tier":"web"}}},"wanted":{"pin":{"hash":"abc","labels":{"app":"shop","tier":"web"}}}}}"#;
+    let live = edited(&json!({"spec": {"selector": {"app": "shop"}}}), pin());
+    assert_eq!(live["metadata"], json!({"labels": {"laneway.dev/edited": "true"}, "annotations": {"laneway.dev/edits": stored}}));
+}
+
+#[test]
+fn a_command_with_a_generated_name_gets_its_giver() {
+    let spec = json!({"targetRef": {"name": "shop"}, "action": "Pause", "revision": "v2"});
+    let object = json!({"apiVersion": "laneway.dev/v1alpha1", "kind": "RolloutCommand", "metadata": {"generateName": "a-"}, "spec": spec});
+    let answer = check::check(&json!({"object": object, "namespace": "a", "userInfo": {"username": "system:admin"}}));
+    assert_eq!((answer.object["metadata"]["annotations"][GIVEN_BY].text(), answer.refusal), ("system:admin", None));
+}
+
+#[test]
+fn a_review_that_makes_no_sense_is_answered() {
+    for request in [json!(null), json!({"object": 5, "oldObject": []}), json!({"object": {"metadata": "x", "spec": []}})] {
+        for answer in [hold::hold(&request, true), edit::users(&request), edit::controllers(&request), check::check(&request)] {
+            assert_eq!(answer.review(&request)["kind"], "AdmissionReview");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The Deployment's own controller, and what can happen to a Deployment while it is held.
+
+use crate::support::*;
+
+#[test]
+fn scaling_at_any_moment_never_cuts_the_canary() {
+    let mut shop = Shop::new("scaling", 50);
+    shop.deployment.remove(&["spec", "replicas"]);
+    shop.deployment.put(&["spec", "minReadySeconds"], 1);
+    shop.deployment.put(&["spec", "strategy", "rollingUpdate"], json!({"maxSurge": 0, "maxUnavailable": 1}));
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "shop"});
+    let spec = json!({"scaleTargetRef": target, "minReplicas": 2, "maxReplicas": 2});
+    let scaler = json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "shop"}, "spec": spec});
+    shop.others.push(scaler);
+    shop.apply();
+    until("the autoscaler", || shop.pods("v1").len(), |pods| *pods == 2);
+    shop.await_rest("v1");
+    let load = shop.load();
+    shop.release("v2");
+    assert_eq!(shop.get("deployments/shop")["spec"]["replicas"], 2, "the canary does not move the autoscaler");
+
+    set_bounds(&mut shop.others[0], 4);
+    shop.apply();
+    until("both versions to follow", || (shop.pods("v1").len(), shop.pods("v2").len()), |pods| *pods == (4, 2));
+    shop.kubectl("delete hpa shop").ok();
+
+    // Just before the hand-over, a paused Deployment that owned both would take the excess from the canary.
+    shop.laneway("promote shop").ok();
+    shop.await_status("all the weight", |status| status["weight"] == 100);
+    let tested = shop.pods("v2");
+    shop.kubectl("scale deployment/shop --replicas 3").ok();
+    until(
+        "the end",
+        || (shop.pods("v2").len(), shop.status()["phase"].clone()),
+        |(pods, phase)| {
+            assert!(*pods >= 3, "the canary was cut to {pods} pods");
+            phase == "Healthy"
+        },
+    );
+    shop.await_rest("v2");
+    assert!(shop.pods("v2").is_subset(&tested));
+    load.end();
+}
+
+fn set_bounds(scaler: &mut Value, replicas: u32) {
+    scaler.put(&["spec", "minReplicas"], replicas);
+    scaler.put(&["spec", "maxReplicas"], replicas);
+}
+
+#[test]
+fn scaling_to_zero_and_back_while_held_starts_stable() {
+    let mut shop = Shop::new("zero", 50);
+    // Before Laneway, a bad version was rolled out and back, so its ReplicaSet is the last that was made.
+    let rollout = shop.rollout.take();
+    for version in ["v1", "bad", "v1"] {
+        shop.set_version(version);
+        shop.apply();
+        shop.kubectl("rollout status deployment/shop --timeout 2m").ok();
+    }
+    shop.rollout = rollout;
+    shop.start();
+    shop.release("v2");
+    shop.kubectl("scale deployment/shop --replicas 0").ok();
+    until("no stable pod", || shop.pods("v1"), |pods| pods.is_empty());
+    shop.kubectl("scale deployment/shop --replicas 2").ok();
+    until("stable again", || shop.pods("v1"), |pods| pods.len() == 2);
+    await_versions(&shop.direct("shop", 80), &["v1"]);
+
+    shop.laneway("undo shop").ok();
+    shop.await_rest("v1");
+    assert_eq!(shop.list("replicasets?labelSelector=app%3Dshop").len(), 2, "the history is returned");
+}
+
+#[test]
+fn a_replaced_deployment_is_not_left_behind_a_dead_pin() {
+    let mut shop = Shop::new("replaced", 50);
+    shop.start();
+    shop.release("v2");
+    shop.set_version("v3");
+    shop.send("replace --force", std::slice::from_ref(&shop.deployment)).ok();
+    shop.await_rest("v3");
+    await_versions(&shop.routed("/"), &["v3"]);
+    await_versions(&shop.direct("shop", 80), &["v3"]);
+    assert_eq!(shop.get("deployments/shop").label(MANAGED), Some("shop"));
+    assert!(shop.status()["history"][0]["reason"].text().contains("deleted or replaced"));
+}
+
+#[test]
+fn a_rolling_update_that_a_hold_freezes_is_finished_first() {
+    let mut shop = Shop::new("frozen", 50);
+    // Each new pod takes a while to count, so the update is caught half-way.
+    shop.deployment.put(&["spec", "replicas"], 4);
+    shop.deployment.put(&["spec", "minReadySeconds"], 5);
+    shop.deployment.put(&["spec", "strategy", "rollingUpdate"], json!({"maxSurge": 1, "maxUnavailable": 0}));
+    let rollout = shop.rollout.take();
+    shop.apply();
+    shop.kubectl("rollout status deployment/shop --timeout 2m").ok();
+    let load = shop.load();
+    shop.set_version("v2");
+    shop.rollout = rollout;
+    shop.apply();
+    eventually("a mixture", || shop.get("deployments/shop").label(MANAGED).is_some() && shop.pods("v1").len() < 4);
+
+    shop.release("v3");
+    assert_eq!((shop.pods("v1").len(), shop.status()["history"].items().len()), (0, 0));
+    await_versions(&shop.routed("/"), &["v2", "v3"]);
+    assert_eq!(sample(&shop.direct("shop", 80), 30).versions(), ["v2"]);
+    load.end();
+}
+
+#[test]
+fn canary_metadata_stays_on_the_canary_and_the_deployment_rolls() {
+    let mut shop = Shop::new("patched", 50);
+    shop.rollout
+        .put(&["spec", "patchCanaryMetadata"], json!({"labels": {"track": "canary"}, "annotations": {"a": "b"}}));
+    shop.start();
+    let load = shop.load();
+    shop.release("v2");
+    let marked = || shop.list("pods?labelSelector=track%3Dcanary").into_iter().filter(is_ready).collect::<Vec<_>>();
+    assert_eq!(Vec::from_iter(marked().iter().map(|pod| pod.key().name)), Vec::from_iter(shop.pods("v2")));
+    assert_eq!(marked()[0]["metadata"]["annotations"]["a"], "b");
+    shop.promote("v2");
+    assert!(marked().is_empty());
+    load.end();
+}
+
+#[test]
+fn a_rolling_promotion_that_fails_keeps_the_canary_serving() {
+    let mut shop = Shop::new("rolling", 50);
+    shop.rollout.put(&["spec", "promotion"], "Rolling");
+    // There is room for stable and a full canary, and for no pod more.
+    let spec = json!({"hard": {"pods": "4"}});
+    shop.others.push(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "tight"}, "spec": spec}));
+    shop.start();
+    let load = shop.load();
+    shop.release("v2");
+    shop.laneway("promote shop").ok();
+    shop.await_status("the hand-over", |status| status["release"]["stage"] == "HandingOver");
+    let canary = shop.pods("v2");
+    shop.kubectl(r#"patch rollout shop --type merge -p {"spec":{"progressDeadline":"2s"}}"#).ok();
+    shop.await_blocked("PromotionFailed", "keep serving");
+    assert_eq!(sample(&shop.direct("shop", 80), 30).versions(), ["v2"]);
+
+    // Another template ends the rolling, and the pods that serve become stable.
+    shop.others.clear();
+    shop.rollout.put(&["spec", "progressDeadline"], "5m");
+    shop.release("v3");
+    assert_eq!(shop.pods("v2"), canary);
+    await_versions(&shop.routed("/"), &["v2", "v3"]);
+    load.end();
+}

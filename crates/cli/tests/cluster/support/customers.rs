@@ -1,0 +1,78 @@
+//! Requests, sent by a pod in the cluster.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::*;
+
+#[derive(Debug, Deserialize)]
+pub struct Tally {
+    pub answers: BTreeMap<String, u64>,
+    pub failures: BTreeMap<String, u64>,
+}
+
+impl Tally {
+    #[track_caller]
+    pub fn versions(&self) -> Vec<&str> {
+        assert!(self.failures.is_empty() && !self.answers.is_empty(), "{self:?}");
+        self.answers.keys().map(String::as_str).collect()
+    }
+
+    pub fn of(&self, version: &str) -> u64 {
+        self.answers.get(version).copied().unwrap_or(0)
+    }
+}
+
+fn ask(path: &str) -> Value {
+    get("gateway", &format!("services/customers:80/proxy/{path}"))
+}
+
+/// `order` is a query, as `Shop::routed` gives.
+pub fn sample(order: &str, count: usize) -> Tally {
+    Tally::deserialize(ask(&format!("sample?count={count}&{order}"))).unwrap()
+}
+
+/// Waits until these versions, and no others, answer.
+#[track_caller]
+pub fn await_versions(order: &str, versions: &[&str]) {
+    let holds = |tally: &Tally| tally.failures.is_empty() && tally.versions() == versions;
+    until(&format!("{versions:?} at {order}"), || sample(order, 20 * versions.len()), holds);
+}
+
+/// Waits until the share of `version` is `percent`. Traefik deals requests out in turn, so it is close.
+#[track_caller]
+pub fn await_share(order: &str, version: &str, percent: u64) {
+    let holds = |tally: &Tally| !tally.versions().is_empty() && tally.of(version).abs_diff(percent) <= 3;
+    until(&format!("{percent}% on {version}"), || sample(order, 100), holds);
+}
+
+/// A steady load on each of some addresses.
+pub struct Load(Vec<String>);
+
+impl Load {
+    pub fn on(name: &str, orders: &[String]) -> Self {
+        let start = |(index, order): (usize, &String)| {
+            until("an answer", || sample(order, 1), |tally| tally.failures.is_empty());
+            ask(&format!("start/{name}-{index}?{order}"));
+            format!("{name}-{index}")
+        };
+        Self(orders.iter().enumerate().map(start).collect())
+    }
+
+    /// Fails the test if any request failed.
+    #[track_caller]
+    pub fn end(mut self) -> Vec<Tally> {
+        let stop = |name: String| Tally::deserialize(ask(&format!("stop/{name}"))).unwrap();
+        let tallies: Vec<Tally> = self.0.drain(..).map(stop).collect();
+        println!("{tallies:?}");
+        assert!(tallies.iter().all(|tally| !tally.versions().is_empty()));
+        tallies
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|name| println!("{name}: {}", ask(&format!("stop/{name}"))));
+    }
+}

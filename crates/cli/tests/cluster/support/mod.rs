@@ -1,0 +1,144 @@
+//! Running programs, reading the cluster, and waiting.
+
+mod controller;
+mod customers;
+mod shop;
+
+use std::{
+    fmt::Debug,
+    io::Write,
+    process::{Command, Stdio},
+    sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+pub use controller::*;
+pub use customers::*;
+pub use laneway_api::json::Json;
+pub use serde_json::{Value, json};
+pub use shop::*;
+
+const PATIENCE: Duration = Duration::from_secs(150);
+
+static CLUSTER: RwLock<()> = RwLock::new(());
+
+/// Held by each test. One that disturbs the whole cluster runs alone.
+#[expect(dead_code, reason = "the guards are only held")]
+pub enum Turn {
+    Shared(RwLockReadGuard<'static, ()>),
+    Alone(RwLockWriteGuard<'static, ()>),
+    Nested,
+}
+
+impl Turn {
+    pub fn shared() -> Self {
+        Self::Shared(CLUSTER.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn alone() -> Self {
+        Self::Alone(CLUSTER.write().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.code, 0, "{}{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn refused(self, saying: &str) {
+        assert!(self.code == 1 && self.err.contains(saying), "expected a refusal with {saying:?}: {self:?}");
+    }
+}
+
+/// The words of `line` hold no spaces.
+pub fn run(line: &str, input: &str) -> Ran {
+    // Without this, a stray `cargo test` would disturb whatever cluster the kubeconfig names.
+    assert!(std::env::var_os("LANEWAY_TEST_IMAGE").is_some(), "run these tests with `make cluster-test`");
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap_or_else(|error| panic!("{line}: {error}"));
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ran { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+}
+
+pub fn kubectl(line: &str) -> Ran {
+    run(&format!("kubectl {line}"), "")
+}
+
+pub fn list_of(objects: &[Value]) -> String {
+    json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()
+}
+
+/// Null for what does not exist. It is much cheaper than kubectl.
+pub fn fetch_text(path: &str) -> Option<String> {
+    static CLIENT: LazyLock<(tokio::runtime::Runtime, kube::Client)> = LazyLock::new(|| {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let client = runtime.block_on(kube::Client::try_default()).unwrap();
+        (runtime, client)
+    });
+    match CLIENT.0.block_on(CLIENT.1.request_text(http::Request::get(path).body(Vec::new()).unwrap())) {
+        Ok(text) => Some(text),
+        Err(kube::Error::Api(status)) if [404, 503].contains(&status.code) => None,
+        Err(error) => panic!("{path}: {error}"),
+    }
+}
+
+pub fn fetch(path: &str) -> Value {
+    fetch_text(path).map_or(Value::Null, |text| serde_json::from_str(&text).unwrap())
+}
+
+/// `what` is a plural, perhaps with a name or a query.
+pub fn get(namespace: &str, what: &str) -> Value {
+    let group = match what.split(['/', '?']).next().unwrap() {
+        "deployments" | "replicasets" => "apis/apps/v1",
+        "rollouts" | "rolloutcommands" => "apis/laneway.dev/v1alpha1",
+        "httproutes" | "grpcroutes" => "apis/gateway.networking.k8s.io/v1",
+        "poddisruptionbudgets" => "apis/policy/v1",
+        "endpointslices" => "apis/discovery.k8s.io/v1",
+        "leases" => "apis/coordination.k8s.io/v1",
+        _ => "api/v1",
+    };
+    fetch(&format!("/{group}/namespaces/{namespace}/{what}"))
+}
+
+/// Looks until `holds`, and returns what it saw then.
+#[track_caller]
+pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, holds: impl Fn(&T) -> bool) -> T {
+    let began = Instant::now();
+    loop {
+        let seen = look();
+        if holds(&seen) {
+            return seen;
+        }
+        assert!(began.elapsed() < PATIENCE, "waited in vain for {what}; last saw {seen:?}");
+        sleep(Duration::from_millis(200));
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    until(what, holds, |held| *held);
+}
+
+pub fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap()
+}
+
+/// Says, past the test harness, that a check cannot be made on this cluster.
+pub fn not_checked(what: &str) {
+    let _ = writeln!(std::io::stderr(), "NOT CHECKED: {what}");
+}
