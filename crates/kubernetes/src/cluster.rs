@@ -85,7 +85,10 @@ impl From<kube::Error> for Error {
             404 => Self::NotFound,
             409 => Self::Conflict,
             401 | 403 => Self::Forbidden(status.message),
-            400 | 413 | 422 => Self::Refused(status.message),
+            // Before it names an unknown field, the API server repeats the whole object.
+            400 | 413 | 422 => {
+                Self::Refused(status.message.rsplit("strict decoding error: ").next().unwrap_or("").to_owned())
+            }
             _ => Self::Unavailable(status.message),
         }
     }

@@ -173,10 +173,18 @@ impl Writer {
                 return Err(Error::Refused("the API server, or another webhook, changes what was written".to_owned()));
             }
         }
-        match edit {
-            Some(_) => Ok(object),
-            None => self.patch(&Seen::of(&object), Record::of(&object).without(workload).patch()).await,
+        if edit.is_some() {
+            return Ok(object);
         }
+        let record = Record::of(&object).without(workload);
+        let object = self.patch(&Seen::of(&object), record.patch()).await?;
+        // Whoever made a map of labels or annotations is remembered for as long as it has entries.
+        let owners = object["metadata"]["managedFields"].items();
+        let others = Vec::from_iter(owners.iter().filter(|owner| owner["manager"] != MANAGER));
+        if record != Record::default() || others.len() == owners.len() || others.is_empty() {
+            return Ok(object);
+        }
+        self.patch(&Seen::of(&object), json!({"metadata": {"managedFields": others}})).await
     }
 
     async fn revert(&self, seen: &Seen, set: &Key) -> Result<Value, Error> {

@@ -1,1 +1,262 @@
+use laneway_api::{json::Json, share::Share, table::Entry};
+use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
+use serde_json::json;
 
+use super::*;
+
+#[derive(Default)]
+struct Around(Vec<Value>);
+
+impl Objects for Around {
+    fn get(&self, kind: &Kind, key: &Key) -> Option<Value> {
+        self.list(kind, None).into_iter().find(|object| object.key().name == key.name)
+    }
+
+    fn list(&self, kind: &Kind, _: Option<&str>) -> Vec<Value> {
+        self.0.iter().filter(|object| object["kind"] == *kind.name).cloned().collect()
+    }
+
+    fn policies(&self, _: &str) -> (Vec<Value>, Vec<Kind>) {
+        (self.0.iter().filter(|object| object["kind"].text().ends_with("Policy")).cloned().collect(), Vec::new())
+    }
+}
+
+fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> T {
+    serde_saphyr::from_str(text).unwrap()
+}
+
+fn route(name: &str, rules: Value) -> Value {
+    let metadata = json!({"name": name, "namespace": "default", "creationTimestamp": "2026-01-01T00:00:00Z"});
+    let spec = json!({"parentRefs": [{"name": "public"}], "rules": rules});
+    json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute", "metadata": metadata, "spec": spec})
+}
+
+fn split(router: Router, entries: Vec<Entry>) -> Split {
+    let (workload, service, canary) = ("shop".into(), "shop".into(), "shop-2".into());
+    Split { workload, service, canary, entries, routers: vec![router], ..Split::default() }
+}
+
+fn laid(split: &Split, route: &Value, around: &[Value]) -> Result<Rendered, Invalid> {
+    lay(backend_of(&Kind::of(route)).unwrap(), split, route, &Around(around.to_vec()), &|_| false)
+}
+
+#[track_caller]
+fn assert_refused(split: &Split, route: &Value, around: &[Value], saying: &str) {
+    let refusal = laid(split, route, around).unwrap_err().to_string();
+    assert!(refusal.contains(saying), "{refusal}");
+}
+
+const TESTERS: &str = "{name: testers, canary: 100, matches: [{headers: [{name: x-a, value: '1'}]}]}";
+const PLAIN: &str = "[{backendRefs: [{name: shop, port: 80}]}]";
+
+#[test]
+fn a_managed_rule_is_its_parent_and_the_header_and_unknown_fields_survive() {
+    let rule = "{name: pay, novel: [1], timeouts: {request: 1s}, matches: [{path: {type: PathPrefix, value: /pay}, novel: 2}], \
+                backendRefs: [{name: shop, port: 81, novel: 3}]}";
+    let other = "{matches: [{path: {type: PathPrefix, value: /}}], backendRefs: [{name: shop-2-not-ours, port: 80}]}";
+    let written = route("shop", yaml(&format!("[{rule}, {other}]")));
+    let (edited, _) = laid(&split(Router::GatewayApi, vec![yaml(TESTERS)]), &written, &[]).unwrap().edited.unwrap();
+    let [managed, own, untouched] = edited["spec"]["rules"].items() else { panic!("{edited}") };
+    assert_eq!([own, untouched], [&yaml::<Value>(rule), &yaml(other)]);
+    let expected = "{novel: [1], timeouts: {request: 1s}, backendRefs: [{name: shop-2, port: 81, novel: 3}], \
+                    matches: [{path: {value: /pay}, novel: 2, headers: [{name: x-a, value: '1'}]}]}";
+    assert!(yaml::<Value>(expected).is_within(managed), "{managed}");
+}
+
+#[test]
+fn a_mirror_with_no_one_port_is_refused() {
+    let mirror = split(Router::GatewayApi, vec![yaml("{name: copy, canary: 0, mirror: 5}")]);
+    let ports = route("shop", yaml("[{backendRefs: [{name: shop, port: 80}, {name: shop, port: 81}]}]"));
+    assert_refused(&mirror, &ports, &[], "several ports");
+    let shared = route("shop", yaml("[{backendRefs: [{name: shop, port: 80}, {name: cart, port: 80}]}]"));
+    assert_refused(&mirror, &shared, &[], "another backend's requests");
+}
+
+#[test]
+fn what_a_class_does_not_list_is_refused() {
+    let gateway = yaml::<Value>("{kind: Gateway, metadata: {name: public}, spec: {gatewayClassName: small}}");
+    let class = yaml(
+        "{kind: GatewayClass, metadata: {name: small}, status: {supportedFeatures: [{name: HTTPRouteRequestMirror}]}}",
+    );
+    let (around, written) = ([gateway, class], route("shop", yaml(PLAIN)));
+    let mirror =
+        |share: u32| split(Router::GatewayApi, vec![yaml(&format!("{{name: copy, canary: 0, mirror: {share}}}"))]);
+    assert!(laid(&mirror(100), &written, &around).is_ok());
+    assert_refused(
+        &mirror(5),
+        &written,
+        &around,
+        "the GatewayClass small does not support HTTPRouteRequestPercentageMirror",
+    );
+    assert_refused(&Split { routers: vec![Router::Traefik], ..mirror(100) }, &written, &[], "Traefik does not support");
+}
+
+#[test]
+fn an_overlay_that_would_shadow_a_rule_or_escape_a_policy_is_refused() {
+    let overlay =
+        Split { apart: true, ..split(Router::GatewayApi, vec![yaml("{name: weights, canary: 10, weighted: true}")]) };
+    let written = route("shop", yaml(PLAIN));
+    assert_eq!(laid(&overlay, &written, &[]).unwrap().generated.len(), 1);
+    let theirs =
+        route("theirs", yaml("[{matches: [{headers: [{name: x-team, value: b}]}], backendRefs: [{name: b}]}]"));
+    assert_refused(&overlay, &written, &[theirs], "would take requests from");
+    let policy =
+        yaml("{kind: SecurityPolicy, metadata: {name: login}, spec: {targetRefs: [{kind: HTTPRoute, name: shop}]}}");
+    assert_refused(&overlay, &written, &[policy], "SecurityPolicy login");
+    let by_method = route("shop", yaml("[{matches: [{method: GET}], backendRefs: [{name: shop}]}]"));
+    assert_refused(&overlay, &by_method, &[], "cannot outrank");
+}
+
+#[test]
+fn a_policy_on_the_service_would_miss_the_canary() {
+    let policy =
+        yaml("{kind: BackendTLSPolicy, metadata: {name: tls}, spec: {targetRefs: [{kind: Service, name: shop}]}}");
+    let weights = split(Router::GatewayApi, vec![yaml("{canary: 10, weighted: true}")]);
+    assert_refused(&weights, &route("shop", yaml(PLAIN)), &[policy], "the canary's own Service");
+}
+
+#[test]
+fn a_route_that_would_outgrow_the_limits_is_refused() {
+    let rules = (0..9).map(|path| json!({"matches": [{"path": {"type": "Exact", "value": format!("/{path}")}}], "backendRefs": [{"name": "shop"}]}));
+    assert_refused(&split(Router::GatewayApi, vec![yaml(TESTERS)]), &route("shop", rules.collect()), &[], "18 rules");
+}
+
+#[test]
+fn only_a_report_on_this_generation_counts() {
+    let verdict = |conditions: &str| {
+        let mut written = route("shop", yaml(PLAIN));
+        written.put(&["metadata", "generation"], 2);
+        written.put(
+            &["status", "parents"],
+            json!([{"parentRef": {"name": "public"}, "conditions": yaml::<Value>(conditions)}]),
+        );
+        backend_of(&Kind::HTTP_ROUTE).unwrap().verdict(&written, "shop-2")
+    };
+    let accepted = "{type: Accepted, status: 'True', observedGeneration: 2}";
+    let unresolved = |name: &str| format!("[{accepted}, {{type: ResolvedRefs, status: 'False', message: {name}}}]");
+    assert_eq!(verdict("[]"), Verdict::Silent);
+    assert_eq!(verdict("[{type: Accepted, status: 'True', observedGeneration: 1}]"), Verdict::Pending);
+    assert_eq!([verdict(&unresolved("cart")), verdict(&unresolved("shop-2"))], [Verdict::Accepted, Verdict::Pending]);
+    assert!(matches!(verdict("[{type: Accepted, status: 'False', observedGeneration: 2}]"), Verdict::Refused(_)));
+}
+
+const PATHS: &[&str] = &["/", "/a", "/a/b", "/c"];
+
+/// Its path, method, and which of the headers `x-a` and `x-b` it has.
+type Request = (&'static str, &'static str, [bool; 2]);
+
+fn any_match() -> impl Strategy<Value = Value> {
+    let path = option::of((select(&["Exact", "PathPrefix"][..]), select(PATHS)));
+    (path, option::weighted(0.2, Just("GET")), option::of(select(&["x-a", "x-b"][..]))).prop_map(
+        |(path, method, header)| {
+            let mut written = json!({});
+            path.iter().for_each(|(kind, value)| written.put(&["path"], json!({"type": kind, "value": value})));
+            method.iter().for_each(|method| written.put(&["method"], *method));
+            header.iter().for_each(|name| written.put(&["headers"], json!([{"name": name, "value": "1"}])));
+            written
+        },
+    )
+}
+
+fn any_rules() -> impl Strategy<Value = Value> {
+    let backend = (select(&["shop", "shop", "cart"][..]), option::of(0..4_u32));
+    vec((any_match(), vec(backend, 1..3)), 1..4).prop_map(|rules| {
+        let backend = |(name, weight): &(&str, Option<u32>)| {
+            let mut backend = json!({"name": name, "port": 80});
+            weight.iter().for_each(|weight| backend.put(&["weight"], *weight));
+            backend
+        };
+        let rule = |(index, (matched, backends)): (usize, &(Value, Vec<_>))| {
+            json!({"from": index, "matches": [matched], "backendRefs": Vec::from_iter(backends.iter().map(backend))})
+        };
+        rules.iter().enumerate().map(rule).collect()
+    })
+}
+
+fn holds(written: &Value, (path, method, headers): Request) -> bool {
+    let wanted = written["path"]["value"].text_or("/");
+    let below = written["path"]["type"] != "Exact" && (wanted == "/" || path.starts_with(&format!("{wanted}/")));
+    (path == wanted || below)
+        && written["method"].text_or(method) == method
+        && written["headers"].items().iter().all(|header| headers[usize::from(header["name"] == "x-b")])
+}
+
+/// The rules that may take a request, by a second reading of each router's precedence. The routes come oldest first.
+fn winners<'a>(router: Router, routes: &[&'a Value], request: Request) -> Vec<&'a Value> {
+    let mut ranked = Vec::new();
+    for (age, rules) in routes.iter().map(|route| route["spec"]["rules"].items()).enumerate() {
+        for (index, rule) in rules.iter().enumerate() {
+            for one in rule["matches"].items().iter().filter(|one| holds(one, request)) {
+                let (exact, path) = (one["path"]["type"] == "Exact", one["path"]["value"].text_or("/"));
+                let (method, headers) = (usize::from(one["method"].is_string()), one["headers"].items().len());
+                let rank = if router == Router::Traefik {
+                    let path = if exact {
+                        100_000
+                    } else if path == "/" {
+                        1
+                    } else {
+                        10_000 + 100 * path.len()
+                    };
+                    vec![path + 1000 * method + 100 * headers + rules.len() - index]
+                } else {
+                    vec![usize::from(exact), path.len(), method, headers, 9 - age, 99 - index]
+                };
+                ranked.push((rank, rule));
+            }
+        }
+    }
+    let best = ranked.iter().map(|(rank, _)| rank.clone()).max();
+    ranked.into_iter().filter(|(rank, _)| Some(rank) == best.as_ref()).map(|(_, rule)| rule).collect()
+}
+
+fn share_of(rule: &Value, service: &str) -> f64 {
+    let weight = |backend: &Value| backend["weight"].as_f64().unwrap_or(1.0);
+    let backends = || rule["backendRefs"].items().iter();
+    backends().filter(|one| one["name"] == service).map(weight).sum::<f64>()
+        / backends().map(weight).sum::<f64>().max(1.0)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(1), max_global_rejects: 600, ..Default::default() })]
+
+    /// Most renderings must be taken, or the rejections fail the test.
+    #[test]
+    fn every_request_gets_the_share_of_its_first_entry_and_the_edit_comes_off_whole(
+        rules in any_rules(),
+        managed in vec(any_match(), 0..3),
+        percent in select(&[0.01, 15.0, 50.0, 100.0][..]),
+        router in select(&[Router::GatewayApi, Router::Traefik][..]),
+        apart in prop::bool::weighted(0.3),
+    ) {
+        let entry = |name: Option<String>, matches: Value, percent: f64| -> Entry {
+            serde_json::from_value(json!({"name": name, "matches": matches, "canary": percent})).unwrap()
+        };
+        let percents = [100.0, 25.0];
+        let mut entries = Vec::from_iter(managed.iter().zip(percents).map(|(one, share)| entry(Some(format!("m{share}")), json!([one]), share)));
+        entries.push(entry(apart.then(|| "weights".to_owned()), json!([]), percent));
+        let (split, written) = (Split { apart, ..split(router, entries) }, route("shop", rules));
+        let Ok(rendered) = laid(&split, &written, &[]) else { return Err(TestCaseError::reject("refused")) };
+
+        let edited = rendered.edited.as_ref().map_or(&written, |(edited, _)| edited);
+        let routes = Vec::from_iter([edited].into_iter().chain(&rendered.generated));
+        let headers = [[false, false], [true, false], [false, true], [true, true]];
+        for path in PATHS.iter().chain(&["/a/b/c", "/d"]) {
+            for request in headers.iter().flat_map(|headers| ["GET", "PUT"].map(|method| (*path, method, *headers))) {
+                let (before, after) = (winners(router, &[&written], request), winners(router, &routes, request));
+                prop_assert_eq!(before.is_empty(), after.is_empty());
+                let [parent] = before[..] else { continue };
+                let due = managed.iter().zip(percents).find(|(one, _)| holds(one, request)).map_or(percent, |(_, share)| share);
+                for rule in after {
+                    prop_assert_eq!(&rule["from"], &parent["from"], "{:?}", request);
+                    let expected = share_of(parent, "shop") * Share::from_percent(due).unwrap().percent() / 100.0;
+                    prop_assert!((share_of(rule, "shop-2") - expected).abs() < 1e-12, "{:?} gets {}", request, rule);
+                    prop_assert!((share_of(rule, "cart") - share_of(parent, "cart")).abs() < 1e-12);
+                }
+            }
+        }
+        if let Some((mut edited, memo)) = rendered.edited {
+            backend_of(&Kind::HTTP_ROUTE).unwrap().strip(&split, &memo, &mut edited);
+            prop_assert_eq!(edited, written);
+        }
+    }
+}

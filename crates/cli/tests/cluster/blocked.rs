@@ -149,7 +149,7 @@ fn a_missing_definition_or_permission_blocks_only_those_who_need_it() {
     shop.set_version("v2");
     shop.apply();
     shop.await_blocked("Forbidden", "HTTPRoute");
-    shop.assert_traffic_is_theirs();
+    shop.assert_nothing_has_moved();
     drop(reinstall);
     shop.await_phase("Paused");
 }

@@ -31,10 +31,9 @@ fn a_killed_leader_is_replaced_and_no_step_is_repeated() {
 fn kill(pod: &str) {
     let id = get(SYSTEM, &format!("pods/{pod}"))["status"]["containerStatuses"][0]["containerID"].clone();
     match std::env::var("LAB_DIR") {
-        Ok(_) => {
-            let (lab, id) =
-                (concat!(env!("CARGO_MANIFEST_DIR"), "/../../lab/lab"), id.text().rsplit('/').next().unwrap());
-            run(&format!("{lab} run --mount ctr -n k8s.io tasks kill -s SIGKILL {id}"), "").ok();
+        Ok(lab) => {
+            let (node, id) = (std::fs::read_to_string(lab + "/pid").unwrap(), id.text().rsplit('/').next().unwrap());
+            run(&format!("nsenter --target {node} --mount ctr -n k8s.io tasks kill -s SIGKILL {id}"), "").ok();
         }
         Err(_) => {
             not_checked("a leader that dies at once, since only the lab can kill one");

@@ -74,6 +74,8 @@ fn a_route_that_is_kept_leads_to_stable_until_the_rollout_goes() {
 fn a_grpc_route_is_split_call_by_call() {
     let mut shop = Shop::new("grpc", 30);
     shop.route.put(&["kind"], "GRPCRoute");
+    // HTTP/2 takes the host from the URL.
+    shop.route.put(&["spec", "hostnames"], json!(["traefik.gateway"]));
     shop.route["spec"]["rules"][0].put(&["matches"], json!([{"method": {"type": "Exact", "service": "shop.Shop"}}]));
     shop.rollout.put(&["spec", "trafficRouting", "routeRefs"], json!([{"kind": "GRPCRoute", "name": "shop"}]));
     shop.start();
@@ -101,7 +103,7 @@ fn a_mirror_is_never_written_for_traefik() {
     shop.set_version("v2");
     shop.apply();
     shop.laneway("status shop --wait --timeout 2m").refused("spec.steps[0]");
-    assert_eq!(shop.get("httproutes/shop")["metadata"]["generation"], 1);
+    shop.assert_nothing_has_moved();
     assert!(load.end().iter().all(|tally| tally.versions() == ["v1"]));
 }
 
@@ -142,6 +144,5 @@ fn a_field_that_the_api_server_would_drop_blocks_before_any_traffic_moves() {
     shop.set_version("v2");
     shop.apply();
     shop.await_blocked("WriteRefused", "timeout");
-    shop.assert_traffic_is_theirs();
-    assert!(shop.pods("v2").is_empty());
+    shop.assert_nothing_has_moved();
 }

@@ -36,7 +36,10 @@ pub fn hold(request: &Value, managed: bool) -> Answer {
     } else {
         new.remove(&["metadata", "labels", HELD]);
     }
-    if was_held && !paused && !changed {
+    // A sync of a manifest unpauses too, and means nothing by it.
+    let by_hand =
+        ["kubectl-rollout", "kubectl-patch", "kubectl-edit"].contains(&request["options"]["fieldManager"].text());
+    if was_held && !paused && by_hand {
         answer.warnings.push(format!(
             "this Deployment stays paused: the Rollout {rollout} holds it. See `laneway status {rollout}`; \
              `laneway promote`, `retry` and `undo` move it"

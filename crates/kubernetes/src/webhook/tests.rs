@@ -19,8 +19,11 @@ fn deployment(image: &str, paused: bool, labels: &[&str]) -> Value {
 
 #[test]
 fn only_a_write_that_could_roll_out_is_held_however_often_it_is_seen() {
-    let (free, held, theirs) =
-        (deployment("v1", false, &[MANAGED]), deployment("v2", true, &[MANAGED, HELD]), deployment("v2", true, &[MANAGED]));
+    let (free, held, theirs) = (
+        deployment("v1", false, &[MANAGED]),
+        deployment("v2", true, &[MANAGED, HELD]),
+        deployment("v2", true, &[MANAGED]),
+    );
     let cases = [
         ("a new template", &free, deployment("v2", false, &[MANAGED]), (true, true)),
         ("a replacement", &free, deployment("v1", false, &[]), (false, false)),
@@ -65,7 +68,11 @@ fn route(backends: Value) -> Value {
 fn an_edit_survives_any_spelling_of_a_write_and_can_be_taken_back() {
     let service = json!({"kind": "Service", "spec": {"selector": {"app": "shop"}}});
     let budget = json!({"kind": "PodDisruptionBudget", "spec": {"selector": {}}});
-    let cases = [(service, pin()), (budget, Edit::Exclude { hash: "abc".into() }), (route(json!([{"name": "shop"}])), split(10))];
+    let cases = [
+        (service, pin()),
+        (budget, Edit::Exclude { hash: "abc".into() }),
+        (route(json!([{"name": "shop"}])), split(10)),
+    ];
     for (declared, edit) in cases {
         let live = edited(&declared, edit);
         assert_ne!(live["spec"], declared["spec"]);
@@ -84,7 +91,8 @@ fn an_edit_survives_any_spelling_of_a_write_and_can_be_taken_back() {
 #[test]
 fn a_service_that_is_pointed_elsewhere_loses_its_pin() {
     let live = edited(&json!({"spec": {"selector": {"app": "shop"}}}), pin());
-    let selector = |selector: Value| write(&live, &json!({"spec": {"selector": selector}})).object["spec"]["selector"].clone();
+    let selector =
+        |selector: Value| write(&live, &json!({"spec": {"selector": selector}})).object["spec"]["selector"].clone();
     assert_eq!(selector(json!({"app": "other"})), json!({"app": "other"}));
     assert_eq!(selector(json!({"tier": "web"})), json!({"tier": "web", HASH: "abc"}));
 }
@@ -93,7 +101,8 @@ fn a_service_that_is_pointed_elsewhere_loses_its_pin() {
 fn nothing_is_dropped_from_a_write_in_silence() {
     let live = edited(&route(json!([{"name": "shop"}])), split(10));
     let mut by_hand = live.clone();
-    by_hand["spec"]["rules"][0]["backendRefs"] = json!([{"name": "shop", "weight": 50}, {"name": "shop-2", "weight": 50}]);
+    by_hand["spec"]["rules"][0]["backendRefs"] =
+        json!([{"name": "shop", "weight": 50}, {"name": "shop-2", "weight": 50}]);
     assert!(write(&live, &by_hand).warnings[0].contains("is dropped"));
 
     let too_fine = route(json!([{"name": "shop", "weight": 1}, {"name": "other", "weight": 999_999}]));
@@ -106,7 +115,10 @@ fn nothing_is_dropped_from_a_write_in_silence() {
 fn the_record_keeps_its_stored_form() {
     let stored = r#"{"shop":{"made":{"pin":{"hash":"abc","labels":{"app":"shop","tier":"web"}}},"wanted":{"pin":{"hash":"abc","labels":{"app":"shop","tier":"web"}}}}}"#;
     let live = edited(&json!({"spec": {"selector": {"app": "shop"}}}), pin());
-    assert_eq!(live["metadata"], json!({"labels": {"laneway.dev/edited": "true"}, "annotations": {"laneway.dev/edits": stored}}));
+    assert_eq!(
+        live["metadata"],
+        json!({"labels": {"laneway.dev/edited": "true"}, "annotations": {"laneway.dev/edits": stored}})
+    );
 }
 
 #[test]
@@ -119,8 +131,12 @@ fn a_command_with_a_generated_name_gets_its_giver() {
 
 #[test]
 fn a_review_that_makes_no_sense_is_answered() {
-    for request in [json!(null), json!({"object": 5, "oldObject": []}), json!({"object": {"metadata": "x", "spec": []}})] {
-        for answer in [hold::hold(&request, true), edit::users(&request), edit::controllers(&request), check::check(&request)] {
+    for request in
+        [json!(null), json!({"object": 5, "oldObject": []}), json!({"object": {"metadata": "x", "spec": []}})]
+    {
+        for answer in
+            [hold::hold(&request, true), edit::users(&request), edit::controllers(&request), check::check(&request)]
+        {
             assert_eq!(answer.review(&request)["kind"], "AdmissionReview");
         }
     }

@@ -232,6 +232,13 @@ impl Shop {
         }
     }
 
+    #[track_caller]
+    pub fn assert_nothing_has_moved(&self) {
+        assert_eq!(self.get("httproutes/shop")["metadata"]["generation"], 1);
+        assert_eq!(self.get("services/shop")["spec"]["selector"], self.service["spec"]["selector"]);
+        assert_eq!(self.list("replicasets?labelSelector=app%3Dshop").len(), 1);
+    }
+
     pub fn routed(&self, path: &str) -> String {
         format!("url=http://traefik.gateway{path}&host={}.test", self.namespace)
     }
