@@ -28,7 +28,8 @@ fn what_cannot_be_released_safely_is_blocked_with_the_remedy() {
     let mut shop = Shop::new("unsafe", 50);
     shop.start();
     let (load, stable) = (shop.load(), shop.pods("v1"));
-    let cases: [(&str, &str, fn(&mut Shop)); 6] = [
+    type Spoil = fn(&mut Shop);
+    let cases: [(&str, &str, Spoil); 6] = [
         ("Unsupported", "set it to 1 or more", |shop| shop.deployment.put(&["spec", "revisionHistoryLimit"], 0)),
         ("InvalidSpec", "StatefulSet", |shop| shop.rollout.put(&["spec", "workloadRef", "kind"], "StatefulSet")),
         ("PausedByUser", "kubectl rollout resume", |shop| shop.deployment.put(&["spec", "paused"], true)),
