@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo cluster-demo test local-test cluster-test lint bench definitions envoy
+.PHONY: demo cluster-demo test local-test cluster-test lint bench generate envoy
 
 demo: envoy
 	cargo run --locked --quiet --package laneway -- demo
@@ -28,8 +28,9 @@ lint:
 bench: envoy
 	cargo bench --locked --package laneway
 
-definitions:
-	LANEWAY_WRITE_DEFINITIONS=1 cargo test --locked --workspace --lib the_chart_has_the_definitions
+# The chart's definitions, the table of routers in the docs, and the golden files.
+generate:
+	LANEWAY_WRITE_GENERATED=1 cargo test --locked --workspace -- the_chart_has the_docs_have its_golden_file
 
 envoy:
 	@scripts/fetch-envoy

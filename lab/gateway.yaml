@@ -1,4 +1,4 @@
-# Traefik as a Gateway for every namespace, and the customers that send requests through it.
+# Traefik for the Gateway routes, IngressRoutes and NGINX Ingresses of every namespace, and the customers that send requests through it.
 apiVersion: v1
 kind: Namespace
 metadata: {name: gateway}
@@ -11,9 +11,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: traefik}
 rules:
-  - {apiGroups: [""], resources: [namespaces, services, secrets, configmaps], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, services, secrets, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-  - {apiGroups: [gateway.networking.k8s.io], resources: ["*"], verbs: [get, list, watch, update]}
+  - {apiGroups: [gateway.networking.k8s.io, networking.k8s.io, traefik.io], resources: ["*"], verbs: [get, list, watch, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -50,6 +50,11 @@ spec:
             - --entrypoints.web.address=:8000
             - --providers.kubernetesgateway
             - --providers.kubernetesgateway.throttleduration=200ms
+            - --providers.kubernetescrd
+            - --providers.kubernetescrd.throttleduration=200ms
+            - --providers.kubernetesingressnginx
+            - --providers.kubernetesingressnginx.throttleduration=200ms
+            - --providers.kubernetesingressnginx.proxynextupstream=off
             - --providers.providersthrottleduration=200ms
             - --global.checknewversion=false
             - --ping.entrypoint=web

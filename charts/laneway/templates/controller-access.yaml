@@ -25,6 +25,14 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, patch, update]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, create, patch, update, delete]}
+  - {apiGroups: [networking.istio.io], resources: [virtualservices], verbs: [get, create, patch, update, delete]}
+  - {apiGroups: [split.smi-spec.io], resources: [trafficsplits], verbs: [get, create, patch, update, delete]}
+  # Of these kinds it writes only objects of its own.
+  - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, create, patch, delete]}
+  - {apiGroups: [traefik.io], resources: [ingressroutes, traefikservices], verbs: [get, create, patch, delete]}
+  - {apiGroups: [getambassador.io], resources: [mappings], verbs: [get, create, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, create, patch, delete]}
+  - {apiGroups: [specs.smi-spec.io], resources: [httproutegroups], verbs: [get, create, patch, delete]}
 {{- range .Values.namespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -68,6 +76,13 @@ rules:
   - apiGroups: [gateway.envoyproxy.io]
     resources: [securitypolicies, backendtrafficpolicies, envoyextensionpolicies]
     verbs: [list, watch]
+  - {apiGroups: [networking.istio.io], resources: [virtualservices, destinationrules], verbs: [list, watch]}
+  - {apiGroups: [traefik.io], resources: [ingressroutes, traefikservices], verbs: [list, watch]}
+  - {apiGroups: [getambassador.io], resources: [mappings], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses, ingressclasses], verbs: [list, watch]}
+  - {apiGroups: [split.smi-spec.io], resources: [trafficsplits], verbs: [list, watch]}
+  - {apiGroups: [specs.smi-spec.io], resources: [httproutegroups], verbs: [list, watch]}
+  - {apiGroups: [linkerd.io], resources: [serviceprofiles], verbs: [list, watch]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

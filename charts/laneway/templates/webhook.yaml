@@ -87,6 +87,8 @@ webhooks:
         apiVersions: [v1]
         resources: [httproutes, grpcroutes]
         operations: [CREATE, UPDATE]
+      - {apiGroups: [networking.istio.io], apiVersions: [v1], resources: [virtualservices], operations: [CREATE, UPDATE]}
+      - {apiGroups: [split.smi-spec.io], apiVersions: [v1alpha4], resources: [trafficsplits], operations: [CREATE, UPDATE]}
     {{- if .Values.namespaces }}
     namespaceSelector:
       matchExpressions:
@@ -119,6 +121,8 @@ webhooks:
         apiVersions: [v1]
         resources: [httproutes, grpcroutes]
         operations: [UPDATE]
+      - {apiGroups: [networking.istio.io], apiVersions: [v1], resources: [virtualservices], operations: [UPDATE]}
+      - {apiGroups: [split.smi-spec.io], apiVersions: [v1alpha4], resources: [trafficsplits], operations: [UPDATE]}
     {{- if .Values.namespaces }}
     namespaceSelector:
       matchExpressions:

@@ -32,6 +32,16 @@ impl Kind {
     pub const GATEWAY: Self = Self::known(GATEWAY_GROUP, gateway::KIND);
     pub const HTTP_ROUTE: Self = Self::known(GATEWAY_GROUP, route::HTTP);
     pub const GRPC_ROUTE: Self = Self::known(GATEWAY_GROUP, route::GRPC);
+    pub const INGRESS: Self = Self::known("networking.k8s.io", "Ingress");
+    pub const INGRESS_CLASS: Self = Self::known("networking.k8s.io", "IngressClass");
+    pub const VIRTUAL_SERVICE: Self = Self::known("networking.istio.io", "VirtualService");
+    pub const DESTINATION_RULE: Self = Self::known("networking.istio.io", "DestinationRule");
+    pub const INGRESS_ROUTE: Self = Self::known("traefik.io", "IngressRoute");
+    pub const TRAEFIK_SERVICE: Self = Self::known("traefik.io", "TraefikService");
+    pub const MAPPING: Self = Self::known("getambassador.io", "Mapping");
+    pub const SERVICE_PROFILE: Self = Self::known("linkerd.io", "ServiceProfile");
+    pub const SMI_SPLIT: Self = Self::known("split.smi-spec.io", "TrafficSplit");
+    pub const SMI_ROUTE_GROUP: Self = Self::known("specs.smi-spec.io", "HTTPRouteGroup");
 
     pub const fn known(group: &'static str, name: &'static str) -> Self {
         Self { group: Cow::Borrowed(group), name: Cow::Borrowed(name) }

@@ -35,7 +35,7 @@ pub struct RequestMatch {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub cookies: Vec<NamedMatch>,
-    /// The callers. No router of this release can tell them apart, so this is refused.
+    /// The callers, as alternatives: Services by default, Deployments or Namespaces. Only Istio can tell them apart.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub source_refs: Vec<Ref>,
@@ -44,9 +44,11 @@ pub struct RequestMatch {
 impl RequestMatch {
     pub(crate) fn problems(&self, field: &str) -> Vec<Problem> {
         let mut problems = Vec::new();
-        if !self.source_refs.is_empty() {
-            let message = "matching by caller is not supported";
-            problems.push(Problem::new("sourceRefs", message, "match on a header that the caller sets"));
+        problems.extend(crate::decode::at_most(16, "sourceRefs", &self.source_refs));
+        for (index, source) in self.source_refs.iter().enumerate() {
+            let kinds = [("Service", ""), ("Deployment", "apps"), ("Namespace", "")];
+            let namespace = source.namespace.as_deref().unwrap_or("");
+            problems.extend(source.problems(&format!("sourceRefs[{index}]"), namespace, &kinds, false));
         }
         for (name, list) in
             [("headers", &self.headers), ("queryParams", &self.query_params), ("cookies", &self.cookies)]

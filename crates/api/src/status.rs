@@ -153,6 +153,9 @@ pub struct Release {
     /// Whether it goes back to the previous revision, and so has no steps.
     #[serde(skip_serializing_if = "is_default")]
     pub rollback: bool,
+    /// Whether it is promoted because stable is down, whatever the workload asks for by now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub forced: bool,
     /// How many steps have been passed.
     pub passed_steps: u32,
     /// A digest of those steps. If they are edited, the release starts again.
@@ -195,7 +198,7 @@ pub enum Stage {
     Steps,
     // Moving all traffic to the canary; an abort still wins.
     Promoting,
-    // The canary becomes the workload's own, and there is no way back.
+    // The canary becomes the workload's own. Only if that fails is there a way back.
     HandingOver,
     // Traffic returns to the workload's own pods.
     Returning,

@@ -28,6 +28,9 @@ pub struct RouteTable {
     /// Whether the entries go into objects of their own, so that the user's routes are not edited.
     #[serde(default, skip_serializing_if = "is_default")]
     pub apart: bool,
+    /// Whether the weights must go into the user's own rule, even on a router where they usually do not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_place: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

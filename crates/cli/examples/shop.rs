@@ -1,6 +1,7 @@
 //! The pods of the cluster tests and of the cluster demo.
 //!
 //! `shop VERSION` serves on two ports, and says which version answered where. `VERSION` in the environment wins.
+//! `/seen` counts the requests that carried each `x-tag`, and `/echo` at the end of a path adds `x-inherited` to the answer.
 //! `shop VERSION customers` sends requests when it is asked to, from inside the cluster.
 
 use std::{
@@ -13,7 +14,7 @@ use std::{
 use axum::{
     Json, Router,
     extract::{Path, Query, State},
-    http::{Request, StatusCode},
+    http::{HeaderMap, Request, StatusCode, Uri},
     routing::get,
 };
 use bytes::Bytes;
@@ -40,7 +41,7 @@ async fn main() -> io::Result<()> {
     let customers = arguments.next().is_some_and(|mode| mode == "customers");
     let health = if version.starts_with("sick") { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
     let serve = async |port: u16, answer: String| {
-        let routes = if customers { customer_routes() } else { Router::new().fallback(async move || answer) };
+        let routes = if customers { customer_routes() } else { shop_routes(answer) };
         let mut termination = signal(SignalKind::terminate())?;
         let server = axum::serve(TcpListener::bind(("0.0.0.0", port)).await?, routes.route("/healthz", get(health)));
         server.with_graceful_shutdown(async move { _ = termination.recv().await }).await
@@ -48,14 +49,31 @@ async fn main() -> io::Result<()> {
     try_join_all([serve(8080, version.clone()), serve(9090, format!("{version} admin"))]).await.map(drop)
 }
 
+fn shop_routes(answer: String) -> Router {
+    type Seen = Arc<Mutex<BTreeMap<String, u64>>>;
+    let serve = async move |State(seen): State<Seen>, uri: Uri, headers: HeaderMap| {
+        let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+        if let Some(tag) = header("x-tag") {
+            *seen.lock().unwrap_or_else(PoisonError::into_inner).entry(tag.to_owned()).or_default() += 1;
+        }
+        let inherited = header("x-inherited").filter(|_| uri.path().ends_with("/echo"));
+        inherited.map_or(answer.clone(), |inherited| format!("{answer} {inherited}"))
+    };
+    let report = async |State(seen): State<Seen>| Json(seen.lock().unwrap_or_else(PoisonError::into_inner).clone());
+    Router::new().route("/seen", get(report)).fallback(serve).with_state(Seen::default())
+}
+
 #[derive(Clone, Deserialize)]
 struct Order {
     url: String,
     host: Option<String>,
-    /// As `name:value`.
+    /// As `name:value`, one on each line.
     header: Option<String>,
     #[serde(default)]
     grpc: bool,
+    /// One user sends the requests, and keeps the cookie of the first answer.
+    #[serde(default)]
+    loyal: bool,
     #[serde(default)]
     count: usize,
 }
@@ -78,7 +96,11 @@ impl Tally {
 type Loads = Arc<Mutex<BTreeMap<String, (AbortHandle, Tally)>>>;
 
 fn customer_routes() -> Router {
-    let sample = async |Query(order): Query<Order>| {
+    let sample = async |Query(mut order): Query<Order>| {
+        if order.loyal {
+            order.header =
+                exchange(order.clone()).await.ok().and_then(|(_, cookie)| Some(format!("cookie:{}", cookie?)));
+        }
         let outcomes = stream::iter(0..order.count.min(MOST_REQUESTS)).map(|_| send(order.clone())).buffer_unordered(4);
         let mut tally = Tally::default();
         outcomes.collect::<Vec<_>>().await.into_iter().for_each(|outcome| tally.add(outcome));
@@ -106,11 +128,18 @@ async fn load(loads: Loads, name: String, order: Order) {
     }
 }
 
-/// On a connection of its own, so that a Service chooses a pod anew, and nothing is tried twice.
 async fn send(order: Order) -> Result<String, String> {
+    exchange(order).await.map(|(answer, _)| answer)
+}
+
+/// The answer and its cookie. It has a connection of its own, so that a Service chooses a pod anew and nothing is retried.
+async fn exchange(order: Order) -> Result<(String, Option<String>), String> {
     let mut request = Request::builder().uri(&order.url);
     let host = order.host.as_deref().map(|host| ("host", host));
-    for (name, value) in host.into_iter().chain(order.header.as_deref().and_then(|header| header.split_once(':'))) {
+    for (name, value) in host
+        .into_iter()
+        .chain(order.header.iter().flat_map(|lines| lines.lines()).filter_map(|header| header.split_once(':')))
+    {
         request = request.header(name, value);
     }
     if order.grpc {
@@ -122,7 +151,9 @@ async fn send(order: Order) -> Result<String, String> {
         let (head, body) = client.request(request).await.map_err(|error| format!("{error:?}"))?.into_parts();
         let body = body.collect().await.map_err(|error| format!("{error:?}"))?.to_bytes();
         let text = String::from_utf8_lossy(&body).trim().to_owned();
-        if head.status.is_success() { Ok(text) } else { Err(format!("{} {text}", head.status)) }
+        let cookie =
+            head.headers.get("set-cookie").and_then(|line| Some(line.to_str().ok()?.split(';').next()?.to_owned()));
+        if head.status.is_success() { Ok((text, cookie)) } else { Err(format!("{} {text}", head.status)) }
     };
     timeout(Duration::from_secs(10), exchange).await.unwrap_or_else(|_| Err("no answer".to_owned()))
 }

@@ -4,6 +4,8 @@ use std::{num::NonZeroU32, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use laneway_api::{
+    meta::Ref,
+    problem::Invalid,
     span::Span,
     text::{Name, RevisionName, Token},
 };
@@ -89,8 +91,10 @@ pub enum Command {
     Retry(Bound),
     /// Go back to the revision before, without steps
     Undo(Bound),
-    /// List every problem in some manifests
-    Validate(Files),
+    /// List every problem in some manifests, or in a cluster's Rollouts
+    Validate(Sources),
+    /// Show what each step does to the router's objects
+    Plan(Plan),
     /// Show which route takes a request, and why
     Explain(Explain),
     /// Print a shell's completion script
@@ -102,6 +106,28 @@ pub struct Files {
     /// A manifest, a folder of them, or `-` for standard input
     #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
     pub paths: Vec<PathBuf>,
+}
+
+/// Files, a cluster, or the files laid over the cluster.
+#[derive(Args)]
+pub struct Sources {
+    /// A manifest, a folder of them, or `-` for standard input [default: the cluster's objects]
+    #[arg(short = 'f', long = "filename", value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Take what the files lack from the cluster
+    #[arg(long)]
+    pub live: bool,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    /// One Rollout [default: all]
+    pub name: Option<Name>,
+    #[command(flatten)]
+    pub sources: Sources,
+    /// Print the objects as they stand after this step, as YAML; 0 is before the first
+    #[arg(long, value_name = "N")]
+    pub step: Option<usize>,
 }
 
 #[derive(Args)]
@@ -187,10 +213,13 @@ pub struct Bound {
 #[derive(Args)]
 pub struct Explain {
     #[command(flatten)]
-    pub files: Files,
-    /// As the routes stand after this step [default: no release under way]
-    #[arg(long, default_value_t = 0, hide_default_value = true, value_name = "N")]
-    pub step: usize,
+    pub sources: Sources,
+    /// As the routes stand after this step [default: in files, before the first; in a cluster, now]
+    #[arg(long, value_name = "N")]
+    pub step: Option<usize>,
+    /// The Service whose pods send the request, as NAME or NAMESPACE/NAME
+    #[arg(long, value_name = "SERVICE", value_parser = caller)]
+    pub from: Option<Ref>,
     /// A header of the request
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
     pub headers: Vec<(String, String)>,
@@ -198,6 +227,11 @@ pub struct Explain {
     pub method: Token,
     /// Without a port, it means the only listener of its scheme
     pub url: String,
+}
+
+fn caller(text: &str) -> Result<Ref, Invalid> {
+    let (namespace, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
+    Ok(Ref { namespace: namespace.map(str::parse).transpose()?, ..Ref::to("Service", name.parse()?) })
 }
 
 fn header(text: &str) -> Result<(String, String), String> {

@@ -1,35 +1,28 @@
 //! `explain`.
 
-use laneway_api::problem::Problem;
 use laneway_core::{
     proxy::{Destination, Explanation, explain},
     request::Request,
 };
 
 use crate::{
-    arguments::{Explain, Format},
+    arguments::{Explain, Format, Place},
     output::{self, Failure, Outcome},
-    validate,
+    reading::Reading,
 };
 
-pub fn run(options: &Explain, format: Format) -> Outcome {
+pub async fn run(options: &Explain, place: &Place, format: Format) -> Outcome {
     let request = Request::new(&options.method, &options.url, &options.headers);
     let request = request.map_err(|invalid| Failure::usage(invalid.message, invalid.remedy))?;
-    let (setup, problems) = validate::read(&options.files);
-    if problems.iter().any(Problem::is_error) {
-        return Err(problems.into());
-    }
-    problems.iter().for_each(output::complain);
-    let most = setup.manifests.rollouts.values().map(|rollout| rollout.spec.all_steps().len()).max().unwrap_or(0);
-    if options.step > most {
-        return Err(Failure::usage(
-            format!("no Rollout has a step {}", options.step),
-            format!("give `--step` from 0 to {most}"),
-        ));
-    }
-    let proxies = setup.topology.proxies(&setup.overlays_after(options.step));
-    let explanation =
-        explain(&proxies, &request).map_err(|invalid| Failure::refused(invalid.message, invalid.remedy))?;
+    let Reading { setup, preview, .. } = Reading::of(&options.sources, place, true).await?.sound(options.step)?;
+    let proxies = setup.topology.proxies(&setup.overlays_after(options.step.unwrap_or(0)));
+    let explanation = match explain(&proxies, &request) {
+        Ok(explanation) => explanation,
+        // Where no listener of the built-in router fits, another router's route may.
+        Err(invalid) => Some(preview.explain(&request, options.from.as_ref(), options.step)?)
+            .filter(|explanation| proxies.is_empty() || explanation.route.is_some())
+            .ok_or_else(|| Failure::refused(invalid.message, invalid.remedy))?,
+    };
     match format {
         Format::Json => output::json(&explanation),
         Format::Text => _ = output::say(text(&explanation)),

@@ -6,6 +6,8 @@ mod command;
 mod demo;
 mod explain;
 mod output;
+mod plan;
+mod reading;
 mod run;
 mod status;
 mod target;
@@ -53,8 +55,9 @@ async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
         Command::Resume(bound) => give(Verb::Resume, false, bound).await,
         Command::Retry(bound) => give(Verb::Retry, false, bound).await,
         Command::Undo(bound) => give(Verb::Undo, false, bound).await,
-        Command::Validate(files) => validate::run(&files, output),
-        Command::Explain(options) => explain::run(&options, output),
+        Command::Validate(sources) => validate::run(&sources, &place, output).await,
+        Command::Plan(options) => plan::run(&options, &place, output).await,
+        Command::Explain(options) => explain::run(&options, &place, output).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "laneway", &mut script);

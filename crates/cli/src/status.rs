@@ -36,11 +36,13 @@ pub async fn run(options: Status, place: &Place, format: Format) -> Outcome {
     let outcome = match options.timeout {
         None => following.await,
         Some(limit) => {
+            let named = options.revision.as_deref().or(options.image.as_deref());
+            let awaited = named.map(|named| format!(", waiting for {named}")).unwrap_or_default();
             // Even the shortest wait looks once.
             let end = Instant::now() + limit.duration().max(Duration::from_millis(200));
             timeout_at(end, following)
                 .await
-                .unwrap_or_else(|_| Err(Failure::Undecided(format!("still undecided after {limit}"))))
+                .unwrap_or_else(|_| Err(Failure::Undecided(format!("still undecided after {limit}{awaited}"))))
         }
     };
     if let Some(listing) = last.filter(|_| !options.watch) {
@@ -84,7 +86,7 @@ impl Report<'_> {
         let rollouts = Vec::from_iter(self.chosen(listing)?.into_iter().map(|listed| &listed.rollout));
         match (self.format, &rollouts[..]) {
             (Format::Json, _) => output::json(&self.as_json(&rollouts)),
-            (Format::Text, []) => output::note("there are no Rollouts"),
+            (Format::Text, []) => output::note("there are no Rollouts here; `-n` and `-A` look in other namespaces"),
             (Format::Text, [only]) if self.options.name.is_some() => {
                 _ = output::say(format!("{}\n\n{}", view::table(&rollouts), view::release(only)))
             }

@@ -117,6 +117,7 @@ impl<'a> Layout<'a> {
             entries,
             affinity: affinity.map(|by| Affinity { by, salt: digest(&(&intent.key, revision)) }),
             apart: carried,
+            in_place: routing.managed_routes.iter().any(|route| route.externally_managed),
         })
     }
 }

@@ -45,6 +45,8 @@ pub struct Workload {
     pub untended: bool,
     /// Whether nothing is left of the member's `previous` revision to go back to.
     pub previous_is_gone: bool,
+    /// Whether a hand-over that has begun can no longer be finished.
+    pub cannot_hand_over: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

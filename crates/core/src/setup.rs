@@ -7,6 +7,7 @@ use laneway_api::{
     meta::{Key, ObjectId},
     problem::Problem,
     rollout::{self, CanaryScale, Replicas, Rollout, Step},
+    route,
     share::Share,
     table::Entry,
     workload,
@@ -120,6 +121,7 @@ impl Setup {
         for (field, _) in for_clusters.into_iter().filter(|(_, given)| *given) {
             problems.push(Problem::new(format!("spec.{field}"), "this applies to Deployments only", "remove it"));
         }
+        problems.extend(for_other_routers(rollout));
         let intent = Intent::of(rollout);
         let Some(table) = Layout::default().table(&intent, "", &[]) else {
             let message = "a StaticWorkload cannot be scaled, so only a router can split its traffic";
@@ -132,7 +134,10 @@ impl Setup {
             let (field, id) = (format!("spec.trafficRouting.routeRefs[{index}]"), overlay.route(reference));
             let rules = self.topology.rules_through(&overlay, reference);
             routes_are_sound &= !rules.is_empty() && !faulty(&id, "");
-            if !self.manifests.has(&id) {
+            if ![route::HTTP, route::GRPC].contains(&id.kind.as_str()) {
+                let message = format!("the built-in router reads no {}", id.kind);
+                problems.push(Problem::new(format!("{field}.kind"), message, "use HTTPRoute or GRPCRoute"));
+            } else if !self.manifests.has(&id) {
                 problems.push(missing(&self.manifests, &id).under(&field));
             } else if faulty(&id, "") {
                 continue;
@@ -194,6 +199,23 @@ impl Setup {
         }
         problems
     }
+}
+
+fn for_other_routers(rollout: &Rollout) -> impl Iterator<Item = Problem> {
+    rollout.spec.steps.iter().enumerate().filter_map(|(index, step)| {
+        let (action, matches) = match step {
+            Step::SetHeaderRoute(route) => ("setHeaderRoute", &route.matches),
+            Step::SetMirrorRoute(route) => ("setMirrorRoute", &route.matches),
+            _ => return None,
+        };
+        let at = matches.iter().position(|one| !one.source_refs.is_empty())?;
+        let field = format!("spec.steps[{index}].{action}.match[{at}].sourceRefs");
+        Some(Problem::new(
+            field,
+            "the built-in router cannot match by caller",
+            "match on a header that the caller sets",
+        ))
+    })
 }
 
 /// Each entry that the release will set, with the field that sets it.

@@ -21,7 +21,7 @@ pub const MANAGER: &str = "laneway";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each kind that is addressed by name, with its version and plural.
-const RESOURCES: [(Kind, &str, &str); 24] = [
+const RESOURCES: [(Kind, &str, &str); 20] = [
     (Kind::ROLLOUT, "v1alpha1", "rollouts"),
     (Kind::COMMAND, "v1alpha1", "rolloutcommands"),
     (Kind::DEPLOYMENT, "v1", "deployments"),
@@ -35,10 +35,6 @@ const RESOURCES: [(Kind, &str, &str); 24] = [
     (Kind::LEASE, "v1", "leases"),
     (Kind::WEBHOOKS, "v1", "mutatingwebhookconfigurations"),
     (Kind::DEFINITION, "v1", "customresourcedefinitions"),
-    (Kind::GATEWAY_CLASS, "v1", "gatewayclasses"),
-    (Kind::GATEWAY, "v1", "gateways"),
-    (Kind::HTTP_ROUTE, "v1", "httproutes"),
-    (Kind::GRPC_ROUTE, "v1", "grpcroutes"),
     (Kind::SELF_REVIEW, "v1", "selfsubjectreviews"),
     (Kind::known("", "ServiceAccount"), "v1", "serviceaccounts"),
     (Kind::known(RBAC, "Role"), "v1", "roles"),
@@ -50,7 +46,7 @@ const RESOURCES: [(Kind, &str, &str); 24] = [
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 pub fn resource(kind: &Kind) -> ApiResource {
-    let known = RESOURCES.into_iter().find(|(known, ..)| known == kind);
+    let known = RESOURCES.into_iter().chain(laneway_routers::RESOURCES).find(|(known, ..)| known == kind);
     let (version, plural) = known.map_or(("v1", ""), |(_, version, plural)| (version, plural));
     let api_version = if kind.group.is_empty() { version.to_owned() } else { format!("{}/{version}", kind.group) };
     ApiResource {
@@ -60,6 +56,13 @@ pub fn resource(kind: &Kind) -> ApiResource {
         kind: kind.name.to_string(),
         plural: plural.to_owned(),
     }
+}
+
+/// The items of a list do not say what they are.
+pub fn typed(kind: &Kind, api_version: &str, mut item: Value) -> Value {
+    item.put(&["apiVersion"], api_version);
+    item.put(&["kind"], kind.name.as_ref());
+    item
 }
 
 /// The name of a kind's CustomResourceDefinition.
@@ -181,10 +184,11 @@ impl Cluster {
         }
     }
 
-    /// In every namespace. The `selector` is safe in a URL.
-    pub(crate) async fn list(&self, kind: &Kind, selector: &str) -> Result<Vec<Value>, Error> {
+    /// An empty `namespace` stands for all. The `selector` is safe in a URL.
+    pub(crate) async fn list(&self, kind: &Kind, namespace: &str, selector: &str) -> Result<Vec<Value>, Error> {
         let query = format!("&labelSelector={selector}");
-        Ok(self.send(Method::GET, path(kind, &Key::new("", "")), &query, None).await?["items"].items().to_vec())
+        let list = self.send(Method::GET, path(kind, &Key::new(namespace, "")), &query, None).await?;
+        Ok(list["items"].items().iter().map(|item| typed(kind, &resource(kind).api_version, item.clone())).collect())
     }
 
     pub(crate) async fn create(&self, object: &Value) -> Result<Value, Error> {

@@ -44,7 +44,7 @@ pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
 impl Event {
     pub fn left_paused(rollout: &Key) -> Self {
         let message = format!(
-            "the Rollout {} is gone, and this template was never released. `kubectl rollout resume` rolls it out unchecked",
+            "the Rollout {} has let go, and this template was never released. `kubectl rollout resume` rolls it out unchecked",
             rollout.name
         );
         Self { reason: "LeftPaused".to_owned(), message, warning: true }

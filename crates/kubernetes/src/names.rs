@@ -12,8 +12,12 @@ pub const HELD: &str = "laneway.dev/held";
 pub const EDITED: &str = "laneway.dev/edited";
 /// The annotation that records those edits.
 pub const EDITS: &str = "laneway.dev/edits";
-/// On what a release made.
+/// On what a release made: [`LASTING`] or [`ROUTE`].
 pub const GENERATED: &str = "laneway.dev/generated";
+/// It stays until the canary is removed.
+pub const LASTING: &str = "true";
+/// It follows the route table.
+pub const ROUTE: &str = "route";
 /// The annotation that tells whether a generated object is up to date.
 pub const DIGEST: &str = "laneway.dev/digest";
 /// On the ReplicaSet of a canary with metadata of its own: the revision that it stands for.

@@ -1,7 +1,7 @@
 //! The engine's view of a cluster.
 
 use jiff::Timestamp;
-use laneway_api::{kind::Kind, meta::Key, status::ReleaseStatus};
+use laneway_api::{json::Json, kind::Kind, meta::Key, status::ReleaseStatus};
 use laneway_core::observed::{Action, Blocker};
 use laneway_engine::{Platform, Recorded, Situation};
 use laneway_routers::Objects;
@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::{
     events::{self, Event},
+    names,
     store::Access,
     world::{Subject, World},
     write::{Seen, Write, Writer, Written},
@@ -77,6 +78,8 @@ impl Platform for Kubernetes {
                 self.0.rehearse(&route, exists).await?;
             }
         }
+        let lets_go = matches!(action, Action::Tend { .. } | Action::Forget);
+        let held = if lets_go { self.ask(key, status, |world| world.held()) } else { Vec::new() };
         for _ in 0..MOST_ROUNDS {
             let mut writes = self.ask(key, status, |world| world.writes(action));
             writes.retain(|write| *write != Write::Wait);
@@ -90,11 +93,10 @@ impl Platform for Kubernetes {
             }
             failure.map_or(Ok(()), Err)?;
         }
-        if *action == Action::Forget {
-            let reader = self.0.store.read();
-            World::read(&reader, &seen.context, status)
-                .held()
-                .for_each(|held| Event::left_paused(key).post(&self.0, held));
+        for deployment in held.iter().filter_map(|held| self.0.store.read().get(&Kind::DEPLOYMENT, held)) {
+            if deployment["spec"]["paused"] == true && deployment.label(names::MANAGED).is_none() {
+                Event::left_paused(key).post(&self.0, &deployment);
+            }
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{Cluster, Error, definition, resource},
+    cluster::{Cluster, Error, definition, resource, typed},
     names,
     store::{Access, Entry, Scope, Store, Term},
 };
@@ -33,6 +33,9 @@ const UNMARKED_POLICIES: [&str; 3] = [
     "backendtrafficpolicies.gateway.envoyproxy.io",
     "envoyextensionpolicies.gateway.envoyproxy.io",
 ];
+
+/// The kinds of route that need no definition.
+const BUILT_IN: [Kind; 2] = [Kind::INGRESS, Kind::INGRESS_CLASS];
 
 /// The watches end when this is dropped.
 pub struct Watches {
@@ -65,6 +68,7 @@ impl Watches {
             watches.spawn(Scope::new(Kind::CONFIG_MAP, namespace), resource(&Kind::CONFIG_MAP), anchors);
         }
         watches.add_named(Scope::new(Kind::WEBHOOKS, None), names::INSTALLATION);
+        BUILT_IN.into_iter().for_each(|kind| watches.add(Scope::new(kind, None)));
         for kind in optional_kinds() {
             watches.store.set_access(&Scope::new(kind, None), Access::Loading);
         }
@@ -96,7 +100,7 @@ impl Watches {
 
 /// The kinds that a cluster may lack. Routes of any namespace can compete for a request, so all are watched.
 fn optional_kinds() -> impl Iterator<Item = Kind> {
-    laneway_routers::backends().map(|backend| backend.kind()).chain([Kind::GATEWAY, Kind::GATEWAY_CLASS])
+    laneway_routers::RESOURCES.into_iter().map(|(kind, ..)| kind).filter(|kind| !BUILT_IN.contains(kind))
 }
 
 /// Starts and ends the watches of kinds as their definitions come and go.
@@ -165,13 +169,7 @@ async fn follow<K>(api: Api<K>, config: Config, api_version: String, scope: Scop
 where
     K: Resource + Clone + DeserializeOwned + Serialize + Debug + Send + 'static,
 {
-    let entry = |object: K| {
-        // The items of a list do not say what they are.
-        let mut object = json!(object);
-        object.put(&["apiVersion"], api_version.as_str());
-        object.put(&["kind"], scope.kind.name.as_ref());
-        Entry::new(&scope.kind, object)
-    };
+    let entry = |object: K| Entry::new(&scope.kind, typed(&scope.kind, &api_version, json!(object)));
     let (mut retry, mut was_listed) = (FIRST_RETRY, false);
     loop {
         let mut events = watcher::watcher(api.clone(), config.clone()).boxed();

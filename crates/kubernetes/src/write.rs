@@ -109,7 +109,7 @@ impl Writer {
             Err(error) => return Err(blocker(&id, &error)),
         };
         if let (Write::Create(ours), Some(theirs)) = (write, &object)
-            && ours["metadata"]["labels"][names::GENERATED] != theirs["metadata"]["labels"][names::GENERATED]
+            && maker(ours) != maker(theirs)
         {
             let message = format!("{id} exists, and the release needs that name; rename it");
             return Err(Blocker { reason: "NameTaken", message });
@@ -220,6 +220,11 @@ impl Writer {
         }
         Ok(object)
     }
+}
+
+/// Whether an object was generated, and under which anchor.
+fn maker(object: &Value) -> (Option<&str>, &Value) {
+    (object.label(names::GENERATED), &object["metadata"]["ownerReferences"][0]["name"])
 }
 
 /// A JSON patch, so that what `value` lacks is removed.

@@ -48,6 +48,7 @@ impl State {
             stable_pods: pods(&ledger.stable),
             canary: ledger.canary.as_ref().map(|canary| Pods { wanted: canary.pods, ..pods(&canary.revision) }),
             untended: false,
+            cannot_hand_over: false,
             previous_is_gone: false,
         }
     }

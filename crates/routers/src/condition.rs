@@ -25,6 +25,15 @@ pub enum Subject {
     Query(String),
     GrpcService,
     GrpcMethod,
+    Host,
+    Scheme,
+    Port,
+    /// The caller's namespace, or one of its labels.
+    Caller(Option<String>),
+    /// The name of the router's port, which a URL does not tell.
+    EntryPoint,
+    /// A matcher that is not understood here, as it was written.
+    Other(String),
 }
 
 /// As it was written, though its case means nothing.
@@ -42,7 +51,11 @@ pub enum Test {
     Exact(String),
     /// A prefix of whole path segments.
     Segments(String),
+    /// A prefix of any length.
+    Prefix(String),
     Regex(Regex),
+    /// It also holds where there is no value.
+    Not(Box<Test>),
 }
 
 #[derive(Clone, Debug)]
@@ -71,14 +84,32 @@ impl Test {
     }
 
     pub fn text(&self) -> &str {
-        let (Self::Exact(text) | Self::Segments(text) | Self::Regex(Regex { source: text, .. })) = self;
-        text
+        match self {
+            Self::Exact(text) | Self::Segments(text) | Self::Prefix(text) => text,
+            Self::Regex(regex) => &regex.source,
+            Self::Not(test) => test.text(),
+        }
+    }
+
+    pub fn negated(self) -> Self {
+        if let Self::Not(test) = self { *test } else { Self::Not(Box::new(self)) }
+    }
+
+    /// The same as an expression for the whole value.
+    pub fn as_regex(&self) -> String {
+        match self {
+            Self::Exact(text) => format!("^{}$", escape(text)),
+            Self::Prefix(text) => format!("^{}.*$", escape(text)),
+            _ => self.text().to_owned(),
+        }
     }
 
     /// Nothing, if that cannot be told.
     pub fn accepts(&self, value: &str) -> Option<bool> {
         match self {
             Self::Exact(exact) => Some(exact == value),
+            Self::Prefix(prefix) => Some(value.starts_with(prefix)),
+            Self::Not(test) => test.accepts(value).map(|accepted| !accepted),
             Self::Segments(prefix) => {
                 let rest = value.strip_prefix(prefix.trim_end_matches('/'));
                 Some(rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/')))
@@ -91,8 +122,36 @@ impl Test {
         }
     }
 
-    fn is_trivial(&self) -> bool {
-        matches!(self, Self::Segments(prefix) if prefix == "/")
+    fn implies(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Not(narrow), Self::Not(wide)) => wide.implies(narrow),
+            (_, Self::Not(wide)) => self.excludes(wide),
+            (Self::Exact(value), wide)
+            | (Self::Segments(value), wide @ Self::Segments(_))
+            | (Self::Prefix(value), wide @ Self::Prefix(_)) => wide.accepts(value) == Some(true),
+            (Self::Prefix(value), Self::Segments(stem)) => {
+                value.starts_with(&format!("{}/", stem.trim_end_matches('/')))
+            }
+            (narrow, wide) => narrow == wide,
+        }
+    }
+
+    fn excludes(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Not(_), Self::Not(_)) => false,
+            (Self::Not(wide), test) | (test, Self::Not(wide)) => wide.is_trivial() || test.implies(wide),
+            (Self::Exact(value), test) | (test, Self::Exact(value)) => test.accepts(value) == Some(false),
+            (Self::Segments(_), Self::Segments(_)) => !self.implies(other) && !other.implies(self),
+            (Self::Prefix(one) | Self::Segments(one), Self::Prefix(another) | Self::Segments(another)) => {
+                !one.starts_with(another) && !another.starts_with(one)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether every path passes it.
+    pub fn is_trivial(&self) -> bool {
+        matches!(self, Self::Segments(prefix) | Self::Prefix(prefix) if prefix == "/")
     }
 }
 
@@ -101,25 +160,28 @@ impl Condition {
         Self { subject: Subject::Header(HeaderName(name.to_owned())), test }
     }
 
+    pub fn path(test: Test) -> Self {
+        Self { subject: Subject::Path, test }
+    }
+
+    pub fn exact(subject: Subject, value: &str) -> Self {
+        Self { subject, test: Test::Exact(value.to_owned()) }
+    }
+
+    fn always_holds(&self) -> bool {
+        self.subject == Subject::Path && self.test.is_trivial()
+            || self.subject == Subject::Header(HeaderName(":path".to_owned()))
+                && self.test.text().replace(".*", "").is_empty()
+    }
+
     /// Whether `other` is sure to hold when this does.
     pub fn implies(&self, other: &Self) -> bool {
-        self.subject == other.subject
-            && match (&self.test, &other.test) {
-                (Test::Exact(value), wide) | (Test::Segments(value), wide @ Test::Segments(_)) => {
-                    wide.accepts(value) == Some(true)
-                }
-                (narrow, wide) => narrow == wide || wide.is_trivial(),
-            }
+        self.subject == other.subject && (other.always_holds() || self.test.implies(&other.test))
     }
 
     /// Whether the two are sure never to hold together.
     pub fn excludes(&self, other: &Self) -> bool {
-        self.subject == other.subject
-            && match (&self.test, &other.test) {
-                (Test::Exact(value), test) | (test, Test::Exact(value)) => test.accepts(value) == Some(false),
-                (Test::Segments(_), Test::Segments(_)) => !self.implies(other) && !other.implies(self),
-                _ => false,
-            }
+        self.subject == other.subject && self.test.excludes(&other.test)
     }
 
     /// The conditions of a step's match, for a router that has no match on cookies.
@@ -145,10 +207,13 @@ impl Condition {
                     format!("the router cannot hold the cookie `{}` alone against an expression", cookie.name);
                 return Err(Invalid::new(message, "give each value an `Exact` match of its own"));
             };
-            let (name, value) = (escape(&cookie.name), escape(value));
-            conditions.push(Self::header("Cookie", Test::whole(&format!("(?:.*; *)?{name}=\"?{value}\"?(?:;.*)?"))));
+            conditions.push(Self::cookie(&cookie.name, value));
         }
         Ok(conditions)
+    }
+
+    pub fn cookie(name: &str, value: &str) -> Self {
+        Self::header("Cookie", Test::whole(&format!("(?:.*; *)?{}=\"?{}\"?(?:;.*)?", escape(name), escape(value))))
     }
 
     pub fn method(method: &str) -> Self {
@@ -158,7 +223,7 @@ impl Condition {
 
 /// Whether each of `wide` is sure to hold when all of `narrow` do.
 pub fn implies<'a>(narrow: impl IntoIterator<Item = &'a Condition> + Clone, wide: &[Condition]) -> bool {
-    wide.iter().all(|wide| wide.test.is_trivial() || narrow.clone().into_iter().any(|narrow| narrow.implies(wide)))
+    wide.iter().all(|wide| wide.always_holds() || narrow.clone().into_iter().any(|narrow| narrow.implies(wide)))
 }
 
 /// Whether some request may meet both.
@@ -173,7 +238,7 @@ pub fn join(one: &[Condition], another: &[Condition]) -> Result<Option<Vec<Condi
     }
     let mut both = one.to_vec();
     for added in another {
-        match both.iter_mut().find(|known| known.subject == added.subject) {
+        match both.iter_mut().find(|known| known.subject == added.subject && !matches!(known.test, Test::Not(_))) {
             None => both.push(added.clone()),
             Some(known) if known.implies(added) => {}
             Some(known) if added.implies(known) => *known = added.clone(),
@@ -195,12 +260,29 @@ impl fmt::Display for Condition {
             Subject::Query(name) => write!(f, "query {name}")?,
             Subject::GrpcService => f.write_str("gRPC service")?,
             Subject::GrpcMethod => f.write_str("gRPC method")?,
+            Subject::Host => f.write_str("host")?,
+            Subject::Scheme => f.write_str("scheme")?,
+            Subject::Port => f.write_str("port")?,
+            Subject::Caller(None) => f.write_str("caller's namespace")?,
+            Subject::Caller(Some(label)) => write!(f, "caller's label {label}")?,
+            Subject::EntryPoint => f.write_str("entry point")?,
+            Subject::Other(written) => {
+                return write!(f, "{}{written}", if matches!(self.test, Test::Not(_)) { "not " } else { "" });
+            }
         }
-        let relation = match self.test {
-            Test::Exact(_) => "=",
-            Test::Segments(_) => "under",
-            Test::Regex(_) => "~",
+        write!(f, " {}", self.test)
+    }
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let relation = match self {
+            Self::Exact(_) => "=",
+            Self::Segments(_) => "under",
+            Self::Prefix(_) => "begins with",
+            Self::Regex(_) => "~",
+            Self::Not(test) => return write!(f, "not {test}"),
         };
-        write!(f, " {relation} {}", self.test.text())
+        write!(f, "{relation} {}", self.text())
     }
 }

@@ -2,18 +2,32 @@
 //!
 //! A back end reads and writes raw JSON, so that fields which Laneway has never heard of survive. This crate is internal.
 
+mod backends;
 mod condition;
+mod dialect;
+mod emissary;
+mod explain;
 mod gateway;
+mod ingress;
+mod istio;
+mod kinds;
+mod lay;
 mod line;
+mod narrow;
 mod policy;
 mod read_back;
+mod smi;
 mod split;
 #[cfg(test)]
 mod tests;
+mod traefik;
 mod weights;
 
 use std::collections::BTreeMap;
 
+pub use dialect::Dialect;
+pub use explain::{Asked, explain};
+pub use kinds::{GENERATED_KINDS, RESOURCES};
 use laneway_api::{
     kind::Kind,
     meta::{Key, ObjectId, Ref},
@@ -21,12 +35,21 @@ use laneway_api::{
     rollout::Router,
     route,
 };
-use line::Line;
+pub use lay::{Around, is_implied, lay};
+use line::{Flow, Line};
 use serde_json::Value;
-pub use split::Split;
+pub use split::{Caller, Split};
 pub use weights::Memo;
 
-const BACKENDS: [&dyn Backend; 2] = [&gateway::Gateway::Http, &gateway::Gateway::Grpc];
+const BACKENDS: [&dyn Backend; 7] = [
+    &gateway::Gateway::Http,
+    &gateway::Gateway::Grpc,
+    &istio::VirtualService,
+    &traefik::IngressRoute,
+    &emissary::Mapping,
+    &ingress::Ingress,
+    &smi::TrafficSplit,
+];
 
 /// The objects around a route: a cluster's, or those of some files.
 pub trait Objects {
@@ -41,41 +64,76 @@ pub trait Objects {
 pub trait Backend: Sync {
     fn kind(&self) -> Kind;
 
-    /// The routers that read `route`, or the object that would tell and is missing.
-    fn routers(&self, route: &Value, objects: &dyn Objects) -> Result<Vec<Router>, ObjectId>;
+    /// What each of those routers can do. The first is the one to assume.
+    fn dialects(&self) -> &'static [Dialect];
 
-    /// The router to assume where that cannot be told.
-    fn usual_router(&self) -> Router;
+    /// The routers that read `route`.
+    fn routers(&self, _route: &Value, _objects: &dyn Objects) -> Result<Vec<Router>, Unknown> {
+        Ok(self.dialects().iter().take(1).map(|dialect| dialect.router).collect())
+    }
+
+    /// What a mesh does for a Service that has no such route, written as one.
+    fn implied(&self, _key: &Key, _service: &str, _around: &Around<'_>) -> Option<Value> {
+        None
+    }
+
+    /// The routes of its own kind to which `route` hands requests on.
+    fn delegates(&self, _route: &Value) -> Vec<Key> {
+        Vec::new()
+    }
 
     /// The indexes of the rules that the split lies over.
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize>;
 
-    /// Refuses what the routers, or the policies around the route, do not allow.
-    fn admit(&self, split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid>;
+    /// Refuses what the objects around the route do not allow.
+    fn admit(&self, _split: &Split, _route: &Value, _around: &Around<'_>) -> Result<(), Invalid> {
+        Ok(())
+    }
 
     /// It needs no other object, so that the webhook can repeat it on every write.
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid>;
 
-    /// Takes out whatever `route` has of an earlier rendering.
-    fn strip(&self, split: &Split, memo: &Memo, route: &mut Value);
+    /// Another rendering, for when the first would send a request astray.
+    fn render_otherwise(&self, _split: &Split, _route: &Value) -> Option<Rendered> {
+        None
+    }
 
-    /// The routes that may compete with `route` for a request, itself perhaps among them.
-    fn rivals(&self, route: &Value, objects: &dyn Objects) -> Vec<Value>;
+    /// Takes out whatever `route` has of an earlier rendering.
+    fn strip(&self, _split: &Split, _memo: &Memo, _route: &mut Value) {}
+
+    /// The objects that must be there before the split is written, and until its traffic has drained.
+    fn companions(&self, _split: &Split, _route: &Value, _around: &Around<'_>) -> Vec<Value> {
+        Vec::new()
+    }
 
     /// How `router` reads an object.
     fn lines(&self, router: Router, object: &Value, objects: &dyn Objects) -> Vec<Line>;
 
+    /// Where the rule of one of those lines sends requests.
+    fn flow(&self, router: Router, object: &Value, rule: usize, objects: &dyn Objects) -> Flow;
+
     /// What the routers say of an object as it is now.
-    fn verdict(&self, object: &Value, canary: &str) -> Verdict;
+    fn verdict(&self, _object: &Value, _canary: &str, _objects: &dyn Objects) -> Verdict {
+        Verdict::Silent
+    }
 }
 
-#[derive(Clone, Debug, Default)]
+/// Why the router of a route cannot be told.
+pub enum Unknown {
+    /// The object that would tell, and the router to assume.
+    Missing(ObjectId, Router),
+    Unsupported(Invalid),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rendered {
     /// The user's route, if it changes, with what [`Backend::strip`] needs.
     pub edited: Option<(Value, Memo)>,
-    /// Objects of the release's own.
+    /// Objects of the release's own, in the order in which it is safe to make them.
     pub generated: Vec<Value>,
-    /// Where each rule of those came from, by object and index.
+    /// The entries that no request can reach.
+    pub idle: Vec<usize>,
+    /// Where each rule of those objects came from, by object and index.
     origins: BTreeMap<(ObjectId, usize), Origin>,
 }
 
@@ -83,7 +141,7 @@ pub struct Rendered {
 struct Origin {
     /// The index of the user's rule.
     rule: usize,
-    /// The index of the managed route's entry; none for the user's rule itself.
+    /// The index of the table's entry; none for the user's rule itself.
     entry: Option<usize>,
 }
 
@@ -107,28 +165,4 @@ pub fn backend_of(kind: &Kind) -> Option<&'static dyn Backend> {
 
 pub fn backend_for(reference: &Ref) -> Option<&'static dyn Backend> {
     backends().find(|backend| backend.kind().name == reference.kind_or(route::HTTP))
-}
-
-/// Renders a split, if every router would then do exactly what it says. `is_own` knows what it generated before.
-pub fn lay(
-    backend: &dyn Backend,
-    split: &Split,
-    route: &Value,
-    objects: &dyn Objects,
-    is_own: &dyn Fn(&Value) -> bool,
-) -> Result<Rendered, Invalid> {
-    if split.entries.is_empty() {
-        return Ok(Rendered::default());
-    }
-    backend.admit(split, route, objects)?;
-    let rendered = backend.render(split, route)?;
-    if rendered.origins.values().any(|origin| origin.entry.is_some()) {
-        let mut rivals = backend.rivals(route, objects);
-        rivals.retain(|rival| !is_own(rival));
-        for &router in &split.routers {
-            let lines = |object: &Value| backend.lines(router, object, objects);
-            read_back::check(router, split, route, &rivals, &rendered, &lines)?;
-        }
-    }
-    Ok(rendered)
 }

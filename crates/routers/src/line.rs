@@ -2,7 +2,10 @@
 
 use std::{cmp::Reverse, fmt};
 
-use laneway_api::meta::ObjectId;
+use jiff::Timestamp;
+use laneway_api::{json::Json, meta::ObjectId, route::Scheme};
+use laneway_core::hosts;
+use serde_json::Value;
 
 use crate::condition::Condition;
 
@@ -10,12 +13,19 @@ use crate::condition::Condition;
 pub struct Line {
     pub(crate) object: ObjectId,
     pub(crate) rule: usize,
-    /// Lines compete only in one place, such as a Gateway's port.
-    pub(crate) place: String,
+    pub(crate) place: Place,
     /// A name, `*.suffix` or `*`.
     pub(crate) host: String,
     pub(crate) conditions: Vec<Condition>,
     pub(crate) rank: Rank,
+}
+
+/// Lines compete only in one place, such as a Gateway's port.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    pub name: String,
+    pub port: Option<u64>,
+    pub scheme: Option<Scheme>,
 }
 
 /// The greater wins. Between equals the router picks at random.
@@ -24,6 +34,70 @@ pub struct Rank {
     pub points: Vec<i64>,
     pub name: Reverse<String>,
     pub position: Reverse<usize>,
+}
+
+/// Where a rule sends requests, and copies of them: each Service with its part of the whole.
+#[derive(Clone, Debug, Default)]
+pub struct Flow {
+    pub(crate) backends: Vec<(String, f64)>,
+    pub(crate) mirrors: Vec<(String, f64)>,
+}
+
+impl Place {
+    const MESH: &str = "the mesh";
+
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), port: None, scheme: None }
+    }
+
+    pub fn mesh() -> Self {
+        Self::named(Self::MESH)
+    }
+
+    pub fn is_mesh(&self) -> bool {
+        self.name == Self::MESH
+    }
+}
+
+/// A Service's name in a mesh.
+pub fn full_name(service: &str, namespace: &str) -> String {
+    format!("{service}.{namespace}.svc.cluster.local")
+}
+
+impl Rank {
+    pub fn of(points: impl IntoIterator<Item = i64>) -> Self {
+        Self { points: points.into_iter().collect(), ..Self::default() }
+    }
+}
+
+/// Greater for a more specific host.
+pub fn host_points(host: &str) -> [i64; 2] {
+    let (exact, length) = hosts::specificity(host);
+    [exact.into(), length as i64]
+}
+
+/// Greater for an older object. What has not been created yet will be the newest.
+pub fn age(object: &Value) -> i64 {
+    -object["metadata"]["creationTimestamp"].text().parse().unwrap_or(Timestamp::MAX).as_second()
+}
+
+impl Flow {
+    pub(crate) fn to(service: &str) -> Self {
+        Self { backends: vec![(service.to_owned(), 1.0)], mirrors: Vec::new() }
+    }
+
+    /// By relative weights.
+    pub(crate) fn divided(parts: impl IntoIterator<Item = (Self, f64)>) -> Self {
+        let parts = Vec::from_iter(parts.into_iter().filter(|(_, weight)| *weight > 0.0));
+        let total: f64 = parts.iter().map(|(_, weight)| weight).sum();
+        let mut flow = Self::default();
+        for (part, weight) in parts {
+            let scaled = |(service, share): (String, f64)| (service, share * weight / total);
+            flow.backends.extend(part.backends.into_iter().map(scaled));
+            flow.mirrors.extend(part.mirrors.into_iter().map(scaled));
+        }
+        flow
+    }
 }
 
 impl fmt::Display for Line {

@@ -2,6 +2,9 @@
 
 use laneway_api::{
     is_default,
+    json::Labels,
+    meta::Ref,
+    problem::Invalid,
     rollout::Router,
     share::Share,
     table::{Affinity, Entry},
@@ -9,6 +12,9 @@ use laneway_api::{
 };
 use laneway_core::digest::digest;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::condition::{Condition, Subject};
 
 /// It is stored on the routes that it edits. Fields may be added, with a default; none may change its meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,7 +34,28 @@ pub struct Split {
     /// The user's route is not to be edited.
     #[serde(skip_serializing_if = "is_default")]
     pub apart: bool,
+    /// The weights go into the user's own rule.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_place: bool,
+    /// Who the entries' `sourceRefs` are.
+    #[serde(skip_serializing_if = "is_default")]
+    pub callers: Vec<(Ref, Caller)>,
     pub routers: Vec<Router>,
+}
+
+/// The pods of one namespace that have some labels.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Caller {
+    pub namespace: String,
+    pub labels: Labels,
+}
+
+impl Caller {
+    pub(crate) fn conditions(&self) -> Vec<Condition> {
+        let labels =
+            self.labels.iter().map(|(name, value)| Condition::exact(Subject::Caller(Some(name.clone())), value));
+        labels.chain([Condition::exact(Subject::Caller(None), &self.namespace)]).collect()
+    }
 }
 
 pub(crate) const GENERATED: &str = "laneway-";
@@ -45,6 +72,52 @@ impl Split {
         format!("{stem}-{GENERATED}{}", digest(&(&self.workload, route)))
     }
 
+    /// The name of a rule that it generates above the one named `parent`. That name is what marks it as generated.
+    pub(crate) fn rule_name(&self, entry: usize, number: usize, parent: &str) -> String {
+        let parent = match parent {
+            name if name.starts_with(GENERATED) => name.find('.').map_or("", |dot| &name[dot..]).to_owned(),
+            "" => String::new(),
+            name => format!(".{name}"),
+        };
+        let entry = self.entries.get(entry).and_then(|entry| entry.name.as_deref()).unwrap_or("weights");
+        let entry: String = entry.chars().take(30).map(|c| if c == '.' { '-' } else { c }).collect();
+        format!("{}{entry}-{number}{parent}", self.mark())
+    }
+
+    /// Whether it lies over a rule of this name, if that leads to the Service.
+    pub(crate) fn takes_in(&self, rule: &str) -> bool {
+        // What another release derived from a named rule ends in that name.
+        let name = rule.split_once('.').filter(|_| rule.starts_with(GENERATED)).map_or(rule, |(_, parent)| parent);
+        self.sections.is_empty() || self.sections.iter().any(|section| section.as_str() == name)
+    }
+
+    /// A Service with the same pods as the user's, for a router whose split cannot lead to the name that it is for.
+    pub(crate) fn twin(&self) -> String {
+        format!("{}-stable-{}", &self.service[..self.service.floor_char_boundary(45)], digest(&self.service))
+    }
+
+    pub(crate) fn caller(&self, source: &Ref) -> Result<&Caller, Invalid> {
+        let found = self.callers.iter().find(|(known, _)| known == source).map(|(_, caller)| caller);
+        found.ok_or_else(|| {
+            Invalid::new(format!("the caller {} is not known", source.name), "add it, or correct the name")
+        })
+    }
+
+    /// The entries that change what a request gets, for the routers that have few routes to spend.
+    pub(crate) fn effective(&self) -> Vec<(usize, &Entry)> {
+        let (mut kept, mut below) = (Vec::new(), Some(Share::NONE));
+        for (index, entry) in self.entries.iter().enumerate().rev() {
+            let plain = (entry.template.is_none() && entry.mirror == Share::NONE).then_some(entry.canary);
+            if entry.matches.is_empty() {
+                (kept, below) = (Vec::from_iter((plain != Some(Share::NONE)).then_some((index, entry))), plain);
+            } else if plain.is_none() || plain != below {
+                kept.insert(0, (index, entry));
+                below = None;
+            }
+        }
+        kept
+    }
+
     pub(crate) fn has_managed_routes(&self) -> bool {
         self.entries.iter().any(|entry| entry.name.is_some())
     }
@@ -58,4 +131,22 @@ impl Split {
         let name = self.entries.get(entry).and_then(|entry| entry.name.as_ref());
         name.map_or_else(|| "the weights".to_owned(), |name| format!("the managed route `{name}`"))
     }
+}
+
+/// The rule that a managed route starts from.
+pub(crate) fn templated(rule: &Value, entry: &Entry) -> Value {
+    let mut rule = rule.clone();
+    entry.template.iter().for_each(|template| json_patch::merge(&mut rule, &Value::Object(template.0.clone())));
+    rule
+}
+
+/// Refuses a template that sets what the steps decide.
+pub(crate) fn check_templates(split: &Split, decided: &[&str]) -> Result<(), Invalid> {
+    let mut fields = split.entries.iter().flat_map(|entry| &entry.template).flat_map(|template| template.0.keys());
+    fields.find(|field| decided.contains(&field.as_str())).map_or(Ok(()), |field| {
+        Err(Invalid::new(
+            format!("the steps decide the `{field}` of a managed route"),
+            "remove it from `routeTemplate`",
+        ))
+    })
 }

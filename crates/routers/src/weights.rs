@@ -52,20 +52,40 @@ impl Memo {
         self.0.push(RuleMemo { rule, backends });
     }
 
-    /// What was written for each of a rule's backends. The rule may have been moved or edited meanwhile, and a weight
-    /// that is not as it was set is the user's new one.
-    pub(crate) fn recall(&self, rule: usize, backends: &[(String, u64)]) -> Vec<Option<u64>> {
-        let find = |memo: &RuleMemo, at: usize| {
-            let fits = |old: &&Replaced| backends.get(at) == Some(&(old.backend.clone(), old.set));
-            memo.backends.get(at).filter(fits).or_else(|| memo.backends.iter().find(fits)).map(|old| old.written)
-        };
+    /// The note for a rule with these backends. The rule may have been moved meanwhile.
+    fn find(&self, rule: usize, backends: &[Found]) -> Option<&[Replaced]> {
+        let has_them =
+            |memo: &&RuleMemo| memo.backends.iter().map(|old| &old.backend).eq(backends.iter().map(|one| &one.backend));
         let likeness = |memo: &&RuleMemo| {
-            let fitting = (0..backends.len()).filter(|at| find(memo, *at).is_some()).count();
-            (fitting, memo.backends.len() == backends.len(), memo.rule == rule)
+            (memo.backends.iter().zip(backends).filter(|(old, one)| old.set == one.weight).count(), memo.rule == rule)
         };
-        let memo = self.0.iter().max_by_key(likeness);
-        let written =
-            |(at, (_, weight)): (usize, &(String, u64))| memo.and_then(|memo| find(memo, at)).unwrap_or(Some(*weight));
-        backends.iter().enumerate().map(written).collect()
+        self.0.iter().filter(has_them).max_by_key(likeness).map(|memo| &memo.backends[..])
     }
+
+    pub(crate) fn knows(&self, backends: &[Found]) -> bool {
+        self.find(0, backends).is_some()
+    }
+
+    /// The weights that a rule is to have without the canary.
+    ///
+    /// What was split is the release's, so a change to it is dropped. If another backend has changed, all weights stay
+    /// on the scale on which the user changed it.
+    pub(crate) fn recall(&self, rule: usize, backends: &[Found]) -> Vec<Option<u64>> {
+        let Some(noted) = self.find(rule, backends) else {
+            return backends.iter().map(|one| Some(one.weight)).collect();
+        };
+        let pairs = || noted.iter().zip(backends);
+        let unchanged = pairs().all(|(old, one)| one.split || old.set == one.weight);
+        pairs()
+            .map(|(old, one)| if unchanged { old.written } else { Some(if one.split { old.set } else { one.weight }) })
+            .collect()
+    }
+}
+
+/// A backend as it is found in a rule, with its canary's weight.
+pub(crate) struct Found {
+    pub backend: String,
+    pub weight: u64,
+    /// Whether it had a canary.
+    pub split: bool,
 }

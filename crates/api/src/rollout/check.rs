@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Analysis, DEPLOYMENT, Promotion, RolloutSpec, Step, TrafficRouting};
+use super::{Analysis, DEPLOYMENT, Promotion, ROUTE_KINDS, RolloutSpec, Step, TrafficRouting};
 use crate::{
-    GATEWAY_GROUP, GROUP,
+    GROUP,
     decode::{at_most, repeats},
+    kind::Kind,
     matching::RequestMatch,
     problem::{Problem, suggest},
     route,
@@ -171,9 +172,16 @@ impl TrafficRouting {
         }
         problems.extend(at_most(32, "routeRefs", &self.route_refs));
         problems.extend(at_most(16, "managedRoutes", &self.managed_routes));
-        let kinds = [(route::HTTP, GATEWAY_GROUP), (route::GRPC, GATEWAY_GROUP)];
+        let kinds = ROUTE_KINDS;
+        let kinds = Vec::from_iter(kinds.iter().map(|kind| (&*kind.name, &*kind.group)));
         for (index, route) in self.route_refs.iter().enumerate() {
-            problems.extend(route.problems(&format!("routeRefs[{index}]"), namespace, &kinds, true));
+            let (field, kind) = (format!("routeRefs[{index}]"), route.kind_or(route::HTTP));
+            let has_named_rules = [route::HTTP, route::GRPC, &Kind::VIRTUAL_SERVICE.name].contains(&kind);
+            problems.extend(route.problems(&field, namespace, &kinds, has_named_rules));
+            if kind == Kind::SMI_SPLIT.name && route.api_version.is_none() {
+                let remedy = "add `apiVersion: split.smi-spec.io/v1alpha4`";
+                problems.push(Problem::new(field, "more than one project has a TrafficSplit", remedy));
+            }
         }
         for index in repeats(self.managed_routes.iter().map(|route| &route.name)) {
             problems.push(Problem::new(

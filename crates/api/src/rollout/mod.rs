@@ -6,7 +6,7 @@ mod step;
 
 use std::collections::BTreeMap;
 
-pub use router::Router;
+pub use router::{ROUTE_KINDS, Router};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use step::{CanaryScale, HeaderRoute, MirrorRoute, Pause, RemoveRoute, Replicas, Step};

@@ -154,3 +154,16 @@ fn a_missing_definition_or_permission_blocks_only_those_who_need_it() {
     drop(reinstall);
     shop.await_phase("Paused");
 }
+
+#[test]
+fn a_workload_that_its_rollout_no_longer_names_is_let_go_and_reported() {
+    let mut shop = Shop::new("let-go", 50);
+    shop.start();
+    shop.release("v2");
+    shop.rollout.put(&["spec", "workloadRef", "kind"], "StatefulSet");
+    shop.apply();
+    shop.laneway("abort shop").ok();
+    eventually("the label to go", || shop.get("deployments/shop").label(MANAGED).is_none());
+    shop.assert_traffic_is_theirs();
+    eventually("an Event", || shop.list("events").iter().any(|event| event["reason"] == "LeftPaused"));
+}

@@ -69,6 +69,13 @@ fn scaling_to_zero_and_back_while_held_starts_stable() {
     shop.laneway("undo shop").ok();
     shop.await_rest("v1");
     assert_eq!(shop.list("replicasets?labelSelector=app%3Dshop").len(), 2, "the history is returned");
+
+    // At rest the Deployment has that history, and fills the bad version if one write both scales it up and is held.
+    shop.kubectl("scale deployment/shop --replicas 0").ok();
+    until("no pod", || shop.pods(""), |pods| pods.is_empty());
+    shop.release("v3");
+    until("stable", || shop.pods("v1"), |pods| pods.len() == 2);
+    await_versions(&shop.direct("shop", 80), &["v1"]);
 }
 
 #[test]
@@ -126,16 +133,8 @@ fn canary_metadata_stays_on_the_canary_and_the_deployment_rolls() {
 
 #[test]
 fn a_rolling_promotion_that_fails_keeps_the_canary_serving() {
-    let mut shop = Shop::new("rolling", 50);
-    shop.rollout.put(&["spec", "promotion"], "Rolling");
-    // There is room for stable and a full canary, and for no pod more.
-    let spec = json!({"hard": {"pods": "4"}});
-    shop.others.push(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "tight"}, "spec": spec}));
-    shop.start();
+    let mut shop = stuck_rolling("rolling", json!({"promotion": "Rolling"}));
     let load = shop.load();
-    shop.release("v2");
-    shop.laneway("promote shop").ok();
-    shop.await_status("the hand-over", |status| status["release"]["stage"] == "HandingOver");
     let canary = shop.pods("v2");
     shop.kubectl(r#"patch rollout shop --type merge -p {"spec":{"progressDeadline":"2s"}}"#).ok();
     shop.await_blocked("PromotionFailed", "keep serving");
@@ -147,5 +146,52 @@ fn a_rolling_promotion_that_fails_keeps_the_canary_serving() {
     shop.release("v3");
     assert_eq!(shop.pods("v2"), canary);
     await_versions(&shop.routed("/"), &["v2", "v3"]);
+    load.end();
+}
+
+/// A rolling hand-over that cannot finish: there is room for stable and a full canary, and for no pod more.
+fn stuck_rolling(name: &str, spec: Value) -> Shop {
+    let mut shop = Shop::new(name, 50);
+    spec.as_object().unwrap().iter().for_each(|(field, value)| shop.rollout.put(&["spec", field], value.clone()));
+    let quota = json!({"hard": {"pods": "4"}});
+    shop.others
+        .push(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "tight"}, "spec": quota}));
+    shop.start();
+    shop.release("v2");
+    shop.laneway("promote shop").ok();
+    shop.await_status("the hand-over", |status| status["release"]["stage"] == "HandingOver");
+    shop
+}
+
+#[test]
+fn a_failed_promotion_can_be_aborted() {
+    let shop = stuck_rolling("given-up", json!({"promotion": "Rolling"}));
+    let (load, stable) = (shop.load(), shop.pods("v1"));
+    shop.laneway("abort shop").refused("too late");
+    shop.kubectl(r#"patch rollout shop --type merge -p {"spec":{"progressDeadline":"2s"}}"#).ok();
+    shop.await_blocked("PromotionFailed", "laneway abort");
+    shop.laneway("abort shop").ok();
+    shop.await_phase("Aborted");
+    shop.assert_traffic_is_theirs();
+    assert_eq!((shop.pods(""), shop.get("deployments/shop").label(HELD)), (stable, Some("true")));
+    load.end();
+}
+
+#[test]
+fn a_canary_that_dies_in_the_hand_over_gives_the_traffic_back() {
+    let shop = stuck_rolling("dying", json!({"promotion": "Rolling"}));
+    shop.kubectl(r#"patch resourcequota tight -p {"spec":{"hard":{"pods":"2"}}}"#).ok();
+    eventually("the quota", || shop.get("resourcequotas/tight")["status"]["hard"]["pods"] == "2");
+    shop.kubectl(&format!("delete pods --wait=false {}", Vec::from_iter(shop.pods("v2")).join(" "))).ok();
+    assert!(shop.await_phase("Aborted")["message"].text().contains("lost all its pods"));
+    await_versions(&shop.routed("/"), &["v1"]);
+}
+
+#[test]
+fn pods_with_the_canarys_metadata_never_become_stable() {
+    let mut shop = stuck_rolling("unswappable", json!({"patchCanaryMetadata": {"labels": {"track": "canary"}}}));
+    let (load, stable) = (shop.load(), shop.pods("v1"));
+    shop.release("v3");
+    assert_eq!((shop.status()["history"][0]["result"].text(), shop.pods("v1")), ("Superseded", stable));
     load.end();
 }

@@ -5,8 +5,11 @@
 mod blocked;
 mod controller;
 mod gitops;
+#[path = "../golden/mod.rs"]
+mod golden;
 mod hand_over;
 mod install;
 mod release;
+mod routers;
 mod routes;
 mod support;

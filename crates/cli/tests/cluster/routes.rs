@@ -93,16 +93,18 @@ fn mirror() -> Value {
 }
 
 #[test]
-fn a_mirror_is_never_written_for_traefik() {
-    let mut shop = Shop::new("mirror", 30);
+fn a_step_that_traefik_would_get_wrong_blocks_the_whole_release() {
+    let mut shop = Shop::new("refused", 30);
     shop.start();
     let load = shop.load();
-    shop.rollout.put(&["spec", "steps"], mirror());
+    let managed = json!([{"name": "testers", "routeTemplate": {"filters": [{"type": "CORS", "cors": {}}]}}]);
+    shop.rollout.put(&["spec", "trafficRouting", "managedRoutes"], managed);
+    shop.rollout.put(&["spec", "steps"], json!([{"setWeight": 10}, testers()]));
     shop.apply();
-    shop.await_blocked("Unsupported", "HTTPRouteRequestMirror");
+    shop.await_blocked("Unsupported", "HTTPRouteCORS");
     shop.set_version("v2");
     shop.apply();
-    shop.laneway("status shop --wait --timeout 2m").refused("spec.steps[0]");
+    shop.laneway("status shop --wait --timeout 2m").refused("spec.steps[1]");
     shop.assert_nothing_has_moved();
     assert!(load.end().iter().all(|tally| tally.versions() == ["v1"]));
 }

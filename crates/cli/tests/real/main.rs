@@ -5,6 +5,9 @@
 mod commands;
 mod explain;
 mod files;
+#[path = "../golden/mod.rs"]
+mod golden;
+mod plan;
 mod protocols;
 mod release;
 mod router;

@@ -22,6 +22,10 @@ impl Pass<'_> {
                 actions.extend(self.member_actions(member, workload));
             }
         }
+        // A workload that the release object has let go of may still need tidying.
+        let is_member = |name: &&String| self.status.members.iter().any(|member| member.name == **name);
+        let strays = self.observed.workloads.iter().filter(|(name, workload)| workload.untended && !is_member(name));
+        actions.extend(strays.map(|(name, _)| Action::Tend { member: name.clone() }));
         let at_rest = self.recorded.release.is_none() && self.status.release.is_none();
         let forget = self.intent.deleting && at_rest && actions.is_empty() && !self.has_canary();
         for command in &self.observed.commands {

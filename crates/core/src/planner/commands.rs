@@ -95,7 +95,7 @@ impl Pass<'_> {
     }
 
     fn abort(&mut self, release: &mut Release, by: &str) -> Answer {
-        if release.stage <= Stage::Promoting {
+        if release.stage <= Stage::Promoting || self.has_failed(release) {
             self.end(release, Outcome::Aborted, format!("aborted by {by}"));
             return Ok(format!("{} is being taken back", release.revision));
         }
@@ -114,7 +114,7 @@ impl Pass<'_> {
         // With stable down an abort cannot finish, and going on is the only way out.
         let stranded = release.stage == Stage::Returning
             && self.stable_shortfall(&self.closed_goal()).is_some()
-            && self.desired_revision().as_ref() == Some(&release.revision)
+            && self.status.members.iter().all(|member| self.workload(member).is_some())
             && self.stable_revision().as_ref() != Some(&release.revision);
         if release.stage > Stage::Promoting && !(full && stranded) {
             return Err("the release is ending".to_owned());
@@ -133,6 +133,7 @@ impl Pass<'_> {
             (release.stage, release.ending, release.held) = (Stage::Promoting, None, None);
             (release.reached_at, release.waiting_since, self.status.aborted) = (None, None, None);
             if stranded {
+                release.forced = true;
                 self.status.members.iter_mut().for_each(|member| member.evidence = None);
             }
             return Ok("the remaining steps are skipped".to_owned());

@@ -2,12 +2,17 @@
 
 use laneway_api::{
     share::Share,
-    status::{Aborted, Ending, Outcome, PastRelease, Phase, Release, Stage, Version},
+    status::{Aborted, Ending, Member, Outcome, PastRelease, Phase, Release, Stage, Version},
 };
 
 use super::{Pass, Report, ready_canaries};
+use crate::observed::Workload;
 
 const HISTORY: usize = 10;
+
+pub(super) fn was_lost(member: &Member) -> String {
+    format!("the workload {} was deleted or replaced", member.name)
+}
 
 impl Pass<'_> {
     /// Decides how the release ends.
@@ -19,11 +24,15 @@ impl Pass<'_> {
         release.ending = Some(Ending { result, reason, step });
         release.stage = Stage::Returning;
         release.waiting_since = Some(self.now);
-        (release.paused, release.held, release.doubt) = (false, None, None);
+        (release.paused, release.forced, release.held, release.doubt) = (false, false, None, None);
     }
 
     /// Returns nothing once every workload runs its new revision.
     pub(super) fn hand_over(&mut self, release: &mut Release) -> Option<Report> {
+        if let Some((result, reason)) = self.why_not_hand_over(release) {
+            self.end(release, result, reason);
+            return None;
+        }
         let mut waiting = None;
         for index in 0..self.status.members.len() {
             let workload = self.workload(&self.status.members[index]);
@@ -42,7 +51,7 @@ impl Pass<'_> {
             }
             let message = format!(
                 "the promotion failed: {member} has not come up on the new revision in {}. The canary's pods keep \
-                 serving; mend what stops the workload's own pods, or give it another revision",
+                 serving; mend what stops the workload's own pods, give it another revision, or `laneway abort`",
                 self.intent.deadline
             );
             return Some(Report { stalled: Some("PromotionFailed"), ..Report::new(Phase::Blocked, message) });
@@ -68,6 +77,37 @@ impl Pass<'_> {
         };
         self.end(release, Outcome::Promoted, reason.to_owned());
         None
+    }
+
+    fn why_not_hand_over(&mut self, release: &Release) -> Option<(Outcome, String)> {
+        if let Some(lost) = self.status.members.iter().find(|member| self.workload(member).is_none()) {
+            return Some((Outcome::Aborted, was_lost(lost)));
+        } else if !self.is_still_apart() {
+            return None;
+        }
+        let any = |holds: fn(&Workload) -> bool| self.changed().any(|(_, workload)| holds(workload));
+        if any(|workload| workload.cannot_hand_over) {
+            Some((Outcome::Superseded, "another revision arrived during the hand-over".to_owned()))
+        } else if any(|workload| ready_canaries(workload) == 0 && workload.stable_pods.ready > 0) {
+            Some((Outcome::Aborted, "the canary lost all its pods during the hand-over".to_owned()))
+        } else {
+            (self.intent.deleting && self.has_failed(release))
+                .then(|| (Outcome::Aborted, "the Rollout was deleted".to_owned()))
+        }
+    }
+
+    /// Whether no member has been handed over yet, so that all can still go back.
+    fn is_still_apart(&self) -> bool {
+        self.changed().all(|(member, workload)| {
+            workload.canary.is_some_and(|pods| pods.wanted > 0)
+                && (workload.stable.is_none() || workload.stable != member.canary)
+        })
+    }
+
+    /// Whether a hand-over has missed its deadline, and can still be given up.
+    pub(super) fn has_failed(&self, release: &Release) -> bool {
+        let overdue = release.waiting_since.is_some_and(|since| self.intent.deadline.after(since) <= self.now);
+        release.stage == Stage::HandingOver && overdue && self.is_still_apart()
     }
 
     pub(super) fn wind_down(&mut self, release: &mut Release) -> Report {
@@ -96,7 +136,7 @@ impl Pass<'_> {
     fn return_traffic(&mut self, release: &mut Release) -> Option<String> {
         let goal = self.closed_goal();
         if let Some(shortfall) = self.stable_shortfall(&goal) {
-            return Some(shortfall);
+            return Some(format!("{shortfall}; if it is beyond repair, `laneway promote --full` goes forward"));
         }
         if !self.steer(goal, Some(Version::Stable)) {
             return Some("waiting for the router to confirm the routes".to_owned());

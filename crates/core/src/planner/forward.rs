@@ -18,10 +18,18 @@ impl Pass<'_> {
         let lost = self.status.members.iter().find(|member| self.workload(member).is_none());
         let desired = self.desired_revision();
         let same_members = self.intent.members.iter().eq(self.status.members.iter().map(|member| &member.name));
-        let (result, reason) = if self.intent.deleting {
+        let overtaken = self.status.members.iter().find_map(|member| {
+            let own = self.workload(member)?.stable.as_ref();
+            own.filter(|own| member.stable.as_ref().is_some_and(|stable| stable.name != own.name))
+        });
+        let (result, reason) = if let Some(member) = lost {
+            (Outcome::Aborted, super::ending::was_lost(member))
+        } else if release.forced {
+            return;
+        } else if self.intent.deleting {
             (Outcome::Aborted, "the Rollout was deleted".to_owned())
-        } else if let Some(member) = lost {
-            (Outcome::Aborted, format!("the workload {} was deleted or replaced", member.name))
+        } else if let Some(own) = overtaken {
+            (Outcome::Superseded, format!("the workload came to run {} by other means", own.name))
         } else if desired == self.stable_revision() {
             self.end(release, Outcome::Aborted, "the workload went back to the stable revision".to_owned());
             // Nothing was found against the revision, so asking for it again needs no `retry`.

@@ -22,6 +22,13 @@ impl Pass<'_> {
             }
         }
 
+        let in_steps = self.status.release.as_ref().is_some_and(|release| release.stage == Stage::Steps);
+        if in_steps
+            && self.changed().any(|(_, workload)| workload.stable_pods.ready < workload.stable_pods.wanted.min(1))
+        {
+            report.message += ". Stable has no ready pod; `laneway promote --full` skips the steps";
+        }
+
         for index in 0..self.status.members.len() {
             let member = &self.status.members[index];
             let ready = self.workload(member).filter(|_| member.canary.is_some()).map_or(0, ready_canaries);

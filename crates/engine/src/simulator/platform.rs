@@ -143,6 +143,7 @@ impl Platform for Simulator {
                             ..seen
                         }
                     }),
+                    cannot_hand_over: false,
                     previous_is_gone: false,
                     untended: workload.labelled == world.intent.deleting || lets_go(workload, &status),
                 };

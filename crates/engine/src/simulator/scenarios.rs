@@ -221,6 +221,17 @@ fn one_sick_stable_pod_delays_no_abort_but_a_dead_stable_gets_no_traffic() {
 }
 
 #[test]
+fn with_stable_dead_a_superseded_canary_can_be_promoted_so_that_the_next_revision_starts() {
+    let mut run = paused_at(50.0);
+    run.world().workloads[0].stable_pods.iter_mut().for_each(|pod| pod.ready_at = i64::MAX);
+    run.world().deploy(0, "v3");
+    run.until(|status| status.phase == Phase::Aborting && status.message.contains("promote --full"));
+    assert!(answer(&mut run, Verb::Promote, true).0);
+    let status = run.until(|status| status.phase == Phase::Paused);
+    assert_eq!((status.stable_revision.as_deref(), status.canary_revision.as_deref()), (Some("v2"), Some("v3")));
+}
+
+#[test]
 fn a_lasting_route_leads_to_stable_until_the_rollout_is_deleted() {
     let mut run = paused_at(10.0);
     run.world().intent.routing.as_mut().unwrap().managed_routes[0].remove_on_rollout_complete = Some(false);

@@ -61,7 +61,7 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
 }
 
 async fn list(cluster: &Cluster, kind: &Kind, label: &str) -> Result<Vec<Value>, Vec<Problem>> {
-    match cluster.list(kind, label).await {
+    match cluster.list(kind, "", label).await {
         Err(Error::NotFound) => Ok(Vec::new()),
         listed => listed.map_err(|error| error.problems(&format!("list {kind}s"))),
     }

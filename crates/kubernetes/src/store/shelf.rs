@@ -32,7 +32,8 @@ impl Entry {
         Self {
             key: key_of(kind, &object),
             version,
-            generation: object["metadata"]["generation"].as_i64(),
+            // An Ingress says much by its annotations, which its generation does not count.
+            generation: object["metadata"]["generation"].as_i64().filter(|_| *kind != Kind::INGRESS),
             terms: terms::of(kind, &object).into(),
             json: object.to_string().into(),
             ahead: false,

@@ -23,7 +23,8 @@ const METADATA: [&str; 9] = [
 ];
 
 /// How the annotations begin with which routers are told how to treat a Service or route.
-const INHERITED: [&str; 9] = [
+const INHERITED: [&str; 10] = [
+    "kubernetes.io/ingress.class",
     "traefik.ingress.kubernetes.io/",
     "service.kubernetes.io/topology-",
     "networking.istio.io/",
@@ -43,13 +44,19 @@ pub fn is_inherited(annotation: &str) -> bool {
 /// An object that belongs to no namespace has an empty one.
 pub fn key_of(kind: &Kind, object: &Value) -> Key {
     let key = object.key();
-    if [Kind::GATEWAY_CLASS, Kind::DEFINITION, Kind::WEBHOOKS].contains(kind) { Key::new("", key.name) } else { key }
+    if [Kind::GATEWAY_CLASS, Kind::INGRESS_CLASS, Kind::DEFINITION, Kind::WEBHOOKS].contains(kind) {
+        Key::new("", key.name)
+    } else {
+        key
+    }
 }
 
 pub fn trim(kind: &Kind, mut object: Value) -> Value {
     let mut annotations = object["metadata"]["annotations"].labels();
     annotations.retain(|name, _| match kind {
-        _ if *kind == Kind::ROLLOUT => !name.starts_with("kubectl.kubernetes.io/"),
+        _ if [Kind::ROLLOUT, Kind::INGRESS, Kind::INGRESS_CLASS].contains(kind) => {
+            !name.starts_with("kubectl.kubernetes.io/")
+        }
         _ if *kind == Kind::REPLICA_SET => name == names::NUMBER,
         _ => name.starts_with("laneway.dev/") || is_inherited(name),
     });
@@ -81,7 +88,7 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
         let (name, namespace) = (&object["metadata"]["name"], &object["metadata"]["namespace"]);
         let metadata = json!({"name": name, "namespace": namespace, "labels": object["metadata"]["labels"]});
         object = json!({"metadata": metadata, READY_PODS: pods});
-    } else if [Kind::SERVICE, Kind::BUDGET, Kind::GATEWAY].contains(kind) {
+    } else if [Kind::SERVICE, Kind::BUDGET, Kind::GATEWAY, Kind::INGRESS].contains(kind) {
         object.remove(&["status"]);
     }
     object

@@ -1,7 +1,7 @@
 //! Checking Laneway's own kinds, and recording who gave a command.
 
 use laneway_api::{json::Json, kind::Kind, manifest, problem::Problem};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Answer;
 use crate::names::GIVEN_BY;
@@ -23,6 +23,10 @@ pub fn check(request: &Value) -> Answer {
     let (later, now): (Vec<Problem>, Vec<Problem>) = manifest::problems_of(object).into_iter().partition(is_reference);
     answer.warnings = later.iter().map(Problem::to_string).collect();
     answer.refusal = (!now.is_empty()).then(|| Vec::from_iter(now.iter().map(Problem::to_string)).join("\n"));
+    // kubectl drops a null from what it edits, which would leave an empty step.
+    if let Some(steps) = answer.object.pointer_mut("/spec/steps") {
+        *steps = manifest::as_declared(json!({"spec": {"steps": steps}}))["spec"]["steps"].take();
+    }
     if is_command {
         let recorded = &request["oldObject"]["metadata"]["annotations"][GIVEN_BY];
         let by = if request["oldObject"].is_object() { recorded } else { &request["userInfo"]["username"] };

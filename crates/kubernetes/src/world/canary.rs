@@ -67,9 +67,9 @@ impl<'a> World<'a> {
 
     /// A pod counts as ready once a router could find it.
     pub(super) fn canary_pods(&self, fleet: &Fleet) -> Option<Pods> {
-        let Some(set) = &fleet.canary else { return (!fleet.services.is_empty()).then(Pods::default) };
+        let Some(set) = &fleet.canary else { return (!fleet.companions.is_empty()).then(Pods::default) };
         let routed = self.routed_services(fleet).into_iter().filter(|(name, model)| {
-            model.is_some() || fleet.services.iter().any(|service| service.key().name == *name)
+            model.is_some() || fleet.companions.iter().any(|service| service.key().name == *name)
         });
         let found = routed.map(|(name, _)| self.ready_pods(&name).len().try_into().unwrap_or(u32::MAX));
         Some(Pods { wanted: set.wanted, ready: found.fold(set.available, u32::min) })
@@ -115,7 +115,7 @@ impl<'a> World<'a> {
             Some(set) if set.wanted > 0 => Some(set.scale(0)),
             Some(set) if !set.is_empty() => Some(Write::Wait),
             Some(set) => Some(Write::delete(&set.object)),
-            None => fleet.services.first().map(Write::delete),
+            None => fleet.companions.first().map(Write::delete),
         }
     }
 
@@ -139,12 +139,13 @@ impl<'a> World<'a> {
         preview.label(names::GENERATED).is_none().then_some(preview)
     }
 
-    pub(super) fn provide_services(&self, fleet: &Fleet) -> Option<Write> {
+    pub(super) fn provide_companions(&self, fleet: &Fleet) -> Option<Write> {
         let hash = self.canary_hash(fleet).filter(|_| self.stage(fleet).is_some_and(|at| at <= Stage::HandingOver))?;
         let preview = self.subject.rollout.spec.preview_service_ref.as_ref().filter(|_| self.users_preview().is_none());
         let preview = preview.map(|preview| (preview.name.to_string(), self.service(&self.subject.intent.service)));
-        let mut wanted = self.routed_services(fleet).into_iter().chain(preview);
-        wanted.find_map(|(name, model)| self.provide(fleet, service_like(&model?, &name, &hash), &fleet.services))
+        let named = self.routed_services(fleet).into_iter().chain(preview);
+        let services = named.filter_map(|(name, model)| Some(service_like(&model?, &name, &hash)));
+        services.chain(self.routers_companions(fleet)).find_map(|wanted| self.provide(fleet, wanted, &fleet.companions))
     }
 }
 

@@ -6,7 +6,7 @@ use laneway_api::{
     meta::Key,
     status::Revision,
 };
-use laneway_routers::Objects;
+use laneway_routers::{GENERATED_KINDS, Objects};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -25,8 +25,10 @@ pub struct Fleet {
     /// Those of its ReplicaSets that the anchor keeps from it.
     pub parked: Vec<Set>,
     pub canary: Option<Set>,
-    /// The generated Services.
-    pub services: Vec<Value>,
+    /// The Services, and routers' objects, that stay as long as the canary.
+    pub companions: Vec<Value>,
+    /// The generated objects that follow the route table, in the order in which they are safely deleted.
+    pub overlays: Vec<Value>,
 }
 
 pub struct Deployment {
@@ -84,6 +86,13 @@ impl Fleet {
     pub fn read(reader: &Reader<'_>, key: Key) -> Self {
         let anchor = names::anchor(&key.name);
         let anchored = |kind: &Kind| reader.find(kind, Some(&key.namespace), Term::Anchored(anchor.clone()));
+        let routers = |kind: &Kind| reader.glance(kind, Some(&key.namespace), Term::Anchored(anchor.clone())).1;
+        let mut generated = Vec::from_iter(
+            GENERATED_KINDS.map(|kind| routers(&kind)).concat().into_iter().chain(anchored(&Kind::SERVICE)),
+        );
+        generated.retain(|one| !is_going(one));
+        let (overlays, companions) =
+            generated.into_iter().partition(|one| one.label(names::GENERATED) == Some(names::ROUTE));
         let deployment = reader.get(&Kind::DEPLOYMENT, &key).filter(|object| !is_going(object));
         let mut fleet = Self {
             deployment: deployment.map(|object| Deployment {
@@ -96,7 +105,8 @@ impl Fleet {
             own: Vec::new(),
             parked: Vec::new(),
             canary: None,
-            services: anchored(&Kind::SERVICE).into_iter().filter(|object| !is_going(object)).collect(),
+            companions,
+            overlays,
             key: key.clone(),
         };
         for object in anchored(&Kind::REPLICA_SET).into_iter().filter(|object| !is_going(object)) {
@@ -135,7 +145,14 @@ impl Fleet {
     pub fn keeper(&self, recorded: Option<&String>) -> Option<&Set> {
         let any_active = self.own.iter().any(|set| set.wanted > 0);
         let candidates = || self.own.iter().filter(move |set| set.wanted > 0 || !any_active);
-        let vouched = candidates().filter(|set| Some(&set.revision.name) == recorded).max_by_key(|set| set.wanted);
+        // A Deployment that comes up from zero may have begun to fill the wrong one.
+        let none_serves = self.own.iter().all(|set| set.available == 0);
+        let vouched = self
+            .own
+            .iter()
+            .filter(|set| set.wanted > 0 || none_serves)
+            .filter(|set| Some(&set.revision.name) == recorded)
+            .max_by_key(|set| set.wanted);
         vouched.or_else(|| match any_active {
             // A hold has frozen a rolling update. It goes on to the newer version, if that works at all.
             true => {
@@ -178,6 +195,11 @@ impl Set {
 
     pub fn hash(&self) -> &str {
         self.object["spec"]["template"]["metadata"]["labels"][names::HASH].text()
+    }
+
+    /// Whether its pods have metadata that the Deployment's template lacks.
+    pub fn is_patched(&self) -> bool {
+        self.object.label(names::REVISION).is_some()
     }
 
     pub fn number(&self) -> u64 {

@@ -32,6 +32,7 @@ pub fn modelled_on(model: &Value, mut object: Value) -> Value {
     labels.retain(|name, _| !TRACKING.iter().any(|prefix| name.starts_with(prefix)));
     let mut annotations = model["metadata"]["annotations"].labels();
     annotations.retain(|name, _| is_inherited(name));
+    annotations.extend(object["metadata"]["annotations"].labels());
     object.put(&["metadata", "labels"], json!(labels));
     object.put(&["metadata", "annotations"], json!(annotations));
     object
@@ -41,7 +42,7 @@ impl World<'_> {
     /// A write that needs the anchor, or first the one that makes it.
     pub(super) fn with_anchor(&self, fleet: &Fleet, write: impl FnOnce(&Value) -> Write) -> Write {
         fleet.anchor.as_ref().map(write).unwrap_or_else(|| {
-            let labels = json!({names::GENERATED: "true", names::MANAGED: self.subject.intent.key.name});
+            let labels = json!({names::GENERATED: names::LASTING, names::MANAGED: self.subject.intent.key.name});
             Write::Create(json!({
                 "apiVersion": "v1",
                 "kind": Kind::CONFIG_MAP.name,
@@ -54,7 +55,9 @@ impl World<'_> {
     pub(super) fn create(&self, fleet: &Fleet, mut object: Value) -> Write {
         self.with_anchor(fleet, |anchor| {
             object.put(&["metadata", "namespace"], fleet.key.namespace.as_str());
-            object.put(&["metadata", "labels", names::GENERATED], "true");
+            if object.label(names::GENERATED).is_none() {
+                object.put(&["metadata", "labels", names::GENERATED], names::LASTING);
+            }
             object.put(&["metadata", "ownerReferences"], json!([as_controller(anchor)]));
             Write::Create(object)
         })
@@ -66,14 +69,26 @@ impl World<'_> {
         wanted.put(&["metadata", "annotations", names::DIGEST], stamp.as_str());
         let same = |object: &&Value| object["kind"] == wanted["kind"] && object.key().name == wanted.key().name;
         let Some(actual) = existing.iter().find(same) else { return Some(self.create(fleet, wanted)) };
-        if actual["metadata"]["annotations"][names::DIGEST] == stamp && wanted["spec"].is_within(&actual["spec"]) {
+        let parts = |object: &Value| json!([object["spec"], object["metadata"]["annotations"]]);
+        if parts(&wanted).is_within(&parts(actual)) {
             return None;
         }
         // A Service's other fields are the API server's, such as its address.
-        if Kind::of(actual) != Kind::SERVICE {
-            let fields = actual["spec"].as_object().into_iter().flatten().map(|(field, _)| field);
-            fields.for_each(|field| wanted.put(&["spec", field], wanted["spec"][field].clone()));
+        let spec = if Kind::of(actual) == Kind::SERVICE { "/spec/selector" } else { "/spec" };
+        for pointer in [spec, "/metadata/annotations"] {
+            wanted
+                .pointer_mut(pointer)
+                .zip(actual.pointer(pointer))
+                .into_iter()
+                .for_each(|(wanted, actual)| remove_rest(wanted, actual));
         }
         Some(Write::patch(actual, wanted))
+    }
+}
+
+/// Makes a merge patch remove what it does not set.
+fn remove_rest(patch: &mut Value, actual: &Value) {
+    if let (Value::Object(patch), Value::Object(actual)) = (patch, actual) {
+        actual.iter().for_each(|(field, value)| remove_rest(patch.entry(field).or_insert(Value::Null), value));
     }
 }

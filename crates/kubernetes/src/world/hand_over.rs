@@ -21,14 +21,23 @@ impl World<'_> {
         (alone && (fleet.canary.is_none() || available >= deployment.replicas)).then(|| revision.clone())
     }
 
+    /// With another template held, only a swap is left, and pods with the canary's own metadata cannot be swapped in.
+    pub(super) fn cannot_hand_over(&self, fleet: &Fleet) -> bool {
+        fleet
+            .canary
+            .as_ref()
+            .zip(fleet.deployment.as_ref())
+            .is_some_and(|(canary, deployment)| canary.is_patched() && deployment.desired.name != canary.revision.name)
+    }
+
     pub(super) fn hand_over(&self, fleet: &Fleet) -> Option<Write> {
-        let deployment = fleet.deployment.as_ref().filter(|_| self.handed_over(fleet).is_none())?;
+        let deployment =
+            fleet.deployment.as_ref().filter(|_| self.handed_over(fleet).is_none() && !self.cannot_hand_over(fleet))?;
         let Some(canary) = &fleet.canary else {
             let old = fleet.parked.iter().find(|set| set.wanted > 0).filter(|_| self.canary_set(fleet).is_some());
             return Some(old.map_or(Write::Wait, |old| old.scale(0)));
         };
-        let patched = canary.object.label(names::REVISION).is_some();
-        let rolling = patched || self.subject.rollout.spec.promotion == Some(Promotion::Rolling);
+        let rolling = canary.is_patched() || self.subject.rollout.spec.promotion == Some(Promotion::Rolling);
         // Once another template is held, the Deployment can no longer roll to this one.
         Some(match rolling && deployment.desired.name == canary.revision.name {
             true => fleet

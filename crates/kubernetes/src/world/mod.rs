@@ -9,6 +9,7 @@ mod generated;
 mod hand_over;
 mod obstacles;
 mod pins;
+mod preflight;
 mod routes;
 mod subject;
 mod tend;
@@ -20,12 +21,13 @@ use fleet::Fleet;
 use laneway_api::{
     json::Json,
     kind::Kind,
+    meta::Key,
     status::{Member, ReleaseStatus, Revision, Stage},
 };
 use laneway_core::observed::{Action, Observed, Pods, Workload};
 use laneway_routers::Objects;
 pub use obstacles::Obstacle;
-use serde_json::Value;
+pub use routes::Laid;
 pub use subject::{Subject, workload_of};
 
 use crate::{
@@ -99,17 +101,27 @@ impl<'a> World<'a> {
             Action::Scale { member } => of(member, Self::scale),
             Action::HandOver { member } => of(member, Self::hand_over),
             Action::Remove { member } => of(member, Self::remove),
-            Action::Tend { member } => return Vec::from_iter(of(member, Self::tend).into_iter().chain(self.chores())),
+            Action::Tend { member } => {
+                let mut writes = Vec::from_iter(of(member, Self::tend).into_iter().chain(self.chores()));
+                writes.dedup();
+                return writes;
+            }
             Action::Undo { member } => of(member, Self::undo),
             Action::Answer { command, answer } => self.answer(command, answer),
             Action::Forget => self.chores().or_else(|| self.subject.without_finalizer()),
         })
     }
 
-    /// The Deployments that are paused, and would stay so if the Rollout went now.
-    pub fn held(&self) -> impl Iterator<Item = &Value> {
-        let deployments = self.fleets.iter().filter_map(|fleet| fleet.deployment.as_ref());
-        deployments.filter(|deployment| deployment.is_held()).map(|deployment| &deployment.object)
+    /// The Deployments that it holds.
+    pub fn held(&self) -> Vec<Key> {
+        let is_held =
+            |deployment: &&fleet::Deployment| deployment.is_held() && deployment.object.label(names::MANAGED).is_some();
+        self.fleets
+            .iter()
+            .filter_map(|fleet| fleet.deployment.as_ref())
+            .filter(is_held)
+            .map(|one| one.object.key())
+            .collect()
     }
 
     /// What no member's own actions see to.
@@ -132,6 +144,7 @@ impl<'a> World<'a> {
                 canary,
                 untended,
                 previous_is_gone: true,
+                cannot_hand_over: false,
             });
         };
         let ready = match deployment.paused {
@@ -151,6 +164,7 @@ impl<'a> World<'a> {
             stable_pods: Pods { wanted: deployment.replicas, ready },
             canary,
             untended,
+            cannot_hand_over: self.cannot_hand_over(fleet),
             previous_is_gone: previous.is_some_and(|previous| fleet.set_of(&previous.name).is_none()),
         })
     }

@@ -1,4 +1,4 @@
-//! Why a Rollout cannot be carried out. Every step is tried beforehand, so that none is refused once traffic has moved.
+//! Why a Rollout cannot be carried out.
 
 use laneway_api::{
     json::Json,
@@ -6,17 +6,14 @@ use laneway_api::{
     meta::{Key, ObjectId},
     problem::Problem,
     rollout::Step,
-    status::Stage,
-    table::RouteTable,
 };
-use laneway_core::{layout::Layout, observed::Blocker};
-use laneway_routers::{Objects, Verdict, backend_for};
+use laneway_core::observed::Blocker;
+use laneway_routers::{Objects, backend_for};
 use serde_json::Value;
 
 use super::{
     World,
     fleet::{Deployment, Fleet, pod_labels},
-    generated::modelled_on,
     pins::opts_out,
 };
 use crate::{
@@ -36,6 +33,9 @@ impl Obstacle {
     /// The reason that an object is not there.
     pub const ABSENT: &'static str = "NotFound";
 
+    /// The reason that an analysis has nothing to go by.
+    pub const NO_METRICS: &'static str = "NoMetrics";
+
     pub(super) fn new(reason: &'static str, problem: Problem) -> Self {
         Self { reason, problem }
     }
@@ -49,7 +49,12 @@ impl Obstacle {
     }
 }
 
-fn obstacle(reason: &'static str, field: &str, message: impl Into<String>, remedy: impl Into<String>) -> Obstacle {
+pub(super) fn obstacle(
+    reason: &'static str,
+    field: &str,
+    message: impl Into<String>,
+    remedy: impl Into<String>,
+) -> Obstacle {
     Obstacle::new(reason, Problem::new(field, message, remedy))
 }
 
@@ -188,66 +193,12 @@ impl World<'_> {
         obstacles
     }
 
-    /// The table of each step that is still to come, with the field that sets it.
-    fn tables_ahead(&self) -> Vec<(String, RouteTable)> {
-        let (intent, spec) = (&self.subject.intent, &self.subject.rollout.spec);
-        let first = self.status.release.as_ref().map_or(0, |release| release.routed_steps as usize);
-        let after = |count: usize| {
-            let field = count.checked_sub(1).map_or("spec.trafficRouting".to_owned(), |index| spec.step_field(index));
-            (field, Layout::after(&intent.steps, count))
-        };
-        let promotion = ("spec.trafficRouting".to_owned(), Layout::after(&intent.steps, usize::MAX).promoted());
-        let layouts = (first..=intent.steps.len()).map(after).chain([promotion]);
-        let before = &self.status.traffic.tables;
-        let mut tables = Vec::from_iter(layouts.filter_map(|(field, at)| Some((field, at.table(intent, "", before)?))));
-        tables.dedup_by(|(_, later), (_, earlier)| later == earlier);
-        tables
-    }
-
-    fn route_obstacles(&self, fleet: &Fleet) -> Vec<Obstacle> {
-        let tables = self.tables_ahead();
-        let mut obstacles = Vec::new();
-        for target in tables.first().map(|(_, table)| self.targets(table)).unwrap_or_default() {
-            if let Ok(route) = self.route(&target) {
-                obstacles.extend(self.routers(fleet, &target, &route).1);
-                let overlays = self.overlays(fleet).into_iter().filter(|overlay| overlay["kind"] == route["kind"]);
-                for object in overlays.chain([route.clone()]) {
-                    if let Verdict::Refused(why) = target.backend.verdict(&object, "") {
-                        obstacles.push(obstacle("RouteRefused", &target.field, why.trim_end(), "correct the route"));
-                    }
-                }
-            }
-            obstacles.extend(tables.iter().find_map(|(field, table)| self.lay(fleet, table, &target, field).err()));
-        }
-        obstacles
-    }
-
     fn analysis_obstacle(&self) -> Option<Obstacle> {
         let spec = &self.subject.rollout.spec;
         let step = self.subject.intent.steps.iter().position(|step| matches!(step, Step::Analysis(_)));
         let field =
             step.map(|index| spec.step_field(index)).or(spec.analysis.as_ref().map(|_| "spec.analysis".into()))?;
         let message = "on a cluster, the judge has no metrics to compare";
-        Some(obstacle("NoMetrics", &field, message, "write `steps` with `pause` gates, and no analysis"))
-    }
-
-    /// Each route as the release will write it, and whether it exists. Only the API server knows if it would take them.
-    pub fn rehearsals(&self) -> Vec<(Value, bool)> {
-        let starting = self.status.release.as_ref().is_some_and(|release| release.stage <= Stage::Promoting);
-        let mut rehearsals = Vec::new();
-        for fleet in
-            self.fleets.iter().filter(|fleet| starting && fleet.canary.is_none() && self.stage(fleet).is_some())
-        {
-            for (_, table) in self.tables_ahead() {
-                for target in self.targets(&table) {
-                    let (Ok(route), Ok(laid)) = (self.route(&target), self.lay(fleet, &table, &target, "")) else {
-                        continue;
-                    };
-                    rehearsals.extend(laid.rendered.edited.map(|(edited, _)| (edited, true)));
-                    rehearsals.extend(laid.rendered.generated.into_iter().map(|one| (modelled_on(&route, one), false)));
-                }
-            }
-        }
-        rehearsals
+        Some(obstacle(Obstacle::NO_METRICS, &field, message, "write `steps` with `pause` gates, and no analysis"))
     }
 }

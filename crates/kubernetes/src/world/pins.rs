@@ -47,7 +47,11 @@ impl World<'_> {
     pub(super) fn pins(&self, fleet: &Fleet) -> Vec<Pin> {
         let (Some(hash), Some(stage)) = (self.canary_hash(fleet), self.stage(fleet)) else { return Vec::new() };
         let name = names::canary_set(fleet.name(), &hash);
-        let stable = self.recorded_stable(fleet).and_then(|revision| fleet.set_of(revision));
+        // Pods of another revision have taken over only if a write got past the webhook. A pin would then lead nowhere.
+        let keeper = self.keeper(fleet).filter(|keeper| Some(&keeper.revision.name) == self.recorded_stable(fleet));
+        let stable = keeper.or_else(|| {
+            fleet.set_of(self.recorded_stable(fleet)?).filter(|set| set.wanted > 0 || stage == Stage::HandingOver)
+        });
         let stable_labels = stable.map(|set| shared(pod_labels(&set.object)));
         // After a swap the two are one.
         let canary_labels = self.canary_labels(fleet).map(shared).unwrap_or_default();
@@ -94,7 +98,9 @@ impl World<'_> {
         };
         let is_due = |service: &Value| {
             let written = unedited(service);
-            !opts_out(service) && both.iter().all(|labels| selects(&written, &shared((*labels).clone())))
+            !opts_out(service)
+                && service.label(names::GENERATED).is_none()
+                && both.iter().all(|labels| selects(&written, &shared((*labels).clone())))
         };
         both[0].iter().flat_map(starting).filter(is_due).collect()
     }

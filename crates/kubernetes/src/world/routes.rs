@@ -3,27 +3,29 @@
 use laneway_api::{
     json::Json,
     kind::Kind,
-    meta::{Key, ObjectId},
+    meta::{Key, ObjectId, Ref},
     problem::Problem,
     rollout::Router,
     table::{Entry, RouteTable},
     text::Name,
 };
-use laneway_routers::{Backend, Objects, Rendered, Split, backend_for, backends, lay};
+use laneway_routers::{Around, Backend, Caller, Objects, Rendered, Split, Unknown, backend_for, lay};
 use serde_json::Value;
 
 use super::{
     Obstacle, World,
-    fleet::{Fleet, controller_of, is_going},
+    fleet::{Fleet, controller_of},
+    generated::modelled_on,
 };
 use crate::{
     cluster::definition,
-    edit::{Edit, Record},
+    edit::{Edit, Record, unedited},
     names,
     store::{Access, Term},
 };
 
 /// One route object that a table names, perhaps several times.
+#[derive(Clone)]
 pub struct Target {
     pub backend: &'static dyn Backend,
     pub key: Key,
@@ -34,59 +36,134 @@ pub struct Target {
 }
 
 pub struct Laid {
+    /// As it is stored, with any edits.
+    pub route: Value,
     pub split: Split,
     pub rendered: Rendered,
+    pub companions: Vec<Value>,
 }
 
 impl World<'_> {
+    /// The routes that the table names, and their delegates in its namespace that lead to the Service.
     pub(super) fn targets(&self, table: &RouteTable) -> Vec<Target> {
         let mut targets: Vec<Target> = Vec::new();
         for (index, reference) in table.route_refs.iter().enumerate() {
             let Some(backend) = backend_for(reference) else { continue };
-            let key = self.subject.intent.key.sibling(&reference.name);
-            let sections = reference.section_name.clone().map(|section| vec![section]);
-            match targets.iter_mut().find(|known| known.key == key && known.backend.kind() == backend.kind()) {
-                Some(known) => {
-                    known.sections = known.sections.take().zip(sections).map(|(one, more)| [one, more].concat())
+            let (key, field) =
+                (self.subject.intent.key.sibling(&reference.name), format!("spec.trafficRouting.routeRefs[{index}]"));
+            let named =
+                Target { backend, key, field, sections: reference.section_name.clone().map(|section| vec![section]) };
+            for new in self.with_delegates(table, named) {
+                match targets.iter_mut().find(|known| known.key == new.key && known.backend.kind() == backend.kind()) {
+                    Some(known) => {
+                        known.sections = known.sections.take().zip(new.sections).map(|(one, more)| [one, more].concat())
+                    }
+                    None => targets.push(new),
                 }
-                None => targets.push(Target {
-                    backend,
-                    key,
-                    field: format!("spec.trafficRouting.routeRefs[{index}]"),
-                    sections,
-                }),
             }
         }
         targets
     }
 
-    pub(super) fn route(&self, target: &Target) -> Result<Value, Obstacle> {
-        let kind = target.backend.kind();
-        self.reader.get(&kind, &target.key).ok_or_else(|| match self.reader.gaps().get(&kind) {
-            Some(Access::Missing) => {
-                let remedy = format!("install the CustomResourceDefinition {}", definition(&kind));
-                Obstacle::new("MissingKind", Problem::new(&target.field, format!("the cluster has no {kind}s"), remedy))
-            }
-            _ => Obstacle::absent(&target.field, &ObjectId::new(&kind.name, &target.key)),
+    fn with_delegates(&self, table: &RouteTable, named: Target) -> Vec<Target> {
+        let get =
+            |key: &Key| self.reader.get(&named.backend.kind(), key).filter(|_| key.namespace == named.key.namespace);
+        let delegates = get(&named.key).map(|route| named.backend.delegates(&route)).unwrap_or_default();
+        let sections = named.sections.clone().unwrap_or_default();
+        let split = Split { service: table.service.to_string(), sections, ..Split::default() };
+        let leads_there =
+            |key: &&Key| get(key).is_some_and(|route| !named.backend.covered(&split, &unedited(&route)).is_empty());
+        let all = delegates.iter().chain([&named.key]).filter(|_| !delegates.is_empty()).filter(leads_there);
+        let found = Vec::from_iter(all.map(|key| Target { key: key.clone(), ..named.clone() }));
+        if found.is_empty() { vec![named] } else { found }
+    }
+
+    fn around<T>(&self, fleet: &Fleet, table: &RouteTable, ask: impl FnOnce(&Around<'_>) -> T) -> T {
+        let anchor = names::anchor(fleet.name());
+        let is_own =
+            |object: &Value| object.key().namespace == fleet.key.namespace && controller_of(object)["name"] == anchor;
+        let id = |reference: &Ref| {
+            Some(ObjectId::new(&backend_for(reference)?.kind().name, &fleet.key.sibling(&reference.name)))
+        };
+        let named = Vec::from_iter(table.route_refs.iter().filter_map(id));
+        ask(&Around { objects: self.reader, is_own: &is_own, named: &named })
+    }
+
+    fn missing_kind(&self, kind: &Kind, field: &str) -> Option<Obstacle> {
+        self.reader.find(kind, Some(&self.subject.intent.key.namespace), Term::Named(String::new()));
+        (self.reader.gaps().get(kind) == Some(&Access::Missing)).then(|| {
+            let remedy = format!("install the CustomResourceDefinition {}", definition(kind));
+            Obstacle::new("MissingKind", Problem::new(field, format!("the cluster has no {kind}s"), remedy))
         })
+    }
+
+    pub(super) fn route(&self, fleet: &Fleet, table: &RouteTable, target: &Target) -> Result<Value, Obstacle> {
+        let kind = target.backend.kind();
+        self.missing_kind(&kind, &target.field).map_or(Ok(()), Err)?;
+        let implied =
+            || self.around(fleet, table, |around| target.backend.implied(&target.key, &table.service, around));
+        let found = self.reader.get(&kind, &target.key).or_else(implied);
+        found.ok_or_else(|| Obstacle::absent(&target.field, &ObjectId::new(&kind.name, &target.key)))
     }
 
     /// The routers of a route. If they cannot be told, those to go by and why.
     pub(super) fn routers(&self, fleet: &Fleet, target: &Target, route: &Value) -> (Vec<Router>, Option<Obstacle>) {
-        if let Some(router) = self.subject.intent.routing.as_ref().and_then(|routing| routing.router) {
+        let dialects = || target.backend.dialects().iter().map(|dialect| dialect.router);
+        let told = self.subject.intent.routing.as_ref().and_then(|routing| routing.router);
+        if let Some(router) = dialects().find(|router| Some(*router) == told) {
             return (vec![router], None);
         }
-        let missing = match target.backend.routers(route, self.reader) {
+        let (assumed, obstacle) = match target.backend.routers(route, self.reader) {
             Ok(routers) => return (routers, None),
-            Err(missing) => missing,
+            Err(Unknown::Unsupported(invalid)) => {
+                (dialects().next(), Obstacle::new("Unsupported", invalid.at(&target.field)))
+            }
+            Err(Unknown::Missing(missing, assumed)) => {
+                let message = format!("{missing} is not there to tell which router reads {}", route.id());
+                let problem = Problem::new(&target.field, message, "add it, or set `spec.trafficRouting.router`");
+                (Some(assumed), Obstacle::new(Obstacle::ABSENT, problem))
+            }
         };
-        let routers = match Record::of(route).wanted(fleet.name()) {
-            Some(Edit::Split(split)) => split.routers.clone(),
-            _ => vec![target.backend.usual_router()],
+        match Record::of(route).wanted(fleet.name()) {
+            Some(Edit::Split(split)) => (split.routers.clone(), Some(obstacle)),
+            _ => (Vec::from_iter(assumed), Some(obstacle)),
+        }
+    }
+
+    pub fn caller(&self, source: &Ref) -> Result<Caller, ObjectId> {
+        let key =
+            Key::new(source.namespace.as_deref().unwrap_or(&self.subject.intent.key.namespace), source.name.as_str());
+        let (kind, selector) = match source.kind_or(&Kind::SERVICE.name) {
+            "Namespace" => return Ok(Caller { namespace: key.name, ..Caller::default() }),
+            "Service" => (Kind::SERVICE, "/spec/selector"),
+            _ => (Kind::DEPLOYMENT, "/spec/selector/matchLabels"),
         };
-        let message = format!("{missing} is not there to tell which router reads {}", route.id());
-        let problem = Problem::new(&target.field, message, "add it, or set `spec.trafficRouting.router`");
-        (routers, Some(Obstacle::new(Obstacle::ABSENT, problem)))
+        // A kind that is not watched in that namespace is no reason to stop acting in this one.
+        let found = self.reader.glance(&kind, Some(&key.namespace), Term::Named(key.name.clone())).1.pop();
+        let labels = found
+            .and_then(|object| Some(unedited(&object).pointer(selector)?.labels()))
+            .filter(|labels| !labels.is_empty());
+        labels
+            .map(|labels| Caller { namespace: key.namespace.clone(), labels })
+            .ok_or_else(|| ObjectId::new(&kind.name, &key))
+    }
+
+    fn split(&self, fleet: &Fleet, table: &RouteTable, target: &Target, route: &Value) -> Split {
+        let revision = self.canary_revision(fleet).map_or("canary", |revision| &revision.name);
+        let reached = table.entries.iter().any(Entry::reaches_canary);
+        let sources = table.entries.iter().flat_map(|entry| &entry.matches).flat_map(|one| &one.source_refs);
+        Split {
+            workload: fleet.name().to_owned(),
+            service: table.service.to_string(),
+            canary: if reached { names::canary_service(&table.service, revision) } else { String::new() },
+            sections: target.sections.clone().unwrap_or_default(),
+            entries: table.entries.clone(),
+            affinity: table.affinity.clone(),
+            apart: table.apart,
+            in_place: table.in_place,
+            callers: sources.filter_map(|source| Some((source.clone(), self.caller(source).ok()?))).collect(),
+            routers: self.routers(fleet, target, route).0,
+        }
     }
 
     /// `field` is what a refusal is blamed on.
@@ -97,51 +174,54 @@ impl World<'_> {
         target: &Target,
         field: &str,
     ) -> Result<Laid, Obstacle> {
-        let mut route = self.route(target)?;
-        let revision = self.canary_revision(fleet).map_or("canary", |revision| &revision.name);
-        let reached = table.entries.iter().any(Entry::reaches_canary);
-        let split = Split {
-            workload: fleet.name().to_owned(),
-            service: table.service.to_string(),
-            canary: if reached { names::canary_service(&table.service, revision) } else { String::new() },
-            sections: target.sections.clone().unwrap_or_default(),
-            entries: table.entries.clone(),
-            affinity: table.affinity.clone(),
-            apart: table.apart,
-            routers: self.routers(fleet, target, &route).0,
-        };
-        Record::of(&route).wanting(fleet.name(), None).settle(&mut route);
-        let id = route.id();
-        let each = split.sections.iter().map(Some).chain(split.sections.is_empty().then_some(None));
-        for section in each {
+        let route = self.route(fleet, table, target)?;
+        let (split, id, mut others) = (self.split(fleet, table, target, &route), route.id(), route.clone());
+        Record::of(&route).wanting(fleet.name(), None).settle(&mut others);
+        for section in split.sections.iter().map(Some).chain(split.sections.is_empty().then_some(None)) {
             let narrowed = Split { sections: Vec::from_iter(section.cloned()), ..split.clone() };
-            if target.backend.covered(&narrowed, &route).is_empty() {
+            if target.backend.covered(&narrowed, &others).is_empty() {
                 let named = section.map(|name| format!(" named `{name}`")).unwrap_or_default();
                 let message = format!("no rule{named} of {id} leads to the Service {}", table.service);
-                let remedy = "add it to a rule's `backendRefs`, or correct `serviceRef` or `routeRefs`";
+                let remedy = "make it a backend with a weight, or correct `serviceRef` or `routeRefs`";
                 return Err(Obstacle::new("NoMatchingRule", Problem::new(&target.field, message, remedy)));
             }
         }
-        let anchor = names::anchor(fleet.name());
-        let is_own =
-            |object: &Value| object.key().namespace == id.key.namespace && controller_of(object)["name"] == anchor;
-        match lay(target.backend, &split, &route, self.reader, &is_own) {
-            Ok(rendered) => Ok(Laid { split, rendered }),
-            Err(invalid) => {
-                let problem = Problem::new(field, format!("in {id}, {}", invalid.message), invalid.remedy);
-                Err(Obstacle::new("Unsupported", problem))
-            }
+        let sources = table.entries.iter().flat_map(|entry| &entry.matches).flat_map(|one| &one.source_refs);
+        let mut unknown =
+            sources.filter(|_| split.routers == [Router::Istio]).filter_map(|source| self.caller(source).err());
+        unknown.next().map_or(Ok(()), |missing| {
+            let message = format!("there is no {missing} with a selector, to tell its calls by");
+            Err(Obstacle::new(Obstacle::ABSENT, Problem::new(field, message, "add it, or correct `sourceRefs`")))
+        })?;
+        let mut rendered =
+            self.around(fleet, table, |around| lay(target.backend, &split, &others, around)).map_err(|invalid| {
+                Obstacle::new(
+                    "Unsupported",
+                    Problem::new(field, format!("in {id}, {}", invalid.message), invalid.remedy),
+                )
+            })?;
+        let mut kinds = rendered.generated.iter().map(Kind::of);
+        kinds.find_map(|kind| self.missing_kind(&kind, field)).map_or(Ok(()), Err)?;
+        for object in &mut rendered.generated {
+            *object = modelled_on(&route, object.take());
+            object.put(&["metadata", "labels", names::GENERATED], names::ROUTE);
         }
+        Ok(Laid { companions: self.companions(fleet, table, target), route, split, rendered })
     }
 
-    /// The routes that were generated for the workload.
-    pub(super) fn overlays(&self, fleet: &Fleet) -> Vec<Value> {
-        let kinds = backends().map(|backend| backend.kind());
-        let found = kinds.flat_map(|kind| self.glance(&kind, Term::Anchored(names::anchor(fleet.name()))));
-        found.filter(|route| !is_going(route)).collect()
+    pub(super) fn companions(&self, fleet: &Fleet, table: &RouteTable, target: &Target) -> Vec<Value> {
+        let Ok(route) = self.route(fleet, table, target) else { return Vec::new() };
+        let split = self.split(fleet, table, target, &route);
+        let companions = self.around(fleet, table, |around| target.backend.companions(&split, &route, around));
+        companions.into_iter().filter(|_| !split.canary.is_empty()).map(|one| modelled_on(&route, one)).collect()
     }
 
-    pub(super) fn glance(&self, kind: &Kind, term: Term) -> Vec<Value> {
-        self.reader.glance(kind, Some(&self.subject.intent.key.namespace), term).1
+    /// Each route of a table as it would be.
+    pub fn picture(&self, table: &RouteTable, field: &str) -> Result<Vec<Laid>, Obstacle> {
+        let fleets = self.subject.intent.members.iter().filter_map(|name| self.fleet(name));
+        let each = fleets.flat_map(|fleet| {
+            self.targets(table).into_iter().map(move |target| self.lay(fleet, table, &target, field))
+        });
+        each.collect()
     }
 }

@@ -25,7 +25,8 @@ impl World<'_> {
             let patch = json!({"metadata": {"labels": {names::MANAGED: value}}});
             (deployment.object.label(names::MANAGED) != value).then(|| Write::patch(&deployment.object, patch))
         };
-        if let Some(write) = label(Some(&intent.key.name)).filter(|_| managed).or_else(|| self.provide_services(fleet))
+        if let Some(write) =
+            label(Some(&intent.key.name)).filter(|_| managed).or_else(|| self.provide_companions(fleet))
         {
             return Some(write);
         }
@@ -34,10 +35,8 @@ impl World<'_> {
         }
         let sets = match self.stage(fleet) {
             Some(Stage::HandingOver) => None,
-            // Only a write that got past the webhook can have ended the hold.
-            Some(Stage::Steps | Stage::Promoting)
-                if !deployment.is_held() && self.recorded_stable(fleet) != Some(&deployment.desired.name) =>
-            {
+            // A rolling hand-over was given up, or a write got past the webhook.
+            Some(_) if !deployment.is_held() && self.recorded_stable(fleet) != Some(&deployment.desired.name) => {
                 Some(deployment.hold())
             }
             _ => self.tend_hold(fleet, deployment, managed),
@@ -86,6 +85,10 @@ impl World<'_> {
         }
         // The pods of a frozen update go as the keeper's come, with the slack of a usual rolling update.
         let old = fleet.parked.iter().find(|set| set.wanted > 0)?;
+        if keeper.available == 0 && old.available > 0 && self.recorded_stable(fleet) != Some(&keeper.revision.name) {
+            // The newer version has stopped working, so the older becomes the keeper.
+            return Some(old.give(&deployment.object));
+        }
         let needed =
             (deployment.replicas - deployment.replicas / 4).saturating_sub(keeper.available).min(old.available);
         Some(if needed < old.wanted { old.scale(needed) } else { Write::Wait })
@@ -94,8 +97,8 @@ impl World<'_> {
     fn drop_anchor(&self, fleet: &Fleet) -> Option<Write> {
         let lasting = self.member(fleet).is_some() && self.status.traffic.tables.iter().any(|table| table.apart);
         let idle = self.status.release.is_none() && !lasting;
-        let empty = fleet.parked.is_empty() && fleet.canary.is_none() && fleet.services.is_empty();
-        fleet.anchor.as_ref().filter(|_| idle && empty && self.overlays(fleet).is_empty()).map(Write::delete)
+        let empty = fleet.parked.is_empty() && fleet.canary.is_none() && fleet.companions.is_empty();
+        fleet.anchor.as_ref().filter(|_| idle && empty && fleet.overlays.is_empty()).map(Write::delete)
     }
 
     pub(super) fn undo(&self, fleet: &Fleet) -> Option<Write> {

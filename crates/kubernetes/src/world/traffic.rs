@@ -1,16 +1,18 @@
 //! The difference between the recorded traffic and the cluster's routes, Services and budgets.
 
+use std::collections::BTreeSet;
+
 use laneway_api::{
     json::Json,
     kind::Kind,
-    status::Confirmation,
+    status::{Confirmation, Stage},
     table::{Entry, RouteTable},
 };
 use laneway_core::observed::Routes;
 use laneway_routers::{Verdict, backends};
 use serde_json::Value;
 
-use super::{World, fleet::Fleet, generated::modelled_on, routes::Laid};
+use super::{World, fleet::Fleet, routes::Laid};
 use crate::{
     edit::{Edit, Record},
     store::Term,
@@ -43,8 +45,13 @@ impl World<'_> {
                 wanted.edits.push((pin.object, pin.edit));
             }
             // With no table to say so, a router may still know of the canary.
-            if self.status.traffic.tables.is_empty() && !fleet.services.is_empty() && self.status.traffic.routed {
+            if self.status.traffic.tables.is_empty() && !fleet.companions.is_empty() && self.status.traffic.routed {
                 state = state.max(Routes::Confirmed(Confirmation::Assumed));
+            }
+            if self.stage(fleet).is_some_and(|stage| stage <= Stage::Promoting)
+                && self.provide_companions(fleet).is_some()
+            {
+                state = state.max(Routes::Written);
             }
             writes.extend(self.differences(fleet, wanted));
         }
@@ -54,21 +61,21 @@ impl World<'_> {
     /// Returns how far the table has come, if all that it wants is written.
     fn want_table(&self, fleet: &Fleet, table: &RouteTable, wanted: &mut Wanted) -> Routes {
         let reaches = table.entries.iter().any(Entry::reaches_canary);
-        let overlays = self.overlays(fleet);
         let (mut worst, mut carried) = (Verdict::Accepted, false);
         for target in self.targets(table) {
-            let Ok(route) = self.route(&target) else {
+            let Ok(route) = self.route(fleet, table, &target) else {
                 worst = worst.max(if reaches { Verdict::Pending } else { Verdict::Silent });
                 continue;
             };
-            let mut judged = vec![route.clone()];
-            let mut canary = String::new();
+            let (mut judged, mut canary) = (vec![route], String::new());
             match (!table.entries.is_empty()).then(|| self.lay(fleet, table, &target, "")) {
-                Some(Ok(Laid { split, rendered })) => {
+                Some(Ok(Laid { route, split, rendered, .. })) => {
                     (canary, carried) = (split.canary.clone(), true);
                     let is_made = |overlay: &&Value| rendered.generated.iter().any(|one| one.id() == overlay.id());
-                    judged.extend(overlays.iter().filter(is_made).cloned());
-                    wanted.overlays.extend(rendered.generated.into_iter().map(|overlay| modelled_on(&route, overlay)));
+                    judged.extend(
+                        fleet.overlays.iter().filter(is_made).filter(|one| one["kind"] == route["kind"]).cloned(),
+                    );
+                    wanted.overlays.extend(rendered.generated);
                     wanted.edits.extend(rendered.edited.map(|_| (route, Edit::Split(split))));
                 }
                 Some(Err(_)) if reaches => worst = worst.max(Verdict::Pending),
@@ -76,7 +83,8 @@ impl World<'_> {
                 _ if table.apart => worst = worst.max(Verdict::Silent),
                 _ => {}
             }
-            worst = judged.iter().map(|object| target.backend.verdict(object, &canary)).fold(worst, Verdict::max);
+            let verdicts = judged.iter().map(|object| target.backend.verdict(object, &canary, self.reader));
+            worst = verdicts.fold(worst, Verdict::max);
         }
         match worst {
             _ if reaches && !carried => Routes::Dropped,
@@ -90,13 +98,18 @@ impl World<'_> {
 
     fn differences(&self, fleet: &Fleet, wanted: Wanted) -> Vec<Write> {
         let edit = |object: &Value, edit| Write::Edit { object: Seen::of(object), workload: fleet.name().into(), edit };
-        let overlays = self.overlays(fleet);
-        let unwanted = overlays.iter().filter(|actual| wanted.overlays.iter().all(|one| one.id() != actual.id()));
-        let mut writes: Vec<Write> = unwanted.map(Write::delete).collect();
+        let provided =
+            wanted.overlays.iter().filter_map(|one| Some((one, self.provide(fleet, one.clone(), &fleet.overlays)?)));
+        let unwanted = fleet.overlays.iter().filter(|actual| wanted.overlays.iter().all(|one| one.id() != actual.id()));
+        // A router's objects are safe only in their order, so each waits for the one before it.
+        let mut routers = BTreeSet::new();
+        let next = provided
+            .chain(unwanted.map(|one| (one, Write::delete(one))))
+            .filter(|(one, _)| routers.insert(Kind::of(one).group));
+        let mut writes: Vec<Write> = next.map(|(_, write)| write).collect();
         for object in self.edited(fleet) {
             writes.extend(wanted.edits.iter().all(|(one, _)| one.id() != object.id()).then(|| edit(&object, None)));
         }
-        writes.extend(wanted.overlays.into_iter().filter_map(|overlay| self.provide(fleet, overlay, &overlays)));
         for (object, wanted) in wanted.edits {
             let record = Record::of(&object).wanting(fleet.name(), Some(wanted.clone()));
             writes.extend((!record.is_settled_in(&object)).then(|| edit(&object, Some(wanted))));
@@ -107,10 +120,14 @@ impl World<'_> {
 
     fn edited(&self, fleet: &Fleet) -> Vec<Value> {
         let kinds = backends().map(|backend| backend.kind()).chain([Kind::SERVICE, Kind::BUDGET]);
-        kinds.flat_map(|kind| self.glance(&kind, Term::Edited(fleet.name().to_owned()))).collect()
+        kinds
+            .flat_map(|kind| {
+                self.reader.glance(&kind, Some(&fleet.key.namespace), Term::Edited(fleet.name().to_owned())).1
+            })
+            .collect()
     }
 
     pub(super) fn has_edits(&self, fleet: &Fleet) -> bool {
-        !self.edited(fleet).is_empty() || !self.overlays(fleet).is_empty()
+        !self.edited(fleet).is_empty() || !fleet.overlays.is_empty()
     }
 }

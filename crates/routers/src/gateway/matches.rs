@@ -57,7 +57,7 @@ impl Match {
     }
 
     pub fn path(&self) -> Option<&Test> {
-        self.conditions.iter().find(|condition| condition.subject == Subject::Path).map(|path| &path.test)
+        crate::narrow::path_of(&self.conditions)
     }
 
     /// With every default spelt out, as an API server stores it.
@@ -68,7 +68,7 @@ impl Match {
             let r#type = match test {
                 Test::Exact(_) => "Exact",
                 Test::Segments(_) => "PathPrefix",
-                Test::Regex(_) => "RegularExpression",
+                _ => "RegularExpression",
             };
             let named = |name: &str| json!({"type": r#type, "name": name, "value": test.text()});
             match subject {
@@ -76,7 +76,7 @@ impl Match {
                 Subject::Method => written.put(&["method"], test.text()),
                 Subject::Header(name) => headers.push(named(&name.0)),
                 Subject::Query(name) => query.push(named(name)),
-                Subject::GrpcService | Subject::GrpcMethod => {
+                _ => {
                     if written["method"]["type"].text_or(r#type) != r#type {
                         let message = "a gRPC match cannot have an exact name beside an expression";
                         return Err(Invalid::new(message, "leave `path` out of the step's match"));

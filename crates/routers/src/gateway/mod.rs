@@ -1,22 +1,47 @@
-//! Gateway API's HTTPRoute and GRPCRoute.
+//! Gateway API's HTTPRoute and GRPCRoute, on Gateways and in meshes.
 
-mod backends;
 mod matches;
+mod mirror;
 mod parents;
 mod rank;
 mod render;
 mod support;
 
-use laneway_api::{json::Json, kind::Kind, meta::ObjectId, problem::Invalid, rollout::Router};
+use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router};
 use serde_json::Value;
 
-use crate::{Backend, Memo, Objects, Rendered, Split, Verdict, line::Line, policy, split::GENERATED};
+use crate::{
+    Around, Backend, Dialect, Memo, Objects, Rendered, Split, Unknown, Verdict,
+    backends::{Shape, one_by_default},
+    dialect::MILLIONTH,
+    line::{Flow, Line},
+    policy,
+    traefik::services,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gateway {
     Http,
     Grpc,
 }
+
+const WRITES: &str = "Your route; with `canaryRoute`, an overlay";
+const SPECIFIED: Dialect = Dialect { finest_mirror: Some(MILLIONTH), ..Dialect::usual(Router::GatewayApi, WRITES) };
+const TRAEFIK: Dialect = Dialect { starves: true, carried_traffic: true, ..Dialect::usual(Router::Traefik, WRITES) };
+const LINKERD: Dialect = Dialect::usual(Router::Linkerd, WRITES);
+
+const BACKENDS: Shape = Shape {
+    list: "backendRefs",
+    name: &["name"],
+    is_local: |backend, namespace| {
+        backend["kind"].text_or(&Kind::SERVICE.name) == Kind::SERVICE.name
+            && ["", "core"].contains(&backend["group"].text())
+            && backend["namespace"].text_or(namespace) == namespace
+    },
+    weight: one_by_default,
+    largest_weight: 1_000_000,
+    most: 16,
+};
 
 fn rules(route: &Value) -> &[Value] {
     route["spec"]["rules"].items()
@@ -27,37 +52,34 @@ impl Backend for Gateway {
         if *self == Self::Http { Kind::HTTP_ROUTE } else { Kind::GRPC_ROUTE }
     }
 
-    fn routers(&self, route: &Value, objects: &dyn Objects) -> Result<Vec<Router>, ObjectId> {
-        let mut routers = Vec::new();
-        for parent in parents::of(route) {
-            routers.push(parent.class(objects)?.map_or(Router::GatewayApi, |class| parents::router_of(&class)));
+    fn dialects(&self) -> &'static [Dialect] {
+        match self {
+            Self::Http => &[SPECIFIED, Dialect { finest_mirror: Some(MILLIONTH), ..TRAEFIK }, LINKERD],
+            Self::Grpc => &[SPECIFIED, TRAEFIK, LINKERD],
         }
-        routers.sort();
-        routers.dedup();
-        Ok(if routers.is_empty() { vec![self.usual_router()] } else { routers })
     }
 
-    fn usual_router(&self) -> Router {
-        Router::GatewayApi
+    fn routers(&self, route: &Value, objects: &dyn Objects) -> Result<Vec<Router>, Unknown> {
+        let routers = parents::of(route).into_iter().map(|parent| parent.router(route, objects));
+        let mut routers =
+            routers.collect::<Result<Vec<_>, _>>().map_err(|missing| Unknown::Missing(missing, Router::GatewayApi))?;
+        routers.sort();
+        routers.dedup();
+        Ok(if routers.is_empty() { vec![Router::GatewayApi] } else { routers })
     }
 
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
         let namespace = route.key().namespace;
-        let is_covered = |rule: &Value| {
-            let name = rule["name"].text();
-            // What another release derived from a named rule ends in that name.
-            let name = name.split_once('.').filter(|_| name.starts_with(GENERATED)).map_or(name, |(_, parent)| parent);
-            (split.sections.is_empty() || split.sections.iter().any(|section| section.as_str() == name))
-                && backends::of(rule).iter().any(|backend| backends::serves(backend, &namespace, &split.service))
-        };
+        let is_covered =
+            |rule: &Value| split.takes_in(rule["name"].text()) && !BACKENDS.serving(split, &namespace, rule).is_empty();
         rules(route).iter().enumerate().filter(|(_, rule)| is_covered(rule)).map(|(index, _)| index).collect()
     }
 
-    fn admit(&self, split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
+    fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
         let covered: Vec<&Value> =
             self.covered(split, route).into_iter().filter_map(|at| rules(route).get(at)).collect();
-        support::check(*self, split, route, &covered, objects)?;
-        policy::check(split, route, &Vec::from_iter(covered.iter().filter_map(|rule| rule["name"].as_str())), objects)
+        support::check(*self, split, route, &covered, around)?;
+        policy::check(split, route, &Vec::from_iter(covered.iter().filter_map(|rule| rule["name"].as_str())), around)
     }
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
@@ -65,16 +87,12 @@ impl Backend for Gateway {
     }
 
     fn strip(&self, split: &Split, memo: &Memo, route: &mut Value) {
-        let Some(rules) = route.pointer_mut("/spec/rules").and_then(Value::as_array_mut) else { return };
-        let mark = split.mark();
-        rules.retain(|rule| !rule["name"].text().starts_with(&mark));
-        for (index, rule) in rules.iter_mut().enumerate() {
-            backends::reunite(split, memo, index, rule);
-        }
+        BACKENDS.strip(split, memo, route.pointer_mut("/spec/rules"));
     }
 
-    fn rivals(&self, _: &Value, objects: &dyn Objects) -> Vec<Value> {
-        objects.list(&self.kind(), None)
+    fn companions(&self, split: &Split, route: &Value, _: &Around<'_>) -> Vec<Value> {
+        let needed = split.routers.contains(&Router::Traefik) && split.mirrors().next().is_some();
+        if needed { mirror::probe(split, route) } else { Vec::new() }
     }
 
     fn lines(&self, router: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {
@@ -99,7 +117,19 @@ impl Backend for Gateway {
         lines
     }
 
-    fn verdict(&self, object: &Value, canary: &str) -> Verdict {
-        parents::verdict(object, canary)
+    fn flow(&self, _: Router, object: &Value, rule: usize, objects: &dyn Objects) -> Flow {
+        let rule = &object["spec"]["rules"][rule];
+        let mut flow = BACKENDS.flow(rule, |backend| services::follow(backend, &object.key().namespace, objects));
+        for mirror in rule["filters"].items().iter().filter_map(|filter| filter.get("requestMirror")) {
+            let fraction = &mirror["fraction"];
+            let part = fraction["numerator"].as_f64().or(mirror["percent"].as_f64()).unwrap_or(100.0);
+            let name = mirror["backendRef"]["name"].text().to_owned();
+            flow.mirrors.push((name, part / fraction["denominator"].as_f64().unwrap_or(100.0)));
+        }
+        flow
+    }
+
+    fn verdict(&self, object: &Value, canary: &str, objects: &dyn Objects) -> Verdict {
+        parents::verdict(object, canary, objects)
     }
 }

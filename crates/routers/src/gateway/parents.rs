@@ -5,11 +5,15 @@ use laneway_api::{
     kind::Kind,
     meta::{Key, ObjectId},
     rollout::Router,
+    route::Scheme,
 };
 use laneway_core::hosts;
 use serde_json::Value;
 
-use crate::{Objects, Verdict};
+use crate::{
+    Objects, Verdict,
+    line::{Place, full_name},
+};
 
 #[derive(PartialEq)]
 pub struct Parent<'a> {
@@ -18,15 +22,10 @@ pub struct Parent<'a> {
     port: Option<u64>,
 }
 
+const LINKERD: &str = "linkerd.io/policy-controller";
+
 pub fn of(route: &Value) -> Vec<Parent<'_>> {
     route["spec"]["parentRefs"].items().iter().map(|written| Parent::read(route, written)).collect()
-}
-
-pub fn router_of(class: &Value) -> Router {
-    match class["spec"]["controllerName"].text() {
-        "traefik.io/gateway-controller" => Router::Traefik,
-        _ => Router::GatewayApi,
-    }
 }
 
 impl<'a> Parent<'a> {
@@ -38,6 +37,25 @@ impl<'a> Parent<'a> {
 
     pub fn gateway(&self, objects: &dyn Objects) -> Option<Value> {
         (self.id.kind == Kind::GATEWAY.name).then(|| objects.get(&Kind::GATEWAY, &self.id.key)).flatten()
+    }
+
+    /// Its router, or the object that would tell and is missing.
+    pub fn router(&self, route: &Value, objects: &dyn Objects) -> Result<Router, ObjectId> {
+        let class = self.class(objects)?.unwrap_or_default();
+        let reports = || route["status"]["parents"].items().iter();
+        // Until a mesh has reported, the group that Linkerd's manual gives a Service is all there is to go by.
+        let by_habit =
+            reports().next().is_none() && route["spec"]["parentRefs"].items().iter().any(|one| one["group"] == "core");
+        let on_linkerd = by_habit || reports().any(|report| report["controllerName"] == LINKERD);
+        Ok(match class["spec"]["controllerName"].text() {
+            "traefik.io/gateway-controller" => Router::Traefik,
+            _ if self.is_service() && on_linkerd => Router::Linkerd,
+            _ => Router::GatewayApi,
+        })
+    }
+
+    pub fn is_service(&self) -> bool {
+        self.id.kind == Kind::SERVICE.name
     }
 
     /// Its GatewayClass; none for a parent that is no Gateway.
@@ -52,7 +70,12 @@ impl<'a> Parent<'a> {
     }
 
     /// Each port on which the route is served, with its hosts there.
-    pub fn places(&self, route: &Value, objects: &dyn Objects) -> Vec<(String, Vec<String>)> {
+    pub fn places(&self, route: &Value, objects: &dyn Objects) -> Vec<(Place, Vec<String>)> {
+        // Another namespace's routes for the Service are for that namespace's callers.
+        if self.is_service() && self.id.key.namespace == route.key().namespace {
+            let host = full_name(&self.id.key.name, &self.id.key.namespace);
+            return vec![(Place { port: self.port, ..Place::mesh() }, vec![host])];
+        }
         let mut wanted: Vec<&str> = route["spec"]["hostnames"].items().iter().map(Json::text).collect();
         if wanted.is_empty() {
             wanted.push(hosts::ANY);
@@ -60,23 +83,35 @@ impl<'a> Parent<'a> {
         let within = |listener: &str| {
             wanted.iter().filter_map(|host| hosts::intersection(host, listener)).map(str::to_owned).collect()
         };
-        let Some(gateway) = self.gateway(objects) else { return vec![(self.id.to_string(), within(hosts::ANY))] };
+        let Some(gateway) = self.gateway(objects) else {
+            return vec![(Place::named(self.id.to_string()), within(hosts::ANY))];
+        };
         let listeners = gateway["spec"]["listeners"].items().iter().filter(|listener| {
             listener["protocol"].text().starts_with("HTTP")
                 && self.section.is_none_or(|section| listener["name"] == section)
                 && self.port.is_none_or(|port| listener["port"] == port)
         });
         let place = |listener: &Value| {
-            (format!("port {} of {}", listener["port"], self.id), within(listener["hostname"].text_or(hosts::ANY)))
+            let scheme = if listener["protocol"] == "HTTPS" { Scheme::Https } else { Scheme::Http };
+            let place = Place { name: self.id.to_string(), port: listener["port"].as_u64(), scheme: Some(scheme) };
+            (place, within(listener["hostname"].text_or(hosts::ANY)))
         };
         listeners.map(place).collect()
     }
 }
 
-pub fn verdict(route: &Value, canary: &str) -> Verdict {
+pub fn verdict(route: &Value, canary: &str, objects: &dyn Objects) -> Verdict {
     let of_parent = |parent: &Parent<'_>| {
+        // Nobody would ever bring the last report of a deleted Gateway up to date.
+        if parent.id.kind == Kind::GATEWAY.name && parent.gateway(objects).is_none() {
+            return Verdict::Silent;
+        }
         let reports = route["status"]["parents"].items().iter();
-        let reports = reports.filter(|report| Parent::read(route, &report["parentRef"]) == *parent);
+        let reports = reports.filter(|report| {
+            // Linkerd leaves the section out.
+            let theirs = Parent::read(route, &report["parentRef"]);
+            theirs == *parent || parent.is_service() && theirs.id == parent.id
+        });
         let conditions = reports.flat_map(|report| report["conditions"].items());
         conditions.filter_map(|condition| judge(route, parent, condition, canary)).max().unwrap_or(Verdict::Silent)
     };
@@ -95,6 +130,11 @@ fn judge(route: &Value, parent: &Parent<'_>, condition: &Value, canary: &str) ->
             Verdict::Refused(format!("{} refuses {} ({}) {message}", parent.id, route.id(), condition["reason"].text()))
         }
         ("Accepted", _) => Verdict::Pending,
+        ("ResolvedRefs", "False") if condition["reason"] == "InvalidKind" && message.contains("/laneway-probe-") => {
+            Verdict::Refused(
+                "Traefik does not read TraefikServices, which a mirror needs; turn its CRD provider on".to_owned(),
+            )
+        }
         // Another backend's trouble is no reason to wait.
         ("ResolvedRefs", "False") if !canary.is_empty() && message.contains(canary) => Verdict::Pending,
         _ => return None,

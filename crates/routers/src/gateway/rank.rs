@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use jiff::Timestamp;
 use laneway_api::{json::Json, rollout::Router};
 use laneway_core::hosts;
 use serde_json::Value;
@@ -10,7 +9,7 @@ use serde_json::Value;
 use super::{Gateway, rules};
 use crate::{
     condition::{Condition, Subject, Test},
-    line::Rank,
+    line::{Rank, age, host_points},
 };
 
 /// What counts besides a match's conditions.
@@ -28,14 +27,10 @@ impl Standing<'_> {
         if router == Router::Traefik {
             let longest = self.hosts.iter().filter(|host| *host != hosts::ANY).map(String::len).max().unwrap_or(0);
             let position = if kind == Gateway::Http { rules(self.route).len() - self.rule } else { 0 };
-            return Rank { points: vec![own.iter().sum::<i64>() + (longest + position) as i64], ..Rank::default() };
+            return Rank::of([own.iter().sum::<i64>() + (longest + position) as i64]);
         }
-        let (exact, length) = hosts::specificity(self.host);
-        // What has not been created yet will be the newest.
-        let created = self.route["metadata"]["creationTimestamp"].text().parse::<Timestamp>();
-        let age = -created.unwrap_or(Timestamp::MAX).as_second();
         Rank {
-            points: [i64::from(exact), length as i64].into_iter().chain(own).chain([age]).collect(),
+            points: host_points(self.host).into_iter().chain(own).chain([age(self.route)]).collect(),
             name: Reverse(self.route.key().into()),
             position: Reverse(self.rule),
         }
@@ -72,6 +67,16 @@ pub fn points(kind: Gateway, router: Router, conditions: &[Condition]) -> Vec<i6
                 format!(" && Header{regexp}({:?},{:?})", name.0, one.test.text()).len()
             };
             vec![path.len() + headers().map(header).sum::<usize>()]
+        }
+        // An exact path or an expression matches the whole path, which no prefix that matches is longer than.
+        (Gateway::Http, Router::Linkerd) => {
+            let prefix = path.filter(|test| matches!(test, Test::Segments(_)));
+            vec![
+                prefix.map_or(1 << 20, |prefix| prefix.text().trim_end_matches('/').len()),
+                headers().count(),
+                queries,
+                method,
+            ]
         }
         (Gateway::Http, _) => {
             // The specification leaves the rank of an expression open; most routers put it here.

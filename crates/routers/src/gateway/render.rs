@@ -4,13 +4,16 @@ use laneway_api::{json::Json, problem::Invalid, rollout::Router, share::Share, t
 use serde_json::{Value, json};
 
 use super::{
-    Gateway, backends,
+    BACKENDS, Gateway,
     matches::{self, Match},
-    rank, rules,
+    mirror, rank, rules,
 };
 use crate::{
     Backend, Memo, Origin, Rendered, Split,
     condition::{Condition, Subject, Test, implies, join},
+    lay::object,
+    narrow,
+    split::templated,
 };
 
 const MOST_RULES: usize = 16;
@@ -21,7 +24,10 @@ const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "
 struct Renderer<'a> {
     kind: Gateway,
     split: &'a Split,
+    route: &'a Value,
     namespace: String,
+    /// What the rules so far lead to, besides Services.
+    services: Vec<Value>,
 }
 
 /// A managed route's match, with the user's match that it narrows.
@@ -32,7 +38,7 @@ struct Derived<'a> {
 }
 
 pub fn render(kind: Gateway, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
-    let renderer = Renderer { kind, split, namespace: route.key().namespace };
+    let mut renderer = Renderer { kind, split, route, namespace: route.key().namespace, services: Vec::new() };
     let covered = kind.covered(split, route);
     let weights = split.entries.iter().find(|entry| entry.name.is_none());
     let (mut written, mut memo) = (Vec::new(), Memo::default());
@@ -44,10 +50,7 @@ pub fn render(kind: Gateway, split: &Split, route: &Value) -> Result<Rendered, I
             let derived = renderer.derive(rule).map_err(on_rule)?;
             written.extend(derived.into_iter().map(|(entry, rule)| (Origin { rule: index, entry: Some(entry) }, rule)));
             if let Some(entry) = weights {
-                memo.note(
-                    index,
-                    backends::divide(split, &renderer.namespace, entry.canary, &mut own).map_err(on_rule)?,
-                );
+                memo.note(index, BACKENDS.divide(split, &renderer.namespace, entry.canary, &mut own).map_err(on_rule)?);
             }
         }
         if !split.apart {
@@ -57,25 +60,24 @@ pub fn render(kind: Gateway, split: &Split, route: &Value) -> Result<Rendered, I
     if split.apart && kind == Gateway::Http && split.routers.contains(&Router::Traefik) {
         pad(&mut written, rules(route).len());
     }
-    name_rules(split, &mut written);
+    for (number, (origin, rule)) in written.iter_mut().enumerate() {
+        origin.entry.iter().for_each(|entry| rule.put(&["name"], split.rule_name(*entry, number, rule["name"].text())));
+    }
     let (origins, written): (Vec<Origin>, Vec<Value>) = written.into_iter().unzip();
     check_size(&written)?;
     if written.is_empty() || written == rules(route) {
         return Ok(Rendered::default());
     }
-    let mut object = if split.apart { overlay_of(split, route) } else { route.clone() };
-    object.put(&["spec", "rules"], written);
-    let origins = origins.into_iter().enumerate().map(|(index, origin)| ((object.id(), index), origin)).collect();
-    Ok(match split.apart {
-        true => Rendered { edited: None, generated: vec![object], origins },
-        false => Rendered { edited: Some((object, memo)), generated: Vec::new(), origins },
-    })
-}
-
-fn overlay_of(split: &Split, route: &Value) -> Value {
-    let key = route.key();
-    let metadata = json!({"name": split.name_beside(&key.name), "namespace": key.namespace});
-    json!({"apiVersion": route["apiVersion"], "kind": route["kind"], "metadata": metadata, "spec": route["spec"]})
+    let beside = route.key().sibling(&split.name_beside(&route.key().name));
+    let mut result = if split.apart { object(&kind.kind(), &beside, route["spec"].clone()) } else { route.clone() };
+    result.put(&["spec", "rules"], written);
+    let origins = origins.into_iter().enumerate().map(|(index, origin)| ((result.id(), index), origin)).collect();
+    let mut rendered = Rendered { generated: renderer.services, origins, ..Rendered::default() };
+    match split.apart {
+        true => rendered.generated.push(result),
+        false => rendered.edited = Some((result, memo)),
+    }
+    Ok(rendered)
 }
 
 /// Traefik gives a rule a point for each rule after it, so copies of the last one lift the others above the user's.
@@ -84,22 +86,6 @@ fn pad(overlay: &mut Vec<(Origin, Value)>, users: usize) {
     if let (Some(needed), Some((origin, mut last))) = (needed, overlay.last().cloned()) {
         last.put(&["matches"], Vec::from_iter(last["matches"].items().first().cloned()));
         overlay.resize(needed.max(overlay.len()), (origin, last));
-    }
-}
-
-/// The name is what marks a rule as generated.
-fn name_rules(split: &Split, rules: &mut [(Origin, Value)]) {
-    for (number, (origin, rule)) in rules.iter_mut().enumerate() {
-        let Some(entry) = origin.entry.and_then(|entry| split.entries.get(entry)?.name.as_ref()) else { continue };
-        let parent = match rule["name"].text() {
-            name if name.starts_with(crate::split::GENERATED) => {
-                name.find('.').map_or("", |dot| &name[dot..]).to_owned()
-            }
-            "" => String::new(),
-            name => format!(".{name}"),
-        };
-        let entry: String = entry.chars().take(30).map(|c| if c == '.' { '-' } else { c }).collect();
-        rule.put(&["name"], format!("{}{entry}-{number}{parent}", split.mark()));
     }
 }
 
@@ -119,9 +105,10 @@ fn check_size(rules: &[Value]) -> Result<(), Invalid> {
 
 impl Renderer<'_> {
     /// The rules that go directly above `rule`, each with the index of its entry.
-    fn derive(&self, rule: &Value) -> Result<Vec<(usize, Value)>, Invalid> {
+    fn derive(&mut self, rule: &Value) -> Result<Vec<(usize, Value)>, Invalid> {
         let parents = matches::read(self.kind, rule, self.split.routers.contains(&Router::Traefik));
-        let managed = self.split.entries.iter().enumerate().filter(|(_, entry)| entry.name.is_some());
+        let split = self.split;
+        let managed = split.entries.iter().enumerate().filter(|(_, entry)| entry.name.is_some());
         let mut lower: Vec<(usize, &Entry, Vec<Derived<'_>>)> = Vec::new();
         for (index, entry) in managed.rev() {
             let mut own = self.narrow(&parents, entry)?;
@@ -180,16 +167,19 @@ impl Renderer<'_> {
         Ok(derived)
     }
 
-    fn write(&self, parent: &Value, entry: &Entry, derived: &[Derived<'_>]) -> Result<Vec<Value>, Invalid> {
-        let mut rule = parent.clone();
-        if let Some(template) = &entry.template {
-            json_patch::merge(&mut rule, &Value::Object(template.0.clone()));
-        }
-        if entry.mirror != Share::NONE {
-            backends::mirror(self.split, &self.namespace, entry.mirror, &mut rule)?;
-        }
-        if entry.canary != Share::NONE {
-            backends::divide(self.split, &self.namespace, entry.canary, &mut rule)?;
+    fn write(&mut self, parent: &Value, entry: &Entry, derived: &[Derived<'_>]) -> Result<Vec<Value>, Invalid> {
+        let mut rule = templated(parent, entry);
+        if entry.mirror != Share::NONE && self.split.routers.contains(&Router::Traefik) {
+            let mut services = mirror::by_traefik(self.split, self.route, entry, &mut rule)?;
+            services.retain(|service| !self.services.contains(service));
+            self.services.extend(services);
+        } else {
+            if entry.mirror != Share::NONE {
+                mirror::by_filter(self.split, &self.namespace, entry.mirror, &mut rule)?;
+            }
+            if entry.canary != Share::NONE {
+                BACKENDS.divide(self.split, &self.namespace, entry.canary, &mut rule)?;
+            }
         }
         // A rule that replaces a prefix may have one match only.
         let size = if prefix_rewrites(&mut rule).is_empty() { MOST_MATCHES_IN_A_RULE } else { 1 };
@@ -239,9 +229,6 @@ fn rebased(replacement: &str, parent: Option<&Test>, narrowed: Option<&Test>) ->
         Some(Test::Segments(_)) => {
             Ok(json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": extended(&stem(narrowed))}))
         }
-        _ => Err(Invalid::new(
-            "the rule replaces a prefix, which an expression does not have",
-            "give the step a `PathPrefix` or `Exact` path",
-        )),
+        _ => Err(narrow::no_prefix()),
     }
 }

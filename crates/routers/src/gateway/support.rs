@@ -1,10 +1,12 @@
 //! Whether a route's classes support what a split would write. An unsupported filter can fail every request.
 
-use laneway_api::{gateway, json::Json, matching::PathMatch, problem::Invalid, rollout::Router, share::Share};
+use laneway_api::{
+    gateway, json::Json, kind::Kind, matching::PathMatch, problem::Invalid, rollout::Router, share::Share,
+};
 use serde_json::Value;
 
 use super::{Gateway, parents};
-use crate::{Objects, Split};
+use crate::{Objects, Split, line::full_name};
 
 /// What Traefik lacks, whatever its class says or leaves unsaid.
 const NOT_ON_TRAEFIK: [&str; 6] = [
@@ -38,8 +40,8 @@ pub fn check(
     rules: &[&Value],
     objects: &dyn Objects,
 ) -> Result<(), Invalid> {
-    if split.affinity.is_some() {
-        return Err(Invalid::new("Gateway API cannot keep a user on one version", "remove `sticky`"));
+    if split.routers.contains(&Router::Traefik) && split.mirrors().next().is_some() {
+        check_traefik_mirror(split, route, objects)?;
     }
     let needed = features(kind, split, rules);
     let lacks = |who: &str, (feature, what): &(&str, String)| {
@@ -57,6 +59,14 @@ pub fn check(
         }
     }
     for parent in parents::of(route) {
+        let profile = route.key().sibling(&full_name(&parent.id.key.name, &parent.id.key.namespace));
+        let on_linkerd = parent.is_service() && split.routers.contains(&Router::Linkerd);
+        if let Some(profile) = on_linkerd.then(|| objects.get(&Kind::SERVICE_PROFILE, &profile)).flatten()
+            && ["routes", "dstOverrides"].iter().any(|field| !profile["spec"][field].items().is_empty())
+        {
+            let message = format!("Linkerd goes by {} instead", profile.id());
+            return Err(Invalid::new(message, "move its retries and time-outs to the route, and delete it"));
+        }
         if parent.gateway(objects).is_some_and(|gateway| gateway["spec"]["gatewayClassName"] == gateway::CLASS) {
             let message = format!("{} is of the class `laneway`, which runs in local mode only", parent.id);
             return Err(Invalid::new(message, "attach the route to another Gateway"));
@@ -73,12 +83,26 @@ pub fn check(
     Ok(())
 }
 
+fn check_traefik_mirror(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
+    if split.routers != [Router::Traefik] {
+        let message = "Traefik mirrors by a TraefikService, which the route's other routers cannot read";
+        return Err(Invalid::new(message, "give each router a route of its own"));
+    }
+    let service = objects.get(&Kind::SERVICE, &route.key().sibling(&split.service)).unwrap_or_default();
+    let mut protocols = service["spec"]["ports"].items().iter().filter_map(|port| port["appProtocol"].as_str());
+    protocols.find(|protocol| !["http", "kubernetes.io/ws"].contains(protocol)).map_or(Ok(()), |protocol| {
+        let message =
+            format!("Traefik mirrors by a TraefikService, which ignores the Service's `appProtocol: {protocol}`");
+        Err(Invalid::new(message, "use an IngressRoute with a `scheme`"))
+    })
+}
+
 /// Each optional feature that the split uses, with what uses it.
 fn features(kind: Gateway, split: &Split, rules: &[&Value]) -> Vec<(&'static str, String)> {
     let is_mirror = |filter: &Value| filter["type"] == "RequestMirror";
     let mirrored = rules.iter().any(|rule| rule["filters"].items().iter().any(is_mirror));
     let mut needed = Vec::new();
-    for share in split.mirrors() {
+    for share in split.mirrors().filter(|_| !split.routers.contains(&Router::Traefik)) {
         let uses = [
             ("HTTPRouteRequestMirror", true),
             ("HTTPRouteRequestPercentageMirror", share != Share::ALL),

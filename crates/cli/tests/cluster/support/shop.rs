@@ -202,15 +202,26 @@ impl Shop {
         pods.iter().filter(|pod| is_ready(pod) && is_of(pod)).map(|pod| pod.key().name).collect()
     }
 
-    /// The user's Services, routes and budgets are theirs in value and in owner, and nothing generated remains.
+    /// Its Services, budgets and routers' objects.
+    pub fn traffic_objects(&self) -> Vec<Value> {
+        let routers = "httproutes,grpcroutes,virtualservices,destinationrules,ingressroutes,traefikservices,mappings,ingresses,trafficsplits,httproutegroups";
+        let listed = self
+            .kubectl(&format!("get services,poddisruptionbudgets,{routers} -o json --show-managed-fields"))
+            .ok()
+            .out;
+        listed.parse::<Value>().unwrap()["items"].items().to_vec()
+    }
+
+    /// Those are the user's in value and in owner, and nothing generated remains.
     #[track_caller]
     pub fn assert_traffic_is_theirs(&self) {
-        let plurals = ["services", "httproutes", "grpcroutes", "poddisruptionbudgets"];
         let manifests = self.manifests();
-        for live in plurals.iter().flat_map(|plural| self.list(plural)) {
-            let is_it =
-                |declared: &&Value| declared.key().name == live.key().name && declared["spec"].is_within(&live["spec"]);
-            assert!(manifests.iter().any(|declared| is_it(&declared)), "not as declared: {live}");
+        for live in self.traffic_objects() {
+            let is_it = |declared: &Value| {
+                (&declared["kind"], declared.key().name) == (&live["kind"], live.key().name)
+                    && declared["spec"].is_within(&live["spec"])
+            };
+            assert!(manifests.iter().any(is_it), "not as declared: {live}");
             let mut metadata = live["metadata"].clone();
             metadata.remove(&["annotations", "kubectl.kubernetes.io/last-applied-configuration"]);
             assert!(!metadata.to_string().contains("laneway"), "Laneway has left a trace: {live}");

@@ -1,52 +1,7 @@
-use laneway_api::{json::Json, share::Share, table::Entry};
-use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
-use serde_json::json;
+//! Gateway API.
 
 use super::*;
 
-#[derive(Default)]
-struct Around(Vec<Value>);
-
-impl Objects for Around {
-    fn get(&self, kind: &Kind, key: &Key) -> Option<Value> {
-        self.list(kind, None).into_iter().find(|object| object.key().name == key.name)
-    }
-
-    fn list(&self, kind: &Kind, _: Option<&str>) -> Vec<Value> {
-        self.0.iter().filter(|object| object["kind"] == *kind.name).cloned().collect()
-    }
-
-    fn policies(&self, _: &str) -> (Vec<Value>, Vec<Kind>) {
-        (self.0.iter().filter(|object| object["kind"].text().ends_with("Policy")).cloned().collect(), Vec::new())
-    }
-}
-
-fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> T {
-    serde_saphyr::from_str(text).unwrap()
-}
-
-fn route(name: &str, rules: Value) -> Value {
-    let metadata = json!({"name": name, "namespace": "default", "creationTimestamp": "2026-01-01T00:00:00Z"});
-    let spec = json!({"parentRefs": [{"name": "public"}], "rules": rules});
-    json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute", "metadata": metadata, "spec": spec})
-}
-
-fn split(router: Router, entries: Vec<Entry>) -> Split {
-    let (workload, service, canary) = ("shop".into(), "shop".into(), "shop-2".into());
-    Split { workload, service, canary, entries, routers: vec![router], ..Split::default() }
-}
-
-fn laid(split: &Split, route: &Value, around: &[Value]) -> Result<Rendered, Invalid> {
-    lay(backend_of(&Kind::of(route)).unwrap(), split, route, &Around(around.to_vec()), &|_| false)
-}
-
-#[track_caller]
-fn assert_refused(split: &Split, route: &Value, around: &[Value], saying: &str) {
-    let refusal = laid(split, route, around).unwrap_err().to_string();
-    assert!(refusal.contains(saying), "{refusal}");
-}
-
-const TESTERS: &str = "{name: testers, canary: 100, matches: [{headers: [{name: x-a, value: '1'}]}]}";
 const PLAIN: &str = "[{backendRefs: [{name: shop, port: 80}]}]";
 
 #[test]
@@ -88,7 +43,8 @@ fn what_a_class_does_not_list_is_refused() {
         &around,
         "the GatewayClass small does not support HTTPRouteRequestPercentageMirror",
     );
-    assert_refused(&Split { routers: vec![Router::Traefik], ..mirror(100) }, &written, &[], "Traefik does not support");
+    let on_traefik = laid(&Split { routers: vec![Router::Traefik], ..mirror(100) }, &written, &[]).unwrap();
+    assert!(!on_traefik.edited.unwrap().0.to_string().contains("RequestMirror"), "that filter answers 500 there");
 }
 
 #[test]
@@ -130,7 +86,11 @@ fn only_a_report_on_this_generation_counts() {
             &["status", "parents"],
             json!([{"parentRef": {"name": "public"}, "conditions": yaml::<Value>(conditions)}]),
         );
-        backend_of(&Kind::HTTP_ROUTE).unwrap().verdict(&written, "shop-2")
+        backend_of(&Kind::HTTP_ROUTE).unwrap().verdict(
+            &written,
+            "shop-2",
+            &Given(vec![yaml("{kind: Gateway, metadata: {name: public}}")]),
+        )
     };
     let accepted = "{type: Accepted, status: 'True', observedGeneration: 2}";
     let unresolved = |name: &str| format!("[{accepted}, {{type: ResolvedRefs, status: 'False', message: {name}}}]");
@@ -138,6 +98,39 @@ fn only_a_report_on_this_generation_counts() {
     assert_eq!(verdict("[{type: Accepted, status: 'True', observedGeneration: 1}]"), Verdict::Pending);
     assert_eq!([verdict(&unresolved("cart")), verdict(&unresolved("shop-2"))], [Verdict::Accepted, Verdict::Pending]);
     assert!(matches!(verdict("[{type: Accepted, status: 'False', observedGeneration: 2}]"), Verdict::Refused(_)));
+}
+
+#[test]
+fn a_deleted_gateway_holds_nothing_up_and_a_traefik_without_its_crd_provider_is_noticed() {
+    let mut written = route("shop", yaml(PLAIN));
+    let condition = "{type: ResolvedRefs, status: 'False', reason: InvalidKind, message: 'Cannot load traefik.io/TraefikService/a/laneway-probe-1'}";
+    written.put(
+        &["status", "parents"],
+        json!([{"parentRef": {"name": "public"}, "conditions": [yaml::<Value>(condition)]}]),
+    );
+    let verdict = |around: Vec<Value>| backend_of(&Kind::HTTP_ROUTE).unwrap().verdict(&written, "", &Given(around));
+    assert_eq!(verdict(Vec::new()), Verdict::Silent);
+    assert!(
+        matches!(verdict(vec![yaml("{kind: Gateway, metadata: {name: public}}")]), Verdict::Refused(why) if why.contains("CRD provider"))
+    );
+}
+
+#[test]
+fn a_generated_weight_that_is_edited_by_hand_does_not_become_the_users() {
+    let stripped = |backends: &str, percent: u32, at: usize, weight: u32| {
+        let split = split(Router::GatewayApi, vec![yaml(&format!("{{canary: {percent}}}"))]);
+        let (mut edited, memo) =
+            laid(&split, &route("shop", yaml(&format!("[{{backendRefs: {backends}}}]"))), &[]).unwrap().edited.unwrap();
+        edited["spec"]["rules"][0]["backendRefs"][at].put(&["weight"], weight);
+        backend_of(&Kind::HTTP_ROUTE).unwrap().strip(&split, &memo, &mut edited);
+        edited["spec"]["rules"][0]["backendRefs"].take()
+    };
+    let (alone, shared) = ("[{name: shop}]", "[{name: shop, weight: 9}, {name: old, weight: 1}]");
+    for (backends, percent, at) in [(alone, 100, 0), (alone, 50, 0), (alone, 50, 1), (shared, 50, 1)] {
+        assert_eq!(stripped(backends, percent, at, 0), yaml::<Value>(backends));
+    }
+    // Another backend's weight is the user's, on the scale that they saw.
+    assert_eq!(stripped(shared, 50, 2, 30), yaml::<Value>("[{name: shop, weight: 90}, {name: old, weight: 30}]"));
 }
 
 const PATHS: &[&str] = &["/", "/a", "/a/b", "/c"];

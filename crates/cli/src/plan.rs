@@ -1,0 +1,125 @@
+//! `plan`.
+
+use laneway_api::{json::Json, problem::suggest, rollout::Rollout};
+use serde::Serialize;
+use serde_json::{Value, json};
+use similar::TextDiff;
+
+use crate::{
+    arguments::{Format, Place, Plan},
+    output::{self, Failure, Outcome},
+    reading::Reading,
+};
+
+#[derive(Serialize)]
+struct Planned {
+    /// None for the promotion.
+    step: Option<usize>,
+    description: String,
+    objects: Vec<Value>,
+    diff: String,
+}
+
+pub async fn run(options: &Plan, place: &Place, format: Format) -> Outcome {
+    let mut reading = Reading::of(&options.sources, place, true).await?;
+    if let Some(name) = &options.name {
+        let remedy = suggest(
+            name,
+            reading.rollouts.iter().map(|one| one.metadata.name.as_str()),
+            "check the name and namespace",
+        );
+        let others = Vec::from_iter(
+            reading.rollouts.extract_if(.., |rollout| rollout.metadata.name != *name).map(|one| one.id()),
+        );
+        reading.problems.retain(|problem| problem.object.as_ref().is_none_or(|object| !others.contains(object)));
+        if reading.rollouts.is_empty() && reading.problems.is_empty() {
+            return Err(Failure::refused(format!("there is no Rollout {name}"), remedy));
+        }
+    }
+    let reading = reading.sound(options.step)?;
+    if reading.rollouts.is_empty() {
+        return Err(Failure::refused("there is no Rollout to plan", "check the path, or the namespace"));
+    }
+    match options.step {
+        Some(step) => print_objects(&reading, step, format),
+        None => print_steps(&reading, format),
+    }
+}
+
+/// The built-in router is configured by xDS, so a release on it writes no object.
+fn objects_after(reading: &Reading, rollout: &Rollout, step: usize) -> Result<Vec<Value>, Failure> {
+    Ok(if reading.setup.is_local(rollout) { Vec::new() } else { reading.preview.objects_after(rollout, step)? })
+}
+
+fn print_objects(reading: &Reading, step: usize, format: Format) -> Outcome {
+    let mut objects: Vec<Value> = Vec::new();
+    for rollout in &reading.rollouts {
+        for object in objects_after(reading, rollout, step.min(rollout.spec.all_steps().len()))? {
+            match objects.iter().find(|known| known.id() == object.id()) {
+                None => objects.push(object),
+                Some(known) if *known == object => {}
+                Some(_) => {
+                    return Err(Failure::usage(format!("several Rollouts edit {}", object.id()), "name one of them"));
+                }
+            }
+        }
+    }
+    match format {
+        Format::Json => output::json(&json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        Format::Text if objects.is_empty() => output::note("no router's object is written at this step"),
+        Format::Text => _ = output::say(Vec::from_iter(objects.iter().map(yaml)).join("---\n").trim_end()),
+    }
+    Ok(())
+}
+
+fn print_steps(reading: &Reading, format: Format) -> Outcome {
+    let mut plans = Vec::new();
+    for rollout in &reading.rollouts {
+        let steps = rollout.spec.all_steps();
+        let descriptions = steps.iter().enumerate().map(|(index, step)| (Some(index + 1), step.to_string()));
+        let (mut before, mut planned) = (objects_after(reading, rollout, 0)?, Vec::new());
+        for (step, description) in descriptions.chain([(None, "promotion".to_owned())]) {
+            let objects = objects_after(reading, rollout, step.unwrap_or(steps.len() + 1))?;
+            let diff = diff(&std::mem::replace(&mut before, objects.clone()), &objects);
+            planned.push(Planned { step, description, objects, diff });
+        }
+        plans.push((rollout, planned));
+    }
+    if format == Format::Json {
+        let each = plans.iter().map(|(rollout, steps)| json!({"name": rollout.metadata.name, "namespace": rollout.metadata.namespace, "steps": steps}));
+        output::json(&json!({"rollouts": Vec::from_iter(each)}));
+        return Ok(());
+    }
+    for (rollout, steps) in plans {
+        let unchanged = if reading.setup.is_local(rollout) {
+            "the built-in router needs no object\n"
+        } else {
+            "no object changes\n"
+        };
+        for Planned { step, description, diff, .. } in steps {
+            let step = step.map(|step| format!("step {step}: ")).unwrap_or_default();
+            output::say(format!(
+                "# {}, {step}{description}\n{}",
+                rollout.id(),
+                if diff.is_empty() { unchanged } else { &diff }
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn yaml(object: &Value) -> String {
+    serde_saphyr::to_string(object).unwrap_or_else(|_| format!("{object}\n"))
+}
+
+fn diff(before: &[Value], after: &[Value]) -> String {
+    let gone = before.iter().filter(|old| after.iter().all(|new| new.id() != old.id()));
+    let each = after.iter().chain(gone).map(|object| {
+        let (id, name) = (object.id(), object.id().to_string());
+        let [old, new] = [before, after].map(|objects| objects.iter().find(|one| one.id() == id).map(yaml));
+        let label = |text: &Option<String>| if text.is_some() { name.as_str() } else { "/dev/null" };
+        let lines = TextDiff::from_lines(old.as_deref().unwrap_or(""), new.as_deref().unwrap_or(""));
+        lines.unified_diff().header(label(&old), label(&new)).to_string()
+    });
+    each.collect()
+}

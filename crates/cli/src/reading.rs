@@ -1,0 +1,71 @@
+//! What `validate`, `plan` and `explain` start from.
+
+use laneway_api::{manifest, problem::Problem, rollout::Rollout};
+use laneway_core::setup::Setup;
+use laneway_kubernetes::{Preview, Snapshot};
+
+use crate::{
+    arguments::{Place, Sources},
+    output::{self, Failure},
+    target::connect,
+};
+
+pub struct Reading {
+    pub setup: Setup,
+    pub preview: Preview,
+    /// Those of the files, or without files those of the cluster.
+    pub rollouts: Vec<Rollout>,
+    pub problems: Vec<Problem>,
+}
+
+impl Reading {
+    /// With `routes_only`, what has no bearing on the routes is a warning at most.
+    pub async fn of(sources: &Sources, place: &Place, routes_only: bool) -> Result<Self, Failure> {
+        if sources.paths.is_empty() && place.state.is_some() {
+            return Err(Failure::usage("this command reads a local instance from its files", "give `-f PATH`"));
+        }
+        let mut snapshot = None;
+        if sources.live || sources.paths.is_empty() {
+            let cluster = connect(place).await?;
+            let namespace = place.namespace.as_deref().unwrap_or(cluster.namespace());
+            snapshot = Some(Snapshot::take(&cluster, (!place.all_namespaces).then_some(namespace)).await?);
+        }
+        let mut preview = None;
+        let (setup, mut problems) = match manifest::gather(&sources.paths) {
+            Ok(files) => Setup::read_with(&files, |manifests, rollout| {
+                preview.get_or_insert_with(|| Preview::new(manifests, snapshot.as_ref())).problems(rollout, routes_only)
+            }),
+            Err(problems) => (Setup::default(), problems),
+        };
+        let preview = preview.unwrap_or_else(|| Preview::new(&setup.manifests, snapshot.as_ref()));
+        let mut rollouts = Vec::from_iter(setup.manifests.rollouts.values().cloned());
+        match sources.paths.first() {
+            None => {
+                rollouts = preview.rollouts();
+                problems.extend(rollouts.iter().flat_map(|rollout| preview.problems(rollout, routes_only)));
+            }
+            Some(path) if problems.is_empty() && setup.manifests.ids().next().is_none() && !routes_only => {
+                let message = "there is no object here that Laneway reads";
+                problems.push(Problem::in_file(path.display().to_string(), message, "check the path").warning());
+            }
+            Some(_) => {}
+        }
+        problems.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.warnings));
+        Ok(Self { setup, preview, rollouts, problems })
+    }
+
+    /// Reports the problems, and fails if the routes cannot be told for them, or no Rollout has that step.
+    pub fn sound(self, step: Option<usize>) -> Result<Self, Failure> {
+        if self.problems.iter().any(Problem::is_error) {
+            return Err(self.problems.into());
+        }
+        self.problems.iter().for_each(output::complain);
+        let most = self.rollouts.iter().map(|rollout| rollout.spec.all_steps().len()).max().unwrap_or(0);
+        match step.filter(|step| *step > most) {
+            Some(step) => {
+                Err(Failure::usage(format!("no Rollout has a step {step}"), format!("give `--step` from 0 to {most}")))
+            }
+            None => Ok(self),
+        }
+    }
+}

@@ -1,0 +1,2 @@
+# routing: {routeRefs: [{apiVersion: split.smi-spec.io/v1alpha4, kind: TrafficSplit, name: shop}]}
+# There is no split, so each release makes one.

@@ -1,0 +1,184 @@
+//! What the controller would make of some files, a cluster, or the files laid over the cluster. It writes nothing.
+
+mod snapshot;
+
+use std::collections::BTreeMap;
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    manifest::{Manifests, as_declared},
+    meta::{DEFAULT_NAMESPACE, Key, Ref},
+    problem::Problem,
+    rollout::Rollout,
+    status::ReleaseStatus,
+    table::RouteTable,
+};
+use laneway_core::{proxy::Explanation, request::Request};
+use laneway_routers::{Asked, Objects, is_implied};
+use serde::Deserialize;
+use serde_json::{Value, json};
+pub use snapshot::Snapshot;
+
+use crate::{
+    edit::{Edit, Record, unedited},
+    names,
+    store::{Access, Entry, Scope, Store},
+    world::{Laid, Obstacle, Subject, World},
+};
+
+pub struct Preview {
+    /// Whole, and as their authors wrote them.
+    objects: BTreeMap<(Kind, Key), Value>,
+    missing: Vec<Kind>,
+    /// Where the files' objects are taken to be, unless they say.
+    namespace: String,
+    live: bool,
+    store: Store,
+}
+
+impl Preview {
+    pub fn new(manifests: &Manifests, snapshot: Option<&Snapshot>) -> Self {
+        let namespace =
+            snapshot.and_then(|snapshot| snapshot.namespace.as_deref()).unwrap_or(DEFAULT_NAMESPACE).to_owned();
+        let mut objects = BTreeMap::new();
+        for live in snapshot.iter().flat_map(|snapshot| &snapshot.objects) {
+            let mut object = unedited(live);
+            Record::default().settle(&mut object);
+            object.remove(&["metadata", "resourceVersion"]);
+            let is_route = object.label(names::GENERATED).is_some() && Kind::of(&object) != Kind::REPLICA_SET;
+            objects.extend((!is_route).then(|| ((Kind::of(&object), object.key()), object)));
+        }
+        for mut object in manifests.others().cloned().chain(manifests.rollouts.values().map(|rollout| json!(rollout))) {
+            if object.key().namespace == DEFAULT_NAMESPACE && namespace != DEFAULT_NAMESPACE {
+                object.put(&["metadata", "namespace"], namespace.as_str());
+            }
+            // What is applied keeps its age and its pods.
+            let id = (Kind::of(&object), object.key());
+            for field in ["uid", "creationTimestamp"] {
+                let kept = objects.get(&id).and_then(|live: &Value| live["metadata"].get(field)).cloned();
+                kept.into_iter().for_each(|kept| object.put(&["metadata", field], kept));
+            }
+            objects.insert(id, object);
+        }
+        let missing = snapshot.map(|snapshot| snapshot.missing.clone()).unwrap_or_default();
+        let mut preview = Self { objects, missing, namespace, live: snapshot.is_some(), store: Store::default() };
+        preview.store = preview.new_store();
+        preview
+    }
+
+    fn new_store(&self) -> Store {
+        let store = Store::of(self.objects.values());
+        let missing = self.missing.iter().filter(|kind| **kind != Kind::ROLLOUT);
+        missing.for_each(|kind| _ = store.set_access(&Scope::new(kind.clone(), None), Access::Missing));
+        store
+    }
+
+    pub fn rollouts(&self) -> Vec<Rollout> {
+        let all = self.store.read().list(&Kind::ROLLOUT, None);
+        all.into_iter().filter_map(Subject::read).map(|subject| subject.rollout).collect()
+    }
+
+    fn ask<T>(&self, store: &Store, rollout: &Rollout, ask: impl FnOnce(&World<'_>, &ReleaseStatus) -> T) -> Option<T> {
+        let (reader, key) = (store.read(), rollout.key());
+        let object = [key.clone(), Key::new(&self.namespace, key.name)]
+            .iter()
+            .find_map(|key| reader.get(&Kind::ROLLOUT, key))?;
+        let status = ReleaseStatus::deserialize(&object["status"]).unwrap_or_default();
+        Some(ask(&World::read(&reader, &Subject::read(object)?, &status), &status))
+    }
+
+    /// With `routes_only`, what has no bearing on the routes is a warning at most.
+    pub fn problems(&self, rollout: &Rollout, routes_only: bool) -> Vec<Problem> {
+        let problem = |Obstacle { reason, problem }| match reason {
+            // The cluster may well have what the files lack.
+            Obstacle::ABSENT if !self.live => {
+                Problem { message: format!("in these files, {}", problem.message), ..problem }.warning()
+            }
+            Obstacle::NO_METRICS if routes_only => problem.warning(),
+            _ => problem,
+        };
+        let found = |world: &World<'_>, _: &_| {
+            Vec::from_iter(world.obstacles().into_iter().map(problem).chain(world.warnings()))
+        };
+        let mut problems = self.ask(&self.store, rollout, found).unwrap_or_default();
+        problems.sort();
+        problems.dedup();
+        problems.into_iter().map(|problem| problem.of(&rollout.id())).collect()
+    }
+
+    /// After that step, or as recorded in its status.
+    fn picture(&self, store: &Store, rollout: &Rollout, step: Option<usize>) -> Result<Vec<Laid>, Vec<Problem>> {
+        let picture = |world: &World<'_>, status: &ReleaseStatus| {
+            let recorded =
+                status.traffic.tables.first().filter(|_| step.is_none()).map(|table| (String::new(), table.clone()));
+            let table: Option<(String, RouteTable)> = recorded.or_else(|| world.table_after(step.unwrap_or(0)));
+            table.map_or(Ok(Vec::new()), |(field, table)| world.picture(&table, &field))
+        };
+        self.ask(store, rollout, picture)
+            .unwrap_or(Ok(Vec::new()))
+            .map_err(|obstacle| vec![obstacle.problem.of(&rollout.id())])
+    }
+
+    /// The router's objects after a step, as kubectl takes them. After one step more comes the promotion.
+    pub fn objects_after(&self, rollout: &Rollout, step: usize) -> Result<Vec<Value>, Vec<Problem>> {
+        let mut objects = Vec::new();
+        for Laid { route, rendered, companions, .. } in self.picture(&self.store, rollout, Some(step))? {
+            let mut own = self.objects.get(&(Kind::of(&route), route.key())).cloned().filter(|_| !is_implied(&route));
+            if let Some((own, (edited, _))) = own.as_mut().zip(rendered.edited) {
+                own.put(&["spec"], edited["spec"].clone());
+            }
+            let placed = own
+                .as_ref()
+                .map_or(route.key().namespace != DEFAULT_NAMESPACE, |own| own["metadata"]["namespace"].is_string());
+            for object in own.into_iter().chain(companions).chain(rendered.generated).map(|one| tidied(one, placed)) {
+                objects.extend((!objects.contains(&object)).then_some(object));
+            }
+        }
+        Ok(objects)
+    }
+
+    /// Without a step, each release is as its status has it.
+    pub fn explain(
+        &self,
+        request: &Request,
+        from: Option<&Ref>,
+        step: Option<usize>,
+    ) -> Result<Explanation, Vec<Problem>> {
+        let (after, rollouts, mut splits) = (self.new_store(), self.rollouts(), Vec::new());
+        for rollout in &rollouts {
+            let step = step.map(|step| step.min(rollout.spec.all_steps().len()));
+            // What keeps a Rollout from its routes has been reported, and leaves them as they are.
+            for Laid { route, split, rendered, .. } in self.picture(&after, rollout, step).unwrap_or_default() {
+                let mut edited = route.clone();
+                Record::of(&route).wanting(&split.workload, Some(Edit::Split(split.clone()))).settle(&mut edited);
+                for object in rendered.edited.map(|_| edited).into_iter().chain(rendered.generated) {
+                    after.saw(&Kind::of(&object), Entry::new(&Kind::of(&object), object));
+                }
+                splits.push((route, split));
+            }
+        }
+        let caller = |from: &Ref| {
+            let found =
+                rollouts.first().and_then(|rollout| self.ask(&self.store, rollout, |world, _| world.caller(from).ok()));
+            let message = format!("there is no Service {} with a selector, to tell its calls by", from.name);
+            found
+                .flatten()
+                .ok_or_else(|| vec![Problem::new("", message, "add it to the files, or give `--from NAMESPACE/NAME`")])
+        };
+        let asked = Asked { request, from: from.map(caller).transpose()? };
+        Ok(laneway_routers::explain(&asked, &self.store.read(), &after.read(), &splits))
+    }
+}
+
+/// Unless it is `placed`, it goes into whatever namespace it is applied to, as its model does.
+fn tidied(object: Value, placed: bool) -> Value {
+    let mut object = as_declared(object);
+    object.remove(&["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"]);
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        let is_noise =
+            |field: &str| ["generation", "creationTimestamp"].contains(&field) || field == "namespace" && !placed;
+        metadata.retain(|field, value| !is_noise(field) && *value != json!({}));
+    }
+    object
+}

@@ -1,0 +1,50 @@
+//! A cluster's objects, read once with the user's own permissions.
+
+use futures::future::join_all;
+use laneway_api::{kind::Kind, problem::Problem};
+use serde_json::Value;
+
+use crate::cluster::{Cluster, Error};
+
+#[derive(Default)]
+pub struct Snapshot {
+    /// Whose Rollouts it has; without one, those of all.
+    pub(super) namespace: Option<String>,
+    pub(super) objects: Vec<Value>,
+    pub(super) missing: Vec<Kind>,
+    /// What could not be read.
+    pub warnings: Vec<Problem>,
+}
+
+impl Snapshot {
+    pub async fn take(cluster: &Cluster, namespace: Option<&str>) -> Result<Self, Vec<Problem>> {
+        let own = namespace.unwrap_or("");
+        let near = [Kind::ROLLOUT, Kind::DEPLOYMENT, Kind::REPLICA_SET, Kind::ENDPOINT_SLICE];
+        // Routes compete across namespaces, and callers can be in any.
+        let anywhere = laneway_routers::RESOURCES.into_iter().map(|(kind, ..)| kind).chain([Kind::SERVICE]);
+        let list = async |(kind, first): (Kind, &str)| match cluster.list(&kind, first, "").await {
+            Err(refusal @ Error::Forbidden(_)) if first != own => {
+                (cluster.list(&kind, own, "").await.unwrap_or_default(), Some(refusal), kind)
+            }
+            Err(error) => (Vec::new(), Some(error), kind),
+            Ok(objects) => (objects, None, kind),
+        };
+        let lists = near.into_iter().map(|kind| (kind, own)).chain(anywhere.map(|kind| (kind, ""))).map(list);
+        let (mut snapshot, mut unseen) =
+            (Self { namespace: namespace.map(str::to_owned), ..Self::default() }, Vec::new());
+        for (objects, error, kind) in join_all(lists).await {
+            snapshot.objects.extend(objects);
+            match error {
+                None => {}
+                Some(Error::NotFound) => snapshot.missing.push(kind),
+                Some(Error::Forbidden(_)) if kind != Kind::ROLLOUT => unseen.push(kind.to_string()),
+                Some(error) => return Err(error.problems(&format!("list the kind {kind}"))),
+            }
+        }
+        let message = format!("you may not list every {}, so some may be missing here", unseen.join(", "));
+        snapshot.warnings.extend(
+            (!unseen.is_empty()).then(|| Problem::new("", message, "the Rollout's status has the last word").warning()),
+        );
+        Ok(snapshot)
+    }
+}

@@ -1,0 +1,134 @@
+//! Trying every step beforehand, so that none is refused once traffic has moved.
+
+use laneway_api::{
+    json::Json,
+    problem::Problem,
+    rollout::Step,
+    status::Stage,
+    table::{Entry, RouteTable},
+};
+use laneway_core::layout::Layout;
+use laneway_routers::{Verdict, is_implied};
+use serde_json::Value;
+
+use super::{Obstacle, World, fleet::Fleet, obstacles::obstacle};
+
+const ROUTING: &str = "spec.trafficRouting";
+
+impl World<'_> {
+    /// The table after so many steps, with the field that sets it. After one step more comes the promotion.
+    pub fn table_after(&self, count: usize) -> Option<(String, RouteTable)> {
+        let intent = &self.subject.intent;
+        let step = count.checked_sub(1).filter(|index| *index < intent.steps.len());
+        let layout = Layout::after(&intent.steps, count);
+        let layout = if count > intent.steps.len() { layout.promoted() } else { layout };
+        let field = step.map_or(ROUTING.to_owned(), |index| self.subject.rollout.spec.step_field(index));
+        Some((field, layout.table(intent, "", &self.status.traffic.tables)?))
+    }
+
+    fn tables_from(&self, first: usize) -> Vec<(String, RouteTable)> {
+        let mut tables =
+            Vec::from_iter((first..=self.subject.intent.steps.len() + 1).filter_map(|count| self.table_after(count)));
+        tables.dedup_by(|(_, later), (_, earlier)| later == earlier);
+        tables
+    }
+
+    fn tables_ahead(&self) -> Vec<(String, RouteTable)> {
+        self.tables_from(self.status.release.as_ref().map_or(0, |release| release.routed_steps as usize))
+    }
+
+    pub(super) fn route_obstacles(&self, fleet: &Fleet) -> Vec<Obstacle> {
+        let tables = self.tables_ahead();
+        let Some((_, first)) = tables.first() else { return Vec::new() };
+        let (targets, mut obstacles) = (self.targets(first), Vec::new());
+        let told = self.subject.intent.routing.as_ref().and_then(|routing| routing.router);
+        let mut dialects = targets.iter().flat_map(|target| target.backend.dialects());
+        if let Some(router) = told.filter(|told| dialects.all(|dialect| dialect.router != *told)) {
+            let message = format!("{router} reads none of the kinds in `routeRefs`");
+            obstacles.push(obstacle(
+                "Unsupported",
+                &format!("{ROUTING}.router"),
+                message,
+                "correct it, or leave it out",
+            ));
+        }
+        for target in &targets {
+            if let Ok(route) = self.route(fleet, first, target) {
+                obstacles.extend(self.routers(fleet, target, &route).1);
+                let generated =
+                    fleet.companions.iter().chain(&fleet.overlays).filter(|one| one["kind"] == route["kind"]);
+                for object in generated.chain([&route]) {
+                    if let Verdict::Refused(why) = target.backend.verdict(object, "", self.reader) {
+                        obstacles.push(obstacle("RouteRefused", &target.field, why.trim_end(), "correct that"));
+                    }
+                }
+            }
+            obstacles.extend(tables.iter().find_map(|(field, table)| self.lay(fleet, table, target, field).err()));
+        }
+        obstacles
+    }
+
+    /// What any step needs beside the routes. It is there from the start, so that every proxy has it in time.
+    pub(super) fn routers_companions(&self, fleet: &Fleet) -> Vec<Value> {
+        let planned = self.tables_from(0).into_iter().map(|(_, table)| table);
+        let mut companions: Vec<Value> = Vec::new();
+        for table in self.status.traffic.tables.iter().cloned().chain(planned) {
+            for companion in self.targets(&table).iter().flat_map(|target| self.companions(fleet, &table, target)) {
+                companions.extend(companions.iter().all(|known| known.id() != companion.id()).then_some(companion));
+            }
+        }
+        companions
+    }
+
+    /// Each object as the release will write it, and whether it exists. Only the API server knows if it would take them.
+    pub fn rehearsals(&self) -> Vec<(Value, bool)> {
+        let is_starting =
+            |fleet: &Fleet| fleet.canary.is_none() && self.stage(fleet).is_some_and(|stage| stage <= Stage::Promoting);
+        let tables = if self.fleets.iter().any(is_starting) { self.tables_ahead() } else { Vec::new() };
+        let mut rehearsals = Vec::new();
+        for laid in tables.iter().flat_map(|(_, table)| self.picture(table, "").unwrap_or_default()) {
+            let edited = laid.rendered.edited.map(|(edited, _)| (edited, true));
+            for one in edited.into_iter().chain(laid.rendered.generated.into_iter().map(|object| (object, false))) {
+                rehearsals.extend((!rehearsals.contains(&one)).then_some(one));
+            }
+        }
+        rehearsals
+    }
+
+    /// What would be carried out as written, and is unlikely to be what was meant.
+    pub fn warnings(&self) -> Vec<Problem> {
+        let mut warnings = Vec::new();
+        for (index, step) in self.subject.intent.steps.iter().enumerate() {
+            let Some((field, table)) = self.table_after(index + 1) else { break };
+            let picture = self.picture(&table, &field).unwrap_or_default();
+            let (name, share) = match step {
+                Step::SetHeaderRoute(route) => (Some(&route.name), None),
+                Step::SetMirrorRoute(route) => (Some(&route.name), Some(route.share())),
+                Step::SetWeight(weight) => (None, Some(*weight)),
+                _ => continue,
+            };
+            let set = table.entries.iter().position(|entry: &Entry| name.is_some() && entry.name.as_ref() == name);
+            if set.is_some_and(|at| !picture.is_empty() && picture.iter().all(|laid| laid.rendered.idle.contains(&at)))
+            {
+                let message =
+                    "this route can never match: no rule allows its conditions, or an earlier route takes its requests";
+                warnings.push(Problem::new(&field, message, "widen its `match`, or move it up in `managedRoutes`"));
+            }
+            for laid in &picture {
+                let backend = laneway_routers::backend_of(&laneway_api::kind::Kind::of(&laid.route));
+                let dialects = backend.iter().flat_map(|backend| backend.dialects());
+                let mut dialects = dialects.filter(|dialect| laid.split.routers.contains(&dialect.router));
+                warnings
+                    .extend(dialects.find_map(|dialect| dialect.starvation(share?)).map(|invalid| invalid.at(&field)));
+                if is_implied(&laid.route) {
+                    let message = format!(
+                        "there is no {}, so each release makes one, for calls within the mesh",
+                        laid.route.id()
+                    );
+                    warnings.push(Problem::new(format!("{ROUTING}.routeRefs"), message, "add yours if you have one"));
+                }
+            }
+        }
+        warnings.into_iter().map(Problem::warning).collect()
+    }
+}

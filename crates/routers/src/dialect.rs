@@ -1,0 +1,161 @@
+//! What one router can do with one kind of route. Refusals and the table in the docs both come from this.
+
+use laneway_api::{
+    kind::Kind,
+    matching::RequestMatch,
+    problem::Invalid,
+    rollout::{Router, Sticky},
+    share::Share,
+};
+
+use crate::Split;
+
+/// The finest shares, in millionths.
+pub(crate) const MILLIONTH: u32 = 1;
+pub(crate) const PERCENT: u32 = 10_000;
+
+#[derive(Clone, Copy)]
+pub struct Dialect {
+    pub router: Router,
+    /// What a release writes, in a few words.
+    pub writes: &'static str,
+    pub(crate) finest: u32,
+    pub(crate) finest_mirror: Option<u32>,
+    pub(crate) matches: &'static [Feature],
+    pub(crate) sticky_cookie: bool,
+    pub(crate) templates: bool,
+    /// Whether the weights can go into the user's own rule.
+    pub(crate) in_place: bool,
+    /// Whether it counts requests out in turn, and starts again at each reload.
+    pub(crate) starves: bool,
+    /// Whether the tests send requests through it, rather than check its objects against their schema.
+    pub carried_traffic: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Feature {
+    Path,
+    Method,
+    Header,
+    Query,
+    Cookie,
+    Caller,
+    /// More than one condition in a match.
+    Several,
+}
+
+impl Feature {
+    pub(crate) const USUAL: &[Self] =
+        &[Self::Path, Self::Method, Self::Header, Self::Query, Self::Cookie, Self::Several];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Path => "path",
+            Self::Method => "method",
+            Self::Header => "header",
+            Self::Query => "query",
+            Self::Cookie => "cookie",
+            Self::Caller => "caller",
+            Self::Several => "several at once",
+        }
+    }
+
+    fn of(written: &RequestMatch) -> impl Iterator<Item = Self> {
+        let counts = [
+            (Self::Path, usize::from(written.path.is_some())),
+            (Self::Method, usize::from(written.method.is_some())),
+            (Self::Header, written.headers.len()),
+            (Self::Query, written.query_params.len()),
+            (Self::Cookie, written.cookies.len()),
+            (Self::Caller, written.source_refs.len().min(1)),
+        ];
+        let several = counts.iter().map(|(_, count)| count).sum::<usize>() > 1;
+        counts
+            .into_iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(feature, _)| feature)
+            .chain(several.then_some(Self::Several))
+    }
+}
+
+pub(crate) fn share(millionths: u32) -> Share {
+    Share::ratio(millionths.into(), Share::ALL.millionths().into())
+}
+
+impl Dialect {
+    /// The most common abilities, for a dialect to differ from.
+    pub(crate) const fn usual(router: Router, writes: &'static str) -> Self {
+        Self {
+            router,
+            writes,
+            finest: MILLIONTH,
+            finest_mirror: None,
+            matches: Feature::USUAL,
+            sticky_cookie: false,
+            templates: true,
+            in_place: true,
+            starves: false,
+            carried_traffic: false,
+        }
+    }
+
+    pub(crate) fn check(&self, kind: &Kind, split: &Split) -> Result<(), Invalid> {
+        let router = self.router;
+        let cannot = |what: &str, remedy: &str| Err(Invalid::new(format!("{router} cannot {what}"), remedy));
+        if split.in_place && !self.in_place {
+            return cannot(&format!("take weights in your own {kind}"), "remove `externallyManaged`");
+        }
+        match split.affinity.as_ref().map(|affinity| &affinity.by) {
+            Some(Sticky::Header(_)) if self.sticky_cookie => {
+                return cannot("tell users apart by a header", "use a `cookie`");
+            }
+            Some(_) if !self.sticky_cookie => {
+                let remedy = "remove `sticky`, or choose the users with `setHeaderRoute`";
+                return cannot("keep a user on one version", remedy);
+            }
+            _ => {}
+        }
+        for entry in &split.entries {
+            self.check_share("give the canary", entry.canary, self.finest)?;
+            match self.finest_mirror {
+                Some(finest) => self.check_share("mirror", entry.mirror, finest)?,
+                None if entry.mirror == Share::NONE => {}
+                None => return cannot("mirror to a canary", "use a small `setWeight` instead"),
+            }
+            if entry.template.is_some() && !self.templates {
+                return cannot(&format!("treat the requests of one {kind} in two ways"), "remove `routeTemplate`");
+            }
+            match entry.matches.iter().flat_map(Feature::of).find(|feature| !self.matches.contains(feature)) {
+                Some(Feature::Several) => return cannot("hold a request to two conditions", "give each match one"),
+                Some(feature) => {
+                    return cannot(&format!("match a canary's requests by {}", feature.name()), "match by a header");
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn check_share(&self, doing: &str, wanted: Share, finest: u32) -> Result<(), Invalid> {
+        let below = wanted.millionths() / finest * finest;
+        if below == wanted.millionths() {
+            return Ok(());
+        }
+        let lower = if below == 0 { String::new() } else { format!("{} or ", share(below)) };
+        let message = format!("{} cannot {doing} {wanted}, as its steps are of {}", self.router, share(finest));
+        Err(Invalid::new(message, format!("use {lower}{}", share(below + finest))))
+    }
+
+    /// Why the canary may get less than so small a share.
+    pub fn starvation(&self, weight: Share) -> Option<Invalid> {
+        (self.starves && (1..=PERCENT / 10).contains(&weight.millionths())).then(|| {
+            let requests = Share::ALL.millionths() / weight.millionths();
+            let message = format!(
+                "{} starts counting anew at each reload, so at {weight} a replica that serves fewer than {requests} \
+                 requests between two sends the canary none",
+                self.router
+            );
+            Invalid::new(message, "use a larger share unless traffic is that heavy")
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! Ingress, on the routers that take a second, annotated Ingress for the canary. The user's is never written.
+
+mod annotations;
+mod paths;
+mod render;
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::{Key, ObjectId},
+    problem::Invalid,
+    rollout::{Router, Sticky},
+};
+use paths::{Path, paths};
+use serde_json::Value;
+
+use crate::{
+    Around, Backend, Dialect, Objects, Rendered, Split, Unknown,
+    dialect::{Feature, PERCENT},
+    line::{Flow, Line},
+};
+
+pub struct Ingress;
+
+const NGINX: Dialect = Dialect {
+    matches: &[Feature::Header, Feature::Cookie],
+    sticky_cookie: true,
+    templates: false,
+    in_place: false,
+    ..Dialect::usual(Router::Nginx, "One canary Ingress")
+};
+const TRAEFIK: Dialect = Dialect { router: Router::Traefik, starves: true, carried_traffic: true, ..NGINX };
+const HIGRESS: Dialect = Dialect {
+    router: Router::Higress,
+    writes: "A canary Ingress for each match",
+    finest: PERCENT,
+    sticky_cookie: false,
+    templates: true,
+    ..NGINX
+};
+const MSE: Dialect = Dialect { router: Router::Mse, ..HIGRESS };
+
+fn class(ingress: &Value) -> Option<&str> {
+    ingress["spec"]["ingressClassName"]
+        .as_str()
+        .or(ingress["metadata"]["annotations"]["kubernetes.io/ingress.class"].as_str())
+}
+
+fn is_service(path: &Path<'_>, split: &Split) -> bool {
+    path.service() == split.service
+}
+
+impl Backend for Ingress {
+    fn kind(&self) -> Kind {
+        Kind::INGRESS
+    }
+
+    fn dialects(&self) -> &'static [Dialect] {
+        &[NGINX, TRAEFIK, HIGRESS, MSE]
+    }
+
+    fn routers(&self, route: &Value, objects: &dyn Objects) -> Result<Vec<Router>, Unknown> {
+        let is_default =
+            |one: &Value| one["metadata"]["annotations"]["ingressclass.kubernetes.io/is-default-class"] == "true";
+        let found = match class(route) {
+            Some(name) => objects.get(&Kind::INGRESS_CLASS, &Key::new("", name)),
+            None => objects.list(&Kind::INGRESS_CLASS, None).into_iter().find(is_default),
+        };
+        let name = class(route).unwrap_or("(the default)");
+        let Some(found) = found else {
+            let likely =
+                [("higress", Router::Higress), ("mse", Router::Mse)].into_iter().find(|(usual, _)| name == *usual);
+            let missing = ObjectId::new(&Kind::INGRESS_CLASS.name, &Key::from(name.to_owned()));
+            return Err(Unknown::Missing(missing, likely.map_or(Router::Nginx, |(_, router)| router)));
+        };
+        match found["spec"]["controller"].text() {
+            "k8s.io/ingress-nginx" => Ok(vec![Router::Nginx]),
+            "higress.io/higress-controller" => Ok(vec![Router::Higress]),
+            "mse.alibabacloud.com/ingress" => Ok(vec![Router::Mse]),
+            other => Err(Unknown::Unsupported(Invalid::new(
+                format!("the controller `{other}` of {} is not known to read canary annotations", route.id()),
+                "if it is ingress-nginx under another name, set `router: NGINX`; otherwise use its own kind of route",
+            ))),
+        }
+    }
+
+    fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
+        let own = paths(route).into_iter().enumerate().filter(|(_, path)| is_service(path, split));
+        own.filter(|_| !annotations::is_canary(route)).map(|(index, _)| index).collect()
+    }
+
+    fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
+        let own = Vec::from_iter(paths(route).into_iter().filter(|path| is_service(path, split)));
+        let by_service = split.routers.iter().find(|router| [Router::Nginx, Router::Traefik].contains(router));
+        for other in
+            around.list(&self.kind(), Some(&route.key().namespace)).iter().filter(|other| class(other) == class(route))
+        {
+            if annotations::is_canary(other) {
+                if paths(other).iter().any(|theirs| own.iter().any(|ours| ours.is_at(theirs))) {
+                    return Err(Invalid::new(format!("{} is a canary for it already", other.id()), "delete that one"));
+                }
+            } else if let Some(router) = by_service.filter(|_| !around.named.contains(&other.id()))
+                && paths(other).iter().any(|theirs| own.iter().any(|ours| ours.backend() == theirs.backend()))
+            {
+                let message =
+                    format!("{router} splits a Service wherever it is used, so {} would be split too", other.id());
+                return Err(Invalid::new(message, "name it in `routeRefs` as well"));
+            }
+        }
+        if let Some(Sticky::Cookie(name)) = split.affinity.as_ref().map(|affinity| &affinity.by)
+            && annotations::session_cookie(route) != Some(name)
+        {
+            let remedy = format!("annotate it with `affinity: cookie` and `session-cookie-name: {name}`");
+            return Err(Invalid::new("a canary has the affinity of your own Ingress", remedy));
+        }
+        annotations::matching(route).map_or(Ok(()), |annotation| {
+            Err(Invalid::new(format!("a canary's match would replace `{annotation}`"), "use an HTTPRoute"))
+        })
+    }
+
+    fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
+        render::render(split, route, &self.covered(split, route))
+    }
+
+    fn lines(&self, router: Router, object: &Value, _: &dyn Objects) -> Vec<Line> {
+        paths::lines(router, object)
+    }
+
+    fn flow(&self, router: Router, object: &Value, rule: usize, objects: &dyn Objects) -> Flow {
+        let (own, slots) = (paths(object), if annotations::is_canary(object) { paths::SLOTS } else { 1 });
+        let Some(path) = own.get(rule / slots) else { return Flow::default() };
+        let weighted = slots > 1 && rule % slots == paths::WEIGHT;
+        let Some(share) = annotations::weight(router, object).filter(|_| weighted) else {
+            return Flow::to(path.service());
+        };
+        let others = objects.list(&self.kind(), Some(&object.key().namespace));
+        let main =
+            others.iter().filter(|other| !annotations::is_canary(other)).flat_map(paths).find(|main| main.is_at(path));
+        Flow::divided(
+            main.map(|main| (Flow::to(main.service()), 1.0 - share))
+                .into_iter()
+                .chain([(Flow::to(path.service()), share)]),
+        )
+    }
+}

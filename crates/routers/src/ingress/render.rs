@@ -1,0 +1,221 @@
+//! Writing canary Ingresses. A router drops an annotation that it dislikes in silence, so each value is checked here.
+
+use laneway_api::{
+    json::{Json, Labels},
+    kind::Kind,
+    matching::{NamedMatch, ValueMatch},
+    pattern::escape,
+    problem::{Invalid, quoted},
+    rollout::Router,
+    share::Share,
+    table::Entry,
+};
+use laneway_core::digest::digest;
+use serde_json::{Value, json};
+
+use super::{
+    annotations::{self, HIGRESS, MSE, NGINX},
+    paths::{SLOTS, WEIGHT, paths},
+};
+use crate::{Origin, Rendered, Split, dialect::PERCENT, lay::object};
+
+/// What ingress-nginx takes in a name or a value besides letters and digits, and what more in a pattern.
+const PLAIN: &str = "._~/:-";
+const IN_PATTERNS: &str = r"^$[](){}*+?|&=\";
+
+/// What one canary Ingress sends to the canary.
+#[derive(Default)]
+struct Canary<'a> {
+    headers: Vec<&'a NamedMatch>,
+    cookies: Vec<&'a NamedMatch>,
+    weight: Option<(usize, Share)>,
+    /// The first entry with a match.
+    matched: Option<usize>,
+    template: Labels,
+}
+
+pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendered, Invalid> {
+    let router = split.routers.first().copied().unwrap_or(Router::Nginx);
+    let several = [Router::Higress, Router::Mse].contains(&router);
+    let mut canaries = vec![Canary::default()];
+    let entries = split.effective();
+    let first = entries.iter().find(|(_, entry)| !entry.matches.is_empty());
+    for &(at, entry) in &entries {
+        if entry.canary == Share::NONE || !entry.matches.is_empty() && entry.canary != Share::ALL {
+            let message =
+                format!("{router} can only send requests to the canary, and {} keeps some from it", split.describe(at));
+            return Err(Invalid::new(message, "remove `removeOnRolloutComplete`, or set that route before any weight"));
+        }
+        let template = template(router, entry)?;
+        if entry.matches.is_empty() {
+            (canaries[0].weight, canaries[0].template) = (Some((at, entry.canary)), template.clone());
+        } else if first.is_some_and(|(_, first)| first.template != entry.template) {
+            let message =
+                format!("{router} orders canaries by age, so it may not rank {} as declared", split.describe(at));
+            return Err(Invalid::new(message, "give the routes one `routeTemplate`, or set them in turn"));
+        }
+        for written in &entry.matches {
+            canaries.extend(several.then(|| Canary { template: template.clone(), ..Canary::default() }));
+            canaries.last_mut().into_iter().for_each(|canary| {
+                canary.headers.extend(&written.headers);
+                canary.cookies.extend(&written.cookies);
+                canary.matched = first.map(|(at, _)| *at);
+            });
+        }
+    }
+    let mut rendered = Rendered::default();
+    for canary in canaries.iter().filter(|canary| canary.weight.is_some() || canary.matched.is_some()) {
+        let own = canary.annotations(router)?;
+        let suffix = if several && canary.weight.is_none() { format!("-{}", digest(&own)) } else { String::new() };
+        let ingress = canary_of(split, route, covered, &suffix, own);
+        for (index, &rule) in covered.iter().enumerate() {
+            for slot in 0..SLOTS {
+                let entry = if slot == WEIGHT { canary.weight.map(|(at, _)| at) } else { canary.matched };
+                rendered.origins.extend(entry.map(|_| ((ingress.id(), index * SLOTS + slot), Origin { rule, entry })));
+            }
+        }
+        rendered.generated.extend((!rendered.generated.contains(&ingress)).then_some(ingress));
+    }
+    Ok(rendered)
+}
+
+fn canary_of(split: &Split, route: &Value, covered: &[usize], suffix: &str, own: Labels) -> Value {
+    let mut rules: Vec<Value> = Vec::new();
+    for (_, path) in paths(route).iter().enumerate().filter(|(index, _)| covered.contains(index)) {
+        let mut written = path.written.clone();
+        written.put(&["backend", "service", "name"], split.canary.as_str());
+        let same_host = rules.pop_if(|last| last["host"].as_str() == path.host);
+        let mut rule = same_host.unwrap_or_else(|| path.host.map_or(json!({}), |host| json!({"host": host})));
+        rule.put(&["http", "paths"], [rule["http"]["paths"].items(), &[written]].concat());
+        rules.push(rule);
+    }
+    let mut spec = json!({"rules": rules});
+    route["spec"].get("ingressClassName").into_iter().for_each(|class| spec.put(&["ingressClassName"], class.clone()));
+    let mut ingress =
+        object(&Kind::INGRESS, &route.key().sibling(&(split.name_beside(&route.key().name) + suffix)), spec);
+    // The routers need some of the user's annotations to pair the two. A snippet would be written into their server twice.
+    let shared =
+        annotations::all(route).filter(|(short, ..)| !short.starts_with("canary") && !short.ends_with("-snippet"));
+    let annotations = Labels::from_iter(shared.map(|(_, name, value)| (name, value)).chain(own));
+    ingress.put(&["metadata", "annotations"], json!(annotations));
+    ingress
+}
+
+/// A template is a merge patch on the canary Ingress, and may set the annotations that change headers.
+fn template(router: Router, entry: &Entry) -> Result<Labels, Invalid> {
+    let Some(template) = entry.template.as_ref().map(|template| Value::Object(template.0.clone())) else {
+        return Ok(Labels::new());
+    };
+    let (annotations, prefix) =
+        (template["metadata"]["annotations"].labels(), if router == Router::Mse { MSE } else { HIGRESS });
+    let changes = ["request", "response"]
+        .map(|side| ["add", "update", "remove"].map(|verb| format!("{prefix}{side}-header-control-{verb}")));
+    if template == json!({"metadata": {"annotations": annotations}})
+        && annotations.keys().all(|name| changes.as_flattened().contains(name))
+    {
+        return Ok(annotations);
+    }
+    let remedy = format!("set only `metadata.annotations` such as `{prefix}request-header-control-update`");
+    Err(Invalid::new(format!("on {router}, a canary can differ in its headers alone"), remedy))
+}
+
+fn is_plain(text: &str, also: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || PLAIN.contains(c) || also.contains(c))
+}
+
+impl Canary<'_> {
+    fn annotations(&self, router: Router) -> Result<Labels, Invalid> {
+        let mut own = vec![("canary", "true".to_owned())];
+        for (field, what, list) in
+            [("canary-by-header", "header", &self.headers), ("canary-by-cookie", "cookie", &self.cookies)]
+        {
+            let Some(first) = list.first() else { continue };
+            let same = |one: &&NamedMatch| {
+                one.name == first.name || what == "header" && one.name.eq_ignore_ascii_case(&first.name)
+            };
+            if !list.iter().all(same) {
+                return Err(Invalid::new(
+                    format!("{router} knows a canary by one {what}"),
+                    format!("match `{}` in every route", first.name),
+                ));
+            }
+            if !is_plain(&first.name, "") {
+                return Err(Invalid::new(
+                    format!("{router} ignores the name {}", quoted(&first.name)),
+                    "use letters, digits, `-` and `_`",
+                ));
+            }
+            own.push((field, first.name.to_string()));
+        }
+        if self
+            .cookies
+            .iter()
+            .any(|cookie| !matches!(&cookie.value, ValueMatch::Exact(value) if value.as_str() == "always"))
+        {
+            return Err(Invalid::new(
+                format!("{router} knows one value of a canary's cookie"),
+                "match the value `always`",
+            ));
+        }
+        match self.headers[..] {
+            [] => {}
+            // Higress takes a value for an expression, and lets `always` pass too.
+            [NamedMatch { value: ValueMatch::Exact(value), .. }]
+                if is_plain(value, "") && ![Router::Higress, Router::Mse].contains(&router) =>
+            {
+                own.push(("canary-by-header-value", value.to_string()));
+            }
+            _ => own.push(("canary-by-header-pattern", self.pattern(router)?)),
+        }
+        if let Some((_, share)) = self.weight {
+            let (weight, total) = fraction(router, share);
+            own.push(("canary-weight", weight.to_string()));
+            own.extend((total != 100).then(|| ("canary-weight-total", total.to_string())));
+        }
+        Ok(own
+            .into_iter()
+            .map(|(name, value)| (format!("{NGINX}{name}"), value))
+            .chain(self.template.clone())
+            .collect())
+    }
+
+    /// For the whole value, as every router looks for a pattern anywhere in it.
+    fn pattern(&self, router: Router) -> Result<String, Invalid> {
+        let each = self.headers.iter().map(|header| match &header.value {
+            ValueMatch::Exact(value) => escape(value),
+            ValueMatch::Regex(pattern) => format!("(?:{})", pattern.as_str()),
+        });
+        let source = format!("^(?:{})$", Vec::from_iter(each).join("|"));
+        if router != Router::Nginx && router != Router::Traefik {
+            return Ok(source);
+        }
+        // What the validator would refuse is spelt as its code, which means the same in RE2 and PCRE.
+        let (mut pattern, mut escaped, mut counting) = (String::new(), false, false);
+        for c in source.chars() {
+            if is_plain(c.encode_utf8(&mut [0; 4]), IN_PATTERNS) {
+                pattern.push(c);
+            } else if counting || !c.is_ascii() || c == '<' && pattern.trim_end_matches('P').ends_with("(?") {
+                let message =
+                    format!("{router} takes no {} in the pattern {}", quoted(&c.to_string()), quoted(&source));
+                return Err(Invalid::new(message, "write it without, such as `aa?` for `a{1,2}`"));
+            } else {
+                pattern += &format!("{}x{:02x}", if escaped { "" } else { "\\" }, u32::from(c));
+            }
+            counting = !escaped && c == '{' || counting && c != '}';
+            escaped = !escaped && c == '\\';
+        }
+        Ok(pattern)
+    }
+}
+
+/// With the smallest power of ten that holds it.
+fn fraction(router: Router, share: Share) -> (u32, u32) {
+    let (mut weight, mut total) = (share.millionths(), Share::ALL.millionths());
+    while total > 100 && weight.is_multiple_of(10) {
+        (weight, total) = (weight / 10, total / 10);
+    }
+    // In Higress's floats 53 of 100 is just under 53%, which it cuts to 52.
+    let cut = [Router::Higress, Router::Mse].contains(&router)
+        && annotations::whole_percent(weight, total) != share.millionths() / PERCENT;
+    if cut { (10 * weight + 1, 1000) } else { (weight, total) }
+}

@@ -1,0 +1,39 @@
+//! The Service's DestinationRules, which go by its name and so would miss the canary.
+
+use laneway_api::{json::Json, kind::Kind, problem::Invalid};
+use serde_json::Value;
+
+use super::in_full;
+use crate::{Objects, Split, backends::renamed, lay::object, line::full_name};
+
+fn of_service(split: &Split, namespace: &str, objects: &dyn Objects) -> Vec<Value> {
+    let is_its = |rule: &Value| {
+        in_full(rule["spec"]["host"].text(), &rule.key().namespace) == full_name(&split.service, namespace)
+    };
+    objects.list(&Kind::DESTINATION_RULE, None).into_iter().filter(is_its).collect()
+}
+
+pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
+    let namespace = route.key().namespace;
+    of_service(split, &namespace, objects).iter().find(|rule| rule.key().namespace != namespace).map_or(
+        Ok(()),
+        |rule| {
+            let message =
+                format!("{} is for the Service, and cannot be carried to the canary from another namespace", rule.id());
+            Err(Invalid::new(message, format!("move it to `{namespace}`, or give it a wildcard `host`")))
+        },
+    )
+}
+
+/// A subset keeps its name and policy. It loses its labels, since the canary's Service has chosen the pods already.
+pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Vec<Value> {
+    let copy = |rule: &Value| {
+        let mut spec = rule["spec"].clone();
+        spec.put(&["host"], renamed(spec["host"].text(), &split.canary));
+        let subsets = spec.get_mut("subsets").and_then(Value::as_array_mut).into_iter().flatten();
+        subsets.for_each(|subset| _ = subset.remove(&["labels"]));
+        object(&Kind::DESTINATION_RULE, &rule.key().sibling(&split.name_beside(&rule.key().name)), spec)
+    };
+    let rules = of_service(split, &route.key().namespace, objects);
+    rules.iter().filter(|_| !split.canary.is_empty()).map(copy).collect()
+}

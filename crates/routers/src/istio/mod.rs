@@ -1,0 +1,203 @@
+//! Istio's VirtualService. A second one cannot outrank the user's, so generated routes go into it, above theirs.
+
+mod delegation;
+mod destinations;
+mod matches;
+mod render;
+
+use std::cmp::Reverse;
+
+use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
+use serde_json::{Value, json};
+
+use crate::{
+    Around, Backend, Dialect, Memo, Objects, Rendered, Split,
+    backends::{Shape, service_in},
+    dialect::{Feature, MILLIONTH},
+    lay::implied,
+    line::{Flow, Line, Place, Rank, age, full_name, host_points},
+    split::check_templates,
+};
+
+pub struct VirtualService;
+
+const MESH: &str = "mesh";
+const DESTINATIONS: Shape = Shape {
+    list: "route",
+    name: &["destination", "host"],
+    is_local: |backend, namespace| {
+        let host = backend["destination"]["host"].text();
+        in_full(host, namespace) == full_name(service_in(host), namespace)
+    },
+    // A lone destination gets everything, whatever its weight.
+    weight: |backend, among| if among == 1 { 1 } else { backend["weight"].as_u64().unwrap_or(0) },
+    largest_weight: 1_000_000_000,
+    most: usize::MAX,
+};
+
+fn rules(route: &Value) -> &[Value] {
+    route["spec"]["http"].items()
+}
+
+/// Only a name without a dot is short. A cluster's domain can be anything, so the usual one stands for it.
+fn in_full(host: &str, namespace: &str) -> String {
+    match host.splitn(4, '.').collect::<Vec<_>>()[..] {
+        [name] if name != "*" => full_name(name, namespace),
+        [name, namespace, "svc", _] => full_name(name, namespace),
+        _ => host.to_lowercase(),
+    }
+}
+
+fn hosts(route: &Value) -> Vec<String> {
+    route["spec"]["hosts"].items().iter().map(|host| in_full(host.text(), &route.key().namespace)).collect()
+}
+
+fn gateways(route: &Value) -> Vec<&str> {
+    let listed = Vec::from_iter(route["spec"]["gateways"].items().iter().map(Json::text));
+    if listed.is_empty() { vec![MESH] } else { listed }
+}
+
+fn place(gateway: &str, namespace: &str) -> Place {
+    match gateway {
+        MESH => Place::mesh(),
+        _ if gateway.contains('/') => Place::named(format!("Gateway {gateway}")),
+        _ => Place::named(format!("Gateway {namespace}/{gateway}")),
+    }
+}
+
+fn is_for_mesh(route: &Value, host: &str) -> bool {
+    gateways(route).contains(&MESH) && hosts(route).iter().any(|own| own == host)
+}
+
+impl Backend for VirtualService {
+    fn kind(&self) -> Kind {
+        Kind::VIRTUAL_SERVICE
+    }
+
+    fn dialects(&self) -> &'static [Dialect] {
+        use Feature::{Caller, Cookie, Header, Method, Path, Query, Several};
+        const ISTIO: Dialect = Dialect {
+            finest_mirror: Some(MILLIONTH),
+            matches: &[Path, Method, Header, Query, Cookie, Caller, Several],
+            ..Dialect::usual(Router::Istio, "Routes above your own, and a DestinationRule")
+        };
+        &[ISTIO]
+    }
+
+    /// With any other that leads to the Service, a missing one is more likely a slip in its name.
+    fn implied(&self, key: &Key, service: &str, around: &Around<'_>) -> Option<Value> {
+        let (host, split) =
+            (full_name(service, &key.namespace), Split { service: service.to_owned(), ..Split::default() });
+        let leads_there =
+            |other: &Value| other.key().namespace == key.namespace && !self.covered(&split, other).is_empty();
+        let is_named = |other: &Value| around.named.contains(&other.id());
+        let taken = |other: &Value| is_for_mesh(other, &host) || leads_there(other) && !is_named(other);
+        let spec = json!({"hosts": [service], "http": [{"route": [{"destination": {"host": service}}]}]});
+        (!around.list(&self.kind(), None).iter().any(taken)).then(|| implied(&self.kind(), key, spec))
+    }
+
+    fn delegates(&self, route: &Value) -> Vec<Key> {
+        rules(route).iter().filter_map(|rule| delegation::delegate_of(route, rule)).collect()
+    }
+
+    fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
+        let namespace = route.key().namespace;
+        let is_covered = |rule: &Value| {
+            split.takes_in(rule["name"].text()) && !DESTINATIONS.serving(split, &namespace, rule).is_empty()
+        };
+        rules(route).iter().enumerate().filter(|(_, rule)| is_covered(rule)).map(|(index, _)| index).collect()
+    }
+
+    fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
+        check_templates(split, &["match", "route", "delegate", "redirect", "directResponse"])?;
+        destinations::check(split, route, around)?;
+        let others = around.list(&self.kind(), None);
+        for host in hosts(route).iter().filter(|host| is_for_mesh(route, host)) {
+            if let Some(older) = others.iter().find(|other| is_for_mesh(other, host) && age(other) > age(route)) {
+                let message = format!("Istio's sidecars go by the older {} for {host}", older.id());
+                return Err(Invalid::new(message, "name that one in `routeRefs`, or keep one of the two"));
+            }
+        }
+        let roots = delegation::roots(route, &others);
+        let in_mesh = |route: &Value| gateways(route).contains(&MESH);
+        let has_callers =
+            if hosts(route).is_empty() { roots.iter().any(|(root, _)| in_mesh(root)) } else { in_mesh(route) };
+        if !split.callers.is_empty() && !has_callers {
+            return Err(Invalid::new(
+                "at a gateway, Istio does not know the caller",
+                "match on a header, or add `mesh` to `gateways`",
+            ));
+        }
+        delegation::check(split, &self.render(split, route)?, route, &roots)
+    }
+
+    fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
+        render::render(split, route)
+    }
+
+    fn strip(&self, split: &Split, memo: &Memo, route: &mut Value) {
+        DESTINATIONS.strip(split, memo, route.pointer_mut("/spec/http"));
+    }
+
+    fn companions(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
+        destinations::for_canary(split, route, around)
+    }
+
+    fn lines(&self, _: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {
+        let all = if hosts(object).is_empty() { objects.list(&self.kind(), None) } else { Vec::new() };
+        let mut roots = Vec::from_iter(delegation::roots(object, &all).into_iter().map(|(root, at)| (root, Some(at))));
+        roots.extend(all.is_empty().then_some((object, None)));
+        roots.into_iter().flat_map(|(root, at)| lines_under(root, at, object)).collect()
+    }
+
+    fn flow(&self, _: Router, object: &Value, rule: usize, _: &dyn Objects) -> Flow {
+        let rule = &object["spec"]["http"][rule];
+        let mirror = |mirror: &Value| {
+            // Istio cuts a percentage off at millionths.
+            let millionths = (mirror["percentage"]["value"].as_f64().unwrap_or(100.0) * 1e4).floor();
+            (service_in(mirror["destination"]["host"].text()).to_owned(), millionths / 1e6)
+        };
+        Flow { mirrors: render::mirrors(rule).iter().map(mirror).collect(), ..DESTINATIONS.flow(rule, |_| None) }
+    }
+}
+
+/// The lines of `object`, which is `root` itself or the delegate of its rule `at`.
+fn lines_under(root: &Value, at: Option<usize>, object: &Value) -> Vec<Line> {
+    let outer = matches::of(at.map_or(&Value::Null, |at| &root["spec"]["http"][at]));
+    let mut lines: Vec<Line> = Vec::new();
+    let mut closed: Vec<Place> = Vec::new();
+    for (index, rule) in rules(object).iter().enumerate().filter(|(_, rule)| rule["delegate"].is_null()) {
+        let mut ends = Vec::new();
+        for (outer, inner) in
+            outer.iter().flat_map(|outer| matches::of(rule).into_iter().map(move |inner| (outer, inner)))
+        {
+            let conditions = [matches::read(outer), matches::read(&inner)].concat();
+            let listed =
+                [&inner, outer].into_iter().map(|one| one["gateways"].items()).find(|listed| !listed.is_empty());
+            for gateway in listed.map_or_else(|| gateways(root), |listed| listed.iter().map(Json::text).collect()) {
+                let (place, catch_all) = (place(gateway, &root.key().namespace), matches::is_catch_all(&conditions));
+                if closed.contains(&place) {
+                    continue;
+                }
+                // A sidecar takes the oldest object whole. A gateway joins them all, and puts each catch-all last.
+                let joined = i64::from(place.is_mesh() || !catch_all);
+                lines.extend(hosts(root).into_iter().map(|host| {
+                    let points = host_points(&host).into_iter().chain([joined, age(root)]).collect();
+                    let position = Reverse(at.map_or(index << 16, |at| (at << 16) + index));
+                    let rank = Rank { points, name: Reverse(root.key().into()), position };
+                    Line {
+                        object: object.id(),
+                        rule: index,
+                        place: place.clone(),
+                        host,
+                        conditions: conditions.clone(),
+                        rank,
+                    }
+                }));
+                ends.extend(catch_all.then_some(place));
+            }
+        }
+        closed.extend(ends);
+    }
+    lines
+}

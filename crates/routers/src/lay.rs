@@ -1,0 +1,105 @@
+//! Laying a split over a route: what the dialect lacks is refused, the rest is rendered, and that is read back.
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::{Key, ObjectId},
+    problem::Invalid,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Backend, Objects, Rendered, Split,
+    condition::{implies, overlap},
+    kinds, narrow, read_back,
+};
+
+/// The field that marks a route which is not there, and only stands for what a mesh does without one.
+const IMPLIED: &str = "implied";
+
+/// The objects around a route, without what the release itself has generated.
+pub struct Around<'a> {
+    pub objects: &'a dyn Objects,
+    pub is_own: &'a dyn Fn(&Value) -> bool,
+    /// Every route that the release names.
+    pub named: &'a [ObjectId],
+}
+
+impl Objects for Around<'_> {
+    fn get(&self, kind: &Kind, key: &Key) -> Option<Value> {
+        self.objects.get(kind, key)
+    }
+
+    fn list(&self, kind: &Kind, namespace: Option<&str>) -> Vec<Value> {
+        self.objects.list(kind, namespace).into_iter().filter(|object| !(self.is_own)(object)).collect()
+    }
+
+    fn policies(&self, namespace: &str) -> (Vec<Value>, Vec<Kind>) {
+        self.objects.policies(namespace)
+    }
+}
+
+pub(crate) fn object(kind: &Kind, key: &Key, spec: Value) -> Value {
+    let metadata = json!({"name": key.name, "namespace": key.namespace});
+    json!({"apiVersion": kinds::api_version(kind), "kind": kind.name, "metadata": metadata, "spec": spec})
+}
+
+pub(crate) fn implied(kind: &Kind, key: &Key, spec: Value) -> Value {
+    let mut route = object(kind, key, spec);
+    route.put(&[IMPLIED], true);
+    route
+}
+
+pub fn is_implied(route: &Value) -> bool {
+    route[IMPLIED] == true
+}
+
+/// Renders a split, if every router would then do exactly what it says.
+pub fn lay(backend: &dyn Backend, split: &Split, route: &Value, around: &Around<'_>) -> Result<Rendered, Invalid> {
+    let mut dialects = backend.dialects().iter().filter(|dialect| split.routers.contains(&dialect.router));
+    dialects.try_for_each(|dialect| dialect.check(&backend.kind(), split))?;
+    if split.entries.is_empty() {
+        return Ok(Rendered::default());
+    }
+    backend.admit(split, route, around)?;
+    let read_back = |rendered: Rendered| {
+        if rendered.origins.values().any(|origin| origin.entry.is_some()) {
+            let rivals = around.list(&backend.kind(), None);
+            for &router in &split.routers {
+                read_back::check(router, split, route, &rivals, &rendered, &|object| {
+                    backend.lines(router, object, around)
+                })?;
+            }
+        }
+        Ok(rendered)
+    };
+    let otherwise = || read_back(backend.render_otherwise(split, route)?).ok();
+    let mut rendered =
+        read_back(backend.render(split, route)?).or_else(|refusal: Invalid| otherwise().ok_or(refusal))?;
+    if let Some((edited, _)) = rendered.edited.take_if(|_| is_implied(route)) {
+        let key = route.key().sibling(&split.name_beside(&route.key().name));
+        rendered.generated.push(object(&backend.kind(), &key, edited["spec"].clone()));
+    }
+    rendered.idle = idle_entries(backend, split, route, around);
+    Ok(rendered)
+}
+
+/// Those whose conditions exclude every rule's, or are all met by an earlier entry.
+fn idle_entries(backend: &dyn Backend, split: &Split, route: &Value, around: &Around<'_>) -> Vec<usize> {
+    let covered = backend.covered(split, route);
+    let mut parents = Vec::from_iter(split.routers.iter().flat_map(|router| backend.lines(*router, route, around)));
+    parents.retain(|line| covered.contains(&line.rule));
+    let (mut earlier, mut idle) = (Vec::new(), Vec::new());
+    for (index, entry) in split.entries.iter().enumerate() {
+        let own = narrow::alternatives(split, entry).unwrap_or_default();
+        let is_reached = |one: &Vec<_>| {
+            let taken = |line: &crate::Line| {
+                earlier.iter().any(|wide: &Vec<_>| implies(line.conditions.iter().chain(one), wide))
+            };
+            overlap(one, one) && parents.iter().any(|line| overlap(&line.conditions, one) && !taken(line))
+        };
+        idle.extend((!parents.is_empty() && !own.iter().any(is_reached)).then_some(index));
+        earlier.extend(own);
+    }
+    idle
+}

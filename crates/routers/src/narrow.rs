@@ -1,0 +1,75 @@
+//! Narrowing a user's rule by a managed route's match, for the routers whose path prefixes are plain strings.
+
+use laneway_api::{problem::Invalid, table::Entry};
+
+use crate::{
+    Split,
+    condition::{Condition, Subject, Test, implies, join},
+};
+
+/// The entry's matches, in terms that every router has. It has one without conditions if it matches every request.
+pub fn alternatives(split: &Split, entry: &Entry) -> Result<Vec<Vec<Condition>>, Invalid> {
+    let mut alternatives = Vec::from_iter(entry.matches.is_empty().then(Vec::new));
+    for written in &entry.matches {
+        let conditions = Condition::of(written)?;
+        let callers = written.source_refs.iter().map(|source| split.caller(source).map(|caller| caller.conditions()));
+        let mut callers = callers.collect::<Result<Vec<_>, _>>()?;
+        callers.extend(callers.is_empty().then(Vec::new));
+        for caller in callers {
+            alternatives.extend(plainly([conditions.clone(), caller].concat()));
+        }
+    }
+    Ok(alternatives)
+}
+
+/// A prefix of whole segments is the path itself, or whatever begins with it and a slash.
+fn plainly(mut conditions: Vec<Condition>) -> Vec<Vec<Condition>> {
+    conditions.retain(|condition| !condition.test.is_trivial());
+    let Some(at) = conditions.iter().position(|one| matches!(one.test, Test::Segments(_))) else {
+        return vec![conditions];
+    };
+    let stem = conditions.remove(at).test.text().trim_end_matches('/').to_owned();
+    let with = |test: Test| [vec![Condition::path(test)], conditions.clone()].concat();
+    vec![with(Test::Exact(stem.clone())), with(Test::Prefix(stem + "/"))]
+}
+
+/// The parent's conditions with each alternative that can be met, and that no other takes in.
+pub fn narrowed(parent: &[Condition], alternatives: &[Vec<Condition>]) -> Result<Vec<Vec<Condition>>, Invalid> {
+    let mut kept: Vec<Vec<Condition>> = Vec::new();
+    for added in alternatives {
+        let Some(both) = join(parent, added)?.filter(|both| !kept.iter().any(|wide| implies(both, wide))) else {
+            continue;
+        };
+        kept.retain(|narrow| !implies(narrow, &both));
+        kept.push(both);
+    }
+    Ok(kept)
+}
+
+pub fn path_of(conditions: &[Condition]) -> Option<&Test> {
+    conditions.iter().find(|condition| condition.subject == Subject::Path).map(|path| &path.test)
+}
+
+/// Envoy replaces as much of a path as was matched. This is the replacement that gives the same path, now that more is.
+pub fn rebased(replacement: &str, parent: &[Condition], narrowed: &[Condition]) -> Result<String, Invalid> {
+    let (parent, narrowed) = (path_of(parent), path_of(narrowed));
+    let prefix = match parent {
+        _ if parent == narrowed => return Ok(replacement.to_owned()),
+        Some(Test::Prefix(prefix)) => prefix,
+        None => "/",
+        Some(_) => return Ok(replacement.to_owned()),
+    };
+    match narrowed {
+        Some(Test::Exact(path) | Test::Prefix(path)) => {
+            Ok(format!("{replacement}{}", path.strip_prefix(prefix).unwrap_or("")))
+        }
+        _ => Err(no_prefix()),
+    }
+}
+
+pub fn no_prefix() -> Invalid {
+    Invalid::new(
+        "the rule replaces a prefix, which an expression does not have",
+        "give the step a `PathPrefix` or `Exact` path",
+    )
+}

@@ -1,0 +1,55 @@
+mod docs;
+mod every;
+mod gateway;
+mod refusals;
+
+use laneway_api::{json::Json, share::Share, table::Entry};
+use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
+use serde_json::json;
+
+use super::*;
+
+#[derive(Default)]
+struct Given(Vec<Value>);
+
+impl Objects for Given {
+    fn get(&self, kind: &Kind, key: &Key) -> Option<Value> {
+        self.list(kind, None).into_iter().find(|object| object.key().name == key.name)
+    }
+
+    fn list(&self, kind: &Kind, _: Option<&str>) -> Vec<Value> {
+        self.0.iter().filter(|object| object["kind"] == *kind.name).cloned().collect()
+    }
+
+    fn policies(&self, _: &str) -> (Vec<Value>, Vec<Kind>) {
+        (self.0.iter().filter(|object| object["kind"].text().ends_with("Policy")).cloned().collect(), Vec::new())
+    }
+}
+
+fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> T {
+    serde_saphyr::from_str(text).unwrap()
+}
+
+fn route(name: &str, rules: Value) -> Value {
+    let metadata = json!({"name": name, "namespace": "default", "creationTimestamp": "2026-01-01T00:00:00Z"});
+    let spec = json!({"parentRefs": [{"name": "public"}], "rules": rules});
+    json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute", "metadata": metadata, "spec": spec})
+}
+
+fn split(router: Router, entries: Vec<Entry>) -> Split {
+    let (workload, service, canary) = ("shop".into(), "shop".into(), "shop-2".into());
+    Split { workload, service, canary, entries, routers: vec![router], ..Split::default() }
+}
+
+fn laid(split: &Split, route: &Value, around: &[Value]) -> Result<Rendered, Invalid> {
+    let around = Around { objects: &Given(around.to_vec()), is_own: &|_| false, named: &[route.id()] };
+    lay(backend_of(&Kind::of(route)).unwrap(), split, route, &around)
+}
+
+#[track_caller]
+fn assert_refused(split: &Split, route: &Value, around: &[Value], saying: &str) {
+    let refusal = laid(split, route, around).unwrap_err().to_string();
+    assert!(refusal.contains(saying), "{refusal}");
+}
+
+const TESTERS: &str = "{name: testers, canary: 100, matches: [{headers: [{name: x-a, value: '1'}]}]}";

@@ -1,0 +1,125 @@
+//! What a router would get wrong because of the objects around a route.
+
+use super::*;
+use crate::lay::object;
+
+const WEIGHTS: &str = "{canary: 10, weighted: true}";
+
+fn written(kind: &Kind, name: &str, spec: &str) -> Value {
+    object(kind, &Key::from(name.to_owned()), yaml(spec))
+}
+
+fn ingress(name: &str, host: &str, paths: &[(&str, &str)]) -> Value {
+    let path = |(path, service): &(&str, &str)| json!({"path": path, "pathType": "Prefix", "backend": {"service": {"name": service}}});
+    let spec = json!({"rules": [{"host": host, "http": {"paths": Vec::from_iter(paths.iter().map(path))}}]});
+    object(&Kind::INGRESS, &Key::from(name.to_owned()), spec)
+}
+
+#[test]
+fn an_ingress_canary_must_not_leak_clash_or_overtake() {
+    let (own, weights) =
+        (ingress("shop", "a.test", &[("/", "shop"), ("/api", "cart")]), split(Router::Nginx, vec![yaml(WEIGHTS)]));
+    assert_refused(&weights, &own, &[ingress("admin", "b.test", &[("/", "shop")])], "Ingress admin would be split too");
+    let mut theirs = ingress("theirs", "a.test", &[("/", "beta")]);
+    theirs.put(&["metadata", "annotations", "nginx.ingress.kubernetes.io/canary"], "true");
+    assert_refused(&weights, &own, &[theirs], "is a canary for it already");
+    assert!(laid(&split(Router::Nginx, vec![yaml(TESTERS)]), &own, &[]).is_ok());
+    assert_refused(&split(Router::Traefik, vec![yaml(TESTERS)]), &own, &[], "would take requests from rule 2");
+
+    let other = "{name: others, canary: 100, matches: [{headers: [{name: x-b, value: '1'}]}]}";
+    assert_refused(&split(Router::Nginx, vec![yaml(TESTERS), yaml(other)]), &own, &[], "knows a canary by one header");
+    assert_eq!(laid(&split(Router::Higress, vec![yaml(TESTERS), yaml(other)]), &own, &[]).unwrap().generated.len(), 2);
+    let counted =
+        "{name: t, canary: 100, matches: [{headers: [{name: x-a, type: RegularExpression, value: 'a{1,2}'}]}]}";
+    assert_refused(&split(Router::Nginx, vec![yaml(counted)]), &own, &[], "takes no `,`");
+}
+
+#[test]
+fn only_the_dialects_that_have_them_change_a_canarys_headers() {
+    let own = ingress("shop", "a.test", &[("/", "shop")]);
+    let with = |router: Router, annotation: &str| {
+        let template = format!("{{metadata: {{annotations: {{{annotation}: 'x-track canary'}}}}}}");
+        split(router, vec![yaml(&format!("{{name: primary, canary: 10, weighted: true, template: {template}}}"))])
+    };
+    let (higress, mse) =
+        ("higress.io/request-header-control-update", "mse.ingress.kubernetes.io/request-header-control-update");
+    for (router, annotation) in [(Router::Higress, higress), (Router::Mse, mse)] {
+        assert_eq!(
+            laid(&with(router, annotation), &own, &[]).unwrap().generated[0]["metadata"]["annotations"][annotation],
+            "x-track canary"
+        );
+    }
+    assert_refused(&with(Router::Higress, mse), &own, &[], higress);
+    assert_refused(&with(Router::Nginx, higress), &own, &[], "remove `routeTemplate`");
+}
+
+#[test]
+fn istio_refuses_what_it_would_ignore_or_drop() {
+    let service = |name: &str, spec: &str| written(&Kind::VIRTUAL_SERVICE, name, spec);
+    let (own, weights) = (
+        service("shop", "{hosts: [shop], http: [{route: [{destination: {host: shop}}]}]}"),
+        split(Router::Istio, vec![yaml(WEIGHTS)]),
+    );
+    let mut older = service("older", "{hosts: [shop.default.svc.cluster.local]}");
+    older.put(&["metadata", "creationTimestamp"], "2020-01-01T00:00:00Z");
+    assert_refused(&weights, &own, &[older], "the older VirtualService older");
+    let elsewhere = written(&Kind::DESTINATION_RULE, "edge/shop", "{host: shop.default.svc.cluster.local}");
+    assert_refused(&weights, &own, &[elsewhere], "from another namespace");
+
+    let root = service("root", "{hosts: [a.test], http: [{match: [{uri: {prefix: /a/}}], delegate: {name: inner}}]}");
+    let inner = service("inner", "{http: [{route: [{destination: {host: shop}}]}]}");
+    let by_pattern = split(
+        Router::Istio,
+        vec![yaml("{name: t, canary: 100, matches: [{path: {type: RegularExpression, value: /a/.}}]}")],
+    );
+    assert_refused(&by_pattern, &inner, &[root, inner.clone()], "would be dropped by Istio");
+}
+
+#[test]
+fn an_overlay_must_not_pass_over_a_neighbour() {
+    let mapping =
+        |name: &str, service: &str| written(&Kind::MAPPING, name, &format!("{{prefix: /a/, service: {service}}}"));
+    let weights = |router| split(router, vec![yaml(WEIGHTS)]);
+    assert_refused(
+        &weights(Router::Emissary),
+        &mapping("shop", "shop"),
+        &[mapping("beta", "beta")],
+        "groups it with Mapping beta",
+    );
+
+    let route = |name: &str, rule: &str| {
+        written(&Kind::INGRESS_ROUTE, name, &format!("{{routes: [{{match: '{rule}', services: [{{name: {name}}}]}}]}}"))
+    };
+    let own = route("shop", "PathPrefix(`/a`)");
+    assert_refused(
+        &weights(Router::Traefik),
+        &own,
+        &[route("cart", "PathPrefix(`/ab`)")],
+        "would tie with rule 1 of IngressRoute cart",
+    );
+    assert!(laid(&weights(Router::Traefik), &own, &[route("cart", "PathPrefix(`/bb`)")]).is_ok());
+}
+
+#[test]
+fn emissary_never_leaves_a_canary_alone_in_its_group() {
+    let own = written(&Kind::MAPPING, "shop", "{prefix: /a/, service: shop}");
+    let generated = laid(&split(Router::Emissary, vec![yaml(WEIGHTS)]), &own, &[]).unwrap().generated;
+    let [first, second] = &generated[..] else { panic!("{generated:?}") };
+    assert_eq!(
+        [&first["spec"]["service"], &second["spec"]["service"]],
+        ["shop", "shop-2"],
+        "they are made in this order"
+    );
+    assert!(second.key() < first.key(), "they are deleted by name");
+}
+
+#[test]
+fn a_service_profile_would_override_linkerds_route() {
+    let own = written(
+        &Kind::HTTP_ROUTE,
+        "shop",
+        "{parentRefs: [{kind: Service, name: shop}], rules: [{backendRefs: [{name: shop}]}]}",
+    );
+    let profile = written(&Kind::SERVICE_PROFILE, "shop.default.svc.cluster.local", "{routes: [{name: all}]}");
+    assert_refused(&split(Router::Linkerd, vec![yaml(WEIGHTS)]), &own, &[profile], "Linkerd goes by ServiceProfile");
+}

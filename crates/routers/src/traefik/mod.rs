@@ -1,0 +1,145 @@
+//! Traefik's IngressRoute. A second one outranks the user's by `priority`, so theirs is never written.
+
+pub mod rule;
+pub mod services;
+
+use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router};
+use laneway_core::{digest::digest, hosts};
+use serde_json::Value;
+use services::SERVICES;
+
+use crate::{
+    Around, Backend, Dialect, Objects, Origin, Rendered, Split,
+    condition::{Condition, Subject, overlap},
+    dialect::MILLIONTH,
+    lay::object,
+    line::{Flow, Line, Place, Rank},
+    narrow::alternatives,
+    split::{check_templates, templated},
+};
+
+pub struct IngressRoute;
+
+fn rules(route: &Value) -> &[Value] {
+    route["spec"]["routes"].items()
+}
+
+fn priority(rule: &Value) -> i64 {
+    rule["priority"].as_i64().filter(|priority| *priority != 0).unwrap_or(rule["match"].text().len() as i64)
+}
+
+impl Backend for IngressRoute {
+    fn kind(&self) -> Kind {
+        Kind::INGRESS_ROUTE
+    }
+
+    fn dialects(&self) -> &'static [Dialect] {
+        const TRAEFIK: Dialect = Dialect {
+            finest_mirror: Some(MILLIONTH),
+            sticky_cookie: true,
+            in_place: false,
+            starves: true,
+            carried_traffic: true,
+            ..Dialect::usual(Router::Traefik, "An overlay, and TraefikServices")
+        };
+        &[TRAEFIK]
+    }
+
+    fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
+        let is_covered = |rule: &Value| !SERVICES.serving(split, &route.key().namespace, rule).is_empty();
+        rules(route).iter().enumerate().filter(|(_, rule)| is_covered(rule)).map(|(index, _)| index).collect()
+    }
+
+    fn admit(&self, split: &Split, route: &Value, _: &Around<'_>) -> Result<(), Invalid> {
+        check_templates(split, &["match", "services", "priority", "syntax"])?;
+        let covered = Vec::from_iter(self.covered(split, route).into_iter().filter_map(|at| rules(route).get(at)));
+        if split.entries.iter().any(|entry| !entry.matches.is_empty())
+            && covered.iter().any(|rule| rule["syntax"] == "v2")
+        {
+            return Err(Invalid::new(
+                "a managed route is written in the rule syntax of Traefik 3",
+                "remove `syntax: v2`",
+            ));
+        }
+        services::check(split, &route.key().namespace, &covered)
+    }
+
+    fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
+        let key = route.key().sibling(&split.name_beside(&route.key().name));
+        let (mut rendered, mut written) = (Rendered::default(), Vec::<Value>::new());
+        let id = object(&self.kind(), &key, Value::Null).id();
+        for (index, parent) in self.covered(split, route).into_iter().filter_map(|at| Some((at, rules(route).get(at)?)))
+        {
+            let own = rule::read(parent["match"].text());
+            let mut rank = priority(parent);
+            for (at, entry) in split.entries.iter().enumerate().rev() {
+                let mut added = alternatives(split, entry)?;
+                added.retain(|added| overlap(added, added) && own.iter().any(|own| overlap(own, added)));
+                if added.is_empty() {
+                    continue;
+                }
+                // The least that wins. A priority of zero would stand for none.
+                rank += if rank == -1 { 2 } else { 1 };
+                let overtaken = rules(route).iter().filter(|other| {
+                    let theirs = || rule::read(other["match"].text());
+                    (priority(parent) + 1..=rank).contains(&priority(other))
+                        && theirs().iter().any(|theirs| own.iter().any(|own| overlap(own, theirs)))
+                });
+                let matched =
+                    rule::narrowed(parent["match"].text(), &added, overtaken.map(|other| other["match"].text()));
+                let (services, generated) = services::carry(split, route, entry, parent)?;
+                let mut rule = templated(parent, entry);
+                rule.put(&["match"], matched);
+                rule.put(&["priority"], rank);
+                rule.put(&[SERVICES.list], services);
+                // Traefik knows a rule by its match, so of two that are alike only the higher may be written.
+                let slot = written.iter().position(|known| known["match"] == rule["match"]).unwrap_or(written.len());
+                written.splice(slot..(slot + 1).min(written.len()), [rule]);
+                rendered.origins.insert((id.clone(), slot), Origin { rule: index, entry: Some(at) });
+                let new = Vec::from_iter(generated.into_iter().filter(|service| !rendered.generated.contains(service)));
+                rendered.generated.extend(new);
+            }
+        }
+        if !written.is_empty() {
+            let mut spec = route["spec"].clone();
+            spec.put(&["routes"], written);
+            rendered.generated.push(object(&self.kind(), &key, spec));
+        }
+        Ok(rendered)
+    }
+
+    fn lines(&self, _: Router, object: &Value, _: &dyn Objects) -> Vec<Line> {
+        let spec = &object["spec"];
+        // Routers below a parent compete with each other alone.
+        let place = Place::named(
+            spec.get("parentRefs")
+                .map_or("Traefik".to_owned(), |parents| format!("Traefik, layer {}", digest(parents))),
+        );
+        let scheme = spec["parentRefs"]
+            .is_null()
+            .then(|| Condition::exact(Subject::Scheme, if spec["tls"].is_object() { "https" } else { "http" }));
+        let entrances =
+            spec["entryPoints"].items().iter().map(|name| Some(Condition::exact(Subject::EntryPoint, name.text())));
+        let entrances = Vec::from_iter(entrances.chain(spec["entryPoints"].items().is_empty().then_some(None)));
+        let mut lines = Vec::new();
+        for (index, rule) in rules(object).iter().enumerate() {
+            for conditions in rule::read(rule["match"].text()) {
+                lines.extend(entrances.iter().map(|entrance| Line {
+                    object: object.id(),
+                    rule: index,
+                    place: place.clone(),
+                    host: hosts::ANY.to_owned(),
+                    conditions: conditions.iter().chain(entrance).chain(&scheme).cloned().collect(),
+                    rank: Rank::of([priority(rule)]),
+                }));
+            }
+        }
+        lines
+    }
+
+    fn flow(&self, _: Router, object: &Value, rule: usize, objects: &dyn Objects) -> Flow {
+        SERVICES.flow(&object["spec"]["routes"][rule], |backend| {
+            services::follow(backend, &object.key().namespace, objects)
+        })
+    }
+}

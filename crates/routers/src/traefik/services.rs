@@ -1,0 +1,133 @@
+//! TraefikServices: weights, sticky cookies and mirrors.
+
+use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Sticky, share::Share, table::Entry};
+use laneway_core::digest::digest;
+use serde_json::{Value, json};
+
+use crate::{
+    Objects, Split,
+    backends::{Shape, one_by_default},
+    dialect::PERCENT,
+    lay::object,
+    line::Flow,
+    weights::{Weighed, divide},
+};
+
+pub const SERVICES: Shape = Shape {
+    list: "services",
+    name: &["name"],
+    is_local: |backend, namespace| {
+        backend["kind"].text_or(&Kind::SERVICE.name) == Kind::SERVICE.name
+            && backend["namespace"].text_or(namespace) == namespace
+    },
+    weight: |backend, among| if among == 1 { 1 } else { one_by_default(backend, among) },
+    largest_weight: 1_000_000_000,
+    most: usize::MAX,
+};
+const DEEPEST: usize = 8;
+/// As long as the built-in router's cookie lasts.
+const COOKIE_SECONDS: u32 = 30 * 24 * 3600;
+
+fn unweighted(backend: &Value) -> Value {
+    let mut backend = backend.clone();
+    backend.remove(&["weight"]);
+    backend
+}
+
+/// Inside a TraefikService, Traefik has one set of options, and one name in a cookie, for each Service and port.
+pub fn check(split: &Split, namespace: &str, rules: &[&Value]) -> Result<(), Invalid> {
+    let serving =
+        Vec::from_iter(rules.iter().flat_map(|rule| SERVICES.serving(split, namespace, rule)).map(unweighted));
+    let options = |backend: &Value| {
+        let mut options = backend.clone();
+        ["kind", "namespace"].iter().for_each(|field| _ = options.remove(&[field]));
+        options
+    };
+    if serving
+        .iter()
+        .any(|one| serving.iter().any(|other| one["port"] == other["port"] && options(one) != options(other)))
+    {
+        return Err(Invalid::new(
+            "two rules give one port of the Service different options, which a split would mix up",
+            "make them alike",
+        ));
+    }
+    let alone = rules.iter().all(|rule| SERVICES.of(rule).len() == 1)
+        && serving.windows(2).all(|pair| pair[0]["port"] == pair[1]["port"]);
+    if split.affinity.is_some() && !alone {
+        return Err(Invalid::new(
+            "Traefik's cookie names one Service and port",
+            "lead every rule to that alone, or remove `sticky`",
+        ));
+    }
+    Ok(())
+}
+
+/// The services of a rule that does what `entry` says with those of `parent`, and the TraefikServices that they need.
+pub fn carry(split: &Split, route: &Value, entry: &Entry, parent: &Value) -> Result<(Vec<Value>, Vec<Value>), Invalid> {
+    let key = route.key();
+    let mut generated = Vec::new();
+    // A name stays the same from step to step, so that a new weight is one write.
+    let mut add = |role: &str, spec: Value| {
+        let stem = &split.service[..split.service.floor_char_boundary(30)];
+        let name =
+            format!("{stem}-{role}-{}", digest(&(&split.workload, route.id(), &entry.name, SERVICES.of(parent))));
+        generated.push(object(&Kind::TRAEFIK_SERVICE, &key.sibling(&name), spec));
+        json!({"kind": Kind::TRAEFIK_SERVICE.name, "name": name})
+    };
+    let mut rule = parent.clone();
+    if entry.canary != Share::NONE {
+        SERVICES.divide(split, &key.namespace, entry.canary, &mut rule)?;
+    }
+    let mut services = SERVICES.of(&rule).to_vec();
+    if services.len() > 1 {
+        let mut weighted = json!({"services": services});
+        if let Some(Sticky::Cookie(name)) =
+            split.affinity.as_ref().map(|affinity| &affinity.by).filter(|_| entry.weighted)
+        {
+            let cookie = json!({"name": name, "httpOnly": true, "sameSite": "lax", "maxAge": COOKIE_SECONDS});
+            weighted.put(&["sticky", "cookie"], cookie);
+        }
+        services = vec![add("split", json!({"weighted": weighted}))];
+    }
+    let mut services = Vec::from_iter(services.iter().map(unweighted));
+    if let (true, [main]) = (entry.mirror != Share::NONE, &services[..]) {
+        let mut copy =
+            unweighted(&SERVICES.as_canary(split, SERVICES.mirrored(split, &key.namespace, parent, "/port")?));
+        // A mirror takes whole percentages. A finer share is a weighted branch that is mirrored whole.
+        let whole = entry.mirror.millionths().is_multiple_of(PERCENT);
+        copy.put(&["percent"], if whole { entry.mirror.millionths() / PERCENT } else { 100 });
+        let mut mirroring = main.clone();
+        mirroring.put(&["mirrors"], vec![copy]);
+        let mut entrance = add("mirror", json!({"mirroring": mirroring}));
+        if !whole {
+            let mut branches = [main.clone(), entrance];
+            let weights = divide(&[Weighed { weight: 1, split: true }], entry.mirror, SERVICES.largest_weight)?;
+            let weights = weights.into_iter().flat_map(|(plain, mirrored)| [plain, mirrored]);
+            branches.iter_mut().zip(weights).for_each(|(branch, weight)| branch.put(&["weight"], weight));
+            entrance = add("branch", json!({"weighted": {"services": branches}}));
+        }
+        services = vec![entrance];
+    }
+    Ok((services, generated))
+}
+
+/// Where a backend leads, if it is a TraefikService.
+pub fn follow(backend: &Value, namespace: &str, objects: &dyn Objects) -> Option<Flow> {
+    follow_within(DEEPEST, backend, namespace, objects)
+}
+
+fn follow_within(depth: usize, backend: &Value, namespace: &str, objects: &dyn Objects) -> Option<Flow> {
+    let (depth, namespace) = (depth.checked_sub(1)?, backend["namespace"].text_or(namespace));
+    let key = (backend["kind"] == *Kind::TRAEFIK_SERVICE.name).then(|| Key::new(namespace, backend["name"].text()))?;
+    let spec = objects.get(&Kind::TRAEFIK_SERVICE, &key)?["spec"].take();
+    let inner = |backend: &Value| follow_within(depth, backend, namespace, objects);
+    let Some(mirroring) = spec.get("mirroring") else {
+        return Some(SERVICES.flow(spec.get("weighted").or(spec.get("highestRandomWeight"))?, inner));
+    };
+    let mut flow = inner(mirroring).unwrap_or_else(|| Flow::to(mirroring["name"].text()));
+    let copies = mirroring["mirrors"].items().iter();
+    flow.mirrors
+        .extend(copies.map(|copy| (copy["name"].text().to_owned(), copy["percent"].as_f64().unwrap_or(0.0) / 100.0)));
+    Some(flow)
+}
