@@ -7,6 +7,7 @@
 use std::{
     collections::BTreeMap,
     io,
+    net::IpAddr,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -23,7 +24,7 @@ use http_body_util::{BodyExt, Empty};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use serde::{Deserialize, Serialize};
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, lookup_host},
     signal::unix::{SignalKind, signal},
     task::AbortHandle,
     time::{sleep, timeout},
@@ -134,7 +135,9 @@ async fn send(order: Order) -> Result<String, String> {
 
 /// The answer and its cookie. It has a connection of its own, so that a Service chooses a pod anew and nothing is retried.
 async fn exchange(order: Order) -> Result<(String, Option<String>), String> {
-    let mut request = Request::builder().uri(&order.url);
+    // HTTP/2 takes the host from the URL.
+    let url = if order.grpc { None } else { by_address(&order.url).await };
+    let mut request = Request::builder().uri(url.as_ref().unwrap_or(&order.url));
     let host = order.host.as_deref().map(|host| ("host", host));
     for (name, value) in host
         .into_iter()
@@ -156,4 +159,15 @@ async fn exchange(order: Order) -> Result<(String, Option<String>), String> {
         if head.status.is_success() { Ok((text, cookie)) } else { Err(format!("{} {text}", head.status)) }
     };
     timeout(Duration::from_secs(10), exchange).await.unwrap_or_else(|_| Err("no answer".to_owned()))
+}
+
+/// Looking a name up for every request would cost more than the request.
+async fn by_address(url: &str) -> Option<String> {
+    static KNOWN: tokio::sync::Mutex<BTreeMap<String, IpAddr>> = tokio::sync::Mutex::const_new(BTreeMap::new());
+    let (host, mut known) = (url.parse::<Uri>().ok()?.host()?.to_owned(), KNOWN.lock().await);
+    if !known.contains_key(&host) {
+        known
+            .insert(host.clone(), lookup_host((host.as_str(), 80)).await.ok()?.find(|address| address.is_ipv4())?.ip());
+    }
+    Some(url.replacen(&host, &known.get(&host)?.to_string(), 1))
 }

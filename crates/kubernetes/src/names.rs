@@ -60,6 +60,11 @@ pub fn canary_service(service: &str, revision: &str) -> String {
     }
 }
 
+/// The Service that shows which of a Deployment's pods are still leaving.
+pub fn census(deployment: &str) -> String {
+    format!("laneway-leaving-{}", digest(&deployment))
+}
+
 pub fn is_pod_of(set: &str, pod: &str) -> bool {
     let prefix = format!("{set}-");
     pod.starts_with(&prefix[..prefix.floor_char_boundary(LONGEST_POD_PREFIX)])

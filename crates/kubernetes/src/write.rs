@@ -44,7 +44,7 @@ pub enum Write {
     Edit {
         object: Seen,
         workload: String,
-        edit: Option<Edit>,
+        edit: Option<Box<Edit>>,
     },
     /// Gives a Deployment the template of one of its ReplicaSets, and holds it.
     Revert {
@@ -148,7 +148,7 @@ impl Writer {
             Write::Delete(seen) => {
                 self.fenced()?.delete(&seen.kind, &seen.key, Some(&seen.version)).await.map(|()| None)
             }
-            Write::Edit { object, workload, edit } => self.edit(object, workload, edit.as_ref()).await.map(Some),
+            Write::Edit { object, workload, edit } => self.edit(object, workload, edit.as_deref()).await.map(Some),
             Write::Revert { deployment, set } => self.revert(deployment, set).await.map(Some),
             Write::Wait => Ok(None),
         }

@@ -133,6 +133,11 @@ impl Backend for Mapping {
 
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
         check_templates(split, &[&MATCH[..], &["service", "weight", "shadow"]].concat())?;
+        let is_partial = |entry: &Entry| ![Share::NONE, Share::ALL].contains(&entry.canary);
+        if route["spec"]["add_linkerd_headers"] == true && split.entries.iter().any(is_partial) {
+            let message = "with `add_linkerd_headers`, Emissary names one Service to Linkerd for both versions";
+            return Err(Invalid::new(message, "split on Linkerd's route instead"));
+        }
         group(route, around).iter().find(|other| other.id() != route.id()).map_or(Ok(()), |other| {
             let message = format!("Emissary groups it with {}, which an overlay would pass over", other.id());
             Err(Invalid::new(message, "keep one Mapping for that match"))
@@ -140,7 +145,10 @@ impl Backend for Mapping {
     }
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
-        render(split, route, false)
+        // Emissary's own probes and diagnostics are Mappings too, of precedence 0 and for every host.
+        let (spec, built_in) = (&route["spec"], Condition::path(Test::Prefix("/ambassador/v0/".to_owned())));
+        let for_every_host = host(spec).is_none_or(|host| host == hosts::ANY) && rank(spec).points[0] <= 0;
+        render(split, route, for_every_host && conditions(spec).iter().all(|own| built_in.implies(own)))
     }
 
     /// A higher precedence outranks every longer prefix too. So this keeps the user's, and wins by its headers' length.

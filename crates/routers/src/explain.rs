@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{
     Backend, Caller, Objects, Split, Unknown, backends,
-    condition::{Condition, Subject, Test},
+    condition::{Condition, Subject, Test, overlap},
     lay::is_implied,
     line::{Line, full_name},
     narrow::alternatives,
@@ -83,13 +83,17 @@ impl Asked<'_> {
             let grpc = (Kind::of(object) == Kind::GRPC_ROUTE) == self.request.is_grpc();
             let named = line.host != hosts::ANY || line.conditions.iter().any(|one| one.subject == Subject::Host);
             let released = splits.iter().any(|(route, _)| route.id() == line.object);
-            (grpc, named, line.place.is_mesh() == self.from.is_some(), usual_port, released)
+            let for_scheme = line.conditions.iter().any(|one| one.subject == Subject::Scheme);
+            (grpc, named, line.place.is_mesh() == self.from.is_some(), usual_port, for_scheme, released)
         };
         let Some(likeliest) = takers.iter().max_by_key(likelihood).cloned() else { return takers };
         takers.retain(|one| {
             (&one.line.object.kind, one.router, &one.line.place)
                 == (&likeliest.line.object.kind, likeliest.router, &likeliest.line.place)
         });
+        let entrance =
+            Vec::from_iter(likeliest.line.conditions.into_iter().filter(|one| one.subject == Subject::EntryPoint));
+        takers.retain(|one| overlap(&one.line.conditions, &entrance));
         takers.sort_by_key(|one| std::cmp::Reverse((!is_implied(&one.object), one.line.rank.clone())));
         takers.dedup_by_key(|one| (one.line.object.clone(), one.line.rule));
         takers

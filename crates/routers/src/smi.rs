@@ -59,7 +59,8 @@ impl Backend for TrafficSplit {
             return Err(Invalid::new("SMI's weights are whole numbers", "multiply yours until they are"));
         }
         let alike = entries.iter().all(|(_, other)| other.canary == entry.canary && !other.matches.is_empty());
-        if !entry.matches.is_empty() && !(alike && is_implied(route)) {
+        let is_alone = entry.matches.is_empty() || alike && is_implied(route);
+        if !is_alone {
             let other = entries.get(1).map_or("your split".to_owned(), |(at, _)| split.describe(*at));
             let message = format!("SMI puts splits in no order, so {} would not outrank {other}", split.describe(at));
             return Err(Invalid::new(

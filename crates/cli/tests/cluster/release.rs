@@ -83,6 +83,13 @@ fn an_aborted_deployment_stays_held_until_git_is_reverted() {
 
     shop.laneway("abort shop").ok();
     shop.laneway("status shop --wait --timeout 2m").refused("aborted by");
+    let slices = shop.list("endpointslices");
+    let mut serving =
+        slices.iter().flat_map(|slice| slice["endpoints"].items()).filter(|one| one["conditions"]["serving"] == true);
+    assert!(
+        serving.all(|one| stable.contains(one["targetRef"]["name"].text())),
+        "the unpinned Service lists a leaving pod"
+    );
     shop.assert_traffic_is_theirs();
     assert_eq!(sample(&shop.as_tester("/"), 30).versions(), ["v1"]);
     let resumed = shop.kubectl("rollout resume deployment/shop").ok();

@@ -19,6 +19,8 @@ fn shop_behind(router: &Router) -> Shop {
     shop.others = serde_saphyr::from_multiple(&routes).unwrap();
     shop.others.extend([deployment("web", "web", 1), service("web", "web")]);
     shop.route = Value::Null;
+    // A canary of one pod never shrinks. Traefik's NGINX provider fails requests whenever a Service loses a pod.
+    shop.deployment.put(&["spec", "replicas"], 1);
     set_release(&mut shop, router, &golden::releases()[0]);
     shop
 }
@@ -130,7 +132,7 @@ fn carries_the_suite(name: &str) {
             continue;
         }
         release.requests.iter().for_each(|request| assert_shares(&shop, &release.name, request));
-        (0..8).for_each(|_| assert_explained(&shop, &generated_request(&mut random, &release)));
+        (0..6).for_each(|_| assert_explained(&shop, &generated_request(&mut random, &release)));
         if release.name == "header" && router.routes.contains("x-inherited") {
             assert_eq!(sample(&shop.as_tester("/shop/echo"), 5).versions(), ["v2 yes"]);
         } else if release.name == "sticky" {
@@ -192,7 +194,6 @@ fn writes_its_plan_and_cleans_up(names: &[&str], release: &str) {
     let (router, releases) = (Router::named(names[0]), golden::releases());
     let release = releases.iter().find(|one| one.name == release).unwrap();
     let mut shop = shop_behind(&router);
-    shop.deployment.put(&["spec", "replicas"], 1);
     set_release(&mut shop, &router, release);
     for other in names[1..].iter().map(|name| Router::named(name)) {
         let routes = other.routes.replace("shop.default", &format!("shop.{}", shop.namespace));

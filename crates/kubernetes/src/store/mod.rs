@@ -22,7 +22,7 @@ pub use shelf::Entry;
 use shelf::{Change, Shelf};
 pub use terms::Term;
 use tokio::sync::watch;
-pub use trim::{READY_PODS, REVISION, is_inherited};
+pub use trim::{LEAVING_PODS, READY_PODS, REVISION, is_inherited};
 
 /// Whether a kind can be read.
 #[derive(Clone, Debug, PartialEq, Eq)]

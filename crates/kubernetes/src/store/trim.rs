@@ -7,8 +7,9 @@ use crate::names;
 
 /// A field that stands for the pod template of a Deployment or ReplicaSet.
 pub const REVISION: &str = "revision";
-/// A field that stands for the endpoints of an EndpointSlice.
+/// The fields that stand for the endpoints of an EndpointSlice. A leaving pod is terminating, and still serves.
 pub const READY_PODS: &str = "readyPods";
+pub const LEAVING_PODS: &str = "leavingPods";
 
 const METADATA: [&str; 9] = [
     "name",
@@ -82,12 +83,16 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
     if *kind == Kind::REPLICA_SET {
         keep(&mut object, "spec", &["replicas", "template"]);
     } else if *kind == Kind::ENDPOINT_SLICE {
-        let ready = object["endpoints"].items().iter().filter(|endpoint| endpoint["conditions"]["ready"] != false);
-        let pods = ready.map(|endpoint| &endpoint["targetRef"]).filter(|target| target["kind"] == "Pod");
-        let pods: Vec<&Value> = pods.map(|pod| &pod["name"]).collect();
+        let pods = |holds: fn(&Value) -> bool| {
+            let endpoints = object["endpoints"].items().iter().filter(|endpoint| holds(&endpoint["conditions"]));
+            let pods = endpoints.map(|endpoint| &endpoint["targetRef"]).filter(|target| target["kind"] == "Pod");
+            Vec::from_iter(pods.map(|pod| &pod["name"]))
+        };
+        let (ready, leaving) =
+            (pods(|is| is["ready"] != false), pods(|is| is["terminating"] == true && is["serving"] != false));
         let (name, namespace) = (&object["metadata"]["name"], &object["metadata"]["namespace"]);
         let metadata = json!({"name": name, "namespace": namespace, "labels": object["metadata"]["labels"]});
-        object = json!({"metadata": metadata, READY_PODS: pods});
+        object = json!({"metadata": metadata, READY_PODS: ready, LEAVING_PODS: leaving});
     } else if [Kind::SERVICE, Kind::BUDGET, Kind::GATEWAY, Kind::INGRESS].contains(kind) {
         object.remove(&["status"]);
     }

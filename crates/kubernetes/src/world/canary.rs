@@ -109,16 +109,6 @@ impl<'a> World<'a> {
         }))
     }
 
-    /// The pods go first, and are gone before a Service can be unpinned.
-    pub(super) fn remove(&self, fleet: &Fleet) -> Option<Write> {
-        match &fleet.canary {
-            Some(set) if set.wanted > 0 => Some(set.scale(0)),
-            Some(set) if !set.is_empty() => Some(Write::Wait),
-            Some(set) => Some(Write::delete(&set.object)),
-            None => fleet.companions.first().map(Write::delete),
-        }
-    }
-
     /// The name of each canary Service that routes may lead to, with the user's Service that it is modelled on.
     fn routed_services(&self, fleet: &Fleet) -> Vec<(String, Option<Value>)> {
         let Some(revision) = self.canary_revision(fleet) else { return Vec::new() };

@@ -10,6 +10,7 @@ mod hand_over;
 mod obstacles;
 mod pins;
 mod preflight;
+mod removal;
 mod routes;
 mod subject;
 mod tend;

@@ -112,7 +112,7 @@ impl World<'_> {
         }
         for (object, wanted) in wanted.edits {
             let record = Record::of(&object).wanting(fleet.name(), Some(wanted.clone()));
-            writes.extend((!record.is_settled_in(&object)).then(|| edit(&object, Some(wanted))));
+            writes.extend((!record.is_settled_in(&object)).then(|| edit(&object, Some(Box::new(wanted)))));
         }
         writes.dedup();
         writes

@@ -39,7 +39,8 @@ pub fn session_cookie(ingress: &Value) -> Option<&str> {
 
 /// An annotation by which Higress narrows the Ingress to some methods, headers or queries.
 pub fn matching(ingress: &Value) -> Option<String> {
-    all(ingress).find(|(short, ..)| short.starts_with("match-") || short.contains("-match-")).map(|(_, name, _)| name)
+    let matchers = ["match-method", "exact-match-", "prefix-match-", "regex-match-"];
+    all(ingress).find(|(short, ..)| matchers.iter().any(|start| short.starts_with(start))).map(|(_, name, _)| name)
 }
 
 pub fn header(router: Router, canary: &Value) -> Option<Condition> {

@@ -46,6 +46,17 @@ fn class(ingress: &Value) -> Option<&str> {
         .or(ingress["metadata"]["annotations"]["kubernetes.io/ingress.class"].as_str())
 }
 
+fn default_class(objects: &dyn Objects) -> Option<Value> {
+    let is_default =
+        |one: &Value| one["metadata"]["annotations"]["ingressclass.kubernetes.io/is-default-class"] == "true";
+    objects.list(&Kind::INGRESS_CLASS, None).into_iter().find(is_default)
+}
+
+fn class_or_default(ingress: &Value, objects: &dyn Objects) -> String {
+    let named = class(ingress).map(str::to_owned).or_else(|| Some(default_class(objects)?.key().name));
+    named.unwrap_or_else(|| "(the default)".to_owned())
+}
+
 fn is_service(path: &Path<'_>, split: &Split) -> bool {
     path.service() == split.service
 }
@@ -60,17 +71,11 @@ impl Backend for Ingress {
     }
 
     fn routers(&self, route: &Value, objects: &dyn Objects) -> Result<Vec<Router>, Unknown> {
-        let is_default =
-            |one: &Value| one["metadata"]["annotations"]["ingressclass.kubernetes.io/is-default-class"] == "true";
-        let found = match class(route) {
-            Some(name) => objects.get(&Kind::INGRESS_CLASS, &Key::new("", name)),
-            None => objects.list(&Kind::INGRESS_CLASS, None).into_iter().find(is_default),
-        };
-        let name = class(route).unwrap_or("(the default)");
-        let Some(found) = found else {
+        let name = class_or_default(route, objects);
+        let Some(found) = objects.get(&Kind::INGRESS_CLASS, &Key::new("", &name)) else {
             let likely =
                 [("higress", Router::Higress), ("mse", Router::Mse)].into_iter().find(|(usual, _)| name == *usual);
-            let missing = ObjectId::new(&Kind::INGRESS_CLASS.name, &Key::from(name.to_owned()));
+            let missing = ObjectId::new(&Kind::INGRESS_CLASS.name, &Key::from(name));
             return Err(Unknown::Missing(missing, likely.map_or(Router::Nginx, |(_, router)| router)));
         };
         match found["spec"]["controller"].text() {
@@ -92,15 +97,18 @@ impl Backend for Ingress {
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
         let own = Vec::from_iter(paths(route).into_iter().filter(|path| is_service(path, split)));
         let by_service = split.routers.iter().find(|router| [Router::Nginx, Router::Traefik].contains(router));
-        for other in
-            around.list(&self.kind(), Some(&route.key().namespace)).iter().filter(|other| class(other) == class(route))
+        for other in around
+            .list(&self.kind(), Some(&route.key().namespace))
+            .iter()
+            .filter(|other| class_or_default(other, around) == class_or_default(route, around))
         {
             if annotations::is_canary(other) {
                 if paths(other).iter().any(|theirs| own.iter().any(|ours| ours.is_at(theirs))) {
                     return Err(Invalid::new(format!("{} is a canary for it already", other.id()), "delete that one"));
                 }
             } else if let Some(router) = by_service.filter(|_| !around.named.contains(&other.id()))
-                && paths(other).iter().any(|theirs| own.iter().any(|ours| ours.backend() == theirs.backend()))
+                && (paths(other).iter().map(Path::backend).chain([&other["spec"]["defaultBackend"]["service"]]))
+                    .any(|theirs| own.iter().any(|ours| ours.backend() == theirs))
             {
                 let message =
                     format!("{router} splits a Service wherever it is used, so {} would be split too", other.id());
@@ -122,8 +130,8 @@ impl Backend for Ingress {
         render::render(split, route, &self.covered(split, route))
     }
 
-    fn lines(&self, router: Router, object: &Value, _: &dyn Objects) -> Vec<Line> {
-        paths::lines(router, object)
+    fn lines(&self, router: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {
+        paths::lines(router, object, &class_or_default(object, objects))
     }
 
     fn flow(&self, router: Router, object: &Value, rule: usize, objects: &dyn Objects) -> Flow {

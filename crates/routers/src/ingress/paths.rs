@@ -4,7 +4,7 @@ use laneway_api::{json::Json, rollout::Router};
 use laneway_core::hosts;
 use serde_json::Value;
 
-use super::{annotations, class};
+use super::annotations;
 use crate::{
     condition::{Condition, Subject, Test},
     line::{Line, Place, Rank, host_points},
@@ -82,7 +82,7 @@ fn traefik_condition(ingress: &Value) -> String {
     format!("() && ({})", Vec::from_iter(header.into_iter().chain(cookie)).join(" || "))
 }
 
-pub fn lines(router: Router, ingress: &Value) -> Vec<Line> {
+pub fn lines(router: Router, ingress: &Value, class: &str) -> Vec<Line> {
     let slots = match annotations::is_canary(ingress) {
         true => vec![
             annotations::weight(router, ingress).map(|_| None),
@@ -106,7 +106,7 @@ pub fn lines(router: Router, ingress: &Value) -> Vec<Line> {
             lines.push(Line {
                 object: ingress.id(),
                 rule: index * slots.len() + slot,
-                place: Place::named(format!("IngressClass {}", class(ingress).unwrap_or("(the default)"))),
+                place: Place::named(format!("IngressClass {class}")),
                 host: host.to_owned(),
                 conditions: [Condition::path(test.clone())].into_iter().chain(condition.clone()).collect(),
                 rank,

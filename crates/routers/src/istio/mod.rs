@@ -58,11 +58,20 @@ fn gateways(route: &Value) -> Vec<&str> {
 }
 
 fn place(gateway: &str, namespace: &str) -> Place {
-    match gateway {
-        MESH => Place::mesh(),
-        _ if gateway.contains('/') => Place::named(format!("Gateway {gateway}")),
-        _ => Place::named(format!("Gateway {namespace}/{gateway}")),
-    }
+    let (namespace, name) = match (gateway.split_once('/'), gateway.split_once('.')) {
+        _ if gateway == MESH => return Place::mesh(),
+        (Some((".", name)), _) => (namespace, name),
+        (Some(both), _) => both,
+        (None, Some((name, rest))) => (service_in(rest), name),
+        (None, None) => (namespace, gateway),
+    };
+    Place::named(format!("Gateway {namespace}/{name}"))
+}
+
+fn is_exported_to(route: &Value, namespace: &str) -> bool {
+    let listed = route["spec"]["exportTo"].items();
+    listed.is_empty()
+        || listed.iter().any(|to| to == "*" || to == namespace || to == "." && route.key().namespace == namespace)
 }
 
 fn is_for_mesh(route: &Value, host: &str) -> bool {
@@ -91,7 +100,9 @@ impl Backend for VirtualService {
         let leads_there =
             |other: &Value| other.key().namespace == key.namespace && !self.covered(&split, other).is_empty();
         let is_named = |other: &Value| around.named.contains(&other.id());
-        let taken = |other: &Value| is_for_mesh(other, &host) || leads_there(other) && !is_named(other);
+        let taken = |other: &Value| {
+            is_for_mesh(other, &host) && is_exported_to(other, &key.namespace) || leads_there(other) && !is_named(other)
+        };
         let spec = json!({"hosts": [service], "http": [{"route": [{"destination": {"host": service}}]}]});
         (!around.list(&self.kind(), None).iter().any(taken)).then(|| implied(&self.kind(), key, spec))
     }
@@ -112,8 +123,9 @@ impl Backend for VirtualService {
         check_templates(split, &["match", "route", "delegate", "redirect", "directResponse"])?;
         destinations::check(split, route, around)?;
         let others = around.list(&self.kind(), None);
+        let visible = Vec::from_iter(others.iter().filter(|other| is_exported_to(other, &route.key().namespace)));
         for host in hosts(route).iter().filter(|host| is_for_mesh(route, host)) {
-            if let Some(older) = others.iter().find(|other| is_for_mesh(other, host) && age(other) > age(route)) {
+            if let Some(older) = visible.iter().find(|other| is_for_mesh(other, host) && age(other) > age(route)) {
                 let message = format!("Istio's sidecars go by the older {} for {host}", older.id());
                 return Err(Invalid::new(message, "name that one in `routeRefs`, or keep one of the two"));
             }

@@ -123,3 +123,63 @@ fn a_service_profile_would_override_linkerds_route() {
     let profile = written(&Kind::SERVICE_PROFILE, "shop.default.svc.cluster.local", "{routes: [{name: all}]}");
     assert_refused(&split(Router::Linkerd, vec![yaml(WEIGHTS)]), &own, &[profile], "Linkerd goes by ServiceProfile");
 }
+
+#[test]
+fn a_traefik_split_keeps_each_routes_options_and_sessions() {
+    let route = |name: &str, rule: &str, options: &str| {
+        written(
+            &Kind::INGRESS_ROUTE,
+            name,
+            &format!("{{routes: [{{match: {rule:?}, services: [{{name: shop, port: 80, {options}}}]}}]}}"),
+        )
+    };
+    let own = route("shop", "Path(`/a`)\n", "sticky: {cookie: {name: sid}}");
+    let generated = laid(&split(Router::Traefik, vec![yaml(TESTERS), yaml(WEIGHTS)]), &own, &[]).unwrap().generated;
+    let cookies =
+        generated[0]["spec"]["weighted"]["services"].items().iter().map(|one| one["sticky"]["cookie"]["name"].text());
+    assert!(cookies.eq(["sid", "sid-canary"]));
+    assert_eq!(generated[1]["spec"]["routes"][1]["match"], "(Path(`/a`)) && (Header(`x-a`, `1`))");
+
+    let theirs = written(
+        &Kind::TRAEFIK_SERVICE,
+        "theirs",
+        "{weighted: {services: [{name: shop, port: 80, middlewares: [{name: login}]}]}}",
+    );
+    assert_refused(&split(Router::Traefik, vec![yaml(WEIGHTS)]), &own, &[theirs], "different options");
+}
+
+#[test]
+fn other_spellings_of_one_place_still_compete() {
+    let service = |name: &str, gateway: &str, rule: &str| {
+        written(&Kind::VIRTUAL_SERVICE, name, &format!("{{hosts: [a.test], gateways: [{gateway}], http: [{rule}]}}"))
+    };
+    let own = service("shop", "edge/public", "{route: [{destination: {host: shop}}]}");
+    let web = service(
+        "web",
+        "public.edge.svc.cluster.local",
+        "{match: [{uri: {prefix: /web}}], route: [{destination: {host: web}}]}",
+    );
+    assert_refused(&split(Router::Istio, vec![yaml(TESTERS)]), &own, &[web], "would take requests from");
+
+    let route =
+        |name: &str, spec: &str| written(&Kind::INGRESS_ROUTE, name, &format!("{{entryPoints: [secure], {spec}}}"));
+    let own = route("shop", "routes: [{match: Host(`a`), priority: 1, services: [{name: shop}]}]");
+    let admin = route("admin", "tls: {}, routes: [{match: Path(`/admin`), priority: 2, services: [{name: web}]}]");
+    assert_refused(&split(Router::Traefik, vec![yaml(WEIGHTS)]), &own, &[admin], "would tie with");
+
+    let mut own = ingress("shop", "a.test", &[("/", "shop")]);
+    own.put(&["spec", "ingressClassName"], "nginx");
+    own.put(&["metadata", "annotations", "nginx.ingress.kubernetes.io/auth-tls-match-cn"], "CN=a");
+    let mut class = written(&Kind::INGRESS_CLASS, "nginx", "{}");
+    class.put(&["metadata", "annotations", "ingressclass.kubernetes.io/is-default-class"], "true");
+    let (weights, fallback) = (split(Router::Nginx, vec![yaml(WEIGHTS)]), "{defaultBackend: {service: {name: shop}}}");
+    assert!(laid(&weights, &own, &[]).is_ok());
+    assert_refused(&weights, &own, &[class, written(&Kind::INGRESS, "rest", fallback)], "would be split too");
+}
+
+#[test]
+fn emissarys_own_probes_are_not_overtaken() {
+    let own = written(&Kind::MAPPING, "shop", "{prefix: /, hostname: '*', service: shop}");
+    let generated = laid(&split(Router::Emissary, vec![yaml(WEIGHTS)]), &own, &[]).unwrap().generated;
+    assert!(generated.len() == 2 && generated.iter().all(|mapping| mapping["spec"]["precedence"].is_null()));
+}

@@ -50,7 +50,7 @@ impl Backend for IngressRoute {
         rules(route).iter().enumerate().filter(|(_, rule)| is_covered(rule)).map(|(index, _)| index).collect()
     }
 
-    fn admit(&self, split: &Split, route: &Value, _: &Around<'_>) -> Result<(), Invalid> {
+    fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
         check_templates(split, &["match", "services", "priority", "syntax"])?;
         let covered = Vec::from_iter(self.covered(split, route).into_iter().filter_map(|at| rules(route).get(at)));
         if split.entries.iter().any(|entry| !entry.matches.is_empty())
@@ -61,7 +61,15 @@ impl Backend for IngressRoute {
                 "remove `syntax: v2`",
             ));
         }
-        services::check(split, &route.key().namespace, &covered)
+        let (namespace, mut sharing) = (route.key().namespace, Vec::new());
+        for other in around.list(&self.kind(), Some(&namespace)) {
+            let is_split = |rule: &&Value| around.named.contains(&other.id()) || SERVICES.of(rule).len() > 1;
+            sharing.extend(rules(&other).iter().filter(is_split).cloned());
+        }
+        sharing.extend(
+            around.list(&Kind::TRAEFIK_SERVICE, Some(&namespace)).iter().map(|one| one["spec"]["weighted"].clone()),
+        );
+        services::check(split, &namespace, &covered, &sharing)
     }
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
@@ -115,9 +123,10 @@ impl Backend for IngressRoute {
             spec.get("parentRefs")
                 .map_or("Traefik".to_owned(), |parents| format!("Traefik, layer {}", digest(parents))),
         );
-        let scheme = spec["parentRefs"]
-            .is_null()
-            .then(|| Condition::exact(Subject::Scheme, if spec["tls"].is_object() { "https" } else { "http" }));
+        // An entry point may have TLS of its own.
+        let is_plain = spec["entryPoints"].items().is_empty() && spec["parentRefs"].is_null();
+        let scheme = if spec["tls"].is_object() { Some("https") } else { is_plain.then_some("http") };
+        let scheme = scheme.map(|scheme| Condition::exact(Subject::Scheme, scheme));
         let entrances =
             spec["entryPoints"].items().iter().map(|name| Some(Condition::exact(Subject::EntryPoint, name.text())));
         let entrances = Vec::from_iter(entrances.chain(spec["entryPoints"].items().is_empty().then_some(None)));

@@ -35,21 +35,30 @@ fn unweighted(backend: &Value) -> Value {
 }
 
 /// Inside a TraefikService, Traefik has one set of options, and one name in a cookie, for each Service and port.
-pub fn check(split: &Split, namespace: &str, rules: &[&Value]) -> Result<(), Invalid> {
-    let serving =
-        Vec::from_iter(rules.iter().flat_map(|rule| SERVICES.serving(split, namespace, rule)).map(unweighted));
+/// `sharing` are the other lists that end up in one.
+pub fn check(split: &Split, namespace: &str, rules: &[&Value], sharing: &[Value]) -> Result<(), Invalid> {
+    let serving = |rule| SERVICES.serving(split, namespace, rule).into_iter().map(unweighted);
+    let (all, serving) =
+        (rules.iter().copied().chain(sharing).flat_map(serving), rules.iter().copied().flat_map(serving));
+    let (all, serving) = (Vec::from_iter(all), Vec::from_iter(serving));
     let options = |backend: &Value| {
         let mut options = backend.clone();
         ["kind", "namespace"].iter().for_each(|field| _ = options.remove(&[field]));
         options
     };
-    if serving
-        .iter()
-        .any(|one| serving.iter().any(|other| one["port"] == other["port"] && options(one) != options(other)))
+    if serving.iter().any(|one| all.iter().any(|other| one["port"] == other["port"] && options(one) != options(other)))
     {
         return Err(Invalid::new(
             "two rules give one port of the Service different options, which a split would mix up",
             "make them alike",
+        ));
+    }
+    if let Some(Sticky::Cookie(name)) = split.affinity.as_ref().map(|affinity| &affinity.by)
+        && serving.iter().any(|backend| backend["sticky"]["cookie"]["name"] == name.as_str())
+    {
+        return Err(Invalid::new(
+            format!("the cookie `{name}` keeps a user on one pod already"),
+            "give `sticky` another name",
         ));
     }
     let alone = rules.iter().all(|rule| SERVICES.of(rule).len() == 1)
@@ -79,7 +88,14 @@ pub fn carry(split: &Split, route: &Value, entry: &Entry, parent: &Value) -> Res
     if entry.canary != Share::NONE {
         SERVICES.divide(split, &key.namespace, entry.canary, &mut rule)?;
     }
-    let mut services = SERVICES.of(&rule).to_vec();
+    // With one cookie for both, each visit to the canary would cost a user their stable pod.
+    let with_own_cookie = |mut backend: Value| {
+        if let Some(name) = backend["sticky"]["cookie"]["name"].as_str().filter(|_| backend["name"] == split.canary) {
+            backend.put(&["sticky", "cookie", "name"], format!("{name}-canary"));
+        }
+        backend
+    };
+    let mut services = Vec::from_iter(SERVICES.of(&rule).iter().cloned().map(with_own_cookie));
     if services.len() > 1 {
         let mut weighted = json!({"services": services});
         if let Some(Sticky::Cookie(name)) =
@@ -92,8 +108,9 @@ pub fn carry(split: &Split, route: &Value, entry: &Entry, parent: &Value) -> Res
     }
     let mut services = Vec::from_iter(services.iter().map(unweighted));
     if let (true, [main]) = (entry.mirror != Share::NONE, &services[..]) {
-        let mut copy =
-            unweighted(&SERVICES.as_canary(split, SERVICES.mirrored(split, &key.namespace, parent, "/port")?));
+        let mut copy = with_own_cookie(unweighted(
+            &SERVICES.as_canary(split, SERVICES.mirrored(split, &key.namespace, parent, "/port")?),
+        ));
         // A mirror takes whole percentages. A finer share is a weighted branch that is mirrored whole.
         let whole = entry.mirror.millionths().is_multiple_of(PERCENT);
         copy.put(&["percent"], if whole { entry.mirror.millionths() / PERCENT } else { 100 });
