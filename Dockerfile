@@ -3,8 +3,9 @@ WORKDIR /source
 COPY . .
 RUN cargo build --locked --release --package laneway --bin laneway
 
-# The image holds the program and the libraries that it links to, and nothing else.
+# The image holds the program, its libraries and the public roots of trust, and nothing else.
 RUN install -D target/release/laneway /image/bin/laneway \
+  && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
   && for library in $(ldd target/release/laneway | grep -o '/[^ ]*'); do install -D "$library" "/image$library"; done
 
 FROM scratch

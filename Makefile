@@ -26,7 +26,8 @@ lint:
 	shellcheck .ci/run scripts/fetch-envoy scripts/with-cluster scripts/cluster-demo lab/image lab/lab lab/node lab/stand-ins lab/tools
 
 bench: envoy
-	cargo bench --locked --package laneway
+	cargo bench --locked --package laneway --bench abort
+	cargo bench --locked --package laneway-core --bench judge
 
 # The chart's definitions, the table of routers in the docs, and the golden files.
 generate:

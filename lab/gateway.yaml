@@ -56,6 +56,8 @@ spec:
             - --providers.kubernetesingressnginx.throttleduration=200ms
             - --providers.kubernetesingressnginx.proxynextupstream=off
             - --providers.providersthrottleduration=200ms
+            - --metrics.prometheus
+            - --entrypoints.traefik.address=:8080
             - --global.checknewversion=false
             - --ping.entrypoint=web
           readinessProbe: {httpGet: {path: /ping, port: 8000}, periodSeconds: 1, timeoutSeconds: 10, failureThreshold: 30}
@@ -65,7 +67,7 @@ kind: Service
 metadata: {name: traefik, namespace: gateway}
 spec:
   selector: {app: traefik}
-  ports: [{port: 80, targetPort: 8000}]
+  ports: [{name: web, port: 80, targetPort: 8000}, {name: metrics, port: 8080}]
 ---
 apiVersion: apps/v1
 kind: Deployment

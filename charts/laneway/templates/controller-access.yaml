@@ -15,6 +15,10 @@ rules:
   - {apiGroups: [laneway.dev], resources: [rollouts], verbs: [get, list, watch, patch]}
   - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, delete]}
   - {apiGroups: [laneway.dev], resources: [rollouts/status, rolloutcommands/status], verbs: [patch]}
+  - {apiGroups: [laneway.dev], resources: [analysistemplates], verbs: [get, list, watch]}
+  # For checks and notifications alone. Without these two rules, everything else still works.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, patch, update]}
   # Some clusters ask for this from whoever makes a Deployment an object's owner.
   - {apiGroups: [apps], resources: [deployments/finalizers], verbs: [update]}

@@ -75,6 +75,10 @@ spec:
             - --watch-namespace
             - {{ toJson . }}
             {{- end }}
+            {{- range .Values.allowedNetworks }}
+            - --allow-network
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: status, containerPort: 8080}

@@ -68,6 +68,93 @@ spec:
                         minimum: 0.05
                         nullable: true
                         type: number
+                      prometheus:
+                        description: Where the counts come from. The built-in router needs no source.
+                        nullable: true
+                        properties:
+                          address:
+                            description: The URL of Prometheus, or of anything with its query API.
+                            type: string
+                          headers:
+                            additionalProperties:
+                              type: string
+                            description: More headers for each request.
+                            type: object
+                          interval:
+                            description: How often it is asked; 15s by default.
+                            maxLength: 32
+                            nullable: true
+                            type: string
+                          preset:
+                            description: The router whose own metrics are compared.
+                            enum:
+                            - Traefik
+                            - Istio
+                            - Linkerd
+                            - Envoy
+                            - NGINX
+                            nullable: true
+                            type: string
+                          queries:
+                            description: Instead of a preset, the series to compare.
+                            nullable: true
+                            properties:
+                              failures:
+                                description: Counters of those that failed.
+                                type: string
+                              latency:
+                                description: The `_bucket` series of a histogram of their durations.
+                                type: string
+                              latencyUnit:
+                                description: The unit of its `le` label; `Seconds` by default.
+                                enum:
+                                - Seconds
+                                - Milliseconds
+                                nullable: true
+                                type: string
+                              requests:
+                                description: Counters of all requests.
+                                type: string
+                            required:
+                            - requests
+                            - failures
+                            - latency
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          secretRef:
+                            description: A Secret with credentials.
+                            nullable: true
+                            properties:
+                              apiVersion:
+                                description: The group and version; the kind implies it.
+                                nullable: true
+                                type: string
+                              kind:
+                                description: The kind; each field has a default.
+                                nullable: true
+                                type: string
+                              name:
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                              namespace:
+                                description: The referrer's namespace by default.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                              sectionName:
+                                description: Narrows a route to one named rule.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - address
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   maxDuration:
@@ -92,8 +179,91 @@ spec:
                     - Abort
                     nullable: true
                     type: string
+                  templateRefs:
+                    description: The checks of these AnalysisTemplates.
+                    items:
+                      properties:
+                        args:
+                          additionalProperties:
+                            type: string
+                          description: Its arguments.
+                          type: object
+                        dryRun:
+                          description: Its checks are reported, and neither hold nor abort.
+                          type: boolean
+                        name:
+                          description: An AnalysisTemplate in the Rollout's namespace.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 4
+                    type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              notifications:
+                description: Who is told when a release starts, waits for a person, and ends.
+                items:
+                  properties:
+                    events:
+                      description: What is told; everything by default.
+                      items:
+                        enum:
+                        - Started
+                        - Waiting
+                        - Promoted
+                        - Aborted
+                        type: string
+                      type: array
+                    secretRef:
+                      description: A Secret with the `url`, and for a `Webhook` its `signingKey`.
+                      properties:
+                        apiVersion:
+                          description: The group and version; the kind implies it.
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind; each field has a default.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The referrer's namespace by default.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        sectionName:
+                          description: Narrows a route to one named rule.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type:
+                      description: The format.
+                      enum:
+                      - Slack
+                      - Teams
+                      - Webhook
+                      type: string
+                    url:
+                      description: The URL, if it is no secret.
+                      nullable: true
+                      type: string
+                  required:
+                  - type
+                  - secretRef
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 8
+                type: array
               patchCanaryMetadata:
                 description: Labels and annotations that only the canary's pods get.
                 nullable: true
@@ -192,6 +362,93 @@ spec:
                               minimum: 0.05
                               nullable: true
                               type: number
+                            prometheus:
+                              description: Where the counts come from. The built-in router needs no source.
+                              nullable: true
+                              properties:
+                                address:
+                                  description: The URL of Prometheus, or of anything with its query API.
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    type: string
+                                  description: More headers for each request.
+                                  type: object
+                                interval:
+                                  description: How often it is asked; 15s by default.
+                                  maxLength: 32
+                                  nullable: true
+                                  type: string
+                                preset:
+                                  description: The router whose own metrics are compared.
+                                  enum:
+                                  - Traefik
+                                  - Istio
+                                  - Linkerd
+                                  - Envoy
+                                  - NGINX
+                                  nullable: true
+                                  type: string
+                                queries:
+                                  description: Instead of a preset, the series to compare.
+                                  nullable: true
+                                  properties:
+                                    failures:
+                                      description: Counters of those that failed.
+                                      type: string
+                                    latency:
+                                      description: The `_bucket` series of a histogram of their durations.
+                                      type: string
+                                    latencyUnit:
+                                      description: The unit of its `le` label; `Seconds` by default.
+                                      enum:
+                                      - Seconds
+                                      - Milliseconds
+                                      nullable: true
+                                      type: string
+                                    requests:
+                                      description: Counters of all requests.
+                                      type: string
+                                  required:
+                                  - requests
+                                  - failures
+                                  - latency
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                secretRef:
+                                  description: A Secret with credentials.
+                                  nullable: true
+                                  properties:
+                                    apiVersion:
+                                      description: The group and version; the kind implies it.
+                                      nullable: true
+                                      type: string
+                                    kind:
+                                      description: The kind; each field has a default.
+                                      nullable: true
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                    namespace:
+                                      description: The referrer's namespace by default.
+                                      maxLength: 253
+                                      nullable: true
+                                      type: string
+                                    sectionName:
+                                      description: Narrows a route to one named rule.
+                                      maxLength: 253
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - address
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         maxDuration:
@@ -216,6 +473,28 @@ spec:
                           - Abort
                           nullable: true
                           type: string
+                        templateRefs:
+                          description: The checks of these AnalysisTemplates.
+                          items:
+                            properties:
+                              args:
+                                additionalProperties:
+                                  type: string
+                                description: Its arguments.
+                                type: object
+                              dryRun:
+                                description: Its checks are reported, and neither hold nor abort.
+                                type: boolean
+                              name:
+                                description: An AnalysisTemplate in the Rollout's namespace.
+                                maxLength: 253
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 4
+                          type: array
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     pause:
@@ -1276,6 +1555,55 @@ spec:
                 description: The release under way.
                 nullable: true
                 properties:
+                  checks:
+                    description: The checks that run now, and the judge's source.
+                    items:
+                      description: What one check has found in this release.
+                      properties:
+                        at:
+                          description: When it was recorded.
+                          nullable: true
+                          type: string
+                        breaches:
+                          description: Those that were breaches.
+                          minimum: 0
+                          type: integer
+                        countedUntil:
+                          description: For the judge's source, the last scrape that has been counted.
+                          nullable: true
+                          type: string
+                        dryRun:
+                          description: It neither holds nor aborts.
+                          type: boolean
+                        id:
+                          description: Changes with anything that it measures, so that an edited check starts again.
+                          type: string
+                        latest:
+                          description: What the latest found.
+                          enum:
+                          - Pass
+                          - Breach
+                          - NoData
+                          - Counted
+                          nullable: true
+                          type: string
+                        message:
+                          description: The same in words.
+                          type: string
+                        name:
+                          description: The template and the check.
+                          type: string
+                        passes:
+                          description: Those that passed.
+                          minimum: 0
+                          type: integer
+                        taken:
+                          description: Measurements, those without data included.
+                          minimum: 0
+                          type: integer
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   doubt:
                     description: A narrow verdict under `sticky`, which waits for a person.
                     nullable: true
@@ -1307,6 +1635,12 @@ spec:
                     - reason
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  entered:
+                    description: >-
+                      Counts the steps that were begun, so that a gate which is taken again measures
+                      again.
+                    minimum: 0
+                    type: integer
                   forced:
                     description: >-
                       Whether it is promoted because stable is down, whatever the workload asks for
@@ -1827,6 +2161,242 @@ spec:
             required:
             - applied
             - message
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    laneway.dev/installed: "true"
+  name: analysistemplates.laneway.dev
+spec:
+  group: laneway.dev
+  names:
+    categories:
+    - laneway
+    kind: AnalysisTemplate
+    plural: analysistemplates
+    shortNames:
+    - lat
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Checks that many Rollouts share.
+        properties:
+          spec:
+            description: Checks that many Rollouts share.
+            properties:
+              args:
+                description: What a Rollout can fill in, as `{{ args.NAME }}`.
+                items:
+                  properties:
+                    default:
+                      description: Without one, every Rollout must give it.
+                      nullable: true
+                      type: string
+                    name:
+                      description: Its name.
+                      maxLength: 256
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              checks:
+                description: What is measured.
+                items:
+                  description: It has exactly one of `prometheus`, `webhook` and `job`.
+                  properties:
+                    count:
+                      description: >-
+                        It stops after so many passes, and a gate needs them all. By default it goes
+                        on, and a gate needs its latest.
+                      minimum: 1
+                      nullable: true
+                      type: integer
+                    dryRun:
+                      description: It is reported, and neither holds nor aborts.
+                      type: boolean
+                    failureLimit:
+                      description: How many breaches are tolerated. The next aborts the release.
+                      minimum: 0
+                      type: integer
+                    interval:
+                      description: The time between measurements; 30s by default.
+                      maxLength: 32
+                      nullable: true
+                      type: string
+                    job:
+                      description: The `spec` of a Kubernetes Job. A failed Job is a breach.
+                      nullable: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    name:
+                      description: What status calls it.
+                      maxLength: 253
+                      type: string
+                    prometheus:
+                      description: Holds every series of a query within bounds.
+                      nullable: true
+                      properties:
+                        address:
+                          description: The URL of Prometheus, or of anything with its query API.
+                          type: string
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: More headers for each request.
+                          type: object
+                        max:
+                          description: The most that passes.
+                          nullable: true
+                          type: number
+                        min:
+                          description: The least that passes.
+                          nullable: true
+                          type: number
+                        query:
+                          description: PromQL.
+                          type: string
+                        secretRef:
+                          description: A Secret with credentials.
+                          nullable: true
+                          properties:
+                            apiVersion:
+                              description: The group and version; the kind implies it.
+                              nullable: true
+                              type: string
+                            kind:
+                              description: The kind; each field has a default.
+                              nullable: true
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              type: string
+                            namespace:
+                              description: The referrer's namespace by default.
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                            sectionName:
+                              description: Narrows a route to one named rule.
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - address
+                      - query
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    webhook:
+                      description: Asks a service. A reply outside 2xx is a breach.
+                      nullable: true
+                      properties:
+                        body:
+                          description: Sent as JSON.
+                          nullable: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        condition:
+                          description: What the JSON reply must hold.
+                          nullable: true
+                          properties:
+                            equals:
+                              description: The value that passes.
+                              x-kubernetes-preserve-unknown-fields: true
+                            field:
+                              description: A JSON pointer, such as `/result/ok`.
+                              type: string
+                            max:
+                              description: The most that passes.
+                              nullable: true
+                              type: number
+                            min:
+                              description: The least that passes.
+                              nullable: true
+                              type: number
+                          required:
+                          - field
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: More headers.
+                          type: object
+                        secretRef:
+                          description: A Secret with credentials.
+                          nullable: true
+                          properties:
+                            apiVersion:
+                              description: The group and version; the kind implies it.
+                              nullable: true
+                              type: string
+                            kind:
+                              description: The kind; each field has a default.
+                              nullable: true
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              type: string
+                            namespace:
+                              description: The referrer's namespace by default.
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                            sectionName:
+                              description: Narrows a route to one named rule.
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        timeout:
+                          description: With no reply by then there is no data; 10s by default.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                        url:
+                          description: Where the POST goes.
+                          type: string
+                      required:
+                      - url
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 16
+                minItems: 1
+                type: array
+            required:
+            - checks
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

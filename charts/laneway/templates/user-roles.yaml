@@ -5,7 +5,7 @@ metadata:
   name: laneway-viewer
   labels: {laneway.dev/installed: "true", rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
-  - {apiGroups: [laneway.dev], resources: [rollouts, rolloutcommands], verbs: [get, list, watch]}
+  - {apiGroups: [laneway.dev], resources: [rollouts, rolloutcommands, analysistemplates], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
 ---
 # Also gives commands, and cannot change what the steps are.
@@ -15,7 +15,7 @@ metadata:
   name: laneway-approver
   labels: {laneway.dev/installed: "true"}
 rules:
-  - {apiGroups: [laneway.dev], resources: [rollouts], verbs: [get, list, watch]}
+  - {apiGroups: [laneway.dev], resources: [rollouts, analysistemplates], verbs: [get, list, watch]}
   - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, create]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
 ---
@@ -27,6 +27,6 @@ metadata:
   labels: {laneway.dev/installed: "true", rbac.authorization.k8s.io/aggregate-to-admin: "true"}
 rules:
   - apiGroups: [laneway.dev]
-    resources: [rollouts, rolloutcommands]
+    resources: [rollouts, rolloutcommands, analysistemplates]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}

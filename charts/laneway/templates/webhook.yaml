@@ -148,7 +148,7 @@ webhooks:
         namespace: {{ toJson .Release.Namespace }}
         path: /check
     rules:
-      - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [rollouts], operations: [CREATE, UPDATE]}
+      - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [rollouts, analysistemplates], operations: [CREATE, UPDATE]}
     matchConditions:
       - name: changes-the-spec
         expression: >-

@@ -1,5 +1,6 @@
 //! What the judge has seen of one workload, as it is kept in status.
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -73,4 +74,44 @@ pub struct Bucket {
     pub to: Option<f64>,
     /// Requests.
     pub count: u64,
+}
+
+/// What one check has found in this release.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CheckState {
+    /// Changes with anything that it measures, so that an edited check starts again.
+    pub id: String,
+    /// The template and the check.
+    pub name: String,
+    /// It neither holds nor aborts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dry_run: bool,
+    /// Measurements, those without data included.
+    pub taken: u32,
+    /// Those that passed.
+    pub passes: u32,
+    /// Those that were breaches.
+    pub breaches: u32,
+    /// What the latest found.
+    #[serde(skip_serializing_if = "is_default")]
+    pub latest: Option<Finding>,
+    /// The same in words.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: String,
+    /// When it was recorded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub at: Option<Timestamp>,
+    /// For the judge's source, the last scrape that has been counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub counted_until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Finding {
+    Pass,
+    Breach,
+    NoData,
+    // The judge's source has answered.
+    Counted,
 }

@@ -170,6 +170,11 @@ impl Secret {
         Self(data.chain(plain).collect())
     }
 
+    /// The entries that are text.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)))
+    }
+
     /// The entry `name`, which must hold a PEM block whose label ends in `label`.
     pub fn pem(&self, name: &str, label: &str) -> Result<&str, Invalid> {
         let text = self.0.get(name).and_then(Option::as_deref);

@@ -16,6 +16,8 @@ pub struct Kind {
 impl Kind {
     pub const ROLLOUT: Self = Self::known(GROUP, rollout::KIND);
     pub const COMMAND: Self = Self::known(GROUP, command::KIND);
+    pub const TEMPLATE: Self = Self::known(GROUP, crate::check::KIND);
+    pub const JOB: Self = Self::known("batch", "Job");
     pub const DEPLOYMENT: Self = Self::known("apps", rollout::DEPLOYMENT);
     pub const REPLICA_SET: Self = Self::known("apps", "ReplicaSet");
     pub const SERVICE: Self = Self::known("", "Service");

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: the manifests are the stable interface, these types are not.
 
+pub mod check;
 pub mod command;
 pub mod decode;
 pub mod evidence;
@@ -12,8 +13,10 @@ pub mod listing;
 pub mod manifest;
 pub mod matching;
 pub mod meta;
+pub mod notification;
 pub mod pattern;
 pub mod problem;
+pub mod prometheus;
 pub mod rollout;
 pub mod route;
 pub mod share;
@@ -21,6 +24,7 @@ pub mod span;
 pub mod status;
 pub mod table;
 pub mod text;
+pub mod variables;
 pub mod workload;
 
 pub const GROUP: &str = "laneway.dev";

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     command::Verb,
-    evidence::Evidence,
+    evidence::{CheckState, Evidence},
     is_default,
     share::Share,
     table::{Entry, RouteTable},
@@ -158,6 +158,9 @@ pub struct Release {
     pub forced: bool,
     /// How many steps have been passed.
     pub passed_steps: u32,
+    /// Counts the steps that were begun, so that a gate which is taken again measures again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub entered: u32,
     /// A digest of those steps. If they are edited, the release starts again.
     pub passed_digest: String,
     /// How many steps the recorded traffic reflects.
@@ -186,6 +189,9 @@ pub struct Release {
     /// The analysis steps that were left without a pass.
     #[serde(skip_serializing_if = "is_default")]
     pub unproven_steps: Vec<u32>,
+    /// The checks that run now, and the judge's source.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks: Vec<CheckState>,
     /// How it ends, once that is decided.
     #[serde(skip_serializing_if = "is_default")]
     pub ending: Option<Ending>,

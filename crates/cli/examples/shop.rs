@@ -2,6 +2,8 @@
 //!
 //! `shop VERSION` serves on two ports, and says which version answered where. `VERSION` in the environment wins.
 //! `/seen` counts the requests that carried each `x-tag`, and `/echo` at the end of a path adds `x-inherited` to the answer.
+//! A version named `failing` fails one request in twenty, as does any that is sent `x-outage`; one named `…-80` takes 80 ms.
+//! `shop VERSION job` succeeds unless the version begins with `sick`.
 //! `shop VERSION customers` sends requests when it is asked to, from inside the cluster.
 
 use std::{
@@ -39,7 +41,11 @@ async fn main() -> io::Result<()> {
     let mut arguments = std::env::args().skip(1);
     let version = arguments.next().unwrap_or_default();
     let version = std::env::var("VERSION").unwrap_or(version);
-    let customers = arguments.next().is_some_and(|mode| mode == "customers");
+    let mode = arguments.next().unwrap_or_default();
+    if mode == "job" {
+        return if version.starts_with("sick") { Err(io::Error::other(version)) } else { Ok(()) };
+    }
+    let customers = mode == "customers";
     let health = if version.starts_with("sick") { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
     let serve = async |port: u16, answer: String| {
         let routes = if customers { customer_routes() } else { shop_routes(answer) };
@@ -58,7 +64,12 @@ fn shop_routes(answer: String) -> Router {
             *seen.lock().unwrap_or_else(PoisonError::into_inner).entry(tag.to_owned()).or_default() += 1;
         }
         let inherited = header("x-inherited").filter(|_| uri.path().ends_with("/echo"));
-        inherited.map_or(answer.clone(), |inherited| format!("{answer} {inherited}"))
+        if let Some(delay) = answer.rsplit_once('-').and_then(|(_, millis)| millis.parse().ok()) {
+            sleep(Duration::from_millis(delay)).await;
+        }
+        let fails = (answer == "failing" || header("x-outage").is_some()) && rand::random_ratio(1, 20);
+        let status = if fails { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
+        (status, inherited.map_or(answer.clone(), |inherited| format!("{answer} {inherited}")))
     };
     let report = async |State(seen): State<Seen>| Json(seen.lock().unwrap_or_else(PoisonError::into_inner).clone());
     Router::new().route("/seen", get(report)).fallback(serve).with_state(Seen::default())

@@ -154,6 +154,9 @@ pub struct Watched {
     /// Carry out the Rollouts of this namespace only; can be repeated [default: all]
     #[arg(long = "watch-namespace", value_name = "NAMESPACE", value_delimiter = ',')]
     pub namespaces: Vec<Name>,
+    /// Let checks and notifications reach this network only, such as 10.0.0.0/8; can be repeated
+    #[arg(long = "allow-network", value_name = "CIDR", value_delimiter = ',')]
+    pub networks: Vec<laneway_analysis::IpNet>,
 }
 
 #[derive(Args)]

@@ -12,8 +12,12 @@ use crate::{
 };
 
 pub fn install(options: Install, place: &Place, format: Format) -> Outcome {
-    let installation =
-        Installation { namespace: place.namespace.clone(), image: options.image, watched: options.watched.namespaces };
+    let installation = Installation {
+        namespace: place.namespace.clone(),
+        image: options.image,
+        watched: options.watched.namespaces,
+        networks: options.watched.networks,
+    };
     let printed = match format {
         Format::Text => installation.yaml().map(|yaml| _ = output::say(yaml.trim_end())),
         Format::Json => installation
@@ -62,6 +66,7 @@ pub async fn controller(options: Controller, place: &Place, format: Format) -> O
     let options = Options {
         namespace: place.namespace.as_deref().unwrap_or(cluster.namespace()).to_owned(),
         watched: options.watched.namespaces.iter().map(ToString::to_string).collect(),
+        networks: options.watched.networks,
         webhook_port: options.webhook_port,
         status_port: options.status_port,
     };

@@ -87,7 +87,8 @@ pub fn headline(rollout: &Rollout) -> String {
 /// Shares, steps, evidence and history.
 pub fn release(rollout: &Rollout) -> String {
     let status = status(rollout);
-    let parts = [Some(shares(&status)), Some(steps(rollout, &status)), evidence(&status), history(&status)];
+    let parts =
+        [Some(shares(&status)), Some(steps(rollout, &status)), evidence(&status), checks(&status), history(&status)];
     Vec::from_iter(parts.into_iter().flatten()).join("\n\n")
 }
 
@@ -172,6 +173,21 @@ fn evidence(status: &ReleaseStatus) -> Option<String> {
             ]);
         }
     }
+    (!rows.is_empty()).then(|| columns(&rows))
+}
+
+fn checks(status: &ReleaseStatus) -> Option<String> {
+    let row = |state: &laneway_api::evidence::CheckState| {
+        let latest = state.latest.map_or("waiting".to_owned(), |latest| format!("{latest:?}"));
+        let counts = format!("{} taken, {} passed, {} breached", state.taken, state.passes, state.breaches);
+        vec![
+            format!("  {}{}", state.name, if state.dry_run { " (dry run)" } else { "" }),
+            counts,
+            latest,
+            state.message.clone(),
+        ]
+    };
+    let rows = Vec::from_iter(status.release.iter().flat_map(|release| &release.checks).map(row));
     (!rows.is_empty()).then(|| columns(&rows))
 }
 

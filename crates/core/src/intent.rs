@@ -2,10 +2,15 @@
 
 use laneway_api::{
     meta::Key,
+    notification::Notification,
+    prometheus::Source,
     rollout::{Analysis, ManagedRoute, OnInconclusive, Rollout, Step, TrafficRouting},
+    share::Share,
     span::Span,
     text::Name,
 };
+
+use crate::{checks::Planned, layout::Layout};
 
 #[derive(Clone, Debug)]
 pub struct Intent {
@@ -20,6 +25,11 @@ pub struct Intent {
     pub routing: Option<TrafficRouting>,
     pub steps: Vec<Step>,
     pub analysis: Option<Analysis>,
+    /// The checks of its templates, which the platform looks up.
+    pub checks: Vec<Planned>,
+    /// Whether the router counts requests for the judge by itself.
+    pub counts_itself: bool,
+    pub notifications: Vec<Notification>,
     pub deadline: Span,
 }
 
@@ -42,6 +52,9 @@ impl Intent {
             routing: spec.traffic_routing.clone(),
             steps: spec.all_steps(),
             analysis: spec.analysis.clone(),
+            checks: Vec::new(),
+            counts_itself: true,
+            notifications: spec.notifications.clone(),
             deadline: spec.progress_deadline.unwrap_or(Span::seconds(600)),
         }
     }
@@ -72,7 +85,11 @@ impl Intent {
     }
 
     pub fn is_judged(&self, step: usize) -> bool {
-        self.analyses(step).next().is_some()
+        self.analyses(step).next().is_some() && self.counts_itself || self.source(step).is_some()
+    }
+
+    pub fn source(&self, step: usize) -> Option<&Source> {
+        self.analyses(step).find_map(Analysis::source)
     }
 
     pub fn evidence_cap(&self, step: usize) -> f64 {
@@ -84,7 +101,14 @@ impl Intent {
         let (usual_max, usual_end) = if last { (1800, OnInconclusive::Hold) } else { (300, OnInconclusive::Advance) };
         let min = self.analyses(step).find_map(|analysis| analysis.min_duration);
         let max = self.analyses(step).find_map(|analysis| analysis.max_duration);
-        let min = min.unwrap_or(Span::seconds(60).min(max.unwrap_or(Span::seconds(60))));
+        // Checks say by their `count` how long they need.
+        let weight = Layout::after(&self.steps, step).weight;
+        let usual_min = if self.is_judged(step) && ![Share::NONE, Share::ALL].contains(&weight) {
+            Span::seconds(60)
+        } else {
+            Span::ZERO
+        };
+        let min = min.unwrap_or(usual_min.min(max.unwrap_or(usual_min)));
         Gate {
             min,
             max: max.unwrap_or(Span::seconds(usual_max)).max(min),

@@ -2,12 +2,14 @@
 //!
 //! This crate is internal.
 
+pub mod checks;
 pub mod conditions;
 pub mod digest;
 pub mod hosts;
 pub mod intent;
 pub mod judge;
 pub mod layout;
+pub mod notices;
 pub mod observed;
 pub mod planner;
 pub mod proxy;

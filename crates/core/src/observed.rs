@@ -7,7 +7,10 @@ use laneway_api::{
     status::{Confirmation, Revision},
 };
 
-use crate::judge::Sample;
+use crate::{
+    checks::{Measurements, Probe},
+    judge::Sample,
+};
 
 /// The world of one release object, as seen against its recorded status.
 ///
@@ -21,6 +24,7 @@ pub struct Observed {
     pub commands: Vec<Command>,
     /// The traffic since the last recorded plan, oldest first.
     pub samples: Vec<Sample>,
+    pub measurements: Measurements,
     /// Why the intent cannot be carried out. Nothing moves forward while there is one.
     pub blocker: Option<Blocker>,
     /// The platform cannot see enough to act, and the blocker says why. What seems to be gone may not be.
@@ -111,6 +115,8 @@ pub enum Action {
     Undo {
         member: String,
     },
+    /// Begin a measurement, and do not wait for it.
+    Measure(Box<Probe>),
     Answer {
         command: String,
         answer: CommandStatus,

@@ -14,6 +14,7 @@ use laneway_api::{
 };
 
 use crate::{
+    checks,
     intent::Intent,
     layout::Layout,
     proxy::{Overlay, Topology, missing},
@@ -122,6 +123,7 @@ impl Setup {
             problems.push(Problem::new(format!("spec.{field}"), "this applies to Deployments only", "remove it"));
         }
         problems.extend(for_other_routers(rollout));
+        problems.extend(self.check_analyses(rollout));
         let intent = Intent::of(rollout);
         let Some(table) = Layout::default().table(&intent, "", &[]) else {
             let message = "a StaticWorkload cannot be scaled, so only a router can split its traffic";
@@ -174,6 +176,33 @@ impl Setup {
             }
         }
         problems
+    }
+
+    pub fn checks(&self, rollout: &Rollout) -> checks::Resolved {
+        checks::resolve(rollout, |name| Some(self.manifests.templates.get(&rollout.key().sibling(name))?.spec.clone()))
+    }
+
+    fn check_analyses(&self, rollout: &Rollout) -> Vec<Problem> {
+        let checks::Resolved { checks, missing, problems } = self.checks(rollout);
+        let jobs = checks.iter().filter(|planned| planned.check.job.is_some());
+        let jobs = jobs.map(|planned| {
+            Problem::new(
+                "spec",
+                format!("the check {} is a Job, which needs a cluster", planned.name),
+                "use a `webhook`",
+            )
+        });
+        let presets = checks::analyses(rollout)
+            .into_iter()
+            .filter(|(.., analysis)| analysis.source().is_some_and(|source| source.preset.is_some()));
+        let presets = presets.map(|(_, field, _)| {
+            Problem::new(
+                format!("{field}.compare.prometheus.preset"),
+                "the presets go by a cluster's Services",
+                "give `queries`, or no source",
+            )
+        });
+        missing.into_iter().chain(problems).chain(jobs).chain(presets).collect()
     }
 
     /// Tries each route that the release will ever set, so that none is refused once traffic has moved.

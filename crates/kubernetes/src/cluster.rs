@@ -21,7 +21,9 @@ pub const MANAGER: &str = "laneway";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each kind that is addressed by name, with its version and plural.
-const RESOURCES: [(Kind, &str, &str); 20] = [
+const RESOURCES: [(Kind, &str, &str); 22] = [
+    (Kind::TEMPLATE, "v1alpha1", "analysistemplates"),
+    (Kind::JOB, "v1", "jobs"),
     (Kind::ROLLOUT, "v1alpha1", "rollouts"),
     (Kind::COMMAND, "v1alpha1", "rolloutcommands"),
     (Kind::DEPLOYMENT, "v1", "deployments"),

@@ -12,6 +12,7 @@ use axum::{
     routing::get,
 };
 use jiff::Timestamp;
+use laneway_analysis::{Analyst, Guard, IpNet};
 use laneway_api::problem::Problem;
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time};
 
@@ -36,6 +37,8 @@ pub struct Options {
     pub namespace: String,
     /// Whose Rollouts it carries out; all, if there are none.
     pub watched: Vec<String>,
+    /// If there are any, checks and notifications may reach no others.
+    pub networks: Vec<IpNet>,
     pub webhook_port: u16,
     pub status_port: u16,
 }
@@ -63,7 +66,7 @@ pub async fn run(cluster: Cluster, options: Options, stop: impl Future<Output = 
     let lease = Lease::new(&cluster, &options.namespace, format!("{host}_{:x}", Timestamp::now().as_nanosecond()));
     tokio::select! {
         () = stop => tracing::info!("stopping"),
-        () = lead(&cluster, &store, &lease, &metrics) => {}
+        () = lead(&cluster, &store, &lease, &metrics, Guard { allows_loopback: false, networks: options.networks }) => {}
     }
     metrics.leader.set(0);
     tokio::join!(lease.release(), time::sleep(LINGER));
@@ -72,17 +75,18 @@ pub async fn run(cluster: Cluster, options: Options, stop: impl Future<Output = 
     Ok(())
 }
 
-async fn lead(cluster: &Cluster, store: &Arc<Store>, lease: &Lease, metrics: &Arc<Metrics>) {
+async fn lead(cluster: &Cluster, store: &Arc<Store>, lease: &Lease, metrics: &Arc<Metrics>, guard: Guard) {
     loop {
         store.loaded().await;
         let tenure = lease.acquire().await;
         tracing::info!("this replica leads");
         metrics.leader.set(1);
         let (waker, wakeups) = laneway_engine::waker();
+        let analyst = Analyst::new(guard.clone(), waker.clone());
         store.attach(Some(waker));
         let writer = Writer { cluster: cluster.clone(), store: store.clone(), tenure, metrics: metrics.clone() };
         tokio::select! {
-            () = laneway_engine::run(Arc::new(Kubernetes(writer)), wakeups) => {}
+            () = laneway_engine::run(Arc::new(Kubernetes { writer, analyst }), wakeups) => {}
             () = lease.keep() => tracing::warn!("the lease is lost, so this replica stands by"),
         }
         store.attach(None);

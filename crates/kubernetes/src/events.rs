@@ -50,6 +50,10 @@ impl Event {
         Self { reason: "LeftPaused".to_owned(), message, warning: true }
     }
 
+    pub fn not_notified(message: String) -> Self {
+        Self { reason: "NotificationFailed".to_owned(), message, warning: true }
+    }
+
     /// Nothing waits for it, and it is not tried again.
     pub fn post(self, writer: &Writer, about: &Value) {
         let (key, now) = (about.key(), Timestamp::now().strftime("%FT%TZ").to_string());

@@ -26,6 +26,8 @@ pub const REVISION: &str = "laneway.dev/revision";
 pub const PIN: &str = "laneway.dev/pin";
 /// The annotation that says who gave a command.
 pub const GIVEN_BY: &str = "laneway.dev/given-by";
+/// On a Secret that checks and notifications may send to the URLs that they name.
+pub const CREDENTIALS: &str = "laneway.dev/credentials";
 /// On what `uninstall` removes.
 pub const INSTALLED: &str = "laneway.dev/installed";
 pub const FINALIZER: &str = "laneway.dev/cleanup";
@@ -65,9 +67,16 @@ pub fn census(deployment: &str) -> String {
     format!("laneway-leaving-{}", digest(&deployment))
 }
 
+pub fn job(check: &str, id: &str, serial: u32) -> String {
+    joined(&check.replace('.', "-"), &format!("{id}-{serial}"), LONGEST_POD_PREFIX - 1)
+}
+
+pub fn pod_prefix(set: &str) -> String {
+    format!("{set}-").chars().take(LONGEST_POD_PREFIX).collect()
+}
+
 pub fn is_pod_of(set: &str, pod: &str) -> bool {
-    let prefix = format!("{set}-");
-    pod.starts_with(&prefix[..prefix.floor_char_boundary(LONGEST_POD_PREFIX)])
+    pod.starts_with(&pod_prefix(set))
 }
 
 fn joined(stem: &str, suffix: &str, longest: usize) -> String {

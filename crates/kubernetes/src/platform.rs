@@ -1,8 +1,15 @@
 //! The engine's view of a cluster.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
+use laneway_analysis::{Analyst, Secrets};
 use laneway_api::{json::Json, kind::Kind, meta::Key, status::ReleaseStatus};
-use laneway_core::observed::{Action, Blocker};
+use laneway_core::{
+    checks::Probed,
+    intent::Intent,
+    observed::{Action, Blocker},
+};
 use laneway_engine::{Platform, Recorded, Situation};
 use laneway_routers::Objects;
 use serde::Deserialize;
@@ -19,16 +26,37 @@ use crate::{
 /// An action that needs more goes on in the next pass.
 const MOST_ROUNDS: usize = 24;
 
-pub struct Kubernetes(pub Writer);
+pub struct Kubernetes {
+    pub writer: Writer,
+    pub analyst: Analyst,
+}
 
 impl Kubernetes {
     fn subject(&self, key: &Key) -> Option<Subject> {
-        self.0.store.read().get(&Kind::ROLLOUT, key).and_then(Subject::read)
+        self.writer.store.read().get(&Kind::ROLLOUT, key).and_then(Subject::read)
+    }
+
+    /// Whoever may write a Rollout chooses where a Secret is sent, so only one that is marked for it is used.
+    fn secrets(&self) -> Secrets {
+        let cluster = self.writer.cluster.clone();
+        Arc::new(move |key| {
+            let cluster = cluster.clone();
+            Box::pin(async move {
+                let secret = cluster
+                    .get(&Kind::SECRET, &key)
+                    .await
+                    .map_err(|error| format!("the Secret {} cannot be read: {error}", key.name))?;
+                let marked = secret.filter(|secret| secret.label(names::CREDENTIALS) == Some("true"));
+                marked.ok_or_else(|| {
+                    format!("there is no Secret {} with the label `{}: \"true\"`", key.name, names::CREDENTIALS)
+                })
+            })
+        })
     }
 
     /// Asks the world as it is now, after every write so far.
     fn ask<T: Default>(&self, key: &Key, status: &ReleaseStatus, ask: impl FnOnce(&World<'_>) -> T) -> T {
-        let reader = self.0.store.read();
+        let reader = self.writer.store.read();
         self.subject(key).map(|subject| ask(&World::read(&reader, &subject, status))).unwrap_or_default()
     }
 }
@@ -42,7 +70,7 @@ impl Platform for Kubernetes {
 
     fn observe(&self, key: &Key) -> Option<Situation<Subject>> {
         let Some(subject) = self.subject(key) else {
-            self.0.store.forget_reader(key);
+            self.writer.store.forget_reader(key);
             return None;
         };
         let status = match Option::<ReleaseStatus>::deserialize(&subject.object["status"]) {
@@ -52,30 +80,46 @@ impl Platform for Kubernetes {
                 return None;
             }
         };
-        let reader = self.0.store.read_for(key);
-        let observed = World::read(&reader, &subject, &status).observe();
+        let reader = self.writer.store.read_for(key);
+        let world = World::read(&reader, &subject, &status);
+        let (intent, mut observed) =
+            (Intent { checks: world.checks().checks, ..subject.intent.clone() }, world.observe());
+        observed.measurements.extend(self.analyst.measurements(key));
         let loading = reader.gaps().values().any(|access| *access == Access::Loading);
-        (!loading).then(|| Situation { intent: subject.intent.clone(), status, observed, context: subject })
+        (!loading).then(|| Situation { intent, status, observed, context: subject })
     }
 
     async fn record(&self, seen: &Situation<Subject>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
         // Nothing is done that a deletion could leave behind. The write wakes the release again.
         if let Some(write) = seen.context.with_finalizer() {
-            return self.0.write(&write).await.map(|_| Recorded::Conflict);
+            return self.writer.write(&write).await.map(|_| Recorded::Conflict);
         }
-        if let Written::Outdated = self.0.write(&Write::Status(Seen::of(&seen.context.object), json!(status))).await? {
+        if let Written::Outdated =
+            self.writer.write(&Write::Status(Seen::of(&seen.context.object), json!(status))).await?
+        {
             return Ok(Recorded::Conflict);
         }
-        self.0.metrics.recorded(&seen.status, status);
-        events::between(&seen.status, status).into_iter().for_each(|event| event.post(&self.0, &seen.context.object));
+        self.writer.metrics.recorded(&seen.status, status);
+        events::between(&seen.status, status)
+            .into_iter()
+            .for_each(|event| event.post(&self.writer, &seen.context.object));
+        let (writer, rollout) = (self.writer.clone(), seen.context.object.clone());
+        let failed = move |message| Event::not_notified(message).post(&writer, &rollout);
+        self.analyst.recorded(&seen.intent, (&seen.status, status), &self.secrets(), failed);
         Ok(Recorded::Written)
     }
 
     async fn act(&self, seen: &Situation<Subject>, status: &ReleaseStatus, action: &Action) -> Result<(), Blocker> {
         let key = &seen.intent.key;
+        if let Action::Measure(probe) = action
+            && !matches!(&probe.subject, Probed::Check(planned) if planned.check.job.is_some())
+        {
+            self.analyst.measure(&seen.intent, probe, self.ask(key, status, |world| world.variables()), self.secrets());
+            return Ok(());
+        }
         if *action == Action::Route {
             for (route, exists) in self.ask(key, status, |world| world.rehearsals()) {
-                self.0.rehearse(&route, exists).await?;
+                self.writer.rehearse(&route, exists).await?;
             }
         }
         let lets_go = matches!(action, Action::Tend { .. } | Action::Forget);
@@ -89,13 +133,13 @@ impl Platform for Kubernetes {
             // One object that cannot be written must not keep an abort from the others.
             let mut failure = None;
             for write in &writes {
-                failure = failure.or(self.0.write(write).await.err());
+                failure = failure.or(self.writer.write(write).await.err());
             }
             failure.map_or(Ok(()), Err)?;
         }
-        for deployment in held.iter().filter_map(|held| self.0.store.read().get(&Kind::DEPLOYMENT, held)) {
+        for deployment in held.iter().filter_map(|held| self.writer.store.read().get(&Kind::DEPLOYMENT, held)) {
             if deployment["spec"]["paused"] == true && deployment.label(names::MANAGED).is_none() {
-                Event::left_paused(key).post(&self.0, &deployment);
+                Event::left_paused(key).post(&self.writer, &deployment);
             }
         }
         Ok(())

@@ -55,6 +55,7 @@ impl Watches {
         let whole = [
             Kind::ROLLOUT,
             Kind::COMMAND,
+            Kind::TEMPLATE,
             Kind::DEPLOYMENT,
             Kind::REPLICA_SET,
             Kind::SERVICE,
@@ -64,8 +65,13 @@ impl Watches {
         let listed = namespaces.iter().map(|namespace| Some(namespace.as_str()));
         for namespace in listed.chain(namespaces.is_empty().then_some(None)) {
             whole.iter().for_each(|kind| watches.add(Scope::new(kind.clone(), namespace)));
-            let anchors = Config::default().labels(names::GENERATED);
-            watches.spawn(Scope::new(Kind::CONFIG_MAP, namespace), resource(&Kind::CONFIG_MAP), anchors);
+            for kind in [Kind::CONFIG_MAP, Kind::JOB] {
+                watches.spawn(
+                    Scope::new(kind.clone(), namespace),
+                    resource(&kind),
+                    Config::default().labels(names::GENERATED),
+                );
+            }
         }
         watches.add_named(Scope::new(Kind::WEBHOOKS, None), names::INSTALLATION);
         BUILT_IN.into_iter().for_each(|kind| watches.add(Scope::new(kind, None)));

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use laneway_analysis::{Analyst, Guard};
 use laneway_api::{manifest::Source, meta::Key, problem::Problem};
 use laneway_core::{judge::Sample, setup::Setup};
 use laneway_engine::Waker;
@@ -41,6 +42,7 @@ pub struct Options {
 }
 
 pub(crate) struct Local {
+    pub analyst: Analyst,
     pub folder: Folder,
     pub hub: Hub,
     pub waker: Waker,
@@ -177,7 +179,15 @@ impl Instance {
             samples: BTreeMap::new(),
         };
         let (news, stop) = (watch::Sender::new(0), Notify::new());
-        let local = Arc::new(Local { folder, hub: Hub::default(), waker, news, stop, state: Mutex::new(state) });
+        let local = Arc::new(Local {
+            analyst: Analyst::new(Guard { allows_loopback: true, networks: Vec::new() }, waker.clone()),
+            folder,
+            hub: Hub::default(),
+            waker,
+            news,
+            stop,
+            state: Mutex::new(state),
+        });
         // A proxy that is serving must not be told that no endpoint is ready.
         local.probe().await;
         if resuming {

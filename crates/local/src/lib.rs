@@ -2,6 +2,7 @@
 //!
 //! This crate is internal.
 
+mod analysis;
 mod control;
 mod edits;
 mod envoy;

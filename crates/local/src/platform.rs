@@ -79,6 +79,7 @@ impl Local {
                 let sample = Sample {
                     member: member.name.clone(),
                     at: Timestamp::now(),
+                    seconds: 1.0,
                     canary: counts(canary),
                     stable: counts(stable),
                 };
@@ -110,8 +111,8 @@ impl Local {
         Ok(())
     }
 
-    fn take(&self, key: &Key, status: &ReleaseStatus, action: &Action) -> Result<(), Problem> {
-        let state = &mut *self.state();
+    fn take(&self, intent: &Intent, status: &ReleaseStatus, action: &Action) -> Result<(), Problem> {
+        let (key, state) = (&intent.key, &mut *self.state());
         let named = |name: &String| status.members.iter().find(|member| member.name == *name);
         match action {
             Action::Route => {
@@ -134,6 +135,9 @@ impl Local {
                 }
             })?,
             Action::Tend { .. } => {}
+            Action::Measure(probe) => {
+                self.analyst.measure(intent, probe, state.variables(key, status), state.secrets())
+            }
             Action::Answer { command, answer } => {
                 match state.commands.iter().position(|pending| pending.command.id == *command) {
                     Some(at) => _ = state.commands.remove(at).answer.send(answer.clone()),
@@ -176,7 +180,11 @@ impl Platform for Local {
     fn observe(&self, key: &Key) -> Option<Situation<Context>> {
         let state = self.state();
         let rollout = state.stored.rollouts.get(key)?;
-        let intent = Intent { deleting: !state.setup.manifests.rollouts.contains_key(key), ..Intent::of(rollout) };
+        let intent = Intent {
+            deleting: !state.setup.manifests.rollouts.contains_key(key),
+            checks: state.setup.checks(rollout).checks,
+            ..Intent::of(rollout)
+        };
         let status = rollout.status.clone().unwrap_or_default();
         let workload =
             |name: &String| Some((name.clone(), state.workload(state.stored.workloads.get(&key.sibling(name))?)));
@@ -186,6 +194,7 @@ impl Platform for Local {
             routes: *routes.as_ref().unwrap_or(&Routes::Written),
             commands: state.commands_for(key),
             samples: state.samples.get(key).cloned().unwrap_or_default(),
+            measurements: self.analyst.measurements(key),
             blocker: routes.err().map(|rejection| {
                 let objects = Vec::from_iter(rejection.objects.iter().map(ToString::to_string)).join(", ");
                 Blocker {
@@ -215,10 +224,11 @@ impl Platform for Local {
         if let Some((samples, last)) = state.samples.get_mut(key).zip(seen.observed.samples.last()) {
             samples.retain(|sample| sample.at > last.at);
         }
+        self.analyst.recorded(&seen.intent, (&seen.status, status), &state.secrets(), drop);
         Ok(Recorded::Written)
     }
 
     async fn act(&self, seen: &Situation<Context>, status: &ReleaseStatus, action: &Action) -> Result<(), Blocker> {
-        self.take(&seen.intent.key, status, action).map_err(not_stored)
+        self.take(&seen.intent, status, action).map_err(not_stored)
     }
 }

@@ -14,6 +14,7 @@ use tree::{Node, Shape};
 
 use crate::{
     API_VERSION, GATEWAY_GROUP, GROUP,
+    check::{self, AnalysisTemplate},
     command::{self, RolloutCommand},
     decode::decode,
     gateway,
@@ -25,13 +26,14 @@ use crate::{
     workload::{self, StaticWorkload},
 };
 
-const OWN_KINDS: [&str; 3] = [rollout::KIND, workload::KIND, command::KIND];
+const OWN_KINDS: [&str; 4] = [rollout::KIND, check::KIND, workload::KIND, command::KIND];
 
 /// The objects of some files. Their order and spelling make no difference.
 #[derive(Clone, Default)]
 pub struct Manifests {
     pub rollouts: BTreeMap<Key, Rollout>,
     pub workloads: BTreeMap<Key, StaticWorkload>,
+    pub templates: BTreeMap<Key, AnalysisTemplate>,
     pub commands: BTreeMap<Key, RolloutCommand>,
     /// Other projects' objects. They are only held to Laneway's limits where they concern its router.
     foreign: BTreeMap<ObjectId, Value>,
@@ -131,6 +133,7 @@ impl Manifests {
         match id.kind.as_str() {
             rollout::KIND => insert(&mut self.rollouts, &value, |spec| spec.problems(namespace)),
             workload::KIND => insert(&mut self.workloads, &value, |spec| spec.problems()),
+            check::KIND => insert(&mut self.templates, &value, |spec| spec.problems(namespace)),
             command::KIND => insert(&mut self.commands, &value, |spec| spec.problems(namespace)),
             _ => {
                 self.foreign.insert(id.clone(), value);
@@ -217,8 +220,8 @@ fn drop_nulls(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         Value::Object(fields) => fields.retain(|name, field| {
-            // In a merge patch, a null removes a field.
-            if name != "routeTemplate" {
+            // In a merge patch a null removes a field, and in a webhook's body it is data.
+            if !["routeTemplate", "body"].contains(&name.as_str()) {
                 drop_nulls(field);
             }
             !field.is_null()

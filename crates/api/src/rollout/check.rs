@@ -26,7 +26,7 @@ impl RolloutSpec {
                 .extend(routing.problems(namespace).into_iter().map(|problem| problem.under("spec.trafficRouting")));
         }
         if let Some(analysis) = &self.analysis {
-            problems.extend(analysis.problems("spec.analysis", None));
+            problems.extend(analysis.problems("spec.analysis", None, namespace));
         }
         if self.progress_deadline == Some(Span::ZERO) {
             problems.push(Problem::new(
@@ -34,6 +34,15 @@ impl RolloutSpec {
                 "no step can meet a deadline of zero",
                 "give a longer time",
             ));
+        }
+        problems.extend(at_most(8, "spec.notifications", &self.notifications));
+        for (index, notification) in self.notifications.iter().enumerate() {
+            problems.extend(
+                notification
+                    .problems(namespace)
+                    .into_iter()
+                    .map(|one| one.under(&format!("spec.notifications[{index}]"))),
+            );
         }
         problems.extend(at_most(200, "spec.steps", &self.steps));
         problems.extend(at_most(100, "spec.stepWeights", &self.step_weights));
@@ -47,7 +56,7 @@ impl RolloutSpec {
                 problems.push(Problem::new("spec.stepWeights", "`steps` is given too", "keep one of the two"));
             }
             (true, false) => problems.extend(self.weight_problems()),
-            (false, true) => problems.extend(self.step_problems()),
+            (false, true) => problems.extend(self.step_problems(namespace)),
         }
         problems
     }
@@ -90,7 +99,7 @@ impl RolloutSpec {
         })
     }
 
-    fn step_problems(&self) -> Vec<Problem> {
+    fn step_problems(&self, namespace: &str) -> Vec<Problem> {
         let mut problems = Vec::new();
         let mut weight = Share::NONE;
         let mut set: BTreeSet<&Name> = BTreeSet::new();
@@ -123,12 +132,22 @@ impl RolloutSpec {
                     "use `setWeight`, or add `trafficRouting`",
                 )),
                 Step::Analysis(analysis) => {
-                    problems.extend(analysis.problems(&field("analysis"), self.analysis.as_ref()));
-                    if [Share::NONE, Share::ALL].contains(&weight) {
+                    problems.extend(analysis.problems(&field("analysis"), self.analysis.as_ref(), namespace));
+                    let applying = || [analysis].into_iter().chain(&self.analysis);
+                    let is_weighted = ![Share::NONE, Share::ALL].contains(&weight);
+                    if let Some(route) =
+                        set.first().filter(|_| is_weighted && applying().any(|one| one.source().is_some()))
+                    {
+                        let message = format!(
+                            "Prometheus cannot tell the requests of `{route}` from the weighted ones that the judge compares"
+                        );
+                        problems.push(Problem::new(field("analysis"), message, "put a `removeRoute` before it"));
+                    }
+                    if !is_weighted && applying().all(|one| one.template_refs.is_empty()) {
                         problems.push(Problem::new(
                             field("analysis"),
                             format!("there is nothing to measure: the judge compares weighted traffic, and the weight is {weight}"),
-                            "put a `setWeight` above 0 and below 100 before it",
+                            "put a `setWeight` above 0 and below 100 before it, or give `templateRefs`",
                         ));
                     }
                 }
@@ -226,8 +245,15 @@ impl TrafficRouting {
 }
 
 impl Analysis {
-    fn problems(&self, field: &str, defaults: Option<&Self>) -> Vec<Problem> {
+    pub fn source(&self) -> Option<&crate::prometheus::Source> {
+        self.compare.as_ref()?.prometheus.as_ref()
+    }
+
+    fn problems(&self, field: &str, defaults: Option<&Self>, namespace: &str) -> Vec<Problem> {
         let mut problems = Vec::new();
+        problems.extend(at_most(4, "templateRefs", &self.template_refs).map(|problem| problem.under(field)));
+        let source = self.source().into_iter().flat_map(|source| source.problems(namespace));
+        problems.extend(source.map(|problem| problem.under("compare.prometheus").under(field)));
         let min = self.min_duration.or(defaults.and_then(|defaults| defaults.min_duration));
         let max = self.max_duration.or(defaults.and_then(|defaults| defaults.max_duration));
         if let Some((min, max)) = min.zip(max).filter(|(min, max)| min > max) {

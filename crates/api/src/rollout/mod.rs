@@ -12,9 +12,12 @@ use serde::{Deserialize, Serialize};
 pub use step::{CanaryScale, HeaderRoute, MirrorRoute, Pause, RemoveRoute, Replicas, Step};
 
 use crate::{
+    check::TemplateRef,
     is_default,
     meta::{Object, Ref},
+    notification::Notification,
     problem::Invalid,
+    prometheus::Source,
     share::Share,
     span::Span,
     status::ReleaseStatus,
@@ -58,6 +61,10 @@ pub struct RolloutSpec {
     /// Labels and annotations that only the canary's pods get.
     #[serde(default, skip_serializing_if = "is_default")]
     pub patch_canary_metadata: Option<PodMetadata>,
+    /// Who is told when a release starts, waits for a person, and ends.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 8))]
+    pub notifications: Vec<Notification>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -214,6 +221,10 @@ pub struct Analysis {
     /// Settings of the judge, which compares the canary's failures and latency with stable's.
     #[serde(skip_serializing_if = "is_default")]
     pub compare: Option<Compare>,
+    /// The checks of these AnalysisTemplates.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(length(max = 4))]
+    pub template_refs: Vec<TemplateRef>,
     /// How long a gate lasts at least; 60s by default.
     #[serde(skip_serializing_if = "is_default")]
     pub min_duration: Option<Span>,
@@ -232,6 +243,9 @@ pub struct Compare {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(range(min = 0.05, max = 2))]
     pub max_evidence_per_second: Option<f64>,
+    /// Where the counts come from. The built-in router needs no source.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prometheus: Option<Source>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

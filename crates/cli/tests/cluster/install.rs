@@ -14,7 +14,10 @@ fn the_chart_and_install_give_the_same_objects() {
     };
     let cases = [
         ("", "-n laneway-system"),
-        ("-n 123 --image a/b:1 --watch-namespace no,b", "-n 123 --set image=a/b:1 --set namespaces={b,no}"),
+        (
+            "-n 123 --image a/b:1 --watch-namespace no,b --allow-network 10.0.0.0/8",
+            "-n 123 --set image=a/b:1 --set namespaces={b,no} --set allowedNetworks={10.0.0.0/8}",
+        ),
     ];
     for (ours, helms) in cases {
         let installed = objects(&format!("laneway install {ours}"));
@@ -32,7 +35,7 @@ fn the_controller_is_restricted_and_each_role_can_do_its_part_alone() {
     let strict =
         kubectl(&format!("label --dry-run=server namespace {SYSTEM} pod-security.kubernetes.io/enforce=restricted"));
     assert_eq!(strict.ok().err, "");
-    for forbidden in ["get secrets", "create pods", "delete deployments", "update rollouts.laneway.dev"] {
+    for forbidden in ["list secrets", "create pods", "delete deployments", "update rollouts.laneway.dev"] {
         let answer = shop.kubectl(&format!("auth can-i {forbidden} --as system:serviceaccount:{SYSTEM}:laneway"));
         assert_eq!(answer.out.trim(), "no", "{forbidden}");
     }

@@ -5,6 +5,9 @@
 mod latency;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+#[path = "../../benches/judge/traffic.rs"]
+mod traffic;
 
 use jiff::Timestamp;
 use laneway_api::evidence::{Bucket, Evidence, Signal, Tally, Wealth};
@@ -21,12 +24,18 @@ const TOP_UP: f64 = 1.0 / 3600.0;
 const CEILING: f64 = 10_000.0;
 const FEWEST_FOR_LATENCY: u64 = 100;
 
-/// One second of a member's weighted traffic.
+/// However long a sample is, it counts for no more seconds' worth of the cap than this. Otherwise one scrape with a
+/// short burst in it could decide alone.
+const MOST_CAPS: f64 = 3.0;
+
+/// A member's weighted traffic in one second, or between two scrapes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sample {
     pub member: String,
-    /// When the second ended.
+    /// When it ended.
     pub at: Timestamp,
+    /// How long it is, if that is more than one.
+    pub seconds: f64,
     pub canary: Counts,
     pub stable: Counts,
 }
@@ -61,27 +70,41 @@ pub enum Verdict {
     Undecided,
 }
 
-/// Adds one second to the evidence. It counts for at most `cap`, in natural logarithms.
+/// Adds a sample to the evidence. One second counts for at most `cap`, in natural logarithms.
 pub fn weigh(evidence: &mut Evidence, sample: &Sample, cap: f64) {
     let Sample { canary, stable, .. } = sample;
+    let stake = Stake::of(sample.seconds, cap);
     evidence.canary_requests = evidence.canary_requests.saturating_add(canary.requests);
     evidence.stable_requests = evidence.stable_requests.saturating_add(stable.requests);
-    bet(&mut evidence.failures, canary.tally(), stable.tally(), cap);
+    bet(&mut evidence.failures, canary.tally(), stable.tally(), stake);
     // The cuts come from earlier seconds only, so that they do not depend on what they are used to judge.
     if latency::total(&evidence.stable_latency) >= FEWEST_FOR_LATENCY {
         for (signal, quantile) in [(&mut evidence.slow_p50, 0.5), (&mut evidence.slow_p99, 0.99)] {
             let cut = latency::quantile(&evidence.stable_latency, quantile);
-            bet(signal, latency::above(&canary.latency, tolerated(cut)), latency::above(&stable.latency, cut), cap);
+            bet(signal, latency::above(&canary.latency, tolerated(cut)), latency::above(&stable.latency, cut), stake);
         }
     }
     latency::merge(&mut evidence.stable_latency, &stable.latency);
+}
+
+#[derive(Clone, Copy)]
+struct Stake {
+    cap: f64,
+    top_up: f64,
+}
+
+impl Stake {
+    /// The top-up goes by time, so the guarantee is the same at any sampling.
+    fn of(seconds: f64, cap: f64) -> Self {
+        Self { cap: cap * seconds.clamp(1.0, MOST_CAPS), top_up: TOP_UP * seconds.max(1.0) }
+    }
 }
 
 fn tolerated(cut: f64) -> f64 {
     1.2 * cut + 5.0
 }
 
-fn bet(signal: &mut Signal, canary: Tally, stable: Tally, cap: f64) {
+fn bet(signal: &mut Signal, canary: Tally, stable: Tally, Stake { cap, top_up }: Stake) {
     if canary.requests == 0.0 || stable.requests == 0.0 {
         return;
     }
@@ -97,7 +120,7 @@ fn bet(signal: &mut Signal, canary: Tally, stable: Tally, cap: f64) {
             let d = 1.0 + share * h.exp_m1();
             let gain =
                 canary.bad * h - (canary.bad + stable.bad) * d.ln() - margin * canary.requests * (h.exp() / d - 1.0);
-            *held = ((*held + TOP_UP) * gain.min(cap).exp()).min(CEILING);
+            *held = ((*held + top_up) * gain.min(cap).exp()).min(CEILING);
         }
     }
     for (total, second) in [(&mut signal.canary, canary), (&mut signal.stable, stable)] {

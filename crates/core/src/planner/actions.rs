@@ -22,6 +22,7 @@ impl Pass<'_> {
                 actions.extend(self.member_actions(member, workload));
             }
         }
+        actions.extend(self.probes.iter().map(|probe| Action::Measure(Box::new(probe.clone()))));
         // A workload that the release object has let go of may still need tidying.
         let is_member = |name: &&String| self.status.members.iter().any(|member| member.name == **name);
         let strays = self.observed.workloads.iter().filter(|(name, workload)| workload.untended && !is_member(name));

@@ -5,24 +5,25 @@ use laneway_api::{
     evidence::Evidence,
     rollout::OnInconclusive,
     share::Share,
-    status::{Outcome, Phase, Release, Stage},
+    status::{Outcome, Phase, Release},
 };
 
 use super::{Pass, Report};
-use crate::judge::{self, Verdict};
+use crate::judge::{self, Sample, Verdict};
 
 /// With this many requests expected, a canary that completes under half of them may be hanging.
 const FEWEST_EXPECTED: f64 = 50.0;
 
 impl Pass<'_> {
     /// Weighs the new samples. Returns what was seen, if that calls for an abort.
-    pub(super) fn judge(&mut self, release: &mut Release) -> Option<String> {
-        let step = if release.stage == Stage::Steps { release.passed_steps as usize } else { self.intent.steps.len() };
+    pub(super) fn judge(&mut self, release: &mut Release, scraped: Option<Sample>) -> Option<String> {
+        let step = self.analysed_step(release);
         if !self.intent.is_judged(step) {
             return None;
         }
+        let counted = self.observed.samples.iter().filter(|_| self.intent.source(step).is_none());
         let cap = self.intent.evidence_cap(step);
-        for sample in self.observed.samples.iter().filter(|sample| sample.at > release.started_at) {
+        for sample in counted.chain(&scraped).filter(|sample| sample.at > release.started_at) {
             let member =
                 self.status.members.iter_mut().find(|member| member.name == sample.member && member.canary.is_some());
             if let Some(member) = member {
@@ -45,17 +46,26 @@ impl Pass<'_> {
     /// Returns nothing when the gate is over: passed, left unproven, or the release aborted.
     pub(super) fn gate(&mut self, release: &mut Release, reached: Timestamp) -> Option<Report> {
         let gate = self.intent.gate(release.passed_steps as usize);
+        let judged = self.intent.is_judged(release.passed_steps as usize) && self.is_weighted();
         let evidence: Vec<Evidence> =
-            self.changed().map(|(member, _)| member.evidence.clone().unwrap_or_default()).collect();
-        let missing = evidence.iter().find_map(|evidence| missing_data(evidence, self.status.weight));
-        let fine = missing.is_none() && evidence.iter().all(|evidence| judge::verdict(evidence) == Verdict::Fine);
+            self.changed().filter(|_| judged).map(|(member, _)| member.evidence.clone().unwrap_or_default()).collect();
+        let (weight, lack) = (self.status.achieved_weight.unwrap_or(self.status.weight), self.lack(release));
+        let silent = self.silent_source(release).filter(|_| judged);
+        let missing = (silent.clone())
+            .or_else(|| evidence.iter().find_map(|evidence| missing_data(evidence, weight)))
+            .or_else(|| lack.as_ref().filter(|lack| lack.no_data).map(|lack| lack.what.clone()));
+        let fine = missing.is_none()
+            && lack.is_none()
+            && (!self.awaits_dry_run(release) || self.is_due(gate.max.after(reached)))
+            && evidence.iter().all(|evidence| judge::verdict(evidence) == Verdict::Fine);
         if fine && self.is_due(gate.min.after(reached)) {
             return None;
         }
         let requests: u64 = evidence.iter().map(|evidence| evidence.canary_requests).min().unwrap_or(0);
         if release.held.is_none() && self.is_due(gate.max.after(reached)) {
             let undecided = format!("no verdict in {}, from {requests} canary requests", gate.max);
-            match (missing, gate.inconclusive) {
+            // A check is a condition, so one that is not met is never left behind as unproven.
+            match (missing.or(lack.as_ref().map(|lack| lack.what.clone())), gate.inconclusive) {
                 (Some(missing), _) => release.held = Some(format!("{missing} in {}", gate.max)),
                 (None, OnInconclusive::Hold) => release.held = Some(undecided),
                 (None, OnInconclusive::Advance) => {
@@ -76,8 +86,14 @@ impl Pass<'_> {
             None if fine => {
                 Report::new(Phase::Progressing, format!("the canary looks fine; judging for at least {}", gate.min))
             }
-            None if requests == 0 => Report::new(Phase::Progressing, "judging: no canary request yet"),
-            None => Report::new(Phase::Progressing, "judging: not enough evidence yet"),
+            None => Report::new(
+                Phase::Progressing,
+                match silent.or(lack.map(|lack| lack.what)) {
+                    Some(what) => format!("judging: {what}"),
+                    None if judged && requests == 0 => "judging: no canary request yet".to_owned(),
+                    None => "judging: not enough evidence yet".to_owned(),
+                },
+            ),
         })
     }
 }

@@ -23,6 +23,8 @@ impl Pass<'_> {
         let step = (release.stage == Stage::Steps).then_some(release.passed_steps + 1);
         release.ending = Some(Ending { result, reason, step });
         release.stage = Stage::Returning;
+        self.probes.clear();
+        release.checks.clear();
         release.waiting_since = Some(self.now);
         (release.paused, release.forced, release.held, release.doubt) = (false, false, None, None);
     }

@@ -56,7 +56,8 @@ impl Pass<'_> {
 
     /// Returns nothing once the release has left these stages.
     pub(super) fn go_forward(&mut self, release: &mut Release) -> Option<Report> {
-        if let Some(saw) = self.judge(release) {
+        let (breach, scraped) = self.measure(release);
+        if let Some(saw) = breach.or_else(|| self.judge(release, scraped)) {
             self.end(release, Outcome::Aborted, saw);
             return None;
         }
@@ -91,6 +92,8 @@ impl Pass<'_> {
             return Some(Report::new(phase, "the canary has all the traffic; draining the old pods"));
         }
         (release.stage, release.waiting_since) = (Stage::HandingOver, Some(self.now));
+        self.probes.clear();
+        release.checks.clear();
         None
     }
 
@@ -236,6 +239,7 @@ impl Pass<'_> {
 
     fn enter_step(&mut self, release: &mut Release, passed: usize) {
         let passed = &self.intent.steps[..passed.min(self.intent.steps.len())];
+        release.entered += 1;
         release.passed_steps = passed.len() as u32;
         release.passed_digest = digest(&passed);
         (release.reached_at, release.waiting_since, release.held) = (None, None, None);

@@ -5,6 +5,7 @@
 
 mod actions;
 mod analysis;
+mod checks;
 mod commands;
 mod ending;
 mod forward;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 use laneway_api::status::{Member, Phase, Release, ReleaseStatus, Stage};
 
 use crate::{
+    checks::Probe,
     digest::digest,
     intent::Intent,
     observed::{Action, Blocker, Observed, Workload},
@@ -31,7 +33,16 @@ pub struct Plan {
 }
 
 pub fn plan(intent: &Intent, recorded: &ReleaseStatus, observed: &Observed, now: Timestamp) -> Plan {
-    let mut pass = Pass { intent, recorded, observed, now, status: recorded.clone(), wake: None, finished: false };
+    let mut pass = Pass {
+        intent,
+        recorded,
+        observed,
+        now,
+        status: recorded.clone(),
+        wake: None,
+        finished: false,
+        probes: Vec::new(),
+    };
     if let Some(blocker) = observed.blocker.as_ref().filter(|_| observed.blind) {
         pass.conclude(Report::blocked(blocker));
         return Plan { actions: Vec::new(), wake: None, status: pass.status };
@@ -61,6 +72,8 @@ struct Pass<'a> {
     wake: Option<Timestamp>,
     /// The release under way has nothing left to do.
     finished: bool,
+    /// The measurements that are due.
+    probes: Vec<Probe>,
 }
 
 /// What a pass has to say for itself.

@@ -102,6 +102,7 @@ impl World {
                 }
             }
             Action::Answer { command, .. } => self.commands.retain(|pending| pending.id != *command),
+            Action::Measure(_) => panic!("no simulated release has a check"),
             Action::Forget => self.forgotten = true,
         }
         Ok(())
@@ -156,6 +157,7 @@ impl Platform for Simulator {
             _ => Routes::Written,
         };
         let observed = Observed {
+            measurements: Default::default(),
             workloads: world.workloads.iter().zip(&view.members).map(workload).collect(),
             routes,
             commands: world.commands.clone(),

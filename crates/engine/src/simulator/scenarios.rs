@@ -293,6 +293,7 @@ fn under_sticky_a_narrow_verdict_pauses_and_a_gross_one_aborts() {
         let counts = |requests, failures| laneway_core::judge::Counts { requests, failures, latency: Vec::new() };
         let at = jiff::Timestamp::from_second(run.world().now + 1).unwrap();
         run.world().samples.push(laneway_core::judge::Sample {
+            seconds: 1.0,
             member: "member-0".into(),
             at,
             canary: counts(200, 4),
@@ -354,8 +355,13 @@ fn a_canary_that_leaves_most_requests_hanging_passes_no_gate() {
             laneway_core::judge::Counts { requests, failures: 0, latency }
         };
         let at = run.world().time();
-        let sample =
-            laneway_core::judge::Sample { member: "member-0".into(), at, canary: counts(500), stable: counts(5000) };
+        let sample = laneway_core::judge::Sample {
+            seconds: 1.0,
+            member: "member-0".into(),
+            at,
+            canary: counts(500),
+            stable: counts(5000),
+        };
         run.world().samples.push(sample);
         run.world().note("most requests hang");
         run.tick();

@@ -265,6 +265,7 @@ impl World {
             let Some((revision, _)) = &workload.canary else { continue };
             let requests = u64::from(weight.of(self.requests_per_second as u32));
             self.samples.push(Sample {
+                seconds: 1.0,
                 member: workload.name.clone(),
                 at: self.time(),
                 canary: counts(requests, self.failing_revisions.contains(revision)),

@@ -29,6 +29,7 @@ pub struct Installation {
     pub image: Option<String>,
     /// Whose Rollouts it carries out; all, if there are none.
     pub watched: Vec<Name>,
+    pub networks: Vec<laneway_analysis::IpNet>,
 }
 
 impl Installation {
@@ -40,6 +41,7 @@ impl Installation {
         watched.sort();
         watched.dedup();
         values.put(&["namespaces"], json!(watched));
+        values.put(&["allowedNetworks"], Vec::from_iter(self.networks.iter().map(ToString::to_string)));
         let root = json!({"Values": values, "Release": {"Namespace": namespace}});
         let mut documents = vec![format!("apiVersion: v1\nkind: Namespace\nmetadata:\n  name: \"{namespace}\"\n")];
         for text in TEMPLATES {

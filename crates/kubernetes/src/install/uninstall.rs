@@ -45,7 +45,7 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
             return Ok(Uninstalled::Waiting(left.iter().map(why).collect()));
         }
     }
-    let everything = Installation { namespace: None, image: None, watched: Vec::new() }.objects();
+    let everything = Installation { namespace: None, image: None, watched: Vec::new(), networks: Vec::new() }.objects();
     let mut kinds = Vec::from_iter(everything.map_err(|invalid| vec![invalid.at("")])?.iter().map(Kind::of).rev());
     // The namespace may hold more than Laneway.
     kinds.retain(|kind| kind.name != "Namespace");

@@ -49,7 +49,12 @@ impl Preview {
             let is_route = object.label(names::GENERATED).is_some() && Kind::of(&object) != Kind::REPLICA_SET;
             objects.extend((!is_route).then(|| ((Kind::of(&object), object.key()), object)));
         }
-        for mut object in manifests.others().cloned().chain(manifests.rollouts.values().map(|rollout| json!(rollout))) {
+        for mut object in manifests
+            .others()
+            .cloned()
+            .chain(manifests.templates.values().map(|template| json!(template)))
+            .chain(manifests.rollouts.values().map(|rollout| json!(rollout)))
+        {
             if object.key().namespace == DEFAULT_NAMESPACE && namespace != DEFAULT_NAMESPACE {
                 object.put(&["metadata", "namespace"], namespace.as_str());
             }

@@ -82,6 +82,9 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
     }
     if *kind == Kind::REPLICA_SET {
         keep(&mut object, "spec", &["replicas", "template"]);
+    } else if *kind == Kind::JOB {
+        object.remove(&["spec"]);
+        keep(&mut object, "status", &["conditions"]);
     } else if *kind == Kind::ENDPOINT_SLICE {
         let pods = |holds: fn(&Value) -> bool| {
             let endpoints = object["endpoints"].items().iter().filter(|endpoint| holds(&endpoint["conditions"]));

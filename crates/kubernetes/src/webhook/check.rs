@@ -1,10 +1,14 @@
 //! Checking Laneway's own kinds, and recording who gave a command.
 
-use laneway_api::{json::Json, kind::Kind, manifest, problem::Problem};
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
+use laneway_api::{decode::decode, json::Json, kind::Kind, manifest, problem::Problem, rollout::Rollout, text::Name};
+use laneway_core::checks;
 use serde_json::{Value, json};
 
 use super::Answer;
-use crate::names::GIVEN_BY;
+use crate::{cluster::Cluster, names::GIVEN_BY, world::template_spec};
 
 pub fn check(request: &Value) -> Answer {
     let mut answer = Answer::unchanged(request);
@@ -32,5 +36,24 @@ pub fn check(request: &Value) -> Answer {
         let by = if request["oldObject"].is_object() { recorded } else { &request["userInfo"]["username"] };
         answer.object.put(&["metadata", "annotations", GIVEN_BY], by.text_or("an unknown user"));
     }
+    answer
+}
+
+/// A Rollout's arguments are held against those of its templates that exist already.
+pub async fn check_with_templates(cluster: &Cluster, request: &Value) -> Answer {
+    let (mut answer, mut object) = (check(request), request["object"].clone());
+    object.put(&["metadata", "namespace"], request["namespace"].clone());
+    let rollout = decode::<Rollout>(&manifest::as_declared(object)).ok();
+    let Some(rollout) = rollout.filter(|_| answer.refusal.is_none()) else { return answer };
+    let names = BTreeSet::from_iter(
+        checks::analyses(&rollout).into_iter().flat_map(|(.., one)| one.template_refs).map(|one| one.name),
+    );
+    let key = rollout.key();
+    let fetch = async |name: Name| {
+        Some((name.to_string(), template_spec(cluster.get(&Kind::TEMPLATE, &key.sibling(&name)).await.ok()??)?))
+    };
+    let templates = BTreeMap::from_iter(join_all(names.into_iter().map(fetch)).await.into_iter().flatten());
+    let problems = checks::resolve(&rollout, |name| templates.get(name).cloned()).problems;
+    answer.refusal = (!problems.is_empty()).then(|| Vec::from_iter(problems.iter().map(Problem::to_string)).join("\n"));
     answer
 }

@@ -66,7 +66,7 @@ async fn admit(
         "hold" => hold::hold(request, is_managed(&cluster, request).await),
         "edit" => edit::users(request),
         "own-edit" => edit::controllers(request),
-        "check" => check::check(request),
+        "check" => check::check_with_templates(&cluster, request).await,
         _ => return Err(StatusCode::NOT_FOUND),
     };
     metrics.admitted(&hook, began.elapsed());

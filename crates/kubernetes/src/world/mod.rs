@@ -2,6 +2,7 @@
 //!
 //! Nothing here does any input or output. An action is asked again after each of its writes, until it has none.
 
+mod analysis;
 mod canary;
 mod commands;
 mod fleet;
@@ -18,6 +19,7 @@ mod traffic;
 
 use std::collections::BTreeSet;
 
+pub use analysis::template_spec;
 use fleet::Fleet;
 use laneway_api::{
     json::Json,
@@ -85,6 +87,7 @@ impl<'a> World<'a> {
             workloads: workloads.collect(),
             routes: self.traffic().state,
             commands: self.commands(),
+            measurements: self.job_results(),
             blocker: self.obstacles().first().map(Obstacle::blocker),
             ..Observed::default()
         };
@@ -108,6 +111,7 @@ impl<'a> World<'a> {
                 return writes;
             }
             Action::Undo { member } => of(member, Self::undo),
+            Action::Measure(probe) => self.start_job(probe),
             Action::Answer { command, answer } => self.answer(command, answer),
             Action::Forget => self.chores().or_else(|| self.subject.without_finalizer()),
         })
@@ -128,7 +132,10 @@ impl<'a> World<'a> {
     /// What no member's own actions see to.
     fn chores(&self) -> Option<Write> {
         let mut strays = self.fleets.iter().filter(|fleet| self.member(fleet).is_none());
-        strays.find_map(|fleet| self.remove(fleet).or_else(|| self.tend(fleet))).or_else(|| self.tidy_commands())
+        strays
+            .find_map(|fleet| self.remove(fleet).or_else(|| self.tend(fleet)))
+            .or_else(|| self.tidy_commands())
+            .or_else(|| self.tidy_jobs())
     }
 
     fn workload(&self, fleet: &Fleet) -> Option<Workload> {

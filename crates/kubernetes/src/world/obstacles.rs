@@ -5,7 +5,6 @@ use laneway_api::{
     kind::Kind,
     meta::{Key, ObjectId},
     problem::Problem,
-    rollout::Step,
 };
 use laneway_core::observed::Blocker;
 use laneway_routers::{Objects, backend_for};
@@ -87,7 +86,7 @@ impl World<'_> {
         };
         obstacles.extend(self.service_obstacles(fleet));
         obstacles.extend(self.route_obstacles(fleet));
-        obstacles.extend(self.analysis_obstacle());
+        obstacles.extend(self.analysis_obstacles());
         obstacles
     }
 
@@ -191,14 +190,5 @@ impl World<'_> {
             }));
         }
         obstacles
-    }
-
-    fn analysis_obstacle(&self) -> Option<Obstacle> {
-        let spec = &self.subject.rollout.spec;
-        let step = self.subject.intent.steps.iter().position(|step| matches!(step, Step::Analysis(_)));
-        let field =
-            step.map(|index| spec.step_field(index)).or(spec.analysis.as_ref().map(|_| "spec.analysis".into()))?;
-        let message = "on a cluster, the judge has no metrics to compare";
-        Some(obstacle(Obstacle::NO_METRICS, &field, message, "write `steps` with `pause` gates, and no analysis"))
     }
 }

@@ -41,6 +41,7 @@ impl Subject {
         let intent = Intent {
             members: Vec::from_iter(workload_of(&object).map(str::to_owned)),
             deleting: object["metadata"]["deletionTimestamp"].is_string(),
+            counts_itself: false,
             ..Intent::of(&rollout)
         };
         Some(Self { object, rollout, intent, flaws })

@@ -1,0 +1,85 @@
+//! From scraped counters to the judge's counts. Only growth between two scrapes of one series is evidence.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use laneway_api::{evidence::Bucket, json::Json};
+use laneway_core::judge::{Counts, Sample};
+use serde_json::Value;
+
+/// Two scrapes that are further apart belong to a series that had gone.
+pub const LONGEST_GAP: SignedDuration = SignedDuration::from_secs(130);
+
+/// One version's series, each with its `values`.
+#[derive(Default)]
+pub struct Scraped {
+    pub requests: Vec<Value>,
+    pub failures: Vec<Value>,
+    pub latency: Vec<Value>,
+    /// In one unit of `le`.
+    pub milliseconds: f64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub since: Timestamp,
+    pub not_before: Timestamp,
+}
+
+/// A target, and the time of one of its scrapes in milliseconds.
+type Scrape<'a> = (&'a str, i64);
+
+fn growth(series: &Value, window: Window) -> impl Iterator<Item = (Scrape<'_>, f64)> {
+    let point = |point: &Value| Some(((point[0].as_f64()? * 1e3).round() as i64, point[1].text().parse::<f64>().ok()?));
+    series["values"].items().windows(2).filter_map(move |pair| {
+        let ((start, before), (end, after)) = (point(&pair[0])?, point(&pair[1])?);
+        let is_new = end > window.since.as_millisecond() && start >= window.not_before.as_millisecond();
+        let counts =
+            is_new && i128::from(end.saturating_sub(start)) <= LONGEST_GAP.as_millis() && (after - before).is_finite();
+        counts.then(|| ((series["metric"]["instance"].text(), end), after - before))
+    })
+}
+
+/// Nothing, if there has been no scrape since the last.
+pub fn sample(canary: &Scraped, stable: &Scraped, window: Window) -> Option<Sample> {
+    let requests = || canary.requests.iter().chain(&stable.requests).flat_map(|series| growth(series, window));
+    let all = [canary, stable].into_iter().flat_map(|one| one.requests.iter().chain(&one.failures).chain(&one.latency));
+    // A restart resets all of a target's counters, though some may have grown past their old value again.
+    let resets = BTreeSet::from_iter(
+        all.flat_map(|series| growth(series, window)).filter(|(_, by)| *by < 0.0).map(|(scrape, _)| scrape),
+    );
+    // The queries are not answered at one instant, so a scrape counts only if that for requests had it.
+    let sound = BTreeSet::from_iter(requests().map(|(scrape, _)| scrape).filter(|scrape| !resets.contains(scrape)));
+    let sum = |series: &Value| {
+        growth(series, window).filter(|(scrape, _)| sound.contains(scrape)).map(|(_, by)| by).sum::<f64>()
+    };
+    let counts = |scraped: &Scraped| {
+        let total = |all: &[Value]| all.iter().map(sum).sum::<f64>().round() as u64;
+        Counts {
+            requests: total(&scraped.requests),
+            failures: total(&scraped.failures),
+            latency: buckets(scraped, sum),
+        }
+    };
+    let at = Timestamp::from_millisecond(requests().map(|((_, end), _)| end).max()?).ok()?;
+    let seconds = at.duration_since(window.since).as_secs_f64();
+    Some(Sample { member: String::new(), at, seconds, canary: counts(canary), stable: counts(stable) })
+}
+
+fn buckets(scraped: &Scraped, sum: impl Fn(&Value) -> f64) -> Vec<Bucket> {
+    // The bits of positive numbers sort as they do.
+    let mut cumulative = BTreeMap::<u64, f64>::new();
+    for series in &scraped.latency {
+        if let Some(edge) = series["metric"]["le"].text().parse::<f64>().ok().filter(|edge| *edge > 0.0) {
+            *cumulative.entry((edge * scraped.milliseconds).to_bits()).or_default() += sum(series);
+        }
+    }
+    let (mut from, mut below) = (0.0, 0.0);
+    let bucket = |(edge, within): (u64, f64)| {
+        let to = f64::from_bits(edge);
+        let bucket = Bucket { from, to: to.is_finite().then_some(to), count: (within - below).round() as u64 };
+        (from, below) = (to, within.max(below));
+        bucket
+    };
+    cumulative.into_iter().map(bucket).collect()
+}

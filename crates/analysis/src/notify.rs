@@ -1,0 +1,77 @@
+//! Telling people: in Slack, in Microsoft Teams, or by a signed webhook.
+
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use jiff::Timestamp;
+use laneway_api::notification::{Channel, Notification, Occasion};
+use laneway_core::notices::Notice;
+use serde_json::{Value, json};
+
+use crate::{Asker, client::Post};
+
+/// The seconds before each attempt.
+const PAUSES: [u64; 6] = [0, 1, 4, 15, 60, 180];
+
+pub async fn deliver(asker: &Asker, to: &Notification, notice: &Notice) -> Result<(), String> {
+    let mut failure = String::new();
+    for pause in PAUSES {
+        tokio::time::sleep(Duration::from_secs(pause)).await;
+        match attempt(asker, to, notice).await {
+            Ok(200..300) => return Ok(()),
+            Ok(status @ (408 | 429 | 500..)) => failure = format!("it answered {status}"),
+            Ok(status) => return Err(format!("it answered {status}")),
+            Err(why) => failure = why,
+        }
+    }
+    Err(failure)
+}
+
+async fn attempt(asker: &Asker, to: &Notification, notice: &Notice) -> Result<u16, String> {
+    let credentials = &asker.credentials(Some(&to.secret_ref)).await?;
+    let url = to.url.as_deref().or(credentials.get("url")).ok_or("its Secret has no `url`")?.to_owned();
+    let (body, mut headers) = (body(to.r#type, notice).to_string(), Vec::new());
+    if to.r#type == Channel::Webhook {
+        let key = hmac::Key::new(
+            hmac::HMAC_SHA256,
+            credentials.get("signingKey").ok_or("its Secret has no `signingKey`")?.as_bytes(),
+        );
+        let time = Timestamp::now().as_second().to_string();
+        let signature: String = hmac::sign(&key, format!("{time}.{body}").as_bytes())
+            .as_ref()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        headers = vec![
+            ("x-laneway-timestamp".to_owned(), time),
+            ("x-laneway-signature".to_owned(), format!("sha256={signature}")),
+        ];
+    }
+    let post =
+        Post { url, headers, credentials, content_type: "application/json", body, timeout: Duration::from_secs(10) };
+    Ok(asker.client.post(post).await?.status.as_u16())
+}
+
+/// Both chat formats are given plain text, so that a reason can hold no link or mention.
+pub fn body(channel: Channel, notice: &Notice) -> Value {
+    let happened = match notice.event {
+        Occasion::Started => "has started",
+        Occasion::Waiting => "waits for a person",
+        Occasion::Promoted => "is promoted",
+        Occasion::Aborted => "is taken back",
+    };
+    let images = if notice.images.is_empty() { String::new() } else { format!(" ({})", notice.images.join(", ")) };
+    let text =
+        format!("{}/{}: {}{images} {happened}: {}", notice.namespace, notice.rollout, notice.revision, notice.reason);
+    match channel {
+        Channel::Webhook => json!(notice),
+        Channel::Slack => {
+            json!({"mrkdwn": false, "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")})
+        }
+        Channel::Teams => {
+            let block = json!({"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text}]});
+            let card = json!({"type": "AdaptiveCard", "version": "1.4", "body": [block]});
+            json!({"type": "message", "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "content": card}]})
+        }
+    }
+}

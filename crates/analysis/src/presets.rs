@@ -1,0 +1,99 @@
+//! The series in which each router counts one Service's requests.
+
+use laneway_api::{
+    problem::Invalid,
+    prometheus::{Preset, Source, Unit},
+    variables::{Landing, Variables},
+};
+
+pub struct Selectors {
+    pub requests: String,
+    pub failures: Vec<String>,
+    pub latency: String,
+    pub milliseconds: f64,
+}
+
+/// Unknown, DeadlineExceeded, Unimplemented, Internal, Unavailable and DataLoss, as for the built-in router.
+const GRPC_FAILURES: &str = "2|4|12|13|14|15";
+
+pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Result<Selectors, Invalid> {
+    let variables = variables.of_version(version);
+    let Some(preset) = source.preset else {
+        let queries = source.queries.as_ref().ok_or_else(|| Invalid::new("there are no queries", "give a `preset`"))?;
+        let fill = |query: &str| variables.fill(query, Landing::Query);
+        let milliseconds = if queries.latency_unit == Some(Unit::Milliseconds) { 1.0 } else { 1000.0 };
+        return Ok(Selectors {
+            requests: fill(&queries.requests)?,
+            failures: vec![fill(&queries.failures)?],
+            latency: fill(&queries.latency)?,
+            milliseconds,
+        });
+    };
+    // These are names of Kubernetes objects and ports, so they hold nothing that a query could take for code.
+    let get = |name: &str| variables.0.get(name).map_or("", String::as_str);
+    let (namespace, service, stable) = (get("rollout.namespace"), get("version.service"), get("stable.service"));
+    let (ports, is_canary) = (get("service.ports"), version == "canary");
+    let (labels, requests, failures, latency, milliseconds) = match preset {
+        Preset::Traefik => {
+            let suffix = if is_canary { "-canary" } else { "" };
+            let names = [
+                format!("{service}-(http-({ports})|({ports})-grpc)@kubernetesgateway"),
+                format!("{service}-({ports})@kubernetescrd"),
+                format!(".+-{stable}-({ports}){suffix}@kubernetesingressnginx"),
+            ];
+            let failures = vec![format!(r#"traefik_service_requests_total{{code=~"5..|499|{GRPC_FAILURES}","#)];
+            let labels = format!(r#"service=~"{namespace}-({})""#, names.join("|"));
+            (labels, "traefik_service_requests_total", failures, "traefik_service_request_duration_seconds", 1000.0)
+        }
+        Preset::Istio => {
+            let failures = vec![
+                r#"istio_requests_total{response_code=~"5..|0","#.to_owned(),
+                format!(r#"istio_requests_total{{response_code="200",grpc_response_status=~"{GRPC_FAILURES}","#),
+            ];
+            let labels = format!(r#"reporter="source",destination_service=~"{service}[.]{namespace}[.]svc[.].+""#);
+            (labels, "istio_requests_total", failures, "istio_request_duration_milliseconds", 1.0)
+        }
+        Preset::Linkerd => {
+            let labels = format!(r#"direction="outbound",dst_namespace="{namespace}",dst_service="{service}""#);
+            (
+                labels,
+                "response_total",
+                vec![r#"response_total{classification="failure","#.to_owned()],
+                "response_latency_ms",
+                1.0,
+            )
+        }
+        Preset::Envoy => {
+            let name = format!("{service}(_{namespace}(_svc.*)?)?(_[[:digit:]]+)?").replace('-', "_");
+            let failures = vec![r#"envoy_cluster_upstream_rq_xx{envoy_response_code_class="5","#.to_owned()];
+            (
+                format!(r#"envoy_cluster_name=~"{name}""#),
+                "envoy_cluster_upstream_rq_completed",
+                failures,
+                "envoy_cluster_upstream_rq_time",
+                1.0,
+            )
+        }
+        Preset::Nginx => {
+            // The canary's requests keep stable's `service`.
+            let labels = match is_canary {
+                true => format!(r#"canary=~"{namespace}-{service}-({ports})""#),
+                false => format!(r#"namespace="{namespace}",service="{service}",canary="""#),
+            };
+            let failures = vec![r#"nginx_ingress_controller_requests{status=~"5..|499","#.to_owned()];
+            (
+                labels,
+                "nginx_ingress_controller_requests",
+                failures,
+                "nginx_ingress_controller_request_duration_seconds",
+                1000.0,
+            )
+        }
+    };
+    Ok(Selectors {
+        requests: format!("{requests}{{{labels}}}"),
+        failures: failures.into_iter().map(|start| format!("{start}{labels}}}")).collect(),
+        latency: format!("{latency}_bucket{{{labels}}}"),
+        milliseconds,
+    })
+}

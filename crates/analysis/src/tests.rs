@@ -1,0 +1,253 @@
+use std::net::IpAddr;
+
+use axum::{
+    Router,
+    http::{HeaderMap, StatusCode},
+    routing::post,
+};
+use jiff::Timestamp;
+use laneway_api::{
+    json::Json,
+    notification::{Channel, Occasion},
+};
+use laneway_core::{checks::Planned, notices::Notice};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::*;
+use crate::counters::{Scraped, Window, sample};
+
+#[test]
+fn the_guard_bars_special_addresses_in_every_spelling() {
+    let allows = |guard: &Guard, address: &str| guard.allows(address.parse::<IpAddr>().unwrap());
+    let barred = [
+        "127.0.0.1",
+        "127.9.9.9",
+        "::1",
+        "::ffff:127.0.0.1",
+        "169.254.169.254",
+        "::ffff:169.254.1.1",
+        "64:ff9b::a9fe:a9fe",
+    ];
+    for address in
+        barred.into_iter().chain(["fe80::1", "0.0.0.0", "::", "224.0.0.1", "100.100.100.200", "fd00:ec2::254"])
+    {
+        assert!(!allows(&Guard::default(), address), "{address}");
+    }
+    assert!(["10.96.0.7", "192.0.2.1", "2001:db8::1"].iter().all(|address| allows(&Guard::default(), address)));
+    let narrow =
+        Guard { networks: vec!["10.96.0.0/16".parse().unwrap(), "127.0.0.0/8".parse().unwrap()], ..Guard::default() };
+    assert_eq!(["10.96.0.7", "10.97.0.7", "127.0.0.1"].map(|address| allows(&narrow, address)), [true, false, false]);
+}
+
+async fn serve(routes: Router) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    port
+}
+
+async fn answering(status: u16, body: impl Into<String>) -> String {
+    let reply = (StatusCode::from_u16(status).unwrap(), [("location", "/elsewhere")], body.into());
+    format!(
+        "http://127.0.0.1:{}",
+        serve(Router::new().route("/elsewhere", post(async || "{}")).fallback(async move || reply)).await
+    )
+}
+
+fn asker(allows_loopback: bool, secret: Value) -> Asker {
+    Asker {
+        client: Client::new(Guard { allows_loopback, networks: Vec::new() }),
+        variables: Variables::default(),
+        secrets: Arc::new(move |_| Box::pin(std::future::ready(Ok(json!({"stringData": secret}))))),
+        release: Key::new("a", "shop"),
+    }
+}
+
+async fn measured_by(asker: Asker, mut check: Value) -> (Finding, String) {
+    check.put(&["name"], "a");
+    let planned = Planned {
+        step: None,
+        name: "a".into(),
+        check: serde_json::from_value(check).unwrap(),
+        arguments: BTreeMap::new(),
+    };
+    asker
+        .measure(&Probed::Check(planned), String::new())
+        .await
+        .map_or_else(|why| (Finding::NoData, why), |one| (one.finding, one.message))
+}
+
+async fn measured(check: Value) -> (Finding, String) {
+    measured_by(asker(true, json!({})), check).await
+}
+
+#[tokio::test]
+async fn every_series_is_judged_and_nothing_unsound_is_a_pass_or_a_breach() {
+    let vector = |values: &[&str]| {
+        let series = Vec::from_iter(values.iter().map(|value| json!({"metric": {}, "value": [1, value]})));
+        json!({"status": "success", "data": {"resultType": "vector", "result": series}}).to_string()
+    };
+    let cases = [
+        (200, vector(&["0.1", "0.5"]), Finding::Pass),
+        (200, vector(&["0.1", "0.6"]), Finding::Breach),
+        (200, vector(&["+Inf"]), Finding::Breach),
+        (200, vector(&[]), Finding::NoData),
+        (200, vector(&["0.1", "NaN"]), Finding::NoData),
+        (200, "<html>private</html>".to_owned(), Finding::NoData),
+        (502, "private".to_owned(), Finding::NoData),
+        (200, vector(&["0.1"]) + &" ".repeat(9 << 20), Finding::NoData),
+    ];
+    for (status, body, expected) in cases {
+        let (finding, message) =
+            measured(json!({"prometheus": {"address": answering(status, body).await, "query": "up", "max": 0.5}}))
+                .await;
+        assert!(finding == expected && !message.contains("private"), "{finding:?}: {message}");
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_is_judged_by_its_status_and_its_condition_and_no_redirect_is_followed() {
+    let cases = [
+        (200, r#"{"a": {"ok": true}}"#, Finding::Pass),
+        (200, r#"{"a": {"ok": "private"}}"#, Finding::Breach),
+        (500, r#"{"a": {"ok": true}}"#, Finding::Breach),
+        (307, "", Finding::Breach),
+        (200, "{}", Finding::NoData),
+        (200, "private", Finding::NoData),
+    ];
+    for (status, body, expected) in cases {
+        let hook = json!({"url": answering(status, body).await, "condition": {"field": "/a/ok", "equals": true}});
+        let (finding, message) = measured(json!({"webhook": hook})).await;
+        assert!(finding == expected && !message.contains("private"), "{finding:?}: {message}");
+    }
+}
+
+#[tokio::test]
+async fn the_guard_goes_by_the_address_that_a_name_resolves_to() {
+    let check = json!({"webhook": {"url": answering(200, "").await.replace("127.0.0.1", "localhost")}});
+    assert_eq!(measured(check.clone()).await.0, Finding::Pass);
+    assert!(measured_by(asker(false, json!({})), check).await.1.contains("may not reach"));
+}
+
+#[tokio::test]
+async fn credentials_and_headers_come_from_the_secret() {
+    let echo = async |headers: HeaderMap| {
+        json!(format!("{:?} {:?}", headers["authorization"], headers["x-scope-orgid"])).to_string()
+    };
+    let url = format!("http://127.0.0.1:{}", serve(Router::new().fallback(echo)).await);
+    for (mut secret, sent) in
+        [(json!({"token": "abc\n"}), "Bearer abc"), (json!({"username": "a", "password": "b"}), "Basic YTpi")]
+    {
+        secret.put(&["header.X-Scope-OrgID"], "pay");
+        let hook = json!({"url": url, "secretRef": {"name": "a"}, "condition": {"field": "", "equals": format!("{sent:?} \"pay\"")}});
+        assert_eq!(measured_by(asker(true, secret), json!({"webhook": hook})).await.0, Finding::Pass);
+    }
+}
+
+#[tokio::test]
+async fn tls_checks_the_server_and_presents_the_secrets_certificate() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let [server, client] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap());
+    let (provider, mut roots) =
+        (Arc::new(rustls::crypto::aws_lc_rs::default_provider()), rustls::RootCertStore::empty());
+    roots.add(client.cert.der().clone()).unwrap();
+    let verifier =
+        rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let key = server.signing_key.serialize_der().try_into().unwrap();
+    let config =
+        config.with_client_cert_verifier(verifier).with_single_cert(vec![server.cert.der().clone()], key).unwrap();
+    let (acceptor, listener) =
+        (tokio_rustls::TlsAcceptor::from(Arc::new(config)), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let url = format!("https://localhost:{}", listener.local_addr().unwrap().port());
+    tokio::spawn(async move {
+        loop {
+            let Ok(mut stream) = acceptor.accept(listener.accept().await.unwrap().0).await else { continue };
+            let _ = stream.read(&mut [0; 4096]).await;
+            let _ = stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await;
+            let _ = stream.read_to_end(&mut Vec::new()).await;
+        }
+    });
+    let whole = json!({"ca.crt": server.cert.pem(), "tls.crt": client.cert.pem(), "tls.key": client.signing_key.serialize_pem()});
+    for (without, expected) in [("", Finding::Pass), ("ca.crt", Finding::NoData), ("tls.crt", Finding::NoData)] {
+        let mut secret = whole.clone();
+        secret.remove(&[without]);
+        let (finding, why) =
+            measured_by(asker(true, secret), json!({"webhook": {"url": url, "secretRef": {"name": "a"}}})).await;
+        assert_eq!(finding, expected, "without {without:?}: {why}");
+    }
+}
+
+fn notice() -> Notice {
+    let (namespace, rollout, revision) = ("a".into(), "shop".into(), "v2".into());
+    Notice {
+        event: Occasion::Aborted,
+        namespace,
+        rollout,
+        revision,
+        images: vec!["shop:2".into()],
+        reason: "by <!here>".into(),
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_is_signed_and_a_chat_message_stays_text() {
+    let verify = async |headers: HeaderMap, body: String| {
+        let key = aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, b"key");
+        let tag = aws_lc_rs::hmac::sign(
+            &key,
+            format!("{}.{body}", headers["x-laneway-timestamp"].to_str().unwrap()).as_bytes(),
+        );
+        let expected = format!("sha256={}", tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+        if headers["x-laneway-signature"] == expected && body.contains("shop:2") {
+            StatusCode::OK
+        } else {
+            StatusCode::FORBIDDEN
+        }
+    };
+    let url = format!("http://127.0.0.1:{}/private", serve(Router::new().fallback(verify)).await);
+    let to = serde_json::from_value(json!({"type": "Webhook", "secretRef": {"name": "a"}})).unwrap();
+    for (key, expected) in [("key", Ok(())), ("another", Err("it answered 403".to_owned()))] {
+        assert_eq!(
+            notify::deliver(&asker(true, json!({"url": url, "signingKey": key})), &to, &notice()).await,
+            expected
+        );
+    }
+    assert_eq!(notify::body(Channel::Slack, &notice())["text"], "a/shop: v2 (shop:2) is taken back: by &lt;!here&gt;");
+    assert_eq!(
+        notify::body(Channel::Teams, &notice())["attachments"][0]["content"]["body"][0]["inlines"][0]["type"],
+        "TextRun"
+    );
+}
+
+fn series(instance: &str, le: &str, values: &[(i64, u32)]) -> Value {
+    json!({"metric": {"instance": instance, "le": le}, "values": Vec::from_iter(values.iter().map(|(at, value)| json!([at, value.to_string()])))})
+}
+
+#[test]
+fn resets_new_series_gaps_and_old_scrapes_are_no_evidence() {
+    let requests = vec![
+        series("steady", "", &[(970, 0), (985, 100), (1000, 200), (1015, 210), (1030, 230)]),
+        series("restarted", "", &[(1000, 5), (1015, 500)]),
+        series("new", "", &[(1030, 900)]),
+        series("gone", "", &[(800, 0), (1030, 900)]),
+    ];
+    let failures = vec![
+        series("steady", "", &[(1000, 1), (1015, 3), (1030, 3), (1045, 90)]),
+        series("restarted", "", &[(1000, 9), (1015, 2)]),
+    ];
+    let latency = [("0.1", 20), ("+Inf", 30), ("0.3", 25)]
+        .map(|(le, count)| series("steady", le, &[(1015, 0), (1030, count)]))
+        .into();
+    let canary = Scraped { requests, failures, latency, milliseconds: 1000.0 };
+    let at = |second| Timestamp::from_second(second).unwrap();
+    let counted = sample(&canary, &Scraped::default(), Window { since: at(1000), not_before: at(700) }).unwrap();
+    assert_eq!(
+        (counted.canary.requests, counted.canary.failures, counted.at, counted.seconds),
+        (30, 2, at(1030), 30.0)
+    );
+    let buckets = counted.canary.latency.iter().map(|bucket| (bucket.from, bucket.to, bucket.count));
+    assert!(buckets.eq([(0.0, Some(100.0), 20), (100.0, Some(300.0), 5), (300.0, None, 5)]));
+    assert_eq!(sample(&canary, &Scraped::default(), Window { since: at(1030), not_before: at(700) }), None);
+}

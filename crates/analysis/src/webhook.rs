@@ -1,0 +1,43 @@
+//! The `webhook` check.
+
+use laneway_api::{check::Webhook, evidence::Finding, json::Json, span::Span, variables::Landing};
+use laneway_core::checks::Measurement;
+use serde_json::Value;
+
+use crate::{
+    Asker,
+    client::{Post, filled},
+    out_of_bounds,
+};
+
+pub async fn check(asker: &Asker, hook: &Webhook) -> Result<Measurement, String> {
+    let body = Value::Object(hook.body.clone().map(|body| body.0).unwrap_or_default());
+    let post = Post {
+        url: asker.variables.fill(&hook.url, Landing::Url).map_err(|why| why.message)?,
+        headers: filled(&hook.headers, &asker.variables)?,
+        credentials: &asker.credentials(hook.secret_ref.as_ref()).await?,
+        content_type: "application/json",
+        body: asker.variables.fill_json(&body).map_err(|why| why.message)?.to_string(),
+        timeout: hook.timeout.unwrap_or(Span::seconds(10)).duration(),
+    };
+    let reply = asker.client.post(post).await?;
+    let answered = format!("the webhook answered {}", reply.status.as_u16());
+    if !reply.status.is_success() {
+        return Ok(Measurement::new(Finding::Breach, answered));
+    }
+    let Some(condition) = &hook.condition else { return Ok(Measurement::new(Finding::Pass, answered)) };
+    let json: Value = serde_json::from_slice(&reply.body?).map_err(|_| "the reply is not JSON")?;
+    let field = &condition.field;
+    let value = json.pointer(field).ok_or_else(|| format!("the reply has no `{field}`"))?;
+    let differs = condition.equals.as_ref().filter(|wanted| !(wanted.is_within(value) && value.is_within(wanted)));
+    let breach = match value.as_f64() {
+        None if condition.min.is_some() || condition.max.is_some() => return Err(format!("`{field}` is no number")),
+        number => differs
+            .map(|wanted| format!("not {wanted}"))
+            .or_else(|| out_of_bounds(number?, condition.min, condition.max)),
+    };
+    Ok(match breach {
+        Some(how) => Measurement::new(Finding::Breach, format!("`{field}` in the reply is {how}")),
+        None => Measurement::new(Finding::Pass, answered),
+    })
+}

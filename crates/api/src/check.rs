@@ -1,0 +1,305 @@
+//! The `AnalysisTemplate` kind: checks that many Rollouts share.
+
+use std::{collections::BTreeMap, num::NonZeroU32};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    decode::{at_most, repeats},
+    is_default,
+    json::Json,
+    meta::{Object, Ref},
+    problem::{Invalid, Problem},
+    rollout::Template,
+    span::Span,
+    text::{Name, Token},
+    variables::{Landing, Variables},
+};
+
+pub const KIND: &str = "AnalysisTemplate";
+
+pub type AnalysisTemplate = Object<TemplateSpec>;
+
+/// Checks that many Rollouts share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TemplateSpec {
+    /// What a Rollout can fill in, as `{{ args.NAME }}`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub args: Vec<Argument>,
+    /// What is measured.
+    #[schemars(length(min = 1, max = 16))]
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Argument {
+    /// Its name.
+    pub name: Token,
+    /// Without one, every Rollout must give it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TemplateRef {
+    /// An AnalysisTemplate in the Rollout's namespace.
+    pub name: Name,
+    /// Its arguments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub args: BTreeMap<String, String>,
+    /// Its checks are reported, and neither hold nor abort.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dry_run: bool,
+}
+
+/// It has exactly one of `prometheus`, `webhook` and `job`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Check {
+    /// What status calls it.
+    pub name: Name,
+    /// The time between measurements; 30s by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interval: Option<Span>,
+    /// It stops after so many passes, and a gate needs them all. By default it goes on, and a gate needs its latest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub count: Option<NonZeroU32>,
+    /// How many breaches are tolerated. The next aborts the release.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure_limit: u32,
+    /// It is reported, and neither holds nor aborts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dry_run: bool,
+    /// Holds every series of a query within bounds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prometheus: Option<Query>,
+    /// Asks a service. A reply outside 2xx is a breach.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub webhook: Option<Webhook>,
+    /// The `spec` of a Kubernetes Job. A failed Job is a breach.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub job: Option<Template>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Query {
+    /// The URL of Prometheus, or of anything with its query API.
+    pub address: String,
+    /// A Secret with credentials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_ref: Option<Ref>,
+    /// More headers for each request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub headers: BTreeMap<Token, String>,
+    /// PromQL.
+    pub query: String,
+    /// The least that passes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min: Option<f64>,
+    /// The most that passes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Webhook {
+    /// Where the POST goes.
+    pub url: String,
+    /// A Secret with credentials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_ref: Option<Ref>,
+    /// More headers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub headers: BTreeMap<Token, String>,
+    /// Sent as JSON.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub body: Option<Template>,
+    /// With no reply by then there is no data; 10s by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout: Option<Span>,
+    /// What the JSON reply must hold.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub condition: Option<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Condition {
+    /// A JSON pointer, such as `/result/ok`.
+    pub field: String,
+    /// The value that passes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+    pub equals: Option<Value>,
+    /// The least that passes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min: Option<f64>,
+    /// The most that passes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max: Option<f64>,
+}
+
+impl TemplateSpec {
+    pub fn problems(&self, namespace: &str) -> Vec<Problem> {
+        let arguments = self
+            .args
+            .iter()
+            .map(|argument| (argument.name.to_string(), argument.default.clone().unwrap_or("1".into())));
+        let mut problems = self.problems_with(namespace, &arguments.collect());
+        problems.extend(at_most(16, "spec.checks", &self.checks));
+        problems.extend(
+            self.checks.is_empty().then(|| Problem::new("spec.checks", "there is nothing to measure", "add a check")),
+        );
+        let checks = repeats(self.checks.iter().map(|check| &check.name))
+            .into_iter()
+            .map(|at| format!("spec.checks[{at}].name"));
+        let args = repeats(self.args.iter().map(|argument| &argument.name))
+            .into_iter()
+            .map(|at| format!("spec.args[{at}].name"));
+        problems
+            .extend(checks.chain(args).map(|field| Problem::new(field, "an earlier one has this name", "rename one")));
+        problems
+    }
+
+    pub fn problems_with(&self, namespace: &str, arguments: &BTreeMap<String, String>) -> Vec<Problem> {
+        let variables = Variables::examples(&["canary", "stable"]).with_arguments(arguments);
+        let of = |(index, check): (usize, &Check)| {
+            check
+                .problems(namespace, &variables)
+                .into_iter()
+                .map(move |problem| problem.under(&format!("spec.checks[{index}]")))
+        };
+        self.checks.iter().enumerate().flat_map(of).collect()
+    }
+}
+
+impl Check {
+    fn problems(&self, namespace: &str, variables: &Variables) -> Vec<Problem> {
+        let mut problems = Vec::from_iter(interval_problem(self.interval));
+        let mut add =
+            |field: &str, found: Vec<Problem>| problems.extend(found.into_iter().map(|problem| problem.under(field)));
+        let bounds = |min: Option<f64>, max: Option<f64>, otherwise_bound: bool| {
+            let is_sound =
+                (min.is_some() || max.is_some() || otherwise_bound) && min.zip(max).is_none_or(|(min, max)| min <= max);
+            (!is_sound).then(|| {
+                Problem::new("", "every value would pass, or none", "give a bound, with `min` no more than `max`")
+            })
+        };
+        match (&self.prometheus, &self.webhook, &self.job) {
+            (Some(Query { address, secret_ref, headers, query, min, max }), None, None) => {
+                let mut found =
+                    endpoint_problems(("address", address), headers, secret_ref.as_ref(), namespace, variables);
+                found.extend(variables.fill(query, Landing::Query).err().map(|invalid| invalid.at("query")));
+                found.extend(bounds(*min, *max, false));
+                add("prometheus", found);
+            }
+            (None, Some(Webhook { url, secret_ref, headers, body, timeout, condition }), None) => {
+                let mut found = endpoint_problems(("url", url), headers, secret_ref.as_ref(), namespace, variables);
+                let body = body.as_ref().and_then(|body| variables.fill_json(&Value::Object(body.0.clone())).err());
+                found.extend(body.map(|invalid| invalid.at("body")));
+                let is_odd = timeout.is_some_and(|timeout| timeout == Span::ZERO || timeout > Span::seconds(600));
+                found.extend(
+                    is_odd.then(|| Problem::new("timeout", "it is out of range", "use more than 0s, and at most 10m")),
+                );
+                if let Some(Condition { field, equals, min, max }) = condition {
+                    found.extend(bounds(*min, *max, equals.is_some()).map(|problem| problem.under("condition")));
+                    let is_pointer = field.is_empty() || field.starts_with('/');
+                    found.extend((!is_pointer).then(|| {
+                        Problem::new("condition.field", "this is no JSON pointer", "write it as `/result/ok`")
+                    }));
+                }
+                add("webhook", found);
+            }
+            (None, None, Some(job)) => {
+                add("job", Vec::from_iter(job_spec(job, variables).err().map(|invalid| invalid.at(""))))
+            }
+            _ => add(
+                "",
+                vec![Problem::new("", "a check measures one thing", "give one of `prometheus`, `webhook` and `job`")],
+            ),
+        }
+        problems
+    }
+}
+
+/// Variables go into the environment alone. In a command, a shell could take a value for code.
+pub fn job_spec(job: &Template, variables: &Variables) -> Result<Value, Invalid> {
+    let mut spec = Value::Object(job.0.clone());
+    if spec["template"]["spec"]["containers"].items().is_empty() {
+        return Err(Invalid::new("the Job has no container", "give `template.spec.containers`"));
+    }
+    let (mut rest, mut pointers) = (spec.clone(), Vec::new());
+    for list in ["containers", "initContainers"] {
+        for (index, container) in spec["template"]["spec"][list].items().iter().enumerate() {
+            pointers.extend(
+                (0..container["env"].items().len()).map(|at| format!("/template/spec/{list}/{index}/env/{at}/value")),
+            );
+        }
+    }
+    for pointer in &pointers {
+        rest.pointer_mut(pointer).map(Value::take);
+        if let Some(Value::String(value)) = spec.pointer_mut(pointer) {
+            *value = variables.fill(value, Landing::Environment)?;
+        }
+    }
+    let is_variable = |after: &str| {
+        ["args.", "canary.", "stable.", "rollout."].iter().any(|start| after.trim_start().starts_with(start))
+    };
+    if rest.to_string().split("{{").skip(1).any(is_variable) {
+        return Err(Invalid::new(
+            "a Job takes variables in `env` alone",
+            "put it there, and use the environment variable",
+        ));
+    }
+    Ok(spec)
+}
+
+pub(crate) fn interval_problem(interval: Option<Span>) -> Option<Problem> {
+    interval
+        .filter(|interval| *interval < Span::seconds(1))
+        .map(|_| Problem::new("interval", "it is too short", "use at least 1s"))
+}
+
+/// Credentials belong in a Secret, and not where everyone can read them.
+pub(crate) fn url_problem(field: &str, url: &str) -> Option<Problem> {
+    let authority =
+        url.strip_prefix("http://").or(url.strip_prefix("https://")).and_then(|rest| rest.split(['/', '?']).next());
+    let is_sound = authority.is_some_and(|host| !host.is_empty() && !host.contains('@'))
+        && url.bytes().all(|byte| byte.is_ascii_graphic());
+    (!is_sound).then(|| {
+        Problem::new(
+            field,
+            "this is not a plain HTTP URL",
+            "start with `http://` or `https://`, and leave out spaces and credentials",
+        )
+    })
+}
+
+pub(crate) fn endpoint_problems(
+    (field, url): (&str, &str),
+    headers: &BTreeMap<Token, String>,
+    secret: Option<&Ref>,
+    namespace: &str,
+    variables: &Variables,
+) -> Vec<Problem> {
+    let mut problems = Vec::from_iter(
+        variables
+            .fill(url, Landing::Url)
+            .map_or_else(|invalid| Some(invalid.at(field)), |url| url_problem(field, &url)),
+    );
+    problems.extend(
+        secret.into_iter().flat_map(|secret| secret.problems("secretRef", namespace, &[("Secret", "")], false)),
+    );
+    for (name, value) in headers {
+        let checked = variables.fill(value, Landing::Text).and_then(|value| value.parse::<crate::text::HeaderValue>());
+        problems.extend(checked.err().map(|invalid| invalid.at(format!("headers.{name}"))));
+    }
+    problems
+}

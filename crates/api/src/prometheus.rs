@@ -1,0 +1,105 @@
+//! Where the judge gets its counts when the router is not Laneway's own.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    check::{endpoint_problems, interval_problem},
+    is_default,
+    meta::Ref,
+    problem::Problem,
+    span::Span,
+    text::Token,
+    variables::{Landing, Variables},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Source {
+    /// The URL of Prometheus, or of anything with its query API.
+    pub address: String,
+    /// A Secret with credentials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_ref: Option<Ref>,
+    /// More headers for each request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub headers: BTreeMap<Token, String>,
+    /// The router whose own metrics are compared.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub preset: Option<Preset>,
+    /// Instead of a preset, the series to compare.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub queries: Option<Queries>,
+    /// How often it is asked; 15s by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interval: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Preset {
+    Traefik,
+    Istio,
+    Linkerd,
+    Envoy,
+    #[serde(rename = "NGINX")]
+    Nginx,
+}
+
+/// Series selectors, with no function around them. Each is asked for both versions, which `{{ version.… }}` tells apart.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Queries {
+    /// Counters of all requests.
+    pub requests: String,
+    /// Counters of those that failed.
+    pub failures: String,
+    /// The `_bucket` series of a histogram of their durations.
+    pub latency: String,
+    /// The unit of its `le` label; `Seconds` by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub latency_unit: Option<Unit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Unit {
+    Seconds,
+    Milliseconds,
+}
+
+impl Source {
+    pub(crate) fn problems(&self, namespace: &str) -> Vec<Problem> {
+        let variables = Variables::examples(&["version"]);
+        let mut problems = endpoint_problems(
+            ("address", &self.address),
+            &self.headers,
+            self.secret_ref.as_ref(),
+            namespace,
+            &Variables::examples(&[]),
+        );
+        problems.extend(interval_problem(self.interval));
+        if self.preset.is_some() == self.queries.is_some() {
+            problems.push(Problem::new("", "the judge needs one set of metrics", "give either `preset` or `queries`"));
+        }
+        let each = self
+            .queries
+            .iter()
+            .flat_map(|all| [("requests", &all.requests), ("failures", &all.failures), ("latency", &all.latency)]);
+        for (name, query) in each {
+            let field = format!("queries.{name}");
+            let is_selector =
+                query.trim_end().ends_with('}') && query.split('{').next().is_some_and(|name| !name.contains('('));
+            match variables.fill(query, Landing::Query) {
+                Err(invalid) => problems.push(invalid.at(field)),
+                Ok(_) if !is_selector || !query.contains("version.") => problems.push(Problem::new(
+                    field,
+                    "the judge reads the raw counters of each version",
+                    r#"give a selector such as `requests_total{pod=~"{{ version.pods }}"}`"#,
+                )),
+                Ok(_) => {}
+            }
+        }
+        problems
+    }
+}

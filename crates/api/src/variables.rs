@@ -1,0 +1,144 @@
+//! `{{ variables }}` in a user's text, escaped for where they land.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{
+    pattern::escape,
+    problem::{Invalid, quoted, suggest},
+};
+
+/// What is known of each version. `pods` is a regular expression already.
+pub const OF_A_VERSION: [&str; 5] = ["service", "revision", "hash", "image", "pods"];
+pub const OF_A_RELEASE: [&str; 2] = ["rollout.name", "rollout.namespace"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Landing {
+    Text,
+    Url,
+    Query,
+    /// Kubernetes expands `$(…)` there.
+    Environment,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Variables(pub BTreeMap<String, String>);
+
+impl Variables {
+    /// Stand-ins for the variables of a release, to try a text with. `versions` are what it may call them.
+    pub fn examples(versions: &[&str]) -> Self {
+        let each = versions.iter().flat_map(|version| OF_A_VERSION.map(|field| format!("{version}.{field}")));
+        Self(each.chain(OF_A_RELEASE.map(str::to_owned)).map(|name| (name, "1".to_owned())).collect())
+    }
+
+    pub fn with_arguments(&self, arguments: &BTreeMap<String, String>) -> Self {
+        let named = arguments.iter().map(|(name, value)| (format!("args.{name}"), value.clone()));
+        Self(self.0.clone().into_iter().chain(named).collect())
+    }
+
+    /// With one version's variables under `version.` too.
+    pub fn of_version(&self, version: &str) -> Self {
+        let own = self
+            .0
+            .iter()
+            .filter_map(|(name, value)| Some((format!("version{}", name.strip_prefix(version)?), value.clone())));
+        Self(self.0.clone().into_iter().chain(own).collect())
+    }
+
+    pub fn fill(&self, text: &str, landing: Landing) -> Result<String, Invalid> {
+        let (mut filled, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once("{{") {
+            let (name, after) =
+                after.split_once("}}").ok_or_else(|| Invalid::new("a `{{` is not closed", "add `}}`"))?;
+            let name = name.trim();
+            let value = self.0.get(name).ok_or_else(|| {
+                let remedy = suggest(name, self.0.keys().map(String::as_str), "declare it in `args`");
+                Invalid::new(format!("there is no variable {}", quoted(name)), remedy)
+            })?;
+            filled += before;
+            filled += &match landing {
+                Landing::Text => value.clone(),
+                Landing::Environment => value.replace('$', "$$"),
+                Landing::Url => in_url(value),
+                Landing::Query => in_query(&filled, name, value)?,
+            };
+            rest = after;
+        }
+        Ok(filled + rest)
+    }
+
+    /// In each string, so that no value can change the structure.
+    pub fn fill_json(&self, json: &Value) -> Result<Value, Invalid> {
+        Ok(match json {
+            Value::String(text) => Value::String(self.fill(text, Landing::Text)?),
+            Value::Array(items) => items.iter().map(|item| self.fill_json(item)).collect::<Result<_, _>>()?,
+            Value::Object(fields) => {
+                let fill = |(name, value): (&String, &Value)| Ok((name.clone(), self.fill_json(value)?));
+                Value::Object(fields.iter().map(fill).collect::<Result<_, Invalid>>()?)
+            }
+            other => other.clone(),
+        })
+    }
+}
+
+pub fn in_url(value: &str) -> String {
+    let byte = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    value.bytes().map(byte).collect()
+}
+
+fn in_query(before: &str, name: &str, value: &str) -> Result<String, Invalid> {
+    let (mut open, mut escaped, mut commented) = (None, false, false);
+    for (at, c) in before.char_indices() {
+        match open {
+            None if commented => commented = c != '\n',
+            None if "\"'`".contains(c) => open = Some((at, c)),
+            None => commented = c == '#',
+            Some((_, quote)) if c == quote && !escaped => open = None,
+            Some((_, quote)) => escaped = !escaped && c == '\\' && quote != '`',
+        }
+    }
+    let is_pattern = open.is_some_and(|(at, _)| before[..at].trim_end().ends_with('~')) && !name.ends_with(".pods");
+    let value = if is_pattern { escape(value) } else { value.to_owned() };
+    match open {
+        None if value.chars().all(|c| c.is_ascii_alphanumeric() || "_.:".contains(c)) => Ok(value),
+        Some((_, '`')) if !value.contains('`') => Ok(value),
+        Some((_, quote)) if quote != '`' && !escaped => {
+            Ok(value.replace('\\', r"\\").replace(quote, &format!("\\{quote}")).replace('\n', r"\n"))
+        }
+        _ => Err(Invalid::new(
+            format!("the value of `{name}` would change the query around it"),
+            "put the variable in double quotes",
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_stays_text_wherever_it_lands() {
+        let variables = Variables(
+            [("a", r#"x"} or $(y).\"#), ("canary.pods", r"p\.-.+")]
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
+        );
+        let cases = [
+            (r#"up{l="{{a}}"}"#, Landing::Query, r#"up{l="x\"} or $(y).\\"}"#),
+            (r#"up{l=~"{{ a }}"}"#, Landing::Query, r#"up{l=~"x\"\\} or \\$\\(y\\)\\.\\\\"}"#),
+            (r#"up{l="\"",p=~"{{canary.pods}}"}"#, Landing::Query, r#"up{l="\"",p=~"p\\.-.+"}"#),
+            ("/a?b={{a}}", Landing::Url, "/a?b=x%22%7D%20or%20%24%28y%29.%5C"),
+            ("{{a}}", Landing::Environment, r#"x"} or $$(y).\"#),
+        ];
+        for (text, landing, expected) in cases {
+            assert_eq!(variables.fill(text, landing).unwrap(), expected);
+        }
+        for refused in ["up > {{a}}", "up # \"\n > {{a}}", "{{b}}", "{{a"] {
+            assert!(variables.fill(refused, Landing::Query).is_err(), "{refused}");
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The judge and the checks, with real Traefik and real Prometheus.
+
+use crate::support::*;
+
+const PROMETHEUS: &str = "http://prometheus.gateway:9090";
+
+fn judged(name: &str, stable: &str) -> Shop {
+    let mut shop = Shop::new(name, 50);
+    shop.deployment.put(&["spec", "replicas"], 1);
+    shop.set_version(stable);
+    let steps = json!([{"setWeight": 50}, {"analysis": {"minDuration": "1s"}}, {"pause": {}}]);
+    shop.rollout.put(&["spec", "steps"], steps);
+    let source = json!({"address": PROMETHEUS, "preset": "Traefik", "interval": "3s"});
+    shop.rollout.put(&["spec", "analysis", "compare", "prometheus"], source);
+    shop
+}
+
+/// Sends requests until the status is as wanted.
+#[track_caller]
+fn under_load(shop: &Shop, order: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    let look = || {
+        sample(order, 100);
+        shop.status()
+    };
+    until(what, look, holds)
+}
+
+fn is_taken_back(name: &str, (stable, canary): (&str, &str), saying: &str) {
+    let mut shop = judged(name, stable);
+    shop.apply();
+    shop.await_rest(stable);
+    shop.set_version(canary);
+    shop.apply();
+    let status = under_load(&shop, &shop.routed("/"), "an abort", |status| status["aborted"].is_object());
+    assert!(status["aborted"]["reason"].text().contains(saying), "{status}");
+    shop.await_phase("Aborted");
+    await_versions(&shop.routed("/"), &[stable]);
+}
+
+#[test]
+fn a_canary_that_fails_one_request_in_twenty_is_taken_back() {
+    is_taken_back("failing", ("v1", "failing"), "failures ");
+}
+
+#[test]
+fn a_canary_that_is_half_again_as_slow_is_taken_back() {
+    is_taken_back("slow", ("v1-70", "v2-105"), "latency: ");
+}
+
+#[test]
+fn a_healthy_canary_is_promoted_and_an_outage_of_both_versions_aborts_nothing() {
+    let mut shop = judged("healthy", "v1");
+    shop.start();
+    shop.set_version("v2");
+    shop.apply();
+    let passed =
+        under_load(&shop, &shop.routed("/"), "a pass", |status| status["step"] == 3 || status["aborted"].is_object());
+    assert!(passed["aborted"].is_null() && passed["release"]["unprovenSteps"].is_null(), "{passed}");
+
+    // As many failures on both as get a canary that has them alone taken back.
+    let seen = |status: &Value| status["members"][0]["evidence"]["failures"]["canary"]["bad"].as_f64().unwrap_or(0.0);
+    let outage = shop.routed("/") + "&header=x-outage:yes";
+    let status =
+        under_load(&shop, &outage, "the outage", |status| seen(status) > 60.0 || status["aborted"].is_object());
+    assert!(status["aborted"].is_null(), "{status}");
+    shop.promote("v2");
+}
+
+#[test]
+fn every_preset_is_a_valid_query_and_no_data_asks_for_a_person() {
+    let mut shop = judged("no-data", "v1");
+    shop.rollout["spec"]["steps"][1].put(&["analysis"], json!({"maxDuration": "2s", "onInconclusive": "Advance"}));
+    shop.start();
+    shop.release("v2");
+    assert_eq!(shop.status()["step"], 2);
+    let mut last = Value::Null;
+    for preset in ["Istio", "Linkerd", "Envoy", "NGINX"] {
+        shop.rollout.put(&["spec", "analysis", "compare", "prometheus", "preset"], preset);
+        shop.send("apply", std::slice::from_ref(&shop.rollout)).ok();
+        let is_new = |state: &Value| state["id"] != last && state["latest"] == "NoData";
+        let state =
+            shop.await_status(preset, |status| is_new(&status["release"]["checks"][0]))["release"]["checks"][0].take();
+        assert_eq!(state["message"], "it has no series of requests for the canary");
+        last = state["id"].clone();
+    }
+    // The controller's own pod is no place for a tenant's URL.
+    shop.rollout.put(&["spec", "analysis", "compare", "prometheus", "address"], "http://127.0.0.1:8080");
+    shop.send("apply", std::slice::from_ref(&shop.rollout)).ok();
+    shop.await_status("the guard", |status| status["release"]["checks"][0]["message"].text().contains("may not reach"));
+}
+
+fn template(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "laneway.dev/v1alpha1", "kind": "AnalysisTemplate", "metadata": {"name": name}, "spec": spec})
+}
+
+#[test]
+fn checks_pass_a_gate_and_a_failed_job_aborts_and_is_cleaned_up() {
+    let mut shop = Shop::new("checks", 50);
+    shop.deployment.put(&["spec", "replicas"], 1);
+    let env = json!([{"name": "VERSION", "value": "{{ args.outcome }}"}]);
+    let job = json!({"template": {"spec": {"containers": [{"name": "test", "image": "lab.local/shop:v1", "args": ["job"], "env": env}]}}});
+    let query = json!({"address": PROMETHEUS, "query": r#"up{job="{{ args.job }}"}"#, "min": 1, "secretRef": {"name": "login"}});
+    let checks = json!([
+        {"name": "up", "prometheus": query, "interval": "1s", "count": 2},
+        {"name": "hello", "webhook": {"url": "http://{{ canary.service }}.{{ rollout.namespace }}/"}, "interval": "1s"},
+        {"name": "suite", "job": job, "count": 1},
+    ]);
+    let smoke = template(
+        "smoke",
+        json!({"args": [{"name": "outcome"}, {"name": "job", "default": "traefik"}], "checks": checks}),
+    );
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"token": "hunter2"}});
+    let gate = |outcome: &str| json!({"analysis": {"templateRefs": [{"name": "smoke", "args": {"outcome": outcome}}]}});
+    shop.rollout.put(&["spec", "steps"], json!([gate("fine"), {"setWeight": 50}, gate("sick")]));
+    shop.apply();
+    shop.await_blocked("NotFound", "there is no AnalysisTemplate smoke");
+    shop.others = vec![smoke, secret];
+    shop.start();
+
+    let misspelt =
+        template("misspelt", json!({"checks": [{"name": "a", "webhook": {"url": "http://a/{{ canary.servcie }}"}}]}));
+    shop.send("apply", &[misspelt]).refused("did you mean `canary.service`?");
+    shop.send("apply", &[rollout("other", json!([{"analysis": {"templateRefs": [{"name": "smoke"}]}}]))])
+        .refused("needs the argument `outcome`");
+
+    shop.set_version("v2");
+    shop.apply();
+    shop.await_status("an unmarked Secret", |status| status["message"].text().contains("laneway.dev/credentials"));
+    shop.kubectl("label secret login laneway.dev/credentials=true").ok();
+    let status = shop.await_phase("Aborted");
+    assert_eq!(
+        (&status["history"][0]["step"], status["aborted"]["reason"].text()),
+        (&json!(3), "the check smoke/suite failed: its Job failed (BackoffLimitExceeded)")
+    );
+    assert_eq!(shop.kubectl("get jobs -o name").ok().out, "");
+    assert!(!(status.to_string() + &shop.get("events").to_string()).contains("hunter2"));
+}

@@ -1,0 +1,109 @@
+//! Checks and notifications in local mode, against a server of the test's own.
+
+use std::sync::{Arc, Mutex};
+
+use axum::{
+    extract::Path,
+    http::{HeaderMap, StatusCode},
+    routing::post,
+};
+use laneway_api::json::Json;
+use serde_json::Value;
+
+use crate::support::{Site, eventually, until};
+
+type Heard = Arc<Mutex<Vec<(String, HeaderMap, Value)>>>;
+
+/// It answers a path that is a status with that status, never answers `hang`, and fails the first `flaky`.
+async fn listen(site: &Site) -> Heard {
+    let heard = Heard::default();
+    let log = heard.clone();
+    let answer = async move |Path(path): Path<String>, headers: HeaderMap, body: String| {
+        log.lock().unwrap().push((path.clone(), headers, body.parse().unwrap()));
+        if path == "hang" {
+            std::future::pending::<()>().await;
+        }
+        let is_first = log.lock().unwrap().iter().filter(|(known, ..)| *known == path).count() == 1;
+        StatusCode::from_u16(path.parse().unwrap_or(if path == "flaky" && is_first { 503 } else { 200 })).unwrap()
+    };
+    let listener = tokio::net::TcpListener::bind((site.ip, 9100)).await.unwrap();
+    tokio::spawn(axum::serve(listener, axum::Router::new().route("/{path}", post(answer))).into_future());
+    heard
+}
+
+fn bodies(heard: &Heard, path: &str) -> Vec<Value> {
+    heard.lock().unwrap().iter().filter(|(known, ..)| known == path).map(|(.., body)| body.clone()).collect()
+}
+
+/// Gives the running release these steps and checks, and deploys v2.
+async fn release(site: &Site, spec: &str, checks: &str) {
+    let template = format!(
+        "{{apiVersion: laneway.dev/v1alpha1, kind: AnalysisTemplate, metadata: {{name: smoke}}, spec: {{checks: {checks}}}}}"
+    );
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: chat}, stringData: {url: 'http://127.0.0.1:9100/flaky', signingKey: hunter2}}";
+    site.write("checks.yaml", &format!("{template}\n---\n{secret}"));
+    site.edit("steps: [{pause: {}}]", spec);
+    site.deploy(2);
+}
+
+const GATE: &str = "{analysis: {templateRefs: [{name: smoke}], maxDuration: 2s, onInconclusive: Advance}}";
+
+#[tokio::test]
+async fn a_gate_needs_its_passes_and_a_dry_run_stops_nothing_and_people_are_told() {
+    let (site, _v1, _v2) = Site::releasing("", "steps: [{pause: {}}]").await;
+    let heard = listen(&site).await;
+    let checks = "[{name: a, count: 2, interval: 1s, webhook: {url: 'http://127.0.0.1:9100/200', body: {revision: '{{ canary.revision }}'}}},
+                   {name: b, dryRun: true, webhook: {url: 'http://127.0.0.1:9100/500'}}]";
+    let notifications = "[{type: Webhook, secretRef: {name: chat}}, {type: Slack, secretRef: {name: chat}, url: 'http://127.0.0.1:9100/hang', events: [Started]}]";
+    release(
+        &site,
+        &format!("steps: [{}, {{pause: {{}}}}]\n  notifications: {notifications}", GATE.replace("2s", "5m")),
+        checks,
+    )
+    .await;
+    site.reach("Paused", Some(2)).await;
+    assert_eq!(Vec::from_iter(bodies(&heard, "200").iter().map(|body| body["revision"].text())), ["v2", "v2"]);
+    assert_eq!(bodies(&heard, "500").len(), 1);
+    site.run("promote checkout").await.expect(0, "");
+    let events = || {
+        std::collections::BTreeSet::from_iter(
+            bodies(&heard, "flaky").iter().skip(1).map(|body| body["event"].text().to_owned()),
+        )
+    };
+    until("each is told, the first at a second attempt", async || {
+        events().iter().eq(["Promoted", "Started", "Waiting"])
+    })
+    .await;
+    assert!(bodies(&heard, "hang")[0]["text"].text().contains("default/checkout: v2 has started"));
+    assert!(!(site.log() + &site.status().await.to_string()).contains("hunter2"));
+}
+
+#[tokio::test]
+async fn breaches_survive_a_restart_and_the_one_after_the_limit_aborts() {
+    let (mut site, _v1, _v2) = Site::releasing("", "steps: [{pause: {}}]").await;
+    let heard = listen(&site).await;
+    let checks = "[{name: a, failureLimit: 2, interval: 2s, webhook: {url: 'http://127.0.0.1:9100/500'}}]";
+    release(&site, "steps: [{setWeight: 10}, {pause: {}}]\n  analysis: {templateRefs: [{name: smoke}]}", checks).await;
+    until("a breach", async || site.status().await["release"]["checks"][0]["breaches"].as_u64() > Some(0)).await;
+    site.kill();
+    site.start().await;
+    let reason =
+        eventually("the abort", async || site.status().await["aborted"]["reason"].as_str().map(str::to_owned)).await;
+    assert_eq!(reason, "the check smoke/a failed: the webhook answered 500");
+    // One that was under way at the kill is asked again.
+    assert!((3..=4).contains(&bodies(&heard, "500").len()));
+}
+
+#[tokio::test]
+async fn a_check_without_data_holds_its_gate_and_delays_no_abort() {
+    let (site, _v1, _v2) = Site::releasing("", "steps: [{pause: {}}]").await;
+    let _heard = listen(&site).await;
+    let checks = "[{name: a, webhook: {url: 'http://127.0.0.1:9100/hang', timeout: 10m}},
+                   {name: b, webhook: {url: 'http://127.0.0.1:9100/hang', timeout: 100ms}}]";
+    release(&site, &format!("steps: [{GATE}]"), checks).await;
+    let status = site.reach("Paused", Some(1)).await;
+    assert!(status["message"].text().contains("smoke/b has no data (no reply in 100ms)"), "{status}");
+    site.run("status checkout").await.expect(0, "NoData");
+    site.run("abort checkout").await.expect(0, "");
+    until("the abort", async || site.status().await["aborted"].is_object()).await;
+}

@@ -1,0 +1,147 @@
+//! The judge beside two fixed-threshold baselines, on the same seeded traffic. It prints the tables in the docs.
+
+mod traffic;
+
+use laneway_core::judge::{self, Counts};
+use traffic::{Case, End, IDENTICAL, RATES, Traffic, WEIGHTS, judged};
+
+const RUNS: u64 = 400;
+
+type Controller = fn(&mut Traffic) -> End;
+
+/// No data fails it.
+fn succeeds(counts: &Counts, least: f64) -> bool {
+    counts.requests > 0 && (counts.requests - counts.failures) as f64 >= least * counts.requests as f64 - 1e-9
+}
+
+/// Flagger's tutorial: success of 99% and a p99 of 500 ms, each minute. It acts one tick after the fifth bad one.
+fn flagger(traffic: &mut Traffic) -> End {
+    let mut failed = 0;
+    for step in 0..WEIGHTS.len() {
+        traffic.begin(step);
+        loop {
+            let (mut minute, latest) = (traffic.take(30).canary, traffic.take(30).canary);
+            minute.add(&latest);
+            let slow: u64 =
+                latest.latency.iter().filter(|bucket| bucket.from >= 500.0).map(|bucket| bucket.count).sum();
+            if succeeds(&minute, 0.99) && latest.requests > 0 && 100 * slow <= latest.requests {
+                break;
+            }
+            failed += 1;
+            if failed == 5 {
+                traffic.take(60);
+                return End::Aborted;
+            }
+        }
+    }
+    End::Promoted
+}
+
+/// Argo Rollouts' example: steps of ten minutes, success of 95% every five, and a `failureLimit` of 3.
+fn argo(traffic: &mut Traffic) -> End {
+    let mut failed = 0;
+    for step in 0..WEIGHTS.len() {
+        traffic.begin(step);
+        for _ in 0..2 {
+            failed += u32::from(!succeeds(&traffic.take(300).canary, 0.95));
+            if failed > 3 {
+                return End::Aborted;
+            }
+        }
+    }
+    End::Promoted
+}
+
+/// The weight is halved, with no delay, while the evidence is half-way to an abort.
+fn halving(traffic: &mut Traffic) -> End {
+    judged(traffic, 1, |traffic, evidence, _| {
+        traffic.throttle =
+            if judge::readings(evidence).iter().any(|reading| reading.progress().1 > 0.5) { 0.5 } else { 1.0 };
+    })
+}
+
+/// Each user counts once, at their first request of the release. Each sends one in ten seconds.
+fn per_user(traffic: &mut Traffic) -> End {
+    judged(traffic, 1, |traffic, _, sample| {
+        let new = (-f64::from(traffic.elapsed) / 10.0).exp();
+        for counts in [&mut sample.canary, &mut sample.stable] {
+            let scaled = |count: u64| (count as f64 * new).round() as u64;
+            (counts.requests, counts.failures) = (scaled(counts.requests), scaled(counts.failures));
+        }
+    })
+}
+
+fn table(
+    title: &str,
+    controllers: &[(&str, Controller)],
+    cases: &[(&str, Case)],
+    cell: fn(Vec<(End, Traffic)>) -> String,
+) {
+    println!("| {title} | {} |", Vec::from_iter(controllers.iter().map(|(name, _)| *name)).join(" | "));
+    println!("|{}", "---|".repeat(controllers.len() + 1));
+    for (name, case) in cases {
+        let at = |controller: Controller, rate: u32| {
+            let run = |seed| {
+                let mut traffic = Traffic::new(seed, rate, *case);
+                (controller(&mut traffic), traffic)
+            };
+            cell((0..RUNS).map(run).collect())
+        };
+        let cells = controllers.iter().map(|(_, controller)| RATES.map(|rate| at(*controller, rate)).join(" / "));
+        println!("| {name} | {} |", Vec::from_iter(cells).join(" | "));
+    }
+    println!();
+}
+
+fn percent(runs: &[(End, Traffic)], end: End) -> String {
+    format!("{}", 100.0 * runs.iter().filter(|(seen, _)| *seen == end).count() as f64 / RUNS as f64)
+}
+
+/// Of the runs that end so, if most do.
+fn median(runs: &[(End, Traffic)], end: End, value: fn(&Traffic) -> f64) -> String {
+    let mut values = Vec::from_iter(runs.iter().filter(|(seen, _)| *seen == end).map(|(_, traffic)| value(traffic)));
+    values.sort_by(f64::total_cmp);
+    if 2 * values.len() < runs.len() { "-".to_owned() } else { format!("{:.0}", values[values.len() / 2]) }
+}
+
+fn main() {
+    let all: [(&str, Controller); 5] = [
+        ("Judge, 1 s", |traffic| judged(traffic, 1, |_, _, _| {})),
+        ("Judge, 15 s", |traffic| judged(traffic, 15, |_, _, _| {})),
+        ("Judge, 60 s", |traffic| judged(traffic, 60, |_, _, _| {})),
+        ("Flagger", flagger),
+        ("Argo", argo),
+    ];
+    let (noisy, sticky) = (Case { base_failures: 0.02, ..IDENTICAL }, Case { sticky: true, ..IDENTICAL });
+    let healthy = [
+        ("Identical", IDENTICAL),
+        ("Identical, 2% failing", noisy),
+        ("Shared outage", Case { shared_outage: true, ..IDENTICAL }),
+        ("3 s bursts", Case { bursts: Some((300.0, 3.0)), ..IDENTICAL }),
+        ("30 s bursts", Case { bursts: Some((900.0, 30.0)), ..IDENTICAL }),
+        ("Sticky users", sticky),
+    ];
+    let worse = |added_failures| Case { added_failures, ..IDENTICAL };
+    let bad = [
+        ("+0.5 point", worse(0.005)),
+        ("+5 points", worse(0.05)),
+        ("Dead", worse(1.0)),
+        ("1.5 times as slow", Case { slower: 0.5, ..IDENTICAL }),
+    ];
+    let harm = |runs: Vec<_>| median(&runs, End::Aborted, |traffic| traffic.harm);
+    table("Aborted in error, %", &all, &healthy, |runs| percent(&runs, End::Aborted));
+    table("Promoted in error, %", &all, &bad, |runs| percent(&runs, End::Promoted));
+    table("Median requests harmed", &all, &bad, harm);
+    table("Median seconds to promote", &all, &healthy[..2], |runs| {
+        median(&runs, End::Promoted, |traffic| traffic.elapsed.into())
+    });
+    table("Median requests harmed", &[all[0], ("Halving", halving)], &bad[1..], harm);
+    let counting = [all[0], ("Per user", per_user)];
+    table(
+        "Aborted, %",
+        &counting,
+        &[healthy[5], ("Sticky, +5 points", Case { added_failures: 0.05, ..sticky })],
+        |runs| percent(&runs, End::Aborted),
+    );
+    table("Promoted, %", &counting, &healthy[5..], |runs| percent(&runs, End::Promoted));
+}

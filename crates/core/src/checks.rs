@@ -1,0 +1,124 @@
+//! What a release measures besides the built-in router's own counts.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use laneway_api::{
+    check::{Check, TemplateSpec},
+    evidence::Finding,
+    problem::{Problem, suggest},
+    prometheus::Source,
+    rollout::{Analysis, Rollout, Step},
+};
+
+use crate::judge::Sample;
+
+/// A template's check, as one Rollout uses it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Planned {
+    /// The index of its gate. Without one it runs for the whole release.
+    pub step: Option<usize>,
+    pub name: String,
+    pub check: Check,
+    pub arguments: BTreeMap<String, String>,
+}
+
+/// One measurement to take. Asking for the same `id` and `serial` again changes nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    pub id: String,
+    pub serial: u32,
+    pub subject: Probed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Probed {
+    Check(Planned),
+    /// The counts of scrapes after `since`, and of no time before `not_before`.
+    Traffic {
+        source: Source,
+        since: Timestamp,
+        not_before: Timestamp,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Measurement {
+    pub finding: Finding,
+    /// It holds nothing that a server wrote, but for a number.
+    pub message: String,
+    pub sample: Option<Sample>,
+}
+
+impl Measurement {
+    pub fn new(finding: Finding, message: impl Into<String>) -> Self {
+        Self { finding, message: message.into(), sample: None }
+    }
+}
+
+/// By `id`, the serial of the last probe and its result. It has none while it runs.
+pub type Measurements = BTreeMap<String, (u32, Option<Measurement>)>;
+
+/// Each analysis with its step and field.
+pub fn analyses(rollout: &Rollout) -> Vec<(Option<usize>, String, Analysis)> {
+    let spec = &rollout.spec;
+    let gate = |(index, step): (usize, Step)| match step {
+        Step::Analysis(analysis) if spec.steps.is_empty() => Some((Some(index), spec.step_field(index), analysis)),
+        Step::Analysis(analysis) => Some((Some(index), spec.step_field(index) + ".analysis", analysis)),
+        _ => None,
+    };
+    let whole = spec.analysis.clone().map(|analysis| (None, "spec.analysis".to_owned(), analysis));
+    whole.into_iter().chain(spec.all_steps().into_iter().enumerate().filter_map(gate)).collect()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Resolved {
+    pub checks: Vec<Planned>,
+    /// The templates that are not there.
+    pub missing: Vec<Problem>,
+    pub problems: Vec<Problem>,
+}
+
+pub fn resolve(rollout: &Rollout, template: impl Fn(&str) -> Option<TemplateSpec>) -> Resolved {
+    let mut resolved = Resolved::default();
+    for (step, field, analysis) in analyses(rollout) {
+        for (index, reference) in analysis.template_refs.iter().enumerate() {
+            let (field, name) = (format!("{field}.templateRefs[{index}]"), &reference.name);
+            let Some(spec) = template(name) else {
+                resolved.missing.push(Problem::new(
+                    field,
+                    format!("there is no AnalysisTemplate {name}"),
+                    "add it, or correct the name",
+                ));
+                continue;
+            };
+            let mut refuse =
+                |message: String, remedy: String| resolved.problems.push(Problem::new(&field, message, remedy));
+            let declared = || spec.args.iter().map(|argument| argument.name.as_str());
+            for given in reference.args.keys().filter(|given| declared().all(|known| known != *given)) {
+                refuse(
+                    format!("{name} has no argument {}", laneway_api::problem::quoted(given)),
+                    suggest(given, declared(), "remove it"),
+                );
+            }
+            let mut arguments = BTreeMap::new();
+            for argument in &spec.args {
+                let value = reference.args.get(argument.name.as_str()).or(argument.default.as_ref());
+                if value.is_none() {
+                    refuse(format!("{name} needs the argument `{}`", argument.name), "give it in `args`".to_owned());
+                }
+                arguments.insert(argument.name.to_string(), value.cloned().unwrap_or_else(|| "1".to_owned()));
+            }
+            for problem in spec.problems_with(&rollout.key().namespace, &arguments) {
+                refuse(format!("in {name}, {}: {}", problem.field, problem.message), problem.remedy);
+            }
+            resolved.checks.extend(spec.checks.into_iter().map(|check| Planned {
+                step,
+                name: format!("{name}/{}", check.name),
+                check: Check { dry_run: check.dry_run || reference.dry_run, ..check },
+                arguments: arguments.clone(),
+            }));
+        }
+    }
+    resolved
+}

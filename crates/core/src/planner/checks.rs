@@ -1,0 +1,139 @@
+//! Asking for measurements when they are due, and counting each once.
+
+use laneway_api::{
+    evidence::{CheckState, Finding},
+    share::Share,
+    span::Span,
+    status::{Release, Stage},
+};
+
+use super::{Pass, ready_canaries};
+use crate::{
+    checks::{Planned, Probe, Probed},
+    digest::digest,
+    judge::Sample,
+};
+
+const SOURCE: &str = "compare";
+
+/// What a gate's checks still lack.
+pub(super) struct Lack {
+    pub what: String,
+    /// Whether that is data, rather than passes.
+    pub no_data: bool,
+}
+
+impl<'a> Pass<'a> {
+    /// Past the steps, the analysis of the whole release still applies.
+    pub(super) fn analysed_step(&self, release: &Release) -> usize {
+        if release.stage == Stage::Steps { release.passed_steps as usize } else { self.intent.steps.len() }
+    }
+
+    /// Those of the whole release and of the gate that it has reached, each with its id.
+    fn applying(&self, release: &Release) -> Vec<(String, &'a Planned)> {
+        let gate = release.reached_at.map(|_| self.analysed_step(release));
+        let checks = self.intent.checks.iter().enumerate().filter(|(_, one)| one.step.is_none() || one.step == gate);
+        let id = |index: usize, one: &Planned| {
+            let namesakes =
+                self.intent.checks[..index].iter().filter(|other| (other.step, &other.name) == (one.step, &one.name));
+            let visit = one.step.map(|_| release.entered);
+            digest(&(release.started_at, visit, &one.name, namesakes.count(), &one.check, &one.arguments))
+        };
+        checks.map(|(index, one)| (id(index, one), one)).collect()
+    }
+
+    /// Returns the breach that aborts the release, if any, and new counts for the judge.
+    pub(super) fn measure(&mut self, release: &mut Release) -> (Option<String>, Option<Sample>) {
+        // The templates may be what is missing, so nothing is forgotten.
+        if self.observed.blocker.is_some() {
+            return (None, None);
+        }
+        let applying = self.applying(release);
+        let mut known = std::mem::take(&mut release.checks);
+        let mut recall = |id: String, name: &str, dry_run: bool| {
+            let found = known.iter().position(|state| state.id == id).map(|at| known.swap_remove(at));
+            found.unwrap_or_else(|| CheckState { id, name: name.to_owned(), dry_run, ..CheckState::default() })
+        };
+        let serves = self.changed().all(|(_, workload)| ready_canaries(workload) > 0);
+        let mut breach = None;
+        for (id, planned) in applying {
+            let (check, mut state) = (&planned.check, recall(id, &planned.name, planned.check.dry_run));
+            self.count(&mut state);
+            if state.breaches > check.failure_limit && !check.dry_run {
+                breach.get_or_insert(format!("the check {} failed: {}", state.name, state.message));
+            }
+            // A gate before any traffic may have no canary pod to wait for.
+            if (serves || planned.step.is_some()) && check.count.is_none_or(|count| state.passes < count.get()) {
+                self.ask(&state, check.interval.unwrap_or(Span::seconds(30)), Probed::Check(planned.clone()));
+            }
+            release.checks.push(state);
+        }
+        let Some(source) = self.intent.source(self.analysed_step(release)) else { return (breach, None) };
+        let mut state = recall(digest(&(release.started_at, source)), SOURCE, false);
+        let sample = self.count(&mut state);
+        state.counted_until = sample.as_ref().map(|sample| sample.at).or(state.counted_until);
+        // Prometheus has the requests of header and mirror routes under the same labels, and they are no random sample.
+        let traffic = &self.status.traffic;
+        let mut entries = traffic.tables.iter().flat_map(|table| &table.entries);
+        let is_mixed = entries.any(|entry| entry.mirror != Share::NONE || !entry.matches.is_empty() && !entry.weighted);
+        if let Some(not_before) = traffic.confirmed_at.filter(|_| self.is_weighted() && !is_mixed && serves) {
+            let since = state.counted_until.map_or(not_before, |counted| counted.max(not_before));
+            let subject = Probed::Traffic { source: source.clone(), since, not_before };
+            self.ask(&state, source.interval.unwrap_or(Span::seconds(15)), subject);
+        }
+        release.checks.push(state);
+        (breach, sample)
+    }
+
+    pub(super) fn is_weighted(&self) -> bool {
+        ![Share::NONE, Share::ALL].contains(&self.status.traffic.weight)
+    }
+
+    fn count(&self, state: &mut CheckState) -> Option<Sample> {
+        let (_, result) = self.observed.measurements.get(&state.id).filter(|(serial, _)| *serial == state.taken)?;
+        let result = result.as_ref()?;
+        state.taken += 1;
+        state.passes += u32::from(result.finding == Finding::Pass);
+        state.breaches += u32::from(result.finding == Finding::Breach);
+        (state.latest, state.message, state.at) = (Some(result.finding), result.message.clone(), Some(self.now));
+        result.sample.clone()
+    }
+
+    fn ask(&mut self, state: &CheckState, interval: Span, subject: Probed) {
+        let runs = self.observed.measurements.get(&state.id).is_some_and(|(serial, _)| *serial == state.taken);
+        if !runs && state.at.is_none_or(|last| self.is_due(interval.after(last))) {
+            self.probes.push(Probe { id: state.id.clone(), serial: state.taken, subject });
+        }
+    }
+
+    /// The worst that keeps a gate from passing.
+    pub(super) fn lack(&self, release: &Release) -> Option<Lack> {
+        let lacking = self.applying(release).into_iter().filter(|(_, planned)| !planned.check.dry_run).filter_map(
+            |(id, planned)| {
+                let state = release.checks.iter().find(|state| state.id == id).cloned().unwrap_or_default();
+                let (name, needed) = (&planned.name, planned.check.count.map_or(1, |count| count.get()));
+                let what = match state.latest {
+                    Some(Finding::Pass) if state.passes >= needed => return None,
+                    Some(Finding::NoData) => format!("the check {name} has no data ({})", state.message),
+                    Some(Finding::Breach) => format!("the check {name} found a breach ({})", state.message),
+                    _ => format!("the check {name} has {} of {needed} passes", state.passes),
+                };
+                Some(Lack { what, no_data: matches!(state.latest, None | Some(Finding::NoData)) })
+            },
+        );
+        lacking.max_by_key(|lack| lack.no_data)
+    }
+
+    /// Why the judge's source has given nothing, if it has not.
+    pub(super) fn silent_source(&self, release: &Release) -> Option<String> {
+        let state =
+            release.checks.iter().find(|state| state.name == SOURCE && state.latest == Some(Finding::NoData))?;
+        Some(format!("no data from Prometheus ({})", state.message))
+    }
+
+    /// A dry run neither holds nor aborts, but it is measured once before its gate ends.
+    pub(super) fn awaits_dry_run(&self, release: &Release) -> bool {
+        let is_measured = |id: &String| release.checks.iter().any(|state| state.id == *id && state.taken > 0);
+        self.applying(release).iter().any(|(id, planned)| planned.check.dry_run && !is_measured(id))
+    }
+}

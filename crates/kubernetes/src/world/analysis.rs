@@ -1,0 +1,170 @@
+//! What a release's checks need of a cluster: templates, variables and Jobs.
+
+use laneway_api::{
+    check::{AnalysisTemplate, TemplateSpec, job_spec},
+    decode::decode,
+    evidence::Finding,
+    json::Json,
+    kind::Kind,
+    manifest::as_declared,
+    pattern::escape,
+    variables::Variables,
+};
+use laneway_core::checks::{self, Measurement, Measurements, Probe, Probed, Resolved};
+use laneway_routers::Objects;
+use serde_json::{Value, json};
+
+use super::{Obstacle, World, fleet::is_going, obstacles::obstacle};
+use crate::{names, store::Term, write::Write};
+
+const JOB_SECONDS: u32 = 600;
+
+pub fn template_spec(object: Value) -> Option<TemplateSpec> {
+    decode::<AnalysisTemplate>(&as_declared(object)).ok().map(|template| template.spec)
+}
+
+/// A Job's name ends in its probe's id and serial.
+fn probe_of(job: &Value) -> Option<(String, u32)> {
+    let mut parts = job["metadata"]["name"].text().rsplit('-');
+    let serial = parts.next()?.parse().ok()?;
+    Some((parts.next()?.to_owned(), serial))
+}
+
+impl World<'_> {
+    pub fn checks(&self) -> Resolved {
+        let template =
+            |name: &str| template_spec(self.reader.get(&Kind::TEMPLATE, &self.subject.intent.key.sibling(name))?);
+        checks::resolve(&self.subject.rollout, template)
+    }
+
+    pub(super) fn analysis_obstacles(&self) -> Vec<Obstacle> {
+        let (intent, Resolved { missing, problems, .. }) = (&self.subject.intent, self.checks());
+        let missing = missing.into_iter().map(|problem| Obstacle::new(Obstacle::ABSENT, problem));
+        let mut obstacles =
+            Vec::from_iter(missing.chain(problems.into_iter().map(|problem| Obstacle::new("InvalidSpec", problem))));
+        let all = checks::analyses(&self.subject.rollout);
+        let measures = |analysis: &laneway_api::rollout::Analysis| {
+            analysis.source().is_some() || !analysis.template_refs.is_empty()
+        };
+        for (step, field, analysis) in &all {
+            // Without a source or templates, the analysis of the whole release may still give gates their defaults.
+            let applies = |(other, ..): &&(Option<usize>, _, _)| step.is_none() || other.is_none() || other == step;
+            if !all.iter().filter(applies).any(|(.., one)| measures(one)) {
+                let message = "there is nothing to measure, as this router gives the judge no counts";
+                obstacles.push(obstacle(
+                    Obstacle::NO_METRICS,
+                    field,
+                    message,
+                    "give `compare.prometheus` or `templateRefs`",
+                ));
+            }
+            if intent.routing.is_none() && analysis.source().is_some_and(|source| source.preset.is_some()) {
+                let message = "without `trafficRouting`, both versions are one Service to a router";
+                obstacles.push(obstacle(
+                    "Unsupported",
+                    &format!("{field}.compare.prometheus.preset"),
+                    message,
+                    "give `queries` that go by pods",
+                ));
+            }
+        }
+        obstacles
+    }
+
+    pub fn variables(&self) -> Variables {
+        let intent = &self.subject.intent;
+        let ports = self.service(&intent.service).unwrap_or_default()["spec"]["ports"].take();
+        let ports = ports
+            .items()
+            .iter()
+            .flat_map(|port| port["name"].as_str().map(str::to_owned).into_iter().chain([port["port"].to_string()]));
+        let own = [
+            ("rollout.name", intent.key.name.clone()),
+            ("rollout.namespace", intent.key.namespace.clone()),
+            ("service.ports", Vec::from_iter(ports).join("|")),
+        ];
+        let mut variables = Variables(own.map(|(name, value)| (name.to_owned(), value)).into());
+        for (fleet, member) in self.fleets.iter().filter_map(|fleet| Some((fleet, self.own_member(fleet)?))).take(1) {
+            let hash = self.canary_hash(fleet).unwrap_or_default();
+            let stable =
+                self.keeper(fleet).map(|set| (set.name().to_owned(), set.hash().to_owned())).unwrap_or_default();
+            let versions = [
+                ("stable", &member.stable, stable),
+                ("canary", &member.canary, (names::canary_set(fleet.name(), &hash), hash)),
+            ];
+            for (version, revision, (set, hash)) in versions {
+                let (revision, image) =
+                    revision.as_ref().map(|one| (one.name.clone(), one.images.first().cloned())).unwrap_or_default();
+                let apart = version == "canary" && intent.routing.is_some();
+                let service =
+                    if apart { names::canary_service(&intent.service, &revision) } else { intent.service.to_string() };
+                let pods = format!("{}[a-z0-9]{{5}}", escape(&names::pod_prefix(&set)));
+                let values = [
+                    ("service", service),
+                    ("revision", revision),
+                    ("hash", hash),
+                    ("image", image.unwrap_or_default()),
+                    ("pods", pods),
+                ];
+                variables.0.extend(values.map(|(field, value)| (format!("{version}.{field}"), value)));
+            }
+        }
+        variables
+    }
+
+    fn jobs(&self) -> Vec<Value> {
+        let of = |name: &str| {
+            self.reader
+                .glance(&Kind::JOB, Some(&self.subject.intent.key.namespace), Term::Anchored(names::anchor(name)))
+                .1
+        };
+        self.fleets.iter().flat_map(|fleet| of(fleet.name())).filter(|job| !is_going(job)).collect()
+    }
+
+    pub(super) fn job_results(&self) -> Measurements {
+        let result = |job: &Value| {
+            let holds = |name: &str| {
+                job["status"]["conditions"].items().iter().find(|one| one["type"] == name && one["status"] == "True")
+            };
+            let failed = holds("Failed").map(|failed| {
+                Measurement::new(Finding::Breach, format!("its Job failed ({})", failed["reason"].text()))
+            });
+            failed.or(holds("Complete").map(|_| Measurement::new(Finding::Pass, "its Job succeeded")))
+        };
+        let mut results = Vec::from_iter(
+            self.jobs().iter().filter_map(|job| probe_of(job).map(|(id, serial)| (id, (serial, result(job))))),
+        );
+        results.sort_by_key(|(_, (serial, _))| *serial);
+        results.into_iter().collect()
+    }
+
+    pub(super) fn start_job(&self, probe: &Probe) -> Option<Write> {
+        let Probed::Check(planned) = &probe.subject else { return None };
+        let fleet = self.fleet(self.subject.intent.members.first()?)?;
+        let mut spec =
+            job_spec(planned.check.job.as_ref()?, &self.variables().with_arguments(&planned.arguments)).ok()?;
+        let defaults: [(&[&str], Value); 3] = [
+            (&["backoffLimit"], json!(0)),
+            (&["activeDeadlineSeconds"], json!(JOB_SECONDS)),
+            (&["template", "spec", "restartPolicy"], json!("Never")),
+        ];
+        for (path, default) in defaults {
+            let given = spec.remove(path);
+            spec.put(path, given.unwrap_or(default));
+        }
+        // Its result must still be there when it is read.
+        spec.remove(&["ttlSecondsAfterFinished"]);
+        let name = names::job(&planned.check.name, &probe.id, probe.serial);
+        let job = json!({"apiVersion": "batch/v1", "kind": Kind::JOB.name, "metadata": {"name": name}, "spec": spec});
+        self.jobs().iter().all(|job| job.key().name != name).then(|| self.create(fleet, job))
+    }
+
+    /// A Job goes once its result is recorded, or is no longer wanted.
+    pub(super) fn tidy_jobs(&self) -> Option<Write> {
+        let states = || self.status.release.iter().flat_map(|release| &release.checks);
+        let is_awaited = |job: &Value| {
+            probe_of(job).is_some_and(|(id, serial)| states().any(|state| state.id == id && state.taken <= serial))
+        };
+        self.jobs().iter().find(|job| !is_awaited(job)).map(Write::delete)
+    }
+}
