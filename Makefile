@@ -8,16 +8,20 @@ demo: envoy
 cluster-demo:
 	scripts/with-cluster scripts/cluster-demo
 
-test: local-test cluster-test
+# The first cluster tests mostly wait, so the others run beside them.
+test: envoy
+	cargo test --locked --workspace --no-run
+	$(MAKE) --jobs 2 local-test cluster-test
 
 # Most tests wait on other processes, so more of them run at once than there are cores.
 local-test: envoy
 	cargo test --locked --workspace -- --test-threads 4
 
 # The lab has no route out, so everything is built first. ONLY=name runs some of the tests.
+ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5
 cluster-test:
 	cargo test --locked --workspace --test cluster --no-run
-	scripts/with-cluster cargo test --frozen --workspace --test cluster -- --test-threads 5 $(ONLY)
+	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_)'
 
 lint:
 	cargo fmt --check

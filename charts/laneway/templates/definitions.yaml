@@ -2203,7 +2203,7 @@ spec:
             description: Checks that many Rollouts share.
             properties:
               args:
-                description: What a Rollout can fill in, as `{{ args.NAME }}`.
+                description: What a Rollout can fill in. Checks read each as the variable `args.NAME`.
                 items:
                   properties:
                     default:

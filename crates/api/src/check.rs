@@ -26,7 +26,7 @@ pub type AnalysisTemplate = Object<TemplateSpec>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TemplateSpec {
-    /// What a Rollout can fill in, as `{{ args.NAME }}`.
+    /// What a Rollout can fill in. Checks read each as the variable `args.NAME`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub args: Vec<Argument>,
     /// What is measured.

@@ -47,7 +47,7 @@ pub enum Preset {
     Nginx,
 }
 
-/// Series selectors, with no function around them. Each is asked for both versions, which `{{ version.… }}` tells apart.
+/// Series selectors, with no function around them. Each is asked for both versions, which the `version` variables tell apart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Queries {

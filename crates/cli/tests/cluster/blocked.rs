@@ -106,7 +106,7 @@ fn the_webhook_refuses_what_validate_refuses() {
 }
 
 #[test]
-fn a_missing_definition_or_permission_blocks_only_those_who_need_it() {
+fn alone_a_missing_definition_or_permission_blocks_only_those_who_need_it() {
     let mut shop = Shop::in_turn(Turn::alone(), "unseen", 50);
     let mut grpc = rollout("calls", steps(5));
     grpc.put(&["spec", "trafficRouting", "routeRefs"], json!([{"kind": "GRPCRoute", "name": "calls"}]));

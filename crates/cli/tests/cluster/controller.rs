@@ -5,7 +5,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use crate::support::*;
 
 #[test]
-fn a_killed_leader_is_replaced_and_no_step_is_repeated() {
+fn alone_a_killed_leader_is_replaced_and_no_step_is_repeated() {
     let mut shop = Shop::in_turn(Turn::alone(), "failover", 50);
     shop.start();
     let load = shop.load();
@@ -43,7 +43,7 @@ fn kill(pod: &str) {
 }
 
 #[test]
-fn a_leader_that_cannot_renew_stops_writing_before_its_lease_ends() {
+fn alone_a_leader_that_cannot_renew_stops_writing_before_its_lease_ends() {
     let mut shop = Shop::in_turn(Turn::alone(), "fenced", 50);
     shop.start();
     shop.release("v2");
@@ -73,7 +73,7 @@ fn a_leader_that_cannot_renew_stops_writing_before_its_lease_ends() {
 }
 
 #[test]
-fn an_idle_controller_writes_only_its_lease_and_a_restart_starts_no_release() {
+fn alone_an_idle_controller_writes_only_its_lease_and_a_restart_starts_no_release() {
     let mut shop = Shop::in_turn(Turn::alone(), "idle", 50);
     shop.start();
     shop.release("v2");

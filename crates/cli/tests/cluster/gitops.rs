@@ -157,7 +157,7 @@ fn pruning_does_not_take_what_a_release_generated() {
 }
 
 #[test]
-fn with_the_webhook_down_nothing_slips_through_and_an_abort_still_works() {
+fn alone_with_the_webhook_down_nothing_slips_through_and_an_abort_still_works() {
     let mut shop = Shop::in_turn(Turn::alone(), "webhook-down", 30);
     let sync = |shop: &Shop| shop.send("apply --server-side", &shop.manifests());
     sync(&shop).ok();

@@ -78,7 +78,7 @@ fn the_controller_is_restricted_and_each_role_can_do_its_part_alone() {
 }
 
 #[test]
-fn uninstall_takes_releases_back_first_and_helm_installs_for_some_namespaces() {
+fn alone_uninstall_takes_releases_back_first_and_helm_installs_for_some_namespaces() {
     let mut shop = Shop::in_turn(Turn::alone(), "uninstall", 50);
     shop.start();
     let (load, stable) = (shop.load(), shop.pods("v1"));

@@ -60,10 +60,10 @@ fn halving(traffic: &mut Traffic) -> End {
     })
 }
 
-/// Each user counts once, at their first request of the release. Each sends one in ten seconds.
+/// Each user counts once a step, at their first request. Each sends one in ten seconds.
 fn per_user(traffic: &mut Traffic) -> End {
     judged(traffic, 1, |traffic, _, sample| {
-        let new = (-f64::from(traffic.elapsed) / 10.0).exp();
+        let new = (-f64::from(traffic.second) / 10.0).exp();
         for counts in [&mut sample.canary, &mut sample.stable] {
             let scaled = |count: u64| (count as f64 * new).round() as u64;
             (counts.requests, counts.failures) = (scaled(counts.requests), scaled(counts.failures));

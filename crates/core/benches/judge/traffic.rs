@@ -58,7 +58,8 @@ pub struct Traffic {
     case: Case,
     random: SmallRng,
     step: usize,
-    second: u32,
+    /// Of this step.
+    pub second: u32,
     outage: (usize, std::ops::Range<u32>),
     bursting: [bool; 2],
     /// For each step, the unlucky users on the canary; then all of them.

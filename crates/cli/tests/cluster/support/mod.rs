@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(150);
 
 static CLUSTER: RwLock<()> = RwLock::new(());
 
-/// Held by each test. One that disturbs the whole cluster runs alone.
+/// Held by each test. One that disturbs the whole cluster runs alone, and its name begins with `alone_`.
 #[expect(dead_code, reason = "the guards are only held")]
 pub enum Turn {
     Shared(RwLockReadGuard<'static, ()>),
