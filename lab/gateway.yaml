@@ -88,4 +88,4 @@ kind: Service
 metadata: {name: customers, namespace: gateway}
 spec:
   selector: {app: customers}
-  ports: [{port: 80, targetPort: 8080}]
+  ports: [{name: http, port: 80, targetPort: 8080}]

@@ -16,8 +16,8 @@ rules:
   - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, delete]}
   - {apiGroups: [laneway.dev], resources: [rollouts/status, rolloutcommands/status], verbs: [patch]}
   - {apiGroups: [laneway.dev], resources: [analysistemplates], verbs: [get, list, watch]}
-  # For checks and notifications alone. Without these two rules, everything else still works.
-  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  # For checks, notifications and the built-in router's HTTPS listeners. Without these two rules, all else still works.
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, patch, update]}
   # Some clusters ask for this from whoever makes a Deployment an object's owner.
@@ -31,6 +31,16 @@ rules:
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, create, patch, update, delete]}
   - {apiGroups: [networking.istio.io], resources: [virtualservices], verbs: [get, create, patch, update, delete]}
   - {apiGroups: [split.smi-spec.io], resources: [trafficsplits], verbs: [get, create, patch, update, delete]}
+  # The built-in router.
+  - {apiGroups: [laneway.dev], resources: [trafficsplits, traffictargets, httproutegroups], verbs: [get, list, watch]}
+  - {apiGroups: [laneway.dev], resources: [trafficsplits/status, traffictargets/status, httproutegroups/status], verbs: [patch]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gateways], verbs: [get]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gateways/status, httproutes/status, grpcroutes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [create, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, delete]}
   # Of these kinds it writes only objects of its own.
   - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, create, patch, delete]}
   - {apiGroups: [traefik.io], resources: [ingressroutes, traefikservices], verbs: [get, create, patch, delete]}
@@ -72,8 +82,12 @@ metadata:
   labels: {laneway.dev/installed: "true"}
 rules:
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses, gateways, httproutes, grpcroutes, backendtlspolicies]
+    resources: [gatewayclasses, gateways, httproutes, grpcroutes, referencegrants, backendtlspolicies]
     verbs: [list, watch]
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses], verbs: [create]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses, gatewayclasses/status], resourceNames: [laneway], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - apiGroups: [gateway.networking.x-k8s.io]
     resources: [xbackendtrafficpolicies]
     verbs: [list, watch]

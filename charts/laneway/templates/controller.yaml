@@ -1,4 +1,4 @@
-# The controller keeps the webhook's certificates here.
+# The controller keeps the webhook's certificates and the proxies' authority here.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -17,6 +17,7 @@ spec:
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
     - {name: metrics, port: 8080, targetPort: status}
+    - {name: xds, port: 18000, targetPort: xds, appProtocol: tls}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -71,6 +72,10 @@ spec:
           args:
             - controller
             - --output=json
+            - --proxy-image
+            - {{ toJson .Values.proxyImage }}
+            - --certificate-lifetime
+            - {{ toJson .Values.certificateLifetime }}
             {{- range .Values.namespaces }}
             - --watch-namespace
             - {{ toJson . }}
@@ -82,6 +87,7 @@ spec:
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: status, containerPort: 8080}
+            - {name: xds, containerPort: 18000}
           readinessProbe:
             httpGet: {path: /readyz, port: status}
             periodSeconds: 2

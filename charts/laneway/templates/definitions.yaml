@@ -650,7 +650,7 @@ spec:
                                 maxItems: 16
                                 type: array
                               sourceRefs:
-                                description: "The callers, as alternatives: Services by default, Deployments or Namespaces. Only Istio can tell them apart."
+                                description: "The callers, as alternatives: Services by default, or Deployments, ServiceAccounts, Namespaces or Gateways."
                                 items:
                                   description: A reference to another object.
                                   properties:
@@ -815,7 +815,7 @@ spec:
                                 maxItems: 16
                                 type: array
                               sourceRefs:
-                                description: "The callers, as alternatives: Services by default, Deployments or Namespaces. Only Istio can tell them apart."
+                                description: "The callers, as alternatives: Services by default, or Deployments, ServiceAccounts, Namespaces or Gateways."
                                 items:
                                   description: A reference to another object.
                                   properties:
@@ -918,7 +918,9 @@ spec:
                     maxItems: 16
                     type: array
                   routeRefs:
-                    description: The user's routes; the kind is `HTTPRoute` by default.
+                    description: >-
+                      The user's routes; the kind is `HTTPRoute` by default. With none, only calls
+                      through Laneway's sidecars are split.
                     items:
                       description: A reference to another object.
                       properties:
@@ -949,7 +951,6 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 32
-                    minItems: 1
                     type: array
                   router:
                     description: Which router reads the routes; by default their class tells.
@@ -1020,8 +1021,6 @@ spec:
                         type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                required:
-                - routeRefs
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               workloadRef:
@@ -1139,7 +1138,7 @@ spec:
                       description: When `status` last changed.
                       type: string
                     message:
-                      description: The cause in a sentence, on the condition that is true.
+                      description: The cause in a sentence.
                       type: string
                     observedGeneration:
                       description: The generation of the spec that it describes.
@@ -1151,7 +1150,7 @@ spec:
                       description: "`True` or `False`."
                       type: string
                     type:
-                      description: "`Ready`, `Reconciling` or `Stalled`."
+                      description: What it is about, such as `Ready`.
                       type: string
                   required:
                   - type
@@ -1909,7 +1908,7 @@ spec:
                                       maxItems: 16
                                       type: array
                                     sourceRefs:
-                                      description: "The callers, as alternatives: Services by default, Deployments or Namespaces. Only Istio can tell them apart."
+                                      description: "The callers, as alternatives: Services by default, or Deployments, ServiceAccounts, Namespaces or Gateways."
                                       items:
                                         description: A reference to another object.
                                         properties:
@@ -2397,6 +2396,661 @@ spec:
                 type: array
             required:
             - checks
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    laneway.dev/installed: "true"
+  name: trafficsplits.laneway.dev
+spec:
+  group: laneway.dev
+  names:
+    categories:
+    - laneway
+    kind: TrafficSplit
+    plural: trafficsplits
+    shortNames:
+    - lts
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.destinationRef.name
+      name: Destination
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Divides some of a Service's requests among other Services.
+        properties:
+          spec:
+            description: Divides some of a Service's requests among other Services.
+            properties:
+              backendRefs:
+                description: The Services that answer instead.
+                items:
+                  properties:
+                    kind:
+                      description: Only `Service`.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The Service's name.
+                      maxLength: 253
+                      type: string
+                    namespace:
+                      description: Another namespace needs a ReferenceGrant there.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                    port:
+                      description: The port that was called, by default.
+                      maximum: 65535
+                      minimum: 1
+                      nullable: true
+                      type: integer
+                    weight:
+                      description: Relative to the others; 1 by default.
+                      maximum: 1000000
+                      minimum: 0
+                      nullable: true
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 16
+                minItems: 1
+                type: array
+              destinationRef:
+                description: The Service that the callers ask for.
+                properties:
+                  apiVersion:
+                    description: The group and version; the kind implies it.
+                    nullable: true
+                    type: string
+                  kind:
+                    description: The kind; each field has a default.
+                    nullable: true
+                    type: string
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    type: string
+                  namespace:
+                    description: The referrer's namespace by default.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                  sectionName:
+                    description: Narrows a route to one named rule.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                required:
+                - name
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              router:
+                description: The router that is to carry it; by default each one that the callers have.
+                enum:
+                - Laneway
+                - Istio
+                nullable: true
+                type: string
+              ruleRefs:
+                description: >-
+                  The requests, as alternatives; all by default. HTTPRouteGroups, which
+                  `sectionName` narrows to one match.
+                items:
+                  description: A reference to another object.
+                  properties:
+                    apiVersion:
+                      description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: The kind; each field has a default.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      type: string
+                    namespace:
+                      description: The referrer's namespace by default.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                    sectionName:
+                      description: Narrows a route to one named rule.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 16
+                type: array
+              sourceRefs:
+                description: >-
+                  The callers, as alternatives; all by default. Services by default, or
+                  Deployments, ServiceAccounts, Namespaces or Gateways.
+                items:
+                  description: A reference to another object.
+                  properties:
+                    apiVersion:
+                      description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: The kind; each field has a default.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      type: string
+                    namespace:
+                      description: The referrer's namespace by default.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                    sectionName:
+                      description: Narrows a route to one named rule.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 16
+                type: array
+            required:
+            - destinationRef
+            - backendRefs
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: What has become of it.
+            properties:
+              conditions:
+                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule `Enforced`."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    reason:
+                      description: The cause in one word.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: What it is about, such as `Ready`.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    laneway.dev/installed: "true"
+  name: traffictargets.laneway.dev
+spec:
+  group: laneway.dev
+  names:
+    categories:
+    - laneway
+    kind: TrafficTarget
+    plural: traffictargets
+    shortNames:
+    - ltt
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.destinationRef.name
+      name: Destination
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Enforced")].status
+      name: Enforced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Allows some requests to a destination. Once one names a destination, what none
+          allows is denied.
+        properties:
+          spec:
+            description: >-
+              Allows some requests to a destination. Once one names a destination, what none
+              allows is denied.
+            properties:
+              destinationRef:
+                description: The pods that are guarded.
+                properties:
+                  apiVersion:
+                    description: The kind implies it.
+                    nullable: true
+                    type: string
+                  kind:
+                    description: "`Service` by default, or `ServiceAccount`."
+                    nullable: true
+                    type: string
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    type: string
+                  namespace:
+                    description: Only the referrer's namespace.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                  port:
+                    description: Narrows it to a port of the Service, or of the account's pods.
+                    maximum: 65535
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                required:
+                - name
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              ruleRefs:
+                description: >-
+                  The requests that they may send; all by default. HTTPRouteGroups, which
+                  `sectionName` narrows to one match.
+                items:
+                  description: A reference to another object.
+                  properties:
+                    apiVersion:
+                      description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: The kind; each field has a default.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      type: string
+                    namespace:
+                      description: The referrer's namespace by default.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                    sectionName:
+                      description: Narrows a route to one named rule.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 16
+                type: array
+              sourceRefs:
+                description: >-
+                  The callers that are allowed; nobody, if there are none. ServiceAccounts by
+                  default, or Namespaces or Gateways.
+                items:
+                  description: A reference to another object.
+                  properties:
+                    apiVersion:
+                      description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: The kind; each field has a default.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      type: string
+                    namespace:
+                      description: The referrer's namespace by default.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                    sectionName:
+                      description: Narrows a route to one named rule.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 64
+                type: array
+            required:
+            - destinationRef
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: What has become of it.
+            properties:
+              conditions:
+                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule `Enforced`."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    reason:
+                      description: The cause in one word.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: What it is about, such as `Ready`.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    laneway.dev/installed: "true"
+  name: httproutegroups.laneway.dev
+spec:
+  group: laneway.dev
+  names:
+    categories:
+    - laneway
+    kind: HTTPRouteGroup
+    plural: httproutegroups
+    shortNames:
+    - lrg
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Named matches, for splits and access rules to share.
+        properties:
+          spec:
+            description: Named matches, for splits and access rules to share.
+            properties:
+              matches:
+                description: Alternatives.
+                items:
+                  description: Conditions that must all hold.
+                  properties:
+                    cookies:
+                      description: Cookies.
+                      items:
+                        description: A condition on one header, query parameter or cookie.
+                        properties:
+                          name:
+                            description: The name of the header, parameter or cookie.
+                            maxLength: 256
+                            type: string
+                          type:
+                            description: How `value` is compared; `Exact` by default.
+                            enum:
+                            - Exact
+                            - RegularExpression
+                            type: string
+                          value:
+                            description: The value, or an RE2 expression for the whole value.
+                            maxLength: 4096
+                            type: string
+                        required:
+                        - name
+                        - value
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    headers:
+                      description: Headers, whose names ignore case.
+                      items:
+                        description: A condition on one header, query parameter or cookie.
+                        properties:
+                          name:
+                            description: The name of the header, parameter or cookie.
+                            maxLength: 256
+                            type: string
+                          type:
+                            description: How `value` is compared; `Exact` by default.
+                            enum:
+                            - Exact
+                            - RegularExpression
+                            type: string
+                          value:
+                            description: The value, or an RE2 expression for the whole value.
+                            maxLength: 4096
+                            type: string
+                        required:
+                        - name
+                        - value
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    method:
+                      description: The HTTP method.
+                      enum:
+                      - GET
+                      - HEAD
+                      - POST
+                      - PUT
+                      - DELETE
+                      - CONNECT
+                      - OPTIONS
+                      - TRACE
+                      - PATCH
+                      nullable: true
+                      type: string
+                    name:
+                      description: What a `sectionName` calls it.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                    path:
+                      description: The path, without the query.
+                      nullable: true
+                      properties:
+                        type:
+                          description: How `value` is compared; `PathPrefix` by default.
+                          enum:
+                          - Exact
+                          - PathPrefix
+                          - RegularExpression
+                          type: string
+                        value:
+                          description: The path, or an RE2 expression for the whole path.
+                          maxLength: 1024
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    queryParams:
+                      description: Query parameters, compared as they were sent.
+                      items:
+                        description: A condition on one header, query parameter or cookie.
+                        properties:
+                          name:
+                            description: The name of the header, parameter or cookie.
+                            maxLength: 256
+                            type: string
+                          type:
+                            description: How `value` is compared; `Exact` by default.
+                            enum:
+                            - Exact
+                            - RegularExpression
+                            type: string
+                          value:
+                            description: The value, or an RE2 expression for the whole value.
+                            maxLength: 4096
+                            type: string
+                        required:
+                        - name
+                        - value
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    sourceRefs:
+                      description: The callers, as alternatives; Services by default.
+                      items:
+                        description: A reference to another object.
+                        properties:
+                          apiVersion:
+                            description: The group and version; the kind implies it.
+                            nullable: true
+                            type: string
+                          kind:
+                            description: The kind; each field has a default.
+                            nullable: true
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                          namespace:
+                            description: The referrer's namespace by default.
+                            maxLength: 253
+                            nullable: true
+                            type: string
+                          sectionName:
+                            description: Narrows a route to one named rule.
+                            maxLength: 253
+                            nullable: true
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 64
+                minItems: 1
+                type: array
+            required:
+            - matches
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: What has become of it.
+            properties:
+              conditions:
+                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule `Enforced`."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    reason:
+                      description: The cause in one word.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: What it is about, such as `Ready`.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

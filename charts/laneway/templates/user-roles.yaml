@@ -6,6 +6,9 @@ metadata:
   labels: {laneway.dev/installed: "true", rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
   - {apiGroups: [laneway.dev], resources: [rollouts, rolloutcommands, analysistemplates], verbs: [get, list, watch]}
+  - {apiGroups: [laneway.dev], resources: [trafficsplits, traffictargets, httproutegroups], verbs: [get, list, watch]}
+  # For `laneway metrics`, where this role is bound in Laneway's own namespace.
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["laneway:metrics"], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
 ---
 # Also gives commands, and cannot change what the steps are.
@@ -27,6 +30,6 @@ metadata:
   labels: {laneway.dev/installed: "true", rbac.authorization.k8s.io/aggregate-to-admin: "true"}
 rules:
   - apiGroups: [laneway.dev]
-    resources: [rollouts, rolloutcommands, analysistemplates]
+    resources: [rollouts, rolloutcommands, analysistemplates, trafficsplits, traffictargets, httproutegroups]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}

@@ -136,6 +136,28 @@ webhooks:
       - name: the-controller
         expression: >-
           request.userInfo.username == 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
+  # No pod that asks for a sidecar starts without one.
+  - name: sidecar.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /inject
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    {{- if .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson .Values.namespaces }}
+    {{- end }}
+    objectSelector:
+      matchLabels: {laneway.dev/sidecar: "true"}
   # An invalid edit leaves the last valid one in force.
   - name: rollouts.laneway.dev
     admissionReviewVersions: [v1]
@@ -149,6 +171,7 @@ webhooks:
         path: /check
     rules:
       - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [rollouts, analysistemplates], operations: [CREATE, UPDATE]}
+      - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [trafficsplits, traffictargets, httproutegroups], operations: [CREATE, UPDATE]}
     matchConditions:
       - name: changes-the-spec
         expression: >-

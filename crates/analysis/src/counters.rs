@@ -40,8 +40,12 @@ fn growth(series: &Value, window: Window) -> impl Iterator<Item = (Scrape<'_>, f
     })
 }
 
-/// Nothing, if there has been no scrape since the last.
+/// Nothing, until each version has had a scrape since the last. Targets are scraped at different moments, and one
+/// version's counts are no evidence without the other's.
 pub fn sample(canary: &Scraped, stable: &Scraped, window: Window) -> Option<Sample> {
+    for version in [canary, stable] {
+        version.requests.iter().flat_map(|series| growth(series, window)).next()?;
+    }
     let requests = || canary.requests.iter().chain(&stable.requests).flat_map(|series| growth(series, window));
     let all = [canary, stable].into_iter().flat_map(|one| one.requests.iter().chain(&one.failures).chain(&one.latency));
     // A restart resets all of a target's counters, though some may have grown past their old value again.

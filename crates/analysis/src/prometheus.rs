@@ -1,6 +1,9 @@
 //! Asking Prometheus: for a check, and for the judge's counts.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
@@ -27,6 +30,9 @@ use crate::{
 const INGESTION: SignedDuration = SignedDuration::from_secs(2);
 /// After a longer silence, the traffic before is not counted.
 const LONGEST_WINDOW: SignedDuration = SignedDuration::from_mins(3);
+
+/// Thanos and VictoriaMetrics would otherwise answer with what some of their stores have.
+const WHOLE: &str = "partial_response=false&deny_partial_response=1";
 
 struct Server<'a> {
     asker: &'a Asker,
@@ -59,7 +65,11 @@ impl<'a> Server<'a> {
             headers: self.headers.clone(),
             credentials: &self.credentials,
             content_type: "application/x-www-form-urlencoded",
-            body: format!("query={}{}", in_url(query), at.map(|at| format!("&time={at:.3}")).unwrap_or_default()),
+            body: format!(
+                "query={}{}&{WHOLE}",
+                in_url(query),
+                at.map(|at| format!("&time={at:.3}")).unwrap_or_default()
+            ),
             timeout: Duration::from_secs(10),
         };
         let reply = self.asker.client.post(post).await?;
@@ -68,6 +78,9 @@ impl<'a> Server<'a> {
             return Err(format!("it answered {}{hint}", reply.status.as_u16()));
         }
         let mut json: Value = serde_json::from_slice(&reply.body?).unwrap_or_default();
+        if json["isPartial"] == true {
+            return Err("the reply is partial".to_owned());
+        }
         (json["status"] == "success")
             .then(|| json["data"].take())
             .ok_or_else(|| "the reply is no result of a query".to_owned())
@@ -86,14 +99,18 @@ pub async fn check(asker: &Asker, check: &Query) -> Result<Measurement, String> 
     };
     let values = Vec::from_iter(points.iter().map(|point| point[1].text().parse().unwrap_or(f64::NAN)));
     let among = if values.len() > 1 { format!(", in one of {} series", values.len()) } else { String::new() };
-    if let Some((value, how)) =
-        values.iter().find_map(|value| Some((value, out_of_bounds(*value, check.min, check.max)?)))
+    if let Some((value, how)) = values
+        .iter()
+        .filter(|value| value.is_finite())
+        .find_map(|value| Some((value, out_of_bounds(*value, check.min, check.max)?)))
     {
         return Ok(Measurement::new(Finding::Breach, format!("{value} is {how}{among}")));
     }
     match values.first() {
         None => Err("the result is empty".to_owned()),
-        Some(_) if values.iter().any(|value| value.is_nan()) => Err(format!("the result is NaN{among}")),
+        Some(_) if values.iter().any(|value| !value.is_finite()) => {
+            Err(format!("the result is NaN or infinite{among}"))
+        }
         Some(value) => Ok(Measurement::new(Finding::Pass, format!("{value}{among}"))),
     }
 }
@@ -128,18 +145,29 @@ pub async fn traffic(
         Ok::<_, String>(counters::Scraped { requests, failures, latency, milliseconds: selectors.milliseconds })
     };
     let (canary, stable) = futures::try_join!(read("canary"), read("stable"))?;
-    if let Some((version, _)) =
-        [("the canary", &canary), ("stable", &stable)].iter().find(|(_, scraped)| scraped.requests.is_empty())
+    for (what, series) in
+        [("requests", [&canary.requests, &stable.requests]), ("latency", [&canary.latency, &stable.latency])]
     {
-        return Err(format!("it has no series of requests for {version}"));
+        if let Some((version, _)) =
+            ["the canary", "stable"].into_iter().zip(series).find(|(_, series)| series.is_empty())
+        {
+            return Err(format!("it has no series of {what} for {version}"));
+        }
+        let [ours, theirs] = series.map(|all| BTreeSet::from_iter(all.iter().map(|one| one["metric"].to_string())));
+        if !ours.is_disjoint(&theirs) {
+            return Err(format!("the query for {what} gives both versions the same series"));
+        }
     }
     let sample = counters::sample(&canary, &stable, window).map(|sample| Sample { member, ..sample });
     if sample.is_none() && end.duration_since(since) > LONGEST_GAP {
         return Err("its series are stale".to_owned());
     }
-    let counts = sample
-        .as_ref()
-        .map(|sample| format!("{} canary and {} stable requests", sample.canary.requests, sample.stable.requests));
+    // Most exporters have none until a request fails, so it cannot count as missing data.
+    let unseen =
+        if canary.failures.is_empty() && stable.failures.is_empty() { ", and no series of failures" } else { "" };
+    let counts = sample.as_ref().map(|sample| {
+        format!("{} canary and {} stable requests{unseen}", sample.canary.requests, sample.stable.requests)
+    });
     Ok(Measurement {
         sample,
         ..Measurement::new(Finding::Counted, counts.unwrap_or_else(|| "no new scrape".to_owned()))

@@ -91,7 +91,8 @@ async fn every_series_is_judged_and_nothing_unsound_is_a_pass_or_a_breach() {
     let cases = [
         (200, vector(&["0.1", "0.5"]), Finding::Pass),
         (200, vector(&["0.1", "0.6"]), Finding::Breach),
-        (200, vector(&["+Inf"]), Finding::Breach),
+        (200, vector(&["+Inf"]), Finding::NoData),
+        (200, vector(&["0.1"]).replacen('{', r#"{"isPartial": true, "#, 1), Finding::NoData),
         (200, vector(&[]), Finding::NoData),
         (200, vector(&["0.1", "NaN"]), Finding::NoData),
         (200, "<html>private</html>".to_owned(), Finding::NoData),
@@ -250,4 +251,29 @@ fn resets_new_series_gaps_and_old_scrapes_are_no_evidence() {
     let buckets = counted.canary.latency.iter().map(|bucket| (bucket.from, bucket.to, bucket.count));
     assert!(buckets.eq([(0.0, Some(100.0), 20), (100.0, Some(300.0), 5), (300.0, None, 5)]));
     assert_eq!(sample(&canary, &Scraped::default(), Window { since: at(1030), not_before: at(700) }), None);
+}
+
+#[test]
+fn a_version_that_is_scraped_first_waits_for_the_other() {
+    let scraped = |times: &[i64]| {
+        let values = Vec::from_iter(times.iter().map(|at| json!([at, (at * 10).to_string()])));
+        Scraped {
+            requests: vec![json!({"metric": {"instance": times[0].to_string()}, "values": values})],
+            ..Scraped::default()
+        }
+    };
+    let window = Window { since: Timestamp::from_second(77).unwrap(), not_before: Timestamp::UNIX_EPOCH };
+    assert_eq!(sample(&scraped(&[0, 60, 120]), &scraped(&[17, 77]), window), None);
+    let both = sample(&scraped(&[0, 60, 120]), &scraped(&[17, 77, 137]), window).unwrap();
+    assert_eq!((both.canary.requests, both.stable.requests, both.at.as_second()), (600, 600, 137));
+}
+
+#[tokio::test]
+async fn queries_that_do_not_tell_the_versions_apart_are_no_data() {
+    let series = json!({"metric": {"service": "shop"}, "values": [[1, "1"], [2, "2"]]});
+    let address = answering(200, json!({"status": "success", "data": {"result": [series]}}).to_string()).await;
+    let queries = json!({"requests": "a{}", "failures": "b{}", "latency": "c{}"});
+    let source = serde_json::from_value(json!({"address": address, "queries": queries})).unwrap();
+    let subject = Probed::Traffic { source, since: Timestamp::now(), not_before: Timestamp::now() };
+    assert!(asker(true, json!({})).measure(&subject, String::new()).await.unwrap_err().contains("the same series"));
 }

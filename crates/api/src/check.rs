@@ -271,13 +271,13 @@ pub(crate) fn interval_problem(interval: Option<Span>) -> Option<Problem> {
 pub(crate) fn url_problem(field: &str, url: &str) -> Option<Problem> {
     let authority =
         url.strip_prefix("http://").or(url.strip_prefix("https://")).and_then(|rest| rest.split(['/', '?']).next());
-    let is_sound = authority.is_some_and(|host| !host.is_empty() && !host.contains('@'))
+    let is_sound = authority.is_some_and(|host| !host.is_empty() && !host.contains(['@', '%']))
         && url.bytes().all(|byte| byte.is_ascii_graphic());
     (!is_sound).then(|| {
         Problem::new(
             field,
             "this is not a plain HTTP URL",
-            "start with `http://` or `https://`, and leave out spaces and credentials",
+            "start with `http://` or `https://`, leave out spaces and credentials, and give a host and its port a variable each",
         )
     })
 }

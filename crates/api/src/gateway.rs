@@ -7,8 +7,10 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
 use crate::{
+    json::Labels,
     meta::Key,
     problem::Invalid,
+    selector::Selector,
     text::{Hostname, Name},
 };
 
@@ -17,6 +19,12 @@ pub const GRANT: &str = "ReferenceGrant";
 pub const SECRET: &str = "Secret";
 /// The class of the built-in router.
 pub const CLASS: &str = "laneway";
+pub const CONTROLLER: &str = "laneway.dev/gateway-controller";
+/// The annotation that says how a Gateway's Envoy is reached: a type of Service, or [`EXTERNAL`].
+pub const EXPOSURE: &str = "laneway.dev/expose";
+/// The user runs the Envoy.
+pub const EXTERNAL: &str = "External";
+pub const EXPOSURES: [&str; 4] = ["LoadBalancer", "NodePort", "ClusterIP", EXTERNAL];
 
 /// A field that Gateway API has and the built-in router does not carry. Any value is refused.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,13 +40,23 @@ impl<'de> Deserialize<'de> for NotCarried {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct GatewaySpec {
     pub gateway_class_name: String,
-    pub listeners: Vec<Listener>,
+    /// Left as written, because one that cannot be read leaves the others in force.
+    pub listeners: Vec<Value>,
     #[serde(default)]
     pub addresses: Vec<Address>,
-    pub infrastructure: Option<NotCarried>,
+    pub infrastructure: Option<Infrastructure>,
     pub allowed_listeners: Option<NotCarried>,
     pub tls: Option<NotCarried>,
     pub default_scope: Option<NotCarried>,
+}
+
+/// For the objects that run a Gateway in a cluster.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Infrastructure {
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub parameters_ref: Option<NotCarried>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -97,7 +115,7 @@ pub struct AllowedRoutes {
 #[serde(deny_unknown_fields, default)]
 pub struct RouteNamespaces {
     pub from: FromNamespaces,
-    pub selector: Option<NotCarried>,
+    pub selector: Option<Selector>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -105,6 +123,7 @@ pub enum FromNamespaces {
     #[default]
     Same,
     All,
+    Selector,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use serde_json::Value;
 
-use crate::{GATEWAY_GROUP, GROUP, command, gateway, json::Json, meta::group_of, rollout, route};
+use crate::{GATEWAY_GROUP, GROUP, command, gateway, json::Json, matching, meta::group_of, rollout, route, standing};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
@@ -17,6 +17,15 @@ impl Kind {
     pub const ROLLOUT: Self = Self::known(GROUP, rollout::KIND);
     pub const COMMAND: Self = Self::known(GROUP, command::KIND);
     pub const TEMPLATE: Self = Self::known(GROUP, crate::check::KIND);
+    pub const SPLIT: Self = Self::known(GROUP, standing::SPLIT);
+    pub const TARGET: Self = Self::known(GROUP, standing::TARGET);
+    pub const ROUTE_GROUP: Self = Self::known(GROUP, standing::ROUTE_GROUP);
+    pub const POD: Self = Self::known("", "Pod");
+    pub const ACCOUNT: Self = Self::known("", matching::ACCOUNT);
+    pub const NAMESPACE: Self = Self::known("", matching::NAMESPACE);
+    pub const NETWORK_POLICY: Self = Self::known("networking.k8s.io", "NetworkPolicy");
+    pub const TOKEN_REVIEW: Self = Self::known("authentication.k8s.io", "TokenReview");
+    pub const GRANT: Self = Self::known(GATEWAY_GROUP, gateway::GRANT);
     pub const JOB: Self = Self::known("batch", "Job");
     pub const DEPLOYMENT: Self = Self::known("apps", rollout::DEPLOYMENT);
     pub const REPLICA_SET: Self = Self::known("apps", "ReplicaSet");

@@ -19,11 +19,14 @@ pub mod problem;
 pub mod prometheus;
 pub mod rollout;
 pub mod route;
+pub mod selector;
 pub mod share;
 pub mod span;
+pub mod standing;
 pub mod status;
 pub mod table;
 pub mod text;
+pub mod traffic;
 pub mod variables;
 pub mod workload;
 

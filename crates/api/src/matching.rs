@@ -13,6 +13,26 @@ use crate::{
     text::{HeaderValue, Token, UrlPath},
 };
 
+pub const SERVICE: &str = "Service";
+pub const ACCOUNT: &str = "ServiceAccount";
+pub const NAMESPACE: &str = "Namespace";
+/// The kinds of caller, with their groups.
+pub(crate) const SOURCES: [(&str, &str); 5] = [
+    (SERVICE, ""),
+    ("Deployment", "apps"),
+    (ACCOUNT, ""),
+    (NAMESPACE, ""),
+    (crate::gateway::KIND, crate::GATEWAY_GROUP),
+];
+
+/// A caller can be in any namespace.
+pub(crate) fn source_problems(sources: &[Ref], kinds: &[(&str, &str)], most: usize) -> Vec<Problem> {
+    let each = sources.iter().enumerate().flat_map(|(index, source)| {
+        source.problems(&format!("sourceRefs[{index}]"), source.namespace.as_deref().unwrap_or(""), kinds, false)
+    });
+    each.chain(crate::decode::at_most(most, "sourceRefs", sources)).collect()
+}
+
 /// Conditions that must all hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
@@ -35,7 +55,7 @@ pub struct RequestMatch {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub cookies: Vec<NamedMatch>,
-    /// The callers, as alternatives: Services by default, Deployments or Namespaces. Only Istio can tell them apart.
+    /// The callers, as alternatives: Services by default, or Deployments, ServiceAccounts, Namespaces or Gateways.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub source_refs: Vec<Ref>,
@@ -43,13 +63,7 @@ pub struct RequestMatch {
 
 impl RequestMatch {
     pub(crate) fn problems(&self, field: &str) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        problems.extend(crate::decode::at_most(16, "sourceRefs", &self.source_refs));
-        for (index, source) in self.source_refs.iter().enumerate() {
-            let kinds = [("Service", ""), ("Deployment", "apps"), ("Namespace", "")];
-            let namespace = source.namespace.as_deref().unwrap_or("");
-            problems.extend(source.problems(&format!("sourceRefs[{index}]"), namespace, &kinds, false));
-        }
+        let mut problems = source_problems(&self.source_refs, &SOURCES, 16);
         for (name, list) in
             [("headers", &self.headers), ("queryParams", &self.query_params), ("cookies", &self.cookies)]
         {

@@ -42,6 +42,47 @@ pub struct Problem {
     pub field: String,
     pub message: String,
     pub remedy: String,
+    #[serde(skip)]
+    pub reason: Reason,
+}
+
+/// What a condition in a status calls a problem. Most are Gateway API's words.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    #[default]
+    UnsupportedValue,
+    UnsupportedProtocol,
+    UnsupportedAddress,
+    ProtocolConflict,
+    HostnameConflict,
+    NoMatchingParent,
+    NotAllowedByListeners,
+    NoMatchingListenerHostname,
+    BackendNotFound,
+    RuleNotFound,
+    RefNotPermitted,
+    InvalidKind,
+    InvalidCertificateRef,
+    InvalidRouteKinds,
+    Loop,
+    NoRouter,
+    RefusedByEnvoy,
+}
+
+impl Reason {
+    /// Whether a reference leads nowhere, which is no fault of the object's own.
+    pub fn is_reference(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            BackendNotFound | RuleNotFound | RefNotPermitted | InvalidKind | InvalidCertificateRef | InvalidRouteKinds
+        )
+    }
+
+    /// Whether it concerns one of a route's parents alone.
+    pub fn is_attachment(self) -> bool {
+        matches!(self, Self::NoMatchingParent | Self::NotAllowedByListeners | Self::NoMatchingListenerHostname)
+    }
 }
 
 impl Problem {
@@ -55,7 +96,17 @@ impl Problem {
             field: field.into(),
             message: message.into(),
             remedy: remedy.into(),
+            reason: Reason::default(),
         }
+    }
+
+    pub fn because(self, reason: Reason) -> Self {
+        Self { reason, ..self }
+    }
+
+    /// Whether it concerns `field` or a part of it.
+    pub fn is_under(&self, field: &str) -> bool {
+        self.field.strip_prefix(field).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
     }
 
     pub fn in_file(file: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) -> Self {

@@ -80,13 +80,13 @@ impl fmt::Display for Phase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// `Ready`, `Reconciling` or `Stalled`.
+    /// What it is about, such as `Ready`.
     pub r#type: String,
     /// `True` or `False`.
     pub status: String,
     /// The cause in one word.
     pub reason: String,
-    /// The cause in a sentence, on the condition that is true.
+    /// The cause in a sentence.
     pub message: String,
     /// The generation of the spec that it describes.
     pub observed_generation: i64,

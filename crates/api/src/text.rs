@@ -130,6 +130,23 @@ checked_text!(
     is_label_value
 );
 
+checked_text!(
+    /// Services that a workload calls.
+    Callee, "a Service", 507, "give `NAME`, `NAMESPACE/NAME` or `NAMESPACE/*`",
+    |text| match text.split_once('/') {
+        Some((namespace, name)) => is_dns_name(namespace) && (name == "*" || is_dns_name(name)),
+        None => is_dns_name(text),
+    }
+);
+
+impl Callee {
+    /// The namespace, and the name unless it stands for all.
+    pub fn parts<'a>(&'a self, namespace: &'a str) -> (&'a str, Option<&'a str>) {
+        let (namespace, name) = self.split_once('/').unwrap_or((namespace, self));
+        (namespace, Some(name).filter(|name| *name != "*"))
+    }
+}
+
 fn is_label_value(text: &str) -> bool {
     let marks = ['-', '_', '.'];
     let inside = text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(&c));

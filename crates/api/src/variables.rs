@@ -29,7 +29,8 @@ impl Variables {
     /// Stand-ins for the variables of a release, to try a text with. `versions` are what it may call them.
     pub fn examples(versions: &[&str]) -> Self {
         let each = versions.iter().flat_map(|version| OF_A_VERSION.map(|field| format!("{version}.{field}")));
-        Self(each.chain(OF_A_RELEASE.map(str::to_owned)).map(|name| (name, "1".to_owned())).collect())
+        let example = |name: String| (name.clone(), if name.ends_with(".pods") { "a-.+" } else { "1" }.to_owned());
+        Self(each.chain(OF_A_RELEASE.map(str::to_owned)).map(example).collect())
     }
 
     pub fn with_arguments(&self, arguments: &BTreeMap<String, String>) -> Self {
@@ -74,7 +75,8 @@ impl Variables {
             Value::String(text) => Value::String(self.fill(text, Landing::Text)?),
             Value::Array(items) => items.iter().map(|item| self.fill_json(item)).collect::<Result<_, _>>()?,
             Value::Object(fields) => {
-                let fill = |(name, value): (&String, &Value)| Ok((name.clone(), self.fill_json(value)?));
+                let fill =
+                    |(name, value): (&String, &Value)| Ok((self.fill(name, Landing::Text)?, self.fill_json(value)?));
                 Value::Object(fields.iter().map(fill).collect::<Result<_, Invalid>>()?)
             }
             other => other.clone(),
@@ -105,6 +107,7 @@ fn in_query(before: &str, name: &str, value: &str) -> Result<String, Invalid> {
     let value = if is_pattern { escape(value) } else { value.to_owned() };
     match open {
         None if value.chars().all(|c| c.is_ascii_alphanumeric() || "_.:".contains(c)) => Ok(value),
+        None if value.parse::<f64>().is_ok_and(f64::is_finite) => Ok(format!("({value})")),
         Some((_, '`')) if !value.contains('`') => Ok(value),
         Some((_, quote)) if quote != '`' && !escaped => {
             Ok(value.replace('\\', r"\\").replace(quote, &format!("\\{quote}")).replace('\n', r"\n"))

@@ -1,6 +1,6 @@
 //! The `StaticWorkload` kind: a revision and its addresses.
 
-use std::num::NonZeroU32;
+use std::{net::SocketAddr, num::NonZeroU32};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use crate::{
     meta::Object,
     problem::Problem,
     span::Span,
-    text::{Endpoint, RequestTarget, RevisionName},
+    text::{Callee, Endpoint, RequestTarget, RevisionName},
 };
 
 pub const KIND: &str = "StaticWorkload";
@@ -32,6 +32,23 @@ pub struct WorkloadSpec {
     /// What the endpoints speak. A GRPCRoute always uses HTTP/2.
     #[serde(default, skip_serializing_if = "is_default")]
     pub app_protocol: AppProtocol,
+    /// Gives the workload a proxy of its own. Other proxies then reach it through that, by mutual TLS.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sidecar: Option<SidecarSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct SidecarSpec {
+    /// Where the application sends its calls, as its `http_proxy`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outbound: Option<SocketAddr>,
+    /// Where other proxies reach it; a socket in the state folder by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inbound: Option<SocketAddr>,
+    /// The only Services that it is told of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls: Option<Vec<Callee>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -84,6 +101,17 @@ impl WorkloadSpec {
                     "it is too short",
                     "give at least `10ms`",
                 ));
+            }
+        }
+        let SidecarSpec { outbound, inbound, .. } = self.sidecar.clone().unwrap_or_default();
+        if outbound.is_some_and(|address| !address.ip().is_loopback()) {
+            let message = "whoever reaches this address calls as this workload, and through it any host";
+            problems.push(Problem::new("spec.sidecar.outbound", message, "use a loopback address"));
+        }
+        for (field, address) in [("outbound", outbound), ("inbound", inbound)] {
+            if address.is_some_and(|address| address.port() == 0 || address.ip().is_unspecified()) {
+                let remedy = "give one such as `127.0.0.1:15001`";
+                problems.push(Problem::new(format!("spec.sidecar.{field}"), "nobody can call this address", remedy));
             }
         }
         problems

@@ -4,12 +4,13 @@
 //! `/seen` counts the requests that carried each `x-tag`, and `/echo` at the end of a path adds `x-inherited` to the answer.
 //! A version named `failing` fails one request in twenty, as does any that is sent `x-outage`; one named `…-80` takes 80 ms.
 //! `shop VERSION job` succeeds unless the version begins with `sick`.
-//! `shop VERSION customers` sends requests when it is asked to, from inside the cluster.
+//! `shop VERSION customers` sends requests when it is asked to, from inside the cluster. It heeds `http_proxy`.
 
 use std::{
     collections::BTreeMap,
+    error::Error,
     io,
-    net::IpAddr,
+    net::SocketAddr,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -23,11 +24,13 @@ use axum::{
 use bytes::Bytes;
 use futures::{StreamExt, future::try_join_all, stream};
 use http_body_util::{BodyExt, Empty};
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde::{Deserialize, Serialize};
 use tokio::{
-    net::{TcpListener, lookup_host},
+    net::{TcpListener, TcpStream, lookup_host},
     signal::unix::{SignalKind, signal},
+    sync::OnceCell,
     task::AbortHandle,
     time::{sleep, timeout},
 };
@@ -81,8 +84,11 @@ struct Order {
     host: Option<String>,
     /// As `name:value`, one on each line.
     header: Option<String>,
+    /// All the calls share one connection.
     #[serde(default)]
     grpc: bool,
+    #[serde(skip)]
+    channel: Arc<OnceCell<http2::SendRequest<Empty<Bytes>>>>,
     /// One user sends the requests, and keeps the cookie of the first answer.
     #[serde(default)]
     loyal: bool,
@@ -144,41 +150,73 @@ async fn send(order: Order) -> Result<String, String> {
     exchange(order).await.map(|(answer, _)| answer)
 }
 
-/// The answer and its cookie. It has a connection of its own, so that a Service chooses a pod anew and nothing is retried.
+type Failure = Box<dyn Error + Send + Sync>;
+
 async fn exchange(order: Order) -> Result<(String, Option<String>), String> {
-    // HTTP/2 takes the host from the URL.
-    let url = if order.grpc { None } else { by_address(&order.url).await };
-    let mut request = Request::builder().uri(url.as_ref().unwrap_or(&order.url));
-    let host = order.host.as_deref().map(|host| ("host", host));
-    for (name, value) in host
-        .into_iter()
-        .chain(order.header.iter().flat_map(|lines| lines.lines()).filter_map(|header| header.split_once(':')))
-    {
+    let outcome = timeout(Duration::from_secs(10), answer_and_cookie(order)).await;
+    outcome.unwrap_or_else(|_| Err("no answer".into())).map_err(|failure| failure.to_string())
+}
+
+/// Plain HTTP has a connection for each request, so that a Service chooses a pod anew and nothing is retried.
+async fn answer_and_cookie(order: Order) -> Result<(String, Option<String>), Failure> {
+    let (url, proxy) = (order.url.parse::<Uri>()?, std::env::var("http_proxy").ok());
+    let authority = url.authority().ok_or("no host")?.as_str();
+    let next = address(&proxy.as_deref().map_or(Ok(url.clone()), str::parse)?).await?;
+    let mut request = Request::builder();
+    for (name, value) in order.header.iter().flat_map(|lines| lines.lines()).filter_map(|line| line.split_once(':')) {
         request = request.header(name, value);
     }
-    if order.grpc {
-        request = request.method("POST").header("content-type", "application/grpc");
-    }
-    let client = Client::builder(TokioExecutor::new()).http2_only(order.grpc).build_http::<Empty<Bytes>>();
-    let exchange = async {
-        let request = request.body(Empty::new()).map_err(|error| error.to_string())?;
-        let (head, body) = client.request(request).await.map_err(|error| format!("{error:?}"))?.into_parts();
-        let body = body.collect().await.map_err(|error| format!("{error:?}"))?.to_bytes();
-        let text = String::from_utf8_lossy(&body).trim().to_owned();
-        let cookie =
-            head.headers.get("set-cookie").and_then(|line| Some(line.to_str().ok()?.split(';').next()?.to_owned()));
-        if head.status.is_success() { Ok((text, cookie)) } else { Err(format!("{} {text}", head.status)) }
+    let host = order.host.as_deref().unwrap_or(authority);
+    let path = url.path_and_query().map_or("/", |path| path.as_str());
+    let response = if order.grpc {
+        let channel = order.channel.get_or_try_init(|| channel(next, proxy.as_ref().map(|_| authority))).await?;
+        let request = request.method("POST").header("content-type", "application/grpc");
+        channel.clone().send_request(request.uri(format!("http://{host}{path}")).body(Empty::new())?).await?
+    } else {
+        let request = request.uri(if proxy.is_some() { &order.url } else { path }).header("host", host);
+        connect(next).await?.send_request(request.body(Empty::new())?).await?
     };
-    timeout(Duration::from_secs(10), exchange).await.unwrap_or_else(|_| Err("no answer".to_owned()))
+    let (head, body) = response.into_parts();
+    let text = String::from_utf8_lossy(&body.collect().await?.to_bytes()).trim().to_owned();
+    let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
+    match header("grpc-status").filter(|status| *status != "0") {
+        Some(status) => Err(format!("grpc-status {status}").into()),
+        None if !head.status.is_success() => Err(format!("{} {text}", head.status).into()),
+        None => Ok((text, header("set-cookie").and_then(|line| line.split(';').next()).map(str::to_owned))),
+    }
+}
+
+async fn connect(address: SocketAddr) -> Result<http1::SendRequest<Empty<Bytes>>, Failure> {
+    let (sender, connection) = http1::handshake(TokioIo::new(TcpStream::connect(address).await?)).await?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender)
+}
+
+/// With a `tunnel`, `next` is a proxy, which is asked for it as gRPC's own clients ask.
+async fn channel(next: SocketAddr, tunnel: Option<&str>) -> Result<http2::SendRequest<Empty<Bytes>>, Failure> {
+    trait Stream: hyper::rt::Read + hyper::rt::Write + Send + Unpin {}
+    impl<T: hyper::rt::Read + hyper::rt::Write + Send + Unpin> Stream for T {}
+    let stream: Box<dyn Stream> = match tunnel {
+        Some(to) => {
+            let request = Request::connect(to).header("host", to).body(Empty::new())?;
+            Box::new(hyper::upgrade::on(connect(next).await?.send_request(request).await?).await?)
+        }
+        None => Box::new(TokioIo::new(TcpStream::connect(next).await?)),
+    };
+    let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+    tokio::spawn(connection);
+    Ok(sender)
 }
 
 /// Looking a name up for every request would cost more than the request.
-async fn by_address(url: &str) -> Option<String> {
-    static KNOWN: tokio::sync::Mutex<BTreeMap<String, IpAddr>> = tokio::sync::Mutex::const_new(BTreeMap::new());
-    let (host, mut known) = (url.parse::<Uri>().ok()?.host()?.to_owned(), KNOWN.lock().await);
-    if !known.contains_key(&host) {
-        known
-            .insert(host.clone(), lookup_host((host.as_str(), 80)).await.ok()?.find(|address| address.is_ipv4())?.ip());
+async fn address(url: &Uri) -> Result<SocketAddr, Failure> {
+    static KNOWN: tokio::sync::Mutex<BTreeMap<(String, u16), SocketAddr>> =
+        tokio::sync::Mutex::const_new(BTreeMap::new());
+    let (place, mut known) =
+        ((url.host().ok_or("no host")?.to_owned(), url.port_u16().unwrap_or(80)), KNOWN.lock().await);
+    if let Some(address) = known.get(&place) {
+        return Ok(*address);
     }
-    Some(url.replacen(&host, &known.get(&host)?.to_string(), 1))
+    let found = lookup_host(place.clone()).await?.find(SocketAddr::is_ipv4).ok_or("no address")?;
+    Ok(*known.entry(place).or_insert(found))
 }

@@ -1,13 +1,14 @@
 //! The command line.
 
-use std::{num::NonZeroU32, path::PathBuf};
+use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use laneway_api::{
     meta::Ref,
     problem::Invalid,
     span::Span,
-    text::{Name, RevisionName, Token},
+    text::{Endpoint, Name, RevisionName, Token},
+    traffic,
 };
 
 /// Releases a service a slice of traffic at a time, judges it, and promotes it or takes it back.
@@ -97,6 +98,10 @@ pub enum Command {
     Plan(Plan),
     /// Show which route takes a request, and why
     Explain(Explain),
+    /// Show the traffic through the built-in router, by Service, version and caller
+    Metrics(Metrics),
+    /// Print the configuration of an Envoy that you run yourself for a Gateway
+    Bootstrap(Bootstrap),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -147,6 +152,55 @@ pub struct Up {
     /// Let the members of your group see and command the releases too
     #[arg(long)]
     pub group_access: bool,
+    /// Serve xDS by TLS here too, for an Envoy on another machine
+    #[arg(long, value_name = "IP:PORT")]
+    pub xds_address: Option<SocketAddr>,
+    /// Serve /metrics here
+    #[arg(long, value_name = "IP:PORT")]
+    pub metrics_address: Option<SocketAddr>,
+    #[command(flatten)]
+    pub certificates: Certificates,
+}
+
+#[derive(Args)]
+pub struct Certificates {
+    /// Of a proxy's certificate, which is renewed when a third of it has passed
+    #[arg(long = "certificate-lifetime", value_name = "DURATION", default_value = "24h", value_parser = within(Span::seconds(6), Span::seconds(30 * 24 * 3600)))]
+    pub lifetime: Span,
+}
+
+#[derive(Args)]
+pub struct Metrics {
+    /// One Service, or the Rollout of one [default: all]
+    pub name: Option<Name>,
+    /// How far back to count, from 5s to 5m
+    #[arg(long, default_value_t = traffic::USUAL_WINDOW, value_parser = within(traffic::SHORTEST_WINDOW, traffic::LONGEST_WINDOW))]
+    pub window: Span,
+    /// Where Laneway is installed
+    #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
+    pub controller_namespace: Name,
+}
+
+#[derive(Args)]
+pub struct Bootstrap {
+    /// The Gateway
+    pub name: Name,
+    /// Where that Envoy reaches Laneway's xDS port [default: the controller's Service, or the state folder's socket]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub address: Option<Endpoint>,
+    /// Where that Envoy finds its token [default: /run/laneway/token, or in the state folder]
+    #[arg(long, value_name = "PATH")]
+    pub token_file: Option<String>,
+    /// Write this file too. With it at the same path, Envoy follows a token that is replaced by a rename
+    #[arg(long, value_name = "PATH")]
+    pub token_source: Option<String>,
+}
+
+fn within(least: Span, most: Span) -> impl Fn(&str) -> Result<Span, String> + Clone {
+    move |text| {
+        let span: Span = text.parse().map_err(|invalid: Invalid| invalid.to_string())?;
+        Some(span).filter(|span| (least..=most).contains(span)).ok_or_else(|| format!("give {least} to {most}"))
+    }
 }
 
 #[derive(Args)]
@@ -164,6 +218,9 @@ pub struct Install {
     /// The controller's image
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub image: Option<String>,
+    /// The Envoy image of gateways and sidecars
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub proxy_image: Option<String>,
     #[command(flatten)]
     pub watched: Watched,
 }
@@ -178,6 +235,11 @@ pub struct Controller {
     /// The port of /healthz, /readyz and /metrics
     #[arg(long, default_value_t = 8080, value_name = "PORT")]
     pub status_port: u16,
+    /// The Envoy image of gateways and sidecars
+    #[arg(long, default_value = "envoyproxy/envoy:distroless-v1.40.2")]
+    pub proxy_image: String,
+    #[command(flatten)]
+    pub certificates: Certificates,
 }
 
 #[derive(Args)]

@@ -15,6 +15,7 @@ pub fn install(options: Install, place: &Place, format: Format) -> Outcome {
     let installation = Installation {
         namespace: place.namespace.clone(),
         image: options.image,
+        proxy_image: options.proxy_image,
         watched: options.watched.namespaces,
         networks: options.watched.networks,
     };
@@ -37,7 +38,7 @@ pub async fn uninstall(timeout: Span, place: &Place, format: Format) -> Outcome 
     }
     match laneway_kubernetes::uninstall(&connect(place).await?, timeout.duration()).await? {
         Uninstalled::Waiting(rollouts) => {
-            rollouts.iter().for_each(|(key, message)| output::note(format!("Rollout {key}: {message}")));
+            rollouts.iter().for_each(|(id, message)| output::note(format!("{id}: {message}")));
             let left = count(rollouts.len(), "Rollout");
             Err(Failure::Undecided(format!("{left} did not end in {timeout}, so Laneway stays; run this again")))
         }
@@ -69,6 +70,8 @@ pub async fn controller(options: Controller, place: &Place, format: Format) -> O
         networks: options.watched.networks,
         webhook_port: options.webhook_port,
         status_port: options.status_port,
+        proxy_image: options.proxy_image,
+        certificate_lifetime: options.certificates.lifetime,
     };
     Ok(laneway_kubernetes::run(cluster, options, stop).await?)
 }

@@ -1,7 +1,8 @@
 //! `explain`.
 
+use laneway_api::meta::{DEFAULT_NAMESPACE, Key, Ref};
 use laneway_core::{
-    proxy::{Destination, Explanation, explain},
+    proxy::{Destination, Explanation, Proxy, explain, explain_call},
     request::Request,
 };
 
@@ -15,11 +16,12 @@ pub async fn run(options: &Explain, place: &Place, format: Format) -> Outcome {
     let request = Request::new(&options.method, &options.url, &options.headers);
     let request = request.map_err(|invalid| Failure::usage(invalid.message, invalid.remedy))?;
     let Reading { setup, preview, .. } = Reading::of(&options.sources, place, true).await?.sound(options.step)?;
-    let proxies = setup.topology.proxies(&setup.overlays_after(options.step.unwrap_or(0)));
-    let explanation = match explain(&proxies, &request) {
-        Ok(explanation) => explanation,
+    let proxies = setup.proxies(&setup.overlays_after(options.step.unwrap_or(0)), &mut Vec::new());
+    let explanation = match (options.from.as_ref().filter(|_| setup.local), explain(&proxies, &request)) {
+        (Some(from), _) => call(&proxies, from, &request)?,
+        (None, Ok(explanation)) => explanation,
         // Where no listener of the built-in router fits, another router's route may.
-        Err(invalid) => Some(preview.explain(&request, options.from.as_ref(), options.step)?)
+        (None, Err(invalid)) => Some(preview.explain(&request, options.from.as_ref(), options.step)?)
             .filter(|explanation| proxies.is_empty() || explanation.route.is_some())
             .ok_or_else(|| Failure::refused(invalid.message, invalid.remedy))?,
     };
@@ -28,6 +30,16 @@ pub async fn run(options: &Explain, place: &Place, format: Format) -> Outcome {
         Format::Text => _ = output::say(text(&explanation)),
     }
     Ok(())
+}
+
+fn call(proxies: &[Proxy], from: &Ref, request: &Request) -> Result<Explanation, Failure> {
+    let key = Key::new(from.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE), from.name.as_str());
+    let sidecar = proxies.iter().find(|proxy| proxy.owner.key == key && proxy.outbound.is_some());
+    let sidecar = sidecar.ok_or_else(|| {
+        Failure::refused(format!("no workload {key} calls through a sidecar"), "give it `sidecar.outbound`")
+    })?;
+    let why = vec![format!("the sidecar of {key} knows no Service {}, so the call passes through", request.host)];
+    Ok(explain_call(sidecar, proxies, request).unwrap_or(Explanation { why, ..Explanation::default() }))
 }
 
 fn text(explanation: &Explanation) -> String {

@@ -1,10 +1,12 @@
 //! The `laneway` command. This library is internal: it lets two programs share one command line.
 
 mod arguments;
+mod bootstrap;
 mod cluster;
 mod command;
 mod demo;
 mod explain;
+mod metrics;
 mod output;
 mod plan;
 mod reading;
@@ -58,6 +60,8 @@ async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
         Command::Validate(sources) => validate::run(&sources, &place, output).await,
         Command::Plan(options) => plan::run(&options, &place, output).await,
         Command::Explain(options) => explain::run(&options, &place, output).await,
+        Command::Metrics(options) => metrics::run(&options, &place, output).await,
+        Command::Bootstrap(options) => bootstrap::run(&options, &place).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "laneway", &mut script);

@@ -32,7 +32,7 @@ impl Reading {
         }
         let mut preview = None;
         let (setup, mut problems) = match manifest::gather(&sources.paths) {
-            Ok(files) => Setup::read_with(&files, |manifests, rollout| {
+            Ok(files) => Setup::read_with(&files, Setup::seems_local, |manifests, rollout| {
                 preview.get_or_insert_with(|| Preview::new(manifests, snapshot.as_ref())).problems(rollout, routes_only)
             }),
             Err(problems) => (Setup::default(), problems),
@@ -49,6 +49,21 @@ impl Reading {
                 problems.push(Problem::in_file(path.display().to_string(), message, "check the path").warning());
             }
             Some(_) => {}
+        }
+        if !setup.local && !problems.iter().any(|problem| problem.is_error() && problem.object.is_none()) {
+            let is_asked = |problem: &Problem| {
+                sources.paths.is_empty()
+                    || problem.object.as_ref().is_some_and(|id| {
+                        setup.manifests.ids().any(|own| (&own.kind, &own.key.name) == (&id.kind, &id.key.name))
+                    })
+            };
+            let found =
+                preview.built_in_problems().into_iter().filter(is_asked).map(|problem| setup.manifests.locate(problem));
+            // In a cluster one that has a fault is set aside, and the others' routes can still be told.
+            let found = Vec::from_iter(
+                found.filter(|one| !problems.contains(one)).map(|one| if routes_only { one.warning() } else { one }),
+            );
+            problems.extend(found);
         }
         problems.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.warnings));
         Ok(Self { setup, preview, rollouts, problems })

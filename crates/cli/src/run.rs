@@ -46,8 +46,15 @@ pub async fn up(up: Up, place: &Place, format: Format) -> Outcome {
     let state = state_folder(place)?;
     start_logging(format);
     let serving = async {
-        let options =
-            Options { files: up.files.paths, state: state.to_owned(), envoy: up.envoy, group_access: up.group_access };
+        let options = Options {
+            files: up.files.paths,
+            state: state.to_owned(),
+            envoy: up.envoy,
+            group_access: up.group_access,
+            xds_address: up.xds_address,
+            metrics_address: up.metrics_address,
+            certificate_lifetime: up.certificates.lifetime,
+        };
         let instance = Instance::start(options).await?;
         tracing::info!("serving on {}", instance.addresses().join(", "));
         instance.run().await

@@ -32,6 +32,7 @@ pub struct Probe {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a release has a handful")]
 pub enum Probed {
     Check(Planned),
     /// The counts of scrapes after `since`, and of no time before `not_before`.
@@ -63,8 +64,8 @@ pub type Measurements = BTreeMap<String, (u32, Option<Measurement>)>;
 pub fn analyses(rollout: &Rollout) -> Vec<(Option<usize>, String, Analysis)> {
     let spec = &rollout.spec;
     let gate = |(index, step): (usize, Step)| match step {
-        Step::Analysis(analysis) if spec.steps.is_empty() => Some((Some(index), spec.step_field(index), analysis)),
-        Step::Analysis(analysis) => Some((Some(index), spec.step_field(index) + ".analysis", analysis)),
+        Step::Analysis(analysis) if spec.steps.is_empty() => Some((Some(index), spec.step_field(index), *analysis)),
+        Step::Analysis(analysis) => Some((Some(index), spec.step_field(index) + ".analysis", *analysis)),
         _ => None,
     };
     let whole = spec.analysis.clone().map(|analysis| (None, "spec.analysis".to_owned(), analysis));

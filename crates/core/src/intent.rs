@@ -78,7 +78,7 @@ impl Intent {
     /// The analyses that apply at `step`, the most specific first.
     fn analyses(&self, step: usize) -> impl Iterator<Item = &Analysis> {
         let own = match self.steps.get(step) {
-            Some(Step::Analysis(analysis)) => Some(analysis),
+            Some(Step::Analysis(analysis)) => Some(&**analysis),
             _ => None,
         };
         own.into_iter().chain(&self.analysis)

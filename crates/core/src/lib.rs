@@ -9,6 +9,7 @@ pub mod hosts;
 pub mod intent;
 pub mod judge;
 pub mod layout;
+pub mod meter;
 pub mod notices;
 pub mod observed;
 pub mod planner;

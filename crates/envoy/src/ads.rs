@@ -1,8 +1,11 @@
 //! The ADS server, and what it knows of each proxy.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Instant,
 };
 
@@ -10,110 +13,183 @@ use envoy_types::pb::envoy::service::discovery::v3::{
     DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
     aggregated_discovery_service_server::AggregatedDiscoveryService,
 };
+use jiff::Timestamp;
+use laneway_api::{problem::quoted, span::Span};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming, metadata::MetadataMap};
 
 use crate::{
-    Config,
+    Authority, Config, Proof, Verifier,
+    mutual_tls::Credentials,
+    proof::until,
     session::{Rejection, Session},
 };
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Of one stream. Each of a Gateway's pods has its own.
+#[derive(Clone, Debug, PartialEq)]
 pub struct ProxyState {
+    pub proxy: String,
+    pub pod: Option<String>,
     /// The newest publication that it has acknowledged in full.
     pub acknowledged: u64,
     /// With the publication that it refuses.
     pub rejection: Option<(u64, Rejection)>,
-    stream: u64,
 }
 
 #[derive(Default)]
 struct Publication {
     number: u64,
     configs: BTreeMap<String, Arc<Config>>,
+    authority: Option<Arc<Authority>>,
 }
 
-/// Holds each proxy's configuration, by the name that the proxy gives itself.
-#[derive(Clone, Default)]
+/// Holds each proxy's configuration, by its name.
+#[derive(Clone)]
 pub struct Hub {
     published: watch::Sender<Publication>,
-    /// The proxies that are connected.
-    states: watch::Sender<HashMap<String, ProxyState>>,
-    streams: Arc<std::sync::atomic::AtomicU64>,
+    /// By stream.
+    states: watch::Sender<BTreeMap<u64, ProxyState>>,
+    streams: Arc<AtomicU64>,
+    closed: watch::Sender<bool>,
+    verifier: Arc<dyn Verifier>,
+    lifetime: Span,
+}
+
+pub(crate) struct Closing(watch::Sender<bool>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        self.0.send_replace(true);
+    }
+}
+
+impl Publication {
+    /// A pod can have one of its own, which comes before its proxy's.
+    fn config(&self, proxy: &str, proof: &Proof) -> Result<Option<Arc<Config>>, Status> {
+        let own = proof.pod.as_ref().and_then(|pod| self.configs.get(&Hub::name_of_pod(proxy, pod)));
+        let config = own.or_else(|| self.configs.get(proxy));
+        let is_anothers = proxy.contains('@') || config.is_some_and(|config| config.identity != proof.identity);
+        if is_anothers {
+            return Err(Status::permission_denied(format!("{} is not the proxy {}", proof.identity, quoted(proxy))));
+        }
+        Ok(config.cloned())
+    }
 }
 
 impl Hub {
+    /// `lifetime` is that of the proxies' certificates.
+    pub fn new(verifier: Arc<dyn Verifier>, lifetime: Span) -> Self {
+        let (published, states, streams, closed) = Default::default();
+        Self { published, states, streams, closed, verifier, lifetime }
+    }
+
+    /// The name of a configuration that only this pod's token gets.
+    pub fn name_of_pod(proxy: &str, pod: &str) -> String {
+        format!("{proxy}@{pod}")
+    }
+
     /// Replaces every configuration, and returns the number of this publication.
-    pub fn publish(&self, configs: BTreeMap<String, Config>) -> u64 {
+    pub fn publish(&self, configs: BTreeMap<String, Arc<Config>>) -> u64 {
         let mut number = 0;
         self.published.send_modify(|published| {
             number = published.number + 1;
-            *published = Publication {
-                number,
-                configs: configs.into_iter().map(|(name, config)| (name, Arc::new(config))).collect(),
-            };
+            (published.number, published.configs) = (number, configs);
         });
         number
     }
 
-    pub fn state(&self, proxy: &str) -> Option<ProxyState> {
-        self.states.borrow().get(proxy).cloned()
+    /// Every proxy gets a new certificate from it.
+    pub fn trust(&self, authority: Arc<Authority>) {
+        self.published.send_if_modified(|published| published.authority.replace(authority.clone()) != Some(authority));
     }
 
-    /// Changes whenever a proxy's state does.
-    pub fn states(&self) -> watch::Receiver<HashMap<String, ProxyState>> {
+    /// Those of one proxy.
+    pub fn streams(&self, proxy: &str) -> Vec<ProxyState> {
+        self.states.borrow().values().filter(|state| state.proxy == proxy).cloned().collect()
+    }
+
+    /// Changes whenever a stream's state does.
+    pub fn states(&self) -> watch::Receiver<BTreeMap<u64, ProxyState>> {
         self.states.subscribe()
+    }
+
+    pub(crate) fn closing(&self) -> Closing {
+        Closing(self.closed.clone())
+    }
+
+    pub(crate) fn closed(&self) -> impl Future<Output = ()> + use<> {
+        let mut closed = self.closed.subscribe();
+        async move { _ = closed.wait_for(|closed| *closed).await }
+    }
+
+    pub(crate) async fn prove(&self, metadata: &MetadataMap) -> Result<Proof, Status> {
+        Proof::of(metadata, &*self.verifier).await
+    }
+
+    pub(crate) fn config(&self, proxy: &str, proof: &Proof) -> Result<Option<Arc<Config>>, Status> {
+        self.published.borrow().config(proxy, proof)
+    }
+
+    pub(crate) fn next_stream(&self) -> u64 {
+        self.streams.fetch_add(1, Ordering::Relaxed)
     }
 
     async fn converse(
         &self,
-        proxy: &str,
         stream: u64,
-        mut session: Session,
+        proof: &Proof,
         mut requests: Streaming<DiscoveryRequest>,
         responses: &Responses,
-    ) {
-        let mut published = self.published.subscribe();
-        let mut current: Option<Arc<Config>> = None;
+    ) -> Result<(), Status> {
+        let Some(first) = requests.message().await? else { return Ok(()) };
+        let proxy = first.node.as_ref().map(|node| node.id.clone()).unwrap_or_default();
+        let (mut session, mut published) = (Session::default(), self.published.subscribe());
+        session.receive(first);
+        let (mut current, mut credentials) = (None::<Arc<Config>>, None::<Credentials>);
         loop {
-            let (number, config) = {
+            let (number, config, authority) = {
                 let publication = published.borrow_and_update();
-                (publication.number, publication.configs.get(proxy).cloned())
+                (publication.number, publication.config(&proxy, proof)?, publication.authority.clone())
             };
+            let mut renewal = None;
             // A proxy without a configuration keeps what it has.
-            if let Some(config) = config {
+            if let Some((config, authority)) = config.zip(authority) {
                 if let Some(before) = current.replace(config.clone()).filter(|before| !Arc::ptr_eq(before, &config)) {
                     session.retire(&before);
                 }
-                if session
-                    .responses(&config, Instant::now())
-                    .into_iter()
-                    .any(|response| responses.send(Ok(response)).is_err())
-                {
-                    return;
+                let own = match credentials.take().filter(|own| own.are_current(&config, &authority)) {
+                    Some(own) => own,
+                    None => Credentials::issue(&config, authority, self.lifetime)
+                        .map_err(|error| Status::internal(error.to_string()))?,
+                };
+                let config = config.with_secrets(own.secrets());
+                renewal = Some(credentials.insert(own).renewal);
+                for response in session.responses(&config, Instant::now()) {
+                    responses.send(Ok(response)).map_err(|_| Status::cancelled(""))?;
                 }
-                self.report(proxy, stream, number, session.progress(&config));
+                self.report(stream, &proxy, proof, number, session.progress(&config));
             }
             let expiry = session.next_expiry().filter(|expiry| *expiry > Instant::now());
             tokio::select! {
-                request = requests.message() => match request {
-                    Ok(Some(request)) => session.receive(request),
-                    Ok(None) | Err(_) => return,
+                request = requests.message() => match request? {
+                    Some(request) => session.receive(request),
+                    None => return Ok(()),
                 },
                 _ = published.changed() => {}
+                () = until(renewal.unwrap_or(Timestamp::MAX)) => {}
                 () = tokio::time::sleep_until(expiry.unwrap_or_else(Instant::now).into()), if expiry.is_some() => {}
             }
         }
     }
 
-    fn report(&self, proxy: &str, stream: u64, number: u64, progress: Result<bool, Rejection>) {
+    fn report(&self, stream: u64, proxy: &str, proof: &Proof, number: u64, progress: Result<bool, Rejection>) {
         self.states.send_if_modified(|states| {
-            let Some(state) = states.get_mut(proxy).filter(|state| state.stream == stream) else { return false };
-            let acknowledged = if progress == Ok(true) { number } else { state.acknowledged };
-            let next =
-                ProxyState { acknowledged, rejection: progress.err().map(|rejection| (number, rejection)), stream };
-            std::mem::replace(state, next.clone()) != next
+            let before = states.get(&stream).map_or(0, |state| state.acknowledged);
+            let acknowledged = if progress == Ok(true) { number } else { before };
+            let rejection = progress.err().map(|rejection| (number, rejection));
+            let next = ProxyState { proxy: proxy.to_owned(), pod: proof.pod.clone(), acknowledged, rejection };
+            states.insert(stream, next.clone()) != Some(next)
         });
     }
 }
@@ -129,19 +205,18 @@ impl AggregatedDiscoveryService for Hub {
         &self,
         request: Request<Streaming<DiscoveryRequest>>,
     ) -> Result<Response<Self::StreamAggregatedResourcesStream>, Status> {
+        let (metadata, _, requests) = request.into_parts();
+        let (hub, proof) = (self.clone(), self.prove(&metadata).await?);
         let (responses, receiver) = mpsc::unbounded_channel();
-        let (hub, mut requests) = (self.clone(), request.into_inner());
         tokio::spawn(async move {
-            let Ok(Some(first)) = requests.message().await else { return };
-            let proxy = first.node.as_ref().map(|node| node.id.clone()).unwrap_or_default();
-            let stream = hub.streams.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-            let mut session = Session::default();
-            session.receive(first);
-            hub.states
-                .send_modify(|states| _ = states.insert(proxy.clone(), ProxyState { stream, ..ProxyState::default() }));
-            hub.converse(&proxy, stream, session, requests, &responses).await;
-            // A restarted proxy may have connected again before this stream was seen to end.
-            hub.states.send_modify(|states| states.retain(|_, state| state.stream != stream));
+            let stream = hub.next_stream();
+            let ended = tokio::select! {
+                ended = hub.converse(stream, &proof, requests, &responses) => ended,
+                () = proof.expired() => Ok(()),
+                () = hub.closed() => Ok(()),
+            };
+            ended.err().into_iter().for_each(|status| _ = responses.send(Err(status)));
+            hub.states.send_if_modified(|states| states.remove(&stream).is_some());
         });
         Ok(Response::new(UnboundedReceiverStream::new(receiver)))
     }

@@ -1,39 +1,44 @@
-//! Clusters: one for each revision of a Service, purpose and protocol.
-//!
-//! A cluster's settings follow from its name alone, so none is ever modified and made to warm again.
+//! Clusters and their endpoints.
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use envoy_types::{
-    pb::envoy::{
-        config::{
-            cluster::v3::{CircuitBreakers, Cluster, circuit_breakers::Thresholds, cluster},
-            core::v3::{ConfigSource, Http1ProtocolOptions, Http2ProtocolOptions},
-            endpoint::v3::{
-                ClusterLoadAssignment, Endpoint, LbEndpoint, LocalityLbEndpoints, lb_endpoint::HostIdentifier,
+    pb::{
+        envoy::{
+            config::{
+                cluster::v3::{CircuitBreakers, Cluster, circuit_breakers::Thresholds, cluster},
+                core::v3::{self as core, ConfigSource, Http1ProtocolOptions, Http2ProtocolOptions},
+                endpoint::v3::{
+                    self as endpoint, ClusterLoadAssignment, LbEndpoint, LocalityLbEndpoints,
+                    lb_endpoint::HostIdentifier,
+                },
+            },
+            extensions::upstreams::http::v3::{
+                HttpProtocolOptions,
+                http_protocol_options::{
+                    ExplicitHttpConfig, UpstreamProtocolOptions, UseDownstreamHttpConfig,
+                    explicit_http_config::ProtocolConfig,
+                },
             },
         },
-        extensions::upstreams::http::v3::{
-            HttpProtocolOptions,
-            http_protocol_options::{
-                ExplicitHttpConfig, UpstreamProtocolOptions, explicit_http_config::ProtocolConfig,
-            },
-        },
+        google::protobuf::{Struct, Value, value::Kind},
     },
     util::pack_any,
 };
 use laneway_api::{meta::Key, status::Version};
-use laneway_core::{
-    digest::digest,
-    proxy::{Purpose, Upstream},
+use laneway_core::proxy::{Address, Protocol, Purpose, Upstream};
+
+use crate::{
+    cluster_name::ClusterName,
+    mutual_tls, sidecar,
+    wire::{address, ads, number, seconds},
 };
 
-use crate::wire::{address, ads, number, seconds};
-
 /// Always present, so that a proxy that reconnects lists its clusters before anything else is sent to it.
-pub const ANCHOR: &str = "direct-h1_laneway";
+pub const ANCHOR: &str = "anchor";
 
-pub type Services = BTreeMap<Key, Service>;
+/// By Service and port.
+pub type Services = BTreeMap<(Key, u16), Service>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
@@ -46,53 +51,56 @@ pub struct Service {
 pub struct Pool {
     pub revision: String,
     pub http2: bool,
-    pub endpoints: Vec<SocketAddr>,
+    pub endpoints: Vec<Endpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Endpoint {
+    Plain(SocketAddr),
+    Sidecar(Address),
 }
 
 /// The pool behind `upstream`. Once a canary has been handed over, its routes lead to the same pods as stable.
 pub fn pool<'a>(services: &'a Services, upstream: &Upstream) -> &'a Pool {
     static EMPTY: Pool = Pool { revision: String::new(), http2: false, endpoints: Vec::new() };
-    services.get(&upstream.service).map_or(&EMPTY, |service| {
+    services.get(&(upstream.service.clone(), upstream.port)).map_or(&EMPTY, |service| {
         service.canary.as_ref().filter(|_| upstream.version == Version::Canary).unwrap_or(&service.stable)
     })
 }
 
 pub fn name(upstream: &Upstream, pool: &Pool) -> String {
-    let purpose = match upstream.purpose {
-        Purpose::Direct => "direct",
-        Purpose::Judged => "judged",
-        Purpose::Mirrored => "mirrored",
+    let Upstream { service, port, purpose, protocol, .. } = upstream.clone();
+    let protocol = if pool.http2 { Protocol::Http2 } else { protocol };
+    let meshed = pool.endpoints.iter().any(|endpoint| matches!(endpoint, Endpoint::Sidecar(_)));
+    ClusterName { purpose, protocol, meshed, service, port, revision: pool.revision.clone() }.to_string()
+}
+
+/// What marks an endpoint as a sidecar. A Service's pods may have one or not.
+fn sidecar_mark() -> Struct {
+    Struct { fields: [("sidecar".to_owned(), Value { kind: Some(Kind::BoolValue(true)) })].into() }
+}
+
+fn protocol_options(protocol: Protocol) -> HttpProtocolOptions {
+    let (http1, http2) =
+        (Http1ProtocolOptions::default(), Http2ProtocolOptions { allow_connect: true, ..Default::default() });
+    let explicit =
+        |config| UpstreamProtocolOptions::ExplicitHttpConfig(ExplicitHttpConfig { protocol_config: Some(config) });
+    let options = match protocol {
+        Protocol::Declared => explicit(ProtocolConfig::HttpProtocolOptions(http1)),
+        Protocol::Http2 => explicit(ProtocolConfig::Http2ProtocolOptions(http2)),
+        Protocol::AsCaller => UpstreamProtocolOptions::UseDownstreamProtocolConfig(UseDownstreamHttpConfig {
+            http_protocol_options: Some(http1),
+            http2_protocol_options: Some(http2),
+            ..Default::default()
+        }),
     };
-    let protocol = if upstream.grpc || pool.http2 { "h2" } else { "h1" };
-    format!("{purpose}-{protocol}_{}", pool_name(&upstream.service, &pool.revision))
-}
-
-/// Readable, and safe in the name of a statistic.
-pub fn pool_name(service: &Key, revision: &str) -> String {
-    let readable =
-        format!("{}_{revision}", service.name).replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    format!("{readable}_{}", digest(&(service, revision)))
-}
-
-/// The pool's name, if this cluster's traffic is judged.
-pub fn judged_pool(cluster: &str) -> Option<&str> {
-    Some(cluster.strip_prefix("judged-")?.split_once('_')?.1)
+    HttpProtocolOptions { upstream_protocol_options: Some(options), ..Default::default() }
 }
 
 pub fn cluster(name: &str) -> Cluster {
-    let kind = name.split('_').next().unwrap_or(name);
-    let protocol = if kind.ends_with("-h2") {
-        ProtocolConfig::Http2ProtocolOptions(Http2ProtocolOptions { allow_connect: true, ..Default::default() })
-    } else {
-        ProtocolConfig::HttpProtocolOptions(Http1ProtocolOptions::default())
-    };
-    let options = HttpProtocolOptions {
-        upstream_protocol_options: Some(UpstreamProtocolOptions::ExplicitHttpConfig(ExplicitHttpConfig {
-            protocol_config: Some(protocol),
-        })),
-        ..Default::default()
-    };
-    let mirrored = kind.starts_with("mirrored");
+    let parsed = ClusterName::parse(name);
+    let options = protocol_options(parsed.as_ref().map_or(Protocol::AsCaller, |name| name.protocol));
+    let mirrored = parsed.as_ref().is_some_and(|name| name.purpose == Purpose::Mirrored);
     // Envoy's defaults would fail real requests at 1,024 connections or 3 retries. Copies are expendable.
     let most = number(if mirrored { 1024 } else { 1 << 20 });
     let limits = Thresholds {
@@ -102,9 +110,14 @@ pub fn cluster(name: &str) -> Cluster {
         max_retries: most,
         ..Default::default()
     };
+    let secured = parsed.filter(|name| name.meshed).map(|name| cluster::TransportSocketMatch {
+        name: "sidecar".to_owned(),
+        r#match: Some(sidecar_mark()),
+        transport_socket: Some(mutual_tls::to_sidecar(&name.service, name.port, &name.revision)),
+    });
     // One that an earlier Laneway left warming gets no endpoints from this one, and would hold up all others.
     let eds_config = ads().map(|source| ConfigSource { initial_fetch_timeout: seconds(10), ..source });
-    Cluster {
+    let cluster = Cluster {
         name: name.to_owned(),
         cluster_discovery_type: Some(cluster::ClusterDiscoveryType::Type(cluster::DiscoveryType::Eds.into())),
         eds_cluster_config: Some(cluster::EdsClusterConfig { eds_config, service_name: String::new() }),
@@ -115,24 +128,35 @@ pub fn cluster(name: &str) -> Cluster {
             pack_any(options),
         )]
         .into(),
+        transport_socket_matches: Vec::from_iter(secured),
         // A mirror that stops reading would stall the caller's upload: buffer much, then drop the copy.
         per_connection_buffer_limit_bytes: number(if mirrored { 16 << 20 } else { 1 << 20 }),
         per_connection_buffer_high_watermark_timeout: seconds(1).filter(|_| mirrored),
         ..Default::default()
-    }
+    };
+    if name == sidecar::PASS_THROUGH { sidecar::passing_through(cluster) } else { cluster }
 }
 
-pub fn assignment(name: &str, endpoints: &[SocketAddr]) -> ClusterLoadAssignment {
-    let endpoint = |&at: &SocketAddr| LbEndpoint {
-        host_identifier: Some(HostIdentifier::Endpoint(Endpoint { address: address(at), ..Default::default() })),
-        ..Default::default()
+pub fn assignment(name: &str, endpoints: &[Endpoint]) -> ClusterLoadAssignment {
+    let endpoint = |endpoint: &Endpoint| match endpoint {
+        Endpoint::Plain(at) => endpoint_at(address(&Address::Tcp(*at))),
+        Endpoint::Sidecar(at) => {
+            let filter_metadata = [("envoy.transport_socket_match".to_owned(), sidecar_mark())].into();
+            LbEndpoint {
+                metadata: Some(core::Metadata { filter_metadata, ..Default::default() }),
+                ..endpoint_at(address(at))
+            }
+        }
     };
-    ClusterLoadAssignment {
-        cluster_name: name.to_owned(),
-        endpoints: vec![LocalityLbEndpoints {
-            lb_endpoints: endpoints.iter().map(endpoint).collect(),
-            ..Default::default()
-        }],
-        ..Default::default()
-    }
+    assignment_of(name, endpoints.iter().map(endpoint).collect())
+}
+
+pub fn endpoint_at(address: Option<core::Address>) -> LbEndpoint {
+    let endpoint = endpoint::Endpoint { address, ..Default::default() };
+    LbEndpoint { host_identifier: Some(HostIdentifier::Endpoint(endpoint)), ..Default::default() }
+}
+
+pub fn assignment_of(name: &str, lb_endpoints: Vec<LbEndpoint>) -> ClusterLoadAssignment {
+    let endpoints = vec![LocalityLbEndpoints { lb_endpoints, ..Default::default() }];
+    ClusterLoadAssignment { cluster_name: name.to_owned(), endpoints, ..Default::default() }
 }

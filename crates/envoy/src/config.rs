@@ -1,22 +1,27 @@
 //! Everything that one proxy is to have, encoded once.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
-use envoy_types::{pb::google::protobuf::Any, util::pack_any};
+use envoy_types::{
+    pb::{
+        envoy::config::{listener::v3::Listener, route::v3::RouteConfiguration},
+        google::protobuf::Any,
+    },
+    util::pack_any,
+};
 use laneway_api::{
     meta::{Key, ObjectId},
     status::Version,
-    workload,
 };
-use laneway_core::proxy::{Chain, Proxy, Purpose, Socket, Upstream};
+use laneway_core::proxy::{Chain, Identity, Inbound, Outbound, Proxy, Purpose, Socket, Upstream, VirtualHost};
 
 use crate::{
-    clusters::{self, Services},
-    listeners, routes,
+    clusters::{self, Endpoint, Services},
+    listeners, mutual_tls, routes, sidecar,
 };
 
 /// In the order in which changes are sent.
@@ -51,11 +56,13 @@ pub(crate) struct Resource {
     /// Of the model, because the encoding of a map has no fixed order.
     pub digest: u64,
     /// What each object contributed, so that a rejection can be traced to the ones that changed.
-    pub parts: BTreeMap<ObjectId, u64>,
+    pub parts: Parts,
 }
 
+type Parts = BTreeMap<ObjectId, u64>;
+
 impl Resource {
-    fn of(owner: Option<&ObjectId>, model: impl Hash, encoded: Any) -> Arc<Self> {
+    pub fn of(owner: Option<&ObjectId>, model: impl Hash, encoded: Any) -> Arc<Self> {
         let digest = hash(model);
         Arc::new(Self { encoded, digest, parts: owner.map(|owner| (owner.clone(), digest)).into_iter().collect() })
     }
@@ -67,9 +74,17 @@ impl Resource {
 
 pub(crate) type Resources = BTreeMap<String, Arc<Resource>>;
 
-#[derive(Default)]
+#[derive(Clone)]
 pub struct Config {
-    resources: [Resources; Kind::ALL.len()],
+    /// The Gateway or workload, whose calls are counted under this name.
+    pub owner: ObjectId,
+    /// Only a proxy that proves this gets it.
+    pub identity: Identity,
+    /// The names that its certificate has for the Services that it stands before.
+    pub(crate) hosts: BTreeSet<String>,
+    /// The Services that it routes to.
+    pub services: Arc<BTreeSet<Key>>,
+    resources: [Arc<Resources>; Kind::ALL.len()],
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -78,79 +93,159 @@ fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
+type Names = BTreeMap<Upstream, String>;
+
 impl Config {
-    pub fn new(proxy: &Proxy, services: &Services) -> Self {
-        let mut config = Self::default();
-        let mut names: BTreeMap<Upstream, String> = BTreeMap::new();
-        for upstream in proxy.routes().flat_map(|route| route.upstreams()) {
+    /// `leaving` is for a gateway's pod that is about to end.
+    pub fn new(proxy: &Proxy, services: &Services, leaving: bool) -> Self {
+        let doors = proxy.inbound.iter().flat_map(|inbound| &inbound.doors);
+        let upstreams = || proxy.routes().flat_map(|route| route.upstreams());
+        let mut config = Self {
+            owner: proxy.owner.clone(),
+            identity: proxy.identity.clone(),
+            hosts: doors.map(|door| mutual_tls::host(&door.service)).collect(),
+            services: Arc::new(upstreams().map(|upstream| upstream.service.clone()).collect()),
+            resources: Default::default(),
+        };
+        let mut names = Names::new();
+        for upstream in upstreams() {
             // The way home is always there, so that an abort is one change of routes.
             let home = Upstream { version: Version::Stable, purpose: Purpose::Direct, ..upstream.clone() };
             for upstream in [upstream.clone(), home] {
                 names.entry(upstream).or_insert_with_key(|upstream| {
                     let pool = clusters::pool(services, upstream);
                     let name = clusters::name(upstream, pool);
-                    config.add_cluster(&name, Some(&upstream.service), &pool.endpoints);
+                    config.add_cluster(&name, &pool.endpoints);
                     name
                 });
             }
         }
-        config.add_cluster(clusters::ANCHOR, None, &[]);
-        for filter in listeners::discovered_filters() {
+        config.add_cluster(clusters::ANCHOR, &[]);
+        proxy.sockets.iter().for_each(|socket| config.add_socket(socket, &names, leaving));
+        proxy.outbound.iter().for_each(|outbound| config.add_outbound(outbound, &names));
+        proxy.inbound.iter().for_each(|inbound| config.add_inbound(inbound));
+        for filter in listeners::discovered_filters()
+            .into_iter()
+            .filter(|_| !proxy.addresses().is_empty() || proxy.inbound.is_some())
+        {
             config.add(Kind::Filter, filter.name.clone(), Resource::of(None, filter.name.clone(), pack_any(filter)));
         }
-        for socket in &proxy.sockets {
-            let shape = |chain: &Chain| {
-                (chain.server_name.clone(), Vec::from_iter(chain.certificates.iter().map(listeners::secret_name)))
-            };
-            let model = (socket.address, socket.scheme, Vec::from_iter(socket.chains.iter().map(shape)));
-            let listener = Resource::of(Some(&proxy.gateway), model, pack_any(listeners::listener(socket)));
-            config.add(Kind::Listener, listeners::name(socket), listener);
-            for chain in &socket.chains {
-                config.add_routes(socket, chain, &names);
-                for certificate in &chain.certificates {
-                    let secret =
-                        Resource::of(Some(&certificate.secret), certificate, pack_any(listeners::secret(certificate)));
-                    config.add(Kind::Secret, listeners::secret_name(certificate), secret);
-                }
-            }
-        }
         config
+    }
+
+    /// The objects that have a say in it.
+    pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {
+        self.resources.iter().flat_map(|resources| resources.values()).flat_map(|resource| resource.parts.keys())
     }
 
     pub(crate) fn of(&self, kind: Kind) -> &Resources {
         &self.resources[kind as usize]
     }
 
-    fn add(&mut self, kind: Kind, name: String, resource: Arc<Resource>) {
-        self.resources[kind as usize].insert(name, resource);
+    pub(crate) fn with_secrets(&self, secrets: &Resources) -> Self {
+        let mut config = self.clone();
+        secrets.iter().for_each(|(name, secret)| config.add(Kind::Secret, name.clone(), secret.clone()));
+        config
     }
 
-    fn add_cluster(&mut self, name: &str, service: Option<&Key>, endpoints: &[std::net::SocketAddr]) {
-        let owner = service.map(|service| ObjectId::new(workload::KIND, service));
+    fn add(&mut self, kind: Kind, name: String, resource: Arc<Resource>) {
+        Arc::make_mut(&mut self.resources[kind as usize]).insert(name, resource);
+    }
+
+    fn add_cluster(&mut self, name: &str, endpoints: &[Endpoint]) {
         self.add(Kind::Cluster, name.to_owned(), Resource::cluster(name));
+        let assignment = Resource::of(None, endpoints, pack_any(clusters::assignment(name, endpoints)));
+        self.add(Kind::Endpoints, name.to_owned(), assignment);
+    }
+
+    /// `shape` is all that it depends on, besides its name.
+    fn add_listener(&mut self, listener: Listener, shape: impl Hash) {
+        let name = listener.name.clone();
+        self.add(Kind::Listener, name.clone(), Resource::of(Some(&self.owner), (name, shape), pack_any(listener)));
+    }
+
+    fn add_socket(&mut self, socket: &Socket, names: &Names, leaving: bool) {
+        let shape = |chain: &Chain| {
+            (chain.server_name.clone(), Vec::from_iter(chain.certificates.iter().map(listeners::secret_name)))
+        };
+        let shapes = Vec::from_iter(socket.chains.iter().map(shape));
+        self.add_listener(listeners::gateway(socket, leaving), (socket.scheme, shapes, leaving));
+        for chain in &socket.chains {
+            let arrival = (socket.scheme, socket.address.port());
+            let hosts = chain.hosts.iter().map(|host| routes::virtual_host(host, arrival, &cluster_in(names)));
+            let routes = routes::configuration(listeners::routes_name(socket, chain), hosts.collect());
+            self.add_routes(
+                RouteConfiguration { ignore_port_in_host_matching: true, ..routes },
+                &chain.hosts,
+                names,
+                0,
+            );
+            for certificate in &chain.certificates {
+                let name = listeners::secret_name(certificate);
+                let pair = listeners::key_pair(name.clone(), &certificate.chain, &certificate.private_key);
+                self.add(Kind::Secret, name, Resource::of(Some(&certificate.secret), certificate, pack_any(pair)));
+            }
+        }
+    }
+
+    fn add_outbound(&mut self, outbound: &Outbound, names: &Names) {
+        for name in [sidecar::PASS_THROUGH, sidecar::TUNNEL] {
+            self.add(Kind::Cluster, name.to_owned(), Resource::cluster(name));
+        }
         self.add(
             Kind::Endpoints,
-            name.to_owned(),
-            Resource::of(owner.as_ref(), endpoints, pack_any(clusters::assignment(name, endpoints))),
+            sidecar::TUNNEL.to_owned(),
+            Resource::of(None, (), pack_any(sidecar::tunnel_endpoint())),
         );
+        sidecar::outbound_listeners(outbound)
+            .into_iter()
+            .for_each(|listener| self.add_listener(listener, sidecar::OUTBOUND));
+        let routes = sidecar::outbound_routes(outbound, &cluster_in(names));
+        self.add_routes(routes, &outbound.hosts, names, outbound.address.port());
     }
 
-    fn add_routes(&mut self, socket: &Socket, chain: &Chain, names: &BTreeMap<Upstream, String>) {
-        let cluster = |upstream: &Upstream| names.get(upstream).cloned().unwrap_or_default();
-        let mut whole = DefaultHasher::new();
-        let mut parts: BTreeMap<ObjectId, u64> = BTreeMap::new();
-        for host in &chain.hosts {
-            (&host.domain, host.misdirected, host.routes.len()).hash(&mut whole);
+    fn add_inbound(&mut self, inbound: &Inbound) {
+        self.add_listener(sidecar::inbound_listener(inbound), sidecar::INBOUND);
+        let (mut parts, mut whole) = (Parts::new(), DefaultHasher::new());
+        for door in &inbound.doors {
+            self.add_cluster(
+                &sidecar::cluster_of(door),
+                &Vec::from_iter(door.endpoints.iter().copied().map(Endpoint::Plain)),
+            );
+            (sidecar::cluster_of(door), &door.guards, &door.permits).hash(&mut whole);
+            door.guards.iter().for_each(|guard| mix(&mut parts, guard, 0));
+            door.permits.iter().for_each(|permit| mix(&mut parts, &permit.by, hash(permit)));
+        }
+        let resource = Resource { encoded: pack_any(sidecar::inbound_routes(inbound)), digest: whole.finish(), parts };
+        self.add(Kind::Routes, sidecar::INBOUND.to_owned(), Arc::new(resource));
+    }
+
+    /// `more` is what else it depends on.
+    fn add_routes(&mut self, routes: RouteConfiguration, hosts: &[VirtualHost], names: &Names, more: u16) {
+        let (mut parts, mut whole) = (Parts::new(), DefaultHasher::new());
+        more.hash(&mut whole);
+        for host in hosts {
+            (&host.domain, &host.aliases, host.misdirected, host.routes.len()).hash(&mut whole);
             for route in &host.routes {
                 let digest = hash(route);
                 (digest, Vec::from_iter(route.upstreams().map(|upstream| names.get(upstream)))).hash(&mut whole);
-                let owner = route.origin.release.as_ref().map_or(&route.origin.route, |(release, _)| release);
-                let part = parts.entry(owner.clone()).or_default();
-                *part = hash((*part, digest));
+                route.origin.objects().for_each(|object| mix(&mut parts, object, digest));
             }
         }
-        let name = listeners::routes_name(socket, chain);
-        let encoded = pack_any(routes::configuration(name.clone(), socket, &chain.hosts, &cluster));
-        self.add(Kind::Routes, name, Arc::new(Resource { encoded, digest: whole.finish(), parts }));
+        self.add(
+            Kind::Routes,
+            routes.name.clone(),
+            Arc::new(Resource { encoded: pack_any(routes), digest: whole.finish(), parts }),
+        );
     }
+}
+
+fn mix(parts: &mut Parts, object: &ObjectId, digest: u64) {
+    let part = parts.entry(object.clone()).or_default();
+    *part = hash((*part, digest));
+}
+
+/// A backend that is not there gets a name that no cluster has.
+fn cluster_in(names: &Names) -> impl Fn(&Upstream) -> String {
+    |upstream| names.get(upstream).map_or("unresolved", String::as_str).to_owned()
 }

@@ -1,39 +1,49 @@
-//! The proxy model as Envoy's resources, and the gRPC services that Envoy connects to.
+//! The proxy model as Envoy's resources, the gRPC services that Envoy connects to, and the certificates between them.
 //!
 //! This crate is internal.
 
 mod ads;
+mod authority;
 mod bootstrap;
+mod cluster_name;
 mod clusters;
 mod config;
 mod listeners;
 mod matchers;
 mod metrics;
+mod mutual_tls;
+mod proof;
 mod routes;
+mod series;
 mod session;
+mod sidecar;
+mod tls_listener;
 mod wire;
 
 pub use ads::{Hub, ProxyState};
-pub use bootstrap::bootstrap;
-pub use clusters::{Pool, Service, Services};
+pub use authority::{Authority, Pair, Ring, USUAL_LIFETIME};
+pub use bootstrap::{Bootstrap, Control, token_source};
+pub use clusters::{Endpoint, Pool, Service, Services};
 pub use config::Config;
 use envoy_types::pb::envoy::service::{
     discovery::v3::aggregated_discovery_service_server::AggregatedDiscoveryServiceServer,
     metrics::v3::metrics_service_server::MetricsServiceServer,
 };
-pub use metrics::{Second, Sink};
+pub use metrics::{Samples, Second, Sink};
+pub use proof::{Proof, Verifier};
+pub use series::{OPEN_METRICS, register_traffic};
 pub use session::Rejection;
-use tokio::net::UnixListener;
-use tokio_stream::wrappers::UnixListenerStream;
+pub use tls_listener::{Served, TlsListener};
 
 /// A flush of many clusters' statistics is larger than tonic's default.
 const LARGEST_MESSAGE: usize = 64 << 20;
 
-/// Serves xDS and the metrics sink.
-pub async fn serve(listener: UnixListener, hub: Hub, sink: Sink) -> Result<(), tonic::transport::Error> {
-    tonic::transport::Server::builder()
-        .add_service(AggregatedDiscoveryServiceServer::new(hub).max_decoding_message_size(LARGEST_MESSAGE))
-        .add_service(MetricsServiceServer::new(sink).max_decoding_message_size(LARGEST_MESSAGE))
-        .serve_with_incoming(UnixListenerStream::new(listener))
-        .await
+/// Serves xDS and the metrics sink. Dropping it ends every stream and connection, so that proxies look for another server.
+pub async fn serve(listener: impl axum::serve::Listener<Addr: std::fmt::Debug>, sink: Sink) {
+    let ads = AggregatedDiscoveryServiceServer::new(sink.hub().clone()).max_decoding_message_size(LARGEST_MESSAGE);
+    let _closing = sink.hub().closing();
+    let closed = sink.hub().closed();
+    let metrics = MetricsServiceServer::new(sink).max_decoding_message_size(LARGEST_MESSAGE);
+    let routes = tonic::service::Routes::new(ads).add_service(metrics).into_axum_router();
+    let _ = tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(closed).into_future()).await;
 }

@@ -25,16 +25,12 @@ use envoy_types::{
     util::pack_any,
 };
 use laneway_api::route::Scheme;
-use laneway_core::proxy::{Certificate, Chain, Socket};
+use laneway_core::proxy::{Address, Certificate, Chain, Socket};
 
 use crate::wire::{CONTROL_CLUSTER, address, ads, flag, inline, number, seconds};
 
 pub const LUA: &str = "envoy.filters.http.lua";
 pub const CORS: &str = "envoy.filters.http.cors";
-
-pub fn name(socket: &Socket) -> String {
-    socket.address.to_string()
-}
 
 pub fn routes_name(socket: &Socket, chain: &Chain) -> String {
     let server = chain.server_name.as_deref().unwrap_or("*");
@@ -45,24 +41,47 @@ pub fn secret_name(certificate: &Certificate) -> String {
     certificate.secret.key.clone().into()
 }
 
-pub fn listener(socket: &Socket) -> listener::Listener {
+/// A pod that is `leaving` closes each connection after one request, so that its clients move on before it ends.
+pub fn gateway(socket: &Socket, leaving: bool) -> listener::Listener {
+    let chains = socket.chains.iter().map(|chain| gateway_chain(socket, chain, leaving)).collect();
+    listener(&Address::Tcp(socket.address), chains)
+}
+
+pub fn listener(at: &Address, filter_chains: Vec<listener::FilterChain>) -> listener::Listener {
     let inspector = listener::ListenerFilter {
         name: "envoy.filters.listener.tls_inspector".to_owned(),
         config_type: Some(listener::listener_filter::ConfigType::TypedConfig(pack_any(TlsInspector::default()))),
         ..Default::default()
     };
+    let is_secure = filter_chains.iter().any(|chain| chain.transport_socket.is_some());
     listener::Listener {
-        name: name(socket),
-        address: address(socket.address),
+        name: at.to_string(),
+        address: address(at),
         // Otherwise a second Envoy could bind the port too, and take half the traffic unnoticed.
         enable_reuse_port: flag(false),
-        listener_filters: Vec::from_iter((socket.scheme == Scheme::Https).then_some(inspector)),
-        filter_chains: socket.chains.iter().map(|chain| filter_chain(socket, chain)).collect(),
+        listener_filters: Vec::from_iter(is_secure.then_some(inspector)),
+        filter_chains,
         ..Default::default()
     }
 }
 
-fn filter_chain(socket: &Socket, chain: &Chain) -> listener::FilterChain {
+pub fn tls_socket(context: Any) -> core::TransportSocket {
+    let config_type = Some(core::transport_socket::ConfigType::TypedConfig(context));
+    core::TransportSocket { name: "envoy.transport_sockets.tls".to_owned(), config_type }
+}
+
+pub fn filter_chain(
+    manager: HttpConnectionManager,
+    transport_socket: Option<core::TransportSocket>,
+) -> listener::FilterChain {
+    let filter = listener::Filter {
+        name: "envoy.filters.network.http_connection_manager".to_owned(),
+        config_type: Some(listener::filter::ConfigType::TypedConfig(pack_any(manager))),
+    };
+    listener::FilterChain { filters: vec![filter], transport_socket, ..Default::default() }
+}
+
+fn gateway_chain(socket: &Socket, chain: &Chain, leaving: bool) -> listener::FilterChain {
     let secret = |certificate: &Certificate| tls::SdsSecretConfig { name: secret_name(certificate), sds_config: ads() };
     let context = tls::DownstreamTlsContext {
         common_tls_context: Some(tls::CommonTlsContext {
@@ -72,33 +91,30 @@ fn filter_chain(socket: &Socket, chain: &Chain) -> listener::FilterChain {
         }),
         ..Default::default()
     };
-    listener::FilterChain {
-        filter_chain_match: (chain.server_name.as_ref())
-            .map(|name| listener::FilterChainMatch { server_names: vec![name.to_string()], ..Default::default() }),
-        filters: vec![listener::Filter {
-            name: "envoy.filters.network.http_connection_manager".to_owned(),
-            config_type: Some(listener::filter::ConfigType::TypedConfig(pack_any(connection_manager(socket, chain)))),
-        }],
-        transport_socket: (socket.scheme == Scheme::Https).then(|| core::TransportSocket {
-            name: "envoy.transport_sockets.tls".to_owned(),
-            config_type: Some(core::transport_socket::ConfigType::TypedConfig(pack_any(context))),
-        }),
-        ..Default::default()
-    }
-}
-
-fn connection_manager(socket: &Socket, chain: &Chain) -> HttpConnectionManager {
-    let routes = Rds { config_source: ads(), route_config_name: routes_name(socket, chain) };
-    HttpConnectionManager {
-        stat_prefix: format!("port_{}", socket.address.port()),
-        route_specifier: Some(manager::RouteSpecifier::Rds(routes)),
-        http_filters: http_filters(),
+    let once = core::HttpProtocolOptions { max_requests_per_connection: number(1), ..Default::default() };
+    let manager = HttpConnectionManager {
         // At the edge, a client's word counts for neither its address nor its request id.
         use_remote_address: flag(true),
         // `//admin` and `/x/../admin` must take the route, and the policies, of `/admin`.
         normalize_path: flag(true),
         merge_slashes: true,
         path_with_escaped_slashes_action: manager::PathWithEscapedSlashesAction::RejectRequest.into(),
+        common_http_protocol_options: leaving.then_some(once),
+        ..connection_manager(&socket.address.port().to_string(), routes_name(socket, chain))
+    };
+    listener::FilterChain {
+        filter_chain_match: (chain.server_name.as_ref())
+            .map(|name| listener::FilterChainMatch { server_names: vec![name.to_string()], ..Default::default() }),
+        ..filter_chain(manager, (socket.scheme == Scheme::Https).then(|| tls_socket(pack_any(context))))
+    }
+}
+
+/// What every listener has.
+pub fn connection_manager(port: &str, routes: String) -> HttpConnectionManager {
+    HttpConnectionManager {
+        stat_prefix: format!("port_{port}"),
+        route_specifier: Some(manager::RouteSpecifier::Rds(Rds { config_source: ads(), route_config_name: routes })),
+        http_filters: http_filters(),
         server_header_transformation: manager::ServerHeaderTransformation::PassThrough.into(),
         upgrade_configs: vec![manager::UpgradeConfig { upgrade_type: "websocket".to_owned(), ..Default::default() }],
         http_protocol_options: Some(core::Http1ProtocolOptions {
@@ -116,6 +132,10 @@ fn connection_manager(socket: &Socket, chain: &Chain) -> HttpConnectionManager {
     }
 }
 
+pub fn fixed(name: &str, config: Any) -> HttpFilter {
+    HttpFilter { name: name.to_owned(), config_type: Some(ConfigType::TypedConfig(config)), ..Default::default() }
+}
+
 /// The filters whose settings travel by ECDS, as they are while no policy uses them.
 pub fn discovered_filters() -> [core::TypedExtensionConfig; 2] {
     let quota = LocalRateLimit { stat_prefix: "quota".to_owned(), ..Default::default() };
@@ -128,11 +148,6 @@ pub fn discovered_filters() -> [core::TypedExtensionConfig; 2] {
 
 /// Lua is first because its edits choose the route again, which must not happen after authentication.
 fn http_filters() -> Vec<HttpFilter> {
-    let fixed = |name: &str, config: Any| HttpFilter {
-        name: name.to_owned(),
-        config_type: Some(ConfigType::TypedConfig(config)),
-        ..Default::default()
-    };
     let [authentication, local_quota] = discovered_filters().map(|filter| {
         let type_urls = filter.typed_config.into_iter().map(|config| config.type_url).collect();
         let source = core::ExtensionConfigSource { config_source: ads(), type_urls, ..Default::default() };
@@ -163,11 +178,8 @@ fn http_filters() -> Vec<HttpFilter> {
     ]
 }
 
-pub fn secret(certificate: &Certificate) -> tls::Secret {
-    let pair = tls::TlsCertificate {
-        certificate_chain: Some(inline(&certificate.chain)),
-        private_key: Some(inline(&certificate.private_key)),
-        ..Default::default()
-    };
-    tls::Secret { name: secret_name(certificate), r#type: Some(tls::secret::Type::TlsCertificate(pair)) }
+pub fn key_pair(name: String, chain: &str, private_key: &str) -> tls::Secret {
+    let (certificate_chain, private_key) = (Some(inline(chain)), Some(inline(private_key)));
+    let pair = tls::TlsCertificate { certificate_chain, private_key, ..Default::default() };
+    tls::Secret { name, r#type: Some(tls::secret::Type::TlsCertificate(pair)) }
 }

@@ -22,7 +22,7 @@ pub fn substitute(pattern: &str, substitution: &str) -> RegexMatchAndSubstitute 
     RegexMatchAndSubstitute { pattern: Some(regex(pattern)), substitution: substitution.to_owned() }
 }
 
-fn exactly(text: &str) -> StringMatcher {
+pub fn exactly(text: &str) -> StringMatcher {
     StringMatcher { match_pattern: Some(MatchPattern::Exact(text.to_owned())), ignore_case: false }
 }
 
@@ -38,7 +38,7 @@ pub fn header_name(name: &str) -> String {
     if name.eq_ignore_ascii_case("host") { ":authority".to_owned() } else { name.to_lowercase() }
 }
 
-fn header(name: &str, matcher: StringMatcher) -> HeaderMatcher {
+pub fn header(name: &str, matcher: StringMatcher) -> HeaderMatcher {
     HeaderMatcher {
         name: header_name(name),
         header_match_specifier: Some(HeaderMatchSpecifier::StringMatch(matcher)),

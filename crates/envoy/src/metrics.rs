@@ -1,8 +1,8 @@
-//! Envoy's metrics sink, turned into one second of counts for each judged revision.
+//! Envoy's metrics sink, turned into counts for the judge and for the meter.
 
 use std::{
-    collections::{BTreeSet, HashMap},
-    sync::{Arc, Mutex, PoisonError},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use envoy_types::pb::{
@@ -11,56 +11,135 @@ use envoy_types::pb::{
     },
     io::prometheus::client::{Histogram, MetricFamily},
 };
-use laneway_api::{evidence::Bucket, meta::Key};
-use laneway_core::judge::Counts;
+use jiff::Timestamp;
+use laneway_api::{
+    evidence::Bucket,
+    meta::Key,
+    status::{Member, Revision},
+};
+use laneway_core::{
+    judge::{Counts, Sample},
+    meter::{Edge, Meter},
+    proxy::Purpose,
+};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::clusters;
+use crate::{Config, Hub, Proof, cluster_name::ClusterName};
 
-/// Unknown, DeadlineExceeded, Unimplemented, Internal, Unavailable and DataLoss: what HTTP would call 5xx.
-const GRPC_FAILURES: [&str; 6] = ["grpc.2", "grpc.4", "grpc.12", "grpc.13", "grpc.14", "grpc.15"];
+/// Those of a cluster that are read. The gRPC statuses are Unknown, DeadlineExceeded, Unimplemented, Internal,
+/// Unavailable and DataLoss: what HTTP would call 5xx.
+pub(crate) const STATISTICS: [&str; 14] = [
+    "upstream_rq_completed",
+    "upstream_rq_5xx",
+    "upstream_rq_time",
+    "upstream_rq_total",
+    "upstream_rq_tx_reset",
+    "upstream_cx_destroy_local_with_active_rq",
+    "upstream_rq_timeout",
+    "upstream_rq_per_try_timeout",
+    "grpc.2",
+    "grpc.4",
+    "grpc.12",
+    "grpc.13",
+    "grpc.14",
+    "grpc.15",
+];
+const MOST_SAMPLES: usize = 64;
 
-/// One flush of every proxy, summed.
+/// One flush of every proxy's judged traffic, summed by Service and revision.
 #[derive(Debug, Default)]
-pub struct Second(HashMap<String, Counts>);
+pub struct Second(BTreeMap<(Key, String), Counts>);
 
 impl Second {
-    pub fn of(&self, service: &Key, revision: &str) -> Counts {
-        self.0.get(&clusters::pool_name(service, revision)).cloned().unwrap_or_default()
+    pub fn services(&self) -> BTreeSet<&Key> {
+        self.0.keys().map(|(service, _)| service).collect()
+    }
+}
+
+/// The seconds that each release has yet to weigh.
+#[derive(Default)]
+pub struct Samples(BTreeMap<Key, Vec<Sample>>);
+
+impl Samples {
+    /// Returns whether the member, which serves `service`, had any traffic.
+    pub fn add(&mut self, release: &Key, member: &Member, service: &Key, second: &Second) -> bool {
+        let counts =
+            |revision: &Revision| second.0.get(&(service.clone(), revision.name.clone())).cloned().unwrap_or_default();
+        let Some((canary, stable)) = member.canary.as_ref().map(counts).zip(member.stable.as_ref().map(counts)) else {
+            return false;
+        };
+        if canary.requests + stable.requests == 0 {
+            return false;
+        }
+        let samples = self.0.entry(release.clone()).or_default();
+        samples.drain(..samples.len().saturating_sub(MOST_SAMPLES));
+        samples.push(Sample { member: member.name.clone(), at: Timestamp::now(), seconds: 1.0, canary, stable });
+        true
+    }
+
+    pub fn of(&self, release: &Key) -> Vec<Sample> {
+        self.0.get(release).cloned().unwrap_or_default()
+    }
+
+    /// Drops those that have been weighed, and recorded.
+    pub fn spend(&mut self, release: &Key, weighed: &[Sample]) {
+        if let Some((samples, last)) = self.0.get_mut(release).zip(weighed.last()) {
+            samples.retain(|sample| sample.at > last.at);
+            if samples.is_empty() {
+                self.0.remove(release);
+            }
+        }
     }
 }
 
 #[derive(Clone)]
 pub struct Sink {
+    hub: Hub,
     round: Arc<Mutex<Round>>,
+    meter: Arc<Mutex<Meter>>,
     seconds: mpsc::Sender<Second>,
 }
 
 /// The judge caps what one second may prove, so several proxies must not make several seconds of it.
 #[derive(Default)]
 struct Round {
-    streams: u64,
     connected: BTreeSet<u64>,
     reported: BTreeSet<u64>,
     second: Second,
 }
 
 impl Sink {
-    pub fn new() -> (Self, mpsc::Receiver<Second>) {
+    pub fn new(hub: Hub) -> (Self, mpsc::Receiver<Second>) {
         let (seconds, receiver) = mpsc::channel(16);
-        (Self { round: Arc::default(), seconds }, receiver)
+        (Self { hub, round: Arc::default(), meter: Arc::default(), seconds }, receiver)
     }
 
-    fn round(&self) -> std::sync::MutexGuard<'_, Round> {
+    pub fn hub(&self) -> &Hub {
+        &self.hub
+    }
+
+    pub fn meter(&self) -> MutexGuard<'_, Meter> {
+        self.meter.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn round(&self) -> MutexGuard<'_, Round> {
         self.round.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn flush(&self, stream: u64, families: &[MetricFamily]) {
-        let mut round = self.round();
-        for (pool, counts) in read(families) {
-            round.second.0.entry(pool.to_owned()).or_default().add(&counts);
+    fn flush(&self, stream: u64, config: &Config, families: &[MetricFamily]) {
+        let (mut round, mut meter, now) = (self.round(), self.meter(), Timestamp::now());
+        // A proxy has no say in a Service that it does not route to.
+        for (cluster, counts) in read(families).filter(|(cluster, _)| config.services.contains(&cluster.service)) {
+            let ClusterName { purpose, service, revision, .. } = cluster;
+            if purpose == Purpose::Judged {
+                round.second.0.entry((service.clone(), revision.clone())).or_default().add(&counts);
+            }
+            if purpose != Purpose::Mirrored {
+                meter.add(Edge { service, version: revision, caller: config.owner.clone() }, &counts, now);
+            }
         }
+        round.connected.insert(stream);
         if !round.reported.insert(stream) || round.reported.is_superset(&round.connected) {
             round.reported.clear();
             let second = std::mem::take(&mut round.second);
@@ -70,6 +149,22 @@ impl Sink {
             }
         }
     }
+
+    async fn listen(
+        &self,
+        stream: u64,
+        proof: &Proof,
+        mut messages: Streaming<StreamMetricsMessage>,
+    ) -> Result<(), Status> {
+        let mut proxy = String::new();
+        while let Some(message) = messages.message().await? {
+            message.identifier.and_then(|identifier| identifier.node).into_iter().for_each(|node| proxy = node.id);
+            if let Some(config) = self.hub.config(&proxy, proof)? {
+                self.flush(stream, &config, &message.envoy_metrics);
+            }
+        }
+        Ok(())
+    }
 }
 
 #[tonic::async_trait]
@@ -78,22 +173,20 @@ impl MetricsService for Sink {
         &self,
         request: Request<Streaming<StreamMetricsMessage>>,
     ) -> Result<Response<StreamMetricsResponse>, Status> {
-        let (sink, mut messages) = (self.clone(), request.into_inner());
+        let (metadata, _, messages) = request.into_parts();
+        let (sink, proof) = (self.clone(), self.hub.prove(&metadata).await?);
         // In a task of its own, so that the stream is struck off even if the call is cancelled.
         let reader = tokio::spawn(async move {
-            let stream = {
-                let mut round = sink.round();
-                round.streams += 1;
-                let stream = round.streams;
-                round.connected.insert(stream);
-                stream
+            let stream = sink.hub.next_stream();
+            let ended = tokio::select! {
+                ended = sink.listen(stream, &proof, messages) => ended,
+                () = proof.expired() => Ok(()),
+                () = sink.hub.closed() => Ok(()),
             };
-            while let Ok(Some(message)) = messages.message().await {
-                sink.flush(stream, &message.envoy_metrics);
-            }
             sink.round().connected.remove(&stream);
+            ended
         });
-        reader.await.map_err(|error| Status::internal(error.to_string()))?;
+        reader.await.map_err(|error| Status::internal(error.to_string()))??;
         Ok(Response::new(StreamMetricsResponse {}))
     }
 }
@@ -118,7 +211,7 @@ impl Statistics {
     }
 }
 
-fn read(families: &[MetricFamily]) -> impl Iterator<Item = (&str, Counts)> {
+fn read(families: &[MetricFamily]) -> impl Iterator<Item = (ClusterName, Counts)> {
     let mut by_cluster: HashMap<&str, Statistics> = HashMap::new();
     for family in families {
         let name = family.name.as_deref().and_then(|name| name.strip_prefix("cluster.")?.split_once('.'));
@@ -134,13 +227,16 @@ fn read(families: &[MetricFamily]) -> impl Iterator<Item = (&str, Counts)> {
             // HTTP/1 has no reset but to close the connection.
             "upstream_rq_tx_reset" | "upstream_cx_destroy_local_with_active_rq" => seen.resets = seen.resets.max(count),
             "upstream_rq_timeout" | "upstream_rq_per_try_timeout" => seen.time_outs += count,
-            _ if GRPC_FAILURES.contains(&statistic) => seen.grpc_failures += count,
+            _ if statistic.starts_with("grpc.") && STATISTICS.contains(&statistic) => seen.grpc_failures += count,
             _ => {}
         }
     }
     by_cluster.into_iter().filter_map(|(cluster, seen)| {
         let counts = seen.total();
-        clusters::judged_pool(cluster).filter(|_| counts.requests > 0 || counts.failures > 0).map(|pool| (pool, counts))
+        Some(cluster)
+            .filter(|_| counts.requests > 0 || counts.failures > 0)
+            .and_then(ClusterName::parse)
+            .zip(Some(counts))
     })
 }
 

@@ -33,15 +33,17 @@ use laneway_api::{
 };
 use laneway_core::{
     conditions::Conditions,
-    proxy::{Behaviour, Mirror, PathEdit, Redirection, Route, Socket, Target, Upstream, VirtualHost},
+    proxy::{Behaviour, Mirror, PathEdit, Redirection, Route, Target, Upstream, VirtualHost},
 };
 
 use crate::{
     listeners::{CORS, LUA},
-    matchers::{cookie, header_name, matching, route_match, substitute},
+    matchers::{cookie, exactly, header, header_name, matching, route_match, substitute},
     wire::{duration, flag, inline, number},
 };
 
+/// A sidecar's answer has it if the request never reached the application.
+pub const UNSENT: &str = "x-laneway-unsent";
 const REQUEST_ID: &str = "x-request-id";
 const COOKIE_ATTRIBUTES: &str = "Path=/; Max-Age=2592000; HttpOnly; SameSite=Lax";
 /// A redirect can change the request's port but not leave it out, so this takes it off first.
@@ -51,42 +53,53 @@ const DROP_PORT: &str = r#"function envoy_on_request(request)
 end"#;
 
 /// The name of the cluster behind an upstream.
-type Clusters<'a> = &'a dyn Fn(&Upstream) -> String;
+pub type Clusters<'a> = &'a dyn Fn(&Upstream) -> String;
 
-pub fn configuration(
-    name: String,
-    socket: &Socket,
-    hosts: &[VirtualHost],
-    clusters: Clusters<'_>,
-) -> envoy::RouteConfiguration {
-    let host = |host: &VirtualHost| envoy::VirtualHost {
+/// The scheme and port on which a request arrived.
+pub type Arrival = (Scheme, u16);
+
+pub fn virtual_host(host: &VirtualHost, arrival: Arrival, clusters: Clusters<'_>) -> envoy::VirtualHost {
+    envoy::VirtualHost {
         name: host.domain.clone(),
-        domains: vec![host.domain.clone()],
+        domains: [&host.domain].into_iter().chain(&host.aliases).cloned().collect(),
         routes: match host.misdirected {
-            true => vec![envoy::Route {
-                r#match: Some(route_match(&Conditions::default())),
-                action: Some(answer(421)),
-                ..Default::default()
-            }],
-            false => host.routes.iter().flat_map(|route| routes(route, socket, clusters)).collect(),
+            true => vec![for_all(answer(421))],
+            false => host.routes.iter().flat_map(|route| routes(route, arrival, clusters)).collect(),
         },
         ..Default::default()
-    };
+    }
+}
+
+pub fn configuration(name: String, virtual_hosts: Vec<envoy::VirtualHost>) -> envoy::RouteConfiguration {
     envoy::RouteConfiguration {
         name,
-        virtual_hosts: hosts.iter().map(host).collect(),
-        ignore_port_in_host_matching: true,
+        virtual_hosts,
+        response_headers_to_remove: vec![UNSENT.to_owned()],
         most_specific_header_mutations_wins: true,
         ..Default::default()
     }
 }
 
-fn answer(status: u32) -> Action {
+pub fn for_all(action: Action) -> envoy::Route {
+    envoy::Route { r#match: Some(route_match(&Conditions::default())), action: Some(action), ..Default::default() }
+}
+
+/// With no time-out, and no more than the retries that are always safe.
+pub fn straight_to(cluster: &str) -> envoy::RouteAction {
+    envoy::RouteAction {
+        cluster_specifier: Some(route_action::ClusterSpecifier::Cluster(cluster.to_owned())),
+        timeout: duration(Duration::ZERO),
+        retry_policy: Some(retries(&Behaviour::default(), None)),
+        ..Default::default()
+    }
+}
+
+pub fn answer(status: u32) -> Action {
     Action::DirectResponse(envoy::DirectResponseAction { status, ..Default::default() })
 }
 
 /// One route, or two where a cookie tells users apart: for those who have it, and for those who are given it.
-fn routes(route: &Route, socket: &Socket, clusters: Clusters<'_>) -> Vec<envoy::Route> {
+fn routes(route: &Route, arrival: Arrival, clusters: Clusters<'_>) -> Vec<envoy::Route> {
     let hashing = |header: &str, pattern: &str, salt: &str| {
         let header = route_action::hash_policy::Header {
             header_name: header_name(header),
@@ -95,7 +108,7 @@ fn routes(route: &Route, socket: &Socket, clusters: Clusters<'_>) -> Vec<envoy::
         let policy = route_action::hash_policy::PolicySpecifier::Header(header);
         Some(route_action::HashPolicy { terminal: true, policy_specifier: Some(policy) })
     };
-    let with = |hash: Option<route_action::HashPolicy>| one_route(route, socket, clusters, hash);
+    let with = |hash: Option<route_action::HashPolicy>| one_route(route, arrival, clusters, hash);
     let whole = "^(.*)$";
     let Some(affinity) = route.affinity.as_ref().filter(|_| route.targets.len() > 1) else {
         // Mirrors and splits draw the same random number, which would mirror one version's requests only.
@@ -118,7 +131,7 @@ fn routes(route: &Route, socket: &Socket, clusters: Clusters<'_>) -> Vec<envoy::
 
 fn one_route(
     route: &Route,
-    socket: &Socket,
+    arrival: Arrival,
     clusters: Clusters<'_>,
     hash: Option<route_action::HashPolicy>,
 ) -> envoy::Route {
@@ -136,7 +149,7 @@ fn one_route(
     };
     envoy.action = Some(match redirect {
         Some(redirect) => {
-            let action = redirection(redirect, &route.prefix, socket);
+            let action = redirection(redirect, &route.prefix, arrival);
             if action.port_redirect == 0 && action.host_redirect.is_empty() {
                 let code = lua_per_route::Override::SourceCode(inline(DROP_PORT));
                 envoy
@@ -202,6 +215,7 @@ fn forwarding(route: &Route, clusters: Clusters<'_>, hash: Option<route_action::
             .map(|host| route_action::HostRewriteSpecifier::HostRewriteLiteral(host.to_string())),
         timeout: duration(timeout.unwrap_or(Duration::ZERO)),
         retry_policy: Some(retries(behaviour, each)),
+        cluster_not_found_response_code: route_action::ClusterNotFoundResponseCode::InternalServerError.into(),
         ..Default::default()
     }
 }
@@ -215,7 +229,8 @@ fn retries(behaviour: &Behaviour, each: Option<Duration>) -> envoy::RetryPolicy 
         ))),
     };
     let unsent = envoy::RetryPolicy {
-        retry_on: "connect-failure,refused-stream,reset-before-request".to_owned(),
+        retry_on: "connect-failure,refused-stream,reset-before-request,retriable-headers".to_owned(),
+        retriable_headers: vec![header(UNSENT, exactly("true"))],
         num_retries: number(2),
         retry_host_predicate: vec![another_host],
         host_selection_retry_max_attempts: 3,
@@ -223,7 +238,7 @@ fn retries(behaviour: &Behaviour, each: Option<Duration>) -> envoy::RetryPolicy 
     };
     let Some(retry) = &behaviour.retry else { return unsent };
     envoy::RetryPolicy {
-        retry_on: "connect-failure,refused-stream,reset,retriable-status-codes".to_owned(),
+        retry_on: "connect-failure,refused-stream,reset,retriable-headers,retriable-status-codes".to_owned(),
         num_retries: retry.attempts.map_or(unsent.num_retries, number),
         retriable_status_codes: retry.codes.iter().copied().map(u32::from).collect(),
         per_try_timeout: each.and_then(duration),
@@ -231,10 +246,10 @@ fn retries(behaviour: &Behaviour, each: Option<Duration>) -> envoy::RetryPolicy 
     }
 }
 
-fn redirection(redirect: &Redirection, prefix: &str, socket: &Socket) -> envoy::RedirectAction {
+fn redirection(redirect: &Redirection, prefix: &str, arrival: Arrival) -> envoy::RedirectAction {
     use redirect_action::{PathRewriteSpecifier, RedirectResponseCode::*, SchemeRewriteSpecifier};
-    let port = redirect.port.or(redirect.scheme.map(Scheme::port)).unwrap_or(socket.address.port());
-    let implied = port == redirect.scheme.unwrap_or(socket.scheme).port();
+    let port = redirect.port.or(redirect.scheme.map(Scheme::port)).unwrap_or(arrival.1);
+    let implied = port == redirect.scheme.unwrap_or(arrival.0).port();
     let code = match redirect.status {
         301 => MovedPermanently,
         303 => SeeOther,
@@ -295,7 +310,7 @@ fn literal(text: &str) -> String {
     text.replace('%', "%%")
 }
 
-fn header_option(name: &str, value: String, action: HeaderAppendAction) -> HeaderValueOption {
+pub fn header_option(name: &str, value: String, action: HeaderAppendAction) -> HeaderValueOption {
     let header = HeaderValue { key: name.to_lowercase(), value, ..Default::default() };
     HeaderValueOption { header: Some(header), append_action: action.into(), ..Default::default() }
 }

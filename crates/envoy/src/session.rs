@@ -11,9 +11,12 @@ use std::{
 
 use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use laneway_api::meta::ObjectId;
-use laneway_core::proxy::overlap;
+use laneway_core::{observed::Blocker, proxy::overlap};
 
-use crate::config::{Config, Kind, Resource, Resources};
+use crate::{
+    config::{Config, Kind, Resource, Resources},
+    mutual_tls::OWN_SECRETS,
+};
 
 const LINGER: Duration = Duration::from_secs(30);
 
@@ -23,6 +26,13 @@ pub struct Rejection {
     /// The objects whose part in the refused resources had changed.
     pub objects: Vec<ObjectId>,
     pub message: String,
+}
+
+impl Rejection {
+    pub fn blocker(&self) -> Blocker {
+        let objects = Vec::from_iter(self.objects.iter().map(ToString::to_string)).join(", ");
+        Blocker { reason: "Rejected", message: format!("Envoy refuses {objects}: {}; correct it", self.message) }
+    }
 }
 
 #[derive(Default)]
@@ -108,7 +118,13 @@ impl Session {
         kinds.iter().all(|kind| {
             config.of(*kind).iter().all(|(name, wanted)| {
                 let subscription = self.subscriptions.get(kind);
-                subscription.is_some_and(|has| same(has.accepted.get(name), wanted) && same(has.sent.get(name), wanted))
+                // A proxy asks for its own certificate only once it has a use for it.
+                let is_spare = *kind == Kind::Secret
+                    && OWN_SECRETS.contains(&name.as_str())
+                    && subscription.is_none_or(|has| !has.names.contains(name));
+                is_spare
+                    || subscription
+                        .is_some_and(|has| same(has.accepted.get(name), wanted) && same(has.sent.get(name), wanted))
             })
         })
     }
@@ -131,7 +147,7 @@ impl Session {
             Kind::Routes if self.subscriptions.get(&Kind::Filter).is_some_and(|filters| filters.awaited.is_some()) => {
                 return None;
             }
-            Kind::Listener => self.listeners(config, &subscription.sent)?,
+            Kind::Listener => return self.send(kind, self.listeners(config, &subscription.sent)?),
             Kind::Endpoints => wanted.iter().chain(retired).filter_map(asked_for).collect(),
             // One at a time, so that a refusal names its resource and holds up no other.
             Kind::Secret | Kind::Filter | Kind::Routes => wanted.iter().filter_map(asked_for).take(1).collect(),
@@ -142,7 +158,13 @@ impl Session {
     fn has_warm_clusters(&self, config: &Config) -> bool {
         let endpoints = self.subscriptions.get(&Kind::Endpoints);
         let warm = |name: &String| endpoints.is_some_and(|endpoints| endpoints.accepted.contains_key(name));
-        self.has(config, &[Kind::Cluster]) && config.of(Kind::Cluster).keys().all(warm)
+        self.has(config, &[Kind::Cluster]) && self.has_own_secrets() && config.of(Kind::Endpoints).keys().all(warm)
+    }
+
+    /// A cluster that leads to sidecars warms until it has these too.
+    fn has_own_secrets(&self) -> bool {
+        let Some(secrets) = self.subscriptions.get(&Kind::Secret) else { return true };
+        OWN_SECRETS.iter().all(|name| !secrets.names.contains(*name) || secrets.accepted.contains_key(*name))
     }
 
     /// An old listener closes only once all that replaces it is accepted, unless it is in the way.
@@ -150,7 +172,7 @@ impl Session {
         let mut listeners = config.of(Kind::Listener).clone();
         if !self.has(config, &Kind::ALL) {
             let clash = |old: &str, new: &str| {
-                old.parse().ok().zip(new.parse().ok()).is_none_or(|(old, new)| overlap(old, new))
+                old == new || old.parse().ok().zip(new.parse().ok()).is_some_and(|(old, new)| overlap(old, new))
             };
             let kept = sent.iter().filter(|(old, _)| !config.of(Kind::Listener).keys().any(|new| clash(old, new)));
             listeners.extend(kept.map(|(name, listener)| (name.clone(), listener.clone())));
@@ -245,7 +267,11 @@ mod tests {
         let text = include_str!("../../../examples/local.yaml").into();
         let (setup, _) = Setup::read(&[Source { name: "example".into(), text }]);
         let service = Service { stable: Pool { revision: revision.into(), ..Pool::default() }, canary: None };
-        Config::new(&setup.topology.proxies(&[])[0], &[(Key::new("default", "checkout"), service)].into())
+        Config::new(
+            &setup.proxies(&[], &mut Vec::new())[0],
+            &[((Key::new("default", "checkout"), 0), service)].into(),
+            false,
+        )
     }
 
     #[test]

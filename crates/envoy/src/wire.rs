@@ -1,11 +1,12 @@
 //! Small pieces of Envoy's protobufs.
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 use envoy_types::pb::{
     envoy::config::core::v3 as core,
     google::protobuf::{self, BoolValue, UInt32Value},
 };
+use laneway_core::proxy::Address;
 
 /// The cluster in the bootstrap that leads back to Laneway.
 pub const CONTROL_CLUSTER: &str = "laneway";
@@ -43,11 +44,14 @@ pub fn ads() -> Option<core::ConfigSource> {
     })
 }
 
-pub fn address(address: SocketAddr) -> Option<core::Address> {
-    let socket = core::SocketAddress {
-        address: address.ip().to_string(),
-        port_specifier: Some(core::socket_address::PortSpecifier::PortValue(address.port().into())),
-        ..Default::default()
+pub fn address(address: &Address) -> Option<core::Address> {
+    let address = match address {
+        Address::Unix(path) => core::address::Address::Pipe(core::Pipe { path: path.clone(), mode: 0o600 }),
+        Address::Tcp(address) => core::address::Address::SocketAddress(core::SocketAddress {
+            address: address.ip().to_string(),
+            port_specifier: Some(core::socket_address::PortSpecifier::PortValue(address.port().into())),
+            ..Default::default()
+        }),
     };
-    Some(core::Address { address: Some(core::address::Address::SocketAddress(socket)) })
+    Some(core::Address { address: Some(address) })
 }

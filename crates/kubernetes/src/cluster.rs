@@ -21,7 +21,14 @@ pub const MANAGER: &str = "laneway";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each kind that is addressed by name, with its version and plural.
-const RESOURCES: [(Kind, &str, &str); 22] = [
+const RESOURCES: [(Kind, &str, &str); 29] = [
+    (Kind::SPLIT, "v1alpha1", "trafficsplits"),
+    (Kind::TARGET, "v1alpha1", "traffictargets"),
+    (Kind::ROUTE_GROUP, "v1alpha1", "httproutegroups"),
+    (Kind::GRANT, "v1beta1", "referencegrants"),
+    (Kind::POD, "v1", "pods"),
+    (Kind::NETWORK_POLICY, "v1", "networkpolicies"),
+    (Kind::TOKEN_REVIEW, "v1", "tokenreviews"),
     (Kind::TEMPLATE, "v1alpha1", "analysistemplates"),
     (Kind::JOB, "v1", "jobs"),
     (Kind::ROLLOUT, "v1alpha1", "rollouts"),
@@ -38,12 +45,12 @@ const RESOURCES: [(Kind, &str, &str); 22] = [
     (Kind::WEBHOOKS, "v1", "mutatingwebhookconfigurations"),
     (Kind::DEFINITION, "v1", "customresourcedefinitions"),
     (Kind::SELF_REVIEW, "v1", "selfsubjectreviews"),
-    (Kind::known("", "ServiceAccount"), "v1", "serviceaccounts"),
+    (Kind::ACCOUNT, "v1", "serviceaccounts"),
     (Kind::known(RBAC, "Role"), "v1", "roles"),
     (Kind::known(RBAC, "RoleBinding"), "v1", "rolebindings"),
     (Kind::known(RBAC, "ClusterRole"), "v1", "clusterroles"),
     (Kind::known(RBAC, "ClusterRoleBinding"), "v1", "clusterrolebindings"),
-    (Kind::known("", "Namespace"), "v1", "namespaces"),
+    (Kind::NAMESPACE, "v1", "namespaces"),
 ];
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -191,6 +198,11 @@ impl Cluster {
         let query = format!("&labelSelector={selector}");
         let list = self.send(Method::GET, path(kind, &Key::new(namespace, "")), &query, None).await?;
         Ok(list["items"].items().iter().map(|item| typed(kind, &resource(kind).api_version, item.clone())).collect())
+    }
+
+    /// A page of a Service, by the API server's proxy. `query` begins with `&`, and is safe in a URL.
+    pub(crate) async fn page(&self, service: &Key, page: &str, query: &str) -> Result<Value, Error> {
+        self.send(Method::GET, format!("{}/proxy/{page}", path(&Kind::SERVICE, service)), query, None).await
     }
 
     pub(crate) async fn create(&self, object: &Value) -> Result<Value, Error> {

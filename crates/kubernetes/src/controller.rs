@@ -7,30 +7,32 @@ use std::{
 };
 
 use axum::{
-    Router,
+    Json, Router,
+    extract::Query,
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
 use jiff::Timestamp;
 use laneway_analysis::{Analyst, Guard, IpNet};
-use laneway_api::problem::Problem;
+use laneway_api::{problem::Problem, span::Span, traffic::Asked};
+use laneway_envoy::{OPEN_METRICS, TlsListener};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time};
 
 use crate::{
-    certificates::{self, Served},
+    built_in::{BuiltIn, Settings},
+    certificates::{self, Certificates},
     cluster::Cluster,
     lease::Lease,
     metrics::Metrics,
     platform::Kubernetes,
     store::Store,
     watch::Watches,
-    webhook::{self, TlsListener},
+    webhook,
     write::Writer,
 };
 
 /// How long the webhook goes on after a termination, while the API server stops sending to this pod.
 const LINGER: Duration = Duration::from_secs(5);
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Options {
     /// Where Laneway is installed.
@@ -41,23 +43,26 @@ pub struct Options {
     pub networks: Vec<IpNet>,
     pub webhook_port: u16,
     pub status_port: u16,
+    pub proxy_image: String,
+    pub certificate_lifetime: Span,
 }
 
 /// Runs until `stop`.
 pub async fn run(cluster: Cluster, options: Options, stop: impl Future<Output = ()>) -> Result<(), Vec<Problem>> {
-    let (served, metrics) = (Arc::<Served>::default(), Arc::<Metrics>::default());
-    let admissions = TlsListener::new(listen(options.webhook_port).await?, served.clone());
+    let (served, metrics) = (Arc::<Certificates>::default(), Arc::<Metrics>::default());
+    let admissions = TlsListener::new(listen(options.webhook_port).await?, served.webhook.clone());
     let admissions = admissions.map_err(|error| vec![Problem::new("", error.to_string(), "report this as a bug")])?;
     let probes = listen(options.status_port).await?;
     let watches = Watches::for_releases(&cluster, &options.watched);
     let store = watches.store();
 
+    let settings = Arc::new(Settings::new(&options, served.clone()));
     let mut tasks = JoinSet::new();
     tasks.spawn(certificates::maintain(cluster.clone(), options.namespace.clone(), served.clone()));
     let status = status_routes(store.clone(), served, metrics.clone());
     tasks.spawn(async move { _ = axum::serve(probes, status).await });
     let (close, mut closed) = watch::channel(false);
-    let webhook = axum::serve(admissions, webhook::router(&cluster, metrics.clone()));
+    let webhook = axum::serve(admissions, webhook::router(&cluster, metrics.clone(), settings.clone()));
     let webhook = webhook.with_graceful_shutdown(async move { _ = closed.wait_for(|closed| *closed).await });
     let webhook = tokio::spawn(webhook.into_future());
 
@@ -66,46 +71,60 @@ pub async fn run(cluster: Cluster, options: Options, stop: impl Future<Output = 
     let lease = Lease::new(&cluster, &options.namespace, format!("{host}_{:x}", Timestamp::now().as_nanosecond()));
     tokio::select! {
         () = stop => tracing::info!("stopping"),
-        () = lead(&cluster, &store, &lease, &metrics, Guard { allows_loopback: false, networks: options.networks }) => {}
+        () = lead(&cluster, &store, &lease, &metrics, &settings, Guard { allows_loopback: false, networks: options.networks }) => {}
     }
-    metrics.leader.set(0);
+    metrics.leads(None);
     tokio::join!(lease.release(), time::sleep(LINGER));
     close.send_replace(true);
     let _ = time::timeout(LINGER, webhook).await;
     Ok(())
 }
 
-async fn lead(cluster: &Cluster, store: &Arc<Store>, lease: &Lease, metrics: &Arc<Metrics>, guard: Guard) {
+async fn lead(
+    cluster: &Cluster,
+    store: &Arc<Store>,
+    lease: &Lease,
+    metrics: &Arc<Metrics>,
+    settings: &Arc<Settings>,
+    guard: Guard,
+) {
     loop {
         store.loaded().await;
         let tenure = lease.acquire().await;
         tracing::info!("this replica leads");
-        metrics.leader.set(1);
         let (waker, wakeups) = laneway_engine::waker();
         let analyst = Analyst::new(guard.clone(), waker.clone());
-        store.attach(Some(waker));
+        store.attach(Some(waker.clone()));
         let writer = Writer { cluster: cluster.clone(), store: store.clone(), tenure, metrics: metrics.clone() };
+        let (router, _routing) = BuiltIn::start(writer.clone(), settings.clone(), waker);
+        metrics.leads(Some(router.sink.clone()));
         tokio::select! {
-            () = laneway_engine::run(Arc::new(Kubernetes { writer, analyst }), wakeups) => {}
+            () = laneway_engine::run(Arc::new(Kubernetes { writer, analyst, router }), wakeups) => {}
             () = lease.keep() => tracing::warn!("the lease is lost, so this replica stands by"),
         }
         store.attach(None);
-        metrics.leader.set(0);
+        metrics.leads(None);
     }
 }
 
-fn status_routes(store: Arc<Store>, served: Arc<Served>, metrics: Arc<Metrics>) -> Router {
-    let ready = async move || match served.is_ready() {
+fn status_routes(store: Arc<Store>, served: Arc<Certificates>, metrics: Arc<Metrics>) -> Router {
+    let ready = async move || match served.webhook.is_ready() {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the webhook has no trusted certificate yet\n"),
     };
+    let meter = metrics.clone();
+    let traffic = async move |Query(asked): Query<Asked>| {
+        let report = meter.sink().map(|sink| Json(sink.meter().report(asked.window, Timestamp::now())));
+        report.ok_or((StatusCode::SERVICE_UNAVAILABLE, "this replica does not lead\n"))
+    };
     Router::new()
+        .route("/traffic", get(traffic))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(async move || ([(CONTENT_TYPE, OPEN_METRICS)], metrics.render(&store))))
 }
 
-async fn listen(port: u16) -> Result<TcpListener, Vec<Problem>> {
+pub(crate) async fn listen(port: u16) -> Result<TcpListener, Vec<Problem>> {
     let addresses: [SocketAddr; 2] = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
     let refused = |error| vec![Problem::new("", format!("cannot listen on port {port}: {error}"), "choose another")];
     TcpListener::bind(&addresses[..]).await.map_err(refused)

@@ -17,6 +17,7 @@ use crate::names::{EDITED, EDITS, HASH};
 /// This is a stored format, like [`Record`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::large_enum_variant, reason = "an object has one or two")]
 pub enum Edit {
     /// Narrows a Service to the pods of one ReplicaSet, for as long as it selects pods with their `labels`.
     Pin {

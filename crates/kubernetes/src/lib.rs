@@ -2,6 +2,7 @@
 //!
 //! This crate is internal.
 
+mod built_in;
 mod certificates;
 mod cluster;
 mod controller;
@@ -20,6 +21,7 @@ mod webhook;
 mod world;
 mod write;
 
+pub use built_in::{Elsewhere, bootstrap};
 pub use cluster::Cluster;
 pub use controller::{Options, run};
 pub use install::{Installation, Uninstalled, uninstall};

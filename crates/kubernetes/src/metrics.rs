@@ -3,6 +3,7 @@
 use std::{sync::atomic::AtomicU64, time::Duration};
 
 use laneway_api::{json::Json, kind::Kind, status::ReleaseStatus};
+use laneway_envoy::Sink;
 use laneway_routers::Objects;
 use prometheus_client::{
     encoding::text::encode,
@@ -14,6 +15,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use tokio::sync::watch;
 
 use crate::{cluster::Error, store::Store};
 
@@ -21,7 +23,8 @@ use crate::{cluster::Error, store::Store};
 type Labels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
-    pub leader: Gauge,
+    leader: Gauge,
+    sink: watch::Sender<Option<Sink>>,
     writes: Family<Labels, Counter>,
     releases: Family<Labels, Counter>,
     admissions: Family<Labels, Histogram>,
@@ -31,6 +34,7 @@ impl Default for Metrics {
     fn default() -> Self {
         Self {
             leader: Gauge::default(),
+            sink: watch::Sender::default(),
             writes: Family::default(),
             releases: Family::default(),
             admissions: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 7))),
@@ -39,6 +43,16 @@ impl Default for Metrics {
 }
 
 impl Metrics {
+    /// The leader alone hears from the proxies.
+    pub fn leads(&self, sink: Option<Sink>) {
+        self.leader.set(sink.is_some().into());
+        self.sink.send_replace(sink);
+    }
+
+    pub fn sink(&self) -> Option<Sink> {
+        self.sink.borrow().clone()
+    }
+
     pub fn wrote(&self, kind: &Kind, error: Option<&Error>) {
         let outcome = match error {
             None => "ok",
@@ -81,6 +95,12 @@ impl Metrics {
             self.writes.clone(),
         );
         registry.register("admission_seconds", "The time that the webhook took to answer", self.admissions.clone());
+        if let Some(sink) = self.sink() {
+            laneway_envoy::register_traffic(&sink.meter(), &mut registry);
+            let proxies = Gauge::<i64>::default();
+            proxies.set(sink.hub().states().borrow().len() as i64);
+            registry.register("proxies", "The proxies that are connected", proxies);
+        }
         let mut text = String::new();
         let _ = encode(&mut text, &registry);
         text

@@ -18,6 +18,23 @@ pub const GENERATED: &str = "laneway.dev/generated";
 pub const LASTING: &str = "true";
 /// It follows the route table.
 pub const ROUTE: &str = "route";
+/// It runs a Gateway's Envoy.
+pub const GATEWAY: &str = "gateway";
+/// It is the VirtualService of a Service that has splits and no other.
+pub const SPLIT: &str = "split";
+/// It holds the last good version of an object whose edit is refused.
+pub const KEPT: &str = "kept";
+/// How a split's edits are filed in a route's record. It sorts before every workload, so releases lie over splits.
+pub const SPLITS: &str = "/splits/";
+/// The label with which a pod asks, by "true", for a sidecar.
+pub const SIDECAR: &str = "laneway.dev/sidecar";
+/// On a pod that has an Envoy: [`GATEWAY`], or [`INJECTED`].
+pub const PROXY: &str = "laneway.dev/proxy";
+pub const INJECTED: &str = "sidecar";
+/// The annotation that lists the only Services that a pod's sidecar is told of.
+pub const CALLS: &str = "laneway.dev/calls";
+/// The annotation of Laneway's Secret, each new value of which rotates its certificates.
+pub const ROTATE: &str = "laneway.dev/rotate";
 /// The annotation that tells whether a generated object is up to date.
 pub const DIGEST: &str = "laneway.dev/digest";
 /// On the ReplicaSet of a canary with metadata of its own: the revision that it stands for.

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
+    built_in::BuiltIn,
     events::{self, Event},
     names,
     store::Access,
@@ -29,6 +30,7 @@ const MOST_ROUNDS: usize = 24;
 pub struct Kubernetes {
     pub writer: Writer,
     pub analyst: Analyst,
+    pub router: Arc<BuiltIn>,
 }
 
 impl Kubernetes {
@@ -82,8 +84,10 @@ impl Platform for Kubernetes {
         };
         let reader = self.writer.store.read_for(key);
         let world = World::read(&reader, &subject, &status);
-        let (intent, mut observed) =
-            (Intent { checks: world.checks().checks, ..subject.intent.clone() }, world.observe());
+        let counts_itself = world.uses_built_in();
+        let intent = Intent { checks: world.checks().checks, counts_itself, ..subject.intent.clone() };
+        let mut observed = world.observe();
+        self.router.observe(key, &status.traffic, counts_itself, &mut observed);
         observed.measurements.extend(self.analyst.measurements(key));
         let loading = reader.gaps().values().any(|access| *access == Access::Loading);
         (!loading).then(|| Situation { intent, status, observed, context: subject })
@@ -99,6 +103,7 @@ impl Platform for Kubernetes {
         {
             return Ok(Recorded::Conflict);
         }
+        self.router.spend(&seen.intent.key, &seen.observed.samples);
         self.writer.metrics.recorded(&seen.status, status);
         events::between(&seen.status, status)
             .into_iter()

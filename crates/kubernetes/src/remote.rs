@@ -10,6 +10,8 @@ use laneway_api::{
     listing::{Listed, Listing},
     meta::Key,
     problem::Problem,
+    span::Span,
+    traffic::TrafficMetrics,
 };
 use laneway_routers::Objects;
 use serde::Deserialize;
@@ -67,6 +69,28 @@ impl Remote {
             }
         }
         Ok(listing)
+    }
+
+    /// From the controller in the namespace `installed`. The API server picks a replica, and only the leader knows.
+    pub async fn traffic(
+        cluster: &Cluster,
+        installed: &str,
+        window: Span,
+    ) -> Result<Vec<TrafficMetrics>, Vec<Problem>> {
+        let (service, query) =
+            (Key::new(installed, format!("{}:metrics", names::INSTALLATION)), format!("&window={window}"));
+        let asking = async {
+            loop {
+                match cluster.page(&service, "traffic", &query).await {
+                    Err(Error::Unavailable(_)) => tokio::time::sleep(Duration::from_millis(50)).await,
+                    answer => return answer,
+                }
+            }
+        };
+        let answer = timeout(ANSWER, asking).await.unwrap_or(Err(Error::Unavailable("no leader answers".to_owned())));
+        let report = answer
+            .and_then(|report| serde_json::from_value(report).map_err(|error| Error::Unavailable(error.to_string())));
+        report.map_err(|error| error.problems(&format!("ask the controller in the namespace {installed}")))
     }
 
     /// Nothing, if no controller has answered in time.

@@ -61,18 +61,20 @@ impl Watches {
             Kind::SERVICE,
             Kind::ENDPOINT_SLICE,
             Kind::BUDGET,
+            Kind::SPLIT,
+            Kind::TARGET,
+            Kind::ROUTE_GROUP,
+            Kind::NETWORK_POLICY,
         ];
         let listed = namespaces.iter().map(|namespace| Some(namespace.as_str()));
         for namespace in listed.chain(namespaces.is_empty().then_some(None)) {
             whole.iter().for_each(|kind| watches.add(Scope::new(kind.clone(), namespace)));
-            for kind in [Kind::CONFIG_MAP, Kind::JOB] {
-                watches.spawn(
-                    Scope::new(kind.clone(), namespace),
-                    resource(&kind),
-                    Config::default().labels(names::GENERATED),
-                );
+            let generated = [Kind::CONFIG_MAP, Kind::JOB, Kind::ACCOUNT].map(|kind| (kind, names::GENERATED));
+            for (kind, label) in generated.into_iter().chain([(Kind::POD, names::PROXY)]) {
+                watches.spawn(Scope::new(kind.clone(), namespace), resource(&kind), Config::default().labels(label));
             }
         }
+        watches.add(Scope::new(Kind::NAMESPACE, None));
         watches.add_named(Scope::new(Kind::WEBHOOKS, None), names::INSTALLATION);
         BUILT_IN.into_iter().for_each(|kind| watches.add(Scope::new(kind, None)));
         for kind in optional_kinds() {
@@ -91,7 +93,11 @@ impl Watches {
     }
 
     pub fn add_named(&mut self, scope: Scope, name: &str) {
-        self.spawn(scope.clone(), resource(&scope.kind), Config::default().fields(&format!("metadata.name={name}")));
+        self.add_where(scope, &format!("metadata.name={name}"));
+    }
+
+    pub fn add_where(&mut self, scope: Scope, fields: &str) {
+        self.spawn(scope.clone(), resource(&scope.kind), Config::default().fields(fields));
     }
 
     fn spawn(&mut self, scope: Scope, resource: ApiResource, config: Config) -> AbortHandle {
@@ -106,7 +112,11 @@ impl Watches {
 
 /// The kinds that a cluster may lack. Routes of any namespace can compete for a request, so all are watched.
 fn optional_kinds() -> impl Iterator<Item = Kind> {
-    laneway_routers::RESOURCES.into_iter().map(|(kind, ..)| kind).filter(|kind| !BUILT_IN.contains(kind))
+    laneway_routers::RESOURCES
+        .into_iter()
+        .map(|(kind, ..)| kind)
+        .filter(|kind| !BUILT_IN.contains(kind))
+        .chain([Kind::GRANT])
 }
 
 /// Starts and ends the watches of kinds as their definitions come and go.

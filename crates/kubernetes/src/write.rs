@@ -16,7 +16,7 @@ use crate::{
     lease::Tenure,
     metrics::Metrics,
     names,
-    store::Store,
+    store::{Store, key_of},
 };
 
 /// An object as it was seen. A write to it fails if it has changed since.
@@ -29,7 +29,11 @@ pub struct Seen {
 
 impl Seen {
     pub fn of(object: &Value) -> Self {
-        Self { kind: Kind::of(object), key: object.key(), version: object["metadata"]["resourceVersion"].text().into() }
+        Self {
+            kind: Kind::of(object),
+            key: key_of(&Kind::of(object), object),
+            version: object["metadata"]["resourceVersion"].text().into(),
+        }
     }
 }
 
@@ -64,9 +68,9 @@ impl Write {
         Self::Delete(Seen::of(object))
     }
 
-    fn target(&self) -> Option<(Kind, Key)> {
+    pub fn target(&self) -> Option<(Kind, Key)> {
         match self {
-            Self::Create(object) => Some((Kind::of(object), object.key())),
+            Self::Create(object) => Some((Kind::of(object), Seen::of(object).key)),
             Self::Patch(seen, _) | Self::Status(seen, _) | Self::Delete(seen) => {
                 Some((seen.kind.clone(), seen.key.clone()))
             }
@@ -111,7 +115,7 @@ impl Writer {
         if let (Write::Create(ours), Some(theirs)) = (write, &object)
             && maker(ours) != maker(theirs)
         {
-            let message = format!("{id} exists, and the release needs that name; rename it");
+            let message = format!("{id} exists, and Laneway needs that name; rename it");
             return Err(Blocker { reason: "NameTaken", message });
         }
         self.store.learn(&kind, &key, object);

@@ -5,7 +5,7 @@ use std::{io, path::Path, sync::Arc, time::Duration};
 use axum::{
     Json, Router,
     extract::{ConnectInfo, Query, State, connect_info::Connected},
-    http::StatusCode,
+    http::{StatusCode, header::CONTENT_TYPE},
     routing::{get, post},
     serve::IncomingStream,
 };
@@ -17,12 +17,16 @@ use laneway_api::{
     listing::{Listed, Listing},
     meta::Key,
     problem::Problem,
+    span::Span,
     status::Revision,
+    traffic::{Asked, TrafficMetrics},
 };
 use laneway_core::observed::Command;
+use laneway_envoy::{OPEN_METRICS, Sink};
+use prometheus_client::{encoding::text::encode, registry::Registry};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::{
-    net::UnixListener,
+    net::{TcpListener, UnixListener},
     sync::{mpsc, oneshot},
     time::timeout,
 };
@@ -73,10 +77,25 @@ pub async fn serve(
 ) -> io::Result<()> {
     let routes = Router::new()
         .route("/releases", get(list))
+        .route("/traffic", get(traffic))
         .route("/commands", post(command))
         .route("/stop", post(async |State(server): State<Server>| server.local.stop.notify_one()));
     axum::serve(listener, routes.with_state(Server { local, settle }).into_make_service_with_connect_info::<Caller>())
         .await
+}
+
+pub async fn serve_metrics(listener: TcpListener, sink: Sink) -> io::Result<()> {
+    let page = async move || {
+        let (mut registry, mut text) = (Registry::with_prefix("laneway"), String::new());
+        laneway_envoy::register_traffic(&sink.meter(), &mut registry);
+        let _ = encode(&mut text, &registry);
+        ([(CONTENT_TYPE, OPEN_METRICS)], text)
+    };
+    axum::serve(listener, Router::new().route("/metrics", get(page))).await
+}
+
+async fn traffic(State(server): State<Server>, Query(asked): Query<Asked>) -> Json<Vec<TrafficMetrics>> {
+    Json(server.local.sink.meter().report(asked.window, jiff::Timestamp::now()))
 }
 
 #[derive(Deserialize)]
@@ -100,12 +119,15 @@ async fn list(State(Server { local, settle }): State<Server>, Query(freshness): 
         let remark = state.stored.workloads.get(key)?.remark(&workload.spec, state.stored.release_of(key).is_some())?;
         Some(format!("{}: {remark}", workload.id()))
     });
+    let bypassed = state.setup.manifests.targets.values().map(|target| {
+        format!("{}: it guards calls through Laneway's proxies, and not the workload's own endpoints", target.id())
+    });
     let version = *news.borrow();
     Json(Listing {
         version,
         live: true,
         problems: state.problems.clone(),
-        notices: remarks.collect(),
+        notices: remarks.chain(bypassed).collect(),
         ..listing(&state.stored)
     })
 }
@@ -223,6 +245,12 @@ impl Client {
     pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<CommandStatus, Refusal> {
         let sent = async { self.call("POST", "/commands", serde_json::to_vec(&(release, spec))?).await };
         sent.await.map_err(|error| self.unreachable(&error))
+    }
+
+    pub async fn traffic(&self, window: Span) -> Result<Vec<TrafficMetrics>, Refusal> {
+        self.call("GET", &format!("/traffic?window={window}"), Vec::new())
+            .await
+            .map_err(|error| self.unreachable(&error))
     }
 
     pub(crate) async fn stop(&self) {

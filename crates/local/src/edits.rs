@@ -3,11 +3,8 @@
 use std::{net::TcpListener, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use laneway_api::{gateway, manifest::Source, meta::ObjectId, problem::Problem};
-use laneway_core::{
-    proxy::{Topology, overlap},
-    setup::Setup,
-};
+use laneway_api::{manifest::Source, problem::Problem};
+use laneway_core::{proxy::overlap, setup::Setup};
 
 use crate::{
     Refusal,
@@ -24,9 +21,12 @@ const LONGEST_TRIAL: Duration = Duration::from_secs(20);
 /// A whole set-up, and its warnings.
 pub fn parse(sources: &[Source]) -> Result<(Setup, Vec<Problem>), Refusal> {
     let (setup, mut problems) = tokio::task::block_in_place(|| Setup::read(sources));
-    if setup.topology.gateways().next().is_none() && !problems.iter().any(Problem::is_error) {
-        let problem =
-            Problem::new("", "there is no Gateway of the class `laneway`", "add one; `laneway down` stops serving");
+    if setup.owners().is_empty() && !problems.iter().any(Problem::is_error) {
+        let problem = Problem::new(
+            "",
+            "there is no Gateway of the class `laneway`, and no sidecar",
+            "add one; `laneway down` stops serving",
+        );
         problems.push(Problem { file: sources.first().map(|source| source.name.clone()), ..problem });
     }
     if problems.iter().any(Problem::is_error) { Err(problems) } else { Ok((setup, problems)) }
@@ -59,7 +59,7 @@ impl Local {
     async fn try_out(&self, setup: &Arc<Setup>) -> Result<(), Refusal> {
         {
             let mut state = self.state();
-            let problems = [busy_ports(&setup.topology, &state.setup.topology), conflicts(&state, setup)].concat();
+            let problems = [busy_ports(setup, &state.setup), conflicts(&state, setup)].concat();
             if !problems.is_empty() {
                 return Err(problems);
             }
@@ -73,21 +73,21 @@ impl Local {
             state.published.number
         };
         let deadline = tokio::time::Instant::now() + LONGEST_TRIAL;
-        for gateway in setup.topology.gateways() {
-            let (name, id) = (proxies::name(gateway), ObjectId::new(gateway::KIND, gateway));
-            let mut states = self.hub.states();
+        for (id, _) in setup.owners() {
+            let (name, mut states) = (proxies::name(&id), self.hub.states());
             let answered = states.wait_for(|states| {
-                let Some(proxy) = states.get(&name) else { return false };
-                proxy.acknowledged >= number || proxy.rejection.as_ref().is_some_and(|(refused, _)| *refused >= number)
+                let mut streams = states.values().filter(|stream| stream.proxy == name).peekable();
+                (streams.peek().is_some() || setup.is_external(&id))
+                    && streams.all(|one| {
+                        one.acknowledged >= number
+                            || one.rejection.as_ref().is_some_and(|(refused, _)| *refused >= number)
+                    })
             });
-            let Ok(Ok(proxy)) = tokio::time::timeout_at(deadline, answered)
-                .await
-                .map(|states| states.map(|states| states[&name].clone()))
-            else {
+            if tokio::time::timeout_at(deadline, answered).await.is_err() {
                 let remedy = format!("see {}", proxies::log(&self.folder, &name).display());
                 return Err(vec![Problem::new("", "its Envoy did not answer in time", remedy).of(&id)]);
             };
-            if let Some((_, rejection)) = proxy.rejection {
+            if let Some((_, rejection)) = self.hub.streams(&name).into_iter().find_map(|stream| stream.rejection) {
                 let objects = if rejection.objects.is_empty() { vec![id] } else { rejection.objects };
                 let problem =
                     Problem::new("", format!("Envoy refuses this: {}", rejection.message), "correct the object");
@@ -155,30 +155,29 @@ pub fn follow_workloads(stored: &mut Stored, setup: &Setup, prober: &Prober) {
     }
 }
 
-fn busy_ports(wanted: &Topology, serving: &Topology) -> Vec<Problem> {
-    let serving = serving.proxies(&[]);
+fn busy_ports(wanted: &Setup, serving: &Setup) -> Vec<Problem> {
+    let serving = serving.proxies(&[], &mut Vec::new());
     let mut problems = Vec::new();
-    for proxy in wanted.proxies(&[]) {
-        for socket in &proxy.sockets {
-            let holder =
-                serving.iter().find(|old| old.sockets.iter().any(|held| overlap(held.address, socket.address)));
-            if holder.is_some_and(|holder| holder.gateway == proxy.gateway) {
+    for proxy in wanted.proxies(&[], &mut Vec::new()).into_iter().filter(|proxy| !wanted.is_external(&proxy.owner)) {
+        for (field, address) in proxy.addresses() {
+            let holder = serving.iter().find(|old| old.addresses().iter().any(|(_, held)| overlap(*held, address)));
+            if holder.is_some_and(|holder| holder.owner == proxy.owner) {
                 continue;
             }
-            let Err(error) = TcpListener::bind(socket.address) else { continue };
+            let Err(error) = TcpListener::bind(address) else { continue };
             let (why, remedy) = match (error.kind(), holder) {
                 (std::io::ErrorKind::AddrInUse, Some(holder)) => (
-                    format!("the Envoy of {} serves there", holder.gateway),
-                    "keep the port on that Gateway, or accept a gap: `laneway down`, then `laneway up`",
+                    format!("the Envoy of {} serves there", holder.owner),
+                    "keep the port there, or accept a gap: `laneway down`, then `laneway up`",
                 ),
                 (std::io::ErrorKind::AddrInUse, None) => {
                     ("the port is in use".to_owned(), "stop what listens there, or choose another port")
                 }
                 (std::io::ErrorKind::PermissionDenied, _) => (error.to_string(), "choose a port above 1023"),
-                _ => (error.to_string(), "give an address of this machine in `spec.addresses`"),
+                _ => (error.to_string(), "give an address of this machine"),
             };
-            let problem = Problem::new("port", format!("Envoy cannot listen on {}: {why}", socket.address), remedy);
-            problems.push(problem.under(&socket.field).of(&proxy.gateway));
+            problems
+                .push(Problem::new(field, format!("Envoy cannot listen on {address}: {why}"), remedy).of(&proxy.owner));
         }
     }
     problems

@@ -1,19 +1,20 @@
 //! A running `laneway up`: what its tasks share, how it starts, and how it is stopped.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
     fs::File,
+    net::SocketAddr,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use laneway_analysis::{Analyst, Guard};
-use laneway_api::{manifest::Source, meta::Key, problem::Problem};
-use laneway_core::{judge::Sample, setup::Setup};
+use laneway_api::{manifest::Source, problem::Problem, span::Span};
+use laneway_core::setup::Setup;
 use laneway_engine::Waker;
-use laneway_envoy::{Hub, Sink};
+use laneway_envoy::{Hub, Samples, Served, Sink, TlsListener};
 use tokio::{
+    net::TcpListener,
     sync::{Notify, mpsc, watch},
     task::JoinSet,
     time::sleep,
@@ -25,6 +26,7 @@ use crate::{
     envoy,
     folder::Folder,
     follow::{self, Files},
+    identity::{self, Tokens},
     probe::Prober,
     proxies::{self, Proxies},
     publish::Published,
@@ -39,12 +41,18 @@ pub struct Options {
     pub envoy: Option<PathBuf>,
     /// Whether the owner's group may use the control socket too.
     pub group_access: bool,
+    /// Where xDS is served by TLS too, for proxies on other machines.
+    pub xds_address: Option<SocketAddr>,
+    /// Where `/metrics` is served.
+    pub metrics_address: Option<SocketAddr>,
+    pub certificate_lifetime: Span,
 }
 
 pub(crate) struct Local {
     pub analyst: Analyst,
     pub folder: Folder,
     pub hub: Hub,
+    pub sink: Sink,
     pub waker: Waker,
     /// Counts the changes that `status --watch` shows.
     pub news: watch::Sender<u64>,
@@ -68,7 +76,7 @@ pub(crate) struct State {
     pub prober: Prober,
     pub published: Published,
     pub commands: Vec<Pending>,
-    pub samples: BTreeMap<Key, Vec<Sample>>,
+    pub samples: Samples,
 }
 
 impl Local {
@@ -115,7 +123,7 @@ impl Instance {
     /// Returns once the manifests are in force.
     pub async fn start(options: Options) -> Result<Self, Refusal> {
         let folder = Folder::new(&options.state);
-        let files = Files::new(options.files, &options.state)?;
+        let files = Files::new(options.files.clone(), &options.state)?;
         let first = files.read();
         // With proxies serving, a bad file must not keep anyone from aborting a release.
         let resuming = !proxies::running(&folder).is_empty();
@@ -123,9 +131,8 @@ impl Instance {
             crate::edits::parse(first.as_ref().map_err(Clone::clone)?)?;
         }
         let program = envoy::find(options.envoy.as_deref()).map_err(|problem| vec![problem])?;
-        let (mut instance, settle) = Self::open(folder.clone(), program, resuming, options.group_access)
-            .await
-            .map_err(|problem| vec![problem])?;
+        let (mut instance, settle) =
+            Self::open(folder.clone(), program, resuming, &options).await.map_err(|problem| vec![problem])?;
         let local = instance.local.clone();
         if let Err(problems) = local.apply(&first).await {
             if !resuming {
@@ -143,8 +150,9 @@ impl Instance {
         folder: Folder,
         program: PathBuf,
         resuming: bool,
-        group: bool,
+        options: &Options,
     ) -> Result<(Self, follow::Requests), Problem> {
+        let group = options.group_access;
         let lock = folder.try_lock()?.ok_or_else(|| {
             let message = "another `laneway up` is using this state folder";
             Problem::in_file(folder.root().display().to_string(), message, "stop it first, or give another `--state`")
@@ -154,7 +162,7 @@ impl Instance {
         let (mut setup, _) = Setup::read(&sources);
         if !resuming {
             // No proxy is started until the files have been checked.
-            setup.topology = Default::default();
+            (setup.topology, setup.local) = Default::default();
         }
         folder.restrict(group)?;
         let xds = folder.listen(proxies::XDS_SOCKET, 0o600)?;
@@ -163,6 +171,10 @@ impl Instance {
             folder.open_to_group()?;
         }
 
+        let (remote, metrics) = (listen(options.xds_address).await?, listen(options.metrics_address).await?);
+        let tokens = Tokens::new(&identity::authority(&folder)?);
+        let hub = Hub::new(Arc::new(tokens.clone()), options.certificate_lifetime);
+        let (sink, seconds) = Sink::new(hub.clone());
         let probed = Arc::new(Notify::new());
         let (waker, wakeups) = laneway_engine::waker();
         let state = State {
@@ -176,13 +188,14 @@ impl Instance {
             problems: Vec::new(),
             prober: Prober::new(probed.clone()),
             commands: Vec::new(),
-            samples: BTreeMap::new(),
+            samples: Samples::default(),
         };
         let (news, stop) = (watch::Sender::new(0), Notify::new());
         let local = Arc::new(Local {
             analyst: Analyst::new(Guard { allows_loopback: true, networks: Vec::new() }, waker.clone()),
             folder,
-            hub: Hub::default(),
+            hub,
+            sink,
             waker,
             news,
             stop,
@@ -195,12 +208,23 @@ impl Instance {
         }
 
         let mut instance = Self { local: local.clone(), tasks: JoinSet::new(), _lock: lock };
-        let (sink, seconds) = Sink::new();
         let (settle, requests) = mpsc::unbounded_channel();
-        instance.spawn("xDS", laneway_envoy::serve(xds, local.hub.clone(), sink));
+        instance.spawn("xDS", laneway_envoy::serve(xds, local.sink.clone()));
+        let served = Arc::<Served>::default();
+        instance
+            .spawn("rotating certificates", identity::rotate(local.folder.clone(), local.hub.clone(), served.clone()));
+        if let Some(remote) = remote {
+            let secured = TlsListener::new(remote, served)
+                .map_err(|error| Problem::new("", error.to_string(), "report this as a bug"))?;
+            instance.spawn("xDS by TLS", laneway_envoy::serve(secured, local.sink.clone()));
+        }
+        if let Some(metrics) = metrics {
+            instance.spawn("the metrics page", control::serve_metrics(metrics, local.sink.clone()));
+        }
         instance.spawn("the control socket", control::serve(control, local.clone(), settle));
         instance.spawn("the engine", laneway_engine::run(local.clone(), wakeups));
-        instance.spawn("supervising Envoy", supervise(local.clone(), program));
+        instance
+            .spawn("supervising Envoy", supervise(local.clone(), Proxies::new(local.folder.clone(), program, tokens)));
         instance.spawn("watching for events", relay(local, probed, seconds));
         Ok((instance, requests))
     }
@@ -214,12 +238,12 @@ impl Instance {
 
     /// The addresses that the proxies listen on.
     pub fn addresses(&self) -> Vec<String> {
-        let proxies = self.local.state().setup.topology.proxies(&[]);
-        proxies
+        let proxies = self.local.state().setup.proxies(&[], &mut Vec::new());
+        let sockets = proxies.iter().flat_map(|proxy| &proxy.sockets);
+        let sidecars = proxies
             .iter()
-            .flat_map(|proxy| &proxy.sockets)
-            .map(|socket| format!("{}://{}", socket.scheme.as_str(), socket.address))
-            .collect()
+            .filter_map(|proxy| Some(format!("{} for {}", proxy.outbound.as_ref()?.address, proxy.owner.key)));
+        sockets.map(|socket| format!("{}://{}", socket.scheme.as_str(), socket.address)).chain(sidecars).collect()
     }
 
     /// Runs until `laneway down`.
@@ -234,21 +258,25 @@ impl Instance {
     }
 }
 
-async fn supervise(local: Arc<Local>, program: PathBuf) {
-    let mut proxies = Proxies::new(local.folder.clone(), program);
+async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>, Problem> {
+    let Some(address) = address else { return Ok(None) };
+    let refused = |error| Problem::new("", format!("cannot listen on {address}: {error}"), "choose another address");
+    TcpListener::bind(address).await.map(Some).map_err(refused)
+}
+
+async fn supervise(local: Arc<Local>, mut proxies: Proxies) {
     let mut known = proxies::running(&local.folder);
     loop {
         let (wanted, kept) = {
             let state = local.state();
-            let names = |setup: &Setup| BTreeSet::from_iter(setup.topology.gateways().map(proxies::name));
-            (names(state.routed()), names(&state.setup))
+            (proxies::wanted(state.routed()), proxies::wanted(&state.setup))
         };
         proxies.ensure(&wanted);
-        for name in known.extract_if(.., |name| !wanted.contains(name) && !kept.contains(name)) {
+        for name in known.extract_if(.., |name| !wanted.contains_key(name) && !kept.contains_key(name)) {
             let folder = local.folder.clone();
             tokio::spawn(async move { proxies::stop(&folder, &name).await });
         }
-        known.extend(wanted);
+        known.extend(wanted.into_keys());
         sleep(SUPERVISION).await;
     }
 }

@@ -8,6 +8,7 @@ mod edits;
 mod envoy;
 mod folder;
 mod follow;
+mod identity;
 mod instance;
 mod ledger;
 mod platform;
@@ -17,6 +18,7 @@ mod publish;
 mod stored;
 
 pub use control::Client;
+pub use identity::{Elsewhere, bootstrap};
 pub use instance::{Instance, Options, down};
 use laneway_api::problem::Problem;
 

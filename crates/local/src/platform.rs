@@ -9,7 +9,6 @@ use laneway_api::{
 };
 use laneway_core::{
     intent::Intent,
-    judge::Sample,
     observed::{Action, Blocker, Command, Observed, Pods, Routes, Workload},
 };
 use laneway_engine::{Platform, Recorded, Situation};
@@ -19,8 +18,6 @@ use crate::{
     instance::{Local, State},
     ledger::{Canary, Ledger},
 };
-
-const MOST_SAMPLES: usize = 64;
 
 pub struct Context {
     edition: u64,
@@ -74,19 +71,7 @@ impl Local {
         let state = &mut *self.state();
         for (key, rollout) in &state.stored.rollouts {
             for member in rollout.status.iter().flat_map(|status| &status.members) {
-                let (Some(stable), Some(canary)) = (&member.stable, &member.canary) else { continue };
-                let counts = |revision: &Revision| second.of(&key.sibling(&member.name), &revision.name);
-                let sample = Sample {
-                    member: member.name.clone(),
-                    at: Timestamp::now(),
-                    seconds: 1.0,
-                    canary: counts(canary),
-                    stable: counts(stable),
-                };
-                if sample.canary.requests + sample.stable.requests > 0 {
-                    let samples = state.samples.entry(key.clone()).or_default();
-                    samples.drain(..samples.len().saturating_sub(MOST_SAMPLES));
-                    samples.push(sample);
+                if state.samples.add(key, member, &key.sibling(&member.name), second) {
                     self.waker.wake(key);
                 }
             }
@@ -162,7 +147,7 @@ impl Local {
                         }
                     }
                 })?;
-                state.samples.remove(key);
+                state.samples.spend(key, &state.samples.of(key));
                 self.refresh(state);
             }
         }
@@ -193,21 +178,14 @@ impl Platform for Local {
             workloads: intent.members.iter().filter_map(workload).collect(),
             routes: *routes.as_ref().unwrap_or(&Routes::Written),
             commands: state.commands_for(key),
-            samples: state.samples.get(key).cloned().unwrap_or_default(),
+            samples: state.samples.of(key),
             measurements: self.analyst.measurements(key),
-            blocker: routes.err().map(|rejection| {
-                let objects = Vec::from_iter(rejection.objects.iter().map(ToString::to_string)).join(", ");
-                Blocker {
-                    reason: "Rejected",
-                    message: format!("Envoy refuses {objects}: {}; correct it", rejection.message),
-                }
-            }),
+            blocker: routes.err().map(|rejection| rejection.blocker()),
             blind: false,
             failure: None,
         };
         // Until the files have been read, there are no proxies whose word could confirm anything.
-        state.setup.topology.gateways().next()?;
-        Some(Situation { intent, status, observed, context: Context { edition: state.edition } })
+        (state.setup.local).then(|| Situation { intent, status, observed, context: Context { edition: state.edition } })
     }
 
     async fn record(&self, seen: &Situation<Context>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
@@ -221,9 +199,7 @@ impl Platform for Local {
             }
         });
         written.map_err(not_stored)?;
-        if let Some((samples, last)) = state.samples.get_mut(key).zip(seen.observed.samples.last()) {
-            samples.retain(|sample| sample.at > last.at);
-        }
+        state.samples.spend(key, &seen.observed.samples);
         self.analyst.recorded(&seen.intent, (&seen.status, status), &state.secrets(), drop);
         Ok(Recorded::Written)
     }

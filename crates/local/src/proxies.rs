@@ -1,4 +1,4 @@
-//! The Envoy processes, one for each Gateway. They outlive Laneway.
+//! The Envoy processes, one for each Gateway and sidecar. They outlive Laneway.
 //!
 //! Each inherits a lock on a file of its own. So "is it running?" has an exact answer after any crash, which a
 //! process id alone could not give.
@@ -13,14 +13,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use laneway_api::meta::Key;
-use laneway_core::digest::digest;
+use laneway_api::{gateway, meta::ObjectId};
+use laneway_core::{digest::digest, proxy::Identity, setup::Setup};
+use laneway_envoy::{Bootstrap, Control};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
 use crate::{
     control::exchange,
     folder::{Folder, try_lock},
+    identity::Tokens,
 };
 
 pub const XDS_SOCKET: &str = "xds.sock";
@@ -29,28 +31,36 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 const LAST_REQUESTS: Duration = Duration::from_secs(5);
 const LARGEST_LOG: u64 = 16 << 20;
 
-/// Names a Gateway's proxy, and its files.
-pub fn name(gateway: &Key) -> String {
-    format!("envoy-{}-{}", gateway.name.chars().take(24).collect::<String>(), digest(gateway))
+/// Names the proxy of a Gateway or a workload, and its files.
+pub fn name(owner: &ObjectId) -> String {
+    let role = if owner.kind == gateway::KIND { "envoy" } else { "sidecar" };
+    format!("{role}-{}-{}", owner.key.name.chars().take(24).collect::<String>(), digest(&owner.key))
+}
+
+/// Those that Laneway runs, by name.
+pub fn wanted(setup: &Setup) -> BTreeMap<String, Identity> {
+    let own = setup.owners().into_iter().filter(|(owner, _)| !setup.is_external(owner));
+    own.map(|(owner, identity)| (name(&owner), identity)).collect()
 }
 
 pub struct Proxies {
     folder: Folder,
     program: PathBuf,
+    tokens: Tokens,
     started: BTreeMap<String, (Instant, Option<Child>)>,
 }
 
 impl Proxies {
-    pub fn new(folder: Folder, program: PathBuf) -> Self {
-        Self { folder, program, started: BTreeMap::new() }
+    pub fn new(folder: Folder, program: PathBuf, tokens: Tokens) -> Self {
+        Self { folder, program, tokens, started: BTreeMap::new() }
     }
 
     /// Starts those of `wanted` that are not running.
-    pub fn ensure(&mut self, wanted: &BTreeSet<String>) {
+    pub fn ensure(&mut self, wanted: &BTreeMap<String, Identity>) {
         for (name, (_, child)) in &mut self.started {
             if let Some(Ok(Some(status))) = child.as_mut().map(Child::try_wait) {
                 *child = None;
-                if wanted.contains(name) {
+                if wanted.contains_key(name) {
                     tracing::warn!(
                         "Envoy ended ({status}) and is started again; its log is {}",
                         log(&self.folder, name).display()
@@ -58,12 +68,12 @@ impl Proxies {
                 }
             }
         }
-        for name in wanted {
+        for (name, identity) in wanted {
             if self.started.get(name).is_some_and(|(at, _)| at.elapsed() < SHORTEST_LIFE) {
                 continue;
             }
             let spawned = try_lock(&lock_path(&self.folder, name))
-                .and_then(|lock| lock.map(|lock| self.spawn(name, lock)).transpose());
+                .and_then(|lock| lock.map(|lock| self.spawn(name, identity, lock)).transpose());
             if let Some(spawned) = spawned.transpose() {
                 let child =
                     spawned.map_err(|error| tracing::error!("{} cannot be started: {error}", self.program.display()));
@@ -72,7 +82,7 @@ impl Proxies {
         }
     }
 
-    fn spawn(&self, name: &str, mut lock: File) -> io::Result<Child> {
+    fn spawn(&self, name: &str, identity: &Identity, mut lock: File) -> io::Result<Child> {
         let path = log(&self.folder, name);
         if path.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
             fs::rename(&path, path.with_extension("log.old"))?;
@@ -80,8 +90,15 @@ impl Proxies {
         let log = File::options().create(true).append(true).mode(0o600).open(path)?;
         lock.set_len(0)?;
         // Relative paths keep the sockets' addresses short, wherever the folder is.
-        let bootstrap =
-            laneway_envoy::bootstrap(name, &format!("./{XDS_SOCKET}"), &format!("./{}", admin_socket(name)));
+        let bootstrap = Bootstrap {
+            node: name,
+            control: Control::Socket(&format!("./{XDS_SOCKET}")),
+            token_file: &format!("./{}", self.tokens.write(&self.folder, name, identity)?),
+            token_source: None,
+            admin_socket: Some(&format!("./{}", admin_socket(name))),
+            status: None,
+        }
+        .json();
         let child = Command::new(&self.program)
             .args([
                 "--config-yaml",

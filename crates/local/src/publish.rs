@@ -1,6 +1,10 @@
 //! From manifests, recorded traffic and readiness to what the proxies are sent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    sync::Arc,
+};
 
 use laneway_api::{
     meta::{Key, ObjectId},
@@ -8,8 +12,12 @@ use laneway_api::{
     status::{Confirmation, Traffic, Version},
     workload::{AppProtocol, WorkloadSpec},
 };
-use laneway_core::{observed::Routes, proxy::Overlay};
-use laneway_envoy::{Config, Pool, Rejection, Service, Services};
+use laneway_core::{
+    observed::Routes,
+    proxy::{ANY_PORT, Door, Overlay, Proxy, Sidecar},
+    setup::Setup,
+};
+use laneway_envoy::{Config, Endpoint, Pool, Rejection, Service, Services};
 
 use crate::{
     instance::{Local, State},
@@ -25,7 +33,7 @@ pub struct Published {
     traffic: BTreeMap<Key, (Traffic, u64)>,
     services: Services,
     /// The proxies that route to each Service.
-    concerned: BTreeMap<Key, BTreeSet<String>>,
+    concerned: BTreeMap<Key, BTreeSet<ObjectId>>,
 }
 
 impl Published {
@@ -44,7 +52,7 @@ impl Published {
 }
 
 impl State {
-    fn pool(&self, spec: &WorkloadSpec, version: Version) -> Pool {
+    fn endpoints(&self, spec: &WorkloadSpec, version: Version) -> Vec<SocketAddr> {
         let mut endpoints: Vec<_> = self.prober.health(spec).flat_map(|health| health.ready).collect();
         if endpoints.is_empty() && version == Version::Canary {
             // Its routes are about to close. Until they have, an endpoint that may still answer beats none.
@@ -52,11 +60,53 @@ impl State {
         }
         endpoints.sort();
         endpoints.dedup();
+        endpoints
+    }
+
+    fn pool(&self, key: &Key, spec: &WorkloadSpec, version: Version) -> Pool {
+        let sidecar = |setup: &Setup| {
+            setup.manifests.workloads.get(key).filter(|_| setup.local).map(|one| setup.topology.sidecar_of(one))
+        };
+        // A workload that is serving goes on without its new sidecar until that is known to run.
+        let sidecar =
+            sidecar(self.routed()).flatten().filter(|_| sidecar(&self.setup).is_none_or(|before| before.is_some()));
+        let own = self.endpoints(spec, version);
+        let endpoints = match sidecar.filter(|_| !own.is_empty()) {
+            Some(sidecar) => vec![Endpoint::Sidecar(sidecar.inbound)],
+            None => own.into_iter().map(Endpoint::Plain).collect(),
+        };
         Pool { revision: spec.revision.to_string(), http2: spec.app_protocol == AppProtocol::Http2, endpoints }
     }
 
+    /// It has a door for a new revision from the edit that names it, and so before any route leads there.
+    fn with_doors(&self, sidecar: Sidecar) -> Sidecar {
+        let (key, mut specs) = (&sidecar.owner.key, BTreeMap::new());
+        specs.extend(self.routed().manifests.workloads.get(key).map(|one| (one.spec.revision.as_str(), &one.spec)));
+        specs.extend(
+            self.stored
+                .workloads
+                .get(key)
+                .into_iter()
+                .flat_map(|ledger| &ledger.revisions)
+                .map(|(name, spec)| (name.as_str(), spec)),
+        );
+        let door = |(revision, spec): (&str, &WorkloadSpec)| {
+            Door::new(key.clone(), ANY_PORT, Some(revision.to_owned()), self.endpoints(spec, Version::Canary))
+        };
+        Sidecar { doors: specs.into_iter().map(door).collect(), ..sidecar }
+    }
+
+    fn proxies(&self) -> Vec<Proxy> {
+        // Every problem was found before the edit was tried.
+        let (setup, overlays, problems) = (self.routed(), self.overlays(), &mut Vec::new());
+        let mut proxies = setup.topology.proxies(&overlays, problems);
+        let sidecars = setup.sidecars().map(|sidecar| self.with_doors(sidecar));
+        proxies.extend(sidecars.map(|sidecar| setup.topology.sidecar(&sidecar, &BTreeSet::new(), &overlays, problems)));
+        proxies
+    }
+
     fn service(&self, key: &Key, ledger: &Ledger) -> Service {
-        let pool = |revision: &str, version: Version| Some(self.pool(ledger.revisions.get(revision)?, version));
+        let pool = |revision: &str, version: Version| Some(self.pool(key, ledger.revisions.get(revision)?, version));
         let canary = ledger.canary.as_ref().and_then(|canary| pool(&canary.revision, Version::Canary));
         let traffic = self.stored.release_of(key).and_then(|rollout| self.published.traffic.get(&rollout.key()));
         let pinned =
@@ -111,31 +161,33 @@ impl Local {
 
     pub fn publish(&self, state: &mut State) {
         let setup = state.routed().clone();
-        let mut services: Services =
-            state.stored.workloads.iter().map(|(key, ledger)| (key.clone(), state.service(key, ledger))).collect();
+        let mut services: Services = state
+            .stored
+            .workloads
+            .iter()
+            .map(|(key, ledger)| ((key.clone(), ANY_PORT), state.service(key, ledger)))
+            .collect();
         for (key, workload) in &setup.manifests.workloads {
             services
-                .entry(key.clone())
-                .or_insert_with(|| Service { stable: state.pool(&workload.spec, Version::Stable), canary: None });
+                .entry((key.clone(), ANY_PORT))
+                .or_insert_with(|| Service { stable: state.pool(key, &workload.spec, Version::Stable), canary: None });
         }
         state.published.traffic.retain(|key, _| state.stored.rollouts.contains_key(key));
-        let proxies = setup.topology.proxies(&state.overlays());
-        let mut concerned: BTreeMap<Key, BTreeSet<String>> = BTreeMap::new();
+        let mut concerned: BTreeMap<Key, BTreeSet<ObjectId>> = BTreeMap::new();
         let mut configs = BTreeMap::new();
-        for proxy in &proxies {
-            let name = proxies::name(&proxy.gateway.key);
-            for service in BTreeSet::from_iter(
-                proxy.routes().flat_map(|route| route.upstreams()).map(|upstream| &upstream.service),
-            ) {
-                concerned.entry(service.clone()).or_default().insert(name.clone());
+        for proxy in state.proxies() {
+            let config = Config::new(&proxy, &services, false);
+            let own = proxy.inbound.iter().map(|_| &proxy.owner.key);
+            for service in config.services.iter().chain(own) {
+                concerned.entry(service.clone()).or_default().insert(proxy.owner.clone());
             }
-            configs.insert(name, Config::new(proxy, &services));
+            configs.insert(proxies::name(&proxy.owner), Arc::new(config));
         }
         let number = self.hub.publish(configs);
 
         // A release is not called healthy before its proxies know of a ready endpoint.
         let serves = |services: &Services, key: &Key| {
-            services.get(key).is_some_and(|service| !service.stable.endpoints.is_empty())
+            services.get(&(key.clone(), ANY_PORT)).is_some_and(|service| !service.stable.endpoints.is_empty())
         };
         let published = &mut state.published;
         for (key, rollout) in &state.stored.rollouts {
@@ -156,15 +208,20 @@ impl Local {
             return Ok(Routes::Differ);
         };
         let mut routes = Routes::Confirmed(Confirmation::Acked);
-        for proxy in state.published.concerned.get(service).into_iter().flatten() {
-            match self.hub.state(proxy) {
-                Some(proxy) if proxy.acknowledged >= *needed => {}
-                Some(laneway_envoy::ProxyState { rejection: Some((number, rejection)), .. })
-                    if !state.on_trial && number == state.published.number =>
-                {
-                    return Err(rejection);
+        for owner in state.published.concerned.get(service).into_iter().flatten() {
+            let streams = self.hub.streams(&proxies::name(owner));
+            if streams.is_empty() {
+                // Nobody here can start an Envoy that runs elsewhere, so it is not waited for.
+                let elsewhere = state.setup.is_external(owner);
+                routes = routes.max(if elsewhere { Routes::Confirmed(Confirmation::Assumed) } else { Routes::Written });
+            }
+            for stream in streams.into_iter().filter(|stream| stream.acknowledged < *needed) {
+                match stream.rejection {
+                    Some((number, rejection)) if !state.on_trial && number == state.published.number => {
+                        return Err(rejection);
+                    }
+                    _ => routes = Routes::Written,
                 }
-                _ => routes = Routes::Written,
             }
         }
         Ok(routes)

@@ -41,6 +41,9 @@ pub struct Split {
     #[serde(skip_serializing_if = "is_default")]
     pub callers: Vec<(Ref, Caller)>,
     pub routers: Vec<Router>,
+    /// For TrafficSplits on Istio: where each entry sends the Service's requests instead.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parts: Vec<Vec<crate::Part>>,
 }
 
 /// The pods of one namespace that have some labels.

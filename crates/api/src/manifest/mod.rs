@@ -23,10 +23,19 @@ use crate::{
     problem::{Problem, quoted, suggest},
     rollout::{self, Rollout},
     route,
+    standing::{self, RouteGroup, TrafficSplit, TrafficTarget},
     workload::{self, StaticWorkload},
 };
 
-const OWN_KINDS: [&str; 4] = [rollout::KIND, check::KIND, workload::KIND, command::KIND];
+const OWN_KINDS: [&str; 7] = [
+    rollout::KIND,
+    check::KIND,
+    workload::KIND,
+    command::KIND,
+    standing::SPLIT,
+    standing::TARGET,
+    standing::ROUTE_GROUP,
+];
 
 /// The objects of some files. Their order and spelling make no difference.
 #[derive(Clone, Default)]
@@ -35,9 +44,13 @@ pub struct Manifests {
     pub workloads: BTreeMap<Key, StaticWorkload>,
     pub templates: BTreeMap<Key, AnalysisTemplate>,
     pub commands: BTreeMap<Key, RolloutCommand>,
+    pub splits: BTreeMap<Key, TrafficSplit>,
+    pub targets: BTreeMap<Key, TrafficTarget>,
+    pub groups: BTreeMap<Key, RouteGroup>,
     /// Other projects' objects. They are only held to Laneway's limits where they concern its router.
     foreign: BTreeMap<ObjectId, Value>,
-    places: BTreeMap<ObjectId, (String, Node)>,
+    /// An object from a cluster has none.
+    places: BTreeMap<ObjectId, Option<(String, Node)>>,
     /// What local mode has no use for, though a release on a cluster may.
     passed_over: Vec<Value>,
 }
@@ -53,6 +66,21 @@ impl Manifests {
                     documents.into_iter().for_each(|node| manifests.add(&source.name, node, &mut problems))
                 }
                 Err(problem) => problems.push(problem),
+            }
+        }
+        (manifests, problems)
+    }
+
+    /// The same, of a cluster's objects.
+    pub fn of(objects: impl IntoIterator<Item = Value>) -> (Self, Vec<Problem>) {
+        let (mut manifests, mut problems) = (Self::default(), Vec::new());
+        for object in objects.into_iter().map(as_declared) {
+            if is_business(object["apiVersion"].text(), object["kind"].text()) == Ok(true) {
+                let id = object.id();
+                problems.extend(manifests.insert(&id, object).into_iter().map(|problem| problem.of(&id)));
+                manifests.places.insert(id, None);
+            } else {
+                manifests.passed_over.push(object);
             }
         }
         (manifests, problems)
@@ -83,7 +111,7 @@ impl Manifests {
 
     /// Adds the file, line and column of the problem's object and field.
     pub fn locate(&self, problem: Problem) -> Problem {
-        match problem.object.as_ref().and_then(|id| self.places.get(id)) {
+        match problem.object.as_ref().and_then(|id| self.places.get(id)?.as_ref()) {
             Some((file, node)) if problem.file.is_none() => place(problem, file, node),
             _ => problem,
         }
@@ -119,11 +147,11 @@ impl Manifests {
         let named = |field: &str| node.get("metadata").and_then(|metadata| metadata.text(field));
         let key = Key::new(named("namespace").unwrap_or(DEFAULT_NAMESPACE), named("name").unwrap_or("(unnamed)"));
         let id = ObjectId::new(kind, &key);
-        if let Some((other, first)) = self.places.get(&id) {
+        if let Some(Some((other, first))) = self.places.get(&id) {
             let message = format!("it is also defined at {other}:{}", first.line);
             return vec![Problem::new("metadata.name", message, "remove or rename one of them").of(&id)];
         }
-        self.places.insert(id.clone(), (file.to_owned(), node.clone()));
+        self.places.insert(id.clone(), Some((file.to_owned(), node.clone())));
         let value = as_declared(node.to_json());
         self.insert(&id, value).into_iter().map(|problem| problem.of(&id)).collect()
     }
@@ -135,6 +163,9 @@ impl Manifests {
             workload::KIND => insert(&mut self.workloads, &value, |spec| spec.problems()),
             check::KIND => insert(&mut self.templates, &value, |spec| spec.problems(namespace)),
             command::KIND => insert(&mut self.commands, &value, |spec| spec.problems(namespace)),
+            standing::SPLIT => insert(&mut self.splits, &value, |spec| spec.problems(namespace)),
+            standing::TARGET => insert(&mut self.targets, &value, |spec| spec.problems(namespace)),
+            standing::ROUTE_GROUP => insert(&mut self.groups, &value, |spec| spec.problems()),
             _ => {
                 self.foreign.insert(id.clone(), value);
                 Vec::new()
@@ -211,6 +242,9 @@ pub fn as_declared(mut object: Value) -> Value {
                 *settings = Value::Object(serde_json::Map::new());
             }
         }
+    }
+    if let Some(sidecar) = object.pointer_mut("/spec/sidecar").filter(|sidecar| sidecar.is_null()) {
+        *sidecar = Value::Object(serde_json::Map::new());
     }
     drop_nulls(&mut object);
     object

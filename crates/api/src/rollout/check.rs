@@ -133,7 +133,7 @@ impl RolloutSpec {
                 )),
                 Step::Analysis(analysis) => {
                     problems.extend(analysis.problems(&field("analysis"), self.analysis.as_ref(), namespace));
-                    let applying = || [analysis].into_iter().chain(&self.analysis);
+                    let applying = || [&**analysis].into_iter().chain(&self.analysis);
                     let is_weighted = ![Share::NONE, Share::ALL].contains(&weight);
                     if let Some(route) =
                         set.first().filter(|_| is_weighted && applying().any(|one| one.source().is_some()))
@@ -185,9 +185,6 @@ impl TrafficRouting {
         let mut problems = Vec::new();
         if let Some(service) = &self.service_ref {
             problems.extend(service.problems("serviceRef", namespace, &[("Service", "")], false));
-        }
-        if self.route_refs.is_empty() {
-            problems.push(Problem::new("routeRefs", "no route is named", "name the route that leads to the Service"));
         }
         problems.extend(at_most(32, "routeRefs", &self.route_refs));
         problems.extend(at_most(16, "managedRoutes", &self.managed_routes));

@@ -94,7 +94,7 @@ impl RolloutSpec {
             steps.push(Step::SetWeight(weight));
             // At 100% there is no stable traffic left to compare with.
             if weight != Share::ALL {
-                steps.push(Step::Analysis(Analysis::default()));
+                steps.push(Step::Analysis(Box::default()));
             }
         }
         steps
@@ -123,8 +123,9 @@ pub struct TrafficRouting {
     /// The Service that the routes lead to; by default the one named like the workload.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service_ref: Option<Ref>,
-    /// The user's routes; the kind is `HTTPRoute` by default.
-    #[schemars(length(min = 1, max = 32))]
+    /// The user's routes; the kind is `HTTPRoute` by default. With none, only calls through Laneway's sidecars are split.
+    #[serde(default)]
+    #[schemars(length(max = 32))]
     pub route_refs: Vec<Ref>,
     /// Which router reads the routes; by default their class tells.
     #[serde(default, skip_serializing_if = "is_default")]

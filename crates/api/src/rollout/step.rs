@@ -25,7 +25,7 @@ pub enum Step {
     RemoveRoute(RemoveRoute),
     SetCanaryScale(CanaryScale),
     Pause(Pause),
-    Analysis(Analysis),
+    Analysis(Box<Analysis>),
 }
 
 impl Step {
@@ -83,7 +83,7 @@ impl TryFrom<WrittenStep> for Step {
             step.remove_route.map(Self::RemoveRoute),
             step.set_canary_scale.map(Self::SetCanaryScale),
             step.pause.map(Self::Pause),
-            step.analysis.map(Self::Analysis),
+            step.analysis.map(Box::new).map(Self::Analysis),
         ];
         let mut given = given.into_iter().flatten();
         match (given.next(), given.next()) {

@@ -58,7 +58,15 @@ async fn perform(folder: &Path, state: &Path, envoy: Option<PathBuf>, format: Fo
     let gateway = listen().await?.1;
     let stage = Stage { file: folder.join("shop.yaml"), gateway, format };
     stage.deploy("v1", None).await?;
-    let options = Options { files: vec![stage.file.clone()], state: state.to_owned(), envoy, group_access: false };
+    let options = Options {
+        files: vec![stage.file.clone()],
+        state: state.to_owned(),
+        envoy,
+        group_access: false,
+        xds_address: None,
+        metrics_address: None,
+        certificate_lifetime: laneway_envoy::USUAL_LIFETIME,
+    };
     let instance = Instance::start(options).await?;
     let client = Client::open(state)?;
     let play = async {

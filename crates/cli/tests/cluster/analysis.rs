@@ -15,16 +15,6 @@ fn judged(name: &str, stable: &str) -> Shop {
     shop
 }
 
-/// Sends requests until the status is as wanted.
-#[track_caller]
-fn under_load(shop: &Shop, order: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-    let look = || {
-        sample(order, 100);
-        shop.status()
-    };
-    until(what, look, holds)
-}
-
 fn is_taken_back(name: &str, (stable, canary): (&str, &str), saying: &str) {
     let mut shop = judged(name, stable);
     shop.apply();
@@ -90,7 +80,7 @@ fn every_preset_is_a_valid_query_and_no_data_asks_for_a_person() {
 }
 
 fn template(name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "laneway.dev/v1alpha1", "kind": "AnalysisTemplate", "metadata": {"name": name}, "spec": spec})
+    laneway_object("AnalysisTemplate", name, spec)
 }
 
 #[test]

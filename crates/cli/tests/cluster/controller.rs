@@ -12,34 +12,14 @@ fn alone_a_killed_leader_is_replaced_and_no_step_is_repeated() {
     shop.release("v2");
     let (tested, before) = (shop.pods("v2"), shop.status());
 
-    // With no time to give up its lease.
-    let killed = leader();
-    let holder = || get(SYSTEM, "leases/laneway")["spec"]["holderIdentity"].text().to_owned();
-    let dead = holder();
     shop.laneway("promote shop").ok();
-    kill(&killed);
-    until("another leader", holder, |holder| *holder != dead && !holder.is_empty());
+    kill_leader();
     shop.await_rest("v2");
     assert!(shop.pods("v2").is_superset(&tested));
     let history = shop.status()["history"].clone();
     assert_eq!((history.items().len(), &history[0]["startedAt"]), (1, &before["release"]["startedAt"]));
     load.end();
     await_controller();
-}
-
-/// Sends SIGKILL to a controller's container on the lab; elsewhere the shortest grace must do.
-fn kill(pod: &str) {
-    let id = get(SYSTEM, &format!("pods/{pod}"))["status"]["containerStatuses"][0]["containerID"].clone();
-    match std::env::var("LAB_DIR") {
-        Ok(lab) => {
-            let (node, id) = (std::fs::read_to_string(lab + "/pid").unwrap(), id.text().rsplit('/').next().unwrap());
-            run(&format!("nsenter --target {node} --mount ctr -n k8s.io tasks kill -s SIGKILL {id}"), "").ok();
-        }
-        Err(_) => {
-            not_checked("a leader that dies at once, since only the lab can kill one");
-            kubectl(&format!("-n {SYSTEM} delete pod {pod} --grace-period 0 --force")).ok();
-        }
-    }
 }
 
 #[test]
@@ -102,6 +82,8 @@ fn alone_an_idle_controller_writes_only_its_lease_and_a_restart_starts_no_releas
     match audited.zip(audited_writes()) {
         Some((before, after)) => {
             let mut written = after[before.len()..].to_vec();
+            // Asking whose a token is stores nothing.
+            written.retain(|write| !write.starts_with("tokenreviews"));
             written.dedup();
             assert_eq!(written, [format!("leases {SYSTEM}")]);
         }

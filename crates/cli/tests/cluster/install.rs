@@ -15,8 +15,8 @@ fn the_chart_and_install_give_the_same_objects() {
     let cases = [
         ("", "-n laneway-system"),
         (
-            "-n 123 --image a/b:1 --watch-namespace no,b --allow-network 10.0.0.0/8",
-            "-n 123 --set image=a/b:1 --set namespaces={b,no} --set allowedNetworks={10.0.0.0/8}",
+            "-n 123 --image a/b:1 --proxy-image c:2 --watch-namespace no,b --allow-network 10.0.0.0/8",
+            "-n 123 --set image=a/b:1 --set proxyImage=c:2 --set namespaces={b,no} --set allowedNetworks={10.0.0.0/8}",
         ),
     ];
     for (ours, helms) in cases {

@@ -5,6 +5,7 @@
 mod analysis;
 mod blocked;
 mod controller;
+mod gateways;
 mod gitops;
 #[path = "../golden/mod.rs"]
 mod golden;
@@ -13,4 +14,5 @@ mod install;
 mod release;
 mod routers;
 mod routes;
+mod sidecars;
 mod support;

@@ -145,7 +145,7 @@ async fn explain_names_the_backend_that_envoy_picks() {
         site.write("base.yaml", &base.replacen("revision: v1", "revision: v2", 1).replace(":9001", ":9003"));
         until("the routes are set", async || site.status().await["phase"] == "Paused").await;
         let (setup, _) = Setup::read(&manifest::gather(&[site.path("manifests")]).unwrap());
-        let proxies = setup.topology.proxies(&setup.overlays_after(4));
+        let proxies = setup.proxies(&setup.overlays_after(4), &mut Vec::new());
 
         for number in 0..REQUESTS {
             let (method, target, headers) = generator.request();

@@ -12,4 +12,5 @@ mod plan;
 mod protocols;
 mod release;
 mod router;
+mod sidecars;
 mod support;

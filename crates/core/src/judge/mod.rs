@@ -54,6 +54,11 @@ impl Counts {
         latency::merge(&mut self.latency, &other.latency);
     }
 
+    /// In milliseconds; nothing if no request was timed.
+    pub fn quantile(&self, quantile: f64) -> Option<f64> {
+        (latency::total(&self.latency) > 0).then(|| latency::quantile(&self.latency, quantile))
+    }
+
     fn tally(&self) -> Tally {
         Tally { requests: self.requests as f64, bad: self.failures.min(self.requests) as f64 }
     }

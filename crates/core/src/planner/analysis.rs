@@ -5,6 +5,7 @@ use laneway_api::{
     evidence::Evidence,
     rollout::OnInconclusive,
     share::Share,
+    span::Span,
     status::{Outcome, Phase, Release},
 };
 
@@ -13,6 +14,7 @@ use crate::judge::{self, Sample, Verdict};
 
 /// With this many requests expected, a canary that completes under half of them may be hanging.
 const FEWEST_EXPECTED: f64 = 50.0;
+const DRY_RUN_PATIENCE: Span = Span::seconds(10);
 
 impl Pass<'_> {
     /// Weighs the new samples. Returns what was seen, if that calls for an abort.
@@ -56,7 +58,7 @@ impl Pass<'_> {
             .or_else(|| lack.as_ref().filter(|lack| lack.no_data).map(|lack| lack.what.clone()));
         let fine = missing.is_none()
             && lack.is_none()
-            && (!self.awaits_dry_run(release) || self.is_due(gate.max.after(reached)))
+            && (!self.awaits_dry_run(release) || self.is_due(gate.max.min(DRY_RUN_PATIENCE).after(reached)))
             && evidence.iter().all(|evidence| judge::verdict(evidence) == Verdict::Fine);
         if fine && self.is_due(gate.min.after(reached)) {
             return None;

@@ -2,6 +2,7 @@
 
 use laneway_api::{
     evidence::{CheckState, Finding},
+    rollout::Step,
     share::Share,
     span::Span,
     status::{Release, Stage},
@@ -44,10 +45,6 @@ impl<'a> Pass<'a> {
 
     /// Returns the breach that aborts the release, if any, and new counts for the judge.
     pub(super) fn measure(&mut self, release: &mut Release) -> (Option<String>, Option<Sample>) {
-        // The templates may be what is missing, so nothing is forgotten.
-        if self.observed.blocker.is_some() {
-            return (None, None);
-        }
         let applying = self.applying(release);
         let mut known = std::mem::take(&mut release.checks);
         let mut recall = |id: String, name: &str, dry_run: bool| {
@@ -64,12 +61,22 @@ impl<'a> Pass<'a> {
             }
             // A gate before any traffic may have no canary pod to wait for.
             if (serves || planned.step.is_some()) && check.count.is_none_or(|count| state.passes < count.get()) {
-                self.ask(&state, check.interval.unwrap_or(Span::seconds(30)), Probed::Check(planned.clone()));
+                let interval = if self.predates_gate(release, &state) {
+                    Span::ZERO
+                } else {
+                    check.interval.unwrap_or(Span::seconds(30))
+                };
+                self.ask(&state, interval, Probed::Check(planned.clone()));
             }
             release.checks.push(state);
         }
-        let Some(source) = self.intent.source(self.analysed_step(release)) else { return (breach, None) };
-        let mut state = recall(digest(&(release.started_at, source)), SOURCE, false);
+        let source = self.intent.source(self.analysed_step(release));
+        let source = source.map(|source| (source, recall(digest(&(release.started_at, source)), SOURCE, false)));
+        // The templates may be what is missing, so nothing is forgotten.
+        release
+            .checks
+            .extend(known.into_iter().filter(|state| self.observed.blocker.is_some() && state.name != SOURCE));
+        let Some((source, mut state)) = source else { return (breach, None) };
         let sample = self.count(&mut state);
         state.counted_until = sample.as_ref().map(|sample| sample.at).or(state.counted_until);
         // Prometheus has the requests of header and mirror routes under the same labels, and they are no random sample.
@@ -83,6 +90,12 @@ impl<'a> Pass<'a> {
         }
         release.checks.push(state);
         (breach, sample)
+    }
+
+    /// Whether the latest measurement is of the traffic before the gate that the release is at.
+    fn predates_gate(&self, release: &Release, state: &CheckState) -> bool {
+        let is_gate = matches!(self.intent.steps.get(self.analysed_step(release)), Some(Step::Analysis(_)));
+        is_gate && state.at < release.reached_at
     }
 
     pub(super) fn is_weighted(&self) -> bool {
@@ -113,6 +126,9 @@ impl<'a> Pass<'a> {
                 let state = release.checks.iter().find(|state| state.id == id).cloned().unwrap_or_default();
                 let (name, needed) = (&planned.name, planned.check.count.map_or(1, |count| count.get()));
                 let what = match state.latest {
+                    Some(_) if planned.check.count.is_none() && self.predates_gate(release, &state) => {
+                        format!("the check {name} is measured anew")
+                    }
                     Some(Finding::Pass) if state.passes >= needed => return None,
                     Some(Finding::NoData) => format!("the check {name} has no data ({})", state.message),
                     Some(Finding::Breach) => format!("the check {name} found a breach ({})", state.message),
@@ -131,7 +147,7 @@ impl<'a> Pass<'a> {
         Some(format!("no data from Prometheus ({})", state.message))
     }
 
-    /// A dry run neither holds nor aborts, but it is measured once before its gate ends.
+    /// A dry run neither holds nor aborts, but its gate waits a little for its first measurement.
     pub(super) fn awaits_dry_run(&self, release: &Release) -> bool {
         let is_measured = |id: &String| release.checks.iter().any(|state| state.id == *id && state.taken > 0);
         self.applying(release).iter().any(|(id, planned)| planned.check.dry_run && !is_measured(id))

@@ -2,17 +2,14 @@
 
 use laneway_api::{
     decode::{at_most, repeats},
-    gateway::GatewayRef,
-    meta::Key,
     problem::{Invalid, Problem, quoted},
     route::{self, Cors, Filter, FilterType, HeaderEdits, PathModifier, PathModifierType, Retry, Scheme, Timeouts},
     share::Share,
     span::Span,
-    status::Version,
     text::{Hostname, UrlPath},
 };
 
-use super::{Mirror, Purpose, Upstream};
+use super::{Mirror, Protocol, Purpose, Upstream, rule::Resolve};
 
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Behaviour {
@@ -52,7 +49,7 @@ pub(super) struct Reader<'a> {
     pub grpc: bool,
     /// Whether the rule has a single `PathPrefix` match, which a prefix rewrite needs.
     pub one_prefix: bool,
-    pub resolve: &'a dyn Fn(&GatewayRef) -> Result<Key, Problem>,
+    pub resolve: Resolve<'a>,
     pub problems: &'a mut Vec<Problem>,
 }
 
@@ -213,7 +210,7 @@ impl Reader<'_> {
         let resolved = (self.resolve)(&mirror.backend_ref);
         let service =
             resolved.map_err(|problem| self.problems.push(problem.under(&format!("{field}.backendRef")))).ok()?;
-        let upstream = Upstream { service, version: Version::Stable, purpose: Purpose::Mirrored, grpc: self.grpc };
+        let upstream = Upstream { purpose: Purpose::Mirrored, ..Upstream::new(service, Protocol::of_route(self.grpc)) };
         (share != Share::NONE).then_some(Mirror { upstream, share })
     }
 

@@ -8,34 +8,41 @@ use std::{
 use laneway_api::{
     gateway,
     meta::{Key, ObjectId},
+    problem::Problem,
     route::Scheme,
 };
 
-use super::{Chain, Origin, Overlay, Proxy, Route, Socket, Topology, VirtualHost, topology::Listener};
+use super::{
+    Caller, Chain, Identity, Listener, Origin, Overlay, Proxy, Route, Socket, Topology, VirtualHost,
+    overlay::{Overlays, by_service},
+};
 use crate::hosts;
 
-/// The overlays that name each route.
-type Overlays<'a> = BTreeMap<ObjectId, Vec<&'a Overlay>>;
+struct Building<'a> {
+    caller: Caller,
+    overlays: &'a Overlays<'a>,
+    problems: &'a mut Vec<Problem>,
+}
 
 impl Topology {
-    /// One proxy for each Gateway. An entry that cannot be laid over a rule is left out, so check overlays first.
-    pub fn proxies(&self, overlays: &[Overlay]) -> Vec<Proxy> {
-        let mut by_route = Overlays::new();
-        for overlay in overlays {
-            let routes: BTreeSet<ObjectId> =
-                overlay.table.route_refs.iter().map(|reference| overlay.route(reference)).collect();
-            routes.into_iter().for_each(|route| by_route.entry(route).or_default().push(overlay));
-        }
-        self.gateways.iter().map(|(key, listeners)| self.proxy(key, listeners, &by_route)).collect()
+    /// One proxy for each Gateway. What cannot be laid over a rule is left out, and is a problem.
+    pub fn proxies(&self, overlays: &[Overlay], problems: &mut Vec<Problem>) -> Vec<Proxy> {
+        let overlays = &by_service(overlays);
+        let proxy = |(key, listeners): (&Key, &Vec<Listener>)| {
+            self.proxy(key, listeners, &mut Building { caller: Caller::of_gateway(key), overlays, problems })
+        };
+        self.gateways.iter().map(proxy).collect()
     }
 
-    fn proxy(&self, gateway: &Key, listeners: &[Listener], overlays: &Overlays<'_>) -> Proxy {
+    fn proxy(&self, gateway: &Key, listeners: &[Listener], building: &mut Building<'_>) -> Proxy {
         let mut by_port: BTreeMap<u16, Vec<&Listener>> = BTreeMap::new();
-        listeners.iter().for_each(|listener| by_port.entry(listener.written.port.get()).or_default().push(listener));
+        for listener in listeners.iter().filter(|listener| listener.is_sound) {
+            by_port.entry(listener.written.port.get()).or_default().push(listener);
+        }
         let mut sockets = Vec::new();
         for sharing in by_port.values() {
             let first = sharing[0];
-            let hosts = |only: Option<&Listener>| self.hosts(sharing, only, overlays);
+            let mut hosts = |only: Option<&Listener>| self.hosts(sharing, only, building);
             let chains: Vec<Chain> = match first.scheme() {
                 Scheme::Http => vec![Chain { server_name: None, certificates: Vec::new(), hosts: hosts(None) }],
                 Scheme::Https => (sharing.iter())
@@ -54,11 +61,12 @@ impl Topology {
             };
             sockets.extend(first.addresses.iter().map(socket));
         }
-        Proxy { gateway: ObjectId::new(gateway::KIND, gateway), sockets }
+        let (owner, identity) = (ObjectId::new(gateway::KIND, gateway), Identity::of_gateway(gateway));
+        Proxy { owner, identity, sockets, outbound: None, inbound: None }
     }
 
     /// A host belongs to the most specific listener on its port, and sees that listener's routes alone.
-    fn hosts(&self, sharing: &[&Listener], only: Option<&Listener>, overlays: &Overlays<'_>) -> Vec<VirtualHost> {
+    fn hosts(&self, sharing: &[&Listener], only: Option<&Listener>, building: &mut Building<'_>) -> Vec<VirtualHost> {
         let mut domains: BTreeSet<&str> = sharing.iter().map(|listener| listener.host()).collect();
         for listener in sharing {
             domains.extend(
@@ -68,13 +76,13 @@ impl Topology {
         let host = |domain: &str| {
             let owner = hosts::best(sharing, |listener| listener.host(), domain)?;
             let misdirected = only.is_some_and(|only| only.field != owner.field);
-            let routes = if misdirected { Vec::new() } else { self.ordered_routes(owner, domain, overlays) };
-            Some(VirtualHost { domain: domain.to_owned(), misdirected, routes })
+            let routes = if misdirected { Vec::new() } else { self.ordered_routes(owner, domain, building) };
+            Some(VirtualHost { domain: domain.to_owned(), aliases: Vec::new(), misdirected, routes })
         };
         domains.into_iter().filter_map(host).collect()
     }
 
-    fn ordered_routes(&self, listener: &Listener, domain: &str, overlays: &Overlays<'_>) -> Vec<Route> {
+    fn ordered_routes(&self, listener: &Listener, domain: &str, building: &mut Building<'_>) -> Vec<Route> {
         let mut best: BTreeMap<&ObjectId, (bool, usize)> = BTreeMap::new();
         for (id, pattern) in listener.attached.iter().filter(|(_, pattern)| hosts::covers(pattern, domain)) {
             let known = best.entry(id).or_default();
@@ -94,14 +102,8 @@ impl Topology {
         matches.sort_by(|one, another| one.0.cmp(&another.0));
         let mut routes = Vec::new();
         for ((.., index), id, rule, conditions) in matches {
-            let origin = Origin { route: id.clone(), rule: index, release: None };
-            routes.extend(self.derive(
-                origin,
-                rule,
-                conditions,
-                overlays.get(id).map_or(&[], Vec::as_slice),
-                &mut Vec::new(),
-            ));
+            let Building { caller, overlays, problems } = building;
+            routes.extend(self.derive(Origin::new(id, index), rule, conditions, caller, overlays, problems));
         }
         routes
     }

@@ -1,9 +1,9 @@
 //! Which route takes a request, and why.
 
-use laneway_api::{problem::Invalid, share::Share, status::Version};
+use laneway_api::{matching::SERVICE, problem::Invalid, share::Share, status::Version};
 use serde::Serialize;
 
-use super::{Proxy, Route, Socket, Upstream};
+use super::{ANY_PORT, Proxy, Route, Socket, Upstream, VirtualHost};
 use crate::{hosts, request::Request};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -36,15 +36,17 @@ impl Destination {
     }
 }
 
+fn answered(status: u16, mut why: Vec<String>, last: String) -> Explanation {
+    why.push(last);
+    Explanation { status: Some(status), why, ..Explanation::default() }
+}
+
+/// A request from outside, to one of the gateways among `proxies`.
 pub fn explain(proxies: &[Proxy], request: &Request) -> Result<Explanation, Invalid> {
     let (proxy, socket) = socket_for(proxies, request)?;
-    let mut why = vec![format!("{} listens on {}", proxy.gateway, socket.address)];
-    let answered = |status: u16, mut why: Vec<String>, last: String| {
-        why.push(last);
-        Ok(Explanation { status: Some(status), why, ..Explanation::default() })
-    };
+    let mut why = vec![format!("{} listens on {}", proxy.owner, socket.address)];
     let Some(normal) = request.normalised() else {
-        return answered(400, why, "the path has an encoded slash, which is refused".to_owned());
+        return Ok(answered(400, why, "the path has an encoded slash, which is refused".to_owned()));
     };
     if normal.path != request.path {
         why.push(format!("the path is matched as {}", normal.path));
@@ -52,9 +54,28 @@ pub fn explain(proxies: &[Proxy], request: &Request) -> Result<Explanation, Inva
     let chain = hosts::best(&socket.chains, |chain| chain.server_name.as_deref().unwrap_or(hosts::ANY), &normal.host);
     let host = chain.and_then(|chain| hosts::best(&chain.hosts, |host| &host.domain, &normal.host));
     let Some(host) = host else {
-        return answered(404, why, format!("no listener there serves the host {}", normal.host));
+        return Ok(answered(404, why, format!("no listener there serves the host {}", normal.host)));
     };
-    let mut matching = host.routes.iter().filter(|route| route.conditions.matches(&normal));
+    Ok(explain_at(host, &normal, proxy, proxies, why))
+}
+
+/// A call through a sidecar. Nothing, if it passes through.
+pub fn explain_call(sidecar: &Proxy, proxies: &[Proxy], request: &Request) -> Option<Explanation> {
+    let names = [request.port.unwrap_or(request.scheme.port()).to_string(), "*".to_owned()];
+    let names = names.map(|port| format!("{}:{port}", request.host));
+    let mut hosts = sidecar.outbound.as_ref()?.hosts.iter();
+    let host = hosts.find(|host| host.aliases.iter().chain([&host.domain]).any(|name| names.contains(name)))?;
+    Some(explain_at(host, request, sidecar, proxies, vec![format!("the sidecar of {} takes the call", sidecar.owner)]))
+}
+
+fn explain_at(
+    host: &VirtualHost,
+    normal: &Request,
+    proxy: &Proxy,
+    proxies: &[Proxy],
+    mut why: Vec<String>,
+) -> Explanation {
+    let mut matching = host.routes.iter().filter(|route| route.conditions.matches(normal));
     let Some(winner) = matching.next() else {
         return answered(
             404,
@@ -76,29 +97,49 @@ pub fn explain(proxies: &[Proxy], request: &Request) -> Result<Explanation, Inva
             None => backends.push((&target.upstream, target.weight.into())),
         }
     }
+    backends.retain(|(upstream, _)| upstream.is_resolved());
+    let mut denied = 0;
+    for (upstream, _) in &backends {
+        let mut doors = proxies.iter().flat_map(|proxy| &proxy.inbound).flat_map(|inbound| &inbound.doors);
+        let door =
+            doors.find(|door| door.service == upstream.service && [ANY_PORT, upstream.port].contains(&door.port));
+        let Some(door) = door.filter(|door| !door.guards.is_empty()) else { continue };
+        let permit = door.permit(&proxy.identity, normal);
+        denied += usize::from(permit.is_none());
+        why.push(match permit {
+            Some(permit) => format!("at {}, {} allows it", door.service, permit.by),
+            None => format!("at {}, no TrafficTarget allows it from {}, so it gets 403", door.service, proxy.identity),
+        });
+    }
     backends.sort_by_key(|(upstream, _)| (&upstream.service, upstream.version));
     let managed = winner.origin.release.as_ref().and_then(|(_, name)| name.as_deref());
-    Ok(Explanation {
-        route: Some(managed.unwrap_or(&winner.origin.route.key.name).to_owned()),
+    Explanation {
+        route: Some(
+            managed.unwrap_or(&winner.origin.splits.last().unwrap_or(&winner.origin.route).key.name).to_owned(),
+        ),
         object: Some(winner.origin.route.to_string()),
-        rule: Some(winner.origin.rule + 1),
+        rule: (winner.origin.route.kind != SERVICE).then_some(winner.origin.rule + 1),
         status: winner
             .behaviour
             .redirect
             .as_ref()
             .map(|redirect| redirect.status)
-            .or(backends.is_empty().then_some(500)),
+            .or(backends.is_empty().then_some(500))
+            .or((denied == backends.len()).then_some(403)),
         backends: backends
             .into_iter()
             .map(|(upstream, weight)| Destination::new(upstream, Share::ratio(weight, total)))
             .collect(),
         mirrors: winner.all_mirrors().map(|mirror| Destination::new(&mirror.upstream, mirror.share)).collect(),
         why,
-    })
+    }
 }
 
 fn describe(route: &Route) -> String {
-    let rule = format!("rule {} of {}", route.origin.rule + 1, route.origin.route);
+    let origin = &route.origin;
+    let own =
+        if origin.route.kind == SERVICE { "the way to".to_owned() } else { format!("rule {} of", origin.rule + 1) };
+    let rule = origin.splits.iter().fold(format!("{own} {}", origin.route), |rule, split| format!("{split} on {rule}"));
     match &route.origin.release {
         Some((release, Some(name))) => format!("the route `{name}` of {release}, above {rule},"),
         Some((release, None)) => format!("{rule}, weighted by {release},"),
@@ -117,7 +158,7 @@ fn socket_for<'a>(proxies: &'a [Proxy], request: &Request) -> Result<(&'a Proxy,
     if fitting.iter().any(|(_, socket)| addressed(socket)) {
         fitting.retain(|(_, socket)| addressed(socket));
     }
-    fitting.dedup_by_key(|(proxy, socket)| (&proxy.gateway, socket.address.port()));
+    fitting.dedup_by_key(|(proxy, socket)| (&proxy.owner, socket.address.port()));
     if fitting.len() > 1 && fitting.iter().any(|(_, socket)| socket.address.port() == request.scheme.port()) {
         fitting.retain(|(_, socket)| socket.address.port() == request.scheme.port());
     }

@@ -2,17 +2,29 @@
 //!
 //! `explain` reads this model and Envoy's configuration is written from it, so the two cannot drift apart.
 
+mod access;
 mod behaviour;
 mod build;
+mod caller;
 mod explain;
+mod gateways;
 mod overlay;
 mod rule;
+mod services;
+mod sidecar;
+mod splits;
+#[cfg(test)]
+mod tests;
 mod topology;
+mod trial;
 
 use std::{fmt, net::SocketAddr, sync::Arc};
 
+pub use access::{Door, Permit};
 pub use behaviour::{Behaviour, Edits, PathEdit, Redirection};
-pub use explain::{Destination, Explanation, explain};
+pub use caller::{Caller, Identity, Peer};
+pub use explain::{Destination, Explanation, explain, explain_call};
+pub use gateways::Listener;
 use laneway_api::{
     meta::{Key, ObjectId},
     route::Scheme,
@@ -22,15 +34,52 @@ use laneway_api::{
     text::{Hostname, Name},
 };
 pub use overlay::Overlay;
-pub use topology::{Topology, missing};
+pub use services::{ANY_PORT, Port, ports_of};
+pub use sidecar::Sidecar;
+pub use splits::Split;
+pub use topology::{Site, Topology, missing};
+pub use trial::{Trials, Verdict};
 
 use crate::conditions::Conditions;
 
-/// Everything that one Gateway's proxy does.
+/// Everything that a Gateway's proxy, or a workload's sidecar, does.
 #[derive(Clone, Debug)]
 pub struct Proxy {
-    pub gateway: ObjectId,
+    /// The Gateway or the workload.
+    pub owner: ObjectId,
+    pub identity: Identity,
     pub sockets: Vec<Socket>,
+    pub outbound: Option<Outbound>,
+    pub inbound: Option<Inbound>,
+}
+
+/// Where a sidecar takes its application's calls. Those for any other host pass through.
+#[derive(Clone, Debug)]
+pub struct Outbound {
+    pub address: SocketAddr,
+    pub hosts: Vec<VirtualHost>,
+}
+
+/// Where a sidecar takes other proxies' calls to its application.
+#[derive(Clone, Debug)]
+pub struct Inbound {
+    pub address: Address,
+    pub doors: Vec<Door>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Address {
+    Tcp(SocketAddr),
+    Unix(String),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => path.fmt(f),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +116,8 @@ impl fmt::Debug for Certificate {
 pub struct VirtualHost {
     /// A name, `*.suffix` or `*`. The most specific one that covers a request's host takes it.
     pub domain: String,
+    /// At a sidecar: the other ways in which a call can name the same port of the same Service.
+    pub aliases: Vec<String>,
     /// The host belongs to another server name's connection, and gets 421.
     pub misdirected: bool,
     /// The first that matches wins.
@@ -93,17 +144,32 @@ impl Route {
     }
 
     pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
-        self.targets.iter().map(|target| &target.upstream).chain(self.all_mirrors().map(|mirror| &mirror.upstream))
+        let targets = self.targets.iter().map(|target| &target.upstream).filter(|upstream| upstream.is_resolved());
+        targets.chain(self.all_mirrors().map(|mirror| &mirror.upstream))
     }
 }
 
 #[derive(Clone, Debug, Hash)]
 pub struct Origin {
+    /// At a sidecar, the Service that is called.
     pub route: ObjectId,
     /// The index of the user's rule.
     pub rule: usize,
+    /// The TrafficSplits that have taken the request, in order.
+    pub splits: Vec<ObjectId>,
     /// The release that changed the rule, and the managed route if it has one.
     pub release: Option<(ObjectId, Option<Name>)>,
+}
+
+impl Origin {
+    fn new(route: &ObjectId, rule: usize) -> Self {
+        Self { route: route.clone(), rule, splits: Vec::new(), release: None }
+    }
+
+    /// Every object that has a say in the route.
+    pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {
+        self.splits.iter().chain([&self.route]).chain(self.release.iter().map(|(release, _)| release))
+    }
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -123,9 +189,41 @@ pub struct Mirror {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Upstream {
     pub service: Key,
+    pub port: u16,
     pub version: Version,
     pub purpose: Purpose,
-    pub grpc: bool,
+    pub protocol: Protocol,
+}
+
+impl Upstream {
+    fn new((service, port): (Key, u16), protocol: Protocol) -> Self {
+        Self { service, port, version: Version::Stable, purpose: Purpose::Direct, protocol }
+    }
+
+    /// Stands for a backend that is not there, or not permitted. Its share gets 500.
+    fn unresolved() -> Self {
+        Self::new((Key::new("", ""), ANY_PORT), Protocol::Declared)
+    }
+
+    pub fn is_resolved(&self) -> bool {
+        !self.service.name.is_empty()
+    }
+}
+
+/// What is spoken to a Service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Protocol {
+    /// What its port says.
+    Declared,
+    Http2,
+    /// What the caller would have spoken without a sidecar.
+    AsCaller,
+}
+
+impl Protocol {
+    fn of_route(grpc: bool) -> Self {
+        if grpc { Self::Http2 } else { Self::Declared }
+    }
 }
 
 /// Traffic is counted apart by purpose, because only randomly split requests can be compared.
@@ -138,11 +236,19 @@ pub enum Purpose {
 
 impl Proxy {
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
-        self.sockets
-            .iter()
-            .flat_map(|socket| &socket.chains)
-            .flat_map(|chain| &chain.hosts)
-            .flat_map(|host| &host.routes)
+        let edge = self.sockets.iter().flat_map(|socket| &socket.chains).flat_map(|chain| &chain.hosts);
+        edge.chain(self.outbound.iter().flat_map(|outbound| &outbound.hosts)).flat_map(|host| &host.routes)
+    }
+
+    /// The ports that it listens on, each with the field that asks for it.
+    pub fn addresses(&self) -> Vec<(String, SocketAddr)> {
+        let mut all =
+            Vec::from_iter(self.sockets.iter().map(|socket| (format!("{}.port", socket.field), socket.address)));
+        all.extend(self.outbound.as_ref().map(|outbound| ("spec.sidecar.outbound".to_owned(), outbound.address)));
+        if let Some(Inbound { address: Address::Tcp(address), .. }) = self.inbound {
+            all.push(("spec.sidecar.inbound".to_owned(), address));
+        }
+        all
     }
 }
 

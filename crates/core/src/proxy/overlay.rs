@@ -1,8 +1,12 @@
 //! Laying a route table over the user's rules.
 
-use std::{borrow::Cow, collections::BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use laneway_api::{
+    matching::SERVICE,
     meta::{Key, ObjectId, Ref},
     problem::Problem,
     route,
@@ -12,7 +16,7 @@ use laneway_api::{
 };
 use serde_json::Value;
 
-use super::{Mirror, Origin, Purpose, Route, Target, Topology, Upstream, rule::Rule};
+use super::{Caller, Mirror, Origin, Purpose, Route, Target, Topology, Upstream, rule::Rule};
 use crate::conditions::Conditions;
 
 /// A rule's weights are multiplied by a million, and Envoy sums them in 32 bits.
@@ -25,8 +29,14 @@ pub struct Overlay {
     pub table: RouteTable,
 }
 
+pub(super) type Overlays<'a> = BTreeMap<Key, &'a Overlay>;
+
+pub(super) fn by_service(overlays: &[Overlay]) -> Overlays<'_> {
+    overlays.iter().map(|overlay| (overlay.service(), overlay)).collect()
+}
+
 impl Overlay {
-    fn service(&self) -> Key {
+    pub fn service(&self) -> Key {
         self.release.key.sibling(&self.table.service)
     }
 
@@ -54,13 +64,14 @@ struct Draft<'a> {
 }
 
 impl Topology {
-    /// The routes for one match of a user's rule: those that releases derive from it, and then its own.
+    /// The routes for one match of a user's rule: those that splits and then releases derive from it, and then its own.
     pub(super) fn derive(
         &self,
         origin: Origin,
         rule: &Rule,
         conditions: &Conditions,
-        overlays: &[&Overlay],
+        caller: &Caller,
+        overlays: &Overlays<'_>,
         problems: &mut Vec<Problem>,
     ) -> Vec<Route> {
         let own = Route {
@@ -72,13 +83,20 @@ impl Topology {
             mirrors: Vec::new(),
             affinity: None,
         };
-        let id = own.origin.route.clone();
-        let mut drafts = vec![Draft { route: own, rule: Cow::Borrowed(rule), split: false }];
-        for overlay in overlays.iter().filter(|overlay| overlay.covers(&id, rule)) {
+        let divided = self.divide(own, caller, problems).into_iter();
+        let mut drafts = Vec::from_iter(divided.map(|route| Draft { route, rule: Cow::Borrowed(rule), split: false }));
+        let targets = drafts.iter().flat_map(|draft| &draft.route.targets);
+        for service in BTreeSet::from_iter(targets.map(|target| target.upstream.service.clone())) {
+            let Some(overlay) = overlays.get(&service) else { continue };
             let mut next = Vec::new();
             for draft in drafts {
-                for entry in &overlay.table.entries {
-                    match self.apply(&draft, overlay, entry) {
+                let Route { origin, targets, .. } = &draft.route;
+                // A route must be named, unless it is only a split that leads it to the Service.
+                let is_due =
+                    origin.route.kind == SERVICE || !rule.leads_to(&service) || overlay.covers(&origin.route, rule);
+                let is_due = is_due && targets.iter().any(|target| target.upstream.service == service);
+                for entry in overlay.table.entries.iter().filter(|_| is_due) {
+                    match self.apply(&draft, overlay, entry, caller) {
                         Ok(derived) => next.extend(derived),
                         Err(found) => problems.extend(found.into_iter().map(|problem| problem.of(&overlay.release))),
                     }
@@ -93,19 +111,26 @@ impl Topology {
         drafts.into_iter().take(reachable).map(|draft| draft.route).collect()
     }
 
-    fn apply<'a>(&self, parent: &Draft<'a>, overlay: &Overlay, entry: &Entry) -> Result<Vec<Draft<'a>>, Vec<Problem>> {
+    fn apply<'a>(
+        &self,
+        parent: &Draft<'a>,
+        overlay: &Overlay,
+        entry: &Entry,
+        caller: &Caller,
+    ) -> Result<Vec<Draft<'a>>, Vec<Problem>> {
         let service = overlay.service();
+        let Some(matches) = caller.narrow(&entry.matches, &service.namespace) else { return Ok(Vec::new()) };
         let Origin { route: id, rule: index, .. } = &parent.route.origin;
         let refuse = |message: String, remedy: &str| {
-            vec![Problem::new("", format!("on rule {} of {id}, {message}", index + 1), remedy)]
+            let place = if id.kind == SERVICE { "calls to".to_owned() } else { format!("rule {} of", index + 1) };
+            vec![Problem::new("", format!("on {place} {id}, {message}"), remedy)]
         };
-        let alternatives = parent
-            .route
-            .conditions
-            .and_any(&entry.matches)
-            .map_err(|invalid| refuse(invalid.message, &invalid.remedy))?;
+        let alternatives =
+            parent.route.conditions.and_any(&matches).map_err(|invalid| refuse(invalid.message, &invalid.remedy))?;
         let mut draft = parent.clone();
-        if let Some(template) = &entry.template {
+        // A template is written for the routes that the release names.
+        let is_named = overlay.covers(id, &parent.rule) || overlay.table.route_refs.is_empty() && id.kind == SERVICE;
+        if let Some(template) = entry.template.as_ref().filter(|_| is_named) {
             let mut written = draft.rule.written.clone();
             json_patch::merge(&mut written, &Value::Object(template.0.clone()));
             let mut found = Vec::new();
@@ -133,13 +158,14 @@ impl Topology {
                     "give the Service a rule of its own",
                 ));
             }
-            let upstream = Upstream {
-                service: service.clone(),
+            let copy = |target: &Target| Upstream {
                 version: Version::Canary,
                 purpose: Purpose::Mirrored,
-                grpc: id.kind == route::GRPC,
+                ..target.upstream.clone()
             };
-            draft.route.mirrors.push(Mirror { upstream, share: entry.mirror });
+            draft.route.mirrors.extend(
+                draft.route.targets.first().map(|target| Mirror { upstream: copy(target), share: entry.mirror }),
+            );
         }
         draft.route.targets = draft.route.targets.iter().flat_map(|target| split(target, &service, entry)).collect();
         if entry.weighted && overlay.table.affinity.is_some() {
@@ -162,18 +188,31 @@ impl Topology {
 
     /// Whether the overlay derives any route, or else why it cannot be laid over the rules exactly.
     pub fn try_overlay(&self, overlay: &Overlay) -> Result<bool, Vec<Problem>> {
-        let (mut derives, mut problems) = (false, Vec::new());
+        let (service, overlays) = (overlay.service(), by_service(std::slice::from_ref(overlay)));
+        let (mut routes, mut problems) = (Vec::new(), Vec::new());
         for (id, index) in overlay.table.route_refs.iter().flat_map(|reference| self.rules_through(overlay, reference))
         {
             let rule = &self.routes[&id].rules[index];
             for (conditions, _) in &rule.matches {
-                let origin = Origin { route: id.clone(), rule: index, release: None };
-                derives |= self
-                    .derive(origin, rule, conditions, &[overlay], &mut problems)
-                    .iter()
-                    .any(|route| route.origin.release.is_some());
+                routes.extend(self.derive(
+                    Origin::new(&id, index),
+                    rule,
+                    conditions,
+                    &Caller::Anyone,
+                    &overlays,
+                    &mut problems,
+                ));
             }
         }
+        let is_split_to = |split: &&super::Split| split.backends.iter().any(|(backend, ..)| *backend == service);
+        for called in self.splits().filter(is_split_to).map(|split| &split.destination).chain([&service]) {
+            for port in self.services.get(called).map(|one| one.http_ports()).unwrap_or_default() {
+                let calls = self.calls(called, port, &Caller::Anyone, &overlays, &mut problems);
+                routes.extend(calls.into_iter().filter(|_| overlay.table.route_refs.is_empty()));
+            }
+        }
+        problems.retain(|problem| problem.object.as_ref() == Some(&overlay.release));
+        let derives = routes.iter().any(|route| route.origin.release.is_some());
         if problems.is_empty() { Ok(derives) } else { Err(problems) }
     }
 }

@@ -8,13 +8,12 @@ use laneway_api::{
     meta::Key,
     problem::Problem,
     route::{self, GrpcMatch, HttpMatch},
-    status::Version,
     text::Name,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Behaviour, Purpose, Target, Upstream, behaviour::Reader};
+use super::{Behaviour, Protocol, Target, Upstream, behaviour::Reader};
 use crate::conditions::{Conditions, Path, Rank};
 
 #[derive(Clone, Debug)]
@@ -28,8 +27,8 @@ pub(super) struct Rule {
     pub targets: Vec<Target>,
 }
 
-/// Finds the Service that a backend names.
-pub(super) type Resolve<'a> = &'a dyn Fn(&GatewayRef) -> Result<Key, Problem>;
+/// Finds the Service and port that a backend names.
+pub(super) type Resolve<'a> = &'a dyn Fn(&GatewayRef) -> Result<(Key, u16), Problem>;
 
 impl Rule {
     pub fn read(written: &Value, grpc: bool, resolve: Resolve<'_>, problems: &mut Vec<Problem>) -> Option<Self> {
@@ -81,23 +80,25 @@ impl Rule {
             let field = format!("backendRefs[{index}]");
             let edits = Arc::new(reader.backend(&field, &backend.filters));
             let weight = backend.weight.unwrap_or(1);
-            match resolve(&backend.target()) {
-                Err(problem) => reader.problems.push(problem.under(&field)),
-                Ok(_) if weight > 1_000_000 => {
-                    reader.problems.push(
-                        Problem::new("weight", format!("{weight} is too large"), "use 0 to 1000000").under(&field),
-                    );
-                }
-                Ok(_) if weight == 0 => {}
-                Ok(service) => {
-                    let upstream = Upstream { service, version: Version::Stable, purpose: Purpose::Direct, grpc };
-                    targets.push(Target { upstream, weight, edits });
-                }
+            let resolved = resolve(&backend.target()).map_err(|problem| reader.problems.push(problem.under(&field)));
+            let upstream =
+                resolved.map_or(Upstream::unresolved(), |found| Upstream::new(found, Protocol::of_route(grpc)));
+            if weight > 1_000_000 {
+                let problem = Problem::new("weight", format!("{weight} is too large"), "use 0 to 1000000");
+                reader.problems.push(problem.under(&field));
+            } else if weight > 0 {
+                targets.push(Target { upstream, weight, edits });
             }
         }
         let divisor = targets.iter().map(|target| target.weight).fold(0, num_integer::gcd);
         targets.iter_mut().for_each(|target| target.weight /= divisor);
         Some(Self { written: written.clone(), name: rule.name, matches, behaviour: Arc::new(behaviour), targets })
+    }
+
+    /// What a call does where no route is written.
+    pub fn straight_to(upstream: Upstream) -> Self {
+        let targets = vec![Target { upstream, weight: 1, edits: Arc::default() }];
+        Self { written: serde_json::json!({}), name: None, matches: Vec::new(), behaviour: Arc::default(), targets }
     }
 
     pub fn leads_to(&self, service: &Key) -> bool {

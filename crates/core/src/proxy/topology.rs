@@ -1,53 +1,50 @@
-//! Gateways of the class `laneway`, and the routes that attach to their listeners.
+//! What the user declared for the built-in router, and how its objects refer to each other.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use laneway_api::{
-    GATEWAY_GROUP,
+    GATEWAY_GROUP, GROUP,
     decode::{at_most, decode, repeats},
-    gateway::{self, FromNamespaces, GatewayRef, GatewaySpec, GrantSpec, Protocol, Secret},
+    gateway::{self, GatewayRef, GrantSpec},
+    json::{Json, Labels},
+    kind::Kind,
     manifest::Manifests,
+    matching::SERVICE,
     meta::{Key, Object, ObjectId},
-    problem::{Problem, quoted, suggest},
-    route::{self, ParentRef, RouteSpec, Scheme},
-    workload,
+    problem::{Problem, Reason, suggest},
+    route::{self, ParentRef, RouteSpec},
+    standing, workload,
 };
 use serde_json::{Value, json};
 
-use super::{Certificate, rule::Rule};
-use crate::hosts;
+use super::{Listener, Split, access::Guard, rule::Rule, services::Service};
 
-/// What the user declared, before any release lies over it.
+/// Where the objects are meant to run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Site {
+    #[default]
+    Local,
+    /// With its DNS domain. There, an object with a fault is set aside alone.
+    Cluster(String),
+}
+
+impl Site {
+    pub const USUAL_DOMAIN: &str = "cluster.local";
+}
+
+/// It is the same whatever is being released.
 #[derive(Clone, Debug, Default)]
 pub struct Topology {
+    pub(super) site: Site,
     pub(super) gateways: BTreeMap<Key, Vec<Listener>>,
     pub(super) routes: BTreeMap<ObjectId, UserRoute>,
-    services: BTreeSet<Key>,
+    pub(super) services: BTreeMap<Key, Service>,
+    /// By destination, in the order in which they are tried.
+    pub(super) splits: BTreeMap<Key, Vec<Split>>,
+    pub(super) guards: Vec<Guard>,
+    pub(super) namespaces: BTreeMap<String, Labels>,
     grants: Vec<(String, GrantSpec)>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Listener {
-    pub written: gateway::Listener,
-    pub field: String,
-    pub addresses: Vec<SocketAddr>,
-    pub certificates: Vec<Certificate>,
-    /// Each route, with a pattern that it declares for this listener.
-    pub attached: BTreeSet<(ObjectId, String)>,
-}
-
-impl Listener {
-    pub fn host(&self) -> &str {
-        self.written.hostname.as_deref().unwrap_or(hosts::ANY)
-    }
-
-    pub fn scheme(&self) -> Scheme {
-        if self.written.protocol == Protocol::Https { Scheme::Https } else { Scheme::Http }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -57,9 +54,17 @@ pub(super) struct UserRoute {
 }
 
 impl Topology {
-    pub fn read(manifests: &Manifests, problems: &mut Vec<Problem>) -> Self {
-        let services = manifests.ids().filter(|id| id.kind == workload::KIND).map(|id| id.key.clone()).collect();
-        let mut topology = Self { services, ..Self::default() };
+    pub fn read(manifests: &Manifests, site: Site, problems: &mut Vec<Problem>) -> Self {
+        let mut topology = Self { site, ..Self::default() };
+        let workloads = manifests.ids().filter(|id| id.kind == workload::KIND);
+        topology.services.extend(workloads.map(|id| (id.key.clone(), Service::default())));
+        for object in manifests.others() {
+            if Kind::of(object) == Kind::NAMESPACE {
+                topology.namespaces.insert(object.key().name, object["metadata"]["labels"].labels());
+            } else if Kind::of(object) == Kind::SERVICE && !topology.is_local() {
+                topology.services.insert(object.key(), Service::of(object));
+            }
+        }
         let of_kind = |kind: &'static str| manifests.foreign().iter().filter(move |(id, _)| id.kind == kind);
         let mut report =
             |id: &ObjectId, found: Vec<Problem>| problems.extend(found.into_iter().map(|problem| problem.of(id)));
@@ -69,178 +74,62 @@ impl Topology {
                 Err(found) => report(id, found),
             }
         }
-        let ours: BTreeMap<&Key, (&ObjectId, &Value)> = of_kind(gateway::KIND)
-            .filter(|(_, object)| {
-                object["spec"]["gatewayClassName"].as_str().is_none_or(|class| class == gateway::CLASS)
-            })
-            .map(|(id, object)| (&id.key, (id, object)))
-            .collect();
-        for (id, object) in ours.values() {
-            report(id, decode(object).map_or_else(|found| found, |gateway| topology.add_gateway(manifests, &gateway)));
+        let mut ours = BTreeSet::new();
+        for (id, object) in of_kind(gateway::KIND) {
+            if object["spec"]["gatewayClassName"].text_or(gateway::CLASS) == gateway::CLASS {
+                ours.insert(&id.key);
+                let added = decode(object).map(|gateway| topology.add_gateway(manifests, &gateway));
+                report(id, added.unwrap_or_else(|found| found));
+            }
         }
-        let local = !ours.is_empty() || !topology.services.is_empty();
         for (id, object) in manifests.foreign() {
-            let parents = object["spec"]["parentRefs"].as_array().into_iter().flatten();
+            let parents = object["spec"]["parentRefs"].items().iter();
             let parents: Vec<Option<Key>> =
                 parents.map(|parent| decode::<ParentRef>(parent).ok()?.gateway(&id.key)).collect();
             let elsewhere =
-                |parent: &Key| !ours.contains_key(parent) && manifests.has(&ObjectId::new(gateway::KIND, parent));
-            let concerns_us =
-                local && (parents.is_empty() || !parents.iter().all(|parent| parent.as_ref().is_some_and(elsewhere)));
+                |parent: &Key| !ours.contains(parent) && manifests.has(&ObjectId::new(gateway::KIND, parent));
+            let concerns_us = match topology.site {
+                Site::Cluster(_) => parents.iter().flatten().any(|parent| ours.contains(parent)),
+                Site::Local if ours.is_empty() && topology.services.is_empty() => false,
+                Site::Local => parents.is_empty() || !parents.iter().all(|one| one.as_ref().is_some_and(elsewhere)),
+            };
             match id.kind.as_str() {
-                route::HTTP | route::GRPC if concerns_us => {
-                    report(
-                        id,
-                        decode(object).map_or_else(|found| found, |route| topology.add_route(manifests, &route)),
-                    );
-                }
+                route::HTTP | route::GRPC if concerns_us => report(id, topology.add_route(manifests, object)),
                 gateway::KIND | gateway::GRANT | gateway::SECRET | "GatewayClass" | route::HTTP | route::GRPC => {}
                 kind if concerns_us => {
-                    report(
-                        id,
-                        vec![Problem::new(
-                            "kind",
-                            format!("the built-in router does not carry {kind}"),
-                            "remove the object",
-                        )],
-                    );
+                    let message = format!("the built-in router does not carry {kind}");
+                    report(id, vec![Problem::new("kind", message, "remove the object")]);
                 }
                 _ => {}
             }
         }
+        topology.add_splits(manifests, problems);
+        topology.add_guards(manifests, problems);
         topology
     }
 
-    pub fn gateways(&self) -> impl Iterator<Item = &Key> {
-        self.gateways.keys()
+    pub(super) fn is_local(&self) -> bool {
+        self.site == Site::Local
     }
 
     pub fn has_route(&self, id: &ObjectId) -> bool {
         self.routes.contains_key(id)
     }
 
-    fn add_gateway(&mut self, manifests: &Manifests, gateway: &Object<GatewaySpec>) -> Vec<Problem> {
-        let spec = &gateway.spec;
-        let mut problems = Vec::from_iter(at_most(64, "spec.listeners", &spec.listeners));
-        if spec.listeners.is_empty() {
-            problems.push(Problem::new("spec.listeners", "the Gateway has no listener", "add one"));
-        }
-        for index in repeats(spec.listeners.iter().map(|listener| &listener.name)) {
-            problems.push(Problem::new(
-                format!("spec.listeners[{index}].name"),
-                "an earlier listener has this name",
-                "rename one",
-            ));
-        }
-        let mut ips: BTreeSet<IpAddr> = spec.addresses.iter().map(|address| address.value).collect();
-        if ips.is_empty() {
-            ips.insert(Ipv4Addr::UNSPECIFIED.into());
-        }
-        let mut listeners: Vec<Listener> = Vec::new();
-        for (index, written) in spec.listeners.iter().enumerate() {
-            let field = format!("spec.listeners[{index}]");
-            let mut found = Vec::new();
-            let certificates = self.certificates(manifests, &gateway.id(), written, &mut found);
-            let addresses = ips.iter().map(|ip| SocketAddr::new(*ip, written.port.get())).collect();
-            let listener =
-                Listener { written: written.clone(), field, addresses, certificates, attached: BTreeSet::new() };
-            found.extend(self.clash(&listener, &listeners));
-            for (index, allowed) in written.allowed_routes.kinds.iter().enumerate() {
-                if ![route::HTTP, route::GRPC].contains(&allowed.kind.as_str()) {
-                    let message = format!("the built-in router does not carry {}", quoted(&allowed.kind));
-                    found.push(Problem::new(
-                        format!("allowedRoutes.kinds[{index}]"),
-                        message,
-                        "use HTTPRoute or GRPCRoute",
-                    ));
-                }
-            }
-            problems.extend(found.into_iter().map(|problem| problem.under(&listener.field)));
-            listeners.push(listener);
-        }
-        self.gateways.insert(gateway.key(), listeners);
-        problems
-    }
-
-    fn clash(&self, listener: &Listener, siblings: &[Listener]) -> Option<Problem> {
-        let port = listener.written.port;
-        let sibling = siblings.iter().find(|other| {
-            other.written.port == port && (other.scheme() != listener.scheme() || other.host() == listener.host())
-        });
-        if let Some(other) = sibling {
-            let message = format!("the listener `{}` has port {port} too", other.written.name);
-            return Some(Problem::new(
-                "port",
-                message,
-                "give them one protocol and different host names, or different ports",
-            ));
-        }
-        let (gateway, _) = self.gateways.iter().find(|(_, others)| {
-            let mut taken = others.iter().flat_map(|other| &other.addresses);
-            taken.any(|taken| listener.addresses.iter().any(|address| super::overlap(*address, *taken)))
-        })?;
-        Some(Problem::new("port", format!("the Gateway {gateway} has port {port} too"), "use another port or address"))
-    }
-
-    fn certificates(
-        &self,
-        manifests: &Manifests,
-        gateway: &ObjectId,
-        listener: &gateway::Listener,
-        problems: &mut Vec<Problem>,
-    ) -> Vec<Certificate> {
-        let references = listener.tls.as_ref().map_or(&[][..], |tls| &tls.certificate_refs);
-        match listener.protocol {
-            Protocol::Http if listener.tls.is_some() => {
-                problems.push(Problem::new("tls", "an HTTP listener has no TLS", "use `protocol: HTTPS`"))
-            }
-            Protocol::Https if references.is_empty() => {
-                problems.push(Problem::new(
-                    "tls",
-                    "an HTTPS listener needs a certificate",
-                    "name a Secret in `tls.certificateRefs`",
-                ));
-            }
-            _ => {}
-        }
-        let mut certificates = Vec::new();
-        for (index, reference) in references.iter().enumerate() {
-            let certificate = self.permitted(gateway, reference, gateway::SECRET).and_then(|key| {
-                let secret = ObjectId::new(gateway::SECRET, &key);
-                let object = manifests.foreign().get(&secret).ok_or_else(|| missing(manifests, &secret))?;
-                let entries = Secret::read(object);
-                let pem = |name: &str, label: &str| {
-                    entries.pem(name, label).map(str::to_owned).map_err(|invalid| invalid.at("name"))
-                };
-                Ok(Certificate {
-                    chain: pem("tls.crt", "CERTIFICATE")?,
-                    private_key: pem("tls.key", "PRIVATE KEY")?,
-                    secret,
-                })
-            });
-            certificates.extend(
-                certificate.map_err(|problem| problems.push(problem.under(&format!("tls.certificateRefs[{index}]")))),
-            );
-        }
-        certificates
-    }
-
     /// The object of `kind` that `reference` names, if `referrer` may use it.
-    fn permitted(&self, referrer: &ObjectId, reference: &GatewayRef, kind: &str) -> Result<Key, Problem> {
+    pub(super) fn permitted(&self, referrer: &ObjectId, reference: &GatewayRef, kind: &str) -> Result<Key, Problem> {
         if !["", "core"].contains(&reference.group.as_str())
             || reference.kind.as_deref().is_some_and(|given| given != kind)
         {
-            return Err(Problem::new(
-                "kind",
-                format!("only a {kind} can be named here"),
-                "leave out `kind` and `group`",
-            ));
+            let message = format!("only a {kind} can be named here");
+            return Err(Problem::new("kind", message, "leave out `kind` and `group`").because(Reason::InvalidKind));
         }
         let key = reference.key(&referrer.key);
+        let group = if referrer.kind == standing::SPLIT { GROUP } else { GATEWAY_GROUP };
         let granted = self.grants.iter().any(|(namespace, grant)| {
             let from = grant.from.iter().any(|from| {
                 (from.group.as_str(), &from.kind, from.namespace.as_str())
-                    == (GATEWAY_GROUP, &referrer.kind, &referrer.key.namespace)
+                    == (group, &referrer.kind, &referrer.key.namespace)
             });
             let to = grant.to.iter().any(|to| {
                 to.group.is_empty() && to.kind == kind && to.name.as_deref().is_none_or(|name| name == key.name)
@@ -249,25 +138,45 @@ impl Topology {
         });
         if key.namespace != referrer.key.namespace && !granted {
             let remedy = format!("add a ReferenceGrant in `{}` from {} to {kind}", key.namespace, referrer.kind);
-            return Err(Problem::new("namespace", "nothing permits this reference across namespaces", remedy));
+            let problem = Problem::new("namespace", "nothing permits this reference across namespaces", remedy);
+            return Err(problem.because(Reason::RefNotPermitted));
         }
         Ok(key)
     }
 
+    /// The port that `number` stands for.
+    pub(super) fn port(&self, key: &Key, number: Option<u16>) -> Result<u16, Problem> {
+        self.service(key)?.port(number).ok_or_else(|| {
+            let number = number.map_or("that is given".to_owned(), |number| number.to_string());
+            Problem::new("port", format!("the Service {key} has no TCP port {number}"), "give one of its ports")
+                .because(Reason::BackendNotFound)
+        })
+    }
+
+    pub(super) fn service(&self, key: &Key) -> Result<&Service, Problem> {
+        self.services.get(key).ok_or_else(|| {
+            // A cluster's topology has only the Services that something names.
+            let known = self.services.keys().filter(|known| known.namespace == key.namespace && self.is_local());
+            let remedy = suggest(&key.name, known.map(|known| known.name.as_str()), "add it");
+            let kind = if self.is_local() { workload::KIND } else { SERVICE };
+            Problem::new("name", format!("there is no {kind} {key}"), remedy).because(Reason::BackendNotFound)
+        })
+    }
+
     pub(super) fn read_rule(&self, route: &ObjectId, written: &Value, problems: &mut Vec<Problem>) -> Option<Rule> {
         let resolve = |reference: &GatewayRef| {
-            let key = self.permitted(route, reference, "Service")?;
-            if self.services.contains(&key) {
-                return Ok(key);
-            }
-            let known =
-                self.services.iter().filter(|known| known.namespace == key.namespace).map(|known| known.name.as_str());
-            Err(Problem::new("name", format!("there is no StaticWorkload {key}"), suggest(&key.name, known, "add it")))
+            let key = self.permitted(route, reference, SERVICE)?;
+            self.port(&key, reference.port.map(u16::from)).map(|port| (key, port))
         };
         Rule::read(written, route.kind == route::GRPC, &resolve, problems)
     }
 
-    fn add_route(&mut self, manifests: &Manifests, route: &Object<RouteSpec>) -> Vec<Problem> {
+    /// Adds the route unless it has a fault of its own, and attaches it to those of its Gateways that are known.
+    pub fn add_route(&mut self, manifests: &Manifests, object: &Value) -> Vec<Problem> {
+        let route: Object<RouteSpec> = match decode(object) {
+            Ok(route) => route,
+            Err(problems) => return problems,
+        };
         let id = route.id();
         let written = route.spec.rules.clone().unwrap_or_else(|| vec![json!({})]);
         let mut problems = Vec::from_iter(at_most(16, "spec.hostnames", &route.spec.hostnames));
@@ -278,72 +187,21 @@ impl Topology {
             problems.extend(found.into_iter().map(|problem| problem.under(&format!("spec.rules[{index}]"))));
         }
         for index in repeats(written.iter().enumerate().map(|(index, rule)| rule["name"].as_str().ok_or(index))) {
-            problems.push(Problem::new(
-                format!("spec.rules[{index}].name"),
-                "an earlier rule has this name",
-                "rename one",
-            ));
+            let field = format!("spec.rules[{index}].name");
+            problems.push(Problem::new(field, "an earlier rule has this name", "rename one"));
         }
         if route.spec.parent_refs.is_empty() {
             problems.push(Problem::new("spec", "the route is attached to no Gateway", "add `parentRefs`"));
         }
+        let is_sound = problems.iter().all(|problem| !problem.is_error() || problem.reason.is_reference());
         for (index, parent) in route.spec.parent_refs.iter().enumerate() {
-            let problem = self.attach(manifests, route, parent).err();
+            let problem = self.attach(manifests, &route, parent).err();
             problems.extend(problem.map(|problem| problem.under(&format!("spec.parentRefs[{index}]"))));
         }
-        if rules.len() == written.len() {
+        if is_sound {
             self.routes.insert(id, UserRoute { created: route.metadata.creation_timestamp, rules });
         }
         problems
-    }
-
-    fn attach(&mut self, manifests: &Manifests, route: &Object<RouteSpec>, parent: &ParentRef) -> Result<(), Problem> {
-        let key = route.key();
-        let gateway = parent.gateway(&key).ok_or_else(|| {
-            Problem::new("kind", "the built-in router attaches routes to Gateways only", "name a Gateway")
-        })?;
-        let id = ObjectId::new(gateway::KIND, &gateway);
-        let Some(listeners) = self.gateways.get_mut(&gateway) else {
-            return if manifests.has(&id) { Ok(()) } else { Err(missing(manifests, &id)) };
-        };
-        let mut refusal =
-            Problem::new("", format!("{id} has no listener of that name and port"), "correct `sectionName` or `port`");
-        let mut attached = false;
-        for listener in listeners {
-            let written = &listener.written;
-            if parent.section_name.as_ref().is_some_and(|name| *name != written.name)
-                || parent.port.is_some_and(|port| port != written.port)
-            {
-                continue;
-            }
-            let allowed = &written.allowed_routes;
-            let near = allowed.namespaces.from == FromNamespaces::All || key.namespace == gateway.namespace;
-            if !near || !(allowed.kinds.is_empty() || allowed.kinds.iter().any(|allowed| allowed.kind == route.kind)) {
-                refusal = Problem::new(
-                    "",
-                    format!("the listener `{}` does not allow this route", written.name),
-                    "widen its `allowedRoutes`",
-                );
-                continue;
-            }
-            let own = listener.host().to_owned();
-            let declared = route
-                .spec
-                .hostnames
-                .iter()
-                .map(|host| host.as_str())
-                .chain(route.spec.hostnames.is_empty().then_some(own.as_str()));
-            refusal = Problem::new(
-                "",
-                format!("the listener `{}` serves none of the route's hosts", written.name),
-                "correct `hostnames`",
-            );
-            for pattern in declared.filter(|pattern| hosts::intersection(pattern, &own).is_some()) {
-                listener.attached.insert((route.id(), pattern.to_owned()));
-                attached = true;
-            }
-        }
-        if attached { Ok(()) } else { Err(refusal) }
     }
 }
 

@@ -24,9 +24,11 @@ const TEMPLATES: [&str; 5] = [
     chart!("templates/webhook.yaml"),
 ];
 
+#[derive(Default)]
 pub struct Installation {
     pub namespace: Option<Name>,
     pub image: Option<String>,
+    pub proxy_image: Option<String>,
     /// Whose Rollouts it carries out; all, if there are none.
     pub watched: Vec<Name>,
     pub networks: Vec<laneway_analysis::IpNet>,
@@ -37,6 +39,7 @@ impl Installation {
         let namespace = self.namespace.as_ref().map_or("laneway-system", Name::as_str);
         let mut values: Value = serde_saphyr::from_str(chart!("values.yaml")).map_err(template::broken)?;
         self.image.iter().for_each(|image| values.put(&["image"], image.as_str()));
+        self.proxy_image.iter().for_each(|image| values.put(&["proxyImage"], image.as_str()));
         let mut watched = self.watched.clone();
         watched.sort();
         watched.dedup();

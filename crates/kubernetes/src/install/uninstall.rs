@@ -3,20 +3,21 @@
 use std::time::Duration;
 
 use laneway_api::{
+    gateway,
     json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
     problem::Problem,
 };
-use laneway_routers::Objects;
 use serde_json::Value;
+use tokio::time::{sleep, timeout};
 
 use super::Installation;
 use crate::{
     cluster::{Cluster, Error},
+    edit::Record,
     names,
-    store::Scope,
-    watch::Watches,
+    world::is_going,
 };
 
 pub enum Uninstalled {
@@ -25,32 +26,45 @@ pub enum Uninstalled {
         /// The Deployments whose template was never released.
         left_paused: Vec<Key>,
     },
-    /// These Rollouts have not ended, each with its message. Nothing else was removed.
-    Waiting(Vec<(Key, String)>),
+    /// These are not done with, each with its message. Nothing else was removed.
+    Waiting(Vec<(ObjectId, String)>),
 }
 
 pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstalled, Vec<Problem>> {
-    let mut removed = Vec::new();
-    if remove(cluster, &Kind::ROLLOUT, "", &mut removed).await? {
-        let mut watches = Watches::new(cluster);
-        watches.add(Scope::new(Kind::ROLLOUT, None));
-        let store = watches.store();
-        let left = || store.read().list(&Kind::ROLLOUT, None);
-        let _ =
-            tokio::time::timeout(patience, store.changes().wait_for(|_| store.is_loaded() && left().is_empty())).await;
-        // A watch that is refused shows nothing either.
-        let left = list(cluster, &Kind::ROLLOUT, "").await?;
-        if !left.is_empty() {
-            let why = |rollout: &Value| (rollout.key(), rollout["status"]["message"].text().to_owned());
-            return Ok(Uninstalled::Waiting(left.iter().map(why).collect()));
-        }
+    let gateways = list(cluster, &Kind::GATEWAY, "")
+        .await?
+        .into_iter()
+        .filter(|one| one["spec"]["gatewayClassName"] == gateway::CLASS);
+    let sidecars = list(cluster, &Kind::POD, &format!("{}%3D{}", names::PROXY, names::INJECTED)).await?;
+    let remedy = "move its traffic elsewhere, and delete it or take its sidecar away";
+    let needs = |object: Value| {
+        Problem::new("", "its Envoy would go on with endpoints and certificates that nobody renews", remedy)
+            .of(&object.id())
+    };
+    let needy = Vec::from_iter(gateways.chain(sidecars).filter(|object| !is_going(object)).map(needs).take(20));
+    if !needy.is_empty() {
+        return Err(needy);
     }
-    let everything = Installation { namespace: None, image: None, watched: Vec::new(), networks: Vec::new() }.objects();
+    let mut removed = Vec::new();
+    remove(cluster, &Kind::ROLLOUT, "", &mut removed).await?;
+    remove(cluster, &Kind::SPLIT, "", &mut removed).await?;
+    let left = timeout(patience, async {
+        while !unfinished(cluster).await?.is_empty() {
+            sleep(Duration::from_millis(500)).await;
+        }
+        Ok::<(), Vec<Problem>>(())
+    });
+    left.await.unwrap_or(Ok(()))?;
+    let left = unfinished(cluster).await?;
+    if !left.is_empty() {
+        return Ok(Uninstalled::Waiting(left));
+    }
+    let everything = Installation::default().objects();
     let mut kinds = Vec::from_iter(everything.map_err(|invalid| vec![invalid.at("")])?.iter().map(Kind::of).rev());
     // The namespace may hold more than Laneway.
     kinds.retain(|kind| kind.name != "Namespace");
     // The webhook goes first: without its pods it would refuse writes. The Lease goes when nobody may make it again.
-    for (index, kind) in kinds.iter().chain([&Kind::LEASE]).enumerate() {
+    for (index, kind) in kinds.iter().chain([&Kind::LEASE, &Kind::GATEWAY_CLASS]).enumerate() {
         if !kinds.iter().take(index).any(|earlier| earlier == kind) {
             remove(cluster, kind, names::INSTALLED, &mut removed).await?;
         }
@@ -60,6 +74,17 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
     Ok(Uninstalled::Done { removed, left_paused })
 }
 
+/// The Rollouts that have not ended, and the routes that still carry a split.
+async fn unfinished(cluster: &Cluster) -> Result<Vec<(ObjectId, String)>, Vec<Problem>> {
+    let rollouts = list(cluster, &Kind::ROLLOUT, "").await?;
+    let routes = list(cluster, &Kind::VIRTUAL_SERVICE, names::EDITED).await?;
+    let routes =
+        routes.iter().filter(|route| Record::of(route).workloads().any(|name| name.starts_with(names::SPLITS)));
+    let why =
+        |object: &Value| (object.id(), object["status"]["message"].text_or("Laneway has not let go of it").to_owned());
+    Ok(rollouts.iter().chain(routes).map(why).collect())
+}
+
 async fn list(cluster: &Cluster, kind: &Kind, label: &str) -> Result<Vec<Value>, Vec<Problem>> {
     match cluster.list(kind, "", label).await {
         Err(Error::NotFound) => Ok(Vec::new()),
@@ -67,13 +92,7 @@ async fn list(cluster: &Cluster, kind: &Kind, label: &str) -> Result<Vec<Value>,
     }
 }
 
-/// Returns whether there was any.
-async fn remove(
-    cluster: &Cluster,
-    kind: &Kind,
-    label: &str,
-    removed: &mut Vec<ObjectId>,
-) -> Result<bool, Vec<Problem>> {
+async fn remove(cluster: &Cluster, kind: &Kind, label: &str, removed: &mut Vec<ObjectId>) -> Result<(), Vec<Problem>> {
     let objects = list(cluster, kind, label).await?;
     for object in &objects {
         let id = ObjectId::new(&kind.name, &object.key());
@@ -81,5 +100,5 @@ async fn remove(
         cluster.delete(kind, &key, None).await.map_err(|error| error.problems(&format!("delete {id}")))?;
         removed.push(id);
     }
-    Ok(!objects.is_empty())
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! What the controller would make of some files, a cluster, or the files laid over the cluster. It writes nothing.
 
+mod proxies;
 mod snapshot;
 
 use std::collections::BTreeMap;
@@ -21,10 +22,11 @@ use serde_json::{Value, json};
 pub use snapshot::Snapshot;
 
 use crate::{
+    built_in,
     edit::{Edit, Record, unedited},
     names,
     store::{Access, Entry, Scope, Store},
-    world::{Laid, Obstacle, Subject, World},
+    world::{Laid, Obstacle, Subject, World, caller},
 };
 
 pub struct Preview {
@@ -53,6 +55,9 @@ impl Preview {
             .others()
             .cloned()
             .chain(manifests.templates.values().map(|template| json!(template)))
+            .chain(manifests.splits.values().map(|split| json!(split)))
+            .chain(manifests.targets.values().map(|target| json!(target)))
+            .chain(manifests.groups.values().map(|group| json!(group)))
             .chain(manifests.rollouts.values().map(|rollout| json!(rollout)))
         {
             if object.key().namespace == DEFAULT_NAMESPACE && namespace != DEFAULT_NAMESPACE {
@@ -73,7 +78,8 @@ impl Preview {
     }
 
     fn new_store(&self) -> Store {
-        let store = Store::of(self.objects.values());
+        let store =
+            Store::of(self.objects.values().chain(&Vec::from_iter(self.objects.values().filter_map(built_in::pod_of))));
         let missing = self.missing.iter().filter(|kind| **kind != Kind::ROLLOUT);
         missing.for_each(|kind| _ = store.set_access(&Scope::new(kind.clone(), None), Access::Missing));
         store
@@ -150,6 +156,9 @@ impl Preview {
         from: Option<&Ref>,
         step: Option<usize>,
     ) -> Result<Explanation, Vec<Problem>> {
+        if let Some(explanation) = self.explain_built_in(request, from, step) {
+            return Ok(explanation);
+        }
         let (after, rollouts, mut splits) = (self.new_store(), self.rollouts(), Vec::new());
         for rollout in &rollouts {
             let step = step.map(|step| step.min(rollout.spec.all_steps().len()));
@@ -163,15 +172,13 @@ impl Preview {
                 splits.push((route, split));
             }
         }
-        let caller = |from: &Ref| {
-            let found =
-                rollouts.first().and_then(|rollout| self.ask(&self.store, rollout, |world, _| world.caller(from).ok()));
-            let message = format!("there is no Service {} with a selector, to tell its calls by", from.name);
-            found
-                .flatten()
-                .ok_or_else(|| vec![Problem::new("", message, "add it to the files, or give `--from NAMESPACE/NAME`")])
+        let resolve = |from: &Ref| {
+            let remedy = "add it to the files, or give `--from NAMESPACE/NAME`";
+            let namespace = rollouts.first().map_or(self.namespace.clone(), |rollout| rollout.key().namespace);
+            caller(&self.store.read(), &namespace, from)
+                .map_err(|invalid| vec![Problem::new("", invalid.message, remedy)])
         };
-        let asked = Asked { request, from: from.map(caller).transpose()? };
+        let asked = Asked { request, from: from.map(resolve).transpose()? };
         Ok(laneway_routers::explain(&asked, &self.store.read(), &after.read(), &splits))
     }
 }

@@ -19,9 +19,22 @@ pub struct Snapshot {
 impl Snapshot {
     pub async fn take(cluster: &Cluster, namespace: Option<&str>) -> Result<Self, Vec<Problem>> {
         let own = namespace.unwrap_or("");
-        let near = [Kind::ROLLOUT, Kind::TEMPLATE, Kind::DEPLOYMENT, Kind::REPLICA_SET, Kind::ENDPOINT_SLICE];
+        let near = [
+            Kind::ROLLOUT,
+            Kind::TEMPLATE,
+            Kind::DEPLOYMENT,
+            Kind::REPLICA_SET,
+            Kind::ENDPOINT_SLICE,
+            Kind::SPLIT,
+            Kind::TARGET,
+            Kind::ROUTE_GROUP,
+        ];
         // Routes compete across namespaces, and callers can be in any.
-        let anywhere = laneway_routers::RESOURCES.into_iter().map(|(kind, ..)| kind).chain([Kind::SERVICE]);
+        let anywhere = laneway_routers::RESOURCES.into_iter().map(|(kind, ..)| kind).chain([
+            Kind::SERVICE,
+            Kind::GRANT,
+            Kind::NAMESPACE,
+        ]);
         let list = async |(kind, first): (Kind, &str)| match cluster.list(&kind, first, "").await {
             Err(refusal @ Error::Forbidden(_)) if first != own => {
                 (cluster.list(&kind, own, "").await.unwrap_or_default(), Some(refusal), kind)

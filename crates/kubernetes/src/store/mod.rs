@@ -10,7 +10,7 @@ mod trim;
 
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use interests::Interests;
@@ -20,9 +20,12 @@ pub use reader::Reader;
 use serde_json::Value;
 pub use shelf::Entry;
 use shelf::{Change, Shelf};
-pub use terms::Term;
-use tokio::sync::watch;
-pub use trim::{LEAVING_PODS, READY_PODS, REVISION, is_inherited};
+pub use terms::{Term, gateway_of, split_services};
+use tokio::sync::{Notify, watch};
+pub use trim::{ADDRESSES, LEAVING_PODS, PORTS, READY_PODS, REVISION, is_inherited, key_of};
+
+/// What the built-in router reads as. No Rollout has this name.
+static ROUTER: Key = Key { namespace: String::new(), name: String::new() };
 
 /// Whether a kind can be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +61,7 @@ struct State {
     policies: Vec<Kind>,
     interests: Interests,
     waker: Option<Waker>,
+    router: Arc<Notify>,
     /// Nothing is watched: a kind that is not here has no objects.
     complete: bool,
 }
@@ -93,6 +97,16 @@ impl Store {
     pub fn read_for<'a>(&'a self, release: &'a Key) -> Reader<'a> {
         self.lock().interests.forget(release);
         Reader::new(self, Some(release))
+    }
+
+    /// The same, for the built-in router.
+    pub fn read_for_router(&self) -> Reader<'_> {
+        self.read_for(&ROUTER)
+    }
+
+    /// Tells of a change to what the built-in router has read.
+    pub fn router(&self) -> Arc<Notify> {
+        self.lock().router.clone()
     }
 
     pub fn forget_reader(&self, release: &Key) {
@@ -169,13 +183,9 @@ impl Store {
     fn change<Changes: IntoIterator<Item = Change>>(&self, kind: &Kind, change: impl FnOnce(&mut Shelf) -> Changes) {
         let mut state = self.lock();
         let changes = Vec::from_iter(change(state.shelf(kind)));
-        if let Some(waker) = &state.waker {
-            for change in &changes {
-                state.interests.concerned(kind, change).for_each(|release| waker.wake(release));
-                if *kind == Kind::ROLLOUT {
-                    waker.wake(&change.key);
-                }
-            }
+        for change in &changes {
+            let own = (*kind == Kind::ROLLOUT).then_some(&change.key);
+            state.interests.concerned(kind, change).chain(own).for_each(|reader| state.wake(reader));
         }
         drop(state);
         if !changes.is_empty() {
@@ -193,7 +203,15 @@ impl State {
         self.shelves.entry(kind.clone()).or_default()
     }
 
+    fn wake(&self, reader: &Key) {
+        match &self.waker {
+            _ if *reader == ROUTER => self.router.notify_one(),
+            Some(waker) => waker.wake(reader),
+            None => {}
+        }
+    }
+
     fn wake_all(&self) {
-        self.waker.iter().for_each(|waker| self.interests.readers().for_each(|release| waker.wake(release)));
+        self.interests.readers().for_each(|reader| self.wake(reader));
     }
 }

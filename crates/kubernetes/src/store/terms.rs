@@ -1,6 +1,9 @@
 //! The ways in which objects are looked up.
 
-use laneway_api::{json::Json, kind::Kind};
+use std::collections::BTreeSet;
+
+use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, route::ParentRef};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{edit::Record, names};
@@ -19,6 +22,12 @@ pub enum Term {
     For(String),
     /// A Service whose selector begins with this label.
     Selecting(String, String),
+    /// A Rollout that splits the traffic of this Service.
+    Splitting(String),
+    /// A route that names this Gateway.
+    Under(Key),
+    /// Of concern to the built-in router. Unlike [`Term::All`], it wakes its readers for any change.
+    BuiltIn,
 }
 
 pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
@@ -41,5 +50,34 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
         let first = spec["selector"].labels().into_iter().find(|(name, _)| name != names::HASH);
         terms.extend(first.map(|(name, value)| Term::Selecting(name, value)));
     }
+    let mut is_built_in = [Kind::POD, Kind::SPLIT, Kind::TARGET, Kind::ROUTE_GROUP].contains(kind)
+        || *kind == Kind::GATEWAY && spec["gatewayClassName"] == gateway::CLASS
+        || [names::SPLIT, names::KEPT].map(Some).contains(&object.label(names::GENERATED))
+        || Record::of(object).workloads().any(|name| name.starts_with(names::SPLITS));
+    if *kind == Kind::ROLLOUT {
+        let services = split_services(object);
+        is_built_in = !services.is_empty();
+        terms.extend(services.into_iter().map(|service| Term::Splitting(service.to_owned())));
+    } else if [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE].contains(kind) {
+        is_built_in =
+            object["status"]["parents"].items().iter().any(|one| one["controllerName"] == gateway::CONTROLLER);
+        terms
+            .extend(spec["parentRefs"].items().iter().filter_map(|parent| gateway_of(object, parent)).map(Term::Under));
+    }
+    terms.extend(is_built_in.then_some(Term::BuiltIn));
     terms
+}
+
+/// The Gateway that a route's parent is, if it is one.
+pub fn gateway_of(route: &Value, parent: &Value) -> Option<Key> {
+    ParentRef::deserialize(parent).ok()?.gateway(&route.key())
+}
+
+/// Those that a Rollout names, or has recorded a table for.
+pub fn split_services(rollout: &Value) -> BTreeSet<&str> {
+    let (spec, tables) = (&rollout["spec"], rollout["status"]["traffic"]["tables"].items());
+    let named = spec
+        .get("trafficRouting")
+        .map(|routing| routing["serviceRef"]["name"].text_or(spec["workloadRef"]["name"].text()));
+    tables.iter().map(|table| table["service"].text()).chain(named).collect()
 }

@@ -1,6 +1,6 @@
 //! What is kept of each kind. A change to anything else wakes nobody.
 
-use laneway_api::{json::Json, kind::Kind, meta::Key, status::Revision};
+use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, status::Revision};
 use serde_json::{Value, json};
 
 use crate::names;
@@ -10,6 +10,10 @@ pub const REVISION: &str = "revision";
 /// The fields that stand for the endpoints of an EndpointSlice. A leaving pod is terminating, and still serves.
 pub const READY_PODS: &str = "readyPods";
 pub const LEAVING_PODS: &str = "leavingPods";
+/// Each IPv4 endpoint as its address, its pod and its health: 0 if it is ready, 1 if it is leaving, and otherwise 2.
+pub const ADDRESSES: &str = "addresses";
+/// The ports of an EndpointSlice or a pod, by name.
+pub const PORTS: &str = "ports";
 
 const METADATA: [&str; 9] = [
     "name",
@@ -45,7 +49,7 @@ pub fn is_inherited(annotation: &str) -> bool {
 /// An object that belongs to no namespace has an empty one.
 pub fn key_of(kind: &Kind, object: &Value) -> Key {
     let key = object.key();
-    if [Kind::GATEWAY_CLASS, Kind::INGRESS_CLASS, Kind::DEFINITION, Kind::WEBHOOKS].contains(kind) {
+    if [Kind::GATEWAY_CLASS, Kind::INGRESS_CLASS, Kind::DEFINITION, Kind::WEBHOOKS, Kind::NAMESPACE].contains(kind) {
         Key::new("", key.name)
     } else {
         key
@@ -95,11 +99,40 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
             (pods(|is| is["ready"] != false), pods(|is| is["terminating"] == true && is["serving"] != false));
         let (name, namespace) = (&object["metadata"]["name"], &object["metadata"]["namespace"]);
         let metadata = json!({"name": name, "namespace": namespace, "labels": object["metadata"]["labels"]});
-        object = json!({"metadata": metadata, READY_PODS: ready, LEAVING_PODS: leaving});
+        let address = |endpoint: &Value| {
+            let is = &endpoint["conditions"];
+            let health = if is["ready"] != false {
+                0
+            } else {
+                2 - u8::from(is["terminating"] == true && is["serving"] != false)
+            };
+            json!([endpoint["addresses"][0], endpoint["targetRef"]["name"], health])
+        };
+        let addresses = object["endpoints"].items().iter().filter(|_| object["addressType"] == "IPv4").map(address);
+        let (addresses, ports) = (Vec::from_iter(addresses), by_name(object["ports"].items().iter(), "port"));
+        object =
+            json!({"metadata": metadata, READY_PODS: ready, LEAVING_PODS: leaving, ADDRESSES: addresses, PORTS: ports});
+    } else if *kind == Kind::POD {
+        let containers = ["containers", "initContainers"].into_iter().flat_map(|field| object["spec"][field].items());
+        let ports = by_name(containers.flat_map(|container| container["ports"].items()), "containerPort");
+        let ready =
+            object["status"]["conditions"].items().iter().any(|one| one["type"] == "Ready" && one["status"] == "True");
+        object.put(&[PORTS], ports);
+        object.put(&["status", "ready"], ready);
+        keep(&mut object, "spec", &["serviceAccountName"]);
+        keep(&mut object, "status", &["phase", "ready"]);
     } else if [Kind::SERVICE, Kind::BUDGET, Kind::GATEWAY, Kind::INGRESS].contains(kind) {
-        object.remove(&["status"]);
+        let is_ours = object["spec"]["gatewayClassName"] == gateway::CLASS
+            || object.label(names::GENERATED) == Some(names::GATEWAY);
+        if !is_ours {
+            object.remove(&["status"]);
+        }
     }
     object
+}
+
+fn by_name<'a>(ports: impl Iterator<Item = &'a Value>, number: &str) -> Value {
+    ports.map(|port| (port["name"].text().to_owned(), port[number].clone())).collect()
 }
 
 fn keep(object: &mut Value, part: &str, fields: &[&str]) {

@@ -3,7 +3,7 @@
 mod check;
 mod edit;
 mod hold;
-mod server;
+mod inject;
 #[cfg(test)]
 mod tests;
 
@@ -18,10 +18,9 @@ use axum::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use laneway_api::{json::Json, kind::Kind, text::Name};
 use serde_json::{Value, json};
-pub use server::TlsListener;
 use tokio::time::Instant;
 
-use crate::{cluster::Cluster, metrics::Metrics};
+use crate::{built_in::Settings, cluster::Cluster, metrics::Metrics};
 
 /// Twice the largest object that an API server takes, and some.
 const LARGEST_REVIEW: usize = 8 << 20;
@@ -51,13 +50,13 @@ impl Answer {
     }
 }
 
-pub fn router(cluster: &Cluster, metrics: Arc<Metrics>) -> Router {
-    let state = (cluster.within(Duration::from_secs(3)), metrics);
+pub fn router(cluster: &Cluster, metrics: Arc<Metrics>, settings: Arc<Settings>) -> Router {
+    let state = (cluster.within(Duration::from_secs(3)), metrics, settings);
     Router::new().route("/{hook}", post(admit)).layer(DefaultBodyLimit::max(LARGEST_REVIEW)).with_state(state)
 }
 
 async fn admit(
-    State((cluster, metrics)): State<(Cluster, Arc<Metrics>)>,
+    State((cluster, metrics, settings)): State<(Cluster, Arc<Metrics>, Arc<Settings>)>,
     Path(hook): Path<String>,
     Body(review): Body<Value>,
 ) -> Result<Body<Value>, StatusCode> {
@@ -67,6 +66,7 @@ async fn admit(
         "edit" => edit::users(request),
         "own-edit" => edit::controllers(request),
         "check" => check::check_with_templates(&cluster, request).await,
+        "inject" => inject::inject(request, settings.envoy().ok_or(StatusCode::SERVICE_UNAVAILABLE)?.sidecar()),
         _ => return Err(StatusCode::NOT_FOUND),
     };
     metrics.admitted(&hook, began.elapsed());

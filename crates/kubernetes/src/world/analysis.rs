@@ -49,7 +49,7 @@ impl World<'_> {
         for (step, field, analysis) in &all {
             // Without a source or templates, the analysis of the whole release may still give gates their defaults.
             let applies = |(other, ..): &&(Option<usize>, _, _)| step.is_none() || other.is_none() || other == step;
-            if !all.iter().filter(applies).any(|(.., one)| measures(one)) {
+            if !all.iter().filter(applies).any(|(.., one)| measures(one)) && !self.uses_built_in() {
                 let message = "there is nothing to measure, as this router gives the judge no counts";
                 obstacles.push(obstacle(
                     Obstacle::NO_METRICS,

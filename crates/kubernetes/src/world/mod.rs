@@ -3,6 +3,7 @@
 //! Nothing here does any input or output. An action is asked again after each of its writes, until it has none.
 
 mod analysis;
+mod built_in;
 mod canary;
 mod commands;
 mod fleet;
@@ -21,6 +22,7 @@ use std::collections::BTreeSet;
 
 pub use analysis::template_spec;
 use fleet::Fleet;
+pub use fleet::{as_controller, controller_of, is_going};
 use laneway_api::{
     json::Json,
     kind::Kind,
@@ -30,7 +32,7 @@ use laneway_api::{
 use laneway_core::observed::{Action, Observed, Pods, Workload};
 use laneway_routers::Objects;
 pub use obstacles::Obstacle;
-pub use routes::Laid;
+pub use routes::{Laid, caller};
 pub use subject::{Subject, workload_of};
 
 use crate::{

@@ -1,10 +1,9 @@
 //! Narrowing the Services and disruption budgets that would otherwise take in both versions.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Selector, SelectorExt};
 use laneway_api::{
     json::{Json, Labels},
     kind::Kind,
+    selector::Selector,
     status::{Stage, Version},
 };
 use laneway_routers::Objects;
@@ -35,8 +34,7 @@ fn shared(mut labels: Labels) -> Labels {
 }
 
 fn counts(budget: &Value, labels: &Labels) -> bool {
-    let selector = LabelSelector::deserialize(&budget["spec"]["selector"]).ok();
-    selector.and_then(|selector| Selector::try_from(selector).ok()).is_some_and(|selector| selector.matches(labels))
+    Selector::deserialize(&budget["spec"]["selector"]).is_ok_and(|selector| selector.matches(labels))
 }
 
 pub fn opts_out(service: &Value) -> bool {

@@ -40,7 +40,7 @@ impl World<'_> {
     pub(super) fn route_obstacles(&self, fleet: &Fleet) -> Vec<Obstacle> {
         let tables = self.tables_ahead();
         let Some((_, first)) = tables.first() else { return Vec::new() };
-        let (targets, mut obstacles) = (self.targets(first), Vec::new());
+        let (targets, mut obstacles) = (self.targets(first), self.built_in_obstacles(&tables));
         let told = self.subject.intent.routing.as_ref().and_then(|routing| routing.router);
         let mut dialects = targets.iter().flat_map(|target| target.backend.dialects());
         if let Some(router) = told.filter(|told| dialects.all(|dialect| dialect.router != *told)) {

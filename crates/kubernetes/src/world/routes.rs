@@ -4,7 +4,7 @@ use laneway_api::{
     json::Json,
     kind::Kind,
     meta::{Key, ObjectId, Ref},
-    problem::Problem,
+    problem::{Invalid, Problem},
     rollout::Router,
     table::{Entry, RouteTable},
     text::Name,
@@ -21,7 +21,7 @@ use crate::{
     cluster::definition,
     edit::{Edit, Record, unedited},
     names,
-    store::{Access, Term},
+    store::{Access, Reader, Term},
 };
 
 /// One route object that a table names, perhaps several times.
@@ -32,7 +32,17 @@ pub struct Target {
     /// Where the Rollout names it.
     pub field: String,
     /// Every rule, if there are none.
-    sections: Option<Vec<Name>>,
+    pub sections: Option<Vec<Name>>,
+}
+
+impl Target {
+    pub fn leads_nowhere(&self, section: Option<&Name>, table: &RouteTable) -> Obstacle {
+        let named = section.map(|name| format!(" named `{name}`")).unwrap_or_default();
+        let message =
+            format!("no rule{named} of {} {} leads to the Service {}", self.backend.kind(), self.key, table.service);
+        let remedy = "make it a backend with a weight, or correct `serviceRef` or `routeRefs`";
+        Obstacle::new("NoMatchingRule", Problem::new(&self.field, message, remedy))
+    }
 }
 
 pub struct Laid {
@@ -43,9 +53,41 @@ pub struct Laid {
     pub companions: Vec<Value>,
 }
 
+/// How Istio tells the calls of a source that was named in `namespace`.
+pub fn caller(reader: &Reader<'_>, namespace: &str, source: &Ref) -> Result<Caller, Invalid> {
+    let key = Key::new(source.namespace.as_deref().unwrap_or(namespace), source.name.as_str());
+    let (kind, selector) = match source.kind_or(&Kind::SERVICE.name) {
+        "Namespace" => return Ok(Caller { namespace: key.name, ..Caller::default() }),
+        "Service" => (Kind::SERVICE, "/spec/selector"),
+        "Deployment" => (Kind::DEPLOYMENT, "/spec/selector/matchLabels"),
+        other => {
+            return Err(Invalid::new(
+                format!("Istio cannot tell the calls of a {other}"),
+                "name a Service, Deployment or Namespace",
+            ));
+        }
+    };
+    // A kind that is not watched in that namespace is no reason to stop acting in this one.
+    let found = reader.glance(&kind, Some(&key.namespace), Term::Named(key.name.clone())).1.pop();
+    let labels = found
+        .and_then(|object| Some(unedited(&object).pointer(selector)?.labels()))
+        .filter(|labels| !labels.is_empty());
+    labels.map(|labels| Caller { namespace: key.namespace.clone(), labels }).ok_or_else(|| {
+        Invalid::new(
+            format!("there is no {kind} {key} with a selector, to tell its calls by"),
+            "add it, or correct `sourceRefs`",
+        )
+    })
+}
+
 impl World<'_> {
-    /// The routes that the table names, and their delegates in its namespace that lead to the Service.
+    /// Those of the table's routes that another router than the built-in one reads.
     pub(super) fn targets(&self, table: &RouteTable) -> Vec<Target> {
+        self.all_targets(table).into_iter().filter(|target| self.built_in_parents(target).1).collect()
+    }
+
+    /// The routes that the table names, and their delegates in its namespace that lead to the Service.
+    pub(super) fn all_targets(&self, table: &RouteTable) -> Vec<Target> {
         let mut targets: Vec<Target> = Vec::new();
         for (index, reference) in table.route_refs.iter().enumerate() {
             let Some(backend) = backend_for(reference) else { continue };
@@ -130,22 +172,8 @@ impl World<'_> {
         }
     }
 
-    pub fn caller(&self, source: &Ref) -> Result<Caller, ObjectId> {
-        let key =
-            Key::new(source.namespace.as_deref().unwrap_or(&self.subject.intent.key.namespace), source.name.as_str());
-        let (kind, selector) = match source.kind_or(&Kind::SERVICE.name) {
-            "Namespace" => return Ok(Caller { namespace: key.name, ..Caller::default() }),
-            "Service" => (Kind::SERVICE, "/spec/selector"),
-            _ => (Kind::DEPLOYMENT, "/spec/selector/matchLabels"),
-        };
-        // A kind that is not watched in that namespace is no reason to stop acting in this one.
-        let found = self.reader.glance(&kind, Some(&key.namespace), Term::Named(key.name.clone())).1.pop();
-        let labels = found
-            .and_then(|object| Some(unedited(&object).pointer(selector)?.labels()))
-            .filter(|labels| !labels.is_empty());
-        labels
-            .map(|labels| Caller { namespace: key.namespace.clone(), labels })
-            .ok_or_else(|| ObjectId::new(&kind.name, &key))
+    pub fn caller(&self, source: &Ref) -> Result<Caller, Invalid> {
+        caller(self.reader, &self.subject.intent.key.namespace, source)
     }
 
     fn split(&self, fleet: &Fleet, table: &RouteTable, target: &Target, route: &Value) -> Split {
@@ -163,6 +191,7 @@ impl World<'_> {
             in_place: table.in_place,
             callers: sources.filter_map(|source| Some((source.clone(), self.caller(source).ok()?))).collect(),
             routers: self.routers(fleet, target, route).0,
+            parts: Vec::new(),
         }
     }
 
@@ -180,19 +209,13 @@ impl World<'_> {
         for section in split.sections.iter().map(Some).chain(split.sections.is_empty().then_some(None)) {
             let narrowed = Split { sections: Vec::from_iter(section.cloned()), ..split.clone() };
             if target.backend.covered(&narrowed, &others).is_empty() {
-                let named = section.map(|name| format!(" named `{name}`")).unwrap_or_default();
-                let message = format!("no rule{named} of {id} leads to the Service {}", table.service);
-                let remedy = "make it a backend with a weight, or correct `serviceRef` or `routeRefs`";
-                return Err(Obstacle::new("NoMatchingRule", Problem::new(&target.field, message, remedy)));
+                return Err(target.leads_nowhere(section, table));
             }
         }
         let sources = table.entries.iter().flat_map(|entry| &entry.matches).flat_map(|one| &one.source_refs);
         let mut unknown =
             sources.filter(|_| split.routers == [Router::Istio]).filter_map(|source| self.caller(source).err());
-        unknown.next().map_or(Ok(()), |missing| {
-            let message = format!("there is no {missing} with a selector, to tell its calls by");
-            Err(Obstacle::new(Obstacle::ABSENT, Problem::new(field, message, "add it, or correct `sourceRefs`")))
-        })?;
+        unknown.next().map_or(Ok(()), |invalid| Err(Obstacle::new(Obstacle::ABSENT, invalid.at(field))))?;
         let mut rendered =
             self.around(fleet, table, |around| lay(target.backend, &split, &others, around)).map_err(|invalid| {
                 Obstacle::new(

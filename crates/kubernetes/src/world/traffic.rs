@@ -61,14 +61,15 @@ impl World<'_> {
     /// Returns how far the table has come, if all that it wants is written.
     fn want_table(&self, fleet: &Fleet, table: &RouteTable, wanted: &mut Wanted) -> Routes {
         let reaches = table.entries.iter().any(Entry::reaches_canary);
-        let (mut worst, mut carried) = (Verdict::Accepted, false);
-        for target in self.targets(table) {
-            let Ok(route) = self.route(fleet, table, &target) else {
+        let (mut worst, mut carried) = (Verdict::Accepted, self.built_in_carries(table));
+        let targets = self.targets(table);
+        for target in &targets {
+            let Ok(route) = self.route(fleet, table, target) else {
                 worst = worst.max(if reaches { Verdict::Pending } else { Verdict::Silent });
                 continue;
             };
             let (mut judged, mut canary) = (vec![route], String::new());
-            match (!table.entries.is_empty()).then(|| self.lay(fleet, table, &target, "")) {
+            match (!table.entries.is_empty()).then(|| self.lay(fleet, table, target, "")) {
                 Some(Ok(Laid { route, split, rendered, .. })) => {
                     (canary, carried) = (split.canary.clone(), true);
                     let is_made = |overlay: &&Value| rendered.generated.iter().any(|one| one.id() == overlay.id());
@@ -88,6 +89,8 @@ impl World<'_> {
         }
         match worst {
             _ if reaches && !carried => Routes::Dropped,
+            // The built-in router has its own say.
+            _ if targets.is_empty() => Routes::Confirmed(Confirmation::Acked),
             Verdict::Accepted => Routes::Confirmed(Confirmation::Accepted),
             Verdict::Pending => Routes::Written,
             Verdict::Refused(_) if reaches => Routes::Written,

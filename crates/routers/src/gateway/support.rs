@@ -1,8 +1,6 @@
 //! Whether a route's classes support what a split would write. An unsupported filter can fail every request.
 
-use laneway_api::{
-    gateway, json::Json, kind::Kind, matching::PathMatch, problem::Invalid, rollout::Router, share::Share,
-};
+use laneway_api::{json::Json, kind::Kind, matching::PathMatch, problem::Invalid, rollout::Router, share::Share};
 use serde_json::Value;
 
 use super::{Gateway, parents};
@@ -66,10 +64,6 @@ pub fn check(
         {
             let message = format!("Linkerd goes by {} instead", profile.id());
             return Err(Invalid::new(message, "move its retries and time-outs to the route, and delete it"));
-        }
-        if parent.gateway(objects).is_some_and(|gateway| gateway["spec"]["gatewayClassName"] == gateway::CLASS) {
-            let message = format!("{} is of the class `laneway`, which runs in local mode only", parent.id);
-            return Err(Invalid::new(message, "attach the route to another Gateway"));
         }
         let Ok(Some(class)) = parent.class(objects) else { continue };
         // Older classes list bare names, and many list nothing.

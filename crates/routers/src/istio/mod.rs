@@ -4,11 +4,13 @@ mod delegation;
 mod destinations;
 mod matches;
 mod render;
+mod standing;
 
 use std::cmp::Reverse;
 
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
-use serde_json::{Value, json};
+use serde_json::Value;
+pub use standing::{Part, mesh_routes, plain_route};
 
 use crate::{
     Around, Backend, Dialect, Memo, Objects, Rendered, Split,
@@ -103,7 +105,7 @@ impl Backend for VirtualService {
         let taken = |other: &Value| {
             is_for_mesh(other, &host) && is_exported_to(other, &key.namespace) || leads_there(other) && !is_named(other)
         };
-        let spec = json!({"hosts": [service], "http": [{"route": [{"destination": {"host": service}}]}]});
+        let spec = plain_route(&key.sibling(service))["spec"].take();
         (!around.list(&self.kind(), None).iter().any(taken)).then(|| implied(&self.kind(), key, spec))
     }
 

@@ -23,7 +23,7 @@ pub fn render(split: &Split, route: &Value) -> Result<Rendered, Invalid> {
                 memo.note(index, DESTINATIONS.divide(split, &namespace, entry.canary, &mut own).map_err(on_rule)?);
                 continue;
             }
-            for mut derived in derive(split, &namespace, rule, entry).map_err(on_rule)? {
+            for mut derived in derive(split, &namespace, rule, (at, entry)).map_err(on_rule)? {
                 derived.put(&["name"], split.rule_name(at, written.len(), rule["name"].text()));
                 written.push((Origin { rule: index, entry: Some(at) }, derived));
             }
@@ -41,8 +41,9 @@ pub fn render(split: &Split, route: &Value) -> Result<Rendered, Invalid> {
 }
 
 /// One route, or one for each rewrite that its narrower paths need.
-fn derive(split: &Split, namespace: &str, parent: &Value, entry: &Entry) -> Result<Vec<Value>, Invalid> {
+fn derive(split: &Split, namespace: &str, parent: &Value, (at, entry): (usize, &Entry)) -> Result<Vec<Value>, Invalid> {
     let mut rule = templated(parent, entry);
+    split.parts.get(at).map_or(Ok(()), |parts| super::standing::redirect(split, namespace, parts, &mut rule))?;
     if entry.mirror != Share::NONE {
         mirror(split, namespace, entry.mirror, &mut rule)?;
     }

@@ -3,6 +3,7 @@
 use super::*;
 
 pub const SYSTEM: &str = "laneway-system";
+pub const ENVOY: &str = "lab.local/envoy:1";
 
 pub fn image() -> String {
     std::env::var("LANEWAY_TEST_IMAGE").unwrap()
@@ -31,7 +32,7 @@ pub fn metrics(pod: &str) -> String {
 
 /// Applies the manifests, and waits until only their pods are there and the webhook answers.
 pub fn install(options: &str) {
-    let manifests = run(&format!("laneway install --image {} {options}", image()), "").ok().out;
+    let manifests = run(&format!("laneway install --image {} --proxy-image {ENVOY} {options}", image()), "").ok().out;
     run("kubectl apply -f -", &manifests).ok();
     await_controller();
 }
@@ -79,4 +80,27 @@ pub fn audited_writes() -> Option<Vec<String>> {
             })
             .collect(),
     )
+}
+
+/// It gets no time to give up its lease. Returns once there is another.
+pub fn kill_leader() {
+    let (pod, holder) = (leader(), || get(SYSTEM, "leases/laneway")["spec"]["holderIdentity"].text().to_owned());
+    let dead = holder();
+    kill(&pod);
+    until("another leader", holder, |holder| *holder != dead && !holder.is_empty());
+}
+
+/// Sends SIGKILL to a controller's container on the lab; elsewhere the shortest grace must do.
+fn kill(pod: &str) {
+    let id = get(SYSTEM, &format!("pods/{pod}"))["status"]["containerStatuses"][0]["containerID"].clone();
+    match std::env::var("LAB_DIR") {
+        Ok(lab) => {
+            let (node, id) = (std::fs::read_to_string(lab + "/pid").unwrap(), id.text().rsplit('/').next().unwrap());
+            run(&format!("nsenter --target {node} --mount ctr -n k8s.io tasks kill -s SIGKILL {id}"), "").ok();
+        }
+        Err(_) => {
+            not_checked("a leader that dies at once, since only the lab can kill one");
+            kubectl(&format!("-n {SYSTEM} delete pod {pod} --grace-period 0 --force")).ok();
+        }
+    }
 }

@@ -24,13 +24,16 @@ impl Tally {
     }
 }
 
-fn ask(path: &str) -> Value {
-    get("gateway", &format!("services/customers:80/proxy/{path}"))
+/// An order that ends in `&from=namespace/service` is sent by that Service's pod.
+fn ask(path: &str, order: &str) -> Value {
+    let (order, from) = order.split_once("&from=").unwrap_or((order, "gateway/customers"));
+    let (namespace, service) = from.split_once('/').unwrap();
+    get(namespace, &format!("services/{service}:http/proxy/{path}{order}"))
 }
 
 /// `order` is a query, as `Shop::routed` gives.
 pub fn sample(order: &str, count: usize) -> Tally {
-    Tally::deserialize(ask(&format!("sample?count={count}&{order}"))).unwrap()
+    Tally::deserialize(ask(&format!("sample?count={count}&"), order)).unwrap()
 }
 
 /// Waits until these versions, and no others, answer.
@@ -48,14 +51,14 @@ pub fn await_share(order: &str, version: &str, percent: u64) {
 }
 
 /// A steady load on each of some addresses.
-pub struct Load(Vec<String>);
+pub struct Load(Vec<(String, String)>);
 
 impl Load {
     pub fn on(name: &str, orders: &[String]) -> Self {
         let start = |(index, order): (usize, &String)| {
             until("an answer", || sample(order, 1), |tally| tally.failures.is_empty());
-            ask(&format!("start/{name}-{index}?{order}"));
-            format!("{name}-{index}")
+            ask(&format!("start/{name}-{index}?"), order);
+            (format!("stop/{name}-{index}?"), order.clone())
         };
         Self(orders.iter().enumerate().map(start).collect())
     }
@@ -63,7 +66,7 @@ impl Load {
     /// Fails the test if any request failed.
     #[track_caller]
     pub fn end(mut self) -> Vec<Tally> {
-        let stop = |name: String| Tally::deserialize(ask(&format!("stop/{name}"))).unwrap();
+        let stop = |(path, order): (String, String)| Tally::deserialize(ask(&path, &order)).unwrap();
         let tallies: Vec<Tally> = self.0.drain(..).map(stop).collect();
         println!("{tallies:?}");
         assert!(tallies.iter().all(|tally| !tally.versions().is_empty()));
@@ -73,6 +76,16 @@ impl Load {
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.0.iter().for_each(|name| println!("{name}: {}", ask(&format!("stop/{name}"))));
+        self.0.iter().for_each(|(path, order)| println!("{order}: {}", ask(path, order)));
     }
+}
+
+/// Sends requests until the status is as wanted.
+#[track_caller]
+pub fn under_load(shop: &Shop, order: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    let look = || {
+        sample(order, 100);
+        shop.status()
+    };
+    until(what, look, holds)
 }

@@ -2,6 +2,7 @@
 
 mod controller;
 mod customers;
+mod proxies;
 mod shop;
 
 use std::{
@@ -16,6 +17,7 @@ use std::{
 pub use controller::*;
 pub use customers::*;
 pub use laneway_api::json::Json;
+pub use proxies::*;
 pub use serde_json::{Value, json};
 pub use shop::*;
 
@@ -105,8 +107,9 @@ pub fn fetch(path: &str) -> Value {
 pub fn get(namespace: &str, what: &str) -> Value {
     let group = match what.split(['/', '?']).next().unwrap() {
         "deployments" | "replicasets" => "apis/apps/v1",
-        "rollouts" | "rolloutcommands" => "apis/laneway.dev/v1alpha1",
-        "httproutes" | "grpcroutes" => "apis/gateway.networking.k8s.io/v1",
+        "rollouts" | "rolloutcommands" | "trafficsplits" | "traffictargets" => "apis/laneway.dev/v1alpha1",
+        "gateways" | "httproutes" | "grpcroutes" => "apis/gateway.networking.k8s.io/v1",
+        "virtualservices" => "apis/networking.istio.io/v1",
         "poddisruptionbudgets" => "apis/policy/v1",
         "endpointslices" => "apis/discovery.k8s.io/v1",
         "leases" => "apis/coordination.k8s.io/v1",

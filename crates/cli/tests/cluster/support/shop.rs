@@ -204,7 +204,7 @@ impl Shop {
 
     /// Its Services, budgets and routers' objects.
     pub fn traffic_objects(&self) -> Vec<Value> {
-        let routers = "httproutes,grpcroutes,virtualservices,destinationrules,ingressroutes,traefikservices,mappings,ingresses,trafficsplits,httproutegroups";
+        let routers = "httproutes,grpcroutes,virtualservices,destinationrules,ingressroutes,traefikservices,mappings,ingresses,trafficsplits.split.smi-spec.io,httproutegroups.specs.smi-spec.io";
         let listed = self
             .kubectl(&format!("get services,poddisruptionbudgets,{routers} -o json --show-managed-fields"))
             .ok()
@@ -216,7 +216,8 @@ impl Shop {
     #[track_caller]
     pub fn assert_traffic_is_theirs(&self) {
         let manifests = self.manifests();
-        for live in self.traffic_objects() {
+        let is_a_gateways = |live: &Value| live["metadata"]["ownerReferences"][0]["kind"] == "Gateway";
+        for live in self.traffic_objects().into_iter().filter(|live| !is_a_gateways(live)) {
             let is_it = |declared: &Value| {
                 (&declared["kind"], declared.key().name) == (&live["kind"], live.key().name)
                     && declared["spec"].is_within(&live["spec"])
@@ -224,6 +225,8 @@ impl Shop {
             assert!(manifests.iter().any(is_it), "not as declared: {live}");
             let mut metadata = live["metadata"].clone();
             metadata.remove(&["annotations", "kubectl.kubernetes.io/last-applied-configuration"]);
+            let owners = metadata["managedFields"].items().iter().filter(|one| one["subresource"] != "status");
+            metadata["managedFields"] = owners.cloned().collect();
             assert!(!metadata.to_string().contains("laneway"), "Laneway has left a trace: {live}");
             assert!(!live["spec"].to_string().contains(HASH), "still pinned: {live}");
         }
@@ -272,6 +275,7 @@ impl Drop for Shop {
     fn drop(&mut self) {
         if std::thread::panicking() {
             println!("{}", self.kubectl("get rollouts,deployments,replicasets,pods,services -o wide").out);
+            println!("{}", self.kubectl("logs -l laneway.dev/proxy -c laneway-proxy --prefix").out);
             println!("{}", self.kubectl("get events --field-selector involvedObject.kind=Rollout").out);
         }
         kubectl(&format!("delete namespace {} --wait=false", self.namespace));

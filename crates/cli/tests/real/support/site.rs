@@ -20,6 +20,8 @@ pub struct Site {
     pub ip: IpAddr,
     pub folder: TempDir,
     pub http: Http,
+    /// More of them for `up`.
+    pub options: String,
     up: Option<Child>,
 }
 
@@ -67,7 +69,7 @@ impl Site {
         let ip = Ipv4Addr::new(127, high.max(1), low, NEXT.fetch_add(1, Ordering::Relaxed)).into();
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("manifests")).unwrap();
-        Self { ip, folder, http: Http::new(format!("http://{ip}:8080"), false), up: None }
+        Self { ip, folder, http: Http::new(format!("http://{ip}:8080"), false), options: String::new(), up: None }
     }
 
     /// The example's Gateway, route and workload, with a Rollout that has these further fields.
@@ -173,7 +175,7 @@ impl Site {
     pub async fn start(&mut self) {
         let before = self.log().matches("serving on").count();
         let log = File::options().create(true).append(true).open(self.path("up.log")).unwrap();
-        let mut up = self.command("up -f manifests").stderr(log).spawn().unwrap();
+        let mut up = self.command(&format!("up -f manifests {}", self.options)).stderr(log).spawn().unwrap();
         until("laneway serves", async || {
             assert!(
                 up.try_wait().unwrap().is_none(),
@@ -210,15 +212,23 @@ impl Site {
 
     /// One of the Gateway's Envoy's files, by its ending.
     pub fn envoy_file(&self, ending: &str) -> PathBuf {
+        self.proxy_file("envoy", ending)
+    }
+
+    pub fn proxy_file(&self, proxy: &str, ending: &str) -> PathBuf {
         let files = fs::read_dir(self.path("state/run")).unwrap().map(|file| file.unwrap().path());
         files
             .into_iter()
-            .find(|file| file.to_str().unwrap().contains("/envoy-") && file.extension().unwrap() == ending)
+            .find(|file| file.to_str().unwrap().contains(&format!("/{proxy}-")) && file.extension().unwrap() == ending)
             .unwrap()
     }
 
     pub async fn envoy_statistic(&self, name: &str) -> u64 {
-        let mut admin = tokio::net::UnixStream::connect(self.envoy_file("sock")).await.unwrap();
+        self.statistic("envoy", name).await
+    }
+
+    pub async fn statistic(&self, proxy: &str, name: &str) -> u64 {
+        let mut admin = tokio::net::UnixStream::connect(self.proxy_file(proxy, "sock")).await.unwrap();
         admin
             .write_all(format!("GET /stats?filter={name} HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n").as_bytes())
             .await

@@ -1,9 +1,19 @@
 //! Accepting TLS connections.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{Arc, PoisonError, RwLock},
+    time::Duration,
+};
 
 use axum::serve::Listener;
-use rustls::{ServerConfig, crypto::aws_lc_rs, server::ResolvesServerCert};
+use rustls::{
+    ServerConfig,
+    crypto::aws_lc_rs,
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
@@ -11,17 +21,43 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
+use crate::Pair;
+
 const HANDSHAKE: Duration = Duration::from_secs(5);
+
+/// The certificate that is served now.
+#[derive(Debug, Default)]
+pub struct Served(RwLock<Option<Arc<CertifiedKey>>>);
+
+impl Served {
+    pub fn set(&self, pair: &Pair) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = pair.load().map(Arc::new);
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.current().is_some()
+    }
+
+    fn current(&self) -> Option<Arc<CertifiedKey>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl ResolvesServerCert for Served {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.current()
+    }
+}
 
 pub struct TlsListener {
     tcp: TcpListener,
     acceptor: TlsAcceptor,
-    /// A slow client must not keep the API server waiting.
+    /// A slow client must not keep the others waiting.
     handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
 impl TlsListener {
-    pub fn new(tcp: TcpListener, certificate: Arc<dyn ResolvesServerCert>) -> Result<Self, rustls::Error> {
+    pub fn new(tcp: TcpListener, certificate: Arc<Served>) -> Result<Self, rustls::Error> {
         let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
         let config =
             builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_cert_resolver(certificate);

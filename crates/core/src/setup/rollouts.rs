@@ -1,93 +1,27 @@
-//! A whole set of manifests, checked against each other. `validate`, `explain` and `up` all start here.
+//! A local Rollout, checked against what it names.
 
 use std::collections::BTreeMap;
 
 use laneway_api::{
-    manifest::{Manifests, Source},
     meta::{Key, ObjectId},
     problem::Problem,
-    rollout::{self, CanaryScale, Replicas, Rollout, Step},
+    rollout::{CanaryScale, Replicas, Rollout, Step},
     route,
     share::Share,
     table::Entry,
     workload,
 };
 
+use super::Setup;
 use crate::{
     checks,
     intent::Intent,
     layout::Layout,
-    proxy::{Overlay, Topology, missing},
+    proxy::{Overlay, missing},
 };
 
-#[derive(Clone, Default)]
-pub struct Setup {
-    pub manifests: Manifests,
-    pub topology: Topology,
-}
-
 impl Setup {
-    /// The problems come in the order of their files and lines. With an error among them, the set-up is not whole.
-    pub fn read(sources: &[Source]) -> (Self, Vec<Problem>) {
-        Self::read_with(sources, |_, _| {
-            vec![Problem::new("spec.workloadRef", "local mode cannot release a Deployment", "name a StaticWorkload")]
-        })
-    }
-
-    /// The same, where `on_cluster` checks each Rollout that is meant for a cluster.
-    pub fn read_with(
-        sources: &[Source],
-        mut on_cluster: impl FnMut(&Manifests, &Rollout) -> Vec<Problem>,
-    ) -> (Self, Vec<Problem>) {
-        let (manifests, mut problems) = Manifests::read(sources);
-        // What seems to be missing may be in a file that could not be parsed.
-        if problems.iter().any(|problem| problem.object.is_none()) {
-            return (Self::default(), problems);
-        }
-        let topology = Topology::read(&manifests, &mut problems);
-        let setup = Self { manifests, topology };
-        let mut claims = Claims::default();
-        for rollout in setup.manifests.rollouts.values() {
-            let faulty = |problem: &Problem| problem.is_error() && problem.object == Some(rollout.id());
-            let found = match setup.is_local(rollout) {
-                true => setup.check_rollout(rollout, &mut claims, &problems),
-                false if problems.iter().any(faulty) => Vec::new(),
-                false => on_cluster(&setup.manifests, rollout),
-            };
-            problems.extend(found.into_iter().map(|problem| problem.of(&rollout.id())));
-        }
-        for command in setup.manifests.commands.values() {
-            let target = ObjectId::new(rollout::KIND, &command.key().sibling(&command.spec.target_ref.name));
-            if !setup.manifests.has(&target) {
-                problems.push(missing(&setup.manifests, &target).under("spec.targetRef").of(&command.id()));
-            }
-        }
-        let mut problems: Vec<Problem> = problems.into_iter().map(|problem| setup.manifests.locate(problem)).collect();
-        problems.sort();
-        problems.dedup();
-        (setup, problems)
-    }
-
-    /// A reference without a kind means a StaticWorkload in files that have one or a Gateway of the built-in router.
-    pub fn is_local(&self, rollout: &Rollout) -> bool {
-        match &rollout.spec.workload_ref.kind {
-            Some(kind) => kind == workload::KIND,
-            None => {
-                self.manifests.ids().any(|id| id.kind == workload::KIND) || self.topology.gateways().next().is_some()
-            }
-        }
-    }
-
-    /// The table of every release after `step` of its steps, or all that it has.
-    pub fn overlays_after(&self, step: usize) -> Vec<Overlay> {
-        let overlay = |rollout: &Rollout| {
-            let intent = Intent::of(rollout);
-            Some(Overlay { release: rollout.id(), table: Layout::after(&intent.steps, step).table(&intent, "", &[])? })
-        };
-        self.manifests.rollouts.values().filter(|rollout| self.is_local(rollout)).filter_map(overlay).collect()
-    }
-
-    fn check_rollout(&self, rollout: &Rollout, claims: &mut Claims, known: &[Problem]) -> Vec<Problem> {
+    pub(super) fn check_rollout(&self, rollout: &Rollout, claims: &mut Claims, known: &[Problem]) -> Vec<Problem> {
         let (key, spec) = (rollout.key(), &rollout.spec);
         let mut problems = Vec::new();
         let faulty = |id: &ObjectId, field: &str| {
@@ -122,7 +56,7 @@ impl Setup {
         for (field, _) in for_clusters.into_iter().filter(|(_, given)| *given) {
             problems.push(Problem::new(format!("spec.{field}"), "this applies to Deployments only", "remove it"));
         }
-        problems.extend(for_other_routers(rollout));
+        problems.extend(self.check_callers(rollout));
         problems.extend(self.check_analyses(rollout));
         let intent = Intent::of(rollout);
         let Some(table) = Layout::default().table(&intent, "", &[]) else {
@@ -174,6 +108,35 @@ impl Setup {
                 let message = format!("the canary never outgrows its workload, which has {listed} endpoints");
                 problems.push(Problem::new(spec.step_field(index), message, "ask for fewer").warning());
             }
+        }
+        problems
+    }
+
+    fn check_callers(&self, rollout: &Rollout) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (index, step) in rollout.spec.steps.iter().enumerate() {
+            let (action, matches) = match step {
+                Step::SetHeaderRoute(route) => ("setHeaderRoute", &route.matches),
+                Step::SetMirrorRoute(route) => ("setMirrorRoute", &route.matches),
+                _ => continue,
+            };
+            for (at, one) in matches.iter().enumerate() {
+                problems.extend(self.unheard(
+                    &one.source_refs,
+                    &rollout.id(),
+                    &format!("spec.steps[{index}].{action}.match[{at}]"),
+                ));
+            }
+        }
+        if rollout.spec.traffic_routing.as_ref().is_some_and(|routing| routing.route_refs.is_empty())
+            && self.sidecars().all(|sidecar| sidecar.outbound.is_none())
+        {
+            let message = "no route is named, and no workload calls through a sidecar";
+            problems.push(Problem::new(
+                "spec.trafficRouting.routeRefs",
+                message,
+                "name the route that leads to the Service",
+            ));
         }
         problems
     }
@@ -230,23 +193,6 @@ impl Setup {
     }
 }
 
-fn for_other_routers(rollout: &Rollout) -> impl Iterator<Item = Problem> {
-    rollout.spec.steps.iter().enumerate().filter_map(|(index, step)| {
-        let (action, matches) = match step {
-            Step::SetHeaderRoute(route) => ("setHeaderRoute", &route.matches),
-            Step::SetMirrorRoute(route) => ("setMirrorRoute", &route.matches),
-            _ => return None,
-        };
-        let at = matches.iter().position(|one| !one.source_refs.is_empty())?;
-        let field = format!("spec.steps[{index}].{action}.match[{at}].sourceRefs");
-        Some(Problem::new(
-            field,
-            "the built-in router cannot match by caller",
-            "match on a header that the caller sets",
-        ))
-    })
-}
-
 /// Each entry that the release will set, with the field that sets it.
 fn entries_of(rollout: &Rollout, intent: &Intent) -> Vec<(String, Entry)> {
     let table = |layout: Layout<'_>| layout.table(intent, "", &[]).map(|table| table.entries).unwrap_or_default();
@@ -264,7 +210,7 @@ fn entries_of(rollout: &Rollout, intent: &Intent) -> Vec<(String, Entry)> {
 
 /// What earlier Rollouts have taken.
 #[derive(Default)]
-struct Claims {
+pub(super) struct Claims {
     workloads: BTreeMap<Key, Key>,
     /// With whether that Rollout is sticky.
     rules: BTreeMap<(ObjectId, usize), (Key, bool)>,

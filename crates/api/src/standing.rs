@@ -1,0 +1,242 @@
+//! The kinds that stand whether or not anything is being released: splits, access rules and their named matches.
+
+use std::num::NonZeroU16;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    GATEWAY_GROUP, GROUP,
+    decode::{at_most, repeats},
+    gateway, is_default,
+    matching::{ACCOUNT, Method, NAMESPACE, NamedMatch, PathMatch, RequestMatch, SERVICE, SOURCES, source_problems},
+    meta::{Object, Ref},
+    problem::Problem,
+    status::Condition,
+    text::Name,
+};
+
+pub const SPLIT: &str = "TrafficSplit";
+pub const TARGET: &str = "TrafficTarget";
+pub const ROUTE_GROUP: &str = "HTTPRouteGroup";
+/// The kinds of caller that a certificate proves.
+pub const PROVEN: [(&str, &str); 3] = [(ACCOUNT, ""), (NAMESPACE, ""), (gateway::KIND, GATEWAY_GROUP)];
+
+pub type TrafficSplit = Object<SplitSpec>;
+pub type TrafficTarget = Object<TargetSpec>;
+pub type RouteGroup = Object<GroupSpec>;
+
+/// Divides some of a Service's requests among other Services.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SplitSpec {
+    /// The callers, as alternatives; all by default. Services by default, or Deployments, ServiceAccounts, Namespaces or Gateways.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub source_refs: Vec<Ref>,
+    /// The requests, as alternatives; all by default. HTTPRouteGroups, which `sectionName` narrows to one match.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub rule_refs: Vec<Ref>,
+    /// The Service that the callers ask for.
+    pub destination_ref: Ref,
+    /// The Services that answer instead.
+    #[schemars(length(min = 1, max = 16))]
+    pub backend_refs: Vec<Backend>,
+    /// The router that is to carry it; by default each one that the callers have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub router: Option<Carrier>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Carrier {
+    Laneway,
+    Istio,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Backend {
+    /// Only `Service`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: Option<String>,
+    /// The Service's name.
+    pub name: Name,
+    /// Another namespace needs a ReferenceGrant there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespace: Option<Name>,
+    /// The port that was called, by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub port: Option<NonZeroU16>,
+    /// Relative to the others; 1 by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000))]
+    pub weight: Option<u32>,
+}
+
+impl Backend {
+    pub fn weight(&self) -> u32 {
+        self.weight.unwrap_or(1)
+    }
+}
+
+/// Allows some requests to a destination. Once one names a destination, what none allows is denied.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TargetSpec {
+    /// The callers that are allowed; nobody, if there are none. ServiceAccounts by default, or Namespaces or Gateways.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64))]
+    pub source_refs: Vec<Ref>,
+    /// The requests that they may send; all by default. HTTPRouteGroups, which `sectionName` narrows to one match.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub rule_refs: Vec<Ref>,
+    /// The pods that are guarded.
+    pub destination_ref: Destination,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Destination {
+    /// The kind implies it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub api_version: Option<String>,
+    /// `Service` by default, or `ServiceAccount`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: Option<String>,
+    /// The object's name.
+    pub name: Name,
+    /// Only the referrer's namespace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespace: Option<Name>,
+    /// Narrows it to a port of the Service, or of the account's pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub port: Option<NonZeroU16>,
+}
+
+impl Destination {
+    pub fn reference(&self) -> Ref {
+        let Self { api_version, kind, name, namespace, .. } = self.clone();
+        Ref { api_version, kind, name, namespace, section_name: None }
+    }
+}
+
+/// Named matches, for splits and access rules to share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GroupSpec {
+    /// Alternatives.
+    #[schemars(length(min = 1, max = 64))]
+    pub matches: Vec<GroupMatch>,
+}
+
+/// Conditions that must all hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct GroupMatch {
+    /// What a `sectionName` calls it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<Name>,
+    /// The path, without the query.
+    #[serde(skip_serializing_if = "is_default")]
+    path: Option<PathMatch>,
+    /// The HTTP method.
+    #[serde(skip_serializing_if = "is_default")]
+    method: Option<Method>,
+    /// Headers, whose names ignore case.
+    #[serde(skip_serializing_if = "is_default")]
+    headers: Vec<NamedMatch>,
+    /// Query parameters, compared as they were sent.
+    #[serde(skip_serializing_if = "is_default")]
+    query_params: Vec<NamedMatch>,
+    /// Cookies.
+    #[serde(skip_serializing_if = "is_default")]
+    cookies: Vec<NamedMatch>,
+    /// The callers, as alternatives; Services by default.
+    #[serde(skip_serializing_if = "is_default")]
+    source_refs: Vec<Ref>,
+}
+
+impl GroupMatch {
+    pub fn conditions(&self) -> RequestMatch {
+        let Self { path, method, headers, query_params, cookies, source_refs, .. } = self.clone();
+        RequestMatch { path, method, headers, query_params, cookies, source_refs }
+    }
+}
+
+/// What has become of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct StandingStatus {
+    /// `Accepted`; `Programmed` once a proxy has taken it; and for an access rule `Enforced`.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+fn rule_problems(rules: &[Ref], namespace: &str) -> Vec<Problem> {
+    let each = rules.iter().enumerate().flat_map(|(index, rule)| {
+        rule.problems(&format!("ruleRefs[{index}]"), namespace, &[(ROUTE_GROUP, GROUP)], true)
+    });
+    each.chain(at_most(16, "ruleRefs", rules)).collect()
+}
+
+fn in_spec(problems: Vec<Problem>) -> Vec<Problem> {
+    problems.into_iter().map(|problem| problem.under("spec")).collect()
+}
+
+impl SplitSpec {
+    pub fn problems(&self, namespace: &str) -> Vec<Problem> {
+        let mut problems = source_problems(&self.source_refs, &SOURCES, 16);
+        problems.extend(rule_problems(&self.rule_refs, namespace));
+        problems.extend(self.destination_ref.problems("destinationRef", namespace, &[(SERVICE, "")], false));
+        problems.extend(at_most(16, "backendRefs", &self.backend_refs));
+        if self.backend_refs.iter().all(|backend| backend.weight() == 0) {
+            problems.push(Problem::new("backendRefs", "the weights sum to zero", "give a backend a weight above 0"));
+        }
+        for (index, backend) in self.backend_refs.iter().enumerate() {
+            let mut refuse = |field: &str, message: &str, remedy: &str| {
+                problems.push(Problem::new(format!("backendRefs[{index}].{field}"), message, remedy));
+            };
+            if backend.kind.as_deref().is_some_and(|kind| kind != SERVICE) {
+                refuse("kind", "only a Service can be named here", "leave it out");
+            }
+            if backend.weight() > 1_000_000 {
+                refuse("weight", "it is too large", "use 0 to 1000000");
+            }
+            if backend.name == self.destination_ref.name
+                && backend.namespace.as_deref().is_none_or(|at| at == namespace)
+            {
+                refuse("name", "the split loops back on its own destination", "give that share a Service of its own");
+            }
+        }
+        in_spec(problems)
+    }
+}
+
+impl TargetSpec {
+    pub fn problems(&self, namespace: &str) -> Vec<Problem> {
+        let mut problems = source_problems(&self.source_refs, &PROVEN, 64);
+        problems.extend(rule_problems(&self.rule_refs, namespace));
+        let kinds = [(SERVICE, ""), (ACCOUNT, "")];
+        problems.extend(self.destination_ref.reference().problems("destinationRef", namespace, &kinds, false));
+        in_spec(problems)
+    }
+}
+
+impl GroupSpec {
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems = Vec::from_iter(at_most(64, "matches", &self.matches));
+        problems.extend(self.matches.is_empty().then(|| Problem::new("matches", "the group has no match", "add one")));
+        for index in repeats(self.matches.iter().enumerate().map(|(index, one)| one.name.as_ref().ok_or(index))) {
+            problems.push(Problem::new(
+                format!("matches[{index}].name"),
+                "an earlier match has this name",
+                "rename one",
+            ));
+        }
+        for (index, one) in self.matches.iter().enumerate() {
+            problems.extend(one.conditions().problems(&format!("matches[{index}]")));
+        }
+        in_spec(problems)
+    }
+}

@@ -1,0 +1,73 @@
+//! `metrics`.
+
+use laneway_api::traffic::{API_VERSION, Resource, TrafficMetrics};
+use laneway_kubernetes::Remote;
+use serde_json::json;
+
+use crate::{
+    arguments::{Format, Metrics, Place},
+    output::{self, Outcome},
+    target::{Target, connect},
+    view,
+};
+
+pub async fn run(options: &Metrics, place: &Place, format: Format) -> Outcome {
+    let target = Target::open(place, false).await?;
+    let (mut items, namespace) = match &target {
+        Target::Local { client, namespace } => {
+            (client.traffic(options.window).await?, namespace.as_deref().map(str::to_owned))
+        }
+        Target::Cluster(_) => {
+            let cluster = connect(place).await?;
+            let namespace =
+                (!place.all_namespaces).then(|| place.namespace.as_deref().unwrap_or(cluster.namespace()).to_owned());
+            (Remote::traffic(&cluster, &options.controller_namespace, options.window).await?, namespace)
+        }
+    };
+    items.retain(|item| namespace.as_ref().is_none_or(|namespace| item.resource.namespace == *namespace));
+    if let Some(name) = &options.name {
+        let mut service = name.clone();
+        if items.iter().all(|item| item.resource.name != name.as_str()) {
+            let named =
+                target.list(None, false).await?.releases.into_iter().find(|one| one.rollout.metadata.name == *name);
+            service = named.map_or(service, |listed| listed.rollout.spec.service().clone());
+        }
+        items.retain(|item| item.resource.name == service.as_str());
+    }
+    match format {
+        Format::Json => output::json(&json!({"apiVersion": API_VERSION, "kind": "TrafficMetricsList", "items": items})),
+        Format::Text if items.is_empty() => {
+            output::note(format!("no such traffic went through the built-in router in the last {}", options.window))
+        }
+        Format::Text => _ = output::say(table(&items, namespace.as_deref().unwrap_or("default"))),
+    }
+    Ok(())
+}
+
+fn table(items: &[TrafficMetrics], namespace: &str) -> String {
+    let name = |one: &Resource| {
+        if one.namespace == namespace { one.name.clone() } else { format!("{}/{}", one.namespace, one.name) }
+    };
+    let row = |item: &TrafficMetrics| {
+        let count = |metric: &str| item.value(metric).unwrap_or(0.0).to_string();
+        let latency = |quantile: &str| {
+            item.value(&format!("{quantile}_response_latency"))
+                .map_or("-".to_owned(), |seconds| format!("{:.1}ms", seconds * 1e3))
+        };
+        let (version, caller) = (Some(&*item.version).filter(|version| !version.is_empty()), &item.edge.resource);
+        let caller = format!("{} {}", caller.kind, name(caller));
+        [
+            name(&item.resource),
+            version.unwrap_or("-").to_owned(),
+            caller,
+            count("success_count"),
+            count("failure_count"),
+            latency("p50"),
+            latency("p90"),
+            latency("p99"),
+        ]
+        .into()
+    };
+    let head = ["SERVICE", "VERSION", "CALLER", "SUCCESSES", "FAILURES", "P50", "P90", "P99"].map(str::to_owned).into();
+    view::columns(&Vec::from_iter([head].into_iter().chain(items.iter().map(row))))
+}

@@ -1,0 +1,111 @@
+//! What one workload's sidecar is told.
+
+use std::{collections::BTreeSet, net::SocketAddr};
+
+use laneway_api::{
+    matching::SERVICE,
+    meta::{Key, ObjectId},
+    problem::Problem,
+    text::Callee,
+    workload::{self, StaticWorkload},
+};
+
+use super::{
+    ANY_PORT, Address, Caller, Door, Identity, Inbound, Origin, Outbound, Overlay, Protocol, Proxy, Route, Site,
+    Topology, Upstream, VirtualHost,
+    overlay::{Overlays, by_service},
+    rule::Rule,
+};
+use crate::{conditions::Conditions, digest::digest};
+
+/// A workload that has a sidecar. Pods that are alike in all of this share one configuration.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sidecar {
+    pub owner: ObjectId,
+    pub identity: Identity,
+    pub caller: Caller,
+    pub outbound: Option<SocketAddr>,
+    pub inbound: Address,
+    /// The only Services that it is told of.
+    pub calls: Option<Vec<Callee>>,
+    pub doors: Vec<Door>,
+}
+
+impl Sidecar {
+    fn names(&self, service: &Key) -> Option<bool> {
+        let is_it = |callee: &Callee| {
+            let (namespace, name) = callee.parts(&self.identity.0.namespace);
+            namespace == service.namespace && name.is_none_or(|name| name == service.name)
+        };
+        self.calls.as_ref().map(|calls| calls.iter().any(is_it))
+    }
+}
+
+impl Topology {
+    /// In local mode, a workload that a TrafficTarget guards has one whether or not it asks. Its door has no endpoints.
+    pub fn sidecar_of(&self, workload: &StaticWorkload) -> Option<Sidecar> {
+        let key = workload.key();
+        let spec = workload.spec.sidecar.clone().or_else(|| self.is_guarded(&key).then(Default::default))?;
+        Some(Sidecar {
+            owner: ObjectId::new(workload::KIND, &key),
+            identity: Identity(key.clone()),
+            caller: Caller::of_workload(&key),
+            outbound: spec.outbound,
+            inbound: spec
+                .inbound
+                .map_or_else(|| Address::Unix(format!("./inbound-{}.sock", digest(&key))), Address::Tcp),
+            calls: spec.calls,
+            doors: vec![Door::new(key, ANY_PORT, None, Vec::new())],
+        })
+    }
+
+    /// `meshed` are the Services whose pods have sidecars. A call to a Service that nothing concerns passes through.
+    pub fn sidecar(
+        &self,
+        sidecar: &Sidecar,
+        meshed: &BTreeSet<Key>,
+        overlays: &[Overlay],
+        problems: &mut Vec<Problem>,
+    ) -> Proxy {
+        let (overlays, caller) = (by_service(overlays), &sidecar.caller);
+        let domain = if let Site::Cluster(domain) = &self.site { domain } else { Site::USUAL_DOMAIN };
+        let concerned = |service: &Key| {
+            let is_split = self.splits_for(service, caller).next().is_some();
+            self.is_local() || is_split || meshed.contains(service) || overlays.contains_key(service)
+        };
+        let (mut hosts, mut taken) = (Vec::new(), BTreeSet::new());
+        for (key, service) in self.services.iter().filter(|_| sidecar.outbound.is_some()) {
+            for port in
+                service.http_ports().into_iter().filter(|_| sidecar.names(key).unwrap_or_else(|| concerned(key)))
+            {
+                // The name of a StaticWorkload can have dots, and so be another's long name.
+                let mut aliases = service.hosts(key, port, &sidecar.identity.0.namespace, domain);
+                aliases.retain(|host| taken.insert(host.clone()));
+                let routes = self.calls(key, port, caller, &overlays, problems);
+                hosts.extend(aliases.pop().map(|domain| VirtualHost { domain, aliases, misdirected: false, routes }));
+            }
+        }
+        let doors = self.guarded(&sidecar.identity, &sidecar.doors);
+        Proxy {
+            owner: sidecar.owner.clone(),
+            identity: sidecar.identity.clone(),
+            sockets: Vec::new(),
+            outbound: sidecar.outbound.map(|address| Outbound { address, hosts }),
+            inbound: Some(Inbound { address: sidecar.inbound.clone(), doors }),
+        }
+    }
+
+    /// The routes of calls to one port of a Service.
+    pub(super) fn calls(
+        &self,
+        service: &Key,
+        port: u16,
+        caller: &Caller,
+        overlays: &Overlays<'_>,
+        problems: &mut Vec<Problem>,
+    ) -> Vec<Route> {
+        let rule = Rule::straight_to(Upstream::new((service.clone(), port), Protocol::AsCaller));
+        let origin = Origin::new(&ObjectId::new(SERVICE, service), 0);
+        self.derive(origin, &rule, &Conditions::default(), caller, overlays, problems)
+    }
+}

@@ -1,0 +1,101 @@
+//! Which version of each object the proxies are given, so that one that is refused holds up no other.
+//!
+//! Envoy refuses a whole resource, which many objects share. The objects that have changed in it go back to their last
+//! good version, and are then let in one at a time.
+
+use std::collections::BTreeMap;
+
+use laneway_api::meta::ObjectId;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// It has been in every publication from this one on.
+    Offered(u64),
+    /// A proxy has taken it.
+    Proven,
+    /// It was refused together with others.
+    Waiting,
+    Refused(String),
+}
+
+struct Trial<Version> {
+    latest: Version,
+    verdict: Verdict,
+    good: Option<Version>,
+}
+
+pub struct Trials<Version>(BTreeMap<ObjectId, Trial<Version>>);
+
+impl<Version> Default for Trials<Version> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<Version: Clone + PartialEq> Trials<Version> {
+    /// Notes an object as it is for the publication `number`. `remembered` gives its last good version if it is new here.
+    pub fn offer(
+        &mut self,
+        id: &ObjectId,
+        latest: &Version,
+        number: u64,
+        remembered: impl FnOnce() -> Option<Version>,
+    ) {
+        let good = match self.0.get(id) {
+            Some(known) if known.latest == *latest => return,
+            Some(known) => known.good.clone(),
+            None => remembered(),
+        };
+        let verdict = if good.as_ref() == Some(latest) { Verdict::Proven } else { Verdict::Offered(number) };
+        self.0.insert(id.clone(), Trial { latest: latest.clone(), verdict, good });
+    }
+
+    pub fn retain(&mut self, exists: impl Fn(&ObjectId) -> bool) {
+        self.0.retain(|id, _| exists(id));
+    }
+
+    pub fn verdict(&self, id: &ObjectId) -> Option<&Verdict> {
+        self.0.get(id).map(|trial| &trial.verdict)
+    }
+
+    pub fn good(&self, id: &ObjectId) -> Option<&Version> {
+        self.0.get(id)?.good.as_ref()
+    }
+
+    /// A proxy has acknowledged the publication `number`, with these objects in it. Returns whether that is news.
+    pub fn accepted<'a>(&mut self, number: u64, objects: impl IntoIterator<Item = &'a ObjectId>) -> bool {
+        let mut is_news = false;
+        for id in objects {
+            if let Some(trial) = self.0.get_mut(id).filter(|trial| trial.is_offered_in(number)) {
+                (trial.verdict, trial.good, is_news) = (Verdict::Proven, Some(trial.latest.clone()), true);
+            }
+        }
+        is_news
+    }
+
+    /// A proxy refuses a resource of the publication `number`, in which these objects' parts have changed. Returns
+    /// whether any can be to blame.
+    pub fn refused(&mut self, number: u64, objects: &[ObjectId], why: &str) -> bool {
+        let suspects = self.0.iter_mut().filter(|(id, trial)| trial.is_offered_in(number) && objects.contains(id));
+        let mut suspects = Vec::from_iter(suspects.map(|(_, trial)| trial));
+        let verdict = if suspects.len() == 1 { Verdict::Refused(why.to_owned()) } else { Verdict::Waiting };
+        suspects.iter_mut().for_each(|trial| trial.verdict = verdict.clone());
+        !suspects.is_empty()
+    }
+
+    /// Lets the next of those that wait into the publication `number`. Returns whether there was one.
+    pub fn admit_next(&mut self, number: u64) -> bool {
+        let next = self.0.values_mut().find(|trial| trial.verdict == Verdict::Waiting);
+        next.map(|trial| trial.verdict = Verdict::Offered(number)).is_some()
+    }
+
+    pub fn is_anything_waiting(&self) -> bool {
+        self.0.values().any(|trial| trial.verdict == Verdict::Waiting)
+    }
+}
+
+impl<Version> Trial<Version> {
+    fn is_offered_in(&self, number: u64) -> bool {
+        matches!(self.verdict, Verdict::Offered(since) if since <= number)
+    }
+}

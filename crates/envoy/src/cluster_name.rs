@@ -1,0 +1,78 @@
+//! A cluster's settings follow from its name alone, so none is ever modified and made to warm again.
+
+use std::fmt;
+
+use laneway_api::meta::Key;
+use laneway_core::proxy::{Protocol, Purpose};
+
+/// One revision of a Service's port, for one purpose and protocol.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClusterName {
+    pub purpose: Purpose,
+    /// `Declared` stands for HTTP/1.
+    pub protocol: Protocol,
+    /// Whether any endpoint is a sidecar.
+    pub meshed: bool,
+    pub service: Key,
+    pub port: u16,
+    pub revision: String,
+}
+
+const PURPOSES: [(Purpose, &str); 3] =
+    [(Purpose::Direct, "direct"), (Purpose::Judged, "judged"), (Purpose::Mirrored, "mirrored")];
+const PROTOCOLS: [(Protocol, &str); 3] =
+    [(Protocol::Declared, "h1"), (Protocol::Http2, "h2"), (Protocol::AsCaller, "auto")];
+
+/// Safe in the name of a statistic.
+fn escaped(text: &str) -> String {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+    text.bytes().map(|byte| if plain(byte) { char::from(byte).to_string() } else { format!("~{byte:02x}") }).collect()
+}
+
+fn unescaped(text: &str) -> Option<String> {
+    let mut parts = text.split('~');
+    let mut bytes = parts.next()?.as_bytes().to_vec();
+    for part in parts {
+        bytes.push(u8::from_str_radix(part.get(..2)?, 16).ok()?);
+        bytes.extend(part.bytes().skip(2));
+    }
+    String::from_utf8(bytes).ok()
+}
+
+impl ClusterName {
+    /// Nothing, for a cluster that leads to no Service.
+    pub fn parse(name: &str) -> Option<Self> {
+        let [kind, namespace, service, port, revision] = Vec::from_iter(name.split('_'))[..] else { return None };
+        let mut words = kind.split('-');
+        let (purpose, protocol) = (words.next()?, words.next()?);
+        Some(Self {
+            purpose: PURPOSES.into_iter().find(|(_, word)| *word == purpose)?.0,
+            protocol: PROTOCOLS.into_iter().find(|(_, word)| *word == protocol)?.0,
+            meshed: words.next().is_some(),
+            service: Key::new(unescaped(namespace)?, unescaped(service)?),
+            port: port.parse().ok()?,
+            revision: unescaped(revision)?,
+        })
+    }
+}
+
+impl fmt::Display for ClusterName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let purpose = PURPOSES.into_iter().find(|(one, _)| *one == self.purpose).map_or("", |(_, word)| word);
+        let protocol = PROTOCOLS.into_iter().find(|(one, _)| *one == self.protocol).map_or("", |(_, word)| word);
+        let [namespace, service, revision] =
+            [&self.service.namespace, &self.service.name, &self.revision].map(|text| escaped(text));
+        let security = if self.meshed { "-mtls" } else { "" };
+        write!(f, "{purpose}-{protocol}{security}_{namespace}_{service}_{}_{revision}", self.port)
+    }
+}
+
+#[test]
+fn a_name_is_read_back_whole() {
+    for revision in ["", "v1", "1.2_3+a:b@c/d~2e"] {
+        let (purpose, protocol, service) = (Purpose::Judged, Protocol::AsCaller, Key::new("a-b", "c.d"));
+        let name = ClusterName { purpose, protocol, meshed: true, service, port: 80, revision: revision.into() };
+        assert!(!name.to_string().contains(['.', ':']));
+        assert_eq!(ClusterName::parse(&name.to_string()), Some(name));
+    }
+}

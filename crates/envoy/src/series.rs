@@ -1,0 +1,48 @@
+//! The meter as Prometheus series. Their names are a stable interface.
+
+use std::sync::atomic::AtomicU64;
+
+use jiff::Timestamp;
+use laneway_api::traffic::USUAL_WINDOW;
+use laneway_core::meter::{Meter, QUANTILES};
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+
+pub fn register_traffic(meter: &Meter, registry: &mut Registry) {
+    let (requests, latency) =
+        (Family::<Labels, Counter>::default(), Family::<Labels, Gauge<f64, AtomicU64>>::default());
+    for (edge, history) in meter.edges() {
+        let labels = |name: &'static str, value: &str| -> Labels {
+            let all = [
+                ("namespace", edge.service.namespace.as_str()),
+                ("service", &edge.service.name),
+                ("version", &edge.version),
+                ("caller_kind", &edge.caller.kind),
+                ("caller_namespace", &edge.caller.key.namespace),
+                ("caller", &edge.caller.key.name),
+                (name, value),
+            ];
+            // The encoder escapes nothing, and a proxy could report any version.
+            all.map(|(name, value)| (name, value.replace(['"', '\\', '\n'], "_"))).into()
+        };
+        requests.get_or_create(&labels("outcome", "success")).inc_by(history.successes);
+        requests.get_or_create(&labels("outcome", "failure")).inc_by(history.failures);
+        let recent = history.within(USUAL_WINDOW, Timestamp::now());
+        for (quantile, millis) in
+            QUANTILES.into_iter().filter_map(|(_, quantile)| Some((quantile, recent.quantile(quantile)?)))
+        {
+            latency.get_or_create(&labels("quantile", &quantile.to_string())).set(millis / 1e3);
+        }
+    }
+    registry.register("requests", "Requests through the built-in router, by outcome", requests);
+    registry.register("response_latency_seconds", "Their latency over the last 30 seconds", latency);
+    let full = Gauge::<i64>::default();
+    full.set(meter.is_full().into());
+    registry.register("traffic_overflow", "1 while there are too many callers and versions to count new ones", full);
+}

@@ -1,0 +1,204 @@
+//! A sidecar's listeners and routes: for its application's calls, and for other proxies' calls to it.
+
+use envoy_types::{
+    pb::envoy::{
+        config::{
+            accesslog::v3::{AccessLogFilter, ResponseFlagFilter, access_log_filter::FilterSpecifier},
+            cluster::v3::{Cluster, cluster},
+            common::mutation_rules::v3::{HeaderMutation, header_mutation},
+            core::v3::{self as core, header_value_option::HeaderAppendAction::OverwriteIfExistsOrAdd},
+            endpoint::v3::ClusterLoadAssignment,
+            listener::v3::{Listener, listener},
+            route::v3::{self as envoy, route::Action, route_action, route_match},
+        },
+        extensions::{
+            clusters::dynamic_forward_proxy::v3::{ClusterConfig, cluster_config::ClusterImplementationSpecifier},
+            common::dynamic_forward_proxy::v3::DnsCacheConfig,
+            filters::{
+                http::dynamic_forward_proxy::v3::{FilterConfig, filter_config::ImplementationSpecifier},
+                network::http_connection_manager::v3::{
+                    HttpConnectionManager, LocalReplyConfig, ResponseMapper, http_connection_manager::UpgradeConfig,
+                },
+            },
+            http::early_header_mutation::header_mutation::v3::HeaderMutation as EarlyMutation,
+        },
+    },
+    util::pack_any,
+};
+use laneway_api::route::Scheme;
+use laneway_core::{
+    conditions::Conditions,
+    digest::digest,
+    proxy::{Address, Door, Inbound, Outbound, Peer, Permit},
+};
+
+use crate::{
+    clusters::{assignment_of, endpoint_at},
+    listeners::{connection_manager, filter_chain, fixed, listener},
+    matchers::{header, matching, route_match},
+    mutual_tls::{door_matcher, from_proxies},
+    routes::{self, Clusters, UNSENT, answer, for_all, header_option, straight_to},
+    wire::{flag, number, seconds},
+};
+
+pub const OUTBOUND: &str = "outbound";
+pub const INBOUND: &str = "inbound";
+/// The cluster of every host that Laneway does not know.
+pub const PASS_THROUGH: &str = "pass-through";
+/// The cluster and the listener in which a CONNECT to a known Service ends, so that its calls are routed one by one.
+pub const TUNNEL: &str = "tunnel";
+/// Set from the connection before any route is chosen, whatever the request says, and removed again.
+const DOOR: &str = "x-laneway-door";
+const PEER: &str = "x-laneway-peer";
+
+fn name_lookup() -> DnsCacheConfig {
+    DnsCacheConfig {
+        name: PASS_THROUGH.to_owned(),
+        dns_lookup_family: cluster::DnsLookupFamily::V4Preferred.into(),
+        dns_min_refresh_rate: seconds(1),
+        dns_refresh_rate: seconds(5),
+        max_hosts: number(16_384),
+        ..Default::default()
+    }
+}
+
+pub fn passing_through(plain: Cluster) -> Cluster {
+    let config = ClusterConfig {
+        cluster_implementation_specifier: Some(ClusterImplementationSpecifier::DnsCacheConfig(name_lookup())),
+        // It starts no TLS of its own: the application's passes through a CONNECT.
+        allow_insecure_cluster_options: true,
+        ..Default::default()
+    };
+    let name = "envoy.clusters.dynamic_forward_proxy".to_owned();
+    let kind = cluster::CustomClusterType { name, typed_config: Some(pack_any(config)) };
+    Cluster {
+        cluster_discovery_type: Some(cluster::ClusterDiscoveryType::ClusterType(kind)),
+        eds_cluster_config: None,
+        lb_policy: cluster::LbPolicy::ClusterProvided.into(),
+        ..plain
+    }
+}
+
+pub fn tunnel_endpoint() -> ClusterLoadAssignment {
+    let name = core::envoy_internal_address::AddressNameSpecifier::ServerListenerName(TUNNEL.to_owned());
+    let internal = core::EnvoyInternalAddress { address_name_specifier: Some(name), ..Default::default() };
+    let address = core::Address { address: Some(core::address::Address::EnvoyInternalAddress(internal)) };
+    assignment_of(TUNNEL, vec![endpoint_at(Some(address))])
+}
+
+/// Requests are left as the application wrote them.
+pub fn outbound_listeners(outbound: &Outbound) -> [Listener; 2] {
+    let chain = |port: &str| {
+        let mut manager = connection_manager(port, OUTBOUND.to_owned());
+        let lookup = FilterConfig {
+            implementation_specifier: Some(ImplementationSpecifier::DnsCacheConfig(name_lookup())),
+            ..Default::default()
+        };
+        let before_router = manager.http_filters.len().saturating_sub(1);
+        manager.http_filters.insert(before_router, fixed("envoy.filters.http.dynamic_forward_proxy", pack_any(lookup)));
+        manager.upgrade_configs.push(UpgradeConfig { upgrade_type: "CONNECT".to_owned(), ..Default::default() });
+        vec![filter_chain(manager, None)]
+    };
+    let tunnel = Listener {
+        name: TUNNEL.to_owned(),
+        listener_specifier: Some(listener::ListenerSpecifier::InternalListener(Default::default())),
+        filter_chains: chain(TUNNEL),
+        ..Default::default()
+    };
+    [listener(&Address::Tcp(outbound.address), chain(OUTBOUND)), tunnel]
+}
+
+fn connect_to(cluster: &str) -> envoy::Route {
+    let upgrade = route_action::UpgradeConfig {
+        upgrade_type: "CONNECT".to_owned(),
+        connect_config: Some(Default::default()),
+        ..Default::default()
+    };
+    let path_specifier = Some(route_match::PathSpecifier::ConnectMatcher(Default::default()));
+    envoy::Route {
+        r#match: Some(envoy::RouteMatch { path_specifier, ..Default::default() }),
+        action: Some(Action::Route(envoy::RouteAction { upgrade_configs: vec![upgrade], ..straight_to(cluster) })),
+        ..Default::default()
+    }
+}
+
+fn host(domain: String, routes: Vec<envoy::Route>) -> envoy::VirtualHost {
+    envoy::VirtualHost { name: domain.clone(), domains: vec![domain], routes, ..Default::default() }
+}
+
+pub fn outbound_routes(outbound: &Outbound, clusters: Clusters<'_>) -> envoy::RouteConfiguration {
+    let known = outbound.hosts.iter().map(|known| {
+        let mut host = routes::virtual_host(known, (Scheme::Http, 80), clusters);
+        host.routes.insert(0, connect_to(TUNNEL));
+        host
+    });
+    // A request that names the sidecar itself would pass through to it without end.
+    let own = host(format!("*:{}", outbound.address.port()), vec![for_all(answer(404))]);
+    let unknown =
+        host("*".to_owned(), vec![connect_to(PASS_THROUGH), for_all(Action::Route(straight_to(PASS_THROUGH)))]);
+    routes::configuration(OUTBOUND.to_owned(), known.chain([own, unknown]).collect())
+}
+
+pub fn inbound_listener(inbound: &Inbound) -> Listener {
+    let set = |(name, value): (&str, &str)| {
+        let option = header_option(name, value.to_owned(), OverwriteIfExistsOrAdd);
+        [header_mutation::Action::Remove(name.to_owned()), header_mutation::Action::Append(option)]
+    };
+    let facts = [(DOOR, "%REQUESTED_SERVER_NAME%"), (PEER, "%DOWNSTREAM_PEER_URI_SAN%")];
+    let mutations = facts.into_iter().flat_map(set).map(|action| HeaderMutation { action: Some(action) }).collect();
+    let early = core::TypedExtensionConfig {
+        name: "facts".to_owned(),
+        typed_config: Some(pack_any(EarlyMutation { mutations })),
+    };
+    // No connection, no endpoint and no door: the caller may try another pod.
+    let flags = ResponseFlagFilter { flags: ["UF", "UH", "NR"].map(str::to_owned).into() };
+    let unsent = ResponseMapper {
+        filter: Some(AccessLogFilter { filter_specifier: Some(FilterSpecifier::ResponseFlagFilter(flags)) }),
+        status_code: number(503),
+        headers_to_add: vec![header_option(UNSENT, "true".to_owned(), OverwriteIfExistsOrAdd)],
+        ..Default::default()
+    };
+    let manager = HttpConnectionManager {
+        // `/open/../admin` must not pass for a path under `/open`.
+        normalize_path: flag(true),
+        early_header_mutation_extensions: vec![early],
+        local_reply_config: Some(LocalReplyConfig { mappers: vec![unsent], ..Default::default() }),
+        // A certificate is checked only as a connection begins.
+        common_http_protocol_options: Some(core::HttpProtocolOptions {
+            max_connection_duration: seconds(3600),
+            ..Default::default()
+        }),
+        ..connection_manager(INBOUND, INBOUND.to_owned())
+    };
+    listener(&inbound.address, vec![filter_chain(manager, Some(from_proxies()))])
+}
+
+pub fn cluster_of(door: &Door) -> String {
+    format!("{INBOUND}_{}", digest(&(&door.service, door.port, &door.revision)))
+}
+
+fn door_routes(door: &Door) -> Vec<envoy::Route> {
+    let route = |mut matched: envoy::RouteMatch, action: Action| {
+        matched.headers.push(header(DOOR, door_matcher(&door.service, door.port, door.revision.as_deref())));
+        envoy::Route { r#match: Some(matched), action: Some(action), ..Default::default() }
+    };
+    let forward = || Action::Route(straight_to(&cluster_of(door)));
+    let allow = |permit: &Permit| {
+        let mut matched = route_match(&permit.conditions);
+        matched.headers.push(header(PEER, matching(&Vec::from_iter(permit.peers.iter().map(Peer::pattern)).join("|"))));
+        let encoded = envoy::HeaderMatcher { invert_match: true, ..header(":path", matching("[^?]*%(?i:2f|5c|00).*")) };
+        matched.headers.extend(permit.concerns_path().then_some(encoded));
+        route(matched, forward())
+    };
+    let rest = route(route_match(&Conditions::default()), if door.guards.is_empty() { forward() } else { answer(403) });
+    door.permits.iter().map(allow).chain([rest]).collect()
+}
+
+pub fn inbound_routes(inbound: &Inbound) -> envoy::RouteConfiguration {
+    envoy::RouteConfiguration {
+        name: INBOUND.to_owned(),
+        virtual_hosts: vec![host("*".to_owned(), inbound.doors.iter().flat_map(door_routes).collect())],
+        request_headers_to_remove: vec![DOOR.to_owned(), PEER.to_owned()],
+        ..Default::default()
+    }
+}

@@ -1,0 +1,144 @@
+//! From a cluster's objects to each proxy's model.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_api::{
+    gateway,
+    json::Json,
+    kind::Kind,
+    meta::{Key, ObjectId},
+    problem::Problem,
+    standing,
+};
+use laneway_core::proxy::{Overlay, Proxy, Site, Topology, Trials, Verdict};
+use laneway_routers::Objects;
+use serde_json::{Value, json};
+
+use super::{
+    gather::{self, Release, topology_of},
+    pods::Pods,
+    versions::{Choice, choose, version},
+};
+use crate::store::Reader;
+
+pub struct Compiled {
+    /// As the cluster has them.
+    pub(super) declared: BTreeMap<ObjectId, Value>,
+    pub(super) choices: BTreeMap<ObjectId, Choice>,
+    /// Of each object as it was last written.
+    pub problems: BTreeMap<ObjectId, Vec<Problem>>,
+    /// What could not be laid over a route that is in force.
+    pub left_out: BTreeMap<ObjectId, Vec<Problem>>,
+    pub(super) topology: Topology,
+    pub(super) pods: Pods,
+    /// By Service.
+    pub(super) releases: BTreeMap<Key, Release>,
+    pub gateways: Vec<Proxy>,
+    /// In the order of `pods.sidecars`.
+    pub sidecars: Vec<Proxy>,
+}
+
+pub struct Inputs<'a> {
+    pub reader: &'a Reader<'a>,
+    pub declared: BTreeMap<ObjectId, Value>,
+    pub secret: &'a dyn Fn(&Key) -> Option<Value>,
+    pub domain: &'a str,
+}
+
+fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
+    let mut all: BTreeMap<ObjectId, Vec<Problem>> = BTreeMap::new();
+    for problem in BTreeSet::from_iter(problems) {
+        problem.object.clone().into_iter().for_each(|id| all.entry(id).or_default().push(problem.clone()));
+    }
+    all
+}
+
+/// `tables` may change what the releases have recorded.
+pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tables: impl Fn(&mut Overlay)) -> Compiled {
+    let Inputs { reader, declared, secret, domain } = inputs;
+    let pods = Pods::read(reader);
+    let called = gather::called(reader, &pods);
+    let mut choices = BTreeMap::new();
+    let build = |versions: &[Value], choices: &mut BTreeMap<ObjectId, Choice>, trials: &mut Trials<Value>| {
+        let mut objects = versions.to_vec();
+        for live in BTreeSet::from_iter(versions.iter().flat_map(gather::secrets_of)).iter().filter_map(secret) {
+            let choice = choose(reader, trials, number, (&live, &version(&live, &declared)), &[]);
+            objects.extend(choice.in_force.clone());
+            choices.insert(live.id(), choice);
+        }
+        topology_of(reader, &objects, &called, domain)
+    };
+    let latest = Vec::from_iter(declared.values().map(|object| version(object, &declared)));
+    let (mut topology, _, problems) = build(&latest, &mut choices, trials);
+    let (mut problems, mut in_force) = (by_object(problems), Vec::new());
+    for ((id, live), latest) in declared.iter().zip(&latest) {
+        let choice = choose(reader, trials, number, (live, latest), problems.get(id).map_or(&[], Vec::as_slice));
+        choice.refusal.iter().for_each(|refusal| problems.entry(id.clone()).or_default().push(refusal.clone()));
+        in_force.extend(choice.in_force.clone());
+        choices.insert(id.clone(), choice);
+    }
+    if in_force != latest {
+        topology = build(&in_force, &mut choices, trials).0;
+    }
+
+    let services = called
+        .iter()
+        .cloned()
+        .chain(in_force.iter().filter(|one| one["kind"] != standing::TARGET).flat_map(gather::services_of));
+    let releases = BTreeMap::from_iter(
+        BTreeSet::from_iter(services).into_iter().filter_map(|key| Some((key.clone(), Release::of(reader, &key)?))),
+    );
+    let mut overlays = Vec::new();
+    for Release { overlay, traffic, .. } in releases.values() {
+        let (mut overlay, table) = (overlay.clone(), json!(overlay.table));
+        trials.offer(&overlay.release, &table, number, || traffic.confirmed_at.map(|_| table.clone()));
+        // No table is always safe, and an earlier one may not be.
+        if matches!(trials.verdict(&overlay.release), Some(Verdict::Waiting | Verdict::Refused(_))) {
+            overlay.table.entries.clear();
+        }
+        tables(&mut overlay);
+        overlays.push(overlay);
+    }
+    let released = BTreeSet::from_iter(overlays.iter().map(|overlay| &overlay.release));
+    trials.retain(|id| choices.contains_key(id) || released.contains(id));
+
+    let (mut left_out, meshed) = (Vec::new(), pods.meshed());
+    let gateways = topology.proxies(&overlays, &mut left_out);
+    let sidecars =
+        pods.sidecars.iter().map(|(one, _)| topology.sidecar(one, &meshed, &overlays, &mut left_out)).collect();
+    Compiled {
+        declared,
+        choices,
+        problems,
+        left_out: by_object(left_out),
+        topology,
+        pods,
+        releases,
+        gateways,
+        sidecars,
+    }
+}
+
+/// For someone who may not read Secrets, so each is taken to be good.
+pub fn preview(reader: &Reader<'_>, tables: impl Fn(&mut Overlay)) -> Compiled {
+    let secret = |key: &Key| {
+        reader.get(&Kind::SECRET, key).filter(|secret| secret["data"].is_object()).or_else(|| {
+            // The first line of a PEM block, for each.
+            let data = json!({"tls.crt": "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0t", "tls.key": "LS0tLS1CRUdJTiBQUklWQVRFIEtFWS0tLS0t"});
+            Some(json!({"apiVersion": "v1", "kind": gateway::SECRET, "metadata": {"name": key.name, "namespace": key.namespace}, "data": data}))
+        })
+    };
+    let inputs =
+        Inputs { reader, declared: gather::declared(reader, |_| true), secret: &secret, domain: Site::USUAL_DOMAIN };
+    compile(inputs, &mut Trials::default(), 0, tables)
+}
+
+impl Compiled {
+    /// The sidecar of a pod that `service` selects.
+    pub fn sidecar_of(&self, service: &Key) -> Option<&Proxy> {
+        let selects = |(_, (sidecar, _)): &(&Proxy, &(laneway_core::proxy::Sidecar, Vec<Value>))| {
+            sidecar.doors.iter().any(|door| door.service == *service) || sidecar.owner.key == *service
+        };
+        self.sidecars.iter().zip(&self.pods.sidecars).find(selects).map(|(proxy, _)| proxy)
+    }
+}

@@ -1,0 +1,130 @@
+//! The objects that run a Gateway's Envoy.
+
+use std::collections::BTreeSet;
+
+use laneway_api::{
+    gateway::{self, Infrastructure},
+    json::Json,
+    kind::Kind,
+};
+use laneway_core::{
+    digest::digest,
+    proxy::{Identity, Listener},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::envoy::{Envoy, XDS_PORT};
+use crate::{
+    names,
+    store::{Reader, Term},
+    world::{as_controller, controller_of},
+    write::Write,
+};
+
+/// The annotations of a Gateway's account, from which `laneway bootstrap` learns of the xDS server.
+pub const ANCHOR: &str = "laneway.dev/xds-authority";
+pub const ADDRESS: &str = "laneway.dev/xds-address";
+/// The annotation that remembers which labels and annotations came from `infrastructure`.
+const GIVEN: &str = "laneway.dev/infrastructure";
+pub const KINDS: [Kind; 4] = [Kind::ACCOUNT, Kind::SERVICE, Kind::DEPLOYMENT, Kind::BUDGET];
+
+pub fn exposure(gateway: &Value) -> &str {
+    gateway["metadata"]["annotations"][gateway::EXPOSURE].text_or(gateway::EXPOSURES[0])
+}
+
+/// The Gateway's own object of that kind.
+pub fn owned(reader: &Reader<'_>, gateway: &Value, kind: &Kind) -> Option<Value> {
+    let key = Identity::of_gateway(&gateway.key()).0;
+    let found = reader.find(kind, Some(&key.namespace), Term::Named(key.name)).pop();
+    found.filter(|object| controller_of(object)["uid"] == gateway["metadata"]["uid"])
+}
+
+fn wanted(kind: &Kind, gateway: &Value, listeners: &[Listener], envoy: &Envoy) -> Option<Value> {
+    let name = Identity::of_gateway(&gateway.key()).0.name;
+    if *kind == Kind::ACCOUNT {
+        return Some(
+            json!({"metadata": {"annotations": {ANCHOR: envoy.anchor, ADDRESS: format!("{}:{XDS_PORT}", envoy.host)}}}),
+        );
+    } else if exposure(gateway) == gateway::EXTERNAL {
+        return None;
+    }
+    let selector = json!({names::PROXY: names::GATEWAY, "laneway.dev/gateway": name});
+    let spec = if *kind == Kind::SERVICE {
+        // A listener that is closed for now keeps its port, and so its place in a load balancer.
+        let ports = BTreeSet::from_iter(listeners.iter().map(|listener| listener.written.port.get()));
+        let ports = ports.into_iter().filter(|port| *port != Listener::STATUS_PORT);
+        let ports = Vec::from_iter(ports.map(|port| json!({"name": format!("port-{port}"), "port": port})));
+        json!({"type": exposure(gateway), "selector": selector, "ports": Some(ports).filter(|ports| !ports.is_empty())?})
+    } else if *kind == Kind::BUDGET {
+        json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": selector}})
+    } else {
+        let mut template = envoy.gateway(&gateway.key(), &name);
+        json_patch::merge(&mut template, &json!({"metadata": {"labels": selector}}));
+        let spread = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": selector}});
+        template.put(&["spec", "topologySpreadConstraints"], vec![spread]);
+        json!({"selector": {"matchLabels": selector}, "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}, "template": template})
+    };
+    Some(json!({"spec": spec}))
+}
+
+/// Puts `given` beneath the object's own metadata, and beneath its pods'.
+fn with_metadata(given: &Value, object: Value) -> Value {
+    let mut base = json!({"metadata": given});
+    if object["spec"]["template"].is_object() {
+        base.put(&["spec", "template", "metadata"], given.clone());
+    }
+    overlay(&mut base, object);
+    base
+}
+
+/// Unlike a merge patch, it keeps nulls.
+fn overlay(base: &mut Value, top: Value) {
+    match (base, top) {
+        (Value::Object(base), Value::Object(top)) => {
+            top.into_iter().for_each(|(field, value)| overlay(base.entry(field).or_insert(Value::Null), value));
+        }
+        (base, top) => *base = top,
+    }
+}
+
+/// An object is written only when what is wanted of it changes. So its replicas, for one, are the user's to set.
+pub fn writes(reader: &Reader<'_>, gateway: &Value, listeners: &[Listener], envoy: &Envoy) -> Vec<Write> {
+    let Infrastructure { mut labels, annotations, .. } =
+        Deserialize::deserialize(&gateway["spec"]["infrastructure"]).unwrap_or_default();
+    labels.remove(names::SIDECAR);
+    labels.extend(
+        Some(gateway.key().name)
+            .filter(|name| name.len() <= names::LONGEST_LABEL)
+            .map(|name| ("gateway.networking.k8s.io/gateway-name".to_owned(), name)),
+    );
+    let (given, key) = (json!({"labels": labels, "annotations": annotations}), Identity::of_gateway(&gateway.key()).0);
+    let nulls = |all: &laneway_api::json::Labels| Value::from_iter(all.keys().map(|name| (name.clone(), Value::Null)));
+    let remembered = json!({"labels": nulls(&labels), "annotations": nulls(&annotations)}).to_string();
+    let write = |kind: Kind| {
+        let actual = owned(reader, gateway, &kind);
+        let Some(object) = wanted(&kind, gateway, listeners, envoy) else { return actual.as_ref().map(Write::delete) };
+        let mut object = with_metadata(&given, object);
+        let stamp = digest(&object);
+        overlay(
+            &mut object,
+            json!({"metadata": {"labels": {names::GENERATED: names::GATEWAY}, "annotations": {names::DIGEST: stamp, GIVEN: remembered}}}),
+        );
+        let Some(actual) = actual else {
+            let metadata =
+                json!({"name": key.name, "namespace": key.namespace, "ownerReferences": [as_controller(gateway)]});
+            overlay(
+                &mut object,
+                json!({"apiVersion": crate::cluster::resource(&kind).api_version, "kind": kind.name, "metadata": metadata}),
+            );
+            if kind == Kind::DEPLOYMENT {
+                object.put(&["spec", "replicas"], 2);
+            }
+            return Some(Write::Create(object));
+        };
+        let annotations = &actual["metadata"]["annotations"];
+        let before = serde_json::from_str(annotations[GIVEN].text()).unwrap_or(json!({}));
+        (annotations[names::DIGEST] != stamp).then(|| Write::patch(&actual, with_metadata(&before, object)))
+    };
+    KINDS.into_iter().filter_map(write).collect()
+}

@@ -1,0 +1,44 @@
+//! The configuration of an Envoy that the user runs.
+
+use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, problem::Problem};
+use laneway_core::proxy::Identity;
+use laneway_envoy::{Bootstrap, Control};
+use serde_json::Value;
+
+use super::{
+    deploy::{ADDRESS, ANCHOR},
+    envoy::{XDS_PORT, gateway_node},
+    tokens::AUDIENCE,
+};
+use crate::Cluster;
+
+pub struct Elsewhere<'a> {
+    pub gateway: Key,
+    /// Where it reaches the controller's xDS port; the Service's name in the cluster by default.
+    pub address: Option<(&'a str, u16)>,
+    pub token_file: &'a str,
+    pub token_source: Option<&'a str>,
+}
+
+/// With the command that prints a token for it.
+pub async fn bootstrap(cluster: &Cluster, elsewhere: &Elsewhere<'_>) -> Result<(Value, String), Vec<Problem>> {
+    let Elsewhere { gateway, address, token_file, token_source } = elsewhere;
+    let key = Identity::of_gateway(gateway).0;
+    let account = cluster
+        .get(&Kind::ACCOUNT, &key)
+        .await
+        .map_err(|error| error.problems(&format!("read the ServiceAccount {key}")))?;
+    let annotations = account.unwrap_or_default()["metadata"]["annotations"].take();
+    let anchor = annotations[ANCHOR].as_str().ok_or_else(|| {
+        let message = format!("Laneway has accepted no Gateway {gateway}");
+        vec![Problem::new("", message, format!("apply one of the class `{}`, and see its status", gateway::CLASS))]
+    })?;
+    let (host, port) = address.unwrap_or((annotations[ADDRESS].text().split(':').next().unwrap_or(""), XDS_PORT));
+    let (node, control) = (gateway_node(gateway), Control::Tls { host, port, anchor });
+    let bootstrap =
+        Bootstrap { node: &node, control, token_file, token_source: *token_source, admin_socket: None, status: None };
+    Ok((
+        bootstrap.json(),
+        format!("kubectl create token {} --namespace {} --audience {AUDIENCE}", key.name, key.namespace),
+    ))
+}

@@ -1,0 +1,144 @@
+//! Finding the objects that concern the built-in router, and no others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_api::{
+    gateway,
+    json::Json,
+    kind::Kind,
+    manifest::Manifests,
+    meta::{Key, ObjectId},
+    problem::Problem,
+    rollout,
+    status::{Member, Traffic},
+    table::RouteTable,
+};
+use laneway_core::proxy::{Overlay, Site, Topology};
+use laneway_routers::Objects;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::pods::Pods;
+use crate::{
+    edit::unedited,
+    names,
+    store::{Reader, Term, split_services},
+    world::is_going,
+};
+
+pub const ROUTES: [Kind; 2] = [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE];
+
+/// The objects that get a status: Gateways of the class, their routes, and the standing kinds.
+pub fn declared(reader: &Reader<'_>, is_watched: impl Fn(&str) -> bool) -> BTreeMap<ObjectId, Value> {
+    let all = |kind: &Kind| reader.find(kind, None, Term::BuiltIn);
+    let class = reader.get(&Kind::GATEWAY_CLASS, &Key::new("", gateway::CLASS));
+    let is_ours = class.is_none_or(|class| class["spec"]["controllerName"] == gateway::CONTROLLER);
+    let mut objects =
+        Vec::from_iter(all(&Kind::GATEWAY).into_iter().filter(|one| is_ours && is_watched(&one.key().namespace)));
+    for key in Vec::from_iter(objects.iter().map(Json::key)) {
+        objects.extend(ROUTES.iter().flat_map(|kind| reader.find(kind, None, Term::Under(key.clone()))));
+    }
+    objects.extend([Kind::SPLIT, Kind::TARGET, Kind::ROUTE_GROUP].iter().flat_map(all));
+    // What a release writes for another router that shares a route means nothing to this one.
+    objects.retain(|one| is_watched(&one.key().namespace) && one.label(names::GENERATED).is_none() && !is_going(one));
+    objects.into_iter().map(|object| (object.id(), object)).collect()
+}
+
+/// What the fields of these names refer to, at any depth of a spec.
+fn named(object: &Value, fields: &[&str]) -> BTreeSet<Key> {
+    let (own, mut found, mut open) = (object.key(), BTreeSet::new(), vec![(false, &object["spec"])]);
+    while let Some((is_reference, node)) = open.pop() {
+        match node {
+            Value::Array(items) => open.extend(items.iter().map(|item| (is_reference, item))),
+            Value::Object(parts) => {
+                found.extend(
+                    is_reference.then(|| Key::new(node["namespace"].text_or(&own.namespace), node["name"].text())),
+                );
+                open.extend(parts.iter().map(|(field, part)| (fields.contains(&field.as_str()), part)));
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+pub fn secrets_of(gateway: &Value) -> BTreeSet<Key> {
+    named(gateway, &["certificateRefs"])
+}
+
+pub fn services_of(object: &Value) -> BTreeSet<Key> {
+    named(object, &["backendRefs", "backendRef", "destinationRef"])
+}
+
+/// The Services that some sidecar may be told of.
+pub fn called(reader: &Reader<'_>, pods: &Pods) -> BTreeSet<Key> {
+    let mut services = pods.meshed();
+    for rollout in if pods.sidecars.is_empty() { Vec::new() } else { reader.find(&Kind::ROLLOUT, None, Term::BuiltIn) }
+    {
+        services.extend(split_services(&rollout).into_iter().map(|name| rollout.key().sibling(name)));
+    }
+    for (sidecar, _) in &pods.sidecars {
+        for (namespace, name) in
+            sidecar.calls.iter().flatten().map(|callee| callee.parts(&sidecar.identity.0.namespace))
+        {
+            let found = reader
+                .glance(&Kind::SERVICE, Some(namespace), name.map_or(Term::All, |name| Term::Named(name.to_owned())))
+                .1;
+            services
+                .extend(found.iter().filter(|one| one.label(names::GENERATED) != Some(names::LASTING)).map(Json::key));
+        }
+    }
+    services
+}
+
+/// The topology of some objects, with whatever they and `services` need beside them.
+pub fn topology_of(
+    reader: &Reader<'_>,
+    objects: &[Value],
+    services: &BTreeSet<Key>,
+    domain: &str,
+) -> (Topology, Manifests, Vec<Problem>) {
+    let (mut all, mut services, mut granting) =
+        (Vec::from_iter(objects.iter().map(unedited)), services.clone(), BTreeSet::new());
+    for object in &all {
+        let own = services_of(object);
+        let elsewhere = own.iter().cloned().chain(secrets_of(object)).map(|key| key.namespace);
+        granting.extend(elsewhere.filter(|namespace| *namespace != object.key().namespace));
+        services.extend(own);
+    }
+    let routed = BTreeSet::from_iter(
+        objects.iter().filter(|one| ROUTES.contains(&Kind::of(one))).map(|one| one.key().namespace),
+    );
+    all.extend(routed.into_iter().flat_map(|name| reader.glance(&Kind::NAMESPACE, Some(""), Term::Named(name)).1));
+    all.extend(granting.iter().flat_map(|namespace| reader.list(&Kind::GRANT, Some(namespace))));
+    all.extend(services.iter().filter_map(|key| reader.get(&Kind::SERVICE, key)));
+    let (manifests, mut problems) = Manifests::of(all);
+    (Topology::read(&manifests, Site::Cluster(domain.to_owned()), &mut problems), manifests, problems)
+}
+
+/// What a Rollout has recorded for one Service.
+pub struct Release {
+    pub overlay: Overlay,
+    pub traffic: Traffic,
+    pub member: Option<Member>,
+}
+
+impl Release {
+    pub fn of(reader: &Reader<'_>, service: &Key) -> Option<Self> {
+        let read = |rollout: &Value| {
+            let traffic = Traffic::deserialize(&rollout["status"]["traffic"]).unwrap_or_default();
+            let table = traffic.tables.iter().find(|table| table.service.as_str() == service.name).cloned();
+            let table = table.or_else(|| {
+                RouteTable::deserialize(serde_json::json!({"service": service.name, "routeRefs": []})).ok()
+            })?;
+            let overlay = Overlay { release: ObjectId::new(rollout::KIND, &rollout.key()), table };
+            Some(Self { overlay, traffic, member: Member::deserialize(&rollout["status"]["members"][0]).ok() })
+        };
+        let rollouts = reader.find(&Kind::ROLLOUT, Some(&service.namespace), Term::Splitting(service.name.clone()));
+        // Of two that name one Service, the one that is blocked has nothing to say.
+        rollouts
+            .iter()
+            .filter_map(read)
+            .max_by_key(|one| (one.traffic.pin.is_some(), !one.overlay.table.entries.is_empty(), one.member.is_some()))
+    }
+}

@@ -1,0 +1,155 @@
+//! TrafficSplits on Istio: routes above the user's own, made and kept up as a release's are.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    matching::RequestMatch,
+    meta::{Key, ObjectId},
+    problem::{Problem, Reason},
+    rollout::Router,
+    share::Share,
+    standing::Carrier,
+    table::Entry,
+};
+use laneway_core::proxy;
+use laneway_routers::{Part, Split, backend_of, mesh_routes, plain_route};
+use serde_json::{Value, json};
+
+use super::Compiled;
+use crate::{
+    edit::{Edit, Record, unedited},
+    names,
+    store::{Access, Reader, Term},
+    world::caller,
+    write::{Seen, Write},
+};
+
+type Outcomes = BTreeMap<ObjectId, Result<ObjectId, Problem>>;
+
+fn is_in_mesh(reader: &Reader<'_>, namespace: &str) -> bool {
+    let found =
+        reader.glance(&Kind::NAMESPACE, Some(""), Term::Named(namespace.to_owned())).1.pop().unwrap_or_default();
+    found.label("istio-injection").map_or(found.label("istio.io/rev").is_some(), |value| value == "enabled")
+}
+
+/// Adds the writes, and returns for each split that Istio is to carry the route that does, or why none can.
+pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>) -> Outcomes {
+    let (access, touched) = reader.glance(&Kind::VIRTUAL_SERVICE, None, Term::BuiltIn);
+    let mut by_service: BTreeMap<&Key, Vec<&proxy::Split>> = BTreeMap::new();
+    for split in compiled.topology.splits().filter(|split| split.router != Some(Carrier::Laneway)) {
+        by_service.entry(&split.destination).or_default().push(split);
+    }
+    let (mut outcomes, mut edited, mut made) = (Outcomes::new(), BTreeSet::new(), BTreeSet::new());
+    for (service, mut splits) in by_service.clone() {
+        let routes =
+            mesh_routes(service, &reader.glance(&Kind::VIRTUAL_SERVICE, Some(&service.namespace), Term::All).1);
+        let theirs = routes.iter().find(|route| route.label(names::GENERATED) != Some(names::SPLIT));
+        let is_istio = access == Access::Ready && (theirs.is_some() || is_in_mesh(reader, &service.namespace));
+        splits.retain(|split| is_istio || split.router == Some(Carrier::Istio));
+        let route = theirs.or(routes.first()).cloned().unwrap_or_else(|| plain_route(service));
+        let mut edit = Split {
+            workload: format!("{}{}", names::SPLITS, service.name),
+            service: service.name.clone(),
+            routers: vec![Router::Istio],
+            ..Split::default()
+        };
+        for split in &splits {
+            let outcome = if access != Access::Ready {
+                Err(Problem::new("spec.router", "the cluster has no VirtualServices", "install Istio")
+                    .because(Reason::NoRouter))
+            } else if let Some((next, ..)) =
+                split.backends.iter().find(|(backend, ..)| by_service.contains_key(backend))
+            {
+                Err(Problem::new(
+                    "spec.backendRefs",
+                    format!("Istio would not follow the splits of {next}"),
+                    "name their backends here",
+                ))
+            } else {
+                with(reader, &edit, split, &route).map(|more| edit = more).map(|()| route.id())
+            };
+            outcomes.insert(split.id.clone(), outcome);
+        }
+        if edit.entries.is_empty() {
+            continue;
+        }
+        made.insert(route.key());
+        edited.insert((route.key(), edit.workload.clone()));
+        if routes.is_empty() {
+            let mut route = route;
+            route.put(&["metadata", "labels", names::GENERATED], names::SPLIT);
+            let owner = reader
+                .glance(&Kind::SERVICE, Some(&service.namespace), Term::Named(service.name.clone()))
+                .1
+                .pop()
+                .unwrap_or_default();
+            route.put(&["metadata", "ownerReferences"], json!([{"apiVersion": "v1", "kind": owner["kind"], "name": service.name, "uid": owner["metadata"]["uid"]}]));
+            writes.push(Write::Create(route));
+        } else if !Record::of(&route).wanting(&edit.workload, Some(Edit::Split(edit.clone()))).is_settled_in(&route) {
+            writes.push(Write::Edit {
+                object: Seen::of(&route),
+                workload: edit.workload.clone(),
+                edit: Some(Box::new(Edit::Split(edit))),
+            });
+        }
+    }
+    for route in touched {
+        if route.label(names::GENERATED) == Some(names::SPLIT) && !made.contains(&route.key()) {
+            writes.push(Write::delete(&route));
+            continue;
+        }
+        let record = Record::of(&route);
+        let over = record
+            .workloads()
+            .filter(|name| name.starts_with(names::SPLITS) && !edited.contains(&(route.key(), (*name).to_owned())));
+        writes.extend(over.map(|name| Write::Edit { object: Seen::of(&route), workload: name.to_owned(), edit: None }));
+    }
+    outcomes
+}
+
+/// The edit with one more split, if Istio can do exactly what that says.
+fn with(reader: &Reader<'_>, edit: &Split, split: &proxy::Split, route: &Value) -> Result<Split, Problem> {
+    if route.label(names::GENERATED) == Some(names::ROUTE) {
+        return Err(Problem::new("", format!("a release has made {} for now", route.id()), "let it end"));
+    }
+    let mut matches = if split.matches.is_empty() { vec![RequestMatch::default()] } else { split.matches.clone() };
+    for one in matches.iter_mut().filter(|_| !split.sources.is_empty()) {
+        if !std::mem::replace(&mut one.source_refs, split.sources.clone()).is_empty() {
+            return Err(Problem::new(
+                "spec.sourceRefs",
+                "one of its matches names callers too, and Istio takes one list",
+                "keep one",
+            ));
+        }
+    }
+    let mut edit = edit.clone();
+    for source in matches.iter().flat_map(|one| &one.source_refs) {
+        let found = caller(reader, &split.id.key.namespace, source).map_err(|invalid| invalid.at("spec.sourceRefs"))?;
+        edit.callers.extend(edit.callers.iter().all(|(known, _)| known != source).then(|| (source.clone(), found)));
+    }
+    matches.retain(|one| *one != RequestMatch::default());
+    let part =
+        |(key, port, weight): &(Key, Option<u16>, u32)| Part { service: key.clone(), port: *port, weight: *weight };
+    edit.parts.push(split.backends.iter().map(part).collect());
+    let is_narrow = matches.len() == split.matches.len().max(1);
+    let (name, matches) = (split.id.key.name.parse().ok(), if is_narrow { matches } else { Vec::new() });
+    edit.entries.push(Entry {
+        name,
+        matches,
+        canary: Share::NONE,
+        weighted: false,
+        mirror: Share::NONE,
+        template: None,
+    });
+    let rendered =
+        backend_of(&Kind::VIRTUAL_SERVICE).map(|backend| backend.render(&edit, &unedited(route))).transpose();
+    let rendered = rendered
+        .map_err(|invalid| Problem::new("spec", format!("in {}, {}", route.id(), invalid.message), invalid.remedy))?;
+    if rendered.and_then(|rendered| rendered.edited).is_none() {
+        let message = format!("no rule of {} leads these requests to the Service", route.id());
+        return Err(Problem::new("spec.destinationRef", message, "add one"));
+    }
+    Ok(edit)
+}

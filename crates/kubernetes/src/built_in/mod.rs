@@ -1,0 +1,194 @@
+//! The built-in router in a cluster: the leader's loop, and what releases are told of it.
+
+mod compile;
+mod deploy;
+mod elsewhere;
+mod envoy;
+mod gateway_status;
+mod gather;
+mod istio;
+mod pods;
+mod pools;
+mod publisher;
+mod standing_status;
+mod status;
+mod tokens;
+mod versions;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+pub use compile::{Compiled, preview};
+pub use elsewhere::{Elsewhere, bootstrap};
+pub use envoy::{OUTBOUND, RESERVED_PORTS};
+pub use gather::topology_of;
+use laneway_api::{
+    meta::Key,
+    span::Span,
+    status::{Confirmation, Member, Traffic},
+};
+use laneway_core::{
+    judge::Sample,
+    observed::{Blocker, Observed, Routes},
+    proxy::Site,
+};
+use laneway_engine::Waker;
+use laneway_envoy::{Hub, Rejection, Samples, Second, Sink, TlsListener};
+pub use pods::{callees, pod_of};
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::{Options, certificates::Certificates, controller::listen, write::Writer};
+
+pub struct Settings {
+    /// Where Laneway is installed.
+    namespace: String,
+    watched: Vec<String>,
+    domain: String,
+    image: String,
+    lifetime: Span,
+    certificates: Arc<Certificates>,
+}
+
+impl Settings {
+    pub fn new(options: &Options, certificates: Arc<Certificates>) -> Self {
+        let resolver = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+        let domain = resolver.split_whitespace().find_map(|word| word.strip_prefix("svc."));
+        Self {
+            namespace: options.namespace.clone(),
+            watched: options.watched.clone(),
+            domain: domain.unwrap_or(Site::USUAL_DOMAIN).trim_end_matches('.').to_owned(),
+            image: options.proxy_image.clone(),
+            lifetime: options.certificate_lifetime,
+            certificates,
+        }
+    }
+}
+
+/// One release's traffic, as it was last published.
+struct Carried {
+    serial: u64,
+    /// The first publication that had it.
+    since: u64,
+    is_confirmed: bool,
+    service: Key,
+    member: Option<Member>,
+    /// The proxies that route to its Service.
+    audience: Vec<Audience>,
+    refusal: Option<Blocker>,
+}
+
+#[derive(Clone)]
+struct Audience {
+    proxy: String,
+    /// Those of its pods that serve.
+    pods: Vec<String>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Nothing, before the first publication.
+    carried: Option<BTreeMap<Key, Carried>>,
+    /// The proxies that refuse something which cannot be set aside.
+    stuck: BTreeMap<String, Rejection>,
+    samples: Samples,
+}
+
+pub struct BuiltIn {
+    pub sink: Sink,
+    state: Mutex<State>,
+    waker: Waker,
+}
+
+impl BuiltIn {
+    /// It serves until the tasks are dropped.
+    pub fn start(writer: Writer, settings: Arc<Settings>, waker: Waker) -> (Arc<Self>, JoinSet<()>) {
+        let (sink, seconds) = Sink::new(Hub::new(Arc::new(tokens::Reviewer::new(&writer.cluster)), settings.lifetime));
+        let (router, mut tasks) = (Arc::new(Self { sink, state: Mutex::default(), waker }), JoinSet::new());
+        tasks.spawn(serve(router.sink.clone(), settings.clone()));
+        tasks.spawn(router.clone().sample(seconds));
+        tasks.spawn(publisher::run(router.clone(), writer, settings));
+        (router, tasks)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Adds what the proxies say. Unless the release `depends` on them, it does not wait for the first publication.
+    pub fn observe(&self, release: &Key, traffic: &Traffic, depends: bool, observed: &mut Observed) {
+        let state = self.state();
+        observed.samples = state.samples.of(release);
+        let routes = match state.carried.as_ref().map(|all| all.get(release)) {
+            None if depends => Routes::Written,
+            None | Some(None) => return,
+            Some(Some(carried)) if carried.serial != traffic.serial => Routes::Written,
+            Some(Some(carried)) => {
+                let stuck =
+                    || carried.audience.iter().find_map(|one| state.stuck.get(&one.proxy)).map(Rejection::blocker);
+                observed.blocker = observed.blocker.take().or(carried.refusal.clone()).or_else(stuck);
+                if carried.refusal.is_some() && traffic.reaches_canary() {
+                    Routes::Dropped
+                } else {
+                    self.progress(carried)
+                }
+            }
+        };
+        observed.routes = observed.routes.max(routes);
+    }
+
+    /// A gateway's pod is waited for while it is connected. Any other proxy gets `settle`, as it may be another tenant's.
+    fn progress(&self, carried: &Carried) -> Routes {
+        let (states, mut routes) = (self.sink.hub().states(), Routes::Confirmed(Confirmation::Acked));
+        let states = states.borrow();
+        for Audience { proxy, pods } in &carried.audience {
+            let is_due = |pod: &Option<String>| pod.as_ref().is_none_or(|pod| pods.contains(pod));
+            let streams =
+                Vec::from_iter(states.values().filter(|stream| stream.proxy == *proxy && is_due(&stream.pod)));
+            let is_absent = |pod: &String| streams.iter().all(|stream| stream.pod.as_ref() != Some(pod));
+            let lags = streams.iter().any(|stream| stream.acknowledged < carried.since);
+            if lags && proxy != envoy::SIDECAR_NODE {
+                return Routes::Written;
+            } else if lags || streams.is_empty() || pods.iter().any(is_absent) {
+                routes = Routes::Confirmed(Confirmation::Assumed);
+            }
+        }
+        routes
+    }
+
+    pub fn spend(&self, release: &Key, weighed: &[Sample]) {
+        self.state().samples.spend(release, weighed);
+    }
+
+    fn wake_unconfirmed(&self) {
+        let state = self.state();
+        let unconfirmed = state.carried.iter().flatten().filter(|(_, carried)| !carried.is_confirmed);
+        unconfirmed.for_each(|(release, _)| self.waker.wake(release));
+    }
+
+    async fn sample(self: Arc<Self>, mut seconds: mpsc::Receiver<Second>) {
+        while let Some(second) = seconds.recv().await {
+            let (State { carried, samples, .. }, services) = (&mut *self.state(), second.services());
+            for (release, carried) in carried.iter().flatten().filter(|(_, one)| services.contains(&one.service)) {
+                if carried.member.as_ref().is_some_and(|member| samples.add(release, member, &carried.service, &second))
+                {
+                    self.waker.wake(release);
+                }
+            }
+        }
+    }
+}
+
+/// The other replicas do not listen, so a proxy tries again until it finds this one.
+async fn serve(sink: Sink, settings: Arc<Settings>) {
+    loop {
+        match listen(envoy::XDS_PORT).await.map(|tcp| TlsListener::new(tcp, settings.certificates.xds.clone())) {
+            Ok(Ok(listener)) => return laneway_envoy::serve(listener, sink).await,
+            Ok(Err(error)) => tracing::error!("xDS cannot be served: {error}"),
+            Err(problems) => problems.iter().for_each(|problem| tracing::error!("{problem}")),
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

@@ -1,0 +1,137 @@
+//! The pods that have a proxy, as the proxy model knows them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{Ipv4Addr, SocketAddr},
+};
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    matching::SERVICE,
+    meta::{Key, ObjectId},
+    problem::Invalid,
+    rollout::DEPLOYMENT,
+    text::Callee,
+};
+use laneway_core::proxy::{Address, Caller, Door, Identity, Sidecar, ports_of};
+use laneway_routers::Objects;
+use serde_json::{Value, json};
+
+use super::envoy::{INBOUND, OUTBOUND};
+use crate::{
+    edit::{selects, unedited},
+    names,
+    store::{PORTS, Reader, Term},
+    world::{as_controller, controller_of},
+};
+
+#[derive(Default)]
+pub struct Pods {
+    /// Each with the pods that share it.
+    pub sidecars: Vec<(Sidecar, Vec<Value>)>,
+    /// By the account that they run as.
+    pub gateways: BTreeMap<Identity, Vec<Value>>,
+    /// Each pod, with each port of a Service that its sidecar stands before.
+    doors: BTreeSet<(String, Key, u16)>,
+}
+
+/// The only Services that the pod says it calls.
+pub fn callees(pod: &Value) -> Result<Option<Vec<Callee>>, Invalid> {
+    let parse = |text: &str| text.split([',', ' ', '\n']).filter(|word| !word.is_empty()).map(str::parse).collect();
+    pod["metadata"]["annotations"][names::CALLS].as_str().map(parse).transpose()
+}
+
+/// What a Deployment's pods would be, if they ask for a sidecar.
+pub fn pod_of(deployment: &Value) -> Option<Value> {
+    let mut pod = deployment["spec"]["template"].clone();
+    pod.label(names::SIDECAR).filter(|asked| *asked == "true" && Kind::of(deployment) == Kind::DEPLOYMENT)?;
+    let Key { namespace, name } = deployment.key();
+    let metadata = json!({"name": name, "namespace": namespace, "labels": {names::PROXY: names::INJECTED}, "ownerReferences": [as_controller(deployment)]});
+    json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": Kind::POD.name, "metadata": metadata}));
+    Some(pod)
+}
+
+impl Pods {
+    pub fn read(reader: &Reader<'_>) -> Self {
+        let mut pods = Self::default();
+        let mut alike: BTreeMap<Caller, Vec<usize>> = BTreeMap::new();
+        for pod in reader.find(&Kind::POD, None, Term::BuiltIn) {
+            let identity = Identity(pod.key().sibling(pod["spec"]["serviceAccountName"].text_or("default")));
+            match pod.label(names::PROXY) {
+                _ if ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text()) => {}
+                Some(names::GATEWAY) => pods.gateways.entry(identity).or_default().push(pod),
+                Some(names::INJECTED) => {
+                    let sidecar = sidecar(reader, &pod, identity);
+                    pods.doors
+                        .extend(sidecar.doors.iter().map(|door| (pod.key().name, door.service.clone(), door.port)));
+                    let known = alike.entry(sidecar.caller.clone()).or_default();
+                    match known.iter().find(|at| pods.sidecars[**at].0 == sidecar) {
+                        Some(at) => pods.sidecars[*at].1.push(pod),
+                        None => {
+                            known.push(pods.sidecars.len());
+                            pods.sidecars.push((sidecar, vec![pod]));
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        pods
+    }
+
+    pub fn has_door(&self, pod: &str, service: &Key, port: u16) -> bool {
+        self.doors.contains(&(pod.to_owned(), service.clone(), port))
+    }
+
+    /// The Services whose pods have sidecars.
+    pub fn meshed(&self) -> BTreeSet<Key> {
+        self.doors.iter().map(|(_, service, _)| service.clone()).collect()
+    }
+}
+
+fn sidecar(reader: &Reader<'_>, pod: &Value, identity: Identity) -> Sidecar {
+    let (key, labels) = (pod.key(), pod["metadata"]["labels"].labels());
+    let starting = |(name, value): (&String, &String)| {
+        reader.find(&Kind::SERVICE, Some(&key.namespace), Term::Selecting(name.clone(), value.clone()))
+    };
+    // A canary's pods are the Service's too, though it is pinned.
+    let is_its = |service: &Value| service.label(names::GENERATED).is_none() && selects(&unedited(service), &labels);
+    let services = Vec::from_iter(labels.iter().flat_map(starting).filter(is_its));
+    let mut doors = Vec::new();
+    for (service, port) in services.iter().flat_map(|one| ports_of(one).into_iter().map(|port| (one.key(), port))) {
+        let target = port.target.as_str().map_or(&port.target, |name| &pod[PORTS][name]);
+        let target = target.as_u64().and_then(|number| u16::try_from(number).ok());
+        // A Service that led to the sidecar's own ports would let its callers pass for this pod.
+        let target = target.filter(|target| !super::RESERVED_PORTS.contains(target));
+        let own = target.map(|target| SocketAddr::from((Ipv4Addr::LOCALHOST, target)));
+        doors.extend(own.map(|own| Door::new(service, port.number, None, vec![own])));
+    }
+    let owner = workload(reader, pod);
+    let names = services.iter().map(|service| ObjectId::new(SERVICE, &service.key())).chain([owner.clone()]);
+    Sidecar {
+        caller: Caller::new(&identity, names),
+        outbound: Some(OUTBOUND),
+        inbound: Address::Tcp(INBOUND),
+        calls: callees(pod).ok().flatten(),
+        owner,
+        identity,
+        doors,
+    }
+}
+
+/// A ReplicaSet stands for its Deployment, even while a release keeps it.
+fn workload(reader: &Reader<'_>, pod: &Value) -> ObjectId {
+    let id = |owner: &Value| Some(ObjectId::new(owner["kind"].as_str()?, &pod.key().sibling(owner["name"].text())));
+    let owner = id(controller_of(pod)).unwrap_or_else(|| pod.id());
+    let set = (owner.kind == Kind::REPLICA_SET.name).then(|| reader.get(&Kind::REPLICA_SET, &owner.key)).flatten();
+    match set.and_then(|set| id(controller_of(&set))) {
+        Some(anchor) if anchor.kind == Kind::CONFIG_MAP.name => {
+            let anchor = reader.get(&Kind::CONFIG_MAP, &anchor.key).unwrap_or_default();
+            anchor["data"]["workload"]
+                .as_str()
+                .map_or(owner, |name| ObjectId::new(DEPLOYMENT, &pod.key().sibling(name)))
+        }
+        found => found.unwrap_or(owner),
+    }
+}

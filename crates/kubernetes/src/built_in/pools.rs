@@ -1,0 +1,62 @@
+//! Where each version of a Service is, by its EndpointSlices.
+
+use std::net::SocketAddr;
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    status::{Revision, Version},
+};
+use laneway_core::proxy::{Address, Port, ports_of};
+use laneway_envoy::{Endpoint, Pool, Service};
+use laneway_routers::Objects;
+
+use super::{envoy::INBOUND, gather::Release, pods::Pods};
+use crate::{
+    names,
+    store::{ADDRESSES, PORTS, Reader, Term},
+};
+
+const NOT_READY: u64 = 2;
+
+/// Each endpoint of a port, with its health and its pod.
+pub fn addresses(reader: &Reader<'_>, service: &Key, port: &Port) -> Vec<(u64, SocketAddr, String)> {
+    let mut all = Vec::new();
+    for slice in reader.find(&Kind::ENDPOINT_SLICE, Some(&service.namespace), Term::For(service.name.clone())) {
+        let number = slice[PORTS][&port.name].as_u64().and_then(|number| u16::try_from(number).ok());
+        let read = |one: &serde_json::Value| {
+            Some((one[2].as_u64()?, SocketAddr::new(one[0].text().parse().ok()?, number?), one[1].text().to_owned()))
+        };
+        all.extend(slice[ADDRESSES].items().iter().filter_map(read));
+    }
+    all.sort();
+    all.dedup();
+    all
+}
+
+pub fn service(reader: &Reader<'_>, pods: &Pods, key: &Key, number: u16, release: Option<&Release>) -> Option<Service> {
+    let port = ports_of(&reader.get(&Kind::SERVICE, key)?).into_iter().find(|port| port.number == number)?;
+    let pool = |source: &Key, revision: Option<&Revision>, version: Version| {
+        let mut found = addresses(reader, source, &port);
+        // With none ready, those that are leaving serve. A canary's routes are about to close, so there any beats none.
+        let best =
+            found.first().map(|(health, ..)| *health).filter(|best| *best < NOT_READY || version == Version::Canary);
+        found.retain(|(health, ..)| Some(*health) == best);
+        let endpoint = |(_, address, pod): (u64, SocketAddr, String)| match pods.has_door(&pod, key, number) {
+            true => Endpoint::Sidecar(Address::Tcp(SocketAddr::new(address.ip(), INBOUND.port()))),
+            false => Endpoint::Plain(address),
+        };
+        let revision = revision.map(|revision| revision.name.clone()).unwrap_or_default();
+        Pool { revision, http2: port.http2, endpoints: found.into_iter().map(endpoint).collect() }
+    };
+    let member = release.and_then(|release| release.member.as_ref());
+    let (stable, canary) = member.map_or((None, None), |member| (member.stable.as_ref(), member.canary.as_ref()));
+    let own = canary.map(|canary| key.sibling(&names::canary_service(&key.name, &canary.name)));
+    let own = own.filter(|own| reader.get(&Kind::SERVICE, own).is_some());
+    let is_pinned = release.is_some_and(|release| release.traffic.pin == Some(Version::Canary));
+    Some(Service {
+        stable: pool(key, canary.filter(|_| is_pinned).or(stable), Version::Stable),
+        canary: own.map(|own| pool(&own, canary, Version::Canary)),
+    })
+}

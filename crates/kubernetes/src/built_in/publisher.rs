@@ -1,0 +1,321 @@
+//! Publishing each change to the proxies, and hearing their answers. The cluster is written to beside it, so that a
+//! slow API server delays no abort.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::{Key, ObjectId},
+};
+use laneway_core::{
+    observed::Blocker,
+    proxy::{Trials, Verdict},
+};
+use laneway_envoy::{Config, Hub, ProxyState, Services};
+use laneway_routers::Objects;
+use serde_json::Value;
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    Audience, BuiltIn, Carried, Settings,
+    compile::{Compiled, Inputs, compile},
+    envoy::{SIDECAR_NODE, gateway_node},
+    gather, pools, status,
+};
+use crate::{
+    store::{Access, Reader, Scope},
+    watch::Watches,
+    world::is_going,
+    write::{Write, Writer, Written},
+};
+
+/// How long the proxies get to answer for one suspect, before the next is let in.
+const TRIAL: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(5);
+
+/// Why each object could not be written.
+pub type Failures = BTreeMap<ObjectId, String>;
+
+struct Publisher {
+    router: Arc<BuiltIn>,
+    writer: Writer,
+    settings: Arc<Settings>,
+    /// Of the TLS Secrets in the namespaces where Gateways need any.
+    secrets: Watches,
+    trials: Trials<Value>,
+    configs: BTreeMap<String, Arc<Config>>,
+    number: u64,
+    published_at: Instant,
+    /// The publication that each stream's acknowledgement has been noted for.
+    noted: BTreeMap<u64, u64>,
+    blind: Option<String>,
+}
+
+pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>) {
+    let (changed, hub) = (writer.store.router(), router.sink.hub().clone());
+    let (mut states, mut authority) = (hub.states(), settings.certificates.authority.subscribe());
+    let ((writes, due), (failed, failures), mut tasks) =
+        (watch::channel(Vec::new()), watch::channel(Failures::new()), JoinSet::new());
+    tasks.spawn(write(writer.clone(), due, failed));
+    let (secrets, (trials, configs, noted)) = (Watches::new(&writer.cluster), Default::default());
+    let mut secrets_changed = secrets.store().changes();
+    let mut publisher = Publisher {
+        router,
+        writer,
+        settings,
+        secrets,
+        trials,
+        configs,
+        number: 0,
+        published_at: Instant::now(),
+        noted,
+        blind: None,
+    };
+    loop {
+        authority.borrow_and_update().iter().for_each(|authority| hub.trust(authority.clone()));
+        let failures = failures.borrow().clone();
+        tokio::task::block_in_place(|| publisher.pass(&failures))
+            .into_iter()
+            .for_each(|due| _ = writes.send_replace(due));
+        loop {
+            let streams = states.borrow_and_update().clone();
+            let is_news = publisher.hear(&streams);
+            publisher.router.wake_unconfirmed();
+            if is_news {
+                // The pass that follows may never wait, and the lease may be lost meanwhile.
+                tokio::task::yield_now().await;
+                break;
+            }
+            tokio::select! {
+                () = changed.notified() => break,
+                _ = secrets_changed.changed() => break,
+                _ = authority.changed() => break,
+                _ = states.changed() => {}
+                () = sleep_until(publisher.published_at + TRIAL), if publisher.trials.is_anything_waiting() && publisher.blind.is_none() => {}
+            }
+        }
+    }
+}
+
+/// Carries out the newest writes that are due. What fails, or was out of date, is worked out again.
+async fn write(writer: Writer, mut due: watch::Receiver<Vec<Write>>, failed: watch::Sender<Failures>) {
+    loop {
+        let (writes, mut failures, mut is_outdated) = (due.borrow_and_update().clone(), Failures::new(), false);
+        for write in &writes {
+            match (writer.write(write).await, write.target()) {
+                (Ok(written), _) => is_outdated |= matches!(written, Written::Outdated),
+                (Err(blocker), target) => {
+                    failures.extend(target.map(|(kind, key)| (ObjectId::new(&kind.name, &key), blocker.message)))
+                }
+            }
+        }
+        let is_progress = failures.len() < writes.len();
+        let before = failed.send_replace(failures.clone());
+        failures.values().filter(|why| !before.values().any(|old| old == *why)).for_each(|why| tracing::warn!("{why}"));
+        if !writes.is_empty() {
+            sleep(Duration::from_millis(if is_outdated || !failures.is_empty() { 200 } else { 20 })).await;
+        }
+        // Those that were worked out meanwhile may have been done just now, so they are worked out again.
+        if before != failures || is_progress {
+            due.mark_unchanged();
+            writer.store.router().notify_one();
+        }
+        tokio::select! {
+            _ = due.changed() => {}
+            () = sleep(RETRY), if !failures.is_empty() => writer.store.router().notify_one(),
+        }
+    }
+}
+
+impl Publisher {
+    /// Returns the writes that are due. Nothing is published while something cannot be seen: proxies keep what they have.
+    fn pass(&mut self, failures: &Failures) -> Option<Vec<Write>> {
+        let (store, secrets, settings) = (self.writer.store.clone(), self.secrets.store(), self.settings.clone());
+        let (reader, secrets) = (store.read_for_router(), secrets.read());
+        let is_watched =
+            |namespace: &str| settings.watched.is_empty() || settings.watched.iter().any(|one| one == namespace);
+        let declared = gather::declared(&reader, is_watched);
+        let unwatched = std::cell::RefCell::new(BTreeSet::new());
+        let secret = |key: &Key| {
+            let found = secrets.get(&Kind::SECRET, Some(key).filter(|key| is_watched(&key.namespace))?);
+            if secrets.glance(&Kind::SECRET, Some(&key.namespace), crate::store::Term::Named(key.name.clone())).0
+                == Access::Missing
+            {
+                unwatched.borrow_mut().insert(key.namespace.clone());
+            }
+            found
+        };
+        let inputs = Inputs { reader: &reader, declared, secret: &secret, domain: &settings.domain };
+        let compiled = compile(inputs, &mut self.trials, self.number + 1, |_| {});
+        let configs = configs(&reader, &compiled);
+        let unwatched = unwatched.into_inner();
+        unwatched.iter().for_each(|namespace| {
+            self.secrets.add_where(Scope::new(Kind::SECRET, Some(namespace)), "type=kubernetes.io/tls")
+        });
+        let gap = reader.gaps().into_iter().chain(secrets.gaps()).find_map(|(kind, access)| match access {
+            Access::Unreadable(why) => {
+                Some(format!("no {kind} can be read, so the built-in router stands still: {why}"))
+            }
+            Access::Loading => Some(String::new()),
+            Access::Ready | Access::Missing => (!unwatched.is_empty()).then(String::new),
+        });
+        gap.iter()
+            .filter(|gap| !gap.is_empty() && self.blind.as_ref() != Some(gap))
+            .for_each(|gap| tracing::warn!("{gap}"));
+        self.blind = gap;
+        let envoy = settings.envoy().filter(|_| self.blind.is_none())?;
+        (self.number, self.published_at) = (self.router.sink.hub().publish(configs.clone()), Instant::now());
+        self.configs = configs;
+        self.carry(&compiled);
+        let stuck = self.router.state().stuck.clone();
+        Some(status::writes(&status::Facts { reader: &reader, compiled: &compiled, failures, stuck: &stuck }, &envoy))
+    }
+
+    fn carry(&self, compiled: &Compiled) {
+        let serving = |pods: &[Value], holds: fn(&Value) -> bool| {
+            Vec::from_iter(pods.iter().filter(|pod| holds(pod)).map(|pod| String::from(pod.key())))
+        };
+        let gateways = compiled.gateways.iter().map(|proxy| {
+            let pods = compiled.pods.gateways.get(&proxy.identity).map_or(&[][..], Vec::as_slice);
+            (
+                proxy,
+                Audience {
+                    proxy: gateway_node(&proxy.owner.key),
+                    pods: serving(pods, |pod| pod["status"]["ready"] == true),
+                },
+            )
+        });
+        let sidecars = compiled.sidecars.iter().zip(&compiled.pods.sidecars).map(|(proxy, (_, pods))| {
+            (
+                proxy,
+                Audience {
+                    proxy: SIDECAR_NODE.to_owned(),
+                    pods: serving(pods, |pod| pod["status"]["phase"] == "Running" && !is_going(pod)),
+                },
+            )
+        });
+        let mut audiences: BTreeMap<&Key, Vec<Audience>> = BTreeMap::new();
+        for (proxy, audience) in gateways.chain(sidecars.filter(|(_, audience)| !audience.pods.is_empty())) {
+            let services =
+                BTreeSet::from_iter(proxy.routes().flat_map(|route| route.upstreams()).map(|one| &one.service));
+            services.into_iter().for_each(|service| audiences.entry(service).or_default().push(audience.clone()));
+        }
+        let state = &mut *self.router.state();
+        let (before, mut all) = (state.carried.take(), BTreeMap::new());
+        for (service, release) in &compiled.releases {
+            let (id, traffic) = (&release.overlay.release, &release.traffic);
+            let verdict = self.trials.verdict(id);
+            let known = before
+                .as_ref()
+                .and_then(|all| all.get(&id.key))
+                .filter(|known| known.serial == traffic.serial && known.since != u64::MAX);
+            let since = if verdict == Some(&Verdict::Waiting) {
+                u64::MAX
+            } else {
+                known.map_or(self.number, |known| known.since)
+            };
+            let refusal = match (verdict, compiled.left_out.get(id).and_then(|problems| problems.first())) {
+                (Some(Verdict::Refused(why)), _) => Some(Blocker {
+                    reason: "Rejected",
+                    message: format!("Envoy refuses its routes: {why}; correct them"),
+                }),
+                (_, problem) => problem.map(|problem| Blocker { reason: "Unsupported", message: problem.to_string() }),
+            };
+            if known.is_none_or(|known| known.refusal != refusal) {
+                self.router.waker.wake(&id.key);
+            }
+            let (audience, is_confirmed) =
+                (audiences.remove(service).unwrap_or_default(), traffic.confirmed_at.is_some());
+            all.insert(
+                id.key.clone(),
+                Carried {
+                    serial: traffic.serial,
+                    since,
+                    is_confirmed,
+                    service: service.clone(),
+                    member: release.member.clone(),
+                    audience,
+                    refusal,
+                },
+            );
+        }
+        match &before {
+            Some(before) => before
+                .keys()
+                .filter(|release| !all.contains_key(*release))
+                .for_each(|release| self.router.waker.wake(release)),
+            None => self.writer.store.attach(Some(self.router.waker.clone())),
+        }
+        state.carried = Some(all);
+    }
+
+    /// Returns whether the answers change what is published, or what a status says.
+    fn hear(&mut self, streams: &BTreeMap<u64, ProxyState>) -> bool {
+        let (mut is_news, mut stuck) = (false, BTreeMap::new());
+        self.noted.retain(|id, _| streams.contains_key(id));
+        for (id, stream) in streams {
+            let own = stream.pod.as_ref().and_then(|pod| self.configs.get(&Hub::name_of_pod(&stream.proxy, pod)));
+            // An earlier publication may have had other objects in it.
+            let config = own.or_else(|| self.configs.get(&stream.proxy)).filter(|_| stream.acknowledged == self.number);
+            if let Some(config) = config.filter(|_| self.noted.insert(*id, self.number) != Some(self.number)) {
+                is_news |= self.trials.accepted(self.number, config.objects());
+            }
+            if let Some((number, rejection)) = stream.rejection.as_ref().filter(|(number, _)| *number == self.number) {
+                is_news |= self.trials.refused(*number, &rejection.objects, &rejection.message);
+                stuck.extend(
+                    (!is_news && stream.proxy != SIDECAR_NODE).then(|| (stream.proxy.clone(), rejection.clone())),
+                );
+            }
+        }
+        let has_answered = |stream: &ProxyState| {
+            stream.acknowledged == self.number
+                || stream.rejection.as_ref().is_some_and(|(number, _)| *number == self.number)
+        };
+        let is_settled = streams.values().all(has_answered);
+        if is_settled && !is_news {
+            let state = &mut *self.router.state();
+            if std::mem::replace(&mut state.stuck, stuck.clone()) != stuck {
+                state.carried.iter().flatten().for_each(|(release, _)| self.router.waker.wake(release));
+                is_news = true;
+            }
+        }
+        let is_due = (is_settled || self.published_at.elapsed() >= TRIAL) && self.blind.is_none();
+        is_news || is_due && self.trials.admit_next(self.number + 1)
+    }
+}
+
+fn configs(reader: &Reader<'_>, compiled: &Compiled) -> BTreeMap<String, Arc<Config>> {
+    let upstreams = compiled
+        .gateways
+        .iter()
+        .chain(&compiled.sidecars)
+        .flat_map(|proxy| proxy.routes())
+        .flat_map(|route| route.upstreams());
+    let pool = |(key, port): (&Key, u16)| {
+        Some(((key.clone(), port), pools::service(reader, &compiled.pods, key, port, compiled.releases.get(key))?))
+    };
+    let services: Services =
+        BTreeSet::from_iter(upstreams.map(|one| (&one.service, one.port))).into_iter().filter_map(pool).collect();
+    let (mut configs, for_pod) =
+        (BTreeMap::new(), |node: &str, pod: &Value| Hub::name_of_pod(node, &String::from(pod.key())));
+    for proxy in &compiled.gateways {
+        let (node, pods) = (gateway_node(&proxy.owner.key), compiled.pods.gateways.get(&proxy.identity));
+        let leaving = pods.into_iter().flatten().filter(|pod| is_going(pod));
+        configs.extend(leaving.map(|pod| (for_pod(&node, pod), Arc::new(Config::new(proxy, &services, true)))));
+        configs.insert(node, Arc::new(Config::new(proxy, &services, false)));
+    }
+    for (proxy, (_, pods)) in compiled.sidecars.iter().zip(&compiled.pods.sidecars) {
+        let config = Arc::new(Config::new(proxy, &services, false));
+        configs.extend(pods.iter().map(|pod| (for_pod(SIDECAR_NODE, pod), config.clone())));
+    }
+    configs
+}

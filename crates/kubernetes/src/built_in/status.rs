@@ -1,0 +1,124 @@
+//! What the built-in router writes to the cluster, and the conditions that all its statuses share.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use laneway_api::{gateway, json::Json, meta::ObjectId, problem::Problem};
+use laneway_envoy::Rejection;
+use serde_json::{Value, json};
+
+use super::{Compiled, deploy, envoy::Envoy, istio, publisher::Failures, versions};
+use crate::{
+    store::Reader,
+    write::{Seen, Write},
+};
+
+pub const ACCEPTED: &str = "Accepted";
+/// A proxy has taken this generation. The next leader goes by it to tell what is known to be good.
+pub const PROGRAMMED: &str = "Programmed";
+pub const RESOLVED: &str = "ResolvedRefs";
+const LONGEST_MESSAGE: usize = 2000;
+
+pub struct Facts<'a> {
+    pub reader: &'a Reader<'a>,
+    pub compiled: &'a Compiled,
+    pub failures: &'a Failures,
+    pub stuck: &'a BTreeMap<String, Rejection>,
+}
+
+pub struct Condition {
+    name: &'static str,
+    pub holds: bool,
+    reason: String,
+    message: String,
+}
+
+impl Condition {
+    pub fn new(name: &'static str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
+        Self { name, holds, reason: reason.to_owned(), message: message.into() }
+    }
+
+    /// It holds unless there is a problem.
+    pub fn unless<'a>(name: &'static str, problems: impl IntoIterator<Item = &'a Problem>) -> Self {
+        let problems = Vec::from_iter(problems);
+        let said = problems.iter().map(|&problem| Problem { object: None, ..problem.clone() }.to_string());
+        let reason = problems.first().map_or(name.to_owned(), |first| format!("{:?}", first.reason));
+        Self::new(name, problems.is_empty(), &reason, Vec::from_iter(said).join(". "))
+    }
+
+    pub fn because(self, reason: &str) -> Self {
+        Self { reason: reason.to_owned(), ..self }
+    }
+
+    pub fn saying(self, more: &str) -> Self {
+        let between = if self.message.is_empty() || more.is_empty() { "" } else { ". " };
+        Self { message: format!("{}{between}{more}", self.message), ..self }
+    }
+}
+
+/// The conditions of `object` as they are stored. One that has not changed keeps its time from `before`.
+pub fn conditions(object: &Value, before: &Value, wanted: impl IntoIterator<Item = Condition>) -> Value {
+    let stored = |Condition { name, holds, reason, message }| {
+        let status = if holds { "True" } else { "False" };
+        let same = before["conditions"].items().iter().find(|old| old["type"] == name && old["status"] == status);
+        let since =
+            same.map_or_else(|| json!(format!("{:.0}", Timestamp::now())), |old| old["lastTransitionTime"].clone());
+        let (message, generation) =
+            (&message[..message.floor_char_boundary(LONGEST_MESSAGE)], &object["metadata"]["generation"]);
+        json!({"type": name, "status": status, "reason": reason, "message": message, "observedGeneration": generation, "lastTransitionTime": since})
+    };
+    wanted.into_iter().map(stored).collect()
+}
+
+/// Whether Laneway has said so of the object as it is now.
+pub fn holds(object: &Value, name: &str) -> bool {
+    let parents = object["status"]["parents"].items().iter().filter(|one| one["controllerName"] == gateway::CONTROLLER);
+    let mut all = parents.chain([&object["status"]]).flat_map(|status| status["conditions"].items());
+    all.any(|one| {
+        one["type"] == name && one["status"] == "True" && one["observedGeneration"] == object["metadata"]["generation"]
+    })
+}
+
+pub fn write(object: &Value, status: Value) -> Option<Write> {
+    (object["status"] != status).then(|| Write::Status(Seen::of(object), status))
+}
+
+impl Facts<'_> {
+    pub fn problems(&self, id: &ObjectId) -> impl Iterator<Item = &Problem> {
+        self.compiled.problems.get(id).into_iter().flatten().filter(|problem| problem.is_error())
+    }
+
+    /// With what serves in its place, if it is refused.
+    pub fn accepted<'p>(&self, id: &ObjectId, problems: impl IntoIterator<Item = &'p Problem>) -> Condition {
+        let accepted = Condition::unless(ACCEPTED, problems);
+        match self.compiled.choices.get(id).and_then(|choice| choice.fallback()).filter(|_| !accepted.holds) {
+            Some(version) => {
+                accepted.saying(&format!("Generation {} stays in force", version["metadata"]["generation"]))
+            }
+            None => accepted,
+        }
+    }
+
+    pub fn programmed(&self, id: &ObjectId, accepted: bool) -> Condition {
+        match self.compiled.choices.get(id) {
+            _ if !accepted => Condition::new(PROGRAMMED, false, "Invalid", "it is not accepted"),
+            Some(choice) if choice.is_proven => Condition::new(PROGRAMMED, true, PROGRAMMED, ""),
+            _ => Condition::new(PROGRAMMED, false, "Pending", "no proxy has taken it yet"),
+        }
+    }
+}
+
+pub fn writes(facts: &Facts<'_>, envoy: &Envoy) -> Vec<Write> {
+    let Facts { reader, compiled, .. } = facts;
+    let mut writes = versions::keep(reader, &compiled.choices);
+    writes.extend(facts.class());
+    for (id, choice) in compiled.choices.iter().filter(|(id, _)| id.kind == gateway::KIND) {
+        if let Some((gateway, listeners)) = choice.in_force.as_ref().zip(compiled.topology.listeners(&id.key)) {
+            writes.extend(deploy::writes(reader, gateway, listeners, envoy));
+        }
+    }
+    let on_istio = istio::render(reader, compiled, &mut writes);
+    writes.extend(facts.gateways_and_routes());
+    writes.extend(facts.standing(&on_istio));
+    writes
+}

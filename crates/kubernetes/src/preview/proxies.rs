@@ -1,0 +1,64 @@
+//! What the built-in router would make of the objects.
+
+use laneway_api::{
+    meta::{Key, Ref},
+    problem::{Problem, Reason},
+};
+use laneway_core::{
+    proxy::{Explanation, Overlay, explain, explain_call},
+    request::Request,
+};
+
+use super::Preview;
+use crate::built_in::{self, Compiled};
+
+impl Preview {
+    /// Without a step, each release is as its status has it.
+    fn compiled(&self, step: Option<usize>) -> Compiled {
+        let rollouts = self.rollouts();
+        let after = |overlay: &mut Overlay| {
+            let asked = rollouts.iter().find(|rollout| rollout.id() == overlay.release).zip(step);
+            let table = asked.and_then(|(rollout, step)| {
+                self.ask(&self.store, rollout, |world, _| world.table_after(step.min(rollout.spec.all_steps().len())))?
+            });
+            table.into_iter().for_each(|(_, table)| overlay.table = table);
+        };
+        built_in::preview(&self.store.read(), after)
+    }
+
+    /// Those of Gateways, routes, splits and access rules.
+    pub fn built_in_problems(&self) -> Vec<Problem> {
+        let Compiled { problems, left_out, .. } = self.compiled(None);
+        let soften = |problem: Problem| match problem.reason {
+            // The cluster may well have what the files lack.
+            Reason::BackendNotFound
+            | Reason::RuleNotFound
+            | Reason::RefNotPermitted
+            | Reason::NotAllowedByListeners
+                if !self.live =>
+            {
+                Problem { message: format!("in these files, {}", problem.message), ..problem }.warning()
+            }
+            _ => problem,
+        };
+        problems.into_values().chain(left_out.into_values()).flatten().map(soften).collect()
+    }
+
+    /// Nothing, if no route of the built-in router takes the request.
+    pub(super) fn explain_built_in(
+        &self,
+        request: &Request,
+        from: Option<&Ref>,
+        step: Option<usize>,
+    ) -> Option<Explanation> {
+        let compiled = self.compiled(step);
+        let proxies = [compiled.gateways.as_slice(), &compiled.sidecars].concat();
+        if let Some(from) = from {
+            let service = Key::new(from.namespace.as_deref().unwrap_or(&self.namespace), from.name.as_str());
+            return explain_call(compiled.sidecar_of(&service)?, &proxies, request);
+        }
+        // Each Gateway has an address of its own, so several can have the request's port.
+        let at = |gateway| explain(&[std::slice::from_ref(gateway), &compiled.sidecars].concat(), request).ok();
+        compiled.gateways.iter().filter_map(at).find(|explanation| explanation.route.is_some())
+    }
+}

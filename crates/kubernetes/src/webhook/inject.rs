@@ -1,0 +1,41 @@
+//! Giving a pod its sidecar.
+
+use laneway_api::{json::Json, problem::Problem};
+use serde_json::{Value, json};
+
+use super::Answer;
+use crate::built_in::{OUTBOUND, RESERVED_PORTS, callees};
+
+/// `parts` is a pod that has nothing but the sidecar.
+pub fn inject(request: &Value, parts: Value) -> Answer {
+    let mut answer = Answer::unchanged(request);
+    answer.refusal = refusal(&answer.object).map(|problem| problem.to_string());
+    let pod = &mut answer.object;
+    json_patch::merge(pod, &json!({"metadata": parts["metadata"]}));
+    // The sidecar starts first and ends last. A copy of a pod has one already.
+    for field in ["initContainers", "volumes"] {
+        let ours = parts["spec"][field].items();
+        let theirs = pod["spec"][field].items().iter().filter(|one| ours.iter().all(|own| own["name"] != one["name"]));
+        pod.put(&["spec", field], Vec::from_iter(ours.iter().chain(theirs).cloned()));
+    }
+    for container in pod.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten() {
+        let mut variables = container["env"].items().to_vec();
+        if variables.iter().all(|variable| !variable["name"].text().eq_ignore_ascii_case("http_proxy")) {
+            variables.push(json!({"name": "http_proxy", "value": format!("http://{OUTBOUND}")}));
+            container.put(&["env"], variables);
+        }
+    }
+    answer
+}
+
+fn refusal(pod: &Value) -> Option<Problem> {
+    if pod["spec"]["hostNetwork"] == true {
+        let message = "a sidecar here would let the whole node call as this pod";
+        return Some(Problem::new("spec.hostNetwork", message, "do without one of the two"));
+    }
+    let ports = pod["spec"]["containers"].items().iter().flat_map(|container| container["ports"].items());
+    let taken = ports.filter_map(|port| RESERVED_PORTS.into_iter().find(|own| port["containerPort"] == *own)).next();
+    let taken =
+        taken.map(|port| Problem::new("spec.containers", format!("the sidecar needs port {port}"), "use another"));
+    taken.or(callees(pod).err().map(|invalid| invalid.at(format!("metadata.annotations.{}", crate::names::CALLS))))
+}

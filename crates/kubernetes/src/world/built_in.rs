@@ -1,0 +1,92 @@
+//! A release's routes on the built-in router. Nothing is written for them: the proxies follow its status.
+
+use std::collections::BTreeSet;
+
+use laneway_api::{gateway, json::Json, kind::Kind, meta::ObjectId, rollout, table::RouteTable, text::Name};
+use laneway_core::proxy::{Overlay, Site};
+use laneway_routers::{Objects, Split, Verdict};
+use serde_json::Value;
+
+use super::{Obstacle, World, obstacles::obstacle, routes::Target};
+use crate::{built_in::topology_of, edit::unedited, store::gateway_of};
+
+impl World<'_> {
+    /// Whether any of a route's parents is of the built-in router, and whether any may be of another.
+    pub(super) fn built_in_parents(&self, target: &Target) -> (bool, bool) {
+        let kind = target.backend.kind();
+        let route = (kind.group == Kind::GATEWAY.group)
+            .then(|| self.reader.get(&kind, &target.key))
+            .flatten()
+            .unwrap_or_default();
+        let is_ours = |parent: &Value| {
+            let found = gateway_of(&route, parent).and_then(|key| self.reader.get(&Kind::GATEWAY, &key));
+            found.is_some_and(|gateway| gateway["spec"]["gatewayClassName"] == gateway::CLASS)
+        };
+        let ours = Vec::from_iter(route["spec"]["parentRefs"].items().iter().map(is_ours));
+        (ours.contains(&true), ours.is_empty() || ours.contains(&false))
+    }
+
+    fn built_in_routes(&self, table: &RouteTable) -> Vec<(Target, Value)> {
+        let targets = self.all_targets(table).into_iter().filter(|target| self.built_in_parents(target).0);
+        targets
+            .filter_map(|target| Some((self.reader.get(&target.backend.kind(), &target.key)?, target)))
+            .map(|(route, target)| (target, unedited(&route)))
+            .collect()
+    }
+
+    /// Whether its traffic goes through Laneway's proxies, which count it for the judge.
+    pub fn uses_built_in(&self) -> bool {
+        self.table_after(0)
+            .is_some_and(|(_, table)| table.route_refs.is_empty() || !self.built_in_routes(&table).is_empty())
+    }
+
+    /// Whether the built-in router has any route to lay the table over.
+    pub(super) fn built_in_carries(&self, table: &RouteTable) -> bool {
+        let leads_there = |(target, route): &(Target, Value)| {
+            covers(target, route, table, target.sections.clone().unwrap_or_default())
+        };
+        table.route_refs.is_empty() || self.built_in_routes(table).iter().any(leads_there)
+    }
+
+    /// `tables` are those of the steps ahead, each with the field that sets it.
+    pub(super) fn built_in_obstacles(&self, tables: &[(String, RouteTable)]) -> Vec<Obstacle> {
+        let (Some((_, first)), key) = (tables.first().filter(|_| self.uses_built_in()), &self.subject.intent.key)
+        else {
+            return Vec::new();
+        };
+        let (routes, mut obstacles) = (self.built_in_routes(first), Vec::new());
+        for (target, route) in &routes {
+            if let Verdict::Refused(why) = target.backend.verdict(route, "", self.reader) {
+                obstacles.push(obstacle("RouteRefused", &target.field, why.trim_end(), "correct that"));
+            }
+            let sections = target.sections.clone().map_or(vec![None], |names| names.into_iter().map(Some).collect());
+            let idle =
+                sections.iter().find(|section| !covers(target, route, first, Vec::from_iter((*section).clone())));
+            obstacles.extend(idle.map(|section| target.leads_nowhere(section.as_ref(), first)));
+        }
+        let (routes, services) =
+            (Vec::from_iter(routes.into_iter().map(|(_, route)| route)), BTreeSet::from([key.sibling(&first.service)]));
+        let (mut topology, manifests, _) = topology_of(self.reader, &routes, &services, Site::USUAL_DOMAIN);
+        manifests
+            .foreign()
+            .values()
+            .filter(|one| one["spec"]["parentRefs"].is_array())
+            .for_each(|route| _ = topology.add_route(&manifests, route));
+        let refusal = tables.iter().find_map(|(field, table)| {
+            let overlay = Overlay { release: ObjectId::new(rollout::KIND, key), table: table.clone() };
+            topology.try_overlay(&overlay).err()?.into_iter().next().map(|problem| problem.under(field))
+        });
+        obstacles
+            .extend(refusal.map(|problem| {
+                Obstacle::new("Unsupported", laneway_api::problem::Problem { object: None, ..problem })
+            }));
+        obstacles
+    }
+}
+
+fn covers(target: &Target, route: &Value, table: &RouteTable, sections: Vec<Name>) -> bool {
+    !target
+        .backend
+        .covered(&Split { service: table.service.to_string(), sections, ..Split::default() }, route)
+        .is_empty()
+}

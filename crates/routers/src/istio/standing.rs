@@ -1,0 +1,68 @@
+//! What a TrafficSplit needs beyond a release's routes: other Services as the destinations.
+
+use std::cmp::Reverse;
+
+use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{DESTINATIONS, is_for_mesh};
+use crate::{
+    Split,
+    lay::object,
+    line::{age, full_name},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub service: Key,
+    pub port: Option<u16>,
+    pub weight: u32,
+}
+
+/// Those of `routes` that sidecars could go by for the Service. They go by the first.
+pub fn mesh_routes(service: &Key, routes: &[Value]) -> Vec<Value> {
+    let host = full_name(&service.name, &service.namespace);
+    let mut found = Vec::from_iter(routes.iter().filter(|route| is_for_mesh(route, &host)).cloned());
+    found.sort_by_key(|route| Reverse(age(route)));
+    found
+}
+
+/// What the mesh does for a Service without one.
+pub fn plain_route(service: &Key) -> Value {
+    let spec = json!({"hosts": [service.name], "http": [{"route": [{"destination": {"host": service.name}}]}]});
+    object(&Kind::VIRTUAL_SERVICE, service, spec)
+}
+
+/// Gives the Service's share of a rule to the parts.
+pub fn redirect(split: &Split, namespace: &str, parts: &[Part], rule: &mut Value) -> Result<(), Invalid> {
+    let (serving, all) = (DESTINATIONS.serving(split, namespace, rule), DESTINATIONS.of(rule));
+    let total: u64 = parts.iter().map(|part| u64::from(part.weight)).sum();
+    let mut divided = Vec::new();
+    for backend in all {
+        let weight = (DESTINATIONS.weight)(backend, all.len());
+        if !serving.contains(&backend) {
+            divided.push((backend.clone(), weight.saturating_mul(total)));
+            continue;
+        }
+        for Part { service, port, weight: share } in parts {
+            let mut part = backend.clone();
+            let host = if service.namespace == namespace {
+                service.name.clone()
+            } else {
+                full_name(&service.name, &service.namespace)
+            };
+            part.put(&["destination", "host"], host);
+            // A subset is one of the Service that was called.
+            part.remove(&["destination", "subset"]);
+            port.iter().for_each(|port| part.put(&["destination", "port", "number"], *port));
+            divided.push((part, weight.saturating_mul((*share).into())));
+        }
+    }
+    if divided.iter().fold(0_u64, |sum, (_, weight)| sum.saturating_add(*weight)) > DESTINATIONS.largest_weight {
+        return Err(Invalid::new("the shares become too fine", "use smaller weights"));
+    }
+    divided.iter_mut().for_each(|(backend, weight)| backend.put(&["weight"], *weight));
+    rule.put(&[DESTINATIONS.list], Vec::from_iter(divided.into_iter().map(|(backend, _)| backend)));
+    Ok(())
+}
