@@ -243,14 +243,15 @@ fn resets_new_series_gaps_and_old_scrapes_are_no_evidence() {
         .into();
     let canary = Scraped { requests, failures, latency, milliseconds: 1000.0 };
     let at = |second| Timestamp::from_second(second).unwrap();
-    let counted = sample(&canary, &Scraped::default(), Window { since: at(1000), not_before: at(700) }).unwrap();
+    let stable = Scraped { requests: vec![series("other", "", &[(1015, 0), (1030, 0)])], ..Scraped::default() };
+    let counted = sample(&canary, &stable, Window { since: at(1000), not_before: at(700) }).unwrap();
     assert_eq!(
         (counted.canary.requests, counted.canary.failures, counted.at, counted.seconds),
         (30, 2, at(1030), 30.0)
     );
     let buckets = counted.canary.latency.iter().map(|bucket| (bucket.from, bucket.to, bucket.count));
     assert!(buckets.eq([(0.0, Some(100.0), 20), (100.0, Some(300.0), 5), (300.0, None, 5)]));
-    assert_eq!(sample(&canary, &Scraped::default(), Window { since: at(1030), not_before: at(700) }), None);
+    assert_eq!(sample(&canary, &stable, Window { since: at(1030), not_before: at(700) }), None);
 }
 
 #[test]

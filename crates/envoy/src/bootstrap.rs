@@ -121,7 +121,9 @@ impl Bootstrap<'_> {
             Control::Tls { host, port, anchor } => {
                 let names = json!([{"san_type": "DNS", "matcher": {"exact": SERVER_NAME}}]);
                 let trusted = json!({"trusted_ca": {"inline_string": anchor}, "match_typed_subject_alt_names": names});
-                let context = json!({"sni": SERVER_NAME, "common_tls_context": {"validation_context": trusted}});
+                let version =
+                    json!({"tls_minimum_protocol_version": "TLSv1_3", "tls_maximum_protocol_version": "TLSv1_3"});
+                let context = json!({"sni": SERVER_NAME, "common_tls_context": {"tls_params": version, "validation_context": trusted}});
                 let lookup = json!({"dns_lookup_family": "V4_PREFERRED", "dns_refresh_rate": "30s", "dns_failure_refresh_rate": {"base_interval": "1s"}});
                 let secured = json!({
                     "cluster_type": filter("envoy.clusters.dns", "clusters.dns.v3.DnsCluster", lookup),

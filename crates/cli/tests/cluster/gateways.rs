@@ -150,7 +150,7 @@ fn an_envoy_that_runs_elsewhere_gets_nothing_without_its_own_live_token() {
         (token("default", "--audience laneway.dev"), "sa/default is not the proxy"),
     ] {
         give(&text);
-        eventually(refusal, || std::fs::read_to_string(path("log")).unwrap().contains(refusal));
+        eventually(refusal, || std::fs::read_to_string(path("log")).unwrap().replace("%20", " ").contains(refusal));
         assert!(!is_open());
     }
     give(&own);

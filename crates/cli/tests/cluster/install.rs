@@ -35,7 +35,9 @@ fn the_controller_is_restricted_and_each_role_can_do_its_part_alone() {
     let strict =
         kubectl(&format!("label --dry-run=server namespace {SYSTEM} pod-security.kubernetes.io/enforce=restricted"));
     assert_eq!(strict.ok().err, "");
-    for forbidden in ["create secrets", "create pods", "create serviceaccounts --subresource token", "update rollouts.laneway.dev"] {
+    for forbidden in
+        ["create secrets", "create pods", "create serviceaccounts --subresource token", "update rollouts.laneway.dev"]
+    {
         let answer = shop.kubectl(&format!("auth can-i {forbidden} --as system:serviceaccount:{SYSTEM}:laneway"));
         assert_eq!(answer.out.trim(), "no", "{forbidden}");
     }

@@ -143,12 +143,8 @@ fn validate_warns_of_a_route_that_cannot_match_and_of_a_share_that_may_starve() 
 
 #[test]
 fn local_mode_refuses_what_only_other_routers_have() {
-    let cases = [
-        ("{method: GET}", "{sourceRefs: [{name: a}]}", "cannot match by caller"),
-        ("kind: HTTPRoute, name: shop", "kind: Ingress, name: shop", "reads no Ingress"),
-    ];
-    for (old, new, saying) in cases {
-        run(&["validate"], &EXAMPLE.replace(old, new)).expect(1, saying);
-    }
+    let validate = |old: &str, new: &str| run(&["validate"], &EXAMPLE.replace(old, new));
+    validate("{method: GET}", "{sourceRefs: [{name: a}]}").expect(0, "calls through no proxy");
+    validate("kind: HTTPRoute, name: shop", "kind: Ingress, name: shop").expect(1, "reads no Ingress");
     run(&["plan"], EXAMPLE).expect(0, "the built-in router needs no object");
 }

@@ -150,8 +150,8 @@ async fn a_release_moves_calls_through_sidecars_while_certificates_rotate() {
     site.start().await;
     site.reach("Healthy", None).await;
     let [mobile, web] =
-        [MOBILE, WEB].map(|port| Load::start(&sidecar(&site, port), "GET", "/?quiet", &[("host", "checkout")]));
-    let edge = Load::start(&site.http, "GET", "/?quiet", &[]);
+        [MOBILE, WEB].map(|port| Load::start(&sidecar(&site, port), "GET", "/", &[("host", "checkout")]));
+    let edge = Load::start(&site.http, "GET", "/checkout?quiet", &[]);
 
     site.edit("  revision: v1", "  sidecar: {}\n  revision: v1");
     site.settle().await;
@@ -234,12 +234,15 @@ async fn an_envoy_that_runs_elsewhere_gets_its_configuration_only_with_its_own_t
         (&read("sidecar-mobile"), "sa/mobile is not the proxy"),
     ] {
         give(text);
-        until(refusal, async || std::fs::read_to_string(site.path("envoy.log")).unwrap().contains(refusal)).await;
+        until(refusal, async || {
+            std::fs::read_to_string(site.path("envoy.log")).unwrap().replace("%20", " ").contains(refusal)
+        })
+        .await;
         assert!(TcpStream::connect((site.ip, 8080)).await.is_err());
     }
     give(&read("envoy"));
     until("it serves", async || {
-        site.http.attempt("GET", "/", &[], Bytes::new()).await.is_ok_and(|reply| reply.backend() == "v1")
+        site.http.attempt("GET", "/checkout", &[], Bytes::new()).await.is_ok_and(|reply| reply.backend() == "v1")
     })
     .await;
 }

@@ -7,7 +7,7 @@ use laneway_api::{
     json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
-    problem::Problem,
+    problem::{Problem, Reason},
     standing,
 };
 use laneway_core::proxy::{Overlay, Proxy, Site, Topology, Trials, Verdict};
@@ -80,6 +80,9 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tabl
     if in_force != latest {
         topology = build(&in_force, &mut choices, trials).0;
     }
+    for (id, gateway) in declared.iter().filter(|(id, _)| id.kind == gateway::KIND) {
+        problems.entry(id.clone()).or_default().extend(refused_secrets(gateway, &choices));
+    }
 
     let services = called
         .iter()
@@ -117,6 +120,23 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tabl
         gateways,
         sidecars,
     }
+}
+
+/// A Secret has no status, so its listeners say what Envoy said.
+fn refused_secrets(gateway: &Value, choices: &BTreeMap<ObjectId, Choice>) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (index, listener) in gateway["spec"]["listeners"].items().iter().enumerate() {
+        for key in gather::secrets_of(&json!({"metadata": gateway["metadata"], "spec": listener})) {
+            let secret = ObjectId::new(gateway::SECRET, &key);
+            let refusal = choices.get(&secret).and_then(|choice| choice.refusal.as_ref());
+            problems.extend(refusal.map(|refusal| {
+                let message = format!("{secret}: {}", refusal.message);
+                Problem::new(format!("spec.listeners[{index}].tls"), message, &refusal.remedy)
+                    .because(Reason::InvalidCertificateRef)
+            }));
+        }
+    }
+    problems
 }
 
 /// For someone who may not read Secrets, so each is taken to be good.

@@ -21,8 +21,6 @@ pub use proxies::*;
 pub use serde_json::{Value, json};
 pub use shop::*;
 
-const PATIENCE: Duration = Duration::from_secs(150);
-
 static CLUSTER: RwLock<()> = RwLock::new(());
 
 /// Held by each test. One that disturbs the whole cluster runs alone, and its name begins with `alone_`.
@@ -122,12 +120,13 @@ pub fn get(namespace: &str, what: &str) -> Value {
 #[track_caller]
 pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, holds: impl Fn(&T) -> bool) -> T {
     let began = Instant::now();
+    let patience = std::env::var("LANEWAY_TEST_PATIENCE").map_or(150, |seconds| seconds.parse().unwrap());
     loop {
         let seen = look();
         if holds(&seen) {
             return seen;
         }
-        assert!(began.elapsed() < PATIENCE, "waited in vain for {what}; last saw {seen:?}");
+        assert!(began.elapsed() < Duration::from_secs(patience), "waited in vain for {what}; last saw {seen:?}");
         sleep(Duration::from_millis(200));
     }
 }

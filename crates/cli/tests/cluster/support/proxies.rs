@@ -46,12 +46,13 @@ impl Shop {
     }
 
     pub fn called_by(&self, caller: &str, path: &str, more: &str) -> String {
-        format!("url=http://shop{path}{more}&from={}/{caller}", self.namespace)
+        format!("url=http://shop:80{path}{more}&from={}/{caller}", self.namespace)
     }
 
     #[track_caller]
     pub fn await_available(&self) {
-        self.kubectl("wait deployments --all --for condition=Available --timeout 150s").ok();
+        let is_available = |one: &Value| one["status"]["availableReplicas"] == one["spec"]["replicas"];
+        eventually("every pod", || self.list("deployments").iter().all(is_available));
     }
 
     #[track_caller]

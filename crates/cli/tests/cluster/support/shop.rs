@@ -275,7 +275,7 @@ impl Drop for Shop {
     fn drop(&mut self) {
         if std::thread::panicking() {
             println!("{}", self.kubectl("get rollouts,deployments,replicasets,pods,services -o wide").out);
-            println!("{}", self.kubectl("logs -l laneway.dev/proxy -c laneway-proxy --prefix").out);
+            println!("{}", self.kubectl("logs -l laneway.dev/proxy -c laneway-proxy --prefix --tail 2").out);
             println!("{}", self.kubectl("get events --field-selector involvedObject.kind=Rollout").out);
         }
         kubectl(&format!("delete namespace {} --wait=false", self.namespace));

@@ -142,3 +142,9 @@ impl Load {
             .collect()
     }
 }
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        println!("{:?}", self.outcomes.lock());
+    }
+}

@@ -13,11 +13,12 @@ pub use site::{EXAMPLE, Ran, Site, laneway};
 /// Waits for a condition, for far longer than it can need.
 pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
     let began = Instant::now();
+    let patience = std::env::var("LANEWAY_TEST_PATIENCE").map_or(180, |seconds| seconds.parse().unwrap());
     loop {
         if let Some(found) = attempt().await {
             return found;
         }
-        assert!(began.elapsed() < Duration::from_secs(180), "it never came to pass that {what}");
+        assert!(began.elapsed() < Duration::from_secs(patience), "it never came to pass that {what}");
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
 }
