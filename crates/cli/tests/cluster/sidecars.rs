@@ -90,7 +90,7 @@ fn alone_a_release_through_proxies_outlives_its_leader_and_every_certificate() {
     shop.release("v2");
     let is_split = || (sample(&orders[0], 20).versions() == ["v1"]) && sample(&orders[1], 20).versions() == ["v2"];
     assert!(is_split());
-    shop.laneway("uninstall").refused("edge");
+    run("laneway uninstall", "").refused("edge");
 
     kill_leader();
     let serials = || {
