@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo cluster-demo test local-test cluster-test lint bench generate envoy
+.PHONY: demo cluster-demo test full-test local-test cluster-test lint bench generate envoy
 
 demo: envoy
 	cargo run --locked --quiet --package laneway -- demo
@@ -13,12 +13,16 @@ test: envoy
 	cargo test --locked --workspace --no-run
 	$(MAKE) --jobs 2 local-test cluster-test
 
+# With the cluster's rarer cases too, for which CI has no time on two cores.
+full-test:
+	$(MAKE) test MORE=--include-ignored
+
 # Most tests wait on other processes, so more of them run at once than there are cores.
 local-test: envoy
 	cargo test --locked --workspace -- --test-threads 4
 
 # The lab has no route out, so everything is built first. ONLY=name runs some of the tests.
-ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5
+ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5 $(if $(ONLY),--include-ignored,$(MORE))
 cluster-test:
 	cargo test --locked --workspace --test cluster --no-run
 	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_)'

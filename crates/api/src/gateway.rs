@@ -194,8 +194,13 @@ impl Secret {
         self.0.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)))
     }
 
+    /// The certificates and their key.
+    pub fn key_pair(&self) -> Result<(String, String), Invalid> {
+        Ok((self.pem("tls.crt", "CERTIFICATE")?.to_owned(), self.pem("tls.key", "PRIVATE KEY")?.to_owned()))
+    }
+
     /// The entry `name`, which must hold a PEM block whose label ends in `label`.
-    pub fn pem(&self, name: &str, label: &str) -> Result<&str, Invalid> {
+    fn pem(&self, name: &str, label: &str) -> Result<&str, Invalid> {
         let text = self.0.get(name).and_then(Option::as_deref);
         text.filter(|text| text.contains("-----BEGIN ") && text.contains(&format!("{label}-----"))).ok_or_else(|| {
             Invalid::new(

@@ -95,7 +95,15 @@ fn status_follows_the_specification_and_what_is_refused_is_set_aside_alone() {
     assert_eq!(shop.get("gateways/edge")["status"]["listeners"][0]["attachedRoutes"], 2);
     load.end();
 
-    shop.kubectl("delete gateway edge").ok();
+    // A filter that might authenticate closes its rule.
+    let filter = json!({"type": "ExtensionRef", "extensionRef": {"group": "a.b", "kind": "Login", "name": "a"}});
+    tenant.route["spec"]["rules"][0].put(&["filters"], json!([filter]));
+    tenant.send("apply", std::slice::from_ref(&tenant.route)).ok();
+    until("500", || sample(&theirs, 1), |tally| tally.failures.keys().any(|failure| failure.starts_with("500")));
+    assert!(shop.list("configmaps").iter().any(|map| map["data"]["object"].text().contains("HTTPRoute")));
+
+    shop.kubectl(r#"patch gateway edge --type merge -p {"spec":{"gatewayClassName":"another"}}"#).ok();
+    eventually("its Envoys to go", || shop.get("deployments/edge-laneway").is_null());
     eventually("the route to lose its status", || tenant.get("httproutes/shop")["status"]["parents"] == json!([]));
 }
 

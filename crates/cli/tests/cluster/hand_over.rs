@@ -3,6 +3,7 @@
 use crate::support::*;
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn scaling_at_any_moment_never_cuts_the_canary() {
     let mut shop = Shop::new("scaling", 50);
     shop.deployment.remove(&["spec", "replicas"]);
@@ -48,6 +49,7 @@ fn set_bounds(scaler: &mut Value, replicas: u32) {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn scaling_to_zero_and_back_while_held_starts_stable() {
     let mut shop = Shop::new("zero", 50);
     // Before Laneway, a bad version was rolled out and back, so its ReplicaSet is the last that was made.
@@ -79,6 +81,7 @@ fn scaling_to_zero_and_back_while_held_starts_stable() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn a_replaced_deployment_is_not_left_behind_a_dead_pin() {
     let mut shop = Shop::new("replaced", 50);
     shop.start();
@@ -93,6 +96,7 @@ fn a_replaced_deployment_is_not_left_behind_a_dead_pin() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn a_rolling_update_that_a_hold_freezes_is_finished_first() {
     let mut shop = Shop::new("frozen", 50);
     // Each new pod takes a while to count, so the update is caught half-way.
@@ -132,6 +136,7 @@ fn canary_metadata_stays_on_the_canary_and_the_deployment_rolls() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn a_rolling_promotion_that_fails_keeps_the_canary_serving() {
     let mut shop = stuck_rolling("rolling", json!({"promotion": "Rolling"}));
     let load = shop.load();
@@ -164,6 +169,7 @@ fn stuck_rolling(name: &str, spec: Value) -> Shop {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn a_failed_promotion_can_be_aborted() {
     let shop = stuck_rolling("given-up", json!({"promotion": "Rolling"}));
     let (load, stable) = (shop.load(), shop.pods("v1"));
@@ -178,6 +184,7 @@ fn a_failed_promotion_can_be_aborted() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn a_canary_that_dies_in_the_hand_over_gives_the_traffic_back() {
     let shop = stuck_rolling("dying", json!({"promotion": "Rolling"}));
     shop.kubectl(r#"patch resourcequota tight -p {"spec":{"hard":{"pods":"2"}}}"#).ok();
@@ -188,6 +195,7 @@ fn a_canary_that_dies_in_the_hand_over_gives_the_traffic_back() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn pods_with_the_canarys_metadata_never_become_stable() {
     let mut shop = stuck_rolling("unswappable", json!({"patchCanaryMetadata": {"labels": {"track": "canary"}}}));
     let (load, stable) = (shop.load(), shop.pods("v1"));

@@ -107,6 +107,7 @@ fn an_aborted_deployment_stays_held_until_git_is_reverted() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn a_third_revision_returns_the_traffic_first_and_starts_at_the_first_step() {
     let mut shop = Shop::new("third", 75);
     shop.deployment.put(&["spec", "strategy"], json!({"type": "Recreate"}));
@@ -134,6 +135,7 @@ fn a_third_revision_returns_the_traffic_first_and_starts_at_the_first_step() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn deleting_the_rollout_in_any_way_aborts_and_ships_nothing() {
     let mut shop = Shop::new("deletion", 50);
     shop.start();
@@ -154,6 +156,7 @@ fn deleting_the_rollout_in_any_way_aborts_and_ships_nothing() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn deletion_finishes_when_the_workload_and_the_route_are_gone() {
     let mut shop = Shop::new("gone", 50);
     shop.start();
@@ -167,6 +170,7 @@ fn deletion_finishes_when_the_workload_and_the_route_are_gone() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn a_canary_that_never_gets_ready_is_aborted_at_the_deadline() {
     let mut shop = Shop::new("deadline", 50);
     shop.rollout.put(&["spec", "progressDeadline"], "8s");
@@ -179,6 +183,7 @@ fn a_canary_that_never_gets_ready_is_aborted_at_the_deadline() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn the_header_route_is_back_once_a_lost_canary_pod_is_replaced() {
     let mut shop = Shop::new("eviction", 50);
     shop.start();
@@ -190,6 +195,7 @@ fn the_header_route_is_back_once_a_lost_canary_pod_is_replaced() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn without_a_router_pod_counts_give_the_share() {
     let mut shop = Shop::new("unrouted", 50);
     shop.deployment.put(&["spec", "replicas"], 3);
@@ -209,6 +215,7 @@ fn without_a_router_pod_counts_give_the_share() {
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn a_preview_service_leads_to_the_canary_alone() {
     let mut shop = Shop::new("preview", 50);
     shop.rollout.put(&["spec", "steps"], json!([{"pause": {}}]));

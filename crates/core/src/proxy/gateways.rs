@@ -192,11 +192,7 @@ impl Topology {
                         "add one of the type `kubernetes.io/tls`, whose key fits its certificate",
                     ),
                 })?;
-                let entries = Secret::read(object);
-                let pem = |name: &str, label: &str| {
-                    entries.pem(name, label).map(str::to_owned).map_err(|invalid| invalid.at("name"))
-                };
-                let (chain, private_key) = (pem("tls.crt", "CERTIFICATE")?, pem("tls.key", "PRIVATE KEY")?);
+                let (chain, private_key) = Secret::read(object).key_pair().map_err(|invalid| invalid.at("name"))?;
                 Ok(Certificate { chain, private_key, secret })
             });
             certificates.extend(certificate.map_err(|mut problem| {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use laneway_api::{
     decode::{at_most, decode},
     gateway::GatewayRef,
+    json::Json,
     meta::Key,
-    problem::Problem,
+    problem::{Problem, Reason},
     route::{self, GrpcMatch, HttpMatch},
     text::Name,
 };
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Behaviour, Protocol, Target, Upstream, behaviour::Reader};
 use crate::conditions::{Conditions, Path, Rank};
@@ -30,8 +31,33 @@ pub(super) struct Rule {
 /// Finds the Service and port that a backend names.
 pub(super) type Resolve<'a> = &'a dyn Fn(&GatewayRef) -> Result<(Key, u16), Problem>;
 
+fn foreign_filters(rule: &Value) -> Vec<Problem> {
+    let backends = rule["backendRefs"].items().iter().enumerate();
+    let owners = backends.map(|(index, backend)| (format!("backendRefs[{index}]."), backend));
+    let mut problems = Vec::new();
+    for (owner, part) in owners.chain([(String::new(), rule)]) {
+        for (index, filter) in part["filters"].items().iter().enumerate() {
+            let found = ["extensionRef", "externalAuth"].into_iter().find(|field| filter.get(field).is_some());
+            problems.extend(found.map(|field| {
+                let message = "the built-in router does not carry this filter, so the rule can only answer 500";
+                Problem::new(format!("{owner}filters[{index}].{field}"), message, "remove it")
+                    .because(Reason::InvalidKind)
+            }));
+        }
+    }
+    problems
+}
+
 impl Rule {
     pub fn read(written: &Value, grpc: bool, resolve: Resolve<'_>, problems: &mut Vec<Problem>) -> Option<Self> {
+        // Such a filter may be what authenticates, so its requests must reach neither a backend nor another rule.
+        let (known, mut closed) = (problems.len(), json!({}));
+        problems.extend(foreign_filters(written));
+        ["name", "matches"]
+            .into_iter()
+            .filter_map(|field| Some((field, written.get(field)?)))
+            .for_each(|(field, value)| closed.put(&[field], value.clone()));
+        let written = if problems.len() > known { &closed } else { written };
         if grpc {
             Self::read_as(written, true, resolve, problems, |one: &GrpcMatch| {
                 Conditions::of_grpc(one).map_err(|invalid| invalid.at("method"))
@@ -98,7 +124,7 @@ impl Rule {
     /// What a call does where no route is written.
     pub fn straight_to(upstream: Upstream) -> Self {
         let targets = vec![Target { upstream, weight: 1, edits: Arc::default() }];
-        Self { written: serde_json::json!({}), name: None, matches: Vec::new(), behaviour: Arc::default(), targets }
+        Self { written: json!({}), name: None, matches: Vec::new(), behaviour: Arc::default(), targets }
     }
 
     pub fn leads_to(&self, service: &Key) -> bool {

@@ -16,7 +16,8 @@ use serde_json::{Value, json};
 
 use super::{
     gather::{self, Release, topology_of},
-    pods::Pods,
+    pods::{Doors, Pods},
+    status::{ACCEPTED, holds},
     versions::{Choice, choose, version},
 };
 use crate::store::Reader;
@@ -43,6 +44,7 @@ pub struct Inputs<'a> {
     pub declared: BTreeMap<ObjectId, Value>,
     pub secret: &'a dyn Fn(&Key) -> Option<Value>,
     pub domain: &'a str,
+    pub doors: &'a mut Doors,
 }
 
 fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
@@ -55,21 +57,32 @@ fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
 
 /// `tables` may change what the releases have recorded.
 pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tables: impl Fn(&mut Overlay)) -> Compiled {
-    let Inputs { reader, declared, secret, domain } = inputs;
-    let pods = Pods::read(reader);
+    let Inputs { reader, declared, secret, domain, doors } = inputs;
+    let pods = Pods::read(reader, doors);
     let called = gather::called(reader, &pods);
     let mut choices = BTreeMap::new();
     let build = |versions: &[Value], choices: &mut BTreeMap<ObjectId, Choice>, trials: &mut Trials<Value>| {
         let mut objects = versions.to_vec();
         for live in BTreeSet::from_iter(versions.iter().flat_map(gather::secrets_of)).iter().filter_map(secret) {
-            let choice = choose(reader, trials, number, (&live, &version(&live, &declared)), &[]);
+            let faults =
+                Vec::from_iter(gateway::Secret::read(&live).key_pair().err().map(|invalid| invalid.at("data")));
+            let mut choice = choose(reader, trials, number, (&live, &version(&live, &declared)), &faults);
+            choice.refusal = choice.refusal.or(faults.into_iter().next().filter(|_| !choice.is_latest));
             objects.extend(choice.in_force.clone());
             choices.insert(live.id(), choice);
         }
         topology_of(reader, &objects, &called, domain)
     };
     let latest = Vec::from_iter(declared.values().map(|object| version(object, &declared)));
-    let (mut topology, _, problems) = build(&latest, &mut choices, trials);
+    let (mut topology, _, mut problems) = build(&latest, &mut choices, trials);
+    if problems.iter().any(|problem| problem.reason == Reason::Loop) {
+        // The edit that closes a loop is to blame, however old its split is.
+        let mut by_edit = latest.clone();
+        for (version, _) in by_edit.iter_mut().zip(declared.values()).filter(|(_, live)| !holds(live, ACCEPTED)) {
+            version.remove(&["metadata", "creationTimestamp"]);
+        }
+        (topology, _, problems) = build(&by_edit, &mut choices, trials);
+    }
     let (mut problems, mut in_force) = (by_object(problems), Vec::new());
     for ((id, live), latest) in declared.iter().zip(&latest) {
         let choice = choose(reader, trials, number, (live, latest), problems.get(id).map_or(&[], Vec::as_slice));
@@ -148,8 +161,8 @@ pub fn preview(reader: &Reader<'_>, tables: impl Fn(&mut Overlay)) -> Compiled {
             Some(json!({"apiVersion": "v1", "kind": gateway::SECRET, "metadata": {"name": key.name, "namespace": key.namespace}, "data": data}))
         })
     };
-    let inputs =
-        Inputs { reader, declared: gather::declared(reader, |_| true), secret: &secret, domain: Site::USUAL_DOMAIN };
+    let (declared, doors) = (gather::declared(reader, |_| true), &mut Doors::default());
+    let inputs = Inputs { reader, declared, secret: &secret, domain: Site::USUAL_DOMAIN, doors };
     compile(inputs, &mut Trials::default(), 0, tables)
 }
 

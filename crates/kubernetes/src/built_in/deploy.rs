@@ -11,6 +11,7 @@ use laneway_core::{
     digest::digest,
     proxy::{Identity, Listener},
 };
+use laneway_routers::Objects;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -127,4 +128,19 @@ pub fn writes(reader: &Reader<'_>, gateway: &Value, listeners: &[Listener], envo
         (annotations[names::DIGEST] != stamp).then(|| Write::patch(&actual, with_metadata(&before, object)))
     };
     KINDS.into_iter().filter_map(write).collect()
+}
+
+/// Deletes what still runs for a Gateway that has gone over to another class.
+pub fn abandoned(reader: &Reader<'_>) -> Vec<Write> {
+    let has_left = |object: &Value| {
+        let owner = reader.get(&Kind::GATEWAY, &object.key().sibling(controller_of(object)["name"].text()));
+        object.label(names::GENERATED) == Some(names::GATEWAY)
+            && owner.is_some_and(|gateway| gateway["spec"]["gatewayClassName"] != gateway::CLASS)
+    };
+    let running = KINDS.into_iter().filter(|kind| *kind != Kind::ACCOUNT);
+    running
+        .flat_map(|kind| reader.find(&kind, None, Term::BuiltIn))
+        .filter(has_left)
+        .map(|one| Write::delete(&one))
+        .collect()
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, SocketAddr},
+    time::{Duration, Instant},
 };
 
 use laneway_api::{
@@ -52,9 +53,28 @@ pub fn pod_of(deployment: &Value) -> Option<Value> {
     Some(pod)
 }
 
+/// Each pod's doors, and since when no Service has asked for one. Callers learn of a changed selector later than the
+/// pods that it leaves, so those keep their door for a while.
+#[derive(Default)]
+pub struct Doors(BTreeMap<Key, Vec<(Door, Option<Instant>)>>);
+
+impl Doors {
+    const LINGER: Duration = Duration::from_secs(30);
+
+    fn carry_over(&mut self, before: &mut Self, pod: Key, doors: &mut Vec<Door>) {
+        let is_left = |old: &Door| doors.iter().all(|new| (&new.service, new.port) != (&old.service, old.port));
+        let left = before.0.remove(&pod).into_iter().flatten().filter(|(old, _)| is_left(old));
+        let left = left.map(|(door, since)| (door, since.unwrap_or_else(Instant::now)));
+        let left = left.filter(|(_, since)| since.elapsed() < Self::LINGER).map(|(door, since)| (door, Some(since)));
+        let all = Vec::from_iter(doors.iter().map(|door| (door.clone(), None)).chain(left));
+        *doors = all.iter().map(|(door, _)| door.clone()).collect();
+        self.0.insert(pod, all);
+    }
+}
+
 impl Pods {
-    pub fn read(reader: &Reader<'_>) -> Self {
-        let mut pods = Self::default();
+    pub fn read(reader: &Reader<'_>, doors: &mut Doors) -> Self {
+        let (mut pods, mut before) = (Self::default(), std::mem::take(doors));
         let mut alike: BTreeMap<Caller, Vec<usize>> = BTreeMap::new();
         for pod in reader.find(&Kind::POD, None, Term::BuiltIn) {
             let identity = Identity(pod.key().sibling(pod["spec"]["serviceAccountName"].text_or("default")));
@@ -62,7 +82,8 @@ impl Pods {
                 _ if ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text()) => {}
                 Some(names::GATEWAY) => pods.gateways.entry(identity).or_default().push(pod),
                 Some(names::INJECTED) => {
-                    let sidecar = sidecar(reader, &pod, identity);
+                    let mut sidecar = sidecar(reader, &pod, identity);
+                    doors.carry_over(&mut before, pod.key(), &mut sidecar.doors);
                     pods.doors
                         .extend(sidecar.doors.iter().map(|door| (pod.key().name, door.service.clone(), door.port)));
                     let known = alike.entry(sidecar.caller.clone()).or_default();

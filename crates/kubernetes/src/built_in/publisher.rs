@@ -29,7 +29,9 @@ use super::{
     Audience, BuiltIn, Carried, Settings,
     compile::{Compiled, Inputs, compile},
     envoy::{SIDECAR_NODE, gateway_node},
-    gather, pools, status,
+    gather,
+    pods::Doors,
+    pools, status,
 };
 use crate::{
     store::{Access, Reader, Scope},
@@ -52,6 +54,7 @@ struct Publisher {
     /// Of the TLS Secrets in the namespaces where Gateways need any.
     secrets: Watches,
     trials: Trials<Value>,
+    doors: Doors,
     configs: BTreeMap<String, Arc<Config>>,
     number: u64,
     published_at: Instant,
@@ -66,7 +69,7 @@ pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>) 
     let ((writes, due), (failed, failures), mut tasks) =
         (watch::channel(Vec::new()), watch::channel(Failures::new()), JoinSet::new());
     tasks.spawn(write(writer.clone(), due, failed));
-    let (secrets, (trials, configs, noted)) = (Watches::new(&writer.cluster), Default::default());
+    let (secrets, (trials, doors, configs, noted)) = (Watches::new(&writer.cluster), Default::default());
     let mut secrets_changed = secrets.store().changes();
     let mut publisher = Publisher {
         router,
@@ -74,6 +77,7 @@ pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>) 
         settings,
         secrets,
         trials,
+        doors,
         configs,
         number: 0,
         published_at: Instant::now(),
@@ -154,14 +158,18 @@ impl Publisher {
             }
             found
         };
-        let inputs = Inputs { reader: &reader, declared, secret: &secret, domain: &settings.domain };
+        let inputs =
+            Inputs { reader: &reader, declared, secret: &secret, domain: &settings.domain, doors: &mut self.doors };
         let compiled = compile(inputs, &mut self.trials, self.number + 1, |_| {});
         let configs = configs(&reader, &compiled);
         let unwatched = unwatched.into_inner();
         unwatched.iter().for_each(|namespace| {
             self.secrets.add_where(Scope::new(Kind::SECRET, Some(namespace)), "type=kubernetes.io/tls")
         });
-        let gap = reader.gaps().into_iter().chain(secrets.gaps()).find_map(|(kind, access)| match access {
+        // Without the right to read Secrets, only the listeners that need one are lost.
+        let is_denied = |access: &Access| matches!(access, Access::Unreadable(why) if why.contains("forbidden"));
+        let unseen_secrets = secrets.gaps().into_iter().filter(|(_, access)| !is_denied(access));
+        let gap = reader.gaps().into_iter().chain(unseen_secrets).find_map(|(kind, access)| match access {
             Access::Unreadable(why) => {
                 Some(format!("no {kind} can be read, so the built-in router stands still: {why}"))
             }
@@ -270,7 +278,12 @@ impl Publisher {
                 is_news |= self.trials.accepted(self.number, config.objects());
             }
             if let Some((number, rejection)) = stream.rejection.as_ref().filter(|(number, _)| *number == self.number) {
-                is_news |= self.trials.refused(*number, &rejection.objects, &rejection.message);
+                // A sidecar is its tenant's, and has no say in another's objects.
+                let tenant =
+                    stream.pod.as_ref().filter(|_| stream.proxy == SIDECAR_NODE).and_then(|pod| pod.split('/').next());
+                let mut objects = rejection.objects.clone();
+                objects.retain(|object| tenant.is_none_or(|tenant| object.key.namespace == tenant));
+                is_news |= self.trials.refused(*number, &objects, &rejection.message);
                 stuck.extend(
                     (!is_news && stream.proxy != SIDECAR_NODE).then(|| (stream.proxy.clone(), rejection.clone())),
                 );

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use laneway_api::{
     json::Json,
     kind::Kind,
-    matching::SERVICE,
+    matching::{ACCOUNT, SERVICE},
     meta::ObjectId,
     problem::{Problem, Reason},
     selector::Selector,
@@ -95,6 +95,10 @@ impl Facts<'_> {
                     "a caller can pass the sidecar by, straight to port {port}; add a NetworkPolicy that admits only 15006"
                 );
                 Condition::new(ENFORCED, false, "Bypassable", message)
+            }
+            (None, None) if target["spec"]["destinationRef"]["kind"] == ACCOUNT => {
+                let message = "of an account's pods, Laneway sees only those with a sidecar; name a Service instead";
+                Condition::new(ENFORCED, false, "Unverified", message)
             }
             (None, None) => Condition::new(ENFORCED, true, ENFORCED, "NetworkPolicies close the way past the sidecars"),
         };

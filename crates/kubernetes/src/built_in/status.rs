@@ -111,7 +111,7 @@ impl Facts<'_> {
 pub fn writes(facts: &Facts<'_>, envoy: &Envoy) -> Vec<Write> {
     let Facts { reader, compiled, .. } = facts;
     let mut writes = versions::keep(reader, &compiled.choices);
-    writes.extend(facts.class());
+    writes.extend(facts.class().into_iter().chain(deploy::abandoned(reader)));
     for (id, choice) in compiled.choices.iter().filter(|(id, _)| id.kind == gateway::KIND) {
         if let Some((gateway, listeners)) = choice.in_force.as_ref().zip(compiled.topology.listeners(&id.key)) {
             writes.extend(deploy::writes(reader, gateway, listeners, envoy));

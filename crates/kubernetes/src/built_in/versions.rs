@@ -134,16 +134,20 @@ pub fn choose(
     Choice { in_force: closed.or(usable.cloned()), is_latest: false, is_proven: false, refusal }
 }
 
-/// Stores each version that is in force in place of a later one, until one is proven. A Secret is never copied.
+/// Stores each good version, since a bad edit may come while there is no leader. A Secret is never copied.
 pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>) -> Vec<Write> {
     let mut maps = BTreeMap::from_iter(
         reader.find(&Kind::CONFIG_MAP, None, Term::BuiltIn).into_iter().map(|map| (map.key(), map)),
     );
     let mut writes = Vec::new();
-    for (id, choice) in choices.iter().filter(|(id, choice)| id.kind != gateway::SECRET && !choice.is_proven) {
+    for (id, choice) in
+        choices.iter().filter(|(id, _)| ![gateway::SECRET, standing::TARGET].contains(&id.kind.as_str()))
+    {
         let key = kept_key(id);
-        match (choice.fallback(), maps.remove(&key)) {
-            (Some(version), Some(map)) if kept_in(&map) != *version => writes.push(Write::delete(&map)),
+        match (choice.fallback().or(choice.in_force.as_ref().filter(|_| choice.is_proven)), maps.remove(&key)) {
+            (Some(version), Some(map)) if kept_in(&map) != *version => {
+                writes.push(Write::patch(&map, json!({"data": {"object": version.to_string()}})));
+            }
             (Some(version), None) => {
                 let owner = json!({"apiVersion": version["apiVersion"], "kind": id.kind, "name": id.key.name, "uid": version["metadata"]["uid"]});
                 let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": {names::GENERATED: names::KEPT}, "ownerReferences": [owner]});

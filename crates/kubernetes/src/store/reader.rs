@@ -59,7 +59,10 @@ impl<'a> Reader<'a> {
         }
         let (shelf, namespace) = (state.shelves.get(&query.kind), query.namespace.as_deref());
         let unwatched = if state.complete { Access::Ready } else { Access::Missing };
-        match shelf.and_then(|shelf| shelf.access(namespace)).unwrap_or(unwatched) {
+        // A namespace that is deleted takes the controller's role in it along.
+        let is_gone =
+            |name: &str| state.shelves.get(&Kind::NAMESPACE).is_some_and(|all| all.lacks(&Key::new("", name)));
+        match shelf.and_then(|shelf| shelf.access(namespace, is_gone)).unwrap_or(unwatched) {
             Access::Missing => (Access::Missing, Vec::new()),
             access => (access, shelf.map(|shelf| shelf.find(namespace, &query.term)).unwrap_or_default()),
         }

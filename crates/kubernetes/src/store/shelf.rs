@@ -76,10 +76,14 @@ impl Shelf {
         self.scopes.values().any(|watched| watched.access == Access::Loading)
     }
 
-    /// Without a namespace, the worst of all.
-    pub fn access(&self, namespace: Option<&str>) -> Option<Access> {
+    pub fn lacks(&self, key: &Key) -> bool {
+        self.access(None, |_| false) == Some(Access::Ready) && !self.entries.contains_key(key)
+    }
+
+    /// Without a namespace, the worst of all those that are not gone.
+    pub fn access(&self, namespace: Option<&str>, is_gone: impl Fn(&str) -> bool) -> Option<Access> {
         let covering = self.scopes.iter().filter(|(scope, _)| {
-            scope.as_deref().is_none_or(|scope| namespace.is_none_or(|namespace| namespace == scope))
+            scope.as_deref().is_none_or(|scope| namespace.map_or(!is_gone(scope), |namespace| namespace == scope))
         });
         covering.map(|(_, watched)| &watched.access).min_by_key(|access| **access == Access::Ready).cloned()
     }

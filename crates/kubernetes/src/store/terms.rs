@@ -52,7 +52,7 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
     }
     let mut is_built_in = [Kind::POD, Kind::SPLIT, Kind::TARGET, Kind::ROUTE_GROUP].contains(kind)
         || *kind == Kind::GATEWAY && spec["gatewayClassName"] == gateway::CLASS
-        || [names::SPLIT, names::KEPT].map(Some).contains(&object.label(names::GENERATED))
+        || [names::SPLIT, names::KEPT, names::GATEWAY].map(Some).contains(&object.label(names::GENERATED))
         || Record::of(object).workloads().any(|name| name.starts_with(names::SPLITS));
     if *kind == Kind::ROLLOUT {
         let services = split_services(object);
