@@ -12,9 +12,9 @@ metadata:
   name: laneway-releases
   labels: {laneway.dev/installed: "true"}
 rules:
-  - {apiGroups: [laneway.dev], resources: [rollouts], verbs: [get, list, watch, patch]}
+  - {apiGroups: [laneway.dev], resources: [rollouts, rolloutlanes], verbs: [get, list, watch, patch]}
   - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, delete]}
-  - {apiGroups: [laneway.dev], resources: [rollouts/status, rolloutcommands/status], verbs: [patch]}
+  - {apiGroups: [laneway.dev], resources: [rollouts/status, rolloutlanes/status, rolloutcommands/status], verbs: [patch]}
   - {apiGroups: [laneway.dev], resources: [analysistemplates], verbs: [get, list, watch]}
   # For checks, notifications and the built-in router's HTTPS listeners. Without these two rules, all else still works.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
@@ -43,7 +43,7 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, delete]}
   # Of these kinds it writes only objects of its own.
   - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, create, patch, delete]}
-  - {apiGroups: [traefik.io], resources: [ingressroutes, traefikservices], verbs: [get, create, patch, delete]}
+  - {apiGroups: [traefik.io], resources: [ingressroutes, traefikservices, middlewares], verbs: [get, create, patch, delete]}
   - {apiGroups: [getambassador.io], resources: [mappings], verbs: [get, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, create, patch, delete]}
   - {apiGroups: [specs.smi-spec.io], resources: [httproutegroups], verbs: [get, create, patch, delete]}
@@ -95,7 +95,7 @@ rules:
     resources: [securitypolicies, backendtrafficpolicies, envoyextensionpolicies]
     verbs: [list, watch]
   - {apiGroups: [networking.istio.io], resources: [virtualservices, destinationrules], verbs: [list, watch]}
-  - {apiGroups: [traefik.io], resources: [ingressroutes, traefikservices], verbs: [list, watch]}
+  - {apiGroups: [traefik.io], resources: [ingressroutes, traefikservices, middlewares], verbs: [list, watch]}
   - {apiGroups: [getambassador.io], resources: [mappings], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses, ingressclasses], verbs: [list, watch]}
   - {apiGroups: [split.smi-spec.io], resources: [trafficsplits], verbs: [list, watch]}

@@ -967,7 +967,9 @@ spec:
                     nullable: true
                     type: string
                   serviceRef:
-                    description: The Service that the routes lead to; by default the one named like the workload.
+                    description: >-
+                      The Service that the routes lead to; by default the workload's, or the first
+                      member's.
                     nullable: true
                     properties:
                       apiVersion:
@@ -1068,6 +1070,11 @@ spec:
                 description: A revision that is not started again until `laneway retry`.
                 nullable: true
                 properties:
+                  changes:
+                    description: >-
+                      In a lane, a digest of what its members changed to. It outlasts an edit of the
+                      list.
+                    type: string
                   reason:
                     description: Why it was taken back.
                     type: string
@@ -1494,6 +1501,10 @@ spec:
                       description: How many of them are ready.
                       minimum: 0
                       type: integer
+                    service:
+                      description: In a lane, the Service by which it is called.
+                      nullable: true
+                      type: string
                     stable:
                       description: What its own pods run.
                       nullable: true
@@ -1539,6 +1550,24 @@ spec:
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 type: integer
+              pending:
+                description: A lane's release that has yet to start.
+                nullable: true
+                properties:
+                  cleared:
+                    description: Whether a command has ended the wait.
+                    type: boolean
+                  revision:
+                    description: Stands for what the members ask for.
+                    type: string
+                  since:
+                    description: When one of them last changed.
+                    type: string
+                required:
+                - revision
+                - since
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               phase:
                 description: The state in one word.
                 enum:
@@ -1676,6 +1705,9 @@ spec:
                   served:
                     description: Whether the canary was ever given traffic. If not, it has nothing to drain.
                     type: boolean
+                  shape:
+                    description: A digest of a lane's tag and hops. If they are edited, the release starts again.
+                    type: string
                   stage:
                     description: How far it has come.
                     enum:
@@ -1737,6 +1769,11 @@ spec:
                     - canary
                     nullable: true
                     type: string
+                  pinReturns:
+                    description: >-
+                      Whether this change brings the pin back to stable, while a lane has all the
+                      traffic.
+                    type: boolean
                   routed:
                     description: Whether a router splits the traffic, rather than pod counts.
                     type: boolean
@@ -1747,7 +1784,7 @@ spec:
                     minimum: 0
                     type: integer
                   tables:
-                    description: One table for each Service.
+                    description: One table for each Service, and one for a lane's entry.
                     items:
                       properties:
                         affinity:
@@ -1953,6 +1990,9 @@ spec:
                                 maxLength: 253
                                 nullable: true
                                 type: string
+                              strips:
+                                description: Whether it takes a lane's tag off the requests that come with it.
+                                type: boolean
                               template:
                                 description: A merge patch on the user's rule.
                                 nullable: true
@@ -1968,6 +2008,45 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
+                        hop:
+                          description: Its part in a lane.
+                          nullable: true
+                          properties:
+                            compared:
+                              description: >-
+                                Whether requests are drawn into the lane at random, so that tagged ones can be
+                                compared with the others.
+                              type: boolean
+                            entry:
+                              description: Whether the tag is set here, rather than followed.
+                              type: boolean
+                            member:
+                              description: The member that answers for what is generated.
+                              type: string
+                            tag:
+                              description: The lane's tag.
+                              properties:
+                                name:
+                                  description: The header's name.
+                                  maxLength: 253
+                                  type: string
+                                value:
+                                  description: Its value.
+                                  maxLength: 253
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            unchanged:
+                              description: Whether the entry's Service has no canary, so that its share is only tagged.
+                              type: boolean
+                          required:
+                          - tag
+                          - member
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         inPlace:
                           description: >-
                             Whether the weights must go into the user's own rule, even on a router where
@@ -2022,6 +2101,2234 @@ spec:
                     type: number
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              warnings:
+                description: What works as written, and is unlikely to be what was meant.
+                items:
+                  type: string
+                type: array
+              weight:
+                description: The canary's weight, as last confirmed by the router.
+                maximum: 100
+                minimum: 0
+                type: number
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: the name becomes a label; use at most 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    laneway.dev/installed: "true"
+  name: rolloutlanes.laneway.dev
+spec:
+  group: laneway.dev
+  names:
+    categories:
+    - laneway
+    kind: RolloutLane
+    plural: rolloutlanes
+    shortNames:
+    - lane
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.step
+      name: Step
+      type: integer
+    - jsonPath: .status.weight
+      name: Weight
+      type: number
+    - jsonPath: .status.stableRevision
+      name: Stable
+      type: string
+    - jsonPath: .status.canaryRevision
+      name: Canary
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: How several workloads are released as one.
+        properties:
+          spec:
+            description: How several workloads are released as one.
+            properties:
+              analysis:
+                description: >-
+                  Judges the canary for the whole release, and gives `analysis` steps their
+                  defaults.
+                nullable: true
+                properties:
+                  compare:
+                    description: >-
+                      Settings of the judge, which compares the canary's failures and latency with
+                      stable's.
+                    nullable: true
+                    properties:
+                      maxEvidencePerSecond:
+                        description: >-
+                          The most log-evidence that one second may add; 0.5 by default. Less forgives
+                          longer bursts, and acts later.
+                        maximum: 2
+                        minimum: 0.05
+                        nullable: true
+                        type: number
+                      prometheus:
+                        description: Where the counts come from. The built-in router needs no source.
+                        nullable: true
+                        properties:
+                          address:
+                            description: The URL of Prometheus, or of anything with its query API.
+                            type: string
+                          headers:
+                            additionalProperties:
+                              type: string
+                            description: More headers for each request.
+                            type: object
+                          interval:
+                            description: How often it is asked; 15s by default.
+                            maxLength: 32
+                            nullable: true
+                            type: string
+                          preset:
+                            description: The router whose own metrics are compared.
+                            enum:
+                            - Traefik
+                            - Istio
+                            - Linkerd
+                            - Envoy
+                            - NGINX
+                            nullable: true
+                            type: string
+                          queries:
+                            description: Instead of a preset, the series to compare.
+                            nullable: true
+                            properties:
+                              failures:
+                                description: Counters of those that failed.
+                                type: string
+                              latency:
+                                description: The `_bucket` series of a histogram of their durations.
+                                type: string
+                              latencyUnit:
+                                description: The unit of its `le` label; `Seconds` by default.
+                                enum:
+                                - Seconds
+                                - Milliseconds
+                                nullable: true
+                                type: string
+                              requests:
+                                description: Counters of all requests.
+                                type: string
+                            required:
+                            - requests
+                            - failures
+                            - latency
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          secretRef:
+                            description: A Secret with credentials.
+                            nullable: true
+                            properties:
+                              apiVersion:
+                                description: The group and version; the kind implies it.
+                                nullable: true
+                                type: string
+                              kind:
+                                description: The kind; each field has a default.
+                                nullable: true
+                                type: string
+                              name:
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                              namespace:
+                                description: The referrer's namespace by default.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                              sectionName:
+                                description: Narrows a route to one named rule.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - address
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  maxDuration:
+                    description: >-
+                      When a gate without a verdict is inconclusive; 5m by default, and 30m for the
+                      last gate.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                  minDuration:
+                    description: How long a gate lasts at least; 60s by default.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                  onInconclusive:
+                    description: >-
+                      What an inconclusive gate does; by default the last holds and earlier ones
+                      advance.
+                    enum:
+                    - Advance
+                    - Hold
+                    - Abort
+                    nullable: true
+                    type: string
+                  templateRefs:
+                    description: The checks of these AnalysisTemplates.
+                    items:
+                      properties:
+                        args:
+                          additionalProperties:
+                            type: string
+                          description: Its arguments.
+                          type: object
+                        dryRun:
+                          description: Its checks are reported, and neither hold nor abort.
+                          type: boolean
+                        name:
+                          description: An AnalysisTemplate in the Rollout's namespace.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 4
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              notifications:
+                description: Who is told when a release starts, waits for a person, and ends.
+                items:
+                  properties:
+                    events:
+                      description: What is told; everything by default.
+                      items:
+                        enum:
+                        - Started
+                        - Waiting
+                        - Promoted
+                        - Aborted
+                        type: string
+                      type: array
+                    secretRef:
+                      description: A Secret with the `url`, and for a `Webhook` its `signingKey`.
+                      properties:
+                        apiVersion:
+                          description: The group and version; the kind implies it.
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind; each field has a default.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The referrer's namespace by default.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        sectionName:
+                          description: Narrows a route to one named rule.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type:
+                      description: The format.
+                      enum:
+                      - Slack
+                      - Teams
+                      - Webhook
+                      type: string
+                    url:
+                      description: The URL, if it is no secret.
+                      nullable: true
+                      type: string
+                  required:
+                  - type
+                  - secretRef
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 8
+                type: array
+              progressDeadline:
+                description: >-
+                  How long a step may wait for pods and routes before the release is aborted; 10m
+                  by default.
+                maxLength: 32
+                nullable: true
+                type: string
+              promotion:
+                description: >-
+                  How the Deployment comes to run the new revision; `Swap` by default, and
+                  `Rolling` with `patchCanaryMetadata`.
+                enum:
+                - Swap
+                - Rolling
+                nullable: true
+                type: string
+              start:
+                description: When a release starts, once a member has changed.
+                nullable: true
+                properties:
+                  manual:
+                    description: Waits for `laneway promote` instead.
+                    type: boolean
+                  quietPeriod:
+                    description: How long no member may have changed before the release starts; 30s by default.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              stepWeights:
+                description: "A shorter form of `steps`: for each entry, that weight and then an analysis."
+                items:
+                  maximum: 100
+                  minimum: 0
+                  type: number
+                maxItems: 100
+                type: array
+              steps:
+                description: What happens, in order. Promotion follows the last step.
+                items:
+                  description: One step, which has exactly one of these fields.
+                  maxProperties: 1
+                  minProperties: 1
+                  properties:
+                    analysis:
+                      description: Waits for the judge's verdict.
+                      nullable: true
+                      properties:
+                        compare:
+                          description: >-
+                            Settings of the judge, which compares the canary's failures and latency with
+                            stable's.
+                          nullable: true
+                          properties:
+                            maxEvidencePerSecond:
+                              description: >-
+                                The most log-evidence that one second may add; 0.5 by default. Less forgives
+                                longer bursts, and acts later.
+                              maximum: 2
+                              minimum: 0.05
+                              nullable: true
+                              type: number
+                            prometheus:
+                              description: Where the counts come from. The built-in router needs no source.
+                              nullable: true
+                              properties:
+                                address:
+                                  description: The URL of Prometheus, or of anything with its query API.
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    type: string
+                                  description: More headers for each request.
+                                  type: object
+                                interval:
+                                  description: How often it is asked; 15s by default.
+                                  maxLength: 32
+                                  nullable: true
+                                  type: string
+                                preset:
+                                  description: The router whose own metrics are compared.
+                                  enum:
+                                  - Traefik
+                                  - Istio
+                                  - Linkerd
+                                  - Envoy
+                                  - NGINX
+                                  nullable: true
+                                  type: string
+                                queries:
+                                  description: Instead of a preset, the series to compare.
+                                  nullable: true
+                                  properties:
+                                    failures:
+                                      description: Counters of those that failed.
+                                      type: string
+                                    latency:
+                                      description: The `_bucket` series of a histogram of their durations.
+                                      type: string
+                                    latencyUnit:
+                                      description: The unit of its `le` label; `Seconds` by default.
+                                      enum:
+                                      - Seconds
+                                      - Milliseconds
+                                      nullable: true
+                                      type: string
+                                    requests:
+                                      description: Counters of all requests.
+                                      type: string
+                                  required:
+                                  - requests
+                                  - failures
+                                  - latency
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                secretRef:
+                                  description: A Secret with credentials.
+                                  nullable: true
+                                  properties:
+                                    apiVersion:
+                                      description: The group and version; the kind implies it.
+                                      nullable: true
+                                      type: string
+                                    kind:
+                                      description: The kind; each field has a default.
+                                      nullable: true
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                    namespace:
+                                      description: The referrer's namespace by default.
+                                      maxLength: 253
+                                      nullable: true
+                                      type: string
+                                    sectionName:
+                                      description: Narrows a route to one named rule.
+                                      maxLength: 253
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - address
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxDuration:
+                          description: >-
+                            When a gate without a verdict is inconclusive; 5m by default, and 30m for the
+                            last gate.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                        minDuration:
+                          description: How long a gate lasts at least; 60s by default.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                        onInconclusive:
+                          description: >-
+                            What an inconclusive gate does; by default the last holds and earlier ones
+                            advance.
+                          enum:
+                          - Advance
+                          - Hold
+                          - Abort
+                          nullable: true
+                          type: string
+                        templateRefs:
+                          description: The checks of these AnalysisTemplates.
+                          items:
+                            properties:
+                              args:
+                                additionalProperties:
+                                  type: string
+                                description: Its arguments.
+                                type: object
+                              dryRun:
+                                description: Its checks are reported, and neither hold nor abort.
+                                type: boolean
+                              name:
+                                description: An AnalysisTemplate in the Rollout's namespace.
+                                maxLength: 253
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 4
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    pause:
+                      description: Waits for a time, or for `laneway promote`.
+                      nullable: true
+                      properties:
+                        duration:
+                          description: Without it, the step waits for `laneway promote`.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    removeRoute:
+                      description: Removes a header or mirror route.
+                      nullable: true
+                      properties:
+                        name:
+                          description: An entry of `managedRoutes` that an earlier step set.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    setCanaryScale:
+                      description: Gives the canary at least this many pods.
+                      nullable: true
+                      properties:
+                        replicas:
+                          description: A count, or a percentage of the workload such as "50%".
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - replicas
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    setHeaderRoute:
+                      description: Sends the matching requests to the canary.
+                      nullable: true
+                      properties:
+                        match:
+                          description: Alternatives, of which one must hold.
+                          items:
+                            description: Conditions that must all hold.
+                            properties:
+                              cookies:
+                                description: Cookies.
+                                items:
+                                  description: A condition on one header, query parameter or cookie.
+                                  properties:
+                                    name:
+                                      description: The name of the header, parameter or cookie.
+                                      maxLength: 256
+                                      type: string
+                                    type:
+                                      description: How `value` is compared; `Exact` by default.
+                                      enum:
+                                      - Exact
+                                      - RegularExpression
+                                      type: string
+                                    value:
+                                      description: The value, or an RE2 expression for the whole value.
+                                      maxLength: 4096
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 16
+                                type: array
+                              headers:
+                                description: Headers, whose names ignore case.
+                                items:
+                                  description: A condition on one header, query parameter or cookie.
+                                  properties:
+                                    name:
+                                      description: The name of the header, parameter or cookie.
+                                      maxLength: 256
+                                      type: string
+                                    type:
+                                      description: How `value` is compared; `Exact` by default.
+                                      enum:
+                                      - Exact
+                                      - RegularExpression
+                                      type: string
+                                    value:
+                                      description: The value, or an RE2 expression for the whole value.
+                                      maxLength: 4096
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 16
+                                type: array
+                              method:
+                                description: The HTTP method.
+                                enum:
+                                - GET
+                                - HEAD
+                                - POST
+                                - PUT
+                                - DELETE
+                                - CONNECT
+                                - OPTIONS
+                                - TRACE
+                                - PATCH
+                                nullable: true
+                                type: string
+                              path:
+                                description: The path, without the query.
+                                nullable: true
+                                properties:
+                                  type:
+                                    description: How `value` is compared; `PathPrefix` by default.
+                                    enum:
+                                    - Exact
+                                    - PathPrefix
+                                    - RegularExpression
+                                    type: string
+                                  value:
+                                    description: The path, or an RE2 expression for the whole path.
+                                    maxLength: 1024
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              queryParams:
+                                description: Query parameters, compared as they were sent.
+                                items:
+                                  description: A condition on one header, query parameter or cookie.
+                                  properties:
+                                    name:
+                                      description: The name of the header, parameter or cookie.
+                                      maxLength: 256
+                                      type: string
+                                    type:
+                                      description: How `value` is compared; `Exact` by default.
+                                      enum:
+                                      - Exact
+                                      - RegularExpression
+                                      type: string
+                                    value:
+                                      description: The value, or an RE2 expression for the whole value.
+                                      maxLength: 4096
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 16
+                                type: array
+                              sourceRefs:
+                                description: "The callers, as alternatives: Services by default, or Deployments, ServiceAccounts, Namespaces or Gateways."
+                                items:
+                                  description: A reference to another object.
+                                  properties:
+                                    apiVersion:
+                                      description: The group and version; the kind implies it.
+                                      nullable: true
+                                      type: string
+                                    kind:
+                                      description: The kind; each field has a default.
+                                      nullable: true
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                    namespace:
+                                      description: The referrer's namespace by default.
+                                      maxLength: 253
+                                      nullable: true
+                                      type: string
+                                    sectionName:
+                                      description: Narrows a route to one named rule.
+                                      maxLength: 253
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 16
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        name:
+                          description: An entry of `managedRoutes`.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - name
+                      - match
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    setMirrorRoute:
+                      description: Copies the matching requests to the canary, and serves them as the weights say.
+                      nullable: true
+                      properties:
+                        match:
+                          description: Alternatives, of which one must hold; every request by default.
+                          items:
+                            description: Conditions that must all hold.
+                            properties:
+                              cookies:
+                                description: Cookies.
+                                items:
+                                  description: A condition on one header, query parameter or cookie.
+                                  properties:
+                                    name:
+                                      description: The name of the header, parameter or cookie.
+                                      maxLength: 256
+                                      type: string
+                                    type:
+                                      description: How `value` is compared; `Exact` by default.
+                                      enum:
+                                      - Exact
+                                      - RegularExpression
+                                      type: string
+                                    value:
+                                      description: The value, or an RE2 expression for the whole value.
+                                      maxLength: 4096
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 16
+                                type: array
+                              headers:
+                                description: Headers, whose names ignore case.
+                                items:
+                                  description: A condition on one header, query parameter or cookie.
+                                  properties:
+                                    name:
+                                      description: The name of the header, parameter or cookie.
+                                      maxLength: 256
+                                      type: string
+                                    type:
+                                      description: How `value` is compared; `Exact` by default.
+                                      enum:
+                                      - Exact
+                                      - RegularExpression
+                                      type: string
+                                    value:
+                                      description: The value, or an RE2 expression for the whole value.
+                                      maxLength: 4096
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 16
+                                type: array
+                              method:
+                                description: The HTTP method.
+                                enum:
+                                - GET
+                                - HEAD
+                                - POST
+                                - PUT
+                                - DELETE
+                                - CONNECT
+                                - OPTIONS
+                                - TRACE
+                                - PATCH
+                                nullable: true
+                                type: string
+                              path:
+                                description: The path, without the query.
+                                nullable: true
+                                properties:
+                                  type:
+                                    description: How `value` is compared; `PathPrefix` by default.
+                                    enum:
+                                    - Exact
+                                    - PathPrefix
+                                    - RegularExpression
+                                    type: string
+                                  value:
+                                    description: The path, or an RE2 expression for the whole path.
+                                    maxLength: 1024
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              queryParams:
+                                description: Query parameters, compared as they were sent.
+                                items:
+                                  description: A condition on one header, query parameter or cookie.
+                                  properties:
+                                    name:
+                                      description: The name of the header, parameter or cookie.
+                                      maxLength: 256
+                                      type: string
+                                    type:
+                                      description: How `value` is compared; `Exact` by default.
+                                      enum:
+                                      - Exact
+                                      - RegularExpression
+                                      type: string
+                                    value:
+                                      description: The value, or an RE2 expression for the whole value.
+                                      maxLength: 4096
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 16
+                                type: array
+                              sourceRefs:
+                                description: "The callers, as alternatives: Services by default, or Deployments, ServiceAccounts, Namespaces or Gateways."
+                                items:
+                                  description: A reference to another object.
+                                  properties:
+                                    apiVersion:
+                                      description: The group and version; the kind implies it.
+                                      nullable: true
+                                      type: string
+                                    kind:
+                                      description: The kind; each field has a default.
+                                      nullable: true
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                    namespace:
+                                      description: The referrer's namespace by default.
+                                      maxLength: 253
+                                      nullable: true
+                                      type: string
+                                    sectionName:
+                                      description: Narrows a route to one named rule.
+                                      maxLength: 253
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 16
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 16
+                          type: array
+                        name:
+                          description: An entry of `managedRoutes`.
+                          maxLength: 253
+                          type: string
+                        percentage:
+                          description: The percentage of matching requests that is copied; 100 by default.
+                          maximum: 100
+                          minimum: 0
+                          nullable: true
+                          type: number
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    setWeight:
+                      description: Sends this percentage of requests to the canary, with up to four decimals.
+                      maximum: 100
+                      minimum: 0
+                      nullable: true
+                      type: number
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 200
+                type: array
+              trafficRouting:
+                description: The routes that carry its traffic.
+                nullable: true
+                properties:
+                  drain:
+                    description: How long pods stay after their traffic is confirmed gone; 30s by default.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                  managedRoutes:
+                    description: >-
+                      The routes that steps may set. The order is their precedence, and the first
+                      match wins.
+                    items:
+                      properties:
+                        canaryRoute:
+                          description: Makes this the route that carries the weights. It comes last.
+                          type: boolean
+                        externallyManaged:
+                          description: With `canaryRoute`, writes the weights into the user's own rule.
+                          type: boolean
+                        name:
+                          description: What steps call it.
+                          maxLength: 253
+                          type: string
+                        removeOnRolloutComplete:
+                          description: With `false`, the route outlives the release and leads to the stable version.
+                          nullable: true
+                          type: boolean
+                        routeTemplate:
+                          description: >-
+                            A JSON merge patch on the rule that the route derives from, in the router's own
+                            schema.
+                          nullable: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 16
+                    type: array
+                  requestHeaderModifier:
+                    description: The lane's tag. By default it is the member `lane=NAME` of W3C baggage.
+                    nullable: true
+                    properties:
+                      set:
+                        description: The one header that is the tag.
+                        items:
+                          description: What marks a request as being in a lane.
+                          properties:
+                            name:
+                              description: The header's name.
+                              maxLength: 253
+                              type: string
+                            value:
+                              description: Its value.
+                              maxLength: 253
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 1
+                        minItems: 1
+                        type: array
+                    required:
+                    - set
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  routeRefs:
+                    description: >-
+                      The user's routes; the kind is `HTTPRoute` by default. With none, only calls
+                      through Laneway's sidecars are split.
+                    items:
+                      description: A reference to another object.
+                      properties:
+                        apiVersion:
+                          description: The group and version; the kind implies it.
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind; each field has a default.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The referrer's namespace by default.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        sectionName:
+                          description: Narrows a route to one named rule.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 32
+                    type: array
+                  router:
+                    description: Which router reads the routes; by default their class tells.
+                    enum:
+                    - GatewayAPI
+                    - Traefik
+                    - Linkerd
+                    - Istio
+                    - Emissary
+                    - NGINX
+                    - Higress
+                    - MSE
+                    - SMI
+                    nullable: true
+                    type: string
+                  serviceRef:
+                    description: >-
+                      The Service that the routes lead to; by default the workload's, or the first
+                      member's.
+                    nullable: true
+                    properties:
+                      apiVersion:
+                        description: The group and version; the kind implies it.
+                        nullable: true
+                        type: string
+                      kind:
+                        description: The kind; each field has a default.
+                        nullable: true
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        type: string
+                      namespace:
+                        description: The referrer's namespace by default.
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                      sectionName:
+                        description: Narrows a route to one named rule.
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  settle:
+                    description: >-
+                      How long a router that does not acknowledge changes is given to apply one; 10s
+                      by default.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                  sticky:
+                    description: Keeps each user on one version. By default each request is drawn anew.
+                    maxProperties: 1
+                    minProperties: 1
+                    nullable: true
+                    properties:
+                      cookie:
+                        description: A cookie, which the router sets for users who have none.
+                        maxLength: 256
+                        nullable: true
+                        type: string
+                      header:
+                        description: A header. Requests without it are drawn anew.
+                        maxLength: 256
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              workloadList:
+                description: The workloads to release as one, in the order in which they call each other.
+                items:
+                  description: One workload of a release.
+                  properties:
+                    patchCanaryMetadata:
+                      description: Labels and annotations that only its canary's pods get.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations to add or replace.
+                          type: object
+                        labels:
+                          additionalProperties:
+                            maxLength: 63
+                            type: string
+                          description: Labels to add or replace.
+                          type: object
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    replicas:
+                      description: "The fewest pods that its canary has: a count, or a percentage of the workload's."
+                      x-kubernetes-int-or-string: true
+                    routeRefs:
+                      description: The routes of a mesh that lead to that Service. Laneway's sidecars need none.
+                      items:
+                        description: A reference to another object.
+                        properties:
+                          apiVersion:
+                            description: The group and version; the kind implies it.
+                            nullable: true
+                            type: string
+                          kind:
+                            description: The kind; each field has a default.
+                            nullable: true
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                          namespace:
+                            description: The referrer's namespace by default.
+                            maxLength: 253
+                            nullable: true
+                            type: string
+                          sectionName:
+                            description: Narrows a route to one named rule.
+                            maxLength: 253
+                            nullable: true
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 8
+                      type: array
+                    routing:
+                      description: >-
+                        With `Application`, its callers follow the tag by themselves, and no route is
+                        made for it.
+                      enum:
+                      - Router
+                      - Application
+                      nullable: true
+                      type: string
+                    serviceRef:
+                      description: The Service by which it is called; by default the one named like the workload.
+                      nullable: true
+                      properties:
+                        apiVersion:
+                          description: The group and version; the kind implies it.
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind; each field has a default.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The referrer's namespace by default.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        sectionName:
+                          description: Narrows a route to one named rule.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    workloadRef:
+                      description: A Deployment, or in local mode a StaticWorkload.
+                      properties:
+                        apiVersion:
+                          description: The group and version; the kind implies it.
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind; each field has a default.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The referrer's namespace by default.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        sectionName:
+                          description: Narrows a route to one named rule.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - workloadRef
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 50
+                minItems: 1
+                type: array
+            required:
+            - workloadList
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: give either `steps` or `stepWeights`
+              rule: >-
+                (has(self.steps) && size(self.steps) > 0) != (has(self.stepWeights) &&
+                size(self.stepWeights) > 0)
+          status:
+            description: Where the release stands.
+            properties:
+              aborted:
+                description: A revision that is not started again until `laneway retry`.
+                nullable: true
+                properties:
+                  changes:
+                    description: >-
+                      In a lane, a digest of what its members changed to. It outlasts an edit of the
+                      list.
+                    type: string
+                  reason:
+                    description: Why it was taken back.
+                    type: string
+                  revision:
+                    description: The revision.
+                    type: string
+                required:
+                - revision
+                - reason
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              achievedWeight:
+                description: Without a router, the share that the ready pods really give the canary.
+                maximum: 100
+                minimum: 0
+                nullable: true
+                type: number
+              canaryRevision:
+                description: >-
+                  The revision being released, or the aborted one that the workload still asks
+                  for.
+                nullable: true
+                type: string
+              commands:
+                description: The last commands, oldest first.
+                items:
+                  properties:
+                    action:
+                      description: What was asked.
+                      enum:
+                      - Promote
+                      - Abort
+                      - Pause
+                      - Resume
+                      - Retry
+                      - Undo
+                      type: string
+                    applied:
+                      description: Whether it was carried out.
+                      type: boolean
+                    at:
+                      description: When it was answered.
+                      type: string
+                    by:
+                      description: Who asked.
+                      type: string
+                    id:
+                      description: Makes sure that the command is carried out once.
+                      type: string
+                    message:
+                      description: What it did, or why it was refused.
+                      type: string
+                  required:
+                  - id
+                  - action
+                  - by
+                  - at
+                  - applied
+                  - message
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              conditions:
+                description: "`Ready`, `Reconciling` and `Stalled`."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    reason:
+                      description: The cause in one word.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: What it is about, such as `Ready`.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              history:
+                description: The last releases, oldest first.
+                items:
+                  properties:
+                    commands:
+                      description: Who commanded what.
+                      items:
+                        properties:
+                          action:
+                            description: What was asked.
+                            enum:
+                            - Promote
+                            - Abort
+                            - Pause
+                            - Resume
+                            - Retry
+                            - Undo
+                            type: string
+                          applied:
+                            description: Whether it was carried out.
+                            type: boolean
+                          at:
+                            description: When it was answered.
+                            type: string
+                          by:
+                            description: Who asked.
+                            type: string
+                          id:
+                            description: Makes sure that the command is carried out once.
+                            type: string
+                          message:
+                            description: What it did, or why it was refused.
+                            type: string
+                        required:
+                        - id
+                        - action
+                        - by
+                        - at
+                        - applied
+                        - message
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    finishedAt:
+                      description: When nothing was left of it.
+                      type: string
+                    images:
+                      description: Its images.
+                      items:
+                        type: string
+                      type: array
+                    reason:
+                      description: Why.
+                      type: string
+                    result:
+                      description: The result.
+                      enum:
+                      - Promoted
+                      - Aborted
+                      - Superseded
+                      type: string
+                    revision:
+                      description: The revision.
+                      type: string
+                    startedAt:
+                      description: When it began.
+                      type: string
+                    step:
+                      description: The step that it ended at, if any was left.
+                      minimum: 0
+                      nullable: true
+                      type: integer
+                    unprovenSteps:
+                      description: The analysis steps that were left without a pass.
+                      items:
+                        minimum: 0
+                        type: integer
+                      type: array
+                  required:
+                  - revision
+                  - result
+                  - reason
+                  - startedAt
+                  - finishedAt
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              members:
+                description: The workloads.
+                items:
+                  properties:
+                    canary:
+                      description: What it is being moved to.
+                      nullable: true
+                      properties:
+                        images:
+                          description: The images of its containers.
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: A StaticWorkload's `revision`, or the hash of a pod template.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    canaryPods:
+                      description: How many pods the canary is to have.
+                      minimum: 0
+                      type: integer
+                    evidence:
+                      description: What the judge has seen.
+                      nullable: true
+                      properties:
+                        canaryRequests:
+                          description: The canary's requests in this step.
+                          minimum: 0
+                          type: integer
+                        failures:
+                          description: Requests that failed.
+                          properties:
+                            canary:
+                              description: What the canary showed in this step.
+                              properties:
+                                bad:
+                                  description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                  type: number
+                                requests:
+                                  description: Requests compared.
+                                  type: number
+                              required:
+                              - requests
+                              - bad
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fine:
+                              description: The bets that it is not worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            gross:
+                              description: The bets that it is much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            stable:
+                              description: What stable showed in the same seconds.
+                              properties:
+                                bad:
+                                  description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                  type: number
+                                requests:
+                                  description: Requests compared.
+                                  type: number
+                              required:
+                              - requests
+                              - bad
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            worse:
+                              description: The bets that the canary is worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        slowP50:
+                          description: Requests slower than stable's median, with some tolerance.
+                          properties:
+                            canary:
+                              description: What the canary showed in this step.
+                              properties:
+                                bad:
+                                  description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                  type: number
+                                requests:
+                                  description: Requests compared.
+                                  type: number
+                              required:
+                              - requests
+                              - bad
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fine:
+                              description: The bets that it is not worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            gross:
+                              description: The bets that it is much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            stable:
+                              description: What stable showed in the same seconds.
+                              properties:
+                                bad:
+                                  description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                  type: number
+                                requests:
+                                  description: Requests compared.
+                                  type: number
+                              required:
+                              - requests
+                              - bad
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            worse:
+                              description: The bets that the canary is worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        slowP99:
+                          description: Requests slower than stable's 99th percentile, with some tolerance.
+                          properties:
+                            canary:
+                              description: What the canary showed in this step.
+                              properties:
+                                bad:
+                                  description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                  type: number
+                                requests:
+                                  description: Requests compared.
+                                  type: number
+                              required:
+                              - requests
+                              - bad
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fine:
+                              description: The bets that it is not worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            gross:
+                              description: The bets that it is much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            stable:
+                              description: What stable showed in the same seconds.
+                              properties:
+                                bad:
+                                  description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                  type: number
+                                requests:
+                                  description: Requests compared.
+                                  type: number
+                              required:
+                              - requests
+                              - bad
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            worse:
+                              description: The bets that the canary is worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        stableLatency:
+                          description: Stable's latency in this step.
+                          items:
+                            description: The requests that took from `from` to `to` milliseconds.
+                            properties:
+                              count:
+                                description: Requests.
+                                minimum: 0
+                                type: integer
+                              from:
+                                description: The lower edge.
+                                type: number
+                              to:
+                                description: The upper edge; the last bucket has none.
+                                nullable: true
+                                type: number
+                            required:
+                            - from
+                            - count
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        stableRequests:
+                          description: Stable's weighted requests in this step.
+                          minimum: 0
+                          type: integer
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    name:
+                      description: The workload's name.
+                      type: string
+                    previous:
+                      description: What they ran before, which can be gone back to without steps.
+                      nullable: true
+                      properties:
+                        images:
+                          description: The images of its containers.
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: A StaticWorkload's `revision`, or the hash of a pod template.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    readyCanaryPods:
+                      description: How many of them are ready.
+                      minimum: 0
+                      type: integer
+                    service:
+                      description: In a lane, the Service by which it is called.
+                      nullable: true
+                      type: string
+                    stable:
+                      description: What its own pods run.
+                      nullable: true
+                      properties:
+                        images:
+                          description: The images of its containers.
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: A StaticWorkload's `revision`, or the hash of a pod template.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    uid:
+                      description: Tells the workload from a later one of the same name.
+                      type: string
+                    undo:
+                      description: An `undo` that has not reached the workload yet.
+                      nullable: true
+                      properties:
+                        from:
+                          description: >-
+                            The revision that the workload asked for. The undo lapses when it asks for
+                            another.
+                          type: string
+                        to:
+                          description: The revision to go back to.
+                          type: string
+                      required:
+                      - from
+                      - to
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              message:
+                description: What is happening, or what is waited for.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                type: integer
+              pending:
+                description: A lane's release that has yet to start.
+                nullable: true
+                properties:
+                  cleared:
+                    description: Whether a command has ended the wait.
+                    type: boolean
+                  revision:
+                    description: Stands for what the members ask for.
+                    type: string
+                  since:
+                    description: When one of them last changed.
+                    type: string
+                required:
+                - revision
+                - since
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              phase:
+                description: The state in one word.
+                enum:
+                - Healthy
+                - Progressing
+                - Paused
+                - Promoting
+                - Aborting
+                - Aborted
+                - Blocked
+                type: string
+              release:
+                description: The release under way.
+                nullable: true
+                properties:
+                  checks:
+                    description: The checks that run now, and the judge's source.
+                    items:
+                      description: What one check has found in this release.
+                      properties:
+                        at:
+                          description: When it was recorded.
+                          nullable: true
+                          type: string
+                        breaches:
+                          description: Those that were breaches.
+                          minimum: 0
+                          type: integer
+                        countedUntil:
+                          description: For the judge's source, the last scrape that has been counted.
+                          nullable: true
+                          type: string
+                        dryRun:
+                          description: It neither holds nor aborts.
+                          type: boolean
+                        id:
+                          description: Changes with anything that it measures, so that an edited check starts again.
+                          type: string
+                        latest:
+                          description: What the latest found.
+                          enum:
+                          - Pass
+                          - Breach
+                          - NoData
+                          - Counted
+                          nullable: true
+                          type: string
+                        message:
+                          description: The same in words.
+                          type: string
+                        name:
+                          description: The template and the check.
+                          type: string
+                        passes:
+                          description: Those that passed.
+                          minimum: 0
+                          type: integer
+                        taken:
+                          description: Measurements, those without data included.
+                          minimum: 0
+                          type: integer
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  doubt:
+                    description: A narrow verdict under `sticky`, which waits for a person.
+                    nullable: true
+                    type: string
+                  doubtOverruled:
+                    description: Whether a person has overruled such a verdict.
+                    type: boolean
+                  ending:
+                    description: How it ends, once that is decided.
+                    nullable: true
+                    properties:
+                      reason:
+                        description: Why.
+                        type: string
+                      result:
+                        description: The result.
+                        enum:
+                        - Promoted
+                        - Aborted
+                        - Superseded
+                        type: string
+                      step:
+                        description: The step that it ended at, if any was left.
+                        minimum: 0
+                        nullable: true
+                        type: integer
+                    required:
+                    - result
+                    - reason
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  entered:
+                    description: >-
+                      Counts the steps that were begun, so that a gate which is taken again measures
+                      again.
+                    minimum: 0
+                    type: integer
+                  forced:
+                    description: >-
+                      Whether it is promoted because stable is down, whatever the workload asks for
+                      by now.
+                    type: boolean
+                  held:
+                    description: Why the current gate waits for a person.
+                    nullable: true
+                    type: string
+                  passedDigest:
+                    description: A digest of those steps. If they are edited, the release starts again.
+                    type: string
+                  passedSteps:
+                    description: How many steps have been passed.
+                    minimum: 0
+                    type: integer
+                  paused:
+                    description: Whether a `pause` command holds it.
+                    type: boolean
+                  reachedAt:
+                    description: When the current step's pods and routes were first in place.
+                    nullable: true
+                    type: string
+                  revision:
+                    description: Stands for the new revisions of all members.
+                    type: string
+                  rollback:
+                    description: Whether it goes back to the previous revision, and so has no steps.
+                    type: boolean
+                  routedSteps:
+                    description: How many steps the recorded traffic reflects.
+                    minimum: 0
+                    type: integer
+                  served:
+                    description: Whether the canary was ever given traffic. If not, it has nothing to drain.
+                    type: boolean
+                  shape:
+                    description: A digest of a lane's tag and hops. If they are edited, the release starts again.
+                    type: string
+                  stage:
+                    description: How far it has come.
+                    enum:
+                    - Steps
+                    - Promoting
+                    - HandingOver
+                    - Returning
+                    - Removing
+                    type: string
+                  startedAt:
+                    description: When it began.
+                    type: string
+                  unprovenSteps:
+                    description: The analysis steps that were left without a pass.
+                    items:
+                      minimum: 0
+                      type: integer
+                    type: array
+                  waitingSince:
+                    description: When the wait that `progressDeadline` bounds began.
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              stableRevision:
+                description: The revision that serves unless a release says otherwise.
+                nullable: true
+                type: string
+              step:
+                description: The current step, from 1.
+                minimum: 0
+                nullable: true
+                type: integer
+              traffic:
+                description: What the routers and Services are to carry.
+                properties:
+                  acceptedAt:
+                    description: When the router took it.
+                    nullable: true
+                    type: string
+                  confirmation:
+                    description: How the router confirmed it.
+                    enum:
+                    - Acked
+                    - Accepted
+                    - Assumed
+                    nullable: true
+                    type: string
+                  confirmedAt:
+                    description: When it was known or assumed to be in force. `drain` counts from here.
+                    nullable: true
+                    type: string
+                  pin:
+                    description: >-
+                      The version that callers of the Service itself reach. Without a pin they reach
+                      any pod.
+                    enum:
+                    - stable
+                    - canary
+                    nullable: true
+                    type: string
+                  pinReturns:
+                    description: >-
+                      Whether this change brings the pin back to stable, while a lane has all the
+                      traffic.
+                    type: boolean
+                  routed:
+                    description: Whether a router splits the traffic, rather than pod counts.
+                    type: boolean
+                  serial:
+                    description: >-
+                      Counts the changes, so that the confirmation of one is never taken for
+                      another's.
+                    minimum: 0
+                    type: integer
+                  tables:
+                    description: One table for each Service, and one for a lane's entry.
+                    items:
+                      properties:
+                        affinity:
+                          description: Keeps each user on one version.
+                          nullable: true
+                          properties:
+                            by:
+                              description: What tells one user from another.
+                              maxProperties: 1
+                              minProperties: 1
+                              properties:
+                                cookie:
+                                  description: A cookie, which the router sets for users who have none.
+                                  maxLength: 256
+                                  nullable: true
+                                  type: string
+                                header:
+                                  description: A header. Requests without it are drawn anew.
+                                  maxLength: 256
+                                  nullable: true
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            salt:
+                              description: Mixed into the hash, so that the same users do not go first in every release.
+                              type: string
+                          required:
+                          - by
+                          - salt
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        apart:
+                          description: >-
+                            Whether the entries go into objects of their own, so that the user's routes are
+                            not edited.
+                          type: boolean
+                        entries:
+                          description: The first that matches wins; a request that matches none takes the user's rule.
+                          items:
+                            properties:
+                              canary:
+                                description: The percentage that the canary serves.
+                                maximum: 100
+                                minimum: 0
+                                type: number
+                              matches:
+                                description: Alternatives; none means every request.
+                                items:
+                                  description: Conditions that must all hold.
+                                  properties:
+                                    cookies:
+                                      description: Cookies.
+                                      items:
+                                        description: A condition on one header, query parameter or cookie.
+                                        properties:
+                                          name:
+                                            description: The name of the header, parameter or cookie.
+                                            maxLength: 256
+                                            type: string
+                                          type:
+                                            description: How `value` is compared; `Exact` by default.
+                                            enum:
+                                            - Exact
+                                            - RegularExpression
+                                            type: string
+                                          value:
+                                            description: The value, or an RE2 expression for the whole value.
+                                            maxLength: 4096
+                                            type: string
+                                        required:
+                                        - name
+                                        - value
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      maxItems: 16
+                                      type: array
+                                    headers:
+                                      description: Headers, whose names ignore case.
+                                      items:
+                                        description: A condition on one header, query parameter or cookie.
+                                        properties:
+                                          name:
+                                            description: The name of the header, parameter or cookie.
+                                            maxLength: 256
+                                            type: string
+                                          type:
+                                            description: How `value` is compared; `Exact` by default.
+                                            enum:
+                                            - Exact
+                                            - RegularExpression
+                                            type: string
+                                          value:
+                                            description: The value, or an RE2 expression for the whole value.
+                                            maxLength: 4096
+                                            type: string
+                                        required:
+                                        - name
+                                        - value
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      maxItems: 16
+                                      type: array
+                                    method:
+                                      description: The HTTP method.
+                                      enum:
+                                      - GET
+                                      - HEAD
+                                      - POST
+                                      - PUT
+                                      - DELETE
+                                      - CONNECT
+                                      - OPTIONS
+                                      - TRACE
+                                      - PATCH
+                                      nullable: true
+                                      type: string
+                                    path:
+                                      description: The path, without the query.
+                                      nullable: true
+                                      properties:
+                                        type:
+                                          description: How `value` is compared; `PathPrefix` by default.
+                                          enum:
+                                          - Exact
+                                          - PathPrefix
+                                          - RegularExpression
+                                          type: string
+                                        value:
+                                          description: The path, or an RE2 expression for the whole path.
+                                          maxLength: 1024
+                                          type: string
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    queryParams:
+                                      description: Query parameters, compared as they were sent.
+                                      items:
+                                        description: A condition on one header, query parameter or cookie.
+                                        properties:
+                                          name:
+                                            description: The name of the header, parameter or cookie.
+                                            maxLength: 256
+                                            type: string
+                                          type:
+                                            description: How `value` is compared; `Exact` by default.
+                                            enum:
+                                            - Exact
+                                            - RegularExpression
+                                            type: string
+                                          value:
+                                            description: The value, or an RE2 expression for the whole value.
+                                            maxLength: 4096
+                                            type: string
+                                        required:
+                                        - name
+                                        - value
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      maxItems: 16
+                                      type: array
+                                    sourceRefs:
+                                      description: "The callers, as alternatives: Services by default, or Deployments, ServiceAccounts, Namespaces or Gateways."
+                                      items:
+                                        description: A reference to another object.
+                                        properties:
+                                          apiVersion:
+                                            description: The group and version; the kind implies it.
+                                            nullable: true
+                                            type: string
+                                          kind:
+                                            description: The kind; each field has a default.
+                                            nullable: true
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            maxLength: 253
+                                            type: string
+                                          namespace:
+                                            description: The referrer's namespace by default.
+                                            maxLength: 253
+                                            nullable: true
+                                            type: string
+                                          sectionName:
+                                            description: Narrows a route to one named rule.
+                                            maxLength: 253
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      maxItems: 16
+                                      type: array
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type: array
+                              mirror:
+                                description: The percentage that is copied to the canary.
+                                maximum: 100
+                                minimum: 0
+                                type: number
+                              name:
+                                description: The managed route. Without one, the weights go into the user's own rule.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                              strips:
+                                description: Whether it takes a lane's tag off the requests that come with it.
+                                type: boolean
+                              template:
+                                description: A merge patch on the user's rule.
+                                nullable: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              weighted:
+                                description: >-
+                                  Whether that percentage is the release's weight, so that the two versions can
+                                  be compared.
+                                type: boolean
+                            required:
+                            - canary
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        hop:
+                          description: Its part in a lane.
+                          nullable: true
+                          properties:
+                            compared:
+                              description: >-
+                                Whether requests are drawn into the lane at random, so that tagged ones can be
+                                compared with the others.
+                              type: boolean
+                            entry:
+                              description: Whether the tag is set here, rather than followed.
+                              type: boolean
+                            member:
+                              description: The member that answers for what is generated.
+                              type: string
+                            tag:
+                              description: The lane's tag.
+                              properties:
+                                name:
+                                  description: The header's name.
+                                  maxLength: 253
+                                  type: string
+                                value:
+                                  description: Its value.
+                                  maxLength: 253
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            unchanged:
+                              description: Whether the entry's Service has no canary, so that its share is only tagged.
+                              type: boolean
+                          required:
+                          - tag
+                          - member
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        inPlace:
+                          description: >-
+                            Whether the weights must go into the user's own rule, even on a router where
+                            they usually do not.
+                          type: boolean
+                        routeRefs:
+                          description: The user's routes that the table lies over.
+                          items:
+                            description: A reference to another object.
+                            properties:
+                              apiVersion:
+                                description: The group and version; the kind implies it.
+                                nullable: true
+                                type: string
+                              kind:
+                                description: The kind; each field has a default.
+                                nullable: true
+                                type: string
+                              name:
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                              namespace:
+                                description: The referrer's namespace by default.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                              sectionName:
+                                description: Narrows a route to one named rule.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        service:
+                          description: The Service whose traffic is split.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - service
+                      - routeRefs
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  weight:
+                    description: The canary's weight.
+                    maximum: 100
+                    minimum: 0
+                    type: number
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              warnings:
+                description: What works as written, and is unlikely to be what was meant.
+                items:
+                  type: string
+                type: array
               weight:
                 description: The canary's weight, as last confirmed by the router.
                 maximum: 100
@@ -2109,7 +4416,7 @@ spec:
                 nullable: true
                 type: integer
               targetRef:
-                description: The Rollout.
+                description: The Rollout or RolloutLane.
                 properties:
                   apiVersion:
                     description: The group and version; the kind implies it.

@@ -5,7 +5,7 @@ metadata:
   name: laneway-viewer
   labels: {laneway.dev/installed: "true", rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
-  - {apiGroups: [laneway.dev], resources: [rollouts, rolloutcommands, analysistemplates], verbs: [get, list, watch]}
+  - {apiGroups: [laneway.dev], resources: [rollouts, rolloutlanes, rolloutcommands, analysistemplates], verbs: [get, list, watch]}
   - {apiGroups: [laneway.dev], resources: [trafficsplits, traffictargets, httproutegroups], verbs: [get, list, watch]}
   # For `laneway metrics`, where this role is bound in Laneway's own namespace.
   - {apiGroups: [""], resources: [services/proxy], resourceNames: ["laneway:metrics"], verbs: [get]}
@@ -18,7 +18,7 @@ metadata:
   name: laneway-approver
   labels: {laneway.dev/installed: "true"}
 rules:
-  - {apiGroups: [laneway.dev], resources: [rollouts, analysistemplates], verbs: [get, list, watch]}
+  - {apiGroups: [laneway.dev], resources: [rollouts, rolloutlanes, analysistemplates], verbs: [get, list, watch]}
   - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, create]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
 ---
@@ -30,6 +30,6 @@ metadata:
   labels: {laneway.dev/installed: "true", rbac.authorization.k8s.io/aggregate-to-admin: "true"}
 rules:
   - apiGroups: [laneway.dev]
-    resources: [rollouts, rolloutcommands, analysistemplates, trafficsplits, traffictargets, httproutegroups]
+    resources: [rollouts, rolloutlanes, rolloutcommands, analysistemplates, trafficsplits, traffictargets, httproutegroups]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}

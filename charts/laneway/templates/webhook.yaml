@@ -170,7 +170,7 @@ webhooks:
         namespace: {{ toJson .Release.Namespace }}
         path: /check
     rules:
-      - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [rollouts, analysistemplates], operations: [CREATE, UPDATE]}
+      - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [rollouts, rolloutlanes, analysistemplates], operations: [CREATE, UPDATE]}
       - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [trafficsplits, traffictargets, httproutegroups], operations: [CREATE, UPDATE]}
     matchConditions:
       - name: changes-the-spec

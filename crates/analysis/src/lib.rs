@@ -80,16 +80,13 @@ impl Analyst {
     /// The release is woken when there is a result.
     pub fn measure(&self, intent: &Intent, probe: &Probe, variables: Variables, secrets: Secrets) {
         let (client, waker, slots) = (self.client.clone(), self.waker.clone(), Arc::downgrade(&self.slots));
-        let (key, member, owned) =
-            (intent.key.clone(), intent.members.first().cloned().unwrap_or_default(), probe.clone());
+        let (key, owned) = (intent.key.clone(), probe.clone());
         // The lock is held until the slot is there, so that no result can come before it.
         let mut all = lock(&self.slots);
         let task = tokio::spawn(async move {
             let asker = Asker { client, variables, secrets, release: key.clone() };
-            let result = asker
-                .measure(&owned.subject, member)
-                .await
-                .unwrap_or_else(|why| Measurement::new(Finding::NoData, why));
+            let result =
+                asker.measure(&owned.subject).await.unwrap_or_else(|why| Measurement::new(Finding::NoData, why));
             let Some(slots) = slots.upgrade() else { return };
             if let Some(slot) = lock(&slots)
                 .get_mut(&key)
@@ -157,10 +154,10 @@ impl Asker {
         Ok(Credentials::of(&(self.secrets)(self.release.sibling(&secret.name)).await?))
     }
 
-    async fn measure(mut self, subject: &Probed, member: String) -> Result<Measurement, String> {
+    async fn measure(mut self, subject: &Probed) -> Result<Measurement, String> {
         match subject {
-            Probed::Traffic { source, since, not_before } => {
-                prometheus::traffic(&self, source, member, *since, *not_before).await
+            Probed::Traffic { member, source, since, not_before } => {
+                prometheus::traffic(&self, source, member.clone(), *since, *not_before).await
             }
             Probed::Check(planned) => {
                 self.variables = self.variables.with_arguments(&planned.arguments);

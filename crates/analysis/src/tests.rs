@@ -73,7 +73,7 @@ async fn measured_by(asker: Asker, mut check: Value) -> (Finding, String) {
         arguments: BTreeMap::new(),
     };
     asker
-        .measure(&Probed::Check(planned), String::new())
+        .measure(&Probed::Check(planned))
         .await
         .map_or_else(|why| (Finding::NoData, why), |one| (one.finding, one.message))
 }
@@ -275,6 +275,7 @@ async fn queries_that_do_not_tell_the_versions_apart_are_no_data() {
     let address = answering(200, json!({"status": "success", "data": {"result": [series]}}).to_string()).await;
     let queries = json!({"requests": "a{}", "failures": "b{}", "latency": "c{}"});
     let source = serde_json::from_value(json!({"address": address, "queries": queries})).unwrap();
-    let subject = Probed::Traffic { source, since: Timestamp::now(), not_before: Timestamp::now() };
-    assert!(asker(true, json!({})).measure(&subject, String::new()).await.unwrap_err().contains("the same series"));
+    let subject =
+        Probed::Traffic { member: String::new(), source, since: Timestamp::now(), not_before: Timestamp::now() };
+    assert!(asker(true, json!({})).measure(&subject).await.unwrap_err().contains("the same series"));
 }

@@ -21,7 +21,7 @@ pub type RolloutCommand = Object<CommandSpec, CommandStatus>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CommandSpec {
-    /// The Rollout.
+    /// The Rollout or RolloutLane.
     pub target_ref: Ref,
     /// What to do.
     pub action: Verb,
@@ -37,7 +37,12 @@ pub struct CommandSpec {
 
 impl CommandSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let mut problems = self.target_ref.problems("spec.targetRef", namespace, &[(rollout::KIND, GROUP)], false);
+        let mut problems = self.target_ref.problems(
+            "spec.targetRef",
+            namespace,
+            &[(rollout::KIND, GROUP), (rollout::LANE, GROUP)],
+            false,
+        );
         if self.full && self.action != Verb::Promote {
             problems.push(Problem::new("spec.full", "only `Promote` can be full", "remove it"));
         }

@@ -15,6 +15,8 @@ pub struct Kind {
 
 impl Kind {
     pub const ROLLOUT: Self = Self::known(GROUP, rollout::KIND);
+    pub const LANE: Self = Self::known(GROUP, rollout::LANE);
+    pub const RELEASES: [Self; 2] = [Self::ROLLOUT, Self::LANE];
     pub const COMMAND: Self = Self::known(GROUP, command::KIND);
     pub const TEMPLATE: Self = Self::known(GROUP, crate::check::KIND);
     pub const SPLIT: Self = Self::known(GROUP, standing::SPLIT);
@@ -48,6 +50,7 @@ impl Kind {
     pub const VIRTUAL_SERVICE: Self = Self::known("networking.istio.io", "VirtualService");
     pub const DESTINATION_RULE: Self = Self::known("networking.istio.io", "DestinationRule");
     pub const INGRESS_ROUTE: Self = Self::known("traefik.io", "IngressRoute");
+    pub const MIDDLEWARE: Self = Self::known("traefik.io", "Middleware");
     pub const TRAEFIK_SERVICE: Self = Self::known("traefik.io", "TraefikService");
     pub const MAPPING: Self = Self::known("getambassador.io", "Mapping");
     pub const SERVICE_PROFILE: Self = Self::known("linkerd.io", "ServiceProfile");

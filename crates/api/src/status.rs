@@ -13,7 +13,7 @@ use crate::{
     evidence::{CheckState, Evidence},
     is_default,
     share::Share,
-    table::{Entry, RouteTable},
+    table::RouteTable,
 };
 
 /// Where the release stands.
@@ -38,6 +38,9 @@ pub struct ReleaseStatus {
     pub canary_revision: Option<String>,
     /// What is happening, or what is waited for.
     pub message: String,
+    /// What works as written, and is unlikely to be what was meant.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
     /// `Ready`, `Reconciling` and `Stalled`.
@@ -46,6 +49,9 @@ pub struct ReleaseStatus {
     pub history: Vec<PastRelease>,
     /// The workloads.
     pub members: Vec<Member>,
+    /// A lane's release that has yet to start.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pending: Option<Pending>,
     /// The release under way.
     #[serde(skip_serializing_if = "is_default")]
     pub release: Option<Release>,
@@ -108,6 +114,9 @@ pub struct Revision {
 pub struct Member {
     /// The workload's name.
     pub name: String,
+    /// In a lane, the Service by which it is called.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service: Option<String>,
     /// Tells the workload from a later one of the same name.
     pub uid: String,
     /// What its own pods run.
@@ -131,6 +140,24 @@ pub struct Member {
     /// An `undo` that has not reached the workload yet.
     #[serde(skip_serializing_if = "is_default")]
     pub undo: Option<Undo>,
+}
+
+impl Member {
+    /// `only` is the Service of a release that is no lane.
+    pub fn service_or<'a>(&'a self, only: &'a str) -> &'a str {
+        self.service.as_deref().unwrap_or(only)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Pending {
+    /// Stands for what the members ask for.
+    pub revision: String,
+    /// When one of them last changed.
+    pub since: Timestamp,
+    /// Whether a command has ended the wait.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cleared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -163,6 +190,9 @@ pub struct Release {
     pub entered: u32,
     /// A digest of those steps. If they are edited, the release starts again.
     pub passed_digest: String,
+    /// A digest of a lane's tag and hops. If they are edited, the release starts again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shape: String,
     /// How many steps the recorded traffic reflects.
     pub routed_steps: u32,
     /// Whether the canary was ever given traffic. If not, it has nothing to drain.
@@ -236,6 +266,9 @@ pub struct Aborted {
     pub revision: String,
     /// Why it was taken back.
     pub reason: String,
+    /// In a lane, a digest of what its members changed to. It outlasts an edit of the list.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changes: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -250,7 +283,10 @@ pub struct Traffic {
     /// The version that callers of the Service itself reach. Without a pin they reach any pod.
     #[serde(skip_serializing_if = "is_default")]
     pub pin: Option<Version>,
-    /// One table for each Service.
+    /// Whether this change brings the pin back to stable, while a lane has all the traffic.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pin_returns: bool,
+    /// One table for each Service, and one for a lane's entry.
     #[serde(skip_serializing_if = "is_default")]
     pub tables: Vec<RouteTable>,
     /// How the router confirmed it.
@@ -267,7 +303,16 @@ pub struct Traffic {
 impl Traffic {
     /// Whether the router sends the canary any request or copy.
     pub fn reaches_canary(&self) -> bool {
-        self.weight != Share::NONE || self.tables.iter().flat_map(|table| &table.entries).any(Entry::reaches_canary)
+        self.weight != Share::NONE || self.tables.iter().any(RouteTable::reaches_canary)
+    }
+
+    /// The same, but for the requests that are in a lane already.
+    pub fn is_open(&self) -> bool {
+        self.weight != Share::NONE || self.tables.iter().any(|table| !table.is_inner() && table.reaches_canary())
+    }
+
+    pub fn is_lane(&self) -> bool {
+        self.tables.iter().any(|table| table.hop.is_some())
     }
 }
 

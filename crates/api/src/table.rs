@@ -7,7 +7,7 @@ use crate::{
     is_default,
     matching::RequestMatch,
     meta::Ref,
-    rollout::{Sticky, Template},
+    rollout::{Sticky, Tag, Template},
     share::Share,
     text::Name,
 };
@@ -31,9 +31,45 @@ pub struct RouteTable {
     /// Whether the weights must go into the user's own rule, even on a router where they usually do not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_place: bool,
+    /// Its part in a lane.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hop: Option<Hop>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Hop {
+    /// The lane's tag.
+    pub tag: Tag,
+    /// The member that answers for what is generated.
+    pub member: String,
+    /// Whether the tag is set here, rather than followed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub entry: bool,
+    /// Whether the entry's Service has no canary, so that its share is only tagged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unchanged: bool,
+    /// Whether requests are drawn into the lane at random, so that tagged ones can be compared with the others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compared: bool,
+}
+
+impl RouteTable {
+    /// Its hop, if it is a lane's entry.
+    pub fn entry(&self) -> Option<&Hop> {
+        self.hop.as_ref().filter(|hop| hop.entry)
+    }
+
+    /// Whether it only follows a tag that was set before.
+    pub fn is_inner(&self) -> bool {
+        self.hop.as_ref().is_some_and(|hop| !hop.entry)
+    }
+
+    pub fn reaches_canary(&self) -> bool {
+        self.entries.iter().any(Entry::reaches_canary)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     /// The managed route. Without one, the weights go into the user's own rule.
@@ -53,6 +89,9 @@ pub struct Entry {
     /// A merge patch on the user's rule.
     #[serde(default, skip_serializing_if = "is_default")]
     pub template: Option<Template>,
+    /// Whether it takes a lane's tag off the requests that come with it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub strips: bool,
 }
 
 impl Entry {

@@ -131,6 +131,12 @@ checked_text!(
 );
 
 checked_text!(
+    /// Text that needs no escape in a header, an annotation or a script.
+    Word, "a plain word", 253, "use letters, digits, `-`, `_` and `.`",
+    |text| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+);
+
+checked_text!(
     /// Services that a workload calls.
     Callee, "a Service", 507, "give `NAME`, `NAMESPACE/NAME` or `NAMESPACE/*`",
     |text| match text.split_once('/') {

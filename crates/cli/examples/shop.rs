@@ -2,7 +2,9 @@
 //!
 //! `shop VERSION` serves on two ports, and says which version answered where. `VERSION` in the environment wins.
 //! `/seen` counts the requests that carried each `x-tag`, and `/echo` at the end of a path adds `x-inherited` to the answer.
-//! A version named `failing` fails one request in twenty, as does any that is sent `x-outage`; one named `…-80` takes 80 ms.
+//! A version named `failing` fails one request in twenty, as does any that is sent `x-outage`; `broken` fails all,
+//! and one named `…-80` takes 80 ms.
+//! With `NEXT` in the environment, it calls that URL with the request's baggage, and adds the answer to its own.
 //! `shop VERSION job` succeeds unless the version begins with `sick`.
 //! `shop VERSION customers` sends requests when it is asked to, from inside the cluster. It heeds `http_proxy`.
 
@@ -70,7 +72,16 @@ fn shop_routes(answer: String) -> Router {
         if let Some(delay) = answer.rsplit_once('-').and_then(|(_, millis)| millis.parse().ok()) {
             sleep(Duration::from_millis(delay)).await;
         }
-        let fails = (answer == "failing" || header("x-outage").is_some()) && rand::random_ratio(1, 20);
+        if let Ok(url) = std::env::var("NEXT") {
+            let baggage = headers.get_all("baggage").iter().filter_map(|line| line.to_str().ok());
+            let header = Some(baggage.map(|line| format!("baggage:{line}\n")).collect());
+            return match send(Order { url, header, ..Order::default() }).await {
+                Ok(rest) => (StatusCode::OK, format!("{answer} {rest}")),
+                Err(failure) => (StatusCode::BAD_GATEWAY, failure),
+            };
+        }
+        let fails =
+            answer == "broken" || (answer == "failing" || header("x-outage").is_some()) && rand::random_ratio(1, 20);
         let status = if fails { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
         (status, inherited.map_or(answer.clone(), |inherited| format!("{answer} {inherited}")))
     };
@@ -78,7 +89,7 @@ fn shop_routes(answer: String) -> Router {
     Router::new().route("/seen", get(report)).fallback(serve).with_state(Seen::default())
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 struct Order {
     url: String,
     host: Option<String>,

@@ -135,8 +135,20 @@ pub struct Plan {
     pub step: Option<usize>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Shown {
+    /// One service
+    #[default]
+    Rollout,
+    /// A chain of three, of which the first and the last change
+    Lane,
+}
+
 #[derive(Args)]
 pub struct Demo {
+    /// What is released
+    #[arg(value_enum, default_value_t)]
+    pub subject: Shown,
     /// The Envoy program, if it is not on PATH
     #[arg(long, value_name = "PATH", env = "LANEWAY_ENVOY")]
     pub envoy: Option<PathBuf>,

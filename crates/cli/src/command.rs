@@ -5,7 +5,6 @@ use std::time::Duration;
 use laneway_api::{
     command::{CommandSpec, Verb},
     meta::Ref,
-    rollout,
     status::ReleaseStatus,
     text::Name,
 };
@@ -31,7 +30,7 @@ pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format:
     // Passing a gate that nobody saw would be wrong, while an abort is right at any step.
     let step =
         bound.step.or(seen.step.filter(|_| action == Verb::Promote && !full).and_then(|step| step.try_into().ok()));
-    let spec = CommandSpec { target_ref: Ref::to(rollout::KIND, bound.name.clone()), action, full, revision, step };
+    let spec = CommandSpec { target_ref: Ref::to(&rollout.kind, bound.name.clone()), action, full, revision, step };
     let mut answer = target.command(&rollout.key(), &spec).await?;
     if answer.applied && action == Verb::Abort {
         let confirmed = tokio::time::timeout(CONFIRMATION, traffic_is_home(&target, &bound.name)).await;
@@ -53,7 +52,7 @@ pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format:
 
 async fn traffic_is_home(target: &Target, name: &Name) -> bool {
     let home = |status: &ReleaseStatus| {
-        status.release.is_none() || status.traffic.confirmed_at.is_some() && !status.traffic.reaches_canary()
+        status.release.is_none() || status.traffic.confirmed_at.is_some() && !status.traffic.is_open()
     };
     let mut after = None;
     while let Ok(listing) = target.list(after, false).await {

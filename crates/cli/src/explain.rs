@@ -1,7 +1,11 @@
 //! `explain`.
 
-use laneway_api::meta::{DEFAULT_NAMESPACE, Key, Ref};
+use laneway_api::{
+    meta::{DEFAULT_NAMESPACE, Key, Ref},
+    rollout::Rollout,
+};
 use laneway_core::{
+    lane,
     proxy::{Destination, Explanation, Proxy, explain, explain_call},
     request::Request,
 };
@@ -15,9 +19,10 @@ use crate::{
 pub async fn run(options: &Explain, place: &Place, format: Format) -> Outcome {
     let request = Request::new(&options.method, &options.url, &options.headers);
     let request = request.map_err(|invalid| Failure::usage(invalid.message, invalid.remedy))?;
-    let Reading { setup, preview, .. } = Reading::of(&options.sources, place, true).await?.sound(options.step)?;
+    let Reading { setup, preview, rollouts, .. } =
+        Reading::of(&options.sources, place, true).await?.sound(options.step)?;
     let proxies = setup.proxies(&setup.overlays_after(options.step.unwrap_or(0)), &mut Vec::new());
-    let explanation = match (options.from.as_ref().filter(|_| setup.local), explain(&proxies, &request)) {
+    let mut explanation = match (options.from.as_ref().filter(|_| setup.local), explain(&proxies, &request)) {
         (Some(from), _) => call(&proxies, from, &request)?,
         (None, Ok(explanation)) => explanation,
         // Where no listener of the built-in router fits, another router's route may.
@@ -25,6 +30,10 @@ pub async fn run(options: &Explain, place: &Place, format: Format) -> Outcome {
             .filter(|explanation| proxies.is_empty() || explanation.route.is_some())
             .ok_or_else(|| Failure::refused(invalid.message, invalid.remedy))?,
     };
+    // After a given step, every member is taken to have changed.
+    let lanes =
+        rollouts.into_iter().map(|one| Rollout { status: one.status.filter(|_| options.step.is_none()), ..one });
+    explanation.members = lanes.flat_map(|lane| lane::versions(&lane, &request, &explanation)).collect();
     match format {
         Format::Json => output::json(&explanation),
         Format::Text => _ = output::say(text(&explanation)),
@@ -48,6 +57,7 @@ fn text(explanation: &Explanation) -> String {
     lines.extend(explanation.status.map(|status| format!("answer   {status}")));
     lines.extend(explanation.backends.iter().map(|backend| line("backend", backend)));
     lines.extend(explanation.mirrors.iter().map(|mirror| line("mirror", mirror)));
+    lines.extend(explanation.members.iter().map(|member| line("member", member)));
     lines.extend(
         explanation
             .why

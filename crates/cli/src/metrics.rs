@@ -26,13 +26,15 @@ pub async fn run(options: &Metrics, place: &Place, format: Format) -> Outcome {
     };
     items.retain(|item| namespace.as_ref().is_none_or(|namespace| item.resource.namespace == *namespace));
     if let Some(name) = &options.name {
-        let mut service = name.clone();
+        let mut services = vec![name.clone()];
         if items.iter().all(|item| item.resource.name != name.as_str()) {
             let named =
                 target.list(None, false).await?.releases.into_iter().find(|one| one.rollout.metadata.name == *name);
-            service = named.map_or(service, |listed| listed.rollout.spec.service().clone());
+            services = named.map_or(services, |one| {
+                one.rollout.spec.members().iter().map(|member| member.service().clone()).collect()
+            });
         }
-        items.retain(|item| item.resource.name == service.as_str());
+        items.retain(|item| services.iter().any(|service| item.resource.name == service.as_str()));
     }
     match format {
         Format::Json => output::json(&json!({"apiVersion": API_VERSION, "kind": "TrafficMetricsList", "items": items})),

@@ -2,10 +2,10 @@
 
 use console::{Alignment, Style, Term, measure_text_width, pad_str, style};
 use laneway_api::{
-    listing::Listing,
+    listing::{Listed, Listing},
     rollout::Rollout,
     share::Share,
-    status::{Phase, ReleaseStatus, Stage},
+    status::{Member, Phase, ReleaseStatus, Revision, Stage},
 };
 use laneway_core::judge;
 
@@ -87,8 +87,15 @@ pub fn headline(rollout: &Rollout) -> String {
 /// Shares, steps, evidence and history.
 pub fn release(rollout: &Rollout) -> String {
     let status = status(rollout);
-    let parts =
-        [Some(shares(&status)), Some(steps(rollout, &status)), evidence(&status), checks(&status), history(&status)];
+    let members = rollout.spec.is_lane().then(|| members(&status));
+    let parts = [
+        Some(shares(&status)),
+        members,
+        Some(steps(rollout, &status)),
+        evidence(&status),
+        checks(&status),
+        history(&status),
+    ];
     Vec::from_iter(parts.into_iter().flatten()).join("\n\n")
 }
 
@@ -121,6 +128,19 @@ fn shares(status: &ReleaseStatus) -> String {
     columns(&rows)
 }
 
+fn members(status: &ReleaseStatus) -> String {
+    let row = |member: &Member| {
+        let name =
+            |revision: &Option<Revision>| revision.as_ref().map_or("-".to_owned(), |revision| revision.name.clone());
+        let pods = member.canary.as_ref().map(|_| format!("{}/{}", member.ready_canary_pods, member.canary_pods));
+        let requests = member.evidence.as_ref().map(|evidence| evidence.canary_requests.to_string());
+        let [pods, requests] = [pods, requests].map(|cell| cell.unwrap_or_else(|| "-".to_owned()));
+        vec![format!("  {}", member.name), name(&member.stable), name(&member.canary), pods, requests]
+    };
+    let head = heading(&["  MEMBER", "STABLE", "CANARY", "READY", "JUDGED"]);
+    columns(&Vec::from_iter([head].into_iter().chain(status.members.iter().map(row))))
+}
+
 fn steps(rollout: &Rollout, status: &ReleaseStatus) -> String {
     let line = |(index, step): (usize, laneway_api::rollout::Step)| {
         let number = index as u32 + 1;
@@ -145,14 +165,13 @@ fn steps(rollout: &Rollout, status: &ReleaseStatus) -> String {
 
 fn evidence(status: &ReleaseStatus) -> Option<String> {
     let mut rows = Vec::new();
-    for evidence in status
-        .members
-        .iter()
-        .filter_map(|member| member.evidence.as_ref())
-        .filter(|evidence| evidence.canary_requests > 0)
-    {
+    for (member, evidence) in status.members.iter().filter_map(|member| Some((member, member.evidence.as_ref()?))) {
+        if evidence.canary_requests == 0 {
+            continue;
+        }
+        let whose = if member.service.is_some() { format!("{}: ", member.name) } else { String::new() };
         rows.push(heading(&[
-            &format!("  {} canary requests", evidence.canary_requests),
+            &format!("  {whose}{} canary requests", evidence.canary_requests),
             "canary",
             "stable",
             "to pass",
@@ -210,7 +229,10 @@ pub fn remarks(listing: &Listing) -> Vec<String> {
         .iter()
         .filter(|problem| problem.is_error())
         .map(|problem| format!("the last edit is not in force: {problem}"));
-    refused.chain(listing.notices.iter().cloned()).map(|remark| format!("warning: {remark}")).collect()
+    let warned = listing.releases.iter().flat_map(|Listed { rollout, .. }| {
+        rollout.status.iter().flat_map(|status| &status.warnings).map(|warning| format!("{}: {warning}", rollout.id()))
+    });
+    refused.chain(listing.notices.iter().cloned()).chain(warned).map(|remark| format!("warning: {remark}")).collect()
 }
 
 /// Redraws in place on a terminal. Elsewhere it prints each new picture below the last.

@@ -9,6 +9,7 @@ use laneway_api::{
     problem::{Problem, suggest},
     prometheus::Source,
     rollout::{Analysis, Rollout, Step},
+    status::{Member, ReleaseStatus},
 };
 
 use crate::judge::Sample;
@@ -37,10 +38,21 @@ pub enum Probed {
     Check(Planned),
     /// The counts of scrapes after `since`, and of no time before `not_before`.
     Traffic {
+        member: String,
         source: Source,
         since: Timestamp,
         not_before: Timestamp,
     },
+}
+
+impl Probe {
+    /// The member that its variables speak of. A check is of the first that has changed.
+    pub fn member<'a>(&self, status: &'a ReleaseStatus) -> Option<&'a Member> {
+        status.members.iter().find(|one| match &self.subject {
+            Probed::Traffic { member, .. } => one.name == *member,
+            Probed::Check(_) => one.canary.is_some(),
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

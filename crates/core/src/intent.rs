@@ -4,13 +4,13 @@ use laneway_api::{
     meta::Key,
     notification::Notification,
     prometheus::Source,
-    rollout::{Analysis, ManagedRoute, OnInconclusive, Rollout, Step, TrafficRouting},
+    rollout::{Analysis, ManagedRoute, MemberSpec, OnInconclusive, Rollout, Start, Step, Tag, TrafficRouting},
     share::Share,
     span::Span,
     text::Name,
 };
 
-use crate::{checks::Planned, layout::Layout};
+use crate::{checks::Planned, digest::digest, layout::Layout};
 
 #[derive(Clone, Debug)]
 pub struct Intent {
@@ -19,7 +19,8 @@ pub struct Intent {
     /// The release object is going away: abort, and leave nothing behind.
     pub deleting: bool,
     /// The workloads, which move as one.
-    pub members: Vec<String>,
+    pub members: Vec<MemberSpec>,
+    pub lane: Option<Lane>,
     /// The Service at which traffic is split.
     pub service: Name,
     pub routing: Option<TrafficRouting>,
@@ -31,6 +32,22 @@ pub struct Intent {
     pub counts_itself: bool,
     pub notifications: Vec<Notification>,
     pub deadline: Span,
+}
+
+/// What keeps several members' versions together.
+#[derive(Clone, Debug)]
+pub struct Lane {
+    pub tag: Tag,
+    pub start: Start,
+}
+
+/// One name for the members' revisions, once each has one.
+pub fn joint_revision<'a>(revisions: impl Iterator<Item = Option<&'a str>>) -> Option<String> {
+    match revisions.collect::<Option<Vec<&str>>>()?.as_slice() {
+        [] => None,
+        [only] => Some((*only).to_owned()),
+        several => Some(digest(&several)),
+    }
 }
 
 /// The settings of one `analysis` step, with every default filled in.
@@ -47,8 +64,11 @@ impl Intent {
             key: rollout.key(),
             generation: rollout.metadata.generation,
             deleting: false,
-            members: vec![spec.workload_ref.name.to_string()],
-            service: spec.service().clone(),
+            members: spec.members(),
+            lane: spec
+                .tag(&rollout.metadata.name)
+                .map(|tag| Lane { tag, start: spec.start.clone().unwrap_or_default() }),
+            service: spec.service().unwrap_or(&rollout.metadata.name).clone(),
             routing: spec.traffic_routing.clone(),
             steps: spec.all_steps(),
             analysis: spec.analysis.clone(),
@@ -57,6 +77,17 @@ impl Intent {
             notifications: spec.notifications.clone(),
             deadline: spec.progress_deadline.unwrap_or(Span::seconds(600)),
         }
+    }
+
+    pub fn member(&self, name: &str) -> Option<&MemberSpec> {
+        self.members.iter().find(|member| member.name().as_str() == name)
+    }
+
+    /// Stands for all that says where a lane's requests go.
+    pub fn shape(&self) -> String {
+        let hops = self.members.iter().map(|member| (member.service(), &member.route_refs, member.is_routed()));
+        let entry = (&self.service, self.routing.as_ref().map(|routing| &routing.route_refs));
+        self.lane.as_ref().map(|lane| digest(&(&lane.tag, entry, Vec::from_iter(hops)))).unwrap_or_default()
     }
 
     pub fn managed_routes(&self) -> &[ManagedRoute] {

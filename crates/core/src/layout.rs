@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use laneway_api::{
-    rollout::{ManagedRoute, Replicas, Step},
+    rollout::{ManagedRoute, Replicas, Step, Tag},
     share::Share,
-    table::{Affinity, Entry, RouteTable},
+    table::{Affinity, Entry, Hop, RouteTable},
     text::Name,
 };
 
@@ -62,18 +62,64 @@ impl<'a> Layout<'a> {
         mirrors.chain(asked).fold(self.weight.of(replicas), u32::max).clamp(1, most)
     }
 
-    /// The table for releasing `revision`. `before` is the last table, whose lasting routes carry over.
-    pub fn table(&self, intent: &Intent, revision: &str, before: &[RouteTable]) -> Option<RouteTable> {
+    /// The tables for releasing `revision` to the members that are `changed`. A lane's entry comes first.
+    pub fn tables(
+        &self,
+        intent: &Intent,
+        revision: &str,
+        before: &[RouteTable],
+        changed: impl Fn(&str) -> bool,
+    ) -> Vec<RouteTable> {
+        let mut tables = Vec::from_iter(self.table(intent, revision, before));
+        let own = intent.members.iter().find(|member| *member.service() == intent.service);
+        let (Some(lane), Some(entry), Some(keeper)) =
+            (&intent.lane, tables.first_mut(), own.or(intent.members.first()))
+        else {
+            return tables;
+        };
+        let hop = |member: &Name| Hop {
+            tag: lane.tag.clone(),
+            member: member.to_string(),
+            entry: false,
+            unchanged: false,
+            compared: ![Share::NONE, Share::ALL].contains(&self.weight),
+        };
+        entry.hop =
+            Some(Hop { entry: true, unchanged: own.is_none_or(|own| !changed(own.name())), ..hop(keeper.name()) });
+        // An application may follow a client's tag to a canary even while the entry is closed.
+        if self.weight != Share::ALL && intent.members.iter().any(|member| changed(member.name())) {
+            let (name, matches) = (Tag::FORGED_ROUTE.parse().ok(), Vec::from_iter(lane.tag.claimed()));
+            entry.entries.insert(0, Entry { name, matches, strips: true, ..Entry::default() });
+        }
+        if !entry.reaches_canary() {
+            return tables;
+        }
+        // The tag is set in a route of the lane's own, which can be taken out whole.
+        entry
+            .entries
+            .iter_mut()
+            .filter(|one| one.name.is_none())
+            .for_each(|one| one.name = Tag::LANE_ROUTE.parse().ok());
+        let (name, matches) = (Tag::LANE_ROUTE.parse().ok(), Vec::from_iter(lane.tag.carried()));
+        let follow = Entry { name, matches, canary: Share::ALL, ..Entry::default() };
+        let inner = intent.members.iter().filter(|member| member.is_routed() && changed(member.name()));
+        tables.extend(inner.map(|member| RouteTable {
+            service: member.service().clone(),
+            route_refs: member.route_refs.clone(),
+            entries: vec![follow.clone()],
+            affinity: None,
+            apart: false,
+            in_place: false,
+            hop: Some(hop(member.name())),
+        }));
+        tables
+    }
+
+    /// `before` has the last table, whose lasting routes carry over.
+    fn table(&self, intent: &Intent, revision: &str, before: &[RouteTable]) -> Option<RouteTable> {
         let routing = intent.routing.as_ref()?;
         let weighted = self.weight != Share::NONE;
-        let plain = Entry {
-            name: None,
-            matches: Vec::new(),
-            canary: self.weight,
-            weighted,
-            mirror: Share::NONE,
-            template: None,
-        };
+        let plain = Entry { canary: self.weight, weighted, ..Entry::default() };
         let mut entries: Vec<Entry> = Vec::new();
         for route in routing.managed_routes.iter().filter(|route| !route.externally_managed) {
             let named =
@@ -118,6 +164,7 @@ impl<'a> Layout<'a> {
             affinity: affinity.map(|by| Affinity { by, salt: digest(&(&intent.key, revision)) }),
             apart: carried,
             in_place: routing.managed_routes.iter().any(|route| route.externally_managed),
+            hop: None,
         })
     }
 }

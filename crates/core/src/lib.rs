@@ -8,6 +8,7 @@ pub mod digest;
 pub mod hosts;
 pub mod intent;
 pub mod judge;
+pub mod lane;
 pub mod layout;
 pub mod meter;
 pub mod notices;

@@ -82,6 +82,17 @@ impl Meter {
         self.edges.iter()
     }
 
+    /// The requests that one version of a Service got from all callers.
+    pub fn requests(&self, service: &Key, version: &str, window: Span, now: Timestamp) -> u64 {
+        let first = Edge {
+            service: service.clone(),
+            version: version.to_owned(),
+            caller: ObjectId::new("", &Key::new("", "")),
+        };
+        let own = self.edges.range(first..).take_while(|(edge, _)| edge.service == *service && edge.version == version);
+        own.map(|(_, history)| history.within(window, now).requests).sum()
+    }
+
     /// The edges that had any traffic in the window.
     pub fn report(&self, window: Span, now: Timestamp) -> Vec<TrafficMetrics> {
         let report = |(edge, history): (&Edge, &History)| {

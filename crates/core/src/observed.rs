@@ -25,12 +25,26 @@ pub struct Observed {
     /// The traffic since the last recorded plan, oldest first.
     pub samples: Vec<Sample>,
     pub measurements: Measurements,
+    /// What the built-in router has lately counted of a lane.
+    pub arrivals: Arrivals,
+    /// Another lane that takes every request of this one's entry.
+    pub ahead: Option<String>,
+    /// What the routers cannot do, though the release can go on without it.
+    pub warnings: Vec<String>,
     /// Why the intent cannot be carried out. Nothing moves forward while there is one.
     pub blocker: Option<Blocker>,
     /// The platform cannot see enough to act, and the blocker says why. What seems to be gone may not be.
     pub blind: bool,
     /// Why the last action failed. It is tried again.
     pub failure: Option<Blocker>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Arrivals {
+    /// The requests that were tagged or served by a canary, long enough ago for every proxy to have reported them.
+    pub entered: u64,
+    /// The requests of each canary that is called through sidecars.
+    pub by_member: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +63,8 @@ pub struct Workload {
     pub untended: bool,
     /// Whether nothing is left of the member's `previous` revision to go back to.
     pub previous_is_gone: bool,
+    /// Whether it takes the new revision by starting pods of its own, which can fail.
+    pub rolls: bool,
     /// Whether a hand-over that has begun can no longer be finished.
     pub cannot_hand_over: bool,
 }

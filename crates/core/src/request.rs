@@ -2,6 +2,7 @@
 
 use laneway_api::{
     problem::{Invalid, quoted},
+    rollout::Tag,
     route::Scheme,
 };
 
@@ -80,6 +81,20 @@ impl Request {
             value.strip_prefix("application/grpc").is_some_and(|rest| rest.is_empty() || rest.starts_with('+'))
         };
         self.headers("content-type").any(grpc)
+    }
+
+    /// Takes off what could pass for a lane's tag, as its entry does. Returns whether there was any.
+    pub fn strip(&mut self, tag: &Tag) -> bool {
+        let before = self.headers.clone();
+        self.headers.retain_mut(|(name, value)| {
+            if *name != tag.name.as_str() {
+                return true;
+            }
+            let is_kept = |member: &&str| tag.is_baggage() && member.split('=').next().map(str::trim) != Some("lane");
+            *value = Vec::from_iter(value.split(',').filter(is_kept)).join(",");
+            !value.is_empty()
+        });
+        self.headers != before
     }
 
     /// With its path as the built-in router matches it; none if that router refuses the path.

@@ -20,6 +20,7 @@ pub struct ClusterName {
 
 const PURPOSES: [(Purpose, &str); 3] =
     [(Purpose::Direct, "direct"), (Purpose::Judged, "judged"), (Purpose::Mirrored, "mirrored")];
+const ENTERING: &str = "entering";
 const PROTOCOLS: [(Protocol, &str); 3] =
     [(Protocol::Declared, "h1"), (Protocol::Http2, "h2"), (Protocol::AsCaller, "auto")];
 
@@ -46,7 +47,10 @@ impl ClusterName {
         let mut words = kind.split('-');
         let (purpose, protocol) = (words.next()?, words.next()?);
         Some(Self {
-            purpose: PURPOSES.into_iter().find(|(_, word)| *word == purpose)?.0,
+            purpose: match purpose.strip_prefix(ENTERING) {
+                Some(mark) => Purpose::Entering(mark.parse().ok()?),
+                None => PURPOSES.into_iter().find(|(_, word)| *word == purpose)?.0,
+            },
             protocol: PROTOCOLS.into_iter().find(|(_, word)| *word == protocol)?.0,
             meshed: words.next().is_some(),
             service: Key::new(unescaped(namespace)?, unescaped(service)?),
@@ -58,7 +62,10 @@ impl ClusterName {
 
 impl fmt::Display for ClusterName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let purpose = PURPOSES.into_iter().find(|(one, _)| *one == self.purpose).map_or("", |(_, word)| word);
+        let purpose = match self.purpose {
+            Purpose::Entering(mark) => format!("{ENTERING}{mark}"),
+            plain => PURPOSES.into_iter().find(|(one, _)| *one == plain).map_or("", |(_, word)| word).to_owned(),
+        };
         let protocol = PROTOCOLS.into_iter().find(|(one, _)| *one == self.protocol).map_or("", |(_, word)| word);
         let [namespace, service, revision] =
             [&self.service.namespace, &self.service.name, &self.revision].map(|text| escaped(text));
@@ -69,8 +76,10 @@ impl fmt::Display for ClusterName {
 
 #[test]
 fn a_name_is_read_back_whole() {
-    for revision in ["", "v1", "1.2_3+a:b@c/d~2e"] {
-        let (purpose, protocol, service) = (Purpose::Judged, Protocol::AsCaller, Key::new("a-b", "c.d"));
+    for (purpose, revision) in
+        [(Purpose::Direct, ""), (Purpose::Entering(7), "v1"), (Purpose::Judged, "1.2_3+a:b@c/d~2e")]
+    {
+        let (protocol, service) = (Protocol::AsCaller, Key::new("a-b", "c.d"));
         let name = ClusterName { purpose, protocol, meshed: true, service, port: 80, revision: revision.into() };
         assert!(!name.to_string().contains(['.', ':']));
         assert_eq!(ClusterName::parse(&name.to_string()), Some(name));

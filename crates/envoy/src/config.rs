@@ -225,7 +225,7 @@ impl Config {
         let (mut parts, mut whole) = (Parts::new(), DefaultHasher::new());
         more.hash(&mut whole);
         for host in hosts {
-            (&host.domain, &host.aliases, host.misdirected, host.routes.len()).hash(&mut whole);
+            (&host.domain, &host.aliases, host.misdirected, &host.strips, host.routes.len()).hash(&mut whole);
             for route in &host.routes {
                 let digest = hash(route);
                 (digest, Vec::from_iter(route.upstreams().map(|upstream| names.get(upstream)))).hash(&mut whole);

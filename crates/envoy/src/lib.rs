@@ -17,6 +17,7 @@ mod routes;
 mod series;
 mod session;
 mod sidecar;
+mod tags;
 mod tls_listener;
 mod wire;
 

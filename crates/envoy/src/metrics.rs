@@ -15,11 +15,14 @@ use jiff::Timestamp;
 use laneway_api::{
     evidence::Bucket,
     meta::Key,
-    status::{Member, Revision},
+    span::Span,
+    status::{Member, ReleaseStatus, Revision},
+    traffic::LONGEST_WINDOW,
 };
 use laneway_core::{
     judge::{Counts, Sample},
     meter::{Edge, Meter},
+    observed::Arrivals,
     proxy::Purpose,
 };
 use tokio::sync::mpsc;
@@ -45,7 +48,10 @@ pub(crate) const STATISTICS: [&str; 14] = [
     "grpc.14",
     "grpc.15",
 ];
-const MOST_SAMPLES: usize = 64;
+/// How long a second waits to be weighed.
+const STALE: Span = Span::seconds(64);
+/// By then every proxy has reported a request.
+const REPORTED: Span = Span::seconds(6);
 
 /// One flush of every proxy's judged traffic, summed by Service and revision.
 #[derive(Debug, Default)]
@@ -73,7 +79,7 @@ impl Samples {
             return false;
         }
         let samples = self.0.entry(release.clone()).or_default();
-        samples.drain(..samples.len().saturating_sub(MOST_SAMPLES));
+        samples.drain(..samples.partition_point(|sample| STALE.after(sample.at) < Timestamp::now()));
         samples.push(Sample { member: member.name.clone(), at: Timestamp::now(), seconds: 1.0, canary, stable });
         true
     }
@@ -98,6 +104,8 @@ pub struct Sink {
     hub: Hub,
     round: Arc<Mutex<Round>>,
     meter: Arc<Mutex<Meter>>,
+    /// The requests that were tagged for a Service without a canary. A lane's mark stands for the version.
+    entered: Arc<Mutex<Meter>>,
     seconds: mpsc::Sender<Second>,
 }
 
@@ -112,7 +120,7 @@ struct Round {
 impl Sink {
     pub fn new(hub: Hub) -> (Self, mpsc::Receiver<Second>) {
         let (seconds, receiver) = mpsc::channel(16);
-        (Self { hub, round: Arc::default(), meter: Arc::default(), seconds }, receiver)
+        (Self { hub, round: Arc::default(), meter: Arc::default(), entered: Arc::default(), seconds }, receiver)
     }
 
     pub fn hub(&self) -> &Hub {
@@ -121,6 +129,45 @@ impl Sink {
 
     pub fn meter(&self) -> MutexGuard<'_, Meter> {
         self.meter.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What the proxies have counted of a lane's release, in its last five minutes at most.
+    pub fn arrivals(&self, lane: &Key, status: &ReleaseStatus) -> Arrivals {
+        let (mut arrivals, now) = (Arrivals::default(), Timestamp::now());
+        let Some(release) = status.release.as_ref().filter(|_| status.traffic.is_lane()) else { return arrivals };
+        let since = |time: Timestamp| {
+            Span::seconds(now.duration_since(time).as_secs().try_into().unwrap_or(0)).min(LONGEST_WINDOW)
+        };
+        let traffic = &status.traffic;
+        for (table, hop) in traffic.tables.iter().filter_map(|table| Some((table, table.hop.as_ref()?))) {
+            let (member, service) =
+                (status.members.iter().find(|one| one.name == hop.member), lane.sibling(&table.service));
+            // All of them, and those that every proxy has had time to report.
+            let count = |meter: MutexGuard<'_, Meter>, version: &str, from: Timestamp| {
+                let [all, recent] = [since(from), REPORTED].map(|span| meter.requests(&service, version, span, now));
+                (all, all.saturating_sub(recent))
+            };
+            let (all, entered) = match member.and_then(|one| one.canary.as_ref()).filter(|_| !hop.unchanged) {
+                Some(canary) => count(self.meter(), &canary.name, release.started_at),
+                None => count(self.entered(), &format!("{:?}", Purpose::entering(&hop.tag)), release.started_at),
+            };
+            arrivals.entered = arrivals.entered.max(entered);
+            let is_entered = traffic.tables.iter().any(|one| one.entry().is_some() && one.service == table.service);
+            if is_entered || !table.route_refs.is_empty() {
+                continue;
+            }
+            arrivals.by_member.insert(hop.member.clone(), all);
+            // Another router's entry counts nothing here, but the weight says how many of stable's requests it tagged.
+            if let Some((stable, confirmed)) = member.and_then(|one| one.stable.as_ref()).zip(traffic.confirmed_at) {
+                let untagged = count(self.meter(), &stable.name, confirmed).1.try_into().unwrap_or(u32::MAX);
+                arrivals.entered = arrivals.entered.max(traffic.weight.of(untagged).into());
+            }
+        }
+        arrivals
+    }
+
+    fn entered(&self) -> MutexGuard<'_, Meter> {
+        self.entered.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn round(&self) -> MutexGuard<'_, Round> {
@@ -134,6 +181,11 @@ impl Sink {
             let ClusterName { purpose, service, revision, .. } = cluster;
             if purpose == Purpose::Judged {
                 round.second.0.entry((service.clone(), revision.clone())).or_default().add(&counts);
+            }
+            if let Purpose::Entering(_) = purpose {
+                let edge =
+                    Edge { service: service.clone(), version: format!("{purpose:?}"), caller: config.owner.clone() };
+                self.entered().add(edge, &counts, now);
             }
             if purpose != Purpose::Mirrored {
                 meter.add(Edge { service, version: revision, caller: config.owner.clone() }, &counts, now);

@@ -39,6 +39,7 @@ use laneway_core::{
 use crate::{
     listeners::{CORS, LUA},
     matchers::{cookie, exactly, header, header_name, matching, route_match, substitute},
+    tags,
     wire::{duration, flag, inline, number},
 };
 
@@ -62,6 +63,10 @@ pub fn virtual_host(host: &VirtualHost, arrival: Arrival, clusters: Clusters<'_>
     envoy::VirtualHost {
         name: host.domain.clone(),
         domains: [&host.domain].into_iter().chain(&host.aliases).cloned().collect(),
+        typed_per_filter_config: tags::stripping(&host.strips)
+            .map(|lua| (LUA.to_owned(), pack_any(lua)))
+            .into_iter()
+            .collect(),
         routes: match host.misdirected {
             true => vec![for_all(answer(421))],
             false => host.routes.iter().flat_map(|route| routes(route, arrival, clusters)).collect(),
@@ -169,14 +174,16 @@ fn forwarding(route: &Route, clusters: Clusters<'_>, hash: Option<route_action::
     let weighted = |target: &Target| weighted_cluster::ClusterWeight {
         name: clusters(&target.upstream),
         weight: number(target.weight),
-        request_headers_to_add: additions(&target.edits.request),
+        request_headers_to_add: (additions(&target.edits.request).into_iter())
+            .chain(target.tags.iter().map(|tag| tags::setting(tag, [&behaviour.edits.request, &target.edits.request])))
+            .collect(),
         request_headers_to_remove: removals(&target.edits.request),
         response_headers_to_add: additions(&target.edits.response),
         response_headers_to_remove: removals(&target.edits.response),
         ..Default::default()
     };
     let destination = match &route.targets[..] {
-        [only] if *only.edits == Default::default() => {
+        [only] if *only.edits == Default::default() && only.tags.is_empty() => {
             route_action::ClusterSpecifier::Cluster(clusters(&only.upstream))
         }
         targets => route_action::ClusterSpecifier::WeightedClusters(envoy::WeightedCluster {

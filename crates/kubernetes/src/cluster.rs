@@ -21,7 +21,7 @@ pub const MANAGER: &str = "laneway";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each kind that is addressed by name, with its version and plural.
-const RESOURCES: [(Kind, &str, &str); 29] = [
+const RESOURCES: [(Kind, &str, &str); 30] = [
     (Kind::SPLIT, "v1alpha1", "trafficsplits"),
     (Kind::TARGET, "v1alpha1", "traffictargets"),
     (Kind::ROUTE_GROUP, "v1alpha1", "httproutegroups"),
@@ -32,6 +32,7 @@ const RESOURCES: [(Kind, &str, &str); 29] = [
     (Kind::TEMPLATE, "v1alpha1", "analysistemplates"),
     (Kind::JOB, "v1", "jobs"),
     (Kind::ROLLOUT, "v1alpha1", "rollouts"),
+    (Kind::LANE, "v1alpha1", "rolloutlanes"),
     (Kind::COMMAND, "v1alpha1", "rolloutcommands"),
     (Kind::DEPLOYMENT, "v1", "deployments"),
     (Kind::REPLICA_SET, "v1", "replicasets"),

@@ -4,7 +4,6 @@ use std::{sync::atomic::AtomicU64, time::Duration};
 
 use laneway_api::{json::Json, kind::Kind, status::ReleaseStatus};
 use laneway_envoy::Sink;
-use laneway_routers::Objects;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
@@ -75,7 +74,7 @@ impl Metrics {
     pub fn render(&self, store: &Store) -> String {
         let [phases, weights, steps] = [(); 3].map(|()| Family::<Labels, Gauge<f64, AtomicU64>>::default());
         // Only the leader reports releases, so that a sum over replicas counts each once.
-        for rollout in store.read().list(&Kind::ROLLOUT, None).iter().filter(|_| self.leader.get() > 0) {
+        for rollout in store.read().releases(None, crate::store::Term::All).iter().filter(|_| self.leader.get() > 0) {
             let (key, status) = (rollout.key(), &rollout["status"]);
             let mut labels = vec![("namespace", key.namespace), ("rollout", key.name)];
             weights.get_or_create(&labels).set(status["weight"].as_f64().unwrap_or(0.0));

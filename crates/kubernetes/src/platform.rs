@@ -35,7 +35,7 @@ pub struct Kubernetes {
 
 impl Kubernetes {
     fn subject(&self, key: &Key) -> Option<Subject> {
-        self.writer.store.read().get(&Kind::ROLLOUT, key).and_then(Subject::read)
+        self.writer.store.read().release(key).and_then(Subject::read)
     }
 
     /// Whoever may write a Rollout chooses where a Secret is sent, so only one that is marked for it is used.
@@ -88,6 +88,7 @@ impl Platform for Kubernetes {
         let intent = Intent { checks: world.checks().checks, counts_itself, ..subject.intent.clone() };
         let mut observed = world.observe();
         self.router.observe(key, &status.traffic, counts_itself, &mut observed);
+        observed.arrivals = self.router.sink.arrivals(key, &status);
         observed.measurements.extend(self.analyst.measurements(key));
         let loading = reader.gaps().values().any(|access| *access == Access::Loading);
         (!loading).then(|| Situation { intent, status, observed, context: subject })
@@ -119,7 +120,12 @@ impl Platform for Kubernetes {
         if let Action::Measure(probe) = action
             && !matches!(&probe.subject, Probed::Check(planned) if planned.check.job.is_some())
         {
-            self.analyst.measure(&seen.intent, probe, self.ask(key, status, |world| world.variables()), self.secrets());
+            self.analyst.measure(
+                &seen.intent,
+                probe,
+                self.ask(key, status, |world| world.variables(probe)),
+                self.secrets(),
+            );
             return Ok(());
         }
         if *action == Action::Route {

@@ -11,8 +11,10 @@ use laneway_api::{
     meta::Key,
     problem::Problem,
     span::Span,
+    status::Revision,
     traffic::TrafficMetrics,
 };
+use laneway_core::intent::joint_revision;
 use laneway_routers::Objects;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,9 +23,9 @@ use tokio::time::timeout;
 use crate::{
     cluster::{Cluster, Error},
     names,
-    store::{Access, REVISION, Reader, Scope, Store},
+    store::{Access, REVISION, Reader, Scope, Store, Term},
     watch::Watches,
-    world::{Subject, workload_of},
+    world::{Subject, workloads_of},
 };
 
 /// Long enough for another replica to take over from a leader that has died.
@@ -40,7 +42,7 @@ impl Remote {
     /// In one namespace, or in all. Only `with_workloads` does a listing say what each asks for.
     pub fn open(cluster: Cluster, namespace: Option<String>, with_workloads: bool) -> Self {
         let mut watches = Watches::new(&cluster);
-        for kind in [Kind::ROLLOUT].into_iter().chain(with_workloads.then_some(Kind::DEPLOYMENT)) {
+        for kind in Kind::RELEASES.into_iter().chain(with_workloads.then_some(Kind::DEPLOYMENT)) {
             watches.add(Scope::new(kind, namespace.as_deref()));
         }
         Self { cluster, namespace, store: watches.store(), _watches: watches }
@@ -54,7 +56,7 @@ impl Remote {
         let _ = timeout(Duration::from_secs(1), changes.wait_for(|version| Some(*version) != after)).await;
         let mut listing = Listing { version: *changes.borrow(), live: true, ..Listing::default() };
         let reader = self.store.read();
-        let rollouts = reader.list(&Kind::ROLLOUT, self.namespace.as_deref());
+        let rollouts = reader.releases(self.namespace.as_deref(), Term::All);
         listing.releases = rollouts.into_iter().filter_map(|rollout| listed(&reader, rollout)).collect();
         for (kind, access) in reader.gaps() {
             match access {
@@ -95,8 +97,8 @@ impl Remote {
 
     /// Nothing, if no controller has answered in time.
     pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<Option<CommandStatus>, Vec<Problem>> {
-        let rollout = self.store.read().get(&Kind::ROLLOUT, release).unwrap_or_default();
-        let owner = json!({"apiVersion": API_VERSION, "kind": Kind::ROLLOUT.name, "name": release.name, "uid": rollout["metadata"]["uid"]});
+        let rollout = self.store.read().release(release).unwrap_or_default();
+        let owner = json!({"apiVersion": API_VERSION, "kind": rollout["kind"], "name": release.name, "uid": rollout["metadata"]["uid"]});
         let mut command = json!({
             "apiVersion": API_VERSION,
             "kind": Kind::COMMAND.name,
@@ -127,8 +129,11 @@ impl Remote {
 }
 
 fn listed(reader: &Reader<'_>, object: Value) -> Option<Listed> {
-    let workload = workload_of(&object).and_then(|name| reader.get(&Kind::DEPLOYMENT, &object.key().sibling(name)));
-    let status = Deserialize::deserialize(&object["status"]).ok();
-    let desired = workload.and_then(|workload| Deserialize::deserialize(&workload[REVISION]).ok());
-    Some(Listed { rollout: laneway_api::rollout::Rollout { status, ..Subject::read(object)?.rollout }, desired })
+    let asked =
+        |name: &str| Revision::deserialize(&reader.get(&Kind::DEPLOYMENT, &object.key().sibling(name))?[REVISION]).ok();
+    let asked = Vec::from_iter(workloads_of(&object).map(asked));
+    let name = joint_revision(asked.iter().map(|one| Some(one.as_ref()?.name.as_str())));
+    let desired =
+        name.map(|name| Revision { name, images: asked.into_iter().flatten().flat_map(|one| one.images).collect() });
+    Some(Listed { rollout: Subject::read(object)?.with_status(), desired })
 }

@@ -54,6 +54,7 @@ impl Watches {
         let mut watches = Self::new(cluster);
         let whole = [
             Kind::ROLLOUT,
+            Kind::LANE,
             Kind::COMMAND,
             Kind::TEMPLATE,
             Kind::DEPLOYMENT,

@@ -7,7 +7,7 @@ use laneway_api::{
     gateway::SECRET,
     meta::{Key, ObjectId},
     pattern::escape,
-    status::ReleaseStatus,
+    status::Member,
     variables::Variables,
 };
 
@@ -15,12 +15,12 @@ use crate::instance::State;
 
 impl State {
     /// An endpoint stands for a pod, and the workload's name for either Service.
-    pub fn variables(&self, release: &Key, status: &ReleaseStatus) -> Variables {
+    pub fn variables(&self, release: &Key, member: Option<&Member>) -> Variables {
         let mut variables = vec![
             ("rollout.name".to_owned(), release.name.clone()),
             ("rollout.namespace".to_owned(), release.namespace.clone()),
         ];
-        for member in status.members.iter().take(1) {
+        if let Some(member) = member {
             for (version, revision) in [("stable", &member.stable), ("canary", &member.canary)] {
                 let revision = revision.as_ref().map_or("", |revision| &revision.name);
                 let spec = self

@@ -21,7 +21,7 @@ use laneway_api::{
     status::Revision,
     traffic::{Asked, TrafficMetrics},
 };
-use laneway_core::observed::Command;
+use laneway_core::{intent::joint_revision, observed::Command};
 use laneway_envoy::{OPEN_METRICS, Sink};
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -134,10 +134,11 @@ async fn list(State(Server { local, settle }): State<Server>, Query(freshness): 
 
 fn listing(stored: &Stored) -> Listing {
     let listed = stored.rollouts.iter().map(|(key, rollout)| {
-        let ledger = stored.workloads.get(&key.sibling(&rollout.spec.workload_ref.name));
+        let members = rollout.spec.members();
+        let asked = members.iter().map(|member| Some(stored.workloads.get(&key.sibling(member.name()))?.desired()));
         Listed {
             rollout: rollout.clone(),
-            desired: ledger.map(|ledger| Revision { name: ledger.desired().to_owned(), images: Vec::new() }),
+            desired: joint_revision(asked).map(|name| Revision { name, images: Vec::new() }),
         }
     });
     Listing { releases: listed.collect(), ..Listing::default() }

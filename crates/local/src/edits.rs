@@ -3,7 +3,7 @@
 use std::{net::TcpListener, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use laneway_api::{manifest::Source, problem::Problem};
+use laneway_api::{manifest::Source, problem::Problem, rollout::Rollout};
 use laneway_core::{proxy::overlap, setup::Setup};
 
 use crate::{
@@ -186,23 +186,18 @@ fn busy_ports(wanted: &Setup, serving: &Setup) -> Vec<Problem> {
 /// What is sound in itself, but not with the releases that are under way.
 fn conflicts(state: &State, setup: &Setup) -> Vec<Problem> {
     let mut problems = Vec::new();
-    let busy = |rollout: &&laneway_api::rollout::Rollout| {
-        rollout.status.as_ref().is_some_and(|status| status.release.is_some())
-    };
+    let names =
+        |rollout: &Rollout| Vec::from_iter(rollout.spec.members().iter().map(|member| member.name().to_string()));
+    let busy = |rollout: &&Rollout| rollout.status.as_ref().is_some_and(|status| status.release.is_some());
     for (key, rollout) in &setup.manifests.rollouts {
-        let workload = key.sibling(&rollout.spec.workload_ref.name);
-        let moved = state
-            .stored
-            .rollouts
-            .get(key)
-            .filter(busy)
-            .filter(|known| known.spec.workload_ref.name != rollout.spec.workload_ref.name);
-        let taken = state.stored.release_of(&workload).filter(busy).filter(|other| other.key() != *key);
-        if let Some(other) = moved.or(taken) {
-            let message = format!("{} is in the middle of releasing {}", other.id(), other.spec.workload_ref.name);
+        let is_other = |known: &&Rollout| (&known.kind, names(known)) != (&rollout.kind, names(rollout));
+        let moved = state.stored.rollouts.get(key).filter(busy).filter(is_other);
+        let holders = names(rollout).into_iter().filter_map(|name| state.stored.release_of(&key.sibling(&name)));
+        if let Some(other) = moved.or(holders.filter(busy).find(|other| other.key() != *key)) {
+            let message = format!("{} is in the middle of releasing {}", other.id(), names(other).join(", "));
+            let field = if rollout.spec.is_lane() { "spec.workloadList" } else { "spec.workloadRef" };
             problems.push(
-                Problem::new("spec.workloadRef", message, "let that release end, or abort it, and save again")
-                    .of(&rollout.id()),
+                Problem::new(field, message, "let that release end, or abort it, and save again").of(&rollout.id()),
             );
         }
     }

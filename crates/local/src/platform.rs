@@ -6,9 +6,11 @@ use laneway_api::{
     meta::{Key, ObjectId},
     problem::Problem,
     status::{Member, ReleaseStatus, Revision},
+    text::Name,
 };
 use laneway_core::{
     intent::Intent,
+    lane,
     observed::{Action, Blocker, Command, Observed, Pods, Routes, Workload},
 };
 use laneway_engine::{Platform, Recorded, Situation};
@@ -45,6 +47,7 @@ impl State {
             stable_pods: pods(&ledger.stable),
             canary: ledger.canary.as_ref().map(|canary| Pods { wanted: canary.pods, ..pods(&canary.revision) }),
             untended: false,
+            rolls: false,
             cannot_hand_over: false,
             previous_is_gone: false,
         }
@@ -121,7 +124,7 @@ impl Local {
             })?,
             Action::Tend { .. } => {}
             Action::Measure(probe) => {
-                self.analyst.measure(intent, probe, state.variables(key, status), state.secrets())
+                self.analyst.measure(intent, probe, state.variables(key, probe.member(status)), state.secrets())
             }
             Action::Answer { command, answer } => {
                 match state.commands.iter().position(|pending| pending.command.id == *command) {
@@ -172,17 +175,18 @@ impl Platform for Local {
         };
         let status = rollout.status.clone().unwrap_or_default();
         let workload =
-            |name: &String| Some((name.clone(), state.workload(state.stored.workloads.get(&key.sibling(name))?)));
-        let routes = self.routes(&state, key, &key.sibling(&intent.service), &status.traffic);
+            |name: &Name| Some((name.to_string(), state.workload(state.stored.workloads.get(&key.sibling(name))?)));
+        let routes = self.routes(&state, &intent, &status.traffic);
         let observed = Observed {
-            workloads: intent.members.iter().filter_map(workload).collect(),
+            workloads: intent.members.iter().filter_map(|member| workload(member.name())).collect(),
             routes: *routes.as_ref().unwrap_or(&Routes::Written),
             commands: state.commands_for(key),
             samples: state.samples.of(key),
             measurements: self.analyst.measurements(key),
             blocker: routes.err().map(|rejection| rejection.blocker()),
-            blind: false,
-            failure: None,
+            ahead: lane::ahead(key, &status.traffic, state.stored.rollouts.values()),
+            arrivals: self.sink.arrivals(key, &status),
+            ..Observed::default()
         };
         // Until the files have been read, there are no proxies whose word could confirm anything.
         (state.setup.local).then(|| Situation { intent, status, observed, context: Context { edition: state.edition } })

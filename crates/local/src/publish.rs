@@ -13,6 +13,7 @@ use laneway_api::{
     workload::{AppProtocol, WorkloadSpec},
 };
 use laneway_core::{
+    intent::Intent,
     observed::Routes,
     proxy::{ANY_PORT, Door, Overlay, Proxy, Sidecar},
     setup::Setup,
@@ -115,14 +116,11 @@ impl State {
     }
 
     pub fn overlays(&self) -> Vec<Overlay> {
-        let tables = self
-            .published
-            .traffic
-            .iter()
-            .flat_map(|(key, (traffic, _))| traffic.tables.iter().map(move |table| (key, table)));
-        tables
-            .map(|(key, table)| Overlay { release: ObjectId::new(rollout::KIND, key), table: table.clone() })
-            .collect()
+        let tables = self.published.traffic.iter().flat_map(|(key, (traffic, _))| {
+            let release = ObjectId::new(if traffic.is_lane() { rollout::LANE } else { rollout::KIND }, key);
+            traffic.tables.iter().map(move |table| Overlay { release: release.clone(), table: table.clone() })
+        });
+        tables.collect()
     }
 
     /// Probes every endpoint that serves or soon may.
@@ -191,24 +189,27 @@ impl Local {
         };
         let published = &mut state.published;
         for (key, rollout) in &state.stored.rollouts {
-            let service = key.sibling(rollout.spec.service());
             let (_, needed) = published.traffic.entry(key.clone()).or_insert_with(|| (Traffic::default(), number));
-            if serves(&services, &service) && !serves(&published.services, &service) {
+            let own = Vec::from_iter(rollout.spec.members().iter().map(|member| key.sibling(member.service())));
+            if own.iter().any(|service| serves(&services, service) && !serves(&published.services, service)) {
                 *needed = number;
             }
         }
         (published.number, published.services, published.concerned) = (number, services, concerned);
     }
 
-    /// How far the proxies that route to `service` have come with a release's traffic.
-    pub fn routes(&self, state: &State, release: &Key, service: &Key, traffic: &Traffic) -> Result<Routes, Rejection> {
+    /// How far the proxies that route to a release's Services have come with its traffic.
+    pub fn routes(&self, state: &State, intent: &Intent, traffic: &Traffic) -> Result<Routes, Rejection> {
+        let release = &intent.key;
         let Some((_, needed)) =
             state.published.traffic.get(release).filter(|(carried, _)| carried.serial == traffic.serial)
         else {
             return Ok(Routes::Differ);
         };
         let mut routes = Routes::Confirmed(Confirmation::Acked);
-        for owner in state.published.concerned.get(service).into_iter().flatten() {
+        let services = intent.members.iter().map(|member| member.service()).chain([&intent.service]);
+        let concerned = services.filter_map(|service| state.published.concerned.get(&release.sibling(service)));
+        for owner in BTreeSet::from_iter(concerned.flatten()) {
             let streams = self.hub.streams(&proxies::name(owner));
             if streams.is_empty() {
                 // Nobody here can start an Envoy that runs elsewhere, so it is not waited for.

@@ -58,11 +58,11 @@ impl Stored {
         folder.write(STATE, self)
     }
 
-    /// The Rollout that releases `workload`.
+    /// The Rollout or lane that releases `workload`.
     pub fn release_of(&self, workload: &Key) -> Option<&Rollout> {
         self.rollouts
             .iter()
-            .find(|(key, rollout)| key.sibling(&rollout.spec.workload_ref.name) == *workload)
+            .find(|(key, rollout)| rollout.spec.members().iter().any(|member| key.sibling(member.name()) == *workload))
             .map(|(_, rollout)| rollout)
     }
 }

@@ -6,6 +6,7 @@ use laneway_api::{
     problem::Invalid,
     rollout::{Router, Sticky},
     share::Share,
+    table::Entry,
 };
 
 use crate::Split;
@@ -24,12 +25,26 @@ pub struct Dialect {
     pub(crate) matches: &'static [Feature],
     pub(crate) sticky_cookie: bool,
     pub(crate) templates: bool,
+    pub(crate) tags: Tagging,
+    /// Whether it can take a client's tag off.
+    pub(crate) strips: bool,
     /// Whether the weights can go into the user's own rule.
     pub(crate) in_place: bool,
     /// Whether it counts requests out in turn, and starts again at each reload.
     pub(crate) starves: bool,
     /// Whether the tests send requests through it, rather than check its objects against their schema.
     pub carried_traffic: bool,
+}
+
+/// How far it can be a lane's entry.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tagging {
+    Never,
+    /// It edits the headers of a whole route, not of one backend's share.
+    ByMatch,
+    /// It sets a header, and cannot add to one.
+    NoBaggage,
+    Always,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +108,8 @@ impl Dialect {
             matches: Feature::USUAL,
             sticky_cookie: false,
             templates: true,
+            tags: Tagging::Always,
+            strips: true,
             in_place: true,
             starves: false,
             carried_traffic: false,
@@ -112,6 +129,22 @@ impl Dialect {
             Some(_) if !self.sticky_cookie => {
                 let remedy = "remove `sticky`, or choose the users with `setHeaderRoute`";
                 return cannot("keep a user on one version", remedy);
+            }
+            _ => {}
+        }
+        let is_partial = |entry: &Entry| ![Share::NONE, Share::ALL].contains(&entry.canary);
+        match (self.tags, &split.tag) {
+            (Tagging::Never, Some(_)) => {
+                return cannot(
+                    &format!("tag the requests of one {kind} for a lane"),
+                    "enter the lane by another route",
+                );
+            }
+            (Tagging::ByMatch, Some(_)) if split.entries.iter().any(is_partial) => {
+                return cannot("tag a share of a route's requests", "enter the lane by `setHeaderRoute` alone");
+            }
+            (Tagging::NoBaggage, Some(tag)) if tag.is_baggage() => {
+                return cannot("add to a request's baggage", "give `requestHeaderModifier` a header for the tag");
             }
             _ => {}
         }

@@ -2,17 +2,18 @@
 
 use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router, share::Share, table::Entry};
 use laneway_core::{digest::digest, hosts};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     Around, Backend, Dialect, Objects, Origin, Rendered, Split,
     backends::{renamed, service_in},
     condition::{Condition, Subject, Test},
-    dialect::PERCENT,
+    dialect::{PERCENT, Tagging},
     lay::object,
     line::{Flow, Line, Place, Rank},
     narrow::{alternatives, narrowed, rebased},
     split::{check_templates, templated},
+    tag::{Change, push},
 };
 
 pub struct Mapping;
@@ -117,6 +118,7 @@ impl Backend for Mapping {
             finest: PERCENT,
             finest_mirror: Some(PERCENT),
             in_place: false,
+            tags: Tagging::ByMatch,
             ..Dialect::usual(Router::Emissary, "An overlay of Mappings")
         };
         &[EMISSARY]
@@ -254,6 +256,16 @@ fn members(split: &Split, route: &Value, entry: &Entry, spec: &Value) -> Vec<Val
     let stem = format!("{}-{}", split.name_beside(&route.key().name), digest(&MATCH.map(|field| &spec[field])));
     let member = |role: &str, share: Share| {
         let mut spec = spec.clone();
+        match split.change(entry) {
+            Some(Change::Remove(tag)) => push(&mut spec, &["remove_request_headers"], tag.name.as_str()),
+            Some(change @ (Change::Set(tag) | Change::Add(tag))) => {
+                spec.put(
+                    &["add_request_headers", &tag.name],
+                    json!({"value": tag.text(), "append": change == Change::Add(tag)}),
+                );
+            }
+            None => {}
+        }
         if role != "stable" {
             let (scheme, host) = address(&spec);
             spec.put(&["service"], format!("{scheme}{}", renamed(host, &split.canary)));

@@ -144,7 +144,13 @@ pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, spl
     let flow = backend.flow(*router, object, winner.rule, after);
     let managed = entries.iter().find_map(|(_, entry)| entry.name.as_deref());
     let Key { name, .. } = route.key();
+    let tagged = |split: &&Split| {
+        let entry = entries.iter().find(|(own, _)| own == split).map(|(_, entry)| entry.canary);
+        Some((split.tag.clone()?, entry.unwrap_or(Share::NONE)))
+    };
     Explanation {
+        tagged: splits.iter().filter_map(tagged).collect(),
+        members: Vec::new(),
         route: Some(managed.map_or(name, str::to_owned)),
         object: Some(route.id().to_string()),
         rule: Some(parent.rule + 1),

@@ -3,7 +3,7 @@
 use laneway_api::kind::Kind;
 
 /// With the version and plural by which each is addressed.
-pub const RESOURCES: [(Kind, &str, &str); 14] = [
+pub const RESOURCES: [(Kind, &str, &str); 15] = [
     (Kind::GATEWAY_CLASS, "v1", "gatewayclasses"),
     (Kind::GATEWAY, "v1", "gateways"),
     (Kind::HTTP_ROUTE, "v1", "httproutes"),
@@ -13,6 +13,7 @@ pub const RESOURCES: [(Kind, &str, &str); 14] = [
     (Kind::DESTINATION_RULE, "v1", "destinationrules"),
     (Kind::INGRESS_ROUTE, "v1alpha1", "ingressroutes"),
     (Kind::TRAEFIK_SERVICE, "v1alpha1", "traefikservices"),
+    (Kind::MIDDLEWARE, "v1alpha1", "middlewares"),
     (Kind::MAPPING, "v3alpha1", "mappings"),
     (Kind::INGRESS_CLASS, "v1", "ingressclasses"),
     (Kind::INGRESS, "v1", "ingresses"),
@@ -21,7 +22,7 @@ pub const RESOURCES: [(Kind, &str, &str); 14] = [
 ];
 
 /// Those that are ever generated. Delete them in this order, and those of one kind by name.
-pub const GENERATED_KINDS: [Kind; 10] = [
+pub const GENERATED_KINDS: [Kind; 11] = [
     Kind::HTTP_ROUTE,
     Kind::GRPC_ROUTE,
     Kind::VIRTUAL_SERVICE,
@@ -31,6 +32,7 @@ pub const GENERATED_KINDS: [Kind; 10] = [
     Kind::SMI_SPLIT,
     Kind::SMI_ROUTE_GROUP,
     Kind::TRAEFIK_SERVICE,
+    Kind::MIDDLEWARE,
     Kind::DESTINATION_RULE,
 ];
 

@@ -18,6 +18,7 @@ mod policy;
 mod read_back;
 mod smi;
 mod split;
+mod tag;
 #[cfg(test)]
 mod tests;
 mod traefik;
@@ -40,6 +41,7 @@ pub use lay::{Around, is_implied, lay};
 use line::{Flow, Line};
 use serde_json::Value;
 pub use split::{Caller, Split};
+pub use tag::unguarded;
 pub use weights::Memo;
 
 const BACKENDS: [&dyn Backend; 7] = [

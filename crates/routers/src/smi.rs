@@ -7,7 +7,7 @@ use crate::{
     Around, Backend, Dialect, Memo, Objects, Origin, Rendered, Split,
     backends::Shape,
     condition::{Condition, Subject, Test, join},
-    dialect::Feature,
+    dialect::{Feature, Tagging},
     lay::{implied, is_implied, object},
     line::{Flow, Line, Place, Rank, full_name},
     narrow::alternatives,
@@ -33,6 +33,7 @@ impl Backend for TrafficSplit {
         const SMI: Dialect = Dialect {
             matches: &[Feature::Path, Feature::Method, Feature::Header, Feature::Cookie, Feature::Several],
             templates: false,
+            tags: Tagging::Never,
             ..Dialect::usual(Router::Smi, "Your split, or one of its own with an HTTPRouteGroup")
         };
         &[SMI]

@@ -5,7 +5,7 @@ use laneway_api::{
     json::Labels,
     meta::Ref,
     problem::Invalid,
-    rollout::Router,
+    rollout::{Router, Tag},
     share::Share,
     table::{Affinity, Entry},
     text::Name,
@@ -44,6 +44,9 @@ pub struct Split {
     /// For TrafficSplits on Istio: where each entry sends the Service's requests instead.
     #[serde(skip_serializing_if = "is_default")]
     pub parts: Vec<Vec<crate::Part>>,
+    /// At a lane's entry: what the canary's requests are given.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tag: Option<Tag>,
 }
 
 /// The pods of one namespace that have some labels.
@@ -106,10 +109,10 @@ impl Split {
         })
     }
 
-    /// The entries that change what a request gets, for the routers that have few routes to spend.
+    /// The entries that change where a request goes, for the routers that have few routes to spend.
     pub(crate) fn effective(&self) -> Vec<(usize, &Entry)> {
         let (mut kept, mut below) = (Vec::new(), Some(Share::NONE));
-        for (index, entry) in self.entries.iter().enumerate().rev() {
+        for (index, entry) in self.entries.iter().enumerate().rev().filter(|(_, entry)| !entry.strips) {
             let plain = (entry.template.is_none() && entry.mirror == Share::NONE).then_some(entry.canary);
             if entry.matches.is_empty() {
                 (kept, below) = (Vec::from_iter((plain != Some(Share::NONE)).then_some((index, entry))), plain);

@@ -27,8 +27,9 @@ use crate::{
     workload::{self, StaticWorkload},
 };
 
-const OWN_KINDS: [&str; 7] = [
+const OWN_KINDS: [&str; 8] = [
     rollout::KIND,
+    rollout::LANE,
     check::KIND,
     workload::KIND,
     command::KIND,
@@ -40,6 +41,7 @@ const OWN_KINDS: [&str; 7] = [
 /// The objects of some files. Their order and spelling make no difference.
 #[derive(Clone, Default)]
 pub struct Manifests {
+    /// With the lanes.
     pub rollouts: BTreeMap<Key, Rollout>,
     pub workloads: BTreeMap<Key, StaticWorkload>,
     pub templates: BTreeMap<Key, AnalysisTemplate>,
@@ -159,7 +161,10 @@ impl Manifests {
     fn insert(&mut self, id: &ObjectId, value: Value) -> Vec<Problem> {
         let namespace = &id.key.namespace;
         match id.kind.as_str() {
-            rollout::KIND => insert(&mut self.rollouts, &value, |spec| spec.problems(namespace)),
+            rollout::KIND | rollout::LANE => match self.rollouts.get(&id.key) {
+                Some(other) => vec![rollout::namesake(&other.id())],
+                None => insert(&mut self.rollouts, &value, |spec| spec.problems(&id.kind, namespace)),
+            },
             workload::KIND => insert(&mut self.workloads, &value, |spec| spec.problems()),
             check::KIND => insert(&mut self.templates, &value, |spec| spec.problems(namespace)),
             command::KIND => insert(&mut self.commands, &value, |spec| spec.problems(namespace)),

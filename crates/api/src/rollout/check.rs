@@ -1,13 +1,14 @@
-//! What can be said against a `Rollout` without looking at any other object.
+//! What can be said against a `Rollout` or `RolloutLane` without looking at any other object.
 
 use std::collections::BTreeSet;
 
-use super::{Analysis, DEPLOYMENT, Promotion, ROUTE_KINDS, RolloutSpec, Step, TrafficRouting};
+use super::{Analysis, DEPLOYMENT, LANE, Promotion, ROUTE_KINDS, RolloutSpec, Step, TrafficRouting};
 use crate::{
     GROUP,
     decode::{at_most, repeats},
     kind::Kind,
     matching::RequestMatch,
+    meta::Ref,
     problem::{Problem, suggest},
     route,
     share::Share,
@@ -17,9 +18,31 @@ use crate::{
 };
 
 impl RolloutSpec {
-    pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let kinds = [(DEPLOYMENT, "apps"), (workload::KIND, GROUP)];
-        let mut problems = self.workload_ref.problems("spec.workloadRef", namespace, &kinds, false);
+    /// The fields that the other of the two kinds alone has.
+    pub const OF_ROLLOUTS: [&str; 3] = ["workloadRef", "patchCanaryMetadata", "previewServiceRef"];
+    pub const OF_LANES: [&str; 3] = ["workloadList", "start", "trafficRouting.requestHeaderModifier"];
+
+    fn kind_problems(&self, kind: &str) -> Vec<Problem> {
+        let tagged = self.traffic_routing.as_ref().is_some_and(|routing| routing.request_header_modifier.is_some());
+        let rollouts =
+            [self.workload_ref.is_some(), self.patch_canary_metadata.is_some(), self.preview_service_ref.is_some()];
+        let rollouts = (Self::OF_ROLLOUTS, rollouts, "use a Rollout, or the member's own field in `workloadList`");
+        let lanes = (Self::OF_LANES, [self.is_lane(), self.start.is_some(), tagged], "use a RolloutLane");
+        let (own, (fields, given, remedy)) = if kind == LANE { (lanes, rollouts) } else { (rollouts, lanes) };
+        let foreign = fields.into_iter().zip(given).filter(|(_, given)| *given);
+        let foreign = foreign
+            .map(|(field, _)| Problem::new(format!("spec.{field}"), format!("a {kind} has no such field"), remedy));
+        let missing = (!own.1[0]).then(|| Problem::new("spec", format!("missing field `{}`", own.0[0]), "add it"));
+        foreign.chain(missing).collect()
+    }
+
+    pub fn problems(&self, kind: &str, namespace: &str) -> Vec<Problem> {
+        let mut problems = self.kind_problems(kind);
+        if !problems.is_empty() {
+            return problems;
+        } else if self.is_lane() {
+            problems = self.lane_problems(namespace);
+        }
         problems.extend(self.pod_problems(namespace));
         if let Some(routing) = &self.traffic_routing {
             problems
@@ -66,7 +89,7 @@ impl RolloutSpec {
         if let Some(preview) = &self.preview_service_ref {
             let field = "spec.previewServiceRef";
             problems.extend(preview.problems(field, namespace, &[("Service", "")], false));
-            if preview.name == *self.service() {
+            if Some(&preview.name) == self.service() {
                 problems.push(Problem::new(field, "this is the Service that serves everyone", "name another"));
             }
             if preview.name.len() > 63 || preview.name.contains('.') {
@@ -74,14 +97,19 @@ impl RolloutSpec {
                 problems.push(Problem::new(field, message, "use at most 63 characters, and no dot"));
             }
         }
-        let Some(patch) = self.canary_metadata() else { return problems };
-        if self.promotion == Some(Promotion::Swap) {
-            let message = "pods with `patchCanaryMetadata` cannot become the Deployment's own";
-            problems.push(Problem::new("spec.promotion", message, "use `Rolling`, or leave it out"));
-        }
-        if patch.labels.keys().any(|key| key.as_str() == "pod-template-hash") {
-            let message = "`pod-template-hash` is what tells the versions apart";
-            problems.push(Problem::new("spec.patchCanaryMetadata.labels", message, "remove it"));
+        let kinds = [(DEPLOYMENT, "apps"), (workload::KIND, GROUP)];
+        for (index, member) in self.members().iter().enumerate() {
+            let field = |name: &str| self.member_field(index, name);
+            problems.extend(member.workload_ref.problems(&field("workloadRef"), namespace, &kinds, false));
+            let Some(patch) = member.canary_metadata() else { continue };
+            if self.promotion == Some(Promotion::Swap) {
+                let message = "pods with `patchCanaryMetadata` cannot become the Deployment's own";
+                problems.push(Problem::new("spec.promotion", message, "use `Rolling`, or leave it out"));
+            }
+            if patch.labels.keys().any(|key| key.as_str() == "pod-template-hash") {
+                let message = "`pod-template-hash` is what tells the versions apart";
+                problems.push(Problem::new(field("patchCanaryMetadata.labels"), message, "remove it"));
+            }
         }
         problems
     }
@@ -180,6 +208,22 @@ impl RolloutSpec {
     }
 }
 
+pub(super) fn route_ref_problems(routes: &[Ref], namespace: &str) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let kinds = ROUTE_KINDS;
+    let kinds = Vec::from_iter(kinds.iter().map(|kind| (&*kind.name, &*kind.group)));
+    for (index, route) in routes.iter().enumerate() {
+        let (field, kind) = (format!("routeRefs[{index}]"), route.kind_or(route::HTTP));
+        let has_named_rules = [route::HTTP, route::GRPC, &Kind::VIRTUAL_SERVICE.name].contains(&kind);
+        problems.extend(route.problems(&field, namespace, &kinds, has_named_rules));
+        if kind == Kind::SMI_SPLIT.name && route.api_version.is_none() {
+            let remedy = "add `apiVersion: split.smi-spec.io/v1alpha4`";
+            problems.push(Problem::new(field, "more than one project has a TrafficSplit", remedy));
+        }
+    }
+    problems
+}
+
 impl TrafficRouting {
     fn problems(&self, namespace: &str) -> Vec<Problem> {
         let mut problems = Vec::new();
@@ -188,17 +232,7 @@ impl TrafficRouting {
         }
         problems.extend(at_most(32, "routeRefs", &self.route_refs));
         problems.extend(at_most(16, "managedRoutes", &self.managed_routes));
-        let kinds = ROUTE_KINDS;
-        let kinds = Vec::from_iter(kinds.iter().map(|kind| (&*kind.name, &*kind.group)));
-        for (index, route) in self.route_refs.iter().enumerate() {
-            let (field, kind) = (format!("routeRefs[{index}]"), route.kind_or(route::HTTP));
-            let has_named_rules = [route::HTTP, route::GRPC, &Kind::VIRTUAL_SERVICE.name].contains(&kind);
-            problems.extend(route.problems(&field, namespace, &kinds, has_named_rules));
-            if kind == Kind::SMI_SPLIT.name && route.api_version.is_none() {
-                let remedy = "add `apiVersion: split.smi-spec.io/v1alpha4`";
-                problems.push(Problem::new(field, "more than one project has a TrafficSplit", remedy));
-            }
-        }
+        problems.extend(route_ref_problems(&self.route_refs, namespace));
         for index in repeats(self.managed_routes.iter().map(|route| &route.name)) {
             problems.push(Problem::new(
                 format!("managedRoutes[{index}].name"),

@@ -1,11 +1,13 @@
-//! The `Rollout` kind: how one workload is released.
+//! The `Rollout` and `RolloutLane` kinds: how one workload is released, or several as one. They share a type.
 
 mod check;
+mod lane;
 mod router;
 mod step;
 
 use std::collections::BTreeMap;
 
+pub use lane::{MemberSpec, Routing, Start, Tag, TagModifier};
 pub use router::{ROUTE_KINDS, Router};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,9 +16,9 @@ pub use step::{CanaryScale, HeaderRoute, MirrorRoute, Pause, RemoveRoute, Replic
 use crate::{
     check::TemplateRef,
     is_default,
-    meta::{Object, Ref},
+    meta::{Object, ObjectId, Ref},
     notification::Notification,
-    problem::Invalid,
+    problem::{Invalid, Problem},
     prometheus::Source,
     share::Share,
     span::Span,
@@ -25,16 +27,30 @@ use crate::{
 };
 
 pub const KIND: &str = "Rollout";
+pub const LANE: &str = "RolloutLane";
 pub const DEPLOYMENT: &str = "Deployment";
 
 pub type Rollout = Object<RolloutSpec, ReleaseStatus>;
+
+/// Commands address a release by its name alone.
+pub fn namesake(other: &ObjectId) -> Problem {
+    Problem::new("metadata.name", format!("the {other} has this name too"), "rename one of them")
+}
 
 /// How one workload is released.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RolloutSpec {
     /// The workload to release: a Deployment, or in local mode a StaticWorkload.
-    pub workload_ref: Ref,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workload_ref: Option<Ref>,
+    /// The workloads to release as one, in the order in which they call each other.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(min = 1, max = 50))]
+    pub workload_list: Vec<MemberSpec>,
+    /// When a release starts, once a member has changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start: Option<Start>,
     /// The routes that carry its traffic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub traffic_routing: Option<TrafficRouting>,
@@ -105,22 +121,44 @@ impl RolloutSpec {
         if self.steps.is_empty() { format!("spec.stepWeights[{}]", index / 2) } else { format!("spec.steps[{index}]") }
     }
 
-    /// The canary's own metadata, if it has any.
-    pub fn canary_metadata(&self) -> Option<&PodMetadata> {
-        self.patch_canary_metadata.as_ref().filter(|patch| !is_default(*patch))
+    pub fn is_lane(&self) -> bool {
+        !self.workload_list.is_empty()
     }
 
-    /// The Service whose traffic is split.
-    pub fn service(&self) -> &Name {
+    /// A Rollout is a lane of one.
+    pub fn members(&self) -> Vec<MemberSpec> {
+        let only = self.workload_ref.clone().filter(|_| !self.is_lane()).map(|workload_ref| MemberSpec {
+            workload_ref,
+            service_ref: self.traffic_routing.as_ref().and_then(|routing| routing.service_ref.clone()),
+            route_refs: Vec::new(),
+            routing: None,
+            replicas: None,
+            patch_canary_metadata: self.patch_canary_metadata.clone(),
+        });
+        self.workload_list.iter().cloned().chain(only).collect()
+    }
+
+    /// Where a field of the member at `index` is written.
+    pub fn member_field(&self, index: usize, field: &str) -> String {
+        match field {
+            _ if self.is_lane() => format!("spec.workloadList[{index}].{field}"),
+            "serviceRef" | "routeRefs" => format!("spec.trafficRouting.{field}"),
+            _ => format!("spec.{field}"),
+        }
+    }
+
+    /// The Service whose traffic is split, and at which a lane is entered.
+    pub fn service(&self) -> Option<&Name> {
         let named = self.traffic_routing.as_ref().and_then(|routing| routing.service_ref.as_ref());
-        &named.unwrap_or(&self.workload_ref).name
+        let first = || self.workload_list.first().map(MemberSpec::service);
+        named.or(self.workload_ref.as_ref()).map(|one| &one.name).or_else(first)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TrafficRouting {
-    /// The Service that the routes lead to; by default the one named like the workload.
+    /// The Service that the routes lead to; by default the workload's, or the first member's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service_ref: Option<Ref>,
     /// The user's routes; the kind is `HTTPRoute` by default. With none, only calls through Laneway's sidecars are split.
@@ -134,6 +172,9 @@ pub struct TrafficRouting {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub managed_routes: Vec<ManagedRoute>,
+    /// The lane's tag. By default it is the member `lane=NAME` of W3C baggage.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request_header_modifier: Option<TagModifier>,
     /// Keeps each user on one version. By default each request is drawn anew.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sticky: Option<Sticky>,

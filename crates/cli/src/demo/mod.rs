@@ -15,16 +15,15 @@ use laneway_core::wait::{Awaited, Waited};
 use laneway_local::{Client, Instance, Options};
 use serde_json::json;
 use tokio::net::TcpListener;
-use traffic::{Load, REQUESTS_PER_SECOND, Tally};
+use traffic::{Load, Next, REQUESTS_PER_SECOND, Tally};
 
 use crate::{
-    arguments::{Demo, Format},
+    arguments::{Demo, Format, Shown},
     output::{self, Failure, Outcome},
     run::interruption,
     view::{self, Screen},
 };
 
-const MANIFESTS: &str = include_str!("shop.yaml");
 const LONGEST_RELEASE: Duration = Duration::from_secs(300);
 const BAD_FAILS_ONE_IN: u64 = 10;
 
@@ -40,7 +39,7 @@ pub async fn run(options: Demo, format: Format) -> Outcome {
     let state = folder.path().join("state");
     let outcome = tokio::select! {
         () = interruption() => Err(Failure::Undecided("the demo was interrupted".to_owned())),
-        outcome = perform(folder.path(), &state, options.envoy, format) => outcome,
+        outcome = perform(folder.path(), &state, options, format) => outcome,
     };
     if state.exists() {
         laneway_local::down(&state).await?;
@@ -52,12 +51,26 @@ struct Stage {
     file: PathBuf,
     gateway: SocketAddr,
     format: Format,
+    chain: Option<Chain>,
 }
 
-async fn perform(folder: &Path, state: &Path, envoy: Option<PathBuf>, format: Format) -> Outcome {
-    let gateway = listen().await?.1;
-    let stage = Stage { file: folder.join("shop.yaml"), gateway, format };
+/// What stays as it is in a lane: the middle service, and the addresses of the sidecars.
+struct Chain {
+    cart: SocketAddr,
+    proxies: [SocketAddr; 2],
+}
+
+async fn perform(folder: &Path, state: &Path, Demo { subject, envoy }: Demo, format: Format) -> Outcome {
+    // They are held together, so that no port is given twice.
+    let spare = [listen().await?, listen().await?, listen().await?];
+    let [gateway, proxies @ ..] = spare.each_ref().map(|(_, address)| *address);
+    let chain = match subject {
+        Shown::Lane => Some(Chain { cart: serve("v1", None, Some((proxies[1], "stock"))).await?, proxies }),
+        Shown::Rollout => None,
+    };
+    let stage = Stage { file: folder.join("shop.yaml"), gateway, format, chain };
     stage.deploy("v1", None).await?;
+    drop(spare);
     let options = Options {
         files: vec![stage.file.clone()],
         state: state.to_owned(),
@@ -89,6 +102,12 @@ async fn listen() -> Result<(TcpListener, SocketAddr), Failure> {
     Ok((listener, address))
 }
 
+async fn serve(revision: &str, fails_one_in: Option<u64>, next: Option<Next>) -> Result<SocketAddr, Failure> {
+    let (listener, address) = listen().await?;
+    tokio::spawn(traffic::shop(listener, revision.to_owned(), fails_one_in, next));
+    Ok(address)
+}
+
 impl Stage {
     fn say(&self, text: String) {
         if self.format == Format::Text {
@@ -98,10 +117,21 @@ impl Stage {
 
     /// Starts a revision of the shop, and names it in the file, as a user would.
     async fn deploy(&self, revision: &str, fails_one_in: Option<u64>) -> Outcome {
-        let (listener, address) = listen().await?;
-        tokio::spawn(traffic::shop(listener, revision.to_owned(), fails_one_in));
-        let text = MANIFESTS.replace("$PORT", &self.gateway.port().to_string()).replace("$REVISION", revision);
-        std::fs::write(&self.file, text.replace("$ENDPOINT", &address.to_string())).map_err(unprepared)
+        let last = serve(revision, fails_one_in, None).await?;
+        let (text, addresses) = match &self.chain {
+            None => (include_str!("shop.yaml"), vec![("$ENDPOINT", last)]),
+            Some(Chain { cart, proxies }) => {
+                let front = serve(revision, None, Some((proxies[0], "cart"))).await?;
+                let names = ["$ENDPOINT", "$CART", "$STOCK", "$FRONT_PROXY", "$PROXY_OF_CART"];
+                (
+                    include_str!("lane.yaml"),
+                    names.into_iter().zip([front, *cart, last, proxies[0], proxies[1]]).collect(),
+                )
+            }
+        };
+        let text = text.replace("$PORT", &self.gateway.port().to_string()).replace("$REVISION", revision);
+        let text = addresses.into_iter().fold(text, |text, (name, address)| text.replace(name, &address.to_string()));
+        std::fs::write(&self.file, text).map_err(unprepared)
     }
 
     async fn release(
@@ -111,11 +141,16 @@ impl Stage {
         fails_one_in: Option<u64>,
         title: &str,
     ) -> Result<(Rollout, Tally), Failure> {
-        let flaw = fails_one_in.map(|one_in| format!(", which fails one request in {one_in}")).unwrap_or_default();
+        let flaw = fails_one_in
+            .map(|one_in| {
+                let which = if self.chain.is_some() { "whose last hop" } else { "which" };
+                format!(", {which} fails one request in {one_in}")
+            })
+            .unwrap_or_default();
         self.say(format!("\n{}\n", style(format!("{title}: {revision}{flaw}")).bold().underlined()));
         let load = Load::start(self.gateway);
         self.deploy(revision, fails_one_in).await?;
-        let awaited = Awaited { revision: Some(revision.to_owned()), image: None };
+        let mut awaited = None;
         let (mut screen, mut said, mut after) = (Screen::new(), String::new(), None);
         let watching = async {
             loop {
@@ -123,13 +158,14 @@ impl Stage {
                 after = Some(listing.version);
                 let Some(listed) = listing.releases.first() else { continue };
                 let (rollout, tally) = (&listed.rollout, load.tally());
-                let counted = format!("  {} requests sent, {} failed", tally.sent, tally.failed);
+                let counted = format!("  {} requests sent, {} failed{}", tally.sent, tally.failed, tally.chains());
                 if self.format == Format::Text && screen.is_live() {
                     screen.show(&format!("{}\n\n{}\n\n{counted}", view::headline(rollout), view::release(rollout)));
                 } else if std::mem::replace(&mut said, view::summary(rollout)) != said {
                     self.say(format!("  {said}"));
                 }
-                if awaited.judge(listed) != Waited::NotYet {
+                if awaited.get_or_insert_with(|| Awaited::default().or_current(listed)).judge(listed) != Waited::NotYet
+                {
                     return Ok((rollout.clone(), tally));
                 }
             }
@@ -153,7 +189,7 @@ fn conclude(good: &(Rollout, Tally), bad: &(Rollout, Tally), format: Format) -> 
             .collect();
         let result = format!("{:?}", past.ending.result).to_lowercase();
         lines.push(format!("{} was {result}: {}", past.revision, past.ending.reason));
-        lines.push(format!("   {} requests sent, {} failed{own}", tally.sent, tally.failed));
+        lines.push(format!("   {} requests sent, {} failed{own}{}", tally.sent, tally.failed, tally.chains()));
         releases.push(json!({"revision": past.revision, "result": past.ending.result, "reason": past.ending.reason, "requests": tally}));
     }
     let lost = good.1.lost() + bad.1.lost();
@@ -162,7 +198,8 @@ fn conclude(good: &(Rollout, Tally), bad: &(Rollout, Tally), format: Format) -> 
         Format::Text => _ = output::say(lines.join("\n")),
         Format::Json => output::json(&json!({"releases": releases, "failedInRouting": lost})),
     }
-    if (phase(&good.0), phase(&bad.0), lost) != (Some(Phase::Healthy), Some(Phase::Aborted), 0) {
+    let is_mixed = good.1.is_mixed() || bad.1.is_mixed();
+    if is_mixed || (phase(&good.0), phase(&bad.0), lost) != (Some(Phase::Healthy), Some(Phase::Aborted), 0) {
         return Err(Failure::refused(
             "the demo did not go as it should",
             "run it again on a machine that is less busy",

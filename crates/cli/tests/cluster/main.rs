@@ -11,6 +11,7 @@ mod gitops;
 mod golden;
 mod hand_over;
 mod install;
+mod lanes;
 mod release;
 mod routers;
 mod routes;

@@ -62,9 +62,29 @@ impl Router {
         ["shop.test", "front"].into_iter().find(|host| self.routes.contains(host)).unwrap_or("shop")
     }
 
+    fn routing(&self) -> Value {
+        serde_saphyr::from_str(self.routes.lines().next().unwrap().trim_start_matches("# routing:")).unwrap()
+    }
+
+    /// `lane.yaml` entered by this router, with a header as its tag and with baggage. Each has its golden file.
+    pub fn lanes(&self) -> [(PathBuf, String); 2] {
+        let text = |name: &str| fs::read_to_string(folder().join(name)).unwrap();
+        ["lane", "lane-baggage"].map(|form| {
+            let mut lane: Value = serde_saphyr::from_str(&text("lane.yaml")).unwrap();
+            let routing = self.routing();
+            for (field, value) in routing.as_object().unwrap() {
+                lane.put(&["spec", "trafficRouting", field], value.clone());
+            }
+            if form == "lane-baggage" {
+                lane.remove(&["spec", "trafficRouting", "requestHeaderModifier"]);
+            }
+            let manifests = format!("{lane}\n---\n{}\n---\n{}", self.routes, text("workloads.yaml"));
+            (folder().join(&self.name).join(format!("{form}.txt")), manifests)
+        })
+    }
+
     pub fn rollout(&self, release: &Release) -> Value {
-        let mut routing: Value =
-            serde_saphyr::from_str(self.routes.lines().next().unwrap().trim_start_matches("# routing:")).unwrap();
+        let mut routing = self.routing();
         release
             .routing
             .as_object()

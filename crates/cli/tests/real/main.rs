@@ -8,6 +8,7 @@ mod explain;
 mod files;
 #[path = "../golden/mod.rs"]
 mod golden;
+mod lanes;
 mod plan;
 mod protocols;
 mod release;

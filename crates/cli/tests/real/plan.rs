@@ -34,25 +34,22 @@ fn share(destinations: &Value, service: &str, version: &str) -> f64 {
 #[test]
 fn every_release_is_planned_on_every_router_as_its_golden_file_says() {
     for router in Router::all() {
-        for release in golden::releases() {
-            let ran = run(&["plan"], &router.manifests(&release));
+        let releases =
+            golden::releases().into_iter().map(|release| (router.golden(&release), router.manifests(&release)));
+        for (golden, manifests) in releases.chain(router.lanes()) {
+            let ran = run(&["plan"], &manifests);
             // The place in the file is the same for all.
-            let remarks = ran.err.lines().map(|line| {
+            let remarks = ran.err.lines().filter(|line| !line.contains("spring: spec.workloadList")).map(|line| {
                 let (severity, rest) = line.split_once(": ").unwrap();
-                format!("{severity}: {}\n", rest.split_once("Rollout shop: ").map_or(rest, |(_, remark)| remark))
+                let remark = rest.split_once("Rollout shop: ").or(rest.split_once("RolloutLane spring: "));
+                format!("{severity}: {}\n", remark.map_or(rest, |(_, remark)| remark))
             });
             let said = remarks.collect::<String>() + &ran.out;
             if std::env::var_os("LANEWAY_WRITE_GENERATED").is_some() {
-                fs::write(router.golden(&release), &said).unwrap();
+                fs::write(&golden, &said).unwrap();
             }
-            assert_eq!(
-                said,
-                fs::read_to_string(router.golden(&release)).unwrap(),
-                "{} on {}",
-                release.name,
-                router.name
-            );
-            assert_eq!(ran.code, i32::from(router.refusal(&release).is_some()));
+            assert_eq!(said, fs::read_to_string(&golden).unwrap(), "{}", golden.display());
+            assert_eq!(ran.code, i32::from(said.lines().any(|line| line.starts_with("error: "))));
         }
     }
 }

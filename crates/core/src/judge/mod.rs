@@ -155,6 +155,11 @@ pub fn verdict(evidence: &Evidence) -> Verdict {
     }
 }
 
+/// What it has seen, if that is at least half the way to a rollback.
+pub fn suspicion(evidence: &Evidence) -> Option<String> {
+    readings(evidence).iter().find(|reading| reading.progress().1 >= 0.5).map(Reading::to_string)
+}
+
 /// One signal, for people.
 pub struct Reading<'a> {
     pub name: &'static str,

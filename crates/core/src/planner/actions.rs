@@ -68,7 +68,10 @@ impl Pass<'_> {
             Some(Stage::Steps | Stage::Promoting) if own && missized => actions.push(Action::Scale { member: name() }),
             Some(Stage::HandingOver) if own && member.canary.is_some() && !handed_over => {
                 actions.extend(missized.then(|| Action::Scale { member: name() }));
-                actions.push(Action::HandOver { member: name() });
+                // While only those that roll have begun, all can still go back.
+                let is_rolling = |(other, its): (&Member, &Workload)| its.rolls && its.stable != other.canary;
+                let may_begin = workload.rolls || !self.changed().any(is_rolling);
+                actions.extend(may_begin.then(|| Action::HandOver { member: name() }));
             }
             _ => {}
         }

@@ -6,7 +6,7 @@ use laneway_api::{
     rollout::OnInconclusive,
     share::Share,
     span::Span,
-    status::{Outcome, Phase, Release},
+    status::{Member, Outcome, Phase, Release},
 };
 
 use super::{Pass, Report};
@@ -14,11 +14,12 @@ use crate::judge::{self, Sample, Verdict};
 
 /// With this many requests expected, a canary that completes under half of them may be hanging.
 const FEWEST_EXPECTED: f64 = 50.0;
+const NO_TRAFFIC: &str = "no traffic to judge";
 const DRY_RUN_PATIENCE: Span = Span::seconds(10);
 
 impl Pass<'_> {
     /// Weighs the new samples. Returns what was seen, if that calls for an abort.
-    pub(super) fn judge(&mut self, release: &mut Release, scraped: Option<Sample>) -> Option<String> {
+    pub(super) fn judge(&mut self, release: &mut Release, scraped: Vec<Sample>) -> Option<String> {
         let step = self.analysed_step(release);
         if !self.intent.is_judged(step) {
             return None;
@@ -34,7 +35,7 @@ impl Pass<'_> {
         }
         for member in &self.status.members {
             let Some(Verdict::Worse { saw, gross }) = member.evidence.as_ref().map(judge::verdict) else { continue };
-            let saw = if self.status.members.len() > 1 { format!("{}: {saw}", member.name) } else { saw };
+            let saw = if self.intent.lane.is_some() { self.blame(&member.name, saw) } else { saw };
             if gross || !self.intent.is_sticky() {
                 return Some(saw);
             }
@@ -43,6 +44,16 @@ impl Pass<'_> {
             }
         }
         None
+    }
+
+    /// A fault shows in every caller above it at about the same time. So of the members that look bad, the last is named first.
+    fn blame(&self, judged: &str, saw: String) -> String {
+        let seen = |member: &Member| {
+            let reading =
+                if member.name == judged { saw.clone() } else { judge::suspicion(member.evidence.as_ref()?)? };
+            Some(format!("{}: {reading}", member.name))
+        };
+        Vec::from_iter(self.status.members.iter().rev().filter_map(seen).take(3)).join("; ")
     }
 
     /// Returns nothing when the gate is over: passed, left unproven, or the release aborted.
@@ -54,7 +65,9 @@ impl Pass<'_> {
         let (weight, lack) = (self.status.achieved_weight.unwrap_or(self.status.weight), self.lack(release));
         let silent = self.silent_source(release).filter(|_| judged);
         let missing = (silent.clone())
-            .or_else(|| evidence.iter().find_map(|evidence| missing_data(evidence, weight)))
+            .or_else(|| {
+                self.changed().zip(&evidence).find_map(|((member, _), seen)| self.missing_data(member, seen, weight))
+            })
             .or_else(|| lack.as_ref().filter(|lack| lack.no_data).map(|lack| lack.what.clone()));
         let fine = missing.is_none()
             && lack.is_none()
@@ -98,13 +111,22 @@ impl Pass<'_> {
             ),
         })
     }
+
+    fn missing_data(&self, member: &Member, evidence: &Evidence, weight: Share) -> Option<String> {
+        let missing = match member.service_or(&self.intent.service) == self.intent.service.as_str() {
+            true => missing_share(evidence, weight),
+            // Other callers than the entry's have an inner member too, so its share says nothing.
+            false => (evidence.canary_requests.min(evidence.stable_requests) == 0).then(|| NO_TRAFFIC.to_owned()),
+        };
+        missing.map(|missing| if self.intent.lane.is_some() { format!("{}: {missing}", member.name) } else { missing })
+    }
 }
 
-fn missing_data(evidence: &Evidence, weight: Share) -> Option<String> {
+fn missing_share(evidence: &Evidence, weight: Share) -> Option<String> {
     let (canary, stable) = (evidence.canary_requests as f64, evidence.stable_requests as f64);
     let expected = |share: Share| (canary + stable) * share.percent() / 100.0;
     if canary + stable == 0.0 {
-        return Some("no traffic to judge".to_owned());
+        return Some(NO_TRAFFIC.to_owned());
     }
     [("the canary", canary, expected(weight)), ("stable", stable, expected(weight.rest()))]
         .into_iter()

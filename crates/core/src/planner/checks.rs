@@ -17,6 +17,10 @@ use crate::{
 
 const SOURCE: &str = "compare";
 
+fn is_source(state: &CheckState) -> bool {
+    state.name.split(' ').next() == Some(SOURCE)
+}
+
 /// What a gate's checks still lack.
 pub(super) struct Lack {
     pub what: String,
@@ -44,7 +48,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Returns the breach that aborts the release, if any, and new counts for the judge.
-    pub(super) fn measure(&mut self, release: &mut Release) -> (Option<String>, Option<Sample>) {
+    pub(super) fn measure(&mut self, release: &mut Release) -> (Option<String>, Vec<Sample>) {
         let applying = self.applying(release);
         let mut known = std::mem::take(&mut release.checks);
         let mut recall = |id: String, name: &str, dry_run: bool| {
@@ -71,25 +75,36 @@ impl<'a> Pass<'a> {
             release.checks.push(state);
         }
         let source = self.intent.source(self.analysed_step(release));
-        let source = source.map(|source| (source, recall(digest(&(release.started_at, source)), SOURCE, false)));
+        let mut sources = Vec::new();
+        for (source, (member, _)) in source.into_iter().flat_map(|source| self.changed().map(move |one| (source, one)))
+        {
+            let (id, name) = match self.intent.lane {
+                None => (digest(&(release.started_at, source)), SOURCE.to_owned()),
+                Some(_) => (digest(&(release.started_at, source, &member.name)), format!("{SOURCE} {}", member.name)),
+            };
+            sources.push((source, member.name.clone(), recall(id, &name, false)));
+        }
         // The templates may be what is missing, so nothing is forgotten.
-        release
-            .checks
-            .extend(known.into_iter().filter(|state| self.observed.blocker.is_some() && state.name != SOURCE));
-        let Some((source, mut state)) = source else { return (breach, None) };
-        let sample = self.count(&mut state);
-        state.counted_until = sample.as_ref().map(|sample| sample.at).or(state.counted_until);
+        release.checks.extend(known.into_iter().filter(|state| self.observed.blocker.is_some() && !is_source(state)));
         // Prometheus has the requests of header and mirror routes under the same labels, and they are no random sample.
         let traffic = &self.status.traffic;
-        let mut entries = traffic.tables.iter().flat_map(|table| &table.entries);
-        let is_mixed = entries.any(|entry| entry.mirror != Share::NONE || !entry.matches.is_empty() && !entry.weighted);
-        if let Some(not_before) = traffic.confirmed_at.filter(|_| self.is_weighted() && !is_mixed && serves) {
-            let since = state.counted_until.map_or(not_before, |counted| counted.max(not_before));
-            let subject = Probed::Traffic { source: source.clone(), since, not_before };
-            self.ask(&state, source.interval.unwrap_or(Span::seconds(15)), subject);
+        let mut entries = traffic.tables.iter().filter(|table| !table.is_inner()).flat_map(|table| &table.entries);
+        let is_mixed =
+            entries.any(|one| one.mirror != Share::NONE || !one.matches.is_empty() && !one.weighted && !one.strips);
+        let (not_before, mut samples) =
+            (traffic.confirmed_at.filter(|_| self.is_weighted() && !is_mixed && serves), Vec::new());
+        for (source, member, mut state) in sources {
+            let sample = self.count(&mut state);
+            state.counted_until = sample.as_ref().map(|sample| sample.at).or(state.counted_until);
+            if let Some(not_before) = not_before {
+                let since = state.counted_until.map_or(not_before, |counted| counted.max(not_before));
+                let subject = Probed::Traffic { member, source: source.clone(), since, not_before };
+                self.ask(&state, source.interval.unwrap_or(Span::seconds(15)), subject);
+            }
+            release.checks.push(state);
+            samples.extend(sample);
         }
-        release.checks.push(state);
-        (breach, sample)
+        (breach, samples)
     }
 
     /// Whether the latest measurement is of the traffic before the gate that the release is at.
@@ -142,9 +157,9 @@ impl<'a> Pass<'a> {
 
     /// Why the judge's source has given nothing, if it has not.
     pub(super) fn silent_source(&self, release: &Release) -> Option<String> {
-        let state =
-            release.checks.iter().find(|state| state.name == SOURCE && state.latest == Some(Finding::NoData))?;
-        Some(format!("no data from Prometheus ({})", state.message))
+        let state = release.checks.iter().find(|state| is_source(state) && state.latest == Some(Finding::NoData))?;
+        let member = state.name.split_once(' ').map(|(_, member)| format!(" for {member}")).unwrap_or_default();
+        Some(format!("no data from Prometheus{member} ({})", state.message))
     }
 
     /// A dry run neither holds nor aborts, but its gate waits a little for its first measurement.

@@ -3,11 +3,11 @@
 use laneway_api::{
     command::{CommandSpec, Verb},
     rollout::Step,
-    status::{CommandRecord, Outcome, Release, Stage, Undo},
+    status::{CommandRecord, Member, Outcome, Release, Stage, Undo},
 };
 
 use super::Pass;
-use crate::observed::Command;
+use crate::{intent::joint_revision, observed::Command};
 
 const REMEMBERED: usize = 10;
 
@@ -16,10 +16,15 @@ type Answer = Result<String, String>;
 
 impl Pass<'_> {
     pub(super) fn obey(&mut self, mut release: Option<&mut Release>) {
+        // Members go back together, or not at all.
+        let is_gone = |member: &Member| {
+            member.previous.is_some() && self.workload(member).is_some_and(|one| one.previous_is_gone)
+        };
+        let any_is_gone = self.status.members.iter().any(is_gone);
         for index in 0..self.status.members.len() {
             let workload = self.workload(&self.status.members[index]);
             let member = &mut self.status.members[index];
-            let gone = member.previous.take_if(|_| workload.is_some_and(|workload| workload.previous_is_gone));
+            let gone = member.previous.take_if(|_| any_is_gone);
             let desired = workload.map(|workload| &workload.desired.name);
             member.undo.take_if(|undo| Some(&undo.from) != desired || gone.is_some_and(|gone| gone.name == undo.to));
         }
@@ -50,7 +55,9 @@ impl Pass<'_> {
 
     fn check_binding(&self, spec: &CommandSpec, release: Option<&Release>) -> Result<(), String> {
         let aborted = self.status.aborted.as_ref().map(|aborted| aborted.revision.clone());
-        let current = release.map(|release| release.revision.clone()).or(aborted).or_else(|| self.stable_revision());
+        let pending = self.status.pending.as_ref().map(|pending| pending.revision.clone());
+        let current = release.map(|release| release.revision.clone()).or(aborted).or(pending);
+        let current = current.or_else(|| self.stable_revision());
         if current.as_deref() != Some(spec.revision.as_str()) {
             let current = current.unwrap_or_else(|| "none".to_owned());
             return Err(format!("the command is for revision {}, but the current one is {current}", spec.revision));
@@ -68,13 +75,19 @@ impl Pass<'_> {
     fn carry_out(&mut self, command: &Command, release: Option<&mut Release>) -> Answer {
         match (command.spec.action, release) {
             (Verb::Retry, _) => match self.status.aborted.take() {
-                Some(aborted) => Ok(format!("{} starts again at step 1", aborted.revision)),
+                Some(aborted) => {
+                    self.clear_start(aborted.revision.clone());
+                    Ok(format!("{} starts again at step 1", aborted.revision))
+                }
                 None => Err("only an aborted release can be retried".to_owned()),
             },
             (Verb::Undo, release) => self.undo(release.as_deref()),
             (Verb::Abort, None) if self.status.aborted.is_some() => Ok("it is aborted already".to_owned()),
             (_, None) if self.status.aborted.is_some() => {
                 Err("the release was aborted; `laneway retry` starts it again".to_owned())
+            }
+            (verb @ (Verb::Promote | Verb::Abort), None) if let Some(pending) = self.status.pending.clone() => {
+                self.decide_start(verb, command, pending.revision)
             }
             (_, None) => Err("no release is under way".to_owned()),
             (Verb::Abort, Some(release)) => self.abort(release, &command.by),
@@ -94,6 +107,17 @@ impl Pass<'_> {
         }
     }
 
+    fn decide_start(&mut self, verb: Verb, command: &Command, revision: String) -> Answer {
+        if verb == Verb::Abort {
+            self.bar(&revision, &format!("aborted by {} before it started", command.by));
+            return Ok("it will not start".to_owned());
+        } else if command.spec.full {
+            return Err("the release has not started; `laneway promote` starts it".to_owned());
+        }
+        self.clear_start(revision);
+        Ok("the release starts".to_owned())
+    }
+
     fn abort(&mut self, release: &mut Release, by: &str) -> Answer {
         if release.stage <= Stage::Promoting || self.has_failed(release) {
             self.end(release, Outcome::Aborted, format!("aborted by {by}"));
@@ -102,8 +126,7 @@ impl Pass<'_> {
         match &release.ending {
             Some(ending) if ending.result != Outcome::Promoted => {
                 // This also withdraws a retry that has not started yet.
-                let reason = ending.reason.clone();
-                self.status.aborted = Some(laneway_api::status::Aborted { revision: release.revision.clone(), reason });
+                self.bar(&release.revision, &ending.reason);
                 Ok("it is being taken back already".to_owned())
             }
             _ => Err("it is too late: the hand-over has begun. `laneway undo` goes back once it is done".to_owned()),
@@ -173,6 +196,11 @@ impl Pass<'_> {
         if targets.is_empty() {
             return Err("there is no earlier revision to go back to".to_owned());
         }
+        let asked = self.status.members.iter().map(|member| match &member.undo {
+            Some(undo) => Some(undo.to.as_str()),
+            None => Some(self.workload(member)?.desired.name.as_str()),
+        });
+        joint_revision(asked).filter(|_| !to_stable).into_iter().for_each(|revision| self.clear_start(revision));
         Ok(format!("going back to {}", targets.join(", ")))
     }
 }

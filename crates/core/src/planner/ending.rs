@@ -15,10 +15,23 @@ pub(super) fn was_lost(member: &Member) -> String {
 }
 
 impl Pass<'_> {
+    pub(super) fn was_deleted(&self) -> String {
+        format!("the {} was deleted", if self.intent.lane.is_some() { "lane" } else { "Rollout" })
+    }
+
+    /// Keeps a revision from starting again.
+    pub(super) fn bar(&mut self, revision: &str, reason: &str) {
+        let canaries =
+            self.status.members.iter().filter_map(|member| Some((&member.name, &member.canary.as_ref()?.name)));
+        let canaries = Vec::from_iter(canaries);
+        let changes = self.changes(if canaries.is_empty() { self.asked_changes() } else { canaries });
+        self.status.aborted = Some(Aborted { revision: revision.to_owned(), reason: reason.to_owned(), changes });
+    }
+
     /// Decides how the release ends.
     pub(super) fn end(&mut self, release: &mut Release, result: Outcome, reason: String) {
         if result == Outcome::Aborted {
-            self.status.aborted = Some(Aborted { revision: release.revision.clone(), reason: reason.clone() });
+            self.bar(&release.revision, &reason);
         }
         let step = (release.stage == Stage::Steps).then_some(release.passed_steps + 1);
         release.ending = Some(Ending { result, reason, step });
@@ -53,15 +66,19 @@ impl Pass<'_> {
             }
             let message = format!(
                 "the promotion failed: {member} has not come up on the new revision in {}. The canary's pods keep \
-                 serving; mend what stops the workload's own pods, give it another revision, or `laneway abort`",
-                self.intent.deadline
+                 serving; mend what stops the workload's own pods, {}",
+                self.intent.deadline,
+                match self.intent.lane.is_none() || self.is_still_apart() {
+                    true => "give it another revision, or `laneway abort`",
+                    false => "and keep the template of this release, as other members have been handed over",
+                }
             );
             return Some(Report { stalled: Some("PromotionFailed"), ..Report::new(Phase::Blocked, message) });
         }
-        for member in self.status.members.iter_mut().filter(|member| member.canary.is_some()) {
+        for member in &mut self.status.members {
+            let left = member.canary.clone().and_then(|canary| member.stable.replace(canary));
             // The revision that was just left for a fault must not come back without its steps.
-            member.previous =
-                std::mem::replace(&mut member.stable, member.canary.clone()).filter(|_| !release.rollback);
+            member.previous = left.filter(|_| !release.rollback);
         }
         if self.changed().all(|(_, workload)| workload.canary.is_none_or(|pods| pods.wanted == 0)) {
             // The canary's pods are stable's now, so the pin needs no widening.
@@ -82,10 +99,10 @@ impl Pass<'_> {
     }
 
     fn why_not_hand_over(&mut self, release: &Release) -> Option<(Outcome, String)> {
-        if let Some(lost) = self.status.members.iter().find(|member| self.workload(member).is_none()) {
-            return Some((Outcome::Aborted, was_lost(lost)));
-        } else if !self.is_still_apart() {
+        if !self.is_still_apart() {
             return None;
+        } else if let Some(lost) = self.status.members.iter().find(|member| self.workload(member).is_none()) {
+            return Some((Outcome::Aborted, was_lost(lost)));
         }
         let any = |holds: fn(&Workload) -> bool| self.changed().any(|(_, workload)| holds(workload));
         if any(|workload| workload.cannot_hand_over) {
@@ -93,8 +110,7 @@ impl Pass<'_> {
         } else if any(|workload| ready_canaries(workload) == 0 && workload.stable_pods.ready > 0) {
             Some((Outcome::Aborted, "the canary lost all its pods during the hand-over".to_owned()))
         } else {
-            (self.intent.deleting && self.has_failed(release))
-                .then(|| (Outcome::Aborted, "the Rollout was deleted".to_owned()))
+            (self.intent.deleting && self.has_failed(release)).then(|| (Outcome::Aborted, self.was_deleted()))
         }
     }
 
@@ -140,8 +156,11 @@ impl Pass<'_> {
         if let Some(shortfall) = self.stable_shortfall(&goal) {
             return Some(format!("{shortfall}; if it is beyond repair, `laneway promote --full` goes forward"));
         }
-        if !self.steer(goal, Some(Version::Stable)) {
-            return Some("waiting for the router to confirm the routes".to_owned());
+        if !self.steer(goal, Some(Version::Stable), Some(release)) {
+            let drains = self.status.traffic.confirmed_at.is_some();
+            return Some(
+                if drains { "draining the lane" } else { "waiting for the router to confirm the routes" }.to_owned(),
+            );
         }
         let starting = self.status.members.iter().find(|member| {
             self.observed.workloads.get(&member.name).is_some_and(|workload| {

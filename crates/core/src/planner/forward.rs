@@ -7,7 +7,7 @@ use laneway_api::{
 };
 
 use super::{Pass, Report, ready_canaries, traffic::Goal};
-use crate::{digest::digest, judge, layout::Layout};
+use crate::{digest::digest, judge, layout::Layout, observed::Routes};
 
 /// What a step still waits for, if anything.
 type Waiting = Option<String>;
@@ -17,7 +17,11 @@ impl Pass<'_> {
     pub(super) fn interrupt(&mut self, release: &mut Release) {
         let lost = self.status.members.iter().find(|member| self.workload(member).is_none());
         let desired = self.desired_revision();
-        let same_members = self.intent.members.iter().eq(self.status.members.iter().map(|member| &member.name));
+        let same_members = (self.intent.members.iter().map(|member| member.name().as_str())).eq(self
+            .status
+            .members
+            .iter()
+            .map(|member| member.name.as_str()));
         let overtaken = self.status.members.iter().find_map(|member| {
             let own = self.workload(member)?.stable.as_ref();
             own.filter(|own| member.stable.as_ref().is_some_and(|stable| stable.name != own.name))
@@ -27,7 +31,7 @@ impl Pass<'_> {
         } else if release.forced {
             return;
         } else if self.intent.deleting {
-            (Outcome::Aborted, "the Rollout was deleted".to_owned())
+            (Outcome::Aborted, self.was_deleted())
         } else if let Some(own) = overtaken {
             (Outcome::Superseded, format!("the workload came to run {} by other means", own.name))
         } else if desired == self.stable_revision() {
@@ -39,7 +43,10 @@ impl Pass<'_> {
             (Outcome::Superseded, format!("{newer} arrived"))
         } else if self.observed.blocker.is_some() {
             return;
-        } else if !same_members || self.status.traffic.routed != self.intent.routing.is_some() {
+        } else if !same_members
+            || release.shape != self.intent.shape()
+            || self.status.traffic.routed != self.intent.routing.is_some()
+        {
             (Outcome::Superseded, "the workloads or `trafficRouting` changed".to_owned())
         } else {
             let passed = self.intent.steps.get(..=release.passed_steps as usize).and_then(|steps| steps.split_last());
@@ -82,6 +89,12 @@ impl Pass<'_> {
         if release.paused {
             return Some(Report::new(Phase::Paused, "paused by command; `laneway resume` goes on"));
         }
+        if let Some(other) = self.yields_to(release) {
+            return Some(Report::new(
+                phase,
+                format!("waiting for the lane {other}, which has all the entry's requests"),
+            ));
+        }
         if let Some(waiting) = waiting {
             return Some(Report::new(phase, waiting));
         }
@@ -114,7 +127,8 @@ impl Pass<'_> {
     fn converge(&mut self, release: &mut Release) -> Waiting {
         let intent = self.intent;
         let blocked = self.observed.blocker.as_ref();
-        let frozen = release.paused || release.doubt.is_some() || blocked.is_some();
+        let frozen =
+            release.paused || release.doubt.is_some() || blocked.is_some() || self.yields_to(release).is_some();
         let steps = match release.stage {
             Stage::Steps if !frozen => release.passed_steps + 1,
             _ => release.routed_steps,
@@ -129,7 +143,11 @@ impl Pass<'_> {
         let sizes: Vec<u32> = (self.status.members.iter())
             .map(|member| match self.workload(member).filter(|_| member.canary.is_some()) {
                 Some(_) if blocked.is_some() => member.canary_pods,
-                Some(workload) => layout.pods(workload.replicas, routed),
+                Some(workload) => {
+                    let fewest = intent.member(&member.name).and_then(|spec| spec.replicas);
+                    let fewest = fewest.map_or(0, |fewest| fewest.of(workload.replicas).min(workload.replicas));
+                    layout.pods(workload.replicas, routed).max(fewest)
+                }
                 None => 0,
             })
             .collect();
@@ -153,7 +171,11 @@ impl Pass<'_> {
             (ready < size)
                 .then(|| format!("waiting for the canary{}: {ready} of {size} pods are ready", self.of(member)))
         });
-        let dead = routed && self.changed().any(|(_, workload)| ready_canaries(workload) == 0);
+        // Once the Services lead to the canaries, a lane needs its inner hops no more.
+        let is_cut = self.status.traffic.is_lane()
+            && self.observed.routes == Routes::Dropped
+            && self.status.traffic.pin == Some(Version::Stable);
+        let dead = is_cut || routed && self.changed().any(|(_, workload)| ready_canaries(workload) == 0);
 
         let next = match &short {
             _ if dead => self.closed_goal(),
@@ -163,9 +185,10 @@ impl Pass<'_> {
         let shortfall = self.stable_shortfall(&next);
         let next = if shortfall.is_some() { self.recorded_goal() } else { next };
         let on_course = next == goal && !dead;
-        let pin = self.pin_for(&next, shifting && on_course, short.is_none() && !frozen);
+        let may_move = shifting && short.is_none() && !frozen && self.may_move_pins();
+        let pin = self.pin_for(&next, shifting && on_course, may_move);
         release.served |= self.raises_canary(&next);
-        let confirmed = self.steer(next, Some(pin));
+        let confirmed = self.steer(next, Some(pin), Some(release));
         if on_course {
             release.routed_steps = steps;
         }

@@ -9,6 +9,7 @@ mod checks;
 mod commands;
 mod ending;
 mod forward;
+mod lane;
 mod report;
 mod rest;
 mod traffic;
@@ -18,8 +19,7 @@ use laneway_api::status::{Member, Phase, Release, ReleaseStatus, Stage};
 
 use crate::{
     checks::Probe,
-    digest::digest,
-    intent::Intent,
+    intent::{Intent, joint_revision},
     observed::{Action, Blocker, Observed, Workload},
 };
 
@@ -133,24 +133,16 @@ impl<'a> Pass<'a> {
 
     /// One name for the revisions that the members ask for.
     fn desired_revision(&self) -> Option<String> {
-        name_of(self.status.members.iter().map(|member| Some(self.workload(member)?.desired.name.as_str())))
+        joint_revision(self.status.members.iter().map(|member| Some(self.workload(member)?.desired.name.as_str())))
     }
 
     fn stable_revision(&self) -> Option<String> {
-        name_of(self.status.members.iter().map(|member| Some(member.stable.as_ref()?.name.as_str())))
+        joint_revision(self.status.members.iter().map(|member| Some(member.stable.as_ref()?.name.as_str())))
     }
 
     /// " of cart" in a release of several members, and nothing in a release of one.
     fn of(&self, member: &Member) -> String {
         if self.status.members.len() > 1 { format!(" of {}", member.name) } else { String::new() }
-    }
-}
-
-fn name_of<'a>(revisions: impl Iterator<Item = Option<&'a str>>) -> Option<String> {
-    match revisions.collect::<Option<Vec<&str>>>()?.as_slice() {
-        [] => None,
-        [only] => Some((*only).to_owned()),
-        several => Some(digest(&several)),
     }
 }
 

@@ -40,12 +40,14 @@ impl Pass<'_> {
             Share::ratio(canary, canary + u64::from(workload.stable_pods.ready))
         });
         self.status.stable_revision = self.stable_revision();
+        self.status.warnings = self.warnings();
         let status = &mut self.status;
         let release = status.release.as_ref();
         status.step = release.filter(|release| release.stage == Stage::Steps).map(|release| release.passed_steps + 1);
         status.canary_revision = release
             .map(|release| &release.revision)
             .or(status.aborted.as_ref().map(|aborted| &aborted.revision))
+            .or(status.pending.as_ref().map(|pending| &pending.revision))
             .cloned();
         self.conclude(report);
     }

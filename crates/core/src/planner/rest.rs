@@ -17,22 +17,30 @@ impl Pass<'_> {
         }
         let desired = self.desired_revision();
         let stable = self.stable_revision();
-        if desired.is_some() {
+        if let Some(asked) = &desired {
+            let changes = self.changes(self.asked_changes());
+            let same = self.status.aborted.as_mut().filter(|aborted| !changes.is_empty() && aborted.changes == changes);
+            same.into_iter().for_each(|aborted| aborted.revision.clone_from(asked));
             self.status.aborted.take_if(|aborted| Some(&aborted.revision) != desired.as_ref() || desired == stable);
         }
         let leftovers = self.observed.workloads.values().any(|workload| workload.canary.is_some());
         let undoing = self.status.members.iter().any(|member| member.undo.is_some());
         let free = self.observed.blocker.is_none() && !self.intent.deleting && self.status.aborted.is_none();
-        if let (Some(desired), Some(stable)) = (&desired, &stable)
-            && desired != stable
-            && free
-            && !leftovers
-            && !undoing
-        {
-            return self.start(desired);
+        let due = desired.as_ref().filter(|desired| free && stable.as_ref().is_some_and(|stable| stable != *desired));
+        let mut waiting = None;
+        if let Some(desired) = due.filter(|_| !leftovers && !undoing) {
+            waiting = self.await_start(desired);
+            if waiting.is_none() {
+                return self.start(desired);
+            }
+        } else if !undoing && (desired == stable || self.status.aborted.is_some()) {
+            self.status.pending = None;
         }
 
-        self.steer(goal, None);
+        self.steer(goal, None, None);
+        if let Some(waiting) = waiting {
+            return waiting;
+        }
         let routed =
             self.status.traffic == self.recorded.traffic && matches!(self.observed.routes, Routes::Confirmed(_));
         let tended = !self.observed.workloads.values().any(|workload| workload.untended);
@@ -70,7 +78,8 @@ impl Pass<'_> {
 
     fn follow_workloads(&mut self) {
         let mut known = std::mem::take(&mut self.status.members);
-        for name in &self.intent.members {
+        for spec in &self.intent.members {
+            let name = &spec.name().to_string();
             let found = known.iter().position(|member| member.name == *name).map(|at| known.swap_remove(at));
             let mut member = found.unwrap_or_else(|| Member { name: name.clone(), ..Member::default() });
             if let Some(workload) = self.observed.workloads.get(name) {
@@ -79,6 +88,7 @@ impl Pass<'_> {
                 }
                 member.stable.clone_from(&workload.stable);
             }
+            member.service = self.intent.lane.as_ref().map(|_| spec.service().to_string());
             self.status.members.push(member);
         }
     }
@@ -92,16 +102,20 @@ impl Pass<'_> {
             {
                 rollback &= member.previous.as_ref().is_some_and(|previous| previous.name == desired.name);
                 member.canary = Some(desired.clone());
+            } else {
+                // Going back with only some of them would be a mixture that has never run.
+                rollback &= member.previous.is_none();
             }
             member.evidence = None;
         }
         self.status.traffic.routed = self.intent.routing.is_some();
-        self.steer(self.closed_goal(), Some(Version::Stable));
+        self.steer(self.closed_goal(), Some(Version::Stable), None);
         self.status.release = Some(Release {
             revision: revision.to_owned(),
             stage: if rollback { Stage::Promoting } else { Stage::Steps },
             started_at: self.now,
             rollback,
+            shape: self.intent.shape(),
             passed_digest: digest(&&self.intent.steps[..0]),
             ..Release::default()
         });

@@ -3,7 +3,7 @@
 use laneway_api::{
     share::Share,
     span::Span,
-    status::{Confirmation, Traffic, Version},
+    status::{Confirmation, Release, Traffic, Version},
     table::RouteTable,
 };
 
@@ -22,8 +22,11 @@ pub(super) struct Goal {
 
 impl Pass<'_> {
     pub(super) fn goal(&self, layout: &Layout<'_>, revision: &str) -> Goal {
-        let table = layout.table(self.intent, revision, &self.status.traffic.tables);
-        Goal { weight: layout.weight, tables: Vec::from_iter(table) }
+        let changed = |name: &str| self.status.members.iter().any(|one| one.name == name && one.canary.is_some());
+        Goal {
+            weight: layout.weight,
+            tables: layout.tables(self.intent, revision, &self.status.traffic.tables, changed),
+        }
     }
 
     /// Nothing reaches the canary; only the routes that outlive a release remain.
@@ -62,17 +65,21 @@ impl Pass<'_> {
     }
 
     /// Records the next change on the way to `goal` and `pin`. Returns whether both are confirmed.
-    pub(super) fn steer(&mut self, goal: Goal, pin: Option<Version>) -> bool {
+    pub(super) fn steer(&mut self, goal: Goal, pin: Option<Version>, release: Option<&Release>) -> bool {
+        let (whole, goal) = (goal.clone(), self.staged(&goal, release));
         let traffic = &self.status.traffic;
         let confirmed = traffic.confirmed_at.is_some();
         // Between two versions a Service selects both, so that it is never without an endpoint.
         let no_canary = self.changed().all(|(_, workload)| workload.canary.is_none());
         let next_pin = pin.filter(|_| traffic.pin == pin || traffic.pin.is_none() && (confirmed || no_canary));
         if traffic.pin == next_pin && self.recorded_goal() == goal {
-            return confirmed && next_pin == pin;
+            return confirmed && next_pin == pin && goal == whole;
         }
         let Goal { weight, tables } = goal;
+        let is_returning =
+            next_pin == Some(Version::Stable) && (traffic.pin.is_none() || traffic.pin_returns && !confirmed);
         let next = Traffic {
+            pin_returns: is_returning && weight == Share::ALL && traffic.is_lane(),
             serial: traffic.serial + 1,
             routed: traffic.routed,
             weight,

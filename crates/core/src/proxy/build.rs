@@ -73,11 +73,24 @@ impl Topology {
                 listener.attached.iter().filter_map(|(_, pattern)| hosts::intersection(pattern, listener.host())),
             );
         }
+        // A tag that came by another host or route of the port would go down the lane just the same.
+        let routes = BTreeSet::from_iter(sharing.iter().flat_map(|listener| listener.routes()));
+        let entries = building.overlays.values().flatten().filter(|overlay| {
+            overlay.table.route_refs.iter().any(|reference| routes.contains(&overlay.route(reference)))
+        });
+        let strips = BTreeSet::from_iter(entries.filter_map(|overlay| Some(overlay.table.entry()?.tag.clone())));
+        let strips = Vec::from_iter(strips);
         let host = |domain: &str| {
             let owner = hosts::best(sharing, |listener| listener.host(), domain)?;
             let misdirected = only.is_some_and(|only| only.field != owner.field);
             let routes = if misdirected { Vec::new() } else { self.ordered_routes(owner, domain, building) };
-            Some(VirtualHost { domain: domain.to_owned(), aliases: Vec::new(), misdirected, routes })
+            Some(VirtualHost {
+                domain: domain.to_owned(),
+                aliases: Vec::new(),
+                misdirected,
+                strips: strips.clone(),
+                routes,
+            })
         };
         domains.into_iter().filter_map(host).collect()
     }

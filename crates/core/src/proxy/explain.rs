@@ -1,6 +1,6 @@
 //! Which route takes a request, and why.
 
-use laneway_api::{matching::SERVICE, problem::Invalid, share::Share, status::Version};
+use laneway_api::{matching::SERVICE, problem::Invalid, rollout::Tag, share::Share, status::Version};
 use serde::Serialize;
 
 use super::{ANY_PORT, Proxy, Route, Socket, Upstream, VirtualHost};
@@ -20,7 +20,16 @@ pub struct Explanation {
     /// The router's own answer, if no backend gives one.
     pub status: Option<u16>,
     pub why: Vec<String>,
+    /// The lanes that the route is an entry of.
+    #[serde(skip)]
+    pub tagged: Vec<Tagged>,
+    /// The version that it meets at each member of those.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Destination>,
 }
+
+/// With the part of such requests that gets the tag.
+pub type Tagged = (Tag, Share);
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Destination {
@@ -45,7 +54,7 @@ fn answered(status: u16, mut why: Vec<String>, last: String) -> Explanation {
 pub fn explain(proxies: &[Proxy], request: &Request) -> Result<Explanation, Invalid> {
     let (proxy, socket) = socket_for(proxies, request)?;
     let mut why = vec![format!("{} listens on {}", proxy.owner, socket.address)];
-    let Some(normal) = request.normalised() else {
+    let Some(mut normal) = request.normalised() else {
         return Ok(answered(400, why, "the path has an encoded slash, which is refused".to_owned()));
     };
     if normal.path != request.path {
@@ -56,6 +65,9 @@ pub fn explain(proxies: &[Proxy], request: &Request) -> Result<Explanation, Inva
     let Some(host) = host else {
         return Ok(answered(404, why, format!("no listener there serves the host {}", normal.host)));
     };
+    for tag in &host.strips {
+        why.extend(normal.strip(tag).then(|| format!("the client's own tag in `{}` is removed", tag.name)));
+    }
     Ok(explain_at(host, &normal, proxy, proxies, why))
 }
 
@@ -92,7 +104,8 @@ fn explain_at(
     let total: u64 = winner.targets.iter().map(|target| u64::from(target.weight)).sum();
     let mut backends: Vec<(&Upstream, u64)> = Vec::new();
     for target in &winner.targets {
-        match backends.iter_mut().find(|(known, _)| **known == target.upstream) {
+        let alike = |one: &Upstream| Upstream { purpose: target.upstream.purpose, ..one.clone() } == target.upstream;
+        match backends.iter_mut().find(|(known, _)| alike(known)) {
             Some((_, weight)) => *weight += u64::from(target.weight),
             None => backends.push((&target.upstream, target.weight.into())),
         }
@@ -113,7 +126,13 @@ fn explain_at(
     }
     backends.sort_by_key(|(upstream, _)| (&upstream.service, upstream.version));
     let managed = winner.origin.release.as_ref().and_then(|(_, name)| name.as_deref());
+    let tagged = |tag: &Tag| {
+        let own = winner.targets.iter().filter(|target| target.tags.contains(tag));
+        (tag.clone(), Share::ratio(own.map(|target| u64::from(target.weight)).sum(), total))
+    };
     Explanation {
+        tagged: host.strips.iter().map(tagged).collect(),
+        members: Vec::new(),
         route: Some(
             managed.unwrap_or(&winner.origin.splits.last().unwrap_or(&winner.origin.route).key.name).to_owned(),
         ),

@@ -23,10 +23,11 @@ use std::{fmt, net::SocketAddr, sync::Arc};
 pub use access::{Door, Permit};
 pub use behaviour::{Behaviour, Edits, PathEdit, Redirection};
 pub use caller::{Caller, Identity, Peer};
-pub use explain::{Destination, Explanation, explain, explain_call};
+pub use explain::{Destination, Explanation, Tagged, explain, explain_call};
 pub use gateways::Listener;
 use laneway_api::{
     meta::{Key, ObjectId},
+    rollout::Tag,
     route::Scheme,
     share::Share,
     status::Version,
@@ -120,6 +121,8 @@ pub struct VirtualHost {
     pub aliases: Vec<String>,
     /// The host belongs to another server name's connection, and gets 421.
     pub misdirected: bool,
+    /// The lanes' tags that are taken off a request before it is matched.
+    pub strips: Vec<Tag>,
     /// The first that matches wins.
     pub routes: Vec<Route>,
 }
@@ -178,6 +181,8 @@ pub struct Target {
     /// Relative, and above zero.
     pub weight: u32,
     pub edits: Arc<Edits>,
+    /// Those of the lanes that its requests enter.
+    pub tags: Vec<Tag>,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -232,6 +237,14 @@ pub enum Purpose {
     Direct,
     Judged,
     Mirrored,
+    /// Tagged for the lane with this mark, on the way to a Service that has no canary.
+    Entering(u64),
+}
+
+impl Purpose {
+    pub fn entering(tag: &Tag) -> Self {
+        Self::Entering(u64::from_str_radix(&crate::digest::digest(tag), 16).unwrap_or(0))
+    }
 }
 
 impl Proxy {

@@ -29,10 +29,16 @@ pub struct Overlay {
     pub table: RouteTable,
 }
 
-pub(super) type Overlays<'a> = BTreeMap<Key, &'a Overlay>;
+pub(super) type Overlays<'a> = BTreeMap<Key, Vec<&'a Overlay>>;
 
+/// Lanes' entries draw first, and before the others one that must tag every request.
 pub(super) fn by_service(overlays: &[Overlay]) -> Overlays<'_> {
-    overlays.iter().map(|overlay| (overlay.service(), overlay)).collect()
+    let takes_all =
+        |table: &RouteTable| table.entries.iter().any(|one| one.matches.is_empty() && one.canary == Share::ALL);
+    let (mut sorted, mut all) = (Vec::from_iter(overlays), Overlays::new());
+    sorted.sort_by_key(|overlay| (overlay.table.entry().is_none(), !takes_all(&overlay.table)));
+    sorted.into_iter().for_each(|overlay| all.entry(overlay.service()).or_default().push(overlay));
+    all
 }
 
 impl Overlay {
@@ -86,16 +92,21 @@ impl Topology {
         let divided = self.divide(own, caller, problems).into_iter();
         let mut drafts = Vec::from_iter(divided.map(|route| Draft { route, rule: Cow::Borrowed(rule), split: false }));
         let targets = drafts.iter().flat_map(|draft| &draft.route.targets);
-        for service in BTreeSet::from_iter(targets.map(|target| target.upstream.service.clone())) {
-            let Some(overlay) = overlays.get(&service) else { continue };
-            let mut next = Vec::new();
-            for draft in drafts {
+        let services = BTreeSet::from_iter(targets.map(|target| target.upstream.service.clone()));
+        for overlay in services.iter().filter_map(|service| overlays.get(service)).flatten() {
+            let (service, table, mut next) = (overlay.service(), &overlay.table, Vec::new());
+            for mut draft in drafts {
                 let Route { origin, targets, .. } = &draft.route;
                 // A route must be named, unless it is only a split that leads it to the Service.
-                let is_due =
-                    origin.route.kind == SERVICE || !rule.leads_to(&service) || overlay.covers(&origin.route, rule);
-                let is_due = is_due && targets.iter().any(|target| target.upstream.service == service);
-                for entry in overlay.table.entries.iter().filter(|_| is_due) {
+                let is_implied = table.entry().is_none() && (origin.route.kind == SERVICE || !rule.leads_to(&service));
+                let is_due = (is_implied || overlay.covers(&origin.route, rule))
+                    && targets.iter().any(|target| target.upstream.service == service);
+                if is_due && table.is_inner() && table.hop.as_ref().is_some_and(|hop| hop.compared) {
+                    let own = draft.route.targets.iter_mut().filter(|target| target.upstream.service == service);
+                    own.for_each(|target| target.upstream.purpose = Purpose::Judged);
+                }
+                // Clients' tags are gone before any route is chosen.
+                for entry in table.entries.iter().filter(|entry| is_due && !entry.strips) {
                     match self.apply(&draft, overlay, entry, caller) {
                         Ok(derived) => next.extend(derived),
                         Err(found) => problems.extend(found.into_iter().map(|problem| problem.of(&overlay.release))),
@@ -167,7 +178,7 @@ impl Topology {
                 draft.route.targets.first().map(|target| Mirror { upstream: copy(target), share: entry.mirror }),
             );
         }
-        draft.route.targets = draft.route.targets.iter().flat_map(|target| split(target, &service, entry)).collect();
+        draft.route.targets = draft.route.targets.iter().flat_map(|target| split(target, overlay, entry)).collect();
         if entry.weighted && overlay.table.affinity.is_some() {
             draft.route.affinity.clone_from(&overlay.table.affinity);
         }
@@ -218,16 +229,27 @@ impl Topology {
 }
 
 /// The canary comes first and the sum never changes, so a user on the canary stays there as its weight grows.
-fn split(target: &Target, service: &Key, entry: &Entry) -> Vec<Target> {
-    if target.upstream.service != *service {
+fn split(target: &Target, overlay: &Overlay, entry: &Entry) -> Vec<Target> {
+    let (table, own) = (&overlay.table, &target.upstream);
+    // One header has room for one lane.
+    let is_taken = table.entry().is_some_and(|hop| target.tags.iter().any(|tag| tag.name == hop.tag.name));
+    if own.service != overlay.service() || is_taken {
         return vec![target.clone()];
     }
-    let compared = entry.weighted && ![Share::NONE, Share::ALL].contains(&entry.canary);
-    let purpose = if compared { Purpose::Judged } else { Purpose::Direct };
-    let part = |(version, share): (Version, Share)| Target {
-        upstream: Upstream { version, purpose, ..target.upstream.clone() },
-        weight: share.of(target.weight),
-        edits: target.edits.clone(),
+    let purpose = match entry.weighted && ![Share::NONE, Share::ALL].contains(&entry.canary) {
+        _ if table.is_inner() => own.purpose,
+        true => Purpose::Judged,
+        false => Purpose::Direct,
+    };
+    let part = |(version, share): (Version, Share)| {
+        let tag = table.entry().filter(|_| version == Version::Canary).map(|hop| hop.tag.clone());
+        let upstream = match &tag {
+            _ if table.entry().is_none_or(|hop| !hop.unchanged) => Upstream { version, purpose, ..own.clone() },
+            Some(tag) if own.purpose == Purpose::Direct => Upstream { purpose: Purpose::entering(tag), ..own.clone() },
+            _ => own.clone(),
+        };
+        let tags = target.tags.iter().cloned().chain(tag).collect();
+        Target { upstream, weight: share.of(target.weight), edits: target.edits.clone(), tags }
     };
     let parts = [(Version::Canary, entry.canary), (Version::Stable, entry.canary.rest())];
     parts.into_iter().filter(|(_, share)| *share != Share::NONE).map(part).collect()

@@ -113,7 +113,7 @@ impl Rule {
                 let problem = Problem::new("weight", format!("{weight} is too large"), "use 0 to 1000000");
                 reader.problems.push(problem.under(&field));
             } else if weight > 0 {
-                targets.push(Target { upstream, weight, edits });
+                targets.push(Target { upstream, weight, edits, tags: Vec::new() });
             }
         }
         let divisor = targets.iter().map(|target| target.weight).fold(0, num_integer::gcd);
@@ -123,7 +123,7 @@ impl Rule {
 
     /// What a call does where no route is written.
     pub fn straight_to(upstream: Upstream) -> Self {
-        let targets = vec![Target { upstream, weight: 1, edits: Arc::default() }];
+        let targets = vec![Target { upstream, weight: 1, edits: Arc::default(), tags: Vec::new() }];
         Self { written: json!({}), name: None, matches: Vec::new(), behaviour: Arc::default(), targets }
     }
 

@@ -32,6 +32,13 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
+    /// Whether it could route another workload's calls to the Service.
+    pub fn may_call(&self, service: &Key) -> bool {
+        self.outbound.is_some()
+            && self.names(service) != Some(false)
+            && self.doors.iter().all(|door| door.service != *service)
+    }
+
     fn names(&self, service: &Key) -> Option<bool> {
         let is_it = |callee: &Callee| {
             let (namespace, name) = callee.parts(&self.identity.0.namespace);
@@ -82,7 +89,13 @@ impl Topology {
                 let mut aliases = service.hosts(key, port, &sidecar.identity.0.namespace, domain);
                 aliases.retain(|host| taken.insert(host.clone()));
                 let routes = self.calls(key, port, caller, &overlays, problems);
-                hosts.extend(aliases.pop().map(|domain| VirtualHost { domain, aliases, misdirected: false, routes }));
+                hosts.extend(aliases.pop().map(|domain| VirtualHost {
+                    domain,
+                    aliases,
+                    misdirected: false,
+                    strips: Vec::new(),
+                    routes,
+                }));
             }
         }
         let doors = self.guarded(&sidecar.identity, &sidecar.doors);

@@ -1,5 +1,6 @@
 //! A whole set of manifests, checked against each other. `validate`, `explain` and `up` all start here.
 
+mod lanes;
 mod rollouts;
 
 use std::{collections::BTreeSet, net::SocketAddr};
@@ -33,18 +34,22 @@ pub struct Setup {
 impl Setup {
     /// The problems come in the order of their files and lines. With an error among them, the set-up is not whole.
     pub fn read(sources: &[Source]) -> (Self, Vec<Problem>) {
-        let refuse = |_: &Manifests, _: &Rollout| {
-            vec![Problem::new("spec.workloadRef", "local mode cannot release a Deployment", "name a StaticWorkload")]
+        let refuse = |_: &Manifests, rollout: &Rollout| {
+            vec![Problem::new(
+                rollout.spec.member_field(0, "workloadRef"),
+                "local mode cannot release a Deployment",
+                "name a StaticWorkload",
+            )]
         };
         Self::read_with(sources, |_| true, refuse)
     }
 
     /// Whether files are meant for local mode, by the look of them.
     pub fn seems_local(manifests: &Manifests) -> bool {
-        let mut workloads = manifests.rollouts.values().map(|rollout| rollout.spec.workload_ref.kind.as_deref());
+        let mut workloads = manifests.rollouts.values().flat_map(|rollout| rollout.spec.members());
         let for_cluster =
             manifests.others().any(|object| [Kind::SERVICE, Kind::DEPLOYMENT].contains(&Kind::of(object)))
-                || workloads.any(|kind| kind == Some(rollout::DEPLOYMENT));
+                || workloads.any(|member| member.workload_ref.kind.as_deref() == Some(rollout::DEPLOYMENT));
         let gateways = manifests.others().any(|object| {
             Kind::of(object) == Kind::GATEWAY
                 && object["spec"]["gatewayClassName"].text_or(gateway::CLASS) == gateway::CLASS
@@ -81,7 +86,7 @@ impl Setup {
         }
         for command in setup.manifests.commands.values() {
             let target = ObjectId::new(rollout::KIND, &command.key().sibling(&command.spec.target_ref.name));
-            if !setup.manifests.has(&target) {
+            if !setup.manifests.has(&target) && !setup.manifests.has(&ObjectId::new(rollout::LANE, &target.key)) {
                 problems.push(missing(&setup.manifests, &target).under("spec.targetRef").of(&command.id()));
             }
         }
@@ -92,7 +97,12 @@ impl Setup {
     }
 
     pub fn is_local(&self, rollout: &Rollout) -> bool {
-        rollout.spec.workload_ref.kind.as_ref().map_or(self.local, |kind| kind == workload::KIND)
+        rollout
+            .spec
+            .members()
+            .into_iter()
+            .find_map(|member| member.workload_ref.kind)
+            .map_or(self.local, |kind| kind == workload::KIND)
     }
 
     pub fn sidecars(&self) -> impl Iterator<Item = Sidecar> {
@@ -158,13 +168,14 @@ impl Setup {
         sources.iter().enumerate().filter(|(_, source)| !is_heard(source)).map(warning).collect()
     }
 
-    /// The table of every release after `step` of its steps, or all that it has.
+    /// The tables of every release after `step` of its steps, or all that it has. Every member is taken to have changed.
     pub fn overlays_after(&self, step: usize) -> Vec<Overlay> {
-        let overlay = |rollout: &Rollout| {
-            let intent = Intent::of(rollout);
-            Some(Overlay { release: rollout.id(), table: Layout::after(&intent.steps, step).table(&intent, "", &[])? })
+        let overlays = |rollout: &Rollout| {
+            let (intent, release) = (Intent::of(rollout), rollout.id());
+            let tables = Layout::after(&intent.steps, step).tables(&intent, "", &[], |_| true);
+            tables.into_iter().map(move |table| Overlay { release: release.clone(), table })
         };
-        self.manifests.rollouts.values().filter(|rollout| self.is_local(rollout)).filter_map(overlay).collect()
+        self.manifests.rollouts.values().filter(|rollout| self.is_local(rollout)).flat_map(overlays).collect()
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use laneway_api::{
-    meta::{Key, ObjectId},
-    problem::Problem,
-    rollout::{CanaryScale, Replicas, Rollout, Step},
+    meta::{Key, ObjectId, Ref},
+    problem::{Problem, Reason},
+    rollout::{CanaryScale, MemberSpec, Replicas, Rollout, Step},
     route,
     share::Share,
     table::Entry,
@@ -20,6 +20,9 @@ use crate::{
     proxy::{Overlay, missing},
 };
 
+/// Whether an error is known in an object, under a field.
+pub(super) type Faulty<'a> = &'a dyn Fn(&ObjectId, &str) -> bool;
+
 impl Setup {
     pub(super) fn check_rollout(&self, rollout: &Rollout, claims: &mut Claims, known: &[Problem]) -> Vec<Problem> {
         let (key, spec) = (rollout.key(), &rollout.spec);
@@ -29,28 +32,18 @@ impl Setup {
                 problem.is_error() && problem.object.as_ref() == Some(id) && problem.field.starts_with(field)
             })
         };
-        if faulty(&rollout.id(), "spec.workloadRef") || faulty(&rollout.id(), "spec.trafficRouting.routeRefs") {
+        let vital = ["spec.workload", "spec.trafficRouting.routeRefs"];
+        if vital.iter().any(|field| faulty(&rollout.id(), field)) || spec.members().is_empty() {
             return problems;
         }
-        let workload = ObjectId::new(workload::KIND, &key.sibling(&spec.workload_ref.name));
-        if !self.manifests.has(&workload) {
-            return vec![missing(&self.manifests, &workload).under("spec.workloadRef")];
-        }
-        if let Some(other) = claims.workloads.insert(workload.key.clone(), key.clone()) {
-            problems.push(Problem::new(
-                "spec.workloadRef",
-                format!("the Rollout {other} releases {workload} too"),
-                "keep one of them",
-            ));
-        }
-        if *spec.service() != spec.workload_ref.name {
-            let message = "a StaticWorkload stands for the Service of its own name";
-            problems.push(Problem::new("spec.trafficRouting.serviceRef", message, "leave it out"));
+        problems
+            .extend(spec.members().iter().enumerate().flat_map(|member| self.check_member(rollout, member, claims)));
+        if problems.iter().any(|problem| problem.reason == Reason::BackendNotFound) {
+            return problems;
         }
         let for_clusters = [
             ("previewServiceRef", spec.preview_service_ref.is_some()),
             ("promotion", spec.promotion.is_some()),
-            ("patchCanaryMetadata", spec.patch_canary_metadata.is_some()),
             ("trafficRouting.router", spec.traffic_routing.as_ref().is_some_and(|routing| routing.router.is_some())),
         ];
         for (field, _) in for_clusters.into_iter().filter(|(_, given)| *given) {
@@ -59,49 +52,31 @@ impl Setup {
         problems.extend(self.check_callers(rollout));
         problems.extend(self.check_analyses(rollout));
         let intent = Intent::of(rollout);
-        let Some(table) = Layout::default().table(&intent, "", &[]) else {
+        let Some(table) = Layout::default().tables(&intent, "", &[], |_| true).pop() else {
             let message = "a StaticWorkload cannot be scaled, so only a router can split its traffic";
             problems.push(Problem::new("spec", message, "add `trafficRouting` with the routes that lead to it"));
             return problems;
         };
         let overlay = Overlay { release: rollout.id(), table };
-        let mut routes_are_sound = true;
+        let refusals = self.check_routes(&overlay, "spec.trafficRouting.routeRefs", &faulty);
         for (index, reference) in overlay.table.route_refs.iter().enumerate() {
-            let (field, id) = (format!("spec.trafficRouting.routeRefs[{index}]"), overlay.route(reference));
-            let rules = self.topology.rules_through(&overlay, reference);
-            routes_are_sound &= !rules.is_empty() && !faulty(&id, "");
-            if ![route::HTTP, route::GRPC].contains(&id.kind.as_str()) {
-                let message = format!("the built-in router reads no {}", id.kind);
-                problems.push(Problem::new(format!("{field}.kind"), message, "use HTTPRoute or GRPCRoute"));
-            } else if !self.manifests.has(&id) {
-                problems.push(missing(&self.manifests, &id).under(&field));
-            } else if faulty(&id, "") {
-                continue;
-            } else if !self.topology.has_route(&id) {
-                problems.push(Problem::new(
-                    &field,
-                    format!("{id} is not on a Gateway of the class `laneway`"),
-                    "attach it to one",
-                ));
-            } else if rules.is_empty() {
-                let named = reference.section_name.as_ref().map(|name| format!(" named `{name}`")).unwrap_or_default();
-                let message = format!("no rule{named} of {id} leads to {}", intent.service);
-                problems.push(Problem::new(&field, message, "add it to a rule's `backendRefs`, or name another route"));
-            }
-            for rule in rules {
+            for rule in self.topology.rules_through(&overlay, reference) {
                 let other = claims.rules.insert(rule, (key.clone(), intent.is_sticky()));
                 if let Some((other, _)) = other.filter(|(other, sticky)| *other != key && *sticky && intent.is_sticky())
                 {
                     let message = format!("the Rollout {other} is sticky on the same rule, which has one hash");
-                    problems.push(Problem::new(&field, message, "give each Service a rule of its own"));
+                    let field = format!("spec.trafficRouting.routeRefs[{index}]");
+                    problems.push(Problem::new(field, message, "give each Service a rule of its own"));
                 }
             }
         }
-        if routes_are_sound {
+        if refusals.is_empty() && overlay.table.route_refs.iter().all(|one| !faulty(&overlay.route(one), "")) {
             problems.extend(self.check_entries(rollout, &intent, &overlay));
         }
-        let listed =
-            self.manifests.workloads.get(&workload.key).map_or(usize::MAX, |workload| workload.spec.endpoints.len());
+        problems.extend(refusals.into_iter().chain(self.check_lane(rollout, &intent, &faulty)));
+        let sizes =
+            intent.members.iter().filter_map(|member| self.manifests.workloads.get(&key.sibling(member.name())));
+        let listed = sizes.map(|workload| workload.spec.endpoints.len()).max().unwrap_or(usize::MAX);
         for (index, step) in spec.steps.iter().enumerate() {
             if matches!(step, Step::SetCanaryScale(CanaryScale { replicas: Replicas::Count(count) }) if *count as usize > listed)
             {
@@ -110,6 +85,68 @@ impl Setup {
             }
         }
         problems
+    }
+
+    fn check_member(
+        &self,
+        rollout: &Rollout,
+        (index, member): (usize, &MemberSpec),
+        claims: &mut Claims,
+    ) -> Vec<Problem> {
+        let (field, mut problems) = (|name: &str| rollout.spec.member_field(index, name), Vec::new());
+        let workload = ObjectId::new(workload::KIND, &rollout.key().sibling(member.name()));
+        if member.workload_ref.kind_or(workload::KIND) != workload::KIND {
+            problems.push(Problem::new(
+                field("workloadRef"),
+                "local mode cannot release a Deployment",
+                "name a StaticWorkload",
+            ));
+        } else if !self.manifests.has(&workload) {
+            problems.push(
+                missing(&self.manifests, &workload).under(&field("workloadRef")).because(Reason::BackendNotFound),
+            );
+        } else if let Some(other) = claims.workloads.insert(workload.key.clone(), rollout.id()) {
+            problems.push(Problem::new(
+                field("workloadRef"),
+                format!("the {other} releases {workload} too"),
+                "keep one of them",
+            ));
+        }
+        if member.service() != member.name() {
+            let message = "a StaticWorkload stands for the Service of its own name";
+            problems.push(Problem::new(field("serviceRef"), message, "leave it out"));
+        }
+        if member.patch_canary_metadata.is_some() {
+            problems.push(Problem::new(field("patchCanaryMetadata"), "this applies to Deployments only", "remove it"));
+        }
+        problems
+    }
+
+    /// `list` is the field that has the overlay's `routeRefs`.
+    pub(super) fn check_routes(&self, overlay: &Overlay, list: &str, faulty: Faulty<'_>) -> Vec<Problem> {
+        let check = |(index, reference): (usize, &Ref)| {
+            let (field, id) = (format!("{list}[{index}]"), overlay.route(reference));
+            if ![route::HTTP, route::GRPC].contains(&id.kind.as_str()) {
+                let message = format!("the built-in router reads no {}", id.kind);
+                Some(Problem::new(format!("{field}.kind"), message, "use HTTPRoute or GRPCRoute"))
+            } else if !self.manifests.has(&id) {
+                Some(missing(&self.manifests, &id).under(&field))
+            } else if faulty(&id, "") {
+                None
+            } else if !self.topology.has_route(&id) {
+                Some(Problem::new(
+                    field,
+                    format!("{id} is not on a Gateway of the class `laneway`"),
+                    "attach it to one",
+                ))
+            } else {
+                let named = reference.section_name.as_ref().map(|name| format!(" named `{name}`")).unwrap_or_default();
+                let message = format!("no rule{named} of {id} leads to {}", overlay.table.service);
+                let remedy = "add it to a rule's `backendRefs`, or name another route";
+                self.topology.rules_through(overlay, reference).is_empty().then(|| Problem::new(field, message, remedy))
+            }
+        };
+        overlay.table.route_refs.iter().enumerate().filter_map(check).collect()
     }
 
     fn check_callers(&self, rollout: &Rollout) -> Vec<Problem> {
@@ -195,7 +232,10 @@ impl Setup {
 
 /// Each entry that the release will set, with the field that sets it.
 fn entries_of(rollout: &Rollout, intent: &Intent) -> Vec<(String, Entry)> {
-    let table = |layout: Layout<'_>| layout.table(intent, "", &[]).map(|table| table.entries).unwrap_or_default();
+    let table = |layout: Layout<'_>| {
+        let first = layout.tables(intent, "", &[], |_| true).into_iter().take(1);
+        Vec::from_iter(first.flat_map(|table| table.entries).filter(|entry| !entry.strips))
+    };
     let mut entries = Vec::new();
     for (index, step) in intent.steps.iter().enumerate() {
         if matches!(step, Step::SetHeaderRoute(_) | Step::SetMirrorRoute(_)) {
@@ -211,7 +251,7 @@ fn entries_of(rollout: &Rollout, intent: &Intent) -> Vec<(String, Entry)> {
 /// What earlier Rollouts have taken.
 #[derive(Default)]
 pub(super) struct Claims {
-    workloads: BTreeMap<Key, Key>,
+    workloads: BTreeMap<Key, ObjectId>,
     /// With whether that Rollout is sticky.
     rules: BTreeMap<(ObjectId, usize), (Key, bool)>,
 }

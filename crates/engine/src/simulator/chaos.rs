@@ -9,13 +9,15 @@ use super::{
     world::{Faults, World, intent},
 };
 
-fn random_spec(random: &mut SmallRng) -> Value {
+fn random_spec(random: &mut SmallRng, members: usize) -> Value {
     let mut weighted = false;
     let mut steps = Vec::new();
     for _ in 0..random.random_range(1..8) {
         steps.push(match random.random_range(0..9) {
             0 => json!({"setHeaderRoute": {"name": "testers", "match": [{"headers": [{"name": "a", "value": "b"}]}]}}),
-            1 => json!({"setMirrorRoute": {"name": "shadow", "percentage": random.random_range(1..=100)}}),
+            1 if members == 1 => {
+                json!({"setMirrorRoute": {"name": "shadow", "percentage": random.random_range(1..=100)}})
+            }
             2 => json!({"removeRoute": {"name": "shadow"}}),
             3 => json!({"setCanaryScale": {"replicas": random.random_range(1..6)}}),
             4 => json!({"pause": {"duration": random.random_bool(0.7).then_some("7s")}}),
@@ -71,7 +73,7 @@ fn disturb(run: &mut Run, random: &mut SmallRng) {
         }
         32 if random.random_bool(0.3) => {
             run.world().note("the steps are edited");
-            run.world().intent.steps = intent(members, random_spec(random)).steps;
+            run.world().intent.steps = intent(members, random_spec(random, members)).steps;
         }
         33 if random.random_bool(0.05) => {
             run.world().note("the Rollout is deleted");
@@ -83,14 +85,18 @@ fn disturb(run: &mut Run, random: &mut SmallRng) {
 
 fn live_through(seed: u64) {
     let mut random = SmallRng::seed_from_u64(seed);
-    let mut wanted = intent(*[1, 1, 3].choose(&mut random).unwrap(), random_spec(&mut random));
-    wanted.routing.as_mut().unwrap().managed_routes[0].remove_on_rollout_complete = Some(random.random_bool(0.7));
+    let members = *[1, 1, 3].choose(&mut random).unwrap();
+    let mut wanted = intent(members, random_spec(&mut random, members));
+    let goes = members > 1 || random.random_bool(0.7);
+    wanted.routing.as_mut().unwrap().managed_routes[0].remove_on_rollout_complete = Some(goes);
     let mut world = World::new(seed, wanted, random.random_range(1..12));
     world.router_acks = random.random_bool(0.5);
     world.requests_per_second = *[0, 20, 2000].choose(&mut random).unwrap();
     world.failing_revisions.insert("bad".into());
     let mut run = Run::new(world);
-    run.world().deploy(0, "v2");
+    (0..members)
+        .filter(|_| members == 1 || random.random_bool(0.8))
+        .for_each(|member| run.world().deploy(member, "v2"));
     for _ in 0..300 {
         if run.world().forgotten {
             break;

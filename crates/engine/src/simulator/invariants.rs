@@ -38,6 +38,33 @@ impl World {
         self.require(!(flips && has_canary), "2: a Service went from one version to the other without selecting both");
     }
 
+    /// A request may be under way for `drain`, and while a change spreads, each hop may have it or not.
+    pub fn check_versions(&mut self) {
+        let both = [&self.live, &self.written];
+        let enters = [both.iter().any(|one| one.weight != Share::ALL), both.iter().any(|one| one.is_open())];
+        for (tagged, enters) in enters.into_iter().enumerate() {
+            if enters {
+                self.last_entered[tagged] = self.now;
+            } else if self.last_entered[tagged] + DRAIN <= self.now {
+                continue;
+            }
+            // Whether it can meet an old version, and a new one.
+            let mut meets = [false; 2];
+            for (member, workload) in self.status().members.iter().zip(&self.workloads) {
+                let Some(new) = member.canary.as_ref().filter(|_| self.intent.lane.is_some()) else { continue };
+                let has_pods = workload.canary.as_ref().is_some_and(|(_, pods)| !pods.is_empty());
+                for traffic in both {
+                    let follows =
+                        traffic.tables.iter().any(|one| one.is_inner() && one.service.as_str() == member.name);
+                    let pin = if tagged == 1 && follows { Some(Version::Canary) } else { traffic.pin };
+                    meets[usize::from(workload.stable == new.name)] |= pin != Some(Version::Canary);
+                    meets[1] |= pin == Some(Version::Canary) || pin.is_none() && has_pods;
+                }
+            }
+            self.require(meets != [true; 2], "9: one request could meet old and new versions");
+        }
+    }
+
     pub fn check_scale(&self, member: usize, pods: u32) {
         let before = self.workloads[member].canary.as_ref().map_or(0, |(_, pods)| pods.len() as u32);
         if before == 0 {

@@ -4,6 +4,7 @@
 
 mod chaos;
 mod invariants;
+mod lanes;
 mod platform;
 mod scenarios;
 mod world;

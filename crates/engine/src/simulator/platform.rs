@@ -60,6 +60,7 @@ impl World {
             Action::Route => {
                 self.check_route(&status.traffic);
                 self.written = status.traffic.clone();
+                self.check_versions();
                 self.live_at = self.now
                     + if self.router_acks { self.faults.router_lag } else { self.faults.router_lag.min(SETTLE) };
                 self.apply_routes();
@@ -144,6 +145,7 @@ impl Platform for Simulator {
                             ..seen
                         }
                     }),
+                    rolls: workload.name == "member-2",
                     cannot_hand_over: false,
                     previous_is_gone: false,
                     untended: workload.labelled == world.intent.deleting || lets_go(workload, &status),
@@ -157,7 +159,6 @@ impl Platform for Simulator {
             _ => Routes::Written,
         };
         let observed = Observed {
-            measurements: Default::default(),
             workloads: world.workloads.iter().zip(&view.members).map(workload).collect(),
             routes,
             commands: world.commands.clone(),
@@ -166,8 +167,7 @@ impl Platform for Simulator {
                 .faults
                 .invalid_spec
                 .then(|| Blocker { reason: "Invalid", message: "the spec is invalid".into() }),
-            blind: false,
-            failure: None,
+            ..Observed::default()
         };
         let mut intent = world.intent.clone();
         if world.faults.invalid_spec {
@@ -203,6 +203,6 @@ impl Platform for Simulator {
         world.count_write()?;
         world.note(format!("{action:?}"));
         world.check_recorded(status);
-        world.take(status, action)
+        world.take(status, action).inspect(|()| world.check_versions())
     }
 }

@@ -318,7 +318,7 @@ fn no_member_advances_alone_and_one_failure_aborts_all() {
     run.until(|status| status.phase == Phase::Paused);
     set_canary_ready_at(&run, 1, 10);
     run.wait(2);
-    assert_eq!(live_routes(&run), []);
+    assert!(!run.world().live.is_open());
     run.world().failing_revisions.insert("bad".into());
     run.world().deploy(2, "bad");
     run.until(|status| status.history.len() == 1 && status.phase == Phase::Paused);

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 use laneway_api::{
-    rollout::Rollout,
+    rollout::{MemberSpec, Rollout},
     share::Share,
     status::{ReleaseStatus, Traffic, Version},
 };
@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 pub const DRAIN: i64 = 5;
 pub const SETTLE: i64 = 3;
+pub const QUIET: i64 = 4;
 pub const DEADLINE: i64 = 60;
 /// The oldest that a read can be.
 pub const STALEST: i64 = 3;
@@ -82,6 +83,8 @@ pub struct World {
     pub live_since: i64,
     /// The last second at which live traffic could reach stable, and the canary.
     pub last_reached: [i64; 2],
+    /// The last second at which a request could enter a lane without its tag, and with it.
+    pub last_entered: [i64; 2],
     pub weights_seen: BTreeSet<Share>,
     pub canary_down_since: Option<i64>,
     pub views: VecDeque<View>,
@@ -104,9 +107,14 @@ pub fn intent(members: usize, mut spec: Value) -> Intent {
     for (field, value) in base.as_object().unwrap() {
         spec.as_object_mut().unwrap().entry(field).or_insert(value.clone());
     }
+    if members > 1 {
+        let member = |index| json!({"workloadRef": {"name": format!("member-{index}")}});
+        spec["workloadList"] = (0..members).map(member).collect();
+        spec["workloadRef"] = Value::Null;
+        spec.as_object_mut().unwrap().entry("start").or_insert(json!({"quietPeriod": format!("{QUIET}s")}));
+    }
     let rollout = json!({"apiVersion": "", "kind": "Rollout", "metadata": {"name": "shop"}, "spec": spec});
-    let intent = Intent::of(&serde_json::from_value::<Rollout>(rollout).unwrap());
-    Intent { members: (0..members).map(|index| format!("member-{index}")).collect(), ..intent }
+    Intent::of(&serde_json::from_value::<Rollout>(rollout).unwrap())
 }
 
 pub fn ready(pods: &[Pod], now: i64) -> u32 {
@@ -115,8 +123,8 @@ pub fn ready(pods: &[Pod], now: i64) -> u32 {
 
 impl World {
     pub fn new(seed: u64, intent: Intent, replicas: u32) -> Self {
-        let workload = |name: &String| Workload {
-            name: name.clone(),
+        let workload = |member: &MemberSpec| Workload {
+            name: member.name().to_string(),
             desired: "v1".into(),
             replicas,
             stable: "v1".into(),
@@ -143,6 +151,7 @@ impl World {
             live_at: 0,
             live_since: 0,
             last_reached: [0, i64::MIN / 2],
+            last_entered: [0, i64::MIN / 2],
             weights_seen: BTreeSet::from([Share::NONE]),
             canary_down_since: None,
             views: VecDeque::new(),
@@ -203,7 +212,7 @@ impl World {
 
     /// Whether `traffic` sends any request to `version`, through the router or straight at the Service.
     pub fn reaches(traffic: &Traffic, version: Version) -> bool {
-        let mut entries = traffic.tables.iter().flat_map(|table| &table.entries);
+        let mut entries = traffic.tables.iter().filter(|table| !table.is_inner()).flat_map(|table| &table.entries);
         let routed = match version {
             Version::Canary => traffic.reaches_canary(),
             Version::Stable => traffic.weight != Share::ALL || entries.any(|entry| entry.canary != Share::ALL),
@@ -221,6 +230,7 @@ impl World {
                 self.last_reached[index] = now;
             }
         }
+        self.check_versions();
         self.apply_routes();
         for workload in &mut self.workloads {
             let pods = workload.stable_pods.iter_mut().chain(workload.canary.iter_mut().flat_map(|(_, pods)| pods));

@@ -9,8 +9,9 @@ use laneway_api::{
     meta::{Key, ObjectId},
     problem::{Problem, Reason},
     standing,
+    table::RouteTable,
 };
-use laneway_core::proxy::{Overlay, Proxy, Site, Topology, Trials, Verdict};
+use laneway_core::proxy::{Proxy, Site, Topology, Trials, Verdict};
 use laneway_routers::Objects;
 use serde_json::{Value, json};
 
@@ -33,7 +34,7 @@ pub struct Compiled {
     pub(super) topology: Topology,
     pub(super) pods: Pods,
     /// By Service.
-    pub(super) releases: BTreeMap<Key, Release>,
+    pub(super) releases: BTreeMap<Key, Vec<Release>>,
     pub gateways: Vec<Proxy>,
     /// In the order of `pods.sidecars`.
     pub sidecars: Vec<Proxy>,
@@ -55,8 +56,13 @@ fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
     all
 }
 
-/// `tables` may change what the releases have recorded.
-pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tables: impl Fn(&mut Overlay)) -> Compiled {
+/// `tables` may stand in for what the releases have recorded.
+pub fn compile(
+    inputs: Inputs<'_>,
+    trials: &mut Trials<Value>,
+    number: u64,
+    tables: impl Fn(&ObjectId) -> Option<Vec<RouteTable>>,
+) -> Compiled {
     let Inputs { reader, declared, secret, domain, doors } = inputs;
     let pods = Pods::read(reader, doors);
     let called = gather::called(reader, &pods);
@@ -102,18 +108,18 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tabl
         .cloned()
         .chain(in_force.iter().filter(|one| one["kind"] != standing::TARGET).flat_map(gather::services_of));
     let releases = BTreeMap::from_iter(
-        BTreeSet::from_iter(services).into_iter().filter_map(|key| Some((key.clone(), Release::of(reader, &key)?))),
+        BTreeSet::from_iter(services).into_iter().map(|key| (key.clone(), Release::all_of(reader, &key))),
     );
     let mut overlays = Vec::new();
-    for Release { overlay, traffic, .. } in releases.values() {
-        let (mut overlay, table) = (overlay.clone(), json!(overlay.table));
-        trials.offer(&overlay.release, &table, number, || traffic.confirmed_at.map(|_| table.clone()));
+    for (service, release) in releases.iter().flat_map(|(service, all)| all.iter().map(move |one| (service, one))) {
+        let (Release { id, traffic, .. }, recorded) = (release, json!(release.traffic.tables));
+        trials.offer(id, &recorded, number, || traffic.confirmed_at.map(|_| recorded.clone()));
+        let mut own = release.overlays(service, tables(id).as_ref().unwrap_or(&traffic.tables));
         // No table is always safe, and an earlier one may not be.
-        if matches!(trials.verdict(&overlay.release), Some(Verdict::Waiting | Verdict::Refused(_))) {
-            overlay.table.entries.clear();
+        if matches!(trials.verdict(id), Some(Verdict::Waiting | Verdict::Refused(_))) {
+            own.iter_mut().for_each(|overlay| overlay.table.entries.clear());
         }
-        tables(&mut overlay);
-        overlays.push(overlay);
+        overlays.extend(own);
     }
     let released = BTreeSet::from_iter(overlays.iter().map(|overlay| &overlay.release));
     trials.retain(|id| choices.contains_key(id) || released.contains(id));
@@ -153,7 +159,7 @@ fn refused_secrets(gateway: &Value, choices: &BTreeMap<ObjectId, Choice>) -> Vec
 }
 
 /// For someone who may not read Secrets, so each is taken to be good.
-pub fn preview(reader: &Reader<'_>, tables: impl Fn(&mut Overlay)) -> Compiled {
+pub fn preview(reader: &Reader<'_>, tables: impl Fn(&ObjectId) -> Option<Vec<RouteTable>>) -> Compiled {
     let secret = |key: &Key| {
         reader.get(&Kind::SECRET, key).filter(|secret| secret["data"].is_object()).or_else(|| {
             // The first line of a PEM block, for each.

@@ -73,8 +73,7 @@ pub fn services_of(object: &Value) -> BTreeSet<Key> {
 /// The Services that some sidecar may be told of.
 pub fn called(reader: &Reader<'_>, pods: &Pods) -> BTreeSet<Key> {
     let mut services = pods.meshed();
-    for rollout in if pods.sidecars.is_empty() { Vec::new() } else { reader.find(&Kind::ROLLOUT, None, Term::BuiltIn) }
-    {
+    for rollout in if pods.sidecars.is_empty() { Vec::new() } else { reader.releases(None, Term::BuiltIn) } {
         services.extend(split_services(&rollout).into_iter().map(|name| rollout.key().sibling(name)));
     }
     for (sidecar, _) in &pods.sidecars {
@@ -116,29 +115,43 @@ pub fn topology_of(
     (Topology::read(&manifests, Site::Cluster(domain.to_owned()), &mut problems), manifests, problems)
 }
 
-/// What a Rollout has recorded for one Service.
+/// What a Rollout or lane has recorded, as far as one Service goes.
 pub struct Release {
-    pub overlay: Overlay,
+    pub id: ObjectId,
     pub traffic: Traffic,
+    /// The member that is behind the Service.
     pub member: Option<Member>,
 }
 
 impl Release {
-    pub fn of(reader: &Reader<'_>, service: &Key) -> Option<Self> {
+    /// The one that releases the Service comes first, and then the lanes that only enter by it.
+    pub fn all_of(reader: &Reader<'_>, service: &Key) -> Vec<Self> {
         let read = |rollout: &Value| {
-            let traffic = Traffic::deserialize(&rollout["status"]["traffic"]).unwrap_or_default();
-            let table = traffic.tables.iter().find(|table| table.service.as_str() == service.name).cloned();
-            let table = table.or_else(|| {
-                RouteTable::deserialize(serde_json::json!({"service": service.name, "routeRefs": []})).ok()
-            })?;
-            let overlay = Overlay { release: ObjectId::new(rollout::KIND, &rollout.key()), table };
-            Some(Self { overlay, traffic, member: Member::deserialize(&rollout["status"]["members"][0]).ok() })
+            let members = rollout["status"]["members"].items().iter().filter_map(|one| Member::deserialize(one).ok());
+            let member = members.into_iter().find(|member| member.service_or(&service.name) == service.name);
+            Self {
+                id: rollout.id(),
+                traffic: Traffic::deserialize(&rollout["status"]["traffic"]).unwrap_or_default(),
+                member,
+            }
         };
-        let rollouts = reader.find(&Kind::ROLLOUT, Some(&service.namespace), Term::Splitting(service.name.clone()));
+        let found = reader.releases(Some(&service.namespace), Term::Splitting(service.name.clone()));
+        let mut all = Vec::from_iter(found.iter().map(read));
         // Of two that name one Service, the one that is blocked has nothing to say.
-        rollouts
-            .iter()
-            .filter_map(read)
-            .max_by_key(|one| (one.traffic.pin.is_some(), !one.overlay.table.entries.is_empty(), one.member.is_some()))
+        all.sort_by_key(|one| {
+            let splits = one.traffic.tables.iter().any(|table| !table.entries.is_empty());
+            std::cmp::Reverse((one.member.is_some(), one.traffic.pin.is_some(), splits))
+        });
+        let enters = |one: &Self| one.id.kind == rollout::LANE && one.member.is_none();
+        all.into_iter().enumerate().filter(|(index, one)| *index == 0 || enters(one)).map(|(_, one)| one).collect()
+    }
+
+    /// With no table of its own, the Service still has one, so that sidecars know it before any release.
+    pub fn overlays(&self, service: &Key, tables: &[RouteTable]) -> Vec<Overlay> {
+        let mut own = Vec::from_iter(tables.iter().filter(|table| table.service.as_str() == service.name).cloned());
+        if own.is_empty() {
+            own.extend(RouteTable::deserialize(serde_json::json!({"service": service.name, "routeRefs": []})));
+        }
+        own.into_iter().map(|table| Overlay { release: self.id.clone(), table }).collect()
     }
 }

@@ -9,7 +9,6 @@ use laneway_api::{
     meta::{Key, ObjectId},
     problem::{Problem, Reason},
     rollout::Router,
-    share::Share,
     standing::Carrier,
     table::Entry,
 };
@@ -135,14 +134,7 @@ fn with(reader: &Reader<'_>, edit: &Split, split: &proxy::Split, route: &Value) 
     edit.parts.push(split.backends.iter().map(part).collect());
     let is_narrow = matches.len() == split.matches.len().max(1);
     let (name, matches) = (split.id.key.name.parse().ok(), if is_narrow { matches } else { Vec::new() });
-    edit.entries.push(Entry {
-        name,
-        matches,
-        canary: Share::NONE,
-        weighted: false,
-        mirror: Share::NONE,
-        template: None,
-    });
+    edit.entries.push(Entry { name, matches, ..Entry::default() });
     let rendered =
         backend_of(&Kind::VIRTUAL_SERVICE).map(|backend| backend.render(&edit, &unedited(route))).transpose();
     let rendered = rendered

@@ -37,7 +37,7 @@ use laneway_core::{
 };
 use laneway_engine::Waker;
 use laneway_envoy::{Hub, Rejection, Samples, Second, Sink, TlsListener};
-pub use pods::{callees, pod_of};
+pub use pods::{callees, may_call, pod_of};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{Options, certificates::Certificates, controller::listen, write::Writer};
@@ -73,9 +73,9 @@ struct Carried {
     /// The first publication that had it.
     since: u64,
     is_confirmed: bool,
-    service: Key,
-    member: Option<Member>,
-    /// The proxies that route to its Service.
+    /// Each with its Service.
+    members: Vec<(Key, Member)>,
+    /// The proxies that route to its Services.
     audience: Vec<Audience>,
     refusal: Option<Blocker>,
 }
@@ -171,10 +171,11 @@ impl BuiltIn {
     async fn sample(self: Arc<Self>, mut seconds: mpsc::Receiver<Second>) {
         while let Some(second) = seconds.recv().await {
             let (State { carried, samples, .. }, services) = (&mut *self.state(), second.services());
-            for (release, carried) in carried.iter().flatten().filter(|(_, one)| services.contains(&one.service)) {
-                if carried.member.as_ref().is_some_and(|member| samples.add(release, member, &carried.service, &second))
-                {
-                    self.waker.wake(release);
+            for (release, carried) in carried.iter().flatten() {
+                for (service, member) in carried.members.iter().filter(|(service, _)| services.contains(service)) {
+                    if samples.add(release, member, service, &second) {
+                        self.waker.wake(release);
+                    }
                 }
             }
         }

@@ -77,12 +77,11 @@ impl Pods {
         let (mut pods, mut before) = (Self::default(), std::mem::take(doors));
         let mut alike: BTreeMap<Caller, Vec<usize>> = BTreeMap::new();
         for pod in reader.find(&Kind::POD, None, Term::BuiltIn) {
-            let identity = Identity(pod.key().sibling(pod["spec"]["serviceAccountName"].text_or("default")));
             match pod.label(names::PROXY) {
                 _ if ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text()) => {}
-                Some(names::GATEWAY) => pods.gateways.entry(identity).or_default().push(pod),
+                Some(names::GATEWAY) => pods.gateways.entry(identity(&pod)).or_default().push(pod),
                 Some(names::INJECTED) => {
-                    let mut sidecar = sidecar(reader, &pod, identity);
+                    let mut sidecar = sidecar(reader, &pod);
                     doors.carry_over(&mut before, pod.key(), &mut sidecar.doors);
                     pods.doors
                         .extend(sidecar.doors.iter().map(|door| (pod.key().name, door.service.clone(), door.port)));
@@ -111,8 +110,8 @@ impl Pods {
     }
 }
 
-fn sidecar(reader: &Reader<'_>, pod: &Value, identity: Identity) -> Sidecar {
-    let (key, labels) = (pod.key(), pod["metadata"]["labels"].labels());
+fn sidecar(reader: &Reader<'_>, pod: &Value) -> Sidecar {
+    let (identity, key, labels) = (identity(pod), pod.key(), pod["metadata"]["labels"].labels());
     let starting = |(name, value): (&String, &String)| {
         reader.find(&Kind::SERVICE, Some(&key.namespace), Term::Selecting(name.clone(), value.clone()))
     };
@@ -155,4 +154,17 @@ fn workload(reader: &Reader<'_>, pod: &Value) -> ObjectId {
         }
         found => found.unwrap_or(owner),
     }
+}
+
+/// Whether a pod that is not behind the Service has a sidecar that would route calls to it.
+pub fn may_call(reader: &Reader<'_>, service: &Key) -> bool {
+    // Most callers are near.
+    [Some(service.namespace.as_str()), None].into_iter().any(|namespace| {
+        let mut pods = reader.find(&Kind::POD, namespace, Term::BuiltIn).into_iter();
+        pods.any(|pod| pod.label(names::PROXY) == Some(names::INJECTED) && sidecar(reader, &pod).may_call(service))
+    })
+}
+
+fn identity(pod: &Value) -> Identity {
+    Identity(pod.key().sibling(pod["spec"]["serviceAccountName"].text_or("default")))
 }

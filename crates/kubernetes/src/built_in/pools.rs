@@ -54,9 +54,8 @@ pub fn service(reader: &Reader<'_>, pods: &Pods, key: &Key, number: u16, release
     let (stable, canary) = member.map_or((None, None), |member| (member.stable.as_ref(), member.canary.as_ref()));
     let own = canary.map(|canary| key.sibling(&names::canary_service(&key.name, &canary.name)));
     let own = own.filter(|own| reader.get(&Kind::SERVICE, own).is_some());
-    let is_pinned = release.is_some_and(|release| release.traffic.pin == Some(Version::Canary));
-    Some(Service {
-        stable: pool(key, canary.filter(|_| is_pinned).or(stable), Version::Stable),
-        canary: own.map(|own| pool(&own, canary, Version::Canary)),
-    })
+    let canary = own.map(|own| pool(&own, canary, Version::Canary));
+    // A cluster is named after its revision, and the Service's own endpoints follow a pin only later.
+    let pinned = canary.clone().filter(|_| release.is_some_and(|release| release.traffic.pin == Some(Version::Canary)));
+    Some(Service { stable: pinned.unwrap_or_else(|| pool(key, stable, Version::Stable)), canary })
 }

@@ -160,7 +160,7 @@ impl Publisher {
         };
         let inputs =
             Inputs { reader: &reader, declared, secret: &secret, domain: &settings.domain, doors: &mut self.doors };
-        let compiled = compile(inputs, &mut self.trials, self.number + 1, |_| {});
+        let compiled = compile(inputs, &mut self.trials, self.number + 1, |_| None);
         let configs = configs(&reader, &compiled);
         let unwatched = unwatched.into_inner();
         unwatched.iter().for_each(|namespace| {
@@ -218,9 +218,10 @@ impl Publisher {
             services.into_iter().for_each(|service| audiences.entry(service).or_default().push(audience.clone()));
         }
         let state = &mut *self.router.state();
-        let (before, mut all) = (state.carried.take(), BTreeMap::new());
-        for (service, release) in &compiled.releases {
-            let (id, traffic) = (&release.overlay.release, &release.traffic);
+        let (before, mut all) = (state.carried.take(), BTreeMap::<Key, Carried>::new());
+        for (service, release) in compiled.releases.iter().flat_map(|(key, all)| all.iter().map(move |one| (key, one)))
+        {
+            let (id, traffic) = (&release.id, &release.traffic);
             let verdict = self.trials.verdict(id);
             let known = before
                 .as_ref()
@@ -241,20 +242,18 @@ impl Publisher {
             if known.is_none_or(|known| known.refusal != refusal) {
                 self.router.waker.wake(&id.key);
             }
-            let (audience, is_confirmed) =
-                (audiences.remove(service).unwrap_or_default(), traffic.confirmed_at.is_some());
-            all.insert(
-                id.key.clone(),
-                Carried {
-                    serial: traffic.serial,
-                    since,
-                    is_confirmed,
-                    service: service.clone(),
-                    member: release.member.clone(),
-                    audience,
-                    refusal,
-                },
-            );
+            let (serial, is_confirmed, members, audience) =
+                (traffic.serial, traffic.confirmed_at.is_some(), Vec::new(), Vec::new());
+            let carried = all.entry(id.key.clone()).or_insert(Carried {
+                serial,
+                since,
+                is_confirmed,
+                members,
+                audience,
+                refusal,
+            });
+            carried.members.extend(release.member.clone().map(|member| (service.clone(), member)));
+            carried.audience.extend(audiences.get(service).into_iter().flatten().cloned());
         }
         match &before {
             Some(before) => before
@@ -314,7 +313,10 @@ fn configs(reader: &Reader<'_>, compiled: &Compiled) -> BTreeMap<String, Arc<Con
         .flat_map(|proxy| proxy.routes())
         .flat_map(|route| route.upstreams());
     let pool = |(key, port): (&Key, u16)| {
-        Some(((key.clone(), port), pools::service(reader, &compiled.pods, key, port, compiled.releases.get(key))?))
+        Some((
+            (key.clone(), port),
+            pools::service(reader, &compiled.pods, key, port, compiled.releases.get(key).and_then(|all| all.first()))?,
+        ))
     };
     let services: Services =
         BTreeSet::from_iter(upstreams.map(|one| (&one.service, one.port))).into_iter().filter_map(pool).collect();

@@ -92,8 +92,17 @@ fn definition(kind: &Kind, short: &str, mut root: Value, columns: Vec<Value>) ->
     })
 }
 
-fn rollout() -> Value {
+/// The two kinds share a type. Each has its `own` fields, of which it needs the first, and lacks the `other`'s.
+fn release(kind: &Kind, short: &str, own: [&str; 3], other: [&str; 3]) -> Value {
     let mut spec = schema::<RolloutSpec>();
+    for field in other {
+        spec.remove(&Vec::from_iter(field.split('.').flat_map(|part| ["properties", part])));
+    }
+    spec.put(&["required"], json!([own[0]]));
+    spec.remove(&["properties", own[0], "nullable"]);
+    if *kind == Kind::LANE {
+        spec.put(&["description"], "How several workloads are released as one.");
+    }
     let given = |field: &str| format!("(has(self.{field}) && size(self.{field}) > 0)");
     let one_form = format!("{} != {}", given("steps"), given("stepWeights"));
     spec.put(&["x-kubernetes-validations"], vec![rule(&one_form, "give either `steps` or `stepWeights`")]);
@@ -111,7 +120,7 @@ fn rollout() -> Value {
         column("Age", "date", ".metadata.creationTimestamp"),
         column("Message", "string", ".status.message"),
     ];
-    definition(&Kind::ROLLOUT, "lro", root, columns)
+    definition(kind, short, root, columns)
 }
 
 fn command() -> Value {
@@ -153,7 +162,8 @@ fn standing<Spec: JsonSchema>(kind: &Kind, short: &str, conditions: &[&str]) -> 
 fn the_chart_has_the_definitions_of_the_types() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/laneway/templates/definitions.yaml");
     let definitions = [
-        rollout(),
+        release(&Kind::ROLLOUT, "lro", RolloutSpec::OF_ROLLOUTS, RolloutSpec::OF_LANES),
+        release(&Kind::LANE, "lane", RolloutSpec::OF_LANES, RolloutSpec::OF_ROLLOUTS),
         command(),
         template(),
         standing::<SplitSpec>(&Kind::SPLIT, "lts", &["Accepted"]),

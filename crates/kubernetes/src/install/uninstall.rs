@@ -47,6 +47,7 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
     }
     let mut removed = Vec::new();
     remove(cluster, &Kind::ROLLOUT, "", &mut removed).await?;
+    remove(cluster, &Kind::LANE, "", &mut removed).await?;
     remove(cluster, &Kind::SPLIT, "", &mut removed).await?;
     let left = timeout(patience, async {
         while !unfinished(cluster).await?.is_empty() {
@@ -76,7 +77,7 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
 
 /// The Rollouts that have not ended, and the routes that still carry a split.
 async fn unfinished(cluster: &Cluster) -> Result<Vec<(ObjectId, String)>, Vec<Problem>> {
-    let rollouts = list(cluster, &Kind::ROLLOUT, "").await?;
+    let rollouts = [list(cluster, &Kind::ROLLOUT, "").await?, list(cluster, &Kind::LANE, "").await?].concat();
     let routes = list(cluster, &Kind::VIRTUAL_SERVICE, names::EDITED).await?;
     let routes =
         routes.iter().filter(|route| Record::of(route).workloads().any(|name| name.starts_with(names::SPLITS)));

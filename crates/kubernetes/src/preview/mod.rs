@@ -16,7 +16,7 @@ use laneway_api::{
     table::RouteTable,
 };
 use laneway_core::{proxy::Explanation, request::Request};
-use laneway_routers::{Asked, Objects, is_implied};
+use laneway_routers::{Asked, is_implied};
 use serde::Deserialize;
 use serde_json::{Value, json};
 pub use snapshot::Snapshot;
@@ -25,7 +25,7 @@ use crate::{
     built_in,
     edit::{Edit, Record, unedited},
     names,
-    store::{Access, Entry, Scope, Store},
+    store::{Access, Entry, Scope, Store, Term},
     world::{Laid, Obstacle, Subject, World, caller},
 };
 
@@ -80,37 +80,39 @@ impl Preview {
     fn new_store(&self) -> Store {
         let store =
             Store::of(self.objects.values().chain(&Vec::from_iter(self.objects.values().filter_map(built_in::pod_of))));
-        let missing = self.missing.iter().filter(|kind| **kind != Kind::ROLLOUT);
+        let missing = self.missing.iter().filter(|kind| !Kind::RELEASES.contains(kind));
         missing.for_each(|kind| _ = store.set_access(&Scope::new(kind.clone(), None), Access::Missing));
         store
     }
 
     pub fn rollouts(&self) -> Vec<Rollout> {
-        let all = self.store.read().list(&Kind::ROLLOUT, None);
-        all.into_iter().filter_map(Subject::read).map(|subject| subject.rollout).collect()
+        let all = self.store.read().releases(None, Term::All);
+        all.into_iter().filter_map(Subject::read).map(Subject::with_status).collect()
     }
 
     fn ask<T>(&self, store: &Store, rollout: &Rollout, ask: impl FnOnce(&World<'_>, &ReleaseStatus) -> T) -> Option<T> {
         let (reader, key) = (store.read(), rollout.key());
-        let object = [key.clone(), Key::new(&self.namespace, key.name)]
-            .iter()
-            .find_map(|key| reader.get(&Kind::ROLLOUT, key))?;
+        let object = [key.clone(), Key::new(&self.namespace, key.name)].iter().find_map(|key| reader.release(key))?;
         let status = ReleaseStatus::deserialize(&object["status"]).unwrap_or_default();
         Some(ask(&World::read(&reader, &Subject::read(object)?, &status), &status))
     }
 
     /// With `routes_only`, what has no bearing on the routes is a warning at most.
     pub fn problems(&self, rollout: &Rollout, routes_only: bool) -> Vec<Problem> {
-        let problem = |Obstacle { reason, problem }| match reason {
+        let problem = |Obstacle { reason, problem }, is_partial: bool| match reason {
             // The cluster may well have what the files lack.
             Obstacle::ABSENT if !self.live => {
                 Problem { message: format!("in these files, {}", problem.message), ..problem }.warning()
             }
-            Obstacle::NO_METRICS if routes_only => problem.warning(),
+            Obstacle::NO_METRICS | Obstacle::NOT_ROUTED if routes_only || is_partial && rollout.spec.is_lane() => {
+                problem.warning()
+            }
             _ => problem,
         };
         let found = |world: &World<'_>, _: &_| {
-            Vec::from_iter(world.obstacles().into_iter().map(problem).chain(world.warnings()))
+            let obstacles = world.obstacles();
+            let is_partial = !self.live && obstacles.iter().any(|one| one.reason == Obstacle::ABSENT);
+            Vec::from_iter(obstacles.into_iter().map(|one| problem(one, is_partial)).chain(world.warnings()))
         };
         let mut problems = self.ask(&self.store, rollout, found).unwrap_or_default();
         problems.sort();
@@ -121,10 +123,13 @@ impl Preview {
     /// After that step, or as recorded in its status.
     fn picture(&self, store: &Store, rollout: &Rollout, step: Option<usize>) -> Result<Vec<Laid>, Vec<Problem>> {
         let picture = |world: &World<'_>, status: &ReleaseStatus| {
-            let recorded =
-                status.traffic.tables.first().filter(|_| step.is_none()).map(|table| (String::new(), table.clone()));
-            let table: Option<(String, RouteTable)> = recorded.or_else(|| world.table_after(step.unwrap_or(0)));
-            table.map_or(Ok(Vec::new()), |(field, table)| world.picture(&table, &field))
+            let recorded = status.traffic.tables.iter().filter(|_| step.is_none());
+            let mut tables: Vec<(String, RouteTable)> = recorded.map(|table| (String::new(), table.clone())).collect();
+            if tables.is_empty() {
+                tables = world.tables_after(step.unwrap_or(0));
+            }
+            let each = tables.iter().map(|(field, table)| world.picture(table, field));
+            each.collect::<Result<Vec<_>, _>>().map(|all| Vec::from_iter(all.into_iter().flatten()))
         };
         self.ask(store, rollout, picture)
             .unwrap_or(Ok(Vec::new()))

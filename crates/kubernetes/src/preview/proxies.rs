@@ -1,11 +1,11 @@
 //! What the built-in router would make of the objects.
 
 use laneway_api::{
-    meta::{Key, Ref},
+    meta::{Key, ObjectId, Ref},
     problem::{Problem, Reason},
 };
 use laneway_core::{
-    proxy::{Explanation, Overlay, explain, explain_call},
+    proxy::{Explanation, explain, explain_call},
     request::Request,
 };
 
@@ -16,12 +16,12 @@ impl Preview {
     /// Without a step, each release is as its status has it.
     fn compiled(&self, step: Option<usize>) -> Compiled {
         let rollouts = self.rollouts();
-        let after = |overlay: &mut Overlay| {
-            let asked = rollouts.iter().find(|rollout| rollout.id() == overlay.release).zip(step);
-            let table = asked.and_then(|(rollout, step)| {
-                self.ask(&self.store, rollout, |world, _| world.table_after(step.min(rollout.spec.all_steps().len())))?
-            });
-            table.into_iter().for_each(|(_, table)| overlay.table = table);
+        let after = |release: &ObjectId| {
+            let (rollout, step) = rollouts.iter().find(|rollout| rollout.id() == *release).zip(step)?;
+            let step = step.min(rollout.spec.all_steps().len());
+            self.ask(&self.store, rollout, |world, _| {
+                world.tables_after(step).into_iter().map(|(_, table)| table).collect()
+            })
         };
         built_in::preview(&self.store.read(), after)
     }

@@ -21,6 +21,7 @@ impl Snapshot {
         let own = namespace.unwrap_or("");
         let near = [
             Kind::ROLLOUT,
+            Kind::LANE,
             Kind::TEMPLATE,
             Kind::DEPLOYMENT,
             Kind::REPLICA_SET,

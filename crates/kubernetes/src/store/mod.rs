@@ -20,7 +20,7 @@ pub use reader::Reader;
 use serde_json::Value;
 pub use shelf::Entry;
 use shelf::{Change, Shelf};
-pub use terms::{Term, gateway_of, split_services};
+pub use terms::{Term, gateway_of, member_specs, split_services};
 use tokio::sync::{Notify, watch};
 pub use trim::{ADDRESSES, LEAVING_PODS, PORTS, READY_PODS, REVISION, is_inherited, key_of};
 
@@ -121,7 +121,7 @@ impl Store {
     /// Wakes every release now, and from now on those that need it.
     pub fn attach(&self, waker: Option<Waker>) {
         let mut state = self.lock();
-        let releases = state.shelves.get(&Kind::ROLLOUT).into_iter().flat_map(Shelf::keys);
+        let releases = Kind::RELEASES.into_iter().filter_map(|kind| state.shelves.get(&kind)).flat_map(Shelf::keys);
         releases.for_each(|release| waker.iter().for_each(|waker| waker.wake(release)));
         state.waker = waker;
     }
@@ -184,7 +184,7 @@ impl Store {
         let mut state = self.lock();
         let changes = Vec::from_iter(change(state.shelf(kind)));
         for change in &changes {
-            let own = (*kind == Kind::ROLLOUT).then_some(&change.key);
+            let own = Kind::RELEASES.contains(kind).then_some(&change.key);
             state.interests.concerned(kind, change).chain(own).for_each(|reader| state.wake(reader));
         }
         drop(state);

@@ -47,6 +47,17 @@ impl<'a> Reader<'a> {
         answer.clone()
     }
 
+    /// Rollouts and lanes.
+    pub fn releases(&self, namespace: Option<&str>, term: Term) -> Vec<Value> {
+        Kind::RELEASES.into_iter().flat_map(|kind| self.find(&kind, namespace, term.clone())).collect()
+    }
+
+    /// The webhook refuses a second of one name. If one got past it, the older counts.
+    pub fn release(&self, key: &Key) -> Option<Value> {
+        let named = self.releases(Some(&key.namespace), Term::Named(key.name.clone())).into_iter();
+        named.min_by_key(|one| one["metadata"]["creationTimestamp"].to_string())
+    }
+
     /// The kinds that were needed and could not be read.
     pub fn gaps(&self) -> BTreeMap<Kind, Access> {
         self.gaps.borrow().clone()

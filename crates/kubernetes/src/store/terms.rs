@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, route::ParentRef};
+use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, rollout, route::ParentRef};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -40,7 +40,6 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
     terms.extend(object.label(names::MANAGED).map(|rollout| Term::Managed(rollout.to_owned())));
     let spec = &object["spec"];
     let subject = match kind {
-        _ if *kind == Kind::ROLLOUT => spec["workloadRef"]["name"].as_str(),
         _ if *kind == Kind::COMMAND => spec["targetRef"]["name"].as_str(),
         _ if *kind == Kind::ENDPOINT_SLICE => object.label("kubernetes.io/service-name"),
         _ => None,
@@ -54,7 +53,8 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
         || *kind == Kind::GATEWAY && spec["gatewayClassName"] == gateway::CLASS
         || [names::SPLIT, names::KEPT, names::GATEWAY].map(Some).contains(&object.label(names::GENERATED))
         || Record::of(object).workloads().any(|name| name.starts_with(names::SPLITS));
-    if *kind == Kind::ROLLOUT {
+    if Kind::RELEASES.contains(kind) {
+        terms.extend(member_specs(object).map(|member| Term::For(member["workloadRef"]["name"].text().to_owned())));
         let services = split_services(object);
         is_built_in = !services.is_empty();
         terms.extend(services.into_iter().map(|service| Term::Splitting(service.to_owned())));
@@ -73,11 +73,19 @@ pub fn gateway_of(route: &Value, parent: &Value) -> Option<Key> {
     ParentRef::deserialize(parent).ok()?.gateway(&route.key())
 }
 
-/// Those that a Rollout names, or has recorded a table for.
+/// The parts of a Rollout or lane that name its workloads.
+pub fn member_specs(release: &Value) -> impl Iterator<Item = &Value> {
+    let spec = &release["spec"];
+    let is_lane = release["kind"] == rollout::LANE;
+    spec["workloadList"].items().iter().filter(move |_| is_lane).chain((!is_lane).then_some(spec))
+}
+
+/// Those that a Rollout or lane names, or has recorded a table for.
 pub fn split_services(rollout: &Value) -> BTreeSet<&str> {
     let (spec, tables) = (&rollout["spec"], rollout["status"]["traffic"]["tables"].items());
-    let named = spec
-        .get("trafficRouting")
-        .map(|routing| routing["serviceRef"]["name"].text_or(spec["workloadRef"]["name"].text()));
+    let entry = spec["trafficRouting"]["serviceRef"]["name"].as_str().or(spec["workloadRef"]["name"].as_str());
+    let members = spec["workloadList"].items().iter();
+    let members = members.map(|member| member["serviceRef"]["name"].text_or(member["workloadRef"]["name"].text()));
+    let named = members.chain(entry).filter(|_| spec.get("trafficRouting").is_some());
     tables.iter().map(|table| table["service"].text()).chain(named).collect()
 }

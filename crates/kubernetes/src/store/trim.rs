@@ -59,7 +59,7 @@ pub fn key_of(kind: &Kind, object: &Value) -> Key {
 pub fn trim(kind: &Kind, mut object: Value) -> Value {
     let mut annotations = object["metadata"]["annotations"].labels();
     annotations.retain(|name, _| match kind {
-        _ if [Kind::ROLLOUT, Kind::INGRESS, Kind::INGRESS_CLASS].contains(kind) => {
+        _ if [Kind::ROLLOUT, Kind::LANE, Kind::INGRESS, Kind::INGRESS_CLASS].contains(kind) => {
             !name.starts_with("kubectl.kubernetes.io/")
         }
         _ if *kind == Kind::REPLICA_SET => name == names::NUMBER,

@@ -21,7 +21,7 @@ pub fn check(request: &Value) -> Answer {
     let is_command = Kind::of(&object) == Kind::COMMAND;
     // What a Rollout refers to is judged in its status, and so is whether that kind can be driven.
     let is_reference = |problem: &Problem| {
-        let fields = ["spec.workloadRef.", "spec.trafficRouting.routeRefs["];
+        let fields = ["spec.workloadRef.", "spec.workloadList[", "spec.trafficRouting.routeRefs["];
         fields.iter().any(|field| problem.field.starts_with(field)) && problem.field.ends_with(".kind")
     };
     let (later, now): (Vec<Problem>, Vec<Problem>) = manifest::problems_of(object).into_iter().partition(is_reference);
@@ -49,6 +49,12 @@ pub async fn check_with_templates(cluster: &Cluster, request: &Value) -> Answer 
         checks::analyses(&rollout).into_iter().flat_map(|(.., one)| one.template_refs).map(|one| one.name),
     );
     let key = rollout.key();
+    let other = if rollout.spec.is_lane() { Kind::ROLLOUT } else { Kind::LANE };
+    if request["oldObject"].is_null()
+        && let Ok(Some(other)) = cluster.get(&other, &key).await
+    {
+        return Answer { refusal: Some(laneway_api::rollout::namesake(&other.id()).to_string()), ..answer };
+    }
     let fetch = async |name: Name| {
         Some((name.to_string(), template_spec(cluster.get(&Kind::TEMPLATE, &key.sibling(&name)).await.ok()??)?))
     };

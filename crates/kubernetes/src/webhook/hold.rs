@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::Answer;
 use crate::{
     names::{HELD, MANAGED, revision},
-    world::workload_of,
+    world::workloads_of,
 };
 
 /// `kubectl replace` drops the label, so the old object has the first word.
@@ -15,7 +15,7 @@ pub fn rollout_of(request: &Value) -> Option<&str> {
 }
 
 pub fn manages(rollout: &Value, deployment: &str) -> bool {
-    workload_of(rollout) == Some(deployment)
+    workloads_of(rollout).any(|name| name == deployment)
         || rollout["status"]["members"].items().iter().any(|member| member["name"] == deployment)
 }
 

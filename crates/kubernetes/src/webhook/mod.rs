@@ -79,8 +79,11 @@ async fn is_managed(cluster: &Cluster, request: &Value) -> bool {
     // Both go into a URL.
     let are_names = |name: &&str| [name, key.namespace.as_str()].iter().all(|text| text.parse::<Name>().is_ok());
     let Some(name) = hold::rollout_of(request).filter(are_names) else { return false };
-    match cluster.get(&Kind::ROLLOUT, &key.sibling(name)).await {
-        Ok(rollout) => rollout.is_some_and(|rollout| hold::manages(&rollout, &key.name)),
-        Err(_) => true,
+    for kind in Kind::RELEASES {
+        let found = cluster.get(&kind, &key.sibling(name)).await;
+        if found.map_or(true, |found| found.is_some_and(|rollout| hold::manages(&rollout, &key.name))) {
+            return true;
+        }
     }
+    false
 }

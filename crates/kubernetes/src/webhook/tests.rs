@@ -56,7 +56,15 @@ fn pin() -> Edit {
 
 fn split(percent: u64) -> Edit {
     let canary = Share::ratio(percent, 100);
-    let entry = Entry { name: None, matches: Vec::new(), canary, weighted: true, mirror: Share::NONE, template: None };
+    let entry = Entry {
+        name: None,
+        matches: Vec::new(),
+        canary,
+        weighted: true,
+        mirror: Share::NONE,
+        template: None,
+        strips: false,
+    };
     Edit::Split(Split { service: "shop".into(), canary: "shop-2".into(), entries: vec![entry], ..Split::default() })
 }
 

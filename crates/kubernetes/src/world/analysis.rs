@@ -49,8 +49,12 @@ impl World<'_> {
         for (step, field, analysis) in &all {
             // Without a source or templates, the analysis of the whole release may still give gates their defaults.
             let applies = |(other, ..): &&(Option<usize>, _, _)| step.is_none() || other.is_none() || other == step;
-            if !all.iter().filter(applies).any(|(.., one)| measures(one)) && !self.uses_built_in() {
-                let message = "there is nothing to measure, as this router gives the judge no counts";
+            if !all.iter().filter(applies).any(|(.., one)| measures(one))
+                && let Some(member) = self.uncounted()
+            {
+                let whose =
+                    if intent.lane.is_some() { format!("the router of {member}") } else { "this router".to_owned() };
+                let message = format!("there is nothing to measure, as {whose} gives the judge no counts");
                 obstacles.push(obstacle(
                     Obstacle::NO_METRICS,
                     field,
@@ -71,9 +75,11 @@ impl World<'_> {
         obstacles
     }
 
-    pub fn variables(&self) -> Variables {
-        let intent = &self.subject.intent;
-        let ports = self.service(&intent.service).unwrap_or_default()["spec"]["ports"].take();
+    pub fn variables(&self, probe: &Probe) -> Variables {
+        let (intent, fleet) =
+            (&self.subject.intent, probe.member(self.status).and_then(|member| self.fleet(&member.name)));
+        let called = fleet.map_or(&intent.service, |fleet| self.service_of(fleet));
+        let ports = self.service(called).unwrap_or_default()["spec"]["ports"].take();
         let ports = ports
             .items()
             .iter()
@@ -84,7 +90,7 @@ impl World<'_> {
             ("service.ports", Vec::from_iter(ports).join("|")),
         ];
         let mut variables = Variables(own.map(|(name, value)| (name.to_owned(), value)).into());
-        for (fleet, member) in self.fleets.iter().filter_map(|fleet| Some((fleet, self.own_member(fleet)?))).take(1) {
+        if let Some((fleet, member)) = fleet.and_then(|fleet| Some((fleet, self.own_member(fleet)?))) {
             let hash = self.canary_hash(fleet).unwrap_or_default();
             let stable =
                 self.keeper(fleet).map(|set| (set.name().to_owned(), set.hash().to_owned())).unwrap_or_default();
@@ -96,8 +102,7 @@ impl World<'_> {
                 let (revision, image) =
                     revision.as_ref().map(|one| (one.name.clone(), one.images.first().cloned())).unwrap_or_default();
                 let apart = version == "canary" && intent.routing.is_some();
-                let service =
-                    if apart { names::canary_service(&intent.service, &revision) } else { intent.service.to_string() };
+                let service = if apart { names::canary_service(called, &revision) } else { called.to_string() };
                 let pods = format!("{}[a-z0-9]{{5}}", escape(&names::pod_prefix(&set)));
                 let values = [
                     ("service", service),
@@ -140,9 +145,9 @@ impl World<'_> {
 
     pub(super) fn start_job(&self, probe: &Probe) -> Option<Write> {
         let Probed::Check(planned) = &probe.subject else { return None };
-        let fleet = self.fleet(self.subject.intent.members.first()?)?;
+        let fleet = self.fleet(&probe.member(self.status)?.name)?;
         let mut spec =
-            job_spec(planned.check.job.as_ref()?, &self.variables().with_arguments(&planned.arguments)).ok()?;
+            job_spec(planned.check.job.as_ref()?, &self.variables(probe).with_arguments(&planned.arguments)).ok()?;
         let defaults: [(&[&str], Value); 3] = [
             (&["backoffLimit"], json!(0)),
             (&["activeDeadlineSeconds"], json!(JOB_SECONDS)),

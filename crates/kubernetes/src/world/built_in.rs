@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use laneway_api::{gateway, json::Json, kind::Kind, meta::ObjectId, rollout, table::RouteTable, text::Name};
+use laneway_api::{gateway, json::Json, kind::Kind, table::RouteTable, text::Name};
 use laneway_core::proxy::{Overlay, Site};
 use laneway_routers::{Objects, Split, Verdict};
 use serde_json::Value;
@@ -36,8 +36,21 @@ impl World<'_> {
 
     /// Whether its traffic goes through Laneway's proxies, which count it for the judge.
     pub fn uses_built_in(&self) -> bool {
-        self.table_after(0)
-            .is_some_and(|(_, table)| table.route_refs.is_empty() || !self.built_in_routes(&table).is_empty())
+        self.tables_after(self.subject.intent.steps.len() + 1).iter().any(|(_, table)| self.is_built_in(table))
+    }
+
+    fn is_built_in(&self, table: &RouteTable) -> bool {
+        table.route_refs.is_empty() || !self.built_in_routes(table).is_empty()
+    }
+
+    /// A member that has changed, and whose requests those proxies would not count.
+    pub(super) fn uncounted(&self) -> Option<&Name> {
+        let (intent, tables) = (&self.subject.intent, self.tables_after(self.subject.intent.steps.len() + 1));
+        let is_counted = |service: &Name| {
+            tables.iter().find(|(_, table)| table.service == *service).is_some_and(|(_, table)| self.is_built_in(table))
+        };
+        let due = intent.members.iter().filter(|member| intent.lane.is_none() || self.has_changed(member.name()));
+        due.into_iter().find(|member| !is_counted(member.service())).map(|member| member.name())
     }
 
     /// Whether the built-in router has any route to lay the table over.
@@ -50,7 +63,8 @@ impl World<'_> {
 
     /// `tables` are those of the steps ahead, each with the field that sets it.
     pub(super) fn built_in_obstacles(&self, tables: &[(String, RouteTable)]) -> Vec<Obstacle> {
-        let (Some((_, first)), key) = (tables.first().filter(|_| self.uses_built_in()), &self.subject.intent.key)
+        let (Some((_, first)), key) =
+            (tables.first().filter(|(_, first)| self.is_built_in(first)), &self.subject.intent.key)
         else {
             return Vec::new();
         };
@@ -73,7 +87,7 @@ impl World<'_> {
             .filter(|one| one["spec"]["parentRefs"].is_array())
             .for_each(|route| _ = topology.add_route(&manifests, route));
         let refusal = tables.iter().find_map(|(field, table)| {
-            let overlay = Overlay { release: ObjectId::new(rollout::KIND, key), table: table.clone() };
+            let overlay = Overlay { release: self.subject.rollout.id(), table: table.clone() };
             topology.try_overlay(&overlay).err()?.into_iter().next().map(|problem| problem.under(field))
         });
         obstacles

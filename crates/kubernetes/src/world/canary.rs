@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use laneway_api::{
     json::{Json, Labels},
     kind::Kind,
+    rollout::PodMetadata,
     status::{Revision, Stage},
+    table::RouteTable,
+    text::Name,
 };
 use laneway_core::{digest::digest, observed::Pods};
 use laneway_routers::Objects;
@@ -37,6 +40,16 @@ impl<'a> World<'a> {
         self.member(fleet)?.canary.as_ref()
     }
 
+    pub(super) fn canary_metadata(&self, fleet: &Fleet) -> Option<&'a PodMetadata> {
+        self.spec(fleet)?.canary_metadata()
+    }
+
+    /// The Service by which the workload is called.
+    pub(super) fn service_of(&self, fleet: &Fleet) -> &'a Name {
+        let intent = &self.subject.intent;
+        self.spec(fleet).filter(|_| intent.lane.is_some()).map_or(&intent.service, |spec| spec.service())
+    }
+
     /// It is new for each release, so that no ReplicaSet of the Deployment's has it.
     pub(super) fn canary_hash(&self, fleet: &Fleet) -> Option<String> {
         let started = self.status.release.as_ref()?.started_at;
@@ -53,7 +66,7 @@ impl<'a> World<'a> {
     pub(super) fn canary_labels(&self, fleet: &Fleet) -> Option<Labels> {
         self.canary_set(fleet).map(|set| pod_labels(&set.object)).or_else(|| {
             let mut labels = pod_labels(&fleet.deployment.as_ref()?.object);
-            let patch = self.subject.rollout.spec.canary_metadata().into_iter().flat_map(|patch| &patch.labels);
+            let patch = self.canary_metadata(fleet).into_iter().flat_map(|patch| &patch.labels);
             labels.extend(patch.map(|(name, value)| (name.to_string(), value.to_string())));
             Some(labels)
         })
@@ -92,7 +105,7 @@ impl<'a> World<'a> {
         template.put(&["metadata", "labels", names::HASH], hash.as_str());
         selector.put(&["matchLabels", names::HASH], hash.as_str());
         let mut labels = template["metadata"]["labels"].clone();
-        if let Some(patch) = self.subject.rollout.spec.canary_metadata() {
+        if let Some(patch) = self.canary_metadata(fleet) {
             json_patch::merge(&mut template, &json!({"metadata": patch}));
             labels.put(&[names::REVISION], revision.name.as_str());
         }
@@ -113,8 +126,10 @@ impl<'a> World<'a> {
     fn routed_services(&self, fleet: &Fleet) -> Vec<(String, Option<Value>)> {
         let Some(revision) = self.canary_revision(fleet) else { return Vec::new() };
         let intent = &self.subject.intent;
-        let recorded = self.status.traffic.tables.iter().map(|table| table.service.as_str());
-        let services = BTreeSet::from_iter(recorded.chain(intent.routing.as_ref().map(|_| intent.service.as_str())));
+        let is_its = |table: &&RouteTable| self.keeps(fleet, table) && table.entry().is_none_or(|hop| !hop.unchanged);
+        let recorded = self.status.traffic.tables.iter().filter(is_its).map(|table| table.service.as_str());
+        let named = intent.routing.as_ref().and(self.spec(fleet)).map(|_| self.service_of(fleet).as_str());
+        let services = BTreeSet::from_iter(recorded.chain(named));
         let named = |service: &str| (names::canary_service(service, &revision.name), self.service(service));
         services.into_iter().map(named).collect()
     }
@@ -130,19 +145,24 @@ impl<'a> World<'a> {
     }
 
     pub(super) fn provide_companions(&self, fleet: &Fleet) -> Option<Write> {
-        let hash = self.canary_hash(fleet).filter(|_| self.stage(fleet).is_some_and(|at| at <= Stage::HandingOver))?;
+        self.stage(fleet).filter(|stage| *stage <= Stage::HandingOver)?;
+        let hash = self.canary_hash(fleet);
         let preview = self.subject.rollout.spec.preview_service_ref.as_ref().filter(|_| self.users_preview().is_none());
         let preview = preview.map(|preview| (preview.name.to_string(), self.service(&self.subject.intent.service)));
         let named = self.routed_services(fleet).into_iter().chain(preview);
-        let services = named.filter_map(|(name, model)| Some(service_like(&model?, &name, &hash)));
-        services.chain(self.routers_companions(fleet)).find_map(|wanted| self.provide(fleet, wanted, &fleet.companions))
+        let services =
+            named.filter_map(|(name, model)| Some(service_like(&model?, &name, json!({names::HASH: hash.as_ref()?}))));
+        services
+            .chain(self.entrance(fleet))
+            .chain(self.routers_companions(fleet))
+            .find_map(|wanted| self.provide(fleet, wanted, &fleet.companions))
     }
 }
 
-fn service_like(model: &Value, name: &str, hash: &str) -> Value {
+pub(super) fn service_like(model: &Value, name: &str, selector: Value) -> Value {
     let mut ports = model["spec"]["ports"].items().to_vec();
     ports.iter_mut().for_each(|port| _ = port.remove(&["nodePort"]));
-    let mut spec = json!({"selector": {names::HASH: hash}});
+    let mut spec = json!({"selector": selector});
     let copied = SERVICE_FIELDS.iter().filter_map(|field| Some((*field, model["spec"].get(field)?.clone())));
     let headless = (model["spec"]["clusterIP"] == "None").then(|| ("clusterIP", json!("None")));
     for (field, value) in copied.chain(headless).chain((!ports.is_empty()).then(|| ("ports", json!(ports)))) {

@@ -30,6 +30,11 @@ impl World<'_> {
             .is_some_and(|(canary, deployment)| canary.is_patched() && deployment.desired.name != canary.revision.name)
     }
 
+    pub(super) fn rolls(&self, fleet: &Fleet) -> bool {
+        fleet.canary.as_ref().is_some_and(Set::is_patched)
+            || self.subject.rollout.spec.promotion == Some(Promotion::Rolling)
+    }
+
     pub(super) fn hand_over(&self, fleet: &Fleet) -> Option<Write> {
         let deployment =
             fleet.deployment.as_ref().filter(|_| self.handed_over(fleet).is_none() && !self.cannot_hand_over(fleet))?;
@@ -37,9 +42,8 @@ impl World<'_> {
             let old = fleet.parked.iter().find(|set| set.wanted > 0).filter(|_| self.canary_set(fleet).is_some());
             return Some(old.map_or(Write::Wait, |old| old.scale(0)));
         };
-        let rolling = canary.is_patched() || self.subject.rollout.spec.promotion == Some(Promotion::Rolling);
         // Once another template is held, the Deployment can no longer roll to this one.
-        Some(match rolling && deployment.desired.name == canary.revision.name {
+        Some(match self.rolls(fleet) && deployment.desired.name == canary.revision.name {
             true => fleet
                 .parked
                 .first()

@@ -9,6 +9,7 @@ mod commands;
 mod fleet;
 mod generated;
 mod hand_over;
+mod lane;
 mod obstacles;
 mod pins;
 mod preflight;
@@ -18,7 +19,7 @@ mod subject;
 mod tend;
 mod traffic;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use analysis::template_spec;
 use fleet::Fleet;
@@ -27,13 +28,14 @@ use laneway_api::{
     json::Json,
     kind::Kind,
     meta::Key,
+    rollout::MemberSpec,
     status::{Member, ReleaseStatus, Revision, Stage},
+    table::RouteTable,
 };
 use laneway_core::observed::{Action, Observed, Pods, Workload};
-use laneway_routers::Objects;
 pub use obstacles::Obstacle;
 pub use routes::{Laid, caller};
-pub use subject::{Subject, workload_of};
+pub use subject::{Subject, workloads_of};
 
 use crate::{
     names,
@@ -47,25 +49,24 @@ pub struct World<'a> {
     status: &'a ReleaseStatus,
     /// The Deployments that are this Rollout's to release, or to let go of.
     fleets: Vec<Fleet>,
-    /// The Rollout that has the workload, if another does.
-    rival: Option<String>,
+    /// For each workload that another release object has, that one's name.
+    rivals: BTreeMap<String, String>,
 }
 
 impl<'a> World<'a> {
     pub fn read(reader: &'a Reader<'a>, subject: &'a Subject, status: &'a ReleaseStatus) -> Self {
         let key = &subject.intent.key;
         let labelled = |kind: &Kind| reader.find(kind, Some(&key.namespace), Term::Managed(key.name.clone()));
-        let mut names = BTreeSet::from_iter(subject.intent.members.iter().cloned());
+        let mut names = BTreeSet::from_iter(subject.intent.members.iter().map(|member| member.name().to_string()));
         names.extend(status.members.iter().map(|member| member.name.clone()));
         names.extend(labelled(&Kind::DEPLOYMENT).iter().map(|deployment| deployment.key().name));
         names.extend(labelled(&Kind::CONFIG_MAP).iter().map(|anchor| anchor["data"]["workload"].text().to_owned()));
-        let mut world = Self { reader, subject, status, fleets: Vec::new(), rival: None };
+        let mut world = Self { reader, subject, status, fleets: Vec::new(), rivals: BTreeMap::new() };
         for name in names {
             let fleet = Fleet::read(reader, key.sibling(&name));
             match world.owner(&fleet).filter(|owner| *owner != key.name) {
                 None => world.fleets.push(fleet),
-                Some(other) if subject.intent.members.contains(&name) => world.rival = Some(other),
-                Some(_) => {}
+                Some(other) => _ = world.rivals.insert(name, other),
             }
         }
         world
@@ -75,10 +76,10 @@ impl<'a> World<'a> {
     fn owner(&self, fleet: &Fleet) -> Option<String> {
         let marked = fleet.deployment.iter().map(|deployment| &deployment.object).chain(&fleet.anchor);
         let mut labelled = marked.filter_map(|object| object.label(names::MANAGED));
-        let exists = |name: &&str| self.reader.get(&Kind::ROLLOUT, &fleet.key.sibling(name)).is_some();
+        let exists = |name: &&str| self.reader.release(&fleet.key.sibling(name)).is_some();
         labelled.find(exists).map(str::to_owned).or_else(|| {
-            let naming = self.reader.find(&Kind::ROLLOUT, Some(&fleet.key.namespace), Term::For(fleet.name().into()));
-            let naming = naming.iter().filter(|rollout| workload_of(rollout).is_some());
+            let naming = self.reader.releases(Some(&fleet.key.namespace), Term::For(fleet.name().into()));
+            let naming = naming.iter().filter(|rollout| workloads_of(rollout).any(|name| name == fleet.name()));
             Some(naming.min_by_key(|rollout| rollout["metadata"]["creationTimestamp"].text())?.key().name)
         })
     }
@@ -90,6 +91,8 @@ impl<'a> World<'a> {
             routes: self.traffic().state,
             commands: self.commands(),
             measurements: self.job_results(),
+            ahead: self.lane_ahead(),
+            warnings: self.unstripped().iter().map(ToString::to_string).collect(),
             blocker: self.obstacles().first().map(Obstacle::blocker),
             ..Observed::default()
         };
@@ -154,6 +157,7 @@ impl<'a> World<'a> {
                 canary,
                 untended,
                 previous_is_gone: true,
+                rolls: false,
                 cannot_hand_over: false,
             });
         };
@@ -174,6 +178,7 @@ impl<'a> World<'a> {
             stable_pods: Pods { wanted: deployment.replicas, ready },
             canary,
             untended,
+            rolls: self.rolls(fleet),
             cannot_hand_over: self.cannot_hand_over(fleet),
             previous_is_gone: previous.is_some_and(|previous| fleet.set_of(&previous.name).is_none()),
         })
@@ -197,6 +202,22 @@ impl<'a> World<'a> {
 
     fn fleet(&self, name: &str) -> Option<&Fleet> {
         self.fleets.iter().find(|fleet| fleet.name() == name)
+    }
+
+    /// Of a workload that the spec still names.
+    fn spec(&self, fleet: &Fleet) -> Option<&'a MemberSpec> {
+        self.subject.intent.member(fleet.name())
+    }
+
+    /// The workload that answers for what a table generates.
+    fn keeper_of(&self, table: &RouteTable) -> Option<&Fleet> {
+        let only = self.status.members.first().map(|member| member.name.as_str());
+        let only = only.or(self.subject.intent.members.first().map(|member| member.name().as_str()));
+        self.fleet(table.hop.as_ref().map(|hop| hop.member.as_str()).or(only)?)
+    }
+
+    fn keeps(&self, fleet: &Fleet, table: &RouteTable) -> bool {
+        self.keeper_of(table).is_some_and(|keeper| keeper.key == fleet.key)
     }
 
     fn member(&self, fleet: &Fleet) -> Option<&'a Member> {

@@ -5,6 +5,7 @@ use laneway_api::{
     kind::Kind,
     meta::{Key, ObjectId},
     problem::Problem,
+    rollout::MemberSpec,
 };
 use laneway_core::observed::Blocker;
 use laneway_routers::{Objects, backend_for};
@@ -35,6 +36,9 @@ impl Obstacle {
     /// The reason that an analysis has nothing to go by.
     pub const NO_METRICS: &'static str = "NoMetrics";
 
+    /// The reason that no request could reach a member's canary.
+    pub const NOT_ROUTED: &'static str = "NotRouted";
+
     pub(super) fn new(reason: &'static str, problem: Problem) -> Self {
         Self { reason, problem }
     }
@@ -57,9 +61,6 @@ pub(super) fn obstacle(
     Obstacle::new(reason, Problem::new(field, message, remedy))
 }
 
-const WORKLOAD: &str = "spec.workloadRef";
-const SERVICE: &str = "spec.trafficRouting.serviceRef";
-
 impl World<'_> {
     pub fn obstacles(&self) -> Vec<Obstacle> {
         if !self.subject.flaws.is_empty() {
@@ -73,21 +74,41 @@ impl World<'_> {
                 "use at most 63 characters",
             )];
         }
-        let Some(name) = self.subject.intent.members.first() else {
-            return vec![obstacle("Unsupported", WORKLOAD, "a cluster releases Deployments only", "name one")];
-        };
-        let Some(fleet) = self.fleet(name) else {
-            let message = format!("the Rollout {} releases the Deployment {name}", self.rival.as_deref().unwrap_or(""));
-            return vec![obstacle("WorkloadTaken", WORKLOAD, message, "keep one of the two")];
-        };
-        let mut obstacles = match &fleet.deployment {
-            Some(deployment) => self.workload_obstacles(fleet, deployment),
-            None => vec![Obstacle::absent(WORKLOAD, &ObjectId::new(&Kind::DEPLOYMENT.name, &fleet.key))],
-        };
-        obstacles.extend(self.service_obstacles(fleet));
-        obstacles.extend(self.route_obstacles(fleet));
+        let mut obstacles = Vec::new();
+        for (index, member) in self.subject.rollout.spec.members().iter().enumerate() {
+            let (name, field) = (member.name().as_str(), self.subject.rollout.spec.member_field(index, "workloadRef"));
+            let fleet = match (self.subject.intent.member(name), self.fleet(name)) {
+                (None, _) => {
+                    return vec![obstacle("Unsupported", &field, "a cluster releases Deployments only", "name one")];
+                }
+                (Some(_), Some(fleet)) => fleet,
+                (Some(_), None) => {
+                    let rival = self
+                        .rivals
+                        .get(name)
+                        .and_then(|rival| self.reader.release(&self.subject.intent.key.sibling(rival)));
+                    let rival = rival.unwrap_or_default();
+                    let message =
+                        format!("the {} {} releases the Deployment {name}", rival["kind"].text(), rival.key().name);
+                    return vec![obstacle("WorkloadTaken", &field, message, "keep one of the two")];
+                }
+            };
+            obstacles.extend(match &fleet.deployment {
+                Some(deployment) => self.workload_obstacles(fleet, deployment),
+                None => vec![Obstacle::absent(&field, &ObjectId::new(&Kind::DEPLOYMENT.name, &fleet.key))],
+            });
+            obstacles.extend(self.service_obstacles(fleet));
+        }
+        obstacles.extend(self.route_obstacles());
+        obstacles.extend(self.lane_obstacles());
         obstacles.extend(self.analysis_obstacles());
         obstacles
+    }
+
+    /// Where a field of the workload's is written.
+    fn field(&self, fleet: &Fleet, name: &str) -> String {
+        let index = self.subject.intent.members.iter().position(|member| member.name().as_str() == fleet.name());
+        self.subject.rollout.spec.member_field(index.unwrap_or(0), name)
     }
 
     /// A kind that cannot be read, and whether that leaves the release unable to act at all.
@@ -112,22 +133,22 @@ impl World<'_> {
 
     fn workload_obstacles(&self, fleet: &Fleet, deployment: &Deployment) -> Vec<Obstacle> {
         let (id, spec) = (deployment.object.id(), &deployment.object["spec"]);
-        let mut obstacles = Vec::new();
+        let (workload, mut obstacles) = (&self.field(fleet, "workloadRef"), Vec::new());
         if spec["revisionHistoryLimit"] == 0 {
             let message = format!("{id} has `revisionHistoryLimit: 0`, so it would delete stable on scaling to zero");
-            obstacles.push(obstacle("Unsupported", WORKLOAD, message, "set it to 1 or more"));
+            obstacles.push(obstacle("Unsupported", workload, message, "set it to 1 or more"));
         }
         if deployment.paused && !deployment.is_held() && self.stage(fleet).is_none() {
             let remedy = format!("resume it: `kubectl rollout resume deployment/{}`", fleet.name());
-            obstacles.push(obstacle("PausedByUser", WORKLOAD, format!("{id} is paused, and not by Laneway"), remedy));
+            obstacles.push(obstacle("PausedByUser", workload, format!("{id} is paused, and not by Laneway"), remedy));
         }
         if deployment.is_held() && fleet.own.is_empty() && self.status.aborted.is_some() && self.stage(fleet).is_none()
         {
             let message = format!("{id} has lost its stable ReplicaSet, and asks for a revision that was aborted");
-            obstacles.push(obstacle("StableLost", WORKLOAD, message, "give it a good template, which starts at once"));
+            obstacles.push(obstacle("StableLost", workload, message, "give it a good template, which starts at once"));
         }
         let selector = &spec["selector"];
-        let patched = self.subject.rollout.spec.canary_metadata().into_iter().flat_map(|patch| patch.labels.keys());
+        let patched = self.canary_metadata(fleet).into_iter().flat_map(|patch| patch.labels.keys());
         for label in patched.map(|label| label.as_str()) {
             if selector["matchLabels"].get(label).is_some()
                 || selector["matchExpressions"].items().iter().any(|expression| expression["key"] == label)
@@ -135,7 +156,7 @@ impl World<'_> {
                 let message = format!("{id} selects its pods by `{label}`");
                 obstacles.push(obstacle(
                     "Unsupported",
-                    "spec.patchCanaryMetadata.labels",
+                    &self.field(fleet, "patchCanaryMetadata.labels"),
                     message,
                     "use another label",
                 ));
@@ -146,14 +167,15 @@ impl World<'_> {
 
     fn service_obstacles(&self, fleet: &Fleet) -> Vec<Obstacle> {
         let (intent, spec) = (&self.subject.intent, &self.subject.rollout.spec);
-        let (routed, preview, service) =
-            (intent.routing.is_some(), self.users_preview(), self.service(&intent.service));
+        let routed = intent.routing.is_some() && self.spec(fleet).is_some_and(MemberSpec::is_routed);
+        let (preview, service) = (self.users_preview(), self.service(self.service_of(fleet)));
+        let (workload, named) = (&self.field(fleet, "workloadRef"), &self.field(fleet, "serviceRef"));
         let mut obstacles = Vec::new();
         if service.is_none() && (routed || spec.preview_service_ref.is_some() && preview.is_none()) {
-            let field = if routed { SERVICE } else { "spec.previewServiceRef" };
+            let field = if routed { named } else { "spec.previewServiceRef" };
             obstacles.push(Obstacle::absent(
                 field,
-                &ObjectId::new(&Kind::SERVICE.name, &intent.key.sibling(&intent.service)),
+                &ObjectId::new(&Kind::SERVICE.name, &intent.key.sibling(self.service_of(fleet))),
             ));
         }
         let (Some(deployment), Some(canary)) = (&fleet.deployment, self.canary_labels(fleet)) else { return obstacles };
@@ -168,25 +190,25 @@ impl World<'_> {
         if let Some(service) = service.map(|service| unedited(&service)) {
             let serves = selects(&service, &stable);
             if routed && !serves {
-                obstacles.push(misses(&service, SERVICE, "the stable version"));
+                obstacles.push(misses(&service, named, "the stable version"));
             } else if serves
                 && !selects(&service, &if routed { pod_labels(&deployment.object) } else { canary.clone() })
             {
-                obstacles.push(misses(&service, if routed { SERVICE } else { WORKLOAD }, "the new version"));
+                obstacles.push(misses(&service, if routed { named } else { workload }, "the new version"));
             } else if routed && opts_out(&service) {
                 let message =
                     format!("{} asks not to be pinned, so stable's share would reach the canary too", service.id());
-                obstacles.push(obstacle("Unsupported", SERVICE, message, format!("remove `{}`", names::PIN)));
+                obstacles.push(obstacle("Unsupported", named, message, format!("remove `{}`", names::PIN)));
             }
         }
-        for service in self.services_to_pin([&stable, &canary]).iter().filter(|_| routed) {
+        for service in self.services_to_pin([&stable, &canary]).iter().filter(|_| intent.routing.is_some()) {
             obstacles.extend(self.stranger(fleet, service).map(|pod| {
                 let message = format!("{} also leads to the pod {pod}, which pinning it would cut off", service.id());
                 let remedy = format!(
                     "narrow its selector, or annotate it `{}: \"false\"` to let it reach the canary",
                     names::PIN
                 );
-                obstacle("SharedService", WORKLOAD, message, remedy)
+                obstacle("SharedService", workload, message, remedy)
             }));
         }
         obstacles

@@ -16,20 +16,28 @@ use super::{Obstacle, World, fleet::Fleet, obstacles::obstacle};
 const ROUTING: &str = "spec.trafficRouting";
 
 impl World<'_> {
-    /// The table after so many steps, with the field that sets it. After one step more comes the promotion.
-    pub fn table_after(&self, count: usize) -> Option<(String, RouteTable)> {
+    /// The tables after so many steps, with the field that sets them. After one step more comes the promotion.
+    pub fn tables_after(&self, count: usize) -> Vec<(String, RouteTable)> {
         let intent = &self.subject.intent;
         let step = count.checked_sub(1).filter(|index| *index < intent.steps.len());
         let layout = Layout::after(&intent.steps, count);
         let layout = if count > intent.steps.len() { layout.promoted() } else { layout };
         let field = step.map_or(ROUTING.to_owned(), |index| self.subject.rollout.spec.step_field(index));
-        Some((field, layout.table(intent, "", &self.status.traffic.tables)?))
+        let changed = |name: &str| if self.status.release.is_none() { count > 0 } else { self.has_changed(name) };
+        layout
+            .tables(intent, "", &self.status.traffic.tables, changed)
+            .into_iter()
+            .map(|table| (field.clone(), table))
+            .collect()
     }
 
     fn tables_from(&self, first: usize) -> Vec<(String, RouteTable)> {
         let mut tables =
-            Vec::from_iter((first..=self.subject.intent.steps.len() + 1).filter_map(|count| self.table_after(count)));
-        tables.dedup_by(|(_, later), (_, earlier)| later == earlier);
+            Vec::from_iter((first..=self.subject.intent.steps.len() + 1).flat_map(|count| self.tables_after(count)));
+        tables.sort_by_key(|(_, table)| table.is_inner().then(|| table.service.clone()));
+        tables.dedup_by(|(_, later), (_, earlier)| {
+            (&later.service, &later.entries, &later.affinity) == (&earlier.service, &earlier.entries, &earlier.affinity)
+        });
         tables
     }
 
@@ -37,11 +45,21 @@ impl World<'_> {
         self.tables_from(self.status.release.as_ref().map_or(0, |release| release.routed_steps as usize))
     }
 
-    pub(super) fn route_obstacles(&self, fleet: &Fleet) -> Vec<Obstacle> {
+    pub(super) fn route_obstacles(&self) -> Vec<Obstacle> {
         let tables = self.tables_ahead();
-        let Some((_, first)) = tables.first() else { return Vec::new() };
-        let (targets, mut obstacles) = (self.targets(first), self.built_in_obstacles(&tables));
-        let told = self.subject.intent.routing.as_ref().and_then(|routing| routing.router);
+        let hops =
+            tables.chunk_by(|(_, one), (_, next)| (one.is_inner(), &one.service) == (next.is_inner(), &next.service));
+        hops.flat_map(|tables| self.hop_obstacles(tables)).collect()
+    }
+
+    /// `tables` are those that one hop will have, step after step.
+    fn hop_obstacles(&self, tables: &[(String, RouteTable)]) -> Vec<Obstacle> {
+        let Some((fleet, first)) = tables.first().and_then(|(_, first)| Some((self.keeper_of(first)?, first))) else {
+            return Vec::new();
+        };
+        let (targets, mut obstacles) = (self.targets(first), self.built_in_obstacles(tables));
+        let told =
+            self.subject.intent.routing.as_ref().and_then(|routing| routing.router).filter(|_| !first.is_inner());
         let mut dialects = targets.iter().flat_map(|target| target.backend.dialects());
         if let Some(router) = told.filter(|told| dialects.all(|dialect| dialect.router != *told)) {
             let message = format!("{router} reads none of the kinds in `routeRefs`");
@@ -72,7 +90,8 @@ impl World<'_> {
     pub(super) fn routers_companions(&self, fleet: &Fleet) -> Vec<Value> {
         let planned = self.tables_from(0).into_iter().map(|(_, table)| table);
         let mut companions: Vec<Value> = Vec::new();
-        for table in self.status.traffic.tables.iter().cloned().chain(planned) {
+        for table in self.status.traffic.tables.iter().cloned().chain(planned).filter(|table| self.keeps(fleet, table))
+        {
             for companion in self.targets(&table).iter().flat_map(|target| self.companions(fleet, &table, target)) {
                 companions.extend(companions.iter().all(|known| known.id() != companion.id()).then_some(companion));
             }
@@ -82,8 +101,11 @@ impl World<'_> {
 
     /// Each object as the release will write it, and whether it exists. Only the API server knows if it would take them.
     pub fn rehearsals(&self) -> Vec<(Value, bool)> {
-        let is_starting =
-            |fleet: &Fleet| fleet.canary.is_none() && self.stage(fleet).is_some_and(|stage| stage <= Stage::Promoting);
+        let is_starting = |fleet: &Fleet| {
+            fleet.canary.is_none()
+                && self.canary_revision(fleet).is_some()
+                && self.stage(fleet).is_some_and(|stage| stage <= Stage::Promoting)
+        };
         let tables = if self.fleets.iter().any(is_starting) { self.tables_ahead() } else { Vec::new() };
         let mut rehearsals = Vec::new();
         for laid in tables.iter().flat_map(|(_, table)| self.picture(table, "").unwrap_or_default()) {
@@ -97,9 +119,9 @@ impl World<'_> {
 
     /// What would be carried out as written, and is unlikely to be what was meant.
     pub fn warnings(&self) -> Vec<Problem> {
-        let mut warnings = Vec::new();
+        let mut warnings = self.unstripped();
         for (index, step) in self.subject.intent.steps.iter().enumerate() {
-            let Some((field, table)) = self.table_after(index + 1) else { break };
+            let Some((field, table)) = self.tables_after(index + 1).into_iter().next() else { break };
             let picture = self.picture(&table, &field).unwrap_or_default();
             let (name, share) = match step {
                 Step::SetHeaderRoute(route) => (Some(&route.name), None),

@@ -6,7 +6,7 @@ use laneway_api::{
     meta::{Key, ObjectId, Ref},
     problem::{Invalid, Problem},
     rollout::Router,
-    table::{Entry, RouteTable},
+    table::RouteTable,
     text::Name,
 };
 use laneway_routers::{Around, Backend, Caller, Objects, Rendered, Split, Unknown, backend_for, lay};
@@ -88,11 +88,13 @@ impl World<'_> {
 
     /// The routes that the table names, and their delegates in its namespace that lead to the Service.
     pub(super) fn all_targets(&self, table: &RouteTable) -> Vec<Target> {
-        let mut targets: Vec<Target> = Vec::new();
+        let mut members = self.subject.intent.members.iter();
+        let inner = members.position(|member| table.is_inner() && *member.service() == table.service);
+        let list = inner.map(|at| self.subject.rollout.spec.member_field(at, "routeRefs"));
+        let (list, mut targets) = (list.as_deref().unwrap_or("spec.trafficRouting.routeRefs"), Vec::<Target>::new());
         for (index, reference) in table.route_refs.iter().enumerate() {
             let Some(backend) = backend_for(reference) else { continue };
-            let (key, field) =
-                (self.subject.intent.key.sibling(&reference.name), format!("spec.trafficRouting.routeRefs[{index}]"));
+            let (key, field) = (self.subject.intent.key.sibling(&reference.name), format!("{list}[{index}]"));
             let named =
                 Target { backend, key, field, sections: reference.section_name.clone().map(|section| vec![section]) };
             for new in self.with_delegates(table, named) {
@@ -176,9 +178,8 @@ impl World<'_> {
         caller(self.reader, &self.subject.intent.key.namespace, source)
     }
 
-    fn split(&self, fleet: &Fleet, table: &RouteTable, target: &Target, route: &Value) -> Split {
-        let revision = self.canary_revision(fleet).map_or("canary", |revision| &revision.name);
-        let reached = table.entries.iter().any(Entry::reaches_canary);
+    pub(super) fn split(&self, fleet: &Fleet, table: &RouteTable, target: &Target, route: &Value) -> Split {
+        let (revision, reached) = (self.revision_at(fleet, table).unwrap_or("canary"), table.reaches_canary());
         let sources = table.entries.iter().flat_map(|entry| &entry.matches).flat_map(|one| &one.source_refs);
         Split {
             workload: fleet.name().to_owned(),
@@ -192,6 +193,7 @@ impl World<'_> {
             callers: sources.filter_map(|source| Some((source.clone(), self.caller(source).ok()?))).collect(),
             routers: self.routers(fleet, target, route).0,
             parts: Vec::new(),
+            tag: table.entry().map(|hop| hop.tag.clone()),
         }
     }
 
@@ -241,10 +243,7 @@ impl World<'_> {
 
     /// Each route of a table as it would be.
     pub fn picture(&self, table: &RouteTable, field: &str) -> Result<Vec<Laid>, Obstacle> {
-        let fleets = self.subject.intent.members.iter().filter_map(|name| self.fleet(name));
-        let each = fleets.flat_map(|fleet| {
-            self.targets(table).into_iter().map(move |target| self.lay(fleet, table, &target, field))
-        });
-        each.collect()
+        let Some(fleet) = self.keeper_of(table) else { return Ok(Vec::new()) };
+        self.targets(table).into_iter().map(|target| self.lay(fleet, table, &target, field)).collect()
     }
 }

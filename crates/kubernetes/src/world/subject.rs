@@ -1,16 +1,17 @@
-//! The Rollout object itself.
+//! The Rollout or RolloutLane object itself.
 
 use laneway_api::{
     decode::decode,
     json::Json,
     manifest::as_declared,
     problem::Problem,
-    rollout::{self, Rollout},
+    rollout::{self, MemberSpec, Rollout},
 };
 use laneway_core::intent::Intent;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{names::FINALIZER, write::Write};
+use crate::{names::FINALIZER, store::member_specs, write::Write};
 
 pub struct Subject {
     pub object: Value,
@@ -21,30 +22,41 @@ pub struct Subject {
     pub flaws: Vec<Problem>,
 }
 
-/// The Deployment that a Rollout names, whatever else is wrong with it.
-pub fn workload_of(rollout: &Value) -> Option<&str> {
-    let reference = &rollout["spec"]["workloadRef"];
-    let here = reference["namespace"].as_str().is_none_or(|namespace| namespace == rollout.key().namespace);
-    reference["name"].as_str().filter(|_| here && reference["kind"].text_or(rollout::DEPLOYMENT) == rollout::DEPLOYMENT)
+/// The Deployments that a release object names, whatever else is wrong with it.
+pub fn workloads_of(rollout: &Value) -> impl Iterator<Item = &str> {
+    member_specs(rollout).map(|member| &member["workloadRef"]).filter_map(|reference| {
+        let here = reference["namespace"].as_str().is_none_or(|namespace| namespace == rollout.key().namespace);
+        let is_deployment = reference["kind"].text_or(rollout::DEPLOYMENT) == rollout::DEPLOYMENT;
+        reference["name"].as_str().filter(|_| here && is_deployment)
+    })
 }
 
 impl Subject {
     pub fn read(object: Value) -> Option<Self> {
         let mut declared = as_declared(object.clone());
         let (rollout, flaws) = match decode::<Rollout>(&declared) {
-            Ok(rollout) => (rollout.clone(), rollout.spec.problems(&object.key().namespace)),
+            Ok(rollout) => (rollout.clone(), rollout.spec.problems(&rollout.kind, &object.key().namespace)),
             Err(flaws) => {
                 declared.put(&["spec"], json!({"workloadRef": {"name": "unknown"}}));
                 (decode(&declared).ok()?, flaws)
             }
         };
+        let read = rollout.spec.members();
+        let member = |name: &str| {
+            let bare = || MemberSpec::deserialize(json!({"workloadRef": {"name": name}})).ok();
+            read.iter().find(|member| member.name().as_str() == name).cloned().or_else(bare)
+        };
         let intent = Intent {
-            members: Vec::from_iter(workload_of(&object).map(str::to_owned)),
+            members: workloads_of(&object).filter_map(member).collect(),
             deleting: object["metadata"]["deletionTimestamp"].is_string(),
             counts_itself: false,
             ..Intent::of(&rollout)
         };
         Some(Self { object, rollout, intent, flaws })
+    }
+
+    pub fn with_status(self) -> Rollout {
+        Rollout { status: Deserialize::deserialize(&self.object["status"]).ok(), ..self.rollout }
     }
 
     /// The write that gives it the finalizer, if it needs one.

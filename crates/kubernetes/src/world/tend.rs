@@ -19,8 +19,7 @@ impl World<'_> {
             return fleet.parked.first().map(|set| Write::delete(&set.object)).or_else(|| self.drop_anchor(fleet));
         };
         let intent = &self.subject.intent;
-        let managed =
-            self.stage(fleet).is_some() || !intent.deleting && intent.members.iter().any(|one| one == fleet.name());
+        let managed = self.stage(fleet).is_some() || !intent.deleting && self.spec(fleet).is_some();
         let label = |value: Option<&str>| {
             let patch = json!({"metadata": {"labels": {names::MANAGED: value}}});
             (deployment.object.label(names::MANAGED) != value).then(|| Write::patch(&deployment.object, patch))

@@ -6,7 +6,7 @@ use laneway_api::{
     json::Json,
     kind::Kind,
     status::{Confirmation, Stage},
-    table::{Entry, RouteTable},
+    table::RouteTable,
 };
 use laneway_core::observed::Routes;
 use laneway_routers::{Verdict, backends};
@@ -37,7 +37,13 @@ impl World<'_> {
         let (mut writes, mut state) = (Vec::new(), Routes::Confirmed(Confirmation::Acked));
         for fleet in &self.fleets {
             let mut wanted = Wanted::default();
-            for table in self.status.traffic.tables.iter().filter(|_| self.member(fleet).is_some()) {
+            for table in self
+                .status
+                .traffic
+                .tables
+                .iter()
+                .filter(|table| self.member(fleet).is_some() && self.keeps(fleet, table))
+            {
                 state = state.max(self.want_table(fleet, table, &mut wanted));
             }
             for pin in self.pins(fleet) {
@@ -60,12 +66,13 @@ impl World<'_> {
 
     /// Returns how far the table has come, if all that it wants is written.
     fn want_table(&self, fleet: &Fleet, table: &RouteTable, wanted: &mut Wanted) -> Routes {
-        let reaches = table.entries.iter().any(Entry::reaches_canary);
+        let reaches = table.reaches_canary();
         let (mut worst, mut carried) = (Verdict::Accepted, self.built_in_carries(table));
-        let targets = self.targets(table);
+        let (targets, mut is_broken) = (self.targets(table), false);
         for target in &targets {
             let Ok(route) = self.route(fleet, table, target) else {
                 worst = worst.max(if reaches { Verdict::Pending } else { Verdict::Silent });
+                is_broken = true;
                 continue;
             };
             let (mut judged, mut canary) = (vec![route], String::new());
@@ -79,7 +86,7 @@ impl World<'_> {
                     wanted.overlays.extend(rendered.generated);
                     wanted.edits.extend(rendered.edited.map(|_| (route, Edit::Split(split))));
                 }
-                Some(Err(_)) if reaches => worst = worst.max(Verdict::Pending),
+                Some(Err(_)) if reaches => (worst, is_broken) = (worst.max(Verdict::Pending), true),
                 // A router says nothing of an overlay that has gone.
                 _ if table.apart => worst = worst.max(Verdict::Silent),
                 _ => {}
@@ -89,6 +96,10 @@ impl World<'_> {
         }
         match worst {
             _ if reaches && !carried => Routes::Dropped,
+            // One hop that is not in force would mix a lane's versions.
+            _ if reaches && table.hop.is_some() && (is_broken || matches!(worst, Verdict::Refused(_))) => {
+                Routes::Dropped
+            }
             // The built-in router has its own say.
             _ if targets.is_empty() => Routes::Confirmed(Confirmation::Acked),
             Verdict::Accepted => Routes::Confirmed(Confirmation::Accepted),

@@ -34,7 +34,7 @@ pub fn by_filter(split: &Split, namespace: &str, share: Share, rule: &mut Value)
 /// Returns the TraefikServices, which carry the entry's weights too.
 pub fn by_traefik(split: &Split, route: &Value, entry: &Entry, rule: &mut Value) -> Result<Vec<Value>, Invalid> {
     let backends = json!({"services": [{"name": split.service, "port": port(split, &route.key().namespace, rule)?}]});
-    let (entrance, generated) = services::carry(split, route, entry, &backends)?;
+    let (entrance, generated) = services::carry(split, route, entry, &mut backends.clone())?;
     rule.put(&[BACKENDS.list], Vec::from_iter(entrance.iter().map(|service| backend(&service["name"]))));
     Ok(generated)
 }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::{
     Around, Backend, Dialect, Memo, Objects, Rendered, Split, Unknown, Verdict,
     backends::{Shape, one_by_default},
-    dialect::MILLIONTH,
+    dialect::{MILLIONTH, Tagging},
     line::{Flow, Line},
     policy,
     traefik::services,
@@ -55,7 +55,7 @@ impl Backend for Gateway {
     fn dialects(&self) -> &'static [Dialect] {
         match self {
             Self::Http => &[SPECIFIED, Dialect { finest_mirror: Some(MILLIONTH), ..TRAEFIK }, LINKERD],
-            Self::Grpc => &[SPECIFIED, TRAEFIK, LINKERD],
+            Self::Grpc => &[SPECIFIED, Dialect { tags: Tagging::ByMatch, ..TRAEFIK }, LINKERD],
         }
     }
 

@@ -14,6 +14,7 @@ use crate::{
     lay::object,
     narrow,
     split::templated,
+    tag::{Change, push},
 };
 
 const MOST_RULES: usize = 16;
@@ -181,6 +182,9 @@ impl Renderer<'_> {
                 BACKENDS.divide(self.split, &self.namespace, entry.canary, &mut rule)?;
             }
         }
+        if let Some(change) = self.split.change(entry) {
+            BACKENDS.changing(self.split, entry, &mut rule).into_iter().for_each(|part| edit_headers(part, change));
+        }
         // A rule that replaces a prefix may have one match only.
         let size = if prefix_rewrites(&mut rule).is_empty() { MOST_MATCHES_IN_A_RULE } else { 1 };
         let write = |chunk: &[Derived<'_>]| {
@@ -196,6 +200,30 @@ impl Renderer<'_> {
         };
         derived.chunks(size).map(write).collect()
     }
+}
+
+/// A rule or backend has one such filter at most, and that names a header once.
+fn edit_headers(part: &mut Value, change: Change<'_>) {
+    const FILTER: &str = "RequestHeaderModifier";
+    let (mut filters, tag) = (part["filters"].items().to_vec(), change.tag());
+    let at = filters.iter().position(|filter| filter["type"] == FILTER).unwrap_or(filters.len());
+    let mut edits = filters.get(at).map_or(json!({}), |filter| filter["requestHeaderModifier"].clone());
+    let (mut list, mut value) = (if let Change::Set(_) = change { "set" } else { "add" }, tag.text());
+    for own in ["set", "add", "remove"] {
+        let Some(items) = edits.get_mut(own).and_then(Value::as_array_mut) else { continue };
+        for old in items.extract_if(.., |one| one["name"].text_or(one.text()).eq_ignore_ascii_case(&tag.name)) {
+            if let Change::Add(_) = change {
+                list = if own == "add" { list } else { "set" };
+                old["value"].as_str().into_iter().for_each(|theirs| value = format!("{theirs},{value}"));
+            }
+        }
+    }
+    match change {
+        Change::Remove(_) => push(&mut edits, &["remove"], tag.name.as_str()),
+        _ => push(&mut edits, &[list], json!({"name": tag.name, "value": value})),
+    }
+    filters.splice(at..filters.len().min(at + 1), [json!({"type": FILTER, "requestHeaderModifier": edits})]);
+    part.put(&["filters"], filters);
 }
 
 fn is_same(one: &[Condition], another: &[Condition]) -> bool {

@@ -115,6 +115,9 @@ fn features(kind: Gateway, split: &Split, rules: &[&Value]) -> Vec<(&'static str
             ("HTTPRouteMethodMatching", http && (enumerates || entry.matches.iter().any(|one| one.method.is_some()))),
             ("HTTPRouteQueryParamMatching", http && entry.matches.iter().any(|one| !one.query_params.is_empty())),
         ];
+        let is_shared = entry.canary != Share::ALL || rules.iter().any(|rule| rule["backendRefs"].items().len() > 1);
+        let tags_a_share = http && is_shared && !entry.strips && split.change(entry).is_some();
+        uses.push(("HTTPRouteBackendRequestHeaderModification", tags_a_share));
         uses.extend(TEMPLATE_FEATURES.map(|(pointer, feature)| (feature, has(&template, pointer))));
         let filters = template["filters"].items();
         uses.extend(

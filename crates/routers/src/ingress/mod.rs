@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use crate::{
     Around, Backend, Dialect, Objects, Rendered, Split, Unknown,
-    dialect::{Feature, PERCENT},
+    dialect::{Feature, PERCENT, Tagging},
     line::{Flow, Line},
 };
 
@@ -26,6 +26,8 @@ const NGINX: Dialect = Dialect {
     matches: &[Feature::Header, Feature::Cookie],
     sticky_cookie: true,
     templates: false,
+    tags: Tagging::Never,
+    strips: false,
     in_place: false,
     ..Dialect::usual(Router::Nginx, "One canary Ingress")
 };
@@ -36,6 +38,7 @@ const HIGRESS: Dialect = Dialect {
     finest: PERCENT,
     sticky_cookie: false,
     templates: true,
+    tags: Tagging::Always,
     ..NGINX
 };
 const MSE: Dialect = Dialect { router: Router::Mse, ..HIGRESS };

@@ -17,7 +17,7 @@ use super::{
     annotations::{self, HIGRESS, MSE, NGINX},
     paths::{SLOTS, WEIGHT, paths},
 };
-use crate::{Origin, Rendered, Split, dialect::PERCENT, lay::object};
+use crate::{Origin, Rendered, Split, dialect::PERCENT, lay::object, tag::Change};
 
 /// What ingress-nginx takes in a name or a value besides letters and digits, and what more in a pattern.
 const PLAIN: &str = "._~/:-";
@@ -46,7 +46,14 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
                 format!("{router} can only send requests to the canary, and {} keeps some from it", split.describe(at));
             return Err(Invalid::new(message, "remove `removeOnRolloutComplete`, or set that route before any weight"));
         }
-        let template = template(router, entry)?;
+        let mut template = template(router, entry)?;
+        if let Some(change) = split.change(entry) {
+            let (prefix, tag) = (if router == Router::Mse { MSE } else { HIGRESS }, change.tag());
+            let name = format!("request-header-control-{}", if let Change::Add(_) = change { "add" } else { "update" });
+            let theirs = annotations::get(route, &name).unwrap_or("");
+            let lines = template.entry(format!("{prefix}{name}")).or_insert_with(|| theirs.to_owned());
+            *lines = format!("{}\n{} {}", lines.trim_end(), tag.name, tag.text()).trim_start().to_owned();
+        }
         if entry.matches.is_empty() {
             (canaries[0].weight, canaries[0].template) = (Some((at, entry.canary)), template.clone());
         } else if first.is_some_and(|(_, first)| first.template != entry.template) {

@@ -9,6 +9,7 @@ use crate::{
     lay::is_implied,
     narrow::{alternatives, narrowed, rebased},
     split::templated,
+    tag::{Change, push},
 };
 
 pub fn render(split: &Split, route: &Value) -> Result<Rendered, Invalid> {
@@ -50,6 +51,9 @@ fn derive(split: &Split, namespace: &str, parent: &Value, (at, entry): (usize, &
     if entry.canary != Share::NONE {
         DESTINATIONS.divide(split, namespace, entry.canary, &mut rule)?;
     }
+    if let Some(change) = split.change(entry) {
+        DESTINATIONS.changing(split, entry, &mut rule).into_iter().for_each(|part| edit_headers(part, change));
+    }
     if entry.matches.is_empty() {
         return Ok(vec![rule]);
     }
@@ -82,6 +86,18 @@ fn derive(split: &Split, namespace: &str, parent: &Value, (at, entry): (usize, &
         rule
     };
     Ok(derived.into_iter().map(whole).collect())
+}
+
+fn edit_headers(part: &mut Value, change: Change<'_>) {
+    match change {
+        Change::Remove(tag) => push(part, &["headers", "request", "remove"], tag.name.as_str()),
+        Change::Set(tag) => part.put(&["headers", "request", "set", &tag.name], tag.text()),
+        Change::Add(tag) => {
+            let theirs = part.remove(&["headers", "request", "add", &tag.name]);
+            let theirs = theirs.map(|theirs| format!("{},", theirs.text())).unwrap_or_default();
+            part.put(&["headers", "request", "add", &tag.name], theirs + &tag.text());
+        }
+    }
 }
 
 /// A rule's mirrors, however they are written.

@@ -11,7 +11,7 @@ use services::SERVICES;
 use crate::{
     Around, Backend, Dialect, Objects, Origin, Rendered, Split,
     condition::{Condition, Subject, overlap},
-    dialect::MILLIONTH,
+    dialect::{MILLIONTH, Tagging},
     lay::object,
     line::{Flow, Line, Place, Rank},
     narrow::alternatives,
@@ -38,6 +38,7 @@ impl Backend for IngressRoute {
             finest_mirror: Some(MILLIONTH),
             sticky_cookie: true,
             in_place: false,
+            tags: Tagging::NoBaggage,
             starves: true,
             carried_traffic: true,
             ..Dialect::usual(Router::Traefik, "An overlay, and TraefikServices")
@@ -95,8 +96,8 @@ impl Backend for IngressRoute {
                 });
                 let matched =
                     rule::narrowed(parent["match"].text(), &added, overtaken.map(|other| other["match"].text()));
-                let (services, generated) = services::carry(split, route, entry, parent)?;
                 let mut rule = templated(parent, entry);
+                let (services, generated) = services::carry(split, route, entry, &mut rule)?;
                 rule.put(&["match"], matched);
                 rule.put(&["priority"], rank);
                 rule.put(&[SERVICES.list], services);

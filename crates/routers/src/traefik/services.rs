@@ -10,6 +10,7 @@ use crate::{
     dialect::PERCENT,
     lay::object,
     line::Flow,
+    tag::push,
     weights::{Weighed, divide},
 };
 
@@ -72,10 +73,19 @@ pub fn check(split: &Split, namespace: &str, rules: &[&Value], sharing: &[Value]
     Ok(())
 }
 
-/// The services of a rule that does what `entry` says with those of `parent`, and the TraefikServices that they need.
-pub fn carry(split: &Split, route: &Value, entry: &Entry, parent: &Value) -> Result<(Vec<Value>, Vec<Value>), Invalid> {
-    let key = route.key();
-    let mut generated = Vec::new();
+/// The services with which `derived` does what `entry` says, and the objects that they need.
+pub fn carry(
+    split: &Split,
+    route: &Value,
+    entry: &Entry,
+    derived: &mut Value,
+) -> Result<(Vec<Value>, Vec<Value>), Invalid> {
+    let (key, parent, mut rule) = (route.key(), &derived.clone(), derived.clone());
+    if entry.canary != Share::NONE {
+        SERVICES.divide(split, &key.namespace, entry.canary, &mut rule)?;
+    }
+    let mut generated = Vec::from_iter(edit_headers(split, &key, entry, &mut rule));
+    rule.get("middlewares").into_iter().for_each(|all| derived.put(&["middlewares"], all.clone()));
     // A name stays the same from step to step, so that a new weight is one write.
     let mut add = |role: &str, spec: Value| {
         let stem = &split.service[..split.service.floor_char_boundary(30)];
@@ -84,10 +94,6 @@ pub fn carry(split: &Split, route: &Value, entry: &Entry, parent: &Value) -> Res
         generated.push(object(&Kind::TRAEFIK_SERVICE, &key.sibling(&name), spec));
         json!({"kind": Kind::TRAEFIK_SERVICE.name, "name": name})
     };
-    let mut rule = parent.clone();
-    if entry.canary != Share::NONE {
-        SERVICES.divide(split, &key.namespace, entry.canary, &mut rule)?;
-    }
     // With one cookie for both, each visit to the canary would cost a user their stable pod.
     let with_own_cookie = |mut backend: Value| {
         if let Some(name) = backend["sticky"]["cookie"]["name"].as_str().filter(|_| backend["name"] == split.canary) {
@@ -127,6 +133,18 @@ pub fn carry(split: &Split, route: &Value, entry: &Entry, parent: &Value) -> Res
         services = vec![entrance];
     }
     Ok((services, generated))
+}
+
+/// Returns the Middleware that the rule, or its canary, now names. An empty value removes a header.
+fn edit_headers(split: &Split, route: &Key, entry: &Entry, rule: &mut Value) -> Option<Value> {
+    let tag = split.change(entry).and(split.tag.as_ref())?;
+    let (role, value) = if entry.strips { ("strip", String::new()) } else { ("tag", tag.text()) };
+    let key = route.sibling(&format!("{}-{role}", split.name_beside(&route.name)));
+    SERVICES
+        .changing(split, entry, rule)
+        .into_iter()
+        .for_each(|part| push(part, &["middlewares"], json!({"name": key.name})));
+    Some(object(&Kind::MIDDLEWARE, &key, json!({"headers": {"customRequestHeaders": {tag.name.as_str(): value}}})))
 }
 
 /// Where a backend leads, if it is a TraefikService.

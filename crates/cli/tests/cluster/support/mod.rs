@@ -105,7 +105,9 @@ pub fn fetch(path: &str) -> Value {
 pub fn get(namespace: &str, what: &str) -> Value {
     let group = match what.split(['/', '?']).next().unwrap() {
         "deployments" | "replicasets" => "apis/apps/v1",
-        "rollouts" | "rolloutcommands" | "trafficsplits" | "traffictargets" => "apis/laneway.dev/v1alpha1",
+        "rollouts" | "rolloutlanes" | "rolloutcommands" | "trafficsplits" | "traffictargets" => {
+            "apis/laneway.dev/v1alpha1"
+        }
         "gateways" | "httproutes" | "grpcroutes" => "apis/gateway.networking.k8s.io/v1",
         "virtualservices" => "apis/networking.istio.io/v1",
         "poddisruptionbudgets" => "apis/policy/v1",

@@ -131,7 +131,11 @@ impl Shop {
     }
 
     pub fn status(&self) -> Value {
-        self.get("rollouts/shop")["status"].clone()
+        self.release_object()["status"].take()
+    }
+
+    fn release_object(&self) -> Value {
+        self.get(if self.rollout["kind"] == "RolloutLane" { "rolloutlanes/shop" } else { "rollouts/shop" })
     }
 
     pub fn set_version(&mut self, version: &str) {
@@ -163,7 +167,7 @@ impl Shop {
     #[track_caller]
     pub fn await_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         let current = |rollout: &Value| rollout["status"]["observedGeneration"] == rollout["metadata"]["generation"];
-        let look = || Some(self.get("rollouts/shop")).filter(current).map(|rollout| rollout["status"].to_string());
+        let look = || Some(self.release_object()).filter(current).map(|rollout| rollout["status"].to_string());
         let status = until(what, look, |status| status.as_ref().is_some_and(|text| holds(&text.parse().unwrap())));
         status.unwrap().parse().unwrap()
     }
@@ -204,7 +208,7 @@ impl Shop {
 
     /// Its Services, budgets and routers' objects.
     pub fn traffic_objects(&self) -> Vec<Value> {
-        let routers = "httproutes,grpcroutes,virtualservices,destinationrules,ingressroutes,traefikservices,mappings,ingresses,trafficsplits.split.smi-spec.io,httproutegroups.specs.smi-spec.io";
+        let routers = "httproutes,grpcroutes,virtualservices,destinationrules,ingressroutes,traefikservices,middlewares.traefik.io,mappings,ingresses,trafficsplits.split.smi-spec.io,httproutegroups.specs.smi-spec.io";
         let listed = self
             .kubectl(&format!("get services,poddisruptionbudgets,{routers} -o json --show-managed-fields"))
             .ok()
@@ -274,7 +278,7 @@ impl Shop {
 impl Drop for Shop {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            println!("{}", self.kubectl("get rollouts,deployments,replicasets,pods,services -o wide").out);
+            println!("{}", self.kubectl("get rollouts,rolloutlanes,deployments,replicasets,pods,services -o wide").out);
             println!("{}", self.kubectl("logs -l laneway.dev/proxy -c laneway-proxy --prefix --tail 2").out);
             println!("{}", self.kubectl("get events --field-selector involvedObject.kind=Rollout").out);
         }

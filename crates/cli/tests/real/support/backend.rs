@@ -4,7 +4,7 @@ use std::{
     convert::Infallible,
     net::{IpAddr, SocketAddr},
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -21,6 +21,8 @@ use hyper_util::{
 use serde_json::{Map, Value, json};
 use tokio::{net::TcpListener, task::JoinSet};
 
+use super::Http;
+
 #[derive(Default)]
 pub struct Behaviour {
     pub requests: AtomicU64,
@@ -33,6 +35,9 @@ pub struct Behaviour {
     pub delay_ms: AtomicU64,
     /// Takes requests and never reads their bodies.
     pub stalls: AtomicBool,
+    /// A sidecar and a Service. Each request is handed on, with its tags, and `x-backend` names the whole chain.
+    pub next: OnceLock<(Http, &'static str)>,
+    pub drops_tags: AtomicBool,
 }
 
 /// It stops, with all its connections, when it is dropped.
@@ -103,6 +108,13 @@ async fn answer(
     }
     if let delay @ 1.. = behaviour.delay_ms.load(Relaxed) {
         tokio::time::sleep(Duration::from_millis(delay)).await;
+    }
+    if let Some((sidecar, service)) = behaviour.next.get() {
+        let tags = ["baggage", "x-lane"].into_iter().filter(|_| !behaviour.drops_tags.load(Relaxed));
+        let tags = tags.filter_map(|name| Some((name, request.headers().get(name)?.to_str().ok()?)));
+        let reply = sidecar.send("GET", "/", &Vec::from_iter(tags.chain([("host", *service)]))).await;
+        let chain = Response::builder().status(reply.status).header("x-backend", format!("{name} {}", reply.backend()));
+        return chain.body(Full::new(reply.body).boxed());
     }
     if request.headers().contains_key("upgrade") {
         let upgraded = hyper::upgrade::on(&mut request);

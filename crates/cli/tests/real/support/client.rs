@@ -133,6 +133,10 @@ impl Load {
         until(&format!("{backend} answers"), async || self.answered_by(backend) >= before + 20).await;
     }
 
+    pub fn backends(&self) -> Vec<String> {
+        self.outcomes.lock().unwrap().keys().filter_map(|outcome| outcome.clone().ok()).collect()
+    }
+
     pub fn failures(&self) -> Vec<(String, u64)> {
         self.outcomes
             .lock()

@@ -1,0 +1,81 @@
+//! What every platform asks of a lane.
+
+use laneway_api::{
+    meta::Key,
+    problem::Problem,
+    rollout::{MemberSpec, Rollout},
+    share::Share,
+    status::{Traffic, Version},
+};
+
+use crate::{
+    conditions::Conditions,
+    intent::Intent,
+    proxy::{Destination, Explanation},
+    request::Request,
+};
+
+/// Refuses a tag that an `earlier` lane of its namespace has.
+pub fn shared_tag<'a>(intent: &Intent, earlier: impl IntoIterator<Item = &'a Rollout>) -> Option<Problem> {
+    let tag = &intent.lane.as_ref()?.tag;
+    let has_it = |other: &&Rollout| {
+        other.key().namespace == intent.key.namespace && other.spec.tag(&other.metadata.name).as_ref() == Some(tag)
+    };
+    let message = format!("the {} has the tag {tag} too", earlier.into_iter().find(has_it)?.id());
+    Some(Problem::new("spec.trafficRouting.requestHeaderModifier", message, "give each lane its own"))
+}
+
+/// Another lane that gets every request of this one's entry, and leaves no room in the header for this one's tag.
+pub fn ahead<'a>(lane: &Key, own: &Traffic, others: impl IntoIterator<Item = &'a Rollout>) -> Option<String> {
+    let entry = |traffic: &Traffic| {
+        traffic.tables.iter().find_map(|table| Some((table.service.clone(), table.entry()?.tag.name.clone())))
+    };
+    let shared = entry(own).filter(|_| own.pin == Some(Version::Stable))?;
+    let is_ahead = |other: &&Rollout| {
+        let theirs = other.status.as_ref().map(|status| &status.traffic).filter(|theirs| theirs.weight == Share::ALL);
+        other.key().namespace == lane.namespace
+            && theirs.and_then(entry).as_ref() == Some(&shared)
+            && (own.weight != Share::ALL || other.key() < *lane)
+    };
+    others.into_iter().find(is_ahead).map(|other| other.key().name)
+}
+
+/// The members whose canaries no request could reach. `is_called` says whether a sidecar may call a Service.
+pub fn unrouted(lane: &Rollout, is_called: impl Fn(&Key) -> bool) -> Vec<Problem> {
+    let is_reached = |member: &MemberSpec| {
+        let is_led_to = Some(member.service()) == lane.spec.service() || !member.route_refs.is_empty();
+        is_led_to || !member.is_routed() || is_called(&lane.key().sibling(member.service()))
+    };
+    let problem = |(index, member): (usize, &MemberSpec)| {
+        let message = format!("nothing routes tagged requests to {}", member.name());
+        let remedy = "give its callers sidecars, give it `routeRefs`, or set `routing: Application`";
+        Problem::new(format!("spec.workloadList[{index}]"), message, remedy)
+    };
+    lane.spec.workload_list.iter().enumerate().filter(|(_, member)| !is_reached(member)).map(problem).collect()
+}
+
+/// The version at each member, for a request that enters the lane or is a call within it. Without a status, every
+/// member is taken to have changed.
+pub fn versions(lane: &Rollout, request: &Request, explained: &Explanation) -> Vec<Destination> {
+    let Some(tag) = lane.spec.tag(&lane.metadata.name) else { return Vec::new() };
+    let (members, routes) =
+        (&lane.spec.workload_list, lane.spec.traffic_routing.iter().flat_map(|one| &one.route_refs));
+    let route = explained.object.as_deref().and_then(|object| object.rsplit([' ', '/']).next());
+    let is_entry = routes.into_iter().any(|entry| Some(entry.name.as_str()) == route);
+    let drawn = explained.tagged.iter().find(|(own, _)| is_entry && *own == tag).map(|(_, share)| *share);
+    let is_member = |to: &Destination| members.iter().any(|member| member.service().as_str() == to.service);
+    let carried = tag.carried().is_some_and(|carried| Conditions::from(&carried).matches(request));
+    let followed = carried && explained.backends.iter().any(|to| is_member(to) && to.version == Version::Canary);
+    let Some(tagged) = drawn.or(followed.then_some(Share::ALL)) else { return Vec::new() };
+    let changed = |member: &MemberSpec| {
+        let recorded = lane.status.iter().filter(|status| status.release.is_some()).flat_map(|status| &status.members);
+        recorded.into_iter().all(|one| one.name != member.name().as_str() || one.canary.is_some())
+    };
+    let at = |member: &MemberSpec| {
+        let (canary, service) = (if changed(member) { tagged } else { Share::NONE }, member.service().to_string());
+        let shares = [(Version::Stable, canary.rest()), (Version::Canary, canary)].into_iter();
+        let shares = shares.filter(|(_, weight)| *weight != Share::NONE);
+        shares.map(move |(version, weight)| Destination { service: service.clone(), version, weight })
+    };
+    members.iter().flat_map(at).collect()
+}
