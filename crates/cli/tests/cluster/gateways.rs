@@ -22,10 +22,11 @@ fn a_release_is_judged_promoted_and_aborted_and_its_route_is_never_written() {
     assert_eq!(sample(&format!("{order}&header=x-tester:yes"), 20).versions(), ["v2"]);
     assert_eq!(sample(&order, 20).versions(), ["v1"]);
     shop.laneway("promote shop").ok();
-    let verdict = |status: &Value| status["phase"] == "Promoting" || status["aborted"].is_object();
+    let verdict = |status: &Value| status["step"].is_null();
     let passed = under_load(&shop, &order, "a verdict", verdict);
-    assert!(passed["aborted"].is_null() && passed["release"]["unprovenSteps"].is_null(), "{passed}");
+    assert!(passed["aborted"].is_null(), "{passed}");
     shop.await_rest("v2");
+    assert_eq!(shop.status()["history"][0]["reason"], "passed every step");
 
     shop.release("v3-150");
     shop.laneway("promote shop").ok();

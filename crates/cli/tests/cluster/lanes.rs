@@ -38,14 +38,21 @@ fn release(shop: &mut Shop, stock: &str, changed: &str) {
     shop.await_status("the gate", |status| status["phase"] == "Paused" && status["step"] == 2);
 }
 
+fn reach_the_weights(shop: &Shop) {
+    shop.laneway("promote shop").ok();
+    shop.await_status("the weights", |status| status["phase"] == "Paused" && status["step"] == 4);
+}
+
 fn assert_forged_tags_change_nothing(order: &str, stable: &str) {
     assert_eq!(sample(&format!("{order}&header=baggage:a%3D1,lane%3Dshop"), 20).versions(), [stable]);
 }
 
 #[test]
 fn a_chain_is_promoted_as_one_and_a_fault_in_its_last_hop_aborts_all() {
-    let mut shop =
-        chain("lane", json!([testers(), {"pause": {}}, {"setWeight": 50}, {"analysis": {"minDuration": "1s"}}]));
+    let mut shop = chain(
+        "lane",
+        json!([testers(), {"pause": {}}, {"setWeight": 50}, {"pause": {}}, {"analysis": {"minDuration": "1s"}}]),
+    );
     shop.add_gateway();
     shop.start();
     shop.await_available();
@@ -64,14 +71,15 @@ fn a_chain_is_promoted_as_one_and_a_fault_in_its_last_hop_aborts_all() {
     release(&mut shop, "v2", "shop, stock");
     assert_eq!(sample(&format!("{order}&header=x-tester:yes"), 20).versions(), ["v2 v1 v2"]);
     assert_forged_tags_change_nothing(&order, "v1 v1 v1");
-    shop.laneway("promote shop").ok();
+    reach_the_weights(&shop);
     await_versions(&order, &["v1 v1 v1", "v2 v1 v2"]);
-    shop.laneway("promote shop").ok();
+    shop.laneway("promote shop --full").ok();
     shop.await_rest("v2");
 
     shop.set_version("v3");
     release(&mut shop, "broken", "shop, stock");
     assert_eq!(load.end()[0].versions(), ["v1 v1 v1", "v2 v1 v2"]);
+    reach_the_weights(&shop);
     shop.laneway("promote shop").ok();
     let aborted = under_load(&shop, &order, "an abort", |status| status["aborted"].is_object());
     assert!(aborted["aborted"]["reason"].text().starts_with("stock: failures"), "{aborted}");

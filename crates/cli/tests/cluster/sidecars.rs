@@ -46,9 +46,12 @@ fn callers_get_their_own_splits_and_only_what_a_target_allows() {
     let nothing = json!([{"name": "old", "weight": 0}]);
     shop.send("apply", &[split("zero", "web", nothing)]).refused("the weights sum to zero");
 
-    // Only `mobile` is given a split to the new Service, so only it may hear of it.
+    // Only `mobile` is given a split to the new Service, so only it may hear of it. Old clusters may expire meanwhile.
     let sent = || {
-        let each = shop.proxies().into_iter().map(|pod| (shop.statistics(&pod, "[clr]ds.*update_attempt"), pod));
+        let each = shop
+            .proxies()
+            .into_iter()
+            .map(|pod| (shop.statistics(&pod, "(lds|rds).*update_attempt|cluster_added"), pod));
         BTreeSet::from_iter(each)
     };
     let before = sent();

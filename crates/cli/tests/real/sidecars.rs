@@ -165,7 +165,7 @@ async fn a_release_moves_calls_through_sidecars_while_certificates_rotate() {
     mobile.reaches("v2").await;
     assert_eq!((web.answered_by("v2"), edge.answered_by("v2")), (0, 0));
 
-    let sent = async |proxy: &str| site.statistic(proxy, "cluster_manager.cds.update_attempt").await;
+    let sent = async |proxy: &str| site.statistic(proxy, "cluster_manager.cluster_added").await;
     let before = [sent("envoy").await, sent("sidecar-web").await, sent("sidecar-mobile").await];
     site.write("callers.yaml", &(callers + &Site::workload("search", "v1", 9011)));
     site.settle().await;
