@@ -32,9 +32,11 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test cluster -- -D warnings
 	shellcheck .ci/run scripts/fetch-envoy scripts/with-cluster scripts/cluster-demo lab/image lab/lab lab/node lab/stand-ins lab/tools
+	luacheck --quiet crates
 
 bench: envoy
 	cargo bench --locked --package laneway --bench abort
+	cargo bench --locked --package laneway --bench policy
 	cargo bench --locked --package laneway-core --bench judge
 
 # The chart's definitions, the table of routers in the docs, and the golden files.

@@ -16,7 +16,7 @@ rules:
   - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, delete]}
   - {apiGroups: [laneway.dev], resources: [rollouts/status, rolloutlanes/status, rolloutcommands/status], verbs: [patch]}
   - {apiGroups: [laneway.dev], resources: [analysistemplates], verbs: [get, list, watch]}
-  # For checks, notifications and the built-in router's HTTPS listeners. Without these two rules, all else still works.
+  # For checks, notifications, policies' keys and the built-in router's HTTPS listeners. Without these two rules, all else still works.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, patch, update]}
@@ -34,6 +34,8 @@ rules:
   # The built-in router.
   - {apiGroups: [laneway.dev], resources: [trafficsplits, traffictargets, httproutegroups], verbs: [get, list, watch]}
   - {apiGroups: [laneway.dev], resources: [trafficsplits/status, traffictargets/status, httproutegroups/status], verbs: [patch]}
+  - {apiGroups: [laneway.dev], resources: [apispecs, authenticationpolicies, quotas], verbs: [get, list, watch]}
+  - {apiGroups: [laneway.dev], resources: [apispecs/status, authenticationpolicies/status, quotas/status], verbs: [patch]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [gateways], verbs: [get]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [gateways/status, httproutes/status, grpcroutes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
@@ -43,6 +45,9 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, delete]}
   # Of these kinds it writes only objects of its own.
   - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, create, patch, delete]}
+  - apiGroups: [security.istio.io]
+    resources: [peerauthentications, requestauthentications, authorizationpolicies]
+    verbs: [get, create, patch, delete]
   - {apiGroups: [traefik.io], resources: [ingressroutes, traefikservices, middlewares], verbs: [get, create, patch, delete]}
   - {apiGroups: [getambassador.io], resources: [mappings], verbs: [get, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, create, patch, delete]}
@@ -95,6 +100,9 @@ rules:
     resources: [securitypolicies, backendtrafficpolicies, envoyextensionpolicies]
     verbs: [list, watch]
   - {apiGroups: [networking.istio.io], resources: [virtualservices, destinationrules], verbs: [list, watch]}
+  - apiGroups: [security.istio.io]
+    resources: [peerauthentications, requestauthentications, authorizationpolicies]
+    verbs: [list, watch]
   - {apiGroups: [traefik.io], resources: [ingressroutes, traefikservices, middlewares], verbs: [list, watch]}
   - {apiGroups: [getambassador.io], resources: [mappings], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses, ingressclasses], verbs: [list, watch]}

@@ -606,6 +606,15 @@ spec:
                                 - PATCH
                                 nullable: true
                                 type: string
+                              operations:
+                                description: >-
+                                  Operations of the Service's ApiSpec, as alternatives, in place of `path` and
+                                  `method`.
+                                items:
+                                  maxLength: 1100
+                                  type: string
+                                maxItems: 64
+                                type: array
                               path:
                                 description: The path, without the query.
                                 nullable: true
@@ -771,6 +780,15 @@ spec:
                                 - PATCH
                                 nullable: true
                                 type: string
+                              operations:
+                                description: >-
+                                  Operations of the Service's ApiSpec, as alternatives, in place of `path` and
+                                  `method`.
+                                items:
+                                  maxLength: 1100
+                                  type: string
+                                maxItems: 64
+                                type: array
                               path:
                                 description: The path, without the query.
                                 nullable: true
@@ -1901,6 +1919,15 @@ spec:
                                       - PATCH
                                       nullable: true
                                       type: string
+                                    operations:
+                                      description: >-
+                                        Operations of the Service's ApiSpec, as alternatives, in place of `path` and
+                                        `method`.
+                                      items:
+                                        maxLength: 1100
+                                        type: string
+                                      maxItems: 64
+                                      type: array
                                     path:
                                       description: The path, without the query.
                                       nullable: true
@@ -2696,6 +2723,15 @@ spec:
                                 - PATCH
                                 nullable: true
                                 type: string
+                              operations:
+                                description: >-
+                                  Operations of the Service's ApiSpec, as alternatives, in place of `path` and
+                                  `method`.
+                                items:
+                                  maxLength: 1100
+                                  type: string
+                                maxItems: 64
+                                type: array
                               path:
                                 description: The path, without the query.
                                 nullable: true
@@ -2861,6 +2897,15 @@ spec:
                                 - PATCH
                                 nullable: true
                                 type: string
+                              operations:
+                                description: >-
+                                  Operations of the Service's ApiSpec, as alternatives, in place of `path` and
+                                  `method`.
+                                items:
+                                  maxLength: 1100
+                                  type: string
+                                maxItems: 64
+                                type: array
                               path:
                                 description: The path, without the query.
                                 nullable: true
@@ -4124,6 +4169,15 @@ spec:
                                       - PATCH
                                       nullable: true
                                       type: string
+                                    operations:
+                                      description: >-
+                                        Operations of the Service's ApiSpec, as alternatives, in place of `path` and
+                                        `method`.
+                                      items:
+                                        maxLength: 1100
+                                        type: string
+                                      maxItems: 64
+                                      type: array
                                     path:
                                       description: The path, without the query.
                                       nullable: true
@@ -4901,7 +4955,7 @@ spec:
             description: What has become of it.
             properties:
               conditions:
-                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule `Enforced`."
+                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule or a policy `Enforced`."
                 items:
                   properties:
                     lastTransitionTime:
@@ -5094,7 +5148,7 @@ spec:
             description: What has become of it.
             properties:
               conditions:
-                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule `Enforced`."
+                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule or a policy `Enforced`."
                 items:
                   properties:
                     lastTransitionTime:
@@ -5240,6 +5294,14 @@ spec:
                       maxLength: 253
                       nullable: true
                       type: string
+                    operations:
+                      description: >-
+                        Operations of the destination's ApiSpec, as alternatives, in place of `path`
+                        and `method`.
+                      items:
+                        maxLength: 1100
+                        type: string
+                      type: array
                     path:
                       description: The path, without the query.
                       nullable: true
@@ -5327,7 +5389,865 @@ spec:
             description: What has become of it.
             properties:
               conditions:
-                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule `Enforced`."
+                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule or a policy `Enforced`."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    reason:
+                      description: The cause in one word.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: What it is about, such as `Ready`.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    laneway.dev/installed: "true"
+  name: apispecs.laneway.dev
+spec:
+  group: laneway.dev
+  names:
+    categories:
+    - laneway
+    kind: ApiSpec
+    plural: apispecs
+    shortNames:
+    - lapi
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRefs[0].name
+      name: Target
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A service's operations, which matches, policies and metrics can then name.
+        properties:
+          spec:
+            description: A service's operations, which matches, policies and metrics can then name.
+            properties:
+              grpc:
+                description: gRPC services.
+                nullable: true
+                properties:
+                  configMapRef:
+                    description: A ConfigMap that has the source.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The entry; needed only if there are several.
+                        nullable: true
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  descriptorSet:
+                    description: What `protoc --descriptor_set_out` writes; in base64, if it is inline.
+                    nullable: true
+                    properties:
+                      configMapRef:
+                        description: A ConfigMap that has it.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry; needed only if there are several.
+                            nullable: true
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      file:
+                        description: In local mode, a file, relative to the manifest.
+                        nullable: true
+                        type: string
+                      inline:
+                        description: The text itself.
+                        nullable: true
+                        type: string
+                      secretRef:
+                        description: A Secret that has it.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry; needed only if there are several.
+                            nullable: true
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  file:
+                    description: In local mode, the source's file, relative to the manifest.
+                    nullable: true
+                    type: string
+                  inline:
+                    description: The `.proto` source itself.
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              openApi:
+                description: OpenAPI 2.0, 3.0 or 3.1, in YAML or JSON.
+                nullable: true
+                properties:
+                  configMapRef:
+                    description: A ConfigMap that has it.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The entry; needed only if there are several.
+                        nullable: true
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  file:
+                    description: In local mode, a file, relative to the manifest.
+                    nullable: true
+                    type: string
+                  inline:
+                    description: The text itself.
+                    nullable: true
+                    type: string
+                  secretRef:
+                    description: A Secret that has it.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The entry; needed only if there are several.
+                        nullable: true
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              rest:
+                description: The operations themselves.
+                items:
+                  description: One way to call an operation. Several may have the same name.
+                  properties:
+                    method:
+                      description: The HTTP method; any by default.
+                      enum:
+                      - GET
+                      - HEAD
+                      - POST
+                      - PUT
+                      - DELETE
+                      - CONNECT
+                      - OPTIONS
+                      - TRACE
+                      - PATCH
+                      nullable: true
+                      type: string
+                    name:
+                      description: What matches, policies and metrics call it.
+                      maxLength: 1100
+                      type: string
+                    path:
+                      description: >-
+                        The path, as the target sees it. In an `Exact` or `PathPrefix` value, `{name}`
+                        stands for all or part of a segment.
+                      properties:
+                        type:
+                          description: How `value` is compared; `PathPrefix` by default.
+                          enum:
+                          - Exact
+                          - PathPrefix
+                          - RegularExpression
+                          type: string
+                        value:
+                          description: The path, or an RE2 expression for the whole path.
+                          maxLength: 1024
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  - path
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
+              targetRefs:
+                description: >-
+                  Services by default, or HTTPRoutes, GRPCRoutes or Gateways. `sectionName`
+                  narrows one to a port, rule or listener.
+                items:
+                  description: A reference to another object.
+                  properties:
+                    apiVersion:
+                      description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: The kind; each field has a default.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      type: string
+                    namespace:
+                      description: The referrer's namespace by default.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                    sectionName:
+                      description: Narrows a route to one named rule.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 16
+                minItems: 1
+                type: array
+              unknownOperations:
+                description: What becomes of a request that is none of the operations; `Allow` by default.
+                enum:
+                - Allow
+                - Reject
+                type: string
+            required:
+            - targetRefs
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: What has become of it.
+            properties:
+              conditions:
+                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule or a policy `Enforced`."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    reason:
+                      description: The cause in one word.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: What it is about, such as `Ready`.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    laneway.dev/installed: "true"
+  name: authenticationpolicies.laneway.dev
+spec:
+  group: laneway.dev
+  names:
+    categories:
+    - laneway
+    kind: AuthenticationPolicy
+    plural: authenticationpolicies
+    shortNames:
+    - lap
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRefs[0].name
+      name: Target
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Enforced")].status
+      name: Enforced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Who the caller is. Each of `peers`, `clientCertificates` and `jwt` comes from
+          the most specific policy that has it.
+        properties:
+          spec:
+            description: >-
+              Who the caller is. Each of `peers`, `clientCertificates` and `jwt` comes from
+              the most specific policy that has it.
+            properties:
+              clientCertificates:
+                description: The certificates that a Gateway's clients must have.
+                nullable: true
+                properties:
+                  ca:
+                    description: The authorities that sign them, in PEM; the entry `ca.crt` by default.
+                    properties:
+                      configMapRef:
+                        description: A ConfigMap that has it.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry; needed only if there are several.
+                            nullable: true
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      file:
+                        description: In local mode, a file, relative to the manifest.
+                        nullable: true
+                        type: string
+                      inline:
+                        description: The text itself.
+                        nullable: true
+                        type: string
+                      secretRef:
+                        description: A Secret that has it.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry; needed only if there are several.
+                            nullable: true
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  names:
+                    description: >-
+                      A certificate must have one of these as a URI or DNS name, or as its subject;
+                      any by default.
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 256
+                    type: array
+                  subjectToHeader:
+                    description: A header in which the backend gets the certificate's subject.
+                    maxLength: 256
+                    nullable: true
+                    type: string
+                required:
+                - ca
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              exceptOperations:
+                description: The operations of an ApiSpec that need no token.
+                items:
+                  maxLength: 1100
+                  type: string
+                maxItems: 1000
+                type: array
+              jwt:
+                description: >-
+                  The issuers, from one of which a request needs a token. An empty list lifts a
+                  less specific policy's.
+                items:
+                  properties:
+                    audiences:
+                      description: The token's `aud` must have one of these; any by default.
+                      items:
+                        maxLength: 4096
+                        type: string
+                      maxItems: 64
+                      type: array
+                    claimsToHeaders:
+                      description: What the backend is told. A client's own copies of these headers are removed.
+                      items:
+                        properties:
+                          claim:
+                            description: The claim. The items of a list are joined with commas.
+                            maxLength: 256
+                            type: string
+                          header:
+                            description: The header.
+                            maxLength: 256
+                            type: string
+                        required:
+                        - claim
+                        - header
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 16
+                      type: array
+                    issuer:
+                      description: The token's `iss`.
+                      maxLength: 4096
+                      type: string
+                    jwks:
+                      description: Its keys; by default where its OpenID configuration says.
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap that has it.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The entry; needed only if there are several.
+                              nullable: true
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        file:
+                          description: In local mode, its file, relative to the manifest.
+                          nullable: true
+                          type: string
+                        inline:
+                          description: The key set itself, as JSON text.
+                          nullable: true
+                          type: string
+                        refreshInterval:
+                          description: How often it is fetched; every minute by default.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                        secretRef:
+                          description: A Secret that has it.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The entry; needed only if there are several.
+                              nullable: true
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        serverCa:
+                          description: >-
+                            The authorities that sign that server's certificate, in PEM; the system's by
+                            default.
+                          nullable: true
+                          type: string
+                        uri:
+                          description: Where Laneway fetches the key set.
+                          nullable: true
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    requiredClaims:
+                      description: What the token must also say.
+                      items:
+                        properties:
+                          claim:
+                            description: The claim. Dots lead into an object, unless the name has a `:` or `/`.
+                            maxLength: 256
+                            type: string
+                          values:
+                            description: >-
+                              It must be, or as a list or a `scope` have, one of these. With none, it need
+                              only be there.
+                            items:
+                              maxLength: 4096
+                              type: string
+                            maxItems: 64
+                            type: array
+                        required:
+                        - claim
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 16
+                      type: array
+                    tokenLocations:
+                      description: "Where a token may be; `Authorization: Bearer` by default."
+                      items:
+                        description: Give one of `header`, `queryParam` and `cookie`.
+                        properties:
+                          cookie:
+                            description: A cookie.
+                            maxLength: 256
+                            nullable: true
+                            type: string
+                          header:
+                            description: A header.
+                            maxLength: 256
+                            nullable: true
+                            type: string
+                          prefix:
+                            description: What stands before the token in that header, such as `Bearer` and a space.
+                            maxLength: 4096
+                            nullable: true
+                            type: string
+                          queryParam:
+                            description: A query parameter.
+                            maxLength: 256
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 16
+                      type: array
+                  required:
+                  - issuer
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 16
+                nullable: true
+                type: array
+              peers:
+                description: How other workloads reach a Service.
+                nullable: true
+                properties:
+                  mtls:
+                    description: "`Strict` allows mutual TLS only; `Permissive` allows plain text too."
+                    enum:
+                    - Strict
+                    - Permissive
+                    type: string
+                required:
+                - mtls
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              router:
+                description: The router that is to carry it; by default each one that the target has.
+                enum:
+                - Laneway
+                - Istio
+                nullable: true
+                type: string
+              targetRefs:
+                description: >-
+                  Services by default, or HTTPRoutes, GRPCRoutes or Gateways. `sectionName`
+                  narrows one to a port, rule or listener.
+                items:
+                  description: A reference to another object.
+                  properties:
+                    apiVersion:
+                      description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: The kind; each field has a default.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      type: string
+                    namespace:
+                      description: The referrer's namespace by default.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                    sectionName:
+                      description: Narrows a route to one named rule.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 16
+                minItems: 1
+                type: array
+            required:
+            - targetRefs
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: What has become of it.
+            properties:
+              conditions:
+                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule or a policy `Enforced`."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    reason:
+                      description: The cause in one word.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: What it is about, such as `Ready`.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    laneway.dev/installed: "true"
+  name: quotas.laneway.dev
+spec:
+  group: laneway.dev
+  names:
+    categories:
+    - laneway
+    kind: Quota
+    plural: quotas
+    shortNames:
+    - lq
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRefs[0].name
+      name: Target
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Enforced")].status
+      name: Enforced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: How much may be called. A request must be within every limit that covers it.
+        properties:
+          spec:
+            description: How much may be called. A request must be within every limit that covers it.
+            properties:
+              limits:
+                description: An empty list lifts a less specific Quota.
+                items:
+                  properties:
+                    by:
+                      description: >-
+                        What has a count of its own; by default there is one for everyone. Requests
+                        that lack it share one.
+                      nullable: true
+                      properties:
+                        claim:
+                          description: A claim of the verified token.
+                          maxLength: 256
+                          nullable: true
+                          type: string
+                        header:
+                          description: A header.
+                          maxLength: 256
+                          nullable: true
+                          type: string
+                        source:
+                          description: "`true` for the caller: its identity at a sidecar, and its address at a gateway."
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    operations:
+                      description: >-
+                        The operations of an ApiSpec that are counted together; every request by
+                        default.
+                      items:
+                        maxLength: 1100
+                        type: string
+                      maxItems: 1000
+                      type: array
+                    per:
+                      description: In what time; a second or more.
+                      maxLength: 32
+                      type: string
+                    requests:
+                      description: How many are admitted.
+                      minimum: 1
+                      type: integer
+                    scope:
+                      description: "`Proxy`, the default, has each proxy count for itself. `Global` has Laneway count for all."
+                      enum:
+                      - Proxy
+                      - Global
+                      type: string
+                  required:
+                  - requests
+                  - per
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 64
+                type: array
+              targetRefs:
+                description: >-
+                  Services by default, or HTTPRoutes, GRPCRoutes or Gateways. `sectionName`
+                  narrows one to a port, rule or listener.
+                items:
+                  description: A reference to another object.
+                  properties:
+                    apiVersion:
+                      description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: The kind; each field has a default.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      type: string
+                    namespace:
+                      description: The referrer's namespace by default.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                    sectionName:
+                      description: Narrows a route to one named rule.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 16
+                minItems: 1
+                type: array
+            required:
+            - targetRefs
+            - limits
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: What has become of it.
+            properties:
+              conditions:
+                description: "`Accepted`; `Programmed` once a proxy has taken it; and for an access rule or a policy `Enforced`."
                 items:
                   properties:
                     lastTransitionTime:

@@ -7,6 +7,7 @@ metadata:
 rules:
   - {apiGroups: [laneway.dev], resources: [rollouts, rolloutlanes, rolloutcommands, analysistemplates], verbs: [get, list, watch]}
   - {apiGroups: [laneway.dev], resources: [trafficsplits, traffictargets, httproutegroups], verbs: [get, list, watch]}
+  - {apiGroups: [laneway.dev], resources: [apispecs, authenticationpolicies, quotas], verbs: [get, list, watch]}
   # For `laneway metrics`, where this role is bound in Laneway's own namespace.
   - {apiGroups: [""], resources: [services/proxy], resourceNames: ["laneway:metrics"], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
@@ -31,5 +32,8 @@ metadata:
 rules:
   - apiGroups: [laneway.dev]
     resources: [rollouts, rolloutlanes, rolloutcommands, analysistemplates, trafficsplits, traffictargets, httproutegroups]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [laneway.dev]
+    resources: [apispecs, authenticationpolicies, quotas]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}

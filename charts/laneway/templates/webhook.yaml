@@ -172,6 +172,7 @@ webhooks:
     rules:
       - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [rollouts, rolloutlanes, analysistemplates], operations: [CREATE, UPDATE]}
       - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [trafficsplits, traffictargets, httproutegroups], operations: [CREATE, UPDATE]}
+      - {apiGroups: [laneway.dev], apiVersions: [v1alpha1], resources: [apispecs, authenticationpolicies, quotas], operations: [CREATE, UPDATE]}
     matchConditions:
       - name: changes-the-spec
         expression: >-

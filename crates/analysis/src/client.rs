@@ -1,10 +1,10 @@
-//! One POST to a tenant's URL. It connects to the very address that the guard allowed, and follows no redirect.
+//! One request to a tenant's URL. It connects to the very address that the guard allowed, and follows no redirect.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use http::{Request, StatusCode, Uri};
+use http::{Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use laneway_api::{
@@ -40,6 +40,11 @@ impl Credentials {
                 .map(|(name, value)| (name.to_owned(), value.trim_end_matches(['\r', '\n']).to_owned()))
                 .collect(),
         )
+    }
+
+    /// Only the authorities that a server's certificate must be from.
+    pub fn trusting(pem: Option<&str>) -> Self {
+        Self(pem.map(|pem| ("ca.crt".to_owned(), pem.to_owned())).into_iter().collect())
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -90,11 +95,21 @@ impl Client {
     }
 
     pub async fn post(&self, post: Post<'_>) -> Result<Reply, String> {
-        let timeout = post.timeout;
-        tokio::time::timeout(timeout, self.send(post)).await.map_err(|_| format!("no reply in {timeout:?}"))?
+        self.in_time(Method::POST, post).await
     }
 
-    async fn send(&self, post: Post<'_>) -> Result<Reply, String> {
+    pub async fn get_json(&self, url: &str, credentials: &Credentials, timeout: Duration) -> Result<Reply, String> {
+        let (content_type, body) = ("application/json", String::new());
+        let headers = vec![("accept".to_owned(), "application/jwk-set+json, application/json".to_owned())];
+        self.in_time(Method::GET, Post { url: url.to_owned(), headers, credentials, content_type, body, timeout }).await
+    }
+
+    async fn in_time(&self, method: Method, post: Post<'_>) -> Result<Reply, String> {
+        let timeout = post.timeout;
+        tokio::time::timeout(timeout, self.send(method, post)).await.map_err(|_| format!("no reply in {timeout:?}"))?
+    }
+
+    async fn send(&self, method: Method, post: Post<'_>) -> Result<Reply, String> {
         let uri: Uri = post.url.parse().map_err(|_| "the URL is not valid")?;
         let scheme = uri.scheme_str().filter(|scheme| ["http", "https"].contains(scheme));
         let (secure, authority) =
@@ -107,7 +122,9 @@ impl Client {
         if addresses.is_empty() {
             return Err("its address is one that Laneway may not reach".to_owned());
         }
-        let mut request = Request::post(uri.path_and_query().map_or("/", |path| path.as_str()))
+        let mut request = Request::builder()
+            .method(method)
+            .uri(uri.path_and_query().map_or("/", |path| path.as_str()))
             .body(Full::from(post.body))
             .map_err(|_| "the URL is not valid")?;
         let usual = [("host", authority.as_str()), ("content-type", post.content_type), ("user-agent", "laneway")];

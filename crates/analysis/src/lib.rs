@@ -1,8 +1,9 @@
-//! Measurements and notifications. They run beside the planner, so a slow one delays nothing. This crate is internal.
+//! Measurements, notifications and issuers' keys. They run beside the planner, so a slow one delays nothing. This crate is internal.
 
 mod client;
 mod counters;
 mod guard;
+mod keyring;
 mod notify;
 mod presets;
 mod prometheus;
@@ -19,6 +20,7 @@ use client::{Client, Credentials};
 use futures::future::BoxFuture;
 pub use guard::Guard;
 pub use ipnet::IpNet;
+pub use keyring::Keyring;
 use laneway_api::{
     evidence::Finding,
     meta::{Key, Ref},

@@ -3,6 +3,7 @@
 use laneway_api::{
     problem::Invalid,
     prometheus::{Preset, Source, Unit},
+    traffic::GRPC_FAILURES,
     variables::{Landing, Variables},
 };
 
@@ -12,9 +13,6 @@ pub struct Selectors {
     pub latency: String,
     pub milliseconds: f64,
 }
-
-/// Unknown, DeadlineExceeded, Unimplemented, Internal, Unavailable and DataLoss, as for the built-in router.
-const GRPC_FAILURES: &str = "2|4|12|13|14|15";
 
 pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Result<Selectors, Invalid> {
     let variables = variables.of_version(version);
@@ -33,6 +31,7 @@ pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Resul
     let get = |name: &str| variables.0.get(name).map_or("", String::as_str);
     let (namespace, service, stable) = (get("rollout.namespace"), get("version.service"), get("stable.service"));
     let (ports, is_canary) = (get("service.ports"), version == "canary");
+    let grpc = GRPC_FAILURES.map(|code| code.to_string()).join("|");
     let (labels, requests, failures, latency, milliseconds) = match preset {
         Preset::Traefik => {
             let suffix = if is_canary { "-canary" } else { "" };
@@ -41,14 +40,14 @@ pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Resul
                 format!("{service}-({ports})@kubernetescrd"),
                 format!(".+-{stable}-({ports}){suffix}@kubernetesingressnginx"),
             ];
-            let failures = vec![format!(r#"traefik_service_requests_total{{code=~"5..|499|{GRPC_FAILURES}","#)];
+            let failures = vec![format!(r#"traefik_service_requests_total{{code=~"5..|499|{grpc}","#)];
             let labels = format!(r#"service=~"{namespace}-({})""#, names.join("|"));
             (labels, "traefik_service_requests_total", failures, "traefik_service_request_duration_seconds", 1000.0)
         }
         Preset::Istio => {
             let failures = vec![
                 r#"istio_requests_total{response_code=~"5..|0","#.to_owned(),
-                format!(r#"istio_requests_total{{response_code="200",grpc_response_status=~"{GRPC_FAILURES}","#),
+                format!(r#"istio_requests_total{{response_code="200",grpc_response_status=~"{grpc}","#),
             ];
             let labels = format!(r#"reporter="source",destination_service=~"{service}[.]{namespace}[.]svc[.].+""#);
             (labels, "istio_requests_total", failures, "istio_request_duration_milliseconds", 1.0)

@@ -179,13 +179,21 @@ pub struct Secret(BTreeMap<String, Option<String>>);
 
 impl Secret {
     pub fn read(object: &Value) -> Self {
-        let entries = |field: &str| object[field].as_object().into_iter().flatten();
+        Self::of(&object["data"], &object["stringData"])
+    }
+
+    /// From a map of entries in base64, and one of plain ones.
+    pub(crate) fn of(encoded: &Value, plain: &Value) -> Self {
         let decode = |value: &Value| {
             let encoded: String = value.as_str()?.split_whitespace().collect();
             String::from_utf8(base64::engine::general_purpose::STANDARD.decode(encoded).ok()?).ok()
         };
-        let data = entries("data").map(|(name, value)| (name.clone(), decode(value)));
-        let plain = entries("stringData").map(|(name, value)| (name.clone(), value.as_str().map(str::to_owned)));
+        let data = encoded.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), decode(value)));
+        let plain = plain
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name.clone(), value.as_str().map(str::to_owned)));
         Self(data.chain(plain).collect())
     }
 

@@ -4,7 +4,9 @@ use std::{borrow::Cow, fmt};
 
 use serde_json::Value;
 
-use crate::{GATEWAY_GROUP, GROUP, command, gateway, json::Json, matching, meta::group_of, rollout, route, standing};
+use crate::{
+    GATEWAY_GROUP, GROUP, command, gateway, json::Json, matching, meta::group_of, policy, rollout, route, standing,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
@@ -22,6 +24,12 @@ impl Kind {
     pub const SPLIT: Self = Self::known(GROUP, standing::SPLIT);
     pub const TARGET: Self = Self::known(GROUP, standing::TARGET);
     pub const ROUTE_GROUP: Self = Self::known(GROUP, standing::ROUTE_GROUP);
+    pub const API_SPEC: Self = Self::known(GROUP, policy::API_SPEC);
+    pub const AUTHENTICATION: Self = Self::known(GROUP, policy::AUTHENTICATION);
+    pub const QUOTA: Self = Self::known(GROUP, policy::QUOTA);
+    /// Those that stand whether or not anything is being released, and get their status from the built-in router.
+    pub const STANDING: [Self; 6] =
+        [Self::SPLIT, Self::TARGET, Self::ROUTE_GROUP, Self::API_SPEC, Self::AUTHENTICATION, Self::QUOTA];
     pub const POD: Self = Self::known("", "Pod");
     pub const ACCOUNT: Self = Self::known("", matching::ACCOUNT);
     pub const NAMESPACE: Self = Self::known("", matching::NAMESPACE);
@@ -49,6 +57,9 @@ impl Kind {
     pub const INGRESS_CLASS: Self = Self::known("networking.k8s.io", "IngressClass");
     pub const VIRTUAL_SERVICE: Self = Self::known("networking.istio.io", "VirtualService");
     pub const DESTINATION_RULE: Self = Self::known("networking.istio.io", "DestinationRule");
+    pub const PEER_AUTHENTICATION: Self = Self::known("security.istio.io", "PeerAuthentication");
+    pub const REQUEST_AUTHENTICATION: Self = Self::known("security.istio.io", "RequestAuthentication");
+    pub const AUTHORIZATION_POLICY: Self = Self::known("security.istio.io", "AuthorizationPolicy");
     pub const INGRESS_ROUTE: Self = Self::known("traefik.io", "IngressRoute");
     pub const MIDDLEWARE: Self = Self::known("traefik.io", "Middleware");
     pub const TRAEFIK_SERVICE: Self = Self::known("traefik.io", "TraefikService");

@@ -10,7 +10,7 @@ use crate::{
     meta::Ref,
     pattern::Pattern,
     problem::{Invalid, Problem},
-    text::{HeaderValue, Token, UrlPath},
+    text::{HeaderValue, OperationName, Token, UrlPath},
 };
 
 pub const SERVICE: &str = "Service";
@@ -43,6 +43,10 @@ pub struct RequestMatch {
     /// The HTTP method.
     #[serde(skip_serializing_if = "is_default")]
     pub method: Option<Method>,
+    /// Operations of the Service's ApiSpec, as alternatives, in place of `path` and `method`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64))]
+    pub operations: Vec<OperationName>,
     /// Headers, whose names ignore case.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
@@ -64,6 +68,11 @@ pub struct RequestMatch {
 impl RequestMatch {
     pub(crate) fn problems(&self, field: &str) -> Vec<Problem> {
         let mut problems = source_problems(&self.source_refs, &SOURCES, 16);
+        problems.extend(crate::decode::at_most(64, "operations", &self.operations));
+        if !self.operations.is_empty() && (self.path.is_some() || self.method.is_some()) {
+            let message = "an operation has a path and a method of its own";
+            problems.push(Problem::new("operations", message, "leave out `path` and `method`, or give two matches"));
+        }
         for (name, list) in
             [("headers", &self.headers), ("queryParams", &self.query_params), ("cookies", &self.cookies)]
         {
@@ -73,7 +82,7 @@ impl RequestMatch {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Method {
     Get,
@@ -85,6 +94,20 @@ pub enum Method {
     Options,
     Trace,
     Patch,
+}
+
+impl Method {
+    pub const ALL: [Self; 9] = [
+        Self::Get,
+        Self::Head,
+        Self::Post,
+        Self::Put,
+        Self::Delete,
+        Self::Connect,
+        Self::Options,
+        Self::Trace,
+        Self::Patch,
+    ];
 }
 
 impl fmt::Display for Method {
@@ -104,14 +127,14 @@ pub enum PathMatch {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct WrittenPath {
+pub(crate) struct WrittenPath {
     /// How `value` is compared; `PathPrefix` by default.
     #[serde(default)]
-    r#type: PathType,
+    pub r#type: PathType,
     /// The path, or an RE2 expression for the whole path.
     #[serde(default = "root")]
     #[schemars(length(max = 1024))]
-    value: String,
+    pub value: String,
 }
 
 fn root() -> String {
@@ -119,7 +142,7 @@ fn root() -> String {
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
-enum PathType {
+pub(crate) enum PathType {
     Exact,
     #[default]
     PathPrefix,

@@ -64,6 +64,12 @@ pub enum Reason {
     InvalidKind,
     InvalidCertificateRef,
     InvalidRouteKinds,
+    TargetNotFound,
+    OperationNotFound,
+    SourceNotFound,
+    KeysNotFound,
+    KeysUnavailable,
+    Conflicted,
     Loop,
     NoRouter,
     RefusedByEnvoy,
@@ -79,9 +85,18 @@ impl Reason {
         )
     }
 
-    /// Whether it concerns one of a route's parents alone.
+    /// Whether something that a policy reads is not among the objects at hand.
+    pub fn is_absent_source(self) -> bool {
+        matches!(self, Self::SourceNotFound | Self::KeysNotFound)
+    }
+
+    /// Whether it concerns one of a route's parents, or of a policy's targets, alone.
     pub fn is_attachment(self) -> bool {
-        matches!(self, Self::NoMatchingParent | Self::NotAllowedByListeners | Self::NoMatchingListenerHostname)
+        use Reason::*;
+        matches!(
+            self,
+            NoMatchingParent | NotAllowedByListeners | NoMatchingListenerHostname | TargetNotFound | Conflicted
+        )
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     meta::{Object, Ref},
     problem::Problem,
     status::Condition,
-    text::Name,
+    text::{Name, OperationName},
 };
 
 pub const SPLIT: &str = "TrafficSplit";
@@ -144,6 +144,9 @@ pub struct GroupMatch {
     /// The HTTP method.
     #[serde(skip_serializing_if = "is_default")]
     method: Option<Method>,
+    /// Operations of the destination's ApiSpec, as alternatives, in place of `path` and `method`.
+    #[serde(skip_serializing_if = "is_default")]
+    operations: Vec<OperationName>,
     /// Headers, whose names ignore case.
     #[serde(skip_serializing_if = "is_default")]
     headers: Vec<NamedMatch>,
@@ -160,15 +163,15 @@ pub struct GroupMatch {
 
 impl GroupMatch {
     pub fn conditions(&self) -> RequestMatch {
-        let Self { path, method, headers, query_params, cookies, source_refs, .. } = self.clone();
-        RequestMatch { path, method, headers, query_params, cookies, source_refs }
+        let Self { path, method, operations, headers, query_params, cookies, source_refs, .. } = self.clone();
+        RequestMatch { path, method, operations, headers, query_params, cookies, source_refs }
     }
 }
 
 /// What has become of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct StandingStatus {
-    /// `Accepted`; `Programmed` once a proxy has taken it; and for an access rule `Enforced`.
+    /// `Accepted`; `Programmed` once a proxy has taken it; and for an access rule or a policy `Enforced`.
     #[serde(default)]
     pub conditions: Vec<Condition>,
 }

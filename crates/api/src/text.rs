@@ -145,6 +145,28 @@ checked_text!(
     }
 );
 
+checked_text!(
+    /// An `operationId`, a gRPC method as `package.Service/Method`, or a name from a `rest` list.
+    OperationName, "the name of an operation", 1100, "give some text without line breaks or control characters",
+    |text| !text.is_empty() && !text.chars().any(char::is_control)
+);
+checked_text!(
+    /// The name of a claim of a token.
+    Claim, "the name of a claim", 256, "give one such as `sub`, `realm_access.roles` or `https://example.com/tier`",
+    |text| !text.chars().any(char::is_control) && Claim::path_of(text).iter().all(|key| !key.is_empty())
+);
+
+impl Claim {
+    /// The keys that lead to it. Issuers keep their own claims apart with a URL or a prefix, whose dots lead nowhere.
+    pub fn path(&self) -> Vec<&str> {
+        Self::path_of(self)
+    }
+
+    fn path_of(text: &str) -> Vec<&str> {
+        if text.contains([':', '/']) { vec![text] } else { text.split('.').collect() }
+    }
+}
+
 impl Callee {
     /// The namespace, and the name unless it stands for all.
     pub fn parts<'a>(&'a self, namespace: &'a str) -> (&'a str, Option<&'a str>) {

@@ -9,6 +9,8 @@ pub const API_VERSION: &str = "metrics.smi-spec.io/v1alpha1";
 pub const USUAL_WINDOW: Span = Span::seconds(30);
 pub const SHORTEST_WINDOW: Span = Span::seconds(5);
 pub const LONGEST_WINDOW: Span = Span::seconds(300);
+/// The gRPC statuses that HTTP would call 5xx: Unknown, DeadlineExceeded, Unimplemented, Internal, Unavailable, DataLoss.
+pub const GRPC_FAILURES: [u8; 6] = [2, 4, 12, 13, 14, 15];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +21,9 @@ pub struct TrafficMetrics {
     pub resource: Resource,
     /// Its revision; empty where Laneway knows of none.
     pub version: String,
+    /// In a report by operation, that of the Service's ApiSpec.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
     pub edge: Edge,
     pub timestamp: Timestamp,
     pub window: Span,
@@ -64,4 +69,7 @@ impl TrafficMetrics {
 #[derive(Deserialize)]
 pub struct Asked {
     pub window: Span,
+    /// Whether the same traffic is to be reported by operation too.
+    #[serde(default)]
+    pub operations: bool,
 }

@@ -2,6 +2,7 @@
 //!
 //! `shop VERSION` serves on two ports, and says which version answered where. `VERSION` in the environment wins.
 //! `/seen` counts the requests that carried each `x-tag`, and `/echo` at the end of a path adds `x-inherited` to the answer.
+//! `/shop.Cart/Chat` echoes a stream.
 //! A version named `failing` fails one request in twenty, as does any that is sent `x-outage`; `broken` fails all,
 //! and one named `…-80` takes 80 ms.
 //! With `NEXT` in the environment, it calls that URL with the request's baggage, and adds the answer to its own.
@@ -19,9 +20,10 @@ use std::{
 
 use axum::{
     Json, Router,
+    body::Body,
     extract::{Path, Query, State},
     http::{HeaderMap, Request, StatusCode, Uri},
-    routing::get,
+    routing::{get, post},
 };
 use bytes::Bytes;
 use futures::{StreamExt, future::try_join_all, stream};
@@ -86,7 +88,8 @@ fn shop_routes(answer: String) -> Router {
         (status, inherited.map_or(answer.clone(), |inherited| format!("{answer} {inherited}")))
     };
     let report = async |State(seen): State<Seen>| Json(seen.lock().unwrap_or_else(PoisonError::into_inner).clone());
-    Router::new().route("/seen", get(report)).fallback(serve).with_state(Seen::default())
+    let echo = post(async |body: Body| ([("content-type", "application/grpc")], body));
+    Router::new().route("/shop.Cart/Chat", echo).route("/seen", get(report)).fallback(serve).with_state(Seen::default())
 }
 
 #[derive(Clone, Default, Deserialize)]

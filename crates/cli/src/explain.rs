@@ -54,6 +54,8 @@ fn call(proxies: &[Proxy], from: &Ref, request: &Request) -> Result<Explanation,
 fn text(explanation: &Explanation) -> String {
     let line = |label: &str, to: &Destination| format!("{label:8} {} ({}) {}", to.service, to.version, to.weight);
     let mut lines = vec![format!("route    {}", explanation.route.as_deref().unwrap_or("none"))];
+    lines.extend(explanation.operation.iter().map(|operation| format!("calls    {operation}")));
+    lines.extend(explanation.policies.iter().map(|policy| format!("policy   {policy}")));
     lines.extend(explanation.status.map(|status| format!("answer   {status}")));
     lines.extend(explanation.backends.iter().map(|backend| line("backend", backend)));
     lines.extend(explanation.mirrors.iter().map(|mirror| line("mirror", mirror)));

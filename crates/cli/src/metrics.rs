@@ -36,12 +36,17 @@ pub async fn run(options: &Metrics, place: &Place, format: Format) -> Outcome {
         }
         items.retain(|item| services.iter().any(|service| item.resource.name == service.as_str()));
     }
+    let operations = Vec::from_iter(items.extract_if(.., |item| item.operation.is_some()));
+    let tables = [&items, &operations].into_iter().filter(|all| !all.is_empty());
+    let tables = Vec::from_iter(tables.map(|all| table(all, namespace.as_deref().unwrap_or("default"))));
     match format {
-        Format::Json => output::json(&json!({"apiVersion": API_VERSION, "kind": "TrafficMetricsList", "items": items})),
-        Format::Text if items.is_empty() => {
+        Format::Json => output::json(
+            &json!({"apiVersion": API_VERSION, "kind": "TrafficMetricsList", "items": items, "operations": operations}),
+        ),
+        Format::Text if tables.is_empty() => {
             output::note(format!("no such traffic went through the built-in router in the last {}", options.window))
         }
-        Format::Text => _ = output::say(table(&items, namespace.as_deref().unwrap_or("default"))),
+        Format::Text => _ = output::say(tables.join("\n\n")),
     }
     Ok(())
 }
@@ -58,7 +63,7 @@ fn table(items: &[TrafficMetrics], namespace: &str) -> String {
         };
         let (version, caller) = (Some(&*item.version).filter(|version| !version.is_empty()), &item.edge.resource);
         let caller = format!("{} {}", caller.kind, name(caller));
-        [
+        let mut row = vec![
             name(&item.resource),
             version.unwrap_or("-").to_owned(),
             caller,
@@ -67,9 +72,12 @@ fn table(items: &[TrafficMetrics], namespace: &str) -> String {
             latency("p50"),
             latency("p90"),
             latency("p99"),
-        ]
-        .into()
+        ];
+        row.splice(1..1, item.operation.as_ref().map(|name| name.replace(char::is_control, " ")));
+        row
     };
-    let head = ["SERVICE", "VERSION", "CALLER", "SUCCESSES", "FAILURES", "P50", "P90", "P99"].map(str::to_owned).into();
+    let mut head =
+        ["SERVICE", "VERSION", "CALLER", "SUCCESSES", "FAILURES", "P50", "P90", "P99"].map(str::to_owned).to_vec();
+    head.splice(1..1, items.iter().any(|item| item.operation.is_some()).then(|| "OPERATION".to_owned()));
     view::columns(&Vec::from_iter([head].into_iter().chain(items.iter().map(row))))
 }

@@ -1,9 +1,10 @@
 //! Conditions on a request: whether they hold, how they rank, and what two of them mean together.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use laneway_api::{
     matching::{Method, NamedMatch, PathMatch, RequestMatch, ValueMatch},
+    operations::Template,
     pattern::{Pattern, escape},
     problem::{Invalid, quoted},
     route::{GrpcMatch, GrpcMethod, HttpMatch},
@@ -18,6 +19,8 @@ pub struct Conditions {
     pub path: Path,
     /// Holds as well as `path`.
     pub pattern: Option<Pattern>,
+    /// And so do these.
+    pub rules: Vec<PathRule>,
     pub method: Option<Method>,
     pub headers: Vec<NamedMatch>,
     pub query: Vec<NamedMatch>,
@@ -30,6 +33,32 @@ pub enum Path {
     Exact(String),
     /// Whole segments, without a trailing slash; empty for every path.
     Prefix(String),
+}
+
+/// What operations and policies ask of a path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum PathRule {
+    Among(Arc<[Template]>),
+    Outside(Arc<[Template]>),
+    /// It has no `;`.
+    Plain,
+    /// It has no encoded slash, backslash or zero.
+    Unambiguous,
+    /// Normalising would change or refuse it.
+    Odd,
+}
+
+impl PathRule {
+    fn holds(&self, request: &Request) -> bool {
+        let path = &request.path;
+        match self {
+            Self::Among(templates) => templates.iter().any(|one| one.matches(path)),
+            Self::Outside(templates) => !templates.iter().any(|one| one.matches(path)),
+            Self::Plain => !path.contains(';') && !path.to_lowercase().contains("%3b"),
+            Self::Unambiguous => request.normalised().is_some(),
+            Self::Odd => request.normalised().is_none_or(|normal| normal.path != *path),
+        }
+    }
 }
 
 impl Default for Path {
@@ -111,6 +140,7 @@ impl Conditions {
     pub fn matches(&self, request: &Request) -> bool {
         self.path.matches(&request.path)
             && self.pattern.as_ref().is_none_or(|pattern| pattern.matches(&request.path))
+            && self.rules.iter().all(|rule| rule.holds(request))
             && self.method.is_none_or(|method| method.to_string() == request.method)
             && self.headers.iter().all(|header| request.headers(&header.name).any(|value| header.value.matches(value)))
             && self
@@ -152,6 +182,7 @@ impl Conditions {
         Ok(Some(Self {
             path,
             pattern: patterns.first().copied().cloned(),
+            rules: [&self.rules[..], &other.rules].concat(),
             method: self.method.or(other.method),
             headers: both(&self.headers, &other.headers),
             query: both(&self.query, &other.query),
@@ -160,15 +191,12 @@ impl Conditions {
         }))
     }
 
-    /// These conditions together with each of `alternatives`; alone if there are none.
-    pub fn and_any(&self, alternatives: &[RequestMatch]) -> Result<Vec<Self>, Invalid> {
-        if alternatives.is_empty() {
-            return Ok(vec![self.clone()]);
-        }
-        alternatives.iter().filter_map(|alternative| self.and(&alternative.into()).transpose()).collect()
+    pub fn with(&self, rule: PathRule) -> Self {
+        Self { rules: self.rules.iter().cloned().chain([rule]).collect(), ..self.clone() }
     }
 }
 
+/// All but its `operations`, which take an ApiSpec to read.
 impl From<&RequestMatch> for Conditions {
     fn from(written: &RequestMatch) -> Self {
         let (path, pattern) = match &written.path {
@@ -179,7 +207,7 @@ impl From<&RequestMatch> for Conditions {
         };
         let (headers, query, cookies) =
             (written.headers.clone(), written.query_params.clone(), written.cookies.clone());
-        Self { path, pattern, method: written.method, headers, query, cookies, grpc: false }
+        Self { path, pattern, rules: Vec::new(), method: written.method, headers, query, cookies, grpc: false }
     }
 }
 
@@ -229,6 +257,12 @@ impl fmt::Display for Conditions {
             Path::Prefix(stem) => parts.push(format!("path under {}", if stem.is_empty() { "/" } else { stem })),
         }
         parts.extend(self.pattern.iter().map(|pattern| format!("path ~ {}", pattern.as_str())));
+        parts.extend(self.rules.iter().filter_map(|rule| match rule {
+            PathRule::Among(all) if all.len() == 1 => Some(format!("path {}", all[0])),
+            PathRule::Among(all) => Some(format!("the path of one of {} operations", all.len())),
+            PathRule::Outside(_) => Some("no more specific operation".to_owned()),
+            PathRule::Plain | PathRule::Unambiguous | PathRule::Odd => None,
+        }));
         parts.extend(self.method.map(|method| format!("method {method}")));
         for (what, conditions) in [("header", &self.headers), ("query", &self.query), ("cookie", &self.cookies)] {
             parts.extend(conditions.iter().map(|condition| match &condition.value {

@@ -23,6 +23,8 @@ pub struct Edge {
     pub service: Key,
     pub version: String,
     pub caller: ObjectId,
+    /// Only in a meter by operation.
+    pub operation: Option<String>,
 }
 
 #[derive(Default)]
@@ -88,6 +90,7 @@ impl Meter {
             service: service.clone(),
             version: version.to_owned(),
             caller: ObjectId::new("", &Key::new("", "")),
+            operation: None,
         };
         let own = self.edges.range(first..).take_while(|(edge, _)| edge.service == *service && edge.version == version);
         own.map(|(_, history)| history.within(window, now).requests).sum()
@@ -112,6 +115,7 @@ impl Meter {
                 kind: "TrafficMetrics".to_owned(),
                 resource: (&ObjectId::new(SERVICE, &edge.service)).into(),
                 version: edge.version.clone(),
+                operation: edge.operation.clone(),
                 edge: traffic::Edge {
                     direction: "from".to_owned(),
                     side: "client".to_owned(),
@@ -130,8 +134,12 @@ impl Meter {
 fn a_window_has_only_its_own_seconds_and_idle_edges_are_forgotten() {
     let (mut meter, at) = (Meter::default(), |second| Timestamp::from_second(second).unwrap());
     let key = Key::new("a", "b");
-    let edge =
-        |version: &str| Edge { service: key.clone(), version: version.into(), caller: ObjectId::new("Gateway", &key) };
+    let edge = |version: &str| Edge {
+        service: key.clone(),
+        version: version.into(),
+        caller: ObjectId::new("Gateway", &key),
+        operation: None,
+    };
     for second in 0..100 {
         let latency = vec![laneway_api::evidence::Bucket { from: 10.0, to: Some(20.0), count: 10 }];
         meter.add(edge("v1"), &Counts { requests: 10, failures: 1, latency }, at(second));

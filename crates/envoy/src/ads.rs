@@ -1,7 +1,7 @@
 //! The ADS server, and what it knows of each proxy.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -15,6 +15,7 @@ use envoy_types::pb::envoy::service::discovery::v3::{
 };
 use jiff::Timestamp;
 use laneway_api::{problem::quoted, span::Span};
+use laneway_core::proxy::{Identity, Limit};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming, metadata::MetadataMap};
@@ -22,7 +23,7 @@ use tonic::{Request, Response, Status, Streaming, metadata::MetadataMap};
 use crate::{
     Authority, Config, Proof, Verifier,
     mutual_tls::Credentials,
-    proof::until,
+    proof::{Proofs, until},
     session::{Rejection, Session},
 };
 
@@ -42,6 +43,8 @@ struct Publication {
     number: u64,
     configs: BTreeMap<String, Arc<Config>>,
     authority: Option<Arc<Authority>>,
+    /// The global limits by name, each with the proxies that have it.
+    limits: HashMap<String, (Arc<Limit>, BTreeSet<Identity>)>,
 }
 
 /// Holds each proxy's configuration, by its name.
@@ -52,7 +55,7 @@ pub struct Hub {
     states: watch::Sender<BTreeMap<u64, ProxyState>>,
     streams: Arc<AtomicU64>,
     closed: watch::Sender<bool>,
-    verifier: Arc<dyn Verifier>,
+    proofs: Arc<Proofs>,
     lifetime: Span,
 }
 
@@ -81,7 +84,7 @@ impl Hub {
     /// `lifetime` is that of the proxies' certificates.
     pub fn new(verifier: Arc<dyn Verifier>, lifetime: Span) -> Self {
         let (published, states, streams, closed) = Default::default();
-        Self { published, states, streams, closed, verifier, lifetime }
+        Self { published, states, streams, closed, proofs: Arc::new(Proofs::new(verifier)), lifetime }
     }
 
     /// The name of a configuration that only this pod's token gets.
@@ -91,10 +94,16 @@ impl Hub {
 
     /// Replaces every configuration, and returns the number of this publication.
     pub fn publish(&self, configs: BTreeMap<String, Arc<Config>>) -> u64 {
-        let mut number = 0;
+        let (mut number, mut limits) = (0, HashMap::new());
+        for (config, limit) in
+            configs.values().flat_map(|config| config.global_limits.iter().map(move |one| (config, one)))
+        {
+            let (_, proxies) = limits.entry(limit.name.clone()).or_insert_with(|| (limit.clone(), BTreeSet::new()));
+            proxies.insert(config.identity.clone());
+        }
         self.published.send_modify(|published| {
             number = published.number + 1;
-            (published.number, published.configs) = (number, configs);
+            (published.number, published.configs, published.limits) = (number, configs, limits);
         });
         number
     }
@@ -124,7 +133,20 @@ impl Hub {
     }
 
     pub(crate) async fn prove(&self, metadata: &MetadataMap) -> Result<Proof, Status> {
-        Proof::of(metadata, &*self.verifier).await
+        self.proofs.prove(metadata).await
+    }
+
+    pub(crate) async fn recall(&self, metadata: MetadataMap) -> Result<Identity, Status> {
+        self.proofs.clone().recall(metadata).await
+    }
+
+    pub(crate) fn limit(&self, name: &str, proxy: &Identity) -> Option<Arc<Limit>> {
+        self.published
+            .borrow()
+            .limits
+            .get(name)
+            .filter(|(_, proxies)| proxies.contains(proxy))
+            .map(|(limit, _)| limit.clone())
     }
 
     pub(crate) fn config(&self, proxy: &str, proof: &Proof) -> Result<Option<Arc<Config>>, Status> {
@@ -163,7 +185,7 @@ impl Hub {
                     None => Credentials::issue(&config, authority, self.lifetime)
                         .map_err(|error| Status::internal(error.to_string()))?,
                 };
-                let config = config.with_secrets(own.secrets());
+                let config = session.with_lingering(config.with_secrets(own.secrets()));
                 renewal = Some(credentials.insert(own).renewal);
                 for response in session.responses(&config, Instant::now()) {
                     responses.send(Ok(response)).map_err(|_| Status::cancelled(""))?;

@@ -3,7 +3,7 @@
 use laneway_api::json::Json;
 use serde_json::{Value, json};
 
-use crate::{authority::SERVER_NAME, metrics::STATISTICS, wire::CONTROL_CLUSTER};
+use crate::{authority::SERVER_NAME, metrics::statistics, operation_times, wire::CONTROL_CLUSTER};
 
 pub struct Bootstrap<'a> {
     /// The proxy's name.
@@ -51,12 +51,22 @@ impl Bootstrap<'_> {
         let laneway = json!({"envoy_grpc": {"cluster_name": CONTROL_CLUSTER}});
         // Edges this close together keep the judge's tolerance for latency sharp.
         let edges: Vec<f64> = (0..52).map(|step| (1.25_f64.powi(step) * 100.0).round() / 100.0).collect();
-        let kept = ["server.", "listener.", "listener_manager.", "cluster_manager.", "control_plane.", "http.", "sds."];
+        let operations = format!("{}.", operation_times::PREFIX);
+        let kept = [
+            "server.",
+            "listener.",
+            "listener_manager.",
+            "cluster_manager.",
+            "control_plane.",
+            "http.",
+            "sds.",
+            "quota.",
+            &operations,
+        ];
         let mut patterns: Vec<Value> = kept.iter().map(|prefix| json!({"prefix": prefix})).collect();
         patterns.extend(
-            STATISTICS
-                .iter()
-                .chain(&["upstream_cx_active", "ssl.handshake"])
+            statistics()
+                .chain(["upstream_cx_active", "ssl.handshake", "ratelimit.error"].map(str::to_owned))
                 .map(|name| json!({"suffix": format!(".{name}")})),
         );
         let sink = json!({"transport_api_version": "V3", "grpc_service": laneway, "report_counters_as_deltas": true, "histogram_emit_mode": "HISTOGRAM"});
@@ -87,10 +97,14 @@ impl Bootstrap<'_> {
                 "secrets": Vec::from_iter(self.token_source.is_none().then(|| token(self.token_file))),
             },
             "stats_flush_interval": "1s",
+            "stats_eviction_interval": "60s",
             "stats_sinks": [{"name": "envoy.stat_sinks.metrics_service", "typed_config": typed("config.metrics.v3.MetricsServiceConfig", sink)}],
             "stats_config": {
                 "stats_matcher": {"inclusion_list": {"patterns": patterns}},
-                "histogram_bucket_settings": [{"match": {"suffix": ".upstream_rq_time"}, "buckets": edges}],
+                "histogram_bucket_settings": [
+                    {"match": {"suffix": ".upstream_rq_time"}, "buckets": edges},
+                    {"match": {"prefix": operations}, "buckets": edges},
+                ],
             },
             // Laneway bounds regular expressions itself. Envoy's own bound would refuse 120 plain characters.
             "layered_runtime": {"layers": [{"name": "laneway", "static_layer": {
@@ -116,6 +130,11 @@ impl Bootstrap<'_> {
         });
         let name = "extensions.upstreams.http.v3.HttpProtocolOptions";
         let mut fields = json!({"typed_extension_protocol_options": {format!("envoy.{name}"): typed(name, options)}});
+        // Each request under a global quota is a call to Laneway.
+        fields.put(
+            &["circuit_breakers"],
+            json!({"thresholds": [{"max_requests": 65536, "max_pending_requests": 65536, "max_retries": 1024}]}),
+        );
         let address = match self.control {
             Control::Socket(path) => json!({"pipe": {"path": path}}),
             Control::Tls { host, port, anchor } => {

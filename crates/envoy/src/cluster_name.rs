@@ -25,12 +25,15 @@ const PROTOCOLS: [(Protocol, &str); 3] =
     [(Protocol::Declared, "h1"), (Protocol::Http2, "h2"), (Protocol::AsCaller, "auto")];
 
 /// Safe in the name of a statistic.
-fn escaped(text: &str) -> String {
+pub fn escaped(text: impl AsRef<[u8]>) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
-    text.bytes().map(|byte| if plain(byte) { char::from(byte).to_string() } else { format!("~{byte:02x}") }).collect()
+    text.as_ref()
+        .iter()
+        .map(|&byte| if plain(byte) { char::from(byte).to_string() } else { format!("~{byte:02x}") })
+        .collect()
 }
 
-fn unescaped(text: &str) -> Option<String> {
+pub fn unescaped(text: &str) -> Option<String> {
     let mut parts = text.split('~');
     let mut bytes = parts.next()?.as_bytes().to_vec();
     for part in parts {
@@ -67,8 +70,7 @@ impl fmt::Display for ClusterName {
             plain => PURPOSES.into_iter().find(|(one, _)| *one == plain).map_or("", |(_, word)| word).to_owned(),
         };
         let protocol = PROTOCOLS.into_iter().find(|(one, _)| *one == self.protocol).map_or("", |(_, word)| word);
-        let [namespace, service, revision] =
-            [&self.service.namespace, &self.service.name, &self.revision].map(|text| escaped(text));
+        let [namespace, service, revision] = [&self.service.namespace, &self.service.name, &self.revision].map(escaped);
         let security = if self.meshed { "-mtls" } else { "" };
         write!(f, "{purpose}-{protocol}{security}_{namespace}_{service}_{}_{revision}", self.port)
     }

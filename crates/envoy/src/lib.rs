@@ -8,11 +8,15 @@ mod bootstrap;
 mod cluster_name;
 mod clusters;
 mod config;
+mod filters;
 mod listeners;
 mod matchers;
 mod metrics;
 mod mutual_tls;
+mod operation_times;
+mod policy;
 mod proof;
+mod quotas;
 mod routes;
 mod series;
 mod session;
@@ -29,6 +33,7 @@ pub use config::Config;
 use envoy_types::pb::envoy::service::{
     discovery::v3::aggregated_discovery_service_server::AggregatedDiscoveryServiceServer,
     metrics::v3::metrics_service_server::MetricsServiceServer,
+    ratelimit::v3::rate_limit_service_server::RateLimitServiceServer,
 };
 pub use metrics::{Samples, Second, Sink};
 pub use proof::{Proof, Verifier};
@@ -39,12 +44,13 @@ pub use tls_listener::{Served, TlsListener};
 /// A flush of many clusters' statistics is larger than tonic's default.
 const LARGEST_MESSAGE: usize = 64 << 20;
 
-/// Serves xDS and the metrics sink. Dropping it ends every stream and connection, so that proxies look for another server.
+/// Serves xDS, the metrics sink and global quotas. Dropping it ends every stream and connection, so that proxies look for another server.
 pub async fn serve(listener: impl axum::serve::Listener<Addr: std::fmt::Debug>, sink: Sink) {
     let ads = AggregatedDiscoveryServiceServer::new(sink.hub().clone()).max_decoding_message_size(LARGEST_MESSAGE);
     let _closing = sink.hub().closing();
     let closed = sink.hub().closed();
+    let quotas = RateLimitServiceServer::new(sink.quotas().clone());
     let metrics = MetricsServiceServer::new(sink).max_decoding_message_size(LARGEST_MESSAGE);
-    let routes = tonic::service::Routes::new(ads).add_service(metrics).into_axum_router();
+    let routes = tonic::service::Routes::new(ads).add_service(metrics).add_service(quotas).into_axum_router();
     let _ = tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(closed).into_future()).await;
 }

@@ -3,21 +3,15 @@
 use envoy_types::{
     pb::{
         envoy::{
-            config::{core::v3 as core, listener::v3 as listener, ratelimit::v3::RateLimitServiceConfig},
+            config::{core::v3 as core, listener::v3 as listener},
             extensions::{
                 filters::{
-                    http::{
-                        cors::v3::Cors, grpc_stats::v3::FilterConfig as GrpcStats, jwt_authn::v3::JwtAuthentication,
-                        local_ratelimit::v3::LocalRateLimit, lua::v3::Lua, ratelimit::v3::RateLimit, rbac::v3::Rbac,
-                        router::v3::Router,
-                    },
                     listener::tls_inspector::v3::TlsInspector,
                     network::http_connection_manager::v3::{
-                        HttpConnectionManager, HttpFilter, Rds, http_connection_manager as manager,
-                        http_filter::ConfigType,
+                        HttpConnectionManager, Rds, http_connection_manager as manager,
                     },
                 },
-                transport_sockets::tls::v3 as tls,
+                transport_sockets::tls::v3::{self as tls, common_tls_context::ValidationContextType},
             },
         },
         google::protobuf::Any,
@@ -27,10 +21,10 @@ use envoy_types::{
 use laneway_api::route::Scheme;
 use laneway_core::proxy::{Address, Certificate, Chain, Socket};
 
-use crate::wire::{CONTROL_CLUSTER, address, ads, flag, inline, number, seconds};
-
-pub const LUA: &str = "envoy.filters.http.lua";
-pub const CORS: &str = "envoy.filters.http.cors";
+use crate::{
+    filters, operation_times,
+    wire::{address, ads, flag, inline, number, seconds},
+};
 
 pub fn routes_name(socket: &Socket, chain: &Chain) -> String {
     let server = chain.server_name.as_deref().unwrap_or("*");
@@ -39,6 +33,11 @@ pub fn routes_name(socket: &Socket, chain: &Chain) -> String {
 
 pub fn secret_name(certificate: &Certificate) -> String {
     certificate.secret.key.clone().into()
+}
+
+/// Every HTTPS listener has this secret from the start, so that asking for client certificates does not change it.
+pub fn clients_name(socket: &Socket, chain: &Chain) -> String {
+    format!("clients of {}", routes_name(socket, chain))
 }
 
 /// A pod that is `leaving` closes each connection after one request, so that its clients move on before it ends.
@@ -86,6 +85,9 @@ fn gateway_chain(socket: &Socket, chain: &Chain, leaving: bool) -> listener::Fil
     let context = tls::DownstreamTlsContext {
         common_tls_context: Some(tls::CommonTlsContext {
             tls_certificate_sds_secret_configs: chain.certificates.iter().map(secret).collect(),
+            validation_context_type: Some(ValidationContextType::ValidationContextSdsSecretConfig(
+                tls::SdsSecretConfig { name: clients_name(socket, chain), sds_config: ads() },
+            )),
             alpn_protocols: vec!["h2".to_owned(), "http/1.1".to_owned()],
             ..Default::default()
         }),
@@ -114,7 +116,8 @@ pub fn connection_manager(port: &str, routes: String) -> HttpConnectionManager {
     HttpConnectionManager {
         stat_prefix: format!("port_{port}"),
         route_specifier: Some(manager::RouteSpecifier::Rds(Rds { config_source: ads(), route_config_name: routes })),
-        http_filters: http_filters(),
+        http_filters: filters::all(),
+        access_log: vec![operation_times::logger()],
         server_header_transformation: manager::ServerHeaderTransformation::PassThrough.into(),
         upgrade_configs: vec![manager::UpgradeConfig { upgrade_type: "websocket".to_owned(), ..Default::default() }],
         http_protocol_options: Some(core::Http1ProtocolOptions {
@@ -132,50 +135,10 @@ pub fn connection_manager(port: &str, routes: String) -> HttpConnectionManager {
     }
 }
 
-pub fn fixed(name: &str, config: Any) -> HttpFilter {
-    HttpFilter { name: name.to_owned(), config_type: Some(ConfigType::TypedConfig(config)), ..Default::default() }
-}
-
-/// The filters whose settings travel by ECDS, as they are while no policy uses them.
-pub fn discovered_filters() -> [core::TypedExtensionConfig; 2] {
-    let quota = LocalRateLimit { stat_prefix: "quota".to_owned(), ..Default::default() };
-    [
-        ("envoy.filters.http.jwt_authn", pack_any(JwtAuthentication::default())),
-        ("envoy.filters.http.local_ratelimit", pack_any(quota)),
-    ]
-    .map(|(name, config)| core::TypedExtensionConfig { name: name.to_owned(), typed_config: Some(config) })
-}
-
-/// Lua is first because its edits choose the route again, which must not happen after authentication.
-fn http_filters() -> Vec<HttpFilter> {
-    let [authentication, local_quota] = discovered_filters().map(|filter| {
-        let type_urls = filter.typed_config.into_iter().map(|config| config.type_url).collect();
-        let source = core::ExtensionConfigSource { config_source: ads(), type_urls, ..Default::default() };
-        HttpFilter { name: filter.name, config_type: Some(ConfigType::ConfigDiscovery(source)), ..Default::default() }
-    });
-    let laneway = core::grpc_service::EnvoyGrpc { cluster_name: CONTROL_CLUSTER.to_owned(), ..Default::default() };
-    let service = core::GrpcService {
-        target_specifier: Some(core::grpc_service::TargetSpecifier::EnvoyGrpc(laneway)),
-        ..Default::default()
-    };
-    let global_quota = RateLimit {
-        domain: "laneway".to_owned(),
-        rate_limit_service: Some(RateLimitServiceConfig {
-            grpc_service: Some(service),
-            transport_api_version: core::ApiVersion::V3.into(),
-        }),
-        ..Default::default()
-    };
-    vec![
-        fixed(LUA, pack_any(Lua::default())),
-        fixed(CORS, pack_any(Cors::default())),
-        authentication,
-        fixed("envoy.filters.http.rbac", pack_any(Rbac::default())),
-        local_quota,
-        fixed("envoy.filters.http.ratelimit", pack_any(global_quota)),
-        fixed("envoy.filters.http.grpc_stats", pack_any(GrpcStats::default())),
-        fixed("envoy.filters.http.router", pack_any(Router { suppress_envoy_headers: true, ..Default::default() })),
-    ]
+/// With no authority, no client is asked for a certificate.
+pub fn authorities(name: String, pem: Option<&str>) -> tls::Secret {
+    let trusted = tls::CertificateValidationContext { trusted_ca: pem.map(inline), ..Default::default() };
+    tls::Secret { name, r#type: Some(tls::secret::Type::ValidationContext(trusted)) }
 }
 
 pub fn key_pair(name: String, chain: &str, private_key: &str) -> tls::Secret {

@@ -5,10 +5,15 @@ use envoy_types::pb::envoy::{
         CookieMatcher, HeaderMatcher, QueryParameterMatcher, RouteMatch, header_matcher::HeaderMatchSpecifier,
         query_parameter_matcher::QueryParameterMatchSpecifier, route_match,
     },
-    r#type::matcher::v3::{RegexMatchAndSubstitute, RegexMatcher, StringMatcher, string_matcher::MatchPattern},
+    r#type::matcher::v3::{
+        MetadataMatcher, RegexMatchAndSubstitute, RegexMatcher, StringMatcher, ValueMatcher,
+        metadata_matcher::{PathSegment, path_segment::Segment},
+        string_matcher::MatchPattern,
+        value_matcher,
+    },
 };
-use laneway_api::{matching::ValueMatch, pattern::escape};
-use laneway_core::conditions::{Conditions, Path};
+use laneway_api::{matching::ValueMatch, operations::Template, pattern::escape};
+use laneway_core::conditions::{Conditions, Path, PathRule};
 
 fn regex(source: &str) -> RegexMatcher {
     RegexMatcher { regex: source.to_owned(), ..Default::default() }
@@ -50,11 +55,35 @@ pub fn cookie(name: &str, matcher: StringMatcher) -> CookieMatcher {
     CookieMatcher { name: name.to_owned(), string_match: Some(matcher), invert_match: false }
 }
 
+pub fn metadata(namespace: &str, path: &[&str], pattern: value_matcher::MatchPattern) -> MetadataMatcher {
+    let path = path.iter().map(|key| PathSegment { segment: Some(Segment::Key((*key).to_owned())) }).collect();
+    let value = Some(ValueMatcher { match_pattern: Some(pattern) });
+    MetadataMatcher { filter: namespace.to_owned(), path, value, invert: false }
+}
+
+/// `:path` has the query too. `\C` is any byte, even one that is no UTF-8.
+fn path_rule(rule: &PathRule) -> HeaderMatcher {
+    const ENCODED_SLASH: &str = "%(?i:2f|5c|00)";
+    const NEEDLESS_ESCAPE: &str = "%(?i:2d|2e|5f|7e|3[0-9]|[46][1-9a-f]|[57][0-9a])";
+    let any_of = |templates: &[Template]| {
+        format!(r"(?:{})(?:\?\C*)?", Vec::from_iter(templates.iter().map(Template::expression)).join("|"))
+    };
+    let (source, invert_match) = match rule {
+        PathRule::Among(templates) => (any_of(templates), false),
+        PathRule::Outside(templates) => (any_of(templates), true),
+        PathRule::Plain => (r"[^?]*(?:;|%3[Bb])\C*".to_owned(), true),
+        PathRule::Unambiguous => (format!(r"[^?]*{ENCODED_SLASH}\C*"), true),
+        PathRule::Odd => (format!(r"[^?]*(?://|\\|{ENCODED_SLASH}|{NEEDLESS_ESCAPE}|/\.\.?(?:[/?]|$))\C*"), false),
+    };
+    HeaderMatcher { invert_match, ..header(":path", matching(&source)) }
+}
+
 pub fn route_match(conditions: &Conditions) -> RouteMatch {
     use route_match::PathSpecifier;
     let mut headers: Vec<HeaderMatcher> =
         conditions.headers.iter().map(|one| header(&one.name, value(&one.value))).collect();
     headers.extend(conditions.method.map(|method| header(":method", exactly(&method.to_string()))));
+    headers.extend(conditions.rules.iter().map(path_rule));
     let path = match (&conditions.pattern, &conditions.path) {
         (None, Path::Exact(path)) => PathSpecifier::Path(path.clone()),
         (None, Path::Prefix(stem)) if stem.is_empty() => PathSpecifier::Prefix("/".to_owned()),

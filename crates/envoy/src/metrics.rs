@@ -17,7 +17,7 @@ use laneway_api::{
     meta::Key,
     span::Span,
     status::{Member, ReleaseStatus, Revision},
-    traffic::LONGEST_WINDOW,
+    traffic::{Asked, GRPC_FAILURES, LONGEST_WINDOW, TrafficMetrics},
 };
 use laneway_core::{
     judge::{Counts, Sample},
@@ -28,26 +28,24 @@ use laneway_core::{
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Config, Hub, Proof, cluster_name::ClusterName};
+use crate::{Config, Hub, Proof, cluster_name::ClusterName, operation_times, quotas::Quotas};
 
-/// Those of a cluster that are read. The gRPC statuses are Unknown, DeadlineExceeded, Unimplemented, Internal,
-/// Unavailable and DataLoss: what HTTP would call 5xx.
-pub(crate) const STATISTICS: [&str; 14] = [
-    "upstream_rq_completed",
-    "upstream_rq_5xx",
-    "upstream_rq_time",
-    "upstream_rq_total",
-    "upstream_rq_tx_reset",
-    "upstream_cx_destroy_local_with_active_rq",
-    "upstream_rq_timeout",
-    "upstream_rq_per_try_timeout",
-    "grpc.2",
-    "grpc.4",
-    "grpc.12",
-    "grpc.13",
-    "grpc.14",
-    "grpc.15",
-];
+/// Those of a cluster that are read.
+pub(crate) fn statistics() -> impl Iterator<Item = String> {
+    let plain = [
+        "upstream_rq_completed",
+        "upstream_rq_5xx",
+        "upstream_rq_time",
+        "upstream_rq_total",
+        "upstream_rq_tx_reset",
+        "upstream_cx_destroy_local_with_active_rq",
+        "upstream_rq_timeout",
+        "upstream_rq_per_try_timeout",
+        "ratelimit.over_limit",
+    ];
+    plain.into_iter().map(str::to_owned).chain(GRPC_FAILURES.map(|code| format!("grpc.{code}")))
+}
+
 /// How long a second waits to be weighed.
 const STALE: Span = Span::seconds(64);
 /// By then every proxy has reported a request.
@@ -106,6 +104,8 @@ pub struct Sink {
     meter: Arc<Mutex<Meter>>,
     /// The requests that were tagged for a Service without a canary. A lane's mark stands for the version.
     entered: Arc<Mutex<Meter>>,
+    operations: Arc<Mutex<Meter>>,
+    quotas: Quotas,
     seconds: mpsc::Sender<Second>,
 }
 
@@ -120,14 +120,31 @@ struct Round {
 impl Sink {
     pub fn new(hub: Hub) -> (Self, mpsc::Receiver<Second>) {
         let (seconds, receiver) = mpsc::channel(16);
-        (Self { hub, round: Arc::default(), meter: Arc::default(), entered: Arc::default(), seconds }, receiver)
+        let (quotas, (round, meter, entered, operations)) = (Quotas::new(hub.clone()), Default::default());
+        (Self { hub, round, meter, entered, operations, quotas, seconds }, receiver)
     }
 
     pub fn hub(&self) -> &Hub {
         &self.hub
     }
 
-    pub fn meter(&self) -> MutexGuard<'_, Meter> {
+    pub(crate) fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
+    pub fn report(&self, asked: &Asked) -> Vec<TrafficMetrics> {
+        let (now, mut report) = (Timestamp::now(), Vec::new());
+        report.extend(self.meter().report(asked.window, now));
+        report.extend(asked.operations.then(|| self.operations().report(asked.window, now)).unwrap_or_default());
+        report
+    }
+
+    /// The same requests, as far as an ApiSpec names their operation.
+    pub(crate) fn operations(&self) -> MutexGuard<'_, Meter> {
+        self.operations.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn meter(&self) -> MutexGuard<'_, Meter> {
         self.meter.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -176,19 +193,27 @@ impl Sink {
 
     fn flush(&self, stream: u64, config: &Config, families: &[MetricFamily]) {
         let (mut round, mut meter, now) = (self.round(), self.meter(), Timestamp::now());
+        let edge =
+            |service: Key, version: String| Edge { service, version, caller: config.owner.clone(), operation: None };
         // A proxy has no say in a Service that it does not route to.
+        let named = families.iter().filter_map(operation_times::read);
+        for (cluster, name, counts) in named.filter(|(cluster, ..)| config.services.contains(&cluster.service)) {
+            self.operations().add(
+                Edge { operation: Some(name), ..edge(cluster.service, cluster.revision) },
+                &counts,
+                now,
+            );
+        }
         for (cluster, counts) in read(families).filter(|(cluster, _)| config.services.contains(&cluster.service)) {
             let ClusterName { purpose, service, revision, .. } = cluster;
             if purpose == Purpose::Judged {
                 round.second.0.entry((service.clone(), revision.clone())).or_default().add(&counts);
             }
             if let Purpose::Entering(_) = purpose {
-                let edge =
-                    Edge { service: service.clone(), version: format!("{purpose:?}"), caller: config.owner.clone() };
-                self.entered().add(edge, &counts, now);
+                self.entered().add(edge(service.clone(), format!("{purpose:?}")), &counts, now);
             }
             if purpose != Purpose::Mirrored {
-                meter.add(Edge { service, version: revision, caller: config.owner.clone() }, &counts, now);
+                meter.add(edge(service, revision), &counts, now);
             }
         }
         round.connected.insert(stream);
@@ -250,10 +275,13 @@ struct Statistics {
     started: u64,
     resets: u64,
     time_outs: u64,
+    over_quota: u64,
 }
 
 impl Statistics {
-    fn total(self) -> Counts {
+    fn total(mut self) -> Counts {
+        // Envoy charges a global quota's refusals to the cluster, which never saw them.
+        self.counts.requests = self.counts.requests.saturating_sub(self.over_quota);
         // A caller that gives up on a hanging version leaves no status. Time-outs have one, and so have streams.
         let unanswered = self.started.saturating_sub(self.counts.requests);
         let abandoned = self.resets.saturating_sub(self.time_outs).min(unanswered);
@@ -270,6 +298,7 @@ fn read(families: &[MetricFamily]) -> impl Iterator<Item = (ClusterName, Counts)
         let (Some((cluster, statistic)), Some(metric)) = (name, family.metric.first()) else { continue };
         let count = u64::from(metric.counter.as_ref().and_then(|counter| counter.value).unwrap_or(0.0) as u32);
         let seen = by_cluster.entry(cluster).or_default();
+        let code = statistic.strip_prefix("grpc.").and_then(|code| code.parse().ok());
         match statistic {
             // `upstream_rq_total` misses the requests that found no connection.
             "upstream_rq_completed" => seen.counts.requests = count,
@@ -279,7 +308,8 @@ fn read(families: &[MetricFamily]) -> impl Iterator<Item = (ClusterName, Counts)
             // HTTP/1 has no reset but to close the connection.
             "upstream_rq_tx_reset" | "upstream_cx_destroy_local_with_active_rq" => seen.resets = seen.resets.max(count),
             "upstream_rq_timeout" | "upstream_rq_per_try_timeout" => seen.time_outs += count,
-            _ if statistic.starts_with("grpc.") && STATISTICS.contains(&statistic) => seen.grpc_failures += count,
+            "ratelimit.over_limit" => seen.over_quota = count,
+            _ if code.is_some_and(|code| GRPC_FAILURES.contains(&code)) => seen.grpc_failures += count,
             _ => {}
         }
     }
@@ -292,7 +322,7 @@ fn read(families: &[MetricFamily]) -> impl Iterator<Item = (ClusterName, Counts)
     })
 }
 
-fn buckets(histogram: &Histogram) -> Vec<Bucket> {
+pub(crate) fn buckets(histogram: &Histogram) -> Vec<Bucket> {
     let edges = histogram.bucket.iter().map(|bucket| (bucket.upper_bound, bucket.cumulative_count));
     let (mut from, mut below) = (0.0, 0);
     let mut buckets = Vec::new();

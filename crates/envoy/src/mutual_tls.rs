@@ -20,9 +20,9 @@ use laneway_core::{digest::digest, proxy::Identity};
 use crate::{
     Authority, Config,
     config::{Resource, Resources},
-    listeners::{key_pair, tls_socket},
+    listeners::{authorities, key_pair, tls_socket},
     matchers::{exactly, matching},
-    wire::{ads, flag, inline, number},
+    wire::{ads, flag, number},
 };
 
 /// A Secret of the user's has a `/` in its name.
@@ -100,8 +100,7 @@ impl Credentials {
     pub fn issue(config: &Config, authority: Arc<Authority>, lifetime: Span) -> Result<Self, rcgen::Error> {
         let (now, [identity, trust]) = (Timestamp::now(), OWN_SECRETS.map(str::to_owned));
         let (pair, bundle) = (authority.issue(&config.identity, &config.hosts, now, lifetime)?, authority.bundle());
-        let trusted = tls::CertificateValidationContext { trusted_ca: Some(inline(&bundle)), ..Default::default() };
-        let trusted = tls::Secret { name: trust.clone(), r#type: Some(tls::secret::Type::ValidationContext(trusted)) };
+        let trusted = authorities(trust.clone(), Some(&bundle));
         let own = key_pair(identity.clone(), &pair.certificate, &pair.key);
         let secrets = [
             (identity, Resource::of(None, &pair.certificate, pack_any(own))),

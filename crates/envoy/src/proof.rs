@@ -1,11 +1,17 @@
 //! How a proxy shows who it is. The name that it gives itself is only a claim.
 
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use laneway_core::proxy::Identity;
 use tonic::{Status, metadata::MetadataMap};
 
 const LONGEST_TOKEN: usize = 16 << 10;
+const MOST_KNOWN: usize = 10_000;
 
 /// What a token proves.
 #[derive(Clone, Debug)]
@@ -22,18 +28,60 @@ pub trait Verifier: Send + Sync + 'static {
     fn verify<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<Proof, String>>;
 }
 
-impl Proof {
-    pub(crate) async fn of(metadata: &MetadataMap, verifier: &dyn Verifier) -> Result<Self, Status> {
-        let header = metadata.get("authorization").and_then(|value| value.to_str().ok()).unwrap_or("");
-        let token = header.strip_prefix("Bearer ").unwrap_or(header).trim();
+/// The tokens that have proved something.
+pub(crate) struct Proofs {
+    verifier: Arc<dyn Verifier>,
+    known: Mutex<HashMap<String, Proof>>,
+}
+
+fn token_in(metadata: &MetadataMap) -> &str {
+    let header = metadata.get("authorization").and_then(|value| value.to_str().ok()).unwrap_or("");
+    header.strip_prefix("Bearer ").unwrap_or(header).trim()
+}
+
+impl Proofs {
+    pub fn new(verifier: Arc<dyn Verifier>) -> Self {
+        Self { verifier, known: Mutex::default() }
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<String, Proof>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// It is verified anew.
+    pub async fn prove(&self, metadata: &MetadataMap) -> Result<Proof, Status> {
+        let token = token_in(metadata);
         if token.is_empty() || token.len() > LONGEST_TOKEN {
             return Err(Status::unauthenticated("no token was sent; `laneway bootstrap` prints how to send one"));
         }
-        let proof = verifier.verify(token).await.map_err(Status::unauthenticated)?;
-        match proof.expiry {
-            Some(expiry) if expiry <= Timestamp::now() => Err(Status::unauthenticated("the token has expired")),
-            _ => Ok(proof),
+        let proof = self.verifier.verify(token).await.map_err(Status::unauthenticated)?;
+        if !proof.is_live() {
+            return Err(Status::unauthenticated("the token has expired"));
         }
+        let mut known = self.known();
+        if known.len() >= MOST_KNOWN {
+            known.clear();
+        }
+        known.insert(token.to_owned(), proof.clone());
+        Ok(proof)
+    }
+
+    /// For calls that come with every request, and cannot each wait for a verification.
+    pub async fn recall(self: Arc<Self>, metadata: MetadataMap) -> Result<Identity, Status> {
+        let known =
+            self.known().get(token_in(&metadata)).filter(|proof| proof.is_live()).map(|proof| proof.identity.clone());
+        if let Some(identity) = known {
+            return Ok(identity);
+        }
+        // In a task of its own, so that the next call gains by it even if this one is given up.
+        let proved = tokio::spawn(async move { self.prove(&metadata).await }).await;
+        Ok(proved.map_err(|error| Status::internal(error.to_string()))??.identity)
+    }
+}
+
+impl Proof {
+    fn is_live(&self) -> bool {
+        self.expiry.is_none_or(|expiry| Timestamp::now() < expiry)
     }
 
     pub(crate) async fn expired(&self) {

@@ -5,9 +5,7 @@ use std::time::Duration;
 use envoy_types::{
     pb::envoy::{
         config::{
-            core::v3::{
-                HeaderValue, HeaderValueOption, RuntimeFractionalPercent, header_value_option::HeaderAppendAction,
-            },
+            core::v3::{HeaderValue, HeaderValueOption, header_value_option::HeaderAppendAction},
             route::v3::{self as envoy, redirect_action, retry_policy, route::Action, route_action, weighted_cluster},
         },
         extensions::{
@@ -17,10 +15,7 @@ use envoy_types::{
             },
             retry::host::previous_hosts::v3::PreviousHostsPredicate,
         },
-        r#type::{
-            matcher::v3::RegexMatchAndSubstitute,
-            v3::{FractionalPercent, fractional_percent::DenominatorType},
-        },
+        r#type::matcher::v3::RegexMatchAndSubstitute,
     },
     util::pack_any,
 };
@@ -37,10 +32,11 @@ use laneway_core::{
 };
 
 use crate::{
-    listeners::{CORS, LUA},
+    filters::{CORS, LUA},
     matchers::{cookie, exactly, header, header_name, matching, route_match, substitute},
+    policy::{Side, screened},
     tags,
-    wire::{duration, flag, inline, number},
+    wire::{duration, flag, fraction, inline, number},
 };
 
 /// A sidecar's answer has it if the request never reached the application.
@@ -59,7 +55,15 @@ pub type Clusters<'a> = &'a dyn Fn(&Upstream) -> String;
 /// The scheme and port on which a request arrived.
 pub type Arrival = (Scheme, u16);
 
-pub fn virtual_host(host: &VirtualHost, arrival: Arrival, clusters: Clusters<'_>) -> envoy::VirtualHost {
+pub fn virtual_host(
+    host: &VirtualHost,
+    arrival: Arrival,
+    side: Side<'_>,
+    clusters: Clusters<'_>,
+) -> envoy::VirtualHost {
+    let rendered = |route: &Route| {
+        Vec::from_iter(routes(route, arrival, clusters).into_iter().flat_map(|one| screened(one, &route.screen, side)))
+    };
     envoy::VirtualHost {
         name: host.domain.clone(),
         domains: [&host.domain].into_iter().chain(&host.aliases).cloned().collect(),
@@ -69,7 +73,7 @@ pub fn virtual_host(host: &VirtualHost, arrival: Arrival, clusters: Clusters<'_>
             .collect(),
         routes: match host.misdirected {
             true => vec![for_all(answer(421))],
-            false => host.routes.iter().flat_map(|route| routes(route, arrival, clusters)).collect(),
+            false => host.routes.iter().flat_map(rendered).collect(),
         },
         ..Default::default()
     }
@@ -197,13 +201,7 @@ fn forwarding(route: &Route, clusters: Clusters<'_>, hash: Option<route_action::
     };
     let mirror = |mirror: &Mirror| route_action::RequestMirrorPolicy {
         cluster: clusters(&mirror.upstream),
-        runtime_fraction: Some(RuntimeFractionalPercent {
-            default_value: Some(FractionalPercent {
-                numerator: mirror.share.millionths(),
-                denominator: DenominatorType::Million.into(),
-            }),
-            runtime_key: String::new(),
-        }),
+        runtime_fraction: Some(fraction(mirror.share)),
         disable_shadow_host_suffix_append: true,
         ..Default::default()
     };

@@ -10,11 +10,31 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use crate::Sink;
+
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Labels = Vec<(&'static str, String)>;
 
-pub fn register_traffic(meter: &Meter, registry: &mut Registry) {
+pub fn register_traffic(sink: &Sink, registry: &mut Registry) {
+    let is_full = register_meter(&sink.meter(), registry)
+        | register_meter(&sink.operations(), registry.sub_registry_with_prefix("operation"));
+    let (full, keys, forgotten) = (Gauge::<i64>::default(), Gauge::<i64>::default(), Counter::<u64>::default());
+    full.set(is_full.into());
+    registry.register("traffic_overflow", "1 while there are too many callers and versions to count new ones", full);
+    let tally = sink.quotas().tally();
+    keys.set(tally.keys() as i64);
+    forgotten.inc_by(tally.forgotten);
+    registry.register("quota_keys", "The keys that global quotas are counting", keys);
+    registry.register(
+        "quota_keys_forgotten",
+        "Keys whose count was dropped early, because there were too many",
+        forgotten,
+    );
+}
+
+/// Returns whether it is full.
+fn register_meter(meter: &Meter, registry: &mut Registry) -> bool {
     let (requests, latency) =
         (Family::<Labels, Counter>::default(), Family::<Labels, Gauge<f64, AtomicU64>>::default());
     for (edge, history) in meter.edges() {
@@ -26,10 +46,11 @@ pub fn register_traffic(meter: &Meter, registry: &mut Registry) {
                 ("caller_kind", &edge.caller.kind),
                 ("caller_namespace", &edge.caller.key.namespace),
                 ("caller", &edge.caller.key.name),
-                (name, value),
             ];
+            let all =
+                all.into_iter().chain(edge.operation.as_deref().map(|name| ("operation", name))).chain([(name, value)]);
             // The encoder escapes nothing, and a proxy could report any version.
-            all.map(|(name, value)| (name, value.replace(['"', '\\', '\n'], "_"))).into()
+            all.map(|(name, value)| (name, value.replace(['"', '\\', '\n'], "_"))).collect()
         };
         requests.get_or_create(&labels("outcome", "success")).inc_by(history.successes);
         requests.get_or_create(&labels("outcome", "failure")).inc_by(history.failures);
@@ -42,7 +63,5 @@ pub fn register_traffic(meter: &Meter, registry: &mut Registry) {
     }
     registry.register("requests", "Requests through the built-in router, by outcome", requests);
     registry.register("response_latency_seconds", "Their latency over the last 30 seconds", latency);
-    let full = Gauge::<i64>::default();
-    full.set(meter.is_full().into());
-    registry.register("traffic_overflow", "1 while there are too many callers and versions to count new ones", full);
+    meter.is_full()
 }

@@ -1,6 +1,6 @@
 //! One proxy's ADS stream: what to send next, in the order that loses no request.
 //!
-//! New clusters go first and must be acknowledged. Then come routes. Old clusters go last, after a while,
+//! New clusters go first and must be acknowledged. Then come filters, and then routes. Old clusters go last, after a while,
 //! because a request that is being retried still looks its cluster up by name.
 
 use std::{
@@ -15,6 +15,7 @@ use laneway_core::{observed::Blocker, proxy::overlap};
 
 use crate::{
     config::{Config, Kind, Resource, Resources},
+    filters,
     mutual_tls::OWN_SECRETS,
 };
 
@@ -85,6 +86,15 @@ impl Session {
         }
     }
 
+    /// A route whose requirement the filter lacks refuses every request, so an old one goes only after its routes.
+    pub fn with_lingering(&self, config: Config) -> Config {
+        let before = self.subscriptions.get(&Kind::Filter).and_then(|all| all.accepted.get(filters::TOKENS));
+        match before.filter(|_| !self.has(&config, &[Kind::Routes])) {
+            Some(before) => config.with_lingering(before),
+            None => config,
+        }
+    }
+
     /// What can be sent now.
     pub fn responses(&mut self, config: &Config, now: Instant) -> Vec<DiscoveryResponse> {
         let settled = self.has(config, &Kind::ALL);
@@ -144,9 +154,7 @@ impl Session {
         let resources: Resources = match kind {
             Kind::Cluster => return self.clusters(config),
             Kind::Listener | Kind::Routes if !self.has_warm_clusters(config) => return None,
-            Kind::Routes if self.subscriptions.get(&Kind::Filter).is_some_and(|filters| filters.awaited.is_some()) => {
-                return None;
-            }
+            Kind::Routes if !self.has(config, &[Kind::Filter]) => return None,
             Kind::Listener => return self.send(kind, self.listeners(config, &subscription.sent)?),
             Kind::Endpoints => wanted.iter().chain(retired).filter_map(asked_for).collect(),
             // One at a time, so that a refusal names its resource and holds up no other.
@@ -265,11 +273,12 @@ mod tests {
 
     fn config(revision: &str) -> Config {
         let text = include_str!("../../../examples/local.yaml").into();
-        let (setup, _) = Setup::read(&[Source { name: "example".into(), text }]);
+        let (setup, _) = Setup::read(&[Source { name: "example".into(), text, attached: false }]);
         let service = Service { stable: Pool { revision: revision.into(), ..Pool::default() }, canary: None };
         Config::new(
             &setup.proxies(&[], &mut Vec::new())[0],
             &[((Key::new("default", "checkout"), 0), service)].into(),
+            &Default::default(),
             false,
         )
     }

@@ -27,16 +27,17 @@ use envoy_types::{
 };
 use laneway_api::route::Scheme;
 use laneway_core::{
-    conditions::Conditions,
     digest::digest,
-    proxy::{Address, Door, Inbound, Outbound, Peer, Permit},
+    proxy::{Address, Door, Identity, Inbound, Outbound, Peer, Way},
 };
 
 use crate::{
     clusters::{assignment_of, endpoint_at},
-    listeners::{connection_manager, filter_chain, fixed, listener},
+    filters::fixed,
+    listeners::{connection_manager, filter_chain, listener},
     matchers::{header, matching, route_match},
     mutual_tls::{door_matcher, from_proxies},
+    policy::{Side, screened},
     routes::{self, Clusters, UNSENT, answer, for_all, header_option, straight_to},
     wire::{flag, number, seconds},
 };
@@ -49,7 +50,7 @@ pub const PASS_THROUGH: &str = "pass-through";
 pub const TUNNEL: &str = "tunnel";
 /// Set from the connection before any route is chosen, whatever the request says, and removed again.
 const DOOR: &str = "x-laneway-door";
-const PEER: &str = "x-laneway-peer";
+pub const PEER: &str = "x-laneway-peer";
 
 fn name_lookup() -> DnsCacheConfig {
     DnsCacheConfig {
@@ -126,9 +127,9 @@ fn host(domain: String, routes: Vec<envoy::Route>) -> envoy::VirtualHost {
     envoy::VirtualHost { name: domain.clone(), domains: vec![domain], routes, ..Default::default() }
 }
 
-pub fn outbound_routes(outbound: &Outbound, clusters: Clusters<'_>) -> envoy::RouteConfiguration {
+pub fn outbound_routes(outbound: &Outbound, caller: &Identity, clusters: Clusters<'_>) -> envoy::RouteConfiguration {
     let known = outbound.hosts.iter().map(|known| {
-        let mut host = routes::virtual_host(known, (Scheme::Http, 80), clusters);
+        let mut host = routes::virtual_host(known, (Scheme::Http, 80), Side::Outbound(caller), clusters);
         host.routes.insert(0, connect_to(TUNNEL));
         host
     });
@@ -182,16 +183,12 @@ fn door_routes(door: &Door) -> Vec<envoy::Route> {
         matched.headers.push(header(DOOR, door_matcher(&door.service, door.port, door.revision.as_deref())));
         envoy::Route { r#match: Some(matched), action: Some(action), ..Default::default() }
     };
-    let forward = || Action::Route(straight_to(&cluster_of(door)));
-    let allow = |permit: &Permit| {
-        let mut matched = route_match(&permit.conditions);
-        matched.headers.push(header(PEER, matching(&Vec::from_iter(permit.peers.iter().map(Peer::pattern)).join("|"))));
-        let encoded = envoy::HeaderMatcher { invert_match: true, ..header(":path", matching("[^?]*%(?i:2f|5c|00).*")) };
-        matched.headers.extend(permit.concerns_path().then_some(encoded));
-        route(matched, forward())
+    let allow = |Way { peers, conditions, screen }: &Way| {
+        let (mut matched, callers) = (route_match(conditions), Vec::from_iter(peers.iter().map(Peer::pattern)));
+        matched.headers.extend((!peers.is_empty()).then(|| header(PEER, matching(&callers.join("|")))));
+        screened(route(matched, Action::Route(straight_to(&cluster_of(door)))), screen, Side::Inbound)
     };
-    let rest = route(route_match(&Conditions::default()), if door.guards.is_empty() { forward() } else { answer(403) });
-    door.permits.iter().map(allow).chain([rest]).collect()
+    door.ways.iter().flat_map(allow).chain([route(route_match(&Default::default()), answer(403))]).collect()
 }
 
 pub fn inbound_routes(inbound: &Inbound) -> envoy::RouteConfiguration {

@@ -3,10 +3,15 @@
 use std::time::Duration;
 
 use envoy_types::pb::{
-    envoy::config::core::v3 as core,
-    google::protobuf::{self, BoolValue, UInt32Value},
+    envoy::{
+        config::core::v3 as core,
+        r#type::v3::{FractionalPercent, fractional_percent::DenominatorType},
+    },
+    google::protobuf::{self, BoolValue, UInt32Value, value::Kind},
 };
+use laneway_api::share::Share;
 use laneway_core::proxy::Address;
+use serde_json::{Map, Value};
 
 /// The cluster in the bootstrap that leads back to Laneway.
 pub const CONTROL_CLUSTER: &str = "laneway";
@@ -25,6 +30,26 @@ pub fn duration(duration: Duration) -> Option<protobuf::Duration> {
 
 pub fn seconds(seconds: u64) -> Option<protobuf::Duration> {
     duration(Duration::from_secs(seconds))
+}
+
+pub fn fraction(share: Share) -> core::RuntimeFractionalPercent {
+    let value = FractionalPercent { numerator: share.millionths(), denominator: DenominatorType::Million.into() };
+    core::RuntimeFractionalPercent { default_value: Some(value), runtime_key: String::new() }
+}
+
+pub fn structure(fields: &Map<String, Value>) -> protobuf::Struct {
+    fn value(json: &Value) -> protobuf::Value {
+        let kind = match json {
+            Value::Null => Kind::NullValue(0),
+            Value::Bool(flag) => Kind::BoolValue(*flag),
+            Value::Number(number) => Kind::NumberValue(number.as_f64().unwrap_or_default()),
+            Value::String(text) => Kind::StringValue(text.clone()),
+            Value::Array(items) => Kind::ListValue(protobuf::ListValue { values: items.iter().map(value).collect() }),
+            Value::Object(fields) => Kind::StructValue(structure(fields)),
+        };
+        protobuf::Value { kind: Some(kind) }
+    }
+    protobuf::Struct { fields: fields.iter().map(|(name, json)| (name.clone(), value(json))).collect() }
 }
 
 pub fn inline(text: &str) -> core::DataSource {

@@ -21,10 +21,16 @@ pub const MANAGER: &str = "laneway";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each kind that is addressed by name, with its version and plural.
-const RESOURCES: [(Kind, &str, &str); 30] = [
+const RESOURCES: [(Kind, &str, &str); 36] = [
     (Kind::SPLIT, "v1alpha1", "trafficsplits"),
     (Kind::TARGET, "v1alpha1", "traffictargets"),
     (Kind::ROUTE_GROUP, "v1alpha1", "httproutegroups"),
+    (Kind::API_SPEC, "v1alpha1", "apispecs"),
+    (Kind::AUTHENTICATION, "v1alpha1", "authenticationpolicies"),
+    (Kind::QUOTA, "v1alpha1", "quotas"),
+    (Kind::PEER_AUTHENTICATION, "v1", "peerauthentications"),
+    (Kind::REQUEST_AUTHENTICATION, "v1", "requestauthentications"),
+    (Kind::AUTHORIZATION_POLICY, "v1", "authorizationpolicies"),
     (Kind::GRANT, "v1beta1", "referencegrants"),
     (Kind::POD, "v1", "pods"),
     (Kind::NETWORK_POLICY, "v1", "networkpolicies"),

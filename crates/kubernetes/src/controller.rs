@@ -39,7 +39,7 @@ pub struct Options {
     pub namespace: String,
     /// Whose Rollouts it carries out; all, if there are none.
     pub watched: Vec<String>,
-    /// If there are any, checks and notifications may reach no others.
+    /// If there are any, checks, notifications and fetches of keys may reach no others.
     pub networks: Vec<IpNet>,
     pub webhook_port: u16,
     pub status_port: u16,
@@ -96,7 +96,7 @@ async fn lead(
         let analyst = Analyst::new(guard.clone(), waker.clone());
         store.attach(Some(waker.clone()));
         let writer = Writer { cluster: cluster.clone(), store: store.clone(), tenure, metrics: metrics.clone() };
-        let (router, _routing) = BuiltIn::start(writer.clone(), settings.clone(), waker);
+        let (router, _routing) = BuiltIn::start(writer.clone(), settings.clone(), guard.clone(), waker);
         metrics.leads(Some(router.sink.clone()));
         tokio::select! {
             () = laneway_engine::run(Arc::new(Kubernetes { writer, analyst, router }), wakeups) => {}
@@ -114,7 +114,7 @@ fn status_routes(store: Arc<Store>, served: Arc<Certificates>, metrics: Arc<Metr
     };
     let meter = metrics.clone();
     let traffic = async move |Query(asked): Query<Asked>| {
-        let report = meter.sink().map(|sink| Json(sink.meter().report(asked.window, Timestamp::now())));
+        let report = meter.sink().map(|sink| Json(sink.report(&asked)));
         report.ok_or((StatusCode::SERVICE_UNAVAILABLE, "this replica does not lead\n"))
     };
     Router::new()

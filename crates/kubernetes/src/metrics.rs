@@ -95,7 +95,7 @@ impl Metrics {
         );
         registry.register("admission_seconds", "The time that the webhook took to answer", self.admissions.clone());
         if let Some(sink) = self.sink() {
-            laneway_envoy::register_traffic(&sink.meter(), &mut registry);
+            laneway_envoy::register_traffic(&sink, &mut registry);
             let proxies = Gauge::<i64>::default();
             proxies.set(sink.hub().states().borrow().len() as i64);
             registry.register("proxies", "The proxies that are connected", proxies);

@@ -24,6 +24,10 @@ pub const GATEWAY: &str = "gateway";
 pub const SPLIT: &str = "split";
 /// It holds the last good version of an object whose edit is refused.
 pub const KEPT: &str = "kept";
+/// It holds the last good keys of an issuer.
+pub const KEYS: &str = "keys";
+/// It says to Istio what an AuthenticationPolicy does.
+pub const POLICY: &str = "policy";
 /// How a split's edits are filed in a route's record. It sorts before every workload, so releases lie over splits.
 pub const SPLITS: &str = "/splits/";
 /// The label with which a pod asks, by "true", for a sidecar.

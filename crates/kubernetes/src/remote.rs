@@ -79,8 +79,10 @@ impl Remote {
         installed: &str,
         window: Span,
     ) -> Result<Vec<TrafficMetrics>, Vec<Problem>> {
-        let (service, query) =
-            (Key::new(installed, format!("{}:metrics", names::INSTALLATION)), format!("&window={window}"));
+        let (service, query) = (
+            Key::new(installed, format!("{}:metrics", names::INSTALLATION)),
+            format!("&window={window}&operations=true"),
+        );
         let asking = async {
             loop {
                 match cluster.page(&service, "traffic", &query).await {

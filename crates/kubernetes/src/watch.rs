@@ -62,14 +62,11 @@ impl Watches {
             Kind::SERVICE,
             Kind::ENDPOINT_SLICE,
             Kind::BUDGET,
-            Kind::SPLIT,
-            Kind::TARGET,
-            Kind::ROUTE_GROUP,
             Kind::NETWORK_POLICY,
         ];
         let listed = namespaces.iter().map(|namespace| Some(namespace.as_str()));
         for namespace in listed.chain(namespaces.is_empty().then_some(None)) {
-            whole.iter().for_each(|kind| watches.add(Scope::new(kind.clone(), namespace)));
+            whole.iter().chain(&Kind::STANDING).for_each(|kind| watches.add(Scope::new(kind.clone(), namespace)));
             let generated = [Kind::CONFIG_MAP, Kind::JOB, Kind::ACCOUNT].map(|kind| (kind, names::GENERATED));
             for (kind, label) in generated.into_iter().chain([(Kind::POD, names::PROXY)]) {
                 watches.spawn(Scope::new(kind.clone(), namespace), resource(&kind), Config::default().labels(label));
@@ -118,6 +115,7 @@ fn optional_kinds() -> impl Iterator<Item = Kind> {
         .map(|(kind, ..)| kind)
         .filter(|kind| !BUILT_IN.contains(kind))
         .chain([Kind::GRANT])
+        .chain(laneway_routers::SECURITY_KINDS)
 }
 
 /// Starts and ends the watches of kinds as their definitions come and go.
@@ -160,7 +158,9 @@ async fn follow_definitions(mut watches: Watches) {
             if !exists(&name) {
                 watches.store.set_access(&scope, Access::Missing);
             } else {
-                let start = || (kind.clone(), watches.spawn(scope, resource(&kind), Config::default()));
+                let is_theirs_too = !laneway_routers::SECURITY_KINDS.contains(&kind);
+                let config = if is_theirs_too { Config::default() } else { Config::default().labels(names::GENERATED) };
+                let start = || (kind.clone(), watches.spawn(scope, resource(&kind), config));
                 running.entry(name).or_insert_with(start);
             }
         }

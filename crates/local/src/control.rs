@@ -16,8 +16,10 @@ use laneway_api::{
     command::{CommandSpec, CommandStatus},
     listing::{Listed, Listing},
     meta::Key,
+    policy,
     problem::Problem,
     span::Span,
+    standing,
     status::Revision,
     traffic::{Asked, TrafficMetrics},
 };
@@ -87,7 +89,7 @@ pub async fn serve(
 pub async fn serve_metrics(listener: TcpListener, sink: Sink) -> io::Result<()> {
     let page = async move || {
         let (mut registry, mut text) = (Registry::with_prefix("laneway"), String::new());
-        laneway_envoy::register_traffic(&sink.meter(), &mut registry);
+        laneway_envoy::register_traffic(&sink, &mut registry);
         let _ = encode(&mut text, &registry);
         ([(CONTENT_TYPE, OPEN_METRICS)], text)
     };
@@ -95,7 +97,7 @@ pub async fn serve_metrics(listener: TcpListener, sink: Sink) -> io::Result<()> 
 }
 
 async fn traffic(State(server): State<Server>, Query(asked): Query<Asked>) -> Json<Vec<TrafficMetrics>> {
-    Json(server.local.sink.meter().report(asked.window, jiff::Timestamp::now()))
+    Json(server.local.sink.report(&asked))
 }
 
 #[derive(Deserialize)]
@@ -119,15 +121,16 @@ async fn list(State(Server { local, settle }): State<Server>, Query(freshness): 
         let remark = state.stored.workloads.get(key)?.remark(&workload.spec, state.stored.release_of(key).is_some())?;
         Some(format!("{}: {remark}", workload.id()))
     });
-    let bypassed = state.setup.manifests.targets.values().map(|target| {
-        format!("{}: it guards calls through Laneway's proxies, and not the workload's own endpoints", target.id())
-    });
+    let guards =
+        state.setup.manifests.ids().filter(|id| [standing::TARGET, policy::AUTHENTICATION].contains(&id.kind.as_str()));
+    let bypassed =
+        guards.map(|id| format!("{id}: it guards calls through Laneway's proxies, and not a workload's own endpoints"));
     let version = *news.borrow();
     Json(Listing {
         version,
         live: true,
         problems: state.problems.clone(),
-        notices: remarks.chain(bypassed).collect(),
+        notices: remarks.chain(bypassed).chain(state.key_problems().iter().map(Problem::to_string)).collect(),
         ..listing(&state.stored)
     })
 }
@@ -249,7 +252,7 @@ impl Client {
     }
 
     pub async fn traffic(&self, window: Span) -> Result<Vec<TrafficMetrics>, Refusal> {
-        self.call("GET", &format!("/traffic?window={window}"), Vec::new())
+        self.call("GET", &format!("/traffic?window={window}&operations=true"), Vec::new())
             .await
             .map_err(|error| self.unreachable(&error))
     }

@@ -44,7 +44,7 @@ impl Local {
         self.refresh(&mut state);
         outcome
             .map_err(|problems| Vec::from_iter(problems.into_iter().map(|problem| setup.manifests.locate(problem))))?;
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        warnings.iter().chain(&state.key_problems()).for_each(|warning| tracing::warn!("{warning}"));
         Ok(())
     }
 
@@ -66,6 +66,7 @@ impl Local {
             state.candidate = Some(setup.clone());
         }
         self.probe().await;
+        self.await_keys(setup).await?;
         let number = {
             let mut state = self.state();
             state.on_trial = true;

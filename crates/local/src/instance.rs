@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use laneway_analysis::{Analyst, Guard};
+use laneway_analysis::{Analyst, Guard, Keyring};
 use laneway_api::{manifest::Source, problem::Problem, span::Span};
 use laneway_core::setup::Setup;
 use laneway_engine::Waker;
@@ -27,6 +27,7 @@ use crate::{
     folder::Folder,
     follow::{self, Files},
     identity::{self, Tokens},
+    keys::StoredKeys,
     probe::Prober,
     proxies::{self, Proxies},
     publish::Published,
@@ -74,6 +75,8 @@ pub(crate) struct State {
     /// Why the files are not in force.
     pub problems: Vec<Problem>,
     pub prober: Prober,
+    pub keyring: Keyring,
+    pub stored_keys: StoredKeys,
     pub published: Published,
     pub commands: Vec<Pending>,
     pub samples: Samples,
@@ -177,7 +180,10 @@ impl Instance {
         let (sink, seconds) = Sink::new(hub.clone());
         let probed = Arc::new(Notify::new());
         let (waker, wakeups) = laneway_engine::waker();
+        let guard = Guard { allows_loopback: true, networks: Vec::new() };
         let state = State {
+            keyring: Keyring::new(guard.clone()),
+            stored_keys: StoredKeys::load(&folder),
             published: Published::resume(&stored),
             stored,
             setup: Arc::new(setup),
@@ -192,7 +198,7 @@ impl Instance {
         };
         let (news, stop) = (watch::Sender::new(0), Notify::new());
         let local = Arc::new(Local {
-            analyst: Analyst::new(Guard { allows_loopback: true, networks: Vec::new() }, waker.clone()),
+            analyst: Analyst::new(guard, waker.clone()),
             folder,
             hub,
             sink,
@@ -283,11 +289,12 @@ async fn supervise(local: Arc<Local>, mut proxies: Proxies) {
 
 /// Tells the releases of what the probes and proxies report.
 async fn relay(local: Arc<Local>, probed: Arc<Notify>, mut seconds: mpsc::Receiver<laneway_envoy::Second>) {
-    let mut proxies = local.hub.states();
+    let (mut proxies, mut keys) = (local.hub.states(), local.state().keyring.changes());
     loop {
         tokio::select! {
             () = probed.notified() => local.refresh(&mut local.state()),
             Ok(()) = proxies.changed() => local.wake_all(&local.state()),
+            Ok(()) = keys.changed() => local.take_in_keys(&mut local.state()),
             Some(second) = seconds.recv() => local.sample(&second),
         }
     }

@@ -10,6 +10,7 @@ mod folder;
 mod follow;
 mod identity;
 mod instance;
+mod keys;
 mod ledger;
 mod platform;
 mod probe;

@@ -102,7 +102,7 @@ impl State {
         let (setup, overlays, problems) = (self.routed(), self.overlays(), &mut Vec::new());
         let mut proxies = setup.topology.proxies(&overlays, problems);
         let sidecars = setup.sidecars().map(|sidecar| self.with_doors(sidecar));
-        proxies.extend(sidecars.map(|sidecar| setup.topology.sidecar(&sidecar, &BTreeSet::new(), &overlays, problems)));
+        proxies.extend(sidecars.map(|sidecar| setup.topology.sidecar(&sidecar, &overlays, problems)));
         proxies
     }
 
@@ -172,9 +172,9 @@ impl Local {
         }
         state.published.traffic.retain(|key, _| state.stored.rollouts.contains_key(key));
         let mut concerned: BTreeMap<Key, BTreeSet<ObjectId>> = BTreeMap::new();
-        let mut configs = BTreeMap::new();
+        let (mut configs, keys) = (BTreeMap::new(), state.fetch_keys());
         for proxy in state.proxies() {
-            let config = Config::new(&proxy, &services, false);
+            let config = Config::new(&proxy, &services, &keys, false);
             let own = proxy.inbound.iter().map(|_| &proxy.owner.key);
             for service in config.services.iter().chain(own) {
                 concerned.entry(service.clone()).or_default().insert(proxy.owner.clone());

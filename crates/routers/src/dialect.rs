@@ -55,6 +55,8 @@ pub(crate) enum Feature {
     Query,
     Cookie,
     Caller,
+    /// No router has it. It is spelled out before a back end sees it.
+    Operation,
     /// More than one condition in a match.
     Several,
 }
@@ -71,6 +73,7 @@ impl Feature {
             Self::Query => "query",
             Self::Cookie => "cookie",
             Self::Caller => "caller",
+            Self::Operation => "operation",
             Self::Several => "several at once",
         }
     }
@@ -82,6 +85,7 @@ impl Feature {
             (Self::Header, written.headers.len()),
             (Self::Query, written.query_params.len()),
             (Self::Cookie, written.cookies.len()),
+            (Self::Operation, written.operations.len().min(1)),
             (Self::Caller, written.source_refs.len().min(1)),
         ];
         let several = counts.iter().map(|(_, count)| count).sum::<usize>() > 1;

@@ -149,6 +149,8 @@ pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, spl
         Some((split.tag.clone()?, entry.unwrap_or(Share::NONE)))
     };
     Explanation {
+        operation: None,
+        policies: Vec::new(),
         tagged: splits.iter().filter_map(tagged).collect(),
         members: Vec::new(),
         route: Some(managed.map_or(name, str::to_owned)),

@@ -28,7 +28,7 @@ use std::collections::BTreeMap;
 
 pub use dialect::Dialect;
 pub use explain::{Asked, explain};
-pub use istio::{Part, mesh_routes, plain_route};
+pub use istio::{Guarded, Part, SECURITY_KINDS, mesh_routes, plain_route};
 pub use kinds::{GENERATED_KINDS, RESOURCES};
 use laneway_api::{
     kind::Kind,

@@ -10,7 +10,8 @@ use std::{
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::{Deserialize, Serialize};
 
-use crate::problem::Problem;
+use super::attached::files_named_in;
+use crate::{is_default, operations::LARGEST_SPECIFICATION, policy::Place, problem::Problem};
 
 const LARGEST_FILE: u64 = 16 << 20;
 const MOST_FILES: usize = 10_000;
@@ -20,10 +21,13 @@ const DEEPEST_FOLDER: usize = 16;
 pub const STATE_MARKER: &str = "laneway.lock";
 
 /// The text of one file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     pub name: String,
     pub text: String,
+    /// Whether it is no manifest, but a file that a policy names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attached: bool,
 }
 
 impl Source {
@@ -41,26 +45,29 @@ impl Source {
             return Err(Problem { line: Some(line), ..Problem::in_file(name, message, "save the file as UTF-8") });
         }
         // Joining files leaves their marks in the middle.
-        Ok(Self { name: name.to_owned(), text: text.replace("\n\u{feff}", "\n") })
+        Ok(Self { name: name.to_owned(), text: text.replace("\n\u{feff}", "\n"), attached: false })
     }
 
     fn from_reader(name: &str, reader: io::Result<impl Read>) -> Result<Self, Problem> {
-        let mut bytes = Vec::new();
-        reader
-            .and_then(|reader| reader.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-            .map_err(|e| unreadable(name, &e))?;
-        if bytes.len() as u64 > LARGEST_FILE {
-            return Err(Problem::in_file(name, "the file is larger than 16 MiB", "split it into several files"));
-        }
-        Self::from_bytes(name, &bytes)
+        Self::from_bytes(name, &read(name, reader, LARGEST_FILE)?)
     }
+}
+
+fn read(name: &str, reader: io::Result<impl Read>, largest: u64) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::new();
+    reader.and_then(|reader| reader.take(largest + 1).read_to_end(&mut bytes)).map_err(|e| unreadable(name, &e))?;
+    if bytes.len() as u64 > largest {
+        let message = format!("the file is larger than {} MiB", largest >> 20);
+        return Err(Problem::in_file(name, message, "split it into several files"));
+    }
+    Ok(bytes)
 }
 
 fn unreadable(name: &str, error: &io::Error) -> Problem {
     Problem::in_file(name, format!("it cannot be read: {error}"), "check the path and its permissions")
 }
 
-/// Reads files, the manifests below folders, and standard input for `-`.
+/// Reads files, the manifests below folders, standard input for `-`, and the files that their policies name.
 pub fn gather(paths: &[PathBuf]) -> Result<Vec<Source>, Vec<Problem>> {
     let mut search = Search::default();
     for path in paths {
@@ -70,6 +77,7 @@ pub fn gather(paths: &[PathBuf]) -> Result<Vec<Source>, Vec<Problem>> {
             search.visit(path, 0);
         }
     }
+    search.attach();
     if search.problems.is_empty() { Ok(search.sources) } else { Err(search.problems) }
 }
 
@@ -95,6 +103,25 @@ impl Search {
         match source {
             Ok(source) => self.sources.push(source),
             Err(problem) => self.problems.push(problem),
+        }
+    }
+
+    /// One that is not there is left to its policy to report.
+    fn attach(&mut self) {
+        let named = BTreeSet::from_iter(self.sources.iter().flat_map(files_named_in));
+        let real = BTreeSet::from_iter(named.iter().filter_map(|(path, _)| path.canonicalize().ok()));
+        let is_attached =
+            |name: &str| !real.is_empty() && Path::new(name).canonicalize().is_ok_and(|path| real.contains(&path));
+        self.sources.retain(|source| !is_attached(&source.name));
+        self.problems.retain(|problem| !problem.file.as_deref().is_some_and(is_attached));
+        for (path, is_binary) in named.iter().filter(|(path, _)| path.is_file()) {
+            let name = path.display().to_string();
+            let source =
+                read(&name, fs::File::open(path), LARGEST_SPECIFICATION as u64).and_then(|bytes| match is_binary {
+                    true => Ok(Source { name, text: Place::encoded(&bytes), attached: true }),
+                    false => Ok(Source { attached: true, ..Source::from_bytes(&name, &bytes)? }),
+                });
+            self.keep(source);
         }
     }
 

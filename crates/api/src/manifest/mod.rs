@@ -1,5 +1,6 @@
 //! Reading manifests: every object that is Laneway's business, and where each of its fields stands.
 
+mod attached;
 mod files;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 pub use files::{STATE_MARKER, Source, gather, is_manifest};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub(crate) use tree::on_large_stack;
 use tree::{Node, Shape};
 
 use crate::{
@@ -20,6 +22,7 @@ use crate::{
     gateway,
     json::Json,
     meta::{DEFAULT_NAMESPACE, Key, Metadata, Object, ObjectId, group_of},
+    policy::{self, ApiSpec, AuthenticationPolicy, Quota},
     problem::{Problem, quoted, suggest},
     rollout::{self, Rollout},
     route,
@@ -27,7 +30,7 @@ use crate::{
     workload::{self, StaticWorkload},
 };
 
-const OWN_KINDS: [&str; 8] = [
+const OWN_KINDS: [&str; 11] = [
     rollout::KIND,
     rollout::LANE,
     check::KIND,
@@ -36,6 +39,9 @@ const OWN_KINDS: [&str; 8] = [
     standing::SPLIT,
     standing::TARGET,
     standing::ROUTE_GROUP,
+    policy::API_SPEC,
+    policy::AUTHENTICATION,
+    policy::QUOTA,
 ];
 
 /// The objects of some files. Their order and spelling make no difference.
@@ -49,6 +55,9 @@ pub struct Manifests {
     pub splits: BTreeMap<Key, TrafficSplit>,
     pub targets: BTreeMap<Key, TrafficTarget>,
     pub groups: BTreeMap<Key, RouteGroup>,
+    pub api_specs: BTreeMap<Key, ApiSpec>,
+    pub authentications: BTreeMap<Key, AuthenticationPolicy>,
+    pub quotas: BTreeMap<Key, Quota>,
     /// Other projects' objects. They are only held to Laneway's limits where they concern its router.
     foreign: BTreeMap<ObjectId, Value>,
     /// An object from a cluster has none.
@@ -60,9 +69,15 @@ pub struct Manifests {
 impl Manifests {
     /// Reads what can be read, and says what is wrong with each object taken alone.
     pub fn read(sources: &[Source]) -> (Self, Vec<Problem>) {
+        let (mut manifests, mut problems) = Self::parse(sources);
+        problems.extend(manifests.resolve(sources, &problems));
+        (manifests, problems)
+    }
+
+    fn parse(sources: &[Source]) -> (Self, Vec<Problem>) {
         let mut manifests = Self::default();
         let mut problems = Vec::new();
-        for source in sources {
+        for source in sources.iter().filter(|source| !source.attached) {
             match tree::parse(source) {
                 Ok(documents) => {
                     documents.into_iter().for_each(|node| manifests.add(&source.name, node, &mut problems))
@@ -73,7 +88,7 @@ impl Manifests {
         (manifests, problems)
     }
 
-    /// The same, of a cluster's objects.
+    /// The same, of a cluster's objects. What policies refer to is left where it is.
     pub fn of(objects: impl IntoIterator<Item = Value>) -> (Self, Vec<Problem>) {
         let (mut manifests, mut problems) = (Self::default(), Vec::new());
         for object in objects.into_iter().map(as_declared) {
@@ -171,6 +186,9 @@ impl Manifests {
             standing::SPLIT => insert(&mut self.splits, &value, |spec| spec.problems(namespace)),
             standing::TARGET => insert(&mut self.targets, &value, |spec| spec.problems(namespace)),
             standing::ROUTE_GROUP => insert(&mut self.groups, &value, |spec| spec.problems()),
+            policy::API_SPEC => insert(&mut self.api_specs, &value, |spec| spec.problems(namespace)),
+            policy::AUTHENTICATION => insert(&mut self.authentications, &value, |spec| spec.problems(namespace)),
+            policy::QUOTA => insert(&mut self.quotas, &value, |spec| spec.problems(namespace)),
             _ => {
                 self.foreign.insert(id.clone(), value);
                 Vec::new()
@@ -181,7 +199,13 @@ impl Manifests {
 
 /// What is wrong with one object of Laneway's kinds, taken alone.
 pub fn problems_of(object: Value) -> Vec<Problem> {
-    Manifests::default().insert(&object.id(), as_declared(object))
+    let mut alone = Manifests::default();
+    let mut problems = alone.insert(&object.id(), as_declared(object));
+    if problems.is_empty() {
+        problems = Vec::from_iter(alone.resolve(&[], &[]).into_iter().map(|one| Problem { object: None, ..one }));
+    }
+    problems.retain(|problem| !problem.reason.is_absent_source());
+    problems
 }
 
 /// Whether Laneway reads this kind. What looks like a slip in naming one of its kinds is not passed over in silence.

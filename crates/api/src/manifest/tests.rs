@@ -22,7 +22,7 @@ fn complaints(text: &str) -> Vec<String> {
 }
 
 fn objects() -> Vec<Value> {
-    let source = Source { name: String::new(), text: EXAMPLE.into() };
+    let source = Source { name: String::new(), text: EXAMPLE.into(), attached: false };
     tree::parse(&source).unwrap().iter().map(Node::to_json).collect()
 }
 

@@ -24,14 +24,16 @@ pub(super) enum Shape {
     Map(Vec<(String, Node)>),
 }
 
+/// Parsers recurse with large frames, and the caller's stack may be small.
+pub(crate) fn on_large_stack<T: Send>(parse: impl FnOnce() -> T + Send) -> Option<T> {
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().stack_size(32 << 20).spawn_scoped(scope, parse).ok()?.join().ok()
+    })
+}
+
 /// The documents of a file.
 pub(super) fn parse(source: &Source) -> Result<Vec<Node>, Problem> {
-    // The parser recurses with large frames, and the caller's stack may be small.
-    let parsed = std::thread::scope(|scope| {
-        let parser = std::thread::Builder::new().stack_size(32 << 20).spawn_scoped(scope, || parse_here(source));
-        parser.ok()?.join().ok()
-    });
-    parsed.unwrap_or_else(|| {
+    on_large_stack(|| parse_here(source)).unwrap_or_else(|| {
         Err(Problem::in_file(&source.name, "the parser could not be run", "check the limits on memory and threads"))
     })
 }

@@ -12,6 +12,7 @@ mod golden;
 mod hand_over;
 mod install;
 mod lanes;
+mod policies;
 mod release;
 mod routers;
 mod routes;

@@ -10,6 +10,7 @@ mod files;
 mod golden;
 mod lanes;
 mod plan;
+mod policies;
 mod protocols;
 mod release;
 mod router;

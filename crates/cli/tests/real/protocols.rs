@@ -16,11 +16,11 @@ use crate::support::{Http, Load, Reply, Site};
 
 const GRPC: &[(&str, &str)] = &[("content-type", "application/grpc"), ("te", "trailers")];
 
-fn certificate(host: &str) -> CertifiedKey<KeyPair> {
+pub fn certificate(host: &str) -> CertifiedKey<KeyPair> {
     rcgen::generate_simple_self_signed([host.to_owned()]).unwrap()
 }
 
-fn secret(name: &str, certificate: &CertifiedKey<KeyPair>, key: &CertifiedKey<KeyPair>) -> String {
+pub fn secret(name: &str, certificate: &CertifiedKey<KeyPair>, key: &CertifiedKey<KeyPair>) -> String {
     let encode = |pem: String| base64::engine::general_purpose::STANDARD.encode(pem);
     let (chain, key) = (encode(certificate.cert.pem()), encode(key.signing_key.serialize_pem()));
     format!(
@@ -28,23 +28,39 @@ fn secret(name: &str, certificate: &CertifiedKey<KeyPair>, key: &CertifiedKey<Ke
     )
 }
 
-/// One request over HTTP/2 and TLS, trusting only `trusted`.
 async fn secure(site: &Site, server_name: &str, host: &str, trusted: &CertifiedKey<KeyPair>) -> std::io::Result<Reply> {
+    secure_as(site, server_name, host, trusted, None).await
+}
+
+/// One request over HTTP/2 and TLS, trusting only `trusted`.
+pub async fn secure_as(
+    site: &Site,
+    server_name: &str,
+    host: &str,
+    trusted: &CertifiedKey<KeyPair>,
+    client: Option<&CertifiedKey<KeyPair>>,
+) -> std::io::Result<Reply> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(trusted.cert.der().clone()).unwrap();
     let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let mut config =
-        builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+    let mut config = match client {
+        Some(own) => builder
+            .with_client_auth_cert(vec![own.cert.der().clone()], own.signing_key.serialize_der().try_into().unwrap())
+            .unwrap(),
+        None => builder.with_no_client_auth(),
+    };
     config.alpn_protocols = vec![b"h2".to_vec()];
     let stream = TcpStream::connect((site.ip, 8443)).await?;
     let stream = tokio_rustls::TlsConnector::from(Arc::new(config))
         .connect(server_name.to_owned().try_into().unwrap(), stream)
         .await?;
-    let (mut sender, connection) =
-        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
+    let (mut sender, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream))
+        .await
+        .map_err(std::io::Error::other)?;
     tokio::spawn(connection);
     let request = http::Request::get(format!("https://{host}/")).body(Empty::<Bytes>::new()).unwrap();
-    Ok(Reply::read(sender.send_request(request).await.unwrap()).await.unwrap())
+    Ok(Reply::read(sender.send_request(request).await.map_err(std::io::Error::other)?).await.unwrap())
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,6 +1,6 @@
-//! TrafficTargets: who may send what through a sidecar to its application.
+//! Who may send what through a sidecar to its application.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use laneway_api::{
     manifest::Manifests,
@@ -10,8 +10,11 @@ use laneway_api::{
     standing::{self, TrafficTarget},
 };
 
-use super::{ANY_PORT, Identity, Peer, Topology, splits::rules};
-use crate::{conditions::Conditions, request::Request};
+use super::{ANY_PORT, Identity, Peer, Screen, Topology, policy::Scope, splits::rules};
+use crate::{
+    conditions::{Conditions, PathRule},
+    request::Request,
+};
 
 /// One port of one Service that leads to a sidecar's application.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +28,16 @@ pub struct Door {
     /// The TrafficTargets that guard it. With none, any proxy may call.
     pub guards: Vec<ObjectId>,
     pub permits: Vec<Permit>,
+    /// The permits together with the policies. The first that matches counts, and a request that meets none gets 403.
+    pub ways: Vec<Way>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Way {
+    /// Any proxy, if there are none.
+    pub peers: Vec<Peer>,
+    pub conditions: Conditions,
+    pub screen: Arc<Screen>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +57,21 @@ pub(super) struct Guard {
 
 impl Door {
     pub fn new(service: Key, port: u16, revision: Option<String>, endpoints: Vec<SocketAddr>) -> Self {
-        Self { service, port, revision, endpoints, guards: Vec::new(), permits: Vec::new() }
+        Self { service, port, revision, endpoints, guards: Vec::new(), permits: Vec::new(), ways: Vec::new() }
+    }
+
+    pub(super) fn served(&self) -> (Key, u16) {
+        (self.service.clone(), self.port)
+    }
+
+    /// Those of a sidecar's doors that lead to the same port of its application.
+    pub(super) fn alike<'a>(&'a self, doors: &'a [Self]) -> impl Iterator<Item = &'a Self> {
+        doors.iter().filter(|other| other.endpoints == self.endpoints)
+    }
+
+    pub fn way(&self, identity: &Identity, request: &Request) -> Option<&Way> {
+        let is_for = |way: &Way| way.peers.is_empty() || way.peers.iter().any(|peer| peer.includes(identity));
+        self.ways.iter().find(|way| is_for(way) && way.conditions.matches(request))
     }
 
     pub fn permit(&self, identity: &Identity, request: &Request) -> Option<&Permit> {
@@ -59,12 +86,14 @@ impl Door {
 
 impl Permit {
     /// If so, it allows no encoded slash, which the application might read as another path.
-    pub fn concerns_path(&self) -> bool {
-        self.conditions.pattern.is_some() || self.conditions.path != Default::default()
+    fn concerns_path(&self) -> bool {
+        self.conditions.pattern.is_some()
+            || !self.conditions.rules.is_empty()
+            || self.conditions.path != Default::default()
     }
 }
 
-fn permits(manifests: &Manifests, target: &TrafficTarget) -> Result<Vec<Permit>, Problem> {
+fn permits(topology: &Topology, manifests: &Manifests, target: &TrafficTarget) -> Result<Vec<Permit>, Problem> {
     let (key, spec) = (target.key(), &target.spec);
     let peers = Vec::from_iter(spec.source_refs.iter().filter_map(|source| Peer::of(source, &key.namespace, ACCOUNT)));
     let mut matches = rules(manifests, &key, &spec.rule_refs)?;
@@ -78,9 +107,12 @@ fn permits(manifests: &Manifests, target: &TrafficTarget) -> Result<Vec<Permit>,
         })?;
         let both = peers.iter().flat_map(|peer| named.iter().filter_map(|other| peer.and(other)));
         let peers = if named.is_empty() { peers.clone() } else { both.collect() };
-        Ok(Permit { by: target.id(), peers, conditions: one.into() })
+        let alternatives = topology.alternatives(one, &key.sibling(&spec.destination_ref.name), None);
+        let each =
+            alternatives.map_err(|problem| problem.under("spec.ruleRefs"))?.into_iter().filter(|_| !peers.is_empty());
+        Ok(Vec::from_iter(each.map(|conditions| Permit { by: target.id(), peers: peers.clone(), conditions })))
     };
-    matches.iter().map(permit).filter(|permit| !permit.as_ref().is_ok_and(|one| one.peers.is_empty())).collect()
+    matches.iter().map(permit).collect::<Result<Vec<_>, Problem>>().map(|all| all.concat())
 }
 
 impl Topology {
@@ -98,7 +130,7 @@ impl Topology {
             // A slip in the port must not leave the right one open.
             port = port.filter(|_| found.is_ok());
             let found = found.map_err(|problem| problem.under("spec.destinationRef"));
-            let permits = found.and_then(|()| permits(manifests, target));
+            let permits = found.and_then(|()| permits(self, manifests, target));
             let mut permits = permits.map_err(|problem| problems.push(problem.of(&id))).unwrap_or_default();
             permits.retain(|_| target.spec.problems(&key.namespace).is_empty());
             self.guards.push(Guard { id, destination, port, permits });
@@ -111,7 +143,7 @@ impl Topology {
     }
 
     /// What guards a port of the application guards it under the name of every Service that leads there.
-    pub(super) fn guarded(&self, identity: &Identity, doors: &[Door]) -> Vec<Door> {
+    pub(super) fn guarded(&self, identity: &Identity, doors: &[Door], problems: &mut Vec<Problem>) -> Vec<Door> {
         let names = |guard: &Guard, door: &Door| {
             let at = |port: u16| door.port == ANY_PORT || guard.port.is_none_or(|wanted| wanted == port);
             match guard.destination.kind.as_str() {
@@ -123,14 +155,55 @@ impl Topology {
             }
         };
         let guarded = |door: &Door| {
-            let is_over = |guard: &&Guard| doors.iter().any(|one| one.endpoints == door.endpoints && names(guard, one));
+            let is_over = |guard: &&Guard| door.alike(doors).any(|one| names(guard, one));
             let guards = Vec::from_iter(self.guards.iter().filter(is_over));
-            Door {
+            let door = Door {
                 guards: guards.iter().map(|guard| guard.id.clone()).collect(),
                 permits: guards.iter().flat_map(|guard| guard.permits.clone()).collect(),
                 ..door.clone()
-            }
+            };
+            Door { ways: self.ways(&door, doors, problems), ..door }
         };
         doors.iter().map(guarded).collect()
+    }
+
+    fn ways(&self, door: &Door, doors: &[Door], problems: &mut Vec<Problem>) -> Vec<Way> {
+        let permitted = door.permits.iter().map(|permit| match permit.concerns_path() {
+            true => (permit.peers.clone(), permit.conditions.with(PathRule::Unambiguous)),
+            false => (permit.peers.clone(), permit.conditions.clone()),
+        });
+        let permitted = Vec::from_iter(permitted.chain(door.guards.is_empty().then(Default::default)));
+        let scope = Scope { called: door.alike(doors).map(Door::served).collect(), ..Scope::default() };
+        let mut ways = Vec::new();
+        for (peers, within) in &permitted {
+            ways.extend(self.screened(&scope, within, ("", None), problems).into_iter().map(|(conditions, screen)| {
+                // It is the caller that counts requests by operation.
+                let screen = Arc::new(Screen { api: None, operation: None, ..Arc::unwrap_or_clone(screen) });
+                Way { peers: peers.clone(), conditions, screen }
+            }));
+        }
+        // A gateway has checked the request already, perhaps by a more specific policy, and has counted it.
+        let gateways = if ways.iter().all(|way| way.screen.policies.is_empty()) {
+            Vec::new()
+        } else {
+            self.gateways_to(&door.service)
+        };
+        let unchecked = permitted.into_iter().filter_map(|(peers, conditions)| {
+            let is_permitted =
+                |gateway: &&Peer| peers.is_empty() || peers.iter().any(|peer| peer.and(gateway).is_some());
+            let peers = Vec::from_iter(gateways.iter().filter(is_permitted).cloned());
+            (!peers.is_empty()).then(|| Way { peers, conditions, screen: Arc::default() })
+        });
+        unchecked.chain(ways).collect()
+    }
+
+    /// Those that have a route to the Service, which only its owner can allow.
+    fn gateways_to(&self, service: &Key) -> Vec<Peer> {
+        let leads_there = |id: &ObjectId| {
+            let rules = self.routes.get(id).into_iter().flat_map(|route| &route.rules);
+            rules.flat_map(|rule| &rule.targets).any(|target| self.leads(&target.upstream.service, service))
+        };
+        let routing = self.gateways.iter().filter(|(_, all)| all.iter().flat_map(|one| one.routes()).any(leads_there));
+        routing.map(|(key, _)| Peer::Account(Identity::of_gateway(key))).collect()
     }
 }

@@ -15,10 +15,12 @@ use laneway_api::{
 use super::{
     Caller, Chain, Identity, Listener, Origin, Overlay, Proxy, Route, Socket, Topology, VirtualHost,
     overlay::{Overlays, by_service},
+    policy::Scope,
 };
 use crate::hosts;
 
 struct Building<'a> {
+    gateway: &'a Key,
     caller: Caller,
     overlays: &'a Overlays<'a>,
     problems: &'a mut Vec<Problem>,
@@ -29,7 +31,11 @@ impl Topology {
     pub fn proxies(&self, overlays: &[Overlay], problems: &mut Vec<Problem>) -> Vec<Proxy> {
         let overlays = &by_service(overlays);
         let proxy = |(key, listeners): (&Key, &Vec<Listener>)| {
-            self.proxy(key, listeners, &mut Building { caller: Caller::of_gateway(key), overlays, problems })
+            self.proxy(
+                key,
+                listeners,
+                &mut Building { gateway: key, caller: Caller::of_gateway(key), overlays, problems },
+            )
         };
         self.gateways.iter().map(proxy).collect()
     }
@@ -44,11 +50,14 @@ impl Topology {
             let first = sharing[0];
             let mut hosts = |only: Option<&Listener>| self.hosts(sharing, only, building);
             let chains: Vec<Chain> = match first.scheme() {
-                Scheme::Http => vec![Chain { server_name: None, certificates: Vec::new(), hosts: hosts(None) }],
+                Scheme::Http => {
+                    vec![Chain { server_name: None, certificates: Vec::new(), clients: None, hosts: hosts(None) }]
+                }
                 Scheme::Https => (sharing.iter())
                     .map(|listener| Chain {
                         server_name: listener.written.hostname.clone(),
                         certificates: listener.certificates.clone(),
+                        clients: self.clients_of(gateway, &listener.written.name),
                         hosts: hosts(Some(listener)),
                     })
                     .collect(),
@@ -62,7 +71,7 @@ impl Topology {
             sockets.extend(first.addresses.iter().map(socket));
         }
         let (owner, identity) = (ObjectId::new(gateway::KIND, gateway), Identity::of_gateway(gateway));
-        Proxy { owner, identity, sockets, outbound: None, inbound: None }
+        self.with_strict(Proxy { owner, identity, sockets, outbound: None, inbound: None, strict: BTreeSet::new() })
     }
 
     /// A host belongs to the most specific listener on its port, and sees that listener's routes alone.
@@ -115,8 +124,16 @@ impl Topology {
         matches.sort_by(|one, another| one.0.cmp(&another.0));
         let mut routes = Vec::new();
         for ((.., index), id, rule, conditions) in matches {
-            let Building { caller, overlays, problems } = building;
-            routes.extend(self.derive(Origin::new(id, index), rule, conditions, caller, overlays, problems));
+            let Building { gateway, caller, overlays, problems } = building;
+            let scope = Scope {
+                listener: Some(((*gateway).clone(), listener.written.name.clone())),
+                rule: Some((id.clone(), rule.name.clone())),
+                called: rule.targets.iter().map(|one| (one.upstream.service.clone(), one.upstream.port)).collect(),
+                ..Scope::default()
+            };
+            for route in self.derive(Origin::new(id, index), rule, conditions, caller, overlays, problems) {
+                routes.extend(self.screened_at_gateway(route, &scope, problems));
+            }
         }
         routes
     }

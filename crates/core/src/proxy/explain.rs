@@ -3,7 +3,7 @@
 use laneway_api::{matching::SERVICE, problem::Invalid, rollout::Tag, share::Share, status::Version};
 use serde::Serialize;
 
-use super::{ANY_PORT, Proxy, Route, Socket, Upstream, VirtualHost};
+use super::{ANY_PORT, Proxy, Route, Socket, Upstream, VirtualHost, policy::Passage};
 use crate::{hosts, request::Request};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -15,6 +15,12 @@ pub struct Explanation {
     pub object: Option<String>,
     /// Its rule, from 1.
     pub rule: Option<usize>,
+    /// The request's, by an ApiSpec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
+    /// Those that apply, each with its kind.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<String>,
     pub backends: Vec<Destination>,
     pub mirrors: Vec<Destination>,
     /// The router's own answer, if no backend gives one.
@@ -96,8 +102,15 @@ fn explain_at(
         );
     };
     why.push(format!("{} matches: {}", describe(winner), winner.conditions));
+    // Policies divide a route into several, which are one to the user.
+    let mut lower =
+        Vec::from_iter(matching.filter(|other| other.origin != winner.origin || other.screen.policies.is_empty()));
+    lower.dedup_by(|later, earlier| later.origin == earlier.origin && !later.screen.policies.is_empty());
     why.extend(
-        matching.take(5).map(|lower| format!("{} matches too, but ranks lower: {}", describe(lower), lower.conditions)),
+        lower
+            .into_iter()
+            .take(5)
+            .map(|lower| format!("{} matches too, but ranks lower: {}", describe(lower), lower.conditions)),
     );
     why.extend(winner.affinity.as_ref().map(|_| "the split is sticky, so each user keeps one version".to_owned()));
 
@@ -111,11 +124,12 @@ fn explain_at(
         }
     }
     backends.retain(|(upstream, _)| upstream.is_resolved());
-    let mut denied = 0;
+    let (mut denied, mut screens) = (0, vec![&*winner.screen]);
     for (upstream, _) in &backends {
-        let mut doors = proxies.iter().flat_map(|proxy| &proxy.inbound).flat_map(|inbound| &inbound.doors);
+        let mut doors = proxies.iter().flat_map(Proxy::doors);
         let door =
             doors.find(|door| door.service == upstream.service && [ANY_PORT, upstream.port].contains(&door.port));
+        screens.extend(door.and_then(|door| door.way(&proxy.identity, normal)).map(|way| &*way.screen));
         let Some(door) = door.filter(|door| !door.guards.is_empty()) else { continue };
         let permit = door.permit(&proxy.identity, normal);
         denied += usize::from(permit.is_none());
@@ -130,7 +144,11 @@ fn explain_at(
         let own = winner.targets.iter().filter(|target| target.tags.contains(tag));
         (tag.clone(), Share::ratio(own.map(|target| u64::from(target.weight)).sum(), total))
     };
+    let passage = Passage::through(&screens, normal);
+    why.extend(passage.why);
     Explanation {
+        operation: passage.operation,
+        policies: passage.policies,
         tagged: host.strips.iter().map(tagged).collect(),
         members: Vec::new(),
         route: Some(
@@ -143,6 +161,7 @@ fn explain_at(
             .redirect
             .as_ref()
             .map(|redirect| redirect.status)
+            .or(passage.status)
             .or(backends.is_empty().then_some(500))
             .or((denied == backends.len()).then_some(403)),
         backends: backends

@@ -9,6 +9,7 @@ mod caller;
 mod explain;
 mod gateways;
 mod overlay;
+mod policy;
 mod rule;
 mod services;
 mod sidecar;
@@ -18,9 +19,9 @@ mod tests;
 mod topology;
 mod trial;
 
-use std::{fmt, net::SocketAddr, sync::Arc};
+use std::{collections::BTreeSet, fmt, net::SocketAddr, sync::Arc};
 
-pub use access::{Door, Permit};
+pub use access::{Door, Permit, Way};
 pub use behaviour::{Behaviour, Edits, PathEdit, Redirection};
 pub use caller::{Caller, Identity, Peer};
 pub use explain::{Destination, Explanation, Tagged, explain, explain_call};
@@ -35,6 +36,7 @@ use laneway_api::{
     text::{Hostname, Name},
 };
 pub use overlay::Overlay;
+pub use policy::{Clients, Demand, Issuer, KeySource, Limit, Refusal, Screen};
 pub use services::{ANY_PORT, Port, ports_of};
 pub use sidecar::Sidecar;
 pub use splits::Split;
@@ -52,6 +54,8 @@ pub struct Proxy {
     pub sockets: Vec<Socket>,
     pub outbound: Option<Outbound>,
     pub inbound: Option<Inbound>,
+    /// The ports of Services that it may reach by mutual TLS only.
+    pub strict: BTreeSet<(Key, u16)>,
 }
 
 /// Where a sidecar takes its application's calls. Those for any other host pass through.
@@ -97,6 +101,8 @@ pub struct Socket {
 pub struct Chain {
     pub server_name: Option<Hostname>,
     pub certificates: Vec<Certificate>,
+    /// Whose certificates it asks for.
+    pub clients: Option<Arc<Clients>>,
     pub hosts: Vec<VirtualHost>,
 }
 
@@ -139,6 +145,7 @@ pub struct Route {
     /// The release's mirrors; the user's own are in `behaviour`.
     pub mirrors: Vec<Mirror>,
     pub affinity: Option<Affinity>,
+    pub screen: Arc<Screen>,
 }
 
 impl Route {
@@ -152,7 +159,7 @@ impl Route {
     }
 }
 
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Origin {
     /// At a sidecar, the Service that is called.
     pub route: ObjectId,
@@ -251,6 +258,16 @@ impl Proxy {
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
         let edge = self.sockets.iter().flat_map(|socket| &socket.chains).flat_map(|chain| &chain.hosts);
         edge.chain(self.outbound.iter().flat_map(|outbound| &outbound.hosts)).flat_map(|host| &host.routes)
+    }
+
+    pub fn doors(&self) -> impl Iterator<Item = &Door> {
+        self.inbound.iter().flat_map(|inbound| &inbound.doors)
+    }
+
+    /// Those of its routes and of its doors.
+    pub fn screens(&self) -> impl Iterator<Item = &Screen> {
+        let ways = self.doors().flat_map(|door| &door.ways).map(|way| &*way.screen);
+        self.routes().map(|route| &*route.screen).chain(ways)
     }
 
     /// The ports that it listens on, each with the field that asks for it.

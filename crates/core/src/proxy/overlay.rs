@@ -88,6 +88,7 @@ impl Topology {
             targets: rule.targets.clone(),
             mirrors: Vec::new(),
             affinity: None,
+            screen: Default::default(),
         };
         let divided = self.divide(own, caller, problems).into_iter();
         let mut drafts = Vec::from_iter(divided.map(|route| Draft { route, rule: Cow::Borrowed(rule), split: false }));
@@ -136,8 +137,10 @@ impl Topology {
             let place = if id.kind == SERVICE { "calls to".to_owned() } else { format!("rule {} of", index + 1) };
             vec![Problem::new("", format!("on {place} {id}, {message}"), remedy)]
         };
-        let alternatives =
-            parent.route.conditions.and_any(&matches).map_err(|invalid| refuse(invalid.message, &invalid.remedy))?;
+        let alternatives = self.narrowed(&parent.route, &matches, &service);
+        let alternatives = alternatives.map_err(|Problem { message, remedy, reason, .. }| {
+            Vec::from_iter(refuse(message, &remedy).into_iter().map(|problem| problem.because(reason)))
+        })?;
         let mut draft = parent.clone();
         // A template is written for the routes that the release names.
         let is_named = overlay.covers(id, &parent.rule) || overlay.table.route_refs.is_empty() && id.kind == SERVICE;

@@ -49,10 +49,11 @@ impl Sidecar {
 }
 
 impl Topology {
-    /// In local mode, a workload that a TrafficTarget guards has one whether or not it asks. Its door has no endpoints.
+    /// In local mode, a workload has one unasked if a TrafficTarget or mutual TLS needs it. Its door has no endpoints.
     pub fn sidecar_of(&self, workload: &StaticWorkload) -> Option<Sidecar> {
         let key = workload.key();
-        let spec = workload.spec.sidecar.clone().or_else(|| self.is_guarded(&key).then(Default::default))?;
+        let is_needed = || self.is_guarded(&key) || self.is_strict(&(key.clone(), ANY_PORT));
+        let spec = workload.spec.sidecar.clone().or_else(|| is_needed().then(Default::default))?;
         Some(Sidecar {
             owner: ObjectId::new(workload::KIND, &key),
             identity: Identity(key.clone()),
@@ -66,19 +67,14 @@ impl Topology {
         })
     }
 
-    /// `meshed` are the Services whose pods have sidecars. A call to a Service that nothing concerns passes through.
-    pub fn sidecar(
-        &self,
-        sidecar: &Sidecar,
-        meshed: &BTreeSet<Key>,
-        overlays: &[Overlay],
-        problems: &mut Vec<Problem>,
-    ) -> Proxy {
+    /// A call to a Service that nothing concerns passes through.
+    pub fn sidecar(&self, sidecar: &Sidecar, overlays: &[Overlay], problems: &mut Vec<Problem>) -> Proxy {
         let (overlays, caller) = (by_service(overlays), &sidecar.caller);
         let domain = if let Site::Cluster(domain) = &self.site { domain } else { Site::USUAL_DOMAIN };
         let concerned = |service: &Key| {
             let is_split = self.splits_for(service, caller).next().is_some();
-            self.is_local() || is_split || meshed.contains(service) || overlays.contains_key(service)
+            let has_policy = self.policies.concern(&ObjectId::new(SERVICE, service));
+            self.is_local() || is_split || has_policy || self.mesh.has(service) || overlays.contains_key(service)
         };
         let (mut hosts, mut taken) = (Vec::new(), BTreeSet::new());
         for (key, service) in self.services.iter().filter(|_| sidecar.outbound.is_some()) {
@@ -88,7 +84,10 @@ impl Topology {
                 // The name of a StaticWorkload can have dots, and so be another's long name.
                 let mut aliases = service.hosts(key, port, &sidecar.identity.0.namespace, domain);
                 aliases.retain(|host| taken.insert(host.clone()));
-                let routes = self.calls(key, port, caller, &overlays, problems);
+                let calls = self.calls(key, port, caller, &overlays, problems).into_iter();
+                let own = &sidecar.identity.0;
+                let routes =
+                    calls.flat_map(|route| self.screened_call(route, (key.clone(), port), own, problems)).collect();
                 hosts.extend(aliases.pop().map(|domain| VirtualHost {
                     domain,
                     aliases,
@@ -98,14 +97,15 @@ impl Topology {
                 }));
             }
         }
-        let doors = self.guarded(&sidecar.identity, &sidecar.doors);
-        Proxy {
+        let doors = self.guarded(&sidecar.identity, &sidecar.doors, problems);
+        self.with_strict(Proxy {
+            strict: BTreeSet::new(),
             owner: sidecar.owner.clone(),
             identity: sidecar.identity.clone(),
             sockets: Vec::new(),
             outbound: sidecar.outbound.map(|address| Outbound { address, hosts }),
             inbound: Some(Inbound { address: sidecar.inbound.clone(), doors }),
-        }
+        })
     }
 
     /// The routes of calls to one port of a Service.

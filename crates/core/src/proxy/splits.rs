@@ -97,7 +97,7 @@ impl Topology {
         Ok(Split { id, destination, sources: spec.source_refs.clone(), matches, backends, router: spec.router })
     }
 
-    fn leads(&self, from: &Key, to: &Key) -> bool {
+    pub(super) fn leads(&self, from: &Key, to: &Key) -> bool {
         let (mut seen, mut open) = (BTreeSet::from([from]), vec![from]);
         while let Some(service) = open.pop() {
             let backends = self.splits.get(service).into_iter().flatten().flat_map(|split| &split.backends);
@@ -161,9 +161,9 @@ impl Topology {
             let message = format!("splits make more than {MOST_ROUTES} routes, or lead through more than 8 Services");
             return Err(refuse("spec", &message, "use fewer splits or matches"));
         }
-        let alternatives = route.conditions.and_any(&matches);
+        let alternatives = self.narrowed(route, &matches, &split.destination);
         let alternatives =
-            alternatives.map_err(|invalid| refuse("spec.ruleRefs", &invalid.message, &invalid.remedy))?;
+            alternatives.map_err(|one| refuse("spec.ruleRefs", &one.message, &one.remedy).because(one.reason))?;
         let total: u64 = split.backends.iter().map(|(.., weight)| u64::from(*weight)).sum();
         let mut parts: Vec<(Target, u64)> = Vec::new();
         for target in &route.targets {

@@ -55,7 +55,7 @@ proptest! {
         let is_sound = |(index, _): &(usize, &Written)| problems.iter().all(|problem| problem.object.as_ref().unwrap().key.name != format!("t{index}"));
         let sound = Vec::from_iter(splits.iter().enumerate().filter(is_sound).map(|(_, split)| split));
         for (caller, workload) in manifests.workloads.values().enumerate().take(3) {
-            let proxy = topology.sidecar(&topology.sidecar_of(workload).unwrap(), &Default::default(), &[], &mut Vec::new());
+            let proxy = topology.sidecar(&topology.sidecar_of(workload).unwrap(), &[], &mut Vec::new());
             for (called, path) in (0..4).flat_map(|called| (0..3).map(move |path| (called, path))) {
                 let mut expected = BTreeMap::new();
                 followed(&sound, called, (caller, path), 100.0, &mut expected);

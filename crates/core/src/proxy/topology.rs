@@ -18,7 +18,13 @@ use laneway_api::{
 };
 use serde_json::{Value, json};
 
-use super::{Listener, Split, access::Guard, rule::Rule, services::Service};
+use super::{
+    Listener, Proxy, Sidecar, Split,
+    access::Guard,
+    policy::{Mesh, Policies},
+    rule::Rule,
+    services::Service,
+};
 
 /// Where the objects are meant to run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,6 +49,8 @@ pub struct Topology {
     /// By destination, in the order in which they are tried.
     pub(super) splits: BTreeMap<Key, Vec<Split>>,
     pub(super) guards: Vec<Guard>,
+    pub(super) policies: Policies,
+    pub(super) mesh: Mesh,
     pub(super) namespaces: BTreeMap<String, Labels>,
     grants: Vec<(String, GrantSpec)>,
 }
@@ -103,9 +111,22 @@ impl Topology {
                 _ => {}
             }
         }
+        topology.add_policies(manifests, problems);
         topology.add_splits(manifests, problems);
         topology.add_guards(manifests, problems);
+        let sidecars = manifests.workloads.values().filter_map(|workload| topology.sidecar_of(workload));
+        Vec::from_iter(sidecars).iter().for_each(|sidecar| topology.add_sidecar(sidecar));
         topology
+    }
+
+    /// Every sidecar must be known before any proxy is built, as it spares its callers their checks.
+    pub fn add_sidecar(&mut self, sidecar: &Sidecar) {
+        self.mesh.add(&sidecar.doors);
+    }
+
+    pub(super) fn with_strict(&self, proxy: Proxy) -> Proxy {
+        let reached = proxy.routes().flat_map(|route| route.upstreams()).map(|one| (one.service.clone(), one.port));
+        Proxy { strict: BTreeSet::from_iter(reached).into_iter().filter(|one| self.is_strict(one)).collect(), ..proxy }
     }
 
     pub(super) fn is_local(&self) -> bool {

@@ -69,6 +69,8 @@ impl Setup {
             return (Self::default(), problems);
         }
         let local = is_local(&manifests);
+        // A cluster may well have what the files lack, and its preview says so.
+        problems.retain(|problem| local || !problem.reason.is_absent_source());
         let topology = if local { Topology::read(&manifests, Site::Local, &mut problems) } else { Topology::default() };
         let setup = Self { manifests, topology, local };
         let proxies = setup.proxies(&[], &mut problems);
@@ -116,7 +118,7 @@ impl Setup {
     /// The gateways, and the sidecars without their endpoints.
     pub fn proxies(&self, overlays: &[Overlay], problems: &mut Vec<Problem>) -> Vec<Proxy> {
         let mut proxies = self.topology.proxies(overlays, problems);
-        proxies.extend(self.sidecars().map(|one| self.topology.sidecar(&one, &BTreeSet::new(), overlays, problems)));
+        proxies.extend(self.sidecars().map(|one| self.topology.sidecar(&one, overlays, problems)));
         proxies
     }
 

@@ -7,11 +7,15 @@ use laneway_api::{
     json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
+    policy::{self, AuthenticationPolicy, EntryRef},
     problem::{Problem, Reason},
     standing,
     table::RouteTable,
 };
-use laneway_core::proxy::{Proxy, Site, Topology, Trials, Verdict};
+use laneway_core::{
+    keys::Keys,
+    proxy::{Proxy, Site, Topology, Trials, Verdict},
+};
 use laneway_routers::Objects;
 use serde_json::{Value, json};
 
@@ -19,9 +23,10 @@ use super::{
     gather::{self, Release, topology_of},
     pods::{Doors, Pods},
     status::{ACCEPTED, holds},
-    versions::{Choice, choose, version},
+    supplies::{Attached, Supplies},
+    versions::{Choice, choose, last_good, version},
 };
-use crate::store::Reader;
+use crate::store::{Reader, Term};
 
 pub struct Compiled {
     /// As the cluster has them.
@@ -32,6 +37,9 @@ pub struct Compiled {
     /// What could not be laid over a route that is in force.
     pub left_out: BTreeMap<ObjectId, Vec<Problem>>,
     pub(super) topology: Topology,
+    /// As they are in force, with their keys inline.
+    pub(super) authentications: BTreeMap<Key, AuthenticationPolicy>,
+    pub(super) keys: Keys,
     pub(super) pods: Pods,
     /// By Service.
     pub(super) releases: BTreeMap<Key, Vec<Release>>,
@@ -44,6 +52,10 @@ pub struct Inputs<'a> {
     pub reader: &'a Reader<'a>,
     pub declared: BTreeMap<ObjectId, Value>,
     pub secret: &'a dyn Fn(&Key) -> Option<Value>,
+    pub attached: Attached<'a>,
+    pub supplies: &'a mut Supplies,
+    /// Has a topology's keys fetched, and gives all that are known. Nothing, if none is ever fetched.
+    pub keys: &'a mut dyn FnMut(&Topology) -> Option<Keys>,
     pub domain: &'a str,
     pub doors: &'a mut Doors,
 }
@@ -63,11 +75,13 @@ pub fn compile(
     number: u64,
     tables: impl Fn(&ObjectId) -> Option<Vec<RouteTable>>,
 ) -> Compiled {
-    let Inputs { reader, declared, secret, domain, doors } = inputs;
+    let Inputs { reader, declared, secret, attached, supplies, keys, domain, doors } = inputs;
     let pods = Pods::read(reader, doors);
     let called = gather::called(reader, &pods);
     let mut choices = BTreeMap::new();
-    let build = |versions: &[Value], choices: &mut BTreeMap<ObjectId, Choice>, trials: &mut Trials<Value>| {
+    let mut latest = Vec::from_iter(declared.values().map(|object| version(object, &declared)));
+    let unread = supplies.read_specifications(&mut latest, attached);
+    let mut build = |versions: &[Value], choices: &mut BTreeMap<ObjectId, Choice>, trials: &mut Trials<Value>| {
         let mut objects = versions.to_vec();
         for live in BTreeSet::from_iter(versions.iter().flat_map(gather::secrets_of)).iter().filter_map(secret) {
             let faults =
@@ -77,27 +91,44 @@ pub fn compile(
             objects.extend(choice.in_force.clone());
             choices.insert(live.id(), choice);
         }
-        topology_of(reader, &objects, &called, domain)
+        let unsupplied = supplies.fill_in(&mut objects, attached);
+        let (topology, manifests, mut problems) = topology_of(reader, &objects, &called, domain);
+        let keys = keys(&topology);
+        problems.extend(keys.iter().flat_map(|keys| topology.key_problems(keys)).chain(unsupplied));
+        ((topology, manifests.authentications, keys.unwrap_or_default()), problems)
     };
-    let latest = Vec::from_iter(declared.values().map(|object| version(object, &declared)));
-    let (mut topology, _, mut problems) = build(&latest, &mut choices, trials);
+    // Other objects are held against the operations that will be in force.
+    let usable = |version: &Value| {
+        let is_unread = unread.iter().any(|problem| problem.object == Some(version.id()));
+        is_unread.then(|| last_good(reader, trials, version, version)).flatten().unwrap_or_else(|| version.clone())
+    };
+    let tried = Vec::from_iter(latest.iter().map(usable));
+    let (mut built, mut problems) = build(&tried, &mut choices, trials);
     if problems.iter().any(|problem| problem.reason == Reason::Loop) {
         // The edit that closes a loop is to blame, however old its split is.
-        let mut by_edit = latest.clone();
+        let mut by_edit = tried.clone();
         for (version, _) in by_edit.iter_mut().zip(declared.values()).filter(|(_, live)| !holds(live, ACCEPTED)) {
             version.remove(&["metadata", "creationTimestamp"]);
         }
-        (topology, _, problems) = build(&by_edit, &mut choices, trials);
+        (built, problems) = build(&by_edit, &mut choices, trials);
     }
-    let (mut problems, mut in_force) = (by_object(problems), Vec::new());
+    let (mut problems, mut in_force) = (by_object([problems, unread].concat()), Vec::new());
     for ((id, live), latest) in declared.iter().zip(&latest) {
         let choice = choose(reader, trials, number, (live, latest), problems.get(id).map_or(&[], Vec::as_slice));
         choice.refusal.iter().for_each(|refusal| problems.entry(id.clone()).or_default().push(refusal.clone()));
         in_force.extend(choice.in_force.clone());
         choices.insert(id.clone(), choice);
     }
-    if in_force != latest {
-        topology = build(&in_force, &mut choices, trials).0;
+    if in_force != tried {
+        built = build(&in_force, &mut choices, trials).0;
+    }
+    let (mut topology, authentications, keys) = built;
+    pods.sidecars.iter().for_each(|(sidecar, _)| topology.add_sidecar(sidecar));
+    for (id, live) in declared.iter().filter(|(id, _)| policy::KINDS.contains(&id.kind.as_str())) {
+        if choices.get(id).is_some_and(|choice| !choice.is_latest) {
+            topology.close_targets_of(live);
+        }
+        problems.get_mut(id).into_iter().flatten().for_each(|problem| blame_the_router(reader, live, problem));
     }
     for (id, gateway) in declared.iter().filter(|(id, _)| id.kind == gateway::KIND) {
         problems.entry(id.clone()).or_default().extend(refused_secrets(gateway, &choices));
@@ -124,20 +155,40 @@ pub fn compile(
     let released = BTreeSet::from_iter(overlays.iter().map(|overlay| &overlay.release));
     trials.retain(|id| choices.contains_key(id) || released.contains(id));
 
-    let (mut left_out, meshed) = (Vec::new(), pods.meshed());
+    let mut left_out = Vec::new();
     let gateways = topology.proxies(&overlays, &mut left_out);
-    let sidecars =
-        pods.sidecars.iter().map(|(one, _)| topology.sidecar(one, &meshed, &overlays, &mut left_out)).collect();
+    let sidecars = pods.sidecars.iter().map(|(one, _)| topology.sidecar(one, &overlays, &mut left_out)).collect();
     Compiled {
         declared,
         choices,
         problems,
         left_out: by_object(left_out),
         topology,
+        authentications,
+        keys,
         pods,
         releases,
         gateways,
         sidecars,
+    }
+}
+
+/// A target that the built-in router lacks may be another router's.
+fn blame_the_router(reader: &Reader<'_>, policy: &Value, problem: &mut Problem) {
+    let mut targets = policy["spec"]["targetRefs"].items().iter().enumerate();
+    let named = targets.find(|(index, _)| problem.field == format!("spec.targetRefs[{index}].name"));
+    let Some((_, target)) = named.filter(|_| problem.reason == Reason::TargetNotFound) else { return };
+    let kind = Kind::new(laneway_api::GATEWAY_GROUP, target["kind"].text());
+    let found = reader.glance(&kind, Some(&policy.key().namespace), Term::Named(target["name"].text().to_owned())).1;
+    if let Some(theirs) =
+        found.first().filter(|one| kind != Kind::GATEWAY || one["spec"]["gatewayClassName"] != gateway::CLASS)
+    {
+        let message = format!("{} is not in force on the built-in router, and no other can carry this", theirs.id());
+        let remedy = format!(
+            "use a Gateway of the class `{}`, or bind the policy to a Service that has sidecars",
+            gateway::CLASS
+        );
+        *problem = Problem { message, remedy, reason: Reason::NoRouter, ..problem.clone() };
     }
 }
 
@@ -168,11 +219,30 @@ pub fn preview(reader: &Reader<'_>, tables: impl Fn(&ObjectId) -> Option<Vec<Rou
         })
     };
     let (declared, doors) = (gather::declared(reader, |_| true), &mut Doors::default());
-    let inputs = Inputs { reader, declared, secret: &secret, domain: Site::USUAL_DOMAIN, doors };
+    let attached = |kind: &Kind, namespace: &str, entry: &EntryRef| {
+        // It reads as a key set, and as a certificate.
+        let text =
+            r#"{"keys": [{"kty": "oct", "k": "AA"}], "": "-----BEGIN CERTIFICATE----- -----END CERTIFICATE-----"}"#;
+        let stand_in = || json!({"stringData": {entry.key.as_deref().unwrap_or("any"): text}});
+        reader.get(kind, &Key::new(namespace, entry.name.as_str())).or((*kind == Kind::SECRET).then(stand_in))
+    };
+    let (attached, supplies, keys) = (&attached, &mut Supplies::default(), &mut |_: &Topology| None);
+    let inputs =
+        Inputs { reader, declared, secret: &secret, attached, supplies, keys, domain: Site::USUAL_DOMAIN, doors };
     compile(inputs, &mut Trials::default(), 0, tables)
 }
 
 impl Compiled {
+    /// The policies that some route, door or listener has.
+    pub(super) fn screening(&self) -> BTreeSet<&ObjectId> {
+        self.gateways
+            .iter()
+            .chain(&self.sidecars)
+            .flat_map(Proxy::screens)
+            .flat_map(|screen| &screen.policies)
+            .collect()
+    }
+
     /// The sidecar of a pod that `service` selects.
     pub fn sidecar_of(&self, service: &Key) -> Option<&Proxy> {
         let selects = |(_, (sidecar, _)): &(&Proxy, &(laneway_core::proxy::Sidecar, Vec<Value>))| {

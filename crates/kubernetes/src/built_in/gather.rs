@@ -7,7 +7,9 @@ use laneway_api::{
     json::Json,
     kind::Kind,
     manifest::Manifests,
-    meta::{Key, ObjectId},
+    matching::SERVICE,
+    meta::{Key, ObjectId, Ref},
+    policy,
     problem::Problem,
     rollout,
     status::{Member, Traffic},
@@ -38,7 +40,7 @@ pub fn declared(reader: &Reader<'_>, is_watched: impl Fn(&str) -> bool) -> BTree
     for key in Vec::from_iter(objects.iter().map(Json::key)) {
         objects.extend(ROUTES.iter().flat_map(|kind| reader.find(kind, None, Term::Under(key.clone()))));
     }
-    objects.extend([Kind::SPLIT, Kind::TARGET, Kind::ROUTE_GROUP].iter().flat_map(all));
+    objects.extend(Kind::STANDING.iter().flat_map(all));
     // What a release writes for another router that shares a route means nothing to this one.
     objects.retain(|one| is_watched(&one.key().namespace) && one.label(names::GENERATED).is_none() && !is_going(one));
     objects.into_iter().map(|object| (object.id(), object)).collect()
@@ -67,7 +69,17 @@ pub fn secrets_of(gateway: &Value) -> BTreeSet<Key> {
 }
 
 pub fn services_of(object: &Value) -> BTreeSet<Key> {
+    let targets = object["spec"]["targetRefs"].items().iter().filter_map(|one| Ref::deserialize(one).ok());
+    let targets = targets.map(|one| policy::target_of(&object.key(), &one)).filter(|id| id.kind == SERVICE);
     named(object, &["backendRefs", "backendRef", "destinationRef"])
+        .into_iter()
+        .chain(targets.map(|id| id.key))
+        .collect()
+}
+
+/// Those that a policy reads.
+pub fn config_maps_of(object: &Value) -> BTreeSet<Key> {
+    if policy::KINDS.contains(&object["kind"].text()) { named(object, &["configMapRef"]) } else { BTreeSet::new() }
 }
 
 /// The Services that some sidecar may be told of.

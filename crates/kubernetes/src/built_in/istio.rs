@@ -27,7 +27,7 @@ use crate::{
 
 type Outcomes = BTreeMap<ObjectId, Result<ObjectId, Problem>>;
 
-fn is_in_mesh(reader: &Reader<'_>, namespace: &str) -> bool {
+pub fn is_in_mesh(reader: &Reader<'_>, namespace: &str) -> bool {
     let found =
         reader.glance(&Kind::NAMESPACE, Some(""), Term::Named(namespace.to_owned())).1.pop().unwrap_or_default();
     found.label("istio-injection").map_or(found.label("istio.io/rev").is_some(), |value| value == "enabled")
@@ -67,7 +67,11 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
                     "name their backends here",
                 ))
             } else {
-                with(reader, &edit, split, &route).map(|more| edit = more).map(|()| route.id())
+                let matches =
+                    compiled.topology.spelled_out(&split.matches, service).map_err(|one| one.under("spec.ruleRefs"));
+                let more = matches
+                    .and_then(|matches| with(reader, &edit, &proxy::Split { matches, ..(*split).clone() }, &route));
+                more.map(|more| edit = more).map(|()| route.id())
             };
             outcomes.insert(split.id.clone(), outcome);
         }

@@ -1,5 +1,7 @@
 //! The built-in router in a cluster: the leader's loop, and what releases are told of it.
 
+mod attached;
+mod bypass;
 mod compile;
 mod deploy;
 mod elsewhere;
@@ -7,11 +9,14 @@ mod envoy;
 mod gateway_status;
 mod gather;
 mod istio;
+mod istio_security;
 mod pods;
+mod policy_status;
 mod pools;
 mod publisher;
 mod standing_status;
 mod status;
+mod supplies;
 mod tokens;
 mod versions;
 
@@ -24,7 +29,8 @@ use std::{
 pub use compile::{Compiled, preview};
 pub use elsewhere::{Elsewhere, bootstrap};
 pub use envoy::{OUTBOUND, RESERVED_PORTS};
-pub use gather::topology_of;
+pub use gather::{config_maps_of, topology_of};
+use laneway_analysis::Guard;
 use laneway_api::{
     meta::Key,
     span::Span,
@@ -38,6 +44,7 @@ use laneway_core::{
 use laneway_engine::Waker;
 use laneway_envoy::{Hub, Rejection, Samples, Second, Sink, TlsListener};
 pub use pods::{callees, may_call, pod_of};
+pub use supplies::specifications;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{Options, certificates::Certificates, controller::listen, write::Writer};
@@ -104,12 +111,12 @@ pub struct BuiltIn {
 
 impl BuiltIn {
     /// It serves until the tasks are dropped.
-    pub fn start(writer: Writer, settings: Arc<Settings>, waker: Waker) -> (Arc<Self>, JoinSet<()>) {
+    pub fn start(writer: Writer, settings: Arc<Settings>, guard: Guard, waker: Waker) -> (Arc<Self>, JoinSet<()>) {
         let (sink, seconds) = Sink::new(Hub::new(Arc::new(tokens::Reviewer::new(&writer.cluster)), settings.lifetime));
         let (router, mut tasks) = (Arc::new(Self { sink, state: Mutex::default(), waker }), JoinSet::new());
         tasks.spawn(serve(router.sink.clone(), settings.clone()));
         tasks.spawn(router.clone().sample(seconds));
-        tasks.spawn(publisher::run(router.clone(), writer, settings));
+        tasks.spawn(publisher::run(router.clone(), writer, settings, guard));
         (router, tasks)
     }
 

@@ -7,14 +7,16 @@ use std::{
     time::Duration,
 };
 
+use laneway_analysis::{Guard, Keyring};
 use laneway_api::{
     json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
+    policy::EntryRef,
 };
 use laneway_core::{
     observed::Blocker,
-    proxy::{Trials, Verdict},
+    proxy::{Topology, Trials, Verdict},
 };
 use laneway_envoy::{Config, Hub, ProxyState, Services};
 use laneway_routers::Objects;
@@ -27,11 +29,13 @@ use tokio::{
 
 use super::{
     Audience, BuiltIn, Carried, Settings,
+    attached::Attachments,
     compile::{Compiled, Inputs, compile},
     envoy::{SIDECAR_NODE, gateway_node},
-    gather,
+    gather, istio_security,
     pods::Doors,
     pools, status,
+    supplies::{Supplies, stored_keys},
 };
 use crate::{
     store::{Access, Reader, Scope},
@@ -53,6 +57,9 @@ struct Publisher {
     settings: Arc<Settings>,
     /// Of the TLS Secrets in the namespaces where Gateways need any.
     secrets: Watches,
+    attachments: Attachments,
+    supplies: Supplies,
+    keyring: Keyring,
     trials: Trials<Value>,
     doors: Doors,
     configs: BTreeMap<String, Arc<Config>>,
@@ -63,7 +70,7 @@ struct Publisher {
     blind: Option<String>,
 }
 
-pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>) {
+pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, guard: Guard) {
     let (changed, hub) = (writer.store.router(), router.sink.hub().clone());
     let (mut states, mut authority) = (hub.states(), settings.certificates.authority.subscribe());
     let ((writes, due), (failed, failures), mut tasks) =
@@ -71,7 +78,12 @@ pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>) 
     tasks.spawn(write(writer.clone(), due, failed));
     let (secrets, (trials, doors, configs, noted)) = (Watches::new(&writer.cluster), Default::default());
     let mut secrets_changed = secrets.store().changes();
+    let keyring = Keyring::new(guard);
+    let mut keys_changed = keyring.changes();
     let mut publisher = Publisher {
+        attachments: Attachments::new(&writer.cluster, changed.clone()),
+        supplies: Supplies::default(),
+        keyring,
         router,
         writer,
         settings,
@@ -102,6 +114,7 @@ pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>) 
             tokio::select! {
                 () = changed.notified() => break,
                 _ = secrets_changed.changed() => break,
+                _ = keys_changed.changed() => break,
                 _ = authority.changed() => break,
                 _ = states.changed() => {}
                 () = sleep_until(publisher.published_at + TRIAL), if publisher.trials.is_anything_waiting() && publisher.blind.is_none() => {}
@@ -158,8 +171,27 @@ impl Publisher {
             }
             found
         };
-        let inputs =
-            Inputs { reader: &reader, declared, secret: &secret, domain: &settings.domain, doors: &mut self.doors };
+        let attached = |kind: &Kind, namespace: &str, entry: &EntryRef| {
+            self.attachments.get(kind, &Key::new(namespace, entry.name.as_str()))
+        };
+        let mut fetched = BTreeSet::new();
+        let mut keys = |topology: &Topology| {
+            for (address, how) in topology.fetches() {
+                self.keyring.add(&address, &how, || stored_keys(&reader, &address));
+                fetched.insert(address);
+            }
+            Some(self.keyring.keys())
+        };
+        let inputs = Inputs {
+            reader: &reader,
+            declared,
+            secret: &secret,
+            attached: &attached,
+            supplies: &mut self.supplies,
+            keys: &mut keys,
+            domain: &settings.domain,
+            doors: &mut self.doors,
+        };
         let compiled = compile(inputs, &mut self.trials, self.number + 1, |_| None);
         let configs = configs(&reader, &compiled);
         let unwatched = unwatched.into_inner();
@@ -179,13 +211,23 @@ impl Publisher {
         gap.iter()
             .filter(|gap| !gap.is_empty() && self.blind.as_ref() != Some(gap))
             .for_each(|gap| tracing::warn!("{gap}"));
-        self.blind = gap;
+        self.blind = gap.or((!self.attachments.sweep()).then(String::new));
         let envoy = settings.envoy().filter(|_| self.blind.is_none())?;
+        self.keyring.retain(|address| fetched.contains(address));
         (self.number, self.published_at) = (self.router.sink.hub().publish(configs.clone()), Instant::now());
         self.configs = configs;
         self.carry(&compiled);
         let stuck = self.router.state().stuck.clone();
-        Some(status::writes(&status::Facts { reader: &reader, compiled: &compiled, failures, stuck: &stuck }, &envoy))
+        let ((on_istio, mut writes), screening) = (istio_security::render(&reader, &compiled), compiled.screening());
+        // Istio says no more than that it has stored them.
+        let stored = on_istio.iter().filter(|(id, outcome)| outcome.is_written && !screening.contains(id));
+        if self.trials.accepted(self.number, stored.map(|(id, _)| id)) {
+            store.router().notify_one();
+        }
+        let facts =
+            status::Facts { reader: &reader, compiled: &compiled, failures, on_istio: &on_istio, stuck: &stuck };
+        writes.extend(status::writes(&facts, &envoy));
+        Some(writes)
     }
 
     fn carry(&self, compiled: &Compiled) {
@@ -325,11 +367,13 @@ fn configs(reader: &Reader<'_>, compiled: &Compiled) -> BTreeMap<String, Arc<Con
     for proxy in &compiled.gateways {
         let (node, pods) = (gateway_node(&proxy.owner.key), compiled.pods.gateways.get(&proxy.identity));
         let leaving = pods.into_iter().flatten().filter(|pod| is_going(pod));
-        configs.extend(leaving.map(|pod| (for_pod(&node, pod), Arc::new(Config::new(proxy, &services, true)))));
-        configs.insert(node, Arc::new(Config::new(proxy, &services, false)));
+        configs.extend(
+            leaving.map(|pod| (for_pod(&node, pod), Arc::new(Config::new(proxy, &services, &compiled.keys, true)))),
+        );
+        configs.insert(node, Arc::new(Config::new(proxy, &services, &compiled.keys, false)));
     }
     for (proxy, (_, pods)) in compiled.sidecars.iter().zip(&compiled.pods.sidecars) {
-        let config = Arc::new(Config::new(proxy, &services, false));
+        let config = Arc::new(Config::new(proxy, &services, &compiled.keys, false));
         configs.extend(pods.iter().map(|pod| (for_pod(SIDECAR_NODE, pod), config.clone())));
     }
     configs

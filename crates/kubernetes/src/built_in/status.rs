@@ -7,7 +7,7 @@ use laneway_api::{gateway, json::Json, meta::ObjectId, problem::Problem};
 use laneway_envoy::Rejection;
 use serde_json::{Value, json};
 
-use super::{Compiled, deploy, envoy::Envoy, istio, publisher::Failures, versions};
+use super::{Compiled, deploy, envoy::Envoy, istio, istio_security::OnIstio, publisher::Failures, supplies, versions};
 use crate::{
     store::Reader,
     write::{Seen, Write},
@@ -23,6 +23,8 @@ pub struct Facts<'a> {
     pub reader: &'a Reader<'a>,
     pub compiled: &'a Compiled,
     pub failures: &'a Failures,
+    /// For each AuthenticationPolicy that Istio is to carry.
+    pub on_istio: &'a BTreeMap<ObjectId, OnIstio>,
     pub stuck: &'a BTreeMap<String, Rejection>,
 }
 
@@ -111,6 +113,8 @@ impl Facts<'_> {
 pub fn writes(facts: &Facts<'_>, envoy: &Envoy) -> Vec<Write> {
     let Facts { reader, compiled, .. } = facts;
     let mut writes = versions::keep(reader, &compiled.choices);
+    let owner = |address: &_| compiled.declared.get(compiled.topology.fetcher_of(address)?);
+    writes.extend(supplies::store_keys(reader, &compiled.keys, owner));
     writes.extend(facts.class().into_iter().chain(deploy::abandoned(reader)));
     for (id, choice) in compiled.choices.iter().filter(|(id, _)| id.kind == gateway::KIND) {
         if let Some((gateway, listeners)) = choice.in_force.as_ref().zip(compiled.topology.listeners(&id.key)) {

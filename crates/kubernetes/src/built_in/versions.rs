@@ -7,6 +7,7 @@ use laneway_api::{
     json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
+    policy,
     problem::{Problem, Reason},
     standing,
 };
@@ -77,6 +78,12 @@ fn kept_in(map: &Value) -> Value {
     serde_json::from_str(map["data"]["object"].text()).unwrap_or_default()
 }
 
+/// The version that is stored for the next leader.
+pub fn kept(reader: &Reader<'_>, live: &Value) -> Option<Value> {
+    let version = kept_in(&reader.get(&Kind::CONFIG_MAP, &kept_key(&live.id()))?);
+    Some(version).filter(|version| version.id() == live.id() && version["metadata"]["uid"] == live["metadata"]["uid"])
+}
+
 /// A Gateway's other listeners go on without one that never worked.
 fn harms(fault: &Problem, latest: &Value, good: &Value) -> bool {
     let listeners = latest["spec"]["listeners"].items().iter().enumerate();
@@ -85,6 +92,18 @@ fn harms(fault: &Problem, latest: &Value, good: &Value) -> bool {
         let before = good["spec"]["listeners"].items().iter().find(|one| one["name"] == listener["name"]);
         before.is_some_and(|before| before != listener || fault.reason == Reason::ProtocolConflict)
     })
+}
+
+pub fn last_good(reader: &Reader<'_>, trials: &Trials<Value>, live: &Value, latest: &Value) -> Option<Value> {
+    let id = live.id();
+    let remembered = match trials.verdict(&id) {
+        // A specification can change in its ConfigMap with no new generation, and be of use with no proxy to take it.
+        _ if id.kind == policy::API_SPEC => trials.good(&id).cloned().or_else(|| kept(reader, live)),
+        Some(_) => trials.good(&id).cloned(),
+        None if status::holds(live, PROGRAMMED) => Some(latest.clone()),
+        None => kept(reader, live),
+    };
+    remembered.filter(|good| good.id() == id && good["metadata"]["uid"] == latest["metadata"]["uid"])
 }
 
 /// For the publication `number`. `problems` are those of the `latest` version of the `live` object.
@@ -96,12 +115,17 @@ pub fn choose(
     problems: &[Problem],
 ) -> Choice {
     let id = live.id();
-    let remembered = match trials.verdict(&id) {
-        Some(_) => trials.good(&id).cloned(),
-        None if status::holds(live, PROGRAMMED) => Some(latest.clone()),
-        None => reader.get(&Kind::CONFIG_MAP, &kept_key(&id)).as_ref().map(kept_in),
+    let good = last_good(reader, trials, live, latest);
+    // An issuer without keys passes no token, so the rest of its policy can serve.
+    let is_fatal = |problem: &Problem| {
+        is_fault(problem) && ![Reason::KeysUnavailable, Reason::KeysNotFound].contains(&problem.reason)
     };
-    let good = remembered.filter(|good| good.id() == id && good["metadata"]["uid"] == latest["metadata"]["uid"]);
+    if good.is_none()
+        && [policy::API_SPEC, policy::AUTHENTICATION].contains(&id.kind.as_str())
+        && problems.iter().any(is_fatal)
+    {
+        return Choice { in_force: None, is_latest: false, is_proven: false, refusal: None };
+    }
     let is_harmed = |good: &&Value| problems.iter().any(|problem| is_fault(problem) && harms(problem, latest, good));
     // What an access rule no longer says must not stay allowed.
     let usable = good.as_ref().filter(|good| {
@@ -136,15 +160,17 @@ pub fn choose(
 
 /// Stores each good version, since a bad edit may come while there is no leader. A Secret is never copied.
 pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>) -> Vec<Write> {
+    let maps = reader.find(&Kind::CONFIG_MAP, None, Term::BuiltIn).into_iter();
     let mut maps = BTreeMap::from_iter(
-        reader.find(&Kind::CONFIG_MAP, None, Term::BuiltIn).into_iter().map(|map| (map.key(), map)),
+        maps.filter(|map| map.label(names::GENERATED) == Some(names::KEPT)).map(|map| (map.key(), map)),
     );
     let mut writes = Vec::new();
     for (id, choice) in
         choices.iter().filter(|(id, _)| ![gateway::SECRET, standing::TARGET].contains(&id.kind.as_str()))
     {
         let key = kept_key(id);
-        match (choice.fallback().or(choice.in_force.as_ref().filter(|_| choice.is_proven)), maps.remove(&key)) {
+        let is_good = choice.is_proven || id.kind == policy::API_SPEC;
+        match (choice.fallback().or(choice.in_force.as_ref().filter(|_| is_good)), maps.remove(&key)) {
             (Some(version), Some(map)) if kept_in(&map) != *version => {
                 writes.push(Write::patch(&map, json!({"data": {"object": version.to_string()}})));
             }

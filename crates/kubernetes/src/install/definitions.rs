@@ -4,6 +4,7 @@ use laneway_api::{
     command::{CommandSpec, CommandStatus},
     json::Json,
     kind::Kind,
+    policy::{ApiSpecSpec, AuthenticationSpec, QuotaSpec},
     rollout::RolloutSpec,
     standing::{GroupSpec, SplitSpec, StandingStatus, TargetSpec},
     status::ReleaseStatus,
@@ -149,8 +150,9 @@ fn template() -> Value {
 
 fn standing<Spec: JsonSchema>(kind: &Kind, short: &str, conditions: &[&str]) -> Value {
     let root = json!({"properties": {"spec": schema::<Spec>(), "status": schema::<StandingStatus>()}});
-    let destination =
-        (*kind != Kind::ROUTE_GROUP).then(|| column("Destination", "string", ".spec.destinationRef.name"));
+    let has = |field: &str| root["properties"]["spec"]["properties"][field].is_object();
+    let destination = has("destinationRef").then(|| column("Destination", "string", ".spec.destinationRef.name"));
+    let destination = destination.or(has("targetRefs").then(|| column("Target", "string", ".spec.targetRefs[0].name")));
     let conditions = conditions
         .iter()
         .map(|name| column(name, "string", &format!(".status.conditions[?(@.type==\"{name}\")].status")));
@@ -169,6 +171,9 @@ fn the_chart_has_the_definitions_of_the_types() {
         standing::<SplitSpec>(&Kind::SPLIT, "lts", &["Accepted"]),
         standing::<TargetSpec>(&Kind::TARGET, "ltt", &["Accepted", "Enforced"]),
         standing::<GroupSpec>(&Kind::ROUTE_GROUP, "lrg", &[]),
+        standing::<ApiSpecSpec>(&Kind::API_SPEC, "lapi", &["Accepted"]),
+        standing::<AuthenticationSpec>(&Kind::AUTHENTICATION, "lap", &["Accepted", "Enforced"]),
+        standing::<QuotaSpec>(&Kind::QUOTA, "lq", &["Accepted", "Enforced"]),
     ];
     if std::env::var_os("LANEWAY_WRITE_GENERATED").is_some() {
         let documents = definitions.each_ref().map(|definition| serde_saphyr::to_string(definition).unwrap());

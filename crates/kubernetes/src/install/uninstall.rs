@@ -41,7 +41,14 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
         Problem::new("", "its Envoy would go on with endpoints and certificates that nobody renews", remedy)
             .of(&object.id())
     };
-    let needy = Vec::from_iter(gateways.chain(sidecars).filter(|object| !is_going(object)).map(needs).take(20));
+    let mut needy = Vec::from_iter(gateways.chain(sidecars).filter(|object| !is_going(object)).map(needs).take(20));
+    for kind in [Kind::AUTHORIZATION_POLICY, Kind::PEER_AUTHENTICATION] {
+        let lifted = |object: &Value| {
+            let remedy = "give Istio a policy of your own, and delete the AuthenticationPolicy that this was made from";
+            Problem::new("", "it would go with Laneway, and leave its Service open", remedy).of(&object.id())
+        };
+        needy.extend(list(cluster, &kind, names::GENERATED).await?.iter().map(lifted).take(20));
+    }
     if !needy.is_empty() {
         return Err(needy);
     }

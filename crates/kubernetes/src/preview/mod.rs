@@ -58,6 +58,9 @@ impl Preview {
             .chain(manifests.splits.values().map(|split| json!(split)))
             .chain(manifests.targets.values().map(|target| json!(target)))
             .chain(manifests.groups.values().map(|group| json!(group)))
+            .chain(manifests.api_specs.values().map(|api| json!(api)))
+            .chain(manifests.authentications.values().map(|policy| json!(policy)))
+            .chain(manifests.quotas.values().map(|quota| json!(quota)))
             .chain(manifests.rollouts.values().map(|rollout| json!(rollout)))
         {
             if object.key().namespace == DEFAULT_NAMESPACE && namespace != DEFAULT_NAMESPACE {

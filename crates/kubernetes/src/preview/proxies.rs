@@ -26,13 +26,16 @@ impl Preview {
         built_in::preview(&self.store.read(), after)
     }
 
-    /// Those of Gateways, routes, splits and access rules.
+    /// Those of Gateways, routes, splits, access rules and policies.
     pub fn built_in_problems(&self) -> Vec<Problem> {
         let Compiled { problems, left_out, .. } = self.compiled(None);
         let soften = |problem: Problem| match problem.reason {
             // The cluster may well have what the files lack.
             Reason::BackendNotFound
             | Reason::RuleNotFound
+            | Reason::TargetNotFound
+            | Reason::SourceNotFound
+            | Reason::KeysNotFound
             | Reason::RefNotPermitted
             | Reason::NotAllowedByListeners
                 if !self.live =>

@@ -1,10 +1,15 @@
 //! A cluster's objects, read once with the user's own permissions.
 
+use std::collections::BTreeSet;
+
 use futures::future::join_all;
 use laneway_api::{kind::Kind, problem::Problem};
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Error};
+use crate::{
+    built_in::config_maps_of,
+    cluster::{Cluster, Error},
+};
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -19,17 +24,8 @@ pub struct Snapshot {
 impl Snapshot {
     pub async fn take(cluster: &Cluster, namespace: Option<&str>) -> Result<Self, Vec<Problem>> {
         let own = namespace.unwrap_or("");
-        let near = [
-            Kind::ROLLOUT,
-            Kind::LANE,
-            Kind::TEMPLATE,
-            Kind::DEPLOYMENT,
-            Kind::REPLICA_SET,
-            Kind::ENDPOINT_SLICE,
-            Kind::SPLIT,
-            Kind::TARGET,
-            Kind::ROUTE_GROUP,
-        ];
+        let near =
+            [Kind::ROLLOUT, Kind::LANE, Kind::TEMPLATE, Kind::DEPLOYMENT, Kind::REPLICA_SET, Kind::ENDPOINT_SLICE];
         // Routes compete across namespaces, and callers can be in any.
         let anywhere = laneway_routers::RESOURCES.into_iter().map(|(kind, ..)| kind).chain([
             Kind::SERVICE,
@@ -43,7 +39,12 @@ impl Snapshot {
             Err(error) => (Vec::new(), Some(error), kind),
             Ok(objects) => (objects, None, kind),
         };
-        let lists = near.into_iter().map(|kind| (kind, own)).chain(anywhere.map(|kind| (kind, ""))).map(list);
+        let lists = near
+            .into_iter()
+            .chain(Kind::STANDING)
+            .map(|kind| (kind, own))
+            .chain(anywhere.map(|kind| (kind, "")))
+            .map(list);
         let (mut snapshot, mut unseen) =
             (Self { namespace: namespace.map(str::to_owned), ..Self::default() }, Vec::new());
         for (objects, error, kind) in join_all(lists).await {
@@ -54,6 +55,9 @@ impl Snapshot {
                 Some(Error::Forbidden(_)) if kind != Kind::ROLLOUT => unseen.push(kind.to_string()),
                 Some(error) => return Err(error.problems(&format!("list the kind {kind}"))),
             }
+        }
+        for key in BTreeSet::from_iter(snapshot.objects.iter().flat_map(config_maps_of)) {
+            snapshot.objects.extend(cluster.get(&Kind::CONFIG_MAP, &key).await.ok().flatten());
         }
         let message = format!("you may not list every {}, so some may be missing here", unseen.join(", "));
         snapshot.warnings.extend(

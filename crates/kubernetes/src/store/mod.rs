@@ -81,7 +81,7 @@ impl Store {
             let kind = Kind::of(object);
             store.set_access(&Scope::new(kind.clone(), None), Access::Ready);
             store.saw(&kind, Entry::new(&kind, object.clone()));
-            if kind.name.ends_with("Policy") {
+            if kind.name.ends_with("Policy") && kind != Kind::AUTHENTICATION {
                 store.set_policy(&kind, true);
             }
         }

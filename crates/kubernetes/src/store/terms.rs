@@ -49,9 +49,12 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
         let first = spec["selector"].labels().into_iter().find(|(name, _)| name != names::HASH);
         terms.extend(first.map(|(name, value)| Term::Selecting(name, value)));
     }
-    let mut is_built_in = [Kind::POD, Kind::SPLIT, Kind::TARGET, Kind::ROUTE_GROUP].contains(kind)
+    let mut is_built_in = *kind == Kind::POD
+        || Kind::STANDING.contains(kind)
         || *kind == Kind::GATEWAY && spec["gatewayClassName"] == gateway::CLASS
-        || [names::SPLIT, names::KEPT, names::GATEWAY].map(Some).contains(&object.label(names::GENERATED))
+        || [names::SPLIT, names::KEPT, names::KEYS, names::POLICY, names::GATEWAY]
+            .map(Some)
+            .contains(&object.label(names::GENERATED))
         || Record::of(object).workloads().any(|name| name.starts_with(names::SPLITS));
     if Kind::RELEASES.contains(kind) {
         terms.extend(member_specs(object).map(|member| Term::For(member["workloadRef"]["name"].text().to_owned())));

@@ -2,13 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use laneway_api::{gateway, json::Json, kind::Kind, table::RouteTable, text::Name};
+use laneway_api::{
+    gateway,
+    json::Json,
+    kind::Kind,
+    problem::{Problem, Reason},
+    table::{Entry, RouteTable},
+    text::Name,
+};
 use laneway_core::proxy::{Overlay, Site};
 use laneway_routers::{Objects, Split, Verdict};
 use serde_json::Value;
 
 use super::{Obstacle, World, obstacles::obstacle, routes::Target};
-use crate::{built_in::topology_of, edit::unedited, store::gateway_of};
+use crate::{
+    built_in::{specifications, topology_of},
+    edit::unedited,
+    store::gateway_of,
+};
 
 impl World<'_> {
     /// Whether any of a route's parents is of the built-in router, and whether any may be of another.
@@ -78,24 +89,47 @@ impl World<'_> {
                 sections.iter().find(|section| !covers(target, route, first, Vec::from_iter((*section).clone())));
             obstacles.extend(idle.map(|section| target.leads_nowhere(section.as_ref(), first)));
         }
-        let (routes, services) =
+        let (mut routes, services) =
             (Vec::from_iter(routes.into_iter().map(|(_, route)| route)), BTreeSet::from([key.sibling(&first.service)]));
+        if tables.iter().any(|(_, table)| names_operations(table)) {
+            routes.extend(specifications(self.reader, &key.namespace));
+        }
         let (mut topology, manifests, _) = topology_of(self.reader, &routes, &services, Site::USUAL_DOMAIN);
         manifests
             .foreign()
             .values()
             .filter(|one| one["spec"]["parentRefs"].is_array())
             .for_each(|route| _ = topology.add_route(&manifests, route));
+        topology.add_policies(&manifests, &mut Vec::new());
         let refusal = tables.iter().find_map(|(field, table)| {
             let overlay = Overlay { release: self.subject.rollout.id(), table: table.clone() };
             topology.try_overlay(&overlay).err()?.into_iter().next().map(|problem| problem.under(field))
         });
-        obstacles
-            .extend(refusal.map(|problem| {
-                Obstacle::new("Unsupported", laneway_api::problem::Problem { object: None, ..problem })
-            }));
+        obstacles.extend(refusal.map(unsupported));
         obstacles
     }
+
+    /// The table's entries, with paths and methods in place of operations.
+    pub(super) fn spelled_out(&self, table: &RouteTable) -> Result<Vec<Entry>, Problem> {
+        if !names_operations(table) {
+            return Ok(table.entries.clone());
+        }
+        let service = self.subject.intent.key.sibling(&table.service);
+        let specifications = specifications(self.reader, &service.namespace);
+        let topology = topology_of(self.reader, &specifications, &BTreeSet::new(), Site::USUAL_DOMAIN).0;
+        let spell =
+            |entry: &Entry| Ok(Entry { matches: topology.spelled_out(&entry.matches, &service)?, ..entry.clone() });
+        table.entries.iter().map(spell).collect()
+    }
+}
+
+fn names_operations(table: &RouteTable) -> bool {
+    table.entries.iter().flat_map(|entry| &entry.matches).any(|one| !one.operations.is_empty())
+}
+
+pub(super) fn unsupported(problem: Problem) -> Obstacle {
+    let reason = if problem.reason == Reason::SourceNotFound { Obstacle::ABSENT } else { "Unsupported" };
+    Obstacle::new(reason, Problem { object: None, ..problem })
 }
 
 fn covers(target: &Target, route: &Value, table: &RouteTable, sections: Vec<Name>) -> bool {

@@ -87,7 +87,7 @@ impl World<'_> {
 }
 
 /// Makes a merge patch remove what it does not set.
-fn remove_rest(patch: &mut Value, actual: &Value) {
+pub fn remove_rest(patch: &mut Value, actual: &Value) {
     if let (Value::Object(patch), Value::Object(actual)) = (patch, actual) {
         actual.iter().for_each(|(field, value)| remove_rest(patch.entry(field).or_insert(Value::Null), value));
     }

@@ -24,6 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use analysis::template_spec;
 use fleet::Fleet;
 pub use fleet::{as_controller, controller_of, is_going};
+pub use generated::remove_rest;
 use laneway_api::{
     json::Json,
     kind::Kind,

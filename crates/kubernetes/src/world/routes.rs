@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::{
     Obstacle, World,
+    built_in::unsupported,
     fleet::{Fleet, controller_of},
     generated::modelled_on,
 };
@@ -186,7 +187,7 @@ impl World<'_> {
             service: table.service.to_string(),
             canary: if reached { names::canary_service(&table.service, revision) } else { String::new() },
             sections: target.sections.clone().unwrap_or_default(),
-            entries: table.entries.clone(),
+            entries: self.spelled_out(table).unwrap_or_else(|_| table.entries.clone()),
             affinity: table.affinity.clone(),
             apart: table.apart,
             in_place: table.in_place,
@@ -206,6 +207,7 @@ impl World<'_> {
         field: &str,
     ) -> Result<Laid, Obstacle> {
         let route = self.route(fleet, table, target)?;
+        self.spelled_out(table).map_err(|problem| unsupported(problem.under(field)))?;
         let (split, id, mut others) = (self.split(fleet, table, target, &route), route.id(), route.clone());
         Record::of(&route).wanting(fleet.name(), None).settle(&mut others);
         for section in split.sections.iter().map(Some).chain(split.sections.is_empty().then_some(None)) {

@@ -1,5 +1,6 @@
 //! Istio's VirtualService. A second one cannot outrank the user's, so generated routes go into it, above theirs.
 
+mod authentication;
 mod delegation;
 mod destinations;
 mod matches;
@@ -8,6 +9,7 @@ mod standing;
 
 use std::cmp::Reverse;
 
+pub use authentication::{Guarded, SECURITY_KINDS};
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
 use serde_json::Value;
 pub use standing::{Part, mesh_routes, plain_route};

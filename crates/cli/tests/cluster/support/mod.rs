@@ -108,6 +108,8 @@ pub fn get(namespace: &str, what: &str) -> Value {
         "rollouts" | "rolloutlanes" | "rolloutcommands" | "trafficsplits" | "traffictargets" => {
             "apis/laneway.dev/v1alpha1"
         }
+        "apispecs" | "authenticationpolicies" | "quotas" => "apis/laneway.dev/v1alpha1",
+        "peerauthentications" | "requestauthentications" | "authorizationpolicies" => "apis/security.istio.io/v1",
         "gateways" | "httproutes" | "grpcroutes" => "apis/gateway.networking.k8s.io/v1",
         "virtualservices" => "apis/networking.istio.io/v1",
         "poddisruptionbudgets" => "apis/policy/v1",

@@ -12,7 +12,7 @@ use std::{
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
-use http_body_util::{BodyExt, Full, combinators::BoxBody};
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody, combinators::BoxBody};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
@@ -129,6 +129,11 @@ async fn answer(
             .body(text(String::new()).boxed());
     }
     let (head, body) = request.into_parts();
+    if head.uri.path().ends_with("/Chat") {
+        let echo =
+            futures::StreamExt::filter_map(BodyStream::new(body), |frame| std::future::ready(frame.ok().map(Ok)));
+        return response.header("content-type", "application/grpc").body(StreamBody::new(echo).boxed());
+    }
     let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     if head.headers.get("content-type").is_some_and(|kind| kind == "application/grpc") {
         let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), if fails { 13 } else { 0 }.into())]);

@@ -2,12 +2,16 @@
 
 mod backend;
 mod client;
+mod held;
+mod issuer;
 mod site;
 
 use std::time::{Duration, Instant};
 
 pub use backend::Backend;
 pub use client::{Http, Load, Reply};
+pub use held::Held;
+pub use issuer::{ISSUER, KeyServer, Signer};
 pub use site::{EXAMPLE, Ran, Site, laneway};
 
 /// Waits for a condition, for far longer than it can need.

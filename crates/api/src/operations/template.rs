@@ -1,0 +1,188 @@
+//! Paths with parameters, such as `/orders/{id}` or `/files/{name}.json`.
+
+use std::{cmp::Reverse, fmt, sync::Arc};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+
+use crate::{
+    pattern::escape,
+    problem::{Invalid, quoted},
+};
+
+const LONGEST: usize = 1024;
+/// What cannot stand for itself in a segment.
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~')
+    .remove(b':')
+    .remove(b'@')
+    .remove(b'$')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b',')
+    .remove(b'=');
+
+/// A request's path may have one more `/` at its end, as most servers take it for the same.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Template {
+    segments: Arc<[Segment]>,
+    /// Whether anything may follow.
+    is_prefix: bool,
+}
+
+/// Decoded text, with a parameter between each two parts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Segment(Vec<Vec<u8>>);
+
+fn decoded(text: &str) -> Vec<u8> {
+    percent_decode_str(text).collect()
+}
+
+impl Segment {
+    fn parse(text: &str) -> Option<Self> {
+        let mut pieces = text.split('{');
+        let after = |piece: &str| {
+            let (name, rest) = piece.split_once('}')?;
+            (!name.is_empty()).then(|| rest.to_owned())
+        };
+        let first = pieces.next().map(str::to_owned);
+        let parts: Vec<String> = [first].into_iter().chain(pieces.map(after)).collect::<Option<_>>()?;
+        let is_odd = |part: &String| {
+            part.contains(['}', '?', '#']) || decoded(part).iter().any(|b| b"/\\".contains(b) || b.is_ascii_control())
+        };
+        let segment = Self(parts.iter().map(|part| decoded(part)).collect());
+        (!parts.iter().any(is_odd) && !matches!(segment.literal(), Some(b"." | b".."))).then_some(segment)
+    }
+
+    pub fn parts(&self) -> &[Vec<u8>] {
+        &self.0
+    }
+
+    pub fn literal(&self) -> Option<&[u8]> {
+        if let [only] = &self.0[..] { Some(only) } else { None }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.literal() == Some(b"")
+    }
+
+    /// A parameter is never empty.
+    fn matches(&self, text: &[u8]) -> bool {
+        let [first, middle @ .., last] = &self.0[..] else { return self.literal() == Some(text) };
+        let inside = text.strip_prefix(&first[..]).and_then(|rest| rest.strip_suffix(&last[..]));
+        let past = |rest: &'_ [u8], part: &Vec<u8>| (1..=rest.len()).find(|at| rest[*at..].starts_with(part));
+        let rest = inside.and_then(|inside| {
+            middle.iter().try_fold(inside, |rest, part| past(rest, part).map(|at| &rest[at + part.len()..]))
+        });
+        rest.is_some_and(|rest| !rest.is_empty())
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        match (&self.0[..], &other.0[..]) {
+            ([literal], _) => other.matches(literal),
+            (_, [literal]) => self.matches(literal),
+            ([start, .., end], [other_start, .., other_end]) => {
+                (start.starts_with(other_start) || other_start.starts_with(start))
+                    && (end.ends_with(other_end) || other_end.ends_with(end))
+            }
+            _ => false,
+        }
+    }
+
+    /// With `parameter` for each, and its parts as `part` writes them.
+    fn written(&self, parameter: &str, part: impl Fn(&[u8]) -> String) -> String {
+        Vec::from_iter(self.0.iter().map(|one| part(one))).join(parameter)
+    }
+}
+
+/// A character that is not a letter, a digit or `-._~` may come percent-encoded, even after normalisation.
+fn expression_of(part: &[u8]) -> String {
+    let one = |byte: &u8| match char::from(*byte) {
+        c if c.is_ascii_alphanumeric() || "-._~".contains(c) => escape(&c.to_string()),
+        c if c.is_ascii_graphic() && !"%?#".contains(c) => format!("(?:{}|(?i:%{byte:02x}))", escape(&c.to_string())),
+        _ => format!("(?i:%{byte:02x})"),
+    };
+    part.iter().map(one).collect()
+}
+
+impl Template {
+    pub fn exact(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text, false)
+    }
+
+    pub fn prefix(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text.strip_suffix('/').filter(|stem| !stem.is_empty()).unwrap_or(text), true)
+    }
+
+    fn parse(text: &str, is_prefix: bool) -> Result<Self, Invalid> {
+        let rest = text.strip_prefix('/').filter(|_| text.len() <= LONGEST && !text.contains("//"));
+        let segments = rest.and_then(|rest| rest.split('/').filter(|_| text != "/").map(Segment::parse).collect());
+        segments.map(|segments| Self { segments, is_prefix }).ok_or_else(|| {
+            let remedy = format!(
+                "start with `/`, close each `{{`, leave out `//`, `..`, `%2F`, `?` and `#`, and use at most {LONGEST} characters"
+            );
+            Invalid::new(format!("{} is not a path template", quoted(text)), remedy)
+        })
+    }
+
+    /// Every path.
+    pub fn any() -> Self {
+        Self { segments: [].into(), is_prefix: true }
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    pub fn is_prefix(&self) -> bool {
+        self.is_prefix
+    }
+
+    pub fn has_parameters(&self) -> bool {
+        self.segments.iter().any(|segment| segment.literal().is_none())
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        let mut given = path.split('/').skip(1);
+        let begins = self.segments.iter().all(|own| given.next().is_some_and(|text| own.matches(&decoded(text))));
+        begins && (self.is_prefix || matches!((given.next(), given.next()), (None | Some(""), None)))
+    }
+
+    /// Whether some path matches both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (short, long) = if self.segments.len() <= other.segments.len() { (self, other) } else { (other, self) };
+        let rest = &long.segments[short.segments.len()..];
+        (short.is_prefix || rest.iter().all(Segment::is_empty))
+            && short.segments.iter().zip(long.segments.iter()).all(|(one, another)| one.overlaps(another))
+    }
+
+    /// The least is the most specific: from left to right, text comes before a parameter.
+    pub fn specificity(&self) -> impl Ord + use<> {
+        let of =
+            |one: &Segment| (u8::from(one.literal().is_none()), Reverse(one.0.iter().map(Vec::len).sum::<usize>()));
+        let depth = if self.is_prefix { self.segments.len() } else { 0 };
+        (Reverse(depth), Vec::from_iter(self.segments.iter().map(of).chain([(2, Reverse(0))])))
+    }
+
+    /// The paths that match once their prefix `from` has been replaced with `to`.
+    pub fn before_rewrite(&self, from: &Self, to: &Self) -> Option<Self> {
+        let is_reached = self.overlaps(to) && (self.is_prefix || self.segments.len() >= to.segments.len());
+        let segments = from.segments.iter().chain(self.segments.iter().skip(to.segments.len())).cloned();
+        is_reached.then(|| Self { segments: segments.collect(), is_prefix: self.is_prefix })
+    }
+
+    /// In RE2, for a normalised path. It matches no `?`, so it can be followed by an expression for the query.
+    pub fn expression(&self) -> String {
+        let segments = self.segments.iter().map(|one| format!("/{}", one.written("[^/?]+", expression_of)));
+        segments.chain([if self.is_prefix { "(?:/[^?]*)?" } else { "/?" }.to_owned()]).collect()
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let each = self.segments.iter().map(|one| one.written("{*}", |part| percent_encode(part, ENCODED).to_string()));
+        write!(f, "/{}", Vec::from_iter(each).join("/"))
+    }
+}

@@ -1,0 +1,132 @@
+//! `ApiSpec`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Place, Supplier,
+    document::{Document, Usual},
+    one_of, target_problems,
+};
+use crate::{
+    decode::at_most,
+    is_default,
+    meta::Ref,
+    operations::{MOST_OPERATIONS, Operation, from_descriptor_set, from_open_api, from_proto},
+    problem::{Invalid, Problem},
+};
+
+/// Each has a route of its own.
+const MOST_EXPRESSIONS: usize = 256;
+
+/// A service's operations, which matches, policies and metrics can then name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ApiSpecSpec {
+    /// Services by default, or HTTPRoutes, GRPCRoutes or Gateways. `sectionName` narrows one to a port, rule or listener.
+    #[schemars(length(min = 1, max = 16))]
+    pub target_refs: Vec<Ref>,
+    /// What becomes of a request that is none of the operations; `Allow` by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unknown_operations: UnknownOperations,
+    /// OpenAPI 2.0, 3.0 or 3.1, in YAML or JSON.
+    #[serde(default, skip_serializing_if = "is_default")]
+    open_api: Option<Document>,
+    /// gRPC services.
+    #[serde(default, skip_serializing_if = "is_default")]
+    grpc: Option<Grpc>,
+    /// The operations themselves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rest: Option<Vec<Operation>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum UnknownOperations {
+    #[default]
+    Allow,
+    Reject,
+}
+
+/// Give one field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+struct Grpc {
+    /// The `.proto` source itself.
+    #[serde(skip_serializing_if = "is_default")]
+    inline: Option<String>,
+    /// A ConfigMap that has the source.
+    #[serde(skip_serializing_if = "is_default")]
+    config_map_ref: Option<super::EntryRef>,
+    /// In local mode, the source's file, relative to the manifest.
+    #[serde(skip_serializing_if = "is_default")]
+    file: Option<String>,
+    /// What `protoc --descriptor_set_out` writes; in base64, if it is inline.
+    #[serde(skip_serializing_if = "is_default")]
+    descriptor_set: Option<Document>,
+}
+
+type Parser = fn(&str) -> Result<Vec<Operation>, Invalid>;
+
+impl ApiSpecSpec {
+    pub fn problems(&self, namespace: &str) -> Vec<Problem> {
+        let mut problems = target_problems(&self.target_refs, namespace);
+        let forms =
+            [("openApi", self.open_api.is_some()), ("grpc", self.grpc.is_some()), ("rest", self.rest.is_some())];
+        problems.extend(one_of("", &forms));
+        if let Some(Grpc { inline, config_map_ref, file, descriptor_set }) = &self.grpc {
+            let given = [inline.is_some(), config_map_ref.is_some(), file.is_some(), descriptor_set.is_some()];
+            let choices = Vec::from_iter(["inline", "configMapRef", "file", "descriptorSet"].into_iter().zip(given));
+            problems.extend(one_of("grpc", &choices));
+        }
+        problems.extend(
+            self.document().and_then(|(field, document, ..)| document.problem(field).filter(|_| field != "grpc")),
+        );
+        if let Some((field, ..)) = self.document().filter(|(_, document, ..)| document.secret_ref.is_some()) {
+            let message = "its operations are stored in a ConfigMap, so they can be no secret";
+            problems.push(Problem::new("secretRef", message, "use `configMapRef`").under(field));
+        }
+        if let Some(operations) = &self.rest {
+            let expressions = operations.iter().filter(|one| one.path.template().is_none()).count();
+            problems.extend(at_most(MOST_OPERATIONS, "rest", operations));
+            problems.extend(operations.is_empty().then(|| no_operations().at("rest")));
+            problems.extend((expressions > MOST_EXPRESSIONS).then(|| {
+                let message = format!("it has more than {MOST_EXPRESSIONS} regular expressions");
+                Problem::new("rest", message, "use `Exact` paths with `{parameters}`")
+            }));
+        }
+        problems.into_iter().map(|problem| problem.under("spec")).collect()
+    }
+
+    fn document(&self) -> Option<(&'static str, Document, Usual, Parser)> {
+        Some(match (self.open_api.clone(), self.grpc.clone()) {
+            (Some(document), _) => ("openApi", document, Usual::Text("openapi.yaml"), from_open_api),
+            (_, Some(Grpc { descriptor_set: Some(set), .. })) => {
+                ("grpc.descriptorSet", set, Usual::Binary, from_descriptor_set)
+            }
+            (_, Some(Grpc { inline, config_map_ref, file, .. })) => {
+                ("grpc", Document { inline, config_map_ref, file, secret_ref: None }, Usual::Text(""), from_proto)
+            }
+            (None, None) => return None,
+        })
+    }
+
+    /// What it reads from elsewhere, and whether that is binary.
+    pub fn place(&self) -> Option<(Place, bool)> {
+        self.document().and_then(|(_, document, usual, _)| Some((document.place()?, matches!(usual, Usual::Binary))))
+    }
+
+    /// Reads its specification into `rest`. One that cannot be read stays as it is.
+    pub fn resolve(&mut self, supplier: &dyn Supplier) -> Vec<Problem> {
+        let Some((field, document, usual, parse)) = self.document() else { return Vec::new() };
+        let some = |text: &str| Some(parse(text)?).filter(|all| !all.is_empty()).ok_or_else(no_operations);
+        let (operations, problem) = document.read(supplier, usual, some);
+        if operations.is_some() {
+            (self.open_api, self.grpc, self.rest) = (None, None, operations);
+        }
+        Vec::from_iter(problem.map(|problem| problem.under(field).under("spec")))
+    }
+}
+
+fn no_operations() -> Invalid {
+    Invalid::new("it has no operation", "add one, or give the file that has the paths or services")
+}

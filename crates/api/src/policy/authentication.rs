@@ -1,0 +1,316 @@
+//! `AuthenticationPolicy`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    KeySet, MOST_NAMED, Place, Supplier,
+    document::{Document, EntryRef, Usual},
+    one_of, target_of, target_problems,
+};
+use crate::{
+    check::url_problem,
+    decode::{at_most, repeats},
+    gateway, is_default,
+    matching::SERVICE,
+    meta::{Key, Ref},
+    problem::{Invalid, Problem, Reason},
+    span::Span,
+    standing::Carrier,
+    text::{HeaderValue, OperationName, Token},
+};
+
+pub use crate::text::Claim;
+
+/// Who the caller is. Each of `peers`, `clientCertificates` and `jwt` comes from the most specific policy that has it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AuthenticationSpec {
+    /// Services by default, or HTTPRoutes, GRPCRoutes or Gateways. `sectionName` narrows one to a port, rule or listener.
+    #[schemars(length(min = 1, max = 16))]
+    pub target_refs: Vec<Ref>,
+    /// How other workloads reach a Service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub peers: Option<Peers>,
+    /// The certificates that a Gateway's clients must have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_certificates: Option<ClientCertificates>,
+    /// The issuers, from one of which a request needs a token. An empty list lifts a less specific policy's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub jwt: Option<Vec<Issuer>>,
+    /// The operations of an ApiSpec that need no token.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1000))]
+    pub except_operations: Vec<OperationName>,
+    /// The router that is to carry it; by default each one that the target has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub router: Option<Carrier>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Peers {
+    /// `Strict` allows mutual TLS only; `Permissive` allows plain text too.
+    pub mtls: Mtls,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Mtls {
+    Strict,
+    Permissive,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClientCertificates {
+    /// The authorities that sign them, in PEM; the entry `ca.crt` by default.
+    pub ca: Document,
+    /// A certificate must have one of these as a URI or DNS name, or as its subject; any by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 256))]
+    pub names: Vec<HeaderValue>,
+    /// A header in which the backend gets the certificate's subject.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subject_to_header: Option<Token>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Issuer {
+    /// The token's `iss`.
+    pub issuer: HeaderValue,
+    /// The token's `aud` must have one of these; any by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64))]
+    pub audiences: Vec<HeaderValue>,
+    /// Its keys; by default where its OpenID configuration says.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub jwks: Jwks,
+    /// Where a token may be; `Authorization: Bearer` by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub token_locations: Vec<Location>,
+    /// What the token must also say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub required_claims: Vec<RequiredClaim>,
+    /// What the backend is told. A client's own copies of these headers are removed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub claims_to_headers: Vec<ClaimToHeader>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Jwks {
+    /// Where Laneway fetches the key set.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uri: Option<String>,
+    /// How often it is fetched; every minute by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refresh_interval: Option<Span>,
+    /// The authorities that sign that server's certificate, in PEM; the system's by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub server_ca: Option<String>,
+    /// The key set itself, as JSON text.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inline: Option<String>,
+    /// A ConfigMap that has it.
+    #[serde(skip_serializing_if = "is_default")]
+    config_map_ref: Option<EntryRef>,
+    /// A Secret that has it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secret_ref: Option<EntryRef>,
+    /// In local mode, its file, relative to the manifest.
+    #[serde(skip_serializing_if = "is_default")]
+    file: Option<String>,
+}
+
+/// Give one of `header`, `queryParam` and `cookie`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Location {
+    /// A header.
+    #[serde(skip_serializing_if = "is_default")]
+    pub header: Option<Token>,
+    /// What stands before the token in that header, such as `Bearer` and a space.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prefix: Option<HeaderValue>,
+    /// A query parameter.
+    #[serde(skip_serializing_if = "is_default")]
+    pub query_param: Option<Token>,
+    /// A cookie.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cookie: Option<Token>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RequiredClaim {
+    /// The claim. Dots lead into an object, unless the name has a `:` or `/`.
+    pub claim: Claim,
+    /// It must be, or as a list or a `scope` have, one of these. With none, it need only be there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64))]
+    pub values: Vec<HeaderValue>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClaimToHeader {
+    /// The claim. The items of a list are joined with commas.
+    pub claim: Claim,
+    /// The header.
+    pub header: Token,
+}
+
+impl Jwks {
+    /// Nothing, if the keys are fetched.
+    fn document(&self) -> Option<Document> {
+        let Self { inline, config_map_ref, secret_ref, file, .. } = self.clone();
+        Some(Document { inline, config_map_ref, secret_ref, file }).filter(|given| !is_default(given))
+    }
+
+    pub fn is_fetched(&self) -> bool {
+        self.document().is_none()
+    }
+}
+
+/// Those that say how a request is carried, and not what it means.
+fn header_problem(field: &str, header: &Token) -> Option<Problem> {
+    const KEPT: [&str; 7] =
+        ["host", "connection", "content-length", "te", "transfer-encoding", "upgrade", "x-forwarded-proto"];
+    let name = header.to_lowercase();
+    (KEPT.contains(&name.as_str()) || name.starts_with("x-envoy-") || name.starts_with("x-laneway-"))
+        .then(|| Problem::new(field, format!("the proxy needs `{name}` for itself"), "choose another header"))
+}
+
+fn certificates(pem: &str) -> Result<String, Invalid> {
+    const END: &str = "-----END CERTIFICATE-----";
+    // A key beside them is nothing that a proxy should be sent.
+    let blocks = pem.split_inclusive(END).filter(|block| block.ends_with(END));
+    let blocks = Vec::from_iter(blocks.filter_map(|block| Some(&block[block.rfind("-----BEGIN CERTIFICATE-----")?..])));
+    let none = || Invalid::new("it holds no PEM certificate", "give the authority's, from `-----BEGIN CERTIFICATE`");
+    Some(blocks.join("\n") + "\n").filter(|_| !blocks.is_empty()).ok_or_else(none)
+}
+
+impl Issuer {
+    fn problems(&self) -> Vec<Problem> {
+        let (jwks, mut problems) = (&self.jwks, Vec::from_iter(at_most(64, "audiences", &self.audiences)));
+        problems.extend(at_most(16, "tokenLocations", &self.token_locations));
+        problems.extend(at_most(16, "requiredClaims", &self.required_claims));
+        problems.extend(at_most(16, "claimsToHeaders", &self.claims_to_headers));
+        match (jwks.document(), &jwks.uri) {
+            (Some(document), uri) => {
+                problems.extend(one_of("jwks", &[&[("uri", uri.is_some())], &document.choices()[..]].concat()));
+                let settings =
+                    [("refreshInterval", jwks.refresh_interval.is_some()), ("serverCa", jwks.server_ca.is_some())];
+                problems.extend(settings.into_iter().filter(|(_, is_given)| *is_given).map(|(field, _)| {
+                    Problem::new(field, "this applies to keys that are fetched", "remove it").under("jwks")
+                }));
+            }
+            (None, Some(uri)) => problems.extend(url_problem("jwks.uri", uri).map(|problem| Problem {
+                remedy: "start with `https://` or `http://`, and leave out spaces and credentials".to_owned(),
+                ..problem
+            })),
+            (None, None) => problems.extend(url_problem("", &self.issuer).map(|_| {
+                Problem::new("jwks", "the issuer is no URL at which its keys could be found", "give `uri` or `inline`")
+            })),
+        }
+        if jwks.refresh_interval.is_some_and(|interval| interval < Span::seconds(1)) {
+            problems.push(Problem::new("jwks.refreshInterval", "it is too short", "give `1s` or more"));
+        }
+        problems.extend(jwks.server_ca.as_ref().and_then(|pem| Some(certificates(pem).err()?.at("jwks.serverCa"))));
+        for (index, Location { header, prefix, query_param, cookie }) in self.token_locations.iter().enumerate() {
+            let field = format!("tokenLocations[{index}]");
+            let given = [("header", header), ("queryParam", query_param), ("cookie", cookie)];
+            problems.extend(one_of(&field, &given.map(|(name, token)| (name, token.is_some()))));
+            if prefix.is_some() && header.is_none() {
+                problems.push(Problem::new("prefix", "only a header has one", "remove it").under(&field));
+            }
+        }
+        for (index, required) in self.required_claims.iter().enumerate() {
+            problems.extend(at_most(64, &format!("requiredClaims[{index}].values"), &required.values));
+        }
+        let headers = || self.claims_to_headers.iter().map(|copy| &copy.header);
+        let field = |index: usize| format!("claimsToHeaders[{index}].header");
+        problems.extend(headers().enumerate().filter_map(|(index, header)| header_problem(&field(index), header)));
+        for index in repeats(headers().map(|header| header.to_lowercase())) {
+            problems.push(Problem::new(field(index), "an earlier claim goes into this header", "choose another"));
+        }
+        problems
+    }
+}
+
+impl AuthenticationSpec {
+    pub fn issuers(&self) -> &[Issuer] {
+        self.jwt.as_deref().unwrap_or_default()
+    }
+
+    pub fn problems(&self, namespace: &str) -> Vec<Problem> {
+        let mut problems = target_problems(&self.target_refs, namespace);
+        if self.peers.is_none() && self.client_certificates.is_none() && self.jwt.is_none() {
+            let remedy = "give `jwt`, `peers` or `clientCertificates`; `jwt: []` lifts another policy's tokens";
+            problems.push(Problem::new("", "the policy asks for nothing", remedy));
+        }
+        let kinds = || self.target_refs.iter().map(|one| target_of(&Key::new(namespace, ""), one).kind);
+        let features = [
+            ("peers", self.peers.is_some(), SERVICE),
+            ("clientCertificates", self.client_certificates.is_some(), gateway::KIND),
+        ];
+        for (field, _, kind) in
+            features.into_iter().filter(|(_, is_given, kind)| *is_given && kinds().any(|one| one != *kind))
+        {
+            let remedy = format!("move it to a policy whose `targetRefs` are all of the kind {kind}");
+            problems.push(Problem::new(field, format!("this can be bound to a {kind} only"), remedy));
+        }
+        if let Some(ClientCertificates { ca, names, subject_to_header }) = &self.client_certificates {
+            let header = subject_to_header.as_ref().and_then(|header| header_problem("subjectToHeader", header));
+            let found = [ca.problem("ca"), at_most(256, "names", names), header];
+            problems.extend(found.into_iter().flatten().map(|problem| problem.under("clientCertificates")));
+        }
+        problems.extend(at_most(16, "jwt", self.issuers()));
+        for (index, issuer) in self.issuers().iter().enumerate() {
+            problems.extend(issuer.problems().into_iter().map(|problem| problem.under(&format!("jwt[{index}]"))));
+        }
+        for index in repeats(self.issuers().iter().map(|one| &one.issuer)) {
+            problems.push(Problem::new(format!("jwt[{index}].issuer"), "it is listed twice", "join the two entries"));
+        }
+        problems.extend(at_most(MOST_NAMED, "exceptOperations", &self.except_operations));
+        if !self.except_operations.is_empty() && self.issuers().is_empty() {
+            problems.push(Problem::new(
+                "exceptOperations",
+                "only `jwt` has exceptions",
+                "remove them, or add an issuer",
+            ));
+        }
+        problems.into_iter().map(|problem| problem.under("spec")).collect()
+    }
+
+    /// What it reads from elsewhere.
+    pub fn places(&self) -> Vec<Place> {
+        let keys = self.issuers().iter().filter_map(|issuer| issuer.jwks.document()?.place());
+        keys.chain(self.client_certificates.as_ref().and_then(|wanted| wanted.ca.place())).collect()
+    }
+
+    /// Puts inline what can be read of its keys and authorities.
+    pub fn resolve(&mut self, supplier: &dyn Supplier) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (index, issuer) in self.jwt.iter_mut().flatten().enumerate() {
+            let Some(document) = issuer.jwks.document() else { continue };
+            let (keys, problem) = document.read(supplier, Usual::Text("jwks.json"), str::parse::<KeySet>);
+            keys.into_iter().for_each(|keys| issuer.jwks = Jwks { inline: Some(keys.into()), ..Jwks::default() });
+            problems.extend(problem.map(|problem| problem.under(&format!("spec.jwt[{index}].jwks"))));
+        }
+        if let Some(wanted) = &mut self.client_certificates {
+            let (pem, problem) = wanted.ca.read(supplier, Usual::Text("ca.crt"), certificates);
+            wanted.ca = pem.map_or(Document { inline: None, ..wanted.ca.clone() }, Document::inline);
+            problems.extend(problem.map(|problem| problem.under("spec.clientCertificates.ca")));
+        }
+        let reason = |given: Reason| {
+            if given == Reason::SourceNotFound { Reason::KeysNotFound } else { Reason::KeysUnavailable }
+        };
+        problems.into_iter().map(|problem| Problem { reason: reason(problem.reason), ..problem }).collect()
+    }
+}

@@ -1,0 +1,359 @@
+//! Which operation a request is, and the conditions that say so to a router.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use laneway_api::{
+    matching::{Method, PathMatch, RequestMatch},
+    meta::ObjectId,
+    operations::{Operation, OperationPath, Template},
+    policy::{ApiSpec, UnknownOperations},
+    problem::{Invalid, quoted, suggest},
+    text::OperationName,
+};
+
+use crate::{
+    conditions::{Conditions, PathRule},
+    proxy::PathEdit,
+};
+
+/// The templates that one expression holds. RE2 has a bound on its memory.
+const MOST_TEMPLATES: usize = 250;
+
+#[derive(Clone, Debug)]
+pub struct Api {
+    pub id: ObjectId,
+    pub rejects: bool,
+    /// The first that matches is the request's.
+    operations: Vec<Operation>,
+    /// Those of the whole ApiSpec, even where a route reaches only some.
+    names: Arc<BTreeSet<OperationName>>,
+    digest: u64,
+}
+
+impl Hash for Api {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.digest.hash(state);
+    }
+}
+
+impl PartialEq for Api {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+}
+
+impl Eq for Api {}
+
+fn may_overlap(one: &Operation, another: &Operation) -> bool {
+    one.method.zip(another.method).is_none_or(|(ours, theirs)| ours == theirs)
+        && one.path.template().zip(another.path.template()).is_none_or(|(ours, theirs)| ours.overlaps(theirs))
+}
+
+fn among(method: Option<Method>, templates: &[Template]) -> impl Iterator<Item = Conditions> {
+    let one =
+        move |some: &[Template]| Conditions { method, rules: vec![PathRule::Among(some.into())], ..Default::default() };
+    templates.chunks(MOST_TEMPLATES).map(one)
+}
+
+fn alone(operation: &Operation) -> Conditions {
+    let (method, pattern, rules) = match &operation.path {
+        OperationPath::Template(template) => (operation.method, None, vec![PathRule::Among([template.clone()].into())]),
+        OperationPath::Regex(pattern) => (operation.method, Some(pattern.clone()), Vec::new()),
+    };
+    Conditions { method, pattern, rules, ..Conditions::default() }
+}
+
+impl Api {
+    /// Nothing, if its specification has not been read.
+    pub fn of(written: &ApiSpec) -> Option<Self> {
+        let mut operations = written.spec.rest.clone()?;
+        // As in Gateway API: exact paths, then regular expressions, then prefixes.
+        operations.sort_by_cached_key(|one| {
+            let template = one.path.template();
+            (
+                template.map_or(1, |own| 2 * u8::from(own.is_prefix())),
+                template.map(Template::specificity),
+                one.method.is_none(),
+            )
+        });
+        let names = Arc::new(operations.iter().map(|one| one.name.clone()).collect());
+        let rejects = written.spec.unknown_operations == UnknownOperations::Reject;
+        Some(Self { id: written.id(), rejects, operations: Vec::new(), names, digest: 0 }.with(operations))
+    }
+
+    fn with(&self, operations: Vec<Operation>) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (&self.id, self.rejects, &operations).hash(&mut hasher);
+        Self {
+            id: self.id.clone(),
+            rejects: self.rejects,
+            operations,
+            names: self.names.clone(),
+            digest: hasher.finish(),
+        }
+    }
+
+    pub fn operations(&self) -> &[Operation] {
+        &self.operations
+    }
+
+    /// Changes whenever anything in it does.
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    pub fn identify(&self, method: &str, path: &str) -> Option<&Operation> {
+        let is_it = |one: &&Operation| one.method.is_none_or(|own| own.to_string() == method) && one.path.matches(path);
+        self.operations.iter().find(is_it)
+    }
+
+    /// Pairs of operations that no request tells apart. The first of each takes them all.
+    pub fn twins(&self) -> Vec<(&OperationName, &OperationName)> {
+        let mut first = BTreeMap::new();
+        let each = self
+            .operations
+            .iter()
+            .filter_map(|one| Some((*first.entry((one.method, one.path.template()?)).or_insert(&one.name), &one.name)));
+        each.filter(|(earlier, later)| earlier != later).collect()
+    }
+
+    /// A gRPC method may be named without its package or service, if no other ends alike.
+    pub fn name(&self, given: &OperationName) -> Result<&OperationName, Invalid> {
+        let ends_so = |name: &&OperationName| {
+            let before =
+                name.strip_suffix(given.as_str()).filter(|_| name.matches('/').count() == 1 && !name.contains(' '));
+            before.is_some_and(|before| before.ends_with(['/', '.']))
+        };
+        if let Some(name) = self.names.get(given) {
+            return Ok(name);
+        }
+        match Vec::from_iter(self.names.iter().filter(ends_so))[..] {
+            [only] => Ok(only),
+            [one, another, ..] => {
+                Err(Invalid::new(format!("{} could be `{one}` or `{another}`", quoted(given)), "give the whole name"))
+            }
+            [] => Err(Invalid::new(
+                format!("{} has no operation {}", self.id, quoted(given)),
+                suggest(given, self.names.iter().map(OperationName::as_str), "correct the name"),
+            )),
+        }
+    }
+
+    fn all_named(&self, names: &[OperationName]) -> Result<BTreeSet<&OperationName>, Invalid> {
+        names.iter().map(|given| self.name(given)).collect()
+    }
+
+    /// As it looks to the clients of a route that matches `prefix` and rewrites the path.
+    pub fn behind(self: &Arc<Self>, prefix: &str, edit: Option<&PathEdit>) -> Result<Arc<Self>, Invalid> {
+        let moved =
+            |one: &Operation, template: Template| Operation { path: OperationPath::Template(template), ..one.clone() };
+        let operations = match edit {
+            Some(PathEdit::Full(path)) => {
+                let reached = self.operations.iter().filter(|one| one.path.matches(path));
+                reached.map(|one| moved(one, Template::any())).collect()
+            }
+            Some(PathEdit::Prefix(new)) if new.stem() != prefix => {
+                let (from, to) = (Template::prefix(&format!("{prefix}/"))?, Template::prefix(new)?);
+                let before = |one: &Operation| match one.path.template() {
+                    Some(template) => Ok(template.before_rewrite(&from, &to).map(|template| moved(one, template))),
+                    None => Err(Invalid::new(
+                        format!("the regular expression of `{}` cannot be followed through a rewrite", one.name),
+                        "give it an `Exact` path with `{parameters}`, or bind the ApiSpec to the route",
+                    )),
+                };
+                self.operations.iter().filter_map(|one| before(one).transpose()).collect::<Result<_, _>>()?
+            }
+            _ => return Ok(self.clone()),
+        };
+        Ok(Arc::new(self.with(operations)))
+    }
+
+    /// Each operation that is `chosen`, with the others that take some of its requests.
+    pub fn with_rivals(&self, is_chosen: impl Fn(&Operation) -> bool) -> Vec<(&Operation, Vec<&Operation>)> {
+        let rivals = |(index, one): (usize, _)| {
+            (
+                one,
+                Vec::from_iter(
+                    self.operations[..index].iter().filter(|other| may_overlap(one, other) && !is_chosen(other)),
+                ),
+            )
+        };
+        self.operations.iter().enumerate().filter(|(_, one)| is_chosen(one)).map(rivals).collect()
+    }
+
+    /// Alternatives that hold for these operations' requests. A regular expression hides no other operation here.
+    pub fn conditions(&self, names: &[OperationName]) -> Result<Vec<Conditions>, Invalid> {
+        let (names, mut all) = (self.all_named(names)?, Vec::new());
+        let mut unrivalled: BTreeMap<Option<Method>, Vec<Template>> = BTreeMap::new();
+        for (one, rivals) in self.with_rivals(|one| names.contains(&one.name)) {
+            if let Some(template) = one.path.template().filter(|_| rivals.is_empty()) {
+                unrivalled.entry(one.method).or_default().push(template.clone());
+                continue;
+            }
+            let is_by_method = one.method.is_none() && rivals.iter().any(|rival| rival.method.is_some());
+            for method in if is_by_method { Method::ALL.map(Some).to_vec() } else { vec![one.method] } {
+                let own = rivals.iter().filter(|rival| rival.method.is_none() || rival.method == method);
+                let hidden = Vec::from_iter(own.filter_map(|rival| rival.path.template().cloned()));
+                let mut conditions = Conditions { method, ..alone(one) };
+                conditions.rules.extend(hidden.chunks(MOST_TEMPLATES).map(|some| PathRule::Outside(some.into())));
+                all.push(conditions);
+            }
+        }
+        all.extend(unrivalled.iter().flat_map(|(method, templates)| among(*method, templates)));
+        Ok(all)
+    }
+
+    /// The same match in paths and methods, for a router that knows no operations.
+    pub fn spelled_out(&self, written: &RequestMatch) -> Result<Vec<RequestMatch>, Invalid> {
+        let names = self.all_named(&written.operations)?;
+        let spell = |(one, rivals): (&Operation, Vec<&Operation>)| {
+            if let Some(rival) = rivals.iter().find(|rival| rival.path.template().is_some()) {
+                let message = format!("only the built-in router can tell `{}` from `{}`", one.name, rival.name);
+                return Err(Invalid::new(message, "name both, or match by `path` and `method`"));
+            }
+            let path = match &one.path {
+                OperationPath::Regex(pattern) => PathMatch::Regex(pattern.clone()),
+                OperationPath::Template(own) if own.has_parameters() => PathMatch::Regex(own.expression().parse()?),
+                OperationPath::Template(own) if own.is_prefix() => PathMatch::Prefix(own.to_string().parse()?),
+                OperationPath::Template(own) => PathMatch::Exact(own.to_string().parse()?),
+            };
+            Ok(RequestMatch { path: Some(path), method: one.method, operations: Vec::new(), ..written.clone() })
+        };
+        self.with_rivals(|one| names.contains(&one.name)).into_iter().map(spell).collect()
+    }
+
+    /// A few conditions that sort the requests `within` a route by the class of their operation: the first that holds
+    /// says it. A request that meets none is of the default class, or with `rejects` of no operation at all.
+    pub fn classes<Class: Clone + Default + Ord>(
+        &self,
+        within: &Conditions,
+        rejects: bool,
+        class_of: impl Fn(&Operation) -> Class,
+    ) -> Vec<(Conditions, Class)> {
+        let reach =
+            Template::prefix(&format!("{}/", within.path.text().trim_end_matches('/'))).unwrap_or(Template::any());
+        let is_reached = |one: &&Operation| {
+            one.method.zip(within.method).is_none_or(|(own, wanted)| own == wanted)
+                && one.path.template().is_none_or(|template| template.overlaps(&reach))
+        };
+        let reached = Vec::from_iter(self.operations.iter().filter(is_reached).map(|one| (one, class_of(one))));
+        let is_special = |index: &usize| reached[*index].1 != Class::default();
+        let special = Vec::from_iter((0..reached.len()).filter(is_special));
+        // An operation must come after those of another class that take some of its requests, and may join any other.
+        let (mut levels, mut is_needed) = (vec![0_usize; reached.len()], vec![rejects; reached.len()]);
+        for (index, (one, class)) in reached.iter().enumerate() {
+            let earlier = match is_special(&index) {
+                true => Vec::from_iter(0..index),
+                false => special[..special.partition_point(|other| *other < index)].to_vec(),
+            };
+            for other in
+                earlier.into_iter().filter(|other| may_overlap(one, reached[*other].0) && reached[*other].1 != *class)
+            {
+                (levels[index], is_needed[other]) = (levels[index].max(levels[other] + 1), true);
+            }
+        }
+        let mut groups: BTreeMap<(usize, &Class, Option<Method>), Vec<&Operation>> = BTreeMap::new();
+        for (index, (one, class)) in
+            reached.iter().enumerate().filter(|(index, _)| is_needed[*index] || is_special(index))
+        {
+            groups.entry((levels[index], class, one.method)).or_default().push(one);
+        }
+        let each = groups.into_iter().flat_map(|((_, class, method), operations)| {
+            let templates = Vec::from_iter(operations.iter().filter_map(|one| one.path.template().cloned()));
+            let expressions = operations.iter().filter(|one| one.path.template().is_none()).map(|one| alone(one));
+            Vec::from_iter(among(method, &templates).chain(expressions).map(|conditions| (conditions, class.clone())))
+        });
+        each.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, option, prelude::*, sample::select};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::request::Request;
+
+    fn api(rest: Value) -> Arc<Api> {
+        let spec = json!({"targetRefs": [{"name": "a"}], "rest": rest});
+        let written = json!({"apiVersion": "", "kind": "ApiSpec", "metadata": {"name": "a"}, "spec": spec});
+        Arc::new(Api::of(&serde_json::from_value(written).unwrap()).unwrap())
+    }
+
+    fn apis() -> impl Strategy<Value = Arc<Api>> {
+        let path = vec(select(&["a", "b", "{x}", "{x}.b", "a{x}"][..]), 0..4)
+            .prop_map(|parts| format!("/{}", parts.join("/")));
+        let one = (
+            0..5_u8,
+            option::weighted(0.8, select(&["GET", "PUT"][..])),
+            select(&["Exact", "Exact", "PathPrefix"][..]),
+            path,
+        );
+        let written = |(name, method, kind, path)| json!({"name": format!("n{name}"), "method": method, "path": {"type": kind, "value": path}});
+        vec(one.prop_map(written), 1..9).prop_map(|rest| api(rest.into()))
+    }
+
+    fn requests() -> impl Strategy<Value = Vec<Request>> {
+        let one =
+            (select(&["GET", "PUT", "POST"][..]), vec(select(&["a", "b", "a.b", "ab", "c"][..]), 0..4), any::<bool>());
+        let request = |(method, parts, slash): (&str, Vec<&str>, bool)| {
+            let url = format!("http://a/{}{}", parts.join("/"), if slash && !parts.is_empty() { "/" } else { "" });
+            Request::new(method, &url, &[]).unwrap()
+        };
+        vec(one.prop_map(request), 30)
+    }
+
+    fn name<'a>(api: &'a Api, request: &Request) -> Option<&'a str> {
+        api.identify(&request.method, &request.path).map(|one| one.name.as_str())
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 500, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_first_class_that_holds_is_that_of_the_requests_operation(api in apis(), requests in requests(), rejects: bool) {
+            let class = |name: &str| ["n1", "n2"].iter().position(|special| *special == name);
+            let classes = api.classes(&Conditions::default(), rejects, |one| class(&one.name));
+            for request in requests {
+                let found = classes.iter().find(|(conditions, _)| conditions.matches(&request)).map(|(_, class)| *class);
+                let expected = name(&api, &request).map(class);
+                prop_assert_eq!(found.flatten(), expected.flatten());
+                prop_assert!(!rejects || found == expected);
+            }
+        }
+
+        #[test]
+        fn a_match_by_name_holds_for_those_operations_alone(api in apis(), requests in requests()) {
+            let names = Vec::from_iter(api.names.iter().step_by(2).cloned());
+            let alternatives = api.conditions(&names).unwrap();
+            for request in requests {
+                let expected = name(&api, &request).is_some_and(|name| names.iter().any(|one| one.as_str() == name));
+                prop_assert_eq!(alternatives.iter().any(|one| one.matches(&request)), expected);
+            }
+        }
+
+        #[test]
+        fn behind_a_rewrite_the_operation_is_the_one_that_the_backend_gets(api in apis(), requests in requests(), to in select(&["/", "/a", "/a/b"][..])) {
+            let seen = api.behind("/v1", Some(&PathEdit::Prefix(to.parse().unwrap()))).unwrap();
+            for request in requests {
+                let at = |stem: &str| Request::new(&request.method, &format!("http://a{stem}{}", request.path), &[]).unwrap();
+                prop_assert_eq!(name(&seen, &at("/v1")), name(&api, &at(to.trim_end_matches('/'))));
+            }
+        }
+    }
+
+    #[test]
+    fn a_grpc_method_is_found_by_any_ending_that_is_its_own() {
+        let names = ["shop.Cart/Get", "shop.Stock/Get", "shop.Cart/Empty"];
+        let api = api(names.map(|name| json!({"name": name, "path": {"value": format!("/{name}")}})).into());
+        let found =
+            |given: &str| api.name(&given.parse().unwrap()).map(ToString::to_string).map_err(|why| why.to_string());
+        assert_eq!((found("Empty").unwrap(), found("Stock/Get").unwrap()), (names[2].into(), names[1].into()));
+        assert!(found("Get").unwrap_err().contains("give the whole name") && found("mpty").is_err());
+    }
+}

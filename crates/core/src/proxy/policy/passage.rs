@@ -1,0 +1,80 @@
+//! What the policies make of one request, in words.
+
+use laneway_api::policy::{By, Location, Scope};
+
+use super::{Demand, Limit, Refusal, Screen};
+use crate::request::Request;
+
+#[derive(Default)]
+pub struct Passage {
+    pub operation: Option<String>,
+    pub policies: Vec<String>,
+    /// The refusal that it is sure to get.
+    pub status: Option<u16>,
+    pub why: Vec<String>,
+}
+
+impl Passage {
+    /// `screens` are those that it meets, in order.
+    pub fn through(screens: &[&Screen], request: &Request) -> Self {
+        let mut passage = Self::default();
+        for screen in screens {
+            for policy in screen.policies.iter().map(ToString::to_string) {
+                passage.policies.extend((!passage.policies.contains(&policy)).then_some(policy));
+            }
+            if let Some(api) = screen.api.as_ref().filter(|_| passage.operation.is_none()) {
+                passage.operation = api.identify(&request.method, &request.path).map(|one| one.name.to_string());
+            }
+            if let Some(refusal) = &screen.refusal {
+                passage.say(refused(refusal), Some(refusal.status()));
+            }
+            if let Some(clients) = &screen.certificate {
+                passage.say(format!("{} asks for a client certificate", clients.policy), None);
+            }
+            screen.tokens.iter().for_each(|demand| passage.demand(demand, request));
+            screen.limits.iter().for_each(|limit| passage.say(counted(limit), None));
+        }
+        passage
+    }
+
+    fn say(&mut self, why: String, status: Option<u16>) {
+        self.why.extend((!self.why.contains(&why)).then_some(why));
+        self.status = self.status.or(status);
+    }
+
+    fn demand(&mut self, Demand { policy, issuers, is_optional }: &Demand, request: &Request) {
+        let is_at = |Location { header, prefix, query_param, cookie }: &Location| {
+            let begins = |value: &str| value.starts_with(prefix.as_deref().unwrap_or(""));
+            header.as_ref().is_some_and(|name| request.headers(name).any(begins))
+                || query_param.as_ref().is_some_and(|name| request.parameter(name).is_some())
+                || cookie.as_ref().is_some_and(|name| request.cookie(name).is_some())
+        };
+        let from = Vec::from_iter(issuers.iter().map(|one| one.issuer.as_str())).join(" or ");
+        match issuers.iter().flat_map(|issuer| &issuer.locations).any(is_at) {
+            _ if *is_optional => self.say(format!("{policy} asks no token of this operation"), None),
+            true => {
+                self.say(format!("{policy} asks for a token from {from}; the one given is not verified here"), None)
+            }
+            false => self.say(format!("{policy} asks for a token from {from}, and there is none"), Some(401)),
+        }
+    }
+}
+
+fn refused(refusal: &Refusal) -> String {
+    match refusal {
+        Refusal::Closed(policy) => format!("{policy} cannot be used, so the route refuses"),
+        Refusal::Unknown(api) => format!("it is none of the operations of {api}, which rejects all others"),
+        Refusal::Ambiguous => "the path is not normalised, so its operation cannot be told".to_owned(),
+    }
+}
+
+fn counted(limit: &Limit) -> String {
+    let each = match &limit.by {
+        None => String::new(),
+        Some(By { claim: Some(claim), .. }) => format!(" for each value of the claim `{claim}`"),
+        Some(By { header: Some(header), .. }) => format!(" for each value of the header `{header}`"),
+        Some(_) => " for each caller".to_owned(),
+    };
+    let place = if limit.scope == Scope::Global { "over all proxies" } else { "at each proxy" };
+    format!("a Quota admits {} in {}{each}, {place}", limit.requests, limit.per)
+}

@@ -1,0 +1,70 @@
+//! The statistic by which requests are counted for each operation and version: how it is kept, and read back.
+
+use envoy_types::{
+    pb::{
+        envoy::{
+            config::accesslog::v3::{AccessLog, AccessLogFilter, MetadataFilter, access_log, access_log_filter},
+            extensions::access_loggers::stats::v3::{Config, config},
+            r#type::{matcher::v3::value_matcher::MatchPattern, v3::Scope},
+        },
+        io::prometheus::client::MetricFamily,
+    },
+    util::pack_any,
+};
+use laneway_api::traffic::GRPC_FAILURES;
+use laneway_core::judge::Counts;
+
+use crate::{
+    cluster_name::{ClusterName, unescaped},
+    matchers::metadata,
+    metrics::buckets,
+    policy::script::{NOTES, OPERATION},
+    wire::{flag, number},
+};
+
+pub const PREFIX: &str = "operation";
+/// Those that are idle for a while are dropped, and make room.
+const MOST_HISTOGRAMS: u32 = 5000;
+
+/// It does nothing for a request without an operation.
+pub fn logger() -> AccessLog {
+    let tag = |(name, format): (&str, String)| config::Tag { name: name.to_owned(), value_format: format, rules: None };
+    let tags = [
+        ("cluster", "%UPSTREAM_CLUSTER%".to_owned()),
+        ("name", format!("%DYNAMIC_METADATA({NOTES}:{OPERATION})%")),
+        ("outcome", "%RESPONSE_CODE%_%GRPC_STATUS_NUMBER%_%RESPONSE_FLAGS%".to_owned()),
+    ];
+    let time = config::Histogram {
+        stat: Some(config::Stat { name: "time".to_owned(), tags: tags.map(tag).into() }),
+        unit: config::histogram::Unit::Milliseconds.into(),
+        value_format: "%DURATION%".to_owned(),
+    };
+    let scope = Scope {
+        prefix: PREFIX.to_owned(),
+        enable_eviction: true,
+        max_histograms: number(MOST_HISTOGRAMS),
+        ..Default::default()
+    };
+    let matcher = Some(metadata(NOTES, &[OPERATION], MatchPattern::PresentMatch(true)));
+    let named = MetadataFilter { matcher, match_if_key_not_found: flag(false) };
+    let config = Config { stats_scope: Some(scope), histograms: vec![time], ..Default::default() };
+    AccessLog {
+        name: "envoy.access_loggers.stats".to_owned(),
+        filter: Some(AccessLogFilter {
+            filter_specifier: Some(access_log_filter::FilterSpecifier::MetadataFilter(named)),
+        }),
+        config_type: Some(access_log::ConfigType::TypedConfig(pack_any(config))),
+    }
+}
+
+/// One flush of one such statistic. What a quota refused never reached the Service, and is left out.
+pub fn read(family: &MetricFamily) -> Option<(ClusterName, String, Counts)> {
+    let name = family.name.as_deref()?.strip_prefix(PREFIX)?;
+    let ["", "time", _, cluster, _, operation, _, outcome] = Vec::from_iter(name.split('.'))[..] else { return None };
+    let [status, grpc, flags] = Vec::from_iter(outcome.split('_'))[..] else { return None };
+    let histogram = family.metric.first()?.histogram.as_ref().filter(|_| flags.split(',').all(|flag| flag != "RL"))?;
+    let requests = histogram.sample_count.filter(|count| *count > 0)?;
+    let is_failure = status.starts_with(['5', '0']) || grpc.parse().is_ok_and(|code| GRPC_FAILURES.contains(&code));
+    let counts = Counts { requests, failures: if is_failure { requests } else { 0 }, latency: buckets(histogram) };
+    Some((ClusterName::parse(cluster)?, unescaped(operation)?, counts))
+}

@@ -1,0 +1,51 @@
+//! Policies as Envoy's settings. What a route asks for travels with it; keys, buckets and operations travel by ECDS,
+//! so that no change of routes resets them.
+
+mod access;
+pub mod limits;
+pub mod script;
+pub mod tokens;
+
+use envoy_types::{
+    pb::envoy::config::route::v3::{self as envoy},
+    util::pack_any,
+};
+use laneway_core::proxy::{Identity, Screen};
+
+use crate::{
+    filters::{ACCESS, CORS, SCRIPT, TOKENS},
+    matchers::{exactly, header},
+    routes::answer,
+};
+
+/// Where a request is, which says what its caller is.
+#[derive(Clone, Copy)]
+pub enum Side<'a> {
+    Gateway,
+    /// At the sidecar of this caller.
+    Outbound(&'a Identity),
+    Inbound,
+}
+
+/// `route` with what its requests must pass.
+pub fn screened(mut route: envoy::Route, screen: &Screen, side: Side<'_>) -> Vec<envoy::Route> {
+    if let Some(refusal) = &screen.refusal {
+        // Envoy answers a preflight only on a route that forwards.
+        let preflight = route.typed_per_filter_config.contains_key(CORS).then(|| {
+            let mut preflight = route.clone();
+            preflight.r#match.get_or_insert_default().headers.push(header(":method", exactly("OPTIONS")));
+            preflight.typed_per_filter_config.insert(ACCESS.to_owned(), pack_any(access::for_nobody()));
+            preflight
+        });
+        route.action = Some(answer(refusal.status().into()));
+        return preflight.into_iter().chain([route]).collect();
+    }
+    let settings = [
+        (TOKENS, tokens::for_route(screen).map(pack_any)),
+        (ACCESS, access::for_route(screen).map(pack_any)),
+        (SCRIPT, script::for_route(screen, side).map(pack_any)),
+    ];
+    route.typed_per_filter_config.extend(settings.into_iter().filter_map(|(name, own)| Some((name.to_owned(), own?))));
+    limits::add_to(&mut route, screen);
+    vec![route]
+}

@@ -1,0 +1,93 @@
+//! What is told to `screen.lua`, which copies claims, finds quotas' keys and names the operation for the metrics.
+//! Users' text reaches it as data, or escaped down to letters and digits.
+
+use std::collections::BTreeMap;
+
+use envoy_types::pb::envoy::extensions::filters::http::lua::v3::{Lua, LuaPerRoute, lua_per_route::Override};
+use laneway_api::{
+    operations::{Operation, Segment},
+    policy::By,
+};
+use laneway_core::{
+    operations::Api,
+    proxy::{Issuer, Screen},
+};
+use serde_json::{Value, json};
+
+use super::{Side, limits::slots};
+use crate::{
+    cluster_name::escaped,
+    matchers::header_name,
+    sidecar::PEER,
+    wire::{flag, inline, structure},
+};
+
+const NAME: &str = "screen";
+/// The namespace of what the script notes of a request.
+pub const NOTES: &str = "laneway";
+pub const OPERATION: &str = "operation";
+
+fn line(operation: &Operation) -> Option<String> {
+    let template = operation.path.template()?;
+    let segment = |one: &Segment| format!("/{}", Vec::from_iter(one.parts().iter().map(escaped)).join("*"));
+    let (name, path) = (escaped(operation.name.as_str()), String::from_iter(template.segments().iter().map(segment)));
+    let method = operation.method.map_or("*".to_owned(), |method| method.to_string());
+    Some(format!("{name} {method} {} {path};", if template.is_prefix() { "prefix" } else { "exact" }))
+}
+
+/// `apis` are by their digest.
+pub fn filter(apis: &BTreeMap<u64, &Api>) -> Lua {
+    let entry = |(digest, api): (&u64, &&Api)| {
+        format!("[\"{digest}\"] = \"{}\",", String::from_iter(api.operations().iter().filter_map(line)))
+    };
+    let code =
+        format!("local operations = {{{}}}\n{}", String::from_iter(apis.iter().map(entry)), include_str!("screen.lua"));
+    Lua {
+        source_codes: [(NAME.to_owned(), inline(&code))].into(),
+        clear_route_cache: flag(false),
+        ..Default::default()
+    }
+}
+
+pub fn for_route(screen: &Screen, side: Side<'_>) -> Option<LuaPerRoute> {
+    let issuers = Vec::from_iter(screen.tokens.iter().flat_map(|demand| demand.issuers.iter()));
+    let copies = |issuer: &&Issuer| {
+        let each = issuer.copies.iter();
+        Vec::from_iter(
+            each.map(|copy| json!({"issuer": issuer.name, "claim": copy.claim.path(), "header": copy.header})),
+        )
+    };
+    let key = |(slot, by): (String, &By)| {
+        let mut key = match (by, side) {
+            (By { claim: Some(claim), .. }, _) => {
+                json!({"claim": claim.path(), "issuers": Vec::from_iter(issuers.iter().map(|one| &one.name))})
+            }
+            (By { header: Some(header), .. }, _) => json!({"header": header_name(header)}),
+            (_, Side::Gateway) => json!({"address": true}),
+            (_, Side::Inbound) => json!({"header": PEER}),
+            (_, Side::Outbound(caller)) => json!({"text": caller.to_string()}),
+        };
+        key["note"] = slot.into();
+        key
+    };
+    let keyed = slots(screen).filter_map(|(slot, limit)| Some((slot, limit.by.as_ref()?)));
+    let (copies, keys) = (Vec::from_iter(issuers.iter().flat_map(copies)), Vec::from_iter(keyed.map(key)));
+    let has_claims = !copies.is_empty() || keys.iter().any(|key| key.get("claim").is_some());
+    let has_both_scopes = screen.limits.windows(2).any(|pair| pair[0].scope != pair[1].scope);
+    let context = [
+        ("reserved", json!(screen.reserved)),
+        ("claims", json!(has_claims.then_some(true))),
+        ("copies", json!(copies)),
+        ("subject", json!(screen.certificate.as_ref().and_then(|clients| clients.subject_header.as_ref()))),
+        ("keys", json!(keys)),
+        ("api", json!(screen.api.as_ref().map(|api| api.digest().to_string()))),
+        (OPERATION, json!(screen.operation.as_deref().map(escaped))),
+    ];
+    let given = context.into_iter().filter(|(_, value)| !value.is_null() && *value != json!([]));
+    let context = serde_json::Map::<String, Value>::from_iter(given.map(|(name, value)| (name.to_owned(), value)));
+    (!context.is_empty() || has_both_scopes).then(|| LuaPerRoute {
+        r#override: Some(Override::Name(NAME.to_owned())),
+        filter_context: Some(structure(&context)),
+        ..Default::default()
+    })
+}

@@ -1,0 +1,73 @@
+//! Watching, one by one, the ConfigMaps and Secrets that policies name. No others are listed or held.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use laneway_api::{kind::Kind, meta::Key};
+use serde_json::Value;
+use tokio::{sync::Notify, task::JoinSet};
+
+use crate::{
+    Cluster,
+    store::{Access, Scope, Term},
+    watch::Watches,
+};
+
+pub struct Attachments {
+    cluster: Cluster,
+    changed: Arc<Notify>,
+    watched: RefCell<BTreeMap<(Kind, Key), Watched>>,
+    /// Since the last [`Attachments::sweep`].
+    asked: RefCell<BTreeSet<(Kind, Key)>>,
+    was_loading: Cell<bool>,
+}
+
+struct Watched {
+    watches: Watches,
+    _relay: JoinSet<()>,
+}
+
+impl Attachments {
+    /// `changed` hears of each change to one of them.
+    pub fn new(cluster: &Cluster, changed: Arc<Notify>) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            changed,
+            watched: RefCell::default(),
+            asked: RefCell::default(),
+            was_loading: Cell::new(false),
+        }
+    }
+
+    pub fn get(&self, kind: &Kind, key: &Key) -> Option<Value> {
+        self.asked.borrow_mut().insert((kind.clone(), key.clone()));
+        let mut watched = self.watched.borrow_mut();
+        let own = watched.entry((kind.clone(), key.clone())).or_insert_with(|| self.watch(kind, key));
+        let (access, mut found) =
+            own.watches.store().read().glance(kind, Some(&key.namespace), Term::Named(key.name.clone()));
+        self.was_loading.set(self.was_loading.get() || access == Access::Loading);
+        found.pop()
+    }
+
+    fn watch(&self, kind: &Kind, key: &Key) -> Watched {
+        let (mut watches, mut relay, changed) = (Watches::new(&self.cluster), JoinSet::new(), self.changed.clone());
+        let mut changes = watches.store().changes();
+        watches.add_named(Scope::new(kind.clone(), Some(&key.namespace)), &key.name);
+        relay.spawn(async move {
+            while changes.changed().await.is_ok() {
+                changed.notify_one();
+            }
+        });
+        Watched { watches, _relay: relay }
+    }
+
+    /// Ends the watches that nothing has asked for since the last time. Returns whether every answer was known.
+    pub fn sweep(&self) -> bool {
+        let asked = self.asked.take();
+        self.watched.borrow_mut().retain(|id, _| asked.contains(id));
+        !self.was_loading.take()
+    }
+}

@@ -1,0 +1,178 @@
+//! AuthenticationPolicies on Istio: objects of their own, which follow each edit and each new key.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    matching::SERVICE,
+    meta::{ObjectId, Ref},
+    policy::{self, Issuer},
+    problem::{Problem, Reason},
+};
+use laneway_core::{digest::digest, keys::KeyAddress, proxy::ports_of};
+use laneway_routers::{Guarded, Objects, SECURITY_KINDS};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Compiled, istio::is_in_mesh, pools};
+use crate::{
+    cluster::resource,
+    edit::unedited,
+    names,
+    store::{Access, Reader, Term},
+    world::{as_controller, controller_of, remove_rest},
+    write::Write,
+};
+
+/// What has become of a policy that Istio is to carry.
+#[derive(Default)]
+pub struct OnIstio {
+    pub problems: Vec<Problem>,
+    pub objects: Vec<ObjectId>,
+    /// Whether they are all as they should be.
+    pub is_written: bool,
+}
+
+struct Rendering<'a> {
+    reader: &'a Reader<'a>,
+    compiled: &'a Compiled,
+    /// Those that nothing has claimed yet.
+    existing: BTreeMap<ObjectId, Value>,
+    /// The policy that has each feature of each target.
+    taken: BTreeMap<(String, Kind), ObjectId>,
+    writes: Vec<Write>,
+}
+
+pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, OnIstio>, Vec<Write>) {
+    let found = SECURITY_KINDS.map(|kind| reader.glance(&kind, None, Term::BuiltIn));
+    let has_istio = found.iter().all(|(access, _)| *access == Access::Ready);
+    let existing = found.into_iter().flat_map(|(_, all)| all).map(|one| (one.id(), one)).collect();
+    let mut rendering = Rendering { reader, compiled, existing, taken: BTreeMap::new(), writes: Vec::new() };
+    let mut policies = Vec::from_iter(compiled.declared.values().filter(|one| one["kind"] == policy::AUTHENTICATION));
+    policies.sort_by_key(|one| one["metadata"]["creationTimestamp"].text());
+    let mut outcomes = BTreeMap::new();
+    for live in policies {
+        let in_force = compiled.choices.get(&live.id()).and_then(|choice| choice.in_force.as_ref());
+        let spec = &in_force.unwrap_or(live)["spec"];
+        let is_asked = spec["router"] == "Istio";
+        if !is_asked && (spec["router"] == "Laneway" || !has_istio || !is_in_mesh(reader, &live.key().namespace)) {
+            continue;
+        }
+        let (mut outcome, before) = (OnIstio::default(), rendering.writes.len());
+        for (index, target) in spec["targetRefs"].items().iter().enumerate().filter(|_| has_istio) {
+            let Ok(target) = Ref::deserialize(target) else { continue };
+            let field = format!("spec.targetRefs[{index}]");
+            if policy::target_of(&live.key(), &target).kind == SERVICE {
+                rendering.guard(live, (&field, &target), &mut outcome);
+            } else if is_asked {
+                let problem = Problem::new(field, "on Istio a policy is bound to Services", "name those behind it");
+                outcome.problems.push(problem.because(Reason::NoRouter));
+            }
+        }
+        if !has_istio {
+            let problem = Problem::new("spec.router", "the cluster lacks Istio's kinds of policy", "install Istio");
+            outcome.problems.push(problem.because(Reason::NoRouter));
+        }
+        outcome.is_written =
+            rendering.writes.len() == before && outcome.problems.is_empty() && !outcome.objects.is_empty();
+        outcomes.insert(live.id(), outcome);
+    }
+    // What takes the place of an object is made before that goes.
+    let is_settled = rendering.writes.is_empty();
+    rendering.writes.extend(
+        rendering
+            .existing
+            .values()
+            .filter(|one| is_settled || !outcomes.contains_key(&owner_of(one)))
+            .map(Write::delete),
+    );
+    (outcomes, rendering.writes)
+}
+
+fn owner_of(object: &Value) -> ObjectId {
+    ObjectId::new(policy::AUTHENTICATION, &object.key().sibling(controller_of(object)["name"].text()))
+}
+
+impl Rendering<'_> {
+    fn pods(&self, service: &Value, target: &Ref) -> Option<Guarded<'_>> {
+        let (key, mut ports) = (service.key(), ports_of(service));
+        ports.retain(|port| target.section_name.as_ref().map_or(port.http, |name| port.name == name.as_str()));
+        let own = ports.iter().map(|port| match port.target.as_u64() {
+            Some(number) => Vec::from_iter(u16::try_from(number)),
+            None => pools::addresses(self.reader, &key, port).iter().map(|(_, address, _)| address.port()).collect(),
+        });
+        // Until each named port is known, all are guarded.
+        let own: Option<Vec<Vec<u16>>> = own.map(|numbers| Some(numbers).filter(|all| !all.is_empty())).collect();
+        Some(Guarded {
+            selector: Some(unedited(service)["spec"]["selector"].labels()).filter(|labels| !labels.is_empty())?,
+            ports: BTreeSet::from_iter(own.unwrap_or_default().concat()).into_iter().collect(),
+            is_narrowed: target.section_name.is_some(),
+            api: self.compiled.topology.api_of(&key).ok().map(|api| &**api),
+        })
+    }
+
+    fn guard(&mut self, live: &Value, (field, target): (&str, &Ref), outcome: &mut OnIstio) {
+        let (id, compiled) = (live.id(), self.compiled);
+        let Some(service) = self.reader.get(&Kind::SERVICE, &id.key.sibling(&target.name)) else { return };
+        let Some(pods) = self.pods(&service, target) else {
+            let problem =
+                Problem::new(field, "the Service has no selector, by which Istio would find its pods", "give it one");
+            return outcome.problems.push(problem.because(Reason::NoRouter));
+        };
+        let keys = |issuer: &Issuer| {
+            let fetched =
+                KeyAddress::of(&id.key.namespace, issuer).and_then(|(at, _)| compiled.keys.get(&at)?.keys.clone());
+            fetched.or_else(|| issuer.jwks.inline.as_ref()?.parse().ok()).unwrap_or_default()
+        };
+        let usable = compiled.authentications.get(&id.key).map(|one| pods.render(&one.spec, keys));
+        let (specs, closed) = (
+            usable.transpose().unwrap_or_else(|problem| {
+                outcome.problems.push(problem);
+                None
+            }),
+            pods.closed(),
+        );
+        let stem: String = id.key.name.chars().take(200).collect();
+        let key = id.key.sibling(
+            &format!("laneway-{stem}-{}", digest(&(&id.key.name, &target.name, &target.section_name)))
+                .replace(".-", "-"),
+        );
+        let Some(specs) = specs else {
+            // The last good objects stay. With none, everything is denied.
+            let kept =
+                SECURITY_KINDS.iter().filter_map(|kind| self.existing.remove(&ObjectId::new(&kind.name, &key))).count();
+            return (kept == 0).then(|| self.provide(live, &key.name, closed)).map_or((), drop);
+        };
+        for (kind, spec) in specs {
+            let place = format!("{}/{:?}", service.key(), target.section_name);
+            let first = self.taken.entry((place, kind.clone())).or_insert(id.clone()).clone();
+            if first == id {
+                outcome.objects.push(self.provide(live, &key.name, (kind, spec)));
+            } else if live["spec"]["router"] == "Istio" {
+                let message = format!("{first} is bound to it for the same purpose, and comes first");
+                outcome.problems.push(Problem::new(field, message, "join the two").because(Reason::Conflicted));
+            }
+        }
+    }
+
+    fn provide(&mut self, policy: &Value, name: &str, (kind, mut spec): (Kind, Value)) -> ObjectId {
+        let id = ObjectId::new(&kind.name, &policy.key().sibling(name));
+        match self.existing.remove(&id) {
+            Some(actual) if actual["spec"] == spec => {}
+            Some(actual) => {
+                remove_rest(&mut spec, &actual["spec"]);
+                self.writes.push(Write::patch(&actual, json!({"spec": spec})));
+            }
+            None => {
+                let labels = json!({names::GENERATED: names::POLICY});
+                let metadata = json!({"name": name, "namespace": id.key.namespace, "labels": labels, "ownerReferences": [as_controller(policy)]});
+                let api_version = resource(&kind).api_version;
+                self.writes.push(Write::Create(
+                    json!({"apiVersion": api_version, "kind": kind.name, "metadata": metadata, "spec": spec}),
+                ));
+            }
+        }
+        id
+    }
+}

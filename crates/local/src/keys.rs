@@ -1,0 +1,94 @@
+//! Issuers' keys: fetched for the manifests that are in force or on trial, and stored for the next start.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use laneway_api::{policy::KeySet, problem::Problem};
+use laneway_core::{
+    keys::{KeyAddress, Keys},
+    setup::Setup,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Refusal,
+    folder::Folder,
+    instance::{Local, State},
+};
+
+const KEYS: &str = "keys.json";
+
+/// The last good sets. This is a stored format.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredKeys {
+    sets: Vec<(KeyAddress, KeySet)>,
+}
+
+impl StoredKeys {
+    /// They can be fetched again, so a damaged file stops nothing.
+    pub fn load(folder: &Folder) -> Self {
+        folder
+            .read(KEYS)
+            .inspect_err(|problem| tracing::warn!("{}", problem.message))
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+    }
+}
+
+impl State {
+    /// Has the keys fetched that the manifests need, and no others.
+    pub fn fetch_keys(&mut self) -> Keys {
+        let setups = [Some(&self.setup), self.candidate.as_ref()].into_iter().flatten();
+        let wanted = BTreeMap::from_iter(setups.flat_map(|setup| setup.topology.fetches()));
+        self.keyring.retain(|address| wanted.contains_key(address));
+        for (address, how) in &wanted {
+            let stored = || self.stored_keys.sets.iter().find(|(at, _)| at == address).map(|(_, keys)| keys.clone());
+            self.keyring.add(address, how, stored);
+        }
+        self.keyring.keys()
+    }
+
+    pub fn key_problems(&self) -> Vec<Problem> {
+        self.setup.topology.key_problems(&self.keyring.keys())
+    }
+}
+
+impl Local {
+    /// Waits for each issuer's first answer. Keys that do not come refuse the edit of a policy that has been working.
+    pub async fn await_keys(&self, setup: &Arc<Setup>) -> Result<(), Refusal> {
+        let (mut changes, wanted) = {
+            let mut state = self.state();
+            state.fetch_keys();
+            (state.keyring.changes(), setup.topology.fetches())
+        };
+        let has_answered =
+            |keys: &Keys| wanted.keys().all(|at| keys.get(at).is_none_or(|one| *one != Default::default()));
+        drop(changes.wait_for(has_answered).await);
+        let state = self.state();
+        let (before, mut problems) = (state.key_problems(), setup.topology.key_problems(&state.keyring.keys()));
+        problems.retain(|problem| {
+            let worked = |id| {
+                state.setup.local
+                    && state.setup.manifests.has(id)
+                    && !before.iter().any(|old| old.is_error() && old.object == problem.object)
+            };
+            problem.is_error() && problem.object.as_ref().is_some_and(worked)
+        });
+        if problems.is_empty() { Ok(()) } else { Err(problems) }
+    }
+
+    /// Tells the proxies, the log and the state folder what the issuers have answered.
+    pub fn take_in_keys(&self, state: &mut State) {
+        let good = state.keyring.keys().into_iter().filter_map(|(address, fetched)| Some((address, fetched.keys?)));
+        let next = StoredKeys { sets: good.collect() };
+        if next != state.stored_keys {
+            match self.folder.write(KEYS, &next) {
+                Ok(()) => state.stored_keys = next,
+                Err(problem) => tracing::error!("{problem}"),
+            }
+            self.publish(state);
+        }
+        state.key_problems().iter().for_each(|problem| tracing::warn!("{problem}"));
+        self.announce();
+    }
+}

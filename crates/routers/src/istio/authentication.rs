@@ -1,0 +1,187 @@
+//! An AuthenticationPolicy as the specs of Istio's three kinds.
+//!
+//! The AuthorizationPolicy only denies. One that allowed would widen what the user's own allow.
+
+use std::collections::BTreeSet;
+
+use laneway_api::{
+    json::{Json, Labels},
+    kind::Kind,
+    matching::Method,
+    operations::Operation,
+    policy::{AuthenticationSpec, Claim, Issuer, KeySet, Location},
+    problem::{Invalid, Problem, quoted},
+};
+use laneway_core::operations::Api;
+use serde_json::{Value, json};
+
+pub const SECURITY_KINDS: [Kind; 3] =
+    [Kind::REQUEST_AUTHENTICATION, Kind::AUTHORIZATION_POLICY, Kind::PEER_AUTHENTICATION];
+
+/// The pods of one Service.
+pub struct Guarded<'a> {
+    pub selector: Labels,
+    /// The pods' own ports. A rule without any would also deny what is not HTTP.
+    pub ports: Vec<u16>,
+    /// Whether those are only a part of the Service's.
+    pub is_narrowed: bool,
+    pub api: Option<&'a Api>,
+}
+
+/// Istio takes an empty list for a mistake.
+fn tidy(mut object: Value) -> Value {
+    object
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null() && *value != json!([])));
+    object
+}
+
+/// At either end of a value, Istio reads a `*` as a wildcard.
+fn literal(text: &str) -> Result<&str, Invalid> {
+    let refused =
+        || Invalid::new(format!("Istio would read the `*` in {} as a wildcard", quoted(text)), "use another value");
+    Some(text).filter(|text| text.trim_matches('*') == *text).ok_or_else(refused)
+}
+
+fn claim_key(claim: &Claim) -> Result<String, Invalid> {
+    let refused = || Invalid::new(format!("Istio cannot name the claim {}", quoted(claim)), "use one without brackets");
+    let keys = claim.path().into_iter().map(|key| format!("[{key}]"));
+    Some(format!("request.auth.claims{}", String::from_iter(keys)))
+        .filter(|_| !claim.contains(['[', ']']))
+        .ok_or_else(refused)
+}
+
+fn paths(operation: &Operation) -> Result<Vec<String>, Invalid> {
+    let is_whole = |parts: &[Vec<u8>]| parts.len() == 1 || parts.len() == 2 && parts.concat().is_empty();
+    let template = operation.path.template().filter(|own| own.segments().iter().all(|one| is_whole(one.parts())));
+    let template = template.ok_or_else(|| {
+        let message = format!("Istio has only parameters that fill a segment, so it cannot tell `{}`", operation.name);
+        Invalid::new(message, "leave it, and what it overlaps, out of the exceptions")
+    })?;
+    let text = template.to_string();
+    let below = format!("{}/{}", text.trim_end_matches('/'), if template.is_prefix() { "{**}" } else { "" });
+    Ok(BTreeSet::from([text, below]).into_iter().collect())
+}
+
+impl Guarded<'_> {
+    fn spec(&self, mut fields: Value) -> Value {
+        fields.put(&["selector", "matchLabels"], json!(self.selector));
+        tidy(fields)
+    }
+
+    fn operation(&self, mut fields: Value) -> Value {
+        fields.put(&["ports"], Vec::from_iter(self.ports.iter().map(u16::to_string)));
+        json!({"operation": tidy(fields)})
+    }
+
+    /// Alternatives that cover every request but those of the excepted operations. None stands for all.
+    fn protected(&self, spec: &AuthenticationSpec) -> Result<Vec<Value>, Invalid> {
+        let Some(api) = self.api.filter(|_| !spec.except_operations.is_empty()) else {
+            return Ok(Vec::from_iter((!self.ports.is_empty()).then(|| self.operation(json!({})))));
+        };
+        let names = BTreeSet::from_iter(spec.except_operations.iter().flat_map(|name| api.name(name)));
+        let excepted = api.with_rivals(|one| names.contains(&one.name));
+        let open = |method: Option<Method>, among: &[Operation]| {
+            let own =
+                among.iter().filter(|one| names.contains(&one.name) && (one.method.is_none() || one.method == method));
+            own.map(paths).collect::<Result<Vec<_>, _>>().map(|all| all.concat())
+        };
+        let rivals = Vec::from_iter(excepted.iter().flat_map(|(_, rivals)| rivals.iter().copied()));
+        let methods = BTreeSet::from_iter(
+            excepted.iter().map(|(one, _)| *one).chain(rivals.clone()).filter_map(|one| one.method),
+        );
+        let mut all = Vec::new();
+        for method in methods.iter().copied().map(Some).chain([None]) {
+            let mut add = |paths: Vec<String>, but: Vec<String>| {
+                let others = Vec::from_iter(methods.iter().filter(|_| method.is_none()));
+                all.push(self.operation(
+                    json!({"methods": Vec::from_iter(method), "notMethods": others, "paths": paths, "notPaths": but}),
+                ));
+            };
+            add(Vec::new(), open(method, api.operations())?);
+            for (index, one) in api.operations().iter().enumerate().filter(|(_, one)| rivals.contains(one)) {
+                if one.method.is_none() || one.method == method {
+                    add(paths(one)?, open(method, &api.operations()[..index])?);
+                }
+            }
+        }
+        Ok(if all.contains(&json!({"operation": {}})) { Vec::new() } else { all })
+    }
+
+    fn denials(&self, spec: &AuthenticationSpec) -> Result<Vec<Value>, Problem> {
+        const ISSUER: &str = "request.auth.claims[iss]";
+        let to = self.protected(spec).map_err(|invalid| invalid.at("spec.exceptOperations"))?;
+        let (mut issuers, mut rules) = (Vec::new(), Vec::new());
+        for (index, issuer) in spec.issuers().iter().enumerate() {
+            let at = |invalid: Invalid| invalid.at(format!("spec.jwt[{index}]"));
+            issuers.push(literal(&issuer.issuer).map_err(at)?);
+            for required in &issuer.required_claims {
+                let values: Vec<&str> =
+                    required.values.iter().map(|one| literal(one)).collect::<Result<_, _>>().map_err(at)?;
+                let values = if values.is_empty() { vec!["*"] } else { values };
+                let lacks = json!({"key": claim_key(&required.claim).map_err(at)?, "notValues": values});
+                rules.push(json!({"to": to, "when": [{"key": ISSUER, "values": [issuer.issuer]}, lacks]}));
+            }
+        }
+        let unknown = json!({"to": to, "when": [{"key": ISSUER, "notValues": issuers}]});
+        Ok([unknown].into_iter().chain(rules).map(tidy).collect())
+    }
+
+    /// What stands in for a policy that cannot be used.
+    pub fn closed(&self) -> (Kind, Value) {
+        let to = Vec::from_iter((!self.ports.is_empty()).then(|| self.operation(json!({}))));
+        (Kind::AUTHORIZATION_POLICY, self.spec(json!({"action": "DENY", "rules": [tidy(json!({"to": to}))]})))
+    }
+
+    /// An issuer for which there are no `keys` yet is left out, so that its tokens are refused.
+    pub fn render(
+        &self,
+        spec: &AuthenticationSpec,
+        keys: impl Fn(&Issuer) -> KeySet,
+    ) -> Result<Vec<(Kind, Value)>, Problem> {
+        let mut specs = Vec::new();
+        if !spec.issuers().is_empty() {
+            let mut rules = Vec::new();
+            for (index, issuer) in spec.issuers().iter().enumerate() {
+                let keys = keys(issuer);
+                if keys.public() != keys {
+                    let message = "Istio would get a symmetric key in an object that is no Secret";
+                    return Err(Problem::new(
+                        format!("spec.jwt[{index}].jwks"),
+                        message,
+                        "sign with RSA, EC or Ed25519",
+                    ));
+                }
+                rules.extend((!keys.keys().is_empty()).then(|| jwt_rule(issuer, keys)));
+            }
+            specs.push((Kind::REQUEST_AUTHENTICATION, self.spec(json!({"jwtRules": rules}))));
+            specs
+                .push((Kind::AUTHORIZATION_POLICY, self.spec(json!({"action": "DENY", "rules": self.denials(spec)?}))));
+        }
+        if let Some(peers) = &spec.peers {
+            let mode = json!({"mode": format!("{:?}", peers.mtls).to_uppercase()});
+            let by_port = Value::from_iter(self.ports.iter().map(|port| (port.to_string(), mode.clone())));
+            let is_by_port = self.is_narrowed && !self.ports.is_empty();
+            let fields = if is_by_port { json!({"portLevelMtls": by_port}) } else { json!({"mtls": mode}) };
+            specs.push((Kind::PEER_AUTHENTICATION, self.spec(fields)));
+        }
+        Ok(specs)
+    }
+}
+
+fn jwt_rule(issuer: &Issuer, keys: KeySet) -> Value {
+    let locations = || issuer.token_locations.iter();
+    let header = |at: &Location| Some(tidy(json!({"name": at.header.as_ref()?, "prefix": at.prefix})));
+    let usual = issuer.token_locations.is_empty().then(|| json!({"name": "Authorization", "prefix": "Bearer "}));
+    tidy(json!({
+        "issuer": issuer.issuer,
+        "audiences": issuer.audiences,
+        "jwks": String::from(keys),
+        "forwardOriginalToken": true,
+        "fromHeaders": Vec::from_iter(locations().filter_map(header).chain(usual)),
+        "fromParams": Vec::from_iter(locations().filter_map(|at| at.query_param.as_ref())),
+        "fromCookies": Vec::from_iter(locations().filter_map(|at| at.cookie.as_ref())),
+        "outputClaimToHeaders": issuer.claims_to_headers,
+    }))
+}
