@@ -144,8 +144,10 @@ fn entry_of(supplier: &dyn Supplier, kind: &Kind, entry: &EntryRef, usual: Usual
         (None, _, Usual::Binary) => String::new(),
     };
     entries.remove(&key).ok_or_else(|| {
-        let remedy = suggest(&key, entries.keys().map(String::as_str), "add the entry");
-        Problem::new("key", format!("it is not clear which entry of the {kind} {name} is meant"), remedy)
+        // Whoever reads the problem may not be allowed to read the Secret.
+        let known = entries.keys().map(String::as_str).filter(|_| *kind != Kind::SECRET);
+        let lack = if entry.key.is_some() { "no such entry" } else { "no single entry, nor the usual one" };
+        Problem::new("key", format!("the {kind} {name} has {lack}"), suggest(&key, known, "name one that it has"))
     })
 }
 

@@ -19,7 +19,8 @@ local function plant(lines)
     local node = root
     for segment in path:gmatch("/([^/]*)") do
       local is_literal = not segment:find("*", 1, true)
-      local children, key = is_literal and node.literals or node.patterns, is_literal and decoded(segment, "~") or segment
+      local children = is_literal and node.literals or node.patterns
+      local key = is_literal and decoded(segment, "~") or segment
       if not children[key] then
         children[key] = new_node()
         children[key].parts = {}
@@ -53,7 +54,9 @@ end
 
 local function search(node, segments, depth, method)
   local best, text = better(node.tails[method], node.tails["*"]), segments[depth]
-  if not text or text == "" and depth == #segments then best = better(better(best, node.ends[method]), node.ends["*"]) end
+  if not text or text == "" and depth == #segments then
+    best = better(better(best, node.ends[method]), node.ends["*"])
+  end
   if not text then return best end
   if node.literals[text] then best = better(best, search(node.literals[text], segments, depth + 1, method)) end
   for _, child in pairs(node.patterns) do
@@ -110,7 +113,9 @@ function envoy_on_request(request)
   for _, name in ipairs(context:get("reserved") or {}) do headers:remove(name) end
   local notes = info:dynamicMetadata()
   local payloads = context:get("claims") and notes:get(TOKENS) or {}
-  for _, copy in ipairs(context:get("copies") or {}) do put(headers, copy.header, claim(payloads[copy.issuer], copy.claim)) end
+  for _, copy in ipairs(context:get("copies") or {}) do
+    put(headers, copy.header, claim(payloads[copy.issuer], copy.claim))
+  end
   if context:get("subject") then
     headers:remove(context:get("subject"))
     put(headers, context:get("subject"), info:downstreamSslConnection():subjectPeerCertificate())
