@@ -118,6 +118,7 @@ fn policies_hold_on_two_proxies_through_a_release_and_a_hundred_changes_drain_no
     shop.await_condition("apispecs/checkout", "", "Accepted", &["False", "cannot be read", "stays in force"]);
     tokens["spec"]["exceptOperations"] = json!(["myPrices", "nothing"]);
     let mut fresh = laneway_object("AuthenticationPolicy", "fresh", tokens["spec"].clone());
+    fresh.remove(&["spec", "peers"]);
     fresh["spec"]["targetRefs"] = json!([{"kind": "HTTPRoute", "name": "more"}]);
     shop.send("apply", &[tokens, fresh]).ok();
     shop.await_condition(
