@@ -129,6 +129,10 @@ spec:
                                 description: The group and version; the kind implies it.
                                 nullable: true
                                 type: string
+                              group:
+                                description: The group alone, as Gateway API writes it; the kind implies it.
+                                nullable: true
+                                type: string
                               kind:
                                 description: The kind; each field has a default.
                                 nullable: true
@@ -224,6 +228,10 @@ spec:
                           description: The group and version; the kind implies it.
                           nullable: true
                           type: string
+                        group:
+                          description: The group alone, as Gateway API writes it; the kind implies it.
+                          nullable: true
+                          type: string
                         kind:
                           description: The kind; each field has a default.
                           nullable: true
@@ -289,6 +297,10 @@ spec:
                 properties:
                   apiVersion:
                     description: The group and version; the kind implies it.
+                    nullable: true
+                    type: string
+                  group:
+                    description: The group alone, as Gateway API writes it; the kind implies it.
                     nullable: true
                     type: string
                   kind:
@@ -421,6 +433,10 @@ spec:
                                   properties:
                                     apiVersion:
                                       description: The group and version; the kind implies it.
+                                      nullable: true
+                                      type: string
+                                    group:
+                                      description: The group alone, as Gateway API writes it; the kind implies it.
                                       nullable: true
                                       type: string
                                     kind:
@@ -667,6 +683,10 @@ spec:
                                       description: The group and version; the kind implies it.
                                       nullable: true
                                       type: string
+                                    group:
+                                      description: The group alone, as Gateway API writes it; the kind implies it.
+                                      nullable: true
+                                      type: string
                                     kind:
                                       description: The kind; each field has a default.
                                       nullable: true
@@ -841,6 +861,10 @@ spec:
                                       description: The group and version; the kind implies it.
                                       nullable: true
                                       type: string
+                                    group:
+                                      description: The group alone, as Gateway API writes it; the kind implies it.
+                                      nullable: true
+                                      type: string
                                     kind:
                                       description: The kind; each field has a default.
                                       nullable: true
@@ -946,6 +970,10 @@ spec:
                           description: The group and version; the kind implies it.
                           nullable: true
                           type: string
+                        group:
+                          description: The group alone, as Gateway API writes it; the kind implies it.
+                          nullable: true
+                          type: string
                         kind:
                           description: The kind; each field has a default.
                           nullable: true
@@ -992,6 +1020,10 @@ spec:
                     properties:
                       apiVersion:
                         description: The group and version; the kind implies it.
+                        nullable: true
+                        type: string
+                      group:
+                        description: The group alone, as Gateway API writes it; the kind implies it.
                         nullable: true
                         type: string
                       kind:
@@ -1048,6 +1080,10 @@ spec:
                 properties:
                   apiVersion:
                     description: The group and version; the kind implies it.
+                    nullable: true
+                    type: string
+                  group:
+                    description: The group alone, as Gateway API writes it; the kind implies it.
                     nullable: true
                     type: string
                   kind:
@@ -1980,6 +2016,10 @@ spec:
                                             description: The group and version; the kind implies it.
                                             nullable: true
                                             type: string
+                                          group:
+                                            description: The group alone, as Gateway API writes it; the kind implies it.
+                                            nullable: true
+                                            type: string
                                           kind:
                                             description: The kind; each field has a default.
                                             nullable: true
@@ -2086,6 +2126,10 @@ spec:
                             properties:
                               apiVersion:
                                 description: The group and version; the kind implies it.
+                                nullable: true
+                                type: string
+                              group:
+                                description: The group alone, as Gateway API writes it; the kind implies it.
                                 nullable: true
                                 type: string
                               kind:
@@ -2281,6 +2325,10 @@ spec:
                                 description: The group and version; the kind implies it.
                                 nullable: true
                                 type: string
+                              group:
+                                description: The group alone, as Gateway API writes it; the kind implies it.
+                                nullable: true
+                                type: string
                               kind:
                                 description: The kind; each field has a default.
                                 nullable: true
@@ -2374,6 +2422,10 @@ spec:
                       properties:
                         apiVersion:
                           description: The group and version; the kind implies it.
+                          nullable: true
+                          type: string
+                        group:
+                          description: The group alone, as Gateway API writes it; the kind implies it.
                           nullable: true
                           type: string
                         kind:
@@ -2538,6 +2590,10 @@ spec:
                                   properties:
                                     apiVersion:
                                       description: The group and version; the kind implies it.
+                                      nullable: true
+                                      type: string
+                                    group:
+                                      description: The group alone, as Gateway API writes it; the kind implies it.
                                       nullable: true
                                       type: string
                                     kind:
@@ -2784,6 +2840,10 @@ spec:
                                       description: The group and version; the kind implies it.
                                       nullable: true
                                       type: string
+                                    group:
+                                      description: The group alone, as Gateway API writes it; the kind implies it.
+                                      nullable: true
+                                      type: string
                                     kind:
                                       description: The kind; each field has a default.
                                       nullable: true
@@ -2958,6 +3018,10 @@ spec:
                                       description: The group and version; the kind implies it.
                                       nullable: true
                                       type: string
+                                    group:
+                                      description: The group alone, as Gateway API writes it; the kind implies it.
+                                      nullable: true
+                                      type: string
                                     kind:
                                       description: The kind; each field has a default.
                                       nullable: true
@@ -3092,6 +3156,10 @@ spec:
                           description: The group and version; the kind implies it.
                           nullable: true
                           type: string
+                        group:
+                          description: The group alone, as Gateway API writes it; the kind implies it.
+                          nullable: true
+                          type: string
                         kind:
                           description: The kind; each field has a default.
                           nullable: true
@@ -3138,6 +3206,10 @@ spec:
                     properties:
                       apiVersion:
                         description: The group and version; the kind implies it.
+                        nullable: true
+                        type: string
+                      group:
+                        description: The group alone, as Gateway API writes it; the kind implies it.
                         nullable: true
                         type: string
                       kind:
@@ -3223,6 +3295,10 @@ spec:
                             description: The group and version; the kind implies it.
                             nullable: true
                             type: string
+                          group:
+                            description: The group alone, as Gateway API writes it; the kind implies it.
+                            nullable: true
+                            type: string
                           kind:
                             description: The kind; each field has a default.
                             nullable: true
@@ -3264,6 +3340,10 @@ spec:
                           description: The group and version; the kind implies it.
                           nullable: true
                           type: string
+                        group:
+                          description: The group alone, as Gateway API writes it; the kind implies it.
+                          nullable: true
+                          type: string
                         kind:
                           description: The kind; each field has a default.
                           nullable: true
@@ -3291,6 +3371,10 @@ spec:
                       properties:
                         apiVersion:
                           description: The group and version; the kind implies it.
+                          nullable: true
+                          type: string
+                        group:
+                          description: The group alone, as Gateway API writes it; the kind implies it.
                           nullable: true
                           type: string
                         kind:
@@ -4230,6 +4314,10 @@ spec:
                                             description: The group and version; the kind implies it.
                                             nullable: true
                                             type: string
+                                          group:
+                                            description: The group alone, as Gateway API writes it; the kind implies it.
+                                            nullable: true
+                                            type: string
                                           kind:
                                             description: The kind; each field has a default.
                                             nullable: true
@@ -4336,6 +4424,10 @@ spec:
                             properties:
                               apiVersion:
                                 description: The group and version; the kind implies it.
+                                nullable: true
+                                type: string
+                              group:
+                                description: The group alone, as Gateway API writes it; the kind implies it.
                                 nullable: true
                                 type: string
                               kind:
@@ -4474,6 +4566,10 @@ spec:
                 properties:
                   apiVersion:
                     description: The group and version; the kind implies it.
+                    nullable: true
+                    type: string
+                  group:
+                    description: The group alone, as Gateway API writes it; the kind implies it.
                     nullable: true
                     type: string
                   kind:
@@ -4643,6 +4739,10 @@ spec:
                               description: The group and version; the kind implies it.
                               nullable: true
                               type: string
+                            group:
+                              description: The group alone, as Gateway API writes it; the kind implies it.
+                              nullable: true
+                              type: string
                             kind:
                               description: The kind; each field has a default.
                               nullable: true
@@ -4712,6 +4812,10 @@ spec:
                           properties:
                             apiVersion:
                               description: The group and version; the kind implies it.
+                              nullable: true
+                              type: string
+                            group:
+                              description: The group alone, as Gateway API writes it; the kind implies it.
                               nullable: true
                               type: string
                             kind:
@@ -4847,6 +4951,10 @@ spec:
                     description: The group and version; the kind implies it.
                     nullable: true
                     type: string
+                  group:
+                    description: The group alone, as Gateway API writes it; the kind implies it.
+                    nullable: true
+                    type: string
                   kind:
                     description: The kind; each field has a default.
                     nullable: true
@@ -4887,6 +4995,10 @@ spec:
                       description: The group and version; the kind implies it.
                       nullable: true
                       type: string
+                    group:
+                      description: The group alone, as Gateway API writes it; the kind implies it.
+                      nullable: true
+                      type: string
                     kind:
                       description: The kind; each field has a default.
                       nullable: true
@@ -4920,6 +5032,10 @@ spec:
                   properties:
                     apiVersion:
                       description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    group:
+                      description: The group alone, as Gateway API writes it; the kind implies it.
                       nullable: true
                       type: string
                     kind:
@@ -5081,6 +5197,10 @@ spec:
                       description: The group and version; the kind implies it.
                       nullable: true
                       type: string
+                    group:
+                      description: The group alone, as Gateway API writes it; the kind implies it.
+                      nullable: true
+                      type: string
                     kind:
                       description: The kind; each field has a default.
                       nullable: true
@@ -5114,6 +5234,10 @@ spec:
                   properties:
                     apiVersion:
                       description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    group:
+                      description: The group alone, as Gateway API writes it; the kind implies it.
                       nullable: true
                       type: string
                     kind:
@@ -5351,6 +5475,10 @@ spec:
                         properties:
                           apiVersion:
                             description: The group and version; the kind implies it.
+                            nullable: true
+                            type: string
+                          group:
+                            description: The group alone, as Gateway API writes it; the kind implies it.
                             nullable: true
                             type: string
                           kind:
@@ -5646,6 +5774,10 @@ spec:
                   properties:
                     apiVersion:
                       description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    group:
+                      description: The group alone, as Gateway API writes it; the kind implies it.
                       nullable: true
                       type: string
                     kind:
@@ -6033,6 +6165,10 @@ spec:
                       description: The group and version; the kind implies it.
                       nullable: true
                       type: string
+                    group:
+                      description: The group alone, as Gateway API writes it; the kind implies it.
+                      nullable: true
+                      type: string
                     kind:
                       description: The kind; each field has a default.
                       nullable: true
@@ -6211,6 +6347,10 @@ spec:
                   properties:
                     apiVersion:
                       description: The group and version; the kind implies it.
+                      nullable: true
+                      type: string
+                    group:
+                      description: The group alone, as Gateway API writes it; the kind implies it.
                       nullable: true
                       type: string
                     kind:

@@ -77,7 +77,8 @@ async fn follow(client: Client, address: KeyAddress, how: KeyFetch, keys: watch:
 /// An error has nothing of the reply in it.
 async fn fetch(client: &Client, address: &KeyAddress, credentials: &Credentials) -> Result<KeySet, String> {
     let get = async |url: &str| {
-        let reply = client.get_json(url, credentials, PATIENCE).await?;
+        let reply = client.get_json(url, credentials, PATIENCE).await;
+        let reply = reply.map_err(|why| why.replace("`ca.crt`", "`serverCa`"))?;
         if !reply.status.is_success() {
             return Err(format!("the server answered {}", reply.status.as_u16()));
         }
@@ -88,10 +89,11 @@ async fn fetch(client: &Client, address: &KeyAddress, credentials: &Credentials)
         let found = get(&format!("{}/.well-known/openid-configuration", url.trim_end_matches('/'))).await;
         let found: Value = serde_json::from_str(&found?).unwrap_or_default();
         let is_as_safe = |named: &&str| named.starts_with("https:") || !url.starts_with("https:");
-        let named = found["jwks_uri"].as_str().filter(is_as_safe).filter(|_| found["issuer"] == url);
-        url = named
-            .ok_or("its OpenID configuration is another issuer's, or has no `jwks_uri` that is as secure")?
-            .to_owned();
+        if found["issuer"] != url {
+            return Err("its OpenID configuration does not spell `issuer` the same, to the last `/`".to_owned());
+        }
+        let named = found["jwks_uri"].as_str().filter(is_as_safe);
+        url = named.ok_or("its OpenID configuration has no `jwks_uri` that is as secure")?.to_owned();
     }
     get(&url).await?.parse().map_err(|invalid: laneway_api::problem::Invalid| invalid.message)
 }

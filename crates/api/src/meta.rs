@@ -133,6 +133,9 @@ pub struct Ref {
     /// The group and version; the kind implies it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub api_version: Option<String>,
+    /// The group alone, as Gateway API writes it; the kind implies it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<String>,
     /// The kind; each field has a default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kind: Option<String>,
@@ -148,7 +151,7 @@ pub struct Ref {
 
 impl Ref {
     pub fn to(kind: &str, name: Name) -> Self {
-        Self { api_version: None, kind: Some(kind.to_owned()), name, namespace: None, section_name: None }
+        Self { api_version: None, group: None, kind: Some(kind.to_owned()), name, namespace: None, section_name: None }
     }
 
     pub fn kind_or<'a>(&'a self, default: &'a str) -> &'a str {
@@ -181,6 +184,12 @@ impl Ref {
         {
             let given = crate::problem::quoted(api_version);
             refuse("apiVersion", format!("{given} is not that kind's API group"), "leave it out".into());
+        } else if let Some(group) = self.group.as_deref().filter(|given| !fitting.contains(given)) {
+            refuse(
+                "group",
+                format!("{} is not that kind's API group", crate::problem::quoted(group)),
+                "leave it out".into(),
+            );
         }
         if self.namespace.as_ref().is_some_and(|other| other.as_str() != namespace) {
             let remedy = format!("move both objects into `{namespace}`");

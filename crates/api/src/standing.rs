@@ -118,7 +118,7 @@ pub struct Destination {
 impl Destination {
     pub fn reference(&self) -> Ref {
         let Self { api_version, kind, name, namespace, .. } = self.clone();
-        Ref { api_version, kind, name, namespace, section_name: None }
+        Ref { api_version, group: None, kind, name, namespace, section_name: None }
     }
 }
 

@@ -20,8 +20,11 @@ use crate::{
     proxy::PathEdit,
 };
 
-/// The templates that one expression holds. RE2 has a bound on its memory.
-const MOST_TEMPLATES: usize = 250;
+/// In lots that one expression can hold. RE2 has a bound on its memory.
+fn lots(templates: &[Template]) -> impl Iterator<Item = &[Template]> {
+    let longest = templates.iter().map(|one| one.to_string().len()).max().unwrap_or(0).max(1);
+    templates.chunks((20_000 / longest).clamp(1, 250))
+}
 
 #[derive(Clone, Debug)]
 pub struct Api {
@@ -56,7 +59,7 @@ fn may_overlap(one: &Operation, another: &Operation) -> bool {
 fn among(method: Option<Method>, templates: &[Template]) -> impl Iterator<Item = Conditions> {
     let one =
         move |some: &[Template]| Conditions { method, rules: vec![PathRule::Among(some.into())], ..Default::default() };
-    templates.chunks(MOST_TEMPLATES).map(one)
+    lots(templates).map(one)
 }
 
 fn alone(operation: &Operation) -> Conditions {
@@ -199,7 +202,7 @@ impl Api {
                 let own = rivals.iter().filter(|rival| rival.method.is_none() || rival.method == method);
                 let hidden = Vec::from_iter(own.filter_map(|rival| rival.path.template().cloned()));
                 let mut conditions = Conditions { method, ..alone(one) };
-                conditions.rules.extend(hidden.chunks(MOST_TEMPLATES).map(|some| PathRule::Outside(some.into())));
+                conditions.rules.extend(lots(&hidden).map(|some| PathRule::Outside(some.into())));
                 all.push(conditions);
             }
         }

@@ -151,7 +151,8 @@ impl Manifests {
 
     fn add_object(&mut self, file: &str, node: &Node) -> Vec<Problem> {
         let (Some(api_version), Some(kind)) = (node.text("apiVersion"), node.text("kind")) else {
-            return vec![Problem::new("", "this is not a manifest", "give it an `apiVersion` and a `kind`")];
+            let remedy = "give it an `apiVersion` and a `kind`, name it in a policy's `file`, or move it away";
+            return vec![Problem::new("", "this is not a manifest", remedy)];
         };
         match is_business(api_version, kind) {
             Ok(true) => {}

@@ -1,6 +1,9 @@
 //! The operations of an OpenAPI 2.0, 3.0 or 3.1 document. What does not bear on them is passed over unread.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use percent_encoding::percent_decode_str;
 use serde::{
@@ -43,7 +46,7 @@ pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
     if !is_second && !is_third {
         return Err(Invalid::new("it is not OpenAPI 2.0, 3.0 or 3.1", "give `swagger` or `openapi` its version"));
     }
-    let mut operations = Vec::new();
+    let (mut operations, mut named) = (Vec::new(), BTreeMap::new());
     for (path, item) in document["paths"].as_object().into_iter().flatten().filter(|(path, _)| !path.starts_with("x-"))
     {
         let at = |invalid: Invalid| Invalid::new(format!("at {}, {}", quoted(path), invalid.message), invalid.remedy);
@@ -59,6 +62,12 @@ pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
                 Value::Null => format!("{method} {path}"),
                 id => id.as_str().map_or_else(|| id.to_string(), str::to_owned),
             };
+            // An exception for the one would open the other. Paths that share an item by `$ref` mean to be alike.
+            let (first, item) = *named.entry(name.trim().to_owned()).or_insert((path, *written));
+            if !std::ptr::eq(item, *written) {
+                let message = format!("the `operationId` {} is also used at {}", quoted(&name), quoted(first));
+                return Err(at(Invalid::new(message, "give each operation its own")));
+            }
             for base in bases.map_err(at)? {
                 let path = OperationPath::Template(template(&base, path).map_err(at)?);
                 operations.push(Operation { name: name.trim().parse().map_err(at)?, method: Some(method), path });
@@ -72,6 +81,8 @@ pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
 }
 
 fn template(base: &str, path: &str) -> Result<Template, Invalid> {
+    // Generated documents tell operations of one path apart by a query or fragment.
+    let path = path.split(['?', '#']).next().unwrap_or(path);
     let base = Vec::from_iter(base.split('/').filter(|segment| !["", "."].contains(segment))).join("/");
     let whole = if base.is_empty() || !path.starts_with('/') { path.to_owned() } else { format!("/{base}{path}") };
     // A server's own path is called with or without the slash that joins `/` to it.
@@ -80,13 +91,18 @@ fn template(base: &str, path: &str) -> Result<Template, Invalid> {
     if whole.ends_with("+}") { Template::prefix(whole) } else { Template::exact(whole) }
 }
 
+fn path_of(url: &str) -> String {
+    let after_scheme = url.split_once("//").filter(|(scheme, _)| !scheme.contains('/')).map(|(_, rest)| rest);
+    // `api.example.com/v1` is a path by the letter of the rules, but nobody means it so. `v1.2/items` is one.
+    let first = url.split('/').next().unwrap_or(url);
+    let is_domain = first.rsplit_once('.').is_some_and(|(_, last)| last.starts_with(char::is_alphabetic));
+    let is_host = is_domain || first.contains(':') || first == "localhost";
+    after_scheme.or(is_host.then_some(url)).map_or(url, |rest| rest.find('/').map_or("", |at| &rest[at..])).to_owned()
+}
+
 /// The path of each server, with each value of its variables.
 fn bases(servers: &[Value]) -> Result<BTreeSet<String>, Invalid> {
     let refused = || Invalid::new(format!("its servers have more than {MOST_BASES} paths"), "list fewer");
-    let path_of = |url: &str| match url.split_once("//").filter(|(scheme, _)| !scheme.contains('/')) {
-        Some((_, rest)) => rest.find('/').map_or("", |at| &rest[at..]).to_owned(),
-        None => url.to_owned(),
-    };
     let mut all = BTreeSet::from_iter(servers.is_empty().then(String::new));
     for server in servers {
         let mut urls = BTreeSet::from([server["url"].text().to_owned()]);
@@ -105,12 +121,15 @@ fn bases(servers: &[Value]) -> Result<BTreeSet<String>, Invalid> {
                 return Err(refused());
             }
         }
+        if let Some(url) = urls.iter().find(|url| url.starts_with('{') && !url.contains("//")) {
+            return Err(Invalid::new(format!("the server {} has no known path", quoted(url)), "define its variable"));
+        }
         all.extend(urls.iter().map(|url| path_of(url).trim_matches('/').to_owned()));
     }
     if all.len() > MOST_BASES { Err(refused()) } else { Ok(all) }
 }
 
-type Item<'a> = std::collections::BTreeMap<&'a str, &'a Value>;
+type Item<'a> = BTreeMap<&'a str, &'a Value>;
 
 /// A path item's own fields, over those of the items that it refers to.
 fn followed<'a>(document: &'a Value, mut item: &'a Value) -> Result<Item<'a>, Invalid> {

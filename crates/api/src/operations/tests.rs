@@ -55,7 +55,7 @@ fn what_would_hide_an_operation_or_take_too_long_is_refused() {
     assert!(with("{/a: {$ref: '#/nothing'}}").contains("at `/a`, the `$ref` `#/nothing` leads to no path item"));
     assert!(
         with("{'/a/{b': {get: {}}}").contains("not a path template")
-            && with("{'/a?b': {get: {}}}").contains("template")
+            && with("{'/a{b': {get: {}}}").contains("template")
     );
     assert!(refusal(r#"{"openapi": "3.0.0", "paths": {"/a": {"get": {}}, "/a": {}}}"#).contains("cannot be read"));
     assert!(refusal("openapi: 3.10.0").contains("not OpenAPI") && refusal("[]").contains("not OpenAPI"));
@@ -110,4 +110,16 @@ proptest! {
     fn no_text_makes_a_reader_panic(text in r##"(openapi: 3.0.0\n|paths:|servers:|url|\$ref|get|service A|rpc|[{}\[\]():,/#~%'" \n]|é){0,25}"##) {
         let _ = (from_open_api(&text), from_proto(&text), from_descriptor_set(&text), Template::exact(&text));
     }
+}
+
+#[test]
+fn slips_that_public_documents_have_are_read_as_meant_or_refused() {
+    let with = |url: &str, paths: &str| format!("openapi: 3.0.0\nservers: [{{url: '{url}'}}]\npaths: {paths}");
+    for (url, base) in [("localhost:8080/v1", "/v1"), ("api.example.com/v1", "/v1"), ("v1.2/x", "/v1.2/x")] {
+        let read = listed(from_open_api(&with(url, "{'/a{beta=true': {get: {operationId: a}}}")));
+        assert_eq!(read, [format!("a GET {base}/a")]);
+    }
+    assert!(refusal(&with("{base}/v1", "{/a: {get: {}}}")).contains("define its variable"));
+    let twice = with("/", "{/a: {get: {operationId: x}}, /b: {get: {operationId: x}}}");
+    assert!(refusal(&twice).contains("`x` is also used at `/a`"));
 }

@@ -63,7 +63,9 @@ impl FromStr for KeySet {
         keys.sort_by_cached_key(Value::to_string);
         match (set["keys"].is_array(), keys.is_empty()) {
             (false, _) => Err(Invalid::new("it is not a JSON Web Key Set", r#"give JSON such as `{"keys": […]}`"#)),
-            (_, true) => Err(Invalid::new("it has no key for signatures", "add an RSA, EC, Ed25519 or HMAC key")),
+            (_, true) => {
+                Err(Invalid::new("it has no key for signatures", "add an RSA, EC, Ed25519 or HMAC key, in base64url"))
+            }
             _ => Ok(Self(keys.into())),
         }
     }

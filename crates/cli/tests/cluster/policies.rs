@@ -116,6 +116,16 @@ fn policies_hold_on_two_proxies_through_a_release_and_a_hundred_changes_drain_no
     // What cannot be used leaves the last good version, or closes its target.
     shop.kubectl(r#"patch configmap api -p {"data":{"a.yaml":"{"}}"#).ok();
     shop.await_condition("apispecs/checkout", "", "Accepted", &["False", "cannot be read", "stays in force"]);
+    let mut astray = tokens.clone();
+    astray["spec"]["targetRefs"] = json!([{"group": "", "kind": "Service", "name": "shpo"}]);
+    shop.send("apply", &[astray]).ok();
+    shop.await_condition(
+        "authenticationpolicies/customers",
+        "",
+        "Accepted",
+        &["False TargetNotFound", "stays in force"],
+    );
+    assert_eq!(statuses("/checkout/prices/mine", ""), [401; 2]);
     tokens["spec"]["exceptOperations"] = json!(["myPrices", "nothing"]);
     let mut fresh = laneway_object("AuthenticationPolicy", "fresh", tokens["spec"].clone());
     fresh.remove(&["spec", "peers"]);
@@ -213,6 +223,7 @@ fn authentication_is_written_for_istio_and_a_quota_says_that_nothing_carries_it(
         (to, &json!([{"key": "request.auth.claims[iss]", "notValues": [ISSUER]}]))
     );
     assert_eq!(rules[1]["when"][1], json!({"key": "request.auth.claims[realm][roles]", "notValues": ["clerk"]}));
+    assert_eq!(rules[2]["when"][1], json!({"key": "request.auth.claims[aud]", "notValues": ["shop"]}));
 
     let next = Signer::new();
     keys.serve(Signer::keys(&[&next]));

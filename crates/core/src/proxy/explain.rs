@@ -146,6 +146,7 @@ fn explain_at(
     };
     let passage = Passage::through(&screens, normal);
     why.extend(passage.why);
+    backends.retain(|_| passage.status.is_none());
     Explanation {
         operation: passage.operation,
         policies: passage.policies,

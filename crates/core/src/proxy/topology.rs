@@ -124,6 +124,11 @@ impl Topology {
         self.mesh.add(&sidecar.doors);
     }
 
+    /// Where only some pods have a sidecar, callers go on checking.
+    pub fn note_plain_pods(&mut self, has_one: impl Fn(&Key, u16) -> bool) {
+        self.mesh.mark_partial(|(service, port)| !self.policies.is_empty() && has_one(service, *port));
+    }
+
     pub(super) fn with_strict(&self, proxy: Proxy) -> Proxy {
         let reached = proxy.routes().flat_map(|route| route.upstreams()).map(|one| (one.service.clone(), one.port));
         Proxy { strict: BTreeSet::from_iter(reached).into_iter().filter(|one| self.is_strict(one)).collect(), ..proxy }

@@ -12,7 +12,7 @@ use tokio::{sync::Notify, task::JoinSet};
 
 use crate::{
     Cluster,
-    store::{Access, Scope, Term},
+    store::{Scope, Term},
     watch::Watches,
 };
 
@@ -22,7 +22,7 @@ pub struct Attachments {
     watched: RefCell<BTreeMap<(Kind, Key), Watched>>,
     /// Since the last [`Attachments::sweep`].
     asked: RefCell<BTreeSet<(Kind, Key)>>,
-    was_loading: Cell<bool>,
+    was_in_doubt: Cell<bool>,
 }
 
 struct Watched {
@@ -38,7 +38,7 @@ impl Attachments {
             changed,
             watched: RefCell::default(),
             asked: RefCell::default(),
-            was_loading: Cell::new(false),
+            was_in_doubt: Cell::new(false),
         }
     }
 
@@ -48,7 +48,7 @@ impl Attachments {
         let own = watched.entry((kind.clone(), key.clone())).or_insert_with(|| self.watch(kind, key));
         let (access, mut found) =
             own.watches.store().read().glance(kind, Some(&key.namespace), Term::Named(key.name.clone()));
-        self.was_loading.set(self.was_loading.get() || access == Access::Loading);
+        self.was_in_doubt.set(self.was_in_doubt.get() || access.is_in_doubt());
         found.pop()
     }
 
@@ -68,6 +68,6 @@ impl Attachments {
     pub fn sweep(&self) -> bool {
         let asked = self.asked.take();
         self.watched.borrow_mut().retain(|id, _| asked.contains(id));
-        !self.was_loading.take()
+        !self.was_in_doubt.take()
     }
 }

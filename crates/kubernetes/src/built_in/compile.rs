@@ -16,12 +16,14 @@ use laneway_core::{
     keys::Keys,
     proxy::{Proxy, Site, Topology, Trials, Verdict},
 };
+use laneway_envoy::Endpoint;
 use laneway_routers::Objects;
 use serde_json::{Value, json};
 
 use super::{
     gather::{self, Release, topology_of},
     pods::{Doors, Pods},
+    pools,
     status::{ACCEPTED, holds},
     supplies::{Attached, Supplies},
     versions::{Choice, choose, last_good, version},
@@ -141,6 +143,11 @@ pub fn compile(
     let releases = BTreeMap::from_iter(
         BTreeSet::from_iter(services).into_iter().map(|key| (key.clone(), Release::all_of(reader, &key))),
     );
+    topology.note_plain_pods(|key, port| {
+        let found = pools::service(reader, &pods, key, port, releases.get(key).and_then(|all| all.first()));
+        let pools = found.into_iter().flat_map(|service| service.canary.into_iter().chain([service.stable]));
+        pools.flat_map(|pool| pool.endpoints).any(|endpoint| matches!(endpoint, Endpoint::Plain(_)))
+    });
     let mut overlays = Vec::new();
     for (service, release) in releases.iter().flat_map(|(service, all)| all.iter().map(move |one| (service, one))) {
         let (Release { id, traffic, .. }, recorded) = (release, json!(release.traffic.tables));
@@ -241,6 +248,25 @@ impl Compiled {
             .flat_map(Proxy::screens)
             .flat_map(|screen| &screen.policies)
             .collect()
+    }
+
+    /// A warning for each sound policy that none of these proxies has.
+    pub fn uncarried(&self) -> Vec<Problem> {
+        let screening = self.screening();
+        let idle = self.declared.iter().filter(|(id, object)| {
+            [policy::AUTHENTICATION, policy::QUOTA].contains(&id.kind.as_str())
+                && object["spec"]["router"] != "Istio"
+                && !screening.contains(id)
+                && self.problems.get(id).is_none_or(Vec::is_empty)
+        });
+        let remedy =
+            format!("route to its targets from a Gateway of the class `{}`, or give them sidecars", gateway::CLASS);
+        let warning = |(id, _): (&ObjectId, &Value)| {
+            let istio = if id.kind == policy::AUTHENTICATION { " but Istio" } else { "" };
+            let message = format!("no proxy of Laneway's here has it, and no other router{istio} enforces it");
+            Problem::new("spec.targetRefs", message, &remedy).warning().of(id)
+        };
+        idle.map(warning).collect()
     }
 
     /// The sidecar of a pod that `service` selects.

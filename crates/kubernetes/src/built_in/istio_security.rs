@@ -39,19 +39,20 @@ struct Rendering<'a> {
     compiled: &'a Compiled,
     /// Those that nothing has claimed yet.
     existing: BTreeMap<ObjectId, Value>,
-    /// The policy that has each feature of each target.
-    taken: BTreeMap<(String, Kind), ObjectId>,
+    /// The policy that has each feature of each target, and the name of its object.
+    taken: BTreeMap<(String, Kind), (ObjectId, String)>,
     writes: Vec<Write>,
 }
 
 pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, OnIstio>, Vec<Write>) {
     let found = SECURITY_KINDS.map(|kind| reader.glance(&kind, None, Term::BuiltIn));
     let has_istio = found.iter().all(|(access, _)| *access == Access::Ready);
+    let namespaces = |object: &Value| reader.glance(&Kind::NAMESPACE, Some(""), Term::Named(object.key().namespace)).0;
     let existing = found.into_iter().flat_map(|(_, all)| all).map(|one| (one.id(), one)).collect();
     let mut rendering = Rendering { reader, compiled, existing, taken: BTreeMap::new(), writes: Vec::new() };
     let mut policies = Vec::from_iter(compiled.declared.values().filter(|one| one["kind"] == policy::AUTHENTICATION));
     policies.sort_by_key(|one| one["metadata"]["creationTimestamp"].text());
-    let mut outcomes = BTreeMap::new();
+    let (mut outcomes, mut unsettled) = (BTreeMap::new(), BTreeSet::new());
     for live in policies {
         let in_force = compiled.choices.get(&live.id()).and_then(|choice| choice.in_force.as_ref());
         let spec = &in_force.unwrap_or(live)["spec"];
@@ -74,19 +75,14 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
             let problem = Problem::new("spec.router", "the cluster lacks Istio's kinds of policy", "install Istio");
             outcome.problems.push(problem.because(Reason::NoRouter));
         }
+        unsettled.extend((rendering.writes.len() > before).then(|| live.id()));
         outcome.is_written =
             rendering.writes.len() == before && outcome.problems.is_empty() && !outcome.objects.is_empty();
         outcomes.insert(live.id(), outcome);
     }
-    // What takes the place of an object is made before that goes.
-    let is_settled = rendering.writes.is_empty();
-    rendering.writes.extend(
-        rendering
-            .existing
-            .values()
-            .filter(|one| is_settled || !outcomes.contains_key(&owner_of(one)))
-            .map(Write::delete),
-    );
+    // What takes the place of an object is made before that goes, and nothing goes for what cannot be seen.
+    let may_go = |one: &&Value| has_istio && namespaces(one) == Access::Ready && !unsettled.contains(&owner_of(one));
+    rendering.writes.extend(rendering.existing.values().filter(may_go).map(Write::delete));
     (outcomes, rendering.writes)
 }
 
@@ -145,11 +141,14 @@ impl Rendering<'_> {
             return (kept == 0).then(|| self.provide(live, &key.name, closed)).map_or((), drop);
         };
         for (kind, spec) in specs {
-            let place = format!("{}/{:?}", service.key(), target.section_name);
-            let first = self.taken.entry((place, kind.clone())).or_insert(id.clone()).clone();
-            if first == id {
+            // Of the PeerAuthentications that select a pod, Istio reads the oldest alone.
+            let section = target.section_name.as_ref().filter(|_| kind != Kind::PEER_AUTHENTICATION);
+            let place = format!("{}/{section:?}", service.key());
+            let (first, name) =
+                self.taken.entry((place, kind.clone())).or_insert((id.clone(), key.name.clone())).clone();
+            if name == key.name {
                 outcome.objects.push(self.provide(live, &key.name, (kind, spec)));
-            } else if live["spec"]["router"] == "Istio" {
+            } else if live["spec"]["router"] == "Istio" || kind == Kind::PEER_AUTHENTICATION {
                 let message = format!("{first} is bound to it for the same purpose, and comes first");
                 outcome.problems.push(Problem::new(field, message, "join the two").because(Reason::Conflicted));
             }

@@ -46,6 +46,7 @@ use laneway_envoy::{Hub, Rejection, Samples, Second, Sink, TlsListener};
 pub use pods::{callees, may_call, pod_of};
 pub use supplies::specifications;
 use tokio::{sync::mpsc, task::JoinSet};
+pub use versions::kept_key;
 
 use crate::{Options, certificates::Certificates, controller::listen, write::Writer};
 

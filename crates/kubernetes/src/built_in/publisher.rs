@@ -176,9 +176,10 @@ impl Publisher {
         };
         let mut fetched = BTreeSet::new();
         let mut keys = |topology: &Topology| {
-            for (address, how) in topology.fetches() {
+            // Two versions of a policy would take turns in starting a fetch afresh, and neither would end.
+            for (address, how) in topology.fetches().into_iter().filter(|(address, _)| fetched.insert(address.clone()))
+            {
                 self.keyring.add(&address, &how, || stored_keys(&reader, &address));
-                fetched.insert(address);
             }
             Some(self.keyring.keys())
         };
@@ -199,8 +200,7 @@ impl Publisher {
             self.secrets.add_where(Scope::new(Kind::SECRET, Some(namespace)), "type=kubernetes.io/tls")
         });
         // Without the right to read Secrets, only the listeners that need one are lost.
-        let is_denied = |access: &Access| matches!(access, Access::Unreadable(why) if why.contains("forbidden"));
-        let unseen_secrets = secrets.gaps().into_iter().filter(|(_, access)| !is_denied(access));
+        let unseen_secrets = secrets.gaps().into_iter().filter(|(_, access)| !access.is_denied());
         let gap = reader.gaps().into_iter().chain(unseen_secrets).find_map(|(kind, access)| match access {
             Access::Unreadable(why) => {
                 Some(format!("no {kind} can be read, so the built-in router stands still: {why}"))

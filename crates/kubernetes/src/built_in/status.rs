@@ -112,7 +112,7 @@ impl Facts<'_> {
 
 pub fn writes(facts: &Facts<'_>, envoy: &Envoy) -> Vec<Write> {
     let Facts { reader, compiled, .. } = facts;
-    let mut writes = versions::keep(reader, &compiled.choices);
+    let mut writes = versions::keep(reader, &compiled.choices, &compiled.screening());
     let owner = |address: &_| compiled.declared.get(compiled.topology.fetcher_of(address)?);
     writes.extend(supplies::store_keys(reader, &compiled.keys, owner));
     writes.extend(facts.class().into_iter().chain(deploy::abandoned(reader)));

@@ -1,6 +1,6 @@
 //! Which version of each object is in force. An edit that is refused leaves the last good one, even for the next leader.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_api::{
     gateway,
@@ -70,7 +70,7 @@ impl Choice {
     }
 }
 
-fn kept_key(id: &ObjectId) -> Key {
+pub fn kept_key(id: &ObjectId) -> Key {
     id.key.sibling(&format!("laneway-kept-{}", digest(id)))
 }
 
@@ -92,6 +92,19 @@ fn harms(fault: &Problem, latest: &Value, good: &Value) -> bool {
         let before = good["spec"]["listeners"].items().iter().find(|one| one["name"] == listener["name"]);
         before.is_some_and(|before| before != listener || fault.reason == Reason::ProtocolConflict)
     })
+}
+
+/// Whether an edit moves authentication from a target to one that is not there, as a slip in a name does.
+fn strays(problem: &Problem, latest: &Value, good: &Value) -> bool {
+    let targets = |version: &Value| version["spec"]["targetRefs"].items().to_vec();
+    let (now, before) = (targets(latest), targets(good));
+    let is_lost = |(index, target): (usize, &Value)| {
+        problem.is_under(&format!("spec.targetRefs[{index}]")) && !before.contains(target)
+    };
+    latest["kind"] == policy::AUTHENTICATION
+        && problem.reason == Reason::TargetNotFound
+        && now.iter().enumerate().any(is_lost)
+        && before.iter().any(|target| !now.contains(target))
 }
 
 pub fn last_good(reader: &Reader<'_>, trials: &Trials<Value>, live: &Value, latest: &Value) -> Option<Value> {
@@ -126,7 +139,11 @@ pub fn choose(
     {
         return Choice { in_force: None, is_latest: false, is_proven: false, refusal: None };
     }
-    let is_harmed = |good: &&Value| problems.iter().any(|problem| is_fault(problem) && harms(problem, latest, good));
+    let is_harmed = |good: &&Value| {
+        problems
+            .iter()
+            .any(|problem| is_fault(problem) && harms(problem, latest, good) || strays(problem, latest, good))
+    };
     // What an access rule no longer says must not stay allowed.
     let usable = good.as_ref().filter(|good| {
         id.kind != standing::TARGET
@@ -159,7 +176,7 @@ pub fn choose(
 }
 
 /// Stores each good version, since a bad edit may come while there is no leader. A Secret is never copied.
-pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>) -> Vec<Write> {
+pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>, carried: &BTreeSet<&ObjectId>) -> Vec<Write> {
     let maps = reader.find(&Kind::CONFIG_MAP, None, Term::BuiltIn).into_iter();
     let mut maps = BTreeMap::from_iter(
         maps.filter(|map| map.label(names::GENERATED) == Some(names::KEPT)).map(|map| (map.key(), map)),
@@ -169,7 +186,7 @@ pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>) -> Vec<Wr
         choices.iter().filter(|(id, _)| ![gateway::SECRET, standing::TARGET].contains(&id.kind.as_str()))
     {
         let key = kept_key(id);
-        let is_good = choice.is_proven || id.kind == policy::API_SPEC;
+        let is_good = choice.is_proven || id.kind == policy::API_SPEC && !carried.contains(id);
         match (choice.fallback().or(choice.in_force.as_ref().filter(|_| is_good)), maps.remove(&key)) {
             (Some(version), Some(map)) if kept_in(&map) != *version => {
                 writes.push(Write::patch(&map, json!({"data": {"object": version.to_string()}})));

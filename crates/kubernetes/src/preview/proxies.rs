@@ -28,7 +28,9 @@ impl Preview {
 
     /// Those of Gateways, routes, splits, access rules and policies.
     pub fn built_in_problems(&self) -> Vec<Problem> {
-        let Compiled { problems, left_out, .. } = self.compiled(None);
+        let compiled = self.compiled(None);
+        let uncarried = compiled.uncarried();
+        let Compiled { problems, left_out, .. } = compiled;
         let soften = |problem: Problem| match problem.reason {
             // The cluster may well have what the files lack.
             Reason::BackendNotFound
@@ -44,7 +46,7 @@ impl Preview {
             }
             _ => problem,
         };
-        problems.into_values().chain(left_out.into_values()).flatten().map(soften).collect()
+        problems.into_values().chain(left_out.into_values()).flatten().map(soften).chain(uncarried).collect()
     }
 
     /// Nothing, if no route of the built-in router takes the request.

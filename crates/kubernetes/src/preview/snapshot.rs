@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use laneway_api::{kind::Kind, problem::Problem};
+use laneway_api::{json::Json, kind::Kind, policy, problem::Problem};
 use serde_json::Value;
 
 use crate::{
-    built_in::config_maps_of,
+    built_in::{config_maps_of, kept_key},
     cluster::{Cluster, Error},
 };
 
@@ -56,7 +56,11 @@ impl Snapshot {
                 Some(error) => return Err(error.problems(&format!("list the kind {kind}"))),
             }
         }
-        for key in BTreeSet::from_iter(snapshot.objects.iter().flat_map(config_maps_of)) {
+        // Where a policy has a fault, it is the version that the controller has kept which is in force.
+        let policies = snapshot.objects.iter().filter(|one| policy::KINDS.contains(&one["kind"].text()));
+        for key in
+            BTreeSet::from_iter(policies.flat_map(|one| config_maps_of(one).into_iter().chain([kept_key(&one.id())])))
+        {
             snapshot.objects.extend(cluster.get(&Kind::CONFIG_MAP, &key).await.ok().flatten());
         }
         let message = format!("you may not list every {}, so some may be missing here", unseen.join(", "));

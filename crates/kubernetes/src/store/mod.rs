@@ -37,6 +37,17 @@ pub enum Access {
     Unreadable(String),
 }
 
+impl Access {
+    pub fn is_denied(&self) -> bool {
+        matches!(self, Self::Unreadable(why) if why.contains("forbidden"))
+    }
+
+    /// Whether an object that is not found may yet be there. A right that is denied is denied on purpose.
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(self, Self::Loading | Self::Unreadable(_)) && !self.is_denied()
+    }
+}
+
 /// One kind in one namespace, or in all.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Scope {

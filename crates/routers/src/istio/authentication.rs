@@ -124,6 +124,13 @@ impl Guarded<'_> {
                 rules.push(json!({"to": to, "when": [{"key": ISSUER, "values": [issuer.issuer]}, lacks]}));
             }
         }
+        // Another RequestAuthentication of these pods may take this issuer's tokens for any audience.
+        for (index, issuer) in spec.issuers().iter().enumerate().filter(|(_, issuer)| !issuer.audiences.is_empty()) {
+            let audiences: Result<Vec<&str>, Invalid> = issuer.audiences.iter().map(|one| literal(one)).collect();
+            let audiences = audiences.map_err(|invalid| invalid.at(format!("spec.jwt[{index}].audiences")))?;
+            let lacks = json!({"key": "request.auth.claims[aud]", "notValues": audiences});
+            rules.push(json!({"to": to, "when": [{"key": ISSUER, "values": [issuer.issuer]}, lacks]}));
+        }
         let unknown = json!({"to": to, "when": [{"key": ISSUER, "notValues": issuers}]});
         Ok([unknown].into_iter().chain(rules).map(tidy).collect())
     }

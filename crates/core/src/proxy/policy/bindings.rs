@@ -43,6 +43,8 @@ pub struct Scope {
     pub reached: Vec<Served>,
     /// Where it is copied to. It needs their tokens, but uses up none of their quotas.
     pub mirrored: Vec<Served>,
+    /// Those whose quotas a sidecar further on may count too.
+    pub counted_later: Vec<Served>,
     /// The namespace of a calling workload whose own sidecar does the checking.
     pub caller: Option<String>,
 }
@@ -83,7 +85,9 @@ impl<T> Bindings<T> {
         let services = scope.called.iter().chain(&scope.reached).filter_map(own).filter(stands);
         let mut winners: Vec<&Bound<T>> = Vec::new();
         for bound in near.into_iter().chain(services).chain(far) {
-            winners.extend(winners.iter().all(|known| known.policy != bound.policy).then_some(bound));
+            // At each of its targets, a policy's names may mean other operations.
+            let is_new = winners.iter().all(|known| (&known.policy, &known.target) != (&bound.policy, &bound.target));
+            winners.extend(is_new.then_some(bound));
         }
         winners
     }

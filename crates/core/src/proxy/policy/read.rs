@@ -174,7 +174,7 @@ impl Topology {
         {
             let field = format!("spec.limits[{index}]");
             self.check_names(policies, (&id, &targets), &format!("{field}.operations"), operations, problems);
-            if by.as_ref().is_some_and(|by| by.claim.is_some()) && policies.tokens.is_empty() {
+            if by.as_ref().is_some_and(|by| by.claim.is_some()) && policies.tokens.is_empty() && !targets.is_empty() {
                 let message = "no AuthenticationPolicy verifies a token, so all requests will share one count";
                 problems
                     .push(Problem::new(format!("{field}.by.claim"), message, "add one with `jwt`").warning().of(&id));
@@ -304,7 +304,9 @@ impl Topology {
                     Problem::new(field, format!("the last good keys stay, as no new ones came: {why}"), remedy)
                         .warning()
                 }
-                (None, Some(why)) => Problem::new(field, format!("no keys came, so no token can pass: {why}"), remedy),
+                (None, Some(why)) => {
+                    Problem::new(field, format!("no keys came, so this version can pass no token: {why}"), remedy)
+                }
                 (None, None) => Problem::new(field, "its keys are being fetched", "wait a moment"),
             };
             Some(problem.because(Reason::KeysUnavailable).of(id))
@@ -321,7 +323,7 @@ impl Topology {
 
 pub(super) fn no_api(target: &ObjectId) -> Problem {
     let message = format!("no ApiSpec that can be read gives the operations of {target}");
-    Problem::new("", message, "bind one to it").because(Reason::SourceNotFound)
+    Problem::new("", message, "bind one to it, or correct the one that is").because(Reason::SourceNotFound)
 }
 
 pub(super) fn unknown(operation: Invalid) -> Problem {

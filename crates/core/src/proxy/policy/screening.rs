@@ -10,7 +10,7 @@ use laneway_api::{
     matching::{RequestMatch, SERVICE},
     meta::{Key, ObjectId},
     operations::Operation,
-    policy::Mtls,
+    policy::{self, Mtls},
     problem::Problem,
     text::{Name, OperationName},
 };
@@ -50,6 +50,19 @@ type Class = (BTreeSet<usize>, Option<OperationName>);
 
 fn served(upstream: &Upstream) -> Served {
     (upstream.service.clone(), upstream.port)
+}
+
+fn distinct<T, K: PartialEq>(all: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    all.into_iter().fold(Vec::new(), |mut kept, one| {
+        kept.extend(kept.iter().all(|known| key(known) != key(&one)).then_some(one));
+        kept
+    })
+}
+
+/// A request must not use up a shared count twice.
+fn for_one_proxy(limit: &Arc<Limit>) -> Arc<Limit> {
+    let own = || Limit { name: format!("{}-caller", limit.name), scope: policy::Scope::Proxy, ..Limit::clone(limit) };
+    if limit.scope == policy::Scope::Global { Arc::new(own()) } else { limit.clone() }
 }
 
 fn seen_through(bound: &Bound<Arc<Api>>, (prefix, edit): Rewrite<'_>) -> Result<Arc<Api>, Problem> {
@@ -115,7 +128,7 @@ impl Topology {
     /// What every request must pass, whatever its operation, and what depends on that.
     fn demands(&self, scope: &Scope) -> (Screen, Vec<Sorting<'_>>) {
         let (policies, mut screen) = (&self.policies, Screen::default());
-        let apis = policies.apis.winners(self, scope);
+        let apis = distinct(policies.apis.winners(self, scope), |bound| bound.policy.clone());
         apis.iter().for_each(|bound| screen.note(bound));
         let rejects = |bound: &Bound<Arc<Api>>| bound.value.as_ref().is_some_and(|api| api.rejects);
         let mut sortings =
@@ -148,10 +161,13 @@ impl Topology {
                 apis.iter().filter(|_| apis.len() == 1).map(|api| (*api, &tokens.except[..], Effect::Except(index))),
             );
         }
+        let later = policies.quotas.winners(self, &Scope { called: scope.counted_later.clone(), ..Scope::default() });
         for bound in policies.quotas.winners(self, scope) {
             screen.note(bound);
+            let is_counted_later = later.iter().any(|one| one.policy == bound.policy);
             for (limit, names) in bound.value.iter().flat_map(|limits| limits.iter()) {
-                screen.limits.extend(names.is_empty().then(|| limit.clone()));
+                let limit = if is_counted_later { for_one_proxy(limit) } else { limit.clone() };
+                screen.limits.extend((names.is_empty() && !screen.limits.contains(&limit)).then(|| limit.clone()));
                 let apis = apis_of(&bound.policy, &bound.target).into_iter();
                 effects.extend(apis.map(|api| (api, &names[..], Effect::Count(limit.clone()))));
             }
@@ -174,7 +190,12 @@ impl Topology {
         let trusting = policies.tokens.winners(self, &Scope { rule: None, ..copied });
         let issuers = trusting.iter().filter_map(|bound| Some(&bound.value.as_ref()?.issuers));
         let issuers = issuers.chain(screen.tokens.iter().map(|demand| &demand.issuers)).flat_map(|all| all.iter());
-        let headers = BTreeSet::from_iter(issuers.flat_map(|issuer| &issuer.copies).map(|copy| copy.header.clone()));
+        let mut headers =
+            BTreeSet::from_iter(issuers.flat_map(|issuer| &issuer.copies).map(|copy| copy.header.clone()));
+        // A backend cannot tell by which listener a request came.
+        let gateway = scope.listener.as_ref().map(|(key, _)| ObjectId::new(gateway::KIND, key));
+        let siblings = policies.clients.all().filter(|bound| Some(&bound.target) == gateway.as_ref());
+        headers.extend(siblings.filter_map(|bound| bound.value.as_ref()?.subject_header.clone()));
         screen.reserved = headers.into_iter().collect();
         (screen, sortings)
     }
@@ -221,7 +242,8 @@ impl Topology {
             let tokens = own.tokens.iter().map(|demand| Demand { is_optional: false, ..demand.clone() }).collect();
             lenient.into_iter().chain([(conditions, Screen { tokens, ..own })])
         });
-        each.map(|(conditions, own)| (conditions, Arc::new(own))).collect()
+        let tidy = |own: Screen| Screen { tokens: distinct(own.tokens, Demand::clone), ..own };
+        each.map(|(conditions, own)| (conditions, Arc::new(tidy(own)))).collect()
     }
 
     fn screened_route(&self, route: Route, scope: &Scope, problems: &mut Vec<Problem>) -> Vec<Route> {
@@ -262,11 +284,12 @@ impl Topology {
         problems: &mut Vec<Problem>,
     ) -> Vec<Route> {
         let targets = Vec::from_iter(route.targets.iter().map(|target| served(&target.upstream)));
-        let is_checked = targets.iter().all(|target| self.mesh.behind(target).any(|one| *one == called));
+        let is_checked = targets.iter().all(|target| self.mesh.surely_behind(target).any(|one| *one == called));
         let whole = Scope { called: vec![called], reached: targets.clone(), ..Scope::default() };
         let scope = Scope {
             called: whole.called.iter().filter(|_| !is_checked).cloned().collect(),
-            reached: targets.into_iter().filter(|target| self.mesh.behind(target).next().is_none()).collect(),
+            counted_later: targets.iter().flat_map(|target| self.mesh.behind(target)).cloned().collect(),
+            reached: targets.into_iter().filter(|target| self.mesh.surely_behind(target).next().is_none()).collect(),
             caller: Some(caller.namespace.clone()),
             ..Scope::default()
         };

@@ -1,8 +1,9 @@
-use laneway_api::{manifest::Manifests, problem::Reason};
+use laneway_api::{manifest::Manifests, meta::Key, policy::Scope, problem::Reason};
 use serde_json::{Value, json};
 
 use crate::{
-    proxy::{Explanation, Site, Topology, explain},
+    conditions::Conditions,
+    proxy::{Door, Explanation, Site, Topology, explain},
     request::Request,
 };
 
@@ -101,4 +102,42 @@ fn a_policy_that_cannot_be_used_closes_only_what_no_earlier_version_holds() {
     edit["spec"]["targetRefs"] = json!([{"kind": "HTTPRoute", "name": "r"}]);
     kept.close_targets_of(&edit);
     assert_eq!(explained(&kept, "/").status, Some(403));
+}
+
+#[test]
+fn a_caller_checks_tokens_until_every_pod_has_a_sidecar_and_counts_no_global_quota_twice() {
+    let limits = json!([{"requests": 5, "per": "1m", "scope": "Global"}]);
+    let quota = object("Quota", "edge", "q", json!({"targetRefs": [{"name": "s"}], "limits": limits}));
+    let (mut topology, key) =
+        (topology("edge", &[tokens("edge", "a", json!({"name": "s"})), quota]).0, Key::new("edge", "s"));
+    let checks = |topology: &Topology| {
+        let caller = crate::proxy::Caller::of_workload(&key.sibling("web"));
+        let route = topology.calls(&key, 80, &caller, &Default::default(), &mut Vec::new()).remove(0);
+        let screen = topology.screened_call(route, (key.clone(), 80), &key, &mut Vec::new()).remove(0).screen;
+        (screen.tokens.len(), Vec::from_iter(screen.limits.iter().map(|limit| limit.scope)))
+    };
+    assert_eq!(checks(&topology), (1, vec![Scope::Global]));
+    topology.mesh.add(&[Door::new(key.clone(), 80, None, Vec::new())]);
+    assert_eq!(checks(&topology), (0, vec![]));
+    topology.note_plain_pods(|_, _| true);
+    assert_eq!(checks(&topology), (1, vec![Scope::Proxy]));
+}
+
+#[test]
+fn an_exception_at_one_service_opens_nothing_at_another_of_the_same_policy() {
+    let mut policy = tokens("edge", "a", json!({"name": "s"}));
+    policy["spec"]["targetRefs"] = json!([{"name": "s"}, {"name": "t"}]);
+    policy["spec"]["exceptOperations"] = json!(["health"]);
+    let api = |name: &str, path: &str| {
+        let spec = json!({"targetRefs": [{"name": name}], "rest": [{"name": "health", "path": {"value": path}}]});
+        object("ApiSpec", "edge", name, spec)
+    };
+    let second = object("Service", "edge", "t", json!({"ports": [{"name": "http", "port": 80}]}));
+    let topology = topology("edge", &[second, policy, api("s", "/s"), api("t", "/t")]).0;
+    let scope =
+        super::Scope { called: ["s", "t"].map(|name| (Key::new("edge", name), 80)).to_vec(), ..Default::default() };
+    let ways = topology.screened(&scope, &Conditions::default(), ("", None), &mut Vec::new());
+    let request = Request::new("GET", "http://a/s", &[]).unwrap();
+    let (_, screen) = ways.iter().find(|(conditions, _)| conditions.matches(&request)).unwrap();
+    assert!(screen.tokens.iter().any(|demand| !demand.is_optional), "{screen:?}");
 }
