@@ -48,7 +48,8 @@ impl Preview {
             let mut object = unedited(live);
             Record::default().settle(&mut object);
             object.remove(&["metadata", "resourceVersion"]);
-            let is_route = object.label(names::GENERATED).is_some() && Kind::of(&object) != Kind::REPLICA_SET;
+            let is_generated = object.label(names::GENERATED).is_some_and(|purpose| purpose != names::KEPT);
+            let is_route = is_generated && Kind::of(&object) != Kind::REPLICA_SET;
             objects.extend((!is_route).then(|| ((Kind::of(&object), object.key()), object)));
         }
         for mut object in manifests
@@ -72,6 +73,7 @@ impl Preview {
                 let kept = objects.get(&id).and_then(|live: &Value| live["metadata"].get(field)).cloned();
                 kept.into_iter().for_each(|kept| object.put(&["metadata", field], kept));
             }
+            objects.remove(&(Kind::CONFIG_MAP, built_in::kept_key(&object.id())));
             objects.insert(id, object);
         }
         let missing = snapshot.map(|snapshot| snapshot.missing.clone()).unwrap_or_default();
