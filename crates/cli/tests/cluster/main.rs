@@ -5,6 +5,7 @@
 mod analysis;
 mod blocked;
 mod controller;
+mod docs;
 mod gateways;
 mod gitops;
 #[path = "../golden/mod.rs"]
@@ -12,6 +13,8 @@ mod golden;
 mod hand_over;
 mod install;
 mod lanes;
+#[path = "../manual/mod.rs"]
+mod manual;
 mod policies;
 mod release;
 mod routers;

@@ -4,11 +4,14 @@
 
 mod checks;
 mod commands;
+mod docs;
 mod explain;
 mod files;
 #[path = "../golden/mod.rs"]
 mod golden;
 mod lanes;
+#[path = "../manual/mod.rs"]
+mod manual;
 mod plan;
 mod policies;
 mod protocols;
