@@ -5,6 +5,7 @@ use std::time::Duration;
 use laneway_api::{
     command::{CommandSpec, Verb},
     meta::Ref,
+    rollout::Rollout,
     status::ReleaseStatus,
     text::Name,
 };
@@ -23,14 +24,7 @@ pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format:
     let target = Target::open(place, false).await?;
     let listing = target.list(None, false).await?;
     let rollout = &find(&listing, &bound.name)?.rollout;
-    let seen = rollout.status.clone().unwrap_or_default();
-    let revision = bound.revision.or_else(|| seen.canary_revision.or(seen.stable_revision)?.parse().ok());
-    let revision = revision
-        .ok_or_else(|| Failure::refused(format!("{} has no revision yet", rollout.id()), "see `laneway status`"))?;
-    // Passing a gate that nobody saw would be wrong, while an abort is right at any step.
-    let step =
-        bound.step.or(seen.step.filter(|_| action == Verb::Promote && !full).and_then(|step| step.try_into().ok()));
-    let spec = CommandSpec { target_ref: Ref::to(&rollout.kind, bound.name.clone()), action, full, revision, step };
+    let spec = bind(rollout, action, full, &bound)?;
     let mut answer = target.command(&rollout.key(), &spec).await?;
     if answer.applied && action == Verb::Abort {
         let confirmed = tokio::time::timeout(CONFIRMATION, traffic_is_home(&target, &bound.name)).await;
@@ -48,6 +42,18 @@ pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format:
         Format::Text => output::note(format!("error: {}: {action} is refused: {}", bound.name, answer.message)),
     }
     if answer.applied { Ok(()) } else { Err(Failure::Refused(Vec::new())) }
+}
+
+/// Binds a command to what is seen of the release, where `bound` does not say otherwise.
+pub fn bind(rollout: &Rollout, action: Verb, full: bool, bound: &Bound) -> Result<CommandSpec, Failure> {
+    let seen = rollout.status.clone().unwrap_or_default();
+    let revision = bound.revision.clone().or_else(|| seen.canary_revision.or(seen.stable_revision)?.parse().ok());
+    let revision = revision
+        .ok_or_else(|| Failure::refused(format!("{} has no revision yet", rollout.id()), "see `laneway status`"))?;
+    // Passing a gate that nobody saw would be wrong, while an abort is right at any step.
+    let step =
+        bound.step.or(seen.step.filter(|_| action == Verb::Promote && !full).and_then(|step| step.try_into().ok()));
+    Ok(CommandSpec { target_ref: Ref::to(&rollout.kind, bound.name.clone()), action, full, revision, step })
 }
 
 async fn traffic_is_home(target: &Target, name: &Name) -> bool {

@@ -6,7 +6,7 @@ use laneway_api::{
 };
 use laneway_core::{
     lane,
-    proxy::{Destination, Explanation, Proxy, explain, explain_call},
+    proxy::{Destination, Explanation, Overlay, Proxy, explain, explain_call},
     request::Request,
 };
 
@@ -19,26 +19,37 @@ use crate::{
 pub async fn run(options: &Explain, place: &Place, format: Format) -> Outcome {
     let request = Request::new(&options.method, &options.url, &options.headers);
     let request = request.map_err(|invalid| Failure::usage(invalid.message, invalid.remedy))?;
-    let Reading { setup, preview, rollouts, .. } =
-        Reading::of(&options.sources, place, true).await?.sound(options.step)?;
-    let proxies = setup.proxies(&setup.overlays_after(options.step.unwrap_or(0)), &mut Vec::new());
-    let mut explanation = match (options.from.as_ref().filter(|_| setup.local), explain(&proxies, &request)) {
-        (Some(from), _) => call(&proxies, from, &request)?,
-        (None, Ok(explanation)) => explanation,
-        // Where no listener of the built-in router fits, another router's route may.
-        (None, Err(invalid)) => Some(preview.explain(&request, options.from.as_ref(), options.step)?)
-            .filter(|explanation| proxies.is_empty() || explanation.route.is_some())
-            .ok_or_else(|| Failure::refused(invalid.message, invalid.remedy))?,
-    };
-    // After a given step, every member is taken to have changed.
-    let lanes =
-        rollouts.into_iter().map(|one| Rollout { status: one.status.filter(|_| options.step.is_none()), ..one });
-    explanation.members = lanes.flat_map(|lane| lane::versions(&lane, &request, &explanation)).collect();
+    let reading = Reading::of(&options.sources, place, true).await?.sound(options.step)?;
+    let overlays = reading.setup.overlays_after(options.step.unwrap_or(0));
+    let explanation = answer(reading, &overlays, &request, options.from.as_ref(), options.step)?;
     match format {
         Format::Json => output::json(&explanation),
         Format::Text => _ = output::say(text(&explanation)),
     }
     Ok(())
+}
+
+/// `overlays` are the tables of local releases. Those of a cluster follow from `step`, or else from their status.
+pub fn answer(
+    Reading { setup, preview, rollouts, .. }: Reading,
+    overlays: &[Overlay],
+    request: &Request,
+    from: Option<&Ref>,
+    step: Option<usize>,
+) -> Result<Explanation, Failure> {
+    let proxies = setup.proxies(overlays, &mut Vec::new());
+    let mut explanation = match (from.filter(|_| setup.local), explain(&proxies, request)) {
+        (Some(from), _) => call(&proxies, from, request)?,
+        (None, Ok(explanation)) => explanation,
+        // Where no listener of the built-in router fits, another router's route may.
+        (None, Err(invalid)) => Some(preview.explain(request, from, step)?)
+            .filter(|explanation| proxies.is_empty() || explanation.route.is_some())
+            .ok_or_else(|| Failure::refused(invalid.message, invalid.remedy))?,
+    };
+    // After a given step, every member is taken to have changed.
+    let lanes = rollouts.into_iter().map(|one| Rollout { status: one.status.filter(|_| step.is_none()), ..one });
+    explanation.members = lanes.flat_map(|lane| lane::versions(&lane, request, &explanation)).collect();
+    Ok(explanation)
 }
 
 fn call(proxies: &[Proxy], from: &Ref, request: &Request) -> Result<Explanation, Failure> {

@@ -1,30 +1,18 @@
 //! `metrics`.
 
 use laneway_api::traffic::{API_VERSION, Resource, TrafficMetrics};
-use laneway_kubernetes::Remote;
 use serde_json::json;
 
 use crate::{
     arguments::{Format, Metrics, Place},
     output::{self, Outcome},
-    target::{Target, connect},
+    target::Target,
     view,
 };
 
 pub async fn run(options: &Metrics, place: &Place, format: Format) -> Outcome {
     let target = Target::open(place, false).await?;
-    let (mut items, namespace) = match &target {
-        Target::Local { client, namespace } => {
-            (client.traffic(options.window).await?, namespace.as_deref().map(str::to_owned))
-        }
-        Target::Cluster(_) => {
-            let cluster = connect(place).await?;
-            let namespace =
-                (!place.all_namespaces).then(|| place.namespace.as_deref().unwrap_or(cluster.namespace()).to_owned());
-            (Remote::traffic(&cluster, &options.controller_namespace, options.window).await?, namespace)
-        }
-    };
-    items.retain(|item| namespace.as_ref().is_none_or(|namespace| item.resource.namespace == *namespace));
+    let mut items = target.traffic(&options.controller_namespace, options.window).await?;
     if let Some(name) = &options.name {
         let mut services = vec![name.clone()];
         if items.iter().all(|item| item.resource.name != name.as_str()) {
@@ -38,7 +26,7 @@ pub async fn run(options: &Metrics, place: &Place, format: Format) -> Outcome {
     }
     let operations = Vec::from_iter(items.extract_if(.., |item| item.operation.is_some()));
     let tables = [&items, &operations].into_iter().filter(|all| !all.is_empty());
-    let tables = Vec::from_iter(tables.map(|all| table(all, namespace.as_deref().unwrap_or("default"))));
+    let tables = Vec::from_iter(tables.map(|all| table(all, target.namespace().unwrap_or("default"))));
     match format {
         Format::Json => output::json(
             &json!({"apiVersion": API_VERSION, "kind": "TrafficMetricsList", "items": items, "operations": operations}),

@@ -7,7 +7,9 @@ use laneway_api::{
     listing::{Listed, Listing},
     meta::Key,
     problem::suggest,
+    span::Span,
     text::Name,
+    traffic::TrafficMetrics,
 };
 use laneway_kubernetes::{Cluster, Remote};
 
@@ -71,6 +73,24 @@ impl Target {
                 Failure::Undecided(message.to_owned())
             }),
         }
+    }
+
+    /// Nothing stands for all of them.
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Local { namespace, .. } => namespace.as_deref(),
+            Self::Cluster(remote) => remote.namespace(),
+        }
+    }
+
+    /// What went through the built-in router. A cluster's controller is in the namespace `installed`.
+    pub async fn traffic(&self, installed: &str, window: Span) -> Result<Vec<TrafficMetrics>, Failure> {
+        let mut items = match self {
+            Self::Local { client, .. } => client.traffic(window).await?,
+            Self::Cluster(remote) => Remote::traffic(remote.cluster(), installed, window).await?,
+        };
+        items.retain(|item| self.namespace().is_none_or(|namespace| item.resource.namespace == namespace));
+        Ok(items)
     }
 
     /// How long a status may take to follow an edit of the objects around the Rollout.

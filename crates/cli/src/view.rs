@@ -27,11 +27,11 @@ fn phase(phase: Phase) -> String {
     colour.apply_to(phase).to_string()
 }
 
-fn step(rollout: &Rollout, status: &ReleaseStatus) -> Option<String> {
+pub fn step(rollout: &Rollout, status: &ReleaseStatus) -> Option<String> {
     status.step.map(|step| format!("{step}/{}", rollout.spec.all_steps().len()))
 }
 
-fn weight(status: &ReleaseStatus) -> String {
+pub fn weight(status: &ReleaseStatus) -> String {
     match status.achieved_weight {
         Some(achieved) => format!("{} ({:.1}% by pods)", status.weight, achieved.percent()),
         None => status.weight.to_string(),
@@ -141,23 +141,36 @@ fn members(status: &ReleaseStatus) -> String {
     columns(&Vec::from_iter([head].into_iter().chain(status.members.iter().map(row))))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    Unproven,
+    Passed,
+    Current,
+    Failed,
+    Ahead,
+}
+
+/// How the release has fared at the step of this number.
+pub fn progress(status: &ReleaseStatus, number: u32) -> Progress {
+    match &status.release {
+        Some(release) if release.unproven_steps.contains(&number) => Progress::Unproven,
+        Some(release) if number <= release.passed_steps => Progress::Passed,
+        Some(release) if release.stage == Stage::Steps && status.step == Some(number) => Progress::Current,
+        Some(release) if release.ending.as_ref().is_some_and(|ending| ending.step == Some(number)) => Progress::Failed,
+        _ => Progress::Ahead,
+    }
+}
+
 fn steps(rollout: &Rollout, status: &ReleaseStatus) -> String {
     let line = |(index, step): (usize, laneway_api::rollout::Step)| {
         let number = index as u32 + 1;
-        let release = status.release.as_ref();
         let text = format!("{number:>2}  {step}");
-        match release {
-            Some(release) if release.unproven_steps.contains(&number) => {
-                format!("  {} {text} (unproven)", style("?").yellow())
-            }
-            Some(release) if number <= release.passed_steps => format!("  {} {text}", style("✓").green()),
-            Some(release) if release.stage == Stage::Steps && status.step == Some(number) => {
-                format!("  {} {}", style("▶").cyan(), style(text).bold())
-            }
-            Some(release) if release.ending.as_ref().is_some_and(|ending| ending.step == Some(number)) => {
-                format!("  {} {text}", style("✗").red())
-            }
-            _ => format!("    {}", style(text).dim()),
+        match progress(status, number) {
+            Progress::Unproven => format!("  {} {text} (unproven)", style("?").yellow()),
+            Progress::Passed => format!("  {} {text}", style("✓").green()),
+            Progress::Current => format!("  {} {}", style("▶").cyan(), style(text).bold()),
+            Progress::Failed => format!("  {} {text}", style("✗").red()),
+            Progress::Ahead => format!("    {}", style(text).dim()),
         }
     };
     Vec::from_iter(rollout.spec.all_steps().into_iter().enumerate().map(line)).join("\n")

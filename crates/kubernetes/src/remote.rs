@@ -48,6 +48,14 @@ impl Remote {
         Self { cluster, namespace, store: watches.store(), _watches: watches }
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
     /// Waits a little for a listing newer than `after`.
     pub async fn list(&self, after: Option<u64>) -> Result<Listing, Vec<Problem>> {
         let silence = Error::Unavailable("the API server does not answer".to_owned());

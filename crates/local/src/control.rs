@@ -15,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use laneway_api::{
     command::{CommandSpec, CommandStatus},
     listing::{Listed, Listing},
+    manifest::Source,
     meta::Key,
     policy,
     problem::Problem,
@@ -33,7 +34,12 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{Refusal, folder::Folder, instance::Local, stored::Stored};
+use crate::{
+    Refusal,
+    folder::Folder,
+    instance::Local,
+    stored::{self, Stored},
+};
 
 pub const SOCKET: &str = "control.sock";
 const LONGEST_POLL: Duration = Duration::from_secs(1);
@@ -255,6 +261,11 @@ impl Client {
         self.call("GET", &format!("/traffic?window={window}&operations=true"), Vec::new())
             .await
             .map_err(|error| self.unreachable(&error))
+    }
+
+    /// The last manifests that were valid, which are those in force.
+    pub fn sources(&self) -> Result<Vec<Source>, Refusal> {
+        stored::load_sources(&self.folder).map_err(|problem| vec![problem])
     }
 
     pub(crate) async fn stop(&self) {
