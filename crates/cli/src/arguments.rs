@@ -35,7 +35,7 @@ pub enum Format {
 }
 
 /// Where the releases are.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Place {
     /// The state folder of a local instance [default: the cluster of the kubeconfig]
     #[arg(long, global = true, value_name = "DIR", env = "LANEWAY_STATE")]
@@ -100,6 +100,8 @@ pub enum Command {
     Explain(Explain),
     /// Show the traffic through the built-in router, by Service, version and caller
     Metrics(Metrics),
+    /// Serve a live view of the releases to a browser on this machine
+    Dashboard(crate::dashboard::Options),
     /// Print the configuration of an Envoy that you run yourself for a Gateway
     Bootstrap(Bootstrap),
     /// Print a shell's completion script
@@ -306,12 +308,12 @@ pub struct Explain {
     pub url: String,
 }
 
-fn caller(text: &str) -> Result<Ref, Invalid> {
+pub fn caller(text: &str) -> Result<Ref, Invalid> {
     let (namespace, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
     Ok(Ref { namespace: namespace.map(str::parse).transpose()?, ..Ref::to("Service", name.parse()?) })
 }
 
-fn header(text: &str) -> Result<(String, String), String> {
+pub fn header(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once(':').ok_or("write it as 'Name: value'")?;
     Ok((name.trim().parse::<Token>().map_err(|invalid| invalid.to_string())?.to_string(), value.to_owned()))
 }

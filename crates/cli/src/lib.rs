@@ -4,6 +4,7 @@ mod arguments;
 mod bootstrap;
 mod cluster;
 mod command;
+mod dashboard;
 mod demo;
 mod explain;
 mod metrics;
@@ -61,6 +62,7 @@ async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
         Command::Plan(options) => plan::run(&options, &place, output).await,
         Command::Explain(options) => explain::run(&options, &place, output).await,
         Command::Metrics(options) => metrics::run(&options, &place, output).await,
+        Command::Dashboard(options) => dashboard::run(options, &place, output).await,
         Command::Bootstrap(options) => bootstrap::run(&options, &place).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

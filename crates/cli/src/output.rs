@@ -35,6 +35,15 @@ impl Failure {
         Self::Usage(Box::new(Problem::new("", message, remedy)))
     }
 
+    /// For a reader who is not at the terminal.
+    pub fn sentences(&self) -> Vec<String> {
+        match self {
+            Self::Refused(problems) => problems.iter().map(Problem::to_string).collect(),
+            Self::Usage(problem) => vec![problem.to_string()],
+            Self::Undecided(message) => vec![message.clone()],
+        }
+    }
+
     pub fn report(self) -> ExitCode {
         match &self {
             Self::Refused(problems) => problems.iter().for_each(complain),

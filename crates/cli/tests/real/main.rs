@@ -4,6 +4,7 @@
 
 mod checks;
 mod commands;
+mod dashboard;
 mod explain;
 mod files;
 #[path = "../golden/mod.rs"]

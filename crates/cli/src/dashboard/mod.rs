@@ -1,0 +1,79 @@
+//! `dashboard`: the releases in a browser, served on loopback with the user's own credentials.
+
+mod chart;
+mod feed;
+mod guard;
+mod page;
+mod question;
+mod series;
+mod server;
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use laneway_api::text::Name;
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use crate::{
+    arguments::{Format, Place},
+    output::{self, Failure, Outcome},
+    run::interruption,
+    target::Target,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The port on 127.0.0.1 [default: any that is free]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Where Laneway is installed
+    #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
+    controller_namespace: Name,
+}
+
+struct Dashboard {
+    place: Place,
+    target: Target,
+    feed: feed::Feed,
+    site: page::Site,
+}
+
+pub async fn run(options: Options, place: &Place, format: Format) -> Outcome {
+    let target = Target::open(place, false).await?;
+    let feed = feed::Feed::new(target.list(None, false).await?);
+    let port = options.port.unwrap_or(0);
+    let unusable =
+        |error| Failure::refused(format!("cannot serve on 127.0.0.1:{port}: {error}"), "give another `--port`");
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(unusable)?;
+    let site = page::Site { root: guard::secret_root(), scope: scope(place, &target) };
+    let url = format!("http://{}{}/", listener.local_addr().map_err(unusable)?, site.root);
+    let dashboard = Arc::new(Dashboard { place: place.clone(), target, feed, site });
+    let interrupted = interruption();
+    match format {
+        Format::Text => _ = output::say(&url),
+        Format::Json => _ = output::say(json!({"url": url})),
+    }
+    output::note("Open this address in a browser. Whoever has it can promote and abort as you. Ctrl-C stops it.");
+    let Dashboard { target, feed, .. } = &*dashboard;
+    tokio::select! {
+        () = interrupted => {}
+        () = feed.follow(target) => {}
+        () = feed.sample(target, &options.controller_namespace) => {}
+        ended = axum::serve(listener, server::routes(dashboard.clone())) => ended.map_err(unusable)?,
+    }
+    Ok(())
+}
+
+/// Every page names what it commands.
+fn scope(place: &Place, target: &Target) -> String {
+    let platform = match (&place.state, &place.context) {
+        (Some(state), _) => format!("local instance {}", state.display()),
+        (None, Some(context)) => format!("context {context}"),
+        (None, None) => "cluster".to_owned(),
+    };
+    match target.namespace() {
+        Some(namespace) => format!("{platform}, namespace {namespace}"),
+        None if place.state.is_some() => platform,
+        None => format!("{platform}, all namespaces"),
+    }
+}
