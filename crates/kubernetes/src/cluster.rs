@@ -148,6 +148,7 @@ fn causes(error: &dyn std::error::Error) -> String {
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
+    host: String,
     timeout: Duration,
     dry: bool,
 }
@@ -170,8 +171,14 @@ impl Cluster {
         let named = kubeconfig.is_some() || context.is_some() || std::env::var_os("KUBECONFIG").is_some();
         let mut config = config.or_else(|error| Config::incluster().ok().filter(|_| !named).ok_or(unusable(&error)))?;
         config.connect_timeout = Some(Duration::from_secs(10));
+        let host = config.cluster_url.host().unwrap_or_default().to_owned();
         let client = Client::try_from(config).map_err(|error| unusable(&error))?;
-        Ok(Self { client, timeout: PATIENCE, dry: false })
+        Ok(Self { client, host, timeout: PATIENCE, dry: false })
+    }
+
+    /// That of the API server.
+    pub fn host(&self) -> &str {
+        &self.host
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.

@@ -66,10 +66,9 @@ pub async fn run(options: Options, place: &Place, format: Format) -> Outcome {
 
 /// Every page names what it commands.
 fn scope(place: &Place, target: &Target) -> String {
-    let platform = match (&place.state, &place.context) {
-        (Some(state), _) => format!("local instance {}", state.display()),
-        (None, Some(context)) => format!("context {context}"),
-        (None, None) => "cluster".to_owned(),
+    let platform = match target {
+        Target::Local { .. } => format!("local instance {}", place.state.clone().unwrap_or_default().display()),
+        Target::Cluster(remote) => format!("cluster {}", place.context.as_deref().unwrap_or(remote.cluster().host())),
     };
     match target.namespace() {
         Some(namespace) => format!("{platform}, namespace {namespace}"),

@@ -4,6 +4,7 @@ mod browser;
 
 use std::{
     process::Stdio,
+    sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
 
@@ -166,6 +167,20 @@ async fn a_thousand_releases_are_listed_quickly_and_none_of_their_text_is_markup
 }
 
 #[tokio::test]
+async fn the_charts_tell_the_versions_apart() {
+    let (site, _v1, v2) = Site::releasing("", "steps: [{setWeight: 50}, {pause: {}}]").await;
+    let dashboard = Dashboard::of(&site).await;
+    dashboard.page_with(CHECKOUT, "No data. The built-in router has counted no request").await;
+    v2.fails_one_in.store(1, Relaxed);
+    site.deploy(2);
+    let _load = Load::start(&site.http, "GET", "/checkout", &[]);
+    let failures =
+        r#"Failures</h3><span class="key stable">stable <b>0%</b></span><span class="key canary">canary <b>100%"#;
+    let page = dashboard.page_with(CHECKOUT, failures).await;
+    assert_eq!(page.matches("<svg").count(), 4);
+}
+
+#[tokio::test]
 async fn a_lane_is_pictured_and_explained_as_it_is_now() {
     let mut site = Site::new();
     site.write("shop.yaml", &include_str!("../../../../examples/lane.yaml").replace("30s", "200ms"));
@@ -178,7 +193,7 @@ async fn a_lane_is_pictured_and_explained_as_it_is_now() {
     dashboard.page_with(spring, ">Healthy<").await;
     assert!(!dashboard.explain("http://shop.example/", "x-phone: yes").await.contains("canary"));
     site.edit("v1, endpoints: [\"127.0.0.1:9031", "v2, endpoints: [\"127.0.0.1:9032");
-    let page = dashboard.page_with(spring, "Step 2 (pause until promoted) is passed").await;
+    let page = dashboard.page_with(spring, "Step 2 (pause until promoted) will be passed").await;
     assert_eq!((page.matches("unchanged, serves both").count(), page.matches("canary, 1 of 1 ready").count()), (2, 1));
     assert!(page.contains("Traffic of stock") && page.contains("header x-phone = yes"), "{page}");
     dashboard.page_with(&format!("{spring}?member=cart"), "Traffic of cart").await;

@@ -17,18 +17,20 @@ const IDLE: &str = "No release is under way";
 
 fn promotion(rollout: &Rollout, status: &ReleaseStatus) -> Offer {
     let Some(release) = &status.release else {
-        return status.pending.as_ref().map(|_| "The release starts now.".to_owned()).ok_or(IDLE);
+        return status.pending.as_ref().map(|_| "The release will start now.".to_owned()).ok_or(IDLE);
     };
     let steps = rollout.spec.all_steps();
     let (number, index) = (release.passed_steps + 1, release.passed_steps as usize);
     let next = steps.get(index + 1).map_or("the promotion to all traffic".to_owned(), Step::to_string);
-    let overrules = if release.doubt.is_some() { "The judge's verdict is overruled. " } else { "" };
+    let overrules = if release.doubt.is_some() { "The judge's verdict will be overruled. " } else { "" };
     match steps.get(index).filter(|_| release.stage == Stage::Steps) {
         _ if release.paused => Err("A pause command holds the release; laneway resume ends it"),
         Some(Step::Analysis(_)) => {
-            Ok(format!("{overrules}Step {number} (analysis) is passed, and recorded as unproven. Next comes {next}."))
+            Ok(format!("{overrules}Step {number} (analysis) will be passed as unproven. Next comes {next}."))
         }
-        Some(step) if step.is_gate() => Ok(format!("{overrules}Step {number} ({step}) is passed. Next comes {next}.")),
+        Some(step) if step.is_gate() => {
+            Ok(format!("{overrules}Step {number} ({step}) will be passed. Next comes {next}."))
+        }
         _ if release.doubt.is_some() => Ok(overrules.to_owned()),
         _ => Err("The release waits at no gate"),
     }
@@ -37,7 +39,7 @@ fn promotion(rollout: &Rollout, status: &ReleaseStatus) -> Offer {
 fn way_back(status: &ReleaseStatus) -> Offer {
     let stable = status.stable_revision.as_deref().unwrap_or("stable");
     match &status.release {
-        Some(release) if release.stage <= Stage::HandingOver => Ok(format!("All traffic goes back to {stable}.")),
+        Some(release) if release.stage <= Stage::HandingOver => Ok(format!("All traffic will go back to {stable}.")),
         Some(_) => Err("The release is ending"),
         None => status.pending.as_ref().map(|_| "The release will not start.".to_owned()).ok_or(IDLE),
     }

@@ -9,6 +9,8 @@ use maud::{Markup, html};
 
 use super::prose;
 
+const COLUMNS: [&str; 5] = ["Signal", "Stable", "Canary", "Towards a pass", "Towards an abort"];
+
 pub fn all(status: &ReleaseStatus) -> Markup {
     let judged = status.members.iter().filter_map(|member| Some((member, member.evidence.as_ref()?)));
     let judged = Vec::from_iter(judged.filter(|(_, evidence)| evidence.canary_requests > 0));
@@ -41,14 +43,16 @@ fn readings(member: &Member, evidence: &Evidence) -> Markup {
                 "The judge has " (evidence.canary_requests) " canary and " (evidence.stable_requests)
                 " stable requests of this step."
             }
-            thead { tr { @for name in ["Signal", "Stable", "Canary", "Towards a pass", "Towards an abort"] { th { (name) } } } }
+            thead { tr { @for name in COLUMNS { th { (name) } } } }
             tbody {
                 @for reading in judge::readings(evidence) {
                     @let (fine, worse) = reading.progress();
                     tr {
                         th scope="row" { (reading.name) }
                         @match reading.percentages() {
-                            Some((canary, stable)) => @for percent in [stable, canary] { td.figure { (format!("{percent:.1}%")) } },
+                            Some((canary, stable)) => @for percent in [stable, canary] {
+                                td.figure { (format!("{percent:.1}%")) }
+                            },
                             None => td.quiet colspan="2" { "no data" },
                         }
                         (bar("good", fine))

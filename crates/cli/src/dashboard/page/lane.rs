@@ -12,7 +12,7 @@ pub fn picture(lane: &Rollout, status: &ReleaseStatus, charted: &str) -> Markup 
         ol.lane.open[is_open] {
             li {
                 span.name { "Entry" }
-                div.node.stable { @if is_open { "untagged" } @else { "every request" } small { (status.weight.rest()) } }
+                div.node.stable { (if is_open { "untagged" } else { "all" }) small { (status.weight.rest()) } }
                 @if let Some(tag) = lane.spec.tag(&lane.metadata.name).filter(|_| is_open) {
                     div.node.canary { code { (tag.name) ": " (tag.text()) } small { (status.weight) " by weight" } }
                 }

@@ -10,6 +10,7 @@ use super::{Site, badge, prose, remarks, split};
 use crate::{output::count, view};
 
 const PAGE: usize = 50;
+const COLUMNS: [&str; 6] = ["Name", "Phase", "Step", "Canary weight", "Revision", "Message"];
 const BY_URGENCY: [Phase; 7] = [
     Phase::Blocked,
     Phase::Paused,
@@ -83,7 +84,7 @@ pub fn list(site: &Site, listing: &Listing, filter: &Filter) -> Markup {
                 p.empty { "No release matches this filter." }
             } @else {
                 table.stacked {
-                    thead { tr { @for name in ["Name", "Phase", "Step", "Canary weight", "Revision", "Message"] { th { (name) } } } }
+                    thead { tr { @for name in COLUMNS { th { (name) } } } }
                     tbody { @for rollout in chosen.iter().skip((page - 1) * PAGE).take(PAGE) { (row(site, rollout)) } }
                 }
             }

@@ -56,9 +56,9 @@ fn shares(status: &ReleaseStatus) -> Markup {
                 }
                 p {
                     @if status.release.is_some() {
-                        span.quiet { (ready) " ready, " (needed) " needed" }
+                        b.canary { (view::weight(status)) } " canary "
                         code { (status.canary_revision.as_deref().unwrap_or_default()) }
-                        " canary " b.canary { (view::weight(status)) }
+                        span.quiet { (ready) " of " (needed) " ready" }
                     } @else { span.quiet { "No release is under way" } }
                 }
             }

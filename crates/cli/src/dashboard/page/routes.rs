@@ -28,10 +28,10 @@ fn table(table: &RouteTable) -> Markup {
     let over = Vec::from_iter(table.route_refs.iter().map(|route| route.name.as_str())).join(", ");
     let takes_all = table.entries.iter().any(|entry| entry.matches.is_empty());
     html! {
-        table.stacked {
+        table.stacked.routes {
             caption {
                 "To " b { (table.service) }
-                @if over.is_empty() { ", through sidecars" } @else { ", by " (over) }
+                @if over.is_empty() { ", through sidecars" } @else { ", over your route " (over) }
                 ". The first match wins."
                 @if let Some(Sticky::Cookie(name) | Sticky::Header(name)) = table.affinity.as_ref().map(|one| &one.by) {
                     " Each user keeps one version, by " code { (name) } "."
@@ -45,7 +45,7 @@ fn table(table: &RouteTable) -> Markup {
                         td.wide {
                             @if entry.matches.is_empty() { "every request" }
                             @for (index, one) in entry.matches.iter().enumerate() {
-                                div { @if index > 0 { "or " } code { (conditions(one)) } }
+                                div { @if index > 0 { "or " } (condition(table, one)) }
                             }
                         }
                         td { (destination(table, entry)) }
@@ -60,6 +60,15 @@ fn table(table: &RouteTable) -> Markup {
                 }
             }
         }
+    }
+}
+
+/// A lane finds its tag with expressions that nobody wrote, and nobody should have to read.
+fn condition(table: &RouteTable, of: &RequestMatch) -> Markup {
+    match table.hop.as_ref().map(|hop| &hop.tag) {
+        Some(tag) if tag.carried().as_ref() == Some(of) => html! { "tagged " code { (tag.name) ": " (tag.text()) } },
+        Some(tag) if tag.claimed().as_ref() == Some(of) => html! { "a client's own tag in " code { (tag.name) } },
+        _ => html! { code { (conditions(of)) } },
     }
 }
 
@@ -81,7 +90,7 @@ fn destination(table: &RouteTable, entry: &Entry) -> Markup {
     let canary = if table.entry().is_some() { "lane" } else { "canary" };
     html! {
         @if entry.strips {
-            span.quiet { "the client's own tag is removed" }
+            span.quiet { "the tag is removed" }
         } @else {
             @if entry.canary != Share::ALL { span.key.stable { "stable " b { (entry.canary.rest()) } } }
             @if entry.canary != Share::NONE { span.key.canary { (canary) " " b { (entry.canary) } } }

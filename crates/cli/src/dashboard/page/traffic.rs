@@ -50,7 +50,9 @@ impl Traffic<'_> {
                 }
                 Some(Source::Status) => {
                     div.charts { @for measure in &OF_STATUS { (self.figure(measure)) } }
-                    p.source { "From the release's status: its weight, and what the judge has compared. " (prose(&absence)) }
+                    p.source {
+                        "From the release's status: its weight, and what the judge has compared. " (prose(&absence))
+                    }
                 }
             }
         };
