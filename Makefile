@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo cluster-demo test full-test local-test cluster-test lint bench generate envoy
+.PHONY: demo cluster-demo test full-test local-test cluster-test lint bench generate envoy chromium
 
 demo: envoy
 	cargo run --locked --quiet --package laneway -- demo
@@ -9,7 +9,7 @@ cluster-demo:
 	scripts/with-cluster scripts/cluster-demo
 
 # The first cluster tests mostly wait, so the others run beside them.
-test: envoy
+test: envoy chromium
 	cargo test --locked --workspace --no-run
 	$(MAKE) --jobs 2 local-test cluster-test
 
@@ -18,7 +18,7 @@ full-test:
 	$(MAKE) test MORE=--include-ignored
 
 # Most tests wait on other processes, so more of them run at once than there are cores.
-local-test: envoy
+local-test: envoy chromium
 	cargo test --locked --workspace -- --test-threads 4
 
 # The lab has no route out, so everything is built first. ONLY=name runs some of the tests.
@@ -33,6 +33,7 @@ lint:
 	cargo clippy --locked --test cluster -- -D warnings
 	shellcheck .ci/run scripts/fetch-envoy scripts/with-cluster scripts/cluster-demo lab/image lab/lab lab/node lab/stand-ins lab/tools
 	luacheck --quiet crates
+	cd crates/cli/web && npm ci --silent --ignore-scripts --no-audit && npm run --silent lint
 
 bench: envoy
 	cargo bench --locked --package laneway --bench abort
@@ -45,3 +46,6 @@ generate:
 
 envoy:
 	@scripts/fetch-envoy
+
+chromium:
+	@command -v chromium >/dev/null || echo "The dashboard's test needs chromium on PATH: apt-get install chromium" >&2
