@@ -27,13 +27,16 @@ cluster-test:
 	cargo test --locked --workspace --test cluster --no-run
 	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_)'
 
-lint:
+lint: crates/cli/web/node_modules
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test cluster -- -D warnings
 	shellcheck .ci/run scripts/fetch-envoy scripts/with-cluster scripts/cluster-demo lab/image lab/lab lab/node lab/stand-ins lab/tools
 	luacheck --quiet crates
-	cd crates/cli/web && npm ci --silent --ignore-scripts --no-audit && npm run --silent lint
+	npm --prefix crates/cli/web run --silent lint
+
+crates/cli/web/node_modules: crates/cli/web/package-lock.json
+	npm --prefix crates/cli/web ci --ignore-scripts --no-audit --no-fund --prefer-offline
 
 bench: envoy
 	cargo bench --locked --package laneway --bench abort
