@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo cluster-demo test full-test local-test cluster-test lint bench generate envoy
+.PHONY: demo cluster-demo test full-test local-test cluster-test lint bench generate envoy chromium
 
 demo: envoy
 	cargo run --locked --quiet --package laneway -- demo
@@ -9,7 +9,7 @@ cluster-demo:
 	scripts/with-cluster scripts/cluster-demo
 
 # The first cluster tests mostly wait, so the others run beside them.
-test: envoy
+test: envoy chromium
 	cargo test --locked --workspace --no-run
 	$(MAKE) --jobs 2 local-test cluster-test
 
@@ -18,7 +18,7 @@ full-test:
 	$(MAKE) test MORE=--include-ignored
 
 # Most tests wait on other processes, so more of them run at once than there are cores.
-local-test: envoy
+local-test: envoy chromium
 	cargo test --locked --workspace -- --test-threads 4
 
 # The lab has no route out, so everything is built first. ONLY=name runs some of the tests.
@@ -27,12 +27,16 @@ cluster-test:
 	cargo test --locked --workspace --test cluster --no-run
 	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_)'
 
-lint:
+lint: crates/cli/web/node_modules
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test cluster -- -D warnings
-	shellcheck .ci/run scripts/fetch-envoy scripts/with-cluster scripts/cluster-demo lab/image lab/lab lab/node lab/stand-ins lab/tools
+	shellcheck .ci/run scripts/fetch-* scripts/with-cluster scripts/cluster-demo lab/image lab/lab lab/node lab/stand-ins lab/tools
 	luacheck --quiet crates
+	npm --prefix crates/cli/web run --silent lint
+
+crates/cli/web/node_modules: crates/cli/web/package-lock.json
+	npm --prefix crates/cli/web ci --ignore-scripts --no-audit --no-fund --prefer-offline
 
 bench: envoy
 	cargo bench --locked --package laneway --bench abort
@@ -45,3 +49,6 @@ generate:
 
 envoy:
 	@scripts/fetch-envoy
+
+chromium:
+	@scripts/fetch-chromium

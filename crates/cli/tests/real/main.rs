@@ -4,6 +4,7 @@
 
 mod checks;
 mod commands;
+mod dashboard;
 mod docs;
 mod explain;
 mod files;
