@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo cluster-demo test full-test local-test cluster-test lint bench generate envoy
+.PHONY: demo cluster-demo test full-test local-test cluster-test alerts-test lint bench generate envoy
 
 demo: envoy
 	cargo run --locked --quiet --package laneway -- demo
@@ -12,6 +12,7 @@ cluster-demo:
 test: envoy
 	cargo test --locked --workspace --no-run
 	$(MAKE) --jobs 2 local-test cluster-test
+	$(MAKE) alerts-test
 
 # With the cluster's rarer cases too, for which CI has no time on two cores.
 full-test:
@@ -27,6 +28,11 @@ cluster-test:
 	cargo test --locked --workspace --test cluster --no-run
 	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_)'
 
+LAB_TOOLS ?= .tools/lab
+alerts-test:
+	lab/tools --clients $(LAB_TOOLS)
+	$(LAB_TOOLS)/bin/promtool test rules monitoring/alerts-test.yaml
+
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
@@ -39,7 +45,7 @@ bench: envoy
 	cargo bench --locked --package laneway --bench policy
 	cargo bench --locked --package laneway-core --bench judge
 
-# The chart's definitions, the table of routers in the docs, and the golden files.
+# The chart's definitions, the field reference and the table of routers in the docs, and the golden files.
 generate:
 	LANEWAY_WRITE_GENERATED=1 cargo test --locked --workspace -- the_chart_has the_docs_have its_golden_file
 

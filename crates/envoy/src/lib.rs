@@ -37,7 +37,7 @@ use envoy_types::pb::envoy::service::{
 };
 pub use metrics::{Samples, Second, Sink};
 pub use proof::{Proof, Verifier};
-pub use series::{OPEN_METRICS, register_traffic};
+pub use series::{OPEN_METRICS, register_meter, register_traffic};
 pub use session::Rejection;
 pub use tls_listener::{Served, TlsListener};
 

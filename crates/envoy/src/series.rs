@@ -34,7 +34,7 @@ pub fn register_traffic(sink: &Sink, registry: &mut Registry) {
 }
 
 /// Returns whether it is full.
-fn register_meter(meter: &Meter, registry: &mut Registry) -> bool {
+pub fn register_meter(meter: &Meter, registry: &mut Registry) -> bool {
     let (requests, latency) =
         (Family::<Labels, Counter>::default(), Family::<Labels, Gauge<f64, AtomicU64>>::default());
     for (edge, history) in meter.edges() {

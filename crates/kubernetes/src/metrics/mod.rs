@@ -1,5 +1,8 @@
 //! The controller's Prometheus metrics. Their names are a stable interface.
 
+#[cfg(test)]
+mod tests;
+
 use std::{sync::atomic::AtomicU64, time::Duration};
 
 use laneway_api::{json::Json, kind::Kind, status::ReleaseStatus};
