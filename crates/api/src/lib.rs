@@ -21,6 +21,7 @@ pub mod problem;
 pub mod prometheus;
 pub mod rollout;
 pub mod route;
+pub mod schema;
 pub mod selector;
 pub mod share;
 pub mod span;

@@ -69,6 +69,7 @@ pub struct Readiness {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("enum" = ["http", "kubernetes.io/h2c", "h2c"]))]
 pub enum AppProtocol {
     #[default]
     #[serde(rename = "http")]

@@ -157,6 +157,8 @@ impl RolloutSpec {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+// A Rollout and a lane differ in its fields, so they cannot share its schema.
+#[schemars(inline)]
 pub struct TrafficRouting {
     /// The Service that the routes lead to; by default the workload's, or the first member's.
     #[serde(default, skip_serializing_if = "is_default")]

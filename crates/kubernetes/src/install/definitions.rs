@@ -1,29 +1,29 @@
 //! The CustomResourceDefinitions, generated from the Rust types. `make generate` writes them into the chart.
 
 use laneway_api::{
-    command::{CommandSpec, CommandStatus},
+    command::CommandStatus,
     json::Json,
     kind::Kind,
-    policy::{ApiSpecSpec, AuthenticationSpec, QuotaSpec},
-    rollout::RolloutSpec,
-    standing::{GroupSpec, SplitSpec, StandingStatus, TargetSpec},
+    schema::{self, SPECS},
+    standing::StandingStatus,
     status::ReleaseStatus,
 };
-use schemars::{JsonSchema, generate::SchemaSettings};
+use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use crate::{cluster, names};
 
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 
-fn schema<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::openapi3().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+fn structural(describe: fn(&mut SchemaGenerator) -> Value) -> Value {
+    let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
+    let mut schema = describe(&mut settings.into_generator());
     make_structural(&mut schema);
     schema
+}
+
+fn spec_of(kind: &Kind) -> Value {
+    structural(SPECS.into_iter().find(|(name, _)| *name == kind.name).unwrap().1)
 }
 
 fn make_structural(schema: &mut Value) {
@@ -93,23 +93,14 @@ fn definition(kind: &Kind, short: &str, mut root: Value, columns: Vec<Value>) ->
     })
 }
 
-/// The two kinds share a type. Each has its `own` fields, of which it needs the first, and lacks the `other`'s.
-fn release(kind: &Kind, short: &str, own: [&str; 3], other: [&str; 3]) -> Value {
-    let mut spec = schema::<RolloutSpec>();
-    for field in other {
-        spec.remove(&Vec::from_iter(field.split('.').flat_map(|part| ["properties", part])));
-    }
-    spec.put(&["required"], json!([own[0]]));
-    spec.remove(&["properties", own[0], "nullable"]);
-    if *kind == Kind::LANE {
-        spec.put(&["description"], "How several workloads are released as one.");
-    }
+fn release(kind: &Kind, short: &str) -> Value {
+    let mut spec = spec_of(kind);
     let given = |field: &str| format!("(has(self.{field}) && size(self.{field}) > 0)");
     let one_form = format!("{} != {}", given("steps"), given("stepWeights"));
     spec.put(&["x-kubernetes-validations"], vec![rule(&one_form, "give either `steps` or `stepWeights`")]);
     let fits_label = format!("size(self.metadata.name) <= {}", names::LONGEST_LABEL);
     let root = json!({
-        "properties": {"spec": spec, "status": schema::<ReleaseStatus>()},
+        "properties": {"spec": spec, "status": structural(schema::of::<ReleaseStatus>)},
         "x-kubernetes-validations": [rule(&fits_label, "the name becomes a label; use at most 63 characters")],
     });
     let columns = vec![
@@ -125,7 +116,7 @@ fn release(kind: &Kind, short: &str, own: [&str; 3], other: [&str; 3]) -> Value 
 }
 
 fn command() -> Value {
-    let mut spec = schema::<CommandSpec>();
+    let mut spec = spec_of(&Kind::COMMAND);
     let rules = vec![
         rule("self == oldSelf", "a command cannot be changed; give a new one"),
         rule("!has(self.full) || !self.full || self.action == 'Promote'", "only `Promote` can be full"),
@@ -139,17 +130,17 @@ fn command() -> Value {
         column("Age", "date", ".metadata.creationTimestamp"),
         column("Message", "string", ".status.message"),
     ];
-    let root = json!({"properties": {"spec": spec, "status": schema::<CommandStatus>()}});
+    let root = json!({"properties": {"spec": spec, "status": structural(schema::of::<CommandStatus>)}});
     definition(&Kind::COMMAND, "lrc", root, columns)
 }
 
 fn template() -> Value {
-    let root = json!({"properties": {"spec": schema::<laneway_api::check::TemplateSpec>()}});
+    let root = json!({"properties": {"spec": spec_of(&Kind::TEMPLATE)}});
     definition(&Kind::TEMPLATE, "lat", root, vec![column("Age", "date", ".metadata.creationTimestamp")])
 }
 
-fn standing<Spec: JsonSchema>(kind: &Kind, short: &str, conditions: &[&str]) -> Value {
-    let root = json!({"properties": {"spec": schema::<Spec>(), "status": schema::<StandingStatus>()}});
+fn standing(kind: &Kind, short: &str, conditions: &[&str]) -> Value {
+    let root = json!({"properties": {"spec": spec_of(kind), "status": structural(schema::of::<StandingStatus>)}});
     let has = |field: &str| root["properties"]["spec"]["properties"][field].is_object();
     let destination = has("destinationRef").then(|| column("Destination", "string", ".spec.destinationRef.name"));
     let destination = destination.or(has("targetRefs").then(|| column("Target", "string", ".spec.targetRefs[0].name")));
@@ -164,16 +155,16 @@ fn standing<Spec: JsonSchema>(kind: &Kind, short: &str, conditions: &[&str]) -> 
 fn the_chart_has_the_definitions_of_the_types() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/laneway/templates/definitions.yaml");
     let definitions = [
-        release(&Kind::ROLLOUT, "lro", RolloutSpec::OF_ROLLOUTS, RolloutSpec::OF_LANES),
-        release(&Kind::LANE, "lane", RolloutSpec::OF_LANES, RolloutSpec::OF_ROLLOUTS),
+        release(&Kind::ROLLOUT, "lro"),
+        release(&Kind::LANE, "lane"),
         command(),
         template(),
-        standing::<SplitSpec>(&Kind::SPLIT, "lts", &["Accepted"]),
-        standing::<TargetSpec>(&Kind::TARGET, "ltt", &["Accepted", "Enforced"]),
-        standing::<GroupSpec>(&Kind::ROUTE_GROUP, "lrg", &[]),
-        standing::<ApiSpecSpec>(&Kind::API_SPEC, "lapi", &["Accepted"]),
-        standing::<AuthenticationSpec>(&Kind::AUTHENTICATION, "lap", &["Accepted", "Enforced"]),
-        standing::<QuotaSpec>(&Kind::QUOTA, "lq", &["Accepted", "Enforced"]),
+        standing(&Kind::SPLIT, "lts", &["Accepted"]),
+        standing(&Kind::TARGET, "ltt", &["Accepted", "Enforced"]),
+        standing(&Kind::ROUTE_GROUP, "lrg", &[]),
+        standing(&Kind::API_SPEC, "lapi", &["Accepted"]),
+        standing(&Kind::AUTHENTICATION, "lap", &["Accepted", "Enforced"]),
+        standing(&Kind::QUOTA, "lq", &["Accepted", "Enforced"]),
     ];
     if std::env::var_os("LANEWAY_WRITE_GENERATED").is_some() {
         let documents = definitions.each_ref().map(|definition| serde_saphyr::to_string(definition).unwrap());
