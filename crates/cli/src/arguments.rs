@@ -72,6 +72,8 @@ pub enum Command {
     },
     /// Run the controller and its webhook, as the manifests do
     Controller(Controller),
+    /// Print a first Rollout for a Deployment, with its Service and routes
+    Init(Init),
     /// Show the releases, watch them, or wait for one to end
     Status(Status),
     /// Pass the gate that a release waits at
@@ -102,6 +104,11 @@ pub enum Command {
     Metrics(Metrics),
     /// Print the configuration of an Envoy that you run yourself for a Gateway
     Bootstrap(Bootstrap),
+    /// Print the JSON Schema of Laneway's manifests, for an editor
+    Schema {
+        /// One kind, such as Rollout [default: all]
+        kind: Option<String>,
+    },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -122,6 +129,17 @@ pub struct Sources {
     /// Take what the files lack from the cluster
     #[arg(long)]
     pub live: bool,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// The Deployment to release
+    pub deployment: Name,
+    #[command(flatten)]
+    pub sources: Sources,
+    /// The Service to split, if routes lead to several
+    #[arg(long)]
+    pub service: Option<Name>,
 }
 
 #[derive(Args)]
@@ -235,6 +253,15 @@ pub struct Install {
     pub proxy_image: Option<String>,
     #[command(flatten)]
     pub watched: Watched,
+    /// Print this tool's health checks, diff settings and time-outs instead
+    #[arg(long, value_enum, value_name = "TOOL", conflicts_with_all = ["image", "proxy_image", "namespaces", "networks"])]
+    pub gitops: Option<GitOps>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum GitOps {
+    Argocd,
+    Flux,
 }
 
 #[derive(Args)]

@@ -1,17 +1,20 @@
 //! `install`, `uninstall` and `controller`.
 
 use laneway_api::span::Span;
-use laneway_kubernetes::{Installation, Options, Uninstalled};
+use laneway_kubernetes::{Installation, Options, Uninstalled, gitops};
 use serde_json::json;
 
 use crate::{
-    arguments::{Controller, Format, Install, Place},
+    arguments::{Controller, Format, GitOps, Install, Place},
     output::{self, Failure, Outcome, count},
     run::{interruption, start_logging},
     target::connect,
 };
 
 pub fn install(options: Install, place: &Place, format: Format) -> Outcome {
+    if let Some(tool) = options.gitops {
+        return print_settings(tool, format);
+    }
     let installation = Installation {
         namespace: place.namespace.clone(),
         image: options.image,
@@ -26,6 +29,23 @@ pub fn install(options: Install, place: &Place, format: Format) -> Outcome {
             .map(|items| output::json(&json!({"apiVersion": "v1", "kind": "List", "items": items}))),
     };
     printed.map_err(|invalid| Failure::refused(invalid.message, invalid.remedy))
+}
+
+fn print_settings(tool: GitOps, format: Format) -> Outcome {
+    let patches = match tool {
+        GitOps::Argocd => gitops::argo_cd(),
+        GitOps::Flux => gitops::flux(),
+    };
+    match format {
+        Format::Text => {
+            _ = output::say(Vec::from_iter(patches.iter().map(gitops::Patch::yaml)).join("---\n").trim_end())
+        }
+        Format::Json => {
+            let patches: Result<Vec<_>, _> = patches.iter().map(gitops::Patch::json).collect();
+            output::json(&json!({"patches": patches.map_err(|invalid| vec![invalid.at("")])?}));
+        }
+    }
+    Ok(())
 }
 
 pub async fn uninstall(timeout: Span, place: &Place, format: Format) -> Outcome {

@@ -6,11 +6,13 @@ mod cluster;
 mod command;
 mod demo;
 mod explain;
+mod init;
 mod metrics;
 mod output;
 mod plan;
 mod reading;
 mod run;
+mod schema;
 mod status;
 mod target;
 mod validate;
@@ -50,6 +52,7 @@ async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
         Command::Install(options) => cluster::install(options, &place, output),
         Command::Uninstall { timeout } => cluster::uninstall(timeout, &place, output).await,
         Command::Controller(options) => cluster::controller(options, &place, output).await,
+        Command::Init(options) => init::run(&options, &place, output).await,
         Command::Status(options) => status::run(options, &place, output).await,
         Command::Promote { bound, full } => give(Verb::Promote, full, bound).await,
         Command::Abort(bound) => give(Verb::Abort, false, bound).await,
@@ -62,6 +65,7 @@ async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
         Command::Explain(options) => explain::run(&options, &place, output).await,
         Command::Metrics(options) => metrics::run(&options, &place, output).await,
         Command::Bootstrap(options) => bootstrap::run(&options, &place).await,
+        Command::Schema { kind } => schema::run(kind.as_deref()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "laneway", &mut script);

@@ -6,13 +6,16 @@ mod checks;
 mod commands;
 mod explain;
 mod files;
+mod gitops;
 #[path = "../golden/mod.rs"]
 mod golden;
+mod init;
 mod lanes;
 mod plan;
 mod policies;
 mod protocols;
 mod release;
 mod router;
+mod schema;
 mod sidecars;
 mod support;

@@ -1,7 +1,9 @@
 //! What the controller would make of some files, a cluster, or the files laid over the cluster. It writes nothing.
 
+mod draft;
 mod proxies;
 mod snapshot;
+mod survey;
 
 use std::collections::BTreeMap;
 
@@ -20,6 +22,7 @@ use laneway_routers::{Asked, is_implied};
 use serde::Deserialize;
 use serde_json::{Value, json};
 pub use snapshot::Snapshot;
+pub use survey::Wanted;
 
 use crate::{
     built_in,
@@ -81,8 +84,12 @@ impl Preview {
     }
 
     fn new_store(&self) -> Store {
-        let store =
-            Store::of(self.objects.values().chain(&Vec::from_iter(self.objects.values().filter_map(built_in::pod_of))));
+        self.store_with(None)
+    }
+
+    fn store_with(&self, draft: Option<&Value>) -> Store {
+        let pods = Vec::from_iter(self.objects.values().filter_map(built_in::pod_of));
+        let store = Store::of(self.objects.values().chain(&pods).chain(draft));
         let missing = self.missing.iter().filter(|kind| !Kind::RELEASES.contains(kind));
         missing.for_each(|kind| _ = store.set_access(&Scope::new(kind.clone(), None), Access::Missing));
         store
@@ -102,6 +109,10 @@ impl Preview {
 
     /// With `routes_only`, what has no bearing on the routes is a warning at most.
     pub fn problems(&self, rollout: &Rollout, routes_only: bool) -> Vec<Problem> {
+        self.problems_in(&self.store, rollout, routes_only)
+    }
+
+    fn problems_in(&self, store: &Store, rollout: &Rollout, routes_only: bool) -> Vec<Problem> {
         let problem = |Obstacle { reason, problem }, is_partial: bool| match reason {
             // The cluster may well have what the files lack.
             Obstacle::ABSENT if !self.live => {
@@ -117,7 +128,7 @@ impl Preview {
             let is_partial = !self.live && obstacles.iter().any(|one| one.reason == Obstacle::ABSENT);
             Vec::from_iter(obstacles.into_iter().map(|one| problem(one, is_partial)).chain(world.warnings()))
         };
-        let mut problems = self.ask(&self.store, rollout, found).unwrap_or_default();
+        let mut problems = self.ask(store, rollout, found).unwrap_or_default();
         problems.sort();
         problems.dedup();
         problems.into_iter().map(|problem| problem.of(&rollout.id())).collect()

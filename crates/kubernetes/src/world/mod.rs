@@ -23,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use analysis::template_spec;
 use fleet::Fleet;
-pub use fleet::{as_controller, controller_of, is_going};
+pub use fleet::{as_controller, controller_of, is_going, pod_labels};
 pub use generated::remove_rest;
 use laneway_api::{
     json::Json,

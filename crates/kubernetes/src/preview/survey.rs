@@ -1,0 +1,141 @@
+//! Finding a Deployment, its Service, and the routes that lead there.
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    problem::{Problem, suggest},
+};
+use laneway_routers::{Split, backends};
+use serde_json::Value;
+
+use super::Preview;
+use crate::{
+    edit::selects,
+    names::LONGEST_LABEL,
+    world::{pod_labels, workloads_of},
+};
+
+pub struct Wanted<'a> {
+    pub deployment: &'a str,
+    pub namespace: Option<&'a str>,
+    /// For when routes lead to several of its Services.
+    pub service: Option<&'a str>,
+}
+
+pub(super) struct Survey<'a> {
+    pub deployment: &'a Value,
+    /// One that no Rollout or lane has yet.
+    pub free_name: String,
+    /// The one that has the routes.
+    pub service: Option<String>,
+    /// By kind.
+    pub routes: Vec<&'a Value>,
+}
+
+impl Preview {
+    pub(super) fn survey(&self, wanted: &Wanted<'_>, remarks: &mut Vec<Problem>) -> Result<Survey<'_>, Problem> {
+        let deployment = self.deployment(wanted)?;
+        let (id, key) = (deployment.id(), deployment.key());
+        let about = |message: String, remedy: &str| Problem::new("", message, remedy).of(&id);
+        let releases = Vec::from_iter(Kind::RELEASES.into_iter().flat_map(|kind| self.all_in(kind, &key.namespace)));
+        if let Some(release) = releases.iter().find(|release| workloads_of(release).any(|name| name == key.name)) {
+            return Err(about(
+                format!("the {} releases it already", release.id()),
+                "edit that one, or remove it first",
+            ));
+        }
+
+        let labels = pod_labels(deployment);
+        let own = self.all_in(Kind::SERVICE, &key.namespace).filter(|service| selects(service, &labels));
+        let services = Vec::from_iter(own.map(|service| service.key().name));
+        if let Some(asked) = wanted.service.filter(|asked| services.iter().all(|name| name != asked)) {
+            let remedy = suggest(asked, services.iter().map(String::as_str), "correct `--service`");
+            return Err(about(format!("no Service {asked} selects its pods"), &remedy));
+        }
+        let candidates =
+            Vec::from_iter(services.iter().filter(|name| wanted.service.is_none_or(|asked| asked == *name)));
+        let mut routed = Vec::from_iter(candidates.iter().map(|&name| (name, self.routes_to(name, &key.namespace))));
+        routed.retain(|(_, routes)| !routes.is_empty());
+        if routed.len() > 1 {
+            let message = format!("routes lead to its Services {}", listed(routed.iter().map(|(name, _)| *name)));
+            return Err(about(message, "a Rollout splits one; choose it with `--service`"));
+        }
+
+        let (service, routes) = routed.pop().map_or((None, Vec::new()), |(name, routes)| (Some(name.clone()), routes));
+        let elsewhere = if self.live { "check its namespace" } else { "add its file, or give `--live`" };
+        let remark = match &service {
+            None if services.is_empty() => {
+                Some(about("no Service selects its pods".to_owned(), &format!("if it has one, {elsewhere}")))
+            }
+            None => {
+                let message = format!("no route in its namespace leads to the Service {}", listed(candidates));
+                Some(about(message, &format!("if there is one, {elsewhere}")))
+            }
+            Some(chosen) if services.len() > 1 => {
+                let others = listed(services.iter().filter(|name| *name != chosen));
+                let message = format!("the Service {chosen} is split, and callers of {others} stay on stable");
+                Some(about(message, "to split another, give `--service`"))
+            }
+            Some(_) => None,
+        };
+        remarks.extend(remark.map(Problem::warning));
+        Ok(Survey { deployment, free_name: free_name(&key.name, &releases), service, routes })
+    }
+
+    fn deployment(&self, wanted: &Wanted<'_>) -> Result<&Value, Problem> {
+        let is_in_reach = |object: &&Value| {
+            object["metadata"]["namespace"].as_str().zip(wanted.namespace).is_none_or(|(own, asked)| own == asked)
+        };
+        let all = Vec::from_iter(self.all(Kind::DEPLOYMENT).filter(is_in_reach));
+        let mut named = Vec::from_iter(all.iter().copied().filter(|one| one.key().name == wanted.deployment));
+        if wanted.namespace.is_some() && named.len() > 1 {
+            named.retain(|one| one["metadata"]["namespace"].is_string());
+        }
+        match named[..] {
+            [only] => Ok(only),
+            [] => {
+                let (place, otherwise) = match self.live {
+                    true => (wanted.namespace.unwrap_or(&self.namespace), "check the name and `--namespace`"),
+                    false => ("these files", "check the name, the path and any `--namespace`"),
+                };
+                let names = all.iter().map(|one| one["metadata"]["name"].text());
+                let message = format!("there is no Deployment {} in {place}", wanted.deployment);
+                Err(Problem::new("", message, suggest(wanted.deployment, names, otherwise)))
+            }
+            _ => {
+                let namespaces = Vec::from_iter(named.iter().map(|one| one.key().namespace));
+                let message = format!("the namespaces {} have a Deployment {}", listed(&namespaces), wanted.deployment);
+                Err(Problem::new("", message, "choose one with `--namespace`"))
+            }
+        }
+    }
+
+    fn routes_to(&self, service: &str, namespace: &str) -> Vec<&Value> {
+        let split = &Split { service: service.to_owned(), ..Split::default() };
+        let each = backends().flat_map(|backend| {
+            self.all_in(backend.kind(), namespace).filter(move |route| !backend.covered(split, route).is_empty())
+        });
+        each.collect()
+    }
+
+    fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        self.objects.iter().filter(move |((own, _), _)| *own == kind).map(|(_, object)| object)
+    }
+
+    fn all_in<'a>(&'a self, kind: Kind, namespace: &str) -> impl Iterator<Item = &'a Value> {
+        self.all(kind).filter(move |object| object.key().namespace == namespace)
+    }
+}
+
+fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    Vec::from_iter(names.into_iter().map(String::as_str)).join(", ")
+}
+
+fn free_name(deployment: &str, releases: &[&Value]) -> String {
+    let numbered = |number: usize| {
+        let suffix = if number == 1 { String::new() } else { format!("-{number}") };
+        let stem = &deployment[..deployment.floor_char_boundary(LONGEST_LABEL - suffix.len())];
+        format!("{}{suffix}", stem.trim_end_matches(['.', '-']))
+    };
+    (1..).map(numbered).find(|name| releases.iter().all(|release| release.key().name != *name)).unwrap_or_default()
+}
