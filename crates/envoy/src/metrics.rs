@@ -135,7 +135,9 @@ impl Sink {
     pub fn report(&self, asked: &Asked) -> Vec<TrafficMetrics> {
         let (now, mut report) = (Timestamp::now(), Vec::new());
         report.extend(self.meter().report(asked.window, now));
-        report.extend(asked.operations.then(|| self.operations().report(asked.window, now)).unwrap_or_default());
+        if asked.operations {
+            report.extend(self.operations().report(asked.window, now));
+        }
         report
     }
 
