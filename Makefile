@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo cluster-demo test full-test local-test cluster-test lint bench generate envoy chromium
+.PHONY: demo cluster-demo test full-test local-test cluster-test alerts-test lint bench generate envoy test-tools
 
 demo: envoy
 	cargo run --locked --quiet --package laneway -- demo
@@ -9,16 +9,17 @@ cluster-demo:
 	scripts/with-cluster scripts/cluster-demo
 
 # The first cluster tests mostly wait, so the others run beside them.
-test: envoy chromium
+test: envoy test-tools
 	cargo test --locked --workspace --no-run
 	$(MAKE) --jobs 2 local-test cluster-test
+	$(MAKE) alerts-test
 
 # With the cluster's rarer cases too, for which CI has no time on two cores.
 full-test:
 	$(MAKE) test MORE=--include-ignored
 
 # Most tests wait on other processes, so more of them run at once than there are cores.
-local-test: envoy chromium
+local-test: envoy test-tools
 	cargo test --locked --workspace -- --test-threads 4
 
 # The lab has no route out, so everything is built first. ONLY=name runs some of the tests.
@@ -26,6 +27,11 @@ ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5
 cluster-test:
 	cargo test --locked --workspace --test cluster --no-run
 	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_)'
+
+LAB_TOOLS ?= .tools/lab
+alerts-test:
+	lab/tools --clients $(LAB_TOOLS)
+	$(LAB_TOOLS)/bin/promtool test rules monitoring/alerts-test.yaml
 
 lint: crates/cli/web/node_modules
 	cargo fmt --check
@@ -43,12 +49,12 @@ bench: envoy
 	cargo bench --locked --package laneway --bench policy
 	cargo bench --locked --package laneway-core --bench judge
 
-# The chart's definitions, the table of routers in the docs, and the golden files.
+# The chart's definitions, the field reference and the table of routers in the docs, and the golden files.
 generate:
 	LANEWAY_WRITE_GENERATED=1 cargo test --locked --workspace -- the_chart_has the_docs_have its_golden_file
 
 envoy:
 	@scripts/fetch-envoy
 
-chromium:
-	@scripts/fetch-chromium
+test-tools:
+	@scripts/fetch-test-tools

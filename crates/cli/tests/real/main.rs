@@ -8,8 +8,10 @@ mod dashboard;
 mod docs;
 mod explain;
 mod files;
+mod gitops;
 #[path = "../golden/mod.rs"]
 mod golden;
+mod init;
 mod lanes;
 #[path = "../manual/mod.rs"]
 mod manual;
@@ -18,5 +20,6 @@ mod policies;
 mod protocols;
 mod release;
 mod router;
+mod schema;
 mod sidecars;
 mod support;
