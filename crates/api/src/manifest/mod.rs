@@ -1,6 +1,7 @@
 //! Reading manifests: every object that is Laneway's business, and where each of its fields stands.
 
 mod attached;
+mod document;
 mod files;
 #[cfg(test)]
 mod tests;
@@ -8,11 +9,12 @@ mod tree;
 
 use std::collections::BTreeMap;
 
+pub use document::Document;
 pub use files::{STATE_MARKER, Source, gather, is_manifest};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tree::Node;
 pub(crate) use tree::on_large_stack;
-use tree::{Node, Shape};
 
 use crate::{
     API_VERSION, GATEWAY_GROUP, GROUP,
@@ -135,23 +137,14 @@ impl Manifests {
     }
 
     fn add(&mut self, file: &str, node: Node, problems: &mut Vec<Problem>) {
-        let is_list = node.text("kind").is_some_and(|kind| kind.ends_with("List"));
-        let items = match &node.shape {
-            Shape::Scalar(Value::Null) => return,
-            Shape::Map(fields) if fields.is_empty() => return,
-            Shape::List(_) => Some(&node),
-            _ => node.get("items").filter(|_| is_list),
-        };
-        match items.map(|items| &items.shape) {
-            Some(Shape::List(items)) => items.iter().for_each(|item| self.add(file, item.clone(), problems)),
-            Some(Shape::Scalar(Value::Null)) => {}
-            _ => problems.extend(self.add_object(file, &node).into_iter().map(|problem| place(problem, file, &node))),
+        for node in node.objects() {
+            problems.extend(self.add_object(file, node).into_iter().map(|problem| place(problem, file, node)));
         }
     }
 
     fn add_object(&mut self, file: &str, node: &Node) -> Vec<Problem> {
         let (Some(api_version), Some(kind)) = (node.text("apiVersion"), node.text("kind")) else {
-            return vec![Problem::new("", "this is not a manifest", "give it an `apiVersion` and a `kind`")];
+            return vec![no_manifest()];
         };
         match is_business(api_version, kind) {
             Ok(true) => {}
@@ -250,6 +243,10 @@ fn insert<Spec: DeserializeOwned, Status: DeserializeOwned>(
         }
         Err(problems) => problems,
     }
+}
+
+fn no_manifest() -> Problem {
+    Problem::new("", "this is not a manifest", "give it an `apiVersion` and a `kind`")
 }
 
 fn place(problem: Problem, file: &str, object: &Node) -> Problem {

@@ -84,6 +84,22 @@ impl Node {
         }
     }
 
+    /// The objects of a document: itself, the items of a list, or none if it is empty.
+    pub fn objects(&self) -> Vec<&Self> {
+        let is_list = self.text("kind").is_some_and(|kind| kind.ends_with("List"));
+        let items = match &self.shape {
+            Shape::Scalar(Value::Null) => return Vec::new(),
+            Shape::Map(fields) if fields.is_empty() => return Vec::new(),
+            Shape::List(_) => Some(self),
+            _ => self.get("items").filter(|_| is_list),
+        };
+        match items.map(|items| &items.shape) {
+            Some(Shape::List(items)) => items.iter().flat_map(Self::objects).collect(),
+            Some(Shape::Scalar(Value::Null)) => Vec::new(),
+            _ => vec![self],
+        }
+    }
+
     /// The node at a path such as `spec.steps[2]`, or the deepest one on the way to it.
     pub fn find(&self, field: &str) -> &Self {
         let field = field.strip_prefix('.').unwrap_or(field);
