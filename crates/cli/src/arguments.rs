@@ -98,6 +98,8 @@ pub enum Command {
     Plan(Plan),
     /// Show which route takes a request, and why
     Explain(Explain),
+    /// Print the manifests of Argo Rollouts, Flagger, Kruise Rollouts or SMI as Laneway's
+    Import(crate::import::Import),
     /// Show the traffic through the built-in router, by Service, version and caller
     Metrics(Metrics),
     /// Print the configuration of an Envoy that you run yourself for a Gateway

@@ -6,6 +6,7 @@ mod cluster;
 mod command;
 mod demo;
 mod explain;
+mod import;
 mod metrics;
 mod output;
 mod plan;
@@ -60,6 +61,7 @@ async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
         Command::Validate(sources) => validate::run(&sources, &place, output).await,
         Command::Plan(options) => plan::run(&options, &place, output).await,
         Command::Explain(options) => explain::run(&options, &place, output).await,
+        Command::Import(options) => import::run(&options, output),
         Command::Metrics(options) => metrics::run(&options, &place, output).await,
         Command::Bootstrap(options) => bootstrap::run(&options, &place).await,
         Command::Completions { shell } => {

@@ -1,0 +1,234 @@
+//! Argo's templates, and a Rollout's use of them.
+//!
+//! Argo pastes an argument anywhere as it is, while Laneway escapes it, and takes it in texts alone. A Rollout for which
+//! that makes a difference gets a copy of the template with those arguments written in.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use laneway_api::{json::Json, kind::Kind, meta::Key, pattern::Pattern, span::Span};
+use serde_json::{Map, Value, json};
+
+use super::{CLUSTER_TEMPLATE, TEMPLATE, metric::Reading};
+use crate::{
+    checks::Checks,
+    field::{Field, Input, compact, plain, span_of},
+    files::{Files, beside, metadata, object},
+    matches::Anchoring,
+    release::Release,
+};
+
+const MOST_REFERENCES: usize = 4;
+
+pub struct Analyses<'f, 'a> {
+    pub files: &'f mut Files<'a>,
+    pub rollout: &'a Input,
+    pub canary_service: Option<&'a str>,
+}
+
+/// What a Rollout asks of its templates.
+#[derive(Default)]
+struct Asked<'a> {
+    args: BTreeMap<&'a str, String>,
+    dry_runs: Vec<&'a str>,
+    canary_service: Option<&'a str>,
+    is_gate: bool,
+}
+
+#[derive(Default)]
+struct Used {
+    references: Vec<Value>,
+    delay: Span,
+    seconds: u64,
+}
+
+impl<'a> Analyses<'_, 'a> {
+    pub fn gate(&mut self, release: &mut Release, analysis: &Field<'a>) {
+        if analysis.exists() {
+            let used = self.read(analysis, true);
+            release.pause(Some(used.delay));
+            release.gate(used.references, used.seconds);
+        }
+    }
+
+    pub fn background(&mut self, analysis: &Field<'a>) -> Vec<Value> {
+        analysis.get("startingStep").is(0);
+        self.read(analysis, false).references
+    }
+
+    fn read(&mut self, analysis: &Field<'a>, is_gate: bool) -> Used {
+        let args = analysis.get("args").items().iter().filter_map(|arg| self.argument(arg)).collect();
+        let asked = Asked { args, dry_runs: dry_runs(analysis), canary_service: self.canary_service, is_gate };
+        let (mut used, mut seen) = (Used::default(), BTreeSet::new());
+        let mut references = VecDeque::from(analysis.get("templates").items());
+        let is_alone = references.len() == 1;
+        while let Some(reference) = references.pop_front() {
+            let (name, is_shared) = (reference.get("templateName").text(), reference.get("clusterScope").flag());
+            let Some(name) = name.filter(|name| seen.insert((*name, is_shared))) else { continue };
+            let template = match is_shared {
+                true => self.files.given(&CLUSTER_TEMPLATE, &Key::from(name.to_owned())),
+                false => self.files.given(&TEMPLATE, &self.rollout.key.sibling(name)),
+            };
+            if used.references.len() == MOST_REFERENCES {
+                reference.lose(format!("an analysis has at most {MOST_REFERENCES} templates"), "merge some");
+            } else if let Some(template) = template {
+                references.extend(template.spec().get("templates").items());
+                self.add(template, &asked, &mut used);
+            } else {
+                let is_sure =
+                    asked.args.is_empty() || is_alone && asked.args.values().all(|value| asked.is_plain(value));
+                match is_sure && asked.dry_runs.is_empty() {
+                    true => reference.note("the template is not in these files", "import it too"),
+                    false => reference.differs("its arguments and dry runs need the template", "add that to the files"),
+                }
+                used.references.push(compact(json!({"name": name, "args": is_sure.then_some(&asked.args)})));
+            }
+        }
+        used
+    }
+
+    fn argument(&self, arg: &Field<'a>) -> Option<(&'a str, String)> {
+        let (name, from) = (arg.get("name").text()?, arg.get("valueFrom"));
+        if !from.exists() {
+            return Some((name, arg.get("value").read(plain).unwrap_or_default()));
+        }
+        let hash = from.get("podTemplateHashValue").read(|which| match which.as_str()? {
+            "Latest" => Some("{{ canary.hash }}".to_owned()),
+            "Stable" => Some("{{ stable.hash }}".to_owned()),
+            _ => None,
+        });
+        Some((name, hash.or_else(|| self.own_field(&from.get("fieldRef").get("fieldPath")))?))
+    }
+
+    fn own_field(&self, field: &Field<'_>) -> Option<String> {
+        let path = field.value.as_str()?.strip_prefix("metadata.")?;
+        let (list, key) = path.strip_suffix("']").and_then(|path| path.split_once("['")).unwrap_or((path, ""));
+        let value = match list {
+            "name" => self.rollout.key.name.as_str(),
+            "namespace" => "{{ rollout.namespace }}",
+            _ => {
+                let value = self.rollout.root().value["metadata"][list][key].as_str()?;
+                field
+                    .differs("the argument keeps the value that this has now", "use a variable such as `canary.image`");
+                value
+            }
+        };
+        field.skip();
+        Some(value.to_owned())
+    }
+
+    fn add(&mut self, template: &'a Input, asked: &Asked<'a>, used: &mut Used) {
+        let own = metadata(template);
+        let Translated { checks, args, is_special, delay } = translate(template, asked);
+        let Some(spec) = checks.spec() else { return };
+        let mut metadata = own;
+        if is_special {
+            metadata = beside(self.rollout, &format!("{}-{}", template.key.name, self.rollout.key.name));
+        } else if template.kind == CLUSTER_TEMPLATE {
+            metadata.put(&["namespace"], beside(self.rollout, "")["namespace"].clone());
+        }
+        let name = self.files.add_template(template, object(&Kind::TEMPLATE, compact(metadata), spec));
+        used.references.push(compact(json!({"name": name, "args": args})));
+        used.delay = used.delay.max(delay);
+        for check in &checks.kept {
+            let interval = span_of(check["interval"].text()).map_or(30, |span| span.duration().as_secs());
+            let waits = check["count"].as_u64().unwrap_or(1) - 1 + check["failureLimit"].as_u64().unwrap_or(0);
+            used.seconds = used.seconds.max(interval.saturating_mul(waits));
+        }
+    }
+}
+
+impl Asked<'_> {
+    /// Whether the value means the same as one of Laneway's arguments.
+    fn is_plain(&self, value: &str) -> bool {
+        value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            && !self.canary_service.is_some_and(|service| value.contains(service))
+    }
+}
+
+fn dry_runs<'a>(parent: &Field<'a>) -> Vec<&'a str> {
+    parent.get("dryRun").items().iter().filter_map(|one| one.get("metricName").text()).collect()
+}
+
+struct Translated {
+    checks: Checks,
+    /// Those that the Rollout still gives.
+    args: Map<String, Value>,
+    /// Whether it fits this Rollout alone.
+    is_special: bool,
+    delay: Span,
+}
+
+fn translate<'a>(template: &'a Input, asked: &Asked<'a>) -> Translated {
+    let (spec, metrics) = (template.spec(), template.spec().get("metrics").items());
+    let mut done = Translated { checks: Checks::default(), args: Map::new(), is_special: false, delay: Span::ZERO };
+    let mut reading = Reading { args: BTreeMap::new(), canary_service: asked.canary_service };
+    let settings = String::from_iter(metrics.iter().map(|metric| outside_texts(metric.value)));
+    for arg in spec.get("args").items() {
+        let Some(name) = arg.get("name").text() else { continue };
+        let (given, default) = (asked.args.get(name), arg.get("value").read(plain));
+        let value = given.or(default.as_ref());
+        if value.is_none() && arg.get("valueFrom").exists() {
+            arg.lose("an argument cannot come from a Secret or a field", "give the check a `secretRef`");
+        } else if settings.contains(&format!("args.{name}}}}}")) || value.is_some_and(|value| !asked.is_plain(value)) {
+            done.is_special |= given.is_some();
+            reading.args.extend(value.map(|value| (name, value.clone())));
+        } else {
+            done.checks.args.push(compact(json!({"name": name, "default": default})));
+            done.args.extend(given.map(|value| (name.to_owned(), json!(value))));
+            reading.args.insert(name, format!("{{{{ args.{name} }}}}"));
+        }
+    }
+    let patterns =
+        |sources: &[&str]| Vec::from_iter(sources.iter().filter_map(|one| Anchoring::Anywhere.whole(one).parse().ok()));
+    let (own, wished): (Vec<Pattern>, _) = (patterns(&dry_runs(&spec)), patterns(&asked.dry_runs));
+    for metric in &metrics {
+        let is_named = |patterns: &[Pattern]| patterns.iter().any(|one| one.matches(metric.value["name"].text()));
+        let check = reading.check(metric).map(|mut check| {
+            if is_named(&own) || is_named(&wished) {
+                check.put(&["dryRun"], true);
+            }
+            done.is_special |= is_named(&wished) || check.to_string().contains("canary.service");
+            check
+        });
+        let delay = metric.get("initialDelay");
+        if asked.is_gate {
+            done.delay = done.delay.max(reading.setting(&delay, span_of).unwrap_or_default());
+        } else if delay.exists() {
+            delay.lose("only a gate's checks can begin late", "put a `pause` before the step that uses them");
+        }
+        done.checks.add(metric, check);
+    }
+    done
+}
+
+/// All of a metric in which Laneway takes no variables, without spaces.
+fn outside_texts(metric: &Value) -> String {
+    let mut rest = metric.clone();
+    for provider in ["prometheus", "web"] {
+        rest.remove(&["provider", provider]);
+    }
+    for list in ["containers", "initContainers"] {
+        let containers = crate::field::each(&mut rest, &format!("/provider/job/spec/template/spec/{list}"));
+        containers.for_each(|container| _ = container.remove(&["env"]));
+    }
+    rest.to_string().replace(' ', "")
+}
+
+/// The templates that no Rollout in the files has used.
+pub fn add_unused(files: &mut Files<'_>) {
+    for template in [TEMPLATE, CLUSTER_TEMPLATE].iter().flat_map(|kind| files.all_given(kind)).collect::<Vec<_>>() {
+        if template.root().get("kind").is_taken() {
+            continue;
+        }
+        let (metadata, nested) = (metadata(template), template.spec().get("templates"));
+        if nested.exists() {
+            nested.lose("a template cannot name others", "import it with its Rollouts, which then name them all");
+        }
+        if template.kind == CLUSTER_TEMPLATE {
+            template.root().note("Laneway's templates have a namespace", "apply it in each that needs it");
+        }
+        if let Some(spec) = translate(template, &Asked::default()).checks.spec() {
+            files.add_template(template, object(&Kind::TEMPLATE, metadata, spec));
+        }
+    }
+}

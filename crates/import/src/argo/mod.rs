@@ -1,0 +1,107 @@
+//! Argo Rollouts.
+
+mod analysis;
+mod condition;
+mod metric;
+mod routing;
+mod steps;
+mod workload;
+
+use laneway_api::kind::Kind;
+use serde_json::json;
+
+use crate::{
+    Tool,
+    field::{Field, Input, compact},
+    files::{Files, metadata, object},
+    release::{Release, Routing, pod_metadata, workload_ref},
+};
+use analysis::Analyses;
+
+const GROUP: &str = "argoproj.io";
+const ROLLOUT: Kind = Kind::known(GROUP, "Rollout");
+const TEMPLATE: Kind = Kind::known(GROUP, "AnalysisTemplate");
+const CLUSTER_TEMPLATE: Kind = Kind::known(GROUP, "ClusterAnalysisTemplate");
+/// The label by which Argo tells the versions apart.
+const HASH: &str = "rollouts-pod-template-hash";
+
+pub const TOOL: Tool = Tool {
+    owns: |kind| {
+        let others = kind.group == GROUP && ["Experiment", "AnalysisRun"].contains(&&*kind.name);
+        others || [ROLLOUT, TEMPLATE, CLUSTER_TEMPLATE].contains(kind)
+    },
+    translate,
+    known: &[
+        ("experiment Experiment", "Laneway runs no experiments", "use a small weight, and let the judge compare"),
+        ("plugin", "Laneway has no plugins", "use a `webhook` or `job` check"),
+        ("paused", "a release is not paused by its manifest", "use `laneway pause`"),
+        ("restartAt", "Laneway restarts no pods", "use `kubectl rollout restart`"),
+        ("rollbackWindow", "only the revision before stable skips the steps", "use `laneway promote --full`"),
+        ("progressDeadlineAbort", "a missed deadline always aborts", "give a longer `progressDeadline`"),
+        ("antiAffinity", "the versions are not kept apart", "give the pods an affinity with `mismatchLabelKeys`"),
+        ("stableMetadata activeMetadata", "only the canary gets metadata of its own", "put it into the pod template"),
+        ("dynamicStableScale", "stable keeps its full size", "allow quota for twice the pods"),
+        ("pingPong", "the Service stays, and the canary gets another", "lead the routes to one Service"),
+        ("scaleDownDelayRevisionLimit", "no older revision is kept running", "use `laneway undo` to go back"),
+        ("scaleDownDelaySeconds abortScaleDownDelaySeconds", "a router's one `drain` is the only delay", "remove it"),
+        ("replicaProgressThreshold", "a step waits for all the pods that it needs", "remove it"),
+        ("startingStep", "the checks of a whole release begin with it", "move them into `analysis` steps"),
+        ("initialDelay", "a check begins at once", "put a `pause` before its gate"),
+        ("inconclusiveLimit consecutiveErrorLimit", "no data holds a gate, and never aborts", "use `maxDuration`"),
+        ("consecutiveSuccessLimit", "passes need not follow each other", "use `count`"),
+        ("analysis measurementRetention analysisRunMetadata", "there are no AnalysisRuns", "see `laneway status`"),
+        ("authentication", "credentials come from a Secret", "give the check a `secretRef`"),
+        ("insecure", "certificates are always verified", "put `ca.crt` into the check's `secretRef`"),
+        ("tlsRoutes tcpRoutes", "only HTTP and gRPC are split", "lead these routes to the Service alone"),
+    ],
+};
+
+fn translate(files: &mut Files<'_>) {
+    files.all_given(&ROLLOUT).into_iter().for_each(|input| _ = rollout(files, input));
+    analysis::add_unused(files);
+}
+
+fn rollout<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
+    let (metadata, spec) = (metadata(input), input.spec());
+    let workload = workload::deployment(files, input, &metadata)?;
+    let (canary, blue_green) = (spec.get("strategy").get("canary"), spec.get("strategy").get("blueGreen"));
+    let is_blue_green = blue_green.exists() && !canary.exists();
+    let (strategy, [stable, preview, patch]) = match is_blue_green {
+        true => (blue_green, ["activeService", "previewService", "previewMetadata"]),
+        false => (canary, ["stableService", "canaryService", "canaryMetadata"]),
+    };
+    let (stable, preview) = (strategy.get(stable).text(), strategy.get(preview).text());
+    stable.iter().chain(&preview).for_each(|name| workload::unpin(files, &input.key.sibling(name)));
+    let routing = match is_blue_green {
+        true => Some(Routing::to(stable.unwrap_or(workload))),
+        false => routing::read(files, &strategy, stable.unwrap_or(workload), preview),
+    };
+    let routed = routing.as_ref().is_some_and(|routing| !routing.routes.is_empty());
+    let mut analyses = Analyses { files, rollout: input, canary_service: preview.filter(|_| routed) };
+    let (mut release, mut background) = (Release::new(routing), Vec::new());
+    if is_blue_green {
+        steps::blue_green(&mut release, &mut analyses, &strategy);
+    } else {
+        steps::canary(&mut release, &mut analyses, &strategy);
+        background = analyses.background(&strategy.get("analysis"));
+    }
+    skip_defaults(&spec, &strategy);
+    let spec = release.spec(json!({
+        "workloadRef": workload_ref(workload),
+        "analysis": compact(json!({"templateRefs": background})),
+        "progressDeadline": spec.get("progressDeadlineSeconds").span(),
+        "previewServiceRef": preview.map(|name| json!({"name": name})),
+        "patchCanaryMetadata": pod_metadata(&strategy.get(patch)),
+    }));
+    files.add(input, object(&Kind::ROLLOUT, metadata, spec));
+    Some(())
+}
+
+/// With these values, the fields say what Laneway does anyway.
+fn skip_defaults(spec: &Field<'_>, strategy: &Field<'_>) {
+    spec.get("paused").is(false);
+    spec.get("progressDeadlineAbort").is(true);
+    spec.get("rollbackWindow").is(json!({"revisions": 1}));
+    strategy.get("dynamicStableScale").is(false);
+    strategy.get("minPodsPerReplicaSet").is(1);
+}

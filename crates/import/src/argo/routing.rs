@@ -1,0 +1,177 @@
+//! Argo's `trafficRouting`.
+
+use laneway_api::{json::Json, kind::Kind, span::Span};
+use serde_json::{Value, json};
+
+use super::HASH;
+use crate::{
+    checks::name_of,
+    field::{Field, compact, each, retain},
+    files::Files,
+    release::{Routing, lose_router},
+    routes::{add_gateway_route, bypass_traefik_service, reunite, service_of},
+};
+
+pub const GATEWAY_PLUGIN: &str = "argoproj-labs/gatewayAPI";
+
+pub fn read(files: &mut Files<'_>, strategy: &Field<'_>, stable: &str, canary: Option<&str>) -> Option<Routing> {
+    let (written, mut routing) = (strategy.get("trafficRouting"), Routing::to(stable));
+    let managed = Vec::from_iter(written.get("managedRoutes").items().iter().filter_map(|one| one.get("name").text()));
+    managed.iter().take(100).for_each(|name| routing.manage(&name_of(name)));
+    for (name, router) in written.entries() {
+        match name {
+            "istio" => istio(files, &mut routing, &router, canary, &managed),
+            "nginx" => {
+                router.get("annotationPrefix").is("nginx.ingress.kubernetes.io");
+                let names = router.get("stableIngress").text().into_iter().chain(router.get("stableIngresses").texts());
+                names.for_each(|name| routing.add(&Kind::INGRESS, name, None));
+            }
+            "ambassador" => {
+                router.get("mappings").texts().iter().for_each(|one| routing.add(&Kind::MAPPING, one, None))
+            }
+            "smi" => smi(files, &mut routing, &router),
+            "traefik" => _ = traefik(files, &mut routing, &router),
+            "plugins" => {
+                for (name, plugin) in router.entries() {
+                    match name {
+                        GATEWAY_PLUGIN => gateway(files, &mut routing, &plugin, canary),
+                        _ => lose_router(&plugin),
+                    }
+                }
+            }
+            "alb" | "appMesh" | "apisix" => lose_router(&router),
+            _ => {}
+        }
+    }
+    if routing.routes.is_empty() {
+        if written.exists() && written.rest().is_empty() && !written.entries().iter().any(|(_, one)| one.exists()) {
+            written.lose("it names no route, so the Rollout gets no `trafficRouting`", "name one");
+        }
+        return None;
+    }
+    routing.drain = strategy.get("scaleDownDelaySeconds").span();
+    let drain = routing.drain.unwrap_or(Span::seconds(30));
+    strategy.get("abortScaleDownDelaySeconds").is(drain.duration().as_secs());
+    Some(routing)
+}
+
+fn note_absent(field: &Field<'_>, kind: &Kind) {
+    field.note(format!("the {kind} is not in these files"), "add it, or take the canary out of it yourself");
+}
+
+fn istio(files: &mut Files<'_>, routing: &mut Routing, istio: &Field<'_>, canary: Option<&str>, managed: &[&str]) {
+    let (key, rule) = (&istio.input.key, istio.get("destinationRule"));
+    let subsets = rule.get("stableSubsetName").text().zip(rule.get("canarySubsetName").text());
+    let rule_key = key.sibling(rule.get("name").text().unwrap_or(""));
+    let host = files.get(&Kind::DESTINATION_RULE, &rule_key).map(|rule| rule["spec"]["host"].text());
+    match host.and_then(|host| service_of(host, &key.namespace)) {
+        Some(service) => routing.service = service.to_owned(),
+        None if rule.exists() => {
+            let message =
+                format!("no such DestinationRule is in these files, so `{}` is taken for its Service", routing.service);
+            rule.differs(message, "add it to the files");
+        }
+        None => {}
+    }
+    let stable = routing.service.clone();
+    let leads = |backend: &Value, service: Option<&str>, subset: Option<&str>| {
+        let to = &backend["destination"];
+        service.is_some()
+            && service_of(to["host"].text(), &key.namespace) == service
+            && subset.is_none_or(|subset| to["subset"] == subset)
+    };
+    let is_stable = |backend: &Value| leads(backend, Some(&stable), subsets.map(|(stable, _)| stable));
+    let is_canary = |backend: &Value| match subsets {
+        Some((_, canary)) => leads(backend, Some(&stable), Some(canary)),
+        None => leads(backend, canary, None),
+    };
+    let single = Some(istio.get("virtualService")).filter(Field::exists);
+    let mut still_used = false;
+    for reference in single.into_iter().chain(istio.get("virtualServices").items()) {
+        let Some(name) = reference.get("name").text().and_then(|name| service_of(name, &key.namespace)) else {
+            reference.lose("a route must be in the Rollout's namespace", "move it there, or delegate to one that is");
+            continue;
+        };
+        let sections = reference.get("routes").texts();
+        sections.iter().for_each(|section| routing.add(&Kind::VIRTUAL_SERVICE, name, Some(section)));
+        if sections.is_empty() {
+            routing.add(&Kind::VIRTUAL_SERVICE, name, None);
+        }
+        let Some(route) = files.edit(&Kind::VIRTUAL_SERVICE, &key.sibling(name)) else {
+            note_absent(&reference, &Kind::VIRTUAL_SERVICE);
+            continue;
+        };
+        retain(route, "/spec/http", |rule| !managed.contains(&rule["name"].text()));
+        for list in ["/spec/http", "/spec/tls", "/spec/tcp"] {
+            for backends in each(route, list).filter_map(|rule| rule.get_mut("route")) {
+                reunite(backends, 0, is_stable, is_canary);
+                still_used |= backends.items().iter().any(is_canary);
+            }
+        }
+    }
+    let Some((written, (_, canary))) = files.edit(&Kind::DESTINATION_RULE, &rule_key).zip(subsets) else { return };
+    each(written, "/spec/subsets").for_each(|subset| _ = subset.remove(&["labels", HASH]));
+    let has_policy = |subset: &Value| subset["name"] == canary && !subset["trafficPolicy"].is_null();
+    if still_used {
+        let message = "a rule leads to this subset alone, which now has the stable pods";
+        rule.get("canarySubsetName").lose(message, "replace that rule by a `setHeaderRoute` step");
+    } else {
+        if written["spec"]["subsets"].items().iter().any(has_policy) {
+            let message = "the canary gets the policy of the stable subset, and not this one's";
+            rule.get("canarySubsetName").lose(message, "give both the same");
+        }
+        retain(written, "/spec/subsets", |subset| subset["name"] != canary);
+    }
+}
+
+/// Laneway makes a split for each release, as Argo did.
+fn smi(files: &Files<'_>, routing: &mut Routing, smi: &Field<'_>) {
+    let name = smi.get("trafficSplitName").text().unwrap_or(&smi.input.key.name);
+    if let Some(root) = smi.get("rootService").text() {
+        routing.service = root.to_owned();
+    }
+    routing.add(&Kind::SMI_SPLIT, name, None);
+    crate::smi::leave_out(files, &smi.input.key.sibling(name));
+}
+
+fn traefik(files: &mut Files<'_>, routing: &mut Routing, traefik: &Field<'_>) -> Option<()> {
+    let field = traefik.get("weightedTraefikServiceName");
+    let name = field.text()?;
+    let weighted = files.get(&Kind::TRAEFIK_SERVICE, &field.input.key.sibling(name));
+    let backends = weighted.map_or(&[][..], |one| one["spec"]["weighted"]["services"].items());
+    let stable = backends.iter().find(|one| one["name"] == *routing.service).filter(|_| backends.len() <= 2);
+    match stable.cloned().map(compact) {
+        Some(stable) => bypass_traefik_service(files, routing, &field, name, &stable),
+        None => field.lose(
+            "these files have no such TraefikService of the stable and the canary Service alone",
+            "add it and its IngressRoutes to the files",
+        ),
+    }
+    Some(())
+}
+
+fn gateway(files: &mut Files<'_>, routing: &mut Routing, plugin: &Field<'_>, canary: Option<&str>) {
+    let (key, namespace) = (&plugin.input.key, plugin.get("namespace"));
+    let is_placed = plugin.input.root().value["metadata"]["namespace"].is_string();
+    if namespace.text().is_some_and(|other| is_placed && other != key.namespace) {
+        return plugin.lose("a route must be in the Rollout's namespace", "move it there");
+    }
+    let stable = json!(routing.service);
+    for (kind, one, several) in
+        [(Kind::HTTP_ROUTE, "httpRoute", "httpRoutes"), (Kind::GRPC_ROUTE, "grpcRoute", "grpcRoutes")]
+    {
+        let listed = plugin.get(several).items();
+        listed.iter().for_each(|route| _ = route.get("useHeaderRoutes").is(true));
+        for field in listed.iter().map(|route| route.get("name")).chain([plugin.get(one)]) {
+            let Some(key) = field.text().map(|name| key.sibling(name)) else { continue };
+            add_gateway_route(files, routing, &kind, &key);
+            let Some(route) = files.edit(&kind, &key) else {
+                note_absent(&field, &kind);
+                continue;
+            };
+            for backends in each(route, "/spec/rules").filter_map(|rule| rule.get_mut("backendRefs")) {
+                reunite(backends, 1, |one| one["name"] == stable, |one| one["name"].as_str() == canary);
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Argo's two strategies as steps.
+
+use laneway_api::{kind::Kind, share::Share};
+use serde_json::{Value, json};
+
+use super::{analysis::Analyses, routing::GATEWAY_PLUGIN};
+use crate::{
+    checks::name_of,
+    field::Field,
+    matches::{self, Anchoring, Test},
+    release::Release,
+};
+
+pub fn blue_green<'a>(release: &mut Release, analyses: &mut Analyses<'_, 'a>, strategy: &Field<'a>) {
+    let size = strategy.get("previewReplicaCount").whole().map_or(json!("100%"), Value::from);
+    release.set_scale(strategy, size);
+    analyses.gate(release, &strategy.get("prePromotionAnalysis"));
+    let after = strategy.get("postPromotionAnalysis");
+    if after.exists() {
+        let message = "nothing is checked once the Service has moved, so these checks come before that";
+        after.differs(message, "give the Rollout a route, and put them behind `setWeight: 100`");
+        analyses.gate(release, &after);
+    }
+    let delay = strategy.get("autoPromotionSeconds").span();
+    let automatic = strategy.get("autoPromotionEnabled");
+    if automatic.exists() && !automatic.flag() {
+        release.pause(None);
+    } else if delay.is_some() {
+        release.pause(delay);
+    }
+}
+
+pub fn canary<'a>(release: &mut Release, analyses: &mut Analyses<'_, 'a>, strategy: &Field<'a>) {
+    let routing = strategy.get("trafficRouting");
+    let total = routing.get("maxTrafficWeight").whole().unwrap_or(100);
+    // Istio takes any of a step's headers, and the Gateway API plugin wants all.
+    let wants_all = !routing.value["plugins"][GATEWAY_PLUGIN].is_null();
+    if release.routing.as_ref().is_some_and(|routing| routing.has(&Kind::INGRESS)) {
+        annotated_route(release, &routing.get("nginx"));
+    }
+    for step in strategy.get("steps").items() {
+        for (action, field) in step.entries() {
+            match action {
+                "setWeight" => share(&field, total).into_iter().for_each(|weight| release.set_weight(&field, weight)),
+                "pause" => release.pause(field.get("duration").span()),
+                "analysis" => analyses.gate(release, &field),
+                "setCanaryScale" => {
+                    let replicas = (field.get("matchTrafficWeight").flag().then_some(json!(0)))
+                        .or_else(|| field.get("replicas").whole().map(Value::from))
+                        .or_else(|| share(&field.get("weight"), total).map(|part| json!(part.to_string())));
+                    replicas.into_iter().for_each(|replicas| release.set_scale(&field, replicas));
+                }
+                "setHeaderRoute" => header_route(release, &field, wants_all),
+                "setMirrorRoute" => mirror_route(release, &field),
+                // These were gates, so someone decides in their place.
+                "experiment" | "plugin" => release.pause(None),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn share(field: &Field<'_>, total: u32) -> Option<Share> {
+    let total = u64::from(total.max(1));
+    let weight = field.read(|value| value.as_u64().filter(|weight| *weight <= total))?;
+    let share = Share::ratio(weight, total);
+    if u64::from(share.millionths()) * total != weight * u64::from(Share::ALL.millionths()) {
+        field.differs(format!("{weight} of {total} is rounded to {share}"), "use a percentage with four decimals");
+    }
+    Some(share)
+}
+
+fn header_route(release: &mut Release, route: &Field<'_>, wants_all: bool) {
+    let header = |entry: &Field<'_>| {
+        let test = Test::of_istio(&entry.get("headerValue"), release.anchoring())?;
+        Some(test.named(entry.get("headerName").text()?))
+    };
+    let (list, entries) = (route.get("match"), route.get("match").items());
+    let together = |field: &Field<'_>, entries: &[Field<'_>]| {
+        let headers: Option<Vec<Value>> = entries.iter().map(header).collect();
+        matches::checked(field, headers.map(|headers| vec![json!({"headers": headers})]))
+    };
+    let matches = match wants_all && !entries.is_empty() {
+        true => together(&list, &entries),
+        false => entries.iter().flat_map(|entry| together(entry, std::slice::from_ref(entry))).collect(),
+    };
+    release.set_header_route(route, &name_of(route.get("name").text().unwrap_or("")), matches);
+}
+
+fn mirror_route(release: &mut Release, route: &Field<'_>) {
+    let (name, percentage) = (name_of(route.get("name").text().unwrap_or("")), route.get("percentage").whole());
+    let entries = route.get("match").items();
+    let matches = Vec::from_iter(entries.iter().flat_map(|one| matches::of_istio(one, "path", release.anchoring())));
+    // Without a match, Argo removes the route.
+    if matches.is_empty() {
+        release.remove_route(&name)
+    } else {
+        release.set_mirror_route(route, &name, percentage, matches)
+    }
+}
+
+/// The header and cookie that Argo put on its canary Ingress for the whole release.
+fn annotated_route(release: &mut Release, nginx: &Field<'_>) {
+    let annotation = |name: &str| {
+        let full = nginx.get("canaryIngressAnnotations").get(&format!("nginx.ingress.kubernetes.io/{name}"));
+        nginx.get("additionalIngressAnnotations").get(name).or(full)
+    };
+    let header = annotation("canary-by-header").text().and_then(|name| {
+        let pattern = annotation("canary-by-header-pattern");
+        let test = match annotation("canary-by-header-value").text() {
+            None if pattern.exists() => Anchoring::Anywhere.read(&pattern)?,
+            value => Test::Exact(value.unwrap_or("always").to_owned()),
+        };
+        Some(json!({"headers": [test.named(name)]}))
+    });
+    let cookie = annotation("canary-by-cookie").text().map(matches::cookie);
+    release.set_header_route(nginx, "testers", header.into_iter().chain(cookie).collect());
+}

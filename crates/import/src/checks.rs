@@ -1,0 +1,106 @@
+//! What the checks of every tool have in common.
+
+use laneway_api::{
+    check::TemplateSpec,
+    decode::decode,
+    json::Json,
+    problem::{Invalid, quoted},
+};
+use serde_json::{Value, json};
+
+use crate::field::Field;
+
+const MOST_CHECKS: usize = 16;
+const LONGEST_TEXT: usize = 1 << 16;
+
+/// Other tools allow any text as a name.
+pub fn name_of(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let name: String = Vec::from_iter(words).join("-").to_lowercase().chars().take(60).collect();
+    if name.is_empty() { "unnamed".to_owned() } else { name.trim_end_matches('-').to_owned() }
+}
+
+/// Replaces each `{{ variable }}`. What `value` returns is not looked into again.
+pub fn fill(text: &str, mut value: impl FnMut(&str) -> Option<String>) -> Result<String, Invalid> {
+    let (mut filled, mut rest) = (String::new(), text);
+    while let Some((before, (name, after))) =
+        rest.split_once("{{").and_then(|(before, after)| Some((before, after.split_once("}}")?)))
+    {
+        let unknown = || {
+            let message = format!("the value of {} is not known here", quoted(name.trim()));
+            Invalid::new(message, "write the check by hand, with any credentials in `secretRef`")
+        };
+        filled += before;
+        filled += &value(name.trim()).ok_or_else(unknown)?;
+        if filled.len() > LONGEST_TEXT {
+            return Err(Invalid::new("it is too long with its variables filled in", "shorten it"));
+        }
+        rest = after;
+    }
+    Ok(filled + rest)
+}
+
+/// Replaces `name` in the strings of a query, where it is not part of a longer word.
+pub fn rename_in_query(query: &str, name: &str, to: &str) -> String {
+    let (mut renamed, mut quote, mut rest, mut last) = (String::new(), None, query, ' ');
+    while let Some(c) = rest.chars().next() {
+        let after = rest.strip_prefix(name).filter(|after| !after.starts_with(char::is_alphanumeric));
+        let variable = rest.strip_prefix("{{").and_then(|inside| inside.get(..inside.find(['{', '}'])?));
+        let length = match (after, variable) {
+            (_, Some(inside)) => inside.len() + 2,
+            (Some(after), _) if quote.is_some() && !last.is_alphanumeric() && !name.is_empty() => {
+                (renamed, rest) = (renamed + to, after);
+                continue;
+            }
+            _ => c.len_utf8(),
+        };
+        match quote {
+            None if "\"'`".contains(c) => quote = Some(c),
+            Some(open) if c == open && last != '\\' => quote = None,
+            _ => {}
+        }
+        let (same, after) = rest.split_at(length);
+        (renamed, rest, last) = (renamed + same, after, c);
+    }
+    renamed
+}
+
+/// The checks of one AnalysisTemplate.
+#[derive(Default)]
+pub struct Checks {
+    pub args: Vec<Value>,
+    pub kept: Vec<Value>,
+    /// Whether there was any to keep.
+    pub wanted: bool,
+}
+
+impl Checks {
+    /// Keeps the check that was read from `field` if Laneway takes it, and otherwise loses the field.
+    pub fn add(&mut self, field: &Field<'_>, check: Result<Value, Invalid>) {
+        self.wanted = true;
+        let name = name_of(field.get("name").text().unwrap_or(""));
+        let is_taken = |name: &str| self.kept.iter().any(|other| other["name"] == name);
+        let name = if is_taken(&name) { format!("{name}-{}", self.kept.len() + 1) } else { name };
+        let sound = check.and_then(|mut check| {
+            if self.kept.len() == MOST_CHECKS {
+                return Err(Invalid::new(format!("a template has at most {MOST_CHECKS}"), "put it into another"));
+            }
+            check.put(&["name"], name);
+            let alone = decode::<TemplateSpec>(&json!({"args": self.args, "checks": [check]}));
+            let problems = alone.map_or_else(|problems| problems, |spec| spec.problems(&field.input.key.namespace));
+            problems.into_iter().next().map_or(Ok(check), |problem| Err(Invalid::new(problem.message, problem.remedy)))
+        });
+        match sound {
+            Ok(check) => self.kept.push(check),
+            Err(Invalid { message, remedy }) => field.lose(format!("this check is left out: {message}"), remedy),
+        }
+    }
+
+    pub fn spec(&self) -> Option<Value> {
+        (!self.kept.is_empty()).then(|| json!({"args": self.args, "checks": self.kept}))
+    }
+}
+
+pub fn other_provider() -> Invalid {
+    Invalid::new("Laneway does not ask this provider", "ask it from a `webhook` or a `job`")
+}

@@ -1,0 +1,88 @@
+//! Flagger.
+
+mod gateway;
+mod metrics;
+mod routing;
+mod service;
+mod steps;
+
+use laneway_api::kind::Kind;
+use serde_json::json;
+
+use crate::{
+    Tool,
+    field::{Field, Input},
+    files::{Files, metadata, object},
+    release::{self, Release, workload_ref},
+};
+
+const GROUP: &str = "flagger.app";
+const CANARY: Kind = Kind::known(GROUP, "Canary");
+const METRIC_TEMPLATE: Kind = Kind::known(GROUP, "MetricTemplate");
+
+pub const TOOL: Tool = Tool {
+    owns: |kind| kind.group == GROUP,
+    translate: |files| files.all_given(&CANARY).into_iter().for_each(|input| _ = canary(files, input)),
+    known: &[
+        ("MetricTemplate", "its bounds are in a Canary, and none here uses it", "import the two together"),
+        ("alerts AlertProvider", "Flagger's alerts are not read", "give the Rollout `notifications`"),
+        ("suspend", "a release is not paused by its manifest", "use `laneway pause`"),
+        ("sessionAffinity", "users are not kept on one version", "give `sticky`, on a router that has it"),
+        ("stepWeightPromotion", "the promotion moves all traffic at once", "add `setWeight` steps"),
+        ("primaryReadyThreshold canaryReadyThreshold", "a step waits for all the pods that it needs", "remove it"),
+        ("primaryScalerQueries primaryScalerReplicas", "one autoscaler sizes both versions", "put this into it"),
+        ("primary canary", "the versions have no lasting Services of their own", "put this under `apex`"),
+        ("disableTLS insecureSkipVerify", "certificates are always verified", "put `ca.crt` into a `secretRef`"),
+    ],
+};
+
+/// A Canary, and what all its parts need to know of it.
+struct Canary<'a> {
+    spec: Field<'a>,
+    target: &'a str,
+    /// The name of the Service that callers use.
+    apex: &'a str,
+    /// Without its version.
+    provider: &'a str,
+}
+
+impl Canary<'_> {
+    /// The Service at which Flagger's tests reach the canary.
+    fn preview(&self) -> String {
+        format!("{}-canary", self.apex)
+    }
+}
+
+fn canary<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
+    let (metadata, spec) = (metadata(input), input.spec());
+    let target = release::deployment(&spec.get("targetRef"))?;
+    let apex = spec.get("service").get("name").text().unwrap_or(target);
+    let canary = Canary { spec: spec.clone(), target, apex, provider: provider(&spec) };
+    service::add(files, &canary);
+    let mut release = Release::new(routing::read(files, &canary));
+    steps::add(files, &canary, &mut release);
+    // The autoscaler already names the Deployment.
+    ["apiVersion", "kind", "name"].iter().for_each(|field| spec.get("autoscalerRef").get(field).skip());
+    spec.get("revertOnDeletion").flag();
+    spec.get("suspend").is(false);
+    let spec = release.spec(json!({
+        "workloadRef": workload_ref(target),
+        "previewServiceRef": {"name": canary.preview()},
+        "progressDeadline": spec.get("progressDeadlineSeconds").span(),
+    }));
+    files.add(input, object(&Kind::ROLLOUT, metadata, spec));
+    Some(())
+}
+
+fn provider<'a>(spec: &Field<'a>) -> &'a str {
+    let named = spec.get("provider").text().and_then(|provider| provider.split(':').next());
+    named.unwrap_or_else(|| {
+        let has = |pointer: &str| spec.value.pointer(pointer).is_some();
+        let signs =
+            [("/ingressRef", "nginx"), ("/service/gatewayRefs", "gatewayapi"), ("/service/meshName", "appmesh")];
+        let likely = signs.iter().find(|(pointer, _)| has(pointer)).map_or("istio", |(_, provider)| provider);
+        let message = format!("it is left to Flagger's `-mesh-provider`, which is taken to be `{likely}`");
+        spec.get("provider").note(message, "give it if that is wrong");
+        likely
+    })
+}

@@ -1,0 +1,89 @@
+//! The route that Flagger generated for each provider, as a plain route to the Service.
+
+use laneway_api::{json::Json, kind::Kind, rollout::Router};
+use serde_json::json;
+
+use super::{Canary, gateway, service::apex_metadata};
+use crate::{
+    field::compact,
+    files::{Files, beside, object},
+    release::{Routing, lose_router},
+    routes::{anchoring_at, bypass_traefik_service},
+};
+
+pub fn read(files: &mut Files<'_>, canary: &Canary<'_>) -> Option<Routing> {
+    let (input, service) = (canary.spec.input, canary.spec.get("service"));
+    let (mut routing, port) = (Routing::to(canary.apex), service.get("port").whole());
+    match canary.provider {
+        "kubernetes" => return Some(routing),
+        "istio" if service.value["appProtocol"].text().eq_ignore_ascii_case("tcp") => {
+            let message = "only HTTP and gRPC are split, so the Rollout gets no `trafficRouting`";
+            service.get("appProtocol").lose(message, "keep a VirtualService of your own");
+        }
+        "istio" => {
+            add_virtual_service(files, canary);
+            routing.add(&Kind::VIRTUAL_SERVICE, canary.apex, None);
+        }
+        "gatewayapi" => {
+            let spec = gateway::route(canary);
+            routing.anchoring = anchoring_at(files, &input.key.namespace, &spec["parentRefs"]);
+            files.overwrite(input, object(&Kind::HTTP_ROUTE, apex_metadata(canary), spec));
+            routing.add(&Kind::HTTP_ROUTE, canary.apex, None);
+        }
+        // Linkerd reads Gateway API, and has given up SMI.
+        "linkerd" => {
+            let parent = json!({"group": "core", "kind": "Service", "name": canary.apex, "port": port});
+            let spec =
+                json!({"parentRefs": [parent], "rules": [{"backendRefs": [{"name": canary.apex, "port": port}]}]});
+            files.overwrite(input, object(&Kind::HTTP_ROUTE, apex_metadata(canary), spec));
+            routing.add(&Kind::HTTP_ROUTE, canary.apex, None);
+            routing.router = Some(Router::Linkerd);
+            crate::smi::leave_out(files, &input.key.sibling(canary.apex));
+        }
+        "smi" | "osm" => {
+            routing.add(&Kind::SMI_SPLIT, canary.apex, None);
+            crate::smi::leave_out(files, &input.key.sibling(canary.apex));
+        }
+        "nginx" => {
+            let ingress = canary.spec.get("ingressRef");
+            ["apiVersion", "kind"].iter().for_each(|field| ingress.get(field).skip());
+            match ingress.get("name").text() {
+                Some(name) => routing.add(&Kind::INGRESS, name, None),
+                None => ingress.lose("no Ingress is named, so the Rollout gets no `trafficRouting`", "name one"),
+            }
+        }
+        "traefik" => {
+            let backend = json!({"name": canary.apex, "port": port});
+            bypass_traefik_service(files, &mut routing, &canary.spec.get("provider"), canary.apex, &backend);
+        }
+        _ => lose_router(&canary.spec.get("provider")),
+    }
+    Some(routing).filter(|routing| !routing.routes.is_empty())
+}
+
+fn add_virtual_service(files: &mut Files<'_>, canary: &Canary<'_>) {
+    let (input, service) = (canary.spec.input, canary.spec.get("service"));
+    let (mut hosts, gateways) = (service.get("hosts").texts(), service.get("gateways").texts());
+    let is_delegate = service.get("delegation").flag();
+    if !is_delegate && !hosts.iter().any(|host| ["*", canary.apex].contains(host)) {
+        hosts.push(canary.apex);
+    }
+    let mut destination = json!({"host": canary.apex});
+    // From a gateway, Istio cannot choose among several ports.
+    if service.get("portDiscovery").flag() && (is_delegate || gateways.iter().any(|gateway| *gateway != "mesh")) {
+        destination.put(&["port", "number"], service.get("port").whole());
+    }
+    let rewrite = service.get("rewrite");
+    rewrite.get("type").skip();
+    let rewrite = compact(json!({"uri": rewrite.get("uri").text(), "authority": rewrite.get("authority").text()}));
+    let mut rule = json!({"route": [{"destination": destination}], "rewrite": rewrite});
+    for field in ["match", "timeout", "retries", "corsPolicy", "headers"] {
+        rule.put(&[field], service.get(field).copy());
+    }
+    let spec = json!({"hosts": hosts, "gateways": gateways, "http": [compact(rule)]});
+    files.overwrite(input, object(&Kind::VIRTUAL_SERVICE, apex_metadata(canary), spec));
+    if service.get("trafficPolicy").exists() {
+        let spec = json!({"host": canary.apex, "trafficPolicy": service.get("trafficPolicy").copy()});
+        files.overwrite(input, object(&Kind::DESTINATION_RULE, beside(input, canary.apex), spec));
+    }
+}

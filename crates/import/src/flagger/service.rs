@@ -1,0 +1,96 @@
+//! The Service that Flagger generated, and the Deployment that it kept without pods.
+
+use laneway_api::{json::Json, kind::Kind};
+use serde_json::{Value, json};
+
+use super::Canary;
+use crate::{
+    field::{Field, compact},
+    files::{Files, beside, object},
+};
+
+/// Flagger selects pods by the first of these that the Deployment does.
+const LABELS: [&str; 3] = ["app", "name", "app.kubernetes.io/name"];
+
+/// That of the Service and the route.
+pub fn apex_metadata(canary: &Canary<'_>) -> Value {
+    let (mut metadata, apex) = (beside(canary.spec.input, canary.apex), canary.spec.get("service").get("apex"));
+    ["labels", "annotations"].iter().for_each(|list| metadata.put(&[list], apex.get(list).copy()));
+    compact(metadata)
+}
+
+pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
+    let (key, service) = (&canary.spec.input.key, canary.spec.get("service"));
+    let deployment = wake(files, canary);
+    let selector = deployment["spec"]["selector"]["matchLabels"].clone();
+    let by = LABELS.iter().find_map(|label| Some(json!({*label: selector[label].as_str()?})));
+    let selector = by.or(selector.is_object().then_some(selector)).unwrap_or_else(|| {
+        let message = "the Deployment is not in these files, so the Service selects its name as the label `app`";
+        canary.spec.get("targetRef").differs(message, "add it to the files");
+        json!({"app": canary.target})
+    });
+    let port = service.get("port").whole();
+    if port.is_none() {
+        return service.get("port").lose("no Service can be made without a port", "give one");
+    }
+    let target = Some(service.get("targetPort").copy()).filter(|port| !port.is_null() && *port != 0);
+    let target = target.unwrap_or(json!(port));
+    let mut ports = vec![compact(json!({
+        "name": service.get("portName").text().unwrap_or("http"),
+        "port": port,
+        "targetPort": target,
+        "appProtocol": service.get("appProtocol").text(),
+    }))];
+    ports.extend(discovered(&service.get("portDiscovery"), &deployment, &target));
+    service.get("unmanagedMetadata").skip();
+    let spec = json!({
+        "selector": selector,
+        "ports": ports,
+        "clusterIP": service.get("headless").flag().then_some("None"),
+        "trafficDistribution": service.get("trafficDistribution").text(),
+    });
+    let mut made = object(&Kind::SERVICE, apex_metadata(canary), spec);
+    // Of a Service that was there before, Flagger changed no more than this.
+    match files.edit(&Kind::SERVICE, &key.sibling(canary.apex)) {
+        Some(own) => {
+            ["selector", "ports"].iter().for_each(|field| own.put(&["spec", field], made["spec"][field].take()));
+            for list in ["labels", "annotations"] {
+                let entries = made["metadata"][list].labels();
+                entries.into_iter().for_each(|(name, value)| own.put(&["metadata", list, &name], value));
+            }
+        }
+        None => files.add(canary.spec.input, made),
+    }
+}
+
+/// Gives a Deployment that was read from a cluster the size of Flagger's copy. Returns it, or null.
+fn wake(files: &mut Files<'_>, canary: &Canary<'_>) -> Value {
+    let key = canary.spec.input.key.sibling(canary.target);
+    let primary = files.given(&Kind::DEPLOYMENT, &key.sibling(&format!("{}-primary", key.name)));
+    let Some(deployment) = files.edit(&Kind::DEPLOYMENT, &key) else { return Value::Null };
+    if deployment["spec"]["replicas"] == 0 {
+        match primary.and_then(|primary| primary.root().value["spec"]["replicas"].as_u64()) {
+            Some(replicas) => deployment.put(&["spec", "replicas"], replicas),
+            None => {
+                deployment.remove(&["spec", "replicas"]);
+                canary.spec.get("targetRef").note("the Deployment's `replicas: 0` is removed", "give it a size");
+            }
+        }
+    }
+    deployment.clone()
+}
+
+fn discovered(discovery: &Field<'_>, deployment: &Value, main: &Value) -> Vec<Value> {
+    let containers = deployment["spec"]["template"]["spec"]["containers"].items().iter().filter(|_| discovery.flag());
+    let mut ports = Vec::new();
+    discovery.flag();
+    for container in containers.filter(|one| !["istio-proxy", "envoy"].contains(&one["name"].text())) {
+        for (index, port) in container["ports"].items().iter().enumerate() {
+            let (number, unnamed) = (&port["containerPort"], format!("tcp-{}-{index}", container["name"].text()));
+            if number != main && port["name"] != *main {
+                ports.push(json!({"name": port["name"].text_or(&unnamed), "port": number, "targetPort": number}));
+            }
+        }
+    }
+    ports
+}

@@ -1,0 +1,105 @@
+//! Kruise's end-to-end canary as a RolloutLane. Kruise tags requests at the entry, and leaves the rest to the applications.
+
+use laneway_api::{json::Json, kind::Kind, span::Span};
+use serde_json::{Value, json};
+
+use super::{Rollout, pause, replicas, traffic};
+use crate::{
+    field::{Field, Input, compact},
+    files::{Files, metadata, object},
+    release::{self, Release, Routing, pod_metadata, workload_ref},
+};
+
+struct Member<'a> {
+    workload: &'a str,
+    replicas: Option<Value>,
+    patch: Value,
+}
+
+/// None if the router cannot be a lane's entry.
+pub fn of_shared(files: &mut Files<'_>, shared: &Input, rollouts: &[Rollout<'_>]) -> Option<()> {
+    let routing = entry(files, shared, &shared.spec().get("objectRef"))?;
+    let (mut members, mut wait) = (Vec::new(), Some(Span::ZERO));
+    for rollout in rollouts {
+        let steps = rollout.strategy.get("steps").items();
+        for later in steps.iter().skip(1) {
+            later.lose("the members of a lane have no steps of their own", "add `setCanaryScale` steps to the lane");
+        }
+        // The lane waits as long as its slowest member.
+        steps.iter().for_each(|step| wait = wait.zip(pause(step)).map(|(one, other)| one.max(other)));
+        let replicas = steps.first().and_then(|step| replicas(&step.get("replicas")));
+        members.push(Member { workload: rollout.workload, replicas, patch: rollout.patch() });
+    }
+    add(files, shared, routing, &shared.spec().get("strategy"), members, wait);
+    Some(())
+}
+
+/// The kind was proposed and never released, so no schema settles whether its entry is nested as a TrafficRouting's is.
+pub fn of_proposal(files: &mut Files<'_>, input: &Input) -> Option<()> {
+    let (spec, mut members) = (input.spec(), Vec::new());
+    for member in spec.get("workloadList").items() {
+        let workload = release::deployment(&member.get("workloadRef").or(member.clone()))?;
+        let patch = pod_metadata(&member.get("patchCanaryMetadata").or(member.get("patchPodTemplateMetadata")));
+        members.push(Member { workload, replicas: replicas(&member.get("replicas")), patch });
+    }
+    let written = spec.get("trafficRouting").or(spec.get("trafficRoutings"));
+    let first = written.items().into_iter().next().unwrap_or(written.clone());
+    let routing = entry(files, input, &first.get("objectRef").or(written))?;
+    add(files, input, routing, &first.get("strategy").or(spec.get("strategy")).or(first), members, None);
+    Some(())
+}
+
+fn entry(files: &Files<'_>, input: &Input, written: &Field<'_>) -> Option<Routing> {
+    let routing = traffic::routing(files, written).filter(|one| !one.has(&Kind::INGRESS) || one.router.is_some());
+    if routing.is_none() {
+        input.root().skip();
+        let remedy = "enter by Gateway API, Istio, Higress or MSE";
+        written.lose("no router here can tag requests for Laneway, so no lane is made", remedy);
+    }
+    routing
+}
+
+fn add(
+    files: &mut Files<'_>,
+    input: &Input,
+    routing: Routing,
+    strategy: &Field<'_>,
+    mut members: Vec<Member<'_>>,
+    wait: Option<Span>,
+) {
+    let service = routing.service.clone();
+    let selector = files.get(&Kind::SERVICE, &input.key.sibling(&service)).map(|one| &one["spec"]["selector"]);
+    let is_entered = |member: &Member<'_>| {
+        let pods = files.get(&Kind::DEPLOYMENT, &input.key.sibling(member.workload));
+        let labels = pods.map(|deployment| &deployment["spec"]["template"]["metadata"]["labels"]);
+        selector.zip(labels).map_or(member.workload == service, |(selector, labels)| selector.is_within(labels))
+    };
+    members.sort_by_key(|member| !is_entered(member));
+    let written = members.iter().map(|member| {
+        compact(json!({
+            "workloadRef": workload_ref(member.workload),
+            "serviceRef": (is_entered(member) && member.workload != service).then(|| json!({"name": service})),
+            "routing": (!is_entered(member)).then_some("Application"),
+            "replicas": member.replicas,
+            "patchCanaryMetadata": member.patch,
+        }))
+    });
+    let list = json!({"workloadList": Vec::from_iter(written)});
+    let tag = tag(&strategy.get("requestHeaderModifier"));
+    let mut release = Release::new(Some(routing));
+    traffic::steer(&mut release, strategy);
+    release.pause(wait);
+    let mut spec = release.spec(list);
+    tag.into_iter().for_each(|tag| spec.put(&["trafficRouting", "requestHeaderModifier", "set"], json!([tag])));
+    files.add(input, object(&Kind::LANE, metadata(input), spec));
+}
+
+fn tag(modifier: &Field<'_>) -> Option<Value> {
+    let first = modifier.get("set").items().into_iter().next();
+    let tag = first.and_then(|one| Some(json!({"name": one.get("name").text()?, "value": one.get("value").text()?})));
+    for other in modifier.rest() {
+        other.lose("a lane sets one header, which is its tag", "set the others in your route");
+    }
+    modifier.skip();
+    tag
+}

@@ -1,0 +1,124 @@
+//! Kruise's routes, weights and matches.
+
+use laneway_api::{json::Json, kind::Kind, pattern::escape, rollout::Router, share::Share, span::Span};
+use serde_json::{Map, Value, json};
+
+use super::percentage;
+use crate::{
+    field::{Field, compact},
+    files::Files,
+    matches::{self, Test},
+    release::{Release, Routing, lose_router},
+    routes::add_gateway_route,
+};
+
+/// The one managed route: each step's matches replace those before.
+pub const ROUTE: &str = "testers";
+
+/// Of a list, Kruise reads only the first.
+pub fn routing(files: &Files<'_>, written: &Field<'_>) -> Option<Routing> {
+    let entry = if written.value.is_object() { written.clone() } else { written.items().into_iter().next()? };
+    let mut routing = Routing::to(entry.get("service").text()?);
+    routing.settle = entry.get("gracePeriodSeconds").span().filter(|span| *span > Span::ZERO);
+    let ingress = entry.get("ingress");
+    if let Some(name) = ingress.get("name").text() {
+        let class = ingress.get("classType").text().unwrap_or("nginx");
+        let routers = [("nginx", None), ("higress", Some(Router::Higress)), ("mse", Some(Router::Mse))];
+        match routers.iter().find(|(known, _)| *known == class) {
+            Some((_, router)) => {
+                routing.router = *router;
+                routing.add(&Kind::INGRESS, name, None);
+            }
+            None => lose_router(&ingress),
+        }
+    }
+    if let Some(name) = entry.get("gateway").get("httpRouteName").text() {
+        add_gateway_route(files, &mut routing, &Kind::HTTP_ROUTE, &entry.input.key.sibling(name));
+    }
+    for custom in entry.get("customNetworkRefs").items() {
+        match (Kind::of(custom.value), custom.get("name").text()) {
+            (kind, Some(name)) if kind == Kind::VIRTUAL_SERVICE => routing.add(&kind, name, None),
+            // Laneway finds a Service's rules by itself.
+            (kind, _) if kind == Kind::DESTINATION_RULE => {}
+            _ => lose_router(&custom),
+        }
+        ["apiVersion", "kind"].iter().for_each(|field| custom.get(field).skip());
+    }
+    Some(routing).filter(|routing| !routing.routes.is_empty())
+}
+
+pub fn weight(step: &Field<'_>) -> Option<Share> {
+    let old = step.get("weight").read(|weight| Share::from_percent(weight.as_f64()?).ok());
+    old.or_else(|| step.get("traffic").read(|traffic| percentage(traffic.as_str()?)))
+}
+
+/// Sets what a step or a TrafficRouting asks for, in place of what was set before.
+pub fn steer(release: &mut Release, step: &Field<'_>) {
+    let Some(routing) = &release.routing else { return };
+    let (list, mut weight) = (step.get("matches"), weight(step));
+    let entries = list.items();
+    let matches = entries.iter().flat_map(|entry| matches::checked(entry, alternatives(routing, entry))).collect();
+    // Only an Ingress has both at once. Elsewhere Kruise lets the matches win.
+    if !entries.is_empty() && !routing.has(&Kind::INGRESS) && weight.take().is_some() {
+        step.note("Kruise ignores the weight beside `matches`, and so it is left out", "add `setWeight` for both");
+    }
+    if !entries.is_empty() {
+        release.set_header_route(&list, ROUTE, matches);
+        modify_headers(release, &step.get("requestHeaderModifier"));
+    }
+    if weight.unwrap_or(Share::NONE) != release.weight {
+        release.set_weight(step, weight.unwrap_or(Share::NONE));
+    }
+    if entries.is_empty() {
+        release.remove_route(ROUTE);
+    }
+}
+
+fn alternatives(routing: &Routing, entry: &Field<'_>) -> Option<Vec<Value>> {
+    let named = |field: &Field<'_>| Some(Test::of_gateway(field, routing.anchoring)?.named(field.get("name").text()?));
+    if routing.has(&Kind::INGRESS) {
+        let header = entry.get("headers").items().into_iter().next()?;
+        if header.get("name").is("canary-by-cookie") {
+            header.get("type").skip();
+            return Some(vec![matches::cookie(header.get("value").text()?)]);
+        }
+        return Some(vec![json!({"headers": [named(&header)?]})]);
+    }
+    let list = |name: &str| entry.get(name).items().iter().map(named).collect::<Option<Vec<_>>>();
+    let written = entry.get("path");
+    let path = match written.get("type").text().unwrap_or("PathPrefix") {
+        _ if !written.exists() => Value::Null,
+        // Istio's prefixes do not end with a segment.
+        "PathPrefix" if routing.has(&Kind::VIRTUAL_SERVICE) => {
+            Test::Regex(format!("{}.*", escape(written.get("value").text()?))).path()
+        }
+        "PathPrefix" => json!({"type": "PathPrefix", "value": written.get("value").text().unwrap_or("/")}),
+        _ => Test::of_gateway(&written, routing.anchoring)?.path(),
+    };
+    Some(vec![compact(json!({"path": path, "headers": list("headers")?, "queryParams": list("queryParams")?}))])
+}
+
+/// Kruise changes headers on Istio and MSE alone. A lane has taken the field for its tag.
+fn modify_headers(release: &mut Release, modifier: &Field<'_>) {
+    let Some(routing) = release.routing.as_mut().filter(|_| modifier.exists() && !modifier.is_taken()) else { return };
+    let pairs = |verb: &str| {
+        let pair = |one: &Field<'_>| Some((one.get("name").text()?.to_owned(), json!(one.get("value").text()?)));
+        Map::from_iter(modifier.get(verb).items().iter().filter_map(pair))
+    };
+    let template = if routing.has(&Kind::VIRTUAL_SERVICE) {
+        let request = json!({"set": pairs("set"), "add": pairs("add"), "remove": modifier.get("remove").texts()});
+        json!({"headers": {"request": compact(request)}})
+    } else if routing.router == Some(Router::Mse) {
+        let lines = Vec::from_iter(pairs("set").iter().map(|(name, value)| format!("{name} {}", value.text())));
+        json!({"metadata": {"annotations": {"mse.ingress.kubernetes.io/request-header-control-update": lines.join("\n")}}})
+    } else {
+        return;
+    };
+    match routing.managed.first_mut() {
+        Some(route) if route["routeTemplate"].is_null() => route.put(&["routeTemplate"], template),
+        Some(route) if route["routeTemplate"] == template => {}
+        _ => {
+            modifier.lose("the route keeps the headers of an earlier step", "give this step a managed route of its own")
+        }
+    }
+}

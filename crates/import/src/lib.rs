@@ -1,0 +1,97 @@
+//! The manifests of Argo Rollouts, Flagger, Kruise Rollouts and SMI as Laneway's. It reads and writes nothing itself.
+//!
+//! This crate is internal: `laneway import` is the stable interface.
+
+mod argo;
+mod checks;
+mod field;
+mod files;
+mod flagger;
+mod kruise;
+mod matches;
+mod release;
+mod routes;
+mod smi;
+#[cfg(test)]
+mod tests;
+
+use field::{Input, Known};
+use files::Files;
+use laneway_api::{
+    kind::Kind,
+    manifest::{Document, Manifests, Source},
+    problem::Problem,
+};
+use serde_json::Value;
+
+pub struct Imported {
+    /// What takes the place of the files, or why nothing can.
+    pub result: Result<Printed, Vec<Problem>>,
+    /// What the files say and the result does not.
+    pub losses: Vec<Problem>,
+    /// What was assumed, and what is left to do.
+    pub notes: Vec<Problem>,
+}
+
+pub struct Printed {
+    pub objects: Vec<Value>,
+    pub yaml: String,
+}
+
+struct Tool {
+    /// Whether a kind is the tool's, and so has no place in the result.
+    owns: fn(&Kind) -> bool,
+    translate: fn(&mut Files<'_>),
+    /// What is said of a field that the translation has left.
+    known: &'static [Known],
+}
+
+/// SMI comes last, as the others take the splits that they made out of its way.
+const TOOLS: [Tool; 4] = [argo::TOOL, flagger::TOOL, kruise::TOOL, smi::TOOL];
+
+fn tool_of(kind: &Kind) -> Option<&'static Tool> {
+    TOOLS.iter().find(|tool| (tool.owns)(kind))
+}
+
+pub fn import(sources: &[Source]) -> Imported {
+    let refused = |problems| Imported { result: Err(problems), losses: Vec::new(), notes: Vec::new() };
+    let inputs = match Document::all(sources) {
+        Ok(documents) => Vec::from_iter(documents.into_iter().map(Input::new)),
+        Err(problems) => return refused(problems),
+    };
+    if !inputs.iter().any(|input| tool_of(&input.kind).is_some()) {
+        let message = "there is no object of Argo Rollouts, Flagger, Kruise Rollouts or SMI here";
+        return refused(vec![Problem::new("", message, "check the path")]);
+    }
+    let mut files = Files::new(&inputs);
+    TOOLS.iter().for_each(|tool| (tool.translate)(&mut files));
+    let result = files.finish().and_then(print);
+    let (mut losses, mut notes) = (Vec::new(), Vec::new());
+    for input in &inputs {
+        if let Some(tool) = tool_of(&input.kind) {
+            input.lose_the_rest(tool.known);
+        }
+        for remark in input.remarks() {
+            if remark.is_error() { losses.push(remark) } else { notes.push(remark) }
+        }
+    }
+    Imported { result, losses, notes }
+}
+
+/// Nothing is printed that Laneway's own reader refuses.
+fn print(objects: Vec<Value>) -> Result<Printed, Vec<Problem>> {
+    let documents: Result<Vec<String>, _> = objects.iter().map(serde_saphyr::to_string).collect();
+    let unwritable = |error| vec![Problem::new("", format!("the result is no YAML: {error}"), "import fewer files")];
+    let source = Source { text: documents.map_err(unwritable)?.join("---\n"), ..Source::default() };
+    let (_, mut problems) = Manifests::read(std::slice::from_ref(&source));
+    problems.retain(|problem| problem.is_error() && !problem.reason.is_absent_source());
+    match problems.is_empty() {
+        true => Ok(Printed { objects, yaml: source.text }),
+        false => Err(problems.into_iter().map(of_the_result).collect()),
+    }
+}
+
+/// A problem of the result has no place in a file.
+pub fn of_the_result(problem: Problem) -> Problem {
+    Problem { file: Some("(the result)".to_owned()), line: None, column: None, ..problem }
+}

@@ -1,0 +1,189 @@
+//! The steps and the routing of a release that is being put together.
+
+use std::collections::BTreeSet;
+
+use laneway_api::{json::Json, kind::Kind, rollout::Router, share::Share, span::Span};
+use serde_json::{Value, json};
+
+use crate::{
+    field::{Field, compact},
+    matches::Anchoring,
+};
+
+pub struct Routing {
+    pub service: String,
+    /// Without any, the Service itself moves at the promotion.
+    pub routes: Vec<Value>,
+    pub router: Option<Router>,
+    pub anchoring: Anchoring,
+    pub managed: Vec<Value>,
+    pub drain: Option<Span>,
+    pub settle: Option<Span>,
+}
+
+impl Routing {
+    pub fn to(service: &str) -> Self {
+        let (routes, managed, anchoring) = (Vec::new(), Vec::new(), Anchoring::Whole);
+        Self { service: service.to_owned(), routes, router: None, anchoring, managed, drain: None, settle: None }
+    }
+
+    pub fn add(&mut self, kind: &Kind, name: &str, section: Option<&str>) {
+        let api_version = (*kind == Kind::SMI_SPLIT).then_some("split.smi-spec.io/v1alpha4");
+        let route = json!({"apiVersion": api_version, "kind": kind.name, "name": name, "sectionName": section});
+        self.routes.push(compact(route));
+        if *kind == Kind::INGRESS {
+            self.anchoring = Anchoring::Anywhere;
+        }
+    }
+
+    pub fn has(&self, kind: &Kind) -> bool {
+        self.routes.iter().any(|route| route["kind"] == *kind.name)
+    }
+
+    pub fn manage(&mut self, name: &str) {
+        if !self.managed.iter().any(|route| route["name"] == name) {
+            self.managed.push(json!({"name": name}));
+        }
+    }
+
+    fn mirrors(&self) -> bool {
+        !self.has(&Kind::INGRESS) && !self.has(&Kind::SMI_SPLIT) && self.router != Some(Router::Linkerd)
+    }
+
+    pub fn written(&self) -> Value {
+        compact(json!({
+            "serviceRef": {"name": self.service},
+            "routeRefs": self.routes,
+            "router": self.router,
+            "managedRoutes": self.managed,
+            "drain": self.drain,
+            "settle": self.settle,
+        }))
+    }
+}
+
+pub fn lose_router(field: &Field<'_>) {
+    field.lose(
+        "Laneway does not drive this router; a Rollout that has no other gets no `trafficRouting`",
+        "put a Gateway API route or another that Laneway drives before the Service",
+    );
+}
+
+pub struct Release {
+    pub routing: Option<Routing>,
+    steps: Vec<Value>,
+    pub weight: Share,
+    set: BTreeSet<String>,
+}
+
+impl Release {
+    pub fn new(routing: Option<Routing>) -> Self {
+        Self { routing, steps: Vec::new(), weight: Share::NONE, set: BTreeSet::new() }
+    }
+
+    pub fn anchoring(&self) -> Anchoring {
+        self.routing.as_ref().map_or(Anchoring::Whole, |routing| routing.anchoring)
+    }
+
+    pub fn set_weight(&mut self, field: &Field<'_>, weight: Share) {
+        if self.routing.is_none() && weight > Share::ratio(1, 2) && weight != Share::ALL {
+            let message = "without a router, the canary's share is at most half until it is promoted";
+            field.differs(message, "use a weight of 50 or less, or give the Rollout `trafficRouting`");
+        }
+        self.weight = weight;
+        self.steps.push(json!({"setWeight": weight}));
+    }
+
+    pub fn set_scale(&mut self, field: &Field<'_>, replicas: Value) {
+        match self.routing {
+            Some(_) => self.steps.push(json!({"setCanaryScale": {"replicas": replicas}})),
+            None => field.lose("without a router, the weight decides the canary's size", "give it `trafficRouting`"),
+        }
+    }
+
+    /// Without a duration, until someone promotes.
+    pub fn pause(&mut self, duration: Option<Span>) {
+        if duration != Some(Span::ZERO) {
+            self.steps.push(json!({"pause": compact(json!({"duration": duration}))}));
+        }
+    }
+
+    /// A gate whose checks take that long if all goes well. One that has lost them all waits for a person instead.
+    pub fn gate(&mut self, templates: Vec<Value>, seconds: u64) {
+        const SPARE: u64 = 300;
+        if templates.is_empty() {
+            return self.pause(None);
+        }
+        let longest = (seconds > 0).then(|| at_most_a_year(seconds.saturating_add(SPARE)));
+        self.steps.push(json!({"analysis": compact(json!({"templateRefs": templates, "maxDuration": longest}))}));
+    }
+
+    pub fn set_header_route(&mut self, field: &Field<'_>, name: &str, mut matches: Vec<Value>) {
+        if matches.contains(&json!({})) {
+            field.differs("a match without conditions is left out", "give it a condition, or use a weight");
+            matches.retain(|one| *one != json!({}));
+        }
+        match matches.is_empty() {
+            true => self.remove_route(name),
+            false => self.set_route(field, "setHeaderRoute", name, json!({"name": name, "match": matches})),
+        }
+    }
+
+    pub fn set_mirror_route(&mut self, field: &Field<'_>, name: &str, percentage: Option<u32>, matches: Vec<Value>) {
+        let route = compact(json!({"name": name, "percentage": percentage, "match": matches}));
+        match self.routing.as_ref().is_none_or(Routing::mirrors) {
+            true => self.set_route(field, "setMirrorRoute", name, route),
+            false => field.lose("this router does not mirror", "use a small weight instead"),
+        }
+    }
+
+    fn set_route(&mut self, field: &Field<'_>, action: &str, name: &str, route: Value) {
+        let Some(routing) = self.routing.as_mut().filter(|routing| !routing.routes.is_empty()) else {
+            return field.lose("this needs a router", "give the Rollout `trafficRouting`, and add the step");
+        };
+        routing.manage(name);
+        self.set.insert(name.to_owned());
+        self.steps.push(json!({action: route}));
+    }
+
+    pub fn remove_route(&mut self, name: &str) {
+        if self.set.remove(name) {
+            self.steps.push(json!({"removeRoute": {"name": name}}));
+        }
+    }
+
+    /// With the fields of `more`.
+    pub fn spec(mut self, mut more: Value) -> Value {
+        if self.steps.is_empty() {
+            self.steps.push(json!({"setWeight": 100}));
+        }
+        more.put(&["trafficRouting"], self.routing.as_ref().map(Routing::written));
+        more.put(&["steps"], self.steps);
+        more
+    }
+}
+
+pub fn at_most_a_year(seconds: u64) -> Span {
+    Span::seconds(seconds.min(365 * 24 * 3600) as u32)
+}
+
+/// The name of the Deployment that a reference leads to. For another kind of workload, the whole object is lost.
+pub fn deployment<'a>(reference: &Field<'a>) -> Option<&'a str> {
+    let api_version = reference.get("apiVersion").text().unwrap_or("apps/v1");
+    let is_deployment = reference.get("kind").text().unwrap_or("Deployment") == "Deployment";
+    let name = reference.get("name").text().filter(|_| is_deployment && api_version.starts_with("apps/"));
+    if name.is_none() {
+        reference.input.root().skip();
+        reference.lose("this names no Deployment, so the whole object is left out", "run the pods from a Deployment");
+    }
+    name
+}
+
+pub fn workload_ref(name: &str) -> Value {
+    json!({"kind": "Deployment", "name": name})
+}
+
+/// Labels and annotations.
+pub fn pod_metadata(field: &Field<'_>) -> Value {
+    compact(json!({"labels": field.get("labels").copy(), "annotations": field.get("annotations").copy()}))
+}

@@ -1,0 +1,87 @@
+//! The user's routes, which had a place for the old tool's canary, as plain routes to the Service.
+
+use laneway_api::{json::Json, kind::Kind, meta::Key};
+use serde_json::{Value, json};
+
+use crate::{
+    field::{Field, each},
+    files::Files,
+    matches::Anchoring,
+    release::Routing,
+};
+
+/// Where a rule has both, the canary's backend goes, and stable's gets its weight. `usual` is that of one without.
+pub fn reunite(
+    backends: &mut Value,
+    usual: u64,
+    is_stable: impl Fn(&Value) -> bool,
+    is_canary: impl Fn(&Value) -> bool,
+) {
+    let Some(backends) = backends.as_array_mut().filter(|all| all.iter().any(&is_stable)) else { return };
+    let weight = |backend: &Value| backend["weight"].as_u64().unwrap_or(usual);
+    let gone = backends.extract_if(.., |one| is_canary(one) && !is_stable(one)).map(|one| weight(&one));
+    let Some(freed) = gone.reduce(u64::saturating_add) else { return };
+    match &mut backends[..] {
+        [only] => _ = only.remove(&["weight"]),
+        several => {
+            let stable = several.iter_mut().find(|one| is_stable(one));
+            stable.into_iter().for_each(|one| one.put(&["weight"], weight(one).saturating_add(freed)));
+        }
+    }
+}
+
+/// The Service of this namespace that a host stands for.
+pub fn service_of<'a>(host: &'a str, namespace: &str) -> Option<&'a str> {
+    let mut labels = host.split('.');
+    let name = labels.next().filter(|name| !name.is_empty());
+    name.filter(|_| labels.next().is_none_or(|other| other == namespace))
+}
+
+/// How the Gateways that a route in `namespace` names read a regular expression.
+pub fn anchoring_at(files: &Files<'_>, namespace: &str, parents: &Value) -> Anchoring {
+    let of = |parent: &Value| {
+        let key = Key::new(parent["namespace"].text_or(namespace), parent["name"].text());
+        let class = files.get(&Kind::GATEWAY, &key)?["spec"]["gatewayClassName"].text();
+        let known = files.get(&Kind::GATEWAY_CLASS, &Key::from(class.to_owned()));
+        let is_traefik = known.map_or(class, |known| known["spec"]["controllerName"].text()).contains("traefik");
+        Some(if is_traefik { Anchoring::Anywhere } else { Anchoring::Whole })
+    };
+    parents.items().iter().find_map(of).unwrap_or(Anchoring::Unknown)
+}
+
+pub fn add_gateway_route(files: &Files<'_>, routing: &mut Routing, kind: &Kind, key: &Key) {
+    routing.add(kind, &key.name, None);
+    let parents = files.get(kind, key).map_or(&Value::Null, |route| &route["spec"]["parentRefs"]);
+    routing.anchoring = anchoring_at(files, &key.namespace, parents);
+}
+
+/// Points the IngressRoutes that lead to the old tool's TraefikService at the Service, as `backend` names it.
+pub fn bypass_traefik_service(
+    files: &mut Files<'_>,
+    routing: &mut Routing,
+    field: &Field<'_>,
+    name: &str,
+    backend: &Value,
+) {
+    let (key, before) = (field.input.key.sibling(name), routing.routes.len());
+    for route in files.edit_all(&Kind::INGRESS_ROUTE, &key.namespace) {
+        let mut leads_there = false;
+        for service in each(route, "/spec/routes").flat_map(|rule| each(rule, "/services")) {
+            let is_here = service["namespace"].text_or(&key.namespace) == key.namespace;
+            if service["kind"] == "TraefikService" && service["name"] == name && is_here {
+                let mut plain = backend.clone();
+                plain.put(&["weight"], json!(service["weight"]));
+                (*service, leads_there) = (crate::field::compact(plain), true);
+            }
+        }
+        if leads_there {
+            routing.add(&Kind::INGRESS_ROUTE, &route.key().name, None);
+        }
+    }
+    if routing.routes.len() > before {
+        files.remove(&Kind::TRAEFIK_SERVICE, &key);
+    } else {
+        let message = "Laneway splits an IngressRoute, and none in these files leads to the TraefikService";
+        field.lose(message, "add it to the files");
+    }
+}
