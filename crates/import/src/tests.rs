@@ -1,1 +1,210 @@
+use std::{fs, path::PathBuf};
 
+use laneway_api::{json::Json, pattern::Pattern};
+use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+use serde_json::json;
+
+use super::*;
+use crate::{checks::rename_in_query, matches::Anchoring};
+
+fn cases() -> Vec<PathBuf> {
+    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/cases")).unwrap().map(|one| one.unwrap().path());
+    let mut cases = Vec::from_iter(files.filter(|path| path.extension().is_some_and(|ending| ending == "yaml")));
+    cases.sort();
+    cases
+}
+
+fn of_text(text: String) -> Imported {
+    import(&[Source { name: "in.yaml".into(), text, attached: false }])
+}
+
+fn of_objects(objects: &Value) -> Imported {
+    of_text(objects.to_string())
+}
+
+fn objects_of(case: &str) -> Value {
+    let text = fs::read_to_string(cases().iter().find(|path| path.file_stem().unwrap() == case).unwrap()).unwrap();
+    Value::Array(serde_saphyr::from_multiple(&text).unwrap())
+}
+
+fn found(imported: &Imported, kind: &str, name: &str) -> Value {
+    let objects = &imported.result.as_ref().unwrap().objects;
+    objects.iter().find(|one| one["kind"] == kind && one.key().name == name).cloned().unwrap_or_default()
+}
+
+/// A pointer to every value.
+fn pointers(value: &Value, at: &str) -> Vec<String> {
+    let fields = value.as_object().into_iter().flatten();
+    let fields = fields.map(|(name, part)| (name.replace('/', "~1"), part));
+    let items = value.items().iter().enumerate().map(|(index, part)| (index.to_string(), part));
+    let below = fields.chain(items).flat_map(|(name, part)| pointers(part, &format!("{at}/{name}")));
+    below.chain((!at.is_empty()).then(|| at.to_owned())).collect()
+}
+
+#[test]
+fn every_case_is_imported_as_its_golden_file_says() {
+    for path in cases() {
+        let Imported { result, losses, notes } = of_text(fs::read_to_string(&path).unwrap());
+        let remarks = losses.iter().map(|one| format!("# loss: {one}\n"));
+        let remarks = String::from_iter(remarks.chain(notes.iter().map(|one| format!("# note: {one}\n"))));
+        let printed = result.unwrap();
+        assert_eq!(serde_saphyr::from_multiple::<Value>(&printed.yaml).unwrap(), printed.objects);
+        let (said, golden) = (remarks + &printed.yaml, path.with_extension("txt"));
+        if std::env::var_os("LANEWAY_WRITE_GENERATED").is_some() {
+            fs::write(&golden, &said).unwrap();
+        }
+        assert_eq!(said, fs::read_to_string(&golden).unwrap(), "run `make generate` if {golden:?} is out of date");
+    }
+}
+
+#[test]
+fn an_unknown_field_is_either_passed_on_or_a_loss_wherever_it_stands() {
+    for case in ["argo-istio", "flagger", "kruise-lanes"] {
+        let objects = objects_of(case);
+        let is_a_tools = |at: &String| {
+            let object = &objects[at.split('/').nth(1).unwrap().parse::<usize>().unwrap()];
+            tool_of(&Kind::of(object)).is_some() && objects.pointer(at).unwrap().is_object()
+        };
+        // A template's variables are named freely, and one that no query uses says nothing.
+        for at in pointers(&objects, "").into_iter().filter(is_a_tools).filter(|at| !at.ends_with("Variables")) {
+            let mut changed = objects.clone();
+            changed.pointer_mut(&at).unwrap().put(&["aaa"], "surprise");
+            let Imported { result, losses, .. } = of_objects(&changed);
+            let is_told = result.map_or(true, |printed| printed.yaml.contains("surprise")) || !losses.is_empty();
+            assert!(is_told, "{case}: {at}");
+        }
+    }
+}
+
+#[test]
+fn an_expression_takes_the_values_that_it_took_before() {
+    let matches = |anchoring: Anchoring, source: &str, value: &str| {
+        anchoring.whole(source).parse::<Pattern>().unwrap().matches(value)
+    };
+    for (source, value, [whole, start, anywhere]) in [
+        ("ios", "ios", [true; 3]),
+        ("ios", "ios 9", [false, true, true]),
+        ("ios|web", "my web 9", [false, false, true]),
+        ("^ios|web$", "my web", [false, false, true]),
+        ("^ios|web$", "my ios", [false; 3]),
+        ("^ios$", "ios 9", [false; 3]),
+        (r"9\$", "9$ each", [false, true, true]),
+        ("(?i)IOS", "my ios", [false, false, true]),
+    ] {
+        let seen = [Anchoring::Whole, Anchoring::Start, Anchoring::Anywhere].map(|one| matches(one, source, value));
+        assert_eq!(seen, [whole, start, anywhere], "{source} on {value}");
+    }
+}
+
+#[test]
+fn a_service_is_renamed_in_a_querys_strings_alone() {
+    let query = r#"canary{canary!="",to="é-canary.{{ args.canary }}",not="canaryx"}"#;
+    assert_eq!(rename_in_query(query, "canary", "X"), query.replace("é-canary", "é-X"));
+}
+
+#[test]
+fn argos_conditions_become_bounds_or_are_lost() {
+    let bounds = |field: &str, condition: &str| {
+        let provider = json!({"prometheus": {"address": "http://p", "query": "up"}});
+        let spec = json!({"metrics": [{"name": "m", field: condition, "provider": provider}]});
+        let mut template = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "AnalysisTemplate", "spec": spec});
+        template.put(&["metadata", "name"], "t");
+        let mut objects = objects_of("argo-others");
+        objects.as_array_mut().unwrap().push(template);
+        let imported = of_objects(&objects);
+        let query = &found(&imported, "AnalysisTemplate", "t")["spec"]["checks"][0]["prometheus"];
+        (query["min"].as_f64(), query["max"].as_f64(), imported.losses.len())
+    };
+    let (success, failure) = ("successCondition", "failureCondition");
+    assert_eq!(bounds(success, "result[0] >= 0.9 && result[0] <= 2"), (Some(0.9), Some(2.0), 0));
+    assert_eq!(bounds(success, "all(result, {# < 3})"), (None, Some(3f64.next_down()), 0));
+    assert_eq!(bounds(failure, "result[0] < 1 or result[0] > 5"), (Some(1.0), Some(5.0), 0));
+    assert_eq!(bounds(success, "len(result) == 0 || result[0] >= 1"), (Some(1.0), None, 1));
+    for lost in ["result[0] < 1 || result[0] > 5", "result[1] > 0", "result[0] != 1", "result[0] > result[1]", ""] {
+        assert_eq!(bounds(success, lost), (None, None, 1), "{lost}");
+    }
+}
+
+#[test]
+fn flaggers_weights_fit_a_rollout_however_many_they_are() {
+    let mut objects = objects_of("flagger");
+    objects[0].put(&["spec", "analysis", "stepWeight"], 1);
+    objects[0].put(&["spec", "analysis", "maxWeight"], u32::MAX);
+    let imported = of_objects(&objects);
+    let rollout = found(&imported, "Rollout", "shop");
+    let weights = rollout["spec"]["steps"].items().iter().filter_map(|step| step["setWeight"].as_u64());
+    assert_eq!(Vec::from_iter(weights), Vec::from_iter((2..=100).step_by(2)));
+    assert_eq!(Vec::from_iter(imported.losses.iter().map(|loss| &loss.field)), ["spec.analysis.stepWeight"]);
+}
+
+#[test]
+fn what_flagger_made_in_a_cluster_gives_way_to_plain_objects() {
+    let mut objects = objects_of("flagger").items()[..3].to_vec();
+    let mut primary = objects[2].clone();
+    primary.put(&["metadata", "name"], "shop-primary");
+    primary.put(&["metadata", "ownerReferences"], json!([{"apiVersion": "flagger.app/v1beta1", "kind": "Canary"}]));
+    primary.put(&["spec", "replicas"], 7);
+    objects[2].put(&["spec", "replicas"], 0);
+    objects[2].put(&["metadata", "resourceVersion"], "12");
+    objects.push(primary);
+    let imported = of_objects(&objects.into());
+    let deployment = found(&imported, "Deployment", "shop");
+    assert_eq!((&deployment["spec"]["replicas"], &deployment["metadata"]), (&json!(7), &json!({"name": "shop"})));
+    assert!(found(&imported, "Deployment", "shop-primary").is_null() && imported.losses.is_empty());
+}
+
+#[test]
+fn files_without_anything_to_import_or_with_an_object_twice_are_refused() {
+    let refusal = |objects: Value| of_objects(&objects).result.err().unwrap()[0].message.clone();
+    let objects = objects_of("flagger");
+    assert!(refusal(json!([objects[2]])).starts_with("there is no object"));
+    assert_eq!(refusal(json!([objects[0], objects[0]])), "it is defined twice");
+}
+
+fn oddity() -> impl Strategy<Value = Value> {
+    let odd = json!([
+        null,
+        0,
+        -1,
+        101,
+        u32::MAX,
+        u64::MAX,
+        1e300,
+        0.5,
+        true,
+        "",
+        "é\n",
+        "{{",
+        "{{ args.x }}",
+        "a)(b",
+        "^",
+        [],
+        [[]],
+        [{}],
+        {}
+    ]);
+    prop::sample::select(odd.items().to_vec())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn no_damage_makes_it_panic_or_print_what_cannot_be_read(
+        case in any::<Index>(),
+        changes in prop::collection::vec((any::<Index>(), oddity()), 1..5),
+    ) {
+        let mut objects = objects_of(case.get(&cases()).file_stem().unwrap().to_str().unwrap());
+        for (at, value) in changes {
+            let at = at.get(&pointers(&objects, "")).clone();
+            *objects.pointer_mut(&at).unwrap() = value;
+        }
+        match of_objects(&objects).result {
+            Ok(printed) => {
+                let (_, problems) = Manifests::read(&[Source { text: printed.yaml, ..Source::default() }]);
+                prop_assert_eq!(problems, []);
+            }
+            Err(problems) => prop_assert!(!problems.is_empty()),
+        }
+    }
+}

@@ -117,13 +117,13 @@ impl<'a> Analyses<'_, 'a> {
     }
 
     fn add(&mut self, template: &'a Input, asked: &Asked<'a>, used: &mut Used) {
-        let own = metadata(template);
+        let mut metadata = metadata(template);
         let Translated { checks, args, is_special, delay } = translate(template, asked);
         let Some(spec) = checks.spec() else { return };
-        let mut metadata = own;
         if is_special {
-            metadata = beside(self.rollout, &format!("{}-{}", template.key.name, self.rollout.key.name));
-        } else if template.kind == CLUSTER_TEMPLATE {
+            metadata.put(&["name"], format!("{}-{}", template.key.name, self.rollout.key.name));
+        }
+        if template.kind == CLUSTER_TEMPLATE {
             metadata.put(&["namespace"], beside(self.rollout, "")["namespace"].clone());
         }
         let name = self.files.add_template(template, object(&Kind::TEMPLATE, compact(metadata), spec));

@@ -139,14 +139,15 @@ fn built_in(canary: &Canary<'_>, name: &str, window: &str) -> Result<String, Inv
     };
     let rate = |series: &str, more: &str| format!("rate({series}{{{labels}{more}}}[{window}])");
     let part = |suffix: &str| rate(&format!("{latency}_{suffix}"), "");
+    let unit = if unit == 1 { String::new() } else { format!("{unit} * ") };
     match name {
         SUCCESS_RATE => {
             let (failures, all) = (rate(requests, &format!(",{failed}")), rate(requests, ""));
             Ok(format!("100 - 100 * (sum({failures}) or vector(0)) / sum({all})"))
         }
         // There Flagger takes the mean, and elsewhere the 99th percentile.
-        DURATION if canary.provider == "nginx" => Ok(format!("{unit} * sum({}) / sum({})", part("sum"), part("count"))),
-        DURATION => Ok(format!("{unit} * histogram_quantile(0.99, sum by (le) ({}))", part("bucket"))),
+        DURATION if canary.provider == "nginx" => Ok(format!("{unit}sum({}) / sum({})", part("sum"), part("count"))),
+        DURATION => Ok(format!("{unit}histogram_quantile(0.99, sum by (le) ({}))", part("bucket"))),
         _ => Err(Invalid::new("it is none of Flagger's own, and has no query", "give it a `templateRef`")),
     }
 }

@@ -81,9 +81,9 @@ fn wake(files: &mut Files<'_>, canary: &Canary<'_>) -> Value {
 }
 
 fn discovered(discovery: &Field<'_>, deployment: &Value, main: &Value) -> Vec<Value> {
-    let containers = deployment["spec"]["template"]["spec"]["containers"].items().iter().filter(|_| discovery.flag());
+    let is_on = discovery.flag();
+    let containers = deployment["spec"]["template"]["spec"]["containers"].items().iter().filter(|_| is_on);
     let mut ports = Vec::new();
-    discovery.flag();
     for container in containers.filter(|one| !["istio-proxy", "envoy"].contains(&one["name"].text())) {
         for (index, port) in container["ports"].items().iter().enumerate() {
             let (number, unnamed) = (&port["containerPort"], format!("tcp-{}-{index}", container["name"].text()));

@@ -21,6 +21,10 @@ pub fn of_shared(files: &mut Files<'_>, shared: &Input, rollouts: &[Rollout<'_>]
     let routing = entry(files, shared, &shared.spec().get("objectRef"))?;
     let (mut members, mut wait) = (Vec::new(), Some(Span::ZERO));
     for rollout in rollouts {
+        if ["labels", "annotations"].iter().any(|list| rollout.metadata.get(list).is_some()) {
+            let message = "the lane has the labels and annotations of the TrafficRouting, and not these";
+            rollout.input.root().get("metadata").differs(message, "put them there");
+        }
         let steps = rollout.strategy.get("steps").items();
         for later in steps.iter().skip(1) {
             later.lose("the members of a lane have no steps of their own", "add `setCanaryScale` steps to the lane");
