@@ -10,6 +10,7 @@ mod gitops;
 #[path = "../golden/mod.rs"]
 mod golden;
 mod hand_over;
+mod import;
 mod install;
 mod lanes;
 mod policies;

@@ -8,6 +8,7 @@ mod explain;
 mod files;
 #[path = "../golden/mod.rs"]
 mod golden;
+mod import;
 mod lanes;
 mod plan;
 mod policies;

@@ -10,7 +10,7 @@ use crate::{
     support::{EXAMPLE, Ran, laneway},
 };
 
-fn run(arguments: &[&str], manifests: &str) -> Ran {
+pub fn run(arguments: &[&str], manifests: &str) -> Ran {
     let mut command = laneway();
     command.args(arguments).args(["-f", "-"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
