@@ -100,6 +100,8 @@ pub enum Command {
     Plan(Plan),
     /// Show which route takes a request, and why
     Explain(Explain),
+    /// Print the manifests of Argo Rollouts, Flagger, Kruise Rollouts or SMI as Laneway's
+    Import(crate::import::Import),
     /// Show the traffic through the built-in router, by Service, version and caller
     Metrics(Metrics),
     /// Serve a live view of the releases to a browser on this machine

@@ -7,6 +7,7 @@ mod command;
 mod dashboard;
 mod demo;
 mod explain;
+mod import;
 mod init;
 mod metrics;
 mod output;
@@ -64,6 +65,7 @@ async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
         Command::Validate(sources) => validate::run(&sources, &place, output).await,
         Command::Plan(options) => plan::run(&options, &place, output).await,
         Command::Explain(options) => explain::run(&options, &place, output).await,
+        Command::Import(options) => import::run(&options, output),
         Command::Metrics(options) => metrics::run(&options, &place, output).await,
         Command::Dashboard(options) => dashboard::run(options, &place, output).await,
         Command::Bootstrap(options) => bootstrap::run(&options, &place).await,

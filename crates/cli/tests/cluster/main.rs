@@ -11,6 +11,7 @@ mod gitops;
 #[path = "../golden/mod.rs"]
 mod golden;
 mod hand_over;
+mod import;
 mod install;
 mod lanes;
 #[path = "../manual/mod.rs"]

@@ -11,6 +11,7 @@ mod files;
 mod gitops;
 #[path = "../golden/mod.rs"]
 mod golden;
+mod import;
 mod init;
 mod lanes;
 #[path = "../manual/mod.rs"]
