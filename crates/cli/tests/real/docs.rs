@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     manual::{blocks, root, script},
-    support::{Ran, Site, laneway},
+    support::{EXAMPLE, Ran, Site, laneway},
 };
 
 fn pages() -> Vec<String> {
@@ -47,16 +47,14 @@ async fn every_manifest_in_the_manual_is_valid() {
     let (folder, mut count) = (tempfile::tempdir().unwrap(), 0);
     for page in pages() {
         for (place, body) in blocks(&page, "yaml") {
-            let (verb, text) = match place.as_str() {
-                // Another program's settings.
-                "foreign" => continue,
-                "import" => ("import", body),
-                "" => ("validate", body),
-                _ => ("validate", whole(&place, &body)),
+            let text = match place.as_str() {
+                "" if body.contains("kind: RolloutCommand") => format!("{EXAMPLE}---\n{body}"),
+                "" => body,
+                _ => whole(&place, &body),
             };
             fs::write(folder.path().join("a.yaml"), &text).unwrap();
             let mut command = laneway();
-            command.current_dir(folder.path()).args([verb, "-f", "a.yaml"]);
+            command.current_dir(folder.path()).args(["validate", "-f", "a.yaml"]);
             let ran = Ran::of(command).await;
             assert_eq!(ran.code, 0, "{page}:\n{text}\n{}{}", ran.out, ran.err);
             count += 1;
