@@ -42,3 +42,10 @@ apiVersion: v1
 kind: Service
 metadata: {name: shop}
 spec: {selector: {app: shop}, ports: [{name: http, port: 80}]}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: unrouted}
+spec:
+  workloadRef: {apiVersion: apps/v1, kind: Deployment, name: unrouted}
+  strategy: {canary: {stableService: unrouted, steps: [{setWeight: 25}]}}

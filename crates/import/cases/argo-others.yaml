@@ -108,6 +108,14 @@ spec: {selector: {app: edge}, ports: [{name: http, port: 80}]}
 ---
 apiVersion: argoproj.io/v1alpha1
 kind: Rollout
+metadata: {name: plain}
+spec:
+  selector: {matchLabels: {app: plain}}
+  template: {metadata: {labels: {app: plain}}, spec: {containers: [{name: app, image: "plain:1"}]}}
+  strategy: {canary: {steps: [{setWeight: 25}, {pause: }]}}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
 metadata: {name: mesh}
 spec:
   replicas: 3

@@ -59,8 +59,9 @@ fn every_case_is_imported_as_its_golden_file_says() {
 
 #[test]
 fn an_unknown_field_is_either_passed_on_or_a_loss_wherever_it_stands() {
-    for case in ["argo-istio", "flagger", "kruise-lanes"] {
-        let objects = objects_of(case);
+    for (case, count) in [("argo-istio", 6), ("flagger", 3), ("kruise-lanes", 4)] {
+        let objects = json!(objects_of(case).items()[..count]);
+        assert_eq!(of_objects(&objects).losses, []);
         let is_a_tools = |at: &String| {
             let object = &objects[at.split('/').nth(1).unwrap().parse::<usize>().unwrap()];
             tool_of(&Kind::of(object)).is_some() && objects.pointer(at).unwrap().is_object()

@@ -82,6 +82,30 @@ spec:
 
 #[test]
 #[ignore = "runs in `make full-test`"]
+fn an_argo_blue_green_rollout_moves_its_service_once_it_is_promoted() {
+    let mut shop = Shop::new("from-blue-green", 0);
+    let rollout = yaml(
+        "apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: shop}
+spec:
+  replicas: 1
+  workloadRef: {apiVersion: apps/v1, kind: Deployment, name: shop}
+  strategy: {blueGreen: {activeService: shop, previewService: shop-next, autoPromotionEnabled: false}}",
+    );
+    let objects =
+        [rollout, deployment("shop", "v1", 0), shop.route.clone(), shop.service.clone(), service("shop-next", "shop")];
+    switch(&mut shop, &objects);
+    let load = shop.load();
+    shop.release("v2");
+    await_versions(&shop.direct("shop-next", 80), &["v2"]);
+    assert_eq!(sample(&shop.direct("shop", 80), 40).versions(), ["v1"]);
+    shop.laneway("promote shop").ok();
+    assert_promoted(&shop, load);
+}
+
+#[test]
+#[ignore = "runs in `make full-test`"]
 fn a_flagger_canary_completes_a_release() {
     let mut shop = Shop::new("from-flagger", 0);
     let namespace = &shop.namespace;

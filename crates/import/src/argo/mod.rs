@@ -76,6 +76,10 @@ fn rollout<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
         true => Some(Routing::to(stable.unwrap_or(workload))),
         false => routing::read(files, &strategy, stable.unwrap_or(workload), preview),
     };
+    if routing.is_none() && stable.is_some() && !strategy.get("trafficRouting").exists() {
+        let message = "without a router no Service is kept to the stable pods, so this one reaches the canary too";
+        strategy.get("stableService").lose(message, "give the Rollout `trafficRouting`");
+    }
     let routed = routing.as_ref().is_some_and(|routing| !routing.routes.is_empty());
     let mut analyses = Analyses { files, rollout: input, canary_service: preview.filter(|_| routed) };
     let (mut release, mut background) = (Release::new(routing), Vec::new());
