@@ -116,7 +116,7 @@ proptest! {
 fn slips_that_public_documents_have_are_read_as_meant_or_refused() {
     let with = |url: &str, paths: &str| format!("openapi: 3.0.0\nservers: [{{url: '{url}'}}]\npaths: {paths}");
     for (url, base) in [("localhost:8080/v1", "/v1"), ("api.example.com/v1", "/v1"), ("v1.2/x", "/v1.2/x")] {
-        let read = listed(from_open_api(&with(url, "{'/a{beta=true': {get: {operationId: a}}}")));
+        let read = listed(from_open_api(&with(url, "{'/a?beta=true': {get: {operationId: a}}}")));
         assert_eq!(read, [format!("a GET {base}/a")]);
     }
     assert!(refusal(&with("{base}/v1", "{/a: {get: {}}}")).contains("define its variable"));
