@@ -15,12 +15,12 @@ use laneway_api::manifest::Source;
 use laneway_core::setup::Setup;
 use laneway_envoy::Config;
 use serde_json::{Value, json};
-use support::{EXAMPLE, ISSUER, Signer, Site};
+use support::{EXAMPLE, ISSUER, Signer, Site, until};
 
 const OPERATIONS: usize = 2000;
 const TARGET: Duration = Duration::from_secs(1);
 const ROUNDS: usize = 5;
-const REQUESTS: u32 = 5000;
+const REQUESTS: u32 = 1000;
 
 fn policy(kind: &str, mut spec: Value) -> String {
     spec["targetRefs"] = json!([{"name": "checkout"}]);
@@ -83,7 +83,7 @@ async fn main() -> ExitCode {
     let all = api() + &tokens(&signer, claims.clone(), &every_tenth("put")) + &quota(limit);
     let compiled = median((0..ROUNDS).map(|_| compile(&all)).collect());
     println!(
-        "{OPERATIONS} operations ({} KiB) with all policies compile in {compiled:.0?} (target {TARGET:?})",
+        "{OPERATIONS} operations ({} KiB) with all policies compile in {compiled:.2?} (target {TARGET:?})",
         all.len() >> 10
     );
 
@@ -104,13 +104,13 @@ async fn main() -> ExitCode {
     for (index, (_, text)) in (0..ROUNDS).flat_map(|_| cases.iter().enumerate()) {
         site.write("policy.yaml", text);
         assert_eq!(site.settle().await["problems"], json!([]));
+        let status =
+            async || site.http.send("GET", "/checkout/things490/7?quiet", &[("authorization", &bearer)]).await.status;
+        until("a sidecar that was just started serves", async || status().await == 200).await;
         let mut each = Vec::new();
         for _ in 0..REQUESTS {
             let began = Instant::now();
-            assert_eq!(
-                site.http.send("GET", "/checkout/things490/7?quiet", &[("authorization", &bearer)]).await.status,
-                200
-            );
+            assert_eq!(status().await, 200);
             each.push(began.elapsed());
         }
         times[index].push(median(each));

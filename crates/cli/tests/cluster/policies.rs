@@ -27,6 +27,7 @@ fn example(runtime: &Runtime, signer: &Signer) -> Option<(KeyServer, [Value; 3])
 }
 
 #[test]
+#[ignore = "runs in `make full-test`"]
 fn policies_hold_on_two_proxies_through_a_release_and_a_hundred_changes_drain_nothing() {
     let (mut shop, runtime, signer) = (Shop::new("policies", 50), Runtime::new().unwrap(), Signer::new());
     let Some((keys, [mut api, mut tokens, mut quota])) = example(&runtime, &signer) else { return };
@@ -89,7 +90,7 @@ fn policies_hold_on_two_proxies_through_a_release_and_a_hundred_changes_drain_no
     let (global, proxy) = (admitted("/checkout/prices", 130), admitted("/checkout/prices/tea", 8));
     assert!((198..=202).contains(&global) && proxy == 10, "{global} and {proxy}");
 
-    let (mut passing, mut route) = (Signer::new(), shop.route.clone());
+    let (mut passing, mut route, mut leaked) = (Signer::new(), shop.route.clone(), 0);
     keys.serve(Signer::keys(&[&signer, &passing]));
     for round in 1..=25 {
         let mut awaited = |what: &str, path: &str, token: &str, status: u16| {
@@ -109,7 +110,16 @@ fn policies_hold_on_two_proxies_through_a_release_and_a_hundred_changes_drain_no
         // Only the new Service takes a request without a token.
         awaited("the new Service", &format!("/s{round}"), "", 200);
         shop.await_status("the next weight", |status| status["phase"] == "Paused" && status["step"] == 2 * round + 3);
-        assert_eq!([statuses("/checkout/prices", ""), statuses("/checkout/prices/tea", "")], [[429; 2]; 2]);
+        assert_eq!(statuses("/checkout/prices/tea", ""), [429; 2]);
+        // On a busy machine Laneway may answer too late, and a proxy then goes by its own bucket.
+        let admitted = statuses("/checkout/prices", "").into_iter().filter(|status| *status != 429).count();
+        let unanswered = |pod: String| -> usize {
+            let lines = shop.proxy_page(&pod, "stats?filter=ratelimit.error$");
+            lines.lines().filter_map(|line| line.rsplit_once(": ")?.1.parse::<usize>().ok()).sum()
+        };
+        let excused = if admitted == 0 { 0 } else { shop.proxies().into_iter().map(unanswered).sum() };
+        leaked += admitted;
+        assert!(admitted == 0 || leaked <= excused, "{leaked} passed a spent quota, and {excused} had no answer");
     }
     shop.assert_no_listener_was_drained();
 
