@@ -3,12 +3,12 @@
 use std::{net::TcpListener, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use laneway_api::{manifest::Source, problem::Problem, rollout::Rollout};
+use laneway_api::{manifest::Source, meta::ObjectId, problem::Problem, rollout::Rollout};
 use laneway_core::{proxy::overlap, setup::Setup};
 
 use crate::{
     Refusal,
-    instance::{Local, State},
+    instance::{Local, State, Tried},
     ledger::Ledger,
     probe::Prober,
     proxies,
@@ -39,7 +39,7 @@ impl Local {
         let setup = Arc::new(setup);
         let outcome = self.try_out(&setup).await;
         let mut state = self.state();
-        (state.candidate, state.on_trial) = (None, false);
+        state.candidate = None;
         let outcome = outcome.and_then(|()| self.commit(&mut state, &setup, sources).map_err(|problem| vec![problem]));
         self.refresh(&mut state);
         outcome
@@ -63,18 +63,24 @@ impl Local {
             if !problems.is_empty() {
                 return Err(problems);
             }
-            state.candidate = Some(setup.clone());
+            state.candidate = Some((setup.clone(), Tried::Nowhere));
         }
         self.probe().await;
         self.await_keys(setup).await?;
+        let sidecars = self.state().new_sidecars(setup);
+        self.try_on(setup, Tried::OnNewSidecars, sidecars).await?;
+        self.try_on(setup, Tried::Everywhere, setup.owners().into_iter().map(|(id, _)| id).collect()).await
+    }
+
+    async fn try_on(&self, setup: &Arc<Setup>, tried: Tried, owners: Vec<ObjectId>) -> Result<(), Refusal> {
         let number = {
             let mut state = self.state();
-            state.on_trial = true;
+            state.candidate = Some((setup.clone(), tried));
             self.publish(&mut state);
             state.published.number
         };
         let deadline = tokio::time::Instant::now() + LONGEST_TRIAL;
-        for (id, _) in setup.owners() {
+        for id in owners {
             let (name, mut states) = (proxies::name(&id), self.hub.states());
             let answered = states.wait_for(|states| {
                 let mut streams = states.values().filter(|stream| stream.proxy == name).peekable();

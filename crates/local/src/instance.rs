@@ -69,9 +69,7 @@ pub(crate) struct State {
     /// Counts the accepted edits.
     pub edition: u64,
     /// An edit that is being taken in. Releases do not see it yet.
-    pub candidate: Option<Arc<Setup>>,
-    /// Whether the proxies have been given the candidate to try.
-    pub on_trial: bool,
+    pub candidate: Option<(Arc<Setup>, Tried)>,
     /// Why the files are not in force.
     pub problems: Vec<Problem>,
     pub prober: Prober,
@@ -80,6 +78,15 @@ pub(crate) struct State {
     pub published: Published,
     pub commands: Vec<Pending>,
     pub samples: Samples,
+}
+
+/// Which proxies have been given an edit to try.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tried {
+    Nowhere,
+    /// They must serve before another proxy sends them a request.
+    OnNewSidecars,
+    Everywhere,
 }
 
 impl Local {
@@ -109,9 +116,9 @@ impl Local {
 }
 
 impl State {
-    /// The manifests that the proxies are to carry.
-    pub fn routed(&self) -> &Arc<Setup> {
-        self.candidate.as_ref().filter(|_| self.on_trial).unwrap_or(&self.setup)
+    /// The edit, if its trial has come that far.
+    pub fn tried(&self, least: Tried) -> Option<&Arc<Setup>> {
+        self.candidate.as_ref().filter(|(_, tried)| *tried >= least).map(|(setup, _)| setup)
     }
 }
 
@@ -190,7 +197,6 @@ impl Instance {
             sources,
             edition: 0,
             candidate: None,
-            on_trial: false,
             problems: Vec::new(),
             prober: Prober::new(probed.clone()),
             commands: Vec::new(),
@@ -275,7 +281,7 @@ async fn supervise(local: Arc<Local>, mut proxies: Proxies) {
     loop {
         let (wanted, kept) = {
             let state = local.state();
-            (proxies::wanted(state.routed()), proxies::wanted(&state.setup))
+            (proxies::wanted(state.tried(Tried::OnNewSidecars).unwrap_or(&state.setup)), proxies::wanted(&state.setup))
         };
         proxies.ensure(&wanted);
         for name in known.extract_if(.., |name| !wanted.contains_key(name) && !kept.contains_key(name)) {

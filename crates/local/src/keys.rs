@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Refusal,
     folder::Folder,
-    instance::{Local, State},
+    instance::{Local, State, Tried},
 };
 
 const KEYS: &str = "keys.json";
@@ -38,7 +38,7 @@ impl StoredKeys {
 impl State {
     /// Has the keys fetched that the manifests need, and no others.
     pub fn fetch_keys(&mut self) -> Keys {
-        let setups = [Some(&self.setup), self.candidate.as_ref()].into_iter().flatten();
+        let setups = [Some(&self.setup), self.tried(Tried::Nowhere)].into_iter().flatten();
         let wanted = BTreeMap::from_iter(setups.flat_map(|setup| setup.topology.fetches()));
         self.keyring.retain(|address| wanted.contains_key(address));
         for (address, how) in &wanted {

@@ -202,6 +202,12 @@ impl Platform for Local {
                 rollout.status = Some(status.clone());
             }
         });
+        if let Err(problem) = &written {
+            for pending in state.commands.extract_if(.., |pending| pending.release == *key) {
+                let message = format!("it cannot be recorded, so nothing has changed: {problem}");
+                let _ = pending.answer.send(command::CommandStatus { applied: false, message });
+            }
+        }
         written.map_err(not_stored)?;
         state.samples.spend(key, &seen.observed.samples);
         self.analyst.recorded(&seen.intent, (&seen.status, status), &state.secrets(), drop);

@@ -21,7 +21,7 @@ use laneway_core::{
 use laneway_envoy::{Config, Endpoint, Pool, Rejection, Service, Services};
 
 use crate::{
-    instance::{Local, State},
+    instance::{Local, State, Tried},
     ledger::Ledger,
     proxies,
     stored::Stored,
@@ -64,13 +64,9 @@ impl State {
         endpoints
     }
 
-    fn pool(&self, key: &Key, spec: &WorkloadSpec, version: Version) -> Pool {
-        let sidecar = |setup: &Setup| {
-            setup.manifests.workloads.get(key).filter(|_| setup.local).map(|one| setup.topology.sidecar_of(one))
-        };
-        // A workload that is serving goes on without its new sidecar until that is known to run.
-        let sidecar =
-            sidecar(self.routed()).flatten().filter(|_| sidecar(&self.setup).is_none_or(|before| before.is_some()));
+    fn pool(&self, setup: &Setup, key: &Key, spec: &WorkloadSpec, version: Version) -> Pool {
+        let workload = setup.manifests.workloads.get(key).filter(|_| setup.local);
+        let sidecar = workload.and_then(|one| setup.topology.sidecar_of(one));
         let own = self.endpoints(spec, version);
         let endpoints = match sidecar.filter(|_| !own.is_empty()) {
             Some(sidecar) => vec![Endpoint::Sidecar(sidecar.inbound)],
@@ -80,9 +76,9 @@ impl State {
     }
 
     /// It has a door for a new revision from the edit that names it, and so before any route leads there.
-    fn with_doors(&self, sidecar: Sidecar) -> Sidecar {
+    fn with_doors(&self, setup: &Setup, sidecar: Sidecar) -> Sidecar {
         let (key, mut specs) = (&sidecar.owner.key, BTreeMap::new());
-        specs.extend(self.routed().manifests.workloads.get(key).map(|one| (one.spec.revision.as_str(), &one.spec)));
+        specs.extend(setup.manifests.workloads.get(key).map(|one| (one.spec.revision.as_str(), &one.spec)));
         specs.extend(
             self.stored
                 .workloads
@@ -97,22 +93,40 @@ impl State {
         Sidecar { doors: specs.into_iter().map(door).collect(), ..sidecar }
     }
 
-    fn proxies(&self) -> Vec<Proxy> {
+    fn proxies(&self, setup: &Setup) -> Vec<Proxy> {
         // Every problem was found before the edit was tried.
-        let (setup, overlays, problems) = (self.routed(), self.overlays(), &mut Vec::new());
+        let (overlays, problems) = (self.overlays(), &mut Vec::new());
         let mut proxies = setup.topology.proxies(&overlays, problems);
-        let sidecars = setup.sidecars().map(|sidecar| self.with_doors(sidecar));
+        let sidecars = setup.sidecars().map(|sidecar| self.with_doors(setup, sidecar));
         proxies.extend(sidecars.map(|sidecar| setup.topology.sidecar(&sidecar, &overlays, problems)));
         proxies
     }
 
-    fn service(&self, key: &Key, ledger: &Ledger) -> Service {
-        let pool = |revision: &str, version: Version| Some(self.pool(key, ledger.revisions.get(revision)?, version));
+    fn service(&self, setup: &Setup, key: &Key, ledger: &Ledger) -> Service {
+        let pool =
+            |revision: &str, version: Version| Some(self.pool(setup, key, ledger.revisions.get(revision)?, version));
         let canary = ledger.canary.as_ref().and_then(|canary| pool(&canary.revision, Version::Canary));
         let traffic = self.stored.release_of(key).and_then(|rollout| self.published.traffic.get(&rollout.key()));
         let pinned =
             canary.clone().filter(|_| traffic.is_some_and(|(traffic, _)| traffic.pin == Some(Version::Canary)));
         Service { stable: pinned.or_else(|| pool(&ledger.stable, Version::Stable)).unwrap_or_default(), canary }
+    }
+
+    fn services(&self, setup: &Setup) -> Services {
+        let known = self.stored.workloads.iter();
+        let mut services: Services =
+            known.map(|(key, ledger)| ((key.clone(), ANY_PORT), self.service(setup, key, ledger))).collect();
+        for (key, workload) in &setup.manifests.workloads {
+            let stable = || self.pool(setup, key, &workload.spec, Version::Stable);
+            services.entry((key.clone(), ANY_PORT)).or_insert_with(|| Service { stable: stable(), canary: None });
+        }
+        services
+    }
+
+    /// The workloads to which an edit gives their first sidecar.
+    pub fn new_sidecars(&self, edit: &Setup) -> Vec<ObjectId> {
+        let running = BTreeSet::from_iter(self.setup.sidecars().map(|sidecar| sidecar.owner));
+        edit.sidecars().map(|sidecar| sidecar.owner).filter(|owner| !running.contains(owner)).collect()
     }
 
     pub fn overlays(&self) -> Vec<Overlay> {
@@ -127,7 +141,7 @@ impl State {
     fn watch_endpoints(&mut self) {
         let ledgers = self.stored.workloads.values();
         let live = ledgers.flat_map(|ledger| ledger.live().filter_map(|revision| ledger.revisions.get(revision)));
-        let setups = [Some(&*self.setup), self.candidate.as_deref()].into_iter().flatten();
+        let setups = [Some(&self.setup), self.candidate.as_ref().map(|(edit, _)| edit)].into_iter().flatten();
         self.prober.watch(
             live.chain(setups.flat_map(|setup| setup.manifests.workloads.values()).map(|workload| &workload.spec)),
         );
@@ -158,28 +172,31 @@ impl Local {
     }
 
     pub fn publish(&self, state: &mut State) {
-        let setup = state.routed().clone();
-        let mut services: Services = state
-            .stored
-            .workloads
-            .iter()
-            .map(|(key, ledger)| ((key.clone(), ANY_PORT), state.service(key, ledger)))
-            .collect();
-        for (key, workload) in &setup.manifests.workloads {
-            services
-                .entry((key.clone(), ANY_PORT))
-                .or_insert_with(|| Service { stable: state.pool(key, &workload.spec, Version::Stable), canary: None });
-        }
+        let setup = state.tried(Tried::Everywhere).unwrap_or(&state.setup).clone();
+        let services = state.services(&setup);
         state.published.traffic.retain(|key, _| state.stored.rollouts.contains_key(key));
         let mut concerned: BTreeMap<Key, BTreeSet<ObjectId>> = BTreeMap::new();
         let (mut configs, keys) = (BTreeMap::new(), state.fetch_keys());
-        for proxy in state.proxies() {
-            let config = Config::new(&proxy, &services, &keys, false);
+        for proxy in state.proxies(&setup) {
+            let config = Config::new(
+                &proxy,
+                &services,
+                &keys,
+                false,
+                self.hub.published(&proxies::name(&proxy.owner)).as_deref(),
+            );
             let own = proxy.inbound.iter().map(|_| &proxy.owner.key);
             for service in config.services.iter().chain(own) {
                 concerned.entry(service.clone()).or_default().insert(proxy.owner.clone());
             }
             configs.insert(proxies::name(&proxy.owner), Arc::new(config));
+        }
+        if let Some((edit, Tried::OnNewSidecars)) = &state.candidate {
+            let (new, services) = (state.new_sidecars(edit), state.services(edit));
+            for proxy in state.proxies(edit).iter().filter(|proxy| new.contains(&proxy.owner)) {
+                configs
+                    .insert(proxies::name(&proxy.owner), Arc::new(Config::new(proxy, &services, &keys, false, None)));
+            }
         }
         let number = self.hub.publish(configs);
 
@@ -218,7 +235,9 @@ impl Local {
             }
             for stream in streams.into_iter().filter(|stream| stream.acknowledged < *needed) {
                 match stream.rejection {
-                    Some((number, rejection)) if !state.on_trial && number == state.published.number => {
+                    Some((number, rejection))
+                        if state.tried(Tried::OnNewSidecars).is_none() && number == state.published.number =>
+                    {
                         return Err(rejection);
                     }
                     _ => routes = Routes::Written,

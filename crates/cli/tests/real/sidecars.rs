@@ -91,7 +91,7 @@ async fn callers_get_their_own_splits_and_only_what_a_target_allows() {
 
     site.write("shop.yaml", &format!("{open}---{guard}"));
     assert_eq!(site.settle().await["problems"], json!([]));
-    until("the target holds", async || web.send("GET", "/items", &[("host", "catalog")]).await.status == 403).await;
+    assert_eq!(web.send("GET", "/items", &[("host", "catalog")]).await.status, 403);
     let claims =
         ["x-laneway-peer", "x-forwarded-client-cert"].map(|name| (name, "spiffe://laneway.local/ns/default/sa/mobile"));
     assert_eq!(backends(&web, "GET", "/orders", &claims).await, set(&["403"]));
@@ -100,6 +100,8 @@ async fn callers_get_their_own_splits_and_only_what_a_target_allows() {
         ("GET", "/offers", "catalog"),
         ("PUT", "/offers", "403"),
         ("GET", "/offers/../admin", "403"),
+        ("GET", "/admin/../%6fffers", "catalog"),
+        ("GET", "//offers", "403"),
         ("GET", "/offers/..%2Fadmin", "403"),
     ] {
         assert_eq!(backends(&mobile, method, path, &[]).await, set(&[expected]), "{method} {path}");
@@ -191,6 +193,25 @@ async fn a_release_moves_calls_through_sidecars_while_certificates_rotate() {
     for proxy in ["envoy", "sidecar-mobile", "sidecar-checkout"] {
         assert_eq!(site.statistic(proxy, "listener_manager.listener_modified").await, 0);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sidecar_comes_and_goes_with_strict_and_no_request_fails() {
+    let (site, _v1, _v2) = Site::releasing("", "steps: [{pause: {}}]").await;
+    let load = Load::start(&site.http, "GET", "/checkout?quiet", &[]);
+    let policy = |mtls: &str| {
+        let spec = json!({"targetRefs": [{"name": "checkout"}], "peers": {"mtls": mtls}});
+        json!({"apiVersion": "laneway.dev/v1alpha1", "kind": "AuthenticationPolicy", "metadata": {"name": "a"}, "spec": spec})
+    };
+    site.write("policy.yaml", &policy("Strict").to_string());
+    assert_eq!(site.settle().await["problems"], json!([]));
+    assert_eq!(site.http.get("/checkout").await.status, 200);
+    assert!(site.statistic("sidecar-checkout", "http.port_inbound.downstream_rq_total").await > 0);
+    site.write("policy.yaml", &policy("Permissive").to_string());
+    let pid = std::fs::read_to_string(site.proxy_file("sidecar-checkout", "pid")).unwrap();
+    until("the sidecar has ended", async || !std::fs::exists(format!("/proc/{pid}")).unwrap()).await;
+    load.reaches("v1").await;
+    assert_eq!(load.failures(), []);
 }
 
 #[tokio::test(flavor = "multi_thread")]
