@@ -101,11 +101,14 @@ fn describe(field: &str, error: &str) -> Problem {
         let scalar = ["integer", "floating", "boolean"].iter().any(|kind| found.starts_with(kind));
         let remedy = match expected {
             "a string" if scalar => "put it in quotes",
+            "a string" if field.ends_with(".inline") => "write `inline: |`, and indent the text below it",
+            "struct By" => "give `{source: true}`, `{header: NAME}` or `{claim: NAME}`",
             "a string" | "variant identifier" | "string or map" => "give one piece of text",
             "a sequence" => "give a list, with `- ` before each item or `[…]` around them",
             "a boolean" => "give `true` or `false`",
             "a nonzero u16" => "give a port from 1 to 65535",
-            "u16" | "u32" | "u64" | "i64" | "a nonzero u32" => "give a whole number in range, without quotes",
+            "a nonzero u32" => "give a whole number from 1, without quotes",
+            "u16" | "u32" | "u64" | "i64" => "give a whole number in range, without quotes",
             "f64" => "give a number, without quotes",
             _ if expected.starts_with("struct") || expected == "a map" => "give a mapping of fields, or `{}`",
             _ => "see the field's description",

@@ -43,6 +43,11 @@ impl Share {
         f64::from(self.0) / f64::from(Self::PER_PERCENT)
     }
 
+    /// Whether both versions get some.
+    pub const fn is_partial(self) -> bool {
+        self.0 != Self::NONE.0 && self.0 != Self::ALL.0
+    }
+
     pub const fn rest(self) -> Self {
         Self(Self::ALL.0 - self.0)
     }

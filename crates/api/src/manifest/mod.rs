@@ -1,6 +1,7 @@
 //! Reading manifests: every object that is Laneway's business, and where each of its fields stands.
 
 mod attached;
+mod bounds;
 mod document;
 mod files;
 #[cfg(test)]
@@ -9,12 +10,12 @@ mod tree;
 
 use std::collections::BTreeMap;
 
+pub(crate) use bounds::{on_large_stack, outgrown_at};
 pub use document::Document;
 pub use files::{STATE_MARKER, Source, gather, is_manifest};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tree::Node;
-pub(crate) use tree::on_large_stack;
 
 use crate::{
     API_VERSION, GATEWAY_GROUP, GROUP,

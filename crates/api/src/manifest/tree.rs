@@ -6,8 +6,11 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 use serde_saphyr::{Location, Spanned};
 
-use super::Source;
+use super::{Source, on_large_stack, outgrown_at};
 use crate::problem::Problem;
+
+const MOST_VALUES: usize = 1_000_000;
+const LIMITS: &str = "keep a file under a million values and 64 levels, aliases expanded";
 
 #[derive(Clone, Debug)]
 pub(super) struct Node {
@@ -24,13 +27,6 @@ pub(super) enum Shape {
     Map(Vec<(String, Node)>),
 }
 
-/// Parsers recurse with large frames, and the caller's stack may be small.
-pub(crate) fn on_large_stack<T: Send>(parse: impl FnOnce() -> T + Send) -> Option<T> {
-    std::thread::scope(|scope| {
-        std::thread::Builder::new().stack_size(32 << 20).spawn_scoped(scope, parse).ok()?.join().ok()
-    })
-}
-
 /// The documents of a file.
 pub(super) fn parse(source: &Source) -> Result<Vec<Node>, Problem> {
     on_large_stack(|| parse_here(source)).unwrap_or_else(|| {
@@ -39,12 +35,20 @@ pub(super) fn parse(source: &Source) -> Result<Vec<Node>, Problem> {
 }
 
 fn parse_here(source: &Source) -> Result<Vec<Node>, Problem> {
+    let could_outgrow = source.text.len() > MOST_VALUES || source.text.contains('&');
+    if let Some((line, column)) =
+        could_outgrow.then(|| outgrown_at(&source.text, |values| values.all > MOST_VALUES)).flatten()
+    {
+        let problem =
+            Problem::in_file(&source.name, "this cannot be read as YAML or JSON: it has too many values", LIMITS);
+        return Err(Problem { line: Some(line), column: Some(column), ..problem });
+    }
     let options = serde_saphyr::options! {
         strict_booleans: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_documents: 50_000,
-            max_nodes: 1_000_000,
+            max_nodes: MOST_VALUES,
             max_events: 2_000_000,
             max_depth: 64,
             enforce_alias_anchor_ratio: false,
@@ -55,7 +59,7 @@ fn parse_here(source: &Source) -> Result<Vec<Node>, Problem> {
         let text = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let text = text.split(" at line ").next().unwrap_or(&text);
         let remedy = match error {
-            serde_saphyr::Error::Budget { .. } => "keep a file under a million values and 64 levels, aliases expanded",
+            serde_saphyr::Error::Budget { .. } => LIMITS,
             _ if text.contains("duplicate") => "keep one of the two, or put `---` between objects",
             _ => "check the indentation, quotes and brackets here and just above",
         };

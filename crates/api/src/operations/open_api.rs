@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 use super::{DEEPEST_SPECIFICATION, MOST_OPERATIONS, Operation, OperationPath, Template, too_many};
 use crate::{
     json::Json,
-    manifest::on_large_stack,
+    manifest::{on_large_stack, outgrown_at},
     matching::Method,
     problem::{Invalid, quoted},
 };
@@ -158,6 +158,11 @@ fn parse(text: &str) -> Result<Value, Invalid> {
     // JSON is YAML too, but reads much faster as itself.
     if let Ok(Outline(document)) = serde_json::from_str(text) {
         return Ok(document);
+    }
+    if let Some((line, _)) =
+        text.contains('&').then(|| outgrown_at(text, |values| values.aliased > MOST_VALUES)).flatten()
+    {
+        return Err(unreadable(format!("its aliases stand for too much at line {line}")));
     }
     let parsed = on_large_stack(|| {
         let options = serde_saphyr::options! {

@@ -103,7 +103,11 @@ impl Document {
             Some(Place::File(name)) => supplier.file(name).map_err(|invalid| invalid.at("")),
             Some(Place::Entry(kind, entry)) => entry_of(supplier, kind, entry, usual),
         };
-        let parsed = text.and_then(|text| Ok((parse(&text).map_err(|invalid| invalid.at(""))?, text)));
+        let named = |invalid: Invalid| match &place {
+            Some(Place::File(name)) => Problem::new("", format!("in {name}, {}", invalid.message), invalid.remedy),
+            _ => invalid.at(""),
+        };
+        let parsed = text.and_then(|text| Ok((parse(&text).map_err(named)?, text)));
         let usable = parsed.as_ref().ok().map(|(_, text)| text.as_str());
         let stand_in = place.and_then(|place| supplier.last_good(&place, usable));
         match parsed {

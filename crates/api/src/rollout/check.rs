@@ -162,7 +162,7 @@ impl RolloutSpec {
                 Step::Analysis(analysis) => {
                     problems.extend(analysis.problems(&field("analysis"), self.analysis.as_ref(), namespace));
                     let applying = || [&**analysis].into_iter().chain(&self.analysis);
-                    let is_weighted = ![Share::NONE, Share::ALL].contains(&weight);
+                    let is_weighted = weight.is_partial();
                     if let Some(route) =
                         set.first().filter(|_| is_weighted && applying().any(|one| one.source().is_some()))
                     {
