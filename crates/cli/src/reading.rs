@@ -1,6 +1,12 @@
 //! What `validate`, `plan` and `explain` start from.
 
-use laneway_api::{manifest, problem::Problem, rollout::Rollout};
+use std::path::PathBuf;
+
+use laneway_api::{
+    manifest::{self, Source},
+    problem::Problem,
+    rollout::Rollout,
+};
 use laneway_core::setup::Setup;
 use laneway_kubernetes::{Preview, Snapshot};
 
@@ -30,8 +36,24 @@ impl Reading {
             let namespace = place.namespace.as_deref().unwrap_or(cluster.namespace());
             snapshot = Some(Snapshot::take(&cluster, (!place.all_namespaces).then_some(namespace)).await?);
         }
+        Ok(Self::from(manifest::gather(&sources.paths), sources.paths.first(), snapshot, routes_only))
+    }
+
+    /// The errors in some text, such as a step that the router cannot take.
+    pub fn errors_in(text: &str) -> Vec<Problem> {
+        let files = Ok(vec![Source { text: text.to_owned(), ..Source::default() }]);
+        Self::from(files, Some(&PathBuf::new()), None, false).problems.into_iter().filter(Problem::is_error).collect()
+    }
+
+    /// `path` is the first that was given.
+    fn from(
+        files: Result<Vec<Source>, Vec<Problem>>,
+        path: Option<&PathBuf>,
+        snapshot: Option<Snapshot>,
+        routes_only: bool,
+    ) -> Self {
         let mut preview = None;
-        let (setup, mut problems) = match manifest::gather(&sources.paths) {
+        let (setup, mut problems) = match files {
             Ok(files) => Setup::read_with(&files, Setup::seems_local, |manifests, rollout| {
                 preview.get_or_insert_with(|| Preview::new(manifests, snapshot.as_ref())).problems(rollout, routes_only)
             }),
@@ -39,7 +61,7 @@ impl Reading {
         };
         let preview = preview.unwrap_or_else(|| Preview::new(&setup.manifests, snapshot.as_ref()));
         let mut rollouts = Vec::from_iter(setup.manifests.rollouts.values().cloned());
-        match sources.paths.first() {
+        match path {
             None => {
                 rollouts = preview.rollouts();
                 problems.extend(rollouts.iter().flat_map(|rollout| preview.problems(rollout, routes_only)));
@@ -52,7 +74,7 @@ impl Reading {
         }
         if !setup.local && !problems.iter().any(|problem| problem.is_error() && problem.object.is_none()) {
             let is_asked = |problem: &Problem| {
-                sources.paths.is_empty()
+                path.is_none()
                     || problem.object.as_ref().is_some_and(|id| {
                         setup.manifests.ids().any(|own| (&own.kind, &own.key.name) == (&id.kind, &id.key.name))
                     })
@@ -66,7 +88,7 @@ impl Reading {
             problems.extend(found);
         }
         problems.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.warnings));
-        Ok(Self { setup, preview, rollouts, problems })
+        Self { setup, preview, rollouts, problems }
     }
 
     /// Reports the problems, and fails if the routes cannot be told for them, or no Rollout has that step.

@@ -1,11 +1,19 @@
 //! Host names and wildcards. A pattern is a name, `*.suffix`, or `*` for every host.
 
+use std::collections::BTreeSet;
+
 pub const ANY: &str = "*";
 
 /// Whether every host of `narrow` is also a host of `wide`.
 pub fn covers(wide: &str, narrow: &str) -> bool {
     wide == narrow
         || wide.strip_prefix('*').is_some_and(|suffix| narrow.len() > suffix.len() && narrow.ends_with(suffix))
+}
+
+/// Every pattern that covers `narrow`.
+pub fn covering(narrow: &str) -> BTreeSet<String> {
+    let wider = narrow.match_indices('.').filter(|(at, _)| *at > 0).map(|(at, _)| format!("*{}", &narrow[at..]));
+    wider.chain([narrow, ANY].map(str::to_owned)).collect()
 }
 
 pub fn intersection<'a>(one: &'a str, another: &'a str) -> Option<&'a str> {

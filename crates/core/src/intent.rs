@@ -5,7 +5,6 @@ use laneway_api::{
     notification::Notification,
     prometheus::Source,
     rollout::{Analysis, ManagedRoute, MemberSpec, OnInconclusive, Rollout, Start, Step, Tag, TrafficRouting},
-    share::Share,
     span::Span,
     text::Name,
 };
@@ -134,11 +133,7 @@ impl Intent {
         let max = self.analyses(step).find_map(|analysis| analysis.max_duration);
         // Checks say by their `count` how long they need.
         let weight = Layout::after(&self.steps, step).weight;
-        let usual_min = if self.is_judged(step) && ![Share::NONE, Share::ALL].contains(&weight) {
-            Span::seconds(60)
-        } else {
-            Span::ZERO
-        };
+        let usual_min = if self.is_judged(step) && weight.is_partial() { Span::seconds(60) } else { Span::ZERO };
         let min = min.unwrap_or(usual_min.min(max.unwrap_or(usual_min)));
         Gate {
             min,

@@ -82,7 +82,7 @@ impl<'a> Layout<'a> {
             member: member.to_string(),
             entry: false,
             unchanged: false,
-            compared: ![Share::NONE, Share::ALL].contains(&self.weight),
+            compared: self.weight.is_partial(),
         };
         entry.hop =
             Some(Hop { entry: true, unchanged: own.is_none_or(|own| !changed(own.name())), ..hop(keeper.name()) });

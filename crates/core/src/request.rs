@@ -97,12 +97,8 @@ impl Request {
         self.headers != before
     }
 
-    /// With its path as the built-in router matches it; none if that router refuses the path.
-    pub fn normalised(&self) -> Option<Self> {
-        let lowered = self.path.to_lowercase();
-        if lowered.contains("%2f") || lowered.contains("%5c") || lowered.contains("%00") {
-            return None;
-        }
+    /// With its path as the sidecar before a Service matches it.
+    pub fn resolved(&self) -> Self {
         let decoded = decode_unreserved(&self.path).replace('\\', "/");
         let mut segments: Vec<&str> = Vec::new();
         for segment in decoded.split('/').skip(1) {
@@ -115,6 +111,17 @@ impl Request {
         if decoded.ends_with("/.") || decoded.ends_with("/..") {
             segments.push("");
         }
+        Self { path: format!("/{}", segments.join("/")), ..self.clone() }
+    }
+
+    /// With its path as a gateway matches it; none if that refuses the path.
+    pub fn normalised(&self) -> Option<Self> {
+        let lowered = self.path.to_lowercase();
+        if lowered.contains("%2f") || lowered.contains("%5c") || lowered.contains("%00") {
+            return None;
+        }
+        let resolved = self.resolved();
+        let mut segments = Vec::from_iter(resolved.path.split('/').skip(1));
         // Envoy keeps a last slash even if it is all there is, so `//` stays `//`.
         let folder = segments.len() > 1 && segments.last() == Some(&"");
         segments.retain(|segment| !segment.is_empty());

@@ -108,6 +108,11 @@ impl Hub {
         number
     }
 
+    /// The configuration of that name, as it was last published.
+    pub fn published(&self, name: &str) -> Option<Arc<Config>> {
+        self.published.borrow().configs.get(name).cloned()
+    }
+
     /// Every proxy gets a new certificate from it.
     pub fn trust(&self, authority: Arc<Authority>) {
         self.published.send_if_modified(|published| published.authority.replace(authority.clone()) != Some(authority));
@@ -178,14 +183,14 @@ impl Hub {
             // A proxy without a configuration keeps what it has.
             if let Some((config, authority)) = config.zip(authority) {
                 if let Some(before) = current.replace(config.clone()).filter(|before| !Arc::ptr_eq(before, &config)) {
-                    session.retire(&before);
+                    session.retire(&before, &config);
                 }
                 let own = match credentials.take().filter(|own| own.are_current(&config, &authority)) {
                     Some(own) => own,
                     None => Credentials::issue(&config, authority, self.lifetime)
                         .map_err(|error| Status::internal(error.to_string()))?,
                 };
-                let config = session.with_lingering(config.with_secrets(own.secrets()));
+                let config = session.adapted(config.with_secrets(own.secrets()));
                 renewal = Some(credentials.insert(own).renewal);
                 for response in session.responses(&config, Instant::now()) {
                     responses.send(Ok(response)).map_err(|_| Status::cancelled(""))?;

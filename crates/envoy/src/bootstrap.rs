@@ -3,7 +3,12 @@
 use laneway_api::json::Json;
 use serde_json::{Value, json};
 
-use crate::{authority::SERVER_NAME, metrics::statistics, operation_times, wire::CONTROL_CLUSTER};
+use crate::{
+    authority::SERVER_NAME,
+    metrics::statistics,
+    operation_times,
+    wire::{CONTROL_CLUSTER, WEIGHTS},
+};
 
 pub struct Bootstrap<'a> {
     /// The proxy's name.
@@ -74,6 +79,8 @@ impl Bootstrap<'_> {
         let status = self.status.zip(admin.clone());
         let clusters =
             [self.control_cluster()].into_iter().chain(status.clone().map(|(_, admin)| cluster("admin", admin)));
+        // The routes have the weights too, so Envoy can start without an answer.
+        let weights = json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "1s"});
         json!({
             "node": {"id": self.node, "cluster": "laneway"},
             "admin": admin.map_or(json!({}), |address| json!({"address": address})),
@@ -110,7 +117,7 @@ impl Bootstrap<'_> {
             "layered_runtime": {"layers": [{"name": "laneway", "static_layer": {
                 "re2.max_program_size.error_level": 1_000_000,
                 "re2.max_program_size.warn_level": 1_000_000,
-            }}]},
+            }}, {"name": WEIGHTS, "rtds_layer": {"name": WEIGHTS, "rtds_config": weights}}]},
         })
     }
 

@@ -1,14 +1,21 @@
 //! Everything that one proxy is to have, encoded once.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
 use envoy_types::{
     pb::{
-        envoy::config::{core::v3::TypedExtensionConfig, listener::v3::Listener, route::v3::RouteConfiguration},
+        envoy::{
+            config::{
+                core::v3::TypedExtensionConfig,
+                listener::v3::Listener,
+                route::v3::{self as envoy, RouteConfiguration},
+            },
+            service::runtime::v3::Runtime,
+        },
         google::protobuf::Any,
     },
     util::pack_any,
@@ -17,90 +24,26 @@ use laneway_api::{
     meta::{Key, ObjectId},
     policy::Scope,
     route::Scheme,
-    status::Version,
 };
 use laneway_core::{
     keys::Keys,
-    proxy::{Chain, Identity, Inbound, Limit, Outbound, Proxy, Purpose, Socket, Upstream, VirtualHost},
+    proxy::{Chain, Identity, Inbound, Limit, Outbound, Proxy, Socket, VirtualHost},
 };
 
 use crate::{
     clusters::{self, Endpoint, Services},
-    filters, listeners, mutual_tls,
+    filters,
+    host::{Cluster, Host, Pools},
+    listeners, mutual_tls,
     policy::{
         Side, limits, script,
         tokens::{self, Requirements},
     },
-    routes, sidecar,
+    resource::{Kind, Parts, Resource, Resources, hash, mix},
+    routes::{self, Clusters},
+    sidecar,
+    wire::{WEIGHTS, structure},
 };
-
-/// In the order in which changes are sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
-    Cluster,
-    Endpoints,
-    Secret,
-    Filter,
-    Listener,
-    Routes,
-}
-
-impl Kind {
-    pub const ALL: [Self; 6] =
-        [Self::Cluster, Self::Endpoints, Self::Secret, Self::Filter, Self::Listener, Self::Routes];
-
-    pub fn type_url(self) -> &'static str {
-        match self {
-            Self::Cluster => "type.googleapis.com/envoy.config.cluster.v3.Cluster",
-            Self::Endpoints => "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment",
-            Self::Secret => "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret",
-            Self::Filter => "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig",
-            Self::Listener => "type.googleapis.com/envoy.config.listener.v3.Listener",
-            Self::Routes => "type.googleapis.com/envoy.config.route.v3.RouteConfiguration",
-        }
-    }
-}
-
-pub(crate) struct Resource {
-    pub encoded: Any,
-    /// Of the model, because the encoding of a map has no fixed order.
-    pub digest: u64,
-    /// What each object contributed, so that a rejection can be traced to the ones that changed.
-    pub parts: Parts,
-    /// What it lets routes ask of tokens.
-    pub requirements: Requirements,
-}
-
-type Parts = BTreeMap<ObjectId, u64>;
-
-impl Resource {
-    pub fn of(owner: Option<&ObjectId>, model: impl Hash, encoded: Any) -> Arc<Self> {
-        let digest = hash(model);
-        Self::new(encoded, digest, owner.map(|owner| (owner.clone(), digest)).into_iter().collect())
-    }
-
-    fn new(encoded: Any, digest: u64, parts: Parts) -> Arc<Self> {
-        Arc::new(Self { encoded, digest, parts, requirements: Requirements::new() })
-    }
-
-    fn tokens(current: &Requirements, lingering: &Requirements) -> Arc<Self> {
-        let (encoded, mut parts) =
-            (filter(filters::TOKENS, pack_any(tokens::filter(current, lingering))), Parts::new());
-        for (demand, requirement) in
-            current.values().flat_map(|one| one.demands.iter().map(move |demand| (demand, one)))
-        {
-            mix(&mut parts, &demand.policy, hash(requirement));
-        }
-        let requirements = Requirements::from_iter(lingering.clone().into_iter().chain(current.clone()));
-        Arc::new(Self { encoded, digest: hash(&requirements), parts, requirements })
-    }
-
-    pub fn cluster(name: &str) -> Arc<Self> {
-        Self::of(None, name, pack_any(clusters::cluster(name)))
-    }
-}
-
-pub(crate) type Resources = BTreeMap<String, Arc<Resource>>;
 
 #[derive(Clone)]
 pub struct Config {
@@ -115,63 +58,61 @@ pub struct Config {
     /// Those that Laneway counts for it.
     pub(crate) global_limits: Arc<[Arc<Limit>]>,
     resources: [Arc<Resources>; Kind::ALL.len()],
+    /// The digests of all its clusters, and of all their endpoints.
+    sums: [u64; 2],
 }
 
 fn filter(name: &str, settings: Any) -> Any {
     pack_any(TypedExtensionConfig { name: name.to_owned(), typed_config: Some(settings) })
 }
 
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+fn token_filter(current: &Requirements, lingering: &Requirements) -> Arc<Resource> {
+    let (encoded, mut parts) = (filter(filters::TOKENS, pack_any(tokens::filter(current, lingering))), Parts::new());
+    for (demand, requirement) in current.values().flat_map(|one| one.demands.iter().map(move |demand| (demand, one))) {
+        mix(&mut parts, &demand.policy, hash(requirement));
+    }
+    let requirements = Requirements::from_iter(lingering.clone().into_iter().chain(current.clone()));
+    Resource::new(encoded, hash(&requirements), parts).with_requirements(requirements)
 }
 
-type Names = BTreeMap<Upstream, String>;
+/// What the hosts are made from.
+#[derive(Clone, Copy)]
+struct Sources<'a> {
+    pools: Pools<'a>,
+    earlier: Option<&'a Config>,
+}
 
 impl Config {
-    /// `leaving` is for a gateway's pod that is about to end.
-    pub fn new(proxy: &Proxy, services: &Services, keys: &Keys, leaving: bool) -> Self {
-        let upstreams = || proxy.routes().flat_map(|route| route.upstreams());
+    /// `leaving` is for a gateway's pod that is about to end. What has not changed since `earlier` is shared with it.
+    pub fn new(proxy: &Proxy, services: &Services, keys: &Keys, leaving: bool, earlier: Option<&Self>) -> Self {
         let mut config = Self {
             owner: proxy.owner.clone(),
             identity: proxy.identity.clone(),
             hosts: proxy.doors().map(|door| mutual_tls::host(&door.service)).collect(),
-            services: Arc::new(upstreams().map(|upstream| upstream.service.clone()).collect()),
+            services: Arc::default(),
             global_limits: Arc::default(),
             resources: Default::default(),
+            sums: [0; 2],
         };
-        let mut names = Names::new();
-        for upstream in upstreams() {
-            // The way home is always there, so that an abort is one change of routes.
-            let home = Upstream { version: Version::Stable, purpose: Purpose::Direct, ..upstream.clone() };
-            for upstream in [upstream.clone(), home] {
-                names.entry(upstream).or_insert_with_key(|upstream| {
-                    let pool = clusters::pool(services, upstream);
-                    let name = clusters::name(upstream, pool);
-                    let is_strict = proxy.strict.contains(&(upstream.service.clone(), upstream.port));
-                    let allowed = pool.endpoints.iter().filter(|one| !is_strict || matches!(one, Endpoint::Sidecar(_)));
-                    config.add_cluster(&name, &Vec::from_iter(allowed.cloned()));
-                    name
-                });
-            }
-        }
-        config.add_cluster(clusters::ANCHOR, &[]);
-        proxy.sockets.iter().for_each(|socket| config.add_socket(socket, &names, leaving));
-        proxy.outbound.iter().for_each(|outbound| config.add_outbound(outbound, &names));
+        let earlier = earlier.filter(|earlier| earlier.identity == proxy.identity);
+        let sources = Sources { pools: Pools { services, strict: &proxy.strict }, earlier };
+        config.add_cluster(Cluster::new(clusters::ANCHOR.to_owned(), &[]));
+        proxy.sockets.iter().for_each(|socket| config.add_socket(socket, sources, leaving));
+        proxy.outbound.iter().for_each(|outbound| config.add_outbound(outbound, sources));
         proxy.inbound.iter().for_each(|inbound| config.add_inbound(inbound));
         if !proxy.addresses().is_empty() || proxy.inbound.is_some() {
             config.add_filters(proxy, keys);
         }
+        config.add_what_the_hosts_need(earlier);
         config
     }
 
     /// The objects that have a say in it.
     pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {
-        self.resources.iter().flat_map(|resources| resources.values()).flat_map(|resource| resource.parts.keys())
+        self.resources.iter().flat_map(|resources| resources.values()).flat_map(|resource| resource.objects())
     }
 
-    pub(crate) fn of(&self, kind: Kind) -> &Resources {
+    pub(crate) fn of(&self, kind: Kind) -> &Arc<Resources> {
         &self.resources[kind as usize]
     }
 
@@ -181,11 +122,19 @@ impl Config {
         config
     }
 
+    /// For a proxy whose bootstrap asks for no weights.
+    pub(crate) fn with_weights_in_routes(mut self) -> Self {
+        let routes = self.of(Kind::Routes).iter().map(|(name, routes)| (name.clone(), routes.with_weights()));
+        self.resources[Kind::Routes as usize] = Arc::new(routes.collect());
+        self.resources[Kind::Weights as usize] = Arc::default();
+        self
+    }
+
     /// With what `before` let routes ask of tokens, for as long as the proxy may still have those routes.
     pub(crate) fn with_lingering(mut self, before: &Resource) -> Self {
         let current = self.of(Kind::Filter).get(filters::TOKENS).map(|own| &own.requirements);
         if let Some(current) = current.filter(|own| before.requirements.keys().any(|name| !own.contains_key(name))) {
-            self.add(Kind::Filter, filters::TOKENS.to_owned(), Resource::tokens(current, &before.requirements));
+            self.add(Kind::Filter, filters::TOKENS.to_owned(), token_filter(current, &before.requirements));
         }
         self
     }
@@ -193,7 +142,7 @@ impl Config {
     /// Each is resent, and so reset, only when its own settings change.
     fn add_filters(&mut self, proxy: &Proxy, keys: &Keys) {
         let requirements = tokens::requirements(proxy.screens(), keys);
-        self.add(Kind::Filter, filters::TOKENS.to_owned(), Resource::tokens(&requirements, &Requirements::new()));
+        self.add(Kind::Filter, filters::TOKENS.to_owned(), token_filter(&requirements, &Requirements::new()));
         let mut add = |name: &str, model: u64, settings: Any| {
             self.add(Kind::Filter, name.to_owned(), Resource::of(None, model, filter(name, settings)));
         };
@@ -215,10 +164,33 @@ impl Config {
         Arc::make_mut(&mut self.resources[kind as usize]).insert(name, resource);
     }
 
-    fn add_cluster(&mut self, name: &str, endpoints: &[Endpoint]) {
-        self.add(Kind::Cluster, name.to_owned(), Resource::cluster(name));
-        let assignment = Resource::of(None, endpoints, pack_any(clusters::assignment(name, endpoints)));
-        self.add(Kind::Endpoints, name.to_owned(), assignment);
+    fn add_cluster(&mut self, Cluster { name, settings, endpoints }: Cluster) {
+        self.add(Kind::Cluster, name.clone(), settings);
+        self.add(Kind::Endpoints, name, endpoints);
+    }
+
+    /// A stream sees at a glance that a kind is unchanged if it is the very same as before.
+    fn add_what_the_hosts_need(&mut self, earlier: Option<&Self>) {
+        let tables = self.of(Kind::Routes).clone();
+        let hosts = || tables.values().flat_map(|routes| &routes.hosts);
+        let clusters = || hosts().flat_map(|host| &host.clusters);
+        for (at, kind) in [Kind::Cluster, Kind::Endpoints].into_iter().enumerate() {
+            let own = self.of(kind).clone();
+            let all = || own.iter().chain(clusters().map(|one| (&one.name, [&one.settings, &one.endpoints][at])));
+            self.sums[at] = hash((self.sums[0], Vec::from_iter(all().map(|(_, resource)| resource.digest))));
+            self.resources[kind as usize] = match earlier.filter(|earlier| earlier.sums[at] == self.sums[at]) {
+                Some(earlier) => earlier.of(kind).clone(),
+                None => Arc::new(all().map(|(name, resource)| (name.clone(), resource.clone())).collect()),
+            };
+        }
+        self.services = match earlier.filter(|earlier| earlier.sums[0] == self.sums[0]) {
+            Some(earlier) => earlier.services.clone(),
+            None => Arc::new(hosts().flat_map(|host| host.model.upstreams()).map(|one| one.service.clone()).collect()),
+        };
+        let weights = Vec::from_iter(hosts().flat_map(|host| &host.weights));
+        let layer = structure(&weights.iter().map(|(key, weight)| (key.clone(), (*weight).into())).collect());
+        let runtime = pack_any(Runtime { name: WEIGHTS.to_owned(), layer: Some(layer) });
+        self.add(Kind::Weights, WEIGHTS.to_owned(), Resource::of(None, weights, runtime));
     }
 
     /// `shape` is all that it depends on, besides its name.
@@ -227,7 +199,7 @@ impl Config {
         self.add(Kind::Listener, name.clone(), Resource::of(Some(&self.owner), (name, shape), pack_any(listener)));
     }
 
-    fn add_socket(&mut self, socket: &Socket, names: &Names, leaving: bool) {
+    fn add_socket(&mut self, socket: &Socket, sources: Sources<'_>, leaving: bool) {
         let shape = |chain: &Chain| {
             (chain.server_name.clone(), Vec::from_iter(chain.certificates.iter().map(listeners::secret_name)))
         };
@@ -235,15 +207,11 @@ impl Config {
         self.add_listener(listeners::gateway(socket, leaving), (socket.scheme, shapes, leaving));
         for chain in &socket.chains {
             let arrival = (socket.scheme, socket.address.port());
-            let hosts =
-                chain.hosts.iter().map(|host| routes::virtual_host(host, arrival, Side::Gateway, &cluster_in(names)));
-            let routes = routes::configuration(listeners::routes_name(socket, chain), hosts.collect());
-            self.add_routes(
-                RouteConfiguration { ignore_port_in_host_matching: true, ..routes },
-                &chain.hosts,
-                names,
-                0,
-            );
+            let frame = routes::configuration(listeners::routes_name(socket, chain), Vec::new());
+            let frame = RouteConfiguration { ignore_port_in_host_matching: true, ..frame };
+            self.add_routes((frame, 0), &chain.hosts, sources, |host, clusters| {
+                routes::virtual_host(host, arrival, Side::Gateway, clusters)
+            });
             if socket.scheme == Scheme::Https {
                 let (name, clients) = (listeners::clients_name(socket, chain), chain.clients.as_deref());
                 let pem = clients.map(|clients| clients.authorities.as_str());
@@ -258,7 +226,7 @@ impl Config {
         }
     }
 
-    fn add_outbound(&mut self, outbound: &Outbound, names: &Names) {
+    fn add_outbound(&mut self, outbound: &Outbound, sources: Sources<'_>) {
         for name in [sidecar::PASS_THROUGH, sidecar::TUNNEL] {
             self.add(Kind::Cluster, name.to_owned(), Resource::cluster(name));
         }
@@ -270,18 +238,16 @@ impl Config {
         sidecar::outbound_listeners(outbound)
             .into_iter()
             .for_each(|listener| self.add_listener(listener, sidecar::OUTBOUND));
-        let routes = sidecar::outbound_routes(outbound, &self.identity, &cluster_in(names));
-        self.add_routes(routes, &outbound.hosts, names, outbound.address.port());
+        let (frame, caller) = ((sidecar::outbound_routes(outbound), outbound.address.port()), self.identity.clone());
+        self.add_routes(frame, &outbound.hosts, sources, |host, clusters| sidecar::known_host(host, &caller, clusters));
     }
 
     fn add_inbound(&mut self, inbound: &Inbound) {
         self.add_listener(sidecar::inbound_listener(inbound), sidecar::INBOUND);
         let (mut parts, mut whole) = (Parts::new(), DefaultHasher::new());
         for door in &inbound.doors {
-            self.add_cluster(
-                &sidecar::cluster_of(door),
-                &Vec::from_iter(door.endpoints.iter().copied().map(Endpoint::Plain)),
-            );
+            let endpoints = Vec::from_iter(door.endpoints.iter().copied().map(Endpoint::Plain));
+            self.add_cluster(Cluster::new(sidecar::cluster_of(door), &endpoints));
             (sidecar::cluster_of(door), &door.ways).hash(&mut whole);
             for screen in door.ways.iter().map(|way| &way.screen) {
                 screen.policies.iter().for_each(|policy| mix(&mut parts, policy, hash(screen)));
@@ -290,31 +256,25 @@ impl Config {
             door.permits.iter().for_each(|permit| mix(&mut parts, &permit.by, hash(permit)));
         }
         let resource = Resource::new(pack_any(sidecar::inbound_routes(inbound)), whole.finish(), parts);
-        self.add(Kind::Routes, sidecar::INBOUND.to_owned(), resource);
+        self.add(Kind::Routes, sidecar::INBOUND.to_owned(), Arc::new(resource));
     }
 
-    /// `more` is what else it depends on.
-    fn add_routes(&mut self, routes: RouteConfiguration, hosts: &[VirtualHost], names: &Names, more: u16) {
-        let (mut parts, mut whole) = (Parts::new(), DefaultHasher::new());
-        more.hash(&mut whole);
-        for host in hosts {
-            (&host.domain, &host.aliases, host.misdirected, &host.strips, host.routes.len()).hash(&mut whole);
-            for route in &host.routes {
-                let digest = hash(route);
-                (digest, Vec::from_iter(route.upstreams().map(|upstream| names.get(upstream)))).hash(&mut whole);
-                route.origin.objects().chain(&route.screen.policies).for_each(|object| mix(&mut parts, object, digest));
-            }
-        }
-        self.add(Kind::Routes, routes.name.clone(), Resource::new(pack_any(routes), whole.finish(), parts));
+    /// `more` is all that the frame depends on, besides its name.
+    fn add_routes(
+        &mut self,
+        (frame, more): (RouteConfiguration, u16),
+        hosts: &[Arc<VirtualHost>],
+        Sources { pools, earlier }: Sources<'_>,
+        render: impl Fn(&VirtualHost, Clusters<'_>) -> envoy::VirtualHost,
+    ) {
+        let known = earlier.and_then(|earlier| earlier.of(Kind::Routes).get(&frame.name));
+        let known = known.into_iter().flat_map(|routes| &routes.hosts);
+        let known: HashMap<&str, &Arc<Host>> = known.map(|host| (host.model.domain.as_str(), host)).collect();
+        let encoded = |model: &Arc<VirtualHost>| match known.get(model.domain.as_str()) {
+            Some(&host) if host.stands_for(model, pools) => host.clone(),
+            _ => Arc::new(Host::new(&frame.name, model, pools, |clusters| render(model, clusters))),
+        };
+        let hosts = hosts.iter().map(encoded).collect();
+        self.add(Kind::Routes, frame.name.clone(), Resource::routes(pack_any(frame), more, hosts));
     }
-}
-
-fn mix(parts: &mut Parts, object: &ObjectId, digest: u64) {
-    let part = parts.entry(object.clone()).or_default();
-    *part = hash((*part, digest));
-}
-
-/// A backend that is not there gets a name that no cluster has.
-fn cluster_in(names: &Names) -> impl Fn(&Upstream) -> String {
-    |upstream| names.get(upstream).map_or("unresolved", String::as_str).to_owned()
 }

@@ -1,9 +1,14 @@
 //! The HTTP filters of every listener. Adding one would drain its connections, so all are there from the start.
 
+use std::collections::HashMap;
+
 use envoy_types::{
     pb::{
         envoy::{
-            config::core::v3 as core,
+            config::{
+                core::v3 as core,
+                route::v3::{FilterConfig, Route, VirtualHost},
+            },
             extensions::filters::{
                 http::{
                     cors::v3::Cors, grpc_stats::v3::FilterConfig as GrpcStats, jwt_authn::v3::JwtAuthentication,
@@ -54,4 +59,25 @@ pub fn all() -> Vec<HttpFilter> {
         fixed("envoy.filters.http.grpc_stats", pack_any(GrpcStats::default())),
         fixed("envoy.filters.http.router", pack_any(Router { suppress_envoy_headers: true, ..Default::default() })),
     ]
+}
+
+/// Those that do nothing unless a route or its host has settings for them. Each would still cost every request time.
+const ON_DEMAND: [&str; 8] = [LUA, CORS, TOKENS, ACCESS, SCRIPT, PROXY_QUOTA, GLOBAL_QUOTA, FALLBACK_QUOTA];
+
+/// For a route configuration.
+pub fn switched_off() -> HashMap<String, Any> {
+    let off = pack_any(FilterConfig { disabled: true, ..Default::default() });
+    ON_DEMAND.map(|name| (name.to_owned(), off.clone())).into()
+}
+
+/// A request's filters are fixed before a script can move it to another route, so they are on for the whole host.
+pub fn switch_on_if_used(host: &mut VirtualHost) {
+    // A quota is named in a route's metadata alone.
+    let uses_any = |route: &Route| route.metadata.is_some() || !route.typed_per_filter_config.is_empty();
+    if !host.typed_per_filter_config.is_empty() || host.routes.iter().any(uses_any) {
+        let on = pack_any(FilterConfig { config: Some(Any::default()), ..Default::default() });
+        ON_DEMAND
+            .into_iter()
+            .for_each(|name| _ = host.typed_per_filter_config.entry(name.to_owned()).or_insert(on.clone()));
+    }
 }

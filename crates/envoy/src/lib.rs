@@ -9,6 +9,7 @@ mod cluster_name;
 mod clusters;
 mod config;
 mod filters;
+mod host;
 mod listeners;
 mod matchers;
 mod metrics;
@@ -17,11 +18,14 @@ mod operation_times;
 mod policy;
 mod proof;
 mod quotas;
+mod resource;
 mod routes;
 mod series;
 mod session;
 mod sidecar;
 mod tags;
+#[cfg(test)]
+mod tests;
 mod tls_listener;
 mod wire;
 

@@ -19,9 +19,9 @@ use laneway_core::{digest::digest, proxy::Identity};
 
 use crate::{
     Authority, Config,
-    config::{Resource, Resources},
     listeners::{authorities, key_pair, tls_socket},
     matchers::{exactly, matching},
+    resource::{Resource, Resources},
     wire::{ads, flag, number},
 };
 

@@ -32,7 +32,7 @@ use laneway_core::{
 };
 
 use crate::{
-    filters::{CORS, LUA},
+    filters::{self, CORS, LUA},
     matchers::{cookie, exactly, header, header_name, matching, route_match, substitute},
     policy::{Side, screened},
     tags,
@@ -64,7 +64,7 @@ pub fn virtual_host(
     let rendered = |route: &Route| {
         Vec::from_iter(routes(route, arrival, clusters).into_iter().flat_map(|one| screened(one, &route.screen, side)))
     };
-    envoy::VirtualHost {
+    let mut rendered = envoy::VirtualHost {
         name: host.domain.clone(),
         domains: [&host.domain].into_iter().chain(&host.aliases).cloned().collect(),
         typed_per_filter_config: tags::stripping(&host.strips)
@@ -76,7 +76,9 @@ pub fn virtual_host(
             false => host.routes.iter().flat_map(rendered).collect(),
         },
         ..Default::default()
-    }
+    };
+    filters::switch_on_if_used(&mut rendered);
+    rendered
 }
 
 pub fn configuration(name: String, virtual_hosts: Vec<envoy::VirtualHost>) -> envoy::RouteConfiguration {
@@ -84,6 +86,7 @@ pub fn configuration(name: String, virtual_hosts: Vec<envoy::VirtualHost>) -> en
         name,
         virtual_hosts,
         response_headers_to_remove: vec![UNSENT.to_owned()],
+        typed_per_filter_config: filters::switched_off(),
         most_specific_header_mutations_wins: true,
         ..Default::default()
     }
@@ -138,6 +141,11 @@ fn routes(route: &Route, arrival: Arrival, clusters: Clusters<'_>) -> Vec<envoy:
     }
 }
 
+pub fn name(route: &Route) -> String {
+    let managed = route.origin.release.as_ref().and_then(|(_, name)| name.as_ref()).map(|name| format!("/{name}"));
+    format!("{}/{}{}", route.origin.route.key, route.origin.rule + 1, managed.unwrap_or_default())
+}
+
 fn one_route(
     route: &Route,
     arrival: Arrival,
@@ -145,9 +153,8 @@ fn one_route(
     hash: Option<route_action::HashPolicy>,
 ) -> envoy::Route {
     let Behaviour { edits, redirect, cors, .. } = &*route.behaviour;
-    let managed = route.origin.release.as_ref().and_then(|(_, name)| name.as_ref()).map(|name| format!("/{name}"));
     let mut envoy = envoy::Route {
-        name: format!("{}/{}{}", route.origin.route.key, route.origin.rule + 1, managed.unwrap_or_default()),
+        name: name(route),
         r#match: Some(route_match(&route.conditions)),
         request_headers_to_add: additions(&edits.request),
         request_headers_to_remove: removals(&edits.request),

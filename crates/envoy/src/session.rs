@@ -14,9 +14,10 @@ use laneway_api::meta::ObjectId;
 use laneway_core::{observed::Blocker, proxy::overlap};
 
 use crate::{
-    config::{Config, Kind, Resource, Resources},
+    config::Config,
     filters,
     mutual_tls::OWN_SECRETS,
+    resource::{Kind, Resource, Resources},
 };
 
 const LINGER: Duration = Duration::from_secs(30);
@@ -44,6 +45,8 @@ struct Subscription {
     /// The nonce that awaits an answer, and the names that went with it.
     awaited: Option<(String, Vec<String>)>,
     rejected: BTreeMap<String, Rejection>,
+    /// It is known to have all of these, so they need not be compared one by one.
+    held: Option<Arc<Resources>>,
 }
 
 #[derive(Default)]
@@ -51,6 +54,8 @@ pub(crate) struct Session {
     subscriptions: BTreeMap<Kind, Subscription>,
     /// The proxy has clusters from an earlier stream, which its live routes may use.
     resumed: bool,
+    /// The proxy is starting, and asks for nothing else until it has its weights.
+    awaits_weights: bool,
     retired: BTreeMap<String, Retired>,
     nonce: u64,
 }
@@ -72,10 +77,12 @@ impl Session {
         let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.type_url() == request.type_url) else { return };
         let first = !self.subscriptions.contains_key(&kind);
         self.resumed |= first && kind == Kind::Cluster && !request.version_info.is_empty();
+        self.awaits_weights |= first && kind == Kind::Weights && request.version_info.is_empty();
         if first && kind == Kind::Endpoints {
             request.resource_names.iter().for_each(|name| _ = self.retired.entry(name.clone()).or_default());
         }
         let subscription = self.subscriptions.entry(kind).or_default();
+        subscription.held = None;
         if let Some((_, names)) = subscription.awaited.take_if(|(nonce, _)| *nonce == request.response_nonce) {
             subscription.answer(kind, names, request.error_detail.map(|status| status.message));
         }
@@ -86,8 +93,11 @@ impl Session {
         }
     }
 
-    /// A route whose requirement the filter lacks refuses every request, so an old one goes only after its routes.
-    pub fn with_lingering(&self, config: Config) -> Config {
+    /// What this proxy is to have, given what it can take and what it has.
+    pub fn adapted(&self, config: Config) -> Config {
+        let config =
+            if self.subscriptions.contains_key(&Kind::Weights) { config } else { config.with_weights_in_routes() };
+        // A route whose requirement the filter lacks refuses every request, so an old one goes only after its routes.
         let before = self.subscriptions.get(&Kind::Filter).and_then(|all| all.accepted.get(filters::TOKENS));
         match before.filter(|_| !self.has(&config, &[Kind::Routes])) {
             Some(before) => config.with_lingering(before),
@@ -97,6 +107,10 @@ impl Session {
 
     /// What can be sent now.
     pub fn responses(&mut self, config: &Config, now: Instant) -> Vec<DiscoveryResponse> {
+        for kind in Kind::ALL {
+            let held = self.has(config, &[kind]).then(|| config.of(kind).clone());
+            self.subscriptions.entry(kind).and_modify(|subscription| subscription.held = held);
+        }
         let settled = self.has(config, &Kind::ALL);
         self.retired.retain(|name, Retired { expiry, .. }| {
             *expiry = settled.then(|| expiry.unwrap_or(now + LINGER));
@@ -124,18 +138,24 @@ impl Session {
         Ok(self.has(config, &Kind::ALL) && listeners == config.of(Kind::Listener).len())
     }
 
+    fn holds(&self, config: &Config, kind: Kind) -> bool {
+        let held = self.subscriptions.get(&kind).and_then(|subscription| subscription.held.as_ref());
+        held.is_some_and(|held| Arc::ptr_eq(held, config.of(kind)))
+    }
+
     fn has(&self, config: &Config, kinds: &[Kind]) -> bool {
         kinds.iter().all(|kind| {
-            config.of(*kind).iter().all(|(name, wanted)| {
-                let subscription = self.subscriptions.get(kind);
-                // A proxy asks for its own certificate only once it has a use for it.
-                let is_spare = *kind == Kind::Secret
-                    && OWN_SECRETS.contains(&name.as_str())
-                    && subscription.is_none_or(|has| !has.names.contains(name));
-                is_spare
-                    || subscription
-                        .is_some_and(|has| same(has.accepted.get(name), wanted) && same(has.sent.get(name), wanted))
-            })
+            self.holds(config, *kind)
+                || config.of(*kind).iter().all(|(name, wanted)| {
+                    let subscription = self.subscriptions.get(kind);
+                    // A proxy asks for its own certificate only once it has a use for it.
+                    let is_spare = *kind == Kind::Secret
+                        && OWN_SECRETS.contains(&name.as_str())
+                        && subscription.is_none_or(|has| !has.names.contains(name));
+                    is_spare
+                        || subscription
+                            .is_some_and(|has| same(has.accepted.get(name), wanted) && same(has.sent.get(name), wanted))
+                })
         })
     }
 
@@ -145,7 +165,7 @@ impl Session {
         if subscription.awaited.is_some() && kind != Kind::Endpoints {
             return None;
         }
-        let wanted = config.of(kind);
+        let wanted = (!self.holds(config, kind)).then(|| config.of(kind).iter()).into_iter().flatten();
         let asked_for = |(name, resource): (&String, &Arc<Resource>)| {
             let due = subscription.names.contains(name) && !same(subscription.sent.get(name), resource);
             due.then(|| (name.clone(), resource.clone()))
@@ -155,10 +175,14 @@ impl Session {
             Kind::Cluster => return self.clusters(config),
             Kind::Listener | Kind::Routes if !self.has_warm_clusters(config) => return None,
             Kind::Routes if !self.has(config, &[Kind::Filter]) => return None,
+            // Without their keys, the routes that it still has would go back to the weights that they came with.
+            Kind::Weights if !self.awaits_weights && !self.has(config, &[Kind::Routes]) => return None,
             Kind::Listener => return self.send(kind, self.listeners(config, &subscription.sent)?),
-            Kind::Endpoints => wanted.iter().chain(retired).filter_map(asked_for).collect(),
+            Kind::Endpoints => wanted.chain(retired).filter_map(asked_for).collect(),
             // One at a time, so that a refusal names its resource and holds up no other.
-            Kind::Secret | Kind::Filter | Kind::Routes => wanted.iter().filter_map(asked_for).take(1).collect(),
+            Kind::Secret | Kind::Filter | Kind::Routes | Kind::Weights => {
+                wanted.filter_map(asked_for).take(1).collect()
+            }
         };
         if resources.is_empty() { None } else { self.send(kind, resources) }
     }
@@ -166,7 +190,9 @@ impl Session {
     fn has_warm_clusters(&self, config: &Config) -> bool {
         let endpoints = self.subscriptions.get(&Kind::Endpoints);
         let warm = |name: &String| endpoints.is_some_and(|endpoints| endpoints.accepted.contains_key(name));
-        self.has(config, &[Kind::Cluster]) && self.has_own_secrets() && config.of(Kind::Endpoints).keys().all(warm)
+        self.has(config, &[Kind::Cluster])
+            && self.has_own_secrets()
+            && (self.holds(config, Kind::Endpoints) || config.of(Kind::Endpoints).keys().all(warm))
     }
 
     /// A cluster that leads to sidecars warms until it has these too.
@@ -177,7 +203,7 @@ impl Session {
 
     /// An old listener closes only once all that replaces it is accepted, unless it is in the way.
     fn listeners(&self, config: &Config, sent: &Resources) -> Option<Resources> {
-        let mut listeners = config.of(Kind::Listener).clone();
+        let mut listeners = Resources::clone(config.of(Kind::Listener));
         if !self.has(config, &Kind::ALL) {
             let clash = |old: &str, new: &str| {
                 old == new || old.parse().ok().zip(new.parse().ok()).is_some_and(|(old, new)| overlap(old, new))
@@ -195,7 +221,12 @@ impl Session {
             return None;
         }
         let sent = &self.subscriptions.get(&Kind::Cluster)?.sent;
-        let mut resources = config.of(Kind::Cluster).clone();
+        let has_no_others = sent.len() == config.of(Kind::Cluster).len() + self.retired.len();
+        if self.holds(config, Kind::Cluster) && has_no_others && self.retired.keys().all(|name| sent.contains_key(name))
+        {
+            return None;
+        }
+        let mut resources = Resources::clone(config.of(Kind::Cluster));
         for name in self.retired.keys() {
             resources.insert(name.clone(), sent.get(name).cloned().unwrap_or_else(|| Resource::cluster(name)));
         }
@@ -206,14 +237,19 @@ impl Session {
         let added: Vec<String> = resources.keys().filter(|name| !sent.contains_key(*name)).cloned().collect();
         if let Some(endpoints) = self.subscriptions.get_mut(&Kind::Endpoints) {
             added.iter().for_each(|name| _ = endpoints.sent.remove(name));
+            endpoints.held = None;
         }
         self.send(Kind::Cluster, resources)
     }
 
-    /// Keeps the clusters that `before` had and the next configuration may lack.
-    pub fn retire(&mut self, before: &Config) {
+    /// Keeps the clusters that `before` had and `after` lacks.
+    pub fn retire(&mut self, before: &Config, after: &Config) {
+        if Arc::ptr_eq(before.of(Kind::Cluster), after.of(Kind::Cluster)) {
+            return;
+        }
         let sent = self.subscriptions.get(&Kind::Cluster).map(|clusters| &clusters.sent);
-        let had = before.of(Kind::Cluster).keys().filter(|name| sent.is_some_and(|sent| sent.contains_key(*name)));
+        let left = before.of(Kind::Cluster).keys().filter(|name| !after.of(Kind::Cluster).contains_key(*name));
+        let had = left.filter(|name| sent.is_some_and(|sent| sent.contains_key(*name)));
         let endpoints = |name: &String| before.of(Kind::Endpoints).get(name).cloned();
         self.retired.extend(had.map(|name| (name.clone(), Retired { expiry: None, endpoints: endpoints(name) })));
     }
@@ -221,8 +257,10 @@ impl Session {
     fn send(&mut self, kind: Kind, resources: Resources) -> Option<DiscoveryResponse> {
         self.nonce += 1;
         let nonce = self.nonce.to_string();
+        self.awaits_weights &= kind != Kind::Weights;
         let subscription = self.subscriptions.get_mut(&kind)?;
-        let encoded = resources.values().map(|resource| resource.encoded.clone()).collect();
+        subscription.held = None;
+        let encoded = resources.values().map(|resource| resource.encoded()).collect();
         // An answer to the newest response stands for those before it.
         let mut names = subscription.awaited.take().map(|(_, names)| names).unwrap_or_default();
         names.extend(resources.keys().cloned());
@@ -252,51 +290,10 @@ impl Subscription {
             return self.accepted.extend(answered.map(|(resource, name)| (name, resource)));
         };
         for (resource, name) in answered.filter(|(resource, name)| !same(self.accepted.get(name), resource)) {
-            let before = self.accepted.get(&name).map(|accepted| &accepted.parts);
-            let changed = resource
-                .parts
-                .iter()
-                .filter(|(object, digest)| before.and_then(|parts| parts.get(*object)) != Some(digest));
-            let objects = changed.map(|(object, _)| object.clone()).collect();
+            let before = self.accepted.get(&name).map(|accepted| accepted.parts()).unwrap_or_default();
+            let changed = resource.parts().into_iter().filter(|(object, digest)| before.get(object) != Some(digest));
+            let objects = changed.map(|(object, _)| object).collect();
             self.rejected.insert(name, Rejection { objects, message: message.trim().chars().take(500).collect() });
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use laneway_api::{manifest::Source, meta::Key};
-    use laneway_core::setup::Setup;
-
-    use super::*;
-    use crate::{Pool, Service};
-
-    fn config(revision: &str) -> Config {
-        let text = include_str!("../../../examples/local.yaml").into();
-        let (setup, _) = Setup::read(&[Source { name: "example".into(), text, attached: false }]);
-        let service = Service { stable: Pool { revision: revision.into(), ..Pool::default() }, canary: None };
-        Config::new(
-            &setup.proxies(&[], &mut Vec::new())[0],
-            &[((Key::new("default", "checkout"), 0), service)].into(),
-            &Default::default(),
-            false,
-        )
-    }
-
-    #[test]
-    fn a_cluster_that_is_retired_while_it_warms_still_gets_its_endpoints() {
-        let (first, second, mut session) = (config("v1"), config("v2"), Session::default());
-        let request = |kind: Kind, resource_names| DiscoveryRequest {
-            type_url: kind.type_url().into(),
-            resource_names,
-            ..Default::default()
-        };
-        session.receive(request(Kind::Cluster, vec![]));
-        assert_eq!(session.responses(&first, Instant::now())[0].resources.len(), 2);
-        session.retire(&first);
-        assert_eq!(session.responses(&second, Instant::now()), []);
-        session.receive(request(Kind::Endpoints, first.of(Kind::Cluster).keys().cloned().collect()));
-        let answers = session.responses(&second, Instant::now());
-        assert_eq!((answers[0].type_url.as_str(), answers[0].resources.len()), (Kind::Endpoints.type_url(), 2));
     }
 }

@@ -28,7 +28,7 @@ use envoy_types::{
 use laneway_api::route::Scheme;
 use laneway_core::{
     digest::digest,
-    proxy::{Address, Door, Identity, Inbound, Outbound, Peer, Way},
+    proxy::{Address, Door, Identity, Inbound, Outbound, Peer, VirtualHost, Way},
 };
 
 use crate::{
@@ -127,17 +127,19 @@ fn host(domain: String, routes: Vec<envoy::Route>) -> envoy::VirtualHost {
     envoy::VirtualHost { name: domain.clone(), domains: vec![domain], routes, ..Default::default() }
 }
 
-pub fn outbound_routes(outbound: &Outbound, caller: &Identity, clusters: Clusters<'_>) -> envoy::RouteConfiguration {
-    let known = outbound.hosts.iter().map(|known| {
-        let mut host = routes::virtual_host(known, (Scheme::Http, 80), Side::Outbound(caller), clusters);
-        host.routes.insert(0, connect_to(TUNNEL));
-        host
-    });
+pub fn known_host(known: &VirtualHost, caller: &Identity, clusters: Clusters<'_>) -> envoy::VirtualHost {
+    let mut host = routes::virtual_host(known, (Scheme::Http, 80), Side::Outbound(caller), clusters);
+    host.routes.insert(0, connect_to(TUNNEL));
+    host
+}
+
+/// Without the known hosts.
+pub fn outbound_routes(outbound: &Outbound) -> envoy::RouteConfiguration {
     // A request that names the sidecar itself would pass through to it without end.
     let own = host(format!("*:{}", outbound.address.port()), vec![for_all(answer(404))]);
     let unknown =
         host("*".to_owned(), vec![connect_to(PASS_THROUGH), for_all(Action::Route(straight_to(PASS_THROUGH)))]);
-    routes::configuration(OUTBOUND.to_owned(), known.chain([own, unknown]).collect())
+    routes::configuration(OUTBOUND.to_owned(), vec![own, unknown])
 }
 
 pub fn inbound_listener(inbound: &Inbound) -> Listener {

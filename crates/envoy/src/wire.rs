@@ -16,6 +16,9 @@ use serde_json::{Map, Value};
 /// The cluster in the bootstrap that leads back to Laneway.
 pub const CONTROL_CLUSTER: &str = "laneway";
 
+/// The layer of Envoy's runtime that has the releases' weights.
+pub const WEIGHTS: &str = "weights";
+
 pub fn flag(value: bool) -> Option<BoolValue> {
     Some(BoolValue { value })
 }

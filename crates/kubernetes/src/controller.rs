@@ -121,7 +121,10 @@ fn status_routes(store: Arc<Store>, served: Arc<Certificates>, metrics: Arc<Metr
         .route("/traffic", get(traffic))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .route("/metrics", get(async move || ([(CONTENT_TYPE, OPEN_METRICS)], metrics.render(&store))))
+        .route(
+            "/metrics",
+            get(async move || ([(CONTENT_TYPE, OPEN_METRICS)], tokio::task::block_in_place(|| metrics.render(&store)))),
+        )
 }
 
 pub(crate) async fn listen(port: u16) -> Result<TcpListener, Vec<Problem>> {

@@ -18,6 +18,7 @@ mod preview;
 mod remote;
 mod store;
 mod watch;
+mod watched;
 mod webhook;
 mod world;
 mod write;

@@ -6,11 +6,11 @@ use futures::StreamExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Resource,
-    core::{ApiResource, DynamicObject, PartialObjectMeta},
+    core::{ApiResource, PartialObjectMeta},
     runtime::watcher::{self, Config, Event},
 };
 use laneway_api::{json::Json, kind::Kind};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::{
     task::{AbortHandle, JoinSet},
@@ -21,10 +21,13 @@ use crate::{
     cluster::{Cluster, Error, definition, resource, typed},
     names,
     store::{Access, Entry, Scope, Store, Term},
+    watched::Watched,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(10);
+/// Each kind holds a page in memory while it is listed.
+const PAGE: u32 = 100;
 /// The label by which Gateway API marks a kind of policy.
 const POLICY: &str = "gateway.networking.k8s.io/policy";
 /// Policies that are attached by name, and lack that label.
@@ -100,11 +103,11 @@ impl Watches {
 
     fn spawn(&mut self, scope: Scope, resource: ApiResource, config: Config) -> AbortHandle {
         self.store.set_access(&scope, Access::Loading);
-        let api: Api<DynamicObject> = match &scope.namespace {
+        let api: Api<Watched> = match &scope.namespace {
             Some(namespace) => Api::namespaced_with(self.cluster.client(), namespace, &resource),
             None => Api::all_with(self.cluster.client(), &resource),
         };
-        self.tasks.spawn(follow(api, config, resource.api_version, scope, self.store()))
+        self.tasks.spawn(follow(api, config, resource.api_version, scope, self.store(), |one| one.object))
     }
 }
 
@@ -124,7 +127,7 @@ async fn follow_definitions(mut watches: Watches) {
     definitions.set_access(&scope, Access::Loading);
     let api: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(watches.cluster.client());
     let api_version = resource(&scope.kind).api_version;
-    watches.tasks.spawn(follow(api, Config::default(), api_version, scope, definitions.clone()));
+    watches.tasks.spawn(follow(api, Config::default(), api_version, scope, definitions.clone(), |one| json!(one)));
     definitions.loaded().await;
     let mut changes = definitions.changes();
     let mut running: BTreeMap<String, (Kind, AbortHandle)> = BTreeMap::new();
@@ -182,14 +185,20 @@ async fn discover(cluster: &Cluster, definition: &str) -> Option<ApiResource> {
     group.resources_by_stability().into_iter().map(|(resource, _)| resource).find(|resource| resource.plural == plural)
 }
 
-async fn follow<K>(api: Api<K>, config: Config, api_version: String, scope: Scope, store: Arc<Store>)
-where
-    K: Resource + Clone + DeserializeOwned + Serialize + Debug + Send + 'static,
+async fn follow<K>(
+    api: Api<K>,
+    config: Config,
+    api_version: String,
+    scope: Scope,
+    store: Arc<Store>,
+    json: fn(K) -> Value,
+) where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let entry = |object: K| Entry::new(&scope.kind, typed(&scope.kind, &api_version, json!(object)));
+    let entry = |object: K| Entry::new(&scope.kind, typed(&scope.kind, &api_version, json(object)));
     let (mut retry, mut was_listed) = (FIRST_RETRY, false);
     loop {
-        let mut events = watcher::watcher(api.clone(), config.clone()).boxed();
+        let mut events = watcher::watcher(api.clone(), config.clone().page_size(PAGE)).boxed();
         let mut listed = Vec::new();
         while let Some(event) = events.next().await {
             let error = match event {

@@ -136,7 +136,7 @@ impl Dialect {
             }
             _ => {}
         }
-        let is_partial = |entry: &Entry| ![Share::NONE, Share::ALL].contains(&entry.canary);
+        let is_partial = |entry: &Entry| entry.canary.is_partial();
         match (self.tags, &split.tag) {
             (Tagging::Never, Some(_)) => {
                 return cannot(

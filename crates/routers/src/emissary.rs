@@ -135,7 +135,7 @@ impl Backend for Mapping {
 
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
         check_templates(split, &[&MATCH[..], &["service", "weight", "shadow"]].concat())?;
-        let is_partial = |entry: &Entry| ![Share::NONE, Share::ALL].contains(&entry.canary);
+        let is_partial = |entry: &Entry| entry.canary.is_partial();
         if route["spec"]["add_linkerd_headers"] == true && split.entries.iter().any(is_partial) {
             let message = "with `add_linkerd_headers`, Emissary names one Service to Linkerd for both versions";
             return Err(Invalid::new(message, "split on Linkerd's route instead"));

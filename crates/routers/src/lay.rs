@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     Backend, Objects, Rendered, Split,
     condition::{implies, overlap},
-    kinds, narrow, read_back,
+    hosts_of, kinds, narrow, read_back,
 };
 
 /// The field that marks a route which is not there, and only stands for what a mesh does without one.
@@ -32,6 +32,10 @@ impl Objects for Around<'_> {
 
     fn list(&self, kind: &Kind, namespace: Option<&str>) -> Vec<Value> {
         self.objects.list(kind, namespace).into_iter().filter(|object| !(self.is_own)(object)).collect()
+    }
+
+    fn on_hosts(&self, kind: &Kind, patterns: &[String]) -> Vec<Value> {
+        self.objects.on_hosts(kind, patterns).into_iter().filter(|object| !(self.is_own)(object)).collect()
     }
 
     fn policies(&self, namespace: &str) -> (Vec<Value>, Vec<Kind>) {
@@ -64,7 +68,7 @@ pub fn lay(backend: &dyn Backend, split: &Split, route: &Value, around: &Around<
     backend.admit(split, route, around)?;
     let read_back = |rendered: Rendered| {
         if rendered.origins.values().any(|origin| origin.entry.is_some()) {
-            let rivals = around.list(&backend.kind(), None);
+            let rivals = around.on_hosts(&backend.kind(), &hosts_of(&backend.kind(), route));
             for &router in &split.routers {
                 read_back::check(router, split, route, &rivals, &rendered, &|object| {
                     backend.lines(router, object, around)

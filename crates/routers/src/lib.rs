@@ -37,6 +37,7 @@ use laneway_api::{
     rollout::Router,
     route,
 };
+use laneway_core::hosts;
 pub use lay::{Around, is_implied, lay};
 use line::{Flow, Line};
 use serde_json::Value;
@@ -59,6 +60,11 @@ pub trait Objects {
     fn get(&self, kind: &Kind, key: &Key) -> Option<Value>;
     /// In one namespace, or in all.
     fn list(&self, kind: &Kind, namespace: Option<&str>) -> Vec<Value>;
+    /// In any namespace, at least those that may serve one of these hosts, by [`hosts_of`].
+    fn on_hosts(&self, kind: &Kind, patterns: &[String]) -> Vec<Value> {
+        let meets = |own: &String| patterns.iter().any(|pattern| hosts::intersection(own, pattern).is_some());
+        self.list(kind, None).into_iter().filter(|object| hosts_of(kind, object).iter().any(meets)).collect()
+    }
     /// The Gateway API policies of a namespace, and the kinds of policy that cannot be read.
     fn policies(&self, namespace: &str) -> (Vec<Value>, Vec<Kind>);
 }
@@ -83,6 +89,11 @@ pub trait Backend: Sync {
     /// The routes of its own kind to which `route` hands requests on.
     fn delegates(&self, _route: &Value) -> Vec<Key> {
         Vec::new()
+    }
+
+    /// Patterns that cover the host of each of its lines.
+    fn hosts(&self, _route: &Value) -> Vec<String> {
+        vec![hosts::ANY.to_owned()]
     }
 
     /// The indexes of the rules that the split lies over.
@@ -164,6 +175,17 @@ pub fn backends() -> impl Iterator<Item = &'static dyn Backend> {
 
 pub fn backend_of(kind: &Kind) -> Option<&'static dyn Backend> {
     backends().find(|backend| backend.kind() == *kind)
+}
+
+/// The hosts for which an object is looked up. Each is a name, `*.suffix` or `*`.
+pub fn hosts_of(kind: &Kind, object: &Value) -> Vec<String> {
+    let written = match backend_of(kind) {
+        Some(backend) => backend.hosts(object),
+        None => Vec::from_iter((*kind == Kind::DESTINATION_RULE).then(|| istio::host_of(object))),
+    };
+    let widened =
+        |host: String| if host.starts_with('*') && !host.starts_with("*.") { hosts::ANY.to_owned() } else { host };
+    written.into_iter().map(widened).collect()
 }
 
 pub fn backend_for(reference: &Ref) -> Option<&'static dyn Backend> {

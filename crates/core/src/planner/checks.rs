@@ -114,7 +114,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn is_weighted(&self) -> bool {
-        ![Share::NONE, Share::ALL].contains(&self.status.traffic.weight)
+        self.status.traffic.weight.is_partial()
     }
 
     fn count(&self, state: &mut CheckState) -> Option<Sample> {

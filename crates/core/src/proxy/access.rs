@@ -75,11 +75,9 @@ impl Door {
     }
 
     pub fn permit(&self, identity: &Identity, request: &Request) -> Option<&Permit> {
-        let normal = request.normalised();
-        let holds = |permit: &Permit| match &normal {
-            Some(normal) => permit.conditions.matches(normal),
-            None => !permit.concerns_path() && permit.conditions.matches(request),
-        };
+        let has_encoded_slash = request.normalised().is_none();
+        let holds =
+            |permit: &Permit| !(has_encoded_slash && permit.concerns_path()) && permit.conditions.matches(request);
         self.permits.iter().find(|permit| permit.peers.iter().any(|peer| peer.includes(identity)) && holds(permit))
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
 use laneway_api::{
@@ -40,6 +41,33 @@ impl Topology {
         self.gateways.iter().map(proxy).collect()
     }
 
+    /// Lays `overlays` afresh over those of a gateway's hosts that lead to the `changed` Services. The lanes that enter by
+    /// the gateway must be the same as before.
+    pub fn lay_again(
+        &self,
+        proxy: &mut Proxy,
+        overlays: &[Overlay],
+        changed: &BTreeSet<Key>,
+        problems: &mut Vec<Problem>,
+    ) {
+        let (gateway, overlays) = (&proxy.owner.key, &by_service(overlays));
+        let building = &mut Building { gateway, caller: Caller::of_gateway(gateway), overlays, problems };
+        let is_changed = |host: &&mut Arc<VirtualHost>| {
+            !host.misdirected && host.upstreams().any(|upstream| changed.contains(&upstream.service))
+        };
+        for socket in &mut proxy.sockets {
+            let listeners = self.listeners(gateway).unwrap_or_default().iter();
+            let sharing =
+                Vec::from_iter(listeners.filter(|one| one.is_sound && one.written.port.get() == socket.address.port()));
+            for host in socket.chains.iter_mut().flat_map(|chain| &mut chain.hosts).filter(is_changed) {
+                let Some(owner) = hosts::best(&sharing, |listener| listener.host(), &host.domain) else { continue };
+                let (routes, host) = (self.ordered_routes(owner, &host.domain, building), Arc::make_mut(host));
+                host.routes = routes;
+                proxy.strict.extend(self.strict_among(host.upstreams()));
+            }
+        }
+    }
+
     fn proxy(&self, gateway: &Key, listeners: &[Listener], building: &mut Building<'_>) -> Proxy {
         let mut by_port: BTreeMap<u16, Vec<&Listener>> = BTreeMap::new();
         for listener in listeners.iter().filter(|listener| listener.is_sound) {
@@ -75,12 +103,16 @@ impl Topology {
     }
 
     /// A host belongs to the most specific listener on its port, and sees that listener's routes alone.
-    fn hosts(&self, sharing: &[&Listener], only: Option<&Listener>, building: &mut Building<'_>) -> Vec<VirtualHost> {
+    fn hosts(
+        &self,
+        sharing: &[&Listener],
+        only: Option<&Listener>,
+        building: &mut Building<'_>,
+    ) -> Vec<Arc<VirtualHost>> {
         let mut domains: BTreeSet<&str> = sharing.iter().map(|listener| listener.host()).collect();
         for listener in sharing {
-            domains.extend(
-                listener.attached.iter().filter_map(|(_, pattern)| hosts::intersection(pattern, listener.host())),
-            );
+            domains
+                .extend(listener.attached.keys().filter_map(|pattern| hosts::intersection(pattern, listener.host())));
         }
         // A tag that came by another host or route of the port would go down the lane just the same.
         let routes = BTreeSet::from_iter(sharing.iter().flat_map(|listener| listener.routes()));
@@ -93,22 +125,24 @@ impl Topology {
             let owner = hosts::best(sharing, |listener| listener.host(), domain)?;
             let misdirected = only.is_some_and(|only| only.field != owner.field);
             let routes = if misdirected { Vec::new() } else { self.ordered_routes(owner, domain, building) };
-            Some(VirtualHost {
+            Some(Arc::new(VirtualHost {
                 domain: domain.to_owned(),
                 aliases: Vec::new(),
                 misdirected,
                 strips: strips.clone(),
                 routes,
-            })
+            }))
         };
         domains.into_iter().filter_map(host).collect()
     }
 
     fn ordered_routes(&self, listener: &Listener, domain: &str, building: &mut Building<'_>) -> Vec<Route> {
         let mut best: BTreeMap<&ObjectId, (bool, usize)> = BTreeMap::new();
-        for (id, pattern) in listener.attached.iter().filter(|(_, pattern)| hosts::covers(pattern, domain)) {
-            let known = best.entry(id).or_default();
-            *known = hosts::specificity(pattern).max(*known);
+        for pattern in hosts::covering(domain) {
+            for id in listener.attached.get(&pattern).into_iter().flatten() {
+                let known = best.entry(id).or_default();
+                *known = hosts::specificity(&pattern).max(*known);
+            }
         }
         let mut matches = Vec::new();
         for (id, host) in best {

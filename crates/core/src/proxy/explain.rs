@@ -124,14 +124,14 @@ fn explain_at(
         }
     }
     backends.retain(|(upstream, _)| upstream.is_resolved());
-    let (mut denied, mut screens) = (0, vec![&*winner.screen]);
+    let (mut denied, mut screens, arriving) = (0, vec![&*winner.screen], normal.resolved());
     for (upstream, _) in &backends {
         let mut doors = proxies.iter().flat_map(Proxy::doors);
         let door =
             doors.find(|door| door.service == upstream.service && [ANY_PORT, upstream.port].contains(&door.port));
-        screens.extend(door.and_then(|door| door.way(&proxy.identity, normal)).map(|way| &*way.screen));
+        screens.extend(door.and_then(|door| door.way(&proxy.identity, &arriving)).map(|way| &*way.screen));
         let Some(door) = door.filter(|door| !door.guards.is_empty()) else { continue };
-        let permit = door.permit(&proxy.identity, normal);
+        let permit = door.permit(&proxy.identity, &arriving);
         denied += usize::from(permit.is_none());
         why.push(match permit {
             Some(permit) => format!("at {}, {} allows it", door.service, permit.by),
@@ -144,7 +144,7 @@ fn explain_at(
         let own = winner.targets.iter().filter(|target| target.tags.contains(tag));
         (tag.clone(), Share::ratio(own.map(|target| u64::from(target.weight)).sum(), total))
     };
-    let passage = Passage::through(&screens, normal);
+    let passage = Passage::through(&screens, &arriving);
     why.extend(passage.why);
     backends.retain(|_| passage.status.is_none());
     Explanation {

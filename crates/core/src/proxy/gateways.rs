@@ -1,7 +1,7 @@
 //! Gateways of the class `laneway`, and the routes that attach to their listeners.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr, SocketAddr},
 };
 
@@ -26,8 +26,8 @@ pub struct Listener {
     pub is_sound: bool,
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) certificates: Vec<Certificate>,
-    /// Each route, with a pattern that it declares for this listener.
-    pub(super) attached: BTreeSet<(ObjectId, String)>,
+    /// The routes, by each pattern that they declare for this listener.
+    pub(super) attached: BTreeMap<String, BTreeSet<ObjectId>>,
 }
 
 impl Listener {
@@ -50,7 +50,7 @@ impl Listener {
     }
 
     pub fn routes(&self) -> BTreeSet<&ObjectId> {
-        self.attached.iter().map(|(route, _)| route).collect()
+        self.attached.values().flatten().collect()
     }
 
     fn conflict(&self, other: &Self) -> Option<Problem> {
@@ -118,7 +118,7 @@ impl Topology {
             if let Ok(written) = decode::<gateway::Listener>(written).map_err(|unread| found = unread) {
                 let certificates = self.certificates(manifests, &gateway.id(), &written, &mut found);
                 let addresses = ips.iter().map(|ip| SocketAddr::new(*ip, written.port.get())).collect();
-                let (field, attached) = (field.clone(), BTreeSet::new());
+                let (field, attached) = (field.clone(), BTreeMap::new());
                 let listener = Listener { written, field, is_sound: true, addresses, certificates, attached };
                 found.extend(self.listener_problems(&listener));
                 listeners.push(listener);
@@ -250,7 +250,7 @@ impl Topology {
             let message = format!("the listener `{}` serves none of the route's hosts", written.name);
             refusal = refuse(Reason::NoMatchingListenerHostname, message, "correct `hostnames`");
             for pattern in declared.filter(|pattern| hosts::intersection(pattern, &own).is_some()) {
-                listener.attached.insert((route.id(), pattern.to_owned()));
+                listener.attached.entry(pattern.to_owned()).or_default().insert(route.id());
                 attached = true;
             }
         }

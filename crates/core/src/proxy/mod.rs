@@ -62,7 +62,7 @@ pub struct Proxy {
 #[derive(Clone, Debug)]
 pub struct Outbound {
     pub address: SocketAddr,
-    pub hosts: Vec<VirtualHost>,
+    pub hosts: Vec<Arc<VirtualHost>>,
 }
 
 /// Where a sidecar takes other proxies' calls to its application.
@@ -103,7 +103,7 @@ pub struct Chain {
     pub certificates: Vec<Certificate>,
     /// Whose certificates it asks for.
     pub clients: Option<Arc<Clients>>,
-    pub hosts: Vec<VirtualHost>,
+    pub hosts: Vec<Arc<VirtualHost>>,
 }
 
 #[derive(Clone, Hash)]
@@ -131,6 +131,12 @@ pub struct VirtualHost {
     pub strips: Vec<Tag>,
     /// The first that matches wins.
     pub routes: Vec<Route>,
+}
+
+impl VirtualHost {
+    pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
+        self.routes.iter().flat_map(Route::upstreams)
+    }
 }
 
 #[derive(Clone, Debug, Hash)]

@@ -239,7 +239,7 @@ fn split(target: &Target, overlay: &Overlay, entry: &Entry) -> Vec<Target> {
     if own.service != overlay.service() || is_taken {
         return vec![target.clone()];
     }
-    let purpose = match entry.weighted && ![Share::NONE, Share::ALL].contains(&entry.canary) {
+    let purpose = match entry.weighted && entry.canary.is_partial() {
         _ if table.is_inner() => own.purpose,
         true => Purpose::Judged,
         false => Purpose::Direct,

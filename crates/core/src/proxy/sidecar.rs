@@ -1,6 +1,6 @@
 //! What one workload's sidecar is told.
 
-use std::{collections::BTreeSet, net::SocketAddr};
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
 use laneway_api::{
     matching::SERVICE,
@@ -88,12 +88,8 @@ impl Topology {
                 let own = &sidecar.identity.0;
                 let routes =
                     calls.flat_map(|route| self.screened_call(route, (key.clone(), port), own, problems)).collect();
-                hosts.extend(aliases.pop().map(|domain| VirtualHost {
-                    domain,
-                    aliases,
-                    misdirected: false,
-                    strips: Vec::new(),
-                    routes,
+                hosts.extend(aliases.pop().map(|domain| {
+                    Arc::new(VirtualHost { domain, aliases, misdirected: false, strips: Vec::new(), routes })
                 }));
             }
         }

@@ -19,7 +19,7 @@ use laneway_api::{
 use serde_json::{Value, json};
 
 use super::{
-    Listener, Proxy, Sidecar, Split,
+    Listener, Proxy, Sidecar, Split, Upstream,
     access::Guard,
     policy::{Mesh, Policies},
     rule::Rule,
@@ -126,12 +126,26 @@ impl Topology {
 
     /// Where only some pods have a sidecar, callers go on checking.
     pub fn note_plain_pods(&mut self, has_one: impl Fn(&Key, u16) -> bool) {
-        self.mesh.mark_partial(|(service, port)| !self.policies.is_empty() && has_one(service, *port));
+        self.mesh.partial = self.with_plain_pods(has_one);
+    }
+
+    /// Whether that has changed since it was noted.
+    pub fn has_other_plain_pods(&self, has_one: impl Fn(&Key, u16) -> bool) -> bool {
+        self.mesh.partial != self.with_plain_pods(has_one)
+    }
+
+    fn with_plain_pods(&self, has_one: impl Fn(&Key, u16) -> bool) -> BTreeSet<(Key, u16)> {
+        let served = self.mesh.served().filter(|_| !self.policies.is_empty());
+        served.filter(|(service, port)| has_one(service, *port)).cloned().collect()
     }
 
     pub(super) fn with_strict(&self, proxy: Proxy) -> Proxy {
-        let reached = proxy.routes().flat_map(|route| route.upstreams()).map(|one| (one.service.clone(), one.port));
-        Proxy { strict: BTreeSet::from_iter(reached).into_iter().filter(|one| self.is_strict(one)).collect(), ..proxy }
+        Proxy { strict: self.strict_among(proxy.routes().flat_map(|route| route.upstreams())), ..proxy }
+    }
+
+    pub(super) fn strict_among<'a>(&self, upstreams: impl Iterator<Item = &'a Upstream>) -> BTreeSet<(Key, u16)> {
+        let reached = BTreeSet::from_iter(upstreams.map(|one| (one.service.clone(), one.port)));
+        reached.into_iter().filter(|one| self.is_strict(one)).collect()
     }
 
     pub(super) fn is_local(&self) -> bool {

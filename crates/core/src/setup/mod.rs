@@ -89,7 +89,9 @@ impl Setup {
         for command in setup.manifests.commands.values() {
             let target = ObjectId::new(rollout::KIND, &command.key().sibling(&command.spec.target_ref.name));
             if !setup.manifests.has(&target) && !setup.manifests.has(&ObjectId::new(rollout::LANE, &target.key)) {
-                problems.push(missing(&setup.manifests, &target).under("spec.targetRef").of(&command.id()));
+                let problem = missing(&setup.manifests, &target).under("spec.targetRef").of(&command.id());
+                // A cluster may well have it.
+                problems.push(if local { problem } else { problem.warning() });
             }
         }
         let mut problems: Vec<Problem> = problems.into_iter().map(|problem| setup.manifests.locate(problem)).collect();

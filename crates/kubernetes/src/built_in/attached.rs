@@ -8,17 +8,17 @@ use std::{
 
 use laneway_api::{kind::Kind, meta::Key};
 use serde_json::Value;
-use tokio::{sync::Notify, task::JoinSet};
+use tokio::task::JoinSet;
 
 use crate::{
     Cluster,
-    store::{Scope, Term},
+    store::{Scope, Staleness, Term},
     watch::Watches,
 };
 
 pub struct Attachments {
     cluster: Cluster,
-    changed: Arc<Notify>,
+    changed: Arc<Staleness>,
     watched: RefCell<BTreeMap<(Kind, Key), Watched>>,
     /// Since the last [`Attachments::sweep`].
     asked: RefCell<BTreeSet<(Kind, Key)>>,
@@ -32,7 +32,7 @@ struct Watched {
 
 impl Attachments {
     /// `changed` hears of each change to one of them.
-    pub fn new(cluster: &Cluster, changed: Arc<Notify>) -> Self {
+    pub fn new(cluster: &Cluster, changed: Arc<Staleness>) -> Self {
         Self {
             cluster: cluster.clone(),
             changed,
@@ -58,7 +58,7 @@ impl Attachments {
         watches.add_named(Scope::new(kind.clone(), Some(&key.namespace)), &key.name);
         relay.spawn(async move {
             while changes.changed().await.is_ok() {
-                changed.notify_one();
+                changed.everything();
             }
         });
         Watched { watches, _relay: relay }

@@ -1,6 +1,9 @@
 //! From a cluster's objects to each proxy's model.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use laneway_api::{
     gateway,
@@ -9,21 +12,18 @@ use laneway_api::{
     meta::{Key, ObjectId},
     policy::{self, AuthenticationPolicy, EntryRef},
     problem::{Problem, Reason},
-    standing,
-    table::RouteTable,
 };
 use laneway_core::{
     keys::Keys,
-    proxy::{Proxy, Site, Topology, Trials, Verdict},
+    proxy::{Overlay, Proxy, Route, Site, Topology, Trials},
 };
-use laneway_envoy::Endpoint;
 use laneway_routers::Objects;
 use serde_json::{Value, json};
 
 use super::{
-    gather::{self, Release, topology_of},
+    gather::{self, is_release, topology_of},
     pods::{Doors, Pods},
-    pools,
+    served::{Changes, Served, Tables},
     status::{ACCEPTED, holds},
     supplies::{Attached, Supplies},
     versions::{Choice, choose, last_good, version},
@@ -43,8 +43,7 @@ pub struct Compiled {
     pub(super) authentications: BTreeMap<Key, AuthenticationPolicy>,
     pub(super) keys: Keys,
     pub(super) pods: Pods,
-    /// By Service.
-    pub(super) releases: BTreeMap<Key, Vec<Release>>,
+    pub(super) served: Served,
     pub gateways: Vec<Proxy>,
     /// In the order of `pods.sidecars`.
     pub sidecars: Vec<Proxy>,
@@ -70,13 +69,7 @@ fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
     all
 }
 
-/// `tables` may stand in for what the releases have recorded.
-pub fn compile(
-    inputs: Inputs<'_>,
-    trials: &mut Trials<Value>,
-    number: u64,
-    tables: impl Fn(&ObjectId) -> Option<Vec<RouteTable>>,
-) -> Compiled {
+pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tables: Tables<'_>) -> Compiled {
     let Inputs { reader, declared, secret, attached, supplies, keys, domain, doors } = inputs;
     let pods = Pods::read(reader, doors);
     let called = gather::called(reader, &pods);
@@ -136,45 +129,27 @@ pub fn compile(
         problems.entry(id.clone()).or_default().extend(refused_secrets(gateway, &choices));
     }
 
-    let services = called
-        .iter()
-        .cloned()
-        .chain(in_force.iter().filter(|one| one["kind"] != standing::TARGET).flat_map(gather::services_of));
-    let releases = BTreeMap::from_iter(
-        BTreeSet::from_iter(services).into_iter().map(|key| (key.clone(), Release::all_of(reader, &key))),
-    );
-    topology.note_plain_pods(|key, port| {
-        let found = pools::service(reader, &pods, key, port, releases.get(key).and_then(|all| all.first()));
-        let pools = found.into_iter().flat_map(|service| service.canary.into_iter().chain([service.stable]));
-        pools.flat_map(|pool| pool.endpoints).any(|endpoint| matches!(endpoint, Endpoint::Plain(_)))
-    });
-    let mut overlays = Vec::new();
-    for (service, release) in releases.iter().flat_map(|(service, all)| all.iter().map(move |one| (service, one))) {
-        let (Release { id, traffic, .. }, recorded) = (release, json!(release.traffic.tables));
-        trials.offer(id, &recorded, number, || traffic.confirmed_at.map(|_| recorded.clone()));
-        let mut own = release.overlays(service, tables(id).as_ref().unwrap_or(&traffic.tables));
-        // No table is always safe, and an earlier one may not be.
-        if matches!(trials.verdict(id), Some(Verdict::Waiting | Verdict::Refused(_))) {
-            own.iter_mut().for_each(|overlay| overlay.table.entries.clear());
-        }
-        overlays.extend(own);
-    }
-    let released = BTreeSet::from_iter(overlays.iter().map(|overlay| &overlay.release));
+    let mut services = called.clone();
+    services.extend(in_force.iter().flat_map(gather::services_of));
+    let mut served = Served::default();
+    served.read((reader, &pods), &services, (trials, number), tables);
+    topology.note_plain_pods(|key, port| served.has_plain_pod(key, port));
+    let released = BTreeSet::from_iter(served.overlays().map(|overlay| &overlay.release));
     trials.retain(|id| choices.contains_key(id) || released.contains(id));
-
-    let mut left_out = Vec::new();
+    let (overlays, mut left_out) = (Vec::from_iter(served.overlays().cloned()), Vec::new());
     let gateways = topology.proxies(&overlays, &mut left_out);
     let sidecars = pods.sidecars.iter().map(|(one, _)| topology.sidecar(one, &overlays, &mut left_out)).collect();
+    let left_out = by_object(left_out);
     Compiled {
         declared,
         choices,
         problems,
-        left_out: by_object(left_out),
+        left_out,
         topology,
         authentications,
         keys,
         pods,
-        releases,
+        served,
         gateways,
         sidecars,
     }
@@ -217,7 +192,7 @@ fn refused_secrets(gateway: &Value, choices: &BTreeMap<ObjectId, Choice>) -> Vec
 }
 
 /// For someone who may not read Secrets, so each is taken to be good.
-pub fn preview(reader: &Reader<'_>, tables: impl Fn(&ObjectId) -> Option<Vec<RouteTable>>) -> Compiled {
+pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
     let secret = |key: &Key| {
         reader.get(&Kind::SECRET, key).filter(|secret| secret["data"].is_object()).or_else(|| {
             // The first line of a PEM block, for each.
@@ -240,6 +215,40 @@ pub fn preview(reader: &Reader<'_>, tables: impl Fn(&ObjectId) -> Option<Vec<Rou
 }
 
 impl Compiled {
+    /// Takes in the releases and endpoints of some Services. Nothing, if more than their routes may have changed.
+    pub(super) fn follow(
+        &mut self,
+        reader: &Reader<'_>,
+        services: &BTreeSet<Key>,
+        trials: (&mut Trials<Value>, u64),
+    ) -> Option<Changes> {
+        let changes = self.served.read((reader, &self.pods), services, trials, &|_| None);
+        if changes.are_wide || self.topology.has_other_plain_pods(|key, port| self.served.has_plain_pod(key, port)) {
+            return None;
+        }
+        if changes.rerouted.is_empty() {
+            return Some(changes);
+        }
+        // An empty table only tells sidecars of its Service.
+        let is_laid = |overlay: &&Overlay| !overlay.table.entries.is_empty() || overlay.table.hop.is_some();
+        let (overlays, mut left_out) = (Vec::from_iter(self.served.overlays().filter(is_laid).cloned()), Vec::new());
+        for proxy in &mut self.gateways {
+            self.topology.lay_again(proxy, &overlays, &changes.rerouted, &mut left_out);
+        }
+        let all = LazyCell::new(|| Vec::from_iter(self.served.overlays().cloned()));
+        for (proxy, (sidecar, _)) in self.sidecars.iter_mut().zip(&self.pods.sidecars) {
+            if proxy.routes().flat_map(Route::upstreams).any(|upstream| changes.rerouted.contains(&upstream.service)) {
+                *proxy = self.topology.sidecar(sidecar, &all, &mut left_out);
+            }
+        }
+        // Only all hosts together can say that a release's problem is gone, and statuses tell of the others.
+        let is_known = |problem: &Problem| {
+            problem.object.as_ref().and_then(|id| self.left_out.get(id)).is_some_and(|known| known.contains(problem))
+        };
+        let had_any = self.left_out.keys().any(|id| is_release(id) && changes.releases.contains(&id.key));
+        (!had_any && left_out.iter().all(is_known)).then_some(changes)
+    }
+
     /// The policies that some route, door or listener has.
     pub(super) fn screening(&self) -> BTreeSet<&ObjectId> {
         self.gateways

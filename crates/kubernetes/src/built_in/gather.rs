@@ -85,7 +85,7 @@ pub fn config_maps_of(object: &Value) -> BTreeSet<Key> {
 /// The Services that some sidecar may be told of.
 pub fn called(reader: &Reader<'_>, pods: &Pods) -> BTreeSet<Key> {
     let mut services = pods.meshed();
-    for rollout in if pods.sidecars.is_empty() { Vec::new() } else { reader.releases(None, Term::BuiltIn) } {
+    for rollout in (!pods.sidecars.is_empty()).then(|| reader.each_release()).into_iter().flatten() {
         services.extend(split_services(&rollout).into_iter().map(|name| rollout.key().sibling(name)));
     }
     for (sidecar, _) in &pods.sidecars {
@@ -93,7 +93,7 @@ pub fn called(reader: &Reader<'_>, pods: &Pods) -> BTreeSet<Key> {
             sidecar.calls.iter().flatten().map(|callee| callee.parts(&sidecar.identity.0.namespace))
         {
             let found = reader
-                .glance(&Kind::SERVICE, Some(namespace), name.map_or(Term::All, |name| Term::Named(name.to_owned())))
+                .glance(&Kind::SERVICE, Some(namespace), name.map_or(Term::All, |name| Term::Declared(name.to_owned())))
                 .1;
             services
                 .extend(found.iter().filter(|one| one.label(names::GENERATED) != Some(names::LASTING)).map(Json::key));
@@ -122,12 +122,21 @@ pub fn topology_of(
     );
     all.extend(routed.into_iter().flat_map(|name| reader.glance(&Kind::NAMESPACE, Some(""), Term::Named(name)).1));
     all.extend(granting.iter().flat_map(|namespace| reader.list(&Kind::GRANT, Some(namespace))));
-    all.extend(services.iter().filter_map(|key| reader.get(&Kind::SERVICE, key)));
+    all.extend(
+        services
+            .into_iter()
+            .flat_map(|key| reader.find(&Kind::SERVICE, Some(&key.namespace), Term::Declared(key.name))),
+    );
     let (manifests, mut problems) = Manifests::of(all);
     (Topology::read(&manifests, Site::Cluster(domain.to_owned()), &mut problems), manifests, problems)
 }
 
+pub fn is_release(id: &ObjectId) -> bool {
+    Kind::RELEASES.iter().any(|kind| kind.name == id.kind)
+}
+
 /// What a Rollout or lane has recorded, as far as one Service goes.
+#[derive(PartialEq)]
 pub struct Release {
     pub id: ObjectId,
     pub traffic: Traffic,

@@ -2,7 +2,9 @@
 
 mod attached;
 mod bypass;
+mod carried;
 mod compile;
+mod configs;
 mod deploy;
 mod elsewhere;
 mod envoy;
@@ -14,31 +16,31 @@ mod pods;
 mod policy_status;
 mod pools;
 mod publisher;
+mod served;
 mod standing_status;
 mod status;
 mod supplies;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod versions;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
+use carried::Carried;
 pub use compile::{Compiled, preview};
 pub use elsewhere::{Elsewhere, bootstrap};
 pub use envoy::{OUTBOUND, RESERVED_PORTS};
 pub use gather::{config_maps_of, topology_of};
 use laneway_analysis::Guard;
-use laneway_api::{
-    meta::Key,
-    span::Span,
-    status::{Confirmation, Member, Traffic},
-};
+use laneway_api::{meta::Key, span::Span, status::Traffic};
 use laneway_core::{
     judge::Sample,
-    observed::{Blocker, Observed, Routes},
+    observed::{Observed, Routes},
     proxy::Site,
 };
 use laneway_engine::Waker;
@@ -75,30 +77,12 @@ impl Settings {
     }
 }
 
-/// One release's traffic, as it was last published.
-struct Carried {
-    serial: u64,
-    /// The first publication that had it.
-    since: u64,
-    is_confirmed: bool,
-    /// Each with its Service.
-    members: Vec<(Key, Member)>,
-    /// The proxies that route to its Services.
-    audience: Vec<Audience>,
-    refusal: Option<Blocker>,
-}
-
-#[derive(Clone)]
-struct Audience {
-    proxy: String,
-    /// Those of its pods that serve.
-    pods: Vec<String>,
-}
-
 #[derive(Default)]
 struct State {
     /// Nothing, before the first publication.
     carried: Option<BTreeMap<Key, Carried>>,
+    /// The releases that have waited for that.
+    waiting: BTreeSet<Key>,
     /// The proxies that refuse something which cannot be set aside.
     stuck: BTreeMap<String, Rejection>,
     samples: Samples,
@@ -127,7 +111,8 @@ impl BuiltIn {
 
     /// Adds what the proxies say. Unless the release `depends` on them, it does not wait for the first publication.
     pub fn observe(&self, release: &Key, traffic: &Traffic, depends: bool, observed: &mut Observed) {
-        let state = self.state();
+        let state = &mut *self.state();
+        state.waiting.extend((depends && state.carried.is_none()).then(|| release.clone()));
         observed.samples = state.samples.of(release);
         let routes = match state.carried.as_ref().map(|all| all.get(release)) {
             None if depends => Routes::Written,
@@ -140,30 +125,11 @@ impl BuiltIn {
                 if carried.refusal.is_some() && traffic.reaches_canary() {
                     Routes::Dropped
                 } else {
-                    self.progress(carried)
+                    carried.progress(&self.sink.hub().states().borrow())
                 }
             }
         };
         observed.routes = observed.routes.max(routes);
-    }
-
-    /// A gateway's pod is waited for while it is connected. Any other proxy gets `settle`, as it may be another tenant's.
-    fn progress(&self, carried: &Carried) -> Routes {
-        let (states, mut routes) = (self.sink.hub().states(), Routes::Confirmed(Confirmation::Acked));
-        let states = states.borrow();
-        for Audience { proxy, pods } in &carried.audience {
-            let is_due = |pod: &Option<String>| pod.as_ref().is_none_or(|pod| pods.contains(pod));
-            let streams =
-                Vec::from_iter(states.values().filter(|stream| stream.proxy == *proxy && is_due(&stream.pod)));
-            let is_absent = |pod: &String| streams.iter().all(|stream| stream.pod.as_ref() != Some(pod));
-            let lags = streams.iter().any(|stream| stream.acknowledged < carried.since);
-            if lags && proxy != envoy::SIDECAR_NODE {
-                return Routes::Written;
-            } else if lags || streams.is_empty() || pods.iter().any(is_absent) {
-                routes = Routes::Confirmed(Confirmation::Assumed);
-            }
-        }
-        routes
     }
 
     pub fn spend(&self, release: &Key, weighed: &[Sample]) {

@@ -1,6 +1,6 @@
 //! Where each version of a Service is, by its EndpointSlices.
 
-use std::net::SocketAddr;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use laneway_api::{
     json::Json,
@@ -35,15 +35,20 @@ pub fn addresses(reader: &Reader<'_>, service: &Key, port: &Port) -> Vec<(u64, S
     all
 }
 
-pub fn service(reader: &Reader<'_>, pods: &Pods, key: &Key, number: u16, release: Option<&Release>) -> Option<Service> {
-    let port = ports_of(&reader.get(&Kind::SERVICE, key)?).into_iter().find(|port| port.number == number)?;
+/// By port.
+pub fn of(reader: &Reader<'_>, pods: &Pods, key: &Key, release: Option<&Release>) -> BTreeMap<u16, Service> {
+    let ports = reader.get(&Kind::SERVICE, key).map(|service| ports_of(&service)).unwrap_or_default();
+    ports.iter().map(|port| (port.number, at_port(reader, pods, key, port, release))).collect()
+}
+
+fn at_port(reader: &Reader<'_>, pods: &Pods, key: &Key, port: &Port, release: Option<&Release>) -> Service {
     let pool = |source: &Key, revision: Option<&Revision>, version: Version| {
-        let mut found = addresses(reader, source, &port);
+        let mut found = addresses(reader, source, port);
         // With none ready, those that are leaving serve. A canary's routes are about to close, so there any beats none.
         let best =
             found.first().map(|(health, ..)| *health).filter(|best| *best < NOT_READY || version == Version::Canary);
         found.retain(|(health, ..)| Some(*health) == best);
-        let endpoint = |(_, address, pod): (u64, SocketAddr, String)| match pods.has_door(&pod, key, number) {
+        let endpoint = |(_, address, pod): (u64, SocketAddr, String)| match pods.has_door(&pod, key, port.number) {
             true => Endpoint::Sidecar(Address::Tcp(SocketAddr::new(address.ip(), INBOUND.port()))),
             false => Endpoint::Plain(address),
         };
@@ -57,5 +62,5 @@ pub fn service(reader: &Reader<'_>, pods: &Pods, key: &Key, number: u16, release
     let canary = own.map(|own| pool(&own, canary, Version::Canary));
     // A cluster is named after its revision, and the Service's own endpoints follow a pin only later.
     let pinned = canary.clone().filter(|_| release.is_some_and(|release| release.traffic.pin == Some(Version::Canary)));
-    Some(Service { stable: pinned.unwrap_or_else(|| pool(key, stable, Version::Stable)), canary })
+    Service { stable: pinned.unwrap_or_else(|| pool(key, stable, Version::Stable)), canary }
 }

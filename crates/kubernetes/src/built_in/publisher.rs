@@ -9,16 +9,12 @@ use std::{
 
 use laneway_analysis::{Guard, Keyring};
 use laneway_api::{
-    json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
     policy::EntryRef,
 };
-use laneway_core::{
-    observed::Blocker,
-    proxy::{Topology, Trials, Verdict},
-};
-use laneway_envoy::{Config, Hub, ProxyState, Services};
+use laneway_core::proxy::{Topology, Trials};
+use laneway_envoy::{Hub, ProxyState};
 use laneway_routers::Objects;
 use serde_json::Value;
 use tokio::{
@@ -28,19 +24,21 @@ use tokio::{
 };
 
 use super::{
-    Audience, BuiltIn, Carried, Settings,
+    BuiltIn, Settings,
     attached::Attachments,
     compile::{Compiled, Inputs, compile},
-    envoy::{SIDECAR_NODE, gateway_node},
-    gather, istio_security,
+    configs::Configs,
+    envoy::SIDECAR_NODE,
+    gather::{self, is_release},
+    istio_security,
     pods::Doors,
-    pools, status,
+    served::Changes,
+    status,
     supplies::{Supplies, stored_keys},
 };
 use crate::{
-    store::{Access, Reader, Scope},
+    store::{Access, Scope, Stale},
     watch::Watches,
-    world::is_going,
     write::{Write, Writer, Written},
 };
 
@@ -62,11 +60,13 @@ struct Publisher {
     keyring: Keyring,
     trials: Trials<Value>,
     doors: Doors,
-    configs: BTreeMap<String, Arc<Config>>,
+    /// What was last published, unless something more than a Service has to be read again.
+    compiled: Option<Compiled>,
+    configs: Configs,
     number: u64,
     published_at: Instant,
-    /// The publication that each stream's acknowledgement has been noted for.
-    noted: BTreeMap<u64, u64>,
+    /// The configurations of this publication that some stream has acknowledged, by their address.
+    noted: BTreeSet<usize>,
     blind: Option<String>,
 }
 
@@ -90,6 +90,7 @@ pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, 
         secrets,
         trials,
         doors,
+        compiled: None,
         configs,
         number: 0,
         published_at: Instant::now(),
@@ -98,24 +99,29 @@ pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, 
     };
     loop {
         authority.borrow_and_update().iter().for_each(|authority| hub.trust(authority.clone()));
-        let failures = failures.borrow().clone();
-        tokio::task::block_in_place(|| publisher.pass(&failures))
-            .into_iter()
-            .for_each(|due| _ = writes.send_replace(due));
+        tokio::task::block_in_place(|| {
+            if !matches!(changed.take(), Stale::Services(services) if publisher.follow(&services)) {
+                // What changes from here on is either seen by this pass, or noted for the next.
+                changed.take();
+                let failures = failures.borrow().clone();
+                publisher.pass(&failures).into_iter().for_each(|due| _ = writes.send_replace(due));
+            }
+        });
         loop {
             let streams = states.borrow_and_update().clone();
             let is_news = publisher.hear(&streams);
             publisher.router.wake_unconfirmed();
             if is_news {
+                changed.everything();
                 // The pass that follows may never wait, and the lease may be lost meanwhile.
                 tokio::task::yield_now().await;
                 break;
             }
             tokio::select! {
-                () = changed.notified() => break,
-                _ = secrets_changed.changed() => break,
-                _ = keys_changed.changed() => break,
-                _ = authority.changed() => break,
+                () = changed.changed() => break,
+                _ = secrets_changed.changed() => changed.everything(),
+                _ = keys_changed.changed() => changed.everything(),
+                _ = authority.changed() => changed.everything(),
                 _ = states.changed() => {}
                 () = sleep_until(publisher.published_at + TRIAL), if publisher.trials.is_anything_waiting() && publisher.blind.is_none() => {}
             }
@@ -144,11 +150,11 @@ async fn write(writer: Writer, mut due: watch::Receiver<Vec<Write>>, failed: wat
         // Those that were worked out meanwhile may have been done just now, so they are worked out again.
         if before != failures || is_progress {
             due.mark_unchanged();
-            writer.store.router().notify_one();
+            writer.store.router().everything();
         }
         tokio::select! {
             _ = due.changed() => {}
-            () = sleep(RETRY), if !failures.is_empty() => writer.store.router().notify_one(),
+            () = sleep(RETRY), if !failures.is_empty() => writer.store.router().everything(),
         }
     }
 }
@@ -156,6 +162,7 @@ async fn write(writer: Writer, mut due: watch::Receiver<Vec<Write>>, failed: wat
 impl Publisher {
     /// Returns the writes that are due. Nothing is published while something cannot be seen: proxies keep what they have.
     fn pass(&mut self, failures: &Failures) -> Option<Vec<Write>> {
+        self.compiled = None;
         let (store, secrets, settings) = (self.writer.store.clone(), self.secrets.store(), self.settings.clone());
         let (reader, secrets) = (store.read_for_router(), secrets.read());
         let is_watched =
@@ -193,8 +200,7 @@ impl Publisher {
             domain: &settings.domain,
             doors: &mut self.doors,
         };
-        let compiled = compile(inputs, &mut self.trials, self.number + 1, |_| None);
-        let configs = configs(&reader, &compiled);
+        let compiled = compile(inputs, &mut self.trials, self.number + 1, &|_| None);
         let unwatched = unwatched.into_inner();
         unwatched.iter().for_each(|namespace| {
             self.secrets.add_where(Scope::new(Kind::SECRET, Some(namespace)), "type=kubernetes.io/tls")
@@ -214,108 +220,57 @@ impl Publisher {
         self.blind = gap.or((!self.attachments.sweep()).then(String::new));
         let envoy = settings.envoy().filter(|_| self.blind.is_none())?;
         self.keyring.retain(|address| fetched.contains(address));
-        (self.number, self.published_at) = (self.router.sink.hub().publish(configs.clone()), Instant::now());
-        self.configs = configs;
-        self.carry(&compiled);
+        self.publish(&compiled, None);
         let stuck = self.router.state().stuck.clone();
         let ((on_istio, mut writes), screening) = (istio_security::render(&reader, &compiled), compiled.screening());
         // Istio says no more than that it has stored them.
         let stored = on_istio.iter().filter(|(id, outcome)| outcome.is_written && !screening.contains(id));
         if self.trials.accepted(self.number, stored.map(|(id, _)| id)) {
-            store.router().notify_one();
+            store.router().everything();
         }
         let facts =
             status::Facts { reader: &reader, compiled: &compiled, failures, on_istio: &on_istio, stuck: &stuck };
         writes.extend(status::writes(&facts, &envoy));
+        self.compiled = Some(compiled);
         Some(writes)
     }
 
-    fn carry(&self, compiled: &Compiled) {
-        let serving = |pods: &[Value], holds: fn(&Value) -> bool| {
-            Vec::from_iter(pods.iter().filter(|pod| holds(pod)).map(|pod| String::from(pod.key())))
+    /// Publishes what has changed for some Services. Returns whether that was enough.
+    fn follow(&mut self, services: &BTreeSet<Key>) -> bool {
+        let (store, Some(mut compiled)) = (self.writer.store.clone(), self.compiled.take()) else { return false };
+        let reader = store.read();
+        let changes = compiled.follow(&reader, services, (&mut self.trials, self.number + 1));
+        // An endpoint may be of a pod whose sidecar is not known here yet.
+        let Some(changes) = changes.filter(|_| reader.gaps().is_empty() && !store.router().is_everything()) else {
+            return false;
         };
-        let gateways = compiled.gateways.iter().map(|proxy| {
-            let pods = compiled.pods.gateways.get(&proxy.identity).map_or(&[][..], Vec::as_slice);
-            (
-                proxy,
-                Audience {
-                    proxy: gateway_node(&proxy.owner.key),
-                    pods: serving(pods, |pod| pod["status"]["ready"] == true),
-                },
-            )
-        });
-        let sidecars = compiled.sidecars.iter().zip(&compiled.pods.sidecars).map(|(proxy, (_, pods))| {
-            (
-                proxy,
-                Audience {
-                    proxy: SIDECAR_NODE.to_owned(),
-                    pods: serving(pods, |pod| pod["status"]["phase"] == "Running" && !is_going(pod)),
-                },
-            )
-        });
-        let mut audiences: BTreeMap<&Key, Vec<Audience>> = BTreeMap::new();
-        for (proxy, audience) in gateways.chain(sidecars.filter(|(_, audience)| !audience.pods.is_empty())) {
-            let services =
-                BTreeSet::from_iter(proxy.routes().flat_map(|route| route.upstreams()).map(|one| &one.service));
-            services.into_iter().for_each(|service| audiences.entry(service).or_default().push(audience.clone()));
+        if !changes.is_empty() {
+            self.publish(&compiled, Some(&changes));
         }
-        let state = &mut *self.router.state();
-        let (before, mut all) = (state.carried.take(), BTreeMap::<Key, Carried>::new());
-        for (service, release) in compiled.releases.iter().flat_map(|(key, all)| all.iter().map(move |one| (key, one)))
-        {
-            let (id, traffic) = (&release.id, &release.traffic);
-            let verdict = self.trials.verdict(id);
-            let known = before
-                .as_ref()
-                .and_then(|all| all.get(&id.key))
-                .filter(|known| known.serial == traffic.serial && known.since != u64::MAX);
-            let since = if verdict == Some(&Verdict::Waiting) {
-                u64::MAX
-            } else {
-                known.map_or(self.number, |known| known.since)
-            };
-            let refusal = match (verdict, compiled.left_out.get(id).and_then(|problems| problems.first())) {
-                (Some(Verdict::Refused(why)), _) => Some(Blocker {
-                    reason: "Rejected",
-                    message: format!("Envoy refuses its routes: {why}; correct them"),
-                }),
-                (_, problem) => problem.map(|problem| Blocker { reason: "Unsupported", message: problem.to_string() }),
-            };
-            if known.is_none_or(|known| known.refusal != refusal) {
-                self.router.waker.wake(&id.key);
-            }
-            let (serial, is_confirmed, members, audience) =
-                (traffic.serial, traffic.confirmed_at.is_some(), Vec::new(), Vec::new());
-            let carried = all.entry(id.key.clone()).or_insert(Carried {
-                serial,
-                since,
-                is_confirmed,
-                members,
-                audience,
-                refusal,
-            });
-            carried.members.extend(release.member.clone().map(|member| (service.clone(), member)));
-            carried.audience.extend(audiences.get(service).into_iter().flatten().cloned());
-        }
-        match &before {
-            Some(before) => before
-                .keys()
-                .filter(|release| !all.contains_key(*release))
-                .for_each(|release| self.router.waker.wake(release)),
-            None => self.writer.store.attach(Some(self.router.waker.clone())),
-        }
-        state.carried = Some(all);
+        self.compiled = Some(compiled);
+        true
+    }
+
+    fn publish(&mut self, compiled: &Compiled, changes: Option<&Changes>) {
+        self.configs = self.configs.after(compiled, changes);
+        self.noted.clear();
+        (self.number, self.published_at) =
+            (self.router.sink.hub().publish(self.configs.by_name.clone()), Instant::now());
+        let only = changes.map(|changes| &changes.releases);
+        self.router.carry(only, (compiled, &self.trials), &self.configs.audiences, self.number);
     }
 
     /// Returns whether the answers change what is published, or what a status says.
     fn hear(&mut self, streams: &BTreeMap<u64, ProxyState>) -> bool {
         let (mut is_news, mut stuck) = (false, BTreeMap::new());
-        self.noted.retain(|id, _| streams.contains_key(id));
-        for (id, stream) in streams {
-            let own = stream.pod.as_ref().and_then(|pod| self.configs.get(&Hub::name_of_pod(&stream.proxy, pod)));
+        let configs = &self.configs.by_name;
+        for stream in streams.values() {
+            let own = stream.pod.as_ref().and_then(|pod| configs.get(&Hub::name_of_pod(&stream.proxy, pod)));
             // An earlier publication may have had other objects in it.
-            let config = own.or_else(|| self.configs.get(&stream.proxy)).filter(|_| stream.acknowledged == self.number);
-            if let Some(config) = config.filter(|_| self.noted.insert(*id, self.number) != Some(self.number)) {
+            let config = own.or_else(|| configs.get(&stream.proxy)).filter(|_| stream.acknowledged == self.number);
+            if let Some(config) = config.filter(|config| self.noted.insert(Arc::as_ptr(config).addr())) {
+                // No status tells that a release's table is proven.
+                self.trials.accepted(self.number, config.objects().filter(|id| is_release(id)));
                 is_news |= self.trials.accepted(self.number, config.objects());
             }
             if let Some((number, rejection)) = stream.rejection.as_ref().filter(|(number, _)| *number == self.number) {
@@ -345,36 +300,4 @@ impl Publisher {
         let is_due = (is_settled || self.published_at.elapsed() >= TRIAL) && self.blind.is_none();
         is_news || is_due && self.trials.admit_next(self.number + 1)
     }
-}
-
-fn configs(reader: &Reader<'_>, compiled: &Compiled) -> BTreeMap<String, Arc<Config>> {
-    let upstreams = compiled
-        .gateways
-        .iter()
-        .chain(&compiled.sidecars)
-        .flat_map(|proxy| proxy.routes())
-        .flat_map(|route| route.upstreams());
-    let pool = |(key, port): (&Key, u16)| {
-        Some((
-            (key.clone(), port),
-            pools::service(reader, &compiled.pods, key, port, compiled.releases.get(key).and_then(|all| all.first()))?,
-        ))
-    };
-    let services: Services =
-        BTreeSet::from_iter(upstreams.map(|one| (&one.service, one.port))).into_iter().filter_map(pool).collect();
-    let (mut configs, for_pod) =
-        (BTreeMap::new(), |node: &str, pod: &Value| Hub::name_of_pod(node, &String::from(pod.key())));
-    for proxy in &compiled.gateways {
-        let (node, pods) = (gateway_node(&proxy.owner.key), compiled.pods.gateways.get(&proxy.identity));
-        let leaving = pods.into_iter().flatten().filter(|pod| is_going(pod));
-        configs.extend(
-            leaving.map(|pod| (for_pod(&node, pod), Arc::new(Config::new(proxy, &services, &compiled.keys, true)))),
-        );
-        configs.insert(node, Arc::new(Config::new(proxy, &services, &compiled.keys, false)));
-    }
-    for (proxy, (_, pods)) in compiled.sidecars.iter().zip(&compiled.pods.sidecars) {
-        let config = Arc::new(Config::new(proxy, &services, &compiled.keys, false));
-        configs.extend(pods.iter().map(|pod| (for_pod(SIDECAR_NODE, pod), config.clone())));
-    }
-    configs
 }

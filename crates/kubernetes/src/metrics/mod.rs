@@ -77,7 +77,7 @@ impl Metrics {
     pub fn render(&self, store: &Store) -> String {
         let [phases, weights, steps] = [(); 3].map(|()| Family::<Labels, Gauge<f64, AtomicU64>>::default());
         // Only the leader reports releases, so that a sum over replicas counts each once.
-        for rollout in store.read().releases(None, crate::store::Term::All).iter().filter(|_| self.leader.get() > 0) {
+        for rollout in store.read().each_release().take_while(|_| self.leader.get() > 0) {
             let (key, status) = (rollout.key(), &rollout["status"]);
             let mut labels = vec![("namespace", key.namespace), ("rollout", key.name)];
             weights.get_or_create(&labels).set(status["weight"].as_f64().unwrap_or(0.0));

@@ -23,7 +23,7 @@ impl Preview {
                 world.tables_after(step).into_iter().map(|(_, table)| table).collect()
             })
         };
-        built_in::preview(&self.store.read(), after)
+        built_in::preview(&self.store.read(), &after)
     }
 
     /// Those of Gateways, routes, splits, access rules and policies.

@@ -1,10 +1,26 @@
-//! Which release has asked what.
+//! Who has asked what. A question is kept as its hash, since a collision could only wake someone for nothing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use laneway_api::{kind::Kind, meta::Key};
 
-use super::{Term, shelf::Change};
+use super::{
+    Term,
+    shelf::Change,
+    terms::{Mark, mark},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Asker {
+    /// The built-in router, for all that stands whatever is being released.
+    Router,
+    /// The built-in router, for the releases and endpoints of one Service.
+    Served(Key),
+    Release(Key),
+}
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Query {
@@ -15,37 +31,41 @@ pub struct Query {
 
 #[derive(Default)]
 pub struct Interests {
-    readers: HashMap<Query, BTreeSet<Key>>,
-    queries: HashMap<Key, Vec<Query>>,
+    askers: BTreeSet<(Mark, Arc<Asker>)>,
+    queries: HashMap<Arc<Asker>, Vec<Mark>>,
+}
+
+fn mark_of(kind: &Kind, namespace: Option<&str>, term: Mark) -> Mark {
+    mark((kind, namespace, term))
 }
 
 impl Interests {
-    pub fn note(&mut self, release: &Key, query: Query) {
-        if self.readers.entry(query.clone()).or_default().insert(release.clone()) {
-            self.queries.entry(release.clone()).or_default().push(query);
+    pub fn note(&mut self, asker: &Arc<Asker>, query: &Query) {
+        let query = mark_of(&query.kind, query.namespace.as_deref(), mark(&query.term));
+        if self.askers.insert((query, asker.clone())) {
+            self.queries.entry(asker.clone()).or_default().push(query);
         }
     }
 
-    pub fn forget(&mut self, release: &Key) {
-        for query in self.queries.remove(release).unwrap_or_default() {
-            if self.readers.get_mut(&query).is_some_and(|readers| readers.remove(release) && readers.is_empty()) {
-                self.readers.remove(&query);
-            }
+    pub fn forget(&mut self, asker: &Asker) {
+        if let Some((asker, queries)) = self.queries.remove_entry(asker) {
+            queries.into_iter().for_each(|query| _ = self.askers.remove(&(query, asker.clone())));
         }
     }
 
-    pub fn readers(&self) -> impl Iterator<Item = &Key> {
+    pub fn askers(&self) -> impl Iterator<Item = &Arc<Asker>> {
         self.queries.keys()
     }
 
-    pub fn concerned(&self, kind: &Kind, change: &Change) -> impl Iterator<Item = &Key> {
-        let mut concerned = BTreeSet::new();
-        for term in change.terms.iter().cloned().chain([Term::Named(change.key.name.clone())]) {
-            for namespace in [Some(change.key.namespace.clone()), None] {
-                let query = Query { kind: kind.clone(), namespace, term: term.clone() };
-                concerned.extend(self.readers.get(&query).into_iter().flatten());
+    pub fn concerned(&self, kind: &Kind, change: &Change) -> BTreeSet<&Asker> {
+        let (mut concerned, first) = (BTreeSet::new(), Arc::new(Asker::Router));
+        for term in change.terms.iter().copied().chain([mark(Term::Named(change.key.name.clone()))]) {
+            for namespace in [Some(change.key.namespace.as_str()), None] {
+                let query = mark_of(kind, namespace, term);
+                let found = self.askers.range((query, first.clone())..).take_while(|(known, _)| *known == query);
+                concerned.extend(found.map(|(_, asker)| &**asker));
             }
         }
-        concerned.into_iter()
+        concerned
     }
 }

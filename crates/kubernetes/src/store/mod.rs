@@ -3,6 +3,7 @@
 mod interests;
 mod reader;
 mod shelf;
+mod stale;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -13,19 +14,17 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use interests::Interests;
+use interests::{Asker, Interests};
 use laneway_api::{kind::Kind, meta::Key};
 use laneway_engine::Waker;
 pub use reader::Reader;
 use serde_json::Value;
 pub use shelf::Entry;
 use shelf::{Change, Shelf};
+pub use stale::{Stale, Staleness};
 pub use terms::{Term, gateway_of, member_specs, split_services};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 pub use trim::{ADDRESSES, LEAVING_PODS, PORTS, READY_PODS, REVISION, is_inherited, key_of};
-
-/// What the built-in router reads as. No Rollout has this name.
-static ROUTER: Key = Key { namespace: String::new(), name: String::new() };
 
 /// Whether a kind can be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,7 +71,7 @@ struct State {
     policies: Vec<Kind>,
     interests: Interests,
     waker: Option<Waker>,
-    router: Arc<Notify>,
+    router: Arc<Staleness>,
     /// Nothing is watched: a kind that is not here has no objects.
     complete: bool,
 }
@@ -105,23 +104,35 @@ impl Store {
     }
 
     /// Reads for a release, which is woken from now on by changes to what it reads, and by no others.
-    pub fn read_for<'a>(&'a self, release: &'a Key) -> Reader<'a> {
-        self.lock().interests.forget(release);
-        Reader::new(self, Some(release))
+    pub fn read_for(&self, release: &Key) -> Reader<'_> {
+        self.read_anew(Asker::Release(release.clone()))
     }
 
-    /// The same, for the built-in router.
+    /// The same, for the built-in router. What it has read of each Service is forgotten too.
     pub fn read_for_router(&self) -> Reader<'_> {
-        self.read_for(&ROUTER)
+        let interests = &mut self.lock().interests;
+        let own = Vec::from_iter(interests.askers().filter(|asker| !matches!(***asker, Asker::Release(_))).cloned());
+        own.iter().for_each(|asker| interests.forget(asker));
+        Reader::new(self, Some(Asker::Router))
+    }
+
+    /// The same, for what the built-in router knows of one Service.
+    fn read_for_service(&self, service: &Key) -> Reader<'_> {
+        self.read_anew(Asker::Served(service.clone()))
+    }
+
+    fn read_anew(&self, asker: Asker) -> Reader<'_> {
+        self.lock().interests.forget(&asker);
+        Reader::new(self, Some(asker))
     }
 
     /// Tells of a change to what the built-in router has read.
-    pub fn router(&self) -> Arc<Notify> {
+    pub fn router(&self) -> Arc<Staleness> {
         self.lock().router.clone()
     }
 
     pub fn forget_reader(&self, release: &Key) {
-        self.lock().interests.forget(release);
+        self.lock().interests.forget(&Asker::Release(release.clone()));
     }
 
     /// Counts the changes.
@@ -195,8 +206,10 @@ impl Store {
         let mut state = self.lock();
         let changes = Vec::from_iter(change(state.shelf(kind)));
         for change in &changes {
-            let own = Kind::RELEASES.contains(kind).then_some(&change.key);
-            state.interests.concerned(kind, change).chain(own).for_each(|reader| state.wake(reader));
+            let own = Kind::RELEASES.contains(kind).then(|| Asker::Release(Key::clone(&change.key)));
+            let mut concerned = state.interests.concerned(kind, change);
+            concerned.extend(&own);
+            concerned.into_iter().for_each(|asker| state.wake(asker));
         }
         drop(state);
         if !changes.is_empty() {
@@ -214,15 +227,15 @@ impl State {
         self.shelves.entry(kind.clone()).or_default()
     }
 
-    fn wake(&self, reader: &Key) {
-        match &self.waker {
-            _ if *reader == ROUTER => self.router.notify_one(),
-            Some(waker) => waker.wake(reader),
-            None => {}
+    fn wake(&self, asker: &Asker) {
+        match asker {
+            Asker::Router => self.router.everything(),
+            Asker::Served(service) => self.router.service(service),
+            Asker::Release(release) => self.waker.iter().for_each(|waker| waker.wake(release)),
         }
     }
 
     fn wake_all(&self) {
-        self.interests.readers().for_each(|reader| self.wake(reader));
+        self.interests.askers().for_each(|asker| self.wake(asker));
     }
 }

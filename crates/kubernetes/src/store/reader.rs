@@ -2,26 +2,39 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
 };
 
-use laneway_api::{kind::Kind, meta::Key};
+use laneway_api::{json::Json, kind::Kind, meta::Key};
+use laneway_core::hosts;
 use laneway_routers::Objects;
 use serde_json::Value;
 
-use super::{Access, Entry, Store, Term, interests::Query};
+use super::{
+    Access, Entry, Store, Term,
+    interests::{Asker, Query},
+};
 
 /// It gives the same answer each time that it is asked the same.
 pub struct Reader<'a> {
     store: &'a Store,
-    release: Option<&'a Key>,
+    asker: Option<Arc<Asker>>,
     answers: RefCell<HashMap<Query, (Access, Vec<Value>)>>,
     gaps: RefCell<BTreeMap<Kind, Access>>,
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(store: &'a Store, release: Option<&'a Key>) -> Self {
-        Self { store, release, answers: RefCell::default(), gaps: RefCell::default() }
+    pub(super) fn new(store: &'a Store, asker: Option<Asker>) -> Self {
+        Self { store, asker: asker.map(Arc::new), answers: RefCell::default(), gaps: RefCell::default() }
+    }
+
+    /// For one Service, on the built-in router's behalf. Its gaps are this reader's too.
+    pub fn for_service<T>(&self, service: &Key, read: impl FnOnce(&Reader<'_>) -> T) -> T {
+        let own = self.store.read_for_service(service);
+        let answer = read(&own);
+        self.gaps.borrow_mut().extend(own.gaps());
+        answer
     }
 
     /// Notes a gap if the kind cannot be read.
@@ -52,6 +65,16 @@ impl<'a> Reader<'a> {
         Kind::RELEASES.into_iter().flat_map(|kind| self.find(&kind, namespace, term.clone())).collect()
     }
 
+    /// Those of every namespace, one at a time, since thousands at once would take more memory than the store.
+    pub fn each_release(&self) -> impl Iterator<Item = Value> {
+        let entries = |kind: Kind| {
+            let (access, entries) = self.ask(&Query { kind: kind.clone(), namespace: None, term: Term::All });
+            self.gaps.borrow_mut().extend((access != Access::Ready).then_some((kind, access)));
+            entries
+        };
+        Kind::RELEASES.map(entries).into_iter().flatten().map(|entry| entry.object())
+    }
+
     /// The webhook refuses a second of one name. If one got past it, the older counts.
     pub fn release(&self, key: &Key) -> Option<Value> {
         let named = self.releases(Some(&key.namespace), Term::Named(key.name.clone())).into_iter();
@@ -65,8 +88,8 @@ impl<'a> Reader<'a> {
 
     fn ask(&self, query: &Query) -> (Access, Vec<Entry>) {
         let mut state = self.store.lock();
-        if let Some(release) = self.release {
-            state.interests.note(release, query.clone());
+        if let Some(asker) = &self.asker {
+            state.interests.note(asker, query);
         }
         let (shelf, namespace) = (state.shelves.get(&query.kind), query.namespace.as_deref());
         let unwatched = if state.complete { Access::Ready } else { Access::Missing };
@@ -87,6 +110,15 @@ impl Objects for Reader<'_> {
 
     fn list(&self, kind: &Kind, namespace: Option<&str>) -> Vec<Value> {
         self.find(kind, namespace, Term::All)
+    }
+
+    fn on_hosts(&self, kind: &Kind, patterns: &[String]) -> Vec<Value> {
+        if patterns.iter().any(|pattern| pattern.starts_with('*')) {
+            return self.list(kind, None);
+        }
+        let covering = BTreeSet::from_iter(patterns.iter().flat_map(|host| hosts::covering(host)));
+        let found = covering.into_iter().flat_map(|pattern| self.find(kind, None, Term::Hosting(pattern)));
+        BTreeMap::from_iter(found.map(|object| (object.key(), object))).into_values().collect()
     }
 
     fn policies(&self, namespace: &str) -> (Vec<Value>, Vec<Kind>) {

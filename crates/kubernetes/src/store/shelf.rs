@@ -9,17 +9,20 @@ use laneway_api::{json::Json, kind::Kind, meta::Key};
 use serde_json::Value;
 
 use super::{
-    Access, Term, terms,
+    Access, Term,
+    terms::{self, Mark, mark},
     trim::{key_of, trim},
 };
+use crate::edit::unedited;
 
 /// One object, trimmed. As text it takes a fraction of the memory that a tree would.
 #[derive(Clone)]
 pub struct Entry {
-    key: Key,
+    key: Arc<Key>,
     version: u64,
-    generation: Option<i64>,
-    terms: Arc<[Term]>,
+    /// It changes with the spec. Without one, every change counts.
+    generation: Option<u64>,
+    terms: Arc<[Mark]>,
     json: Arc<str>,
     /// No watch has shown it yet.
     ahead: bool,
@@ -30,11 +33,15 @@ impl Entry {
         let version = object["metadata"]["resourceVersion"].text().parse().unwrap_or(0);
         let object = trim(kind, object);
         Self {
-            key: key_of(kind, &object),
+            key: Arc::new(key_of(kind, &object)),
             version,
-            // An Ingress says much by its annotations, which its generation does not count.
-            generation: object["metadata"]["generation"].as_i64().filter(|_| *kind != Kind::INGRESS),
-            terms: terms::of(kind, &object).into(),
+            generation: match kind {
+                // An Ingress says much by its annotations, which its generation does not count.
+                _ if *kind == Kind::INGRESS => None,
+                _ if *kind == Kind::SERVICE => Some(mark(&unedited(&object)["spec"])),
+                _ => object["metadata"]["generation"].as_u64(),
+            },
+            terms: terms::of(kind, &object).iter().map(mark).collect(),
             json: object.to_string().into(),
             ahead: false,
         }
@@ -49,9 +56,16 @@ impl Entry {
 
 /// An object has changed in what is kept of it.
 pub struct Change {
-    pub key: Key,
+    pub key: Arc<Key>,
     /// The terms that found it before, or find it now.
-    pub terms: Vec<Term>,
+    pub terms: Vec<Mark>,
+}
+
+impl Change {
+    fn new(key: &Arc<Key>, terms: impl Iterator<Item = Mark>, is_respecified: bool) -> Self {
+        let of_specs = is_respecified.then(|| [Term::All, Term::Declared(key.name.clone())].map(mark));
+        Self { key: key.clone(), terms: terms.chain(of_specs.into_iter().flatten()).collect() }
+    }
 }
 
 struct Watched {
@@ -63,13 +77,13 @@ struct Watched {
 #[derive(Default)]
 pub struct Shelf {
     scopes: BTreeMap<Option<String>, Watched>,
-    entries: BTreeMap<Key, Entry>,
-    index: BTreeSet<(Term, Key)>,
+    entries: BTreeMap<Arc<Key>, Entry>,
+    index: BTreeSet<(Mark, Arc<Key>)>,
 }
 
 impl Shelf {
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.entries.keys()
+        self.entries.keys().map(Arc::as_ref)
     }
 
     pub fn is_loading(&self) -> bool {
@@ -96,13 +110,16 @@ impl Shelf {
 
     pub fn find(&self, namespace: Option<&str>, term: &Term) -> Vec<Entry> {
         let first = Key::new(namespace.unwrap_or(""), "");
-        let within = |key: &&Key| namespace.is_none_or(|namespace| key.namespace == namespace);
-        let entry = |key: &Key| self.entries.get(key).cloned();
+        let within = |key: &&Arc<Key>| namespace.is_none_or(|namespace| key.namespace == namespace);
+        let entry = |key: &Arc<Key>| self.entries.get(key).cloned();
         match term {
-            Term::Named(name) => Vec::from_iter(entry(&first.sibling(name))),
-            Term::All => self.entries.range(first..).map(|(key, _)| key).take_while(within).filter_map(entry).collect(),
+            Term::Named(name) | Term::Declared(name) => Vec::from_iter(self.entries.get(&first.sibling(name)).cloned()),
+            Term::All => {
+                self.entries.range::<Key, _>(first..).map(|(key, _)| key).take_while(within).filter_map(entry).collect()
+            }
             _ => {
-                let found = self.index.range((term.clone(), first)..).take_while(|(found, _)| found == term);
+                let term = mark(term);
+                let found = self.index.range((term, Arc::new(first))..).take_while(|(found, _)| *found == term);
                 found.map(|(_, key)| key).take_while(within).filter_map(entry).collect()
             }
         }
@@ -132,9 +149,9 @@ impl Shelf {
     }
 
     pub fn replace(&mut self, namespace: Option<&str>, listed: Vec<Entry>) -> Vec<Change> {
-        let keys: BTreeSet<&Key> = listed.iter().map(|entry| &entry.key).collect();
+        let keys: BTreeSet<&Key> = listed.iter().map(|entry| &*entry.key).collect();
         let gone = self.entries.values().filter(|entry| is_in(namespace, &entry.key) && !entry.ahead);
-        let gone: Vec<Key> = gone.map(|entry| entry.key.clone()).filter(|key| !keys.contains(key)).collect();
+        let gone: Vec<Arc<Key>> = gone.map(|entry| entry.key.clone()).filter(|key| !keys.contains(&**key)).collect();
         let mut changes: Vec<Change> = gone.iter().filter_map(|key| self.remove(key)).collect();
         // After a restore from backup, the cluster's versions may be lower than those known here.
         for entry in &listed {
@@ -151,12 +168,12 @@ impl Shelf {
 
     pub fn remove(&mut self, key: &Key) -> Option<Change> {
         let entry = self.take(key)?;
-        Some(Change { terms: entry.terms.iter().cloned().chain([Term::All]).collect(), key: entry.key })
+        Some(Change::new(&entry.key, entry.terms.iter().copied(), true))
     }
 
     fn take(&mut self, key: &Key) -> Option<Entry> {
         let entry = self.entries.remove(key)?;
-        entry.terms.iter().for_each(|term| _ = self.index.remove(&(term.clone(), key.clone())));
+        entry.terms.iter().for_each(|term| _ = self.index.remove(&(*term, entry.key.clone())));
         Some(entry)
     }
 
@@ -165,16 +182,15 @@ impl Shelf {
             return None;
         }
         let before = self.take(&entry.key);
-        self.index.extend(entry.terms.iter().map(|term| (term.clone(), entry.key.clone())));
+        self.index.extend(entry.terms.iter().map(|term| (*term, entry.key.clone())));
         self.entries.insert(entry.key.clone(), entry.clone());
         if before.as_ref().is_some_and(|before| before.json == entry.json) {
             return None;
         }
-        // Whoever lists a whole kind reads its specs alone.
         let respecified =
             before.as_ref().is_none_or(|old| old.generation.is_none() || old.generation != entry.generation);
-        let terms = before.iter().chain([&entry]).flat_map(|entry| entry.terms.iter().cloned());
-        Some(Change { terms: terms.chain(respecified.then_some(Term::All)).collect(), key: entry.key })
+        let terms = before.iter().chain([&entry]).flat_map(|entry| entry.terms.iter().copied());
+        Some(Change::new(&entry.key, terms, respecified))
     }
 
     fn watched(&mut self, key: &Key) -> Option<&mut Watched> {

@@ -1,6 +1,10 @@
 //! The ways in which objects are looked up.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher, Hash, RandomState},
+    sync::LazyLock,
+};
 
 use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, rollout, route::ParentRef};
 use serde::Deserialize;
@@ -10,8 +14,13 @@ use crate::{edit::Record, names};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Term {
+    /// It wakes its readers only when a spec changes.
     All,
     Named(String),
+    /// The same, but it wakes its readers only when the spec, as the user wrote it, changes.
+    Declared(String),
+    /// A router's object that has this pattern among its hosts.
+    Hosting(String),
     /// Owned by this anchor, or by its Deployment.
     Anchored(String),
     /// Edited for this workload.
@@ -28,6 +37,14 @@ pub enum Term {
     Under(Key),
     /// Of concern to the built-in router. Unlike [`Term::All`], it wakes its readers for any change.
     BuiltIn,
+}
+
+/// It stands for a term or a question, in a fraction of the memory. With a secret seed, none can be made to collide.
+pub type Mark = u64;
+
+pub fn mark(value: impl Hash) -> Mark {
+    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    SEED.hash_one(value)
 }
 
 pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
@@ -58,15 +75,14 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
         || Record::of(object).workloads().any(|name| name.starts_with(names::SPLITS));
     if Kind::RELEASES.contains(kind) {
         terms.extend(member_specs(object).map(|member| Term::For(member["workloadRef"]["name"].text().to_owned())));
-        let services = split_services(object);
-        is_built_in = !services.is_empty();
-        terms.extend(services.into_iter().map(|service| Term::Splitting(service.to_owned())));
+        terms.extend(split_services(object).into_iter().map(|service| Term::Splitting(service.to_owned())));
     } else if [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE].contains(kind) {
         is_built_in =
             object["status"]["parents"].items().iter().any(|one| one["controllerName"] == gateway::CONTROLLER);
         terms
             .extend(spec["parentRefs"].items().iter().filter_map(|parent| gateway_of(object, parent)).map(Term::Under));
     }
+    terms.extend(laneway_routers::hosts_of(kind, object).into_iter().map(Term::Hosting));
     terms.extend(is_built_in.then_some(Term::BuiltIn));
     terms
 }

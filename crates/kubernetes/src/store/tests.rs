@@ -76,3 +76,37 @@ fn what_cannot_be_read_is_not_taken_for_absent() {
     assert_eq!(reader.get(&Kind::SERVICE, &key), None);
     assert_eq!(reader.gaps()[&Kind::SERVICE], Access::Unreadable("forbidden".into()));
 }
+
+#[test]
+fn a_pin_makes_one_service_stale_and_a_new_port_everything() {
+    let (store, _, key) = watched();
+    store.saw(&Kind::SERVICE, entry(1, "shop"));
+    let router = store.read_for_router();
+    router.find(&Kind::SERVICE, Some("a"), Term::Declared("shop".into()));
+    router.for_service(&key, |own| own.get(&Kind::SERVICE, &key));
+    let pin = crate::edit::Edit::Pin { hash: "abc".into(), labels: [("app".into(), "shop".into())].into() };
+    let mut pinned = service(2, "shop");
+    crate::edit::Record::default().wanting("shop", Some(pin)).settle(&mut pinned);
+    assert_eq!(pinned["spec"]["selector"][crate::names::HASH], "abc");
+    store.saw(&Kind::SERVICE, Entry::new(&Kind::SERVICE, pinned.clone()));
+    assert!(matches!(store.router().take(), Stale::Services(stale) if stale == [key].into()));
+    pinned.put(&["spec", "ports"], json!([{"port": 81}]));
+    store.saw(&Kind::SERVICE, Entry::new(&Kind::SERVICE, pinned));
+    assert!(store.router().is_everything());
+}
+
+#[test]
+fn a_route_meets_those_of_its_host_of_a_wildcard_over_it_and_of_every_host() {
+    let route = |(name, hosts): (&str, &[&str])| {
+        let spec = json!({"parentRefs": [{"name": "edge"}], "hostnames": hosts});
+        json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute", "metadata": {"name": name}, "spec": spec})
+    };
+    let all: [(&str, &[&str]); 4] =
+        [("all", &[]), ("other", &["b.c.d"]), ("same", &["a.c.d", "*.d"]), ("wide", &["*.c.d"])];
+    let store = Store::of(&all.map(route));
+    let met = |host: &str| {
+        Vec::from_iter(store.read().on_hosts(&Kind::HTTP_ROUTE, &[host.into()]).iter().map(|one| one.key().name))
+    };
+    assert_eq!(met("a.c.d"), ["all", "same", "wide"]);
+    assert_eq!(met("*.c.d").len(), 4);
+}

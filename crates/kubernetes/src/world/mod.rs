@@ -17,6 +17,8 @@ mod removal;
 mod routes;
 mod subject;
 mod tend;
+#[cfg(test)]
+mod tests;
 mod traffic;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -68,6 +68,10 @@ impl Backend for Gateway {
         Ok(if routers.is_empty() { vec![Router::GatewayApi] } else { routers })
     }
 
+    fn hosts(&self, route: &Value) -> Vec<String> {
+        parents::of(route).iter().flat_map(|parent| parent.hosts(route)).collect()
+    }
+
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
         let namespace = route.key().namespace;
         let is_covered =

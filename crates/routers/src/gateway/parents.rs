@@ -69,16 +69,25 @@ impl<'a> Parent<'a> {
         class.map(Some).ok_or_else(|| ObjectId::new(&Kind::GATEWAY_CLASS.name, &Key::from(name.to_owned())))
     }
 
+    /// Another namespace's routes for a Service are for that namespace's callers.
+    fn is_own_service(&self, route: &Value) -> bool {
+        self.is_service() && self.id.key.namespace == route.key().namespace
+    }
+
+    /// Those that the route asks for here.
+    pub fn hosts(&self, route: &Value) -> Vec<String> {
+        match route["spec"]["hostnames"].items() {
+            _ if self.is_own_service(route) => vec![full_name(&self.id.key.name, &self.id.key.namespace)],
+            [] => vec![hosts::ANY.to_owned()],
+            named => named.iter().map(|host| host.text().to_owned()).collect(),
+        }
+    }
+
     /// Each port on which the route is served, with its hosts there.
     pub fn places(&self, route: &Value, objects: &dyn Objects) -> Vec<(Place, Vec<String>)> {
-        // Another namespace's routes for the Service are for that namespace's callers.
-        if self.is_service() && self.id.key.namespace == route.key().namespace {
-            let host = full_name(&self.id.key.name, &self.id.key.namespace);
-            return vec![(Place { port: self.port, ..Place::mesh() }, vec![host])];
-        }
-        let mut wanted: Vec<&str> = route["spec"]["hostnames"].items().iter().map(Json::text).collect();
-        if wanted.is_empty() {
-            wanted.push(hosts::ANY);
+        let wanted = self.hosts(route);
+        if self.is_own_service(route) {
+            return vec![(Place { port: self.port, ..Place::mesh() }, wanted)];
         }
         let within = |listener: &str| {
             wanted.iter().filter_map(|host| hosts::intersection(host, listener)).map(str::to_owned).collect()

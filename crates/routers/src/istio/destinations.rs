@@ -3,14 +3,12 @@
 use laneway_api::{json::Json, kind::Kind, problem::Invalid};
 use serde_json::Value;
 
-use super::in_full;
+use super::host_of;
 use crate::{Objects, Split, backends::renamed, lay::object, line::full_name};
 
 fn of_service(split: &Split, namespace: &str, objects: &dyn Objects) -> Vec<Value> {
-    let is_its = |rule: &Value| {
-        in_full(rule["spec"]["host"].text(), &rule.key().namespace) == full_name(&split.service, namespace)
-    };
-    objects.list(&Kind::DESTINATION_RULE, None).into_iter().filter(is_its).collect()
+    let host = [full_name(&split.service, namespace)];
+    objects.on_hosts(&Kind::DESTINATION_RULE, &host).into_iter().filter(|rule| host_of(rule) == host[0]).collect()
 }
 
 pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {

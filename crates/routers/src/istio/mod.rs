@@ -52,6 +52,11 @@ fn in_full(host: &str, namespace: &str) -> String {
     }
 }
 
+/// That of a DestinationRule.
+pub fn host_of(rule: &Value) -> String {
+    in_full(rule["spec"]["host"].text(), &rule.key().namespace)
+}
+
 fn hosts(route: &Value) -> Vec<String> {
     route["spec"]["hosts"].items().iter().map(|host| in_full(host.text(), &route.key().namespace)).collect()
 }
@@ -108,11 +113,20 @@ impl Backend for VirtualService {
             is_for_mesh(other, &host) && is_exported_to(other, &key.namespace) || leads_there(other) && !is_named(other)
         };
         let spec = plain_route(&key.sibling(service))["spec"].take();
-        (!around.list(&self.kind(), None).iter().any(taken)).then(|| implied(&self.kind(), key, spec))
+        let near = [
+            around.on_hosts(&self.kind(), std::slice::from_ref(&host)),
+            around.list(&self.kind(), Some(&key.namespace)),
+        ];
+        (!near.iter().flatten().any(taken)).then(|| implied(&self.kind(), key, spec))
     }
 
     fn delegates(&self, route: &Value) -> Vec<Key> {
         rules(route).iter().filter_map(|rule| delegation::delegate_of(route, rule)).collect()
+    }
+
+    /// A delegate has those of whichever route names it.
+    fn hosts(&self, route: &Value) -> Vec<String> {
+        Some(hosts(route)).filter(|own| !own.is_empty()).unwrap_or_else(|| vec![laneway_core::hosts::ANY.to_owned()])
     }
 
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
@@ -126,7 +140,7 @@ impl Backend for VirtualService {
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
         check_templates(split, &["match", "route", "delegate", "redirect", "directResponse"])?;
         destinations::check(split, route, around)?;
-        let others = around.list(&self.kind(), None);
+        let others = around.on_hosts(&self.kind(), &crate::hosts_of(&self.kind(), route));
         let visible = Vec::from_iter(others.iter().filter(|other| is_exported_to(other, &route.key().namespace)));
         for host in hosts(route).iter().filter(|host| is_for_mesh(route, host)) {
             if let Some(older) = visible.iter().find(|other| is_for_mesh(other, host) && age(other) > age(route)) {

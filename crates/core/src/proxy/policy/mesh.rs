@@ -14,7 +14,7 @@ pub struct Mesh {
     /// For each port that a sidecar stands before, those whose policies it enforces there.
     doors: BTreeMap<Served, BTreeSet<Served>>,
     /// Those that also have a pod without one.
-    partial: BTreeSet<Served>,
+    pub partial: BTreeSet<Served>,
 }
 
 impl Mesh {
@@ -38,7 +38,7 @@ impl Mesh {
         self.doors.get(served).filter(|_| !self.partial.contains(served)).into_iter().flatten()
     }
 
-    pub fn mark_partial(&mut self, has_plain_pod: impl Fn(&Served) -> bool) {
-        self.partial = self.doors.keys().filter(|served| has_plain_pod(served)).cloned().collect();
+    pub fn served(&self) -> impl Iterator<Item = &Served> {
+        self.doors.keys()
     }
 }

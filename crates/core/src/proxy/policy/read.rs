@@ -10,6 +10,7 @@ use laneway_api::{
     meta::{Key, Object, ObjectId, Ref},
     policy::{self, AuthenticationPolicy, KeySet, LimitSpec, Location, Mtls, Quota},
     problem::{Invalid, Problem, Reason, suggest},
+    route,
     standing::Carrier,
     text::OperationName,
 };
@@ -200,7 +201,14 @@ impl Topology {
             });
             match found {
                 Ok(()) => targets.push((field, (target, reference.section_name.clone()))),
-                Err(problem) => problems.push(problem.because(Reason::TargetNotFound).under(&field).of(id)),
+                Err(mut problem) => {
+                    let is_there = |kind: &&str| self.sections(&ObjectId::new(kind, &target.key)).is_ok();
+                    let other = [gateway::KIND, route::HTTP, route::GRPC].into_iter().find(is_there);
+                    if let Some(kind) = other.filter(|_| reference.kind.is_none() && problem.field == "name") {
+                        problem.remedy = format!("add it, or add `kind: {kind}` if you mean that");
+                    }
+                    problems.push(problem.because(Reason::TargetNotFound).under(&field).of(id));
+                }
             }
         }
         targets

@@ -1,0 +1,103 @@
+//! Which publication has each release's traffic, and who must acknowledge it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_api::{
+    meta::Key,
+    status::{Confirmation, Member},
+};
+use laneway_core::{
+    observed::{Blocker, Routes},
+    proxy::{Trials, Verdict},
+};
+use laneway_envoy::ProxyState;
+use serde_json::Value;
+
+use super::{BuiltIn, Compiled, configs::Audience, envoy::SIDECAR_NODE, gather::Release};
+
+/// One release's traffic, as it was last published.
+pub struct Carried {
+    pub serial: u64,
+    /// The first publication that had it; none while it waits for its trial.
+    since: Option<u64>,
+    pub is_confirmed: bool,
+    /// Each with its Service.
+    pub members: Vec<(Key, Member)>,
+    /// The proxies that route to its Services.
+    pub audience: Vec<Audience>,
+    pub refusal: Option<Blocker>,
+}
+
+impl Carried {
+    fn new(
+        release: &Release,
+        known: Option<&Self>,
+        (compiled, trials): (&Compiled, &Trials<Value>),
+        number: u64,
+    ) -> Self {
+        let (Release { id, traffic, .. }, verdict) = (release, trials.verdict(&release.id));
+        let since = known.filter(|known| known.serial == traffic.serial).and_then(|known| known.since);
+        let refusal = match (verdict, compiled.left_out.get(id).and_then(|problems| problems.first())) {
+            (Some(Verdict::Refused(why)), _) => {
+                Some(Blocker { reason: "Rejected", message: format!("Envoy refuses its routes: {why}; correct them") })
+            }
+            (_, problem) => problem.map(|problem| Blocker { reason: "Unsupported", message: problem.to_string() }),
+        };
+        Self {
+            serial: traffic.serial,
+            since: (verdict != Some(&Verdict::Waiting)).then(|| since.unwrap_or(number)),
+            is_confirmed: traffic.confirmed_at.is_some(),
+            members: Vec::new(),
+            audience: Vec::new(),
+            refusal,
+        }
+    }
+
+    /// A gateway's pod is waited for while it is connected. Any other proxy gets `settle`, as it may be another tenant's.
+    pub fn progress(&self, streams: &BTreeMap<u64, ProxyState>) -> Routes {
+        let mut routes = Routes::Confirmed(Confirmation::Acked);
+        for Audience { proxy, pods, .. } in &self.audience {
+            let is_due = |pod: &Option<String>| pod.as_ref().is_none_or(|pod| pods.contains(pod));
+            let streams = Vec::from_iter(streams.values().filter(|one| one.proxy == *proxy && is_due(&one.pod)));
+            let is_absent = |pod: &String| streams.iter().all(|stream| stream.pod.as_ref() != Some(pod));
+            let lags = streams.iter().any(|stream| self.since.is_none_or(|since| stream.acknowledged < since));
+            if lags && proxy != SIDECAR_NODE {
+                return Routes::Written;
+            } else if lags || streams.is_empty() || pods.iter().any(is_absent) {
+                routes = Routes::Confirmed(Confirmation::Assumed);
+            }
+        }
+        routes
+    }
+}
+
+impl BuiltIn {
+    /// Notes what the publication `number` has of those releases, or else of all, and wakes those to whom that is news.
+    pub(super) fn carry(
+        &self,
+        only: Option<&BTreeSet<Key>>,
+        facts: (&Compiled, &Trials<Value>),
+        audiences: &[Audience],
+        number: u64,
+    ) {
+        let state = &mut *self.state();
+        let is_due = |release: &Key| only.is_none_or(|only| only.contains(release));
+        let all = state.carried.get_or_insert_default();
+        let before = BTreeMap::from_iter(all.extract_if(.., |release, _| is_due(release)));
+        for (service, releases) in &facts.0.served.releases {
+            for release in releases.iter().filter(|release| is_due(&release.id.key)) {
+                let (key, known) = (&release.id.key, before.get(&release.id.key));
+                let carried = all.entry(key.clone()).or_insert_with(|| Carried::new(release, known, facts, number));
+                if known.is_none_or(|known| {
+                    (known.since, known.serial, &known.refusal) != (carried.since, carried.serial, &carried.refusal)
+                }) {
+                    self.waker.wake(key);
+                }
+                carried.members.extend(release.member.clone().map(|member| (service.clone(), member)));
+                carried.audience.extend(audiences.iter().filter(|one| one.services.contains(service)).cloned());
+            }
+        }
+        let dropped = before.into_keys().filter(|release| !all.contains_key(release));
+        dropped.chain(std::mem::take(&mut state.waiting)).for_each(|release| self.waker.wake(&release));
+    }
+}

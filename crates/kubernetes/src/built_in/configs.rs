@@ -1,0 +1,72 @@
+//! Each proxy's configuration under its name, and the pods that are to take it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use laneway_api::{json::Json, meta::Key};
+use laneway_core::proxy::Proxy;
+use laneway_envoy::{Config, Hub};
+use serde_json::Value;
+
+use super::{
+    Compiled,
+    envoy::{SIDECAR_NODE, gateway_node},
+    served::Changes,
+};
+use crate::world::is_going;
+
+#[derive(Clone)]
+pub struct Audience {
+    pub proxy: String,
+    /// Those of its pods that serve.
+    pub pods: Arc<[String]>,
+    /// Those that it routes to.
+    pub services: Arc<BTreeSet<Key>>,
+}
+
+#[derive(Default)]
+pub struct Configs {
+    pub by_name: BTreeMap<String, Arc<Config>>,
+    pub audiences: Vec<Audience>,
+}
+
+impl Configs {
+    /// With `changes`, nothing else has changed since these were made.
+    pub fn after(&self, compiled: &Compiled, changes: Option<&Changes>) -> Self {
+        let config = |name: &str, proxy: &Proxy, leaving: bool| {
+            let earlier = self.by_name.get(name);
+            let is_untouched = |earlier: &&Arc<Config>| {
+                changes
+                    .is_some_and(|one| [&one.rerouted, &one.moved].iter().all(|all| all.is_disjoint(&earlier.services)))
+            };
+            let new = || Config::new(proxy, &compiled.served.pools, &compiled.keys, leaving, earlier.map(Arc::as_ref));
+            earlier.filter(is_untouched).cloned().unwrap_or_else(|| Arc::new(new()))
+        };
+        let for_pod = |node: &str, pod: &Value| Hub::name_of_pod(node, &String::from(pod.key()));
+        let serving = |pods: &[Value], holds: fn(&Value) -> bool| -> Arc<[String]> {
+            pods.iter().filter(|pod| holds(pod)).map(|pod| String::from(pod.key())).collect()
+        };
+        let Self { mut by_name, mut audiences } = Self::default();
+        for proxy in &compiled.gateways {
+            let node = gateway_node(&proxy.owner.key);
+            let pods = compiled.pods.gateways.get(&proxy.identity).map_or(&[][..], Vec::as_slice);
+            for name in pods.iter().filter(|pod| is_going(pod)).map(|pod| for_pod(&node, pod)) {
+                by_name.insert(name.clone(), config(&name, proxy, true));
+            }
+            let (config, pods) = (config(&node, proxy, false), serving(pods, |pod| pod["status"]["ready"] == true));
+            audiences.push(Audience { proxy: node.clone(), pods, services: config.services.clone() });
+            by_name.insert(node, config);
+        }
+        for (proxy, (_, pods)) in compiled.sidecars.iter().zip(&compiled.pods.sidecars) {
+            let names = Vec::from_iter(pods.iter().map(|pod| for_pod(SIDECAR_NODE, pod)));
+            let config = config(names.first().map_or("", String::as_str), proxy, false);
+            by_name.extend(names.into_iter().map(|name| (name, config.clone())));
+            let pods = serving(pods, |pod| pod["status"]["phase"] == "Running" && !is_going(pod));
+            let audience = Audience { proxy: SIDECAR_NODE.to_owned(), pods, services: config.services.clone() };
+            audiences.extend((!audience.pods.is_empty()).then_some(audience));
+        }
+        Self { by_name, audiences }
+    }
+}

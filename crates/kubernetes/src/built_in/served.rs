@@ -1,0 +1,119 @@
+//! What changes all the time: each Service's releases and endpoints. They are read Service by Service, so that a step or a
+//! new pod costs little however many routes there are.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_api::{
+    meta::{Key, ObjectId},
+    table::RouteTable,
+};
+use laneway_core::proxy::{Overlay, Trials, Verdict};
+use laneway_envoy::{Endpoint, Services};
+use serde_json::{Value, json};
+
+use super::{gather::Release, pods::Pods, pools};
+use crate::store::Reader;
+
+/// It may stand in for what a release has recorded.
+pub type Tables<'a> = &'a dyn Fn(&ObjectId) -> Option<Vec<RouteTable>>;
+
+#[derive(Default)]
+pub struct Served {
+    /// Both by Service, for those that have any.
+    pub releases: BTreeMap<Key, Vec<Release>>,
+    overlays: BTreeMap<Key, Vec<Overlay>>,
+    pub pools: Services,
+}
+
+/// What was found on reading some Services again.
+#[derive(Default)]
+pub struct Changes {
+    /// The releases that they have or had, where those have changed.
+    pub releases: BTreeSet<Key>,
+    /// The Services with other tables.
+    pub rerouted: BTreeSet<Key>,
+    /// Those with other endpoints.
+    pub moved: BTreeSet<Key>,
+    /// A Service has got its first release or lost its last, or a lane enters elsewhere. That concerns other hosts too.
+    pub are_wide: bool,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.releases.is_empty() && self.rerouted.is_empty() && self.moved.is_empty()
+    }
+}
+
+impl Served {
+    /// For the publication `number`.
+    pub fn read(
+        &mut self,
+        (reader, pods): (&Reader<'_>, &Pods),
+        services: &BTreeSet<Key>,
+        (trials, number): (&mut Trials<Value>, u64),
+        tables: Tables<'_>,
+    ) -> Changes {
+        let mut changes = Changes::default();
+        for service in services {
+            let (releases, pools) = reader.for_service(service, |reader| {
+                let releases = Release::all_of(reader, service);
+                let pools = pools::of(reader, pods, service, releases.first());
+                (releases, Services::from_iter(pools.into_iter().map(|(port, one)| ((service.clone(), port), one))))
+            });
+            let ports = (service.clone(), 0)..=(service.clone(), u16::MAX);
+            if Services::from_iter(self.pools.extract_if(ports, |_, _| true)) != pools {
+                changes.moved.insert(service.clone());
+            }
+            self.pools.extend(pools);
+
+            let overlays = Vec::from_iter(releases.iter().flat_map(|one| tried(one, service, trials, number, tables)));
+            let before = self.overlays.remove(service).unwrap_or_default();
+            if before != overlays {
+                changes.rerouted.insert(service.clone());
+                changes.are_wide |=
+                    before.is_empty() || overlays.is_empty() || !entries(&before).eq(entries(&overlays));
+            }
+            self.overlays.extend((!overlays.is_empty()).then(|| (service.clone(), overlays)));
+
+            let before = self.releases.remove(service).unwrap_or_default();
+            if before != releases {
+                changes.releases.extend(before.iter().chain(&releases).map(|one| one.id.key.clone()));
+            }
+            self.releases.extend((!releases.is_empty()).then(|| (service.clone(), releases)));
+        }
+        changes
+    }
+
+    pub fn overlays(&self) -> impl Iterator<Item = &Overlay> {
+        self.overlays.values().flatten()
+    }
+
+    pub fn has_plain_pod(&self, service: &Key, port: u16) -> bool {
+        let pools = self.pools.get(&(service.clone(), port)).into_iter();
+        let mut endpoints =
+            pools.flat_map(|one| one.canary.iter().chain([&one.stable])).flat_map(|pool| &pool.endpoints);
+        endpoints.any(|endpoint| matches!(endpoint, Endpoint::Plain(_)))
+    }
+}
+
+fn tried(
+    release: &Release,
+    service: &Key,
+    trials: &mut Trials<Value>,
+    number: u64,
+    tables: Tables<'_>,
+) -> Vec<Overlay> {
+    let (Release { id, traffic, .. }, recorded) = (release, json!(release.traffic.tables));
+    trials.offer(id, &recorded, number, || traffic.confirmed_at.map(|_| recorded.clone()));
+    let mut own = release.overlays(service, tables(id).as_ref().unwrap_or(&traffic.tables));
+    // No table is always safe, and an earlier one may not be.
+    if matches!(trials.verdict(id), Some(Verdict::Waiting | Verdict::Refused(_))) {
+        own.iter_mut().for_each(|overlay| overlay.table.entries.clear());
+    }
+    own
+}
+
+/// Where lanes enter, and by which tags.
+fn entries(overlays: &[Overlay]) -> impl Iterator<Item = impl PartialEq> {
+    overlays.iter().filter_map(|overlay| Some((overlay.table.entry()?.tag.clone(), overlay.table.route_refs.clone())))
+}

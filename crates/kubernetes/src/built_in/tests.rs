@@ -1,0 +1,73 @@
+//! Following one Service at a time gives what compiling everything does.
+
+use laneway_api::{json::Json, kind::Kind};
+use laneway_core::proxy::Trials;
+use proptest::{collection::vec, prelude::*};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::store::{Entry, Store};
+
+const SERVICES: usize = 3;
+
+fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": spec})
+}
+
+/// The Services share hosts, and the last two a rule.
+fn standing() -> Vec<Value> {
+    let gateways = "gateway.networking.k8s.io/v1";
+    let listeners = json!([{"name": "web", "port": 80, "protocol": "HTTP"}]);
+    let route = |(at, (hosts, backends)): (usize, (Value, &[usize]))| {
+        let backends = Vec::from_iter(backends.iter().map(|at| json!({"name": format!("s{at}"), "port": 80})));
+        let rule = json!({"matches": [{"path": {"value": format!("/{at}")}}], "backendRefs": backends});
+        let spec = json!({"parentRefs": [{"name": "edge"}], "hostnames": hosts, "rules": [rule]});
+        object(gateways, "HTTPRoute", &format!("r{at}"), spec)
+    };
+    let routes: [(Value, &[usize]); 3] =
+        [(json!(["*.test"]), &[0]), (json!(["a.test", "b.org"]), &[1]), (json!(["c.org"]), &[1, 2])];
+    let service = |at| object("v1", "Service", &format!("s{at}"), json!({"ports": [{"name": "http", "port": 80}]}));
+    let gateway = object(gateways, "Gateway", "edge", json!({"gatewayClassName": "laneway", "listeners": listeners}));
+    routes.into_iter().enumerate().map(route).chain((0..SERVICES).map(service)).chain([gateway]).collect()
+}
+
+/// The Rollout and the endpoints of a Service.
+fn moving(at: usize, (weight, testers, pods): (u32, bool, usize)) -> [Value; 2] {
+    let (name, routes) = (format!("s{at}"), json!([{"name": "r0"}, {"name": "r1"}, {"name": "r2"}]));
+    let spec = json!({"workloadRef": {"name": name}, "trafficRouting": {"routeRefs": routes}});
+    let mut rollout = object(laneway_api::API_VERSION, "Rollout", &name, spec);
+    let header = testers.then(|| json!({"name": "testers", "canary": 100, "matches": [{"method": "GET"}]}));
+    let entries =
+        Vec::from_iter(header.into_iter().chain((weight > 0).then(|| json!({"canary": weight, "weighted": true}))));
+    rollout.put(&["status", "traffic", "tables"], json!([{"service": name, "routeRefs": routes, "entries": entries}]));
+    let metadata = json!({"name": name, "namespace": "default", "labels": {"kubernetes.io/service-name": name}});
+    let endpoints = Vec::from_iter((0..pods).map(|pod| json!({"addresses": [format!("10.0.{at}.{pod}")]})));
+    let slice = json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata,
+        "addressType": "IPv4", "ports": [{"name": "http", "port": 8080}], "endpoints": endpoints,
+    });
+    [rollout, slice]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 20, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn each_step_and_each_pod_is_followed_to_the_same_routes_and_endpoints(
+        changes in vec((0..SERVICES, (prop::sample::select(&[0, 10, 60, 100][..]), any::<bool>(), 0..3_usize)), 1..8),
+    ) {
+        let first = (0..SERVICES).flat_map(|at| moving(at, (0, false, 1)));
+        let store = Store::of(&Vec::from_iter(standing().into_iter().chain(first)));
+        let (mut followed, mut trials) = (preview(&store.read_for_router(), &|_| None), Trials::default());
+        for (at, state) in changes {
+            moving(at, state).into_iter().for_each(|one| store.saw(&Kind::of(&one), Entry::new(&Kind::of(&one), one)));
+            let crate::store::Stale::Services(stale) = store.router().take() else { panic!("all is stale") };
+            prop_assert!(stale.is_subset(&[Key::new("default", format!("s{at}"))].into()), "{stale:?}");
+            prop_assert!(followed.follow(&store.read(), &stale, (&mut trials, 1)).is_some());
+            let whole = preview(&store.read(), &|_| None);
+            prop_assert_eq!(whole.gateways[0].sockets[0].chains[0].hosts.len(), 5);
+            prop_assert_eq!(format!("{:?}", followed.gateways), format!("{:?}", whole.gateways));
+            prop_assert_eq!(&followed.served.pools, &whole.served.pools);
+        }
+    }
+}

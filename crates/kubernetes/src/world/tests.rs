@@ -1,0 +1,62 @@
+//! A cluster as the first release left it at a gate: a header route, and 25% on the canary.
+
+use laneway_api::status::Phase;
+use laneway_core::planner::{Plan, plan};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{edit::unedited, store::Store};
+
+fn stored() -> Vec<Value> {
+    let mut objects: Vec<Value> =
+        serde_json::from_str(include_str!("../../../cli/tests/stored/1/cluster.json")).unwrap();
+    let metadata = json!({"name": names::INSTALLATION});
+    objects.push(
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": Kind::WEBHOOKS.name, "metadata": metadata}),
+    );
+    objects
+}
+
+/// What is recorded, what is planned next, and what that writes.
+fn resume(command: Option<&str>) -> (ReleaseStatus, Plan, Vec<Write>) {
+    let mut objects = stored();
+    let rollout = objects[0].clone();
+    objects.extend(command.map(|action| {
+        let spec = json!({"targetRef": {"name": "checkout"}, "action": action, "revision": rollout["status"]["canaryRevision"]});
+        json!({"apiVersion": rollout["apiVersion"], "kind": Kind::COMMAND.name, "metadata": {"name": "new", "uid": "1"}, "spec": spec})
+    }));
+    let (store, status) = (Store::of(&objects), ReleaseStatus::deserialize(&rollout["status"]).unwrap());
+    assert!(rollout["status"].is_within(&json!(status)), "a stored field is lost");
+    let (reader, subject) = (store.read(), Subject::read(rollout).unwrap());
+    let plan =
+        plan(&subject.intent, &status, &World::read(&reader, &subject, &status).observe(), jiff::Timestamp::now());
+    let world = World::read(&reader, &subject, &plan.status);
+    let writes = plan.actions.iter().flat_map(|action| world.writes(action)).collect();
+    (status, plan, writes)
+}
+
+#[test]
+fn a_release_of_format_one_rests_where_it_was_and_nothing_is_written() {
+    let (status, plan, _) = resume(None);
+    assert_eq!((status.phase, status.step), (Phase::Paused, Some(4)));
+    assert_eq!((plan.status, plan.actions), (status, Vec::new()));
+}
+
+#[test]
+fn a_release_of_format_one_is_promoted_with_the_canary_that_it_had() {
+    let (_, _, writes) = resume(Some("Promote"));
+    let sets = stored().into_iter().filter(|one| Kind::of(one) == Kind::REPLICA_SET);
+    let canary = sets.into_iter().find(|set| set.label(names::GENERATED).is_some()).unwrap();
+    assert!(writes.contains(&Write::patch(&canary, json!({"spec": {"replicas": 4}}))), "{writes:?}");
+}
+
+#[test]
+fn a_release_of_format_one_is_aborted_and_its_route_is_the_users_again() {
+    let (_, plan, writes) = resume(Some("Abort"));
+    let route = stored().into_iter().find(|one| Kind::of(one) == Kind::HTTP_ROUTE).unwrap();
+    let taken_back = Write::Edit { object: crate::write::Seen::of(&route), workload: "checkout".into(), edit: None };
+    assert!(plan.status.phase == Phase::Aborting && writes.contains(&taken_back), "{writes:?}");
+    let rule = json!({"matches": [{"path": {"type": "PathPrefix", "value": "/"}}], "backendRefs": [{"name": "checkout", "port": 80}]});
+    assert_eq!(unedited(&route)["spec"]["rules"], json!([rule]));
+}
