@@ -97,6 +97,7 @@ pub async fn run<P: Platform>(platform: Arc<P>, Wakeups(mut wakeups): Wakeups) {
     let mut queue = Queue::default();
     let mut passes: JoinSet<Next> = JoinSet::new();
     let mut running: HashMap<task::Id, Key> = HashMap::new();
+    let (began, mut looked_at) = (Instant::now(), Some(0_u64));
     loop {
         let due = queue.schedule.first().map(|(at, _)| *at).filter(|_| passes.len() < MOST_AT_ONCE);
         // The timer is only good to a millisecond, which an abort should not wait for.
@@ -106,6 +107,9 @@ pub async fn run<P: Platform>(platform: Arc<P>, Wakeups(mut wakeups): Wakeups) {
                 running.insert(passes.spawn(async move { reconcile(&*platform, &owned, failure).await }).id(), key);
             }
             continue;
+        }
+        if let Some(passes) = looked_at.take_if(|count| *count > 0 && passes.is_empty() && wakeups.is_empty()) {
+            tracing::debug!(passes, "every release has been looked at, in {:.1?}", began.elapsed());
         }
         tokio::select! {
             woken = wakeups.recv() => match woken {
@@ -118,6 +122,7 @@ pub async fn run<P: Platform>(platform: Arc<P>, Wakeups(mut wakeups): Wakeups) {
                     (error.id(), Next { urgency: Urgency::Soon, ..Next::default() })
                 });
                 let until_wake = next.wake.map(|wake| wake.duration_since(platform.now()).try_into().unwrap_or_default());
+                looked_at = looked_at.map(|count| count + 1);
                 if let Some(key) = running.remove(&id) {
                     queue.finish(key, next, until_wake);
                 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Run,
+    sabotage::Sabotage,
     world::{Faults, World, intent},
 };
 
@@ -83,7 +84,7 @@ fn disturb(run: &mut Run, random: &mut SmallRng) {
     }
 }
 
-fn live_through(seed: u64) {
+pub fn live_through(seed: u64, sabotage: Option<Sabotage>) {
     let mut random = SmallRng::seed_from_u64(seed);
     let members = *[1, 1, 3].choose(&mut random).unwrap();
     let mut wanted = intent(members, random_spec(&mut random, members));
@@ -94,6 +95,7 @@ fn live_through(seed: u64) {
     world.requests_per_second = *[0, 20, 2000].choose(&mut random).unwrap();
     world.failing_revisions.insert("bad".into());
     let mut run = Run::new(world);
+    run.world().sabotage = sabotage;
     (0..members)
         .filter(|_| members == 1 || random.random_bool(0.8))
         .for_each(|member| run.world().deploy(member, "v2"));
@@ -144,5 +146,14 @@ fn live_through(seed: u64) {
 fn random_histories_keep_every_invariant_and_come_to_rest() {
     let seeds = std::env::var("LANEWAY_SIM_SEEDS").unwrap_or("0..300".into());
     let (first, end) = seeds.split_once("..").unwrap();
-    (first.parse().unwrap()..end.parse().unwrap()).for_each(live_through);
+    let (seeds, threads) =
+        (first.parse().unwrap()..end.parse().unwrap(), std::thread::available_parallelism().unwrap().get());
+    // One that fails does not keep the others from being told.
+    let fails = |seed: &u64| std::panic::catch_unwind(|| live_through(*seed, None)).is_err();
+    let failed = std::thread::scope(|scope| {
+        let share = |skipped: usize| seeds.clone().skip(skipped).step_by(threads).filter(fails).take(10);
+        let each = Vec::from_iter((0..threads).map(share).map(|share| scope.spawn(|| Vec::from_iter(share))));
+        Vec::from_iter(each.into_iter().flat_map(|thread| thread.join().unwrap()))
+    });
+    assert_eq!(failed, [0_u64; 0]);
 }

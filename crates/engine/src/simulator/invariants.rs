@@ -146,7 +146,7 @@ impl World {
             self.require(!proven || measured && !failing, "6: a gate was passed without evidence");
         }
 
-        if seen.observed.blocker.is_some() {
+        if self.faults.invalid_spec {
             let (now, next) = (&before.traffic, &status.traffic);
             self.require(
                 next.weight <= now.weight && !exposes_more(&next.tables, &now.tables),

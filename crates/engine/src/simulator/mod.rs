@@ -6,6 +6,7 @@ mod chaos;
 mod invariants;
 mod lanes;
 mod platform;
+mod sabotage;
 mod scenarios;
 mod world;
 

@@ -10,6 +10,7 @@ use rand::RngExt;
 
 use super::{
     Simulator,
+    sabotage::Sabotage,
     world::{SETTLE, STALEST, View, Workload, World},
 };
 use crate::{Platform, Recorded, Situation};
@@ -173,7 +174,9 @@ impl Platform for Simulator {
         if world.faults.invalid_spec {
             intent.steps = super::world::intent(1, serde_json::json!({"steps": [{"setWeight": 100}]})).steps;
         }
-        (!world.forgotten).then_some(Situation { intent, status, observed, context: view.version })
+        let mut situation = Situation { intent, status, observed, context: view.version };
+        world.sabotage.inspect(|sabotage| sabotage.mislead(&world, &mut situation));
+        (!world.forgotten).then_some(situation)
     }
 
     async fn record(&self, seen: &Situation<usize>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
@@ -183,7 +186,7 @@ impl Platform for Simulator {
         }
         world.count_write()?;
         world.samples.clear();
-        if status != world.status() {
+        if status != world.status() && world.sabotage != Some(Sabotage::StatusIsNotStored) {
             if status.message != world.status().message || status.traffic.serial != world.status().traffic.serial {
                 let traffic = &status.traffic;
                 world.note(format!(

@@ -16,6 +16,8 @@ use laneway_core::{
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use serde_json::{Value, json};
 
+use super::sabotage::Sabotage;
+
 pub const DRAIN: i64 = 5;
 pub const SETTLE: i64 = 3;
 pub const QUIET: i64 = 4;
@@ -89,6 +91,7 @@ pub struct World {
     pub canary_down_since: Option<i64>,
     pub views: VecDeque<View>,
     pub faults: Faults,
+    pub sabotage: Option<Sabotage>,
     pub down_until: i64,
     pub writes: u32,
     story: Vec<String>,
@@ -156,6 +159,7 @@ impl World {
             canary_down_since: None,
             views: VecDeque::new(),
             faults: Faults::default(),
+            sabotage: None,
             down_until: 0,
             writes: 0,
             story: vec![format!("seed {seed}")],
@@ -264,7 +268,7 @@ impl World {
 
     fn send_requests(&mut self) -> bool {
         let weight = self.live.weight;
-        if [Share::NONE, Share::ALL].contains(&weight) || self.requests_per_second == 0 {
+        if !weight.is_partial() || self.requests_per_second == 0 {
             return false;
         }
         let counts = |requests: u64, failing: bool| {
