@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo cluster-demo test full-test local-test cluster-test alerts-test lint bench generate envoy test-tools
+.PHONY: demo cluster-demo test full-test local-test cluster-test alerts-test lint bench local-bench scale-bench soak simulator-soak cluster-soak fuzz generate envoy test-tools
 
 demo: envoy
 	cargo run --locked --quiet --package laneway -- demo
@@ -23,10 +23,22 @@ local-test: envoy test-tools
 	cargo test --locked --workspace -- --test-threads 4
 
 # The lab has no route out, so everything is built first. ONLY=name runs some of the tests.
-ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5 $(if $(ONLY),--include-ignored,$(MORE))
+ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5 $(if $(ONLY),--include-ignored,$(MORE) --skip soak::)
 cluster-test:
 	cargo test --locked --workspace --test cluster --no-run
 	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_)'
+
+soak: simulator-soak cluster-soak
+
+simulator-soak:
+	LANEWAY_SIM_SEEDS=$${LANEWAY_SIM_SEEDS:-0..100000} cargo test --locked --release --package laneway-engine --lib
+
+cluster-soak:
+	$(MAKE) cluster-test ONLY="soak:: --nocapture"
+
+# Each target runs for FUZZ_SECONDS.
+fuzz:
+	scripts/fuzz
 
 LAB_TOOLS ?= .tools/lab
 alerts-test:
@@ -37,17 +49,24 @@ lint: crates/cli/web/node_modules
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test cluster -- -D warnings
-	shellcheck .ci/run scripts/fetch-* scripts/with-cluster scripts/cluster-demo lab/image lab/lab lab/node lab/stand-ins lab/tools
+	shellcheck .ci/run scripts/fetch-* scripts/with-cluster scripts/cluster-demo scripts/fuzz lab/image lab/packages lab/lab lab/node lab/stand-ins lab/tools
 	luacheck --quiet crates
 	npm --prefix crates/cli/web run --silent lint
 
 crates/cli/web/node_modules: crates/cli/web/package-lock.json
 	npm --prefix crates/cli/web ci --ignore-scripts --no-audit --no-fund --prefer-offline
 
-bench: envoy
-	cargo bench --locked --package laneway --bench abort
-	cargo bench --locked --package laneway --bench policy
+# ONLY="abort 1000" takes some of the measures on a cluster, at some of the sizes.
+bench:
+	$(MAKE) --keep-going local-bench scale-bench
+
+local-bench: envoy
 	cargo bench --locked --package laneway-core --bench judge
+	cargo bench --locked --package laneway --no-fail-fast --bench abort --bench inputs --bench policy --bench throughput
+
+scale-bench: envoy
+	cargo bench --locked --package laneway --bench scale --no-run
+	LAB_NO_NODE=1 scripts/with-cluster cargo bench --frozen --package laneway --bench scale -- $(ONLY)
 
 # The chart's definitions, the field reference and the table of routers in the docs, and the golden files.
 generate:

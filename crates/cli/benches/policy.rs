@@ -15,12 +15,12 @@ use laneway_api::manifest::Source;
 use laneway_core::setup::Setup;
 use laneway_envoy::Config;
 use serde_json::{Value, json};
-use support::{EXAMPLE, ISSUER, Signer, Site, until};
+use support::{EXAMPLE, ISSUER, Signer, Site};
 
 const OPERATIONS: usize = 2000;
 const TARGET: Duration = Duration::from_secs(1);
 const ROUNDS: usize = 5;
-const REQUESTS: u32 = 1000;
+const REQUESTS: u32 = 2000;
 
 fn policy(kind: &str, mut spec: Value) -> String {
     spec["targetRefs"] = json!([{"name": "checkout"}]);
@@ -64,7 +64,7 @@ fn compile(policies: &str) -> Duration {
     let (setup, problems) = Setup::read(&[Source { name: "all.yaml".into(), text, attached: false }]);
     assert_eq!(problems, []);
     let proxies = setup.proxies(&setup.overlays_after(5), &mut Vec::new());
-    std::hint::black_box(Config::new(&proxies[0], &Default::default(), &Default::default(), false));
+    std::hint::black_box(Config::new(&proxies[0], &Default::default(), &Default::default(), false, None));
     began.elapsed()
 }
 
@@ -106,7 +106,6 @@ async fn main() -> ExitCode {
         assert_eq!(site.settle().await["problems"], json!([]));
         let status =
             async || site.http.send("GET", "/checkout/things490/7?quiet", &[("authorization", &bearer)]).await.status;
-        until("a sidecar that was just started serves", async || status().await == 200).await;
         let mut each = Vec::new();
         for _ in 0..REQUESTS {
             let began = Instant::now();

@@ -21,4 +21,5 @@ mod release;
 mod routers;
 mod routes;
 mod sidecars;
+mod soak;
 mod support;

@@ -7,6 +7,7 @@ mod commands;
 mod dashboard;
 mod docs;
 mod explain;
+mod faults;
 mod files;
 mod gitops;
 #[path = "../golden/mod.rs"]

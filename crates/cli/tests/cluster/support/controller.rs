@@ -70,7 +70,7 @@ pub fn await_renewals(times: usize) {
 
 /// The resource and namespace of each write that the controller has tried, as the lab's API server logged it.
 pub fn audited_writes() -> Option<Vec<String>> {
-    let log = std::fs::read_to_string(format!("{}/log/audit", std::env::var("LAB_DIR").ok()?)).unwrap();
+    let log = std::fs::read_to_string(lab_file("log/audit")?).unwrap();
     let ours = log.lines().filter(|line| line.contains("system:serviceaccount:laneway-system:laneway"));
     let entries = ours.filter_map(|line| serde_json::from_str::<Value>(line).ok());
     Some(
@@ -86,21 +86,28 @@ pub fn audited_writes() -> Option<Vec<String>> {
 pub fn kill_leader() {
     let (pod, holder) = (leader(), || get(SYSTEM, "leases/laneway")["spec"]["holderIdentity"].text().to_owned());
     let dead = holder();
-    kill(&pod);
+    assert!(kill(SYSTEM, &pod));
     until("another leader", holder, |holder| *holder != dead && !holder.is_empty());
 }
 
-/// Sends SIGKILL to a controller's container on the lab; elsewhere the shortest grace must do.
-fn kill(pod: &str) {
-    let id = get(SYSTEM, &format!("pods/{pod}"))["status"]["containerStatuses"][0]["containerID"].clone();
-    match std::env::var("LAB_DIR") {
-        Ok(lab) => {
-            let (node, id) = (std::fs::read_to_string(lab + "/pid").unwrap(), id.text().rsplit('/').next().unwrap());
-            run(&format!("nsenter --target {node} --mount ctr -n k8s.io tasks kill -s SIGKILL {id}"), "").ok();
-        }
-        Err(_) => {
-            not_checked("a leader that dies at once, since only the lab can kill one");
-            kubectl(&format!("-n {SYSTEM} delete pod {pod} --grace-period 0 --force")).ok();
-        }
-    }
+/// Nothing, on another cluster.
+pub fn lab_file(name: &str) -> Option<String> {
+    Some(format!("{}/{name}", std::env::var("LAB_DIR").ok()?))
+}
+
+/// Runs a program among the lab's own processes.
+pub fn on_the_node(line: &str) -> Option<Ran> {
+    let lab = std::fs::read_to_string(lab_file("pid")?).unwrap();
+    Some(run(&format!("nsenter --target {0} --mount --pid=/proc/{0}/ns/pid_for_children {line}", lab.trim()), ""))
+}
+
+/// Sends SIGKILL to a pod's first container on the lab; elsewhere the shortest grace must do. Returns whether it ran.
+pub fn kill(namespace: &str, pod: &str) -> bool {
+    let id = get(namespace, &format!("pods/{pod}"))["status"]["containerStatuses"][0]["containerID"].clone();
+    let killed = on_the_node(&format!("ctr -n k8s.io tasks kill -s SIGKILL {}", id.text().rsplit('/').next().unwrap()));
+    let ran = killed.unwrap_or_else(|| {
+        not_checked("a pod that dies at once, since only the lab can kill one");
+        kubectl(&format!("-n {namespace} delete pod {pod} --grace-period 0 --force"))
+    });
+    ran.code == 0
 }

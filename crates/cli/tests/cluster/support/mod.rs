@@ -90,7 +90,13 @@ pub fn fetch_text(path: &str) -> Option<String> {
         let client = runtime.block_on(kube::Client::try_default()).unwrap();
         (runtime, client)
     });
-    match CLIENT.0.block_on(CLIENT.1.request_text(http::Request::get(path).body(Vec::new()).unwrap())) {
+    let ask = || CLIENT.0.block_on(CLIENT.1.request_text(http::Request::get(path).body(Vec::new()).unwrap()));
+    // An API server that restarts is away at first, and then asks for patience.
+    let has_answered = |answer: &kube::Result<String>| match answer {
+        Err(kube::Error::Api(status)) => path.contains("/proxy/") || ![429, 500, 503].contains(&status.code),
+        other => other.is_ok(),
+    };
+    match until("the API server", ask, has_answered) {
         Ok(text) => Some(text),
         Err(kube::Error::Api(status)) if [404, 503].contains(&status.code) => None,
         Err(error) => panic!("{path}: {error}"),

@@ -22,6 +22,7 @@ pub struct Site {
     pub http: Http,
     /// More of them for `up`.
     pub options: String,
+    pub environment: Vec<(&'static str, String)>,
     up: Option<Child>,
 }
 
@@ -69,7 +70,14 @@ impl Site {
         let ip = Ipv4Addr::new(127, high.max(1), low, NEXT.fetch_add(1, Ordering::Relaxed)).into();
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("manifests")).unwrap();
-        Self { ip, folder, http: Http::new(format!("http://{ip}:8080"), false), options: String::new(), up: None }
+        Self {
+            ip,
+            folder,
+            http: Http::new(format!("http://{ip}:8080"), false),
+            options: String::new(),
+            environment: Vec::new(),
+            up: None,
+        }
     }
 
     /// The example's Gateway, route and workload, with a Rollout that has these further fields.
@@ -175,7 +183,12 @@ impl Site {
     pub async fn start(&mut self) {
         let before = self.log().matches("serving on").count();
         let log = File::options().create(true).append(true).open(self.path("up.log")).unwrap();
-        let mut up = self.command(&format!("up -f manifests {}", self.options)).stderr(log).spawn().unwrap();
+        let mut up = self
+            .command(&format!("up -f manifests {}", self.options))
+            .envs(self.environment.clone())
+            .stderr(log)
+            .spawn()
+            .unwrap();
         until("laneway serves", async || {
             assert!(
                 up.try_wait().unwrap().is_none(),

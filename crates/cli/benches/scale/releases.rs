@@ -1,0 +1,32 @@
+//! Many releases at once, from the first new template to the last promotion.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+
+use crate::{
+    Targets, eventually,
+    plane::Plane,
+    ratio,
+    shops::{DRAIN, PAUSE, Shop},
+};
+
+const RELEASES: usize = 500;
+
+pub async fn measure(plane: &Plane, targets: &mut Targets) {
+    // Three pauses, and the drain at 100%.
+    let waits = PAUSE * 3 + DRAIN;
+    let (promoted, writes) = (["releases_total", "Promoted"], ["api_writes_total"]);
+    let (before, written, cpu) = (plane.metric(&promoted).await, plane.metric(&writes).await, plane.laneway().cpu());
+    let began = Instant::now();
+    stream::iter(0..RELEASES).for_each_concurrent(8, async |at| Shop::numbered(at).deploy(&plane.api).await).await;
+    let have_ended = async || (plane.metric(&promoted).await == before + RELEASES).then(|| began.elapsed());
+    let took = eventually("all are promoted", Duration::from_secs(2), have_ended).await;
+    let (written, cpu) = ((plane.metric(&writes).await - written) / RELEASES, plane.laneway().cpu() - cpu);
+    let slower = ratio(took, waits);
+    targets.check(
+        format!("{RELEASES} releases take {took:.0?}, {slower:.2} times their waits of {waits:?}"),
+        slower <= 1.2,
+    );
+    println!("each made {written} writes; the controller used {cpu:.0?} of a core in all");
+}

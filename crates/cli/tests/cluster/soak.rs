@@ -1,0 +1,132 @@
+//! 200 releases under load, while one thing after another goes wrong. `make soak` runs it.
+
+mod faults;
+mod requests;
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    thread,
+};
+
+use faults::Fault;
+use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+use requests::Customer;
+
+use crate::support::*;
+
+const SHOPS: usize = 10;
+/// No replica is killed after this share of the releases, so that their memory can be watched.
+const KILLS_UNTIL: f64 = 0.5;
+const MOST_GROWTH: f64 = 1.15;
+
+fn setting(name: &str, usual: u64) -> u64 {
+    std::env::var(name).map_or(usual, |number| number.parse().unwrap())
+}
+
+/// As a GitOps tool does, it tries again while the API server or the webhook is away.
+fn sync(shop: &Shop) {
+    until("a sync", || shop.send("apply --server-side --validate=false", &shop.manifests()), |ran| ran.code == 0);
+}
+
+fn is_over(status: &Value) -> bool {
+    status["release"].is_null() && ["Healthy", "Aborted"].contains(&status["phase"].text())
+}
+
+/// Returns how it ended. A killed canary may end it before its gate.
+fn release(shop: &mut Shop, version: &str, random: &mut SmallRng) -> String {
+    let last = shop.status()["history"].items().last().cloned();
+    let has_ended = |status: &Value| is_over(status) && status["history"].items().last() != last.as_ref();
+    shop.set_version(version);
+    sync(shop);
+    let command = |verb: &str| {
+        let is_done = |ran: &Ran| ran.code == 0 || shop.status()["phase"] != "Paused";
+        until(verb, || shop.laneway(&format!("{verb} shop")), is_done);
+    };
+    let disturb = |random: &mut SmallRng| match random.random_range(0..4) {
+        0 => sync(shop),
+        1 => _ = shop.kubectl(&format!("scale deployment shop --replicas {}", random.random_range(1..=3))),
+        _ => {}
+    };
+    disturb(random);
+    shop.await_status("the gate", |status| status["phase"] == "Paused" || has_ended(status));
+    disturb(random);
+    command(if random.random_bool(0.75) { "promote" } else { "abort" });
+    disturb(random);
+    let ended = shop.await_status("the end", has_ended);
+    ended["history"].items().last().unwrap()["result"].text().to_owned()
+}
+
+/// Every other one is behind a gateway of Laneway's, which the first of them has.
+fn open() -> Vec<Shop> {
+    let mut shops = Vec::from_iter((0..SHOPS).map(|at| Shop::in_turn(Turn::Nested, &format!("soak{at}"), 50)));
+    let home = shops[0].namespace.clone();
+    shops[0].add_gateway();
+    shops[0].others[0]["spec"]["listeners"][0].put(&["allowedRoutes", "namespaces", "from"], "All");
+    for (at, shop) in shops.iter_mut().enumerate() {
+        shop.deployment.remove(&["spec", "replicas"]);
+        shop.rollout.put(&["spec", "steps"], json!([testers(), {"setWeight": 20}, {"setWeight": 50}, {"pause": {}}]));
+        if at % 2 == 0 {
+            shop.route["spec"]["parentRefs"][0].put(&["name"], "edge");
+            shop.route["spec"]["parentRefs"][0].put(&["namespace"], home.as_str());
+        }
+        sync(shop);
+    }
+    shops.iter().for_each(|shop| shop.await_rest("v1"));
+    shops[0].await_available();
+    shops
+}
+
+#[test]
+#[ignore = "runs in `make soak`"]
+fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
+    let (_turn, seed) = (Turn::alone(), setting("LANEWAY_SOAK_SEED", 1));
+    let (total, mut shops) = (setting("LANEWAY_SOAK_RELEASES", 200) as usize, open());
+    let home = shops[0].namespace.clone();
+    let customer = |(at, shop): (usize, &Shop)| {
+        let router = if at % 2 == 0 { (home.as_str(), "edge-laneway") } else { ("gateway", "traefik") };
+        Customer::start(router, &shop.namespace)
+    };
+    let (customers, ended) = (Vec::from_iter(shops.iter().enumerate().map(customer)), AtomicUsize::new(0));
+    let (mut faults, mut memory, mut results) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
+    thread::scope(|scope| {
+        let each = Vec::from_iter(shops.iter_mut().enumerate().map(|(at, shop)| {
+            let (ended, mut random) = (&ended, SmallRng::seed_from_u64(seed * 100 + at as u64));
+            let numbers = (0..total / SHOPS).map(move |number| release(shop, &format!("v{}", number + 2), &mut random));
+            scope.spawn(move || Vec::from_iter(numbers.inspect(|_| _ = ended.fetch_add(1, Relaxed))))
+        }));
+        let mut random = SmallRng::seed_from_u64(seed);
+        while each.iter().any(|thread| !thread.is_finished()) {
+            let done = ended.load(Relaxed) as f64 / total as f64;
+            let fault = *Fault::ALL.choose(&mut random).unwrap();
+            if done < KILLS_UNTIL || !fault.kills_a_replica() {
+                println!("{:.0}: {fault:?}, at {:.0}%", jiff::Timestamp::now(), 100.0 * done);
+                fault.strike(&customers, &home, &mut random);
+                *faults.entry(fault).or_insert(0) += 1;
+                memory.push((done, faults::largest_replica()));
+            }
+        }
+        each.into_iter()
+            .flat_map(|thread| thread.join().unwrap())
+            .for_each(|how| *results.entry(how).or_insert(0) += 1);
+    });
+
+    for shop in &mut shops {
+        let serving = shop.list("pods?labelSelector=app%3Dshop").into_iter().find(is_ready).unwrap();
+        let version = serving["spec"]["containers"][0]["env"][0]["value"].text();
+        shop.set_version(version);
+        sync(shop);
+        shop.await_rest(version);
+    }
+    let (sent, carried, others) = requests::end(customers);
+    let most = |from: f64, to: f64| memory.iter().filter(|(at, _)| (from..=to).contains(at)).map(|one| one.1).max();
+    let (earlier, later) = (most(KILLS_UNTIL, 0.75).unwrap(), most(0.75, 1.0).unwrap());
+    println!(
+        "{results:?}\n{faults:?}\n{sent} requests; {carried} were with a killed pod, and {} others failed",
+        others.len()
+    );
+    println!("the larger replica had {earlier} KiB at most in the third quarter, and {later} KiB in the last");
+    assert_eq!(others, [""; 0]);
+    assert_eq!(faults.len(), Fault::ALL.len(), "some fault never struck; try another seed");
+    assert!(later as f64 <= MOST_GROWTH * earlier as f64, "memory grows: {memory:?}");
+}

@@ -1,0 +1,15 @@
+//! Any file is read, or refused with a remedy. What is read can be routed at every step.
+
+#![no_main]
+
+use laneway_api::{manifest::Source, problem::Problem};
+use laneway_core::setup::Setup;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Ok(source) = Source::from_bytes("a.yaml", bytes) else { return };
+    let (setup, problems) = Setup::read(&[source]);
+    assert!(problems.iter().all(|problem| !problem.remedy.is_empty()), "{problems:?}");
+    if !problems.iter().any(Problem::is_error) {
+        (0..8).for_each(|steps| _ = setup.proxies(&setup.overlays_after(steps), &mut Vec::new()));
+    }
+});

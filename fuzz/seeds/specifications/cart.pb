@@ -1,0 +1,4 @@
+
+shop2
+Cart
+Get
