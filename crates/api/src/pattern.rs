@@ -1,10 +1,13 @@
 //! Regular expressions that RE2 accepts, and that mean here what they mean there.
 
 use std::{
+    cell::RefCell,
+    collections::HashMap,
     fmt,
     hash::{Hash, Hasher},
     ops::Range,
     str::FromStr,
+    sync::Arc,
 };
 
 use regex::{Regex, RegexBuilder};
@@ -16,12 +19,13 @@ const LONGEST: usize = 1024;
 const LARGEST_PROGRAM: usize = 1 << 20;
 /// RE2's limit, for the product of nested counts too.
 const MOST_REPEATS: u32 = 1000;
+const MOST_RECENT: usize = 32;
 
 /// An RE2 expression that is matched against a whole value.
 #[derive(Clone)]
 pub struct Pattern {
     source: String,
-    whole: Regex,
+    whole: Arc<Regex>,
 }
 
 impl Pattern {
@@ -50,6 +54,23 @@ impl FromStr for Pattern {
     type Err = Invalid;
 
     fn from_str(source: &str) -> Result<Self, Invalid> {
+        thread_local! {
+            /// Each pass over a release reads its expressions again, and compiling them would be most of its time.
+            static RECENT: RefCell<HashMap<String, Pattern>> = RefCell::default();
+        }
+        RECENT.with_borrow_mut(|recent| {
+            if let Some(known) = recent.get(source) {
+                return Ok(known.clone());
+            } else if recent.len() == MOST_RECENT {
+                recent.clear();
+            }
+            Self::compile(source).inspect(|new| _ = recent.insert(source.to_owned(), new.clone()))
+        })
+    }
+}
+
+impl Pattern {
+    fn compile(source: &str) -> Result<Self, Invalid> {
         let refuse = |why: &dyn fmt::Display, remedy: &str| {
             Invalid::new(format!("the regular expression {} cannot be used: {why}", quoted(source)), remedy)
         };
@@ -64,7 +85,7 @@ impl FromStr for Pattern {
             local.replace_range(range, replacement);
         }
         match RegexBuilder::new(&format!(r"\A(?:{local})\z")).size_limit(LARGEST_PROGRAM).build() {
-            Ok(whole) => Ok(Self { source: source.to_owned(), whole }),
+            Ok(whole) => Ok(Self { source: source.to_owned(), whole: Arc::new(whole) }),
             Err(regex::Error::CompiledTooBig(_)) => Err(refuse(&"it is too large", "lower its repeat counts")),
             Err(_) => Err(refuse(&"it names an unknown class", in_re2)),
         }

@@ -9,7 +9,7 @@ use std::{
     fmt::Debug,
     io::Write,
     process::{Command, Stdio},
-    sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+    sync::LazyLock,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -20,8 +20,9 @@ pub use laneway_api::json::Json;
 pub use proxies::*;
 pub use serde_json::{Value, json};
 pub use shop::*;
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-static CLUSTER: RwLock<()> = RwLock::new(());
+static CLUSTER: RwLock<()> = RwLock::const_new(());
 
 /// Held by each test. One that disturbs the whole cluster runs alone, and its name begins with `alone_`.
 #[expect(dead_code, reason = "the guards are only held")]
@@ -33,11 +34,11 @@ pub enum Turn {
 
 impl Turn {
     pub fn shared() -> Self {
-        Self::Shared(CLUSTER.read().unwrap_or_else(PoisonError::into_inner))
+        Self::Shared(CLUSTER.blocking_read())
     }
 
     pub fn alone() -> Self {
-        Self::Alone(CLUSTER.write().unwrap_or_else(PoisonError::into_inner))
+        Self::Alone(CLUSTER.blocking_write())
     }
 }
 
