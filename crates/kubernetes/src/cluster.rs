@@ -171,6 +171,8 @@ impl Cluster {
         let named = kubeconfig.is_some() || context.is_some() || std::env::var_os("KUBECONFIG").is_some();
         let mut config = config.or_else(|error| Config::incluster().ok().filter(|_| !named).ok_or(unusable(&error)))?;
         config.connect_timeout = Some(Duration::from_secs(10));
+        // Longer than any request or watch, so that only a dead connection meets it.
+        config.read_timeout = Some(2 * PATIENCE);
         let host = config.cluster_url.host().unwrap_or_default().to_owned();
         let client = Client::try_from(config).map_err(|error| unusable(&error))?;
         Ok(Self { client, host, timeout: PATIENCE, dry: false })

@@ -28,6 +28,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(10);
 /// Each kind holds a page in memory while it is listed.
 const PAGE: u32 = 100;
+/// A connection that dies in silence is noticed only when its watch should have ended, so watches are short.
+const WATCH_SECONDS: u32 = 15;
 /// The label by which Gateway API marks a kind of policy.
 const POLICY: &str = "gateway.networking.k8s.io/policy";
 /// Policies that are attached by name, and lack that label.
@@ -198,7 +200,7 @@ async fn follow<K>(
     let entry = |object: K| Entry::new(&scope.kind, typed(&scope.kind, &api_version, json(object)));
     let (mut retry, mut was_listed) = (FIRST_RETRY, false);
     loop {
-        let mut events = watcher::watcher(api.clone(), config.clone().page_size(PAGE)).boxed();
+        let mut events = watcher::watcher(api.clone(), config.clone().page_size(PAGE).timeout(WATCH_SECONDS)).boxed();
         let mut listed = Vec::new();
         while let Some(event) = events.next().await {
             let error = match event {

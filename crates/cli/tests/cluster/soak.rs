@@ -10,12 +10,12 @@ use std::{
 };
 
 use faults::Fault;
-use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::SliceRandom};
 use requests::Customer;
 
 use crate::support::*;
 
-const SHOPS: usize = 10;
+const SHOPS: usize = 20;
 /// No replica is killed after this share of the releases, so that their memory can be watched.
 const KILLS_UNTIL: f64 = 0.5;
 const MOST_GROWTH: f64 = 1.15;
@@ -95,10 +95,14 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
             let numbers = (0..total / SHOPS).map(move |number| release(shop, &format!("v{}", number + 2), &mut random));
             scope.spawn(move || Vec::from_iter(numbers.inspect(|_| _ = ended.fetch_add(1, Relaxed))))
         }));
-        let mut random = SmallRng::seed_from_u64(seed);
+        let (mut random, mut due) = (SmallRng::seed_from_u64(seed), Vec::new());
         while each.iter().any(|thread| !thread.is_finished()) {
             let done = ended.load(Relaxed) as f64 / total as f64;
-            let fault = *Fault::ALL.choose(&mut random).unwrap();
+            if due.is_empty() {
+                due.extend(Fault::ALL);
+                due.shuffle(&mut random);
+            }
+            let fault = due.pop().unwrap();
             if done < KILLS_UNTIL || !fault.kills_a_replica() {
                 println!("{:.0}: {fault:?}, at {:.0}%", jiff::Timestamp::now(), 100.0 * done);
                 fault.strike(&customers, &home, &mut random);
@@ -127,6 +131,6 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
     );
     println!("the larger replica had {earlier} KiB at most in the third quarter, and {later} KiB in the last");
     assert_eq!(others, [""; 0]);
-    assert_eq!(faults.len(), Fault::ALL.len(), "some fault never struck; try another seed");
+    assert_eq!(faults.len(), Fault::ALL.len(), "some fault never struck");
     assert!(later as f64 <= MOST_GROWTH * earlier as f64, "memory grows: {memory:?}");
 }

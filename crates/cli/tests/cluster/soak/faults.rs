@@ -98,7 +98,7 @@ fn kill_one(namespace: &str, selector: &str, customers: &[&Customer], random: &m
     }
     customers.iter().for_each(|customer| customer.count.lock().unwrap().answered = 0);
     for customer in customers {
-        eventually("answers", || customer.count.lock().unwrap().answered >= 30);
+        eventually("answers", || customer.count.lock().unwrap().answered >= 20);
         customer.count.lock().unwrap().is_excused = false;
     }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use crate::support::*;
 
-const PAUSE: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_millis(150);
 const PATIENCE: Duration = Duration::from_secs(10);
 /// More than an hour's worth.
 const MOST_REQUESTS: usize = 50_000;
@@ -64,7 +64,9 @@ impl Customer {
                     Err(_) if count.is_excused => count.carried += 1,
                     Err(error) => {
                         let failure = format!("{:.1}: {host}: {error}", jiff::Timestamp::now());
-                        println!("{failure}");
+                        if count.others.len() < 10 {
+                            println!("{failure}");
+                        }
                         count.others.push(failure);
                     }
                 }
