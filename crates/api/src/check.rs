@@ -52,7 +52,7 @@ pub struct TemplateRef {
     /// Its arguments.
     #[serde(default, skip_serializing_if = "is_default")]
     pub args: BTreeMap<String, String>,
-    /// Its checks are reported, and neither hold nor abort.
+    /// Its checks are reported, never abort, and hold a gate for 10s at most.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dry_run: bool,
 }
@@ -72,7 +72,7 @@ pub struct Check {
     /// How many breaches are tolerated. The next aborts the release.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure_limit: u32,
-    /// It is reported, and neither holds nor aborts.
+    /// It is reported, never aborts, and holds a gate for 10s at most.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dry_run: bool,
     /// Holds every series of a query within bounds.

@@ -84,7 +84,7 @@ pub struct CheckState {
     pub id: String,
     /// The template and the check.
     pub name: String,
-    /// It neither holds nor aborts.
+    /// It never fails the release.
     #[serde(skip_serializing_if = "is_default")]
     pub dry_run: bool,
     /// Measurements, those without data included.

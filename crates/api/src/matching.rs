@@ -236,3 +236,19 @@ impl From<NamedMatch> for WrittenNamed {
         }
     }
 }
+
+/// Whether a proxy sets or drops this header by itself.
+pub(crate) fn is_the_proxys(header: &str) -> bool {
+    const OF_HTTP: [&str; 7] =
+        ["connection", "content-length", "host", "keep-alive", "te", "transfer-encoding", "upgrade"];
+    const ADDED: [&str; 6] = [
+        "x-forwarded-for",
+        "x-forwarded-proto",
+        "x-laneway-door",
+        "x-laneway-peer",
+        "x-laneway-unsent",
+        "x-request-id",
+    ];
+    let name = header.to_lowercase();
+    OF_HTTP.contains(&name.as_str()) || ADDED.contains(&name.as_str()) || name.starts_with("x-envoy-")
+}

@@ -158,7 +158,8 @@ impl Ref {
         self.kind.as_deref().unwrap_or(default)
     }
 
-    /// Checks a reference that must stay in `namespace` and name one of `kinds`, given as kind and group.
+    /// Checks a reference that must stay in `namespace` and name one of `kinds`, given as kind and group. The
+    /// first is meant if it names none.
     pub(crate) fn problems(
         &self,
         field: &str,
@@ -170,11 +171,9 @@ impl Ref {
         let mut refuse = |part: &str, message: String, remedy: String| {
             problems.push(Problem::new(part, message, remedy).under(field));
         };
-        let fitting: Vec<&str> = kinds
-            .iter()
-            .filter(|(kind, _)| self.kind.as_deref().is_none_or(|given| given == *kind))
-            .map(|(_, group)| *group)
-            .collect();
+        let meant = self.kind.as_deref().or(kinds.first().map(|(usual, _)| *usual));
+        let fitting = Vec::from_iter(kinds.iter().filter(|(kind, _)| Some(*kind) == meant).map(|(_, group)| *group));
+        let remedy = || if self.kind.is_some() { "leave it out" } else { "add `kind`" }.to_owned();
         if fitting.is_empty() {
             let names: Vec<&str> = kinds.iter().map(|(kind, _)| *kind).collect();
             let kind = crate::problem::quoted(self.kind_or(""));
@@ -183,13 +182,9 @@ impl Ref {
             self.api_version.as_deref().filter(|given| !fitting.contains(&group_of(given)))
         {
             let given = crate::problem::quoted(api_version);
-            refuse("apiVersion", format!("{given} is not that kind's API group"), "leave it out".into());
+            refuse("apiVersion", format!("{given} is not that kind's API group"), remedy());
         } else if let Some(group) = self.group.as_deref().filter(|given| !fitting.contains(given)) {
-            refuse(
-                "group",
-                format!("{} is not that kind's API group", crate::problem::quoted(group)),
-                "leave it out".into(),
-            );
+            refuse("group", format!("{} is not that kind's API group", crate::problem::quoted(group)), remedy());
         }
         if self.namespace.as_ref().is_some_and(|other| other.as_str() != namespace) {
             let remedy = format!("move both objects into `{namespace}`");

@@ -174,17 +174,21 @@ impl fmt::Display for Problem {
 /// A remedy for a name that is none of `known`: the likely typo, else the choices, else `otherwise`.
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let lowered = name.to_lowercase();
-    let nearest = known
-        .iter()
-        .map(|candidate| (strsim::damerau_levenshtein(&lowered, &candidate.to_lowercase()), candidate))
-        .min()
-        .filter(|(distance, _)| *distance <= (name.len() / 3).clamp(1, 3));
+    let (lowered, most) = (name.to_lowercase(), (name.len() / 3).clamp(1, 3));
+    let nearest =
+        known.iter().filter_map(|candidate| Some((slips(&lowered, &candidate.to_lowercase(), most)?, candidate))).min();
     match nearest {
         Some((_, candidate)) => format!("did you mean `{candidate}`?"),
         None if known.is_empty() || known.len() > 20 => otherwise.to_owned(),
         None => format!("{otherwise}, or use one of `{}`", known.join("`, `")),
     }
+}
+
+/// How many slips of the hand lead from one text to the other, if no more than `most`.
+pub(crate) fn slips(one: &str, another: &str, most: usize) -> Option<usize> {
+    // Counting them takes memory for the product of the two lengths.
+    let is_near = one.len().abs_diff(another.len()) <= most && one.len() <= 512;
+    is_near.then(|| strsim::damerau_levenshtein(one, another)).filter(|slips| *slips <= most)
 }
 
 /// User text as it is quoted in a message: short, and free of control characters.

@@ -65,6 +65,13 @@ pub struct ReleaseStatus {
     pub commands: Vec<CommandRecord>,
 }
 
+impl ReleaseStatus {
+    /// Whether a release is under way in which this member has not changed.
+    pub fn leaves_out(&self, member: &str) -> bool {
+        self.release.is_some() && self.members.iter().any(|one| one.name == member && one.canary.is_none())
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     Healthy,

@@ -12,6 +12,7 @@ use crate::{
 /// What is known of each version. `pods` is a regular expression already.
 pub const OF_A_VERSION: [&str; 5] = ["service", "revision", "hash", "image", "pods"];
 pub const OF_A_RELEASE: [&str; 2] = ["rollout.name", "rollout.namespace"];
+const MOST_USES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Landing {
@@ -48,6 +49,9 @@ impl Variables {
     }
 
     pub fn fill(&self, text: &str, landing: Landing) -> Result<String, Invalid> {
+        if text.matches("{{").nth(MOST_USES).is_some() {
+            return Err(Invalid::new(format!("it uses variables more than {MOST_USES} times"), "use fewer"));
+        }
         let (mut filled, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once("{{") {
             let (name, after) =

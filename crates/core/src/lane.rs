@@ -60,17 +60,14 @@ pub fn versions(lane: &Rollout, request: &Request, explained: &Explanation) -> V
     let Some(tag) = lane.spec.tag(&lane.metadata.name) else { return Vec::new() };
     let (members, routes) =
         (&lane.spec.workload_list, lane.spec.traffic_routing.iter().flat_map(|one| &one.route_refs));
-    let route = explained.object.as_deref().and_then(|object| object.rsplit([' ', '/']).next());
+    let route = explained.object.as_ref().map(|object| object.key.name.as_str());
     let is_entry = routes.into_iter().any(|entry| Some(entry.name.as_str()) == route);
     let drawn = explained.tagged.iter().find(|(own, _)| is_entry && *own == tag).map(|(_, share)| *share);
     let is_member = |to: &Destination| members.iter().any(|member| member.service().as_str() == to.service);
     let carried = tag.carried().is_some_and(|carried| Conditions::from(&carried).matches(request));
     let followed = carried && explained.backends.iter().any(|to| is_member(to) && to.version == Version::Canary);
     let Some(tagged) = drawn.or(followed.then_some(Share::ALL)) else { return Vec::new() };
-    let changed = |member: &MemberSpec| {
-        let recorded = lane.status.iter().filter(|status| status.release.is_some()).flat_map(|status| &status.members);
-        recorded.into_iter().all(|one| one.name != member.name().as_str() || one.canary.is_some())
-    };
+    let changed = |member: &MemberSpec| lane.status.as_ref().is_none_or(|status| !status.leaves_out(member.name()));
     let at = |member: &MemberSpec| {
         let (canary, service) = (if changed(member) { tagged } else { Share::NONE }, member.service().to_string());
         let shares = [(Version::Stable, canary.rest()), (Version::Canary, canary)].into_iter();

@@ -124,17 +124,23 @@ impl Api {
         each.filter(|(earlier, later)| earlier != later).collect()
     }
 
-    /// A gRPC method may be named without its package or service, if no other ends alike.
-    pub fn name(&self, given: &OperationName) -> Result<&OperationName, Invalid> {
+    /// A gRPC method may be named without its package or service.
+    fn meant_by(&self, given: &OperationName) -> Vec<&OperationName> {
         let ends_so = |name: &&OperationName| {
             let before =
                 name.strip_suffix(given.as_str()).filter(|_| name.matches('/').count() == 1 && !name.contains(' '));
             before.is_some_and(|before| before.ends_with(['/', '.']))
         };
-        if let Some(name) = self.names.get(given) {
-            return Ok(name);
-        }
-        match Vec::from_iter(self.names.iter().filter(ends_so))[..] {
+        self.names.get(given).map_or_else(|| self.names.iter().filter(ends_so).collect(), |name| vec![name])
+    }
+
+    /// The same as [`Self::name`], without the cost of finding a remedy.
+    pub fn find(&self, given: &OperationName) -> Option<&OperationName> {
+        <[_; 1]>::try_from(self.meant_by(given)).ok().map(|[only]| only)
+    }
+
+    pub fn name(&self, given: &OperationName) -> Result<&OperationName, Invalid> {
+        match self.meant_by(given)[..] {
             [only] => Ok(only),
             [one, another, ..] => {
                 Err(Invalid::new(format!("{} could be `{one}` or `{another}`", quoted(given)), "give the whole name"))

@@ -45,6 +45,10 @@ fn host(spec: &Value) -> Option<&str> {
     spec["hostname"].as_str().or(spec["host"].as_str())
 }
 
+fn host_pattern(spec: &Value) -> String {
+    host(spec).filter(|_| spec["host_regex"] != true).unwrap_or(hosts::ANY).to_lowercase()
+}
+
 fn conditions(spec: &Value) -> Vec<Condition> {
     let test = |value: &str, regex: bool| if regex { Test::regex(value, false) } else { Test::Exact(value.to_owned()) };
     let prefix = spec["prefix"].text();
@@ -105,7 +109,7 @@ fn group(mapping: &Value, objects: &dyn Objects) -> Vec<Value> {
     let is_member = |other: &Value| {
         rank(&other["spec"]) == rank_of_own && instances(&other["spec"]).iter().any(|id| own.contains(id))
     };
-    objects.list(&Kind::MAPPING, None).into_iter().filter(is_member).collect()
+    objects.on_hosts(&Kind::MAPPING, &crate::hosts_of(&Kind::MAPPING, mapping)).into_iter().filter(is_member).collect()
 }
 
 impl Backend for Mapping {
@@ -122,6 +126,10 @@ impl Backend for Mapping {
             ..Dialect::usual(Router::Emissary, "An overlay of Mappings")
         };
         &[EMISSARY]
+    }
+
+    fn hosts(&self, route: &Value) -> Vec<String> {
+        vec![host_pattern(&route["spec"])]
     }
 
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
@@ -164,7 +172,7 @@ impl Backend for Mapping {
             object: object.id(),
             rule: 0,
             place: Place::named(format!("Emissary {instance}")),
-            host: host(spec).filter(|_| spec["host_regex"] != true).unwrap_or(hosts::ANY).to_lowercase(),
+            host: host_pattern(spec),
             conditions: conditions(spec),
             rank: rank(spec),
         };

@@ -154,7 +154,7 @@ pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, spl
         tagged: splits.iter().filter_map(tagged).collect(),
         members: Vec::new(),
         route: Some(managed.map_or(name, str::to_owned)),
-        object: Some(route.id().to_string()),
+        object: Some(route.id()),
         rule: Some(parent.rule + 1),
         backends: destinations(&flow.backends, &splits),
         mirrors: destinations(&flow.mirrors, &splits),

@@ -24,7 +24,7 @@ mod tests;
 mod traefik;
 mod weights;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use dialect::Dialect;
 pub use explain::{Asked, explain};
@@ -91,10 +91,8 @@ pub trait Backend: Sync {
         Vec::new()
     }
 
-    /// Patterns that cover the host of each of its lines.
-    fn hosts(&self, _route: &Value) -> Vec<String> {
-        vec![hosts::ANY.to_owned()]
-    }
+    /// Patterns that cover the hosts of its requests. Only routes that share one are held against each other.
+    fn hosts(&self, route: &Value) -> Vec<String>;
 
     /// The indexes of the rules that the split lies over.
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize>;
@@ -185,7 +183,7 @@ pub fn hosts_of(kind: &Kind, object: &Value) -> Vec<String> {
     };
     let widened =
         |host: String| if host.starts_with('*') && !host.starts_with("*.") { hosts::ANY.to_owned() } else { host };
-    written.into_iter().map(widened).collect()
+    BTreeSet::from_iter(written.into_iter().map(widened)).into_iter().collect()
 }
 
 pub fn backend_for(reference: &Ref) -> Option<&'static dyn Backend> {

@@ -49,6 +49,10 @@ impl Backend for TrafficSplit {
             .then(|| implied(&self.kind(), key, spec))
     }
 
+    fn hosts(&self, route: &Value) -> Vec<String> {
+        vec![full_name(route["spec"]["service"].text(), &route.key().namespace)]
+    }
+
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
         Vec::from_iter((!BACKENDS.serving(split, "", &route["spec"]).is_empty()).then_some(0))
     }

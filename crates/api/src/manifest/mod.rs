@@ -26,26 +26,13 @@ use crate::{
     json::Json,
     meta::{DEFAULT_NAMESPACE, Key, Metadata, Object, ObjectId, group_of},
     policy::{self, ApiSpec, AuthenticationPolicy, Quota},
-    problem::{Problem, quoted, suggest},
+    problem::{Problem, quoted, slips, suggest},
     rollout::{self, Rollout},
     route,
+    schema::SPECS,
     standing::{self, RouteGroup, TrafficSplit, TrafficTarget},
     workload::{self, StaticWorkload},
 };
-
-const OWN_KINDS: [&str; 11] = [
-    rollout::KIND,
-    rollout::LANE,
-    check::KIND,
-    workload::KIND,
-    command::KIND,
-    standing::SPLIT,
-    standing::TARGET,
-    standing::ROUTE_GROUP,
-    policy::API_SPEC,
-    policy::AUTHENTICATION,
-    policy::QUOTA,
-];
 
 /// The objects of some files. Their order and spelling make no difference.
 #[derive(Clone, Default)]
@@ -205,10 +192,9 @@ pub fn problems_of(object: Value) -> Vec<Problem> {
 /// Whether Laneway reads this kind. What looks like a slip in naming one of its kinds is not passed over in silence.
 fn is_business(api_version: &str, kind: &str) -> Result<bool, Problem> {
     const GATEWAY_KINDS: [&str; 4] = [gateway::KIND, route::HTTP, route::GRPC, gateway::GRANT];
+    let own_kinds = SPECS.map(|(kind, _)| kind);
     let misspelt = |kinds: &[&str]| {
-        kinds.iter().any(|known| {
-            *known != kind && strsim::damerau_levenshtein(&known.to_lowercase(), &kind.to_lowercase()) <= 1
-        })
+        kinds.iter().any(|known| *known != kind && slips(&known.to_lowercase(), &kind.to_lowercase(), 1).is_some())
     };
     let unknown_kind = |kinds: &[&str]| {
         let remedy = suggest(kind, kinds.iter().copied(), "remove the object");
@@ -218,13 +204,13 @@ fn is_business(api_version: &str, kind: &str) -> Result<bool, Problem> {
         Problem::new("apiVersion", format!("{} has no {kind}", quoted(api_version)), format!("use `{right}`"))
     };
     let group = group_of(api_version);
-    let near = |known: &str| group.is_empty() || strsim::damerau_levenshtein(group, known) <= 3;
+    let near = |known: &str| group.is_empty() || slips(group, known, 3).is_some();
     let problem = match group {
-        GROUP if !OWN_KINDS.contains(&kind) => unknown_kind(&OWN_KINDS),
+        GROUP if !own_kinds.contains(&kind) => unknown_kind(&own_kinds),
         GROUP if api_version == API_VERSION => return Ok(true),
         GATEWAY_GROUP if misspelt(&GATEWAY_KINDS) => unknown_kind(&GATEWAY_KINDS),
-        GATEWAY_GROUP => return Ok(!OWN_KINDS.contains(&kind)),
-        _ if OWN_KINDS.contains(&kind) && near(GROUP) => wrong_version(API_VERSION),
+        GATEWAY_GROUP => return Ok(!own_kinds.contains(&kind)),
+        _ if own_kinds.contains(&kind) && near(GROUP) => wrong_version(API_VERSION),
         _ if GATEWAY_KINDS.contains(&kind) && near(GATEWAY_GROUP) => wrong_version("gateway.networking.k8s.io/v1"),
         _ => return Ok(api_version == "v1" && kind == gateway::SECRET),
     };

@@ -102,6 +102,7 @@ fn a_rollout_that_contradicts_itself_is_refused() {
         ("{method: GET}", "{sourceRefs: [{kind: Pod, name: a}]}", "use Service or Deployment or ServiceAccount"),
         ("kind: HTTPRoute, name: shop", "kind: TCPRoute, name: shop", "the kind `TCPRoute` is not supported here"),
         ("kind: HTTPRoute, name: shop", "kind: TrafficSplit, name: shop", "split.smi-spec.io/v1alpha4"),
+        ("kind: HTTPRoute, name: shop", "apiVersion: networking.istio.io/v1, name: shop", "add `kind`"),
         ("kind: Rollout", "kind: Rolout", "did you mean `Rollout`?"),
         ("kind: HTTPRoute\n", "kind: HttpRoute\n", "did you mean `HTTPRoute`?"),
         ("laneway.dev/v1alpha1", "laneway.io/v1alpha1", "use `laneway.dev/v1alpha1`"),

@@ -47,6 +47,10 @@ pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
         return Err(Invalid::new("it is not OpenAPI 2.0, 3.0 or 3.1", "give `swagger` or `openapi` its version"));
     }
     let (mut operations, mut named) = (Vec::new(), BTreeMap::new());
+    let usual = match is_second {
+        true => Ok(BTreeSet::from([document["basePath"].text().to_owned()])),
+        false => bases(document["servers"].items()),
+    };
     for (path, item) in document["paths"].as_object().into_iter().flatten().filter(|(path, _)| !path.starts_with("x-"))
     {
         let at = |invalid: Invalid| Invalid::new(format!("at {}, {}", quoted(path), invalid.message), invalid.remedy);
@@ -54,10 +58,8 @@ pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
         let servers = item.get("servers").copied().unwrap_or(&Value::Null);
         for (field, written) in &item {
             let Ok(method) = Method::deserialize(Value::from(field.to_uppercase())) else { continue };
-            let bases = match [&written["servers"], servers, &document["servers"]].map(Json::items) {
-                _ if is_second => Ok(BTreeSet::from([document["basePath"].text().to_owned()])),
-                lists => bases(lists.into_iter().find(|list| !list.is_empty()).unwrap_or_default()),
-            };
+            let own = [&written["servers"], servers].map(Json::items).into_iter().find(|list| !list.is_empty());
+            let bases = own.filter(|_| !is_second).map_or_else(|| usual.clone(), bases);
             let name = match &written["operationId"] {
                 Value::Null => format!("{method} {path}"),
                 id => id.as_str().map_or_else(|| id.to_string(), str::to_owned),

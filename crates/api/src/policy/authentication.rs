@@ -12,7 +12,7 @@ use crate::{
     check::url_problem,
     decode::{at_most, repeats},
     gateway, is_default,
-    matching::SERVICE,
+    matching::{SERVICE, is_the_proxys},
     meta::{Key, Ref},
     problem::{Invalid, Problem, Reason},
     span::Span,
@@ -177,12 +177,9 @@ impl Jwks {
     }
 }
 
-/// Those that say how a request is carried, and not what it means.
 fn header_problem(field: &str, header: &Token) -> Option<Problem> {
-    const KEPT: [&str; 7] =
-        ["host", "connection", "content-length", "te", "transfer-encoding", "upgrade", "x-forwarded-proto"];
     let name = header.to_lowercase();
-    (KEPT.contains(&name.as_str()) || name.starts_with("x-envoy-") || name.starts_with("x-laneway-"))
+    (is_the_proxys(&name) || name.starts_with("x-laneway-"))
         .then(|| Problem::new(field, format!("the proxy needs `{name}` for itself"), "choose another header"))
 }
 

@@ -8,7 +8,7 @@ use crate::{
     decode::{at_most, repeats},
     kind::Kind,
     matching::RequestMatch,
-    meta::Ref,
+    meta::{Ref, group_of},
     problem::{Problem, suggest},
     route,
     share::Share,
@@ -97,9 +97,13 @@ impl RolloutSpec {
                 problems.push(Problem::new(field, message, "use at most 63 characters, and no dot"));
             }
         }
-        let kinds = [(DEPLOYMENT, "apps"), (workload::KIND, GROUP)];
         for (index, member) in self.members().iter().enumerate() {
             let field = |name: &str| self.member_field(index, name);
+            // Without a `kind`, it is whichever the platform has.
+            let mut kinds = [(DEPLOYMENT, "apps"), (workload::KIND, GROUP)];
+            let group =
+                member.workload_ref.api_version.as_deref().map(group_of).or(member.workload_ref.group.as_deref());
+            kinds.rotate_left(usize::from(group == Some(GROUP)));
             problems.extend(member.workload_ref.problems(&field("workloadRef"), namespace, &kinds, false));
             let Some(patch) = member.canary_metadata() else { continue };
             if self.promotion == Some(Promotion::Swap) {

@@ -9,7 +9,7 @@ use super::{PodMetadata, Replicas, RolloutSpec, Step, check::route_ref_problems}
 use crate::{
     decode::{at_most, repeats},
     is_default,
-    matching::{NamedMatch, RequestMatch, SERVICE, ValueMatch},
+    matching::{NamedMatch, RequestMatch, SERVICE, ValueMatch, is_the_proxys},
     meta::Ref,
     pattern::escape,
     problem::Problem,
@@ -142,20 +142,6 @@ impl fmt::Display for Tag {
     }
 }
 
-/// Those that a proxy sets or drops by itself.
-const UNFIT_HEADERS: [&str; 10] = [
-    Tag::BAGGAGE,
-    "connection",
-    "content-length",
-    "host",
-    "keep-alive",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-    "x-forwarded-for",
-    "x-request-id",
-];
-
 impl RolloutSpec {
     /// The tag of a lane of this name.
     pub fn tag(&self, lane: &Name) -> Option<Tag> {
@@ -169,12 +155,11 @@ impl RolloutSpec {
         let mut refuse =
             |field: String, message: &str, remedy: &str| problems.push(Problem::new(field, message, remedy));
         let list = &self.workload_list;
-        for index in repeats(list.iter().map(MemberSpec::name)) {
+        let twins = repeats(list.iter().map(MemberSpec::name));
+        for &index in &twins {
             refuse(self.member_field(index, "workloadRef"), "an earlier member is this workload", "remove one");
         }
-        for index in
-            repeats(list.iter().map(MemberSpec::service)).into_iter().filter(|at| list[*at].service_ref.is_some())
-        {
+        for index in repeats(list.iter().map(MemberSpec::service)).into_iter().filter(|at| !twins.contains(at)) {
             refuse(self.member_field(index, "serviceRef"), "an earlier member has this Service", "give each its own");
         }
         if self.start.as_ref().is_some_and(|start| start.manual && start.quiet_period.is_some()) {
@@ -207,7 +192,7 @@ impl RolloutSpec {
         let given = routing.request_header_modifier.as_ref().map(|modifier| &modifier.set[..]);
         let field = "spec.trafficRouting.requestHeaderModifier.set".to_owned();
         match given {
-            Some([tag]) if UNFIT_HEADERS.contains(&tag.name.to_lowercase().as_str()) => {
+            Some([tag]) if is_the_proxys(&tag.name) || tag.name.eq_ignore_ascii_case(Tag::BAGGAGE) => {
                 refuse(
                     field,
                     &format!("`{}` cannot be set as a tag", tag.name),

@@ -1,7 +1,7 @@
 //! Which route takes a request, and why.
 
-use laneway_api::{matching::SERVICE, problem::Invalid, rollout::Tag, share::Share, status::Version};
-use serde::Serialize;
+use laneway_api::{matching::SERVICE, meta::ObjectId, problem::Invalid, rollout::Tag, share::Share, status::Version};
+use serde::{Serialize, Serializer};
 
 use super::{ANY_PORT, Proxy, Route, Socket, Upstream, VirtualHost, policy::Passage};
 use crate::{hosts, request::Request};
@@ -12,7 +12,8 @@ pub struct Explanation {
     /// The managed route that wins, or else the user's route.
     pub route: Option<String>,
     /// The user's route, with its kind.
-    pub object: Option<String>,
+    #[serde(serialize_with = "as_text")]
+    pub object: Option<ObjectId>,
     /// Its rule, from 1.
     pub rule: Option<usize>,
     /// The request's, by an ApiSpec.
@@ -32,6 +33,10 @@ pub struct Explanation {
     /// The version that it meets at each member of those.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Destination>,
+}
+
+fn as_text<S: Serializer>(object: &Option<ObjectId>, serializer: S) -> Result<S::Ok, S::Error> {
+    object.as_ref().map(ObjectId::to_string).serialize(serializer)
 }
 
 /// With the part of such requests that gets the tag.
@@ -155,7 +160,7 @@ fn explain_at(
         route: Some(
             managed.unwrap_or(&winner.origin.splits.last().unwrap_or(&winner.origin.route).key.name).to_owned(),
         ),
-        object: Some(winner.origin.route.to_string()),
+        object: Some(winner.origin.route.clone()),
         rule: (winner.origin.route.kind != SERVICE).then_some(winner.origin.rule + 1),
         status: winner
             .behaviour

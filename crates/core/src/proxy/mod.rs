@@ -255,8 +255,9 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    pub fn entering(tag: &Tag) -> Self {
-        Self::Entering(u64::from_str_radix(&crate::digest::digest(tag), 16).unwrap_or(0))
+    /// The mark of the lane that has this tag.
+    pub fn mark_of(tag: &Tag) -> u64 {
+        u64::from_str_radix(&crate::digest::digest(tag), 16).unwrap_or(0)
     }
 }
 

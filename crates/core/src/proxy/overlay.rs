@@ -248,7 +248,9 @@ fn split(target: &Target, overlay: &Overlay, entry: &Entry) -> Vec<Target> {
         let tag = table.entry().filter(|_| version == Version::Canary).map(|hop| hop.tag.clone());
         let upstream = match &tag {
             _ if table.entry().is_none_or(|hop| !hop.unchanged) => Upstream { version, purpose, ..own.clone() },
-            Some(tag) if own.purpose == Purpose::Direct => Upstream { purpose: Purpose::entering(tag), ..own.clone() },
+            Some(tag) if own.purpose == Purpose::Direct => {
+                Upstream { purpose: Purpose::Entering(Purpose::mark_of(tag)), ..own.clone() }
+            }
             _ => own.clone(),
         };
         let tags = target.tags.iter().cloned().chain(tag).collect();

@@ -77,10 +77,9 @@ impl Topology {
             self.is_local() || is_split || has_policy || self.mesh.has(service) || overlays.contains_key(service)
         };
         let (mut hosts, mut taken) = (Vec::new(), BTreeSet::new());
-        for (key, service) in self.services.iter().filter(|_| sidecar.outbound.is_some()) {
-            for port in
-                service.http_ports().into_iter().filter(|_| sidecar.names(key).unwrap_or_else(|| concerned(key)))
-            {
+        let is_called = |key: &Key| sidecar.outbound.is_some() && sidecar.names(key).unwrap_or_else(|| concerned(key));
+        for (key, service) in self.services.iter().filter(|(key, _)| is_called(key)) {
+            for port in service.http_ports() {
                 // The name of a StaticWorkload can have dots, and so be another's long name.
                 let mut aliases = service.hosts(key, port, &sidecar.identity.0.namespace, domain);
                 aliases.retain(|host| taken.insert(host.clone()));

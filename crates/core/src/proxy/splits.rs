@@ -8,10 +8,10 @@ use laneway_api::{
     matching::{RequestMatch, SERVICE},
     meta::{Key, ObjectId, Ref},
     problem::{Problem, Reason, suggest},
-    standing::{self, Carrier, TrafficSplit},
+    standing::{self, Carrier, SplitSpec, TrafficSplit},
 };
 
-use super::{Caller, Route, Target, Topology, Upstream, missing};
+use super::{Caller, Route, Target, Topology, Upstream, missing, topology::by_age};
 use crate::conditions::Conditions;
 
 /// What splits may make of one match of one rule.
@@ -63,10 +63,7 @@ impl Topology {
 
     /// The oldest go first, so that a newer one that closes a loop is the one that is refused.
     pub(super) fn add_splits(&mut self, manifests: &Manifests, problems: &mut Vec<Problem>) {
-        let mut by_age = Vec::from_iter(manifests.splits.values());
-        by_age.retain(|split| split.spec.problems(&split.metadata.namespace).is_empty());
-        by_age.sort_by_key(|split| (split.metadata.creation_timestamp.is_none(), split.metadata.creation_timestamp));
-        for written in by_age {
+        for written in by_age(&manifests.splits, SplitSpec::problems) {
             let refusal = self.read_split(manifests, written).and_then(|split| self.add_split(split)).err();
             problems.extend(refusal.map(|problem| problem.of(&written.id())));
         }

@@ -73,7 +73,7 @@ fn of_several_that_are_refused_together_only_the_faulty_one_is_set_aside() {
     let ids = ["a", "bad", "c", "old"].map(|name| ObjectId::new("HTTPRoute", &Key::new("n", name)));
     let mut trials = Trials::default();
     for number in 1..10 {
-        ids.iter().for_each(|id| trials.offer(id, &2, number, || Some(if id.key.name == "old" { 2 } else { 1 })));
+        ids.iter().for_each(|id| _ = trials.offer(id, &2, number, || Some(if id.key.name == "old" { 2 } else { 1 })));
         let is_in = |id: &&ObjectId| matches!(trials.verdict(id), Some(Verdict::Offered(_) | Verdict::Proven));
         let published = Vec::from_iter(ids.iter().filter(is_in).cloned());
         assert!(published.contains(&ids[3]), "what is known to be good is never taken out");

@@ -250,3 +250,13 @@ pub fn missing(manifests: &Manifests, id: &ObjectId) -> Problem {
     let remedy = suggest(&id.key.name, manifests.names(&id.kind, &id.key.namespace), "add it");
     Problem::new("name", format!("there is no {id}"), remedy)
 }
+
+/// Those that are sound in themselves, the oldest first. Files have no age, and go by name.
+pub(super) fn by_age<Spec>(
+    all: &BTreeMap<Key, Object<Spec>>,
+    check: fn(&Spec, &str) -> Vec<Problem>,
+) -> Vec<&Object<Spec>> {
+    let mut sound = Vec::from_iter(all.values().filter(|one| check(&one.spec, &one.metadata.namespace).is_empty()));
+    sound.sort_by_key(|one| (one.metadata.creation_timestamp.is_none(), one.metadata.creation_timestamp));
+    sound
+}

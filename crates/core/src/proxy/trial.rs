@@ -34,20 +34,23 @@ impl<Version> Default for Trials<Version> {
 
 impl<Version: Clone + PartialEq> Trials<Version> {
     /// Notes an object as it is for the publication `number`. `remembered` gives its last good version if it is new here.
+    /// Returns the copy that is kept.
     pub fn offer(
         &mut self,
         id: &ObjectId,
         latest: &Version,
         number: u64,
         remembered: impl FnOnce() -> Option<Version>,
-    ) {
-        let good = match self.0.get(id) {
-            Some(known) if known.latest == *latest => return,
-            Some(known) => known.good.clone(),
-            None => remembered(),
+    ) -> &Version {
+        let trial = |good: Option<Version>| {
+            let verdict = if good.as_ref() == Some(latest) { Verdict::Proven } else { Verdict::Offered(number) };
+            Trial { latest: latest.clone(), verdict, good }
         };
-        let verdict = if good.as_ref() == Some(latest) { Verdict::Proven } else { Verdict::Offered(number) };
-        self.0.insert(id.clone(), Trial { latest: latest.clone(), verdict, good });
+        let known = self.0.entry(id.clone()).or_insert_with(|| trial(remembered()));
+        if known.latest != *latest {
+            *known = trial(known.good.take());
+        }
+        &known.latest
     }
 
     pub fn retain(&mut self, exists: impl Fn(&ObjectId) -> bool) {

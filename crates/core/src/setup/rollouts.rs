@@ -59,11 +59,9 @@ impl Setup {
         };
         let overlay = Overlay { release: rollout.id(), table };
         let refusals = self.check_routes(&overlay, "spec.trafficRouting.routeRefs", &faulty);
-        for (index, reference) in overlay.table.route_refs.iter().enumerate() {
+        for (index, reference) in overlay.table.route_refs.iter().enumerate().filter(|_| intent.is_sticky()) {
             for rule in self.topology.rules_through(&overlay, reference) {
-                let other = claims.rules.insert(rule, (key.clone(), intent.is_sticky()));
-                if let Some((other, _)) = other.filter(|(other, sticky)| *other != key && *sticky && intent.is_sticky())
-                {
+                if let Some(other) = claims.sticky_rules.insert(rule, key.clone()).filter(|other| *other != key) {
                     let message = format!("the Rollout {other} is sticky on the same rule, which has one hash");
                     let field = format!("spec.trafficRouting.routeRefs[{index}]");
                     problems.push(Problem::new(field, message, "give each Service a rule of its own"));
@@ -252,6 +250,5 @@ fn entries_of(rollout: &Rollout, intent: &Intent) -> Vec<(String, Entry)> {
 #[derive(Default)]
 pub(super) struct Claims {
     workloads: BTreeMap<Key, ObjectId>,
-    /// With whether that Rollout is sticky.
-    rules: BTreeMap<(ObjectId, usize), (Key, bool)>,
+    sticky_rules: BTreeMap<(ObjectId, usize), Key>,
 }

@@ -11,6 +11,7 @@ use laneway_api::{
     problem::Invalid,
     rollout::{Router, Sticky},
 };
+use laneway_core::hosts;
 use paths::{Path, paths};
 use serde_json::Value;
 
@@ -90,6 +91,10 @@ impl Backend for Ingress {
                 "if it is ingress-nginx under another name, set `router: NGINX`; otherwise use its own kind of route",
             ))),
         }
+    }
+
+    fn hosts(&self, route: &Value) -> Vec<String> {
+        paths(route).iter().map(|path| path.host.unwrap_or(hosts::ANY).to_owned()).collect()
     }
 
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {

@@ -124,7 +124,7 @@ fn check(
             let first = managed.iter().find(|(stem, header, _)| stem.is_none_or(is_under) && headers.contains(header));
             let (canary, mirror) =
                 first.map_or((weight, 0), |(.., mirrors)| if *mirrors { (weight, 50) } else { (100, 0) });
-            let named = was.object == Some(splits[0].0.id().to_string());
+            let named = was.object == Some(splits[0].0.id());
             let own = if named { percent(&was.backends, "shop", Version::Stable) / 100.0 } else { 0.0 };
             let seen = [percent(&is.backends, "shop", Version::Canary), percent(&is.mirrors, "shop", Version::Canary)];
             let is_near =

@@ -183,3 +183,16 @@ fn emissarys_own_probes_are_not_overtaken() {
     let generated = laid(&split(Router::Emissary, vec![yaml(WEIGHTS)]), &own, &[]).unwrap().generated;
     assert!(generated.len() == 2 && generated.iter().all(|mapping| mapping["spec"]["precedence"].is_null()));
 }
+
+#[test]
+fn each_kind_of_route_names_its_hosts_so_that_no_stranger_is_read() {
+    for (kind, spec, hosts) in [
+        (Kind::INGRESS_ROUTE, "routes: [{match: 'Host(`A.test`) || Host(`b.test`) && Path(`/`)'}]", "a.test b.test"),
+        (Kind::INGRESS_ROUTE, "routes: [{match: '!Host(`a.test`)'}, {match: 'Host(`*.test`)'}]", "*"),
+        (Kind::INGRESS, "rules: [{host: a.test, http: {paths: [{}]}}, {http: {paths: [{}]}}]", "* a.test"),
+        (Kind::MAPPING, "hostname: A.test", "a.test"),
+        (Kind::MAPPING, "{host: 'a.*', host_regex: true}", "*"),
+    ] {
+        assert_eq!(hosts_of(&kind, &written(&kind, "a", spec)).join(" "), hosts, "{spec}");
+    }
+}

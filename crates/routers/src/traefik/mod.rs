@@ -10,7 +10,7 @@ use services::SERVICES;
 
 use crate::{
     Around, Backend, Dialect, Objects, Origin, Rendered, Split,
-    condition::{Condition, Subject, overlap},
+    condition::{Condition, Subject, Test, overlap},
     dialect::{MILLIONTH, Tagging},
     lay::object,
     line::{Flow, Line, Place, Rank},
@@ -44,6 +44,15 @@ impl Backend for IngressRoute {
             ..Dialect::usual(Router::Traefik, "An overlay, and TraefikServices")
         };
         &[TRAEFIK]
+    }
+
+    fn hosts(&self, route: &Value) -> Vec<String> {
+        let named = |condition: Condition| match (condition.subject, condition.test) {
+            (Subject::Host, Test::Exact(host)) => Some(host),
+            _ => None,
+        };
+        let alternatives = rules(route).iter().flat_map(|rule| rule::read(rule["match"].text()));
+        alternatives.map(|one| one.into_iter().find_map(named).unwrap_or_else(|| hosts::ANY.to_owned())).collect()
     }
 
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {

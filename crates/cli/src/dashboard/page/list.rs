@@ -1,8 +1,6 @@
 //! All releases, a page at a time, with those that need a person first.
 
-use std::fmt::Write;
-
-use laneway_api::{listing::Listing, rollout::Rollout, status::Phase};
+use laneway_api::{listing::Listing, rollout::Rollout, status::Phase, variables::in_url};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -33,11 +31,7 @@ pub struct Filter {
 
 impl Filter {
     fn link(&self, phase: Option<Phase>, page: usize) -> String {
-        let mut link = format!("?page={page}&name=");
-        self.name.bytes().for_each(|byte| match byte {
-            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.' => link.push(byte.into()),
-            _ => _ = write!(link, "%{byte:02X}"),
-        });
+        let link = format!("?page={page}&name={}", in_url(&self.name));
         link + &phase.map(|phase| format!("&phase={phase}")).unwrap_or_default()
     }
 }

@@ -7,7 +7,7 @@ use laneway_api::{
     json::Json,
     manifest::Manifests,
     matching::{RequestMatch, SERVICE},
-    meta::{Key, Object, ObjectId, Ref},
+    meta::{Key, ObjectId, Ref},
     policy::{self, AuthenticationPolicy, KeySet, LimitSpec, Location, Mtls, Quota},
     problem::{Invalid, Problem, Reason, suggest},
     route,
@@ -25,7 +25,7 @@ use crate::{
     digest::digest,
     keys::{KeyAddress, KeyFetch, Keys},
     operations::Api,
-    proxy::Topology,
+    proxy::{Topology, topology::by_age},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -58,13 +58,6 @@ impl Policies {
     pub fn concern(&self, id: &ObjectId) -> bool {
         self.apis.concern(id) || self.tokens.concern(id) || self.peers.concern(id) || self.quotas.concern(id)
     }
-}
-
-/// Those that are sound in themselves, the oldest first. Files have no age, and go by name.
-fn by_age<Spec>(all: &BTreeMap<Key, Object<Spec>>, check: fn(&Spec, &str) -> Vec<Problem>) -> Vec<&Object<Spec>> {
-    let mut sound = Vec::from_iter(all.values().filter(|one| check(&one.spec, &one.metadata.namespace).is_empty()));
-    sound.sort_by_key(|one| (one.metadata.creation_timestamp.is_none(), one.metadata.creation_timestamp));
-    sound
 }
 
 fn issuer(id: &ObjectId, written: &policy::Issuer) -> Issuer {
@@ -254,7 +247,7 @@ impl Topology {
         });
         let apis = Vec::from_iter(near.filter_map(|bound| bound.value.as_ref()));
         for (index, name) in names.iter().enumerate().filter(|_| !targets.is_empty()) {
-            if apis.iter().all(|api| api.name(name).is_err()) {
+            if apis.iter().all(|api| api.find(name).is_none()) {
                 let problem =
                     apis.first().and_then(|api| api.name(name).err()).map_or_else(|| no_api(&targets[0].1.0), unknown);
                 problems.push(problem.under(&format!("{field}[{index}]")).of(id));

@@ -95,7 +95,7 @@ impl Sorting<'_> {
         for (index, (names, _)) in self.effects.iter().enumerate() {
             names
                 .iter()
-                .flat_map(|name| api.name(name))
+                .filter_map(|name| api.find(name))
                 .for_each(|name| _ = marks.entry(name).or_default().insert(index));
         }
         let class_of = |one: &Operation| -> Class {
