@@ -21,6 +21,9 @@ metadata:
 rules:
   - {apiGroups: [laneway.dev], resources: [rollouts, rolloutlanes, analysistemplates], verbs: [get, list, watch]}
   - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, create]}
+  - {apiGroups: [laneway.dev], resources: [trafficsplits, traffictargets, httproutegroups], verbs: [get, list, watch]}
+  - {apiGroups: [laneway.dev], resources: [apispecs, authenticationpolicies, quotas], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["laneway:metrics"], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
 ---
 # Also writes Rollouts. Only the controller writes a status.
@@ -36,4 +39,5 @@ rules:
   - apiGroups: [laneway.dev]
     resources: [apispecs, authenticationpolicies, quotas]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["laneway:metrics"], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}

@@ -13,7 +13,7 @@ mod webhook;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use client::{Client, Credentials};
@@ -33,6 +33,7 @@ use laneway_core::{
     notices,
 };
 use laneway_engine::Waker;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::AbortHandle;
 
@@ -60,17 +61,13 @@ impl Drop for Slot {
     }
 }
 
-fn lock(slots: &Mutex<Slots>) -> MutexGuard<'_, Slots> {
-    slots.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Analyst {
     pub fn new(guard: Guard, waker: Waker) -> Self {
         Self { client: Client::new(guard), waker, slots: Arc::default() }
     }
 
     pub fn measurements(&self, release: &Key) -> Measurements {
-        let slots = lock(&self.slots);
+        let slots = self.slots.lock();
         slots
             .get(release)
             .into_iter()
@@ -84,13 +81,14 @@ impl Analyst {
         let (client, waker, slots) = (self.client.clone(), self.waker.clone(), Arc::downgrade(&self.slots));
         let (key, owned) = (intent.key.clone(), probe.clone());
         // The lock is held until the slot is there, so that no result can come before it.
-        let mut all = lock(&self.slots);
+        let mut all = self.slots.lock();
         let task = tokio::spawn(async move {
             let asker = Asker { client, variables, secrets, release: key.clone() };
             let result =
                 asker.measure(&owned.subject).await.unwrap_or_else(|why| Measurement::new(Finding::NoData, why));
             let Some(slots) = slots.upgrade() else { return };
-            if let Some(slot) = lock(&slots)
+            if let Some(slot) = slots
+                .lock()
                 .get_mut(&key)
                 .and_then(|own| own.get_mut(&owned.id))
                 .filter(|slot| slot.serial == owned.serial)
@@ -111,7 +109,7 @@ impl Analyst {
         secrets: &Secrets,
         failed: impl Fn(String) + Clone + Send + 'static,
     ) {
-        let mut slots = lock(&self.slots);
+        let mut slots = self.slots.lock();
         let is_wanted =
             |id: &String| after.release.iter().flat_map(|release| &release.checks).any(|state| state.id == *id);
         if let Some(own) = slots.get_mut(&intent.key) {

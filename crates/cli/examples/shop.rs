@@ -9,14 +9,7 @@
 //! `shop VERSION job` succeeds unless the version begins with `sick`.
 //! `shop VERSION customers` sends requests when it is asked to, from inside the cluster. It heeds `http_proxy`.
 
-use std::{
-    collections::BTreeMap,
-    error::Error,
-    io,
-    net::SocketAddr,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -30,6 +23,7 @@ use futures::{StreamExt, future::try_join_all, stream};
 use http_body_util::{BodyExt, Empty};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{
     net::{TcpListener, TcpStream, lookup_host},
@@ -68,7 +62,7 @@ fn shop_routes(answer: String) -> Router {
     let serve = async move |State(seen): State<Seen>, uri: Uri, headers: HeaderMap| {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         if let Some(tag) = header("x-tag") {
-            *seen.lock().unwrap_or_else(PoisonError::into_inner).entry(tag.to_owned()).or_default() += 1;
+            *seen.lock().entry(tag.to_owned()).or_default() += 1;
         }
         let inherited = header("x-inherited").filter(|_| uri.path().ends_with("/echo"));
         if let Some(delay) = answer.rsplit_once('-').and_then(|(_, millis)| millis.parse().ok()) {
@@ -87,7 +81,7 @@ fn shop_routes(answer: String) -> Router {
         let status = if fails { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
         (status, inherited.map_or(answer.clone(), |inherited| format!("{answer} {inherited}")))
     };
-    let report = async |State(seen): State<Seen>| Json(seen.lock().unwrap_or_else(PoisonError::into_inner).clone());
+    let report = async |State(seen): State<Seen>| Json(seen.lock().clone());
     let echo = post(async |body: Body| ([("content-type", "application/grpc")], body));
     Router::new().route("/shop.Cart/Chat", echo).route("/seen", get(report)).fallback(serve).with_state(Seen::default())
 }
@@ -140,12 +134,12 @@ fn customer_routes() -> Router {
     };
     let start = async |State(loads): State<Loads>, Path(name): Path<String>, Query(order): Query<Order>| {
         let task = tokio::spawn(load(loads.clone(), name.clone(), order)).abort_handle();
-        let replaced = loads.lock().unwrap_or_else(PoisonError::into_inner).insert(name, (task, Tally::default()));
+        let replaced = loads.lock().insert(name, (task, Tally::default()));
         replaced.inspect(|(task, _)| task.abort());
         Json(())
     };
     let stop = async |State(loads): State<Loads>, Path(name): Path<String>| {
-        let stopped = loads.lock().unwrap_or_else(PoisonError::into_inner).remove(&name);
+        let stopped = loads.lock().remove(&name);
         Json(stopped.inspect(|(task, _)| task.abort()).map(|(_, tally)| tally))
     };
     let routes = Router::new().route("/start/{name}", get(start)).route("/stop/{name}", get(stop));
@@ -155,7 +149,7 @@ fn customer_routes() -> Router {
 async fn load(loads: Loads, name: String, order: Order) {
     for _ in 0..MOST_REQUESTS {
         let (outcome, ()) = tokio::join!(send(order.clone()), sleep(PAUSE));
-        let mut loads = loads.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loads = loads.lock();
         loads.get_mut(&name).into_iter().for_each(|(_, tally)| tally.add(outcome.clone()));
     }
 }

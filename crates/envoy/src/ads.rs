@@ -68,10 +68,8 @@ impl Drop for Closing {
 }
 
 impl Publication {
-    /// A pod can have one of its own, which comes before its proxy's.
     fn config(&self, proxy: &str, proof: &Proof) -> Result<Option<Arc<Config>>, Status> {
-        let own = proof.pod.as_ref().and_then(|pod| self.configs.get(&Hub::name_of_pod(proxy, pod)));
-        let config = own.or_else(|| self.configs.get(proxy));
+        let config = Hub::config_for(&self.configs, proxy, proof.pod.as_deref());
         let is_anothers = proxy.contains('@') || config.is_some_and(|config| config.identity != proof.identity);
         if is_anothers {
             return Err(Status::permission_denied(format!("{} is not the proxy {}", proof.identity, quoted(proxy))));
@@ -81,6 +79,15 @@ impl Publication {
 }
 
 impl Hub {
+    /// A pod can have one of its own, which comes before its proxy's.
+    pub fn config_for<'a>(
+        configs: &'a BTreeMap<String, Arc<Config>>,
+        proxy: &str,
+        pod: Option<&str>,
+    ) -> Option<&'a Arc<Config>> {
+        pod.and_then(|pod| configs.get(&Self::name_of_pod(proxy, pod))).or_else(|| configs.get(proxy))
+    }
+
     /// `lifetime` is that of the proxies' certificates.
     pub fn new(verifier: Arc<dyn Verifier>, lifetime: Span) -> Self {
         let (published, states, streams, closed) = Default::default();

@@ -272,7 +272,7 @@ impl Config {
         let known: HashMap<&str, &Arc<Host>> = known.map(|host| (host.model.domain.as_str(), host)).collect();
         let encoded = |model: &Arc<VirtualHost>| match known.get(model.domain.as_str()) {
             Some(&host) if host.stands_for(model, pools) => host.clone(),
-            _ => Arc::new(Host::new(&frame.name, model, pools, |clusters| render(model, clusters))),
+            _ => Arc::new(Host::new(model, pools, |clusters| render(model, clusters))),
         };
         let hosts = hosts.iter().map(encoded).collect();
         self.add(Kind::Routes, frame.name.clone(), Resource::routes(pack_any(frame), more, hosts));

@@ -32,6 +32,7 @@ pub const SCRIPT: &str = "laneway.screen";
 pub const PROXY_QUOTA: &str = "envoy.filters.http.local_ratelimit";
 pub const GLOBAL_QUOTA: &str = "envoy.filters.http.ratelimit";
 pub const FALLBACK_QUOTA: &str = "laneway.fallback_quota";
+const GRPC_COUNTS: &str = "envoy.filters.http.grpc_stats";
 
 pub fn fixed(name: &str, config: Any) -> HttpFilter {
     HttpFilter { name: name.to_owned(), config_type: Some(ConfigType::TypedConfig(config)), ..Default::default() }
@@ -56,7 +57,7 @@ pub fn all() -> Vec<HttpFilter> {
         discovered(PROXY_QUOTA, pack_any(LocalRateLimit::default())),
         fixed(GLOBAL_QUOTA, pack_any(limits::global_filter())),
         discovered(FALLBACK_QUOTA, pack_any(LocalRateLimit::default())),
-        fixed("envoy.filters.http.grpc_stats", pack_any(GrpcStats::default())),
+        fixed(GRPC_COUNTS, pack_any(GrpcStats::default())),
         fixed("envoy.filters.http.router", pack_any(Router { suppress_envoy_headers: true, ..Default::default() })),
     ]
 }
@@ -64,10 +65,18 @@ pub fn all() -> Vec<HttpFilter> {
 /// Those that do nothing unless a route or its host has settings for them. Each would still cost every request time.
 const ON_DEMAND: [&str; 8] = [LUA, CORS, TOKENS, ACCESS, SCRIPT, PROXY_QUOTA, GLOBAL_QUOTA, FALLBACK_QUOTA];
 
+fn off(name: &str) -> (String, Any) {
+    (name.to_owned(), pack_any(FilterConfig { disabled: true, ..Default::default() }))
+}
+
 /// For a route configuration.
 pub fn switched_off() -> HashMap<String, Any> {
-    let off = pack_any(FilterConfig { disabled: true, ..Default::default() });
-    ON_DEMAND.map(|name| (name.to_owned(), off.clone())).into()
+    ON_DEMAND.map(off).into()
+}
+
+/// For a host whose backends all speak HTTP/1, where looking for gRPC would cost each request 4%.
+pub fn count_no_grpc(host: &mut VirtualHost) {
+    host.typed_per_filter_config.extend([off(GRPC_COUNTS)]);
 }
 
 /// A request's filters are fixed before a script can move it to another route, so they are on for the whole host.

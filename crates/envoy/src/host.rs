@@ -64,9 +64,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// `table` is the name of its route configuration.
     pub fn new(
-        table: &str,
         model: &Arc<VirtualHost>,
         pools: Pools<'_>,
         render: impl FnOnce(Clusters<'_>) -> envoy::VirtualHost,
@@ -87,16 +85,15 @@ impl Host {
         let name_of = |upstream: &Upstream| names.get(upstream).map_or("unresolved", String::as_str).to_owned();
         let (mut parts, mut shapes, mut released) = (Parts::new(), Vec::new(), BTreeSet::new());
         for route in &model.routes {
-            let digest = hash(route);
-            route.origin.objects().chain(&route.screen.policies).for_each(|object| mix(&mut parts, object, digest));
             let is_apart = has_weights_apart(route, &name_of);
             released.extend(is_apart.then(|| crate::routes::name(route)));
-            let digest = if is_apart { hash(unweighted(route)) } else { digest };
+            let digest = if is_apart { hash(unweighted(route)) } else { hash(route) };
+            route.origin.objects().chain(&route.screen.policies).for_each(|object| mix(&mut parts, object, digest));
             shapes.push((digest, Vec::from_iter(route.upstreams().map(name_of))));
         }
         let shape = hash((&model.domain, &model.aliases, model.misdirected, &model.strips, shapes));
         let mut host = render(&name_of);
-        let weights = key_weights(&mut host, hash((table, shape)), &released);
+        let weights = key_weights(&mut host, shape, &released);
         let encoded = pack_any(envoy::RouteConfiguration { virtual_hosts: vec![host], ..Default::default() }).value;
         Self { model: model.clone(), pools: seen, clusters: all, encoded, shape, weights, parts: Vec::from_iter(parts) }
     }
@@ -120,6 +117,7 @@ fn unweighted(route: &Route) -> Route {
 }
 
 /// The keys are named after the shape, so that no weight ever applies to routes that it was not meant for.
+/// A listener that is being replaced thus follows its successor's weights.
 fn key_weights(host: &mut envoy::VirtualHost, shape: u64, released: &BTreeSet<String>) -> Vec<(String, u32)> {
     let mut weights = Vec::new();
     for (index, route) in host.routes.iter_mut().enumerate().filter(|(_, route)| released.contains(&route.name)) {

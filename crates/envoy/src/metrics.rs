@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use envoy_types::pb::{
@@ -25,6 +25,7 @@ use laneway_core::{
     observed::Arrivals,
     proxy::Purpose,
 };
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -143,11 +144,11 @@ impl Sink {
 
     /// The same requests, as far as an ApiSpec names their operation.
     pub(crate) fn operations(&self) -> MutexGuard<'_, Meter> {
-        self.operations.lock().unwrap_or_else(PoisonError::into_inner)
+        self.operations.lock()
     }
 
     pub(crate) fn meter(&self) -> MutexGuard<'_, Meter> {
-        self.meter.lock().unwrap_or_else(PoisonError::into_inner)
+        self.meter.lock()
     }
 
     /// What the proxies have counted of a lane's release, in its last five minutes at most.
@@ -168,7 +169,7 @@ impl Sink {
             };
             let (all, entered) = match member.and_then(|one| one.canary.as_ref()).filter(|_| !hop.unchanged) {
                 Some(canary) => count(self.meter(), &canary.name, release.started_at),
-                None => count(self.entered(), &format!("{:?}", Purpose::entering(&hop.tag)), release.started_at),
+                None => count(self.entered.lock(), &Purpose::mark_of(&hop.tag).to_string(), release.started_at),
             };
             arrivals.entered = arrivals.entered.max(entered);
             let is_entered = traffic.tables.iter().any(|one| one.entry().is_some() && one.service == table.service);
@@ -185,16 +186,8 @@ impl Sink {
         arrivals
     }
 
-    fn entered(&self) -> MutexGuard<'_, Meter> {
-        self.entered.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn round(&self) -> MutexGuard<'_, Round> {
-        self.round.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn flush(&self, stream: u64, config: &Config, families: &[MetricFamily]) {
-        let (mut round, mut meter, now) = (self.round(), self.meter(), Timestamp::now());
+        let (mut round, mut meter, now) = (self.round.lock(), self.meter(), Timestamp::now());
         let edge =
             |service: Key, version: String| Edge { service, version, caller: config.owner.clone(), operation: None };
         // A proxy has no say in a Service that it does not route to.
@@ -211,8 +204,8 @@ impl Sink {
             if purpose == Purpose::Judged {
                 round.second.0.entry((service.clone(), revision.clone())).or_default().add(&counts);
             }
-            if let Purpose::Entering(_) = purpose {
-                self.entered().add(edge(service.clone(), format!("{purpose:?}")), &counts, now);
+            if let Purpose::Entering(mark) = purpose {
+                self.entered.lock().add(edge(service.clone(), mark.to_string()), &counts, now);
             }
             if purpose != Purpose::Mirrored {
                 meter.add(edge(service, revision), &counts, now);
@@ -262,7 +255,7 @@ impl MetricsService for Sink {
                 () = proof.expired() => Ok(()),
                 () = sink.hub.closed() => Ok(()),
             };
-            sink.round().connected.remove(&stream);
+            sink.round.lock().connected.remove(&stream);
             ended
         });
         reader.await.map_err(|error| Status::internal(error.to_string()))??;

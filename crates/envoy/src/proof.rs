@@ -1,13 +1,11 @@
 //! How a proxy shows who it is. The name that it gives itself is only a claim.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use laneway_core::proxy::Identity;
+use parking_lot::Mutex;
 use tonic::{Status, metadata::MetadataMap};
 
 const LONGEST_TOKEN: usize = 16 << 10;
@@ -44,10 +42,6 @@ impl Proofs {
         Self { verifier, known: Mutex::default() }
     }
 
-    fn known(&self) -> MutexGuard<'_, HashMap<String, Proof>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// It is verified anew.
     pub async fn prove(&self, metadata: &MetadataMap) -> Result<Proof, Status> {
         let token = token_in(metadata);
@@ -58,7 +52,7 @@ impl Proofs {
         if !proof.is_live() {
             return Err(Status::unauthenticated("the token has expired"));
         }
-        let mut known = self.known();
+        let mut known = self.known.lock();
         if known.len() >= MOST_KNOWN {
             known.clear();
         }
@@ -68,8 +62,12 @@ impl Proofs {
 
     /// For calls that come with every request, and cannot each wait for a verification.
     pub async fn recall(self: Arc<Self>, metadata: MetadataMap) -> Result<Identity, Status> {
-        let known =
-            self.known().get(token_in(&metadata)).filter(|proof| proof.is_live()).map(|proof| proof.identity.clone());
+        let known = self
+            .known
+            .lock()
+            .get(token_in(&metadata))
+            .filter(|proof| proof.is_live())
+            .map(|proof| proof.identity.clone());
         if let Some(identity) = known {
             return Ok(identity);
         }

@@ -2,7 +2,7 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Instant,
 };
 
@@ -14,6 +14,7 @@ use envoy_types::pb::envoy::{
     },
 };
 use laneway_core::quota::{Decision, Tally};
+use parking_lot::{Mutex, MutexGuard};
 use tonic::{Request, Response, Status};
 
 use crate::{
@@ -40,7 +41,7 @@ impl Quotas {
     }
 
     pub fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+        self.tally.lock()
     }
 }
 

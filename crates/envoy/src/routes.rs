@@ -28,10 +28,11 @@ use laneway_api::{
 };
 use laneway_core::{
     conditions::Conditions,
-    proxy::{Behaviour, Mirror, PathEdit, Redirection, Route, Target, Upstream, VirtualHost},
+    proxy::{Behaviour, Mirror, PathEdit, Protocol, Redirection, Route, Target, Upstream, VirtualHost},
 };
 
 use crate::{
+    cluster_name::ClusterName,
     filters::{self, CORS, LUA},
     matchers::{cookie, exactly, header, header_name, matching, route_match, substitute},
     policy::{Side, screened},
@@ -78,6 +79,10 @@ pub fn virtual_host(
         ..Default::default()
     };
     filters::switch_on_if_used(&mut rendered);
+    let is_http1 = |name: ClusterName| name.protocol == Protocol::Declared;
+    if host.upstreams().all(|upstream| ClusterName::parse(&clusters(upstream)).is_some_and(is_http1)) {
+        filters::count_no_grpc(&mut rendered);
+    }
     rendered
 }
 

@@ -33,6 +33,7 @@ pub struct Rejection {
 impl Rejection {
     pub fn blocker(&self) -> Blocker {
         let objects = Vec::from_iter(self.objects.iter().map(ToString::to_string)).join(", ");
+        let objects = if objects.is_empty() { "its configuration" } else { &objects };
         Blocker { reason: "Rejected", message: format!("Envoy refuses {objects}: {}; correct it", self.message) }
     }
 }
@@ -113,7 +114,7 @@ impl Session {
         }
         let settled = self.has(config, &Kind::ALL);
         self.retired.retain(|name, Retired { expiry, .. }| {
-            *expiry = settled.then(|| expiry.unwrap_or(now + LINGER));
+            *expiry = expiry.or(settled.then(|| now + LINGER));
             !config.of(Kind::Cluster).contains_key(name) && expiry.is_none_or(|expiry| now < expiry)
         });
         Kind::ALL.into_iter().filter_map(|kind| self.response(kind, config)).collect()
@@ -177,7 +178,7 @@ impl Session {
             Kind::Routes if !self.has(config, &[Kind::Filter]) => return None,
             // Without their keys, the routes that it still has would go back to the weights that they came with.
             Kind::Weights if !self.awaits_weights && !self.has(config, &[Kind::Routes]) => return None,
-            Kind::Listener => return self.send(kind, self.listeners(config, &subscription.sent)?),
+            Kind::Listener => return self.send(kind, self.listeners(config, subscription)?),
             Kind::Endpoints => wanted.chain(retired).filter_map(asked_for).collect(),
             // One at a time, so that a refusal names its resource and holds up no other.
             Kind::Secret | Kind::Filter | Kind::Routes | Kind::Weights => {
@@ -202,13 +203,13 @@ impl Session {
     }
 
     /// An old listener closes only once all that replaces it is accepted, unless it is in the way.
-    fn listeners(&self, config: &Config, sent: &Resources) -> Option<Resources> {
+    fn listeners(&self, config: &Config, Subscription { sent, accepted, .. }: &Subscription) -> Option<Resources> {
         let mut listeners = Resources::clone(config.of(Kind::Listener));
         if !self.has(config, &Kind::ALL) {
             let clash = |old: &str, new: &str| {
                 old == new || old.parse().ok().zip(new.parse().ok()).is_some_and(|(old, new)| overlap(old, new))
             };
-            let kept = sent.iter().filter(|(old, _)| !config.of(Kind::Listener).keys().any(|new| clash(old, new)));
+            let kept = accepted.iter().filter(|(old, _)| !config.of(Kind::Listener).keys().any(|new| clash(old, new)));
             listeners.extend(kept.map(|(name, listener)| (name.clone(), listener.clone())));
         }
         let unchanged =

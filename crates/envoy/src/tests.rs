@@ -1,6 +1,9 @@
 //! What one stream is sent, and in which order.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use laneway_api::{manifest::Source, meta::Key};
@@ -10,8 +13,12 @@ use crate::{Config, Pool, Service, resource::Kind, session::Session};
 
 /// The example's gateway, with the canary at that weight.
 fn config(stable: &str, weight: u32, earlier: Option<&Config>) -> Config {
+    listening("8080", stable, weight, earlier)
+}
+
+fn listening(port: &str, stable: &str, weight: u32, earlier: Option<&Config>) -> Config {
     let (objects, _) = include_str!("../../../examples/local.yaml").rsplit_once("    managedRoutes:").unwrap();
-    let text = format!("{objects}  steps: [{{setWeight: {weight}}}]\n");
+    let text = format!("{objects}  steps: [{{setWeight: {weight}}}]\n").replace("8080", port);
     let (setup, _) = Setup::read(&[Source { name: "example".into(), text, attached: false }]);
     let pool = |revision: &str| Pool { revision: revision.into(), ..Pool::default() };
     let services =
@@ -85,4 +92,30 @@ fn a_cluster_that_is_retired_while_it_warms_still_gets_its_endpoints() {
     session.receive(request(Kind::Endpoints, &first, String::new()));
     let answers = session.responses(&second, Instant::now());
     assert_eq!((answers[0].type_url.as_str(), answers[0].resources.len()), (Kind::Endpoints.type_url(), 2));
+}
+
+#[test]
+fn a_retired_cluster_goes_although_other_changes_keep_coming() {
+    let (first, second) = (config("v1", 10, None), config("v2", 10, None));
+    let mut session = connected(&first, &Kind::ALL);
+    session.retire(&first, &second);
+    session.receive(request(Kind::Endpoints, &second, String::new()));
+    deliver(&mut session, &second);
+    let later = Instant::now() + Duration::from_secs(31);
+    let responses = session.responses(&config("v2", 20, Some(&second)), later);
+    let clusters = responses.iter().find(|one| one.type_url == Kind::Cluster.type_url()).unwrap();
+    assert_eq!(clusters.resources.len(), second.of(Kind::Cluster).len());
+}
+
+#[test]
+fn a_refused_listener_is_not_kept_beside_its_correction() {
+    let [first, refused, corrected] = ["8080", "8081", "8082"].map(|port| listening(port, "v1", 0, None));
+    let mut session = connected(&first, &Kind::ALL);
+    let listeners = |session: &mut Session, config: &Config| {
+        let responses = session.responses(config, Instant::now());
+        responses.into_iter().find(|one| one.type_url == Kind::Listener.type_url()).unwrap()
+    };
+    let answer = request(Kind::Listener, &refused, listeners(&mut session, &refused).nonce);
+    session.receive(DiscoveryRequest { error_detail: Some(Default::default()), ..answer });
+    assert_eq!(listeners(&mut session, &corrected).resources.len(), 2);
 }

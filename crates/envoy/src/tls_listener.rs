@@ -1,13 +1,9 @@
 //! Accepting TLS connections.
 
-use std::{
-    io,
-    net::SocketAddr,
-    sync::{Arc, PoisonError, RwLock},
-    time::Duration,
-};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::serve::Listener;
+use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
     crypto::aws_lc_rs,
@@ -31,7 +27,7 @@ pub struct Served(RwLock<Option<Arc<CertifiedKey>>>);
 
 impl Served {
     pub fn set(&self, pair: &Pair) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = pair.load().map(Arc::new);
+        *self.0.write() = pair.load().map(Arc::new);
     }
 
     pub fn is_ready(&self) -> bool {
@@ -39,7 +35,7 @@ impl Served {
     }
 
     fn current(&self) -> Option<Arc<CertifiedKey>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.read().clone()
     }
 }
 

@@ -1,6 +1,6 @@
 //! What checks and notifications need of the files.
 
-use std::{future::ready, sync::Arc};
+use std::{collections::BTreeMap, future::ready, sync::Arc};
 
 use laneway_analysis::Secrets;
 use laneway_api::{
@@ -46,8 +46,8 @@ impl State {
     }
 
     pub fn secrets(&self) -> Secrets {
-        let mut secrets = self.setup.manifests.foreign().clone();
-        secrets.retain(|id, _| id.kind == SECRET);
+        let secrets = self.setup.manifests.foreign().iter().filter(|(id, _)| id.kind == SECRET);
+        let secrets = BTreeMap::from_iter(secrets.map(|(id, secret)| (id.clone(), secret.clone())));
         Arc::new(move |key| {
             let id = ObjectId::new(SECRET, &key);
             Box::pin(ready(secrets.get(&id).cloned().ok_or_else(|| format!("there is no {id}"))))

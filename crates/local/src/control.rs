@@ -123,8 +123,9 @@ async fn list(State(Server { local, settle }): State<Server>, Query(freshness): 
     let mut news = local.news.subscribe();
     let _ = timeout(LONGEST_POLL, news.wait_for(|count| Some(*count) != freshness.after)).await;
     let state = local.state();
+    let releases = stored::releases(&state.stored.rollouts);
     let remarks = state.setup.manifests.workloads.iter().filter_map(|(key, workload)| {
-        let remark = state.stored.workloads.get(key)?.remark(&workload.spec, state.stored.release_of(key).is_some())?;
+        let remark = state.stored.workloads.get(key)?.remark(&workload.spec, releases.contains_key(key))?;
         Some(format!("{}: {remark}", workload.id()))
     });
     let guards =

@@ -106,8 +106,9 @@ impl Local {
 
     fn commit(&self, state: &mut State, setup: &Arc<Setup>, sources: &[Source]) -> Result<(), Problem> {
         let manifests = &setup.manifests;
-        // The state goes first, so that stored manifests always have one beside them.
-        if state.sources != sources {
+        // The state goes first, so that stored manifests always have one beside them. A refused edit may have been
+        // saved just before the disk was full.
+        if state.sources != sources || !state.problems.is_empty() {
             state.stored.save(&self.folder)?;
             stored::save_sources(&self.folder, sources)?;
         }
@@ -149,8 +150,9 @@ impl Local {
 
 /// Brings each ledger up to date with its StaticWorkload.
 pub fn follow_workloads(stored: &mut Stored, setup: &Setup, prober: &Prober) {
+    let releases = stored::releases(&stored.rollouts);
     for (key, workload) in &setup.manifests.workloads {
-        let release = stored.release_of(key);
+        let release = releases.get(key);
         let members =
             release.and_then(|rollout| rollout.status.as_ref()).into_iter().flat_map(|status| &status.members);
         let named = members.flat_map(|member| [&member.stable, &member.previous, &member.canary]).flatten();
@@ -196,10 +198,11 @@ fn conflicts(state: &State, setup: &Setup) -> Vec<Problem> {
     let names =
         |rollout: &Rollout| Vec::from_iter(rollout.spec.members().iter().map(|member| member.name().to_string()));
     let busy = |rollout: &&Rollout| rollout.status.as_ref().is_some_and(|status| status.release.is_some());
+    let releases = stored::releases(&state.stored.rollouts);
     for (key, rollout) in &setup.manifests.rollouts {
         let is_other = |known: &&Rollout| (&known.kind, names(known)) != (&rollout.kind, names(rollout));
         let moved = state.stored.rollouts.get(key).filter(busy).filter(is_other);
-        let holders = names(rollout).into_iter().filter_map(|name| state.stored.release_of(&key.sibling(&name)));
+        let holders = names(rollout).into_iter().filter_map(|name| releases.get(&key.sibling(&name)).copied());
         if let Some(other) = moved.or(holders.filter(busy).find(|other| other.key() != *key)) {
             let message = format!("{} is in the middle of releasing {}", other.id(), names(other).join(", "));
             let field = if rollout.spec.is_lane() { "spec.workloadList" } else { "spec.workloadRef" };

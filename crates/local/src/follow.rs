@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -12,9 +12,10 @@ use notify::{
     Event, EventKind, RecursiveMode, Watcher,
     event::{AccessKind, AccessMode, ModifyKind},
 };
+use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::{Refusal, instance::Local, lock};
+use crate::{Refusal, instance::Local};
 
 /// How long the files must stay the same before they are read as an edit.
 const QUIET: Duration = Duration::from_millis(100);
@@ -67,12 +68,12 @@ impl Files {
                 match kind {
                     // Only Linux says when a file is closed.
                     EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => {
-                        _ = lock(&open).insert(path, Instant::now())
+                        _ = open.lock().insert(path, Instant::now())
                     }
                     EventKind::Access(AccessKind::Close(AccessMode::Write))
                     | EventKind::Remove(_)
                     | EventKind::Modify(ModifyKind::Name(_)) => {
-                        lock(&open).remove(&path);
+                        open.lock().remove(&path);
                     }
                     EventKind::Access(_) => continue,
                     _ => {}
@@ -95,7 +96,7 @@ impl Files {
     }
 
     fn are_being_written(&self) -> bool {
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         open.retain(|_, written| written.elapsed() < PATIENCE);
         !open.is_empty()
     }

@@ -4,7 +4,7 @@ use std::{
     fs::File,
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     time::Duration,
 };
 
@@ -13,6 +13,7 @@ use laneway_api::{manifest::Source, problem::Problem, span::Span};
 use laneway_core::setup::Setup;
 use laneway_engine::Waker;
 use laneway_envoy::{Hub, Samples, Served, Sink, TlsListener};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     net::TcpListener,
     sync::{Notify, mpsc, watch},
@@ -91,7 +92,7 @@ pub(crate) enum Tried {
 
 impl Local {
     pub fn state(&self) -> MutexGuard<'_, State> {
-        crate::lock(&self.state)
+        self.state.lock()
     }
 
     /// Changes what is remembered, on disk first.

@@ -25,8 +25,3 @@ use laneway_api::problem::Problem;
 
 /// Why something could not be done. There is at least one problem.
 pub type Refusal = Vec<Problem>;
-
-/// A lock that a panic elsewhere does not make unusable.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

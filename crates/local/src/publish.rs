@@ -8,7 +8,7 @@ use std::{
 
 use laneway_api::{
     meta::{Key, ObjectId},
-    rollout,
+    rollout::{self, Rollout},
     status::{Confirmation, Traffic, Version},
     workload::{AppProtocol, WorkloadSpec},
 };
@@ -24,7 +24,7 @@ use crate::{
     instance::{Local, State, Tried},
     ledger::Ledger,
     proxies,
-    stored::Stored,
+    stored::{self, Stored},
 };
 
 #[derive(Default)]
@@ -102,20 +102,22 @@ impl State {
         proxies
     }
 
-    fn service(&self, setup: &Setup, key: &Key, ledger: &Ledger) -> Service {
+    fn service(&self, setup: &Setup, key: &Key, ledger: &Ledger, release: Option<&Rollout>) -> Service {
         let pool =
             |revision: &str, version: Version| Some(self.pool(setup, key, ledger.revisions.get(revision)?, version));
         let canary = ledger.canary.as_ref().and_then(|canary| pool(&canary.revision, Version::Canary));
-        let traffic = self.stored.release_of(key).and_then(|rollout| self.published.traffic.get(&rollout.key()));
+        let traffic = release.and_then(|rollout| self.published.traffic.get(&rollout.key()));
         let pinned =
             canary.clone().filter(|_| traffic.is_some_and(|(traffic, _)| traffic.pin == Some(Version::Canary)));
         Service { stable: pinned.or_else(|| pool(&ledger.stable, Version::Stable)).unwrap_or_default(), canary }
     }
 
     fn services(&self, setup: &Setup) -> Services {
-        let known = self.stored.workloads.iter();
-        let mut services: Services =
-            known.map(|(key, ledger)| ((key.clone(), ANY_PORT), self.service(setup, key, ledger))).collect();
+        let releases = stored::releases(&self.stored.rollouts);
+        let service = |(key, ledger): (&Key, &Ledger)| {
+            ((key.clone(), ANY_PORT), self.service(setup, key, ledger, releases.get(key).copied()))
+        };
+        let mut services: Services = self.stored.workloads.iter().map(service).collect();
         for (key, workload) in &setup.manifests.workloads {
             let stable = || self.pool(setup, key, &workload.spec, Version::Stable);
             services.entry((key.clone(), ANY_PORT)).or_insert_with(|| Service { stable: stable(), canary: None });

@@ -57,14 +57,17 @@ impl Stored {
     pub fn save(&self, folder: &Folder) -> Result<(), Problem> {
         folder.write(STATE, self)
     }
+}
 
-    /// The Rollout or lane that releases `workload`.
-    pub fn release_of(&self, workload: &Key) -> Option<&Rollout> {
-        self.rollouts
-            .iter()
-            .find(|(key, rollout)| rollout.spec.members().iter().any(|member| key.sibling(member.name()) == *workload))
-            .map(|(_, rollout)| rollout)
+/// By workload, the Rollout or lane that releases it.
+pub fn releases(rollouts: &BTreeMap<Key, Rollout>) -> BTreeMap<Key, &Rollout> {
+    let mut releases = BTreeMap::new();
+    for (key, rollout) in rollouts {
+        for member in rollout.spec.members().iter() {
+            releases.entry(key.sibling(member.name())).or_insert(rollout);
+        }
     }
+    releases
 }
 
 pub fn load_sources(folder: &Folder) -> Result<Vec<Source>, Problem> {

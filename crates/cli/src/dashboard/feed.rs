@@ -1,12 +1,10 @@
 //! Follows the platform once for all browsers, so that no page waits for it.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use laneway_api::listing::Listing;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::series::{self, Recorder};
@@ -20,21 +18,17 @@ pub struct Feed {
     recorder: Mutex<Recorder>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Feed {
     pub fn new(listing: Listing) -> Self {
         Self { listing: Mutex::new(Arc::new(listing)), recorder: Mutex::default() }
     }
 
     pub fn listing(&self) -> Arc<Listing> {
-        lock(&self.listing).clone()
+        self.listing.lock().clone()
     }
 
     pub fn recorder(&self) -> MutexGuard<'_, Recorder> {
-        lock(&self.recorder)
+        self.recorder.lock()
     }
 
     pub async fn follow(&self, target: &Target) {
@@ -44,7 +38,7 @@ impl Feed {
                 let notices = vec![format!("this is what was last seen: {}", failure.sentences().join("; "))];
                 Listing { live: false, notices, ..Listing::clone(&last) }
             });
-            *lock(&self.listing) = Arc::new(next);
+            *self.listing.lock() = Arc::new(next);
             sleep(BETWEEN_LISTINGS).await;
         }
     }

@@ -5,7 +5,7 @@ use std::{
     io,
     net::SocketAddr,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -23,6 +23,7 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{
     net::TcpListener,
@@ -113,7 +114,7 @@ impl Load {
     }
 
     pub fn tally(&self) -> Tally {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.tally.lock().clone()
     }
 }
 
@@ -125,7 +126,7 @@ async fn customer(gateway: SocketAddr, tally: Arc<Mutex<Tally>>) {
         turns.tick().await;
         let request = fetch(&client, Request::get(format!("http://{gateway}/checkout")));
         let (head, body) = timeout(Duration::from_secs(10), request).await.ok().flatten().unzip();
-        let mut tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tally = tally.lock();
         tally.sent += 1;
         if !head.as_ref().is_some_and(|head| head.status.is_success()) {
             tally.failed += 1;

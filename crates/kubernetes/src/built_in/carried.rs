@@ -11,9 +11,8 @@ use laneway_core::{
     proxy::{Trials, Verdict},
 };
 use laneway_envoy::ProxyState;
-use serde_json::Value;
 
-use super::{BuiltIn, Compiled, configs::Audience, envoy::SIDECAR_NODE, gather::Release};
+use super::{BuiltIn, Compiled, configs::Audience, envoy::SIDECAR_NODE, gather::Release, versions::Version};
 
 /// One release's traffic, as it was last published.
 pub struct Carried {
@@ -32,7 +31,7 @@ impl Carried {
     fn new(
         release: &Release,
         known: Option<&Self>,
-        (compiled, trials): (&Compiled, &Trials<Value>),
+        (compiled, trials): (&Compiled, &Trials<Version>),
         number: u64,
     ) -> Self {
         let (Release { id, traffic, .. }, verdict) = (release, trials.verdict(&release.id));
@@ -56,10 +55,12 @@ impl Carried {
     /// A gateway's pod is waited for while it is connected. Any other proxy gets `settle`, as it may be another tenant's.
     pub fn progress(&self, streams: &BTreeMap<u64, ProxyState>) -> Routes {
         let mut routes = Routes::Confirmed(Confirmation::Acked);
+        let mut by_pod: BTreeMap<(&str, Option<&str>), Vec<&ProxyState>> = BTreeMap::new();
+        streams.values().for_each(|one| by_pod.entry((&one.proxy, one.pod.as_deref())).or_default().push(one));
         for Audience { proxy, pods, .. } in &self.audience {
-            let is_due = |pod: &Option<String>| pod.as_ref().is_none_or(|pod| pods.contains(pod));
-            let streams = Vec::from_iter(streams.values().filter(|one| one.proxy == *proxy && is_due(&one.pod)));
-            let is_absent = |pod: &String| streams.iter().all(|stream| stream.pod.as_ref() != Some(pod));
+            let due = pods.iter().map(|pod| Some(pod.as_str())).chain([None]);
+            let streams = Vec::from_iter(due.filter_map(|pod| by_pod.get(&(proxy, pod))).flatten());
+            let is_absent = |pod: &String| !by_pod.contains_key(&(proxy, Some(pod)));
             let lags = streams.iter().any(|stream| self.since.is_none_or(|since| stream.acknowledged < since));
             if lags && proxy != SIDECAR_NODE {
                 return Routes::Written;
@@ -76,18 +77,21 @@ impl BuiltIn {
     pub(super) fn carry(
         &self,
         only: Option<&BTreeSet<Key>>,
-        facts: (&Compiled, &Trials<Value>),
+        facts: (&Compiled, &Trials<Version>),
         audiences: &[Audience],
         number: u64,
     ) {
         let state = &mut *self.state();
         let is_due = |release: &Key| only.is_none_or(|only| only.contains(release));
+        state.is_behind = false;
         let all = state.carried.get_or_insert_default();
         let before = BTreeMap::from_iter(all.extract_if(.., |release, _| is_due(release)));
         for (service, releases) in &facts.0.served.releases {
             for release in releases.iter().filter(|release| is_due(&release.id.key)) {
                 let (key, known) = (&release.id.key, before.get(&release.id.key));
                 let carried = all.entry(key.clone()).or_insert_with(|| Carried::new(release, known, facts, number));
+                // Its Services are read one by one, and a new status may have come between them.
+                carried.since = carried.since.filter(|_| carried.serial == release.traffic.serial);
                 if known.is_none_or(|known| {
                     (known.since, known.serial, &known.refusal) != (carried.since, carried.serial, &carried.refusal)
                 }) {

@@ -26,7 +26,7 @@ use super::{
     served::{Changes, Served, Tables},
     status::{ACCEPTED, holds},
     supplies::{Attached, Supplies},
-    versions::{Choice, choose, last_good, version},
+    versions::{Choice, Version, choose, last_good, version},
 };
 use crate::store::{Reader, Term};
 
@@ -69,16 +69,18 @@ fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
     all
 }
 
-pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tables: Tables<'_>) -> Compiled {
+pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, tables: Tables<'_>) -> Compiled {
     let Inputs { reader, declared, secret, attached, supplies, keys, domain, doors } = inputs;
     let pods = Pods::read(reader, doors);
     let called = gather::called(reader, &pods);
     let mut choices = BTreeMap::new();
     let mut latest = Vec::from_iter(declared.values().map(|object| version(object, &declared)));
     let unread = supplies.read_specifications(&mut latest, attached);
-    let mut build = |versions: &[Value], choices: &mut BTreeMap<ObjectId, Choice>, trials: &mut Trials<Value>| {
+    let mut build = |versions: &[Version], choices: &mut BTreeMap<ObjectId, Choice>, trials: &mut Trials<Version>| {
         let mut objects = versions.to_vec();
-        for live in BTreeSet::from_iter(versions.iter().flat_map(gather::secrets_of)).iter().filter_map(secret) {
+        for live in
+            BTreeSet::from_iter(versions.iter().flat_map(|one| gather::secrets_of(one))).iter().filter_map(secret)
+        {
             let faults =
                 Vec::from_iter(gateway::Secret::read(&live).key_pair().err().map(|invalid| invalid.at("data")));
             let mut choice = choose(reader, trials, number, (&live, &version(&live, &declared)), &faults);
@@ -87,13 +89,14 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tabl
             choices.insert(live.id(), choice);
         }
         let unsupplied = supplies.fill_in(&mut objects, attached);
-        let (topology, manifests, mut problems) = topology_of(reader, &objects, &called, domain);
+        let (topology, manifests, mut problems) =
+            topology_of(reader, objects.iter().map(Version::as_ref), &called, domain);
         let keys = keys(&topology);
         problems.extend(keys.iter().flat_map(|keys| topology.key_problems(keys)).chain(unsupplied));
         ((topology, manifests.authentications, keys.unwrap_or_default()), problems)
     };
     // Other objects are held against the operations that will be in force.
-    let usable = |version: &Value| {
+    let usable = |version: &Version| {
         let is_unread = unread.iter().any(|problem| problem.object == Some(version.id()));
         is_unread.then(|| last_good(reader, trials, version, version)).flatten().unwrap_or_else(|| version.clone())
     };
@@ -103,7 +106,7 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tabl
         // The edit that closes a loop is to blame, however old its split is.
         let mut by_edit = tried.clone();
         for (version, _) in by_edit.iter_mut().zip(declared.values()).filter(|(_, live)| !holds(live, ACCEPTED)) {
-            version.remove(&["metadata", "creationTimestamp"]);
+            Version::make_mut(version).remove(&["metadata", "creationTimestamp"]);
         }
         (built, problems) = build(&by_edit, &mut choices, trials);
     }
@@ -130,7 +133,8 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Value>, number: u64, tabl
     }
 
     let mut services = called.clone();
-    services.extend(in_force.iter().flat_map(gather::services_of));
+    services.extend(in_force.iter().flat_map(|one| gather::services_of(one)));
+    drop((latest, tried));
     let mut served = Served::default();
     served.read((reader, &pods), &services, (trials, number), tables);
     topology.note_plain_pods(|key, port| served.has_plain_pod(key, port));
@@ -220,7 +224,7 @@ impl Compiled {
         &mut self,
         reader: &Reader<'_>,
         services: &BTreeSet<Key>,
-        trials: (&mut Trials<Value>, u64),
+        trials: (&mut Trials<Version>, u64),
     ) -> Option<Changes> {
         let changes = self.served.read((reader, &self.pods), services, trials, &|_| None);
         if changes.are_wide || self.topology.has_other_plain_pods(|key, port| self.served.has_plain_pod(key, port)) {
@@ -241,11 +245,11 @@ impl Compiled {
                 *proxy = self.topology.sidecar(sidecar, &all, &mut left_out);
             }
         }
-        // Only all hosts together can say that a release's problem is gone, and statuses tell of the others.
+        // Only all hosts together can say that a release's problem is gone, perhaps by another's end, and statuses tell of the others.
         let is_known = |problem: &Problem| {
             problem.object.as_ref().and_then(|id| self.left_out.get(id)).is_some_and(|known| known.contains(problem))
         };
-        let had_any = self.left_out.keys().any(|id| is_release(id) && changes.releases.contains(&id.key));
+        let had_any = self.left_out.keys().any(is_release);
         (!had_any && left_out.iter().all(is_known)).then_some(changes)
     }
 

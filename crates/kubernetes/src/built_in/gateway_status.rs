@@ -1,7 +1,5 @@
 //! The status of the class, its Gateways and their routes, as Gateway API specifies.
 
-use std::collections::BTreeMap;
-
 use laneway_api::{
     GATEWAY_GROUP, gateway,
     json::Json,
@@ -52,17 +50,13 @@ impl Facts<'_> {
     pub fn gateways_and_routes(&self) -> Vec<Write> {
         let declared = &self.compiled.declared;
         // A route that has left its Gateway still has a status to lose.
-        let reported = ROUTES.into_iter().flat_map(|kind| self.reader.find(&kind, None, Term::BuiltIn));
-        let mut routes = BTreeMap::from_iter(reported.map(|route| (route.id(), route)));
-        routes.extend(
-            declared
-                .iter()
-                .filter(|(_, one)| ROUTES.contains(&Kind::of(one)))
-                .map(|(id, one)| (id.clone(), one.clone())),
-        );
+        let reported = ROUTES.into_iter().flat_map(|kind| self.reader.each(&kind, None, Term::BuiltIn));
+        let left = reported.filter(|route| !declared.contains_key(&route.id()));
         let gateways = declared.values().filter(|object| object["kind"] == gateway::KIND);
+        let routes = declared.values().filter(|object| ROUTES.contains(&Kind::of(object)));
+        let of_route = |route: &Value| write(route, self.route(route));
         let gateways = gateways.filter_map(|gateway| write(gateway, self.gateway(gateway)));
-        gateways.chain(routes.values().filter_map(|route| write(route, self.route(route)))).collect()
+        gateways.chain(routes.filter_map(of_route)).chain(left.filter_map(|route| of_route(&route))).collect()
     }
 
     fn gateway(&self, gateway: &Value) -> Value {

@@ -103,23 +103,22 @@ pub fn called(reader: &Reader<'_>, pods: &Pods) -> BTreeSet<Key> {
 }
 
 /// The topology of some objects, with whatever they and `services` need beside them.
-pub fn topology_of(
+pub fn topology_of<'a>(
     reader: &Reader<'_>,
-    objects: &[Value],
+    objects: impl IntoIterator<Item = &'a Value>,
     services: &BTreeSet<Key>,
     domain: &str,
 ) -> (Topology, Manifests, Vec<Problem>) {
     let (mut all, mut services, mut granting) =
-        (Vec::from_iter(objects.iter().map(unedited)), services.clone(), BTreeSet::new());
+        (Vec::from_iter(objects.into_iter().map(unedited)), services.clone(), BTreeSet::new());
     for object in &all {
         let own = services_of(object);
         let elsewhere = own.iter().cloned().chain(secrets_of(object)).map(|key| key.namespace);
         granting.extend(elsewhere.filter(|namespace| *namespace != object.key().namespace));
         services.extend(own);
     }
-    let routed = BTreeSet::from_iter(
-        objects.iter().filter(|one| ROUTES.contains(&Kind::of(one))).map(|one| one.key().namespace),
-    );
+    let routed =
+        BTreeSet::from_iter(all.iter().filter(|one| ROUTES.contains(&Kind::of(one))).map(|one| one.key().namespace));
     all.extend(routed.into_iter().flat_map(|name| reader.glance(&Kind::NAMESPACE, Some(""), Term::Named(name)).1));
     all.extend(granting.iter().flat_map(|namespace| reader.list(&Kind::GRANT, Some(namespace))));
     all.extend(

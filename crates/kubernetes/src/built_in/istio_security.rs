@@ -54,7 +54,7 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
     policies.sort_by_key(|one| one["metadata"]["creationTimestamp"].text());
     let (mut outcomes, mut unsettled) = (BTreeMap::new(), BTreeSet::new());
     for live in policies {
-        let in_force = compiled.choices.get(&live.id()).and_then(|choice| choice.in_force.as_ref());
+        let in_force = compiled.choices.get(&live.id()).and_then(|choice| choice.in_force.as_deref());
         let spec = &in_force.unwrap_or(live)["spec"];
         let is_asked = spec["router"] == "Istio";
         if !is_asked && (spec["router"] == "Laneway" || !has_istio || !is_in_mesh(reader, &live.key().namespace)) {

@@ -27,7 +27,7 @@ mod versions;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
@@ -45,6 +45,7 @@ use laneway_core::{
 };
 use laneway_engine::Waker;
 use laneway_envoy::{Hub, Rejection, Samples, Second, Sink, TlsListener};
+use parking_lot::{Mutex, MutexGuard};
 pub use pods::{callees, may_call, pod_of};
 pub use supplies::specifications;
 use tokio::{sync::mpsc, task::JoinSet};
@@ -81,7 +82,9 @@ impl Settings {
 struct State {
     /// Nothing, before the first publication.
     carried: Option<BTreeMap<Key, Carried>>,
-    /// The releases that have waited for that.
+    /// Nothing can be published for now, so a release may be missing from `carried`.
+    is_behind: bool,
+    /// The releases that have waited for a publication.
     waiting: BTreeSet<Key>,
     /// The proxies that refuse something which cannot be set aside.
     stuck: BTreeMap<String, Rejection>,
@@ -106,19 +109,21 @@ impl BuiltIn {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Adds what the proxies say. Unless the release `depends` on them, it does not wait for the first publication.
     pub fn observe(&self, release: &Key, traffic: &Traffic, depends: bool, observed: &mut Observed) {
         let state = &mut *self.state();
-        state.waiting.extend((depends && state.carried.is_none()).then(|| release.clone()));
         observed.samples = state.samples.of(release);
-        let routes = match state.carried.as_ref().map(|all| all.get(release)) {
-            None if depends => Routes::Written,
-            None | Some(None) => return,
-            Some(Some(carried)) if carried.serial != traffic.serial => Routes::Written,
-            Some(Some(carried)) => {
+        let routes = match state.carried.as_ref().and_then(|all| all.get(release)) {
+            None if depends && (state.carried.is_none() || state.is_behind) => {
+                state.waiting.insert(release.clone());
+                Routes::Written
+            }
+            None => return,
+            Some(carried) if carried.serial != traffic.serial => Routes::Written,
+            Some(carried) => {
                 let stuck =
                     || carried.audience.iter().find_map(|one| state.stuck.get(&one.proxy)).map(Rejection::blocker);
                 observed.blocker = observed.blocker.take().or(carried.refusal.clone()).or_else(stuck);

@@ -61,6 +61,11 @@ pub struct Doors(BTreeMap<Key, Vec<(Door, Option<Instant>)>>);
 impl Doors {
     const LINGER: Duration = Duration::from_secs(30);
 
+    /// When the next of those is to close.
+    pub fn next_expiry(&self) -> Option<Instant> {
+        Some(self.0.values().flatten().filter_map(|(_, since)| *since).min()? + Self::LINGER)
+    }
+
     fn carry_over(&mut self, before: &mut Self, pod: Key, doors: &mut Vec<Door>) {
         let is_left = |old: &Door| doors.iter().all(|new| (&new.service, new.port) != (&old.service, old.port));
         let left = before.0.remove(&pod).into_iter().flatten().filter(|(old, _)| is_left(old));

@@ -16,7 +16,6 @@ use laneway_api::{
 use laneway_core::proxy::{Topology, Trials};
 use laneway_envoy::{Hub, ProxyState};
 use laneway_routers::Objects;
-use serde_json::Value;
 use tokio::{
     sync::watch,
     task::JoinSet,
@@ -35,6 +34,7 @@ use super::{
     served::Changes,
     status,
     supplies::{Supplies, stored_keys},
+    versions::Version,
 };
 use crate::{
     store::{Access, Scope, Stale},
@@ -58,12 +58,13 @@ struct Publisher {
     attachments: Attachments,
     supplies: Supplies,
     keyring: Keyring,
-    trials: Trials<Value>,
+    trials: Trials<Version>,
     doors: Doors,
     /// What was last published, unless something more than a Service has to be read again.
     compiled: Option<Compiled>,
     configs: Configs,
     number: u64,
+    /// By the last full pass. Only those let a suspect in.
     published_at: Instant,
     /// The configurations of this publication that some stream has acknowledged, by their address.
     noted: BTreeSet<usize>,
@@ -117,8 +118,10 @@ pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, 
                 tokio::task::yield_now().await;
                 break;
             }
+            let closing = publisher.doors.next_expiry().map(Instant::from);
             tokio::select! {
                 () = changed.changed() => break,
+                () = sleep_until(closing.unwrap_or_else(Instant::now)), if closing.is_some() => changed.everything(),
                 _ = secrets_changed.changed() => changed.everything(),
                 _ = keys_changed.changed() => changed.everything(),
                 _ = authority.changed() => changed.everything(),
@@ -218,9 +221,13 @@ impl Publisher {
             .filter(|gap| !gap.is_empty() && self.blind.as_ref() != Some(gap))
             .for_each(|gap| tracing::warn!("{gap}"));
         self.blind = gap.or((!self.attachments.sweep()).then(String::new));
-        let envoy = settings.envoy().filter(|_| self.blind.is_none())?;
+        let Some(envoy) = settings.envoy().filter(|_| self.blind.is_none()) else {
+            self.router.state().is_behind = true;
+            return None;
+        };
         self.keyring.retain(|address| fetched.contains(address));
         self.publish(&compiled, None);
+        self.published_at = Instant::now();
         let stuck = self.router.state().stuck.clone();
         let ((on_istio, mut writes), screening) = (istio_security::render(&reader, &compiled), compiled.screening());
         // Istio says no more than that it has stored them.
@@ -254,8 +261,7 @@ impl Publisher {
     fn publish(&mut self, compiled: &Compiled, changes: Option<&Changes>) {
         self.configs = self.configs.after(compiled, changes);
         self.noted.clear();
-        (self.number, self.published_at) =
-            (self.router.sink.hub().publish(self.configs.by_name.clone()), Instant::now());
+        self.number = self.router.sink.hub().publish(self.configs.by_name.clone());
         let only = changes.map(|changes| &changes.releases);
         self.router.carry(only, (compiled, &self.trials), &self.configs.audiences, self.number);
     }
@@ -265,9 +271,9 @@ impl Publisher {
         let (mut is_news, mut stuck) = (false, BTreeMap::new());
         let configs = &self.configs.by_name;
         for stream in streams.values() {
-            let own = stream.pod.as_ref().and_then(|pod| configs.get(&Hub::name_of_pod(&stream.proxy, pod)));
+            let config = Hub::config_for(configs, &stream.proxy, stream.pod.as_deref());
             // An earlier publication may have had other objects in it.
-            let config = own.or_else(|| configs.get(&stream.proxy)).filter(|_| stream.acknowledged == self.number);
+            let config = config.filter(|_| stream.acknowledged == self.number);
             if let Some(config) = config.filter(|config| self.noted.insert(Arc::as_ptr(config).addr())) {
                 // No status tells that a release's table is proven.
                 self.trials.accepted(self.number, config.objects().filter(|id| is_release(id)));

@@ -9,9 +9,9 @@ use laneway_api::{
 };
 use laneway_core::proxy::{Overlay, Trials, Verdict};
 use laneway_envoy::{Endpoint, Services};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{gather::Release, pods::Pods, pools};
+use super::{gather::Release, pods::Pods, pools, versions::Version};
 use crate::store::Reader;
 
 /// It may stand in for what a release has recorded.
@@ -50,7 +50,7 @@ impl Served {
         &mut self,
         (reader, pods): (&Reader<'_>, &Pods),
         services: &BTreeSet<Key>,
-        (trials, number): (&mut Trials<Value>, u64),
+        (trials, number): (&mut Trials<Version>, u64),
         tables: Tables<'_>,
     ) -> Changes {
         let mut changes = Changes::default();
@@ -99,11 +99,11 @@ impl Served {
 fn tried(
     release: &Release,
     service: &Key,
-    trials: &mut Trials<Value>,
+    trials: &mut Trials<Version>,
     number: u64,
     tables: Tables<'_>,
 ) -> Vec<Overlay> {
-    let (Release { id, traffic, .. }, recorded) = (release, json!(release.traffic.tables));
+    let (Release { id, traffic, .. }, recorded) = (release, Version::new(json!(release.traffic.tables)));
     trials.offer(id, &recorded, number, || traffic.confirmed_at.map(|_| recorded.clone()));
     let mut own = release.overlays(service, tables(id).as_ref().unwrap_or(&traffic.tables));
     // No table is always safe, and an earlier one may not be.

@@ -18,7 +18,7 @@ use laneway_core::{
 use laneway_routers::Objects;
 use serde_json::{Value, json};
 
-use super::versions;
+use super::versions::{self, Version};
 use crate::{
     names,
     store::{Reader, Term},
@@ -71,10 +71,11 @@ fn read_specification(version: &Value, attached: Attached<'_>) -> (Value, Vec<Pr
 
 impl Supplies {
     /// Reads the ApiSpecs among `versions`, each only if it or its source has changed.
-    pub fn read_specifications(&mut self, versions: &mut [Value], attached: Attached<'_>) -> Vec<Problem> {
+    pub fn read_specifications(&mut self, versions: &mut [Version], attached: Attached<'_>) -> Vec<Problem> {
         let (mut before, mut problems) = (std::mem::take(&mut self.specifications), Vec::new());
         self.earlier = self.texts.take();
-        for version in versions.iter_mut().filter(|version| version["kind"] == policy::API_SPEC) {
+        for version in versions.iter_mut().filter(|version| version["kind"] == policy::API_SPEC).map(Version::make_mut)
+        {
             let written = decode::<ApiSpec>(&as_declared(version.clone())).ok().and_then(|api| api.spec.place());
             let source = written.and_then(|(place, _)| match place {
                 Place::Entry(kind, entry) => attached(&kind, &version.key().namespace, &entry),
@@ -92,9 +93,11 @@ impl Supplies {
     }
 
     /// Puts inline what the AuthenticationPolicies among `objects` refer to.
-    pub fn fill_in(&self, objects: &mut [Value], attached: Attached<'_>) -> Vec<Problem> {
+    pub fn fill_in(&self, objects: &mut [Version], attached: Attached<'_>) -> Vec<Problem> {
         let mut problems = Vec::new();
-        for object in objects.iter_mut().filter(|object| object["kind"] == policy::AUTHENTICATION) {
+        for object in
+            objects.iter_mut().filter(|object| object["kind"] == policy::AUTHENTICATION).map(Version::make_mut)
+        {
             let (id, read) = (object.id(), decode::<AuthenticationPolicy>(&as_declared(object.clone())));
             let Some(mut one) = read.ok().filter(|one| one.spec.problems(&id.key.namespace).is_empty()) else {
                 continue;
@@ -136,7 +139,7 @@ pub fn store_keys<'a>(
     keys: &Keys,
     owner: impl Fn(&KeyAddress) -> Option<&'a Value>,
 ) -> Vec<Write> {
-    let stored = reader.find(&Kind::CONFIG_MAP, None, Term::BuiltIn).into_iter();
+    let stored = reader.each(&Kind::CONFIG_MAP, None, Term::BuiltIn);
     let stored = stored.filter(|map| map.label(names::GENERATED) == Some(names::KEYS));
     let (mut maps, mut writes) = (BTreeMap::from_iter(stored.map(|map| (map.key(), map))), Vec::new());
     for (address, fetched) in keys {

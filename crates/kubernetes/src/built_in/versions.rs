@@ -1,6 +1,9 @@
 //! Which version of each object is in force. An edit that is refused leaves the last good one, even for the next leader.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use laneway_api::{
     gateway,
@@ -29,8 +32,10 @@ use crate::{
 /// The annotation that makes the groups which an object names a part of its version.
 const RULES: &str = "laneway.dev/rules";
 
-/// What matters of an object.
-pub fn version(object: &Value, declared: &BTreeMap<ObjectId, Value>) -> Value {
+/// What matters of an object. It is shared, since there may be thousands.
+pub type Version = Arc<Value>;
+
+pub fn version(object: &Value, declared: &BTreeMap<ObjectId, Value>) -> Version {
     let metadata = &object["metadata"];
     let group = |rule: &Value| {
         let id = ObjectId::new(standing::ROUTE_GROUP, &object.key().sibling(rule["name"].text()));
@@ -45,7 +50,7 @@ pub fn version(object: &Value, declared: &BTreeMap<ObjectId, Value>) -> Value {
     }
     let content = if object["kind"] == gateway::SECRET { "data" } else { "spec" };
     version.put(&[content], unedited(object)[content].take());
-    version
+    version.into()
 }
 
 /// A fault of the object's own, rather than of what it refers to.
@@ -55,7 +60,7 @@ pub fn is_fault(problem: &Problem) -> bool {
 
 pub struct Choice {
     /// Nothing, if the object is set aside.
-    pub in_force: Option<Value>,
+    pub in_force: Option<Version>,
     pub is_latest: bool,
     /// Whether a proxy has taken the latest version.
     pub is_proven: bool,
@@ -66,7 +71,7 @@ pub struct Choice {
 impl Choice {
     /// The version that is in force in place of the latest.
     pub fn fallback(&self) -> Option<&Value> {
-        self.in_force.as_ref().filter(|version| !self.is_latest && !version["metadata"]["generation"].is_null())
+        self.in_force.as_deref().filter(|version| !self.is_latest && !version["metadata"]["generation"].is_null())
     }
 }
 
@@ -107,14 +112,14 @@ fn strays(problem: &Problem, latest: &Value, good: &Value) -> bool {
         && before.iter().any(|target| !now.contains(target))
 }
 
-pub fn last_good(reader: &Reader<'_>, trials: &Trials<Value>, live: &Value, latest: &Value) -> Option<Value> {
+pub fn last_good(reader: &Reader<'_>, trials: &Trials<Version>, live: &Value, latest: &Version) -> Option<Version> {
     let id = live.id();
     let remembered = match trials.verdict(&id) {
         // A specification can change in its ConfigMap with no new generation, and be of use with no proxy to take it.
-        _ if id.kind == policy::API_SPEC => trials.good(&id).cloned().or_else(|| kept(reader, live)),
+        _ if id.kind == policy::API_SPEC => trials.good(&id).cloned().or_else(|| kept(reader, live).map(Arc::new)),
         Some(_) => trials.good(&id).cloned(),
         None if status::holds(live, PROGRAMMED) => Some(latest.clone()),
-        None => kept(reader, live),
+        None => kept(reader, live).map(Arc::new),
     };
     remembered.filter(|good| good.id() == id && good["metadata"]["uid"] == latest["metadata"]["uid"])
 }
@@ -122,9 +127,9 @@ pub fn last_good(reader: &Reader<'_>, trials: &Trials<Value>, live: &Value, late
 /// For the publication `number`. `problems` are those of the `latest` version of the `live` object.
 pub fn choose(
     reader: &Reader<'_>,
-    trials: &mut Trials<Value>,
+    trials: &mut Trials<Version>,
     number: u64,
-    (live, latest): (&Value, &Value),
+    (live, latest): (&Value, &Version),
     problems: &[Problem],
 ) -> Choice {
     let id = live.id();
@@ -139,7 +144,7 @@ pub fn choose(
     {
         return Choice { in_force: None, is_latest: false, is_proven: false, refusal: None };
     }
-    let is_harmed = |good: &&Value| {
+    let is_harmed = |good: &&Version| {
         problems
             .iter()
             .any(|problem| is_fault(problem) && harms(problem, latest, good) || strays(problem, latest, good))
@@ -150,16 +155,15 @@ pub fn choose(
             && good["metadata"]["annotations"][RULES] == latest["metadata"]["annotations"][RULES]
     });
     let offered = usable.filter(is_harmed).unwrap_or(latest);
-    trials.offer(&id, offered, number, || good.clone());
+    let (is_latest, offered) = (offered == latest, trials.offer(&id, offered, number, || good.clone()).clone());
     let refusal = match trials.verdict(&id) {
         Some(Verdict::Refused(why)) => {
             Some(Problem::new("", format!("Envoy refuses it: {why}"), "correct it").because(Reason::RefusedByEnvoy))
         }
         Some(Verdict::Waiting) => None,
         verdict => {
-            let is_latest = offered == latest;
             return Choice {
-                in_force: Some(offered.clone()),
+                in_force: Some(offered),
                 is_latest,
                 is_proven: is_latest && verdict == Some(&Verdict::Proven),
                 refusal: None,
@@ -167,41 +171,40 @@ pub fn choose(
         }
     };
     let closed = (id.kind == standing::TARGET).then(|| {
-        let mut closed = latest.clone();
+        let mut closed = Value::clone(latest);
         closed.remove(&["spec", "sourceRefs"]);
         closed.remove(&["metadata", "generation"]);
-        closed
+        Arc::new(closed)
     });
     Choice { in_force: closed.or(usable.cloned()), is_latest: false, is_proven: false, refusal }
 }
 
 /// Stores each good version, since a bad edit may come while there is no leader. A Secret is never copied.
 pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>, carried: &BTreeSet<&ObjectId>) -> Vec<Write> {
-    let maps = reader.find(&Kind::CONFIG_MAP, None, Term::BuiltIn).into_iter();
-    let mut maps = BTreeMap::from_iter(
-        maps.filter(|map| map.label(names::GENERATED) == Some(names::KEPT)).map(|map| (map.key(), map)),
-    );
-    let mut writes = Vec::new();
-    for (id, choice) in
-        choices.iter().filter(|(id, _)| ![gateway::SECRET, standing::TARGET].contains(&id.kind.as_str()))
-    {
-        let key = kept_key(id);
+    let storable = choices.iter().filter(|(id, _)| ![gateway::SECRET, standing::TARGET].contains(&id.kind.as_str()));
+    let mut due = BTreeMap::from_iter(storable.map(|(id, choice)| {
         let is_good = choice.is_proven || id.kind == policy::API_SPEC && !carried.contains(id);
-        match (choice.fallback().or(choice.in_force.as_ref().filter(|_| is_good)), maps.remove(&key)) {
-            (Some(version), Some(map)) if kept_in(&map) != *version => {
-                writes.push(Write::patch(&map, json!({"data": {"object": version.to_string()}})));
-            }
-            (Some(version), None) => {
-                let owner = json!({"apiVersion": version["apiVersion"], "kind": id.kind, "name": id.key.name, "uid": version["metadata"]["uid"]});
-                let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": {names::GENERATED: names::KEPT}, "ownerReferences": [owner]});
-                let data = json!({"object": version.to_string()});
-                writes.push(Write::Create(
-                    json!({"apiVersion": "v1", "kind": Kind::CONFIG_MAP.name, "metadata": metadata, "data": data}),
-                ));
-            }
-            _ => {}
+        (kept_key(id), choice.fallback().or(choice.in_force.as_deref().filter(|_| is_good)))
+    }));
+    let maps = reader.each(&Kind::CONFIG_MAP, None, Term::BuiltIn);
+    let maps = maps.filter(|map| map.label(names::GENERATED) == Some(names::KEPT));
+    let mut writes = Vec::from_iter(maps.filter_map(|map| {
+        match due.remove(&map.key()) {
+            Some(version) => version
+                .filter(|version| kept_in(&map) != **version)
+                .map(|version| Write::patch(&map, json!({"data": {"object": version.to_string()}}))),
+            None => Some(Write::delete(&map)),
         }
-    }
-    writes.extend(maps.values().map(Write::delete));
+    }));
+    writes.extend(due.into_iter().filter_map(|(key, version)| Some(Write::Create(map_for(&key, version?)))));
     writes
+}
+
+fn map_for(key: &Key, version: &Value) -> Value {
+    let (name, uid) = (&version["metadata"]["name"], &version["metadata"]["uid"]);
+    let owner = json!({"apiVersion": version["apiVersion"], "kind": version["kind"], "name": name, "uid": uid});
+    let labels = json!({names::GENERATED: names::KEPT});
+    let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": labels, "ownerReferences": [owner]});
+    let data = json!({"object": version.to_string()});
+    json!({"apiVersion": "v1", "kind": Kind::CONFIG_MAP.name, "metadata": metadata, "data": data})
 }

@@ -9,14 +9,12 @@ mod terms;
 mod tests;
 mod trim;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use interests::{Asker, Interests};
 use laneway_api::{kind::Kind, meta::Key};
 use laneway_engine::Waker;
+use parking_lot::Mutex;
 pub use reader::Reader;
 use serde_json::Value;
 pub use shelf::Entry;
@@ -86,7 +84,7 @@ impl Store {
     /// A store of these objects and no others.
     pub fn of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
         let store = Self::default();
-        store.lock().complete = true;
+        store.state.lock().complete = true;
         for object in objects {
             let kind = Kind::of(object);
             store.set_access(&Scope::new(kind.clone(), None), Access::Ready);
@@ -110,7 +108,7 @@ impl Store {
 
     /// The same, for the built-in router. What it has read of each Service is forgotten too.
     pub fn read_for_router(&self) -> Reader<'_> {
-        let interests = &mut self.lock().interests;
+        let interests = &mut self.state.lock().interests;
         let own = Vec::from_iter(interests.askers().filter(|asker| !matches!(***asker, Asker::Release(_))).cloned());
         own.iter().for_each(|asker| interests.forget(asker));
         Reader::new(self, Some(Asker::Router))
@@ -122,17 +120,17 @@ impl Store {
     }
 
     fn read_anew(&self, asker: Asker) -> Reader<'_> {
-        self.lock().interests.forget(&asker);
+        self.state.lock().interests.forget(&asker);
         Reader::new(self, Some(asker))
     }
 
     /// Tells of a change to what the built-in router has read.
     pub fn router(&self) -> Arc<Staleness> {
-        self.lock().router.clone()
+        self.state.lock().router.clone()
     }
 
     pub fn forget_reader(&self, release: &Key) {
-        self.lock().interests.forget(&Asker::Release(release.clone()));
+        self.state.lock().interests.forget(&Asker::Release(release.clone()));
     }
 
     /// Counts the changes.
@@ -142,14 +140,14 @@ impl Store {
 
     /// Wakes every release now, and from now on those that need it.
     pub fn attach(&self, waker: Option<Waker>) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let releases = Kind::RELEASES.into_iter().filter_map(|kind| state.shelves.get(&kind)).flat_map(Shelf::keys);
         releases.for_each(|release| waker.iter().for_each(|waker| waker.wake(release)));
         state.waker = waker;
     }
 
     pub fn is_loaded(&self) -> bool {
-        !self.lock().shelves.values().any(Shelf::is_loading)
+        !self.state.lock().shelves.values().any(Shelf::is_loading)
     }
 
     pub async fn loaded(&self) {
@@ -158,7 +156,7 @@ impl Store {
 
     /// Returns whether that is news.
     pub fn set_access(&self, scope: &Scope, access: Access) -> bool {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let changed = state.shelf(&scope.kind).set_access(scope.namespace.as_deref(), access);
         if changed {
             state.wake_all();
@@ -170,14 +168,14 @@ impl Store {
 
     /// Says whether `kind` is a kind of Gateway API policy.
     pub fn set_policy(&self, kind: &Kind, is_policy: bool) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.policies.retain(|known| known != kind);
         state.policies.extend(is_policy.then(|| kind.clone()));
         state.wake_all();
     }
 
     pub fn begin_list(&self, scope: &Scope) {
-        self.lock().shelf(&scope.kind).begin_list(scope.namespace.as_deref());
+        self.state.lock().shelf(&scope.kind).begin_list(scope.namespace.as_deref());
     }
 
     pub fn listed(&self, scope: &Scope, entries: Vec<Entry>) {
@@ -203,7 +201,7 @@ impl Store {
     }
 
     fn change<Changes: IntoIterator<Item = Change>>(&self, kind: &Kind, change: impl FnOnce(&mut Shelf) -> Changes) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let changes = Vec::from_iter(change(state.shelf(kind)));
         for change in &changes {
             let own = Kind::RELEASES.contains(kind).then(|| Asker::Release(Key::clone(&change.key)));
@@ -215,10 +213,6 @@ impl Store {
         if !changes.is_empty() {
             self.changes.send_modify(|count| *count += 1);
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -16,11 +16,13 @@ use super::{
     interests::{Asker, Query},
 };
 
+type Answer = (Access, Arc<[Entry]>);
+
 /// It gives the same answer each time that it is asked the same.
 pub struct Reader<'a> {
     store: &'a Store,
     asker: Option<Arc<Asker>>,
-    answers: RefCell<HashMap<Query, (Access, Vec<Value>)>>,
+    answers: RefCell<HashMap<Query, Answer>>,
     gaps: RefCell<BTreeMap<Kind, Access>>,
 }
 
@@ -33,46 +35,41 @@ impl<'a> Reader<'a> {
     pub fn for_service<T>(&self, service: &Key, read: impl FnOnce(&Reader<'_>) -> T) -> T {
         let own = self.store.read_for_service(service);
         let answer = read(&own);
-        self.gaps.borrow_mut().extend(own.gaps());
+        own.gaps().into_iter().for_each(|(kind, access)| self.note_gap(kind, access));
         answer
     }
 
     /// Notes a gap if the kind cannot be read.
     pub fn find(&self, kind: &Kind, namespace: Option<&str>, term: Term) -> Vec<Value> {
-        let (access, found) = self.glance(kind, namespace, term);
+        self.each(kind, namespace, term).collect()
+    }
+
+    /// The same, one at a time, since thousands at once would take more memory than the store.
+    pub fn each(&self, kind: &Kind, namespace: Option<&str>, term: Term) -> impl Iterator<Item = Value> + use<> {
+        let (access, entries) = self.answer(kind, namespace, term);
         if access != Access::Ready {
-            self.gaps.borrow_mut().insert(kind.clone(), access);
+            self.note_gap(kind.clone(), access);
         }
-        found
+        (0..entries.len()).filter_map(move |at| entries.get(at).map(Entry::object))
     }
 
     /// For a kind that the release can do without.
     pub fn glance(&self, kind: &Kind, namespace: Option<&str>, term: Term) -> (Access, Vec<Value>) {
-        let query = Query { kind: kind.clone(), namespace: namespace.map(str::to_owned), term };
-        let mut answers = self.answers.borrow_mut();
-        let answer = answers.entry(query).or_insert_with_key(|query| {
-            let (access, entries) = self.ask(query);
-            (access, entries.iter().map(Entry::object).collect())
-        });
-        if answer.0 == Access::Loading {
-            self.gaps.borrow_mut().insert(kind.clone(), Access::Loading);
+        let (access, entries) = self.answer(kind, namespace, term);
+        if access == Access::Loading {
+            self.note_gap(kind.clone(), Access::Loading);
         }
-        answer.clone()
+        (access, entries.iter().map(Entry::object).collect())
     }
 
     /// Rollouts and lanes.
     pub fn releases(&self, namespace: Option<&str>, term: Term) -> Vec<Value> {
-        Kind::RELEASES.into_iter().flat_map(|kind| self.find(&kind, namespace, term.clone())).collect()
+        Kind::RELEASES.into_iter().flat_map(|kind| self.each(&kind, namespace, term.clone())).collect()
     }
 
-    /// Those of every namespace, one at a time, since thousands at once would take more memory than the store.
+    /// Those of every namespace.
     pub fn each_release(&self) -> impl Iterator<Item = Value> {
-        let entries = |kind: Kind| {
-            let (access, entries) = self.ask(&Query { kind: kind.clone(), namespace: None, term: Term::All });
-            self.gaps.borrow_mut().extend((access != Access::Ready).then_some((kind, access)));
-            entries
-        };
-        Kind::RELEASES.map(entries).into_iter().flatten().map(|entry| entry.object())
+        Kind::RELEASES.map(|kind| self.each(&kind, None, Term::All)).into_iter().flatten()
     }
 
     /// The webhook refuses a second of one name. If one got past it, the older counts.
@@ -86,8 +83,21 @@ impl<'a> Reader<'a> {
         self.gaps.borrow().clone()
     }
 
-    fn ask(&self, query: &Query) -> (Access, Vec<Entry>) {
-        let mut state = self.store.lock();
+    /// That a kind is not watched in one namespace must not hide that it cannot be read in another.
+    fn note_gap(&self, kind: Kind, access: Access) {
+        let mut gaps = self.gaps.borrow_mut();
+        if access != Access::Missing || !gaps.contains_key(&kind) {
+            gaps.insert(kind, access);
+        }
+    }
+
+    fn answer(&self, kind: &Kind, namespace: Option<&str>, term: Term) -> Answer {
+        let query = Query { kind: kind.clone(), namespace: namespace.map(str::to_owned), term };
+        self.answers.borrow_mut().entry(query).or_insert_with_key(|query| self.ask(query)).clone()
+    }
+
+    fn ask(&self, query: &Query) -> Answer {
+        let mut state = self.store.state.lock();
         if let Some(asker) = &self.asker {
             state.interests.note(asker, query);
         }
@@ -97,8 +107,8 @@ impl<'a> Reader<'a> {
         let is_gone =
             |name: &str| state.shelves.get(&Kind::NAMESPACE).is_some_and(|all| all.lacks(&Key::new("", name)));
         match shelf.and_then(|shelf| shelf.access(namespace, is_gone)).unwrap_or(unwatched) {
-            Access::Missing => (Access::Missing, Vec::new()),
-            access => (access, shelf.map(|shelf| shelf.find(namespace, &query.term)).unwrap_or_default()),
+            Access::Missing => (Access::Missing, Arc::default()),
+            access => (access, shelf.map(|shelf| shelf.find(namespace, &query.term)).unwrap_or_default().into()),
         }
     }
 }
@@ -122,7 +132,7 @@ impl Objects for Reader<'_> {
     }
 
     fn policies(&self, namespace: &str) -> (Vec<Value>, Vec<Kind>) {
-        let kinds = self.store.lock().policies.clone();
+        let kinds = self.store.state.lock().policies.clone();
         let (mut policies, mut unreadable) = (Vec::new(), Vec::new());
         for kind in kinds {
             match self.glance(&kind, Some(namespace), Term::All) {

@@ -39,7 +39,7 @@ impl Entry {
                 // An Ingress says much by its annotations, which its generation does not count.
                 _ if *kind == Kind::INGRESS => None,
                 _ if *kind == Kind::SERVICE => Some(mark(&unedited(&object)["spec"])),
-                _ => object["metadata"]["generation"].as_u64(),
+                _ => object["metadata"]["generation"].as_u64().map(|one| mark((object["metadata"]["uid"].text(), one))),
             },
             terms: terms::of(kind, &object).iter().map(mark).collect(),
             json: object.to_string().into(),

@@ -1,11 +1,9 @@
 //! What the built-in router has to work out again.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::collections::BTreeSet;
 
 use laneway_api::meta::Key;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub enum Stale {
@@ -28,30 +26,26 @@ pub struct Staleness {
 
 impl Staleness {
     pub fn everything(&self) {
-        *self.lock() = Stale::Everything;
+        *self.stale.lock() = Stale::Everything;
         self.changed.notify_one();
     }
 
     pub(super) fn service(&self, service: &Key) {
-        if let Stale::Services(services) = &mut *self.lock() {
+        if let Stale::Services(services) = &mut *self.stale.lock() {
             services.insert(service.clone());
         }
         self.changed.notify_one();
     }
 
     pub fn is_everything(&self) -> bool {
-        matches!(*self.lock(), Stale::Everything)
+        matches!(*self.stale.lock(), Stale::Everything)
     }
 
     pub fn take(&self) -> Stale {
-        std::mem::take(&mut self.lock())
+        std::mem::take(&mut self.stale.lock())
     }
 
     pub async fn changed(&self) {
         self.changed.notified().await;
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Stale> {
-        self.stale.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

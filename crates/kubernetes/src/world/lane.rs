@@ -14,7 +14,7 @@ impl World<'_> {
         let Some(member) = self.status.members.iter().find(|member| member.name == name) else { return true };
         let desired = self.fleet(name).and_then(|fleet| fleet.deployment.as_ref()).map(|one| &one.desired.name);
         match self.status.release {
-            Some(_) => member.canary.is_some(),
+            Some(_) => !self.status.leaves_out(name),
             None => desired != member.stable.as_ref().map(|stable| &stable.name),
         }
     }
