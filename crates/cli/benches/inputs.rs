@@ -96,7 +96,7 @@ fn main() -> ExitCode {
         ("400,000 levels in a .proto", api_spec("grpc", &"message a {".repeat(400_000))),
     ] {
         let took = time(folder.path(), "validate", &text, 1);
-        println!("{name:32} is refused in {took:.0?} (target {TARGET:?})");
+        println!("{name:32} is refused in {} ms (target {TARGET:?})", took.as_millis());
         is_met &= took <= TARGET;
     }
 
@@ -118,7 +118,7 @@ fn main() -> ExitCode {
     for (name, verb, text) in ordinary {
         let [few, many] = [100, 1000].map(|count| time(folder.path(), verb, &text(count), 0));
         let growth = many.as_secs_f64() / few.as_secs_f64();
-        println!("1,000 {name} take {many:.0?}, {growth:.1} times as long as 100");
+        println!("1,000 {name} take {many:.1?}, {growth:.1} times as long as 100");
         is_met &= growth <= MOST_GROWTH;
     }
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }

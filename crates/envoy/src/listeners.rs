@@ -52,12 +52,15 @@ pub fn listener(at: &Address, filter_chains: Vec<listener::FilterChain>) -> list
         config_type: Some(listener::listener_filter::ConfigType::TypedConfig(pack_any(TlsInspector::default()))),
         ..Default::default()
     };
+    let evenly = listener::listener::connection_balance_config::BalanceType::ExactBalance(Default::default());
     let is_secure = filter_chains.iter().any(|chain| chain.transport_socket.is_some());
     listener::Listener {
         name: at.to_string(),
         address: address(at),
         // Otherwise a second Envoy could bind the port too, and take half the traffic unnoticed.
         enable_reuse_port: flag(false),
+        // With one socket, the first worker to wake would take every connection.
+        connection_balance_config: Some(listener::listener::ConnectionBalanceConfig { balance_type: Some(evenly) }),
         listener_filters: Vec::from_iter(is_secure.then_some(inspector)),
         filter_chains,
         ..Default::default()

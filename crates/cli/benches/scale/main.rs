@@ -43,7 +43,7 @@ pub async fn eventually<T>(what: &str, pause: Duration, mut attempt: impl AsyncF
         if let Some(found) = attempt().await {
             return found;
         }
-        assert!(began.elapsed() < Duration::from_secs(1800), "it never came to pass that {what}");
+        assert!(began.elapsed() < Duration::from_secs(900), "it never came to pass that {what}");
         tokio::time::sleep(pause).await;
     }
 }

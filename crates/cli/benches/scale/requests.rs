@@ -12,7 +12,8 @@ const MOST_REQUESTS: usize = 60_000;
 
 async fn head(stream: &mut TcpStream) -> Option<String> {
     let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") {
+    // Only a refusal has a body, and no more is asked on its connection.
+    while !head.windows(4).any(|end| end == b"\r\n\r\n") {
         stream.read_buf(&mut head).await.ok().filter(|read| *read > 0)?;
     }
     String::from_utf8(head).ok()

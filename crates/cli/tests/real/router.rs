@@ -195,3 +195,16 @@ async fn every_expression_that_is_accepted_is_one_that_envoy_takes() {
         assert_eq!(site.http.send("GET", "/", &[("x", &format!("{value}!"))]).await.status, 404);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn connections_are_shared_evenly_among_envoys_workers() {
+    let (site, _a, _b) = with_rules(" [{backendRefs: [{name: a, port: 80}]}]").await;
+    let (workers, mut open) = (site.envoy_statistic("server.concurrency").await, Vec::new());
+    for _ in 0..8 * workers {
+        open.push(tokio::net::TcpStream::connect((site.ip, 8080)).await.unwrap());
+    }
+    for worker in 0..workers {
+        let name = format!("listener.{}_8080.worker_{worker}.downstream_cx_active", site.ip);
+        until("the worker has its share", async || site.envoy_statistic(&name).await >= 7).await;
+    }
+}

@@ -17,8 +17,9 @@ use laneway_core::proxy::{Topology, Trials};
 use laneway_envoy::{Hub, ProxyState};
 use laneway_routers::Objects;
 use tokio::{
-    sync::watch,
-    task::JoinSet,
+    runtime::Handle,
+    sync::{oneshot, watch},
+    task::{JoinSet, spawn_blocking},
     time::{Instant, sleep, sleep_until},
 };
 
@@ -71,7 +72,21 @@ struct Publisher {
     blind: Option<String>,
 }
 
+/// On a thread of its own, until it is dropped. A pass can take seconds, and each thread that made one would keep the
+/// memory that it took.
 pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, guard: Guard) {
+    let (_running, dropped) = oneshot::channel::<()>();
+    let publishing = async move {
+        tokio::select! {
+            biased;
+            _ = dropped => {}
+            () = publish_each_change(router, writer, settings, guard) => {}
+        }
+    };
+    let _ = spawn_blocking(move || Handle::current().block_on(publishing)).await;
+}
+
+async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, guard: Guard) {
     let (changed, hub) = (writer.store.router(), router.sink.hub().clone());
     let (mut states, mut authority) = (hub.states(), settings.certificates.authority.subscribe());
     let ((writes, due), (failed, failures), mut tasks) =
@@ -100,14 +115,12 @@ pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, 
     };
     loop {
         authority.borrow_and_update().iter().for_each(|authority| hub.trust(authority.clone()));
-        tokio::task::block_in_place(|| {
-            if !matches!(changed.take(), Stale::Services(services) if publisher.follow(&services)) {
-                // What changes from here on is either seen by this pass, or noted for the next.
-                changed.take();
-                let failures = failures.borrow().clone();
-                publisher.pass(&failures).into_iter().for_each(|due| _ = writes.send_replace(due));
-            }
-        });
+        if !matches!(changed.take(), Stale::Services(services) if publisher.follow(&services)) {
+            // What changes from here on is either seen by this pass, or noted for the next.
+            changed.take();
+            let failures = failures.borrow().clone();
+            publisher.pass(&failures).into_iter().for_each(|due| _ = writes.send_replace(due));
+        }
         loop {
             let streams = states.borrow_and_update().clone();
             let is_news = publisher.hear(&streams);
