@@ -193,7 +193,7 @@ spec:
                           description: Its arguments.
                           type: object
                         dryRun:
-                          description: Its checks are reported, and neither hold nor abort.
+                          description: Its checks are reported, never abort, and hold a gate for 10s at most.
                           type: boolean
                         name:
                           description: An AnalysisTemplate in the Rollout's namespace.
@@ -499,7 +499,7 @@ spec:
                                 description: Its arguments.
                                 type: object
                               dryRun:
-                                description: Its checks are reported, and neither hold nor abort.
+                                description: Its checks are reported, never abort, and hold a gate for 10s at most.
                                 type: boolean
                               name:
                                 description: An AnalysisTemplate in the Rollout's namespace.
@@ -1655,7 +1655,7 @@ spec:
                           nullable: true
                           type: string
                         dryRun:
-                          description: It neither holds nor aborts.
+                          description: It never fails the release.
                           type: boolean
                         id:
                           description: Changes with anything that it measures, so that an edited check starts again.
@@ -2389,7 +2389,7 @@ spec:
                           description: Its arguments.
                           type: object
                         dryRun:
-                          description: Its checks are reported, and neither hold nor abort.
+                          description: Its checks are reported, never abort, and hold a gate for 10s at most.
                           type: boolean
                         name:
                           description: An AnalysisTemplate in the Rollout's namespace.
@@ -2656,7 +2656,7 @@ spec:
                                 description: Its arguments.
                                 type: object
                               dryRun:
-                                description: Its checks are reported, and neither hold nor abort.
+                                description: Its checks are reported, never abort, and hold a gate for 10s at most.
                                 type: boolean
                               name:
                                 description: An AnalysisTemplate in the Rollout's namespace.
@@ -3953,7 +3953,7 @@ spec:
                           nullable: true
                           type: string
                         dryRun:
-                          description: It neither holds nor aborts.
+                          description: It never fails the release.
                           type: boolean
                         id:
                           description: Changes with anything that it measures, so that an edited check starts again.
@@ -4688,7 +4688,7 @@ spec:
                       nullable: true
                       type: integer
                     dryRun:
-                      description: It is reported, and neither holds nor aborts.
+                      description: It is reported, never aborts, and holds a gate for 10s at most.
                       type: boolean
                     failureLimit:
                       description: How many breaches are tolerated. The next aborts the release.
