@@ -25,6 +25,19 @@ pub struct Carried {
     /// The proxies that route to its Services.
     pub audience: Vec<Audience>,
     pub refusal: Option<Blocker>,
+    /// What the release last heard of its progress.
+    pub told: Option<Routes>,
+}
+
+/// The proxies' streams, by their proxy and pod.
+pub struct Streams<'a>(BTreeMap<(&'a str, Option<&'a str>), Vec<&'a ProxyState>>);
+
+impl<'a> Streams<'a> {
+    pub fn new(streams: &'a BTreeMap<u64, ProxyState>) -> Self {
+        let mut by_pod: BTreeMap<_, Vec<&ProxyState>> = BTreeMap::new();
+        streams.values().for_each(|one| by_pod.entry((one.proxy.as_str(), one.pod.as_deref())).or_default().push(one));
+        Self(by_pod)
+    }
 }
 
 impl Carried {
@@ -49,14 +62,13 @@ impl Carried {
             members: Vec::new(),
             audience: Vec::new(),
             refusal,
+            told: known.and_then(|known| known.told),
         }
     }
 
     /// A gateway's pod is waited for while it is connected. Any other proxy gets `settle`, as it may be another tenant's.
-    pub fn progress(&self, streams: &BTreeMap<u64, ProxyState>) -> Routes {
+    pub fn progress(&self, Streams(by_pod): &Streams<'_>) -> Routes {
         let mut routes = Routes::Confirmed(Confirmation::Acked);
-        let mut by_pod: BTreeMap<(&str, Option<&str>), Vec<&ProxyState>> = BTreeMap::new();
-        streams.values().for_each(|one| by_pod.entry((&one.proxy, one.pod.as_deref())).or_default().push(one));
         for Audience { proxy, pods, .. } in &self.audience {
             let due = pods.iter().map(|pod| Some(pod.as_str())).chain([None]);
             let streams = Vec::from_iter(due.filter_map(|pod| by_pod.get(&(proxy, pod))).flatten());

@@ -31,7 +31,7 @@ use std::{
     time::Duration,
 };
 
-use carried::Carried;
+use carried::{Carried, Streams};
 pub use compile::{Compiled, preview};
 pub use elsewhere::{Elsewhere, bootstrap};
 pub use envoy::{OUTBOUND, RESERVED_PORTS};
@@ -116,8 +116,9 @@ impl BuiltIn {
     pub fn observe(&self, release: &Key, traffic: &Traffic, depends: bool, observed: &mut Observed) {
         let state = &mut *self.state();
         observed.samples = state.samples.of(release);
-        let routes = match state.carried.as_ref().and_then(|all| all.get(release)) {
-            None if depends && (state.carried.is_none() || state.is_behind) => {
+        let is_unknown = state.carried.is_none() || state.is_behind;
+        let routes = match state.carried.as_mut().and_then(|all| all.get_mut(release)) {
+            None if depends && is_unknown => {
                 state.waiting.insert(release.clone());
                 Routes::Written
             }
@@ -127,11 +128,9 @@ impl BuiltIn {
                 let stuck =
                     || carried.audience.iter().find_map(|one| state.stuck.get(&one.proxy)).map(Rejection::blocker);
                 observed.blocker = observed.blocker.take().or(carried.refusal.clone()).or_else(stuck);
-                if carried.refusal.is_some() && traffic.reaches_canary() {
-                    Routes::Dropped
-                } else {
-                    carried.progress(&self.sink.hub().states().borrow())
-                }
+                let progress = carried.progress(&Streams::new(&self.sink.hub().states().borrow()));
+                carried.told = Some(progress);
+                if carried.refusal.is_some() && traffic.reaches_canary() { Routes::Dropped } else { progress }
             }
         };
         observed.routes = observed.routes.max(routes);
@@ -141,10 +140,14 @@ impl BuiltIn {
         self.state().samples.spend(release, weighed);
     }
 
+    /// Only those to whom the proxies' answers are news, or each release would cost a pass of every other.
     fn wake_unconfirmed(&self) {
-        let state = self.state();
-        let unconfirmed = state.carried.iter().flatten().filter(|(_, carried)| !carried.is_confirmed);
-        unconfirmed.for_each(|(release, _)| self.waker.wake(release));
+        let (state, states) = (self.state(), self.sink.hub().states());
+        let states = states.borrow();
+        let streams = Streams::new(&states);
+        let is_behind = |carried: &Carried| !carried.is_confirmed && carried.told != Some(carried.progress(&streams));
+        let behind = state.carried.iter().flatten().filter(|(_, carried)| is_behind(carried));
+        behind.for_each(|(release, _)| self.waker.wake(release));
     }
 
     async fn sample(self: Arc<Self>, mut seconds: mpsc::Receiver<Second>) {

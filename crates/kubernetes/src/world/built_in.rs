@@ -38,8 +38,7 @@ impl World<'_> {
     }
 
     fn built_in_routes(&self, table: &RouteTable) -> Vec<(Target, Value)> {
-        let targets = self.all_targets(table).into_iter().filter(|target| self.built_in_parents(target).0);
-        targets
+        (self.targets_by_router(table).built_in.into_iter())
             .filter_map(|target| Some((self.reader.get(&target.backend.kind(), &target.key)?, target)))
             .map(|(route, target)| (target, unedited(&route)))
             .collect()
@@ -51,7 +50,7 @@ impl World<'_> {
     }
 
     fn is_built_in(&self, table: &RouteTable) -> bool {
-        table.route_refs.is_empty() || !self.built_in_routes(table).is_empty()
+        table.route_refs.is_empty() || !self.targets_by_router(table).built_in.is_empty()
     }
 
     /// A member that has changed, and whose requests those proxies would not count.

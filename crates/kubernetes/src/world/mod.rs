@@ -21,7 +21,10 @@ mod tend;
 mod tests;
 mod traffic;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 pub use analysis::template_spec;
 use fleet::Fleet;
@@ -54,6 +57,8 @@ pub struct World<'a> {
     fleets: Vec<Fleet>,
     /// For each workload that another release object has, that one's name.
     rivals: BTreeMap<String, String>,
+    /// Every step has a table, and all of one hop name the same routes.
+    targets: RefCell<Vec<routes::Found>>,
 }
 
 impl<'a> World<'a> {
@@ -64,7 +69,8 @@ impl<'a> World<'a> {
         names.extend(status.members.iter().map(|member| member.name.clone()));
         names.extend(labelled(&Kind::DEPLOYMENT).iter().map(|deployment| deployment.key().name));
         names.extend(labelled(&Kind::CONFIG_MAP).iter().map(|anchor| anchor["data"]["workload"].text().to_owned()));
-        let mut world = Self { reader, subject, status, fleets: Vec::new(), rivals: BTreeMap::new() };
+        let (fleets, rivals, targets) = Default::default();
+        let mut world = Self { reader, subject, status, fleets, rivals, targets };
         for name in names {
             let fleet = Fleet::read(reader, key.sibling(&name));
             match world.owner(&fleet).filter(|owner| *owner != key.name) {

@@ -36,6 +36,19 @@ pub struct Target {
     pub sections: Option<Vec<Name>>,
 }
 
+/// The targets of any table with this Service, place in a lane and `routeRefs`.
+pub struct Found {
+    hop: (Name, bool, Vec<Ref>),
+    targets: Targets,
+}
+
+/// A route with several parents may be among both.
+#[derive(Clone, Default)]
+pub struct Targets {
+    pub built_in: Vec<Target>,
+    pub others: Vec<Target>,
+}
+
 impl Target {
     pub fn leads_nowhere(&self, section: Option<&Name>, table: &RouteTable) -> Obstacle {
         let named = section.map(|name| format!(" named `{name}`")).unwrap_or_default();
@@ -84,11 +97,26 @@ pub fn caller(reader: &Reader<'_>, namespace: &str, source: &Ref) -> Result<Call
 impl World<'_> {
     /// Those of the table's routes that another router than the built-in one reads.
     pub(super) fn targets(&self, table: &RouteTable) -> Vec<Target> {
-        self.all_targets(table).into_iter().filter(|target| self.built_in_parents(target).1).collect()
+        self.targets_by_router(table).others
+    }
+
+    pub(super) fn targets_by_router(&self, table: &RouteTable) -> Targets {
+        let hop = (table.service.clone(), table.is_inner(), table.route_refs.clone());
+        if let Some(found) = self.targets.borrow().iter().find(|found| found.hop == hop) {
+            return found.targets.clone();
+        }
+        let mut targets = Targets::default();
+        for target in self.all_targets(table) {
+            let (is_built_in, is_anothers) = self.built_in_parents(&target);
+            targets.built_in.extend(is_built_in.then(|| target.clone()));
+            targets.others.extend(is_anothers.then_some(target));
+        }
+        self.targets.borrow_mut().push(Found { hop, targets: targets.clone() });
+        targets
     }
 
     /// The routes that the table names, and their delegates in its namespace that lead to the Service.
-    pub(super) fn all_targets(&self, table: &RouteTable) -> Vec<Target> {
+    fn all_targets(&self, table: &RouteTable) -> Vec<Target> {
         let mut members = self.subject.intent.members.iter();
         let inner = members.position(|member| table.is_inner() && *member.service() == table.service);
         let list = inner.map(|at| self.subject.rollout.spec.member_field(at, "routeRefs"));
