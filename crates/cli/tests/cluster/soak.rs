@@ -7,6 +7,7 @@ use std::{
     collections::BTreeMap,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     thread,
+    time::{Duration, Instant},
 };
 
 use faults::Fault;
@@ -19,6 +20,8 @@ const SHOPS: usize = 20;
 /// No replica is killed after this share of the releases, so that their memory can be watched.
 const KILLS_UNTIL: f64 = 0.5;
 const MOST_GROWTH: f64 = 1.15;
+/// Kubernetes' own controllers double their delay with each lost watch, until two minutes pass without one.
+const BETWEEN_RESTARTS: Duration = Duration::from_secs(150);
 
 fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(name).map_or(usual, |number| number.parse().unwrap())
@@ -95,7 +98,7 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
             let numbers = (0..total / SHOPS).map(move |number| release(shop, &format!("v{}", number + 2), &mut random));
             scope.spawn(move || Vec::from_iter(numbers.inspect(|_| _ = ended.fetch_add(1, Relaxed))))
         }));
-        let (mut random, mut due) = (SmallRng::seed_from_u64(seed), Vec::new());
+        let (mut random, mut due, mut next_restart) = (SmallRng::seed_from_u64(seed), Vec::new(), Instant::now());
         while each.iter().any(|thread| !thread.is_finished()) {
             let done = ended.load(Relaxed) as f64 / total as f64;
             if due.is_empty() {
@@ -103,6 +106,12 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
                 due.shuffle(&mut random);
             }
             let fault = due.pop().unwrap();
+            if fault == Fault::RestartedApiServer {
+                if Instant::now() < next_restart {
+                    continue;
+                }
+                next_restart = Instant::now() + BETWEEN_RESTARTS;
+            }
             if done < KILLS_UNTIL || !fault.kills_a_replica() {
                 println!("{:.0}: {fault:?}, at {:.0}%", jiff::Timestamp::now(), 100.0 * done);
                 fault.strike(&customers, &home, &mut random);
