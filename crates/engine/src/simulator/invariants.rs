@@ -27,7 +27,9 @@ impl World {
     pub fn check_route(&self, next: &Traffic) {
         let rises = next.weight > self.written.weight;
         let releasing = self.status().members.iter().enumerate().filter(|(_, member)| member.canary.is_some());
-        for (index, _) in releasing.filter(|_| rises || exposes_more(&next.tables, &self.written.tables)) {
+        // A lane's inner hops carry nothing while its entry is shut, so a delayed write of those alone is no harm.
+        let is_shut = next.is_lane() && !next.is_open();
+        for (index, _) in releasing.filter(|_| rises || !is_shut && exposes_more(&next.tables, &self.written.tables)) {
             let carrying = self.workloads[index].canary.as_ref().map_or(0, |(_, pods)| self.carrying(pods));
             let needed = if rises { next.weight.of(self.demand(index)) } else { 1 };
             self.require(carrying >= needed, "1: the canary's share rose above what its ready pods carry");
@@ -169,10 +171,10 @@ impl World {
         let abortable = self.status().release.as_ref().is_some_and(|release| release.stage <= Stage::Promoting);
         let down =
             self.workloads.iter().flat_map(|workload| &workload.canary).any(|(_, pods)| ready(pods, self.now) == 0);
-        let step_moved =
-            self.status().release.as_ref().is_some_and(|release| release.waiting_since >= Some(self.time()));
+        // Each step has a deadline of its own.
+        let step_began = self.status().release.as_ref().and_then(|release| Some(release.waiting_since?.as_second()));
         self.canary_down_since =
-            (abortable && down).then(|| self.canary_down_since.filter(|_| !step_moved).unwrap_or(self.now));
+            (abortable && down).then(|| self.canary_down_since.unwrap_or(self.now).max(step_began.unwrap_or(0)));
         let late = self.canary_down_since.is_some_and(|since| self.now > since + DEADLINE + 4 * STALEST);
         self.require(!late, "4: the deadline passed unnoticed");
     }
