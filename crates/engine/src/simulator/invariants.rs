@@ -25,7 +25,8 @@ impl World {
     }
 
     pub fn check_route(&self, next: &Traffic) {
-        let rises = next.weight > self.written.weight;
+        // A lower weight that was written may never have come into force.
+        let rises = next.weight > self.written.weight.max(self.live.weight);
         let releasing = self.status().members.iter().enumerate().filter(|(_, member)| member.canary.is_some());
         // A lane's inner hops carry nothing while its entry is shut, so a delayed write of those alone is no harm.
         let is_shut = next.is_lane() && !next.is_open();
