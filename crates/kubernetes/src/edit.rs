@@ -7,6 +7,7 @@ use laneway_api::{
     json::{Json, Labels},
     kind::Kind,
     problem::Invalid,
+    table::Entry,
 };
 use laneway_routers::{Memo, Split, backend_of};
 use serde::{Deserialize, Serialize};
@@ -145,6 +146,13 @@ impl Edit {
                 object.put(&EXPRESSIONS, Vec::from_iter(written.chain([exclusion(hash)])));
             }
             Self::Pin { .. } | Self::Exclude { .. } => {}
+            // The canary's backends are found again by that name, so without one each write would add more.
+            Self::Split(split)
+                if ["", &split.service].contains(&split.canary.as_str())
+                    && split.entries.iter().any(Entry::reaches_canary) =>
+            {
+                return Err(Invalid::new("its record names no Service for the canary", format!("remove {EDITS}")));
+            }
             Self::Split(split) => {
                 let rendered =
                     backend_of(&Kind::of(object)).map(|backend| backend.render(split, object)).transpose()?;

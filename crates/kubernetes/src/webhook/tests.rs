@@ -149,3 +149,15 @@ fn a_review_that_makes_no_sense_is_answered() {
         }
     }
 }
+
+#[test]
+fn a_recorded_split_without_a_canary_leaves_the_route_alone() {
+    let spec = json!({"service": "shop", "backends": [{"service": "shop", "weight": 2}]});
+    for canary in ["", "shop"] {
+        let entries = json!([{"canary": 12.5, "weighted": true}]);
+        let edit = json!({"split": {"service": "shop", "canary": canary, "routers": ["SMI"], "entries": entries}});
+        let mut route = json!({"apiVersion": "split.smi-spec.io/v1alpha4", "kind": "TrafficSplit", "spec": spec});
+        let refusals = Record::default().wanting("shop", serde_json::from_value(edit).ok()).settle(&mut route);
+        assert_eq!((&route["spec"], refusals.len()), (&spec, 1));
+    }
+}
