@@ -151,7 +151,7 @@ impl Edit {
                 if ["", &split.service].contains(&split.canary.as_str())
                     && split.entries.iter().any(Entry::reaches_canary) =>
             {
-                return Err(Invalid::new("its record names no Service for the canary", format!("remove {EDITS}")));
+                return Err(Invalid::new("its record names no Service for the canary", "abort the release"));
             }
             Self::Split(split) => {
                 let rendered =

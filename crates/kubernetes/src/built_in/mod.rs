@@ -26,6 +26,7 @@ mod tokens;
 mod versions;
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
@@ -144,10 +145,10 @@ impl BuiltIn {
     fn wake_unconfirmed(&self) {
         let (state, states) = (self.state(), self.sink.hub().states());
         let states = states.borrow();
-        let streams = Streams::new(&states);
-        let is_behind = |carried: &Carried| !carried.is_confirmed && carried.told != Some(carried.progress(&streams));
-        let behind = state.carried.iter().flatten().filter(|(_, carried)| is_behind(carried));
-        behind.for_each(|(release, _)| self.waker.wake(release));
+        let streams = LazyCell::new(|| Streams::new(&states));
+        let has_news = |carried: &Carried| !carried.is_confirmed && carried.told != Some(carried.progress(&streams));
+        let due = state.carried.iter().flatten().filter(|(_, carried)| has_news(carried));
+        due.for_each(|(release, _)| self.waker.wake(release));
     }
 
     async fn sample(self: Arc<Self>, mut seconds: mpsc::Receiver<Second>) {
