@@ -106,7 +106,7 @@ pub fn straight_to(cluster: &str) -> envoy::RouteAction {
     envoy::RouteAction {
         cluster_specifier: Some(route_action::ClusterSpecifier::Cluster(cluster.to_owned())),
         timeout: duration(Duration::ZERO),
-        retry_policy: Some(retries(&Behaviour::default(), None)),
+        retry_policy: Some(retries(&Behaviour::default(), None, true)),
         ..Default::default()
     }
 }
@@ -221,6 +221,7 @@ fn forwarding(route: &Route, clusters: Clusters<'_>, hash: Option<route_action::
     let (whole, each) = (limit(behaviour.timeouts.request), limit(behaviour.timeouts.backend_request));
     // A try's own time-out ends with the response's headers, so a single try is bounded as the whole.
     let timeout = if behaviour.retry.is_some() { whole } else { each.or(whole) };
+    let is_meshed = |target: &Target| ClusterName::parse(&clusters(&target.upstream)).is_some_and(|name| name.meshed);
     envoy::RouteAction {
         cluster_specifier: Some(destination),
         hash_policy: Vec::from_iter(hash),
@@ -231,23 +232,24 @@ fn forwarding(route: &Route, clusters: Clusters<'_>, hash: Option<route_action::
             .as_ref()
             .map(|host| route_action::HostRewriteSpecifier::HostRewriteLiteral(host.to_string())),
         timeout: duration(timeout.unwrap_or(Duration::ZERO)),
-        retry_policy: Some(retries(behaviour, each)),
+        retry_policy: Some(retries(behaviour, each, route.targets.iter().any(is_meshed))),
         cluster_not_found_response_code: route_action::ClusterNotFoundResponseCode::InternalServerError.into(),
         ..Default::default()
     }
 }
 
 /// Without a `retry`, only what never reached a backend is tried again, which is always safe.
-fn retries(behaviour: &Behaviour, each: Option<Duration>) -> envoy::RetryPolicy {
+fn retries(behaviour: &Behaviour, each: Option<Duration>, to_sidecars: bool) -> envoy::RetryPolicy {
     let another_host = retry_policy::RetryHostPredicate {
         name: "envoy.retry_host_predicates.previous_hosts".to_owned(),
         config_type: Some(retry_policy::retry_host_predicate::ConfigType::TypedConfig(pack_any(
             PreviousHostsPredicate {},
         ))),
     };
+    let marked = if to_sidecars { ",retriable-headers" } else { "" };
     let unsent = envoy::RetryPolicy {
-        retry_on: "connect-failure,refused-stream,reset-before-request,retriable-headers".to_owned(),
-        retriable_headers: vec![header(UNSENT, exactly("true"))],
+        retry_on: format!("connect-failure,refused-stream,reset-before-request{marked}"),
+        retriable_headers: Vec::from_iter(to_sidecars.then(|| header(UNSENT, exactly("true")))),
         num_retries: number(2),
         retry_host_predicate: vec![another_host],
         host_selection_retry_max_attempts: 3,
@@ -255,7 +257,7 @@ fn retries(behaviour: &Behaviour, each: Option<Duration>) -> envoy::RetryPolicy 
     };
     let Some(retry) = &behaviour.retry else { return unsent };
     envoy::RetryPolicy {
-        retry_on: "connect-failure,refused-stream,reset,retriable-headers,retriable-status-codes".to_owned(),
+        retry_on: format!("connect-failure,refused-stream,reset,retriable-status-codes{marked}"),
         num_retries: retry.attempts.map_or(unsent.num_retries, number),
         retriable_status_codes: retry.codes.iter().copied().map(u32::from).collect(),
         per_try_timeout: each.and_then(duration),
