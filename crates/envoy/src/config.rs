@@ -1,6 +1,7 @@
 //! Everything that one proxy is to have, encoded once.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet, HashMap},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
@@ -8,13 +9,10 @@ use std::{
 
 use envoy_types::{
     pb::{
-        envoy::{
-            config::{
-                core::v3::TypedExtensionConfig,
-                listener::v3::Listener,
-                route::v3::{self as envoy, RouteConfiguration},
-            },
-            service::runtime::v3::Runtime,
+        envoy::config::{
+            core::v3::TypedExtensionConfig,
+            listener::v3::Listener,
+            route::v3::{self as envoy, RouteConfiguration},
         },
         google::protobuf::Any,
     },
@@ -42,7 +40,8 @@ use crate::{
     resource::{Kind, Parts, Resource, Resources, hash, mix},
     routes::{self, Clusters},
     sidecar,
-    wire::{WEIGHTS, structure},
+    weights::{self, Shares},
+    wire::WEIGHTS,
 };
 
 #[derive(Clone)]
@@ -80,11 +79,25 @@ fn token_filter(current: &Requirements, lingering: &Requirements) -> Arc<Resourc
 struct Sources<'a> {
     pools: Pools<'a>,
     earlier: Option<&'a Config>,
+    /// Nothing but releases' tables has changed since `earlier`.
+    is_rerouted: bool,
 }
 
 impl Config {
     /// `leaving` is for a gateway's pod that is about to end. What has not changed since `earlier` is shared with it.
     pub fn new(proxy: &Proxy, services: &Services, keys: &Keys, leaving: bool, earlier: Option<&Self>) -> Self {
+        let earlier = earlier.filter(|earlier| earlier.identity == proxy.identity);
+        let pools = Pools { services, strict: &proxy.strict };
+        Self::build(proxy, keys, leaving, Sources { pools, earlier, is_rerouted: false })
+    }
+
+    /// The same and quicker, where nothing but releases' tables has changed since this one was made.
+    pub fn rerouted(&self, proxy: &Proxy, services: &Services, keys: &Keys, leaving: bool) -> Self {
+        let pools = Pools { services, strict: &proxy.strict };
+        Self::build(proxy, keys, leaving, Sources { pools, earlier: Some(self), is_rerouted: true })
+    }
+
+    fn build(proxy: &Proxy, keys: &Keys, leaving: bool, sources: Sources<'_>) -> Self {
         let mut config = Self {
             owner: proxy.owner.clone(),
             identity: proxy.identity.clone(),
@@ -94,17 +107,31 @@ impl Config {
             resources: Default::default(),
             sums: [0; 2],
         };
-        let earlier = earlier.filter(|earlier| earlier.identity == proxy.identity);
-        let sources = Sources { pools: Pools { services, strict: &proxy.strict }, earlier };
         config.add_cluster(Cluster::new(clusters::ANCHOR.to_owned(), &[]));
         proxy.sockets.iter().for_each(|socket| config.add_socket(socket, sources, leaving));
         proxy.outbound.iter().for_each(|outbound| config.add_outbound(outbound, sources));
         proxy.inbound.iter().for_each(|inbound| config.add_inbound(inbound));
-        if !proxy.addresses().is_empty() || proxy.inbound.is_some() {
-            config.add_filters(proxy, keys);
+        match sources.earlier.filter(|earlier| sources.is_rerouted && earlier.shapes().eq(config.shapes())) {
+            Some(earlier) => {
+                let routes = config.of(Kind::Routes).clone();
+                config = earlier.clone();
+                config.resources[Kind::Routes as usize] = routes;
+            }
+            None => {
+                if !proxy.addresses().is_empty() || proxy.inbound.is_some() {
+                    config.add_filters(proxy, keys);
+                }
+                config.add_what_the_hosts_need(sources.earlier);
+            }
         }
-        config.add_what_the_hosts_need(earlier);
+        let shares = config.of(Kind::Routes).values().flat_map(|routes| routes.shares());
+        config.add(Kind::Weights, WEIGHTS.to_owned(), weights::layer(shares.flat_map(Shares::weights).collect()));
         config
+    }
+
+    /// Where these are the same, routes differ in their weights alone.
+    fn shapes(&self) -> impl Iterator<Item = (&String, u64)> {
+        self.of(Kind::Routes).iter().map(|(name, routes)| (name, routes.digest))
     }
 
     /// The objects that have a say in it.
@@ -187,10 +214,6 @@ impl Config {
             Some(earlier) => earlier.services.clone(),
             None => Arc::new(hosts().flat_map(|host| host.model.upstreams()).map(|one| one.service.clone()).collect()),
         };
-        let weights = Vec::from_iter(hosts().flat_map(|host| &host.weights));
-        let layer = structure(&weights.iter().map(|(key, weight)| (key.clone(), (*weight).into())).collect());
-        let runtime = pack_any(Runtime { name: WEIGHTS.to_owned(), layer: Some(layer) });
-        self.add(Kind::Weights, WEIGHTS.to_owned(), Resource::of(None, weights, runtime));
     }
 
     /// `shape` is all that it depends on, besides its name.
@@ -264,17 +287,25 @@ impl Config {
         &mut self,
         (frame, more): (RouteConfiguration, u16),
         hosts: &[Arc<VirtualHost>],
-        Sources { pools, earlier }: Sources<'_>,
+        Sources { pools, earlier, is_rerouted }: Sources<'_>,
         render: impl Fn(&VirtualHost, Clusters<'_>) -> envoy::VirtualHost,
     ) {
         let known = earlier.and_then(|earlier| earlier.of(Kind::Routes).get(&frame.name));
-        let known = known.into_iter().flat_map(|routes| &routes.hosts);
-        let known: HashMap<&str, &Arc<Host>> = known.map(|host| (host.model.domain.as_str(), host)).collect();
-        let encoded = |model: &Arc<VirtualHost>| match known.get(model.domain.as_str()) {
-            Some(&host) if host.stands_for(model, pools) => host.clone(),
-            _ => Arc::new(Host::new(model, pools, |clusters| render(model, clusters))),
+        let known = known.map_or(&[][..], |routes| &routes.hosts);
+        let by_domain: LazyCell<HashMap<&str, &Arc<Host>>, _> =
+            LazyCell::new(|| known.iter().map(|host| (host.model.domain.as_str(), host)).collect());
+        let encoded = |(at, model): (usize, &Arc<VirtualHost>)| {
+            let in_place = known.get(at);
+            if let Some(host) = in_place.filter(|host| is_rerouted && Arc::ptr_eq(&host.model, model)) {
+                return host.clone();
+            }
+            let in_place = in_place.filter(|host| host.model.domain == model.domain);
+            match in_place.or_else(|| by_domain.get(model.domain.as_str()).copied()) {
+                Some(host) if host.stands_for(model, pools) => host.clone(),
+                _ => Arc::new(Host::new(model, pools, |clusters| render(model, clusters))),
+            }
         };
-        let hosts = hosts.iter().map(encoded).collect();
+        let hosts = hosts.iter().enumerate().map(encoded).collect();
         self.add(Kind::Routes, frame.name.clone(), Resource::routes(pack_any(frame), more, hosts));
     }
 }

@@ -27,6 +27,7 @@ mod tags;
 #[cfg(test)]
 mod tests;
 mod tls_listener;
+mod weights;
 mod wire;
 
 pub use ads::{Hub, ProxyState};

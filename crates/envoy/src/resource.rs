@@ -9,7 +9,12 @@ use std::{
 use envoy_types::{pb::google::protobuf::Any, util::pack_any};
 use laneway_api::meta::ObjectId;
 
-use crate::{clusters, host::Host, policy::tokens::Requirements};
+use crate::{
+    clusters,
+    host::Host,
+    policy::tokens::Requirements,
+    weights::{Shares, Weights},
+};
 
 /// In the order in which changes are sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,14 +24,13 @@ pub enum Kind {
     Secret,
     Filter,
     Listener,
-    Routes,
-    /// Those of the releases under way. They travel apart, so that a step resends no route.
     Weights,
+    Routes,
 }
 
 impl Kind {
     pub const ALL: [Self; 7] =
-        [Self::Cluster, Self::Endpoints, Self::Secret, Self::Filter, Self::Listener, Self::Routes, Self::Weights];
+        [Self::Cluster, Self::Endpoints, Self::Secret, Self::Filter, Self::Listener, Self::Weights, Self::Routes];
 
     pub fn type_url(self) -> &'static str {
         match self {
@@ -55,11 +59,13 @@ pub struct Resource {
     pub hosts: Vec<Arc<Host>>,
     /// What it lets routes ask of tokens.
     pub requirements: Requirements,
+    /// What it sets in Envoy's runtime.
+    pub layer: Weights,
 }
 
 impl Resource {
     pub fn new(encoded: Any, digest: u64, parts: Parts) -> Self {
-        Self { encoded, digest, parts, hosts: Vec::new(), requirements: Requirements::new() }
+        Self { encoded, digest, parts, hosts: Vec::new(), requirements: Requirements::new(), layer: Weights::new() }
     }
 
     pub fn of(owner: Option<&ObjectId>, model: impl Hash, encoded: Any) -> Arc<Self> {
@@ -81,9 +87,17 @@ impl Resource {
         Arc::new(Self { requirements, ..self })
     }
 
+    pub fn with_layer(self, layer: Weights) -> Arc<Self> {
+        Arc::new(Self { layer, ..self })
+    }
+
+    pub fn shares(&self) -> impl Iterator<Item = &Shares> {
+        self.hosts.iter().flat_map(|host| &host.shares)
+    }
+
     /// The same routes, which count as changed when only a weight has.
     pub fn with_weights(&self) -> Arc<Self> {
-        let digest = hash((self.digest, Vec::from_iter(self.hosts.iter().flat_map(|host| &host.weights))));
+        let digest = hash((self.digest, Vec::from_iter(self.shares())));
         Arc::new(Self { digest, ..self.clone() })
     }
 

@@ -18,6 +18,8 @@ use crate::{
     filters,
     mutual_tls::OWN_SECRETS,
     resource::{Kind, Resource, Resources},
+    weights,
+    wire::WEIGHTS,
 };
 
 const LINGER: Duration = Duration::from_secs(30);
@@ -162,6 +164,10 @@ impl Session {
 
     fn response(&mut self, kind: Kind, config: &Config) -> Option<DiscoveryResponse> {
         let subscription = self.subscriptions.get(&kind)?;
+        // Without their keys, the routes that it still has would go back to the weights that they came with.
+        if kind == Kind::Weights && !self.awaits_weights && !self.has(config, &[Kind::Routes]) {
+            return self.recall(config);
+        }
         // A cluster is only acknowledged once it has its endpoints, so those never wait.
         if subscription.awaited.is_some() && kind != Kind::Endpoints {
             return None;
@@ -176,8 +182,6 @@ impl Session {
             Kind::Cluster => return self.clusters(config),
             Kind::Listener | Kind::Routes if !self.has_warm_clusters(config) => return None,
             Kind::Routes if !self.has(config, &[Kind::Filter]) => return None,
-            // Without their keys, the routes that it still has would go back to the weights that they came with.
-            Kind::Weights if !self.awaits_weights && !self.has(config, &[Kind::Routes]) => return None,
             Kind::Listener => return self.send(kind, self.listeners(config, subscription)?),
             Kind::Endpoints => wanted.chain(retired).filter_map(asked_for).collect(),
             // One at a time, so that a refusal names its resource and holds up no other.
@@ -186,6 +190,20 @@ impl Session {
             }
         };
         if resources.is_empty() { None } else { self.send(kind, resources) }
+    }
+
+    /// Empties the canaries that the routes to come no longer have, so that an abort does not wait for those routes.
+    fn recall(&mut self, config: &Config) -> Option<DiscoveryResponse> {
+        let before = &self.subscriptions.get(&Kind::Weights)?.sent.get(WEIGHTS)?.layer;
+        let (Subscription { sent, accepted, .. }, mut layer) = (self.subscriptions.get(&Kind::Routes)?, before.clone());
+        for shares in accepted.values().chain(sent.values()).flat_map(|routes| routes.shares()) {
+            shares.recall(config.of(Kind::Cluster), &mut layer);
+        }
+        if layer == *before {
+            None
+        } else {
+            self.send(Kind::Weights, [(WEIGHTS.to_owned(), weights::layer(layer))].into())
+        }
     }
 
     fn has_warm_clusters(&self, config: &Config) -> bool {

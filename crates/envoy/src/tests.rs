@@ -5,11 +5,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
+use envoy_types::pb::{
+    envoy::service::{
+        discovery::v3::{DiscoveryRequest, DiscoveryResponse},
+        runtime::v3::Runtime,
+    },
+    google::protobuf::value,
+};
 use laneway_api::{manifest::Source, meta::Key};
-use laneway_core::setup::Setup;
+use laneway_core::{proxy::Proxy, setup::Setup};
+use prost::Message;
 
-use crate::{Config, Pool, Service, resource::Kind, session::Session};
+use crate::{Config, Pool, Service, Services, resource::Kind, session::Session};
 
 /// The example's gateway, with the canary at that weight.
 fn config(stable: &str, weight: u32, earlier: Option<&Config>) -> Config {
@@ -17,14 +24,18 @@ fn config(stable: &str, weight: u32, earlier: Option<&Config>) -> Config {
 }
 
 fn listening(port: &str, stable: &str, weight: u32, earlier: Option<&Config>) -> Config {
+    let (proxy, services) = model(port, stable, weight);
+    Config::new(&proxy, &services, &Default::default(), false, earlier)
+}
+
+fn model(port: &str, stable: &str, weight: u32) -> (Proxy, Services) {
     let (objects, _) = include_str!("../../../examples/local.yaml").rsplit_once("    managedRoutes:").unwrap();
     let text = format!("{objects}  steps: [{{setWeight: {weight}}}]\n").replace("8080", port);
     let (setup, _) = Setup::read(&[Source { name: "example".into(), text, attached: false }]);
     let pool = |revision: &str| Pool { revision: revision.into(), ..Pool::default() };
     let services =
         [((Key::new("default", "checkout"), 0), Service { stable: pool(stable), canary: Some(pool("new")) })];
-    let proxies = setup.proxies(&setup.overlays_after(1), &mut Vec::new());
-    Config::new(&proxies[0], &services.into(), &Default::default(), false, earlier)
+    (setup.proxies(&setup.overlays_after(1), &mut Vec::new()).remove(0), services.into())
 }
 
 fn request(kind: Kind, config: &Config, response_nonce: String) -> DiscoveryRequest {
@@ -45,6 +56,9 @@ fn deliver(session: &mut Session, config: &Config) -> Vec<Kind> {
         for DiscoveryResponse { type_url, nonce, .. } in responses {
             let kind = Kind::ALL.into_iter().find(|kind| kind.type_url() == type_url).unwrap();
             session.receive(request(kind, config, nonce));
+            if kind == Kind::Cluster {
+                session.receive(request(Kind::Endpoints, config, String::new()));
+            }
             sent.push(kind);
         }
     }
@@ -68,18 +82,69 @@ fn a_step_sends_the_weights_alone_and_encodes_no_cluster_again() {
 #[test]
 fn a_proxy_with_a_bootstrap_that_asks_for_no_weights_gets_them_in_its_routes() {
     let first = config("v1", 10, None);
-    assert_eq!(deliver(&mut connected(&first, &Kind::ALL[..6]), &config("v1", 20, Some(&first))), [Kind::Routes]);
+    let kinds = Vec::from_iter(Kind::ALL.into_iter().filter(|kind| *kind != Kind::Weights));
+    assert_eq!(deliver(&mut connected(&first, &kinds), &config("v1", 20, Some(&first))), [Kind::Routes]);
 }
 
 #[test]
-fn the_weights_of_old_routes_stay_until_those_are_gone() {
+fn a_rerouted_configuration_is_what_a_new_one_would_be() {
+    let digests = |config: &Config| {
+        Kind::ALL.map(|kind| Vec::from_iter(config.of(kind).iter().map(|(name, one)| (name.clone(), one.digest))))
+    };
+    let mut earlier = config("v1", 0, None);
+    for weight in [10, 20, 100, 20, 0] {
+        let (proxy, services) = model("8080", "v1", weight);
+        earlier = earlier.rerouted(&proxy, &services, &Default::default(), false);
+        assert_eq!(digests(&earlier), digests(&config("v1", weight, None)), "at {weight}%");
+    }
+}
+
+/// The percentage that a response of weights gives the canary.
+fn canary_share(response: &DiscoveryResponse) -> f64 {
+    assert_eq!(response.type_url, Kind::Weights.type_url());
+    let fields = Runtime::decode(&response.resources[0].value[..]).unwrap().layer.unwrap().fields;
+    let sum = |revision: &str| -> f64 {
+        let own = fields.iter().filter(|(key, _)| key.contains(revision));
+        own.map(|(_, one)| if let Some(value::Kind::NumberValue(weight)) = one.kind { weight } else { panic!() }).sum()
+    };
+    assert_eq!(fields.len(), 2);
+    100.0 * sum("new") / sum("")
+}
+
+#[test]
+fn an_abort_empties_the_canary_of_the_old_routes_first_and_keeps_their_keys_until_they_are_gone() {
     let first = config("v1", 10, None);
     let (mut session, aborted) = (connected(&first, &Kind::ALL), config("v1", 0, Some(&first)));
     session.retire(&first, &aborted);
-    let responses = session.responses(&aborted, Instant::now());
-    assert_eq!(Vec::from_iter(responses.iter().map(|one| one.type_url.as_str())), [Kind::Routes.type_url()]);
-    session.receive(request(Kind::Routes, &aborted, responses[0].nonce.clone()));
+    let [weights, routes] = session.responses(&aborted, Instant::now()).try_into().unwrap();
+    assert_eq!((canary_share(&weights), routes.type_url.as_str()), (0.0, Kind::Routes.type_url()));
+    session.receive(request(Kind::Weights, &aborted, weights.nonce));
+    assert_eq!((session.responses(&aborted, Instant::now()), session.progress(&aborted)), (vec![], Ok(false)));
+    session.receive(request(Kind::Routes, &aborted, routes.nonce));
     assert_eq!(deliver(&mut session, &aborted), [Kind::Weights]);
+}
+
+#[test]
+fn an_abort_overtakes_routes_that_are_still_unanswered_and_a_retry_restores_their_weights() {
+    let (idle, released) = (config("v1", 0, None), config("v1", 10, None));
+    let mut session = connected(&released, &Kind::ALL);
+    session.retire(&released, &idle);
+    deliver(&mut session, &idle);
+    let [routes] = session.responses(&released, Instant::now()).try_into().unwrap();
+    session.retire(&released, &idle);
+    let [weights] = session.responses(&idle, Instant::now()).try_into().unwrap();
+    assert_eq!(canary_share(&weights), 0.0);
+    session.receive(request(Kind::Routes, &released, routes.nonce));
+    session.receive(request(Kind::Weights, &released, weights.nonce));
+    let [weights] = session.responses(&released, Instant::now()).try_into().unwrap();
+    assert_eq!(canary_share(&weights), 10.0);
+}
+
+#[test]
+fn a_promotion_sends_nothing_back_to_stable() {
+    let (first, promoted) = (config("v1", 50, None), config("v1", 100, None));
+    let sent = deliver(&mut connected(&first, &Kind::ALL), &promoted);
+    assert_eq!(sent, [Kind::Cluster, Kind::Endpoints, Kind::Routes, Kind::Weights]);
 }
 
 #[test]

@@ -67,9 +67,11 @@ impl<Version: Clone + PartialEq> Trials<Version> {
 
     /// A proxy has acknowledged the publication `number`, with these objects in it. Returns whether that is news.
     pub fn accepted<'a>(&mut self, number: u64, objects: impl IntoIterator<Item = &'a ObjectId>) -> bool {
-        let mut is_news = false;
-        for id in objects {
-            if let Some(trial) = self.0.get_mut(id).filter(|trial| trial.is_offered_in(number)) {
+        // Few are on offer, and the objects may be tens of thousands.
+        let mut offered = BTreeMap::from_iter(self.0.iter_mut().filter(|(_, trial)| trial.is_offered_in(number)));
+        let (mut objects, mut is_news) = (objects.into_iter(), false);
+        while let Some(id) = objects.next().filter(|_| !offered.is_empty()) {
+            if let Some(trial) = offered.remove(id) {
                 (trial.verdict, trial.good, is_news) = (Verdict::Proven, Some(trial.latest.clone()), true);
             }
         }

@@ -36,13 +36,12 @@ impl Configs {
     /// With `changes`, nothing else has changed since these were made.
     pub fn after(&self, compiled: &Compiled, changes: Option<&Changes>) -> Self {
         let config = |name: &str, proxy: &Proxy, leaving: bool| {
-            let earlier = self.by_name.get(name);
-            let is_untouched = |earlier: &&Arc<Config>| {
-                changes
-                    .is_some_and(|one| [&one.rerouted, &one.moved].iter().all(|all| all.is_disjoint(&earlier.services)))
-            };
-            let new = || Config::new(proxy, &compiled.served.pools, &compiled.keys, leaving, earlier.map(Arc::as_ref));
-            earlier.filter(is_untouched).cloned().unwrap_or_else(|| Arc::new(new()))
+            let (earlier, pools, keys) = (self.by_name.get(name), &compiled.served.pools, &compiled.keys);
+            match earlier.zip(changes).filter(|(earlier, changes)| changes.moved.is_disjoint(&earlier.services)) {
+                Some((earlier, changes)) if changes.rerouted.is_disjoint(&earlier.services) => earlier.clone(),
+                Some((earlier, _)) => Arc::new(earlier.rerouted(proxy, pools, keys, leaving)),
+                None => Arc::new(Config::new(proxy, pools, keys, leaving, earlier.map(Arc::as_ref))),
+            }
         };
         let for_pod = |node: &str, pod: &Value| Hub::name_of_pod(node, &String::from(pod.key()));
         let serving = |pods: &[Value], holds: fn(&Value) -> bool| -> Arc<[String]> {

@@ -1,0 +1,105 @@
+//! The weights of releases under way. They travel apart from the routes, which take Envoy far longer to read.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use envoy_types::{
+    pb::envoy::{
+        config::route::v3::{self as envoy, route::Action, route_action::ClusterSpecifier},
+        service::runtime::v3::Runtime,
+    },
+    util::pack_any,
+};
+use laneway_core::proxy::Route;
+
+use crate::{
+    resource::{Parts, Resource, Resources, hash},
+    routes::Clusters,
+    wire::{WEIGHTS, structure},
+};
+
+/// By their keys in Envoy's runtime, which come before the weights in the routes.
+pub type Weights = BTreeMap<String, u32>;
+
+/// One route of a release.
+#[derive(Hash)]
+pub struct Shares {
+    prefix: String,
+    by_cluster: BTreeMap<String, u32>,
+    pairs: Vec<Pair>,
+}
+
+/// The clusters of a Service's two versions.
+#[derive(Clone, Hash)]
+pub struct Pair {
+    pub canary: Names,
+    pub stable: Names,
+}
+
+#[derive(Clone, Hash)]
+pub struct Names {
+    /// While the version has a part of a route.
+    pub judged: String,
+    /// While it has a whole one.
+    pub direct: String,
+}
+
+impl Shares {
+    /// Gives keys to the weights of the `released` routes. They are named after the shape, so that no weight ever applies
+    /// to routes that it was not meant for. A listener that is being replaced thus follows its successor's weights.
+    pub fn take(host: &mut envoy::VirtualHost, shape: u64, released: &BTreeSet<String>, pairs: &[Pair]) -> Vec<Self> {
+        let mut all = Vec::new();
+        for (index, route) in host.routes.iter_mut().enumerate().filter(|(_, route)| released.contains(&route.name)) {
+            let Some(Action::Route(forwarding)) = &mut route.action else { continue };
+            let Some(ClusterSpecifier::WeightedClusters(split)) = &mut forwarding.cluster_specifier else { continue };
+            let weights = split.clusters.iter().map(|one| (one.name.clone(), one.weight.map_or(0, |own| own.value)));
+            let by_cluster = BTreeMap::from_iter(weights);
+            if by_cluster.len() == split.clusters.len() {
+                split.runtime_key_prefix = format!("{shape:x}-{index}");
+                let is_here = |version: &Names| by_cluster.contains_key(&version.judged);
+                let pairs =
+                    pairs.iter().filter(|pair| is_here(&pair.canary) && is_here(&pair.stable)).cloned().collect();
+                all.push(Self { prefix: split.runtime_key_prefix.clone(), by_cluster, pairs });
+            }
+        }
+        all
+    }
+
+    pub fn weights(&self) -> impl Iterator<Item = (String, u32)> {
+        self.by_cluster.iter().map(|(cluster, weight)| (self.key(cluster), *weight))
+    }
+
+    /// Gives stable the share of each canary that is no longer among `clusters`.
+    pub fn recall(&self, clusters: &Resources, weights: &mut Weights) {
+        let stays = |version: &Names| clusters.contains_key(&version.judged) || clusters.contains_key(&version.direct);
+        for Pair { canary, stable } in self.pairs.iter().filter(|pair| !stays(&pair.canary) && stays(&pair.stable)) {
+            self.weights().for_each(|(key, weight)| _ = weights.entry(key).or_insert(weight));
+            let share = weights.insert(self.key(&canary.judged), 0).unwrap_or(0);
+            weights.entry(self.key(&stable.judged)).and_modify(|weight| *weight = weight.saturating_add(share));
+        }
+    }
+
+    fn key(&self, cluster: &str) -> String {
+        format!("{}.{cluster}", self.prefix)
+    }
+}
+
+pub fn layer(weights: Weights) -> Arc<Resource> {
+    let layer = structure(&weights.iter().map(|(key, weight)| (key.clone(), (*weight).into())).collect());
+    let runtime = pack_any(Runtime { name: WEIGHTS.to_owned(), layer: Some(layer) });
+    Resource::new(runtime, hash(&weights), Parts::new()).with_layer(weights)
+}
+
+/// Envoy looks a weight up by its cluster's name, so no two of a route may share one.
+pub fn are_apart(route: &Route, name_of: Clusters<'_>) -> bool {
+    let clusters = || BTreeSet::from_iter(route.targets.iter().map(|target| name_of(&target.upstream)));
+    route.origin.release.is_some() && route.targets.len() > 1 && clusters().len() == route.targets.len()
+}
+
+pub fn left_out(route: &Route) -> Route {
+    let mut route = route.clone();
+    route.targets.iter_mut().for_each(|target| target.weight = 0);
+    route
+}
