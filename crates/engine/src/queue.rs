@@ -17,6 +17,8 @@ use tokio::{
 use crate::{Next, Platform, Urgency, reconcile};
 
 const MOST_AT_ONCE: usize = 64;
+/// What can wait leaves room for what cannot.
+const MOST_AT_LEISURE: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(5);
 /// Wake-ups are times of day, and that clock can jump.
@@ -24,9 +26,14 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// Tells the engine that a release should be looked at.
 #[derive(Clone)]
-pub struct Waker(mpsc::UnboundedSender<Key>);
+pub struct Waker(mpsc::UnboundedSender<Wakeup>);
 
-pub struct Wakeups(mpsc::UnboundedReceiver<Key>);
+pub struct Wakeups(mpsc::UnboundedReceiver<Wakeup>);
+
+enum Wakeup {
+    Now(Key),
+    AtLeisure(Key),
+}
 
 pub fn waker() -> (Waker, Wakeups) {
     let (sender, receiver) = mpsc::unbounded_channel();
@@ -36,7 +43,12 @@ pub fn waker() -> (Waker, Wakeups) {
 impl Waker {
     pub fn wake(&self, key: &Key) {
         // Once the engine has stopped, nobody needs to know.
-        let _ = self.0.send(key.clone());
+        let _ = self.0.send(Wakeup::Now(key.clone()));
+    }
+
+    /// Once no other is due, so that an abort does not wait behind thousands with nothing to do.
+    pub fn wake_at_leisure(&self, key: &Key) {
+        let _ = self.0.send(Wakeup::AtLeisure(key.clone()));
     }
 }
 
@@ -53,6 +65,7 @@ struct Slot {
 struct Queue {
     slots: HashMap<Key, Slot>,
     schedule: BTreeSet<(Instant, Key)>,
+    backlog: BTreeSet<Key>,
 }
 
 impl Queue {
@@ -70,6 +83,7 @@ impl Queue {
 
     fn start(&mut self) -> Option<(Key, Option<Blocker>)> {
         let (_, key) = self.schedule.pop_first()?;
+        self.backlog.remove(&key);
         let slot = self.slots.get_mut(&key)?;
         (slot.running, slot.due) = (true, None);
         Some((key, slot.failure.take()))
@@ -108,12 +122,20 @@ pub async fn run<P: Platform>(platform: Arc<P>, Wakeups(mut wakeups): Wakeups) {
             }
             continue;
         }
+        if passes.len() < MOST_AT_LEISURE
+            && wakeups.is_empty()
+            && let Some(key) = queue.backlog.pop_first()
+        {
+            queue.schedule(key, Instant::now());
+            continue;
+        }
         if let Some(passes) = looked_at.take_if(|count| *count > 0 && passes.is_empty() && wakeups.is_empty()) {
             tracing::debug!(passes, "every release has been looked at, in {:.1?}", began.elapsed());
         }
         tokio::select! {
             woken = wakeups.recv() => match woken {
-                Some(key) => queue.schedule(key, Instant::now()),
+                Some(Wakeup::Now(key)) => queue.schedule(key, Instant::now()),
+                Some(Wakeup::AtLeisure(key)) => _ = queue.backlog.insert(key),
                 None => return,
             },
             Some(joined) = passes.join_next_with_id() => {

@@ -22,6 +22,12 @@ pub enum Asker {
     Release(Key),
 }
 
+impl Asker {
+    pub fn is_release(&self) -> bool {
+        matches!(self, Self::Release(_))
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Query {
     pub kind: Kind,

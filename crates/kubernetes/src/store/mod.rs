@@ -109,7 +109,7 @@ impl Store {
     /// The same, for the built-in router. What it has read of each Service is forgotten too.
     pub fn read_for_router(&self) -> Reader<'_> {
         let interests = &mut self.state.lock().interests;
-        let own = Vec::from_iter(interests.askers().filter(|asker| !matches!(***asker, Asker::Release(_))).cloned());
+        let own = Vec::from_iter(interests.askers().filter(|asker| !asker.is_release()).cloned());
         own.iter().for_each(|asker| interests.forget(asker));
         Reader::new(self, Some(Asker::Router))
     }
@@ -141,9 +141,8 @@ impl Store {
     /// Wakes every release now, and from now on those that need it.
     pub fn attach(&self, waker: Option<Waker>) {
         let mut state = self.state.lock();
-        let releases = Kind::RELEASES.into_iter().filter_map(|kind| state.shelves.get(&kind)).flat_map(Shelf::keys);
-        releases.for_each(|release| waker.iter().for_each(|waker| waker.wake(release)));
         state.waker = waker;
+        state.wake_releases();
     }
 
     pub fn is_loaded(&self) -> bool {
@@ -230,6 +229,15 @@ impl State {
     }
 
     fn wake_all(&self) {
-        self.interests.askers().for_each(|asker| self.wake(asker));
+        self.interests.askers().filter(|asker| !asker.is_release()).for_each(|asker| self.wake(asker));
+        self.wake_releases();
+    }
+
+    /// Those under way go first.
+    fn wake_releases(&self) {
+        let Some(waker) = &self.waker else { return };
+        let shelves = || Kind::RELEASES.into_iter().filter_map(|kind| self.shelves.get(&kind));
+        shelves().flat_map(Shelf::keys).for_each(|release| waker.wake_at_leisure(release));
+        shelves().flat_map(|shelf| shelf.find(None, &Term::Releasing)).for_each(|release| waker.wake(&release.key));
     }
 }

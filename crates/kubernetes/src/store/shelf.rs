@@ -18,7 +18,7 @@ use crate::edit::unedited;
 /// One object, trimmed. As text it takes a fraction of the memory that a tree would.
 #[derive(Clone)]
 pub struct Entry {
-    key: Arc<Key>,
+    pub(super) key: Arc<Key>,
     version: u64,
     /// It changes with the spec. Without one, every change counts.
     generation: Option<u64>,

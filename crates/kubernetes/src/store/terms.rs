@@ -33,6 +33,8 @@ pub enum Term {
     Selecting(String, String),
     /// A Rollout that splits the traffic of this Service.
     Splitting(String),
+    /// A Rollout or lane in mid-release.
+    Releasing,
     /// A route that names this Gateway.
     Under(Key),
     /// Of concern to the built-in router. Unlike [`Term::All`], it wakes its readers for any change.
@@ -75,6 +77,7 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
         || Record::of(object).workloads().any(|name| name.starts_with(names::SPLITS));
     if Kind::RELEASES.contains(kind) {
         terms.extend(member_specs(object).map(|member| Term::For(member["workloadRef"]["name"].text().to_owned())));
+        terms.extend(object["status"]["release"].is_object().then_some(Term::Releasing));
         terms.extend(split_services(object).into_iter().map(|service| Term::Splitting(service.to_owned())));
     } else if [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE].contains(kind) {
         is_built_in =

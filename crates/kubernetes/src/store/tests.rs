@@ -1,4 +1,6 @@
-use laneway_api::json::Json;
+use laneway_api::{json::Json, status::ReleaseStatus};
+use laneway_core::observed::{Action, Blocker};
+use laneway_engine::{Platform, Recorded, Situation};
 use laneway_routers::Objects;
 use serde_json::json;
 
@@ -109,4 +111,51 @@ fn a_route_meets_those_of_its_host_of_a_wildcard_over_it_and_of_every_host() {
     };
     assert_eq!(met("a.c.d"), ["all", "same", "wide"]);
     assert_eq!(met("*.c.d").len(), 4);
+}
+
+/// Tells which releases are looked at.
+struct Onlooker(tokio::sync::mpsc::UnboundedSender<String>);
+
+impl Platform for Onlooker {
+    type Context = ();
+
+    fn now(&self) -> jiff::Timestamp {
+        jiff::Timestamp::UNIX_EPOCH
+    }
+
+    fn observe(&self, key: &Key) -> Option<Situation<()>> {
+        self.0.send(key.name.clone()).unwrap();
+        None
+    }
+
+    async fn record(&self, _: &Situation<()>, _: &ReleaseStatus) -> Result<Recorded, Blocker> {
+        unreachable!()
+    }
+
+    async fn act(&self, _: &Situation<()>, _: &ReleaseStatus, _: &Action) -> Result<(), Blocker> {
+        unreachable!()
+    }
+}
+
+#[tokio::test]
+async fn a_release_under_way_is_looked_at_before_the_idle_ones() {
+    let rollout = |at: usize| {
+        let status = if at == 700 { json!({"release": {}}) } else { json!({}) };
+        let metadata = json!({"name": at.to_string(), "namespace": "a"});
+        json!({"apiVersion": "laneway.dev/v1alpha1", "kind": "Rollout", "metadata": metadata, "status": status})
+    };
+    let store = Store::of(&Vec::from_iter((0..1000).map(rollout)));
+    let ((waker, wakeups), (sender, mut looks)) = (laneway_engine::waker(), tokio::sync::mpsc::unbounded_channel());
+    tokio::spawn(laneway_engine::run(Arc::new(Onlooker(sender)), wakeups));
+    let mut all_are_looked_at = async || {
+        let mut names = std::collections::BTreeSet::from([looks.recv().await.unwrap()]);
+        assert_eq!(names, ["700".to_owned()].into());
+        while names.len() < 1000 {
+            assert!(names.insert(looks.recv().await.unwrap()), "one was looked at twice");
+        }
+    };
+    store.attach(Some(waker));
+    all_are_looked_at().await;
+    store.set_access(&Scope::new(Kind::SERVICE, None), Access::Ready);
+    all_are_looked_at().await;
 }
