@@ -4549,6 +4549,9 @@ spec:
                 - Retry
                 - Undo
                 type: string
+              beforeStart:
+                description: The command holds only while a lane waits to start.
+                type: boolean
               full:
                 description: With `Promote`, skips every step that is left.
                 type: boolean

@@ -33,6 +33,9 @@ pub struct CommandSpec {
     /// The step that was seen. Without it, the command holds for any step.
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: Option<NonZeroU32>,
+    /// The command holds only while a lane waits to start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub before_start: bool,
 }
 
 impl CommandSpec {

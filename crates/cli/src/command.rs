@@ -51,9 +51,17 @@ pub fn bind(rollout: &Rollout, action: Verb, full: bool, bound: &Bound) -> Resul
     let revision = revision
         .ok_or_else(|| Failure::refused(format!("{} has no revision yet", rollout.id()), "see `laneway status`"))?;
     // Passing a gate that nobody saw would be wrong, while an abort is right at any step.
-    let step =
-        bound.step.or(seen.step.filter(|_| action == Verb::Promote && !full).and_then(|step| step.try_into().ok()));
-    Ok(CommandSpec { target_ref: Ref::to(&rollout.kind, bound.name.clone()), action, full, revision, step })
+    let passes_gate = action == Verb::Promote && !full;
+    let step = bound.step.or(seen.step.filter(|_| passes_gate).and_then(|step| step.try_into().ok()));
+    let before_start = passes_gate && step.is_none() && seen.release.is_none() && seen.pending.is_some();
+    Ok(CommandSpec {
+        target_ref: Ref::to(&rollout.kind, bound.name.clone()),
+        action,
+        full,
+        revision,
+        step,
+        before_start,
+    })
 }
 
 async fn traffic_is_home(target: &Target, name: &Name) -> bool {

@@ -92,14 +92,6 @@ async fn command(State(dashboard): Shared, Path(namespace): Path<String>, Json(s
         Some(_) if spec.full || ![Verb::Promote, Verb::Abort].contains(&spec.action) => {
             refuse("the dashboard only passes a gate or aborts; use the command line".to_owned())
         }
-        // A lane that waited to start had no step, and a command without one would pass any gate.
-        Some(rollout)
-            if spec.action == Verb::Promote
-                && spec.step.is_none()
-                && let Some(step) = rollout.status.as_ref().and_then(|status| status.step) =>
-        {
-            refuse(format!("the command is for no step, but the release is at step {step}; look at it again"))
-        }
         Some(_) => {
             dashboard.target.command(&key, &spec).await.unwrap_or_else(|failure| refuse(failure.sentences().join("; ")))
         }

@@ -88,9 +88,11 @@ async fn only_its_own_page_can_read_or_command_and_only_what_that_showed() {
     assert!(page.header("content-security-policy").starts_with("default-src 'none'; script-src 'self';"));
     assert_eq!(dashboard.http.get("/releases/default/nothing").await.status, 404);
 
+    let mut before_start = command("Promote", "v2", None);
+    before_start["beforeStart"] = true.into();
     for (stale, why) in [
         (command("Promote", "v2", Some(1)), "is for step 1"),
-        (command("Promote", "v2", None), "is for no step"),
+        (before_start, "but it has started"),
         (command("Abort", "v3", None), "is for revision v3"),
         (command("Undo", "v2", None), "use the command line"),
     ] {

@@ -62,6 +62,9 @@ impl Pass<'_> {
             let current = current.unwrap_or_else(|| "none".to_owned());
             return Err(format!("the command is for revision {}, but the current one is {current}", spec.revision));
         }
+        if spec.before_start && release.is_some() {
+            return Err("the command is for a release that waits to start, but it has started".to_owned());
+        }
         let step = release.filter(|release| release.stage == Stage::Steps).map(|release| release.passed_steps + 1);
         match (spec.step, step) {
             (Some(given), Some(step)) if given.get() != step => {

@@ -91,6 +91,7 @@ impl Run {
             full,
             revision: status.canary_revision.or(status.stable_revision).unwrap_or("none".into()).parse().unwrap(),
             step: status.step.filter(|_| action == Verb::Promote).and_then(|step| step.try_into().ok()),
+            before_start: action == Verb::Promote && status.release.is_none(),
         };
         let mut world = self.world();
         world.commands_given += 1;

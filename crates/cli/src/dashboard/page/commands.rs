@@ -39,7 +39,10 @@ fn promotion(rollout: &Rollout, status: &ReleaseStatus) -> Offer {
 fn way_back(status: &ReleaseStatus) -> Offer {
     let stable = status.stable_revision.as_deref().unwrap_or("stable");
     match &status.release {
-        Some(release) if release.stage <= Stage::HandingOver => Ok(format!("All traffic will go back to {stable}.")),
+        Some(release) if release.stage <= Stage::Promoting => Ok(format!("All traffic will go back to {stable}.")),
+        Some(release) if release.stage == Stage::HandingOver => {
+            Ok(format!("The hand-over has begun. Traffic will go back to {stable} only if that has failed."))
+        }
         Some(_) => Err("The release is ending"),
         None => status.pending.as_ref().map(|_| "The release will not start.".to_owned()).ok_or(IDLE),
     }
