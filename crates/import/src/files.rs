@@ -67,6 +67,11 @@ impl<'a> Files<'a> {
         self.result.get(&(kind.clone(), key.clone())).map(|(_, object)| object)
     }
 
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        let from = self.result.range((kind.clone(), Key::new("", ""))..);
+        from.take_while(move |((other, _), _)| *other == kind).map(|(_, (_, one))| one)
+    }
+
     pub fn edit(&mut self, kind: &Kind, key: &Key) -> Option<&mut Value> {
         self.result.get_mut(&(kind.clone(), key.clone())).map(|(_, object)| object)
     }

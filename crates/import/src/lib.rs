@@ -24,6 +24,8 @@ use laneway_api::{
 };
 use serde_json::Value;
 
+const SCALED_OBJECT: Kind = Kind::known("keda.sh", "ScaledObject");
+
 pub struct Imported {
     /// What takes the place of the files, or why nothing can.
     pub result: Result<Printed, Vec<Problem>>,

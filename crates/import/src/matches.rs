@@ -42,7 +42,7 @@ impl Anchoring {
         }
         if self == Self::Unknown && Self::Anywhere.whole(source) != source {
             let message = "it is taken to match the whole value, as on Envoy; Traefik looks for it anywhere";
-            field.note(message, "add the Gateway to the files if it is Traefik's");
+            field.note(message, "add the Gateway and its GatewayClass to the files if it is Traefik's");
         }
         Some(Test::Regex(self.whole(source)))
     }

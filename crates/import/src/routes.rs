@@ -1,6 +1,6 @@
 //! The user's routes, which had a place for the old tool's canary, as plain routes to the Service.
 
-use laneway_api::{json::Json, kind::Kind, meta::Key};
+use laneway_api::{gateway, json::Json, kind::Kind, meta::Key};
 use serde_json::{Value, json};
 
 use crate::{
@@ -43,8 +43,12 @@ pub fn anchoring_at(files: &Files<'_>, namespace: &str, parents: &Value) -> Anch
         let key = Key::new(parent["namespace"].text_or(namespace), parent["name"].text());
         let class = files.get(&Kind::GATEWAY, &key)?["spec"]["gatewayClassName"].text();
         let known = files.get(&Kind::GATEWAY_CLASS, &Key::from(class.to_owned()));
-        let is_traefik = known.map_or(class, |known| known["spec"]["controllerName"].text()).contains("traefik");
-        Some(if is_traefik { Anchoring::Anywhere } else { Anchoring::Whole })
+        match known.map(|known| known["spec"]["controllerName"].text()) {
+            Some(gateway::TRAEFIK) => Some(Anchoring::Anywhere),
+            Some(_) => Some(Anchoring::Whole),
+            None if class.contains("traefik") => Some(Anchoring::Anywhere),
+            None => (class == gateway::CLASS).then_some(Anchoring::Whole),
+        }
     };
     parents.items().iter().find_map(of).unwrap_or(Anchoring::Unknown)
 }
@@ -67,8 +71,7 @@ pub fn bypass_traefik_service(
     for route in files.edit_all(&Kind::INGRESS_ROUTE, &key.namespace) {
         let mut leads_there = false;
         for service in each(route, "/spec/routes").flat_map(|rule| each(rule, "/services")) {
-            let is_here = service["namespace"].text_or(&key.namespace) == key.namespace;
-            if service["kind"] == "TraefikService" && service["name"] == name && is_here {
+            if is_reference(service, &key.namespace, &key) {
                 let mut plain = backend.clone();
                 plain.put(&["weight"], json!(service["weight"]));
                 (*service, leads_there) = (crate::field::compact(plain), true);
@@ -78,10 +81,31 @@ pub fn bypass_traefik_service(
             routing.add(&Kind::INGRESS_ROUTE, &route.key().name, None);
         }
     }
-    if routing.routes.len() > before {
-        files.remove(&Kind::TRAEFIK_SERVICE, &key);
-    } else {
+    if routing.routes.len() == before {
         let message = "Laneway splits an IngressRoute, and none in these files leads to the TraefikService";
-        field.lose(message, "add it to the files");
+        return field.lose(message, "add it to the files");
     }
+    let removed = files.remove(&Kind::TRAEFIK_SERVICE, &key).unwrap_or_default();
+    let settings = removed["spec"]["weighted"].as_object().into_iter().flatten();
+    for (setting, _) in settings.filter(|(setting, _)| *setting != "services") {
+        let message = format!("the TraefikService {name} is left out, and its `{setting}` with it");
+        field.differs(message, "set that on the IngressRoute's service, or give the Rollout `sticky`");
+    }
+    let others = [Kind::INGRESS_ROUTE, Kind::TRAEFIK_SERVICE].into_iter().flat_map(|kind| files.all(kind));
+    for other in others.filter(|other| refers(&other["spec"], &other.key().namespace, &key)) {
+        let message = format!("the TraefikService {name} is left out, and {} still leads to it", other.id());
+        field.differs(message, "lead that to the Service");
+    }
+}
+
+/// Whether a backend that is written in `namespace` is this TraefikService.
+fn is_reference(backend: &Value, namespace: &str, key: &Key) -> bool {
+    backend["kind"] == "TraefikService"
+        && backend["name"] == *key.name
+        && backend["namespace"].text_or(namespace) == key.namespace
+}
+
+fn refers(part: &Value, namespace: &str, key: &Key) -> bool {
+    let mut parts = part.as_object().into_iter().flat_map(|fields| fields.values()).chain(part.items());
+    is_reference(part, namespace, key) || parts.any(|part| refers(part, namespace, key))
 }

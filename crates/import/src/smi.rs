@@ -196,33 +196,46 @@ fn target(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) {
     let (metadata, spec) = (metadata(input), body(input));
     let (destination, rules) = (spec.get("destination"), spec.get("rules").or(spec.get("specs")));
     let mut sources = source_refs(&spec.get("sources"), &["ServiceAccount"]);
-    let (mut references, mut allows_all) = (Vec::new(), false);
-    for rule in rules.items() {
-        let route = files.given(&TCP_ROUTE, &input.key.sibling(rule.value["name"].text()));
-        match route.filter(|route| {
-            rule.value["kind"] == "TCPRoute" && route.root().value.pointer("/spec/matches/ports").is_none()
-        }) {
-            Some(_) => {
-                rule.lose("of all that this allowed, HTTP and gRPC are left", "use a NetworkPolicy for the rest");
-                allows_all = true;
-            }
-            None => references.extend(rule_refs(files, groups, &rule)),
-        }
-    }
-    if allows_all {
-        references.clear();
-    } else if references.is_empty() {
+    let (tcp, http): (Vec<_>, Vec<_>) = rules.items().into_iter().partition(|rule| rule.value["kind"] == "TCPRoute");
+    let references = Vec::from_iter(http.iter().flat_map(|rule| rule_refs(files, groups, rule)));
+    if references.is_empty() && (tcp.is_empty() || !http.is_empty()) {
         rules.differs("without a rule, the target allows no caller", "give it an HTTPRouteGroup");
         sources.clear();
     }
+    for rule in tcp.iter().filter(|_| http.is_empty()) {
+        rule.lose("of all that this allowed, HTTP and gRPC are left", "use a NetworkPolicy for the rest");
+    }
+    let port = only_port(files, &destination.get("port"), &tcp).unwrap_or_else(|field| {
+        let message = "this gives no single port by its number, so the target allows no caller";
+        field.lose(message, "write a target for each port, and add its TCPRoute to the files");
+        sources.clear();
+        None
+    });
     let destination = compact(json!({
         "kind": destination.get("kind").text().unwrap_or("ServiceAccount"),
         "name": destination.get("name").text(),
         "namespace": destination.get("namespace").text(),
-        "port": destination.get("port").read(|port| plain(port)?.parse::<u16>().ok()),
+        "port": port,
     }));
     let message = "only Laneway's sidecars enforce it, and a destination that no target names is open";
     input.root().note(message, "give the pods sidecars, and each destination a target");
     let spec = json!({"sourceRefs": sources, "ruleRefs": references, "destinationRef": destination});
     files.add(input, object(&Kind::TARGET, metadata, spec));
+}
+
+/// The port that a destination and its TCPRoutes leave open, or the field that says something else.
+fn only_port<'a>(files: &Files<'_>, own: &Field<'a>, rules: &[Field<'a>]) -> Result<Option<u16>, Field<'a>> {
+    let number = |port: &Value| plain(port)?.parse::<u16>().ok();
+    let mut only = own.exists().then(|| own.read(number).ok_or_else(|| own.clone())).transpose()?;
+    for rule in rules {
+        let route = files.given(&TCP_ROUTE, &rule.input.key.sibling(rule.value["name"].text()));
+        match route.ok_or_else(|| rule.clone())?.root().value["spec"]["matches"]["ports"].items() {
+            [] => {}
+            ports if only.is_some_and(|only| ports.iter().any(|port| number(port) == Some(only))) => {}
+            [port] if only.is_none() => only = Some(number(port).ok_or_else(|| rule.clone())?),
+            _ => return Err(rule.clone()),
+        }
+        rule.skip();
+    }
+    Ok(only)
 }

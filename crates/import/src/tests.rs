@@ -154,6 +154,73 @@ fn what_flagger_made_in_a_cluster_gives_way_to_plain_objects() {
     assert!(found(&imported, "Deployment", "shop-primary").is_null() && imported.losses.is_empty());
 }
 
+fn listed(problems: &[laneway_api::problem::Problem], part: &str) -> usize {
+    problems.iter().filter(|problem| problem.to_string().contains(part)).count()
+}
+
+fn named(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+#[test]
+fn flaggers_autoscaler_is_woken_and_its_service_keeps_its_node_port() {
+    let mut objects = objects_of("flagger").items()[..3].to_vec();
+    objects[0].put(&["spec", "autoscalerRef"], json!({"kind": "ScaledObject", "name": "shop"}));
+    objects[0].put(&["spec", "service", "portName"], "web");
+    let mut scaler = named("keda.sh/v1alpha1", "ScaledObject", "shop", json!({}));
+    scaler.put(&["metadata", "annotations"], json!({"autoscaling.keda.sh/paused-replicas": "0", "team": "a"}));
+    let ports = json!([{"name": "web", "port": 1, "nodePort": 30080}]);
+    objects.extend([scaler, named("v1", "Service", "shop", json!({"type": "NodePort", "ports": ports}))]);
+    let imported = of_objects(&objects.into());
+    assert_eq!(found(&imported, "ScaledObject", "shop")["metadata"]["annotations"], json!({"team": "a"}));
+    assert_eq!(listed(&imported.notes, "kubectl annotate scaledobject shop"), 1);
+    assert_eq!(found(&imported, "Service", "shop")["spec"]["ports"][0]["nodePort"], 30080);
+}
+
+#[test]
+fn what_goes_with_a_traefik_service_is_lost_by_name() {
+    let mut objects = objects_of("argo-others").items().to_vec();
+    let weighted = objects.iter_mut().find(|one| one["kind"] == "TraefikService").unwrap();
+    weighted.put(&["spec", "weighted", "sticky"], json!({"cookie": {"name": "v"}}));
+    let mirroring = json!({"mirroring": {"name": "both", "kind": "TraefikService"}});
+    objects.push(named("traefik.io/v1alpha1", "TraefikService", "copied", mirroring));
+    let losses = of_objects(&objects.into()).losses;
+    assert_eq!([listed(&losses, "`sticky` with it"), listed(&losses, "copied still leads"), losses.len()], [1, 1, 2]);
+}
+
+#[test]
+fn a_kruise_step_does_not_take_over_anothers_headers_in_silence() {
+    for at in [0, 1] {
+        let mut objects = objects_of("kruise");
+        let steps = objects[1].pointer_mut("/spec/strategy/blueGreen/steps").unwrap().as_array_mut().unwrap();
+        steps.insert(at, json!({"replicas": "100%", "matches": [{"headers": [{"name": "x", "value": "1"}]}]}));
+        assert_eq!(listed(&of_objects(&objects).losses, "steps[1].requestHeaderModifier"), 1);
+    }
+}
+
+#[test]
+fn an_smi_target_never_opens_more_ports_or_paths_than_before() {
+    let imported = |port: Value, ports: Value| {
+        let (specs, account) = ("specs.smi-spec.io/v1alpha4", json!({"kind": "ServiceAccount", "name": "a"}));
+        let rules = json!([{"kind": "TCPRoute", "name": "ports"}, {"kind": "HTTPRouteGroup", "name": "paths"}]);
+        let spec = json!({"destination": {"name": "b", "port": port}, "sources": [account], "rules": rules});
+        let imported = of_objects(&json!([
+            named("access.smi-spec.io/v1alpha3", "TrafficTarget", "t", spec),
+            named(specs, "TCPRoute", "ports", json!({"matches": {"ports": ports}})),
+            named(specs, "HTTPRouteGroup", "paths", json!({"matches": [{"name": "m", "pathRegex": "/metrics"}]})),
+        ]));
+        let spec = found(&imported, "TrafficTarget", "t")["spec"].take();
+        assert_eq!(spec["ruleRefs"].items().len(), 1);
+        (spec["destinationRef"]["port"].as_u64(), spec["sourceRefs"].items().len())
+    };
+    assert_eq!(imported(Value::Null, json!([8080])), (Some(8080), 1));
+    assert_eq!(imported(json!(80), json!([80, 81])), (Some(80), 1));
+    assert_eq!(imported(Value::Null, json!([])), (None, 1));
+    for (port, ports) in [(json!("http"), json!([])), (Value::Null, json!([80, 81])), (json!(80), json!([81]))] {
+        assert_eq!(imported(port, ports), (None, 0));
+    }
+}
+
 #[test]
 fn files_without_anything_to_import_or_with_an_object_twice_are_refused() {
     let refusal = |objects: Value| of_objects(&objects).result.err().unwrap()[0].message.clone();

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{HASH, ROLLOUT};
 use crate::{
+    SCALED_OBJECT,
     field::{Input, compact},
     files::{Files, object},
     release::{self, workload_ref},
@@ -13,7 +14,7 @@ use crate::{
 /// What can name a workload, and the field in which it does.
 const SCALERS: [(Kind, &str); 3] = [
     (Kind::known("autoscaling", "HorizontalPodAutoscaler"), "scaleTargetRef"),
-    (Kind::known("keda.sh", "ScaledObject"), "scaleTargetRef"),
+    (SCALED_OBJECT, "scaleTargetRef"),
     (Kind::known("autoscaling.k8s.io", "VerticalPodAutoscaler"), "targetRef"),
 ];
 

@@ -90,9 +90,13 @@ fn query(canary: &Canary<'_>, metric: &Field<'_>, written: &Field<'_>, window: &
     let pods = |query: String, ending: &&str| query.replace(&format!("{}{ending}", canary.target), "{{ canary.pods }}");
     let query = POD_ENDINGS.iter().fold(filled, pods);
     let query = rename_in_query(&query, &canary.preview(), "{{ canary.service }}");
-    if rename_in_query(&query, canary.target, "") != query && !query.contains("{{ canary.") {
+    if rename_in_query(&query, canary.target, "") != query {
         let message = format!("`{}` stood for the canary in this query, and now runs both versions", canary.target);
-        metric.differs(message, "select by `canary.pods` or `canary.service` in the result");
+        // Beside the canary's pods, it may well be a container's name.
+        match query.contains("{{ canary.") {
+            true => metric.note(message, "see that every series in the result is selected by a `canary.` variable"),
+            false => metric.differs(message, "select by `canary.pods` or `canary.service` in the result"),
+        }
     }
     if query.contains("-primary") {
         let message = "this query names Flagger's primary, which is no more";

@@ -6,11 +6,11 @@ mod routing;
 mod service;
 mod steps;
 
-use laneway_api::kind::Kind;
+use laneway_api::{json::Json, kind::Kind};
 use serde_json::json;
 
 use crate::{
-    Tool,
+    SCALED_OBJECT, Tool,
     field::{Field, Input},
     files::{Files, metadata, object},
     release::{self, Release, workload_ref},
@@ -61,8 +61,7 @@ fn canary<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
     service::add(files, &canary);
     let mut release = Release::new(routing::read(files, &canary));
     steps::add(files, &canary, &mut release);
-    // The autoscaler already names the Deployment.
-    ["apiVersion", "kind", "name"].iter().for_each(|field| spec.get("autoscalerRef").get(field).skip());
+    autoscaler(files, &spec.get("autoscalerRef"));
     spec.get("revertOnDeletion").flag();
     spec.get("suspend").is(false);
     let spec = release.spec(json!({
@@ -72,6 +71,19 @@ fn canary<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
     }));
     files.add(input, object(&Kind::ROLLOUT, metadata, spec));
     Some(())
+}
+
+/// It already names the Deployment. Between releases, Flagger has KEDA keep that at zero.
+fn autoscaler(files: &mut Files<'_>, reference: &Field<'_>) {
+    const PAUSED: &str = "autoscaling.keda.sh/paused-replicas";
+    reference.get("apiVersion").skip();
+    let (kind, name) = (reference.get("kind").text(), reference.get("name").text());
+    let Some(name) = name.filter(|_| kind == Some(&SCALED_OBJECT.name)) else { return };
+    if let Some(scaler) = files.edit(&SCALED_OBJECT, &reference.input.key.sibling(name)) {
+        scaler.remove(&["metadata", "annotations", PAUSED]);
+    }
+    let remedy = format!("once the Canary is deleted, run `kubectl annotate scaledobject {name} {PAUSED}-`");
+    reference.note("Flagger has paused it at zero pods", remedy);
 }
 
 fn provider<'a>(spec: &Field<'a>) -> &'a str {

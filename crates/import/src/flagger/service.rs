@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Canary;
 use crate::{
-    field::{Field, compact},
+    field::{Field, compact, each},
     files::{Files, beside, object},
 };
 
@@ -53,6 +53,11 @@ pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
     // Of a Service that was there before, Flagger changed no more than this.
     match files.edit(&Kind::SERVICE, &key.sibling(canary.apex)) {
         Some(own) => {
+            for port in each(&mut made, "/spec/ports") {
+                let before = own["spec"]["ports"].items().iter().find(|before| before["name"] == port["name"]);
+                let node_port = before.and_then(|before| before["nodePort"].as_u64());
+                node_port.into_iter().for_each(|number| port.put(&["nodePort"], number));
+            }
             ["selector", "ports"].iter().for_each(|field| own.put(&["spec", field], made["spec"][field].take()));
             for list in ["labels", "annotations"] {
                 let entries = made["metadata"][list].labels();

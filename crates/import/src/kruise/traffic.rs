@@ -56,7 +56,7 @@ pub fn weight(step: &Field<'_>) -> Option<Share> {
 pub fn steer(release: &mut Release, step: &Field<'_>) {
     let Some(routing) = &release.routing else { return };
     let (list, mut weight) = (step.get("matches"), weight(step));
-    let entries = list.items();
+    let (entries, is_first) = (list.items(), routing.managed.is_empty());
     let matches = entries.iter().flat_map(|entry| matches::checked(entry, alternatives(routing, entry))).collect();
     // Only an Ingress has both at once. Elsewhere Kruise lets the matches win.
     if !entries.is_empty() && !routing.has(&Kind::INGRESS) && weight.take().is_some() {
@@ -64,7 +64,7 @@ pub fn steer(release: &mut Release, step: &Field<'_>) {
     }
     if !entries.is_empty() {
         release.set_header_route(&list, ROUTE, matches);
-        modify_headers(release, &step.get("requestHeaderModifier"));
+        modify_headers(release, &step.get("requestHeaderModifier"), is_first);
     }
     if weight.unwrap_or(Share::NONE) != release.weight {
         release.set_weight(step, weight.unwrap_or(Share::NONE));
@@ -99,13 +99,15 @@ fn alternatives(routing: &Routing, entry: &Field<'_>) -> Option<Vec<Value>> {
 }
 
 /// Kruise changes headers on Istio and MSE alone. A lane has taken the field for its tag.
-fn modify_headers(release: &mut Release, modifier: &Field<'_>) {
-    let Some(routing) = release.routing.as_mut().filter(|_| modifier.exists() && !modifier.is_taken()) else { return };
+fn modify_headers(release: &mut Release, modifier: &Field<'_>, is_first: bool) {
+    let Some(routing) = release.routing.as_mut().filter(|_| !modifier.exists() || !modifier.is_taken()) else { return };
     let pairs = |verb: &str| {
         let pair = |one: &Field<'_>| Some((one.get("name").text()?.to_owned(), json!(one.get("value").text()?)));
         Map::from_iter(modifier.get(verb).items().iter().filter_map(pair))
     };
-    let template = if routing.has(&Kind::VIRTUAL_SERVICE) {
+    let template = if !modifier.exists() {
+        Value::Null
+    } else if routing.has(&Kind::VIRTUAL_SERVICE) {
         let request = json!({"set": pairs("set"), "add": pairs("add"), "remove": modifier.get("remove").texts()});
         json!({"headers": {"request": compact(request)}})
     } else if routing.router == Some(Router::Mse) {
@@ -115,10 +117,12 @@ fn modify_headers(release: &mut Release, modifier: &Field<'_>) {
         return;
     };
     match routing.managed.first_mut() {
-        Some(route) if route["routeTemplate"].is_null() => route.put(&["routeTemplate"], template),
         Some(route) if route["routeTemplate"] == template => {}
-        _ => {
-            modifier.lose("the route keeps the headers of an earlier step", "give this step a managed route of its own")
-        }
+        Some(route) if is_first => route.put(&["routeTemplate"], template),
+        None if template.is_null() => {}
+        _ => modifier.lose(
+            "the route changes headers as the first step with `matches` does",
+            "give this step a managed route of its own",
+        ),
     }
 }
