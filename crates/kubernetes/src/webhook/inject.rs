@@ -18,11 +18,20 @@ pub fn inject(request: &Value, parts: Value) -> Answer {
         let theirs = pod["spec"][field].items().iter().filter(|one| ours.iter().all(|own| own["name"] != one["name"]));
         pod.put(&["spec", field], Vec::from_iter(ours.iter().chain(theirs).cloned()));
     }
+    let proxy = format!("http://{OUTBOUND}");
     for container in pod.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten() {
         let mut variables = container["env"].items().to_vec();
-        if variables.iter().all(|variable| !variable["name"].text().eq_ignore_ascii_case("http_proxy")) {
-            variables.push(json!({"name": "http_proxy", "value": format!("http://{OUTBOUND}")}));
-            container.put(&["env"], variables);
+        match variables.iter().find(|variable| variable["name"].text().eq_ignore_ascii_case("http_proxy")) {
+            None => {
+                variables.push(json!({"name": "http_proxy", "value": proxy}));
+                container.put(&["env"], variables);
+            }
+            Some(own) if own["value"].text().trim_end_matches('/') != proxy => answer.warnings.push(format!(
+                "the container {} sets {}, so its calls bypass Laneway's sidecar; remove it, or set it to {proxy}",
+                container["name"].text(),
+                own["name"].text()
+            )),
+            Some(_) => {}
         }
     }
     answer

@@ -161,3 +161,13 @@ fn a_recorded_split_without_a_canary_leaves_the_route_alone() {
         assert_eq!((&route["spec"], refusals.len()), (&spec, 1));
     }
 }
+
+#[test]
+fn a_container_with_a_proxy_of_its_own_keeps_it_with_a_warning() {
+    let own = json!({"name": "own", "env": [{"name": "HTTP_PROXY", "value": "http://squid"}]});
+    let first = inject::inject(&json!({"object": {"spec": {"containers": [{"name": "plain"}, own]}}}), json!({}));
+    let containers = &first.object["spec"]["containers"];
+    assert_eq!((containers[0]["env"][0]["name"].text(), &containers[1]), ("http_proxy", &own));
+    assert!(matches!(&first.warnings[..], [one] if one.contains("own sets HTTP_PROXY")));
+    assert_eq!(inject::inject(&json!({"object": first.object}), json!({})).warnings, first.warnings);
+}
