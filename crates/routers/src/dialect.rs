@@ -162,6 +162,10 @@ impl Dialect {
             if entry.template.is_some() && !self.templates {
                 return cannot(&format!("treat the requests of one {kind} in two ways"), "remove `routeTemplate`");
             }
+            let mut headers = entry.matches.iter().flat_map(|one| &one.headers);
+            if router == Router::Traefik && headers.any(|header| header.name.as_str().eq_ignore_ascii_case("host")) {
+                return cannot("match `Host` as a header", "give that host a route of its own");
+            }
             match entry.matches.iter().flat_map(Feature::of).find(|feature| !self.matches.contains(feature)) {
                 Some(Feature::Several) => return cannot("hold a request to two conditions", "give each match one"),
                 Some(feature) => {

@@ -114,6 +114,7 @@ pub trait Backend: Sync {
     fn strip(&self, _split: &Split, _memo: &Memo, _route: &mut Value) {}
 
     /// The objects that must be there before the split is written, and until its traffic has drained.
+    /// A Service is only named: it is to be a copy of the user's.
     fn companions(&self, _split: &Split, _route: &Value, _around: &Around<'_>) -> Vec<Value> {
         Vec::new()
     }

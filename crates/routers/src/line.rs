@@ -57,6 +57,11 @@ impl Place {
     pub fn is_mesh(&self) -> bool {
         self.name == Self::MESH
     }
+
+    /// In a mesh, a route without a port is for them all.
+    pub fn covers(&self, other: &Self) -> bool {
+        self == other || *self == Self::mesh() && other.is_mesh()
+    }
 }
 
 /// A Service's name in a mesh.

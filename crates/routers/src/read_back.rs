@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{
     Origin, Rendered, Split,
     condition::{implies, overlap},
-    line::Line,
+    line::{Line, Place},
 };
 
 /// A line after rendering, and the user's rule that it stands for.
@@ -56,9 +56,9 @@ pub fn check(
 
     for (index, one) in after.iter().take(written.len()).enumerate() {
         for another in &after[index..] {
-            let Some(host) = meeting(one.line, another.line) else { continue };
+            let Some((place, host)) = meeting(one.line, another.line) else { continue };
             let takes = |line: &Line| {
-                line.place == one.line.place
+                line.place.covers(place)
                     && hosts::covers(&line.host, host)
                     && implies(one.line.conditions.iter().chain(&another.line.conditions), &line.conditions)
             };
@@ -88,10 +88,12 @@ pub fn check(
     Ok(())
 }
 
-/// The hosts on which both may match one request.
-fn meeting<'a>(one: &'a Line, another: &'a Line) -> Option<&'a str> {
-    let host = hosts::intersection(&one.host, &another.host).filter(|_| one.place == another.place);
-    host.filter(|_| overlap(&one.conditions, &another.conditions))
+/// Where, and on which hosts, both may match one request.
+fn meeting<'a>(one: &'a Line, another: &'a Line) -> Option<(&'a Place, &'a str)> {
+    let places = [&one.place, &another.place];
+    let place = places.into_iter().find(|place| places.iter().all(|wider| wider.covers(place)))?;
+    let host = hosts::intersection(&one.host, &another.host)?;
+    overlap(&one.conditions, &another.conditions).then_some((place, host))
 }
 
 fn refusal(router: Router, split: &Split, parent: &Line, due: &Traced<'_>, winner: &Traced<'_>) -> Invalid {

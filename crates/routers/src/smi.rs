@@ -102,13 +102,7 @@ impl Backend for TrafficSplit {
 
     fn companions(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
         let model = around.get(&Kind::SERVICE, &route.key().sibling(&split.service)).filter(|_| is_implied(route));
-        let twin = |model: Value| {
-            let mut ports = model["spec"]["ports"].items().to_vec();
-            ports.iter_mut().for_each(|port| _ = port.remove(&["nodePort"]));
-            let spec = json!({"selector": model["spec"]["selector"], "ports": ports});
-            object(&Kind::SERVICE, &route.key().sibling(&split.twin()), spec)
-        };
-        Vec::from_iter(model.map(twin))
+        Vec::from_iter(model.map(|_| object(&Kind::SERVICE, &route.key().sibling(&split.twin()), Value::Null)))
     }
 
     fn lines(&self, _: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {

@@ -47,6 +47,9 @@ pub struct Split {
     /// At a lane's entry: what the canary's requests are given.
     #[serde(skip_serializing_if = "is_default")]
     pub tag: Option<Tag>,
+    /// At an entry that has no canary: that Service only takes the tagged requests, to the user's own pods.
+    #[serde(skip_serializing_if = "is_default")]
+    pub same_pods: bool,
 }
 
 /// The pods of one namespace that have some labels.

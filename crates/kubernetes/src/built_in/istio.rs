@@ -13,7 +13,7 @@ use laneway_api::{
     table::Entry,
 };
 use laneway_core::proxy;
-use laneway_routers::{Part, Split, backend_of, mesh_routes, plain_route};
+use laneway_routers::{Around, Part, Split, backend_of, lay, mesh_routes, plain_route};
 use serde_json::{Value, json};
 
 use super::Compiled;
@@ -113,7 +113,7 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
 }
 
 /// The edit with one more split, if Istio can do exactly what that says.
-fn with(reader: &Reader<'_>, edit: &Split, split: &proxy::Split, route: &Value) -> Result<Split, Problem> {
+fn with(reader: &Reader<'_>, before: &Split, split: &proxy::Split, route: &Value) -> Result<Split, Problem> {
     if route.label(names::GENERATED) == Some(names::ROUTE) {
         return Err(Problem::new("", format!("a release has made {} for now", route.id()), "let it end"));
     }
@@ -127,7 +127,7 @@ fn with(reader: &Reader<'_>, edit: &Split, split: &proxy::Split, route: &Value) 
             ));
         }
     }
-    let mut edit = edit.clone();
+    let mut edit = before.clone();
     for source in matches.iter().flat_map(|one| &one.source_refs) {
         let found = caller(reader, &split.id.key.namespace, source).map_err(|invalid| invalid.at("spec.sourceRefs"))?;
         edit.callers.extend(edit.callers.iter().all(|(known, _)| known != source).then(|| (source.clone(), found)));
@@ -139,11 +139,14 @@ fn with(reader: &Reader<'_>, edit: &Split, split: &proxy::Split, route: &Value) 
     let is_narrow = matches.len() == split.matches.len().max(1);
     let (name, matches) = (split.id.key.name.parse().ok(), if is_narrow { matches } else { Vec::new() });
     edit.entries.push(Entry { name, matches, ..Entry::default() });
-    let rendered =
-        backend_of(&Kind::VIRTUAL_SERVICE).map(|backend| backend.render(&edit, &unedited(route))).transpose();
-    let rendered = rendered
-        .map_err(|invalid| Problem::new("spec", format!("in {}, {}", route.id(), invalid.message), invalid.remedy))?;
-    if rendered.and_then(|rendered| rendered.edited).is_none() {
+    let is_own = |other: &Value| other.label(names::GENERATED) == Some(names::SPLIT);
+    let (around, plain) = (Around { objects: reader, is_own: &is_own, named: &[route.id()] }, unedited(route));
+    let edited = |edit: &Split| {
+        let laid = backend_of(&Kind::VIRTUAL_SERVICE).map(|backend| lay(backend, edit, &plain, &around)).transpose();
+        laid.map(|rendered| rendered.and_then(|rendered| rendered.edited))
+            .map_err(|invalid| Problem::new("spec", format!("in {}, {}", route.id(), invalid.message), invalid.remedy))
+    };
+    if edited(&edit)? == edited(before)? {
         let message = format!("no rule of {} leads these requests to the Service", route.id());
         return Err(Problem::new("spec.destinationRef", message, "add one"));
     }

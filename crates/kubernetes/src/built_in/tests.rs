@@ -49,6 +49,34 @@ fn moving(at: usize, (weight, testers, pods): (u32, bool, usize)) -> [Value; 2] 
     [rollout, slice]
 }
 
+#[test]
+fn a_split_on_istio_is_refused_if_it_adds_no_route_or_takes_anothers_requests() {
+    let route = |name: &str, spec: Value| object("networking.istio.io/v1", "VirtualService", name, spec);
+    let rule = |prefix: &str, host: &str| json!([{"match": [{"uri": {"prefix": prefix}}], "route": [{"destination": {"host": host}}]}]);
+    let split = |name: &str, matched: Value| {
+        let (to, rules) = (json!([{"name": "s1", "weight": 1}]), json!([{"name": name}]));
+        let spec = json!({"destinationRef": {"name": "s0"}, "ruleRefs": rules, "backendRefs": to});
+        let group = object(laneway_api::API_VERSION, "HTTPRouteGroup", name, json!({"matches": [matched]}));
+        [object(laneway_api::API_VERSION, "TrafficSplit", name, spec), group]
+    };
+    let refusals = |objects: Vec<Value>| {
+        let store = Store::of(&[standing(), objects].concat());
+        let outcomes = istio::render(&store.read(), &preview(&store.read(), &|_| None), &mut Vec::new());
+        Vec::from_iter(outcomes.into_values().map(|outcome| outcome.err().map(|problem| problem.message)))
+    };
+    let by_header = split("a", json!({"name": "a", "headers": [{"name": "x-a", "value": "1"}]}));
+    let by_path = split("b", json!({"name": "b", "path": {"type": "PathPrefix", "value": "/other"}}));
+    let narrow = route("s0", json!({"hosts": ["s0"], "http": rule("/api", "s0")}));
+    let found = refusals([&by_header[..], &by_path, &[narrow]].concat());
+    assert!(matches!(&found[..], [None, Some(why)] if why.contains("no rule of")), "{found:?}");
+
+    let all = json!([{"route": [{"destination": {"host": "s0"}}]}]);
+    let wide = route("s0", json!({"hosts": ["s0", "a.test"], "gateways": ["mesh", "edge"], "http": all}));
+    let web = route("web", json!({"hosts": ["a.test"], "gateways": ["edge"], "http": rule("/web", "s2")}));
+    let found = refusals([&by_header[..], &[wide, web]].concat());
+    assert!(matches!(&found[..], [Some(why)] if why.contains("would take requests from")), "{found:?}");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 20, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 

@@ -15,6 +15,7 @@ use serde_json::Value;
 use super::{
     Obstacle, World,
     built_in::unsupported,
+    canary::service_like,
     fleet::{Fleet, controller_of},
     generated::modelled_on,
 };
@@ -223,6 +224,7 @@ impl World<'_> {
             routers: self.routers(fleet, target, route).0,
             parts: Vec::new(),
             tag: table.entry().map(|hop| hop.tag.clone()),
+            same_pods: table.entry().is_some_and(|hop| hop.unchanged),
         }
     }
 
@@ -268,7 +270,15 @@ impl World<'_> {
         let Ok(route) = self.route(fleet, table, target) else { return Vec::new() };
         let split = self.split(fleet, table, target, &route);
         let companions = self.around(fleet, table, |around| target.backend.companions(&split, &route, around));
-        companions.into_iter().filter(|_| !split.canary.is_empty()).map(|one| modelled_on(&route, one)).collect()
+        let completed = |one: Value| match self.service(&table.service).filter(|_| Kind::of(&one) == Kind::SERVICE) {
+            Some(model) => {
+                let mut twin = service_like(&model, &one.key().name, model["spec"]["selector"].clone());
+                twin.put(&["metadata", "namespace"], one.key().namespace);
+                twin
+            }
+            None => modelled_on(&route, one),
+        };
+        companions.into_iter().filter(|_| !split.canary.is_empty()).map(completed).collect()
     }
 
     /// Each route of a table as it would be.

@@ -1,6 +1,7 @@
 //! What a route is attached to, and what those parents say of it.
 
 use laneway_api::{
+    gateway,
     json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
@@ -48,10 +49,17 @@ impl<'a> Parent<'a> {
             reports().next().is_none() && route["spec"]["parentRefs"].items().iter().any(|one| one["group"] == "core");
         let on_linkerd = by_habit || reports().any(|report| report["controllerName"] == LINKERD);
         Ok(match class["spec"]["controllerName"].text() {
-            "traefik.io/gateway-controller" => Router::Traefik,
+            gateway::TRAEFIK => Router::Traefik,
             _ if self.is_service() && on_linkerd => Router::Linkerd,
             _ => Router::GatewayApi,
         })
+    }
+
+    pub fn is_istio(&self, route: &Value, objects: &dyn Objects) -> bool {
+        let class = self.class(objects).ok().flatten().unwrap_or_default();
+        let reports = route["status"]["parents"].items().iter();
+        let own = reports.filter(|report| Parent::read(route, &report["parentRef"]).id == self.id);
+        own.chain([&class["spec"]]).any(|one| one["controllerName"].text().starts_with("istio.io/"))
     }
 
     pub fn is_service(&self) -> bool {

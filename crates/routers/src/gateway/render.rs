@@ -1,6 +1,6 @@
 //! Laying a split over a route: in place, or as an overlay beside it.
 
-use laneway_api::{json::Json, problem::Invalid, rollout::Router, share::Share, table::Entry};
+use laneway_api::{json::Json, matching::Method, problem::Invalid, rollout::Router, share::Share, table::Entry};
 use serde_json::{Value, json};
 
 use super::{
@@ -20,7 +20,6 @@ use crate::{
 const MOST_RULES: usize = 16;
 const MOST_MATCHES: usize = 128;
 const MOST_MATCHES_IN_A_RULE: usize = 64;
-const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 
 struct Renderer<'a> {
     kind: Gateway,
@@ -162,7 +161,7 @@ impl Renderer<'_> {
                 return Err(Invalid::new(message, "set `externallyManaged: true` on the canary route"));
             } else {
                 let with = |method: &str| conditions.iter().cloned().chain([Condition::method(method)]).collect();
-                derived.extend(METHODS.map(|method| Derived { parent, conditions: with(method) }));
+                derived.extend(Method::ALL.map(|method| Derived { parent, conditions: with(&method.to_string()) }));
             }
         }
         Ok(derived)

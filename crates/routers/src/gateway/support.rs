@@ -42,6 +42,7 @@ pub fn check(
         check_traefik_mirror(split, route, objects)?;
     }
     let needed = features(kind, split, rules);
+    let paths = || split.entries.iter().flat_map(|entry| &entry.matches).filter_map(|one| one.path.as_ref());
     let lacks = |who: &str, (feature, what): &(&str, String)| {
         Err(Invalid::new(format!("{who} does not support {feature}, which {what} needs"), "do without it"))
     };
@@ -49,11 +50,15 @@ pub fn check(
         if let Some(need) = needed.iter().find(|(feature, _)| NOT_ON_TRAEFIK.contains(feature)) {
             return lacks("Traefik", need);
         }
-        let paths = split.entries.iter().flat_map(|entry| &entry.matches).filter_map(|one| one.path.as_ref());
         let names_method = |path: &PathMatch| matches!(path, PathMatch::Exact(path) | PathMatch::Prefix(path) if path.stem().matches('/').count() > 1);
-        if kind == Gateway::Grpc && paths.into_iter().any(names_method) {
+        if kind == Gateway::Grpc && paths().any(names_method) {
             let message = "Traefik takes a gRPC method's name for a prefix, so `Get` would match `GetAll`";
             return Err(Invalid::new(message, "match the whole service, or a header"));
+        }
+        let tags = split.entries.iter().any(|entry| !entry.strips && split.change(entry).is_some());
+        if kind == Gateway::Grpc && tags && rules.iter().any(|rule| rule["backendRefs"].items().len() > 1) {
+            let message = "Traefik cannot tag the calls to one of a GRPCRoute's several backends";
+            return Err(Invalid::new(message, "enter the lane by a rule that leads to the Service alone"));
         }
     }
     for parent in parents::of(route) {
@@ -65,6 +70,12 @@ pub fn check(
             let message = format!("Linkerd goes by {} instead", profile.id());
             return Err(Invalid::new(message, "move its retries and time-outs to the route, and delete it"));
         }
+        let has_expression = kind == Gateway::Http && paths().any(|path| matches!(path, PathMatch::Regex(_)));
+        if has_expression && rules.iter().any(|rule| has_prefix(rule)) && parent.is_istio(route, objects) {
+            let message =
+                "Istio ranks a path's regular expression below the rule's own prefix, so it would never match";
+            return Err(Invalid::new(message, "match an exact path, a prefix or a header, or use a VirtualService"));
+        }
         let Ok(Some(class)) = parent.class(objects) else { continue };
         // Older classes list bare names, and many list nothing.
         let listed = class["status"]["supportedFeatures"].items();
@@ -75,6 +86,11 @@ pub fn check(
         }
     }
     Ok(())
+}
+
+fn has_prefix(rule: &Value) -> bool {
+    let matches = rule["matches"].items();
+    matches.is_empty() || matches.iter().any(|one| one["path"]["type"].text_or("PathPrefix") == "PathPrefix")
 }
 
 fn check_traefik_mirror(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {

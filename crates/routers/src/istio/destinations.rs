@@ -11,8 +11,12 @@ fn of_service(split: &Split, namespace: &str, objects: &dyn Objects) -> Vec<Valu
     objects.on_hosts(&Kind::DESTINATION_RULE, &host).into_iter().filter(|rule| host_of(rule) == host[0]).collect()
 }
 
+/// A standing split has no canary to carry them to.
 pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
     let namespace = route.key().namespace;
+    if !split.parts.is_empty() {
+        return Ok(());
+    }
     of_service(split, &namespace, objects).iter().find(|rule| rule.key().namespace != namespace).map_or(
         Ok(()),
         |rule| {
@@ -23,13 +27,13 @@ pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), 
     )
 }
 
-/// A subset keeps its name and policy. It loses its labels, since the canary's Service has chosen the pods already.
+/// A subset keeps its name and policy. It loses its labels, if the canary's Service has chosen the pods already.
 pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Vec<Value> {
     let copy = |rule: &Value| {
         let mut spec = rule["spec"].clone();
         spec.put(&["host"], renamed(spec["host"].text(), &split.canary));
         let subsets = spec.get_mut("subsets").and_then(Value::as_array_mut).into_iter().flatten();
-        subsets.for_each(|subset| _ = subset.remove(&["labels"]));
+        subsets.filter(|_| !split.same_pods).for_each(|subset| _ = subset.remove(&["labels"]));
         object(&Kind::DESTINATION_RULE, &rule.key().sibling(&split.name_beside(&rule.key().name)), spec)
     };
     let rules = of_service(split, &route.key().namespace, objects);

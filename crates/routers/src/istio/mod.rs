@@ -143,7 +143,9 @@ impl Backend for VirtualService {
         let others = around.on_hosts(&self.kind(), &crate::hosts_of(&self.kind(), route));
         let visible = Vec::from_iter(others.iter().filter(|other| is_exported_to(other, &route.key().namespace)));
         for host in hosts(route).iter().filter(|host| is_for_mesh(route, host)) {
-            if let Some(older) = visible.iter().find(|other| is_for_mesh(other, host) && age(other) > age(route)) {
+            if let Some(older) =
+                visible.iter().find(|other| is_for_mesh(other, host) && seniority(other) > seniority(route))
+            {
                 let message = format!("Istio's sidecars go by the older {} for {host}", older.id());
                 return Err(Invalid::new(message, "name that one in `routeRefs`, or keep one of the two"));
             }
@@ -230,4 +232,10 @@ fn lines_under(root: &Value, at: Option<usize>, object: &Value) -> Vec<Line> {
         closed.extend(ends);
     }
     lines
+}
+
+/// Greater for the one that sidecars go by. Times are whole seconds, and within one Istio goes by name.
+fn seniority(route: &Value) -> (i64, Reverse<(String, String)>) {
+    let key = route.key();
+    (age(route), Reverse((key.name, key.namespace)))
 }

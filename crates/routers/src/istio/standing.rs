@@ -6,12 +6,8 @@ use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{DESTINATIONS, is_for_mesh};
-use crate::{
-    Split,
-    lay::object,
-    line::{age, full_name},
-};
+use super::{DESTINATIONS, is_for_mesh, seniority};
+use crate::{Split, lay::object, line::full_name};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
@@ -24,7 +20,7 @@ pub struct Part {
 pub fn mesh_routes(service: &Key, routes: &[Value]) -> Vec<Value> {
     let host = full_name(&service.name, &service.namespace);
     let mut found = Vec::from_iter(routes.iter().filter(|route| is_for_mesh(route, &host)).cloned());
-    found.sort_by_key(|route| Reverse(age(route)));
+    found.sort_by_key(|route| Reverse(seniority(route)));
     found
 }
 

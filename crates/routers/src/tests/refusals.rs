@@ -196,3 +196,75 @@ fn each_kind_of_route_names_its_hosts_so_that_no_stranger_is_read() {
         assert_eq!(hosts_of(&kind, &written(&kind, "a", spec)).join(" "), hosts, "{spec}");
     }
 }
+
+#[test]
+fn of_two_virtual_services_of_one_second_the_first_name_counts() {
+    let spec = "{hosts: [shop], http: [{route: [{destination: {host: shop}}]}]}";
+    let (service, weights) =
+        (|name| written(&Kind::VIRTUAL_SERVICE, name, spec), split(Router::Istio, vec![yaml(WEIGHTS)]));
+    assert_refused(&weights, &service("shop"), &[service("a-shop")], "VirtualService a-shop");
+    assert!(laid(&weights, &service("a-shop"), &[service("shop")]).is_ok());
+}
+
+#[test]
+fn an_entry_without_a_canary_keeps_the_labels_of_its_subsets() {
+    let own =
+        written(&Kind::VIRTUAL_SERVICE, "shop", "{hosts: [shop], http: [{route: [{destination: {host: shop}}]}]}");
+    let rule = written(&Kind::DESTINATION_RULE, "shop", "{host: shop, subsets: [{name: a, labels: {tier: main}}]}");
+    let around = Around { objects: &Given(vec![rule]), is_own: &|_| false, named: &[] };
+    for (same_pods, labels) in [(false, Value::Null), (true, json!({"tier": "main"}))] {
+        let split = Split { same_pods, ..split(Router::Istio, vec![yaml(WEIGHTS)]) };
+        let copies = backend_of(&Kind::VIRTUAL_SERVICE).unwrap().companions(&split, &own, &around);
+        assert_eq!(copies[0]["spec"]["subsets"][0]["labels"], labels);
+    }
+}
+
+#[test]
+fn a_paths_expression_is_refused_where_istio_would_rank_it_last() {
+    let step = "{name: items, canary: 100, matches: [{path: {type: RegularExpression, value: '/items/[0-9]+'}}]}";
+    let (step, own) =
+        (split(Router::GatewayApi, vec![yaml(step)]), route("shop", json!([{"backendRefs": [{"name": "shop"}]}])));
+    let run_by = |controller: &str| {
+        let gateway = "{gatewayClassName: class, listeners: [{name: web, port: 80, protocol: HTTP}]}";
+        let class = written(&Kind::GATEWAY_CLASS, "class", &format!("{{controllerName: {controller}}}"));
+        [written(&Kind::GATEWAY, "public", gateway), class]
+    };
+    assert_refused(&step, &own, &run_by("istio.io/gateway-controller"), "it would never match");
+    assert!(laid(&step, &own, &run_by("example.com/another")).is_ok());
+}
+
+#[test]
+fn a_mesh_route_without_a_port_competes_on_every_port() {
+    let on = |name: &str, port: &str, path: &str| {
+        let parent = format!("{{group: '', kind: Service, name: shop, port: {port}}}");
+        let rule =
+            format!("{{matches: [{{path: {{type: PathPrefix, value: {path}}}}}], backendRefs: [{{name: {name}}}]}}");
+        written(&Kind::HTTP_ROUTE, name, &format!("{{parentRefs: [{parent}], rules: [{rule}]}}"))
+    };
+    let step = "{name: next, canary: 100, matches: [{path: {type: PathPrefix, value: /api/v2}}]}";
+    let step = split(Router::GatewayApi, vec![yaml(step)]);
+    for (own, theirs) in [("80", "null"), ("null", "80")] {
+        assert_refused(&step, &on("shop", own, "/"), &[on("api", theirs, "/api")], "would take requests from");
+    }
+    assert!(laid(&step, &on("shop", "80", "/"), &[on("api", "81", "/api")]).is_ok());
+}
+
+#[test]
+fn traefik_refuses_what_it_would_not_match_tag_or_read() {
+    let by_host = "{name: beta, canary: 100, matches: [{headers: [{name: Host, value: beta.test}]}]}";
+    let own = route("shop", json!([{"backendRefs": [{"name": "shop"}]}]));
+    assert_refused(&split(Router::Traefik, vec![yaml(by_host)]), &own, &[], "`Host` as a header");
+
+    let spec = "{parentRefs: [{name: public}], rules: [{backendRefs: [{name: shop}, {name: legacy}]}]}";
+    let entry = Split { tag: Some(yaml("{name: x-lane, value: a}")), ..split(Router::Traefik, vec![yaml(TESTERS)]) };
+    assert_refused(&entry, &written(&Kind::GRPC_ROUTE, "shop", spec), &[], "several backends");
+
+    let beside = |older: &str| {
+        let older = format!("{{match: '{older}', syntax: v2, priority: 11, services: [{{name: web}}]}}");
+        let spec = format!("{{routes: [{{match: 'Host(`a`)', priority: 10, services: [{{name: shop}}]}}, {older}]}}");
+        written(&Kind::INGRESS_ROUTE, "shop", &spec)
+    };
+    let weights = split(Router::Traefik, vec![yaml(WEIGHTS)]);
+    assert_refused(&weights, &beside("Host(`a`) && Headers(`x`,`1`)"), &[], "another rule syntax");
+    assert!(laid(&weights, &beside("Host(`a`) && Path(`/x`)"), &[]).is_ok());
+}

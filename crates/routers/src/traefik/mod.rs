@@ -103,6 +103,10 @@ impl Backend for IngressRoute {
                     (priority(parent) + 1..=rank).contains(&priority(other))
                         && theirs().iter().any(|theirs| own.iter().any(|own| overlap(own, theirs)))
                 });
+                if overtaken.clone().any(|other| !reads_alike_in(parent, other)) {
+                    let message = format!("rule {} would overtake one in another rule syntax", index + 1);
+                    return Err(Invalid::new(message, "remove `syntax: v2`, or set their priorities further apart"));
+                }
                 let matched =
                     rule::narrowed(parent["match"].text(), &added, overtaken.map(|other| other["match"].text()));
                 let mut rule = templated(parent, entry);
@@ -161,4 +165,11 @@ impl Backend for IngressRoute {
             services::follow(backend, &object.key().namespace, objects)
         })
     }
+}
+
+/// Whether the match of `other` can stand in that of `rule`.
+fn reads_alike_in(rule: &Value, other: &Value) -> bool {
+    const CHANGED_IN_V3: [&str; 5] = [",", "{", "Header", "Query", "Regexp"];
+    (rule["syntax"] == "v2") == (other["syntax"] == "v2")
+        || !CHANGED_IN_V3.iter().any(|part| other["match"].text().contains(part))
 }
