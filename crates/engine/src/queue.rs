@@ -66,6 +66,8 @@ struct Queue {
     slots: HashMap<Key, Slot>,
     schedule: BTreeSet<(Instant, Key)>,
     backlog: BTreeSet<Key>,
+    /// Those that have left the backlog, until their pass ends.
+    at_leisure: BTreeSet<Key>,
 }
 
 impl Queue {
@@ -90,6 +92,7 @@ impl Queue {
     }
 
     fn finish(&mut self, key: Key, next: Next, until_wake: Option<Duration>) {
+        self.at_leisure.remove(&key);
         let Some(done) = self.slots.remove(&key) else { return };
         let retry = FIRST_RETRY.saturating_mul(1 << done.retries.min(16)).min(LAST_RETRY);
         let (delay, retries) = match next.urgency {
@@ -122,10 +125,12 @@ pub async fn run<P: Platform>(platform: Arc<P>, Wakeups(mut wakeups): Wakeups) {
             }
             continue;
         }
-        if passes.len() < MOST_AT_LEISURE
+        if passes.len() < MOST_AT_ONCE
+            && queue.at_leisure.len() < MOST_AT_LEISURE
             && wakeups.is_empty()
             && let Some(key) = queue.backlog.pop_first()
         {
+            queue.at_leisure.insert(key.clone());
             queue.schedule(key, Instant::now());
             continue;
         }

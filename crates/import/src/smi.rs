@@ -1,6 +1,6 @@
 //! The Service Mesh Interface's splits, access rules and route groups, in every version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_api::{json::Json, kind::Kind, matching::Method, meta::Key};
 use serde_json::{Value, json};
@@ -198,11 +198,12 @@ fn target(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) {
     let mut sources = source_refs(&spec.get("sources"), &["ServiceAccount"]);
     let (tcp, http): (Vec<_>, Vec<_>) = rules.items().into_iter().partition(|rule| rule.value["kind"] == "TCPRoute");
     let references = Vec::from_iter(http.iter().flat_map(|rule| rule_refs(files, groups, rule)));
-    if references.is_empty() && (tcp.is_empty() || !http.is_empty()) {
+    let allows_all = !tcp.is_empty() && http.iter().all(|rule| rule.value["kind"] == "UDPRoute");
+    if references.is_empty() && !allows_all {
         rules.differs("without a rule, the target allows no caller", "give it an HTTPRouteGroup");
         sources.clear();
     }
-    for rule in tcp.iter().filter(|_| http.is_empty()) {
+    for rule in tcp.iter().filter(|_| allows_all) {
         rule.lose("of all that this allowed, HTTP and gRPC are left", "use a NetworkPolicy for the rest");
     }
     let port = only_port(files, &destination.get("port"), &tcp).unwrap_or_else(|field| {
@@ -226,16 +227,19 @@ fn target(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) {
 /// The port that a destination and its TCPRoutes leave open, or the field that says something else.
 fn only_port<'a>(files: &Files<'_>, own: &Field<'a>, rules: &[Field<'a>]) -> Result<Option<u16>, Field<'a>> {
     let number = |port: &Value| plain(port)?.parse::<u16>().ok();
-    let mut only = own.exists().then(|| own.read(number).ok_or_else(|| own.clone())).transpose()?;
+    rules.iter().for_each(Field::skip);
+    let own = own.exists().then(|| own.read(number).ok_or_else(|| own.clone())).transpose()?;
+    let mut open = BTreeSet::new();
     for rule in rules {
         let route = files.given(&TCP_ROUTE, &rule.input.key.sibling(rule.value["name"].text()));
         match route.ok_or_else(|| rule.clone())?.root().value["spec"]["matches"]["ports"].items() {
-            [] => {}
-            ports if only.is_some_and(|only| ports.iter().any(|port| number(port) == Some(only))) => {}
-            [port] if only.is_none() => only = Some(number(port).ok_or_else(|| rule.clone())?),
-            _ => return Err(rule.clone()),
+            [] => return Ok(own),
+            ports => open.extend(ports.iter().map(number).filter(|port| own.is_none() || *port == own)),
         }
-        rule.skip();
     }
-    Ok(only)
+    match (rules.first(), &Vec::from_iter(open)[..]) {
+        (None, _) => Ok(own),
+        (_, [Some(port)]) => Ok(Some(*port)),
+        (Some(rule), _) => Err(rule.clone()),
+    }
 }

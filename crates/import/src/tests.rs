@@ -222,6 +222,25 @@ fn an_smi_target_never_opens_more_ports_or_paths_than_before() {
 }
 
 #[test]
+fn an_smi_targets_rules_add_up() {
+    let imported = |rules: [(&str, &str); 2]| {
+        let rules = rules.map(|(kind, name)| json!({"kind": kind, "name": name}));
+        let spec =
+            json!({"destination": {"name": "b"}, "sources": [{"kind": "ServiceAccount", "name": "a"}], "rules": rules});
+        let tcp =
+            |name, ports| named("specs.smi-spec.io/v1alpha4", "TCPRoute", name, json!({"matches": {"ports": ports}}));
+        let target = named("access.smi-spec.io/v1alpha3", "TrafficTarget", "t", spec);
+        let objects = json!([target, tcp("all", json!([])), tcp("one", json!([80])), tcp("two", json!([80, 81]))]);
+        let spec = found(&of_objects(&objects), "TrafficTarget", "t")["spec"].take();
+        (spec["destinationRef"]["port"].as_u64(), spec["sourceRefs"].items().len())
+    };
+    let tcp = "TCPRoute";
+    assert_eq!(imported([(tcp, "one"), ("UDPRoute", "dns")]), (Some(80), 1));
+    assert_eq!(imported([(tcp, "one"), (tcp, "all")]), (None, 1));
+    assert_eq!(imported([(tcp, "one"), (tcp, "two")]), (None, 0));
+}
+
+#[test]
 fn files_without_anything_to_import_or_with_an_object_twice_are_refused() {
     let refusal = |objects: Value| of_objects(&objects).result.err().unwrap()[0].message.clone();
     let objects = objects_of("flagger");

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     Origin, Rendered, Split,
-    condition::{implies, overlap},
+    condition::{Subject, implies, overlap},
     line::{Line, Place},
 };
 
@@ -47,7 +47,13 @@ pub fn check(
     let mut others: Vec<Line> = rivals.iter().filter(|rival| rival.id() != id).flat_map(lines).collect();
     others.retain(|other| own.iter().any(|line| meeting(line, other).is_some()));
     let edited = rendered.edited.as_ref().map_or(route, |(edited, _)| edited);
-    let written: Vec<Line> = [edited].into_iter().chain(&rendered.generated).flat_map(lines).collect();
+    let mut written: Vec<Line> = [edited].into_iter().chain(&rendered.generated).flat_map(lines).collect();
+    // A route for some callers is not sent to a gateway.
+    written.retain(|line| {
+        let entry = rendered.origins.get(&(line.object.clone(), line.rule)).and_then(|origin| origin.entry);
+        let is_for_callers = line.conditions.iter().any(|one| matches!(one.subject, Subject::Caller(_)));
+        entry.is_none() || !is_for_callers || line.place.is_mesh()
+    });
     let ours = written.iter().map(|line| {
         let known = rendered.origins.get(&(line.object.clone(), line.rule)).copied();
         Traced { line, origin: known.or(Some(Origin { rule: line.rule, entry: None })) }

@@ -73,8 +73,15 @@ fn a_split_on_istio_is_refused_if_it_adds_no_route_or_takes_anothers_requests() 
     let all = json!([{"route": [{"destination": {"host": "s0"}}]}]);
     let wide = route("s0", json!({"hosts": ["s0", "a.test"], "gateways": ["mesh", "edge"], "http": all}));
     let web = route("web", json!({"hosts": ["a.test"], "gateways": ["edge"], "http": rule("/web", "s2")}));
-    let found = refusals([&by_header[..], &[wide, web]].concat());
+    let mut objects = [&by_header[..], &[wide, web]].concat();
+    let found = refusals(objects.clone());
     assert!(matches!(&found[..], [Some(why)] if why.contains("would take requests from")), "{found:?}");
+    objects[0].put(&["spec", "sourceRefs"], json!([{"kind": "Namespace", "name": "mobile"}]));
+    assert_eq!(refusals(objects), [None]);
+
+    let both = route("s0", json!({"hosts": ["s0", "legacy"], "http": all}));
+    let older = route("legacy", json!({"hosts": ["legacy"], "http": all}));
+    assert_eq!(refusals([&by_header[..], &[both, older]].concat()), [None]);
 }
 
 proptest! {

@@ -142,7 +142,9 @@ impl Backend for VirtualService {
         destinations::check(split, route, around)?;
         let others = around.on_hosts(&self.kind(), &crate::hosts_of(&self.kind(), route));
         let visible = Vec::from_iter(others.iter().filter(|other| is_exported_to(other, &route.key().namespace)));
-        for host in hosts(route).iter().filter(|host| is_for_mesh(route, host)) {
+        // A standing split is for the Service's own name alone.
+        let is_meant = |host: &str| split.parts.is_empty() || host == full_name(&split.service, &route.key().namespace);
+        for host in hosts(route).iter().filter(|host| is_for_mesh(route, host) && is_meant(host)) {
             if let Some(older) =
                 visible.iter().find(|other| is_for_mesh(other, host) && seniority(other) > seniority(route))
             {
