@@ -300,10 +300,9 @@ impl Config {
                 return host.clone();
             }
             let in_place = in_place.filter(|host| host.model.domain == model.domain);
-            match in_place.or_else(|| by_domain.get(model.domain.as_str()).copied()) {
-                Some(host) if host.stands_for(model, pools) => host.clone(),
-                _ => Arc::new(Host::new(model, pools, |clusters| render(model, clusters))),
-            }
+            let known = in_place.or_else(|| by_domain.get(model.domain.as_str()).copied());
+            let new = || Arc::new(Host::new(model, pools, |clusters| render(model, clusters)));
+            known.and_then(|host| host.reused_for(model, pools)).unwrap_or_else(new)
         };
         let hosts = hosts.iter().enumerate().map(encoded).collect();
         self.add(Kind::Routes, frame.name.clone(), Resource::routes(pack_any(frame), more, hosts));

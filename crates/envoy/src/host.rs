@@ -59,6 +59,7 @@ impl Cluster {
     }
 }
 
+#[derive(Clone)]
 pub struct Host {
     pub model: Arc<VirtualHost>,
     pools: Vec<(Upstream, Pool, bool)>,
@@ -107,8 +108,14 @@ impl Host {
         Self { model: model.clone(), pools: seen, clusters: all, encoded, shape, shares, parts: Vec::from_iter(parts) }
     }
 
-    pub fn stands_for(&self, model: &Arc<VirtualHost>, pools: Pools<'_>) -> bool {
-        (Arc::ptr_eq(&self.model, model) || hash(&self.model) == hash(model))
-            && self.pools.iter().all(|(upstream, pool, is_strict)| pools.of(upstream) == (pool, *is_strict))
+    /// Itself, if it would be encoded the same. It takes an equal model over, which the next call then need not read.
+    pub fn reused_for(self: &Arc<Self>, model: &Arc<VirtualHost>, pools: Pools<'_>) -> Option<Arc<Self>> {
+        if self.pools.iter().any(|(upstream, pool, is_strict)| pools.of(upstream) != (pool, *is_strict)) {
+            None
+        } else if Arc::ptr_eq(&self.model, model) {
+            Some(self.clone())
+        } else {
+            (hash(&self.model) == hash(model)).then(|| Arc::new(Self { model: model.clone(), ..Self::clone(self) }))
+        }
     }
 }

@@ -99,6 +99,15 @@ fn a_rerouted_configuration_is_what_a_new_one_would_be() {
     }
 }
 
+#[test]
+fn a_host_that_is_reused_keeps_no_earlier_model_alive() {
+    let (earlier, (proxy, services)) = (config("v1", 10, None), model("8080", "v1", 10));
+    let config = Config::new(&proxy, &services, &Default::default(), false, Some(&earlier));
+    let host = |config: &Config| config.of(Kind::Routes).values().next().unwrap().hosts[0].clone();
+    assert!(Arc::ptr_eq(&host(&earlier).clusters[0].settings, &host(&config).clusters[0].settings));
+    assert!(Arc::ptr_eq(&host(&config).model, &proxy.sockets[0].chains[0].hosts[0]));
+}
+
 /// The percentage that a response of weights gives the canary.
 fn canary_share(response: &DiscoveryResponse) -> f64 {
     assert_eq!(response.type_url, Kind::Weights.type_url());

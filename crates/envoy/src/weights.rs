@@ -24,7 +24,7 @@ use crate::{
 pub type Weights = BTreeMap<String, u32>;
 
 /// One route of a release.
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub struct Shares {
     prefix: String,
     by_cluster: BTreeMap<String, u32>,
