@@ -36,6 +36,9 @@ pub struct ReleaseStatus {
     /// The revision being released, or the aborted one that the workload still asks for.
     #[serde(skip_serializing_if = "is_default")]
     pub canary_revision: Option<String>,
+    /// The revision that the workload asks for, while its release cannot start yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub next_revision: Option<String>,
     /// What is happening, or what is waited for.
     pub message: String,
     /// What works as written, and is unlikely to be what was meant.
@@ -60,12 +63,31 @@ pub struct ReleaseStatus {
     /// A revision that is not started again until `laneway retry`.
     #[serde(skip_serializing_if = "is_default")]
     pub aborted: Option<Aborted>,
+    /// A revision that was promoted in full before its release started, and so will take no step.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skips_steps: Option<String>,
     /// The last commands, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub commands: Vec<CommandRecord>,
 }
 
 impl ReleaseStatus {
+    /// The revision that a command is meant for, when its giver sees this status.
+    pub fn revision_for(&self, action: Verb, full: bool) -> Option<&String> {
+        let current = self.canary_revision.as_ref().or(self.stable_revision.as_ref());
+        if full || action == Verb::Abort { self.next_revision.as_ref().or(current) } else { current }
+    }
+
+    /// Why the stable version does not count as released, if it replaced another without any step.
+    pub fn unchecked(&self) -> Option<String> {
+        let member = self.members.iter().find(|member| member.unchecked)?;
+        Some(format!(
+            "{} came to run {} without any step; `laneway undo` goes back, and `laneway promote --full` accepts it",
+            member.name,
+            member.stable.as_ref()?.name
+        ))
+    }
+
     /// Whether a release is under way in which this member has not changed.
     pub fn leaves_out(&self, member: &str) -> bool {
         self.release.is_some() && self.members.iter().any(|one| one.name == member && one.canary.is_none())
@@ -107,7 +129,7 @@ pub struct Condition {
     pub last_transition_time: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Revision {
     /// A StaticWorkload's `revision`, or the hash of a pod template.
     pub name: String,
@@ -129,6 +151,9 @@ pub struct Member {
     /// What its own pods run.
     #[serde(skip_serializing_if = "is_default")]
     pub stable: Option<Revision>,
+    /// Whether that replaced another revision without a release, and nobody has accepted it since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unchecked: bool,
     /// What they ran before, which can be gone back to without steps.
     #[serde(skip_serializing_if = "is_default")]
     pub previous: Option<Revision>,
@@ -293,6 +318,9 @@ pub struct Traffic {
     /// Whether this change brings the pin back to stable, while a lane has all the traffic.
     #[serde(skip_serializing_if = "is_default")]
     pub pin_returns: bool,
+    /// Whether it gives the canary more than the routes do, and is yet to be written to them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rising: bool,
     /// One table for each Service, and one for a lane's entry.
     #[serde(skip_serializing_if = "is_default")]
     pub tables: Vec<RouteTable>,

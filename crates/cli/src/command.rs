@@ -1,9 +1,10 @@
 //! `promote`, `abort`, `pause`, `resume`, `retry` and `undo`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use laneway_api::{
     command::{CommandSpec, Verb},
+    listing::{Listed, Listing},
     meta::Ref,
     rollout::Rollout,
     status::ReleaseStatus,
@@ -19,10 +20,13 @@ use crate::{
 
 /// How long `abort` stays to see the router confirm it.
 const CONFIRMATION: Duration = Duration::from_secs(2);
+/// How long `promote --full` waits for the status to show a new revision. It is enough for a change of leader.
+const NEWS: Duration = Duration::from_secs(30);
 
 pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format: Format) -> Outcome {
-    let target = Target::open(place, false).await?;
-    let listing = target.list(None, false).await?;
+    let awaits_news = full && bound.revision.is_none();
+    let target = Target::open(place, awaits_news).await?;
+    let listing = if awaits_news { up_to_date(&target, &bound.name).await? } else { target.list(None, false).await? };
     let rollout = &find(&listing, &bound.name)?.rollout;
     let spec = bind(rollout, action, full, &bound)?;
     let mut answer = target.command(&rollout.key(), &spec).await?;
@@ -44,10 +48,30 @@ pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format:
     if answer.applied { Ok(()) } else { Err(Failure::Refused(Vec::new())) }
 }
 
+/// A fix is promoted right after it is applied. Until the status knows of it, the command would go to the revision before.
+async fn up_to_date(target: &Target, name: &Name) -> Result<Listing, Failure> {
+    let began = Instant::now();
+    let mut listing = target.list(None, true).await?;
+    loop {
+        let Listed { rollout, desired } = find(&listing, name)?;
+        let (Some(status), Some(desired)) = (&rollout.status, desired) else { return Ok(listing) };
+        let known = [&status.next_revision, &status.canary_revision, &status.stable_revision];
+        if known.into_iter().flatten().any(|revision| *revision == desired.name) {
+            return Ok(listing);
+        }
+        if began.elapsed() > NEWS {
+            let message =
+                format!("{name} asks for {}, which its status does not show: {}", desired.name, status.message);
+            return Err(Failure::refused(message, "check that Laneway runs, and see `laneway status`"));
+        }
+        listing = target.list(Some(listing.version), false).await?;
+    }
+}
+
 /// Binds a command to what is seen of the release, where `bound` does not say otherwise.
 pub fn bind(rollout: &Rollout, action: Verb, full: bool, bound: &Bound) -> Result<CommandSpec, Failure> {
     let seen = rollout.status.clone().unwrap_or_default();
-    let revision = bound.revision.clone().or_else(|| seen.canary_revision.or(seen.stable_revision)?.parse().ok());
+    let revision = bound.revision.clone().or_else(|| seen.revision_for(action, full)?.parse().ok());
     let revision = revision
         .ok_or_else(|| Failure::refused(format!("{} has no revision yet", rollout.id()), "see `laneway status`"))?;
     // Passing a gate that nobody saw would be wrong, while an abort is right at any step.

@@ -6,7 +6,7 @@ use laneway_api::{
     listing::{Listed, Listing},
     meta::Key,
     rollout::Rollout,
-    status::Phase,
+    status::{self, Phase},
 };
 use laneway_core::wait::{Awaited, Waited};
 use serde_json::{Value, json};
@@ -50,6 +50,15 @@ pub async fn run(options: Status, place: &Place, format: Format) -> Outcome {
         let _ = report.once(&listing);
     }
     outcome
+}
+
+/// A workload's first version, and one that served before its Rollout was there, have no release to report.
+fn note_if_adopted(Listed { rollout, .. }: &Listed) {
+    let Some(status) = &rollout.status else { return };
+    let Some(stable) = &status.stable_revision else { return };
+    if !status.history.iter().any(|past| past.ending.result == status::Outcome::Promoted) {
+        output::note(format!("{}: {stable} was not released here; it is the version that Laneway found", rollout.id()));
+    }
 }
 
 struct Report<'a> {
@@ -176,6 +185,9 @@ impl Report<'_> {
                 }
             }
             if !waiting {
+                if named.revision.is_some() || named.image.is_some() {
+                    self.chosen(listing)?.into_iter().for_each(note_if_adopted);
+                }
                 return Ok(());
             }
         }

@@ -47,7 +47,7 @@ pub struct Arrivals {
     pub by_member: BTreeMap<String, u64>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
     pub uid: String,
     /// The revision that the user asks for.
@@ -67,6 +67,25 @@ pub struct Workload {
     pub rolls: bool,
     /// Whether a hand-over that has begun can no longer be finished.
     pub cannot_hand_over: bool,
+    /// So many pods let a canary lose one to a node's drain and go on serving.
+    pub fewest_canary_pods: u32,
+    /// What the platform says keeps the workload's own pods from being ready.
+    pub stable_trouble: Option<String>,
+    /// The same for the canary's pods.
+    pub canary_trouble: Option<String>,
+    pub past: Past,
+}
+
+/// What a workload itself shows of its past. It counts only where the status does not know the workload, as when a
+/// Rollout is new or was restored from a backup.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Past {
+    /// What its own pods ran before.
+    pub previous: Option<Revision>,
+    /// Whether what they run now replaced that without a release.
+    pub unchecked: bool,
+    /// Whether the revision that it asks for was aborted.
+    pub aborted: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

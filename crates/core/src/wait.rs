@@ -44,6 +44,11 @@ impl Awaited {
         }
         let Some(desired) = desired else { return Waited::NotYet };
         if self.fits(&desired.name, &desired.images) {
+            if status.stable_revision.as_ref() == Some(&desired.name)
+                && let Some(why) = status.unchecked()
+            {
+                return Waited::Failed(why);
+            }
             return match status.phase {
                 Phase::Healthy if status.stable_revision.as_ref() == Some(&desired.name) => Waited::Serving,
                 Phase::Aborted if status.canary_revision.as_ref() == Some(&desired.name) => {

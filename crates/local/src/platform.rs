@@ -46,10 +46,7 @@ impl State {
             stable: Some(revision(&ledger.stable)),
             stable_pods: pods(&ledger.stable),
             canary: ledger.canary.as_ref().map(|canary| Pods { wanted: canary.pods, ..pods(&canary.revision) }),
-            untended: false,
-            rolls: false,
-            cannot_hand_over: false,
-            previous_is_gone: false,
+            ..Workload::default()
         }
     }
 

@@ -12,9 +12,8 @@ impl Pass<'_> {
     /// Traffic comes first, so that nothing slower delays an abort.
     pub(super) fn actions(&self) -> Vec<Action> {
         let mut actions = Vec::new();
-        if self.status.traffic.serial != self.recorded.traffic.serial
-            || self.observed.routes == Routes::Differ && !self.outgrows_canary()
-        {
+        let is_new = self.status.traffic.serial != self.recorded.traffic.serial;
+        if (is_new || self.observed.routes == Routes::Differ) && !self.outgrows_canary() {
             actions.push(Action::Route);
         }
         for member in &self.status.members {
@@ -39,12 +38,11 @@ impl Pass<'_> {
         actions
     }
 
-    /// Whether pods were lost between recording a higher weight and writing it.
+    /// Whether pods were lost between recording more traffic for the canary and writing it.
     fn outgrows_canary(&self) -> bool {
-        let weight = self.status.traffic.weight;
-        self.status.traffic.routed
-            && weight > self.status.weight
-            && self.changed().any(|(_, workload)| ready_canaries(workload) < weight.of(workload.replicas))
+        let traffic = &self.status.traffic;
+        let is_short = |workload: &Workload| ready_canaries(workload) < traffic.weight.of(workload.replicas).max(1);
+        traffic.routed && traffic.rising && self.changed().any(|(_, workload)| is_short(workload))
     }
 
     fn member_actions(&self, member: &Member, workload: &Workload) -> Vec<Action> {
@@ -61,7 +59,7 @@ impl Pass<'_> {
         }
         match stage {
             // A canary that no release accounts for may still have traffic.
-            None if self.status.traffic.confirmed_at.is_none() => {}
+            None if !self.leftovers_may_go => {}
             None | Some(Stage::Removing) if workload.canary.is_some() => {
                 actions.push(Action::Remove { member: name() })
             }

@@ -12,7 +12,7 @@ use crate::{intent::joint_revision, observed::Command};
 const REMEMBERED: usize = 10;
 
 /// What a command did, or why it was refused.
-type Answer = Result<String, String>;
+pub(super) type Answer = Result<String, String>;
 
 impl Pass<'_> {
     pub(super) fn obey(&mut self, mut release: Option<&mut Release>) {
@@ -28,13 +28,20 @@ impl Pass<'_> {
             let desired = workload.map(|workload| &workload.desired.name);
             member.undo.take_if(|undo| Some(&undo.from) != desired || gone.is_some_and(|gone| gone.name == undo.to));
         }
+        if self.status.skips_steps != self.desired_revision() {
+            self.status.skips_steps = None;
+        }
         let pending = &self.observed.commands;
         let mut new: Vec<&Command> =
             pending.iter().filter(|command| self.status.commands.iter().all(|done| done.id != command.id)).collect();
         new.sort_by_key(|command| command.spec.action != Verb::Abort);
         for command in new.into_iter().take(REMEMBERED) {
-            let answer = self.check_binding(&command.spec, release.as_deref());
-            let answer = answer.and_then(|()| self.carry_out(command, release.as_deref_mut()));
+            let answer = if self.is_for_next_revision(command, release.as_deref()) {
+                self.decide_next_revision(command, release.as_deref_mut())
+            } else {
+                let binding = self.check_binding(&command.spec, release.as_deref());
+                binding.and_then(|()| self.carry_out(command, release.as_deref_mut()))
+            };
             self.status.commands.push(CommandRecord {
                 id: command.id.clone(),
                 action: command.spec.action,
@@ -89,8 +96,16 @@ impl Pass<'_> {
             (_, None) if self.status.aborted.is_some() => {
                 Err("the release was aborted; `laneway retry` starts it again".to_owned())
             }
-            (verb @ (Verb::Promote | Verb::Abort), None) if let Some(pending) = self.status.pending.clone() => {
-                self.decide_start(verb, command, pending.revision)
+            (Verb::Promote, None) if command.spec.full && self.status.unchecked().is_some() => {
+                self.status.members.iter_mut().for_each(|member| member.unchecked = false);
+                Ok(format!("{} is accepted", command.spec.revision))
+            }
+            (Verb::Promote, None)
+                if !command.spec.full
+                    && let Some(pending) = &self.status.pending =>
+            {
+                self.clear_start(pending.revision.clone());
+                Ok("the release starts".to_owned())
             }
             (_, None) => Err("no release is under way".to_owned()),
             (Verb::Abort, Some(release)) => self.abort(release, &command.by),
@@ -110,17 +125,6 @@ impl Pass<'_> {
         }
     }
 
-    fn decide_start(&mut self, verb: Verb, command: &Command, revision: String) -> Answer {
-        if verb == Verb::Abort {
-            self.bar(&revision, &format!("aborted by {} before it started", command.by));
-            return Ok("it will not start".to_owned());
-        } else if command.spec.full {
-            return Err("the release has not started; `laneway promote` starts it".to_owned());
-        }
-        self.clear_start(revision);
-        Ok("the release starts".to_owned())
-    }
-
     fn abort(&mut self, release: &mut Release, by: &str) -> Answer {
         if release.stage <= Stage::Promoting || self.has_failed(release) {
             self.end(release, Outcome::Aborted, format!("aborted by {by}"));
@@ -136,13 +140,32 @@ impl Pass<'_> {
         }
     }
 
-    fn promote(&mut self, release: &mut Release, full: bool) -> Answer {
-        // With stable down an abort cannot finish, and going on is the only way out.
-        let stranded = release.stage == Stage::Returning
+    /// With stable down an abort cannot finish, and going on is the only way out.
+    pub(super) fn is_stranded(&self, release: &Release) -> bool {
+        release.stage == Stage::Returning
             && self.stable_shortfall(&self.closed_goal()).is_some()
             && self.status.members.iter().all(|member| self.workload(member).is_some())
-            && self.stable_revision().as_ref() != Some(&release.revision);
-        if release.stage > Stage::Promoting && !(full && stranded) {
+            && self.stable_revision().as_ref() != Some(&release.revision)
+    }
+
+    pub(super) fn skip_remaining_steps(&mut self, release: &mut Release) {
+        if self.is_stranded(release) {
+            release.forced = true;
+            self.status.members.iter_mut().for_each(|member| member.evidence = None);
+        }
+        // Giving the command again wins no new deadline.
+        if release.stage != Stage::Promoting {
+            release.waiting_since = None;
+        }
+        release.stage = Stage::Promoting;
+        release.ending = None;
+        release.held = None;
+        release.reached_at = None;
+        self.status.aborted = None;
+    }
+
+    fn promote(&mut self, release: &mut Release, full: bool) -> Answer {
+        if release.stage > Stage::Promoting && !(full && self.is_stranded(release)) {
             return Err("the release is ending".to_owned());
         }
         if release.paused {
@@ -156,12 +179,7 @@ impl Pass<'_> {
         let number = release.passed_steps + 1;
         let step = self.intent.steps.get(release.passed_steps as usize).filter(|_| release.stage == Stage::Steps);
         if full {
-            (release.stage, release.ending, release.held) = (Stage::Promoting, None, None);
-            (release.reached_at, release.waiting_since, self.status.aborted) = (None, None, None);
-            if stranded {
-                release.forced = true;
-                self.status.members.iter_mut().for_each(|member| member.evidence = None);
-            }
+            self.skip_remaining_steps(release);
             return Ok("the remaining steps are skipped".to_owned());
         }
         match step {

@@ -5,7 +5,7 @@ use laneway_api::{
     status::{Aborted, Ending, Member, Outcome, PastRelease, Phase, Release, Stage, Version},
 };
 
-use super::{Pass, Report, ready_canaries};
+use super::{Pass, Report, ready_canaries, with_cause};
 use crate::observed::Workload;
 
 const HISTORY: usize = 10;
@@ -21,6 +21,14 @@ impl Pass<'_> {
 
     /// Keeps a revision from starting again.
     pub(super) fn bar(&mut self, revision: &str, reason: &str) {
+        // Only one is remembered, and a later revision that waits is the one that could still start.
+        if let Some(aborted) = &self.status.aborted
+            && aborted.revision != revision
+            && Some(&aborted.revision) == self.desired_revision().as_ref()
+        {
+            return;
+        }
+        self.status.skips_steps.take_if(|skipping| skipping == revision);
         let canaries =
             self.status.members.iter().filter_map(|member| Some((&member.name, &member.canary.as_ref()?.name)));
         let canaries = Vec::from_iter(canaries);
@@ -56,18 +64,19 @@ impl Pass<'_> {
             if workload.stable.as_ref().is_none_or(|stable| stable.name != canary.name) {
                 // Until then the canary carries everything, so it follows the workload's size.
                 member.canary_pods = member.canary_pods.max(workload.replicas);
-                waiting = Some(member.name.clone());
+                waiting = Some((member.name.clone(), workload.stable_trouble.as_ref()));
             }
         }
-        if let Some(member) = waiting {
+        if let Some((member, trouble)) = waiting {
             let since = *release.waiting_since.get_or_insert(self.now);
             if !self.is_due(self.intent.deadline.after(since)) {
-                return Some(Report::new(Phase::Promoting, format!("handing the canary over to {member}")));
+                let message = with_cause(format!("handing the canary over to {member}"), trouble);
+                return Some(Report::new(Phase::Promoting, message));
             }
+            let late = format!("{member} has not come up on the new revision in {}", self.intent.deadline);
             let message = format!(
-                "the promotion failed: {member} has not come up on the new revision in {}. The canary's pods keep \
-                 serving; mend what stops the workload's own pods, {}",
-                self.intent.deadline,
+                "the promotion failed: {}. The canary's pods keep serving; mend what stops the workload's own pods, {}",
+                with_cause(late, trouble),
                 match self.intent.lane.is_none() || self.is_still_apart() {
                     true => "give it another revision, or `laneway abort`",
                     false => "and keep the template of this release, as other members have been handed over",
@@ -79,6 +88,7 @@ impl Pass<'_> {
             let left = member.canary.clone().and_then(|canary| member.stable.replace(canary));
             // The revision that was just left for a fault must not come back without its steps.
             member.previous = left.filter(|_| !release.rollback);
+            member.unchecked = false;
         }
         if self.changed().all(|(_, workload)| workload.canary.is_none_or(|pods| pods.wanted == 0)) {
             // The canary's pods are stable's now, so the pin needs no widening.

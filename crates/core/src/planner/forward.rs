@@ -6,7 +6,7 @@ use laneway_api::{
     status::{Outcome, Phase, Release, Stage, Version},
 };
 
-use super::{Pass, Report, ready_canaries, traffic::Goal};
+use super::{Pass, Report, ready_canaries, traffic::Goal, with_cause};
 use crate::{digest::digest, judge, layout::Layout, observed::Routes};
 
 /// What a step still waits for, if anything.
@@ -145,7 +145,8 @@ impl Pass<'_> {
                 Some(_) if blocked.is_some() => member.canary_pods,
                 Some(workload) => {
                     let fewest = intent.member(&member.name).and_then(|spec| spec.replicas);
-                    let fewest = fewest.map_or(0, |fewest| fewest.of(workload.replicas).min(workload.replicas));
+                    let fewest = fewest.map_or(0, |fewest| fewest.of(workload.replicas));
+                    let fewest = fewest.max(workload.fewest_canary_pods).min(workload.replicas);
                     layout.pods(workload.replicas, routed).max(fewest)
                 }
                 None => 0,
@@ -167,9 +168,12 @@ impl Pass<'_> {
             }
         }
         let short = self.status.members.iter().zip(&sizes).find_map(|(member, &size)| {
-            let ready = ready_canaries(self.workload(member)?);
-            (ready < size)
-                .then(|| format!("waiting for the canary{}: {ready} of {size} pods are ready", self.of(member)))
+            let workload = self.workload(member)?;
+            let ready = ready_canaries(workload);
+            (ready < size).then(|| {
+                let waiting = format!("waiting for the canary{}: {ready} of {size} pods are ready", self.of(member));
+                with_cause(waiting, workload.canary_trouble.as_ref())
+            })
         });
         // Once the Services lead to the canaries, a lane needs its inner hops no more.
         let is_cut = self.status.traffic.is_lane()

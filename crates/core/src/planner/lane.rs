@@ -90,7 +90,8 @@ impl Pass<'_> {
             _ if traffic.weight == Share::ALL && goal.weight != Share::ALL && !is_pinned => recorded,
             (false, true) if !laid || !confirmed => shut(&goal.tables),
             (true, false) if laid => shut(&recorded.tables),
-            (false, false) if laid && !self.is_drained() => recorded,
+            // Inner hops that were never written have nothing to drain.
+            (false, false) if laid && !traffic.rising && !self.is_drained() => recorded,
             _ => goal.clone(),
         }
     }

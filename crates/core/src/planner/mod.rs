@@ -10,6 +10,7 @@ mod commands;
 mod ending;
 mod forward;
 mod lane;
+mod next;
 mod report;
 mod rest;
 mod traffic;
@@ -41,6 +42,7 @@ pub fn plan(intent: &Intent, recorded: &ReleaseStatus, observed: &Observed, now:
         status: recorded.clone(),
         wake: None,
         finished: false,
+        leftovers_may_go: false,
         probes: Vec::new(),
     };
     if let Some(blocker) = observed.blocker.as_ref().filter(|_| observed.blind) {
@@ -72,6 +74,8 @@ struct Pass<'a> {
     wake: Option<Timestamp>,
     /// The release under way has nothing left to do.
     finished: bool,
+    /// A canary that no release accounts for has no traffic left.
+    leftovers_may_go: bool,
     /// The measurements that are due.
     probes: Vec<Probe>,
 }
@@ -148,4 +152,12 @@ impl<'a> Pass<'a> {
 
 fn ready_canaries(workload: &Workload) -> u32 {
     workload.canary.map_or(0, |pods| pods.ready)
+}
+
+/// What is waited for, with the cause that the platform gave.
+fn with_cause(waiting: String, trouble: Option<&String>) -> String {
+    match trouble {
+        Some(cause) => format!("{waiting} ({cause})"),
+        None => waiting,
+    }
 }

@@ -40,7 +40,9 @@ impl Pass<'_> {
             Share::ratio(canary, canary + u64::from(workload.stable_pods.ready))
         });
         self.status.stable_revision = self.stable_revision();
+        self.status.next_revision = self.next_revision(self.status.release.as_ref());
         self.status.warnings = self.warnings();
+        self.status.warnings.extend(self.status.unchecked());
         let status = &mut self.status;
         let release = status.release.as_ref();
         status.step = release.filter(|release| release.stage == Stage::Steps).map(|release| release.passed_steps + 1);

@@ -2,12 +2,16 @@
 
 use laneway_api::status::{Member, Phase, Release, Stage, Version};
 
-use super::{Pass, Report};
-use crate::{digest::digest, observed::Routes};
+use super::{Pass, Report, ready_canaries, with_cause};
+use crate::{
+    digest::digest,
+    observed::{Routes, Workload},
+};
 
 impl Pass<'_> {
     pub(super) fn rest(&mut self) -> Report {
         self.follow_workloads();
+        self.recall_abort();
         let mut goal = self.closed_goal();
         goal.tables.retain(|table| !table.entries.is_empty());
         if self.observed.blocker.is_some() && !self.intent.deleting {
@@ -25,11 +29,15 @@ impl Pass<'_> {
         }
         let leftovers = self.observed.workloads.values().any(|workload| workload.canary.is_some());
         let undoing = self.status.members.iter().any(|member| member.undo.is_some());
-        let free = self.observed.blocker.is_none() && !self.intent.deleting && self.status.aborted.is_none();
+        let mixed =
+            self.status.members.iter().any(|member| self.workload(member).is_none_or(|one| one.stable.is_none()));
+        let free = self.observed.blocker.is_none() && !self.intent.deleting && self.status.aborted.is_none() && !mixed;
         let due = desired.as_ref().filter(|desired| free && stable.as_ref().is_some_and(|stable| stable != *desired));
         let mut waiting = None;
         if let Some(desired) = due.filter(|_| !leftovers && !undoing) {
-            waiting = self.await_start(desired);
+            if self.status.skips_steps.is_none() {
+                waiting = self.await_start(desired);
+            }
             if waiting.is_none() {
                 return self.start(desired);
             }
@@ -38,6 +46,9 @@ impl Pass<'_> {
         }
 
         self.steer(goal, None, None);
+        if leftovers {
+            self.drain_leftovers();
+        }
         if let Some(waiting) = waiting {
             return waiting;
         }
@@ -51,11 +62,16 @@ impl Pass<'_> {
             return match self.recorded.phase {
                 phase @ (Phase::Promoting | Phase::Aborting) => Report::new(phase, &self.recorded.message),
                 _ if !routed => Report::new(Phase::Progressing, "waiting for the router"),
-                _ => Report::new(Phase::Progressing, "preparing the workload"),
+                _ => {
+                    Report::new(Phase::Progressing, with_cause("preparing the workload".into(), self.stable_trouble()))
+                }
             };
         }
-        match (stable, &self.status.aborted) {
-            (None, _) => Report::new(Phase::Progressing, "waiting for the workload's pods to run a single revision"),
+        match (stable.filter(|_| !mixed), &self.status.aborted) {
+            (None, _) => {
+                let waiting = "waiting for the workload's pods to run a single revision".to_owned();
+                Report::new(Phase::Progressing, with_cause(waiting, self.stable_trouble()))
+            }
             (Some(stable), Some(aborted)) => {
                 let message = format!("{} was aborted: {}. {stable} serves", aborted.revision, aborted.reason);
                 Report { stalled: Some("Aborted"), ..Report::new(Phase::Aborted, message) }
@@ -64,11 +80,31 @@ impl Pass<'_> {
         }
     }
 
+    /// A canary that no release accounts for, as after a restore, goes as an aborted one does.
+    fn drain_leftovers(&mut self) {
+        let workloads = || self.observed.workloads.values();
+        if workloads().all(|workload| workload.canary.is_none_or(|pods| pods.wanted == 0)) {
+            self.leftovers_may_go = self.status.traffic.confirmed_at.is_some();
+            return;
+        }
+        let serves_alone = |workload: &Workload| {
+            workload.stable_pods.ready < workload.stable_pods.wanted.min(1) && ready_canaries(workload) > 0
+        };
+        let is_needed = !self.intent.deleting && workloads().any(serves_alone);
+        self.status.traffic.routed = self.intent.routing.is_some();
+        self.leftovers_may_go = self.is_drained() && !is_needed;
+    }
+
+    fn stable_trouble(&self) -> Option<&String> {
+        self.status.members.iter().find_map(|member| self.workload(member)?.stable_trouble.as_ref())
+    }
+
     fn health(&self, stable: &str) -> Report {
         let pods = || self.status.members.iter().filter_map(|member| Some(self.workload(member)?.stable_pods));
         let (ready, wanted) = pods().fold((0, 0), |(ready, wanted), pods| (ready + pods.ready, wanted + pods.wanted));
         if pods().any(|pods| pods.ready == 0 && pods.wanted > 0) {
-            Report::new(Phase::Progressing, format!("waiting for {stable}: {ready} of {wanted} pods are ready"))
+            let waiting = format!("waiting for {stable}: {ready} of {wanted} pods are ready");
+            Report::new(Phase::Progressing, with_cause(waiting, self.stable_trouble()))
         } else if ready < wanted {
             Report::new(Phase::Healthy, format!("{stable} serves, with {ready} of {wanted} pods ready"))
         } else {
@@ -84,12 +120,42 @@ impl Pass<'_> {
             let mut member = found.unwrap_or_else(|| Member { name: name.clone(), ..Member::default() });
             if let Some(workload) = self.observed.workloads.get(name) {
                 if member.uid != workload.uid {
-                    member = Member { name: name.clone(), uid: workload.uid.clone(), ..Member::default() };
+                    member = Member {
+                        name: name.clone(),
+                        uid: workload.uid.clone(),
+                        // A workload that takes another's place does not escape its steps by that.
+                        stable: member.stable,
+                        unchecked: member.unchecked || workload.past.unchecked,
+                        previous: workload.past.previous.clone(),
+                        ..Member::default()
+                    };
                 }
-                member.stable.clone_from(&workload.stable);
+                if let Some(running) = &workload.stable
+                    && let Some(replaced) = member.stable.replace(running.clone())
+                    && replaced.name != running.name
+                {
+                    member.previous = Some(replaced);
+                    member.unchecked = true;
+                }
             }
             member.service = self.intent.lane.as_ref().map(|_| spec.service().to_string());
             self.status.members.push(member);
+        }
+    }
+
+    /// A status that is new learns from the workloads that what they ask for was aborted.
+    fn recall_abort(&mut self) {
+        let is_known = |member: &Member| {
+            self.recorded.members.iter().any(|known| known.name == member.name && known.uid == member.uid)
+        };
+        let members = &self.status.members;
+        let was_aborted = members.iter().filter_map(|member| self.workload(member)).any(|one| one.past.aborted);
+        if was_aborted
+            && self.status.aborted.is_none()
+            && !members.iter().all(is_known)
+            && let Some(desired) = self.desired_revision()
+        {
+            self.bar(&desired, "that was before this object was restored or made anew");
         }
     }
 
@@ -108,11 +174,13 @@ impl Pass<'_> {
             }
             member.evidence = None;
         }
+        let has_steps = self.status.skips_steps.take().is_none() && !rollback;
+        self.status.pending = None;
         self.status.traffic.routed = self.intent.routing.is_some();
         self.steer(self.closed_goal(), Some(Version::Stable), None);
         self.status.release = Some(Release {
             revision: revision.to_owned(),
-            stage: if rollback { Stage::Promoting } else { Stage::Steps },
+            stage: if has_steps { Stage::Steps } else { Stage::Promoting },
             started_at: self.now,
             rollback,
             shape: self.intent.shape(),
@@ -120,7 +188,7 @@ impl Pass<'_> {
             ..Release::default()
         });
         Report::new(
-            if rollback { Phase::Promoting } else { Phase::Progressing },
+            if has_steps { Phase::Progressing } else { Phase::Promoting },
             format!("starting to release {revision}"),
         )
     }

@@ -7,7 +7,7 @@ use laneway_api::{
     table::RouteTable,
 };
 
-use super::{Pass, ready_canaries};
+use super::{Pass, ready_canaries, with_cause};
 use crate::{
     layout::{Layout, exposes_more},
     observed::Routes,
@@ -58,6 +58,11 @@ impl Pass<'_> {
             }
             Routes::Written | Routes::Confirmed(_) => {}
         }
+        match self.observed.routes {
+            Routes::Confirmed(_) | Routes::Written => traffic.rising = false,
+            Routes::Dropped => traffic.rising = traffic.reaches_canary(),
+            Routes::Differ => {}
+        }
         if traffic.confirmed_at.is_some() {
             self.status.weight = traffic.weight;
         }
@@ -75,10 +80,11 @@ impl Pass<'_> {
         if traffic.pin == next_pin && self.recorded_goal() == goal {
             return confirmed && next_pin == pin && goal == whole;
         }
+        let raises = self.raises_canary(&goal);
         let Goal { weight, tables } = goal;
         let is_returning =
             next_pin == Some(Version::Stable) && (traffic.pin.is_none() || traffic.pin_returns && !confirmed);
-        let next = Traffic {
+        let mut next = Traffic {
             pin_returns: is_returning && weight == Share::ALL && traffic.is_lane(),
             serial: traffic.serial + 1,
             routed: traffic.routed,
@@ -87,6 +93,9 @@ impl Pass<'_> {
             tables,
             ..Traffic::default()
         };
+        // A rise that was never written is part of the next change too, unless that one closes the routes.
+        let closes = !next.reaches_canary() || traffic.is_open() && !next.is_open();
+        next.rising = raises || traffic.rising && !closes;
         self.status.traffic = next;
         false
     }
@@ -114,7 +123,8 @@ impl Pass<'_> {
             let stable = workload.stable_pods;
             (stable.ready < stable.wanted.div_ceil(2).min(ready_canaries(workload))).then(|| {
                 let (of, ready, wanted) = (self.of(member), stable.ready, stable.wanted);
-                format!("stable{of} has {ready} of {wanted} pods ready, too few to take the traffic back")
+                let few = format!("stable{of} has {ready} of {wanted} pods ready, too few to take the traffic back");
+                with_cause(few, workload.stable_trouble.as_ref())
             })
         })
     }

@@ -80,6 +80,7 @@ fn disturb(run: &mut Run, random: &mut SmallRng) {
             run.world().note("the Rollout is deleted");
             run.world().intent.deleting = true;
         }
+        34 => _ = run.world().restore(),
         _ => {}
     }
 }

@@ -11,7 +11,7 @@ use super::world::{DEADLINE, DRAIN, Pod, STALEST, World, ready};
 use crate::Situation;
 
 impl World {
-    fn require(&self, holds: bool, invariant: &str) {
+    pub fn require(&self, holds: bool, invariant: &str) {
         assert!(holds, "broken: {invariant}\n{}", self.story());
     }
 
@@ -25,12 +25,9 @@ impl World {
     }
 
     pub fn check_route(&self, next: &Traffic) {
-        // A lower weight that was written may never have come into force.
-        let rises = next.weight > self.written.weight.max(self.live.weight);
+        let rises = next.weight > self.written.weight;
         let releasing = self.status().members.iter().enumerate().filter(|(_, member)| member.canary.is_some());
-        // A lane's inner hops carry nothing while its entry is shut, so a delayed write of those alone is no harm.
-        let is_shut = next.is_lane() && !next.is_open();
-        for (index, _) in releasing.filter(|_| rises || !is_shut && exposes_more(&next.tables, &self.written.tables)) {
+        for (index, _) in releasing.filter(|_| rises || exposes_more(&next.tables, &self.written.tables)) {
             let carrying = self.workloads[index].canary.as_ref().map_or(0, |(_, pods)| self.carrying(pods));
             let needed = if rises { next.weight.of(self.demand(index)) } else { 1 };
             self.require(carrying >= needed, "1: the canary's share rose above what its ready pods carry");
@@ -167,15 +164,21 @@ impl World {
         }
     }
 
+    /// Each step has a deadline of its own. Nothing else that the planner records gives the canary more time.
+    pub fn note_progress(&mut self, status: &ReleaseStatus) {
+        let place =
+            |status: &ReleaseStatus| status.release.as_ref().map(|one| (one.started_at, one.stage, one.entered));
+        if place(status) != place(self.status()) {
+            self.canary_down_since = None;
+        }
+    }
+
     /// Whatever else is failing, a canary without a ready pod is given up in time.
     pub fn check_deadline(&mut self) {
         let abortable = self.status().release.as_ref().is_some_and(|release| release.stage <= Stage::Promoting);
         let down =
             self.workloads.iter().flat_map(|workload| &workload.canary).any(|(_, pods)| ready(pods, self.now) == 0);
-        // Each step has a deadline of its own.
-        let step_began = self.status().release.as_ref().and_then(|release| Some(release.waiting_since?.as_second()));
-        self.canary_down_since =
-            (abortable && down).then(|| self.canary_down_since.unwrap_or(self.now).max(step_began.unwrap_or(0)));
+        self.canary_down_since = (abortable && down).then(|| self.canary_down_since.unwrap_or(self.now));
         let late = self.canary_down_since.is_some_and(|since| self.now > since + DEADLINE + 4 * STALEST);
         self.require(!late, "4: the deadline passed unnoticed");
     }

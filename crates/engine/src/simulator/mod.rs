@@ -6,6 +6,7 @@ mod chaos;
 mod invariants;
 mod lanes;
 mod platform;
+mod promises;
 mod sabotage;
 mod scenarios;
 mod world;
@@ -89,9 +90,9 @@ impl Run {
             target_ref: Ref::to("Rollout", "shop".parse().unwrap()),
             action,
             full,
-            revision: status.canary_revision.or(status.stable_revision).unwrap_or("none".into()).parse().unwrap(),
-            step: status.step.filter(|_| action == Verb::Promote).and_then(|step| step.try_into().ok()),
-            before_start: action == Verb::Promote && status.release.is_none(),
+            revision: status.revision_for(action, full).map_or("none", String::as_str).parse().unwrap(),
+            step: status.step.filter(|_| action == Verb::Promote && !full).and_then(|step| step.try_into().ok()),
+            before_start: action == Verb::Promote && !full && status.release.is_none(),
         };
         let mut world = self.world();
         world.commands_given += 1;

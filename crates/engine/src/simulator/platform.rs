@@ -5,7 +5,7 @@ use laneway_api::{
     meta::Key,
     status::{Confirmation, ReleaseStatus, Revision},
 };
-use laneway_core::observed::{self, Action, Blocker, Observed, Pods, Routes};
+use laneway_core::observed::{self, Action, Blocker, Observed, Past, Pods, Routes};
 use rand::RngExt;
 
 use super::{
@@ -21,6 +21,16 @@ fn revision(name: &str) -> Revision {
 
 fn lets_go(workload: &Workload, status: &ReleaseStatus) -> bool {
     workload.held && status.release.is_none() && workload.desired == workload.stable
+}
+
+/// What the workload's labels should say.
+pub fn past(workload: &Workload, status: &ReleaseStatus) -> Past {
+    let Some(member) = status.members.iter().find(|member| member.name == workload.name) else {
+        return workload.past.clone();
+    };
+    let is_barred = status.aborted.is_some() && status.next_revision.is_none();
+    let aborted = is_barred && workload.desired != workload.stable;
+    Past { previous: member.previous.clone(), unchecked: member.unchecked, aborted }
 }
 
 impl World {
@@ -82,6 +92,7 @@ impl World {
                 pod.last_ready = None;
                 let workload = &mut self.workloads[index];
                 let (revision, pods) = workload.canary.as_mut().unwrap();
+                workload.ran_before = Some(workload.stable.clone());
                 (workload.stable, workload.stable_pods) = (revision.clone(), std::mem::take(pods));
                 workload.stable_pods.resize(workload.replicas as usize, pod);
             }
@@ -95,6 +106,7 @@ impl World {
                 let workload = &mut self.workloads[index];
                 workload.held &= !lets_go(workload, status);
                 workload.labelled = !self.intent.deleting;
+                workload.past = past(workload, status);
             }
             Action::Undo { member } => {
                 let index = find(member);
@@ -147,9 +159,11 @@ impl Platform for Simulator {
                         }
                     }),
                     rolls: workload.name == "member-2",
-                    cannot_hand_over: false,
-                    previous_is_gone: false,
-                    untended: workload.labelled == world.intent.deleting || lets_go(workload, &status),
+                    untended: workload.labelled == world.intent.deleting
+                        || lets_go(workload, &status)
+                        || workload.past != past(workload, &status),
+                    past: workload.past.clone(),
+                    ..observed::Workload::default()
                 };
                 (workload.name.clone(), seen)
             };
@@ -195,6 +209,8 @@ impl Platform for Simulator {
                 ));
             }
             world.check_record(seen, status);
+            world.check_promises(seen, status);
+            world.note_progress(status);
             // As it would come back from storage.
             world.statuses.push(serde_json::from_str(&serde_json::to_string(status).unwrap()).unwrap());
         }

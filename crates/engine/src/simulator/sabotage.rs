@@ -3,7 +3,7 @@
 use std::panic::catch_unwind;
 
 use laneway_api::{span::Span, status::Confirmation};
-use laneway_core::observed::Routes;
+use laneway_core::observed::{Past, Routes};
 
 use super::{chaos::live_through, world::World};
 use crate::Situation;
@@ -20,11 +20,13 @@ pub enum Sabotage {
     RefusalIsIgnored,
     InvalidEditIsTaken,
     LaneHasNoOrder,
+    BackupKeepsNothing,
+    HotfixGoesToTheCanary,
 }
 
 impl Sabotage {
     /// The planner is told what it would conclude without the safeguard.
-    pub fn mislead(self, world: &World, Situation { intent, observed, .. }: &mut Situation<usize>) {
+    pub fn mislead(self, world: &World, Situation { intent, observed, status, .. }: &mut Situation<usize>) {
         let workloads = observed.workloads.values_mut();
         match self {
             Self::PodsCountAsReady => {
@@ -43,6 +45,12 @@ impl Sabotage {
             Self::RefusalIsIgnored => (observed.blocker, intent.steps) = (None, world.intent.steps.clone()),
             Self::InvalidEditIsTaken => observed.blocker = None,
             Self::LaneHasNoOrder => intent.lane = None,
+            Self::BackupKeepsNothing => workloads.for_each(|one| one.past = Past::default()),
+            Self::HotfixGoesToTheCanary => {
+                for command in observed.commands.iter_mut().filter(|command| command.spec.full) {
+                    command.spec.revision = status.canary_revision.as_deref().unwrap_or("none").parse().unwrap();
+                }
+            }
         }
     }
 }
@@ -60,6 +68,8 @@ fn each_invariant_is_seen_to_break_without_its_safeguard() {
         RefusalIsIgnored,
         InvalidEditIsTaken,
         LaneHasNoOrder,
+        BackupKeepsNothing,
+        HotfixGoesToTheCanary,
     ] {
         let complaint = |seed| catch_unwind(|| live_through(seed, Some(sabotage))).err()?.downcast::<String>().ok();
         let due = format!("broken: {}:", sabotage as u8);

@@ -13,7 +13,7 @@ use super::{
     world::{DEADLINE, World, intent},
 };
 
-fn percent(percent: f64) -> Share {
+pub fn percent(percent: f64) -> Share {
     Share::from_percent(percent).unwrap()
 }
 
@@ -25,19 +25,19 @@ fn gate() -> Value {
     json!({"analysis": {"minDuration": "5s", "maxDuration": "30s"}})
 }
 
-fn releasing(members: usize, steps: Value) -> Run {
+pub fn releasing(members: usize, steps: Value) -> Run {
     let run = Run::new(World::new(1, intent(members, json!({"steps": steps})), 10));
     (0..members).for_each(|member| run.world().deploy(member, "v2"));
     run
 }
 
-fn paused_at(weight: f64) -> Run {
+pub fn paused_at(weight: f64) -> Run {
     let mut run = releasing(1, json!([header_step(), {"setWeight": weight}, {"pause": {}}]));
     run.until(|status| status.phase == Phase::Paused);
     run
 }
 
-fn ended(run: &mut Run, releases: usize) -> ReleaseStatus {
+pub fn ended(run: &mut Run, releases: usize) -> ReleaseStatus {
     let status =
         run.until(|status| status.history.len() == releases && matches!(status.phase, Phase::Healthy | Phase::Aborted));
     run.wait(5);
@@ -45,13 +45,13 @@ fn ended(run: &mut Run, releases: usize) -> ReleaseStatus {
     status
 }
 
-fn answer(run: &mut Run, action: Verb, full: bool) -> (bool, String) {
+pub fn answer(run: &mut Run, action: Verb, full: bool) -> (bool, String) {
     let id = run.command(action, full);
     let status = run.until(|status| status.commands.iter().any(|done| done.id == id));
     status.commands.into_iter().find(|done| done.id == id).map(|done| (done.applied, done.message)).unwrap()
 }
 
-fn set_canary_ready_at(run: &Run, member: usize, delay: i64) {
+pub fn set_canary_ready_at(run: &Run, member: usize, delay: i64) {
     let mut world = run.world();
     let ready_at = world.now + delay;
     world.workloads[member].canary.as_mut().unwrap().1.iter_mut().for_each(|pod| pod.ready_at = ready_at);

@@ -11,12 +11,12 @@ use laneway_api::{
 use laneway_core::{
     intent::Intent,
     judge::{Counts, Sample},
-    observed::Command,
+    observed::{Command, Past},
 };
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use serde_json::{Value, json};
 
-use super::sabotage::Sabotage;
+use super::{promises::Decided, sabotage::Sabotage};
 
 pub const DRAIN: i64 = 5;
 pub const SETTLE: i64 = 3;
@@ -42,6 +42,10 @@ pub struct Workload {
     pub canary: Option<(String, Vec<Pod>)>,
     pub labelled: bool,
     pub held: bool,
+    /// What it ran before its last hand-over.
+    pub ran_before: Option<String>,
+    /// What its labels say, which is all that a backup keeps of the status.
+    pub past: Past,
 }
 
 /// What a cache may still show a little later.
@@ -89,6 +93,7 @@ pub struct World {
     pub last_entered: [i64; 2],
     pub weights_seen: BTreeSet<Share>,
     pub canary_down_since: Option<i64>,
+    pub decided: Decided,
     pub views: VecDeque<View>,
     pub faults: Faults,
     pub sabotage: Option<Sabotage>,
@@ -135,6 +140,8 @@ impl World {
             canary: None,
             labelled: false,
             held: false,
+            ran_before: None,
+            past: Past::default(),
         };
         Self {
             random: SmallRng::seed_from_u64(seed),
@@ -157,6 +164,7 @@ impl World {
             last_entered: [0, i64::MIN / 2],
             weights_seen: BTreeSet::from([Share::NONE]),
             canary_down_since: None,
+            decided: Decided::default(),
             views: VecDeque::new(),
             faults: Faults::default(),
             sabotage: None,
@@ -198,7 +206,12 @@ impl World {
     pub fn deploy(&mut self, member: usize, revision: &str) {
         self.note(format!("member-{member} asks for {revision}"));
         let workload = &mut self.workloads[member];
-        workload.held |= workload.desired != revision;
+        if workload.desired != revision {
+            workload.held = true;
+            workload.past.aborted = false;
+            self.decided.aborted = None;
+            self.decided.hotfix = None;
+        }
         workload.desired = revision.into();
     }
 

@@ -159,15 +159,10 @@ impl<'a> World<'a> {
             // What a deleted Deployment leaves behind still has to be removed.
             return (untended || canary.is_some()).then(|| Workload {
                 uid: "gone".to_owned(),
-                desired: Revision { name: String::new(), images: Vec::new() },
-                replicas: 0,
-                stable: None,
-                stable_pods: Pods::default(),
                 canary,
                 untended,
                 previous_is_gone: true,
-                rolls: false,
-                cannot_hand_over: false,
+                ..Workload::default()
             });
         };
         let ready = match deployment.paused {
@@ -190,6 +185,7 @@ impl<'a> World<'a> {
             rolls: self.rolls(fleet),
             cannot_hand_over: self.cannot_hand_over(fleet),
             previous_is_gone: previous.is_some_and(|previous| fleet.set_of(&previous.name).is_none()),
+            ..Workload::default()
         })
     }
 
