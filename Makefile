@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo cluster-demo test full-test local-test cluster-test alerts-test lint bench local-bench scale-bench soak simulator-soak cluster-soak fuzz generate envoy test-tools
+.PHONY: demo cluster-demo test local-test cluster-test alerts-test lint bench local-bench scale-bench soak simulator-soak cluster-soak fuzz generate envoy test-tools
 
 demo: envoy
 	cargo run --locked --quiet --package laneway -- demo
@@ -14,16 +14,12 @@ test: envoy test-tools
 	$(MAKE) --jobs 2 local-test cluster-test
 	$(MAKE) alerts-test
 
-# With the cluster's rarer cases too, for which CI has no time on two cores.
-full-test:
-	$(MAKE) test MORE=--include-ignored
-
 # Most tests wait on other processes, so more of them run at once than there are cores.
 local-test: envoy test-tools
 	cargo test --locked --workspace -- --test-threads 4
 
 # The lab has no route out, so everything is built first. ONLY=name runs some of the tests.
-ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5 $(if $(ONLY),--include-ignored,$(MORE) --skip soak::)
+ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5 $(if $(ONLY),--include-ignored,--skip soak::)
 cluster-test:
 	cargo test --locked --workspace --test cluster --no-run
 	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_)'

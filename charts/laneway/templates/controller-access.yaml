@@ -13,7 +13,7 @@ metadata:
   labels: {laneway.dev/installed: "true"}
 rules:
   - {apiGroups: [laneway.dev], resources: [rollouts, rolloutlanes], verbs: [get, list, watch, patch]}
-  - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, delete]}
+  - {apiGroups: [laneway.dev], resources: [rolloutcommands], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [laneway.dev], resources: [rollouts/status, rolloutlanes/status, rolloutcommands/status], verbs: [patch]}
   - {apiGroups: [laneway.dev], resources: [analysistemplates], verbs: [get, list, watch]}
   # For checks, notifications, policies' keys and the built-in router's HTTPS listeners. Without these two rules, all else still works.
@@ -25,9 +25,10 @@ rules:
   - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, update, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, patch, update]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, update, delete]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, create, patch, update, delete]}
   - {apiGroups: [networking.istio.io], resources: [virtualservices], verbs: [get, create, patch, update, delete]}
   - {apiGroups: [split.smi-spec.io], resources: [trafficsplits], verbs: [get, create, patch, update, delete]}
@@ -38,11 +39,9 @@ rules:
   - {apiGroups: [laneway.dev], resources: [apispecs/status, authenticationpolicies/status, quotas/status], verbs: [patch]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [gateways], verbs: [get]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [gateways/status, httproutes/status, grpcroutes/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [create, delete]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, delete]}
   # Of these kinds it writes only objects of its own.
   - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, create, patch, delete]}
   - apiGroups: [security.istio.io]

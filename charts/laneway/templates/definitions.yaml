@@ -1578,6 +1578,11 @@ spec:
                     uid:
                       description: Tells the workload from a later one of the same name.
                       type: string
+                    unchecked:
+                      description: >-
+                        Whether that replaced another revision without a release, and nobody has
+                        accepted it since.
+                      type: boolean
                     undo:
                       description: An `undo` that has not reached the workload yet.
                       nullable: true
@@ -1600,6 +1605,10 @@ spec:
                 type: array
               message:
                 description: What is happening, or what is waited for.
+                type: string
+              nextRevision:
+                description: The revision that the workload asks for, while its release cannot start yet.
+                nullable: true
                 type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.
@@ -1786,6 +1795,12 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              skipsSteps:
+                description: >-
+                  A revision that was promoted in full before its release started, and so will
+                  take no step.
+                nullable: true
+                type: string
               stableRevision:
                 description: The revision that serves unless a release says otherwise.
                 nullable: true
@@ -1827,6 +1842,11 @@ spec:
                     description: >-
                       Whether this change brings the pin back to stable, while a lane has all the
                       traffic.
+                    type: boolean
+                  rising:
+                    description: >-
+                      Whether it gives the canary more than the routes do, and is yet to be written
+                      to them.
                     type: boolean
                   routed:
                     description: Whether a router splits the traffic, rather than pod counts.
@@ -3876,6 +3896,11 @@ spec:
                     uid:
                       description: Tells the workload from a later one of the same name.
                       type: string
+                    unchecked:
+                      description: >-
+                        Whether that replaced another revision without a release, and nobody has
+                        accepted it since.
+                      type: boolean
                     undo:
                       description: An `undo` that has not reached the workload yet.
                       nullable: true
@@ -3898,6 +3923,10 @@ spec:
                 type: array
               message:
                 description: What is happening, or what is waited for.
+                type: string
+              nextRevision:
+                description: The revision that the workload asks for, while its release cannot start yet.
+                nullable: true
                 type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.
@@ -4084,6 +4113,12 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              skipsSteps:
+                description: >-
+                  A revision that was promoted in full before its release started, and so will
+                  take no step.
+                nullable: true
+                type: string
               stableRevision:
                 description: The revision that serves unless a release says otherwise.
                 nullable: true
@@ -4125,6 +4160,11 @@ spec:
                     description: >-
                       Whether this change brings the pin back to stable, while a lane has all the
                       traffic.
+                    type: boolean
+                  rising:
+                    description: >-
+                      Whether it gives the canary more than the routes do, and is yet to be written
+                      to them.
                     type: boolean
                   routed:
                     description: Whether a router splits the traffic, rather than pod counts.
@@ -6262,7 +6302,8 @@ spec:
     kind: Quota
     plural: quotas
     shortNames:
-    - lq
+    - lquota
+    singular: lanewayquota
   scope: Namespaced
   versions:
   - additionalPrinterColumns:

@@ -64,10 +64,109 @@ webhooks:
           request.userInfo.username != 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
       - name: changes-a-label
         expression: >-
-          object.metadata.?labels[?'laneway.dev/managed'].orValue('') !=
-          oldObject.metadata.?labels[?'laneway.dev/managed'].orValue('') ||
-          object.metadata.?labels[?'laneway.dev/held'].orValue('') !=
-          oldObject.metadata.?labels[?'laneway.dev/held'].orValue('')
+          ['managed', 'held', 'stable', 'previous', 'aborted', 'unchecked'].exists(name,
+          object.metadata.?labels[?('laneway.dev/' + name)].orValue('') !=
+          oldObject.metadata.?labels[?('laneway.dev/' + name)].orValue(''))
+  # A Deployment that was held when its Rollout went rolls out its next template, and not this one.
+  - name: left-behind.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /hold
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [UPDATE]}
+    {{- if .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson .Values.namespaces }}
+    {{- end }}
+    objectSelector:
+      matchExpressions:
+        - {key: laneway.dev/held, operator: Exists}
+        - {key: laneway.dev/managed, operator: DoesNotExist}
+    matchConditions:
+      - name: not-the-controller
+        expression: >-
+          request.userInfo.username != 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
+      - name: has-no-rollout
+        expression: >-
+          !('laneway.dev/managed' in oldObject.metadata.?labels.orValue({}))
+  # A Deployment that is deleted and made anew while it is held does not escape its steps.
+  - name: recreate.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /restore
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [CREATE]}
+    {{- if .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson .Values.namespaces }}
+    {{- end }}
+    matchConditions:
+      - name: not-the-controller
+        expression: >-
+          request.userInfo.username != 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
+      - name: not-the-system
+        expression: >-
+          !(request.namespace in ['kube-system', {{ toJson .Release.Namespace }}])
+  # A canary that a backup brings back starts no pod.
+  - name: restore.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /restore
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [replicasets], operations: [CREATE]}
+    {{- if .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson .Values.namespaces }}
+    {{- end }}
+    objectSelector:
+      matchExpressions: [{key: laneway.dev/generated, operator: Exists}]
+    matchConditions:
+      - name: not-the-controller
+        expression: >-
+          request.userInfo.username != 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
+  # Without the controller, a Rollout in mid-release would hold up the deletion of its namespace.
+  - name: namespace.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /namespace
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [DELETE]}
+    objectSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: {{ toJson .Release.Namespace }}
   # No write drops a pin or a split, even while the webhook is down.
   - name: edit.laneway.dev
     admissionReviewVersions: [v1]

@@ -6,7 +6,7 @@
 //! A version named `failing` fails one request in twenty, as does any that is sent `x-outage`; `broken` fails all,
 //! and one named `…-80` takes 80 ms.
 //! With `NEXT` in the environment, it calls that URL with the request's baggage, and adds the answer to its own.
-//! `shop VERSION job` succeeds unless the version begins with `sick`.
+//! `shop VERSION job` succeeds unless the version begins with `sick`, and `long-job` runs until it is ended, and fails.
 //! `shop VERSION customers` sends requests when it is asked to, from inside the cluster. It heeds `http_proxy`.
 
 use std::{collections::BTreeMap, error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
@@ -45,6 +45,10 @@ async fn main() -> io::Result<()> {
     let mode = arguments.next().unwrap_or_default();
     if mode == "job" {
         return if version.starts_with("sick") { Err(io::Error::other(version)) } else { Ok(()) };
+    }
+    if mode == "long-job" {
+        signal(SignalKind::terminate())?.recv().await;
+        return Err(io::Error::other("ended"));
     }
     let customers = mode == "customers";
     let health = if version.starts_with("sick") { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };

@@ -1,6 +1,6 @@
 //! `install`, `uninstall` and `controller`.
 
-use laneway_api::span::Span;
+use laneway_api::{meta::Key, span::Span};
 use laneway_kubernetes::{Installation, Options, Uninstalled, gitops};
 use serde_json::json;
 
@@ -62,15 +62,25 @@ pub async fn uninstall(timeout: Span, place: &Place, format: Format) -> Outcome 
             let left = count(rollouts.len(), "Rollout");
             Err(Failure::Undecided(format!("{left} did not end in {timeout}, so Laneway stays; run this again")))
         }
-        Uninstalled::Done { removed, left_paused } => {
-            for key in &left_paused {
+        Uninstalled::Done { removed, put_back, left_paused } => {
+            for (key, policy) in &put_back {
                 output::note(format!(
-                    "warning: Deployment {key} stays paused, as its template was never released; \
-                     put the stable one back, then `kubectl rollout resume` it"
+                    "warning: Deployment {key} has its stable template again, as the one in your manifests was never \
+                     released. The ValidatingAdmissionPolicy {policy} refuses that one; delete it and its binding \
+                     once your manifests have moved on"
                 ));
             }
+            for (key, why) in &left_paused {
+                output::note(format!(
+                    "warning: Deployment {key} stays paused, as its template was never released and stable's could not \
+                     be put back ({why}); put it back, then `kubectl rollout resume` it"
+                ));
+            }
+            let keys = |all: Vec<(Key, String)>| Vec::from_iter(all.into_iter().map(|(key, _)| key));
             match format {
-                Format::Json => output::json(&json!({"removed": removed, "leftPaused": left_paused})),
+                Format::Json => output::json(
+                    &json!({"removed": removed, "putBack": keys(put_back), "leftPaused": keys(left_paused)}),
+                ),
                 Format::Text => {
                     _ = output::say(format!("removed {}; the namespace stays", count(removed.len(), "object")))
                 }

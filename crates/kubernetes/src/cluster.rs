@@ -21,7 +21,7 @@ pub const MANAGER: &str = "laneway";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each kind that is addressed by name, with its version and plural.
-const RESOURCES: [(Kind, &str, &str); 36] = [
+const RESOURCES: [(Kind, &str, &str); 38] = [
     (Kind::SPLIT, "v1alpha1", "trafficsplits"),
     (Kind::TARGET, "v1alpha1", "traffictargets"),
     (Kind::ROUTE_GROUP, "v1alpha1", "httproutegroups"),
@@ -50,6 +50,8 @@ const RESOURCES: [(Kind, &str, &str); 36] = [
     (Kind::BUDGET, "v1", "poddisruptionbudgets"),
     (Kind::LEASE, "v1", "leases"),
     (Kind::WEBHOOKS, "v1", "mutatingwebhookconfigurations"),
+    (Kind::known(ADMISSION, "ValidatingAdmissionPolicy"), "v1", "validatingadmissionpolicies"),
+    (Kind::known(ADMISSION, "ValidatingAdmissionPolicyBinding"), "v1", "validatingadmissionpolicybindings"),
     (Kind::DEFINITION, "v1", "customresourcedefinitions"),
     (Kind::SELF_REVIEW, "v1", "selfsubjectreviews"),
     (Kind::ACCOUNT, "v1", "serviceaccounts"),
@@ -59,6 +61,7 @@ const RESOURCES: [(Kind, &str, &str); 36] = [
     (Kind::known(RBAC, "ClusterRoleBinding"), "v1", "clusterrolebindings"),
     (Kind::NAMESPACE, "v1", "namespaces"),
 ];
+const ADMISSION: &str = "admissionregistration.k8s.io";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 pub fn resource(kind: &Kind) -> ApiResource {
@@ -211,8 +214,16 @@ impl Cluster {
 
     /// An empty `namespace` stands for all. The `selector` is safe in a URL.
     pub(crate) async fn list(&self, kind: &Kind, namespace: &str, selector: &str) -> Result<Vec<Value>, Error> {
-        let query = format!("&labelSelector={selector}");
-        let list = self.send(Method::GET, path(kind, &Key::new(namespace, "")), &query, None).await?;
+        self.list_by(kind, namespace, &format!("&labelSelector={selector}")).await
+    }
+
+    /// The same, by a field selector.
+    pub(crate) async fn list_where(&self, kind: &Kind, namespace: &str, fields: &str) -> Result<Vec<Value>, Error> {
+        self.list_by(kind, namespace, &format!("&fieldSelector={fields}")).await
+    }
+
+    async fn list_by(&self, kind: &Kind, namespace: &str, query: &str) -> Result<Vec<Value>, Error> {
+        let list = self.send(Method::GET, path(kind, &Key::new(namespace, "")), query, None).await?;
         Ok(list["items"].items().iter().map(|item| typed(kind, &resource(kind).api_version, item.clone())).collect())
     }
 

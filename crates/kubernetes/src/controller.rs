@@ -26,6 +26,7 @@ use crate::{
     metrics::Metrics,
     platform::Kubernetes,
     store::Store,
+    troubles::Troubles,
     watch::Watches,
     webhook,
     write::Writer,
@@ -62,7 +63,7 @@ pub async fn run(cluster: Cluster, options: Options, stop: impl Future<Output = 
     let status = status_routes(store.clone(), served, metrics.clone());
     tasks.spawn(async move { _ = axum::serve(probes, status).await });
     let (close, mut closed) = watch::channel(false);
-    let webhook = axum::serve(admissions, webhook::router(&cluster, metrics.clone(), settings.clone()));
+    let webhook = axum::serve(admissions, webhook::router(&cluster, store.clone(), metrics.clone(), settings.clone()));
     let webhook = webhook.with_graceful_shutdown(async move { _ = closed.wait_for(|closed| *closed).await });
     let webhook = tokio::spawn(webhook.into_future());
 
@@ -96,10 +97,11 @@ async fn lead(
         let analyst = Analyst::new(guard.clone(), waker.clone());
         store.attach(Some(waker.clone()));
         let writer = Writer { cluster: cluster.clone(), store: store.clone(), tenure, metrics: metrics.clone() };
+        let troubles = Troubles::new(writer.clone(), waker.clone());
         let (router, _routing) = BuiltIn::start(writer.clone(), settings.clone(), guard.clone(), waker);
         metrics.leads(Some(router.sink.clone()));
         tokio::select! {
-            () = laneway_engine::run(Arc::new(Kubernetes { writer, analyst, router }), wakeups) => {}
+            () = laneway_engine::run(Arc::new(Kubernetes { writer, analyst, router: Some(router), troubles }), wakeups) => {}
             () = lease.keep() => tracing::warn!("the lease is lost, so this replica stands by"),
         }
         store.attach(None);

@@ -3,12 +3,11 @@
 use jiff::Timestamp;
 use laneway_api::{
     json::Json,
-    meta::Key,
     status::{Phase, ReleaseStatus},
 };
 use serde_json::{Value, json};
 
-use crate::{cluster::MANAGER, write::Writer};
+use crate::{cluster::MANAGER, names, write::Writer};
 
 const LONGEST_MESSAGE: usize = 1000;
 
@@ -42,12 +41,8 @@ pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
 }
 
 impl Event {
-    pub fn left_paused(rollout: &Key) -> Self {
-        let message = format!(
-            "the Rollout {} has let go, and this template was never released. `kubectl rollout resume` rolls it out unchecked",
-            rollout.name
-        );
-        Self { reason: "LeftPaused".to_owned(), message, warning: true }
+    pub fn left_paused() -> Self {
+        Self { reason: "LeftPaused".to_owned(), message: names::LEFT_PAUSED.to_owned(), warning: true }
     }
 
     pub fn not_notified(message: String) -> Self {

@@ -30,6 +30,11 @@ const RETRY: Duration = Duration::from_millis(500);
 pub struct Tenure(watch::Receiver<Instant>);
 
 impl Tenure {
+    /// For a process that needs no lease, since there is no controller.
+    pub fn lasting(time: Duration) -> Self {
+        Self(watch::channel(Instant::now() + time).1)
+    }
+
     pub fn left(&self) -> Option<Duration> {
         self.0.borrow().checked_duration_since(Instant::now())
     }

@@ -17,6 +17,7 @@ mod platform;
 mod preview;
 mod remote;
 mod store;
+mod troubles;
 mod watch;
 mod watched;
 mod webhook;

@@ -8,6 +8,24 @@ use serde_json::Value;
 pub const MANAGED: &str = "laneway.dev/managed";
 /// On a Deployment that Laneway paused.
 pub const HELD: &str = "laneway.dev/held";
+/// On a Deployment, for a backup to keep: the revision that is stable, and the one that was before it.
+pub const STABLE: &str = "laneway.dev/stable";
+pub const PREVIOUS: &str = "laneway.dev/previous";
+/// On a Deployment: the revision that it asks for, if that was aborted.
+pub const ABORTED: &str = "laneway.dev/aborted";
+/// On a Deployment whose stable revision replaced another without a release.
+pub const UNCHECKED: &str = "laneway.dev/unchecked";
+pub const PAST: [&str; 4] = [STABLE, PREVIOUS, ABORTED, UNCHECKED];
+/// The annotation that tells people why a Deployment stays paused after its Rollout has gone.
+pub const NOTE: &str = "laneway.dev/note";
+pub const LEFT_PAUSED: &str = "Laneway paused this Deployment, and its Rollout is gone. This template was never \
+    released. The next change of the template rolls out as usual; `kubectl rollout resume` rolls this one out unchecked";
+/// The annotation that names a generated object's anchor. A restore keeps it, and drops owner references.
+pub const OWNER: &str = "laneway.dev/owner";
+/// On a canary's Service once it is pointed at all the Deployment's pods, to show which are still leaving.
+pub const LEAVING: &str = "laneway.dev/leaving";
+/// The annotation that repeats a command's status, so that a restored command is not obeyed again.
+pub const ANSWER: &str = "laneway.dev/answer";
 /// On a user's object while a release edits it, so that the webhook sees its writes.
 pub const EDITED: &str = "laneway.dev/edited";
 /// The annotation that records those edits.
@@ -81,11 +99,6 @@ pub fn canary_service(service: &str, revision: &str) -> String {
         ..=LONGEST_LABEL => format!("{service}-{revision}"),
         _ => joined(service, &digest(&(service, revision)), LONGEST_LABEL),
     }
-}
-
-/// The Service that shows which of a Deployment's pods are still leaving.
-pub fn census(deployment: &str) -> String {
-    format!("laneway-leaving-{}", digest(&deployment))
 }
 
 pub fn job(check: &str, id: &str, serial: u32) -> String {

@@ -1,10 +1,15 @@
 //! The engine's view of a cluster.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use laneway_analysis::{Analyst, Secrets};
-use laneway_api::{json::Json, kind::Kind, meta::Key, status::ReleaseStatus};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    status::{ReleaseStatus, Version},
+};
 use laneway_core::{
     checks::Probed,
     intent::Intent,
@@ -19,8 +24,9 @@ use crate::{
     built_in::BuiltIn,
     events::{self, Event},
     names,
-    store::Access,
-    world::{Subject, World},
+    store::{Access, Term},
+    troubles::Troubles,
+    world::{SPEC, Subject, World, letting_go},
     write::{Seen, Write, Writer, Written},
 };
 
@@ -30,12 +36,35 @@ const MOST_ROUNDS: usize = 24;
 pub struct Kubernetes {
     pub writer: Writer,
     pub analyst: Analyst,
-    pub router: Arc<BuiltIn>,
+    /// There is none while `uninstall` stands in for a controller that has gone.
+    pub router: Option<Arc<BuiltIn>>,
+    pub troubles: Troubles,
 }
 
 impl Kubernetes {
     fn subject(&self, key: &Key) -> Option<Subject> {
-        self.writer.store.read().release(key).and_then(Subject::read)
+        let reader = self.writer.store.read();
+        let last_spec = || {
+            let anchors = reader.find(&Kind::CONFIG_MAP, Some(&key.namespace), Term::Managed(key.name.clone()));
+            anchors.iter().find_map(|anchor| serde_json::from_str(anchor["data"][SPEC].as_str()?).ok())
+        };
+        Subject::read_or(reader.release(key)?, last_spec)
+    }
+
+    /// A release object at rest has no finalizer, so its Deployments' labels are taken off after it has gone.
+    async fn let_go(writer: Writer, release: Key) {
+        for _ in 0..MOST_ROUNDS {
+            let labelled = {
+                let reader = writer.store.read();
+                let found =
+                    reader.find(&Kind::DEPLOYMENT, Some(&release.namespace), Term::Managed(release.name.clone()));
+                found.into_iter().next().filter(|_| reader.release(&release).is_none())
+            };
+            let Some(deployment) = labelled else { return };
+            if writer.write(&Write::patch(&deployment, letting_go(&deployment))).await.is_err() {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
     }
 
     /// Whoever may write a Rollout chooses where a Secret is sent, so only one that is marked for it is used.
@@ -73,6 +102,7 @@ impl Platform for Kubernetes {
     fn observe(&self, key: &Key) -> Option<Situation<Subject>> {
         let Some(subject) = self.subject(key) else {
             self.writer.store.forget_reader(key);
+            tokio::spawn(Self::let_go(self.writer.clone(), key.clone()));
             return None;
         };
         let status = match Option::<ReleaseStatus>::deserialize(&subject.object["status"]) {
@@ -87,8 +117,18 @@ impl Platform for Kubernetes {
         let counts_itself = world.uses_built_in();
         let intent = Intent { checks: world.checks().checks, counts_itself, ..subject.intent.clone() };
         let mut observed = world.observe();
-        self.router.observe(key, &status.traffic, counts_itself, &mut observed);
-        observed.arrivals = self.router.sink.arrivals(key, &status);
+        if let Some(router) = &self.router {
+            router.observe(key, &status.traffic, counts_itself, &mut observed);
+            observed.arrivals = router.sink.arrivals(key, &status);
+        }
+        for short in world.short_sets() {
+            let Some(workload) = observed.workloads.get_mut(&short.member) else { continue };
+            let trouble = match short.version {
+                Version::Stable => &mut workload.stable_trouble,
+                Version::Canary => &mut workload.canary_trouble,
+            };
+            *trouble = trouble.take().or_else(|| self.troubles.of(&short.set, key));
+        }
         observed.measurements.extend(self.analyst.measurements(key));
         let loading = reader.gaps().values().any(|access| *access == Access::Loading);
         (!loading).then(|| Situation { intent, status, observed, context: subject })
@@ -96,7 +136,9 @@ impl Platform for Kubernetes {
 
     async fn record(&self, seen: &Situation<Subject>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
         // Nothing is done that a deletion could leave behind. The write wakes the release again.
-        if let Some(write) = seen.context.with_finalizer() {
+        if let Some(write) = seen.context.with_finalizer()
+            && self.ask(&seen.intent.key, status, |world| world.needs_finalizer())
+        {
             return self.writer.write(&write).await.map(|_| Recorded::Conflict);
         }
         if let Written::Outdated =
@@ -104,7 +146,9 @@ impl Platform for Kubernetes {
         {
             return Ok(Recorded::Conflict);
         }
-        self.router.spend(&seen.intent.key, &seen.observed.samples);
+        if let Some(router) = &self.router {
+            router.spend(&seen.intent.key, &seen.observed.samples);
+        }
         self.writer.metrics.recorded(&seen.status, status);
         events::between(&seen.status, status)
             .into_iter()
@@ -150,7 +194,7 @@ impl Platform for Kubernetes {
         }
         for deployment in held.iter().filter_map(|held| self.writer.store.read().get(&Kind::DEPLOYMENT, held)) {
             if deployment["spec"]["paused"] == true && deployment.label(names::MANAGED).is_none() {
-                Event::left_paused(key).post(&self.writer, &deployment);
+                Event::left_paused().post(&self.writer, &deployment);
             }
         }
         Ok(())

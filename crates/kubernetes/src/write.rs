@@ -17,6 +17,7 @@ use crate::{
     metrics::Metrics,
     names,
     store::{Store, key_of},
+    world::{STABLE_REVISION, STABLE_SET},
 };
 
 /// An object as it was seen. A write to it fails if it has changed since.
@@ -55,6 +56,11 @@ pub enum Write {
         deployment: Seen,
         set: Key,
     },
+    /// Copies a ReplicaSet's name and template, which the store does not keep, into an anchor.
+    KeepStable {
+        anchor: Seen,
+        set: Key,
+    },
     /// There is more to do, once Kubernetes has caught up.
     Wait,
 }
@@ -74,9 +80,9 @@ impl Write {
             Self::Patch(seen, _) | Self::Status(seen, _) | Self::Delete(seen) => {
                 Some((seen.kind.clone(), seen.key.clone()))
             }
-            Self::Edit { object: seen, .. } | Self::Revert { deployment: seen, .. } => {
-                Some((seen.kind.clone(), seen.key.clone()))
-            }
+            Self::Edit { object: seen, .. }
+            | Self::Revert { deployment: seen, .. }
+            | Self::KeepStable { anchor: seen, .. } => Some((seen.kind.clone(), seen.key.clone())),
             Self::Wait => None,
         }
     }
@@ -104,7 +110,7 @@ impl Writer {
         let outcome = self.send(write).await;
         self.metrics.wrote(&kind, outcome.as_ref().err());
         tracing::debug!(object = %id, ?write, error = ?outcome.as_ref().err(), "wrote");
-        let (object, written) = match outcome {
+        let (mut object, written) = match outcome {
             Ok(object) => (object, Written::Done),
             Err(Error::NotFound) if matches!(write, Write::Create(_)) => return Err(blocker(&id, &Error::NotFound)),
             Err(Error::Conflict | Error::NotFound) => {
@@ -115,8 +121,12 @@ impl Writer {
         if let (Write::Create(ours), Some(theirs)) = (write, &object)
             && maker(ours) != maker(theirs)
         {
-            let message = format!("{id} exists, and Laneway needs that name; rename it");
-            return Err(Blocker { reason: "NameTaken", message });
+            if !is_restored(ours, theirs) {
+                let message = format!("{id} exists, and Laneway needs that name; rename it");
+                return Err(Blocker { reason: "NameTaken", message });
+            }
+            let owners = json!({"metadata": {"ownerReferences": ours["metadata"]["ownerReferences"]}});
+            object = Some(self.patch(&Seen::of(theirs), owners).await.map_err(|error| blocker(&id, &error))?);
         }
         self.store.learn(&kind, &key, object);
         Ok(written)
@@ -154,6 +164,7 @@ impl Writer {
             }
             Write::Edit { object, workload, edit } => self.edit(object, workload, edit.as_deref()).await.map(Some),
             Write::Revert { deployment, set } => self.revert(deployment, set).await.map(Some),
+            Write::KeepStable { anchor, set } => self.keep_stable(anchor, set).await.map(Some),
             Write::Wait => Ok(None),
         }
     }
@@ -191,6 +202,14 @@ impl Writer {
         self.patch(&Seen::of(&object), json!({"metadata": {"managedFields": others}})).await
     }
 
+    async fn keep_stable(&self, anchor: &Seen, set: &Key) -> Result<Value, Error> {
+        let object = self.cluster.get(&Kind::REPLICA_SET, set).await?.ok_or(Error::NotFound)?;
+        let template = &object["spec"]["template"];
+        let kept = json!({"metadata": {"name": set.name}, "spec": {"template": template}});
+        let data = json!({STABLE_REVISION: names::revision(template).name, STABLE_SET: kept.to_string()});
+        self.patch(anchor, json!({"data": data})).await
+    }
+
     async fn revert(&self, seen: &Seen, set: &Key) -> Result<Value, Error> {
         let set = self.cluster.get(&Kind::REPLICA_SET, set).await?.ok_or(Error::NotFound)?;
         let before = self.cluster.get(&seen.kind, &seen.key).await?.ok_or(Error::NotFound)?;
@@ -208,7 +227,7 @@ impl Writer {
     }
 
     /// Changes a user's fields and gives them back, or their next server-side apply would meet a conflict.
-    async fn replace_unowned(&self, before: &Value, after: &Value) -> Result<Value, Error> {
+    pub async fn replace_unowned(&self, before: &Value, after: &Value) -> Result<Value, Error> {
         let Seen { kind, key, .. } = Seen::of(before);
         let mut object = self.fenced()?.replace(&kind, &key, after).await?;
         for _ in 0..10 {
@@ -229,6 +248,12 @@ impl Writer {
 /// Whether an object was generated, and under which anchor.
 fn maker(object: &Value) -> (Option<&str>, &Value) {
     (object.label(names::GENERATED), &object["metadata"]["ownerReferences"][0]["name"])
+}
+
+/// Whether `theirs` is a generated object that a restore has left without its owner.
+fn is_restored(ours: &Value, theirs: &Value) -> bool {
+    let (label, owner) = maker(theirs);
+    label.is_some() && label == ours.label(names::GENERATED) && owner.is_null()
 }
 
 /// A JSON patch, so that what `value` lacks is removed.
@@ -255,8 +280,12 @@ fn restored_owners(before: &Value, now: &Value) -> Vec<Value> {
 
 fn blocker(id: &ObjectId, error: &Error) -> Blocker {
     let (reason, remedy) = match error {
-        Error::Forbidden(_) => ("Forbidden", "; allow it, as the roles of `laneway install` do"),
-        Error::Refused(_) => ("WriteRefused", "; correct what it names"),
+        Error::Forbidden(why) if why.contains("exceeded quota") => ("OverQuota", "; raise that ResourceQuota"),
+        // Admission answers 403 too, and no role would help there.
+        Error::Forbidden(why) if why.contains("cannot ") || why.contains("Unauthorized") => {
+            ("Forbidden", "; allow it, as the roles of `laneway install` do")
+        }
+        Error::Forbidden(_) | Error::Refused(_) => ("WriteRefused", "; correct what it names"),
         Error::NotFound | Error::Conflict | Error::Unavailable(_) => (Blocker::RETRYING, ""),
     };
     Blocker { reason, message: format!("{id} cannot be written: {error}{remedy}") }

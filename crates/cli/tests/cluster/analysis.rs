@@ -33,7 +33,6 @@ fn a_canary_that_fails_one_request_in_twenty_is_taken_back() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_canary_that_is_half_again_as_slow_is_taken_back() {
     is_taken_back("slow", ("v1-70", "v2-105"), "latency: ");
 }
@@ -58,7 +57,6 @@ fn a_healthy_canary_is_promoted_and_an_outage_of_both_versions_aborts_nothing() 
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn every_preset_is_a_valid_query_and_no_data_asks_for_a_person() {
     let mut shop = judged("no-data", "v1");
     shop.rollout["spec"]["steps"][1].put(&["analysis"], json!({"maxDuration": "2s", "onInconclusive": "Advance"}));

@@ -24,13 +24,15 @@ fn what_a_rollout_lacks_is_named_and_it_starts_once_that_is_there() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn what_cannot_be_released_safely_is_blocked_with_the_remedy() {
     let mut shop = Shop::new("unsafe", 50);
     shop.start();
     let (load, stable) = (shop.load(), shop.pods("v1"));
     type Spoil = fn(&mut Shop);
-    let cases: [(&str, &str, Spoil); 6] = [
+    let cases: [(&str, &str, Spoil); 7] = [
+        ("Unsupported", "runs two versions at once", |shop| {
+            shop.deployment.put(&["spec", "strategy"], json!({"type": "Recreate", "rollingUpdate": null}))
+        }),
         ("Unsupported", "set it to 1 or more", |shop| shop.deployment.put(&["spec", "revisionHistoryLimit"], 0)),
         ("InvalidSpec", "StatefulSet", |shop| shop.rollout.put(&["spec", "workloadRef", "kind"], "StatefulSet")),
         ("PausedByUser", "kubectl rollout resume", |shop| shop.deployment.put(&["spec", "paused"], true)),
@@ -70,7 +72,6 @@ fn a_second_rollout_for_a_workload_does_not_disturb_the_first() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_service_that_other_pods_share_is_not_cut_off_from_them() {
     let mut shop = Shop::new("shared-service", 50);
     let mut wide = service("wide", "");
@@ -158,7 +159,6 @@ fn alone_a_missing_definition_or_permission_blocks_only_those_who_need_it() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_workload_that_its_rollout_no_longer_names_is_let_go_and_reported() {
     let mut shop = Shop::new("let-go", 50);
     shop.start();

@@ -5,7 +5,6 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use crate::support::*;
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn alone_a_killed_leader_is_replaced_and_no_step_is_repeated() {
     let mut shop = Shop::in_turn(Turn::alone(), "failover", 50);
     shop.start();
@@ -24,7 +23,6 @@ fn alone_a_killed_leader_is_replaced_and_no_step_is_repeated() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn alone_a_leader_that_cannot_renew_stops_writing_before_its_lease_ends() {
     let mut shop = Shop::in_turn(Turn::alone(), "fenced", 50);
     shop.start();
@@ -55,7 +53,6 @@ fn alone_a_leader_that_cannot_renew_stops_writing_before_its_lease_ends() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn alone_an_idle_controller_writes_only_its_lease_and_a_restart_starts_no_release() {
     let mut shop = Shop::in_turn(Turn::alone(), "idle", 50);
     shop.start();

@@ -14,14 +14,12 @@ fn shell(shop: &Shop, folder: &Path, commands: &str) -> Ran {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn the_first_release_goes_as_written() {
     let ran = shell(&Shop::new("first", 50), &root(), &script("docs/first-release.md")).ok();
     assert!(ran.out.contains("kind: Rollout") && ran.out.contains("checkout (canary) 100%"), "{}", ran.out);
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn alone_with_the_controller_down_traffic_is_taken_back_and_a_fix_is_shipped_by_hand() {
     let _turn = Turn::alone();
     let [mut back, mut fixed] = ["back", "fixed"].map(|name| Shop::in_turn(Turn::Nested, name, 50));

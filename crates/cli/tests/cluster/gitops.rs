@@ -70,7 +70,6 @@ fn release_under(name: &str, verb: &str, diff: &str) {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn client_side_apply_keeps_the_split_and_lands_its_edits() {
     release_under("client-side", "apply", "diff");
 }
@@ -81,7 +80,6 @@ fn server_side_apply_keeps_the_split_and_meets_no_conflict() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn replace_keeps_the_split_the_hold_and_the_label() {
     let mut shop = Shop::new("replace", 30);
     shop.start();
@@ -108,7 +106,6 @@ fn replace_keeps_the_split_the_hold_and_the_label() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn helm_upgrades_and_rolls_back_in_mid_release() {
     let mut shop = Shop::new("helm", 30);
     let chart = tempfile::tempdir().unwrap();

@@ -3,7 +3,6 @@
 use crate::support::*;
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn scaling_at_any_moment_never_cuts_the_canary() {
     let mut shop = Shop::new("scaling", 50);
     shop.deployment.remove(&["spec", "replicas"]);
@@ -49,7 +48,6 @@ fn set_bounds(scaler: &mut Value, replicas: u32) {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn scaling_to_zero_and_back_while_held_starts_stable() {
     let mut shop = Shop::new("zero", 50);
     // Before Laneway, a bad version was rolled out and back, so its ReplicaSet is the last that was made.
@@ -81,41 +79,41 @@ fn scaling_to_zero_and_back_while_held_starts_stable() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
-fn a_replaced_deployment_is_not_left_behind_a_dead_pin() {
+fn a_replaced_deployment_takes_its_steps_and_is_not_left_behind_a_dead_pin() {
     let mut shop = Shop::new("replaced", 50);
     shop.start();
     shop.release("v2");
+    let replaced = shop.status()["canaryRevision"].clone();
     shop.set_version("v3");
     shop.send("replace --force", std::slice::from_ref(&shop.deployment)).ok();
-    shop.await_rest("v3");
-    await_versions(&shop.routed("/"), &["v3"]);
-    await_versions(&shop.direct("shop", 80), &["v3"]);
+    shop.await_status("the gate", |status| status["phase"] == "Paused" && status["canaryRevision"] != replaced);
+    await_versions(&shop.routed("/"), &["v1", "v3"]);
+    await_versions(&shop.direct("shop", 80), &["v1"]);
     assert_eq!(shop.get("deployments/shop").label(MANAGED), Some("shop"));
     assert!(shop.status()["history"][0]["reason"].text().contains("deleted or replaced"));
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
-fn a_rolling_update_that_a_hold_freezes_is_finished_first() {
+fn a_rolling_update_that_is_under_way_at_adoption_is_taken_back_and_released() {
     let mut shop = Shop::new("frozen", 50);
     // Each new pod takes a while to count, so the update is caught half-way.
     shop.deployment.put(&["spec", "replicas"], 4);
-    shop.deployment.put(&["spec", "minReadySeconds"], 5);
+    shop.deployment.put(&["spec", "minReadySeconds"], 8);
     shop.deployment.put(&["spec", "strategy", "rollingUpdate"], json!({"maxSurge": 1, "maxUnavailable": 0}));
     let rollout = shop.rollout.take();
     shop.apply();
     shop.kubectl("rollout status deployment/shop --timeout 2m").ok();
     let load = shop.load();
     shop.set_version("v2");
+    shop.apply();
+    eventually("a mixture", || shop.pods("v1").len() < 4);
     shop.rollout = rollout;
     shop.apply();
-    eventually("a mixture", || shop.get("deployments/shop").label(MANAGED).is_some() && shop.pods("v1").len() < 4);
 
-    shop.release("v3");
-    assert_eq!((shop.pods("v1").len(), shop.status()["history"].items().len()), (0, 0));
-    await_versions(&shop.routed("/"), &["v2", "v3"]);
-    assert_eq!(sample(&shop.direct("shop", 80), 30).versions(), ["v2"]);
+    shop.await_phase("Paused");
+    until("stable at full size", || (shop.pods("v1").len(), shop.pods("v2").len()), |pods| *pods == (4, 2));
+    await_versions(&shop.routed("/"), &["v1", "v2"]);
+    assert_eq!(sample(&shop.direct("shop", 80), 30).versions(), ["v1"]);
     load.end();
 }
 
@@ -136,7 +134,6 @@ fn canary_metadata_stays_on_the_canary_and_the_deployment_rolls() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_rolling_promotion_that_fails_keeps_the_canary_serving() {
     let mut shop = stuck_rolling("rolling", json!({"promotion": "Rolling"}));
     let load = shop.load();
@@ -169,7 +166,6 @@ fn stuck_rolling(name: &str, spec: Value) -> Shop {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_failed_promotion_can_be_aborted() {
     let shop = stuck_rolling("given-up", json!({"promotion": "Rolling"}));
     let (load, stable) = (shop.load(), shop.pods("v1"));
@@ -184,7 +180,6 @@ fn a_failed_promotion_can_be_aborted() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_canary_that_dies_in_the_hand_over_gives_the_traffic_back() {
     let shop = stuck_rolling("dying", json!({"promotion": "Rolling"}));
     shop.kubectl(r#"patch resourcequota tight -p {"spec":{"hard":{"pods":"2"}}}"#).ok();
@@ -195,7 +190,6 @@ fn a_canary_that_dies_in_the_hand_over_gives_the_traffic_back() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn pods_with_the_canarys_metadata_never_become_stable() {
     let mut shop = stuck_rolling("unswappable", json!({"patchCanaryMetadata": {"labels": {"track": "canary"}}}));
     let (load, stable) = (shop.load(), shop.pods("v1"));

@@ -29,7 +29,6 @@ fn assert_promoted(shop: &Shop, load: Load) {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn an_argo_rollout_completes_a_release() {
     let mut shop = Shop::new("from-argo", 0);
     let mut rollout = deployment("shop", "v1", 1);
@@ -81,7 +80,6 @@ spec:
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn an_argo_blue_green_rollout_moves_its_service_once_it_is_promoted() {
     let mut shop = Shop::new("from-blue-green", 0);
     let rollout = yaml(
@@ -105,7 +103,6 @@ spec:
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_flagger_canary_completes_a_release() {
     let mut shop = Shop::new("from-flagger", 0);
     let namespace = &shop.namespace;
@@ -138,7 +135,6 @@ spec:
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_kruise_rollout_completes_a_release() {
     let mut shop = Shop::new("from-kruise", 0);
     let rollout = yaml(

@@ -87,7 +87,12 @@ fn alone_uninstall_takes_releases_back_first_and_helm_installs_for_some_namespac
     shop.release("v2");
     let _reinstall = Reinstall;
     let left = run("laneway uninstall", "").ok();
-    assert!(left.err.contains(&format!("Deployment {}/shop stays paused", shop.namespace)), "{left:?}");
+    assert!(left.err.contains(&format!("Deployment {}/shop has its stable template", shop.namespace)), "{left:?}");
+    shop.send("apply", std::slice::from_ref(&shop.deployment)).refused("Laneway held this template back");
+    let mut next = shop.deployment.clone();
+    next.put(&["spec", "template", "metadata", "annotations", "next"], "yes");
+    let rolled = shop.send("apply --dry-run=server -o json", &[next]).ok().out;
+    assert!(!rolled.contains("paused") && !rolled.contains("laneway"), "{rolled}");
     shop.assert_traffic_is_theirs();
     assert_eq!(shop.pods(""), stable);
     let kinds = "crds,clusterroles,clusterrolebindings,mutatingwebhookconfigurations,roles,leases,secrets,deployments";
@@ -100,6 +105,8 @@ fn alone_uninstall_takes_releases_back_first_and_helm_installs_for_some_namespac
     await_controller();
     let elsewhere = Shop::in_turn(Turn::Nested, "unwatched", 50);
     elsewhere.send("create", std::slice::from_ref(&elsewhere.rollout)).ok();
+    shop.set_version("v1");
+    shop.start();
     shop.release("v2");
     shop.promote("v2");
     assert!(elsewhere.status().is_null());

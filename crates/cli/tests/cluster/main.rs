@@ -16,8 +16,10 @@ mod install;
 mod lanes;
 #[path = "../manual/mod.rs"]
 mod manual;
+mod neighbours;
 mod policies;
 mod release;
+mod restore;
 mod routers;
 mod routes;
 mod sidecars;

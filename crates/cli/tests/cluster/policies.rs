@@ -27,7 +27,6 @@ fn example(runtime: &Runtime, signer: &Signer) -> Option<(KeyServer, [Value; 3])
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn policies_hold_on_two_proxies_through_a_release_and_a_hundred_changes_drain_nothing() {
     let (mut shop, runtime, signer) = (Shop::new("policies", 50), Runtime::new().unwrap(), Signer::new());
     let Some((keys, [mut api, mut tokens, mut quota])) = example(&runtime, &signer) else { return };
@@ -155,7 +154,6 @@ fn policies_hold_on_two_proxies_through_a_release_and_a_hundred_changes_drain_no
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn alone_a_sidecar_keeps_its_policy_and_keys_when_the_leader_and_the_issuer_go() {
     let (mut shop, runtime, signer) =
         (Shop::in_turn(Turn::alone(), "keys", 50), Runtime::new().unwrap(), Signer::new());

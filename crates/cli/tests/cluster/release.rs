@@ -17,8 +17,8 @@ fn adoption_restarts_nothing_and_deletion_at_rest_leaves_no_trace() {
     shop.assert_nothing_is_left();
     shop.kubectl("delete lro shop").ok();
 
-    let after = shop.get("deployments/shop");
-    assert_eq!((&after["spec"], after.label(MANAGED)), (&before["spec"], None));
+    let after = until("the labels to go", || shop.get("deployments/shop"), |after| after.label(MANAGED).is_none());
+    assert_eq!((&after["spec"], &after["metadata"]["labels"]), (&before["spec"], &before["metadata"]["labels"]));
     assert_eq!(after["metadata"]["generation"], before["metadata"]["generation"]);
     assert_eq!(shop.pods("v1"), pods);
     load.end();
@@ -59,7 +59,7 @@ fn a_promotion_keeps_the_tested_pods_and_every_other_selector_stays_on_stable() 
     run(&format!("kubectl laneway promote shop -n {}", shop.namespace), "").ok();
     let done: Value = shop.laneway("status shop --wait --timeout 2m -o json").ok().out.parse().unwrap();
     shop.await_rest("v2");
-    assert!(tested.len() == 1 && shop.pods("v2").is_superset(&tested));
+    assert!(tested.len() == 2 && shop.pods("v2").is_superset(&tested));
     assert_eq!(shop.list("replicasets").len(), 2, "no twin of the canary is left");
     let past = &done["status"]["history"][0];
     let me = kubectl("auth whoami -o jsonpath={.status.userInfo.username}").ok().out;
@@ -107,10 +107,8 @@ fn an_aborted_deployment_stays_held_until_git_is_reverted() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_third_revision_returns_the_traffic_first_and_starts_at_the_first_step() {
     let mut shop = Shop::new("third", 75);
-    shop.deployment.put(&["spec", "strategy"], json!({"type": "Recreate"}));
     shop.start();
     let load = shop.load();
     shop.release("v2");
@@ -130,12 +128,10 @@ fn a_third_revision_returns_the_traffic_first_and_starts_at_the_first_step() {
     let tested = shop.pods("v7");
     shop.promote("v7");
     assert_eq!(shop.pods("v7"), tested);
-    assert_eq!(shop.get("deployments/shop")["spec"]["strategy"]["type"], "Recreate");
     load.end();
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn deleting_the_rollout_in_any_way_aborts_and_ships_nothing() {
     let mut shop = Shop::new("deletion", 50);
     shop.start();
@@ -152,11 +148,18 @@ fn deleting_the_rollout_in_any_way_aborts_and_ships_nothing() {
     eventually("an Event that reports the hold", || {
         shop.list("events").iter().any(|one| one["reason"] == "LeftPaused")
     });
+    // A sync of the same manifest leaves it held, and says so. The next template rolls out.
+    let synced = shop.send("replace", std::slice::from_ref(&shop.deployment)).ok();
+    assert!(synced.err.contains("was never released"), "{synced:?}");
+    assert_eq!(shop.get("deployments/shop")["spec"]["paused"], true);
     assert_eq!(load.end()[1].versions(), ["v1"]);
+    shop.set_version("v3");
+    shop.send("apply", std::slice::from_ref(&shop.deployment)).ok();
+    until("the next template", || (shop.pods("v3").len(), shop.pods("").len()), |pods| *pods == (2, 2));
+    assert!(!shop.get("deployments/shop")["metadata"]["labels"].to_string().contains("laneway"));
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn deletion_finishes_when_the_workload_and_the_route_are_gone() {
     let mut shop = Shop::new("gone", 50);
     shop.start();
@@ -170,7 +173,6 @@ fn deletion_finishes_when_the_workload_and_the_route_are_gone() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_canary_that_never_gets_ready_is_aborted_at_the_deadline() {
     let mut shop = Shop::new("deadline", 50);
     shop.rollout.put(&["spec", "progressDeadline"], "8s");
@@ -183,7 +185,6 @@ fn a_canary_that_never_gets_ready_is_aborted_at_the_deadline() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn the_header_route_is_back_once_a_lost_canary_pod_is_replaced() {
     let mut shop = Shop::new("eviction", 50);
     shop.start();
@@ -195,7 +196,6 @@ fn the_header_route_is_back_once_a_lost_canary_pod_is_replaced() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn without_a_router_pod_counts_give_the_share() {
     let mut shop = Shop::new("unrouted", 50);
     shop.deployment.put(&["spec", "replicas"], 3);
@@ -215,7 +215,6 @@ fn without_a_router_pod_counts_give_the_share() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_preview_service_leads_to_the_canary_alone() {
     let mut shop = Shop::new("preview", 50);
     shop.rollout.put(&["spec", "steps"], json!([{"pause": {}}]));

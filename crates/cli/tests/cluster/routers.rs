@@ -155,7 +155,6 @@ fn carries_the_suite(name: &str) {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_traefik_ingress_route_carries_the_suite() {
     carries_the_suite("traefik");
 }
@@ -166,13 +165,11 @@ fn a_traefik_gateway_carries_the_suite() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_traefik_nginx_ingress_carries_the_suite() {
     carries_the_suite("traefik-nginx");
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn the_api_server_takes_every_planned_object_with_strict_validation() {
     if std::env::var_os("LANEWAY_TEST_CRDS").is_none() {
         not_checked("the routers' schemas, since the stand-in definitions take anything");
@@ -231,25 +228,21 @@ fn istio_and_emissary_move_together() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn an_istio_delegate_and_higress_move_together() {
     writes_its_plan_and_cleans_up(&["istio-delegate", "higress"], "header-and-weights");
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_mesh_service_without_a_virtual_service_gets_one_for_its_callers() {
     writes_its_plan_and_cleans_up(&["istio-mesh"], "callers");
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn linkerd_and_a_generated_smi_split_move_together() {
     writes_its_plan_and_cleans_up(&["smi", "linkerd"], "fine-weights");
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_users_smi_split_is_divided_and_restored() {
     writes_its_plan_and_cleans_up(&["smi-own-split"], "weights");
 }

@@ -37,7 +37,6 @@ fn two_releases_share_a_route_and_leave_its_other_rules_alone() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn an_overlay_carries_the_weights_and_the_users_route_is_never_written() {
     let mut shop = Shop::new("overlay", 30);
     let managed = json!([{"name": "testers"}, {"name": "weights", "canaryRoute": true}]);
@@ -55,7 +54,6 @@ fn an_overlay_carries_the_weights_and_the_users_route_is_never_written() {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_route_that_is_kept_leads_to_stable_until_the_rollout_goes() {
     let mut shop = Shop::new("lasting", 30);
     let managed = json!([{"name": "testers", "removeOnRolloutComplete": false}]);
@@ -93,7 +91,6 @@ fn mirror() -> Value {
 }
 
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_step_that_traefik_would_get_wrong_blocks_the_whole_release() {
     let mut shop = Shop::new("refused", 30);
     shop.start();
@@ -112,7 +109,6 @@ fn a_step_that_traefik_would_get_wrong_blocks_the_whole_release() {
 
 /// No router serves this Gateway, so only the API server judges what is written.
 #[test]
-#[ignore = "runs in `make full-test`"]
 fn a_mirror_and_a_tiny_weight_are_written_for_a_class_that_has_them() {
     let mut shop = Shop::new("other-class", 30);
     let object = |kind: &str, name: &str, spec: Value| json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});

@@ -68,6 +68,12 @@ fn definition(kind: &Kind, short: &str, mut root: Value, columns: Vec<Value>) ->
     root.put(&["required"], json!(["spec"]));
     root.put(&["description"], root["properties"]["spec"]["description"].clone());
     let resource = cluster::resource(kind);
+    let mut names =
+        json!({"kind": kind.name, "plural": resource.plural, "shortNames": [short], "categories": ["laneway"]});
+    // A singular name would win over the short name of ResourceQuota.
+    if *kind == Kind::QUOTA {
+        names.put(&["singular"], "lanewayquota");
+    }
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": Kind::DEFINITION.name,
@@ -80,7 +86,7 @@ fn definition(kind: &Kind, short: &str, mut root: Value, columns: Vec<Value>) ->
         "spec": {
             "group": kind.group,
             "scope": "Namespaced",
-            "names": {"kind": kind.name, "plural": resource.plural, "shortNames": [short], "categories": ["laneway"]},
+            "names": names,
             "versions": [{
                 "name": resource.version,
                 "served": true,
@@ -164,7 +170,7 @@ fn the_chart_has_the_definitions_of_the_types() {
         standing(&Kind::ROUTE_GROUP, "lrg", &[]),
         standing(&Kind::API_SPEC, "lapi", &["Accepted"]),
         standing(&Kind::AUTHENTICATION, "lap", &["Accepted", "Enforced"]),
-        standing(&Kind::QUOTA, "lq", &["Accepted", "Enforced"]),
+        standing(&Kind::QUOTA, "lquota", &["Accepted", "Enforced"]),
     ];
     if std::env::var_os("LANEWAY_WRITE_GENERATED").is_some() {
         let documents = definitions.each_ref().map(|definition| serde_saphyr::to_string(definition).unwrap());

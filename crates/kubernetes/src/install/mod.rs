@@ -2,6 +2,8 @@
 
 #[cfg(test)]
 mod definitions;
+mod put_back;
+mod stand_in;
 mod template;
 mod uninstall;
 

@@ -10,21 +10,26 @@ use laneway_api::{
     problem::Problem,
 };
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
-use super::Installation;
+use super::{Installation, put_back::put_back, stand_in::stand_in};
 use crate::{
     cluster::{Cluster, Error},
     edit::Record,
     names,
-    world::is_going,
+    world::{is_going, letting_go},
 };
 
 pub enum Uninstalled {
     Done {
         removed: Vec<ObjectId>,
-        /// The Deployments whose template was never released.
-        left_paused: Vec<Key>,
+        /// The held Deployments that have stable's template again, each with the policy that refuses the other.
+        put_back: Vec<(Key, String)>,
+        /// The held Deployments for which that failed, each with the reason.
+        left_paused: Vec<(Key, String)>,
     },
     /// These are not done with, each with its message. Nothing else was removed.
     Waiting(Vec<(ObjectId, String)>),
@@ -53,9 +58,21 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
         return Err(needy);
     }
     let mut removed = Vec::new();
+    let controllers = list(cluster, &Kind::DEPLOYMENT, names::INSTALLED).await?;
+    let has_controller =
+        controllers.iter().any(|one| !is_going(one) && one["status"]["availableReplicas"].as_u64() > Some(0));
+    if !has_controller {
+        // The webhook would refuse the writes, and a controller that came back would compete for them.
+        remove(cluster, &Kind::WEBHOOKS, names::INSTALLED, &mut removed).await?;
+        remove(cluster, &Kind::DEPLOYMENT, names::INSTALLED, &mut removed).await?;
+    }
     remove(cluster, &Kind::ROLLOUT, "", &mut removed).await?;
     remove(cluster, &Kind::LANE, "", &mut removed).await?;
     remove(cluster, &Kind::SPLIT, "", &mut removed).await?;
+    let mut standing_in = JoinSet::new();
+    if !has_controller && !unfinished(cluster).await?.is_empty() {
+        standing_in.spawn(stand_in(cluster.clone(), patience));
+    }
     let left = timeout(patience, async {
         while !unfinished(cluster).await?.is_empty() {
             sleep(Duration::from_millis(500)).await;
@@ -63,23 +80,39 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
         Ok::<(), Vec<Problem>>(())
     });
     left.await.unwrap_or(Ok(()))?;
+    standing_in.shutdown().await;
     let left = unfinished(cluster).await?;
     if !left.is_empty() {
         return Ok(Uninstalled::Waiting(left));
+    }
+    // The webhook goes first: without its pods it would refuse writes.
+    remove(cluster, &Kind::WEBHOOKS, names::INSTALLED, &mut removed).await?;
+    let (mut resumed, mut left_paused) = (Vec::new(), Vec::new());
+    for deployment in list(cluster, &Kind::DEPLOYMENT, names::HELD).await? {
+        if deployment["spec"]["paused"] == true && !is_going(&deployment) {
+            match put_back(cluster, &deployment).await {
+                Ok(policy) => resumed.push((deployment.key(), policy)),
+                Err(error) => left_paused.push((deployment.key(), error.to_string())),
+            }
+        }
+    }
+    for deployment in list(cluster, &Kind::DEPLOYMENT, names::MANAGED).await? {
+        match cluster.patch(&Kind::DEPLOYMENT, &deployment.key(), &letting_go(&deployment)).await {
+            Ok(_) | Err(Error::NotFound) => {}
+            Err(error) => return Err(error.problems(&format!("take the labels off {}", deployment.id()))),
+        }
     }
     let everything = Installation::default().objects();
     let mut kinds = Vec::from_iter(everything.map_err(|invalid| vec![invalid.at("")])?.iter().map(Kind::of).rev());
     // The namespace may hold more than Laneway.
     kinds.retain(|kind| kind.name != "Namespace");
-    // The webhook goes first: without its pods it would refuse writes. The Lease goes when nobody may make it again.
+    // The Lease goes when nobody may make it again.
     for (index, kind) in kinds.iter().chain([&Kind::LEASE, &Kind::GATEWAY_CLASS]).enumerate() {
         if !kinds.iter().take(index).any(|earlier| earlier == kind) {
             remove(cluster, kind, names::INSTALLED, &mut removed).await?;
         }
     }
-    let held = list(cluster, &Kind::DEPLOYMENT, names::HELD).await?;
-    let left_paused = held.iter().filter(|deployment| deployment["spec"]["paused"] == true).map(Json::key).collect();
-    Ok(Uninstalled::Done { removed, left_paused })
+    Ok(Uninstalled::Done { removed, put_back: resumed, left_paused })
 }
 
 /// The Rollouts that have not ended, and the routes that still carry a split.

@@ -22,7 +22,7 @@ use shelf::{Change, Shelf};
 pub use stale::{Stale, Staleness};
 pub use terms::{Term, gateway_of, member_specs, split_services};
 use tokio::sync::watch;
-pub use trim::{ADDRESSES, LEAVING_PODS, PORTS, READY_PODS, REVISION, is_inherited, key_of};
+pub use trim::{ADDRESSES, FAILURE, LEAVING_PODS, PORTS, READY_PODS, REVISION, is_inherited, key_of};
 
 /// Whether a kind can be read.
 #[derive(Clone, Debug, PartialEq, Eq)]

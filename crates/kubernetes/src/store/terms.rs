@@ -56,6 +56,13 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
         terms.extend((kind == Kind::DEPLOYMENT).then(|| Term::Anchored(names::anchor(name))));
         terms.extend((kind == Kind::CONFIG_MAP).then(|| Term::Anchored(name.to_owned())));
     }
+    let named_owner = object["metadata"]["annotations"][names::OWNER].as_str();
+    if let Some(term) = named_owner.map(|anchor| Term::Anchored(anchor.to_owned()))
+        && object.label(names::GENERATED).is_some()
+        && !terms.contains(&term)
+    {
+        terms.push(term);
+    }
     terms.extend(object.label(names::MANAGED).map(|rollout| Term::Managed(rollout.to_owned())));
     let spec = &object["spec"];
     let subject = match kind {

@@ -7,6 +7,8 @@ use crate::names;
 
 /// A field that stands for the pod template of a Deployment or ReplicaSet.
 pub const REVISION: &str = "revision";
+/// The field of a ReplicaSet's status that says why it cannot make its pods.
+pub const FAILURE: &str = "failure";
 /// The fields that stand for the endpoints of an EndpointSlice. A leaving pod is terminating, and still serves.
 pub const READY_PODS: &str = "readyPods";
 pub const LEAVING_PODS: &str = "leavingPods";
@@ -62,7 +64,7 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
         _ if [Kind::ROLLOUT, Kind::LANE, Kind::INGRESS, Kind::INGRESS_CLASS].contains(kind) => {
             !name.starts_with("kubectl.kubernetes.io/")
         }
-        _ if *kind == Kind::REPLICA_SET => name == names::NUMBER,
+        _ if *kind == Kind::REPLICA_SET => name == names::NUMBER || name == names::OWNER,
         _ => name.starts_with("laneway.dev/") || is_inherited(name),
     });
     keep(&mut object, "metadata", &METADATA);
@@ -82,7 +84,13 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
             object.put(&["spec", "template"], json!({"metadata": {"labels": labels}}));
         }
         object.put(&[REVISION], json!(revision));
+        let conditions = object["status"]["conditions"].items();
+        let failure = conditions.iter().find(|one| one["type"] == "ReplicaFailure" && one["status"] == "True");
+        let failure = failure.map(|condition| condition["message"].clone());
         keep(&mut object, "status", &["observedGeneration", "replicas", "availableReplicas", "updatedReplicas"]);
+        if let Some(message) = failure {
+            object.put(&["status", FAILURE], message);
+        }
     }
     if *kind == Kind::REPLICA_SET {
         keep(&mut object, "spec", &["replicas", "template"]);

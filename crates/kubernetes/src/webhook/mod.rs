@@ -4,6 +4,8 @@ mod check;
 mod edit;
 mod hold;
 mod inject;
+mod namespace;
+mod restore;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +22,7 @@ use laneway_api::{json::Json, kind::Kind, text::Name};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{built_in::Settings, cluster::Cluster, metrics::Metrics};
+use crate::{built_in::Settings, cluster::Cluster, metrics::Metrics, store::Store};
 
 /// Twice the largest object that an API server takes, and some.
 const LARGEST_REVIEW: usize = 8 << 20;
@@ -50,19 +52,29 @@ impl Answer {
     }
 }
 
-pub fn router(cluster: &Cluster, metrics: Arc<Metrics>, settings: Arc<Settings>) -> Router {
-    let state = (cluster.within(Duration::from_secs(3)), metrics, settings);
-    Router::new().route("/{hook}", post(admit)).layer(DefaultBodyLimit::max(LARGEST_REVIEW)).with_state(state)
+#[derive(Clone)]
+struct Shared {
+    cluster: Cluster,
+    store: Arc<Store>,
+    metrics: Arc<Metrics>,
+    settings: Arc<Settings>,
+}
+
+pub fn router(cluster: &Cluster, store: Arc<Store>, metrics: Arc<Metrics>, settings: Arc<Settings>) -> Router {
+    let shared = Shared { cluster: cluster.within(Duration::from_secs(3)), store, metrics, settings };
+    Router::new().route("/{hook}", post(admit)).layer(DefaultBodyLimit::max(LARGEST_REVIEW)).with_state(shared)
 }
 
 async fn admit(
-    State((cluster, metrics, settings)): State<(Cluster, Arc<Metrics>, Arc<Settings>)>,
+    State(Shared { cluster, store, metrics, settings }): State<Shared>,
     Path(hook): Path<String>,
     Body(review): Body<Value>,
 ) -> Result<Body<Value>, StatusCode> {
     let (began, request) = (Instant::now(), &review["request"]);
     let answer = match hook.as_str() {
         "hold" => hold::hold(request, is_managed(&cluster, request).await),
+        "restore" => restore::restore(request, &store.read()),
+        "namespace" => namespace::deletion(request, &store.read()),
         "edit" => edit::users(request),
         "own-edit" => edit::controllers(request),
         "check" => check::check_with_templates(&cluster, request).await,

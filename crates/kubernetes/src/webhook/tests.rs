@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     edit::{Edit, Record, unedited},
-    names::{GIVEN_BY, HASH, HELD, MANAGED},
+    names::{GIVEN_BY, HASH, HELD, MANAGED, STABLE},
 };
 
 fn deployment(image: &str, paused: bool, labels: &[&str]) -> Value {
@@ -36,7 +36,26 @@ fn only_a_write_that_could_roll_out_is_held_however_often_it_is_seen() {
         assert_eq!((once["spec"]["paused"] == true, once.label(HELD).is_some()), expected, "{what}");
         assert_eq!(once.label(MANAGED), Some("shop"), "{what}");
         assert_eq!(hold::hold(&json!({"oldObject": old, "object": once}), true).object, once, "{what}");
-        assert_eq!(hold::hold(&json!({"oldObject": old, "object": new}), false).object, new, "{what}");
+        if *old != held {
+            assert_eq!(hold::hold(&json!({"oldObject": old, "object": new}), false).object, new, "{what}");
+        }
+    }
+}
+
+#[test]
+fn without_its_rollout_a_held_template_stays_back_and_the_next_rolls_out() {
+    let mut held = deployment("v2", true, &[STABLE]);
+    held.put(&["metadata", "labels", HELD], "true");
+    let write = |new: &Value, manager: &str| {
+        hold::hold(&json!({"oldObject": held, "object": new, "options": {"fieldManager": manager}}), false)
+    };
+    let synced = write(&deployment("v2", false, &[]), "argocd-controller");
+    assert_eq!((synced.object, synced.warnings.len()), (held.clone(), 1));
+    for (new, manager) in
+        [(deployment("v3", true, &[HELD, STABLE]), "helm"), (deployment("v2", false, &[HELD]), "kubectl-rollout")]
+    {
+        let rolled = write(&new, manager).object;
+        assert!(rolled["spec"]["paused"].is_null() && rolled["metadata"]["labels"] == json!({}), "{rolled}");
     }
 }
 

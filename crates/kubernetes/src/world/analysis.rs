@@ -157,6 +157,12 @@ impl World<'_> {
             let given = spec.remove(path);
             spec.put(path, given.unwrap_or(default));
         }
+        // A pod that is evicted says nothing of the canary, so another takes its place.
+        if spec["template"]["spec"]["restartPolicy"] == "Never" {
+            let evicted = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
+            let given = spec["podFailurePolicy"]["rules"].items().iter().cloned();
+            spec.put(&["podFailurePolicy", "rules"], Vec::from_iter([evicted].into_iter().chain(given)));
+        }
         // Its result must still be there when it is read.
         spec.remove(&["ttlSecondsAfterFinished"]);
         let name = names::job(&planned.check.name, &probe.id, probe.serial);

@@ -104,10 +104,12 @@ impl<'a> World<'a> {
         let (mut template, mut selector) = (spec["template"].clone(), spec["selector"].clone());
         template.put(&["metadata", "labels", names::HASH], hash.as_str());
         selector.put(&["matchLabels", names::HASH], hash.as_str());
-        let mut labels = template["metadata"]["labels"].clone();
+        // Without these, the Deployment cannot adopt the canary when a restore leaves it with no owner.
+        let mut labels = template["metadata"]["labels"].labels();
+        labels.retain(|name, _| !deployment.selects_by(name));
         if let Some(patch) = self.canary_metadata(fleet) {
             json_patch::merge(&mut template, &json!({"metadata": patch}));
-            labels.put(&[names::REVISION], revision.name.as_str());
+            labels.insert(names::REVISION.to_owned(), revision.name.clone());
         }
         Some(json!({
             "apiVersion": "apps/v1",
@@ -154,6 +156,7 @@ impl<'a> World<'a> {
             named.filter_map(|(name, model)| Some(service_like(&model?, &name, json!({names::HASH: hash.as_ref()?}))));
         services
             .chain(self.entrance(fleet))
+            .chain(self.canary_budget(fleet))
             .chain(self.routers_companions(fleet))
             .find_map(|wanted| self.provide(fleet, wanted, &fleet.companions))
     }

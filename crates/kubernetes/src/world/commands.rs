@@ -25,6 +25,23 @@ fn is_answered(command: &Value) -> bool {
     command["status"]["applied"].is_boolean()
 }
 
+/// The answer that a command had before a restore dropped its status.
+fn noted_answer(command: &Value) -> Option<CommandStatus> {
+    serde_json::from_str(command["metadata"]["annotations"][names::ANSWER].as_str()?).ok()
+}
+
+/// Makes the status and the annotation say the same.
+fn repeat_answer(command: &Value) -> Option<Write> {
+    match (is_answered(command), noted_answer(command)) {
+        (true, None) => {
+            let annotations = json!({names::ANSWER: command["status"].to_string()});
+            Some(Write::patch(command, json!({"metadata": {"annotations": annotations}})))
+        }
+        (false, Some(answer)) => Some(Write::Status(Seen::of(command), json!(answer))),
+        _ => None,
+    }
+}
+
 fn read(object: &Value) -> Result<Command, Vec<Problem>> {
     let spec = decode::<RolloutCommand>(&as_declared(object.clone()))?.spec;
     let problems = spec.problems(&object.key().namespace);
@@ -54,19 +71,26 @@ impl World<'_> {
     pub(super) fn commands(&self) -> Vec<Command> {
         self.addressed()
             .iter()
-            .filter(|command| !is_answered(command))
+            .filter(|command| !is_answered(command) && noted_answer(command).is_none())
             .filter_map(|command| read(command).ok())
             .collect()
     }
 
     pub(super) fn answer(&self, id: &str, answer: &CommandStatus) -> Option<Write> {
-        let command = self.addressed().into_iter().find(|one| one["metadata"]["uid"] == id && !is_answered(one))?;
+        let command = self.addressed().into_iter().find(|one| one["metadata"]["uid"] == id)?;
+        if is_answered(&command) {
+            return repeat_answer(&command);
+        }
         Some(Write::Status(Seen::of(&command), json!(answer)))
     }
 
     /// Refuses what cannot be read, and deletes what is old. One from Git is left: it would come back, and be obeyed again.
     pub(super) fn tidy_commands(&self) -> Option<Write> {
-        let (answered, waiting): (Vec<Value>, Vec<Value>) = self.addressed().into_iter().partition(is_answered);
+        let commands = self.addressed();
+        if let Some(write) = commands.iter().find_map(repeat_answer) {
+            return Some(write);
+        }
+        let (answered, waiting): (Vec<Value>, Vec<Value>) = commands.into_iter().partition(is_answered);
         let refusal = waiting.iter().find_map(|command| {
             let message = read(command).err()?.first()?.to_string();
             Some(Write::Status(Seen::of(command), json!(CommandStatus { applied: false, message })))

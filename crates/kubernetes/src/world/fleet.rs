@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     names,
-    store::{REVISION, Reader, Term},
+    store::{FAILURE, REVISION, Reader, Term},
     write::Write,
 };
 
@@ -25,7 +25,7 @@ pub struct Fleet {
     /// Those of its ReplicaSets that the anchor keeps from it.
     pub parked: Vec<Set>,
     pub canary: Option<Set>,
-    /// The Services, and routers' objects, that stay as long as the canary.
+    /// The Services, budget and routers' objects that stay as long as the canary.
     pub companions: Vec<Value>,
     /// The generated objects that follow the route table, in the order in which they are safely deleted.
     pub overlays: Vec<Value>,
@@ -71,6 +71,11 @@ pub fn controller_of(object: &Value) -> &Value {
     owners.find(|owner| owner["controller"] == true).unwrap_or(&Value::Null)
 }
 
+/// The name of the anchor that a generated object belongs to.
+pub fn anchor_of(object: &Value) -> &str {
+    object["metadata"]["annotations"][names::OWNER].text_or(controller_of(object)["name"].text())
+}
+
 /// The reference by which `owner` controls an object.
 pub fn as_controller(owner: &Value) -> Value {
     let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
@@ -88,7 +93,7 @@ impl Fleet {
         let anchored = |kind: &Kind| reader.find(kind, Some(&key.namespace), Term::Anchored(anchor.clone()));
         let routers = |kind: &Kind| reader.glance(kind, Some(&key.namespace), Term::Anchored(anchor.clone())).1;
         let mut generated = Vec::from_iter(
-            GENERATED_KINDS.map(|kind| routers(&kind)).concat().into_iter().chain(anchored(&Kind::SERVICE)),
+            GENERATED_KINDS.iter().chain([&Kind::BUDGET]).flat_map(routers).chain(anchored(&Kind::SERVICE)),
         );
         generated.retain(|one| !is_going(one));
         let (overlays, companions) =
@@ -113,10 +118,11 @@ impl Fleet {
             let (owner, wanted) = (controller_of(&object).clone(), count(&object["spec"]["replicas"]));
             let available = count(&object["status"]["availableReplicas"]).min(wanted);
             let set = Set { revision: revision(&object), wanted, available, object };
-            if Kind::of(&owner) == Kind::DEPLOYMENT {
-                fleet.own.extend(fleet.deployment.as_ref().filter(|one| owner["uid"] == one.uid()).map(|_| set));
-            } else if set.object.label(names::GENERATED).is_some() {
+            // The label comes first, since a Deployment may adopt a canary that a restore has left without an owner.
+            if set.object.label(names::GENERATED).is_some() {
                 fleet.canary = Some(set);
+            } else if Kind::of(&owner) == Kind::DEPLOYMENT {
+                fleet.own.extend(fleet.deployment.as_ref().filter(|one| owner["uid"] == one.uid()).map(|_| set));
             } else {
                 fleet.parked.push(set);
             }
@@ -142,7 +148,7 @@ impl Fleet {
     }
 
     /// The one ReplicaSet that a held Deployment is left with.
-    pub fn keeper(&self, recorded: Option<&String>) -> Option<&Set> {
+    pub fn keeper(&self, recorded: Option<&str>) -> Option<&Set> {
         let any_active = self.own.iter().any(|set| set.wanted > 0);
         let candidates = || self.own.iter().filter(move |set| set.wanted > 0 || !any_active);
         // A Deployment that comes up from zero may have begun to fill the wrong one.
@@ -151,7 +157,7 @@ impl Fleet {
             .own
             .iter()
             .filter(|set| set.wanted > 0 || none_serves)
-            .filter(|set| Some(&set.revision.name) == recorded)
+            .filter(|set| Some(set.revision.name.as_str()) == recorded)
             .max_by_key(|set| set.wanted);
         vouched.or_else(|| match any_active {
             // A hold has frozen a rolling update. It goes on to the newer version, if that works at all.
@@ -176,6 +182,18 @@ impl Deployment {
     /// Paused by Laneway, rather than by its user.
     pub fn is_held(&self) -> bool {
         self.paused && self.object.label(names::HELD).is_some()
+    }
+
+    /// Whether its strategy says that two versions must never run at once.
+    pub fn recreates(&self) -> bool {
+        self.object["spec"]["strategy"]["type"] == "Recreate"
+    }
+
+    /// Whether its selector looks at this label.
+    pub fn selects_by(&self, label: &str) -> bool {
+        let selector = &self.object["spec"]["selector"];
+        selector["matchLabels"].get(label).is_some()
+            || selector["matchExpressions"].items().iter().any(|expression| expression["key"] == label)
     }
 
     pub fn hold(&self) -> Write {
@@ -204,6 +222,11 @@ impl Set {
 
     pub fn number(&self) -> u64 {
         self.object["metadata"]["annotations"][names::NUMBER].text().parse().unwrap_or(0)
+    }
+
+    /// Why it cannot make its pods.
+    pub fn failure(&self) -> Option<String> {
+        self.object["status"][FAILURE].as_str().map(str::to_owned)
     }
 
     /// Whether it has no pod left but those that are terminating.

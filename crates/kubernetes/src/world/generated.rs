@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{
     World,
     fleet::{Fleet, as_controller},
+    past::SPEC,
 };
 use crate::{names, store::is_inherited, write::Write};
 
@@ -47,7 +48,11 @@ impl World<'_> {
                 "apiVersion": "v1",
                 "kind": Kind::CONFIG_MAP.name,
                 "metadata": {"name": names::anchor(fleet.name()), "namespace": fleet.key.namespace, "labels": labels},
-                "data": {"workload": fleet.name(), "note": "This owns the canary. Deleting it deletes pods that serve."},
+                "data": {
+                    "workload": fleet.name(),
+                    "note": "This owns the canary. Deleting it deletes pods that serve.",
+                    SPEC: self.sound_spec(),
+                },
             }))
         })
     }
@@ -58,6 +63,7 @@ impl World<'_> {
             if object.label(names::GENERATED).is_none() {
                 object.put(&["metadata", "labels", names::GENERATED], names::LASTING);
             }
+            object.put(&["metadata", "annotations", names::OWNER], anchor.key().name);
             object.put(&["metadata", "ownerReferences"], json!([as_controller(anchor)]));
             Write::Create(object)
         })
@@ -72,6 +78,9 @@ impl World<'_> {
         let parts = |object: &Value| json!([object["spec"], object["metadata"]["annotations"]]);
         if parts(&wanted).is_within(&parts(actual)) {
             return None;
+        }
+        if let Some(owner) = actual["metadata"]["annotations"].get(names::OWNER) {
+            wanted.put(&["metadata", "annotations", names::OWNER], owner.clone());
         }
         // A Service's other fields are the API server's, such as its address.
         let spec = if Kind::of(actual) == Kind::SERVICE { "/spec/selector" } else { "/spec" };

@@ -1,11 +1,11 @@
 //! Making the canary's revision the Deployment's own.
 
 use laneway_api::{json::Json, rollout::Promotion, status::Revision};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     World,
-    fleet::{Deployment, Fleet, Set},
+    fleet::{Deployment, Fleet, Set, pod_labels},
 };
 use crate::{names, write::Write};
 
@@ -68,7 +68,9 @@ impl World<'_> {
         }
         let number = fleet.parked.iter().map(Set::number).max().unwrap_or(0) + 1;
         let mut patch = canary.transfer(&deployment.object);
+        patch.put(&["metadata", "labels"], json!(pod_labels(&canary.object)));
         patch.put(&["metadata", "labels", names::GENERATED], Value::Null);
+        patch.put(&["metadata", "annotations", names::OWNER], Value::Null);
         patch.put(&["metadata", "annotations", names::NUMBER], number.to_string());
         Write::patch(&canary.object, patch)
     }

@@ -3,6 +3,7 @@
 //! Nothing here does any input or output. An action is asked again after each of its writes, until it has none.
 
 mod analysis;
+mod budgets;
 mod built_in;
 mod canary;
 mod commands;
@@ -11,6 +12,7 @@ mod generated;
 mod hand_over;
 mod lane;
 mod obstacles;
+mod past;
 mod pins;
 mod preflight;
 mod removal;
@@ -31,16 +33,20 @@ use fleet::Fleet;
 pub use fleet::{as_controller, controller_of, is_going, pod_labels};
 pub use generated::remove_rest;
 use laneway_api::{
-    json::Json,
+    json::{Json, Labels},
     kind::Kind,
     meta::Key,
     rollout::MemberSpec,
-    status::{Member, ReleaseStatus, Revision, Stage},
+    selector::Selector,
+    status::{Member, ReleaseStatus, Revision, Stage, Version},
     table::RouteTable,
 };
 use laneway_core::observed::{Action, Observed, Pods, Workload};
 pub use obstacles::Obstacle;
+pub use past::{SPEC, STABLE_REVISION, STABLE_SET, kept_stable, letting_go};
 pub use routes::{Laid, caller};
+use serde::Deserialize;
+use serde_json::Value;
 pub use subject::{Subject, workloads_of};
 
 use crate::{
@@ -48,6 +54,18 @@ use crate::{
     store::{Reader, Term},
     write::Write,
 };
+
+/// Whether a Deployment's or a budget's selector takes in pods with these labels.
+fn selects_pods(object: &Value, labels: &Labels) -> bool {
+    Selector::deserialize(&object["spec"]["selector"]).is_ok_and(|selector| selector.matches(labels))
+}
+
+/// A ReplicaSet that has fewer available pods than it wants.
+pub struct Short {
+    pub member: String,
+    pub version: Version,
+    pub set: Key,
+}
 
 pub struct World<'a> {
     reader: &'a Reader<'a>,
@@ -131,6 +149,39 @@ impl<'a> World<'a> {
         })
     }
 
+    pub fn short_sets(&self) -> Vec<Short> {
+        let mut short = Vec::new();
+        for fleet in &self.fleets {
+            let own = fleet.own.iter().map(|set| (Version::Stable, set));
+            let sets = own.chain(fleet.canary.iter().map(|set| (Version::Canary, set)));
+            for (version, set) in sets.filter(|(_, set)| set.available < set.wanted) {
+                short.push(Short { member: fleet.name().to_owned(), version, set: set.object.key() });
+            }
+        }
+        short
+    }
+
+    /// Whether deleting the release object would leave more behind than labels. At rest it has no finalizer, so that it
+    /// holds up no namespace's deletion while Laneway is away.
+    pub fn needs_finalizer(&self) -> bool {
+        let is_in_use = |fleet: &Fleet| {
+            fleet.anchor.is_some()
+                || fleet.canary.is_some()
+                || !fleet.companions.is_empty()
+                || fleet.deployment.as_ref().is_some_and(fleet::Deployment::is_held)
+                || self.has_edits(fleet)
+        };
+        self.status.release.is_some() || !self.status.traffic.tables.is_empty() || self.fleets.iter().any(is_in_use)
+    }
+
+    fn tidy_finalizer(&self) -> Option<Write> {
+        if self.needs_finalizer() {
+            self.subject.with_finalizer()
+        } else {
+            self.subject.without_finalizer().filter(|_| !self.subject.intent.deleting)
+        }
+    }
+
     /// The Deployments that it holds.
     pub fn held(&self) -> Vec<Key> {
         let is_held =
@@ -150,10 +201,11 @@ impl<'a> World<'a> {
             .find_map(|fleet| self.remove(fleet).or_else(|| self.tend(fleet)))
             .or_else(|| self.tidy_commands())
             .or_else(|| self.tidy_jobs())
+            .or_else(|| self.tidy_finalizer())
     }
 
     fn workload(&self, fleet: &Fleet) -> Option<Workload> {
-        let untended = self.tend(fleet).or_else(|| self.chores()).is_some() || self.subject.with_finalizer().is_some();
+        let untended = self.tend(fleet).or_else(|| self.chores()).is_some();
         let canary = self.canary_pods(fleet);
         let Some(deployment) = &fleet.deployment else {
             // What a deleted Deployment leaves behind still has to be removed.
@@ -170,39 +222,39 @@ impl<'a> World<'a> {
             false => fleet.own.iter().map(|set| set.available).sum(),
         };
         let previous = self.own_member(fleet).and_then(|member| member.previous.as_ref());
+        let is_handing_over = self.stage(fleet) == Some(Stage::HandingOver);
+        let stable = if is_handing_over { self.handed_over(fleet) } else { self.stable(fleet) };
         Some(Workload {
             uid: deployment.uid().to_owned(),
             desired: deployment.desired.clone(),
             replicas: deployment.replicas,
-            stable: if self.stage(fleet) == Some(Stage::HandingOver) {
-                self.handed_over(fleet)
-            } else {
-                self.stable(fleet)
-            },
+            past: self.past(fleet, deployment, stable.as_ref()),
+            stable,
             stable_pods: Pods { wanted: deployment.replicas, ready },
             canary,
             untended,
             rolls: self.rolls(fleet),
             cannot_hand_over: self.cannot_hand_over(fleet),
             previous_is_gone: previous.is_some_and(|previous| fleet.set_of(&previous.name).is_none()),
-            ..Workload::default()
+            fewest_canary_pods: self.fewest_canary_pods(fleet),
+            stable_trouble: fleet.own.iter().find_map(fleet::Set::failure),
+            canary_trouble: fleet.canary.as_ref().and_then(fleet::Set::failure),
         })
     }
 
     /// What the Deployment's pods run, unless it is a mixture that nobody has vouched for.
     fn stable(&self, fleet: &Fleet) -> Option<Revision> {
         let deployment = fleet.deployment.as_ref()?;
+        if let Some(old) = self.being_replaced(fleet) {
+            return Some(old.revision.clone());
+        }
         let revision = if deployment.paused { &self.keeper(fleet)?.revision } else { &deployment.desired };
-        let vouched = deployment.paused && self.recorded_stable(fleet) == Some(&revision.name);
+        let vouched = deployment.paused && self.known_stable(fleet) == Some(&revision.name);
         (vouched || fleet.active().all(|set| set.revision.name == revision.name)).then(|| revision.clone())
     }
 
     fn keeper<'f>(&self, fleet: &'f Fleet) -> Option<&'f fleet::Set> {
-        fleet.keeper(self.recorded_stable(fleet))
-    }
-
-    fn recorded_stable(&self, fleet: &Fleet) -> Option<&'a String> {
-        Some(&self.own_member(fleet)?.stable.as_ref()?.name)
+        fleet.keeper(self.known_stable(fleet))
     }
 
     fn fleet(&self, name: &str) -> Option<&Fleet> {

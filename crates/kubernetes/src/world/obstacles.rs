@@ -1,7 +1,7 @@
 //! Why a Rollout cannot be carried out.
 
 use laneway_api::{
-    json::Json,
+    json::{Json, Labels},
     kind::Kind,
     meta::{Key, ObjectId},
     problem::Problem,
@@ -138,21 +138,23 @@ impl World<'_> {
             let message = format!("{id} has `revisionHistoryLimit: 0`, so it would delete stable on scaling to zero");
             obstacles.push(obstacle("Unsupported", workload, message, "set it to 1 or more"));
         }
+        if deployment.recreates() {
+            let message = format!("{id} has `strategy.type: Recreate`, and a release runs two versions at once");
+            let remedy = "use `RollingUpdate` if they may, and otherwise delete this Rollout";
+            obstacles.push(obstacle("Unsupported", workload, message, remedy));
+        }
         if deployment.paused && !deployment.is_held() && self.stage(fleet).is_none() {
             let remedy = format!("resume it: `kubectl rollout resume deployment/{}`", fleet.name());
             obstacles.push(obstacle("PausedByUser", workload, format!("{id} is paused, and not by Laneway"), remedy));
         }
-        if deployment.is_held() && fleet.own.is_empty() && self.status.aborted.is_some() && self.stage(fleet).is_none()
-        {
+        let is_lost = deployment.is_held() && fleet.own.is_empty() && self.recreate_stable(fleet, deployment).is_none();
+        if is_lost && self.status.aborted.is_some() && self.stage(fleet).is_none() {
             let message = format!("{id} has lost its stable ReplicaSet, and asks for a revision that was aborted");
             obstacles.push(obstacle("StableLost", workload, message, "give it a good template, which starts at once"));
         }
-        let selector = &spec["selector"];
         let patched = self.canary_metadata(fleet).into_iter().flat_map(|patch| patch.labels.keys());
         for label in patched.map(|label| label.as_str()) {
-            if selector["matchLabels"].get(label).is_some()
-                || selector["matchExpressions"].items().iter().any(|expression| expression["key"] == label)
-            {
+            if deployment.selects_by(label) {
                 let message = format!("{id} selects its pods by `{label}`");
                 obstacles.push(obstacle(
                     "Unsupported",
@@ -163,6 +165,19 @@ impl World<'_> {
             }
         }
         obstacles
+    }
+
+    /// The obstacle of a Service that does reach the workload's pods, by a label that their template lacks.
+    fn selects_at_run_time(&self, fleet: &Fleet, service: &Value, stable: &Labels, field: &str) -> Option<Obstacle> {
+        let label = service["spec"]["selector"].labels().into_keys().find(|name| !stable.contains_key(name))?;
+        let pods = self.ready_pods(&service.key().name);
+        pods.iter().find(|pod| fleet.sets().any(|set| names::is_pod_of(set.name(), pod)))?;
+        let message = format!(
+            "{} selects by `{label}`, which pods get at run time, so it is not known which of a canary's would serve",
+            service.id()
+        );
+        let remedy = "select by the template's labels and let a readiness probe decide, or leave `trafficRouting` out";
+        Some(obstacle("SelectorMismatch", field, message, remedy))
     }
 
     fn service_obstacles(&self, fleet: &Fleet) -> Vec<Obstacle> {
@@ -190,7 +205,8 @@ impl World<'_> {
         if let Some(service) = service.map(|service| unedited(&service)) {
             let serves = selects(&service, &stable);
             if routed && !serves {
-                obstacles.push(misses(&service, named, "the stable version"));
+                let at_run_time = self.selects_at_run_time(fleet, &service, &stable, named);
+                obstacles.push(at_run_time.unwrap_or_else(|| misses(&service, named, "the stable version")));
             } else if serves
                 && !selects(&service, &if routed { pod_labels(&deployment.object) } else { canary.clone() })
             {

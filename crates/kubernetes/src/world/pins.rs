@@ -1,13 +1,10 @@
-//! Narrowing the Services and disruption budgets that would otherwise take in both versions.
+//! Narrowing the Services that would otherwise take in both versions.
 
 use laneway_api::{
     json::{Json, Labels},
     kind::Kind,
-    selector::Selector,
     status::{Stage, Version},
 };
-use laneway_routers::Objects;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
@@ -28,13 +25,9 @@ pub struct Pin {
 }
 
 /// Without the hash, so that only a selector that takes in every version fits.
-fn shared(mut labels: Labels) -> Labels {
+pub fn shared(mut labels: Labels) -> Labels {
     labels.remove(names::HASH);
     labels
-}
-
-fn counts(budget: &Value, labels: &Labels) -> bool {
-    Selector::deserialize(&budget["spec"]["selector"]).is_ok_and(|selector| selector.matches(labels))
 }
 
 pub fn opts_out(service: &Value) -> bool {
@@ -46,9 +39,10 @@ impl World<'_> {
         let (Some(hash), Some(stage)) = (self.canary_hash(fleet), self.stage(fleet)) else { return Vec::new() };
         let name = names::canary_set(fleet.name(), &hash);
         // Pods of another revision have taken over only if a write got past the webhook. A pin would then lead nowhere.
-        let keeper = self.keeper(fleet).filter(|keeper| Some(&keeper.revision.name) == self.recorded_stable(fleet));
+        let keeper =
+            self.keeper(fleet).filter(|keeper| Some(keeper.revision.name.as_str()) == self.known_stable(fleet));
         let stable = keeper.or_else(|| {
-            fleet.set_of(self.recorded_stable(fleet)?).filter(|set| set.wanted > 0 || stage == Stage::HandingOver)
+            fleet.set_of(self.known_stable(fleet)?).filter(|set| set.wanted > 0 || stage == Stage::HandingOver)
         });
         let stable_labels = stable.map(|set| shared(pod_labels(&set.object)));
         // After a swap the two are one.
@@ -62,12 +56,11 @@ impl World<'_> {
                 set: Some(name.clone()),
             }),
         );
-        let (edit, set, other) = match (self.status.traffic.pin, stable.zip(stable_labels.clone())) {
+        let (edit, set) = match (self.status.traffic.pin, stable.zip(stable_labels.clone())) {
             (Some(Version::Stable), Some((set, labels))) => {
-                let edit = Edit::Pin { hash: set.hash().to_owned(), labels };
-                (edit, set.name().to_owned(), Some(hash).filter(|hash| hash != set.hash()))
+                (Edit::Pin { hash: set.hash().to_owned(), labels }, set.name().to_owned())
             }
-            (Some(Version::Canary), _) => (to_canary, name, stable.map(|set| set.hash().to_owned())),
+            (Some(Version::Canary), _) => (to_canary, name),
             _ => return pins,
         };
         let both = [stable_labels.as_ref().unwrap_or(&canary_labels), &canary_labels];
@@ -76,14 +69,6 @@ impl World<'_> {
             if !is_preview(&object) && self.stranger(fleet, &object).is_none() {
                 pins.push(Pin { object, edit: edit.clone(), set: Some(set.clone()) });
             }
-        }
-        for object in self.reader.list(&Kind::BUDGET, Some(&fleet.key.namespace)) {
-            let counted = both.iter().all(|labels| counts(&unedited(&object), labels));
-            pins.extend(other.clone().filter(|_| counted).map(|hash| Pin {
-                object,
-                edit: Edit::Exclude { hash },
-                set: None,
-            }));
         }
         pins
     }

@@ -16,7 +16,7 @@ use super::{
     Obstacle, World,
     built_in::unsupported,
     canary::service_like,
-    fleet::{Fleet, controller_of},
+    fleet::{Fleet, anchor_of},
     generated::modelled_on,
 };
 use crate::{
@@ -154,8 +154,7 @@ impl World<'_> {
 
     fn around<T>(&self, fleet: &Fleet, table: &RouteTable, ask: impl FnOnce(&Around<'_>) -> T) -> T {
         let anchor = names::anchor(fleet.name());
-        let is_own =
-            |object: &Value| object.key().namespace == fleet.key.namespace && controller_of(object)["name"] == anchor;
+        let is_own = |object: &Value| object.key().namespace == fleet.key.namespace && anchor_of(object) == anchor;
         let id = |reference: &Ref| {
             Some(ObjectId::new(&backend_for(reference)?.kind().name, &fleet.key.sibling(&reference.name)))
         };

@@ -15,7 +15,7 @@ use crate::{names::FINALIZER, store::member_specs, write::Write};
 
 pub struct Subject {
     pub object: Value,
-    /// If the spec cannot be read, one with no steps: enough to hold the workload, and to abort.
+    /// If the spec cannot be read, the last that could. At rest it is one with no steps, enough to hold the workload.
     pub rollout: Rollout,
     pub intent: Intent,
     /// What is wrong with the object, taken alone.
@@ -33,12 +33,21 @@ pub fn workloads_of(rollout: &Value) -> impl Iterator<Item = &str> {
 
 impl Subject {
     pub fn read(object: Value) -> Option<Self> {
+        Self::read_or(object, || None)
+    }
+
+    /// `last_spec` gives the spec to go by if the object's own cannot be read.
+    pub fn read_or(object: Value, last_spec: impl FnOnce() -> Option<Value>) -> Option<Self> {
         let mut declared = as_declared(object.clone());
         let (rollout, flaws) = match decode::<Rollout>(&declared) {
             Ok(rollout) => (rollout.clone(), rollout.spec.problems(&rollout.kind, &object.key().namespace)),
             Err(flaws) => {
-                declared.put(&["spec"], json!({"workloadRef": {"name": "unknown"}}));
-                (decode(&declared).ok()?, flaws)
+                let bare = json!({"workloadRef": {"name": workloads_of(&object).next().unwrap_or("unknown")}});
+                let rollout = last_spec().into_iter().chain([bare]).find_map(|spec| {
+                    declared.put(&["spec"], spec);
+                    decode(&as_declared(declared.clone())).ok()
+                });
+                (rollout?, flaws)
             }
         };
         let read = rollout.spec.members();

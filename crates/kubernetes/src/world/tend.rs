@@ -1,11 +1,11 @@
 //! A Deployment's bookkeeping: its label, its hold, and the ReplicaSets that a held Deployment must not have.
 
 use laneway_api::{json::Json, status::Stage};
-use serde_json::json;
 
 use super::{
     World,
     fleet::{Deployment, Fleet, Set, is_observed},
+    past::letting_go,
 };
 use crate::{
     names,
@@ -20,29 +20,45 @@ impl World<'_> {
         };
         let intent = &self.subject.intent;
         let managed = self.stage(fleet).is_some() || !intent.deleting && self.spec(fleet).is_some();
-        let label = |value: Option<&str>| {
-            let patch = json!({"metadata": {"labels": {names::MANAGED: value}}});
-            (deployment.object.label(names::MANAGED) != value).then(|| Write::patch(&deployment.object, patch))
+        if managed && let Some(write) = self.label(fleet, deployment) {
+            return Some(write);
+        }
+        let stage = self.stage(fleet);
+        // A rolling hand-over was given up, a write got past the webhook, or an update came with the Rollout.
+        let is_rolling_out = match stage {
+            Some(Stage::HandingOver) => false,
+            Some(_) => !deployment.is_held() && self.known_stable(fleet) != Some(&deployment.desired.name),
+            None => managed && self.known_stable(fleet).is_some() && self.being_replaced(fleet).is_some(),
         };
-        if let Some(write) =
-            label(Some(&intent.key.name)).filter(|_| managed).or_else(|| self.provide_companions(fleet))
-        {
+        if is_rolling_out {
+            return Some(deployment.hold());
+        }
+        if let Some(write) = self.provide_companions(fleet).or_else(|| self.drop_canary_budget(fleet)) {
             return Some(write);
         }
         if let Some(set) = fleet.parked.first().filter(|_| replaced) {
             return Some(Write::delete(&set.object));
         }
-        let sets = match self.stage(fleet) {
-            Some(Stage::HandingOver) => None,
-            // A rolling hand-over was given up, or a write got past the webhook.
-            Some(_) if !deployment.is_held() && self.recorded_stable(fleet) != Some(&deployment.desired.name) => {
-                Some(deployment.hold())
+        if stage != Some(Stage::HandingOver) {
+            let write = self
+                .keep_stable(fleet)
+                .or_else(|| self.recreate_stable(fleet, deployment))
+                .or_else(|| self.tend_hold(fleet, deployment, managed));
+            if write.is_some() {
+                return write;
             }
-            _ => self.tend_hold(fleet, deployment, managed),
-        };
+        }
+        if let Some(write) = self.drop_anchor(fleet).or_else(|| self.keep_spec(fleet)) {
+            return Some(write);
+        }
         // The label tells whose the leftovers are, so it goes last.
-        let unlabel = || label(None).map(|write| if self.has_edits(fleet) { Write::Wait } else { write });
-        sets.or_else(|| self.drop_anchor(fleet)).or_else(|| unlabel().filter(|_| !managed))
+        if managed || deployment.object.label(names::MANAGED).is_none() {
+            None
+        } else if self.has_edits(fleet) {
+            Some(Write::Wait)
+        } else {
+            Some(Write::patch(&deployment.object, letting_go(&deployment.object)))
+        }
     }
 
     fn tend_hold(&self, fleet: &Fleet, deployment: &Deployment, managed: bool) -> Option<Write> {
@@ -70,7 +86,7 @@ impl World<'_> {
         let (may_go, seen) = match keeper {
             // Until its controller has seen the swap, an unpaused Deployment would make another ReplicaSet.
             Some(keeper) => (harmless, keeper.available == 0 || pods("updatedReplicas") > 0),
-            // There is nothing left to protect.
+            // There is nothing left to protect, and no way to bring it back.
             None => (managed && self.status.aborted.is_none(), pods("replicas") == 0),
         };
         let write = if seen && is_observed(&deployment.object) { deployment.release() } else { Write::Wait };
@@ -84,7 +100,7 @@ impl World<'_> {
         }
         // The pods of a frozen update go as the keeper's come, with the slack of a usual rolling update.
         let old = fleet.parked.iter().find(|set| set.wanted > 0)?;
-        if keeper.available == 0 && old.available > 0 && self.recorded_stable(fleet) != Some(&keeper.revision.name) {
+        if keeper.available == 0 && old.available > 0 && self.known_stable(fleet) != Some(&keeper.revision.name) {
             // The newer version has stopped working, so the older becomes the keeper.
             return Some(old.give(&deployment.object));
         }
@@ -95,7 +111,7 @@ impl World<'_> {
 
     fn drop_anchor(&self, fleet: &Fleet) -> Option<Write> {
         let lasting = self.member(fleet).is_some() && self.status.traffic.tables.iter().any(|table| table.apart);
-        let idle = self.status.release.is_none() && !lasting;
+        let idle = self.status.release.is_none() && !lasting && !self.needs_stable_kept(fleet);
         let empty = fleet.parked.is_empty() && fleet.canary.is_none() && fleet.companions.is_empty();
         fleet.anchor.as_ref().filter(|_| idle && empty && fleet.overlays.is_empty()).map(Write::delete)
     }

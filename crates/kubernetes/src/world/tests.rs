@@ -37,10 +37,13 @@ fn resume(command: Option<&str>) -> (ReleaseStatus, Plan, Vec<Write>) {
 }
 
 #[test]
-fn a_release_of_format_one_rests_where_it_was_and_nothing_is_written() {
-    let (status, plan, _) = resume(None);
+fn a_release_of_format_one_rests_where_it_was_and_only_what_a_backup_needs_is_written() {
+    let (status, plan, writes) = resume(None);
     assert_eq!((status.phase, status.step), (Phase::Paused, Some(4)));
-    assert_eq!((plan.status, plan.actions), (status, Vec::new()));
+    assert_eq!(plan.status, status);
+    let Write::Patch(deployment, patch) = &writes[0] else { panic!("{writes:?}") };
+    assert_eq!((&deployment.kind, patch.label(names::STABLE)), (&Kind::DEPLOYMENT, status.stable_revision.as_deref()));
+    assert!(patch["spec"].is_null() && matches!(plan.actions[..], [Action::Tend { .. }]), "{:?}", plan.actions);
 }
 
 #[test]

@@ -46,7 +46,7 @@ impl World<'_> {
             {
                 state = state.max(self.want_table(fleet, table, &mut wanted));
             }
-            for pin in self.pins(fleet) {
+            for pin in self.pins(fleet).into_iter().chain(self.budget_edits(fleet)) {
                 state = state.max(if self.has_followed(&pin) { state } else { Routes::Written });
                 wanted.edits.push((pin.object, pin.edit));
             }

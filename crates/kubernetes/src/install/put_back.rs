@@ -1,0 +1,122 @@
+//! The Deployments that are still held when Laneway goes. No webhook will be there to resume one for its next template,
+//! so each gets stable's template back and is resumed, and the API server itself refuses the one that was never released.
+
+use std::{sync::Arc, time::Duration};
+
+use laneway_api::{json::Json, kind::Kind, meta::Key};
+use laneway_core::digest::digest;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::{
+    cluster::{Cluster, Error},
+    lease::Tenure,
+    names,
+    world::controller_of,
+    write::Writer,
+};
+
+/// The label of the policies that stay.
+pub const UNRELEASED: &str = "laneway.dev/unreleased";
+
+/// Returns the name of the policy that refuses the held template.
+pub async fn put_back(cluster: &Cluster, deployment: &Value) -> Result<String, Error> {
+    let key = deployment.key();
+    let sets = cluster.list(&Kind::REPLICA_SET, &key.namespace, "").await?;
+    let own = sets.iter().filter(|set| controller_of(set)["uid"] == deployment["metadata"]["uid"]);
+    let is_stable =
+        |set: &Value| Some(names::revision(&set["spec"]["template"]).name.as_str()) == deployment.label(names::STABLE);
+    let stable = own.max_by_key(|set| (is_stable(set), set["spec"]["replicas"].as_u64()));
+    let mut template = stable.ok_or(Error::NotFound)?["spec"]["template"].clone();
+    template.remove(&["metadata", "labels", names::HASH]);
+
+    let name = format!("laneway-unreleased-{}", digest(&(&key, names::revision(&deployment["spec"]["template"]))));
+    if names::revision(&template) != names::revision(&deployment["spec"]["template"]) {
+        for object in refusal(&name, deployment) {
+            match cluster.create(&object).await {
+                Ok(_) | Err(Error::Conflict) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        await_refusal(cluster, &key, &name).await?;
+    }
+    let writer = Writer {
+        cluster: cluster.clone(),
+        store: Arc::default(),
+        tenure: Tenure::lasting(Duration::from_secs(60)),
+        metrics: Arc::default(),
+    };
+    let before = cluster.get(&Kind::DEPLOYMENT, &key).await?.ok_or(Error::NotFound)?;
+    let mut after = before.clone();
+    after.put(&["spec", "template"], template);
+    after.remove(&["spec", "paused"]);
+    after.remove(&["metadata", "annotations", names::NOTE]);
+    for label in names::PAST.iter().chain([&names::HELD, &names::MANAGED]) {
+        after.remove(&["metadata", "labels", label]);
+    }
+    writer.replace_unowned(&before, &after).await?;
+    Ok(name)
+}
+
+/// An API server takes a moment to load a policy.
+async fn await_refusal(cluster: &Cluster, deployment: &Key, policy: &str) -> Result<(), Error> {
+    for _ in 0..100 {
+        match cluster.dry().patch(&Kind::DEPLOYMENT, deployment, &json!({"spec": {"paused": null}})).await {
+            Err(error) if error.to_string().contains(policy) => return Ok(()),
+            _ => sleep(Duration::from_millis(200)).await,
+        }
+    }
+    Err(Error::Unavailable(format!("the ValidatingAdmissionPolicy {policy} has not come into force")))
+}
+
+/// A policy and its binding. They let the template through once a Rollout has the Deployment again, or it is paused.
+fn refusal(name: &str, deployment: &Value) -> [Value; 2] {
+    let key = deployment.key();
+    let mut template = deployment["spec"]["template"].clone();
+    template.remove(&["metadata", "creationTimestamp"]);
+    let metadata = &template["metadata"];
+    let expression = format!(
+        "object.spec.?paused.orValue(false) || '{}' in object.metadata.?labels.orValue({{}}) \
+         || dyn(object.spec.template.spec) != {} \
+         || object.spec.template.metadata.?labels.orValue({{}}) != {} \
+         || object.spec.template.metadata.?annotations.orValue({{}}) != {}",
+        names::MANAGED,
+        cel(&template["spec"]),
+        cel(&json!(metadata["labels"].labels())),
+        cel(&json!(metadata["annotations"].labels())),
+    );
+    let message = format!(
+        "Laneway held this template back, and was uninstalled before it was released. Any other template rolls out. \
+         To roll this one out, run `kubectl delete validatingadmissionpolicy,validatingadmissionpolicybinding {name}`"
+    );
+    let rule = json!({
+        "apiGroups": ["apps"],
+        "apiVersions": ["v1"],
+        "resources": ["deployments"],
+        "resourceNames": [key.name],
+        "operations": ["CREATE", "UPDATE"],
+    });
+    let namespace = json!({"matchLabels": {"kubernetes.io/metadata.name": key.namespace}});
+    let policy = json!({
+        "failurePolicy": "Ignore",
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": namespace},
+        "validations": [{"expression": expression, "message": message}],
+    });
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)].map(|(kind, spec)| {
+        let metadata = json!({"name": name, "labels": {UNRELEASED: "true"}});
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
+    })
+}
+
+/// JSON is CEL, but for the rule that a literal's entries are all of one type.
+fn cel(value: &Value) -> String {
+    match value {
+        Value::Array(items) => format!("dyn([{}])", Vec::from_iter(items.iter().map(cel)).join(",")),
+        Value::Object(fields) => {
+            let fields = fields.iter().map(|(name, value)| format!("{}:{}", json!(name), cel(value)));
+            format!("dyn({{{}}})", Vec::from_iter(fields).join(","))
+        }
+        scalar => format!("dyn({scalar})"),
+    }
+}

@@ -1,0 +1,19 @@
+//! Refusing to delete Laneway's own namespace while only the controller can end some release.
+
+use laneway_api::json::Json;
+use serde_json::Value;
+
+use super::Answer;
+use crate::{names::FINALIZER, store::Reader};
+
+pub fn deletion(request: &Value, reader: &Reader<'_>) -> Answer {
+    let is_unfinished = |release: &Value| release["metadata"]["finalizers"].items().iter().any(|one| one == FINALIZER);
+    let refusal = reader.each_release().find(is_unfinished).map(|release| {
+        format!(
+            "{} holds a workload or its routes, and could not be deleted once the controller is gone; \
+             run `laneway uninstall` first",
+            release.id()
+        )
+    });
+    Answer { refusal, ..Answer::unchanged(request) }
+}

@@ -1,0 +1,36 @@
+//! Workloads that are made anew, by a restore or by `kubectl replace --force`, before a release has ended.
+
+use laneway_api::{json::Json, kind::Kind, meta::Key};
+use laneway_routers::Objects;
+use serde_json::Value;
+
+use super::Answer;
+use crate::{
+    names,
+    store::Reader,
+    world::{STABLE_REVISION, kept_stable},
+};
+
+pub fn restore(request: &Value, reader: &Reader<'_>) -> Answer {
+    let mut answer = Answer::unchanged(request);
+    let object = &request["object"];
+    if Kind::of(object) == Kind::REPLICA_SET {
+        // The Services come back without their pins, so a canary's pods would get a full share of their callers.
+        answer.object.put(&["spec", "replicas"], 0);
+        return answer;
+    }
+    let key = Key::new(request["namespace"].text(), names::anchor(&object.key().name));
+    let Some(anchor) = reader.get(&Kind::CONFIG_MAP, &key) else { return answer };
+    let rollout = anchor.label(names::MANAGED).filter(|name| reader.release(&key.sibling(name)).is_some());
+    let is_new = anchor["data"][STABLE_REVISION] != names::revision(&object["spec"]["template"]).name;
+    if let Some(rollout) = rollout.filter(|_| is_new && kept_stable(&anchor, object).is_some()) {
+        answer.object.put(&["spec", "paused"], true);
+        answer.object.put(&["metadata", "labels", names::HELD], "true");
+        answer.object.put(&["metadata", "labels", names::MANAGED], rollout);
+        answer.object.put(&["metadata", "labels", names::STABLE], anchor["data"][STABLE_REVISION].clone());
+        answer.warnings.push(format!(
+            "this template was never released, so the stable version starts in its place; see `laneway status {rollout}`"
+        ));
+    }
+    answer
+}
