@@ -30,7 +30,7 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, update, delete]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, create, patch, update, delete]}
-  - {apiGroups: [networking.istio.io], resources: [virtualservices], verbs: [get, create, patch, update, delete]}
+  - {apiGroups: [networking.istio.io], resources: [virtualservices, destinationrules], verbs: [get, create, patch, update, delete]}
   - {apiGroups: [split.smi-spec.io], resources: [trafficsplits], verbs: [get, create, patch, update, delete]}
   # The built-in router.
   - {apiGroups: [laneway.dev], resources: [trafficsplits, traffictargets, httproutegroups], verbs: [get, list, watch]}
@@ -43,7 +43,12 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [create, delete]}
   # Of these kinds it writes only objects of its own.
-  - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, create, patch, delete]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [referencegrants, backendtlspolicies], verbs: [get, create, patch, delete]}
+  - {apiGroups: [gateway.networking.x-k8s.io], resources: [xbackendtrafficpolicies], verbs: [get, create, patch, delete]}
+  - {apiGroups: [networking.gke.io], resources: [gcpbackendpolicies, healthcheckpolicies, lbpolicies, gcpsessionaffinitypolicies, gcptrafficdistributionpolicies], verbs: [get, create, patch, delete]}
+  - {apiGroups: [gateway.nginx.org], resources: [upstreamsettingspolicies], verbs: [get, create, patch, delete]}
+  - {apiGroups: [gateway.kgateway.dev], resources: [backendconfigpolicies], verbs: [get, create, patch, delete]}
+  - {apiGroups: [extensions.istio.io], resources: [wasmplugins], verbs: [get, create, patch, delete]}
   - apiGroups: [security.istio.io]
     resources: [peerauthentications, requestauthentications, authorizationpolicies]
     verbs: [get, create, patch, delete]
@@ -98,6 +103,9 @@ rules:
   - apiGroups: [gateway.envoyproxy.io]
     resources: [securitypolicies, backendtrafficpolicies, envoyextensionpolicies]
     verbs: [list, watch]
+  # The policies of these groups come and go with their versions. Only kinds that are marked as policies are watched.
+  - {apiGroups: [networking.gke.io, gateway.nginx.org, gateway.kgateway.dev, kuadrant.io], resources: ["*"], verbs: [list, watch]}
+  - {apiGroups: [extensions.istio.io, extensions.higress.io], resources: [wasmplugins], verbs: [list, watch]}
   - {apiGroups: [networking.istio.io], resources: [virtualservices, destinationrules], verbs: [list, watch]}
   - apiGroups: [security.istio.io]
     resources: [peerauthentications, requestauthentications, authorizationpolicies]
@@ -132,7 +140,7 @@ metadata:
   namespace: {{ toJson .Release.Namespace }}
   labels: {laneway.dev/installed: "true"}
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [laneway], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [laneway, laneway-quotas], verbs: [get, list, watch, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [laneway], verbs: [get, list, watch, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 ---

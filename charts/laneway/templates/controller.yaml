@@ -6,6 +6,14 @@ metadata:
   namespace: {{ toJson .Release.Namespace }}
   labels: {laneway.dev/installed: "true"}
 ---
+# The leader keeps the counts of global quotas here, for the next one.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: laneway-quotas
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {laneway.dev/installed: "true"}
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -69,6 +77,9 @@ spec:
         - name: controller
           image: {{ toJson .Values.image }}
           imagePullPolicy: IfNotPresent
+          env:
+            - name: LANEWAY_POD_IPS
+              valueFrom: {fieldRef: {fieldPath: status.podIPs}}
           args:
             - controller
             - --output=json

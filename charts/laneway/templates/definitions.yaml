@@ -1010,6 +1010,7 @@ spec:
                     - Higress
                     - MSE
                     - SMI
+                    - EnvoyGateway
                     nullable: true
                     type: string
                   serviceRef:
@@ -1073,6 +1074,45 @@ spec:
                         type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  unsplitRefs:
+                    description: >-
+                      Routes and Services whose traffic is meant to stay on stable until promotion;
+                      the kind is `HTTPRoute` by default.
+                    items:
+                      description: A reference to another object.
+                      properties:
+                        apiVersion:
+                          description: The group and version; the kind implies it.
+                          nullable: true
+                          type: string
+                        group:
+                          description: The group alone, as Gateway API writes it; the kind implies it.
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind; each field has a default.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The referrer's namespace by default.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        sectionName:
+                          description: Narrows a route to one named rule.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               workloadRef:
@@ -1666,6 +1706,10 @@ spec:
                         dryRun:
                           description: It never fails the release.
                           type: boolean
+                        freshAt:
+                          description: When a check that was early can first have nothing but this step's data.
+                          nullable: true
+                          type: string
                         id:
                           description: Changes with anything that it measures, so that an edited check starts again.
                           type: string
@@ -1675,6 +1719,7 @@ spec:
                           - Pass
                           - Breach
                           - NoData
+                          - Early
                           - Counted
                           nullable: true
                           type: string
@@ -1771,6 +1816,9 @@ spec:
                   shape:
                     description: A digest of a lane's tag and hops. If they are edited, the release starts again.
                     type: string
+                  sourcesAnswered:
+                    description: Whether every source of its checks has answered, which comes before any traffic.
+                    type: boolean
                   stage:
                     description: How far it has come.
                     enum:
@@ -2072,6 +2120,11 @@ spec:
                                 maximum: 100
                                 minimum: 0
                                 type: number
+                              mirrorTemplate:
+                                description: A merge patch on the user's rule, for the copies alone.
+                                nullable: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               name:
                                 description: The managed route. Without one, the weights go into the user's own rule.
                                 maxLength: 253
@@ -2179,6 +2232,42 @@ spec:
                           description: The Service whose traffic is split.
                           maxLength: 253
                           type: string
+                        unsplitRefs:
+                          description: The routes and Services whose traffic stays on stable until promotion.
+                          items:
+                            description: A reference to another object.
+                            properties:
+                              apiVersion:
+                                description: The group and version; the kind implies it.
+                                nullable: true
+                                type: string
+                              group:
+                                description: The group alone, as Gateway API writes it; the kind implies it.
+                                nullable: true
+                                type: string
+                              kind:
+                                description: The kind; each field has a default.
+                                nullable: true
+                                type: string
+                              name:
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                              namespace:
+                                description: The referrer's namespace by default.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                              sectionName:
+                                description: Narrows a route to one named rule.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
                       required:
                       - service
                       - routeRefs
@@ -2192,6 +2281,66 @@ spec:
                     type: number
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              unsent:
+                description: The notifications that have not been delivered yet, oldest first.
+                items:
+                  description: A notice that one receiver has yet to get.
+                  properties:
+                    at:
+                      description: When it happened.
+                      type: string
+                    id:
+                      description: Tells it from the others.
+                      type: string
+                    notice:
+                      description: What the receiver is told.
+                      properties:
+                        event:
+                          description: What happened.
+                          enum:
+                          - Started
+                          - Waiting
+                          - Promoted
+                          - Aborted
+                          type: string
+                        images:
+                          description: That revision's images.
+                          items:
+                            type: string
+                          type: array
+                        namespace:
+                          description: The Rollout's namespace.
+                          type: string
+                        reason:
+                          description: Why.
+                          type: string
+                        revision:
+                          description: The revision that it is about.
+                          type: string
+                        rollout:
+                          description: The Rollout's name.
+                          type: string
+                      required:
+                      - event
+                      - namespace
+                      - rollout
+                      - revision
+                      - images
+                      - reason
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    to:
+                      description: The receiver's index in `spec.notifications`.
+                      minimum: 0
+                      type: integer
+                  required:
+                  - id
+                  - to
+                  - at
+                  - notice
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               warnings:
                 description: What works as written, and is unlikely to be what was meant.
                 items:
@@ -3216,6 +3365,7 @@ spec:
                     - Higress
                     - MSE
                     - SMI
+                    - EnvoyGateway
                     nullable: true
                     type: string
                   serviceRef:
@@ -3279,6 +3429,45 @@ spec:
                         type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  unsplitRefs:
+                    description: >-
+                      Routes and Services whose traffic is meant to stay on stable until promotion;
+                      the kind is `HTTPRoute` by default.
+                    items:
+                      description: A reference to another object.
+                      properties:
+                        apiVersion:
+                          description: The group and version; the kind implies it.
+                          nullable: true
+                          type: string
+                        group:
+                          description: The group alone, as Gateway API writes it; the kind implies it.
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind; each field has a default.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The referrer's namespace by default.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        sectionName:
+                          description: Narrows a route to one named rule.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               workloadList:
@@ -3984,6 +4173,10 @@ spec:
                         dryRun:
                           description: It never fails the release.
                           type: boolean
+                        freshAt:
+                          description: When a check that was early can first have nothing but this step's data.
+                          nullable: true
+                          type: string
                         id:
                           description: Changes with anything that it measures, so that an edited check starts again.
                           type: string
@@ -3993,6 +4186,7 @@ spec:
                           - Pass
                           - Breach
                           - NoData
+                          - Early
                           - Counted
                           nullable: true
                           type: string
@@ -4089,6 +4283,9 @@ spec:
                   shape:
                     description: A digest of a lane's tag and hops. If they are edited, the release starts again.
                     type: string
+                  sourcesAnswered:
+                    description: Whether every source of its checks has answered, which comes before any traffic.
+                    type: boolean
                   stage:
                     description: How far it has come.
                     enum:
@@ -4390,6 +4587,11 @@ spec:
                                 maximum: 100
                                 minimum: 0
                                 type: number
+                              mirrorTemplate:
+                                description: A merge patch on the user's rule, for the copies alone.
+                                nullable: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               name:
                                 description: The managed route. Without one, the weights go into the user's own rule.
                                 maxLength: 253
@@ -4497,6 +4699,42 @@ spec:
                           description: The Service whose traffic is split.
                           maxLength: 253
                           type: string
+                        unsplitRefs:
+                          description: The routes and Services whose traffic stays on stable until promotion.
+                          items:
+                            description: A reference to another object.
+                            properties:
+                              apiVersion:
+                                description: The group and version; the kind implies it.
+                                nullable: true
+                                type: string
+                              group:
+                                description: The group alone, as Gateway API writes it; the kind implies it.
+                                nullable: true
+                                type: string
+                              kind:
+                                description: The kind; each field has a default.
+                                nullable: true
+                                type: string
+                              name:
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                              namespace:
+                                description: The referrer's namespace by default.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                              sectionName:
+                                description: Narrows a route to one named rule.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
                       required:
                       - service
                       - routeRefs
@@ -4510,6 +4748,66 @@ spec:
                     type: number
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              unsent:
+                description: The notifications that have not been delivered yet, oldest first.
+                items:
+                  description: A notice that one receiver has yet to get.
+                  properties:
+                    at:
+                      description: When it happened.
+                      type: string
+                    id:
+                      description: Tells it from the others.
+                      type: string
+                    notice:
+                      description: What the receiver is told.
+                      properties:
+                        event:
+                          description: What happened.
+                          enum:
+                          - Started
+                          - Waiting
+                          - Promoted
+                          - Aborted
+                          type: string
+                        images:
+                          description: That revision's images.
+                          items:
+                            type: string
+                          type: array
+                        namespace:
+                          description: The Rollout's namespace.
+                          type: string
+                        reason:
+                          description: Why.
+                          type: string
+                        revision:
+                          description: The revision that it is about.
+                          type: string
+                        rollout:
+                          description: The Rollout's name.
+                          type: string
+                      required:
+                      - event
+                      - namespace
+                      - rollout
+                      - revision
+                      - images
+                      - reason
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    to:
+                      description: The receiver's index in `spec.notifications`.
+                      minimum: 0
+                      type: integer
+                  required:
+                  - id
+                  - to
+                  - at
+                  - notice
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               warnings:
                 description: What works as written, and is unlikely to be what was meant.
                 items:

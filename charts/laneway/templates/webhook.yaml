@@ -186,7 +186,7 @@ webhooks:
         apiVersions: [v1]
         resources: [httproutes, grpcroutes]
         operations: [CREATE, UPDATE]
-      - {apiGroups: [networking.istio.io], apiVersions: [v1], resources: [virtualservices], operations: [CREATE, UPDATE]}
+      - {apiGroups: [networking.istio.io], apiVersions: [v1], resources: [virtualservices, destinationrules], operations: [CREATE, UPDATE]}
       - {apiGroups: [split.smi-spec.io], apiVersions: [v1alpha4], resources: [trafficsplits], operations: [CREATE, UPDATE]}
     {{- if .Values.namespaces }}
     namespaceSelector:
@@ -220,7 +220,7 @@ webhooks:
         apiVersions: [v1]
         resources: [httproutes, grpcroutes]
         operations: [UPDATE]
-      - {apiGroups: [networking.istio.io], apiVersions: [v1], resources: [virtualservices], operations: [UPDATE]}
+      - {apiGroups: [networking.istio.io], apiVersions: [v1], resources: [virtualservices, destinationrules], operations: [UPDATE]}
       - {apiGroups: [split.smi-spec.io], apiVersions: [v1alpha4], resources: [trafficsplits], operations: [UPDATE]}
     {{- if .Values.namespaces }}
     namespaceSelector:

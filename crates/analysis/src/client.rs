@@ -1,31 +1,31 @@
 //! One request to a tenant's URL. It connects to the very address that the guard allowed, and follows no redirect.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use http::{Method, Request, StatusCode, Uri};
+use http::{HeaderMap, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::rt::TokioIo;
+use hyper_util::{
+    client::proxy::matcher::{Intercept, Matcher},
+    rt::TokioIo,
+};
 use laneway_api::{
     gateway::Secret,
     text::Token,
     variables::{Landing, Variables},
 };
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-};
 use serde_json::Value;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpStream, lookup_host},
-    sync::OnceCell,
 };
 
-use crate::Guard;
+use crate::{Guard, proxy, tls::Tls};
 
 const LARGEST_REPLY: usize = 8 << 20;
+pub const UNKNOWN_HOST: &str = "its host is not known";
+pub const BARRED: &str = "its address is one that Laneway may not reach";
 
 /// The entries of a Secret.
 #[derive(Default)]
@@ -73,6 +73,7 @@ pub struct Post<'a> {
 
 pub struct Reply {
     pub status: StatusCode,
+    pub headers: HeaderMap,
     pub body: Result<Bytes, String>,
 }
 
@@ -83,45 +84,66 @@ pub fn filled(headers: &BTreeMap<Token, String>, variables: &Variables) -> Resul
     headers.iter().map(fill).collect()
 }
 
+/// Where a URL's server is.
+struct Origin<'a> {
+    is_secure: bool,
+    host: &'a str,
+    port: u16,
+}
+
+impl<'a> Origin<'a> {
+    fn of(uri: &'a Uri) -> Result<Self, String> {
+        let is_secure = match uri.scheme_str() {
+            Some("https") => true,
+            Some("http") => false,
+            _ => return Err("the URL is not an HTTP URL".to_owned()),
+        };
+        let host = uri.host().ok_or("the URL has no host")?.trim_matches(['[', ']']);
+        Ok(Self { is_secure, host, port: uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 }) })
+    }
+}
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
 #[derive(Clone)]
 pub struct Client {
     guard: Arc<Guard>,
-    roots: Arc<OnceCell<Vec<CertificateDer<'static>>>>,
+    proxies: Arc<Matcher>,
+    tls: Tls,
 }
 
 impl Client {
+    /// With the proxy that the environment names.
     pub fn new(guard: Guard) -> Self {
-        Self { guard: Arc::new(guard), roots: Arc::default() }
+        Self::with_proxies(guard, proxy::from_environment())
+    }
+
+    pub fn with_proxies(guard: Guard, proxies: Matcher) -> Self {
+        Self { guard: Arc::new(guard), proxies: Arc::new(proxies), tls: Tls::default() }
     }
 
     pub async fn post(&self, post: Post<'_>) -> Result<Reply, String> {
-        self.in_time(Method::POST, post).await
+        within(post.timeout, self.send(Method::POST, post)).await
     }
 
     pub async fn get_json(&self, url: &str, credentials: &Credentials, timeout: Duration) -> Result<Reply, String> {
-        let (content_type, body) = ("application/json", String::new());
         let headers = vec![("accept".to_owned(), "application/jwk-set+json, application/json".to_owned())];
-        self.in_time(Method::GET, Post { url: url.to_owned(), headers, credentials, content_type, body, timeout }).await
+        let content_type = "application/json";
+        let get = Post { url: url.to_owned(), headers, credentials, content_type, body: String::new(), timeout };
+        within(timeout, self.send(Method::GET, get)).await
     }
 
-    async fn in_time(&self, method: Method, post: Post<'_>) -> Result<Reply, String> {
-        let timeout = post.timeout;
-        tokio::time::timeout(timeout, self.send(method, post)).await.map_err(|_| format!("no reply in {timeout:?}"))?
+    /// Connects to the URL's server, and sends no request.
+    pub async fn reach(&self, url: &str, credentials: &Credentials, timeout: Duration) -> Result<(), String> {
+        let uri: Uri = url.parse().map_err(|_| "the URL is not valid")?;
+        within(timeout, self.connect(&uri, credentials)).await.map(drop)
     }
 
     async fn send(&self, method: Method, post: Post<'_>) -> Result<Reply, String> {
         let uri: Uri = post.url.parse().map_err(|_| "the URL is not valid")?;
-        let scheme = uri.scheme_str().filter(|scheme| ["http", "https"].contains(scheme));
-        let (secure, authority) =
-            (scheme.ok_or("the URL is not an HTTP URL")? == "https", uri.authority().ok_or("the URL has no host")?);
-        let host = authority.host().trim_matches(['[', ']']);
-        let found = lookup_host((host, authority.port_u16().unwrap_or(if secure { 443 } else { 80 }))).await;
-        let addresses = Vec::from_iter(
-            found.map_err(|_| "its host is not known")?.filter(|address| self.guard.allows(address.ip())),
-        );
-        if addresses.is_empty() {
-            return Err("its address is one that Laneway may not reach".to_owned());
-        }
+        let authority = uri.authority().ok_or("the URL has no host")?;
         let mut request = Request::builder()
             .method(method)
             .uri(uri.path_and_query().map_or("/", |path| path.as_str()))
@@ -138,46 +160,54 @@ impl Client {
             let (name, value) = header.ok_or_else(|| format!("the header `{name}` is not valid"))?;
             request.headers_mut().insert(name, value);
         }
-        let stream =
-            TcpStream::connect(&addresses[..]).await.map_err(|error| format!("no connection: {}", error.kind()))?;
-        if !secure {
-            return exchange(stream, request).await;
-        }
-        let name = ServerName::try_from(host.to_owned()).map_err(|_| "its host is no name for TLS")?;
-        let connector = tokio_rustls::TlsConnector::from(Arc::new(self.tls(post.credentials).await?));
-        exchange(
-            connector.connect(name, stream).await.map_err(|_| "TLS failed; check `ca.crt` and the host name")?,
-            request,
-        )
-        .await
+        exchange(self.connect(&uri, post.credentials).await?, request).await
     }
 
-    async fn tls(&self, credentials: &Credentials) -> Result<ClientConfig, String> {
-        let certificates = |pem: &str| Vec::from_iter(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
-        let system = async || {
-            tokio::task::spawn_blocking(|| rustls_native_certs::load_native_certs().certs).await.unwrap_or_default()
+    async fn connect(&self, uri: &Uri, credentials: &Credentials) -> Result<Box<dyn Stream>, String> {
+        let origin = Origin::of(uri)?;
+        let resolved: Vec<SocketAddr> = lookup_host((origin.host, origin.port)).await.into_iter().flatten().collect();
+        let stream: Box<dyn Stream> = match self.proxies.intercept(uri) {
+            Some(proxy) => {
+                let target = proxy::target(&self.guard, origin.host, origin.port, &resolved)?;
+                let tunnel = async { proxy::tunnel(self.connect_to_proxy(&proxy).await?, &proxy, &target).await };
+                tunnel.await.map_err(|why| format!("the proxy in `HTTPS_PROXY`: {why}"))?
+            }
+            None if resolved.is_empty() => return Err(UNKNOWN_HOST.to_owned()),
+            None => {
+                let allowed = Vec::from_iter(resolved.into_iter().filter(|address| self.guard.allows(address.ip())));
+                if allowed.is_empty() {
+                    return Err(BARRED.to_owned());
+                }
+                Box::new(TcpStream::connect(&allowed[..]).await.map_err(no_connection)?)
+            }
         };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match credentials.get("ca.crt") {
-            Some(own) => certificates(own),
-            None => self.roots.get_or_init(system).await.clone(),
-        });
-        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-        let builder = builder
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots);
-        let Some(chain) = credentials.get("tls.crt") else { return Ok(builder.with_no_client_auth()) };
-        let key = credentials.get("tls.key").and_then(|key| PrivateKeyDer::from_pem_slice(key.as_bytes()).ok());
-        key.and_then(|key| builder.with_client_auth_cert(certificates(chain), key).ok())
-            .ok_or_else(|| "`tls.crt` and `tls.key` are no pair".to_owned())
+        if origin.is_secure { self.tls.secure(stream, origin.host, credentials).await } else { Ok(stream) }
+    }
+
+    /// Whoever runs Laneway names the proxy, so the guard does not apply to it.
+    async fn connect_to_proxy(&self, proxy: &Intercept) -> Result<Box<dyn Stream>, String> {
+        let origin = Origin::of(proxy.uri())?;
+        let stream = Box::new(TcpStream::connect((origin.host, origin.port)).await.map_err(no_connection)?);
+        if origin.is_secure { self.tls.secure(stream, origin.host, &Credentials::default()).await } else { Ok(stream) }
     }
 }
 
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send,
-    request: Request<Full<Bytes>>,
-) -> Result<Reply, String> {
+/// A URL as it may be shown: its scheme, host and port. Any other part can hold a credential.
+pub fn shown(url: &str) -> String {
+    let Ok(uri) = url.parse::<Uri>() else { return "its URL".to_owned() };
+    let port = uri.port().map(|port| format!(":{port}")).unwrap_or_default();
+    format!("{}://{}{port}", uri.scheme_str().unwrap_or("http"), uri.host().unwrap_or_default())
+}
+
+fn no_connection(error: io::Error) -> String {
+    format!("no connection: {}", error.kind())
+}
+
+async fn within<T>(timeout: Duration, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    tokio::time::timeout(timeout, work).await.map_err(|_| format!("no reply in {timeout:?}"))?
+}
+
+async fn exchange(stream: Box<dyn Stream>, request: Request<Full<Bytes>>) -> Result<Reply, String> {
     let broken = |_| "the connection broke before a reply".to_owned();
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
     let reply = async {
@@ -185,6 +215,7 @@ async fn exchange(
         let body = Limited::new(body, LARGEST_REPLY).collect().await.map(|body| body.to_bytes());
         Ok(Reply {
             status: head.status,
+            headers: head.headers,
             body: body.map_err(|_| "the reply broke off, or is larger than 8 MiB".to_owned()),
         })
     };

@@ -7,15 +7,20 @@ mod keyring;
 mod notify;
 mod presets;
 mod prometheus;
+mod promql;
+mod proxy;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod webhook;
 
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
+pub use client::shown;
 use client::{Client, Credentials};
 use futures::future::BoxFuture;
 pub use guard::Guard;
@@ -30,7 +35,6 @@ use laneway_api::{
 use laneway_core::{
     checks::{Measurement, Measurements, Probe, Probed},
     intent::Intent,
-    notices,
 };
 use laneway_engine::Waker;
 use parking_lot::Mutex;
@@ -101,46 +105,35 @@ impl Analyst {
         all.entry(intent.key.clone()).or_default().insert(probe.id.clone(), slot);
     }
 
-    /// Ends the measurements that a new status has no use for, and sends its notifications. `failed` hears of a lost one.
-    pub fn recorded(
-        &self,
-        intent: &Intent,
-        (before, after): (&ReleaseStatus, &ReleaseStatus),
-        secrets: &Secrets,
-        failed: impl Fn(String) + Clone + Send + 'static,
-    ) {
+    /// Ends the work that a new status has no use for. Returns a message for each notification that was given up.
+    pub fn recorded(&self, release: &Key, before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<String> {
         let mut slots = self.slots.lock();
-        let is_wanted =
-            |id: &String| after.release.iter().flat_map(|release| &release.checks).any(|state| state.id == *id);
-        if let Some(own) = slots.get_mut(&intent.key) {
-            own.retain(|id, _| is_wanted(id));
-            own.is_empty().then(|| slots.remove(&intent.key));
-        }
-        for notice in notices::between(intent, before, after) {
-            for (index, to) in intent.notifications.iter().cloned().enumerate() {
-                if !to.events.is_empty() && !to.events.contains(&notice.event) {
-                    continue;
-                }
-                let asker = Asker {
-                    client: self.client.clone(),
-                    variables: Variables::default(),
-                    secrets: secrets.clone(),
-                    release: intent.key.clone(),
-                };
-                let (notice, failed) = (notice.clone(), failed.clone());
-                tokio::spawn(async move {
-                    if let Err(why) = notify::deliver(&asker, &to, &notice).await {
-                        let message = format!("spec.notifications[{index}] was not told {:?}: {why}", notice.event);
-                        tracing::warn!(rollout = %asker.release, "{message}");
-                        failed(message);
-                    }
-                });
+        let mut lost = Vec::new();
+        for unsent in before.unsent.iter().filter(|unsent| !after.unsent.contains(unsent)) {
+            let result = slots.get(release).and_then(|own| own.get(&unsent.id)?.result.as_ref());
+            if result.is_none_or(|result| result.finding != Finding::Pass) {
+                let why = result.map_or("it was not reached in time", |result| &result.message);
+                lost.push(format!("spec.notifications[{}] was not told {:?}: {why}", unsent.to, unsent.notice.event));
             }
         }
+        lost.iter().for_each(|message| tracing::warn!(rollout = %release, "{message}"));
+        let checks = after.release.iter().flat_map(|release| &release.checks).map(|state| &state.id);
+        let wanted = Vec::from_iter(checks.chain(after.unsent.iter().map(|unsent| &unsent.id)));
+        if let Some(own) = slots.get_mut(release) {
+            own.retain(|id, _| wanted.contains(&id));
+            own.is_empty().then(|| slots.remove(release));
+        }
+        lost
     }
 }
 
-/// What one release's requests are made with. An error is a reason in words, with no URL, credential or reply in it.
+/// Whether this machine can connect to a URL's server. It sends no request.
+pub async fn reach(url: &str) -> Result<(), String> {
+    let client = Client::new(Guard { allows_loopback: true, networks: Vec::new() });
+    client.reach(url, &Credentials::default(), Duration::from_secs(5)).await
+}
+
+/// What one release's requests are made with. An error is a reason in words, with no path, credential or reply in it.
 struct Asker {
     client: Client,
     variables: Variables,
@@ -155,14 +148,27 @@ impl Asker {
     }
 
     async fn measure(mut self, subject: &Probed) -> Result<Measurement, String> {
+        let answers = |()| Measurement::new(Finding::Pass, "it answers");
         match subject {
             Probed::Traffic { member, source, since, not_before } => {
                 prometheus::traffic(&self, source, member.clone(), *since, *not_before).await
             }
-            Probed::Check(planned) => {
+            Probed::Notice { to, notice, deadline } => notify::deliver(&self, to, notice, *deadline)
+                .await
+                .map(|()| Measurement::new(Finding::Pass, "delivered")),
+            Probed::TrySource(source) => prometheus::try_source(&self, source).await.map(answers),
+            Probed::TryCheck(planned) => {
                 self.variables = self.variables.with_arguments(&planned.arguments);
                 match (&planned.check.prometheus, &planned.check.webhook) {
-                    (Some(query), _) => prometheus::check(&self, query).await,
+                    (Some(query), _) => prometheus::try_check(&self, query).await.map(answers),
+                    (_, Some(hook)) => webhook::try_check(&self, hook).await.map(answers),
+                    _ => Ok(answers(())),
+                }
+            }
+            Probed::Check { planned, since, has_breached } => {
+                self.variables = self.variables.with_arguments(&planned.arguments);
+                match (&planned.check.prometheus, &planned.check.webhook) {
+                    (Some(query), _) => prometheus::check(&self, query, *since, *has_breached).await,
                     (_, Some(hook)) => webhook::check(&self, hook).await,
                     _ => Err("a Job needs a cluster".to_owned()),
                 }

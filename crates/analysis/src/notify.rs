@@ -3,31 +3,49 @@
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use jiff::Timestamp;
-use laneway_api::notification::{Channel, Notification, Occasion};
-use laneway_core::notices::Notice;
+use http::header::RETRY_AFTER;
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use laneway_api::notification::{Channel, Notice, Notification, Occasion};
 use serde_json::{Value, json};
 
-use crate::{Asker, client::Post};
+use crate::{
+    Asker,
+    client::{Post, Reply},
+};
 
-/// The seconds before each attempt.
-const PAUSES: [u64; 6] = [0, 1, 4, 15, 60, 180];
+/// The seconds between attempts. The last is repeated.
+const PAUSES: [u64; 6] = [1, 4, 15, 60, 180, 300];
 
-pub async fn deliver(asker: &Asker, to: &Notification, notice: &Notice) -> Result<(), String> {
-    let mut failure = String::new();
-    for pause in PAUSES {
-        tokio::time::sleep(Duration::from_secs(pause)).await;
-        match attempt(asker, to, notice).await {
-            Ok(200..300) => return Ok(()),
-            Ok(status @ (408 | 429 | 500..)) => failure = format!("it answered {status}"),
-            Ok(status) => return Err(format!("it answered {status}")),
-            Err(why) => failure = why,
+/// Tries until `deadline`, and at least once.
+pub async fn deliver(asker: &Asker, to: &Notification, notice: &Notice, deadline: Timestamp) -> Result<(), String> {
+    let mut pauses = PAUSES.into_iter().map(Duration::from_secs);
+    let mut pause = Duration::ZERO;
+    loop {
+        pause = pauses.next().unwrap_or(pause);
+        let (failure, asked) = match attempt(asker, to, notice).await {
+            Ok(reply) => match reply.status.as_u16() {
+                200..300 => return Ok(()),
+                status @ (408 | 429 | 500..) => (format!("it answered {status}"), retry_after(&reply)),
+                status => return Err(format!("it answered {status}")),
+            },
+            Err(why) => (why, None),
+        };
+        let wait = pause.max(asked.unwrap_or_default());
+        if !Timestamp::now().checked_add(wait).is_ok_and(|next| next <= deadline) {
+            return Err(failure);
         }
+        tokio::time::sleep(wait).await;
     }
-    Err(failure)
 }
 
-async fn attempt(asker: &Asker, to: &Notification, notice: &Notice) -> Result<u16, String> {
+/// It is a number of seconds, or a date.
+fn retry_after(reply: &Reply) -> Option<Duration> {
+    let text = reply.headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let until = || DateTimeParser::new().parse_timestamp(text).ok()?.duration_since(Timestamp::now()).try_into().ok();
+    text.parse().ok().map(Duration::from_secs).or_else(until)
+}
+
+async fn attempt(asker: &Asker, to: &Notification, notice: &Notice) -> Result<Reply, String> {
     let credentials = &asker.credentials(Some(&to.secret_ref)).await?;
     let url = to.url.as_deref().or(credentials.get("url")).ok_or("its Secret has no `url`")?.to_owned();
     let (body, mut headers) = (body(to.r#type, notice).to_string(), Vec::new());
@@ -49,7 +67,7 @@ async fn attempt(asker: &Asker, to: &Notification, notice: &Notice) -> Result<u1
     }
     let post =
         Post { url, headers, credentials, content_type: "application/json", body, timeout: Duration::from_secs(10) };
-    Ok(asker.client.post(post).await?.status.as_u16())
+    asker.client.post(post).await
 }
 
 /// Both chat formats are given plain text, so that a reason can hold no link or mention.

@@ -21,9 +21,10 @@ use serde_json::Value;
 
 use crate::{
     Asker,
-    client::{Credentials, Post, filled},
+    client::{Credentials, Post, filled, shown},
     counters::{self, LONGEST_GAP, Window},
     out_of_bounds, presets,
+    promql::{self, NoFailures, Reach},
 };
 
 /// A scrape is stored a moment after its time.
@@ -31,8 +32,10 @@ const INGESTION: SignedDuration = SignedDuration::from_secs(2);
 /// After a longer silence, the traffic before is not counted.
 const LONGEST_WINDOW: SignedDuration = SignedDuration::from_mins(3);
 
-/// Thanos and VictoriaMetrics would otherwise answer with what some of their stores have.
-const WHOLE: &str = "partial_response=false&deny_partial_response=1";
+/// A series of failures that has been seen anywhere within this time shows that the query can match.
+const FAILURES_SEEN_WITHIN: &str = "1d";
+/// How soon a series whose latest sample is too old is looked at again.
+const NEXT_SCRAPE: SignedDuration = SignedDuration::from_secs(2);
 
 struct Server<'a> {
     asker: &'a Asker,
@@ -65,33 +68,80 @@ impl<'a> Server<'a> {
             headers: self.headers.clone(),
             credentials: &self.credentials,
             content_type: "application/x-www-form-urlencoded",
-            body: format!(
-                "query={}{}&{WHOLE}",
-                in_url(query),
-                at.map(|at| format!("&time={at:.3}")).unwrap_or_default()
-            ),
+            body: format!("query={}{}", in_url(query), at.map(|at| format!("&time={at:.3}")).unwrap_or_default()),
             timeout: Duration::from_secs(10),
         };
-        let reply = self.asker.client.post(post).await?;
+        let reply = self.asker.client.post(post).await.map_err(|why| format!("{}: {why}", shown(&self.url)))?;
         if !reply.status.is_success() {
             let hint = if [400, 422].contains(&reply.status.as_u16()) { "; check the query" } else { "" };
-            return Err(format!("it answered {}{hint}", reply.status.as_u16()));
+            return Err(format!("{} answered {}{hint}", shown(&self.url), reply.status.as_u16()));
         }
         let mut json: Value = serde_json::from_slice(&reply.body?).unwrap_or_default();
-        if json["isPartial"] == true {
-            return Err("the reply is partial".to_owned());
+        // Thanos and a remote read warn of a store that is missing. Prometheus 2 puts its hints among the warnings.
+        let is_warned = json["warnings"].items().iter().any(|warning| !warning.text().starts_with("PromQL info"));
+        if is_warned || json["isPartial"] == true {
+            return Err("the reply is partial, or has warnings".to_owned());
         }
         (json["status"] == "success")
             .then(|| json["data"].take())
-            .ok_or_else(|| "the reply is no result of a query".to_owned())
+            .ok_or_else(|| format!("{} gave no result of a query", shown(&self.url)))
     }
 }
 
-/// Every series must be within the bounds.
-pub async fn check(asker: &Asker, check: &Query) -> Result<Measurement, String> {
+/// Whether the server takes the check's query, whatever its result.
+pub async fn try_check(asker: &Asker, check: &Query) -> Result<(), String> {
     let server = Server::at(asker, &check.address, &check.headers, check.secret_ref.as_ref()).await?;
-    let data =
-        server.query(&asker.variables.fill(&check.query, Landing::Query).map_err(|why| why.message)?, None).await?;
+    let query = asker.variables.fill(&check.query, Landing::Query).map_err(|why| why.message)?;
+    server.query(&query, None).await.map(drop)
+}
+
+/// Whether the server takes the judge's queries, whatever their results.
+pub async fn try_source(asker: &Asker, source: &Source) -> Result<(), String> {
+    let server = Server::at(asker, &source.address, &source.headers, source.secret_ref.as_ref()).await?;
+    let selectors = presets::selectors(source, "canary", &asker.variables).map_err(|why| why.message)?;
+    let queries = selectors.failures.iter().chain([&selectors.requests, &selectors.latency]);
+    try_join_all(queries.map(|query| server.query(query, None))).await.map(drop)
+}
+
+/// A result counts only if its data is from after `since`. A breach that was not there yet at `since` is such a result,
+/// so a bad canary is not left to run for the whole of a long range.
+pub async fn check(asker: &Asker, check: &Query, since: Timestamp, has_breached: bool) -> Result<Measurement, String> {
+    let server = Server::at(asker, &check.address, &check.headers, check.secret_ref.as_ref()).await?;
+    let query = asker.variables.fill(&check.query, Landing::Query).map_err(|why| why.message)?;
+    // The data is looked at first, so that a scrape which comes in between cannot vouch for an older result.
+    let fresh_at = when_fresh(&server, &query, since).await?;
+    let result = within_bounds(check, &server.query(&query, None).await?);
+    let Some(fresh_at) = fresh_at else { return result };
+    let is_breach =
+        |result: &Result<Measurement, String>| result.as_ref().is_ok_and(|one| one.finding == Finding::Breach);
+    if is_breach(&result)
+        && (has_breached || !is_breach(&within_bounds(check, &server.query(&query, Some(since)).await?)))
+    {
+        return result;
+    }
+    let message = format!("it still reads data from before this step, until {fresh_at:.0}");
+    Ok(Measurement { again_at: Some(fresh_at), ..Measurement::new(Finding::Early, message) })
+}
+
+/// When the query can first be free of data from before `since`, unless it is now.
+async fn when_fresh(server: &Server<'_>, query: &str, since: Timestamp) -> Result<Option<Timestamp>, String> {
+    let (reach, now) = (Reach::of(query), Timestamp::now());
+    let range_is_past = since.checked_add(reach.range).map_err(|_| "its range is too long")?;
+    if now < range_is_past {
+        return Ok(Some(range_is_past));
+    }
+    for selector in &reach.instant {
+        let oldest = server.query(&format!("min(timestamp({selector}))"), None).await?;
+        let oldest = oldest["result"][0]["value"][1].text().parse::<f64>();
+        if oldest.is_ok_and(|seconds| seconds * 1e3 < range_is_past.as_millisecond() as f64) {
+            return Ok(Some(now + NEXT_SCRAPE));
+        }
+    }
+    Ok(None)
+}
+
+/// Every series must be within the bounds.
+fn within_bounds(check: &Query, data: &Value) -> Result<Measurement, String> {
     let points = match data["resultType"].text() {
         "scalar" => vec![&data["result"]],
         "vector" => data["result"].items().iter().map(|series| &series["value"]).collect(),
@@ -162,14 +212,39 @@ pub async fn traffic(
     if sample.is_none() && end.duration_since(since) > LONGEST_GAP {
         return Err("its series are stale".to_owned());
     }
-    // Most exporters have none until a request fails, so it cannot count as missing data.
-    let unseen =
-        if canary.failures.is_empty() && stable.failures.is_empty() { ", and no series of failures" } else { "" };
-    let counts = sample.as_ref().map(|sample| {
-        format!("{} canary and {} stable requests{unseen}", sample.canary.requests, sample.stable.requests)
-    });
+    // Most exporters have none until a request fails. A slip in the query looks the same, and must pass no gate.
+    let has_no_failures = canary.failures.is_empty() && stable.failures.is_empty();
+    if has_no_failures && let Some(why) = doubt_no_failures(&server, source, &canary.requests).await? {
+        return Ok(Measurement { sample, ..Measurement::new(Finding::NoData, why) });
+    }
+    let counts = sample
+        .as_ref()
+        .map(|sample| format!("{} canary and {} stable requests", sample.canary.requests, sample.stable.requests));
     Ok(Measurement {
         sample,
         ..Measurement::new(Finding::Counted, counts.unwrap_or_else(|| "no new scrape".to_owned()))
     })
+}
+
+/// Why a user's `failures` query may be wrong, given that it matches nothing.
+async fn doubt_no_failures(server: &Server<'_>, source: &Source, requests: &[Value]) -> Result<Option<String>, String> {
+    if source.preset.is_some() {
+        return Ok(None);
+    }
+    let of = |version: &str| presets::selectors(source, version, &server.asker.variables).map_err(|why| why.message);
+    let (canary, stable) = (of("canary")?, of("stable")?);
+    let failures = [canary.failures.concat(), stable.failures.concat()];
+    let why = match promql::no_failures(&canary.requests, [&failures[0], &failures[1]], requests) {
+        NoFailures::Sound => return Ok(None),
+        NoFailures::Unsound(why) => why,
+        NoFailures::IfSeen(selector) => {
+            let seen =
+                server.query(&format!("count(last_over_time({selector}[{FAILURES_SEEN_WITHIN}]))"), None).await?;
+            if !seen["result"].items().is_empty() {
+                return Ok(None);
+            }
+            "it has matched nothing of any version for a day".to_owned()
+        }
+    };
+    Ok(Some(format!("the query for failures may be wrong: {why}; correct it, or export that counter at zero")))
 }

@@ -5,12 +5,13 @@ use axum::{
     http::{HeaderMap, StatusCode},
     routing::post,
 };
+use hyper_util::client::proxy::matcher::Matcher;
 use jiff::Timestamp;
 use laneway_api::{
     json::Json,
-    notification::{Channel, Occasion},
+    notification::{Channel, Notice, Occasion},
 };
-use laneway_core::{checks::Planned, notices::Notice};
+use laneway_core::checks::Planned;
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -29,9 +30,16 @@ fn the_guard_bars_special_addresses_in_every_spelling() {
         "::ffff:169.254.1.1",
         "64:ff9b::a9fe:a9fe",
     ];
-    for address in
-        barred.into_iter().chain(["fe80::1", "0.0.0.0", "::", "224.0.0.1", "100.100.100.200", "fd00:ec2::254"])
-    {
+    for address in barred.into_iter().chain([
+        "fe80::1",
+        "0.0.0.0",
+        "::",
+        "224.0.0.1",
+        "100.100.100.200",
+        "fd00:ec2::254",
+        "fd20:ce::254",
+        "2002:a9fe:a9fe::",
+    ]) {
         assert!(!allows(&Guard::default(), address), "{address}");
     }
     assert!(["10.96.0.7", "192.0.2.1", "2001:db8::1"].iter().all(|address| allows(&Guard::default(), address)));
@@ -64,7 +72,11 @@ fn asker(allows_loopback: bool, secret: Value) -> Asker {
     }
 }
 
-async fn measured_by(asker: Asker, mut check: Value) -> (Finding, String) {
+async fn measured_by(asker: Asker, check: Value) -> (Finding, String) {
+    measured_since(asker, check, Timestamp::UNIX_EPOCH).await
+}
+
+async fn measured_since(asker: Asker, mut check: Value, since: Timestamp) -> (Finding, String) {
     check.put(&["name"], "a");
     let planned = Planned {
         step: None,
@@ -73,7 +85,7 @@ async fn measured_by(asker: Asker, mut check: Value) -> (Finding, String) {
         arguments: BTreeMap::new(),
     };
     asker
-        .measure(&Probed::Check(planned))
+        .measure(&Probed::Check { planned, since, has_breached: false })
         .await
         .map_or_else(|why| (Finding::NoData, why), |one| (one.finding, one.message))
 }
@@ -93,6 +105,8 @@ async fn every_series_is_judged_and_nothing_unsound_is_a_pass_or_a_breach() {
         (200, vector(&["0.1", "0.6"]), Finding::Breach),
         (200, vector(&["+Inf"]), Finding::NoData),
         (200, vector(&["0.1"]).replacen('{', r#"{"isPartial": true, "#, 1), Finding::NoData),
+        (200, vector(&["0.1"]).replacen('{', r#"{"warnings": ["private store is down"], "#, 1), Finding::NoData),
+        (200, vector(&["0.1"]).replacen('{', r#"{"warnings": ["PromQL info: no counter"], "#, 1), Finding::Pass),
         (200, vector(&[]), Finding::NoData),
         (200, vector(&["0.1", "NaN"]), Finding::NoData),
         (200, "<html>private</html>".to_owned(), Finding::NoData),
@@ -104,6 +118,40 @@ async fn every_series_is_judged_and_nothing_unsound_is_a_pass_or_a_breach() {
             measured(json!({"prometheus": {"address": answering(status, body).await, "query": "up", "max": 0.5}}))
                 .await;
         assert!(finding == expected && !message.contains("private"), "{finding:?}: {message}");
+    }
+}
+
+#[tokio::test]
+async fn a_result_from_before_the_step_is_no_pass_and_only_a_new_breach_counts() {
+    let now = Timestamp::now();
+    // It answers as Google's managed Prometheus does, which refuses a parameter that it does not know.
+    let server = async |before: f64, after: f64, scraped: Timestamp| {
+        let answer = async move |form: String| {
+            let value = match form.as_str() {
+                form if form.contains("partial_response") => return Err(StatusCode::BAD_REQUEST),
+                form if form.contains("timestamp") => scraped.as_second() as f64,
+                form if form.contains("&time=") => before,
+                _ => after,
+            };
+            let result = json!([{"metric": {}, "value": [1, value.to_string()]}]);
+            Ok(json!({"status": "success", "data": {"resultType": "vector", "result": result}}).to_string())
+        };
+        format!("http://127.0.0.1:{}", serve(Router::new().fallback(answer)).await)
+    };
+    let ago = |seconds: u64| now - Duration::from_secs(seconds);
+    let cases = [
+        ("rate(errors[1m])", (0.0, 0.0, now), ago(30), Finding::Early),
+        ("rate(errors[1m])", (0.0, 0.0, now), ago(61), Finding::Pass),
+        ("rate(errors[1m])", (0.0, 1.0, now), ago(30), Finding::Breach),
+        ("rate(errors[1m])", (1.0, 1.0, now), ago(30), Finding::Early),
+        ("errors", (0.0, 0.0, ago(10)), ago(5), Finding::Early),
+        ("errors", (0.0, 0.0, ago(2)), ago(5), Finding::Pass),
+    ];
+    for (query, (before, after, scraped), since, expected) in cases {
+        let check =
+            json!({"prometheus": {"address": server(before, after, scraped).await, "query": query, "max": 0.5}});
+        let (finding, message) = measured_since(asker(true, json!({})), check, since).await;
+        assert_eq!(finding, expected, "{query}, from {before} to {after}: {message}");
     }
 }
 
@@ -149,7 +197,12 @@ async fn credentials_and_headers_come_from_the_secret() {
 #[tokio::test]
 async fn tls_checks_the_server_and_presents_the_secrets_certificate() {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    let [server, client] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap());
+    let client = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    // As `openssl req -x509` makes one.
+    let mut own = rcgen::CertificateParams::new(["localhost".to_owned()]).unwrap();
+    own.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let signing_key = rcgen::KeyPair::generate().unwrap();
+    let server = rcgen::CertifiedKey { cert: own.self_signed(&signing_key).unwrap(), signing_key };
     let (provider, mut roots) =
         (Arc::new(rustls::crypto::aws_lc_rs::default_provider()), rustls::RootCertStore::empty());
     roots.add(client.cert.der().clone()).unwrap();
@@ -178,6 +231,26 @@ async fn tls_checks_the_server_and_presents_the_secrets_certificate() {
             measured_by(asker(true, secret), json!({"webhook": {"url": url, "secretRef": {"name": "a"}}})).await;
         assert_eq!(finding, expected, "without {without:?}: {why}");
     }
+    let hook = |url: &str| json!({"webhook": {"url": url, "secretRef": {"name": "a"}}});
+    let by_address = measured_by(asker(true, whole.clone()), hook(&url.replace("localhost", "127.0.0.1"))).await;
+    assert!(by_address.1.contains("host name is not among"), "{by_address:?}");
+
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let proxies = Matcher::builder().https(format!("http://{}", proxy.local_addr().unwrap())).build();
+    let tunnel = tokio::spawn(async move {
+        let (mut caller, mut head) = (proxy.accept().await.unwrap().0, Vec::new());
+        while !head.ends_with(b"\r\n\r\n") {
+            head.push(caller.read_u8().await.unwrap());
+        }
+        let target = String::from_utf8(head).unwrap().split(' ').nth(1).unwrap().to_owned();
+        let mut server = tokio::net::TcpStream::connect(&target).await.unwrap();
+        caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+        let _ = tokio::io::copy_bidirectional(&mut caller, &mut server).await;
+        target
+    });
+    let client = Client::with_proxies(Guard { allows_loopback: true, networks: Vec::new() }, proxies);
+    assert_eq!(measured_by(Asker { client, ..asker(true, whole) }, hook(&url)).await.0, Finding::Pass);
+    assert!(url.ends_with(&tunnel.await.unwrap()));
 }
 
 fn notice() -> Notice {
@@ -211,7 +284,8 @@ async fn a_webhook_is_signed_and_a_chat_message_stays_text() {
     let to = serde_json::from_value(json!({"type": "Webhook", "secretRef": {"name": "a"}})).unwrap();
     for (key, expected) in [("key", Ok(())), ("another", Err("it answered 403".to_owned()))] {
         assert_eq!(
-            notify::deliver(&asker(true, json!({"url": url, "signingKey": key})), &to, &notice()).await,
+            notify::deliver(&asker(true, json!({"url": url, "signingKey": key})), &to, &notice(), Timestamp::now())
+                .await,
             expected
         );
     }

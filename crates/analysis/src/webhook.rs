@@ -1,26 +1,37 @@
 //! The `webhook` check.
 
+use std::time::Duration;
+
 use laneway_api::{check::Webhook, evidence::Finding, json::Json, span::Span, variables::Landing};
 use laneway_core::checks::Measurement;
 use serde_json::Value;
 
 use crate::{
     Asker,
-    client::{Post, filled},
+    client::{Post, filled, shown},
     out_of_bounds,
 };
 
+/// A request could start a test, so this only connects.
+pub async fn try_check(asker: &Asker, hook: &Webhook) -> Result<(), String> {
+    let url = asker.variables.fill(&hook.url, Landing::Url).map_err(|why| why.message)?;
+    let credentials = asker.credentials(hook.secret_ref.as_ref()).await?;
+    let reached = asker.client.reach(&url, &credentials, Duration::from_secs(10)).await;
+    reached.map_err(|why| format!("{}: {why}", shown(&url)))
+}
+
 pub async fn check(asker: &Asker, hook: &Webhook) -> Result<Measurement, String> {
     let body = Value::Object(hook.body.clone().map(|body| body.0).unwrap_or_default());
+    let url = asker.variables.fill(&hook.url, Landing::Url).map_err(|why| why.message)?;
     let post = Post {
-        url: asker.variables.fill(&hook.url, Landing::Url).map_err(|why| why.message)?,
+        url: url.clone(),
         headers: filled(&hook.headers, &asker.variables)?,
         credentials: &asker.credentials(hook.secret_ref.as_ref()).await?,
         content_type: "application/json",
         body: asker.variables.fill_json(&body).map_err(|why| why.message)?.to_string(),
         timeout: hook.timeout.unwrap_or(Span::seconds(10)).duration(),
     };
-    let reply = asker.client.post(post).await?;
+    let reply = asker.client.post(post).await.map_err(|why| format!("{}: {why}", shown(&url)))?;
     let answered = format!("the webhook answered {}", reply.status.as_u16());
     if !reply.status.is_success() {
         return Ok(Measurement::new(Finding::Breach, answered));

@@ -105,6 +105,9 @@ pub struct CheckState {
     /// For the judge's source, the last scrape that has been counted.
     #[serde(skip_serializing_if = "is_default")]
     pub counted_until: Option<Timestamp>,
+    /// When a check that was early can first have nothing but this step's data.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fresh_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -112,6 +115,8 @@ pub enum Finding {
     Pass,
     Breach,
     NoData,
+    // Its data is from before the step.
+    Early,
     // The judge's source has answered.
     Counted,
 }

@@ -21,6 +21,7 @@ pub const SECRET: &str = "Secret";
 pub const CLASS: &str = "laneway";
 pub const CONTROLLER: &str = "laneway.dev/gateway-controller";
 pub const TRAEFIK: &str = "traefik.io/gateway-controller";
+pub const ENVOY_GATEWAY: &str = "gateway.envoyproxy.io/gatewayclass-controller";
 /// The annotation that says how a Gateway's Envoy is reached: a type of Service, or [`EXTERNAL`].
 pub const EXPOSURE: &str = "laneway.dev/expose";
 /// The user runs the Envoy.

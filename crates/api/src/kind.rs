@@ -65,6 +65,7 @@ impl Kind {
     pub const TRAEFIK_SERVICE: Self = Self::known("traefik.io", "TraefikService");
     pub const MAPPING: Self = Self::known("getambassador.io", "Mapping");
     pub const SERVICE_PROFILE: Self = Self::known("linkerd.io", "ServiceProfile");
+    pub const HIGRESS_PLUGIN: Self = Self::known("extensions.higress.io", "WasmPlugin");
     pub const SMI_SPLIT: Self = Self::known("split.smi-spec.io", "TrafficSplit");
     pub const SMI_ROUTE_GROUP: Self = Self::known("specs.smi-spec.io", "HTTPRouteGroup");
 

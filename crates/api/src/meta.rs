@@ -158,6 +158,11 @@ impl Ref {
         self.kind.as_deref().unwrap_or(default)
     }
 
+    /// The object that it names, for a referrer in `namespace`.
+    pub fn key_from(&self, namespace: &str) -> Key {
+        Key::new(self.namespace.as_deref().unwrap_or(namespace), self.name.as_str())
+    }
+
     /// Checks a reference that must stay in `namespace` and name one of `kinds`, given as kind and group. The
     /// first is meant if it names none.
     pub(crate) fn problems(

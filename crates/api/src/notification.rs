@@ -1,5 +1,6 @@
 //! Who is told of a release.
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,36 @@ pub enum Occasion {
     Waiting,
     Promoted,
     Aborted,
+}
+
+/// Its JSON is the body of a generic webhook, and so a stable interface.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Notice {
+    /// What happened.
+    pub event: Occasion,
+    /// The Rollout's namespace.
+    pub namespace: String,
+    /// The Rollout's name.
+    pub rollout: String,
+    /// The revision that it is about.
+    pub revision: String,
+    /// That revision's images.
+    pub images: Vec<String>,
+    /// Why.
+    pub reason: String,
+}
+
+/// A notice that one receiver has yet to get.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Unsent {
+    /// Tells it from the others.
+    pub id: String,
+    /// The receiver's index in `spec.notifications`.
+    pub to: u32,
+    /// When it happened.
+    pub at: Timestamp,
+    /// What the receiver is told.
+    pub notice: Notice,
 }
 
 impl Notification {

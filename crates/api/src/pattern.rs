@@ -1,5 +1,7 @@
 //! Regular expressions that RE2 accepts, and that mean here what they mean there.
 
+mod program;
+
 use std::{
     cell::RefCell,
     collections::HashMap,
@@ -35,6 +37,11 @@ impl Pattern {
 
     pub fn matches(&self, value: &str) -> bool {
         self.whole.is_match(value)
+    }
+
+    /// An estimate, on the high side, of what RE2 calls its program size. Envoy refuses an expression by that.
+    pub fn re2_program_size(&self) -> usize {
+        regex_syntax::parse(self.whole.as_str()).map_or(usize::MAX, |tree| program::size(&tree))
     }
 }
 

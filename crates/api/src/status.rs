@@ -66,6 +66,9 @@ pub struct ReleaseStatus {
     /// A revision that was promoted in full before its release started, and so will take no step.
     #[serde(skip_serializing_if = "is_default")]
     pub skips_steps: Option<String>,
+    /// The notifications that have not been delivered yet, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unsent: Vec<crate::notification::Unsent>,
     /// The last commands, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub commands: Vec<CommandRecord>,
@@ -230,6 +233,9 @@ pub struct Release {
     /// Whether the canary was ever given traffic. If not, it has nothing to drain.
     #[serde(skip_serializing_if = "is_default")]
     pub served: bool,
+    /// Whether every source of its checks has answered, which comes before any traffic.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources_answered: bool,
     /// When the current step's pods and routes were first in place.
     #[serde(skip_serializing_if = "is_default")]
     pub reached_at: Option<Timestamp>,

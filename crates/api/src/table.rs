@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use crate::{
     is_default,
     matching::RequestMatch,
-    meta::Ref,
+    meta::{ObjectId, Ref},
+    problem::Problem,
     rollout::{Sticky, Tag, Template},
+    route,
     share::Share,
     text::Name,
 };
@@ -19,6 +21,9 @@ pub struct RouteTable {
     pub service: Name,
     /// The user's routes that the table lies over.
     pub route_refs: Vec<Ref>,
+    /// The routes and Services whose traffic stays on stable until promotion.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unsplit_refs: Vec<Ref>,
     /// The first that matches wins; a request that matches none takes the user's rule.
     #[serde(default, skip_serializing_if = "is_default")]
     pub entries: Vec<Entry>,
@@ -67,6 +72,39 @@ impl RouteTable {
     pub fn reaches_canary(&self) -> bool {
         self.entries.iter().any(Entry::reaches_canary)
     }
+
+    /// Whether `routeRefs` has the route. `namespace` is the release's, here and below.
+    pub fn names(&self, namespace: &str, route: &ObjectId) -> bool {
+        is_among(&self.route_refs, namespace, route)
+    }
+
+    /// Whether the user has said that the traffic of this route or Service is to stay on stable.
+    pub fn leaves_unsplit(&self, namespace: &str, object: &ObjectId) -> bool {
+        is_among(&self.unsplit_refs, namespace, object)
+    }
+
+    /// Whether a route that leads to the Service is split without being named.
+    ///
+    /// The Rollout's owner chooses among the routes of its own namespace, and may not even know of the others.
+    pub fn adopts(&self, namespace: &str, route: &ObjectId) -> bool {
+        route.key.namespace != namespace
+            && self.hop.is_none()
+            && !self.route_refs.is_empty()
+            && !self.names(namespace, route)
+            && !self.leaves_unsplit(namespace, route)
+    }
+}
+
+/// Says that the traffic of a route or Service gets the new version without a step.
+pub fn unsplit_warning(object: &ObjectId, why: &str, cure: &str) -> Problem {
+    let message =
+        format!("the traffic of {object} is not split, and gets the new version all at once at promotion: {why}");
+    let remedy = format!("{cure}, or list it in `unsplitRefs` if that is meant");
+    Problem::new("spec.trafficRouting", message, remedy).warning()
+}
+
+fn is_among(references: &[Ref], namespace: &str, object: &ObjectId) -> bool {
+    references.iter().any(|one| one.kind_or(route::HTTP) == object.kind && one.key_from(namespace) == object.key)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -89,6 +127,9 @@ pub struct Entry {
     /// A merge patch on the user's rule.
     #[serde(default, skip_serializing_if = "is_default")]
     pub template: Option<Template>,
+    /// A merge patch on the user's rule, for the copies alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mirror_template: Option<Template>,
     /// Whether it takes a lane's tag off the requests that come with it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub strips: bool,

@@ -61,7 +61,7 @@ fn quota(mut limit: Value) -> String {
 /// From the text to what Envoy is sent, in mid-release.
 fn compile(policies: &str) -> Duration {
     let (began, text) = (Instant::now(), format!("{EXAMPLE}{policies}"));
-    let (setup, problems) = Setup::read(&[Source { name: "all.yaml".into(), text, attached: false }]);
+    let (setup, problems) = Setup::read(&[Source { name: "all.yaml".into(), text, ..Source::default() }]);
     assert_eq!(problems, []);
     let proxies = setup.proxies(&setup.overlays_after(5), &mut Vec::new());
     std::hint::black_box(Config::new(&proxies[0], &Default::default(), &Default::default(), false, None));

@@ -54,8 +54,9 @@ async fn main() -> io::Result<()> {
     let health = if version.starts_with("sick") { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
     let serve = async |port: u16, answer: String| {
         let routes = if customers { customer_routes() } else { shop_routes(answer) };
+        let everywhere: [SocketAddr; 2] = [([0; 8], port).into(), ([0; 4], port).into()];
         let mut termination = signal(SignalKind::terminate())?;
-        let server = axum::serve(TcpListener::bind(("0.0.0.0", port)).await?, routes.route("/healthz", get(health)));
+        let server = axum::serve(TcpListener::bind(&everywhere[..]).await?, routes.route("/healthz", get(health)));
         server.with_graceful_shutdown(async move { _ = termination.recv().await }).await
     };
     try_join_all([serve(8080, version.clone()), serve(9090, format!("{version} admin"))]).await.map(drop)

@@ -7,7 +7,7 @@ use laneway_api::{
     listing::{Listed, Listing},
     meta::Ref,
     rollout::Rollout,
-    status::ReleaseStatus,
+    status::Phase,
     text::Name,
 };
 use serde_json::json;
@@ -19,24 +19,26 @@ use crate::{
 };
 
 /// How long `abort` stays to see the router confirm it.
-const CONFIRMATION: Duration = Duration::from_secs(2);
+const CONFIRMATION: Duration = Duration::from_secs(20);
 /// How long `promote --full` waits for the status to show a new revision. It is enough for a change of leader.
 const NEWS: Duration = Duration::from_secs(30);
 
 pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format: Format) -> Outcome {
     let awaits_news = full && bound.revision.is_none();
     let target = Target::open(place, awaits_news).await?;
-    let listing = if awaits_news { up_to_date(&target, &bound.name).await? } else { target.list(None, false).await? };
+    let listing = if awaits_news { up_to_date(&target, &bound.name).await? } else { target.list_live().await? };
     let rollout = &find(&listing, &bound.name)?.rollout;
     let spec = bind(rollout, action, full, &bound)?;
     let mut answer = target.command(&rollout.key(), &spec).await?;
+    let mut is_pending = false;
     if answer.applied && action == Verb::Abort {
-        let confirmed = tokio::time::timeout(CONFIRMATION, traffic_is_home(&target, &bound.name)).await;
-        answer.message += if confirmed == Ok(true) {
-            "; stable has all the traffic"
-        } else {
-            "; `laneway status` shows how far it is"
-        };
+        match await_traffic_home(&target, &bound.name).await {
+            Ok(()) => answer.message += "; stable has all the traffic",
+            Err(why) => {
+                answer.message += &format!("; the canary may still have traffic: {why}");
+                is_pending = true;
+            }
+        }
     }
     match format {
         Format::Json => output::json(
@@ -44,6 +46,9 @@ pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format:
         ),
         Format::Text if answer.applied => _ = output::say(format!("{}: {}", bound.name, answer.message)),
         Format::Text => output::note(format!("error: {}: {action} is refused: {}", bound.name, answer.message)),
+    }
+    if is_pending {
+        return Err(Failure::Undecided("the abort is recorded, and is not in force yet".to_owned()));
     }
     if answer.applied { Ok(()) } else { Err(Failure::Refused(Vec::new())) }
 }
@@ -88,16 +93,28 @@ pub fn bind(rollout: &Rollout, action: Verb, full: bool, bound: &Bound) -> Resul
     })
 }
 
-async fn traffic_is_home(target: &Target, name: &Name) -> bool {
-    let home = |status: &ReleaseStatus| {
-        status.release.is_none() || status.traffic.confirmed_at.is_some() && !status.traffic.is_open()
-    };
-    let mut after = None;
-    while let Ok(listing) = target.list(after, false).await {
-        if find(&listing, name).is_ok_and(|listed| listed.rollout.status.as_ref().is_some_and(home)) {
-            return true;
+/// Fails with the status' message once the abort is seen to be stuck, or after [`CONFIRMATION`].
+async fn await_traffic_home(target: &Target, name: &Name) -> Result<(), String> {
+    let (mut after, mut message) = (None, "its status cannot be read".to_owned());
+    let watching = async {
+        while let Ok(listing) = target.list(after, false).await {
+            if let Some(status) = find(&listing, name).ok().and_then(|listed| listed.rollout.status.as_ref()) {
+                let is_forward = status.release.as_ref().is_some_and(|release| release.ending.is_none());
+                let is_promoted = status.phase == Phase::Promoting && !is_forward;
+                if status.release.is_none()
+                    || is_promoted
+                    || status.traffic.confirmed_at.is_some() && !status.traffic.is_open()
+                {
+                    return true;
+                }
+                message.clone_from(&status.message);
+                if !is_forward && status.conditions.iter().any(|one| one.r#type == "Stalled" && one.status == "True") {
+                    return false;
+                }
+            }
+            after = Some(listing.version);
         }
-        after = Some(listing.version);
-    }
-    false
+        false
+    };
+    if tokio::time::timeout(CONFIRMATION, watching).await == Ok(true) { Ok(()) } else { Err(message) }
 }

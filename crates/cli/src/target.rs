@@ -54,15 +54,24 @@ impl Target {
     /// Waits a little for a listing newer than `after`. With `settled`, it reflects every edit made before the call.
     pub async fn list(&self, after: Option<u64>, settled: bool) -> Result<Listing, Failure> {
         match self {
-            Self::Local { client, namespace } => {
-                let mut listing = client.list(after, settled).await?;
-                listing.releases.retain(|listed| {
-                    namespace.as_ref().is_none_or(|namespace| listed.rollout.metadata.namespace == *namespace)
-                });
-                Ok(listing)
-            }
+            Self::Local { client, .. } => Ok(self.narrowed(client.list(after, settled).await?)),
             Self::Cluster(remote) => Ok(remote.list(after).await?),
         }
+    }
+
+    /// For a command, which a local instance that does not answer could not take.
+    pub async fn list_live(&self) -> Result<Listing, Failure> {
+        match self {
+            Self::Local { client, .. } => Ok(self.narrowed(client.list_live().await?)),
+            Self::Cluster(remote) => Ok(remote.list(None).await?),
+        }
+    }
+
+    fn narrowed(&self, mut listing: Listing) -> Listing {
+        if let Some(namespace) = self.namespace() {
+            listing.releases.retain(|listed| listed.rollout.metadata.namespace.as_str() == namespace);
+        }
+        listing
     }
 
     pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<CommandStatus, Failure> {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use laneway_api::{
     check::{Check, TemplateSpec},
     evidence::Finding,
+    notification::{Notice, Notification},
     problem::{Problem, suggest},
     prometheus::Source,
     rollout::{Analysis, Rollout, Step},
@@ -33,9 +34,22 @@ pub struct Probe {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "a release has a handful")]
 pub enum Probed {
-    Check(Planned),
+    /// Only data from after `since` counts, unless the check `has_breached` in this release already.
+    Check {
+        planned: Planned,
+        since: Timestamp,
+        has_breached: bool,
+    },
+    /// Whether a check's server answers.
+    TryCheck(Planned),
+    /// Whether the judge's does.
+    TrySource(Source),
+    Notice {
+        to: Notification,
+        notice: Notice,
+        deadline: Timestamp,
+    },
     /// The counts of scrapes after `since`, and of no time before `not_before`.
     Traffic {
         member: String,
@@ -50,7 +64,7 @@ impl Probe {
     pub fn member<'a>(&self, status: &'a ReleaseStatus) -> Option<&'a Member> {
         status.members.iter().find(|one| match &self.subject {
             Probed::Traffic { member, .. } => one.name == *member,
-            Probed::Check(_) => one.canary.is_some(),
+            _ => one.canary.is_some(),
         })
     }
 }
@@ -61,11 +75,13 @@ pub struct Measurement {
     /// It holds nothing that a server wrote, but for a number.
     pub message: String,
     pub sample: Option<Sample>,
+    /// When to take one that was early again.
+    pub again_at: Option<Timestamp>,
 }
 
 impl Measurement {
     pub fn new(finding: Finding, message: impl Into<String>) -> Self {
-        Self { finding, message: message.into(), sample: None }
+        Self { finding, message: message.into(), sample: None, again_at: None }
     }
 }
 

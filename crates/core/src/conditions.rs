@@ -40,10 +40,15 @@ pub enum Path {
 pub enum PathRule {
     Among(Arc<[Template]>),
     Outside(Arc<[Template]>),
+    /// The same as `Among`, once its encoded slashes are taken for slashes.
+    AmongWhenDecoded(Arc<[Template]>),
     /// It has no `;`.
     Plain,
-    /// It has no encoded slash, backslash or zero.
-    Unambiguous,
+    /// It has `%2F` or `%5C`.
+    EncodedSlash,
+    NoEncodedSlash,
+    /// No backend could find a `.` or `..` segment in it, however it decodes.
+    NoDotSegment,
     /// Normalising would change or refuse it.
     Odd,
 }
@@ -54,8 +59,11 @@ impl PathRule {
         match self {
             Self::Among(templates) => templates.iter().any(|one| one.matches(path)),
             Self::Outside(templates) => !templates.iter().any(|one| one.matches(path)),
+            Self::AmongWhenDecoded(templates) => templates.iter().any(|one| one.matches(&request.decoded_path())),
             Self::Plain => !path.contains(';') && !path.to_lowercase().contains("%3b"),
-            Self::Unambiguous => request.normalised().is_some(),
+            Self::EncodedSlash => request.has_encoded_slash(),
+            Self::NoEncodedSlash => !request.has_encoded_slash(),
+            Self::NoDotSegment => !request.has_dot_segment(),
             Self::Odd => request.normalised().is_none_or(|normal| normal.path != *path),
         }
     }
@@ -261,7 +269,7 @@ impl fmt::Display for Conditions {
             PathRule::Among(all) if all.len() == 1 => Some(format!("path {}", all[0])),
             PathRule::Among(all) => Some(format!("the path of one of {} operations", all.len())),
             PathRule::Outside(_) => Some("no more specific operation".to_owned()),
-            PathRule::Plain | PathRule::Unambiguous | PathRule::Odd => None,
+            _ => None,
         }));
         parts.extend(self.method.map(|method| format!("method {method}")));
         for (what, conditions) in [("header", &self.headers), ("query", &self.query), ("cookie", &self.cookies)] {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use laneway_api::{
+    json::Json,
+    problem::Problem,
     rollout::{ManagedRoute, Replicas, Step, Tag},
     share::Share,
     table::{Affinity, Entry, Hop, RouteTable},
@@ -106,6 +108,7 @@ impl<'a> Layout<'a> {
         tables.extend(inner.map(|member| RouteTable {
             service: member.service().clone(),
             route_refs: member.route_refs.clone(),
+            unsplit_refs: intent.routing.iter().flat_map(|routing| routing.unsplit_refs.clone()).collect(),
             entries: vec![follow.clone()],
             affinity: None,
             apart: false,
@@ -131,7 +134,15 @@ impl<'a> Layout<'a> {
                 Some(Step::SetMirrorRoute(step)) => {
                     // A canary that serves everything would get each request twice.
                     let mirror = if self.weight == Share::ALL { Share::NONE } else { step.share() };
-                    Some(Entry { matches: step.matches.clone(), mirror, ..named })
+                    // Its callers are served as they would be without it.
+                    let weighted_route = routing.managed_routes.iter().find(|route| route.canary_route && weighted);
+                    Some(Entry {
+                        matches: step.matches.clone(),
+                        mirror,
+                        template: weighted_route.and_then(|route| route.route_template.clone()),
+                        mirror_template: route.route_template.clone(),
+                        ..named
+                    })
                 }
                 Some(_) => None,
                 None if route.canary_route && weighted => Some(named),
@@ -160,6 +171,7 @@ impl<'a> Layout<'a> {
         Some(RouteTable {
             service: intent.service.clone(),
             route_refs: routing.route_refs.clone(),
+            unsplit_refs: routing.unsplit_refs.clone(),
             entries,
             affinity: affinity.map(|by| Affinity { by, salt: digest(&(&intent.key, revision)) }),
             apart: carried,
@@ -167,6 +179,27 @@ impl<'a> Layout<'a> {
             hop: None,
         })
     }
+}
+
+/// Warns of what a mirror's template asks of its copies, and the router cannot give them without touching the callers.
+pub fn mirror_warnings(intent: &Intent, is_built_in: bool) -> Vec<Problem> {
+    let mut warnings = Vec::new();
+    for (index, route) in intent.routing.iter().flat_map(|routing| &routing.managed_routes).enumerate() {
+        let mirrors = |step: &Step| matches!(step, Step::SetMirrorRoute(set) if set.name == route.name);
+        let Some(template) = route.route_template.as_ref().filter(|_| intent.steps.iter().any(mirrors)) else {
+            continue;
+        };
+        for (field, value) in &template.0 {
+            let edits_requests = || value.items().iter().all(|filter| filter["type"] == "RequestHeaderModifier");
+            let is_applied = is_built_in && (field == "timeouts" || field == "filters" && edits_requests());
+            if !is_applied {
+                let message = "a mirror's template is for its copies alone, and this router cannot give them this";
+                let field = format!("spec.trafficRouting.managedRoutes[{index}].routeTemplate.{field}");
+                warnings.push(Problem::new(field, message, "remove it").warning());
+            }
+        }
+    }
+    warnings
 }
 
 /// The matches of a route that outlived an earlier release.

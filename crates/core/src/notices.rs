@@ -1,24 +1,12 @@
 //! What people are told of a change in a release's status.
 
 use laneway_api::{
-    notification::Occasion,
+    notification::{Notice, Occasion},
     rollout::{Pause, Step},
     status::{Outcome, Phase, ReleaseStatus},
 };
-use serde::Serialize;
 
 use crate::intent::Intent;
-
-/// Its JSON is the body of a generic webhook, and so a stable interface.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Notice {
-    pub event: Occasion,
-    pub namespace: String,
-    pub rollout: String,
-    pub revision: String,
-    pub images: Vec<String>,
-    pub reason: String,
-}
 
 pub fn between(intent: &Intent, before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Notice> {
     let notice = |revision: &String, (event, reason): (Occasion, &String)| Notice {

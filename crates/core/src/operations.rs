@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// In lots that one expression can hold. RE2 has a bound on its memory.
-fn lots(templates: &[Template]) -> impl Iterator<Item = &[Template]> {
+pub(crate) fn lots(templates: &[Template]) -> impl Iterator<Item = &[Template]> {
     let longest = templates.iter().map(|one| one.to_string().len()).max().unwrap_or(0).max(1);
     templates.chunks((20_000 / longest).clamp(1, 250))
 }

@@ -1,9 +1,11 @@
 //! The counts of global quotas. Each key's period begins with its first request, and admits exactly its limit.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     time::Duration,
 };
+
+use serde::{Deserialize, Serialize};
 
 use crate::proxy::Limit;
 
@@ -15,6 +17,8 @@ pub struct Tally {
     limits: HashMap<String, Counts>,
     keys: usize,
     swept: Duration,
+    /// The requests that it has admitted.
+    pub admitted: u64,
     /// The keys that were forgotten before their period had ended.
     pub forgotten: u64,
 }
@@ -26,6 +30,10 @@ struct Counts {
     /// The keys, in the order in which their periods end.
     order: VecDeque<u64>,
 }
+
+/// One key's count as it is stored: the key, the milliseconds left of its period, and how many it has admitted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Saved(u64, u64, u32);
 
 /// Of the limit that is nearest to its end, or that refuses for the longest.
 #[derive(Debug, PartialEq)]
@@ -56,6 +64,40 @@ impl Tally {
         self.keys
     }
 
+    /// By limit, the `most` keys that have admitted the most, of those whose period has more than `margin` left.
+    pub fn saved(&self, now: Duration, margin: Duration, most: usize) -> BTreeMap<String, Vec<Saved>> {
+        let mut all = Vec::new();
+        for (name, counts) in &self.limits {
+            let lasting = counts.by_key.iter().filter(|(_, (end, _))| *end > now + margin);
+            all.extend(lasting.map(|(key, (end, used))| (name, Saved(*key, (*end - now).as_millis() as u64, *used))));
+        }
+        if all.len() > most {
+            all.select_nth_unstable_by_key(most, |(_, Saved(.., used))| std::cmp::Reverse(*used));
+            all.truncate(most);
+        }
+        let mut by_limit: BTreeMap<String, Vec<Saved>> = BTreeMap::new();
+        all.into_iter().for_each(|(name, saved)| by_limit.entry(name.clone()).or_default().push(saved));
+        by_limit
+    }
+
+    /// The counts that were saved `age` before this tally's time began.
+    pub fn restored(saved: BTreeMap<String, Vec<Saved>>, age: Duration) -> Self {
+        let mut tally = Self::default();
+        for (name, mut keys) in saved {
+            keys.sort_by_key(|Saved(_, left, _)| *left);
+            let counts = tally.limits.entry(name).or_default();
+            for Saved(key, left, used) in keys {
+                if let Some(end) = Duration::from_millis(left).checked_sub(age)
+                    && counts.by_key.insert(key, (end, used)).is_none()
+                {
+                    counts.order.push_back(key);
+                    tally.keys += 1;
+                }
+            }
+        }
+        tally
+    }
+
     /// A request counts against all of its limits, each with its key, or against none. `now` never goes back.
     pub fn admit(&mut self, hits: &[(&Limit, u64)], now: Duration) -> Option<Decision> {
         self.sweep(now);
@@ -70,6 +112,7 @@ impl Tally {
         }
         let (left, reset, limit) = standing.into_iter().min()?;
         hits.iter().filter(|_| left > 0).for_each(|(limit, key)| self.count(limit, *key, now));
+        self.admitted += u64::from(left > 0);
         Some(Decision { is_admitted: left > 0, limit, remaining: left.saturating_sub(1), reset: reset.0 })
     }
 

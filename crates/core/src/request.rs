@@ -6,6 +6,8 @@ use laneway_api::{
     route::Scheme,
 };
 
+const ENCODED_SLASHES: [&str; 4] = ["%2F", "%2f", "%5C", "%5c"];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub method: String,
@@ -114,13 +116,31 @@ impl Request {
         Self { path: format!("/{}", segments.join("/")), ..self.clone() }
     }
 
+    /// The path as a backend that decodes and merges slashes sees it.
+    pub fn decoded_path(&self) -> String {
+        let mut path = ENCODED_SLASHES.iter().fold(self.path.clone(), |path, slash| path.replace(slash, "/"));
+        while path.contains("//") {
+            path = path.replace("//", "/");
+        }
+        path
+    }
+
+    pub fn has_encoded_slash(&self) -> bool {
+        ENCODED_SLASHES.iter().any(|slash| self.path.contains(slash))
+    }
+
+    /// Whether a backend could find `.` or `..` in its path. Some end a segment at `;`.
+    pub fn has_dot_segment(&self) -> bool {
+        let path = decode_unreserved(&self.decoded_path()).replace("%3B", ";").replace("%3b", ";");
+        path.split('/').any(|segment| matches!(segment.split(';').next(), Some("." | "..")))
+    }
+
     /// With its path as a gateway matches it; none if that refuses the path.
     pub fn normalised(&self) -> Option<Self> {
-        let lowered = self.path.to_lowercase();
-        if lowered.contains("%2f") || lowered.contains("%5c") || lowered.contains("%00") {
+        let resolved = self.resolved();
+        if self.path.contains("%00") || resolved.has_dot_segment() {
             return None;
         }
-        let resolved = self.resolved();
         let mut segments = Vec::from_iter(resolved.path.split('/').skip(1));
         // Envoy keeps a last slash even if it is all there is, so `//` stays `//`.
         let folder = segments.len() > 1 && segments.last() == Some(&"");

@@ -31,6 +31,7 @@ pub struct Waker(mpsc::UnboundedSender<Wakeup>);
 pub struct Wakeups(mpsc::UnboundedReceiver<Wakeup>);
 
 enum Wakeup {
+    First(Key),
     Now(Key),
     AtLeisure(Key),
 }
@@ -46,6 +47,11 @@ impl Waker {
         let _ = self.0.send(Wakeup::Now(key.clone()));
     }
 
+    /// Ahead of all that are due, because a person waits for it.
+    pub fn wake_first(&self, key: &Key) {
+        let _ = self.0.send(Wakeup::First(key.clone()));
+    }
+
     /// Once no other is due, so that an abort does not wait behind thousands with nothing to do.
     pub fn wake_at_leisure(&self, key: &Key) {
         let _ = self.0.send(Wakeup::AtLeisure(key.clone()));
@@ -55,7 +61,8 @@ impl Waker {
 #[derive(Default)]
 struct Slot {
     running: bool,
-    woken_meanwhile: bool,
+    /// When it was due again, if it was woken during its pass.
+    woken_meanwhile: Option<Instant>,
     due: Option<Instant>,
     retries: u32,
     failure: Option<Blocker>,
@@ -74,7 +81,7 @@ impl Queue {
     fn schedule(&mut self, key: Key, at: Instant) {
         let slot = self.slots.entry(key.clone()).or_default();
         if slot.running {
-            slot.woken_meanwhile = true;
+            slot.woken_meanwhile = Some(slot.woken_meanwhile.map_or(at, |earlier| earlier.min(at)));
         } else if slot.due.is_none_or(|due| at < due) {
             if let Some(later) = slot.due.replace(at) {
                 self.schedule.remove(&(later, key.clone()));
@@ -100,11 +107,11 @@ impl Queue {
             Urgency::Soon => (Some(retry), done.retries + 1),
             Urgency::Idle => (None, 0),
         };
-        let delays =
-            [delay, until_wake.map(|wait| wait.min(LONGEST_SLEEP)), done.woken_meanwhile.then_some(Duration::ZERO)];
-        if let Some(delay) = delays.into_iter().flatten().min() {
+        let delays = [delay, until_wake.map(|wait| wait.min(LONGEST_SLEEP))].into_iter().flatten();
+        let now = Instant::now();
+        if let Some(due) = delays.map(|delay| now + delay).chain(done.woken_meanwhile).min() {
             self.slots.insert(key.clone(), Slot { retries, failure: next.failure, ..Slot::default() });
-            self.schedule(key, Instant::now() + delay);
+            self.schedule(key, due);
         }
     }
 }
@@ -139,6 +146,7 @@ pub async fn run<P: Platform>(platform: Arc<P>, Wakeups(mut wakeups): Wakeups) {
         }
         tokio::select! {
             woken = wakeups.recv() => match woken {
+                Some(Wakeup::First(key)) => queue.schedule(key, began),
                 Some(Wakeup::Now(key)) => queue.schedule(key, Instant::now()),
                 Some(Wakeup::AtLeisure(key)) => _ = queue.backlog.insert(key),
                 None => return,

@@ -18,7 +18,7 @@ pub struct Bootstrap<'a> {
     /// A file that holds [`token_source`]. Without one, Envoy reads its token only as it starts.
     pub token_source: Option<&'a str>,
     pub admin_socket: Option<&'a str>,
-    /// Where `/ready`, `/stats` and `/certs` are served to anyone, on all addresses of this family.
+    /// Where `/ready`, `/stats` and `/certs` are served to anyone. `[::]` takes in IPv4.
     pub status: Option<std::net::SocketAddr>,
 }
 
@@ -173,9 +173,13 @@ fn status_listener(address: std::net::SocketAddr) -> Value {
         "route_config": {"virtual_hosts": [{"name": "status", "domains": ["*"], "routes": routes}]},
         "http_filters": [filter("router", "filters.http.router.v3.Router", json!({}))],
     });
+    let mut socket = json!({"address": address.ip().to_string(), "port_value": address.port()});
+    if address.is_ipv6() {
+        socket.put(&["ipv4_compat"], true);
+    }
     json!({
         "name": "status",
-        "address": {"socket_address": {"address": address.ip().to_string(), "port_value": address.port()}},
+        "address": {"socket_address": socket},
         "filter_chains": [{"filters": [filter("http", "filters.network.http_connection_manager.v3.HttpConnectionManager", manager)]}],
     })
 }

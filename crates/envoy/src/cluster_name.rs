@@ -13,6 +13,8 @@ pub struct ClusterName {
     pub protocol: Protocol,
     /// Whether any endpoint is a sidecar.
     pub meshed: bool,
+    /// Whether its connections pass through a [relay](crate::relay).
+    pub relayed: bool,
     pub service: Key,
     pub port: u16,
     pub revision: String,
@@ -49,13 +51,15 @@ impl ClusterName {
         let [kind, namespace, service, port, revision] = Vec::from_iter(name.split('_'))[..] else { return None };
         let mut words = kind.split('-');
         let (purpose, protocol) = (words.next()?, words.next()?);
+        let flags = Vec::from_iter(words);
         Some(Self {
             purpose: match purpose.strip_prefix(ENTERING) {
                 Some(mark) => Purpose::Entering(mark.parse().ok()?),
                 None => PURPOSES.into_iter().find(|(_, word)| *word == purpose)?.0,
             },
             protocol: PROTOCOLS.into_iter().find(|(_, word)| *word == protocol)?.0,
-            meshed: words.next().is_some(),
+            meshed: flags.contains(&"mtls"),
+            relayed: flags.contains(&"relayed"),
             service: Key::new(unescaped(namespace)?, unescaped(service)?),
             port: port.parse().ok()?,
             revision: unescaped(revision)?,
@@ -72,7 +76,8 @@ impl fmt::Display for ClusterName {
         let protocol = PROTOCOLS.into_iter().find(|(one, _)| *one == self.protocol).map_or("", |(_, word)| word);
         let [namespace, service, revision] = [&self.service.namespace, &self.service.name, &self.revision].map(escaped);
         let security = if self.meshed { "-mtls" } else { "" };
-        write!(f, "{purpose}-{protocol}{security}_{namespace}_{service}_{}_{revision}", self.port)
+        let relay = if self.relayed { "-relayed" } else { "" };
+        write!(f, "{purpose}-{protocol}{security}{relay}_{namespace}_{service}_{}_{revision}", self.port)
     }
 }
 
@@ -82,7 +87,9 @@ fn a_name_is_read_back_whole() {
         [(Purpose::Direct, ""), (Purpose::Entering(7), "v1"), (Purpose::Judged, "1.2_3+a:b@c/d~2e")]
     {
         let (protocol, service) = (Protocol::AsCaller, Key::new("a-b", "c.d"));
-        let name = ClusterName { purpose, protocol, meshed: true, service, port: 80, revision: revision.into() };
+        let relayed = purpose == Purpose::Judged;
+        let name =
+            ClusterName { purpose, protocol, meshed: true, relayed, service, port: 80, revision: revision.into() };
         assert!(!name.to_string().contains(['.', ':']));
         assert_eq!(ClusterName::parse(&name.to_string()), Some(name));
     }

@@ -1,13 +1,13 @@
 //! Clusters and their endpoints.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 use envoy_types::{
     pb::{
         envoy::{
             config::{
                 cluster::v3::{CircuitBreakers, Cluster, circuit_breakers::Thresholds, cluster},
-                core::v3::{self as core, ConfigSource, Http1ProtocolOptions, Http2ProtocolOptions},
+                core::v3::{self as core, ConfigSource, Http2ProtocolOptions},
                 endpoint::v3::{
                     self as endpoint, ClusterLoadAssignment, LbEndpoint, LocalityLbEndpoints,
                     lb_endpoint::HostIdentifier,
@@ -26,12 +26,12 @@ use envoy_types::{
     util::pack_any,
 };
 use laneway_api::{meta::Key, status::Version};
-use laneway_core::proxy::{Address, Protocol, Purpose, Upstream};
+use laneway_core::proxy::{ANY_PORT, Address, Protocol, Purpose, Upstream};
 
 use crate::{
     cluster_name::ClusterName,
-    mutual_tls, sidecar,
-    wire::{address, ads, number, seconds},
+    mirrors, mutual_tls, protocol, sidecar,
+    wire::{address, ads, duration, number, seconds},
 };
 
 /// Always present, so that a proxy that reconnects lists its clusters before anything else is sent to it.
@@ -60,6 +60,15 @@ pub enum Endpoint {
     Sidecar(Address),
 }
 
+impl Endpoint {
+    pub(crate) fn address(&self) -> Address {
+        match self {
+            Self::Plain(address) => Address::Tcp(*address),
+            Self::Sidecar(address) => address.clone(),
+        }
+    }
+}
+
 /// The pool behind `upstream`. Once a canary has been handed over, its routes lead to the same pods as stable.
 pub fn pool<'a>(services: &'a Services, upstream: &Upstream) -> &'a Pool {
     static EMPTY: Pool = Pool { revision: String::new(), http2: false, endpoints: Vec::new() };
@@ -68,11 +77,23 @@ pub fn pool<'a>(services: &'a Services, upstream: &Upstream) -> &'a Pool {
     })
 }
 
-pub fn name(upstream: &Upstream, pool: &Pool) -> String {
+/// Whether `upstream` leads to the canary of a StaticWorkload, as the Service itself does once it is pinned there.
+pub fn is_relayed(services: &Services, upstream: &Upstream) -> bool {
+    if upstream.port != ANY_PORT || upstream.purpose == Purpose::Mirrored {
+        return false;
+    }
+    let service = services.get(&(upstream.service.clone(), upstream.port));
+    let canary = service.and_then(|service| service.canary.as_ref());
+    canary.is_some_and(|canary| canary.revision == pool(services, upstream).revision)
+}
+
+pub fn name(services: &Services, upstream: &Upstream) -> String {
+    let pool = pool(services, upstream);
+    let relayed = is_relayed(services, upstream);
     let Upstream { service, port, purpose, protocol, .. } = upstream.clone();
     let protocol = if pool.http2 { Protocol::Http2 } else { protocol };
     let meshed = pool.endpoints.iter().any(|endpoint| matches!(endpoint, Endpoint::Sidecar(_)));
-    ClusterName { purpose, protocol, meshed, service, port, revision: pool.revision.clone() }.to_string()
+    ClusterName { purpose, protocol, meshed, relayed, service, port, revision: pool.revision.clone() }.to_string()
 }
 
 /// What marks an endpoint as a sidecar. A Service's pods may have one or not.
@@ -80,9 +101,17 @@ fn sidecar_mark() -> Struct {
     Struct { fields: [("sidecar".to_owned(), Value { kind: Some(Kind::BoolValue(true)) })].into() }
 }
 
-fn protocol_options(protocol: Protocol) -> HttpProtocolOptions {
-    let (http1, http2) =
-        (Http1ProtocolOptions::default(), Http2ProtocolOptions { allow_connect: true, ..Default::default() });
+fn protocol_options(name: Option<&ClusterName>) -> HttpProtocolOptions {
+    let protocol = name.map_or(Protocol::AsCaller, |name| name.protocol);
+    let has_sidecars = name.is_some_and(|name| name.meshed);
+    let is_mirror = name.is_some_and(|name| name.purpose == Purpose::Mirrored);
+    let http1 = protocol::http1();
+    let http2 = Http2ProtocolOptions {
+        allow_connect: true,
+        // It is also the size of a stream's buffer.
+        initial_stream_window_size: if is_mirror { number(mirrors::BUFFER) } else { None },
+        ..Default::default()
+    };
     let explicit =
         |config| UpstreamProtocolOptions::ExplicitHttpConfig(ExplicitHttpConfig { protocol_config: Some(config) });
     let options = match protocol {
@@ -94,12 +123,17 @@ fn protocol_options(protocol: Protocol) -> HttpProtocolOptions {
             ..Default::default()
         }),
     };
-    HttpProtocolOptions { upstream_protocol_options: Some(options), ..Default::default() }
+    HttpProtocolOptions {
+        upstream_protocol_options: Some(options),
+        common_http_protocol_options: Some(protocol::to_backends(protocol == Protocol::Http2, has_sidecars)),
+        http_filters: if is_mirror { mirrors::upstream_filters() } else { Vec::new() },
+        ..Default::default()
+    }
 }
 
 pub fn cluster(name: &str) -> Cluster {
     let parsed = ClusterName::parse(name);
-    let options = protocol_options(parsed.as_ref().map_or(Protocol::AsCaller, |name| name.protocol));
+    let options = protocol_options(parsed.as_ref());
     let mirrored = parsed.as_ref().is_some_and(|name| name.purpose == Purpose::Mirrored);
     // Envoy's defaults would fail real requests at 1,024 connections or 3 retries. Copies are expendable.
     let most = number(if mirrored { 1024 } else { 1 << 20 });
@@ -129,26 +163,30 @@ pub fn cluster(name: &str) -> Cluster {
         )]
         .into(),
         transport_socket_matches: Vec::from_iter(secured),
-        // A mirror that stops reading would stall the caller's upload: buffer much, then drop the copy.
-        per_connection_buffer_limit_bytes: number(if mirrored { 16 << 20 } else { 1 << 20 }),
-        per_connection_buffer_high_watermark_timeout: seconds(1).filter(|_| mirrored),
+        per_connection_buffer_limit_bytes: number(if mirrored { mirrors::BUFFER } else { 1 << 20 }),
+        // Many copies can share one HTTP/2 connection, and fill its buffer together.
+        per_connection_buffer_high_watermark_timeout: if mirrored {
+            duration(Duration::from_millis(100))
+        } else {
+            None
+        },
         ..Default::default()
     };
     if name == sidecar::PASS_THROUGH { sidecar::passing_through(cluster) } else { cluster }
 }
 
 pub fn assignment(name: &str, endpoints: &[Endpoint]) -> ClusterLoadAssignment {
-    let endpoint = |endpoint: &Endpoint| match endpoint {
-        Endpoint::Plain(at) => endpoint_at(address(&Address::Tcp(*at))),
-        Endpoint::Sidecar(at) => {
-            let filter_metadata = [("envoy.transport_socket_match".to_owned(), sidecar_mark())].into();
-            LbEndpoint {
-                metadata: Some(core::Metadata { filter_metadata, ..Default::default() }),
-                ..endpoint_at(address(at))
-            }
-        }
-    };
-    assignment_of(name, endpoints.iter().map(endpoint).collect())
+    assignment_of(name, endpoints.iter().map(|one| lb_endpoint(one, address(&one.address()))).collect())
+}
+
+/// `endpoint`, as it is reached at `address`.
+pub fn lb_endpoint(endpoint: &Endpoint, address: Option<core::Address>) -> LbEndpoint {
+    let mut reached = endpoint_at(address);
+    if let Endpoint::Sidecar(_) = endpoint {
+        let filter_metadata = [("envoy.transport_socket_match".to_owned(), sidecar_mark())].into();
+        reached.metadata = Some(core::Metadata { filter_metadata, ..Default::default() });
+    }
+    reached
 }
 
 pub fn endpoint_at(address: Option<core::Address>) -> LbEndpoint {

@@ -37,6 +37,7 @@ use crate::{
         Side, limits, script,
         tokens::{self, Requirements},
     },
+    relay,
     resource::{Kind, Parts, Resource, Resources, hash, mix},
     routes::{self, Clusters},
     sidecar,
@@ -54,6 +55,7 @@ pub struct Config {
     pub(crate) hosts: BTreeSet<String>,
     /// The Services that it routes to.
     pub services: Arc<BTreeSet<Key>>,
+    has_ipv6: bool,
     /// Those that Laneway counts for it.
     pub(crate) global_limits: Arc<[Arc<Limit>]>,
     resources: [Arc<Resources>; Kind::ALL.len()],
@@ -103,6 +105,7 @@ impl Config {
             identity: proxy.identity.clone(),
             hosts: proxy.doors().map(|door| mutual_tls::host(&door.service)).collect(),
             services: Arc::default(),
+            has_ipv6: proxy.has_ipv6,
             global_limits: Arc::default(),
             resources: Default::default(),
             sums: [0; 2],
@@ -122,6 +125,7 @@ impl Config {
                     config.add_filters(proxy, keys);
                 }
                 config.add_what_the_hosts_need(sources.earlier);
+                config.add_relays(sources.earlier);
             }
         }
         let shares = config.of(Kind::Routes).values().flat_map(|routes| routes.shares());
@@ -149,12 +153,9 @@ impl Config {
         config
     }
 
-    /// For a proxy whose bootstrap asks for no weights.
-    pub(crate) fn with_weights_in_routes(mut self) -> Self {
-        let routes = self.of(Kind::Routes).iter().map(|(name, routes)| (name.clone(), routes.with_weights()));
-        self.resources[Kind::Routes as usize] = Arc::new(routes.collect());
-        self.resources[Kind::Weights as usize] = Arc::default();
-        self
+    /// Whether `cluster` is the relay of a canary that has since become stable. Its streams are not to be ended.
+    pub(crate) fn has_promoted(&self, cluster: &str) -> bool {
+        relay::successors(cluster).iter().any(|name| self.of(Kind::Cluster).contains_key(name))
     }
 
     /// With what `before` let routes ask of tokens, for as long as the proxy may still have those routes.
@@ -216,10 +217,21 @@ impl Config {
         };
     }
 
+    fn add_relays(&mut self, earlier: Option<&Self>) {
+        let clusters = self.of(Kind::Cluster).clone();
+        for name in relay::among(&clusters) {
+            let known = earlier.and_then(|earlier| earlier.of(Kind::Listener).get(name));
+            self.add(Kind::Listener, name.clone(), known.cloned().unwrap_or_else(|| Resource::relay(name)));
+        }
+    }
+
     /// `shape` is all that it depends on, besides its name.
     fn add_listener(&mut self, listener: Listener, shape: impl Hash) {
-        let name = listener.name.clone();
-        self.add(Kind::Listener, name.clone(), Resource::of(Some(&self.owner), (name, shape), pack_any(listener)));
+        let twin = listeners::on_ipv6(&listener).filter(|_| self.has_ipv6);
+        for listener in twin.into_iter().chain([listener]) {
+            let name = listener.name.clone();
+            self.add(Kind::Listener, name.clone(), Resource::of(Some(&self.owner), (name, &shape), pack_any(listener)));
+        }
     }
 
     fn add_socket(&mut self, socket: &Socket, sources: Sources<'_>, leaving: bool) {

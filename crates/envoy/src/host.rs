@@ -5,15 +5,19 @@ use std::{
     sync::Arc,
 };
 
-use envoy_types::{pb::envoy::config::route::v3 as envoy, util::pack_any};
+use envoy_types::{
+    pb::envoy::config::{endpoint::v3::ClusterLoadAssignment, route::v3 as envoy},
+    util::pack_any,
+};
 use laneway_api::{
     meta::{Key, ObjectId},
     status::Version,
 };
-use laneway_core::proxy::{Purpose, Upstream, VirtualHost};
+use laneway_core::proxy::{ANY_PORT, Purpose, Upstream, VirtualHost};
 
 use crate::{
     clusters::{self, Endpoint, Pool, Services},
+    relay,
     resource::{Parts, Resource, hash, mix},
     routes::Clusters,
     weights::{self, Names, Pair, Shares},
@@ -26,19 +30,32 @@ pub struct Pools<'a> {
     pub strict: &'a BTreeSet<(Key, u16)>,
 }
 
+/// How a proxy reaches a pool.
+#[derive(Clone, Copy, PartialEq)]
+struct Reach {
+    /// By its sidecars alone.
+    is_strict: bool,
+    is_relayed: bool,
+}
+
+impl Reach {
+    fn endpoints(self, pool: &Pool) -> Vec<Endpoint> {
+        let is_allowed = |endpoint: &&Endpoint| !self.is_strict || matches!(endpoint, Endpoint::Sidecar(_));
+        pool.endpoints.iter().filter(is_allowed).cloned().collect()
+    }
+}
+
 impl Pools<'_> {
-    /// With whether only its sidecars may be reached.
-    fn of(&self, upstream: &Upstream) -> (&Pool, bool) {
+    fn of(&self, upstream: &Upstream) -> (&Pool, Reach) {
         let is_strict = !self.strict.is_empty() && self.strict.contains(&(upstream.service.clone(), upstream.port));
-        (clusters::pool(self.services, upstream), is_strict)
+        let is_relayed = clusters::is_relayed(self.services, upstream);
+        (clusters::pool(self.services, upstream), Reach { is_strict, is_relayed })
     }
 
     fn pair(&self, upstream: &Upstream) -> Pair {
         let [canary, stable] = [Version::Canary, Version::Stable].map(|version| {
-            let [judged, direct] = [Purpose::Judged, Purpose::Direct].map(|purpose| {
-                let upstream = Upstream { version, purpose, ..upstream.clone() };
-                clusters::name(&upstream, clusters::pool(self.services, &upstream))
-            });
+            let [judged, direct] = [Purpose::Judged, Purpose::Direct]
+                .map(|purpose| clusters::name(self.services, &Upstream { version, purpose, ..upstream.clone() }));
             Names { judged, direct }
         });
         Pair { canary, stable }
@@ -54,7 +71,13 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(name: String, endpoints: &[Endpoint]) -> Self {
-        let endpoints = Resource::of(None, endpoints, pack_any(clusters::assignment(&name, endpoints)));
+        Self::assigned(clusters::assignment(&name, endpoints), endpoints)
+    }
+
+    /// `assignment` depends on nothing but its name and `endpoints`.
+    pub fn assigned(assignment: ClusterLoadAssignment, endpoints: &[Endpoint]) -> Self {
+        let name = assignment.cluster_name.clone();
+        let endpoints = Resource::of(None, endpoints, pack_any(assignment));
         Self { settings: Resource::cluster(&name), endpoints, name }
     }
 }
@@ -62,7 +85,7 @@ impl Cluster {
 #[derive(Clone)]
 pub struct Host {
     pub model: Arc<VirtualHost>,
-    pools: Vec<(Upstream, Pool, bool)>,
+    pools: Vec<(Upstream, Pool, Reach)>,
     pub clusters: Vec<Cluster>,
     /// A route configuration that has nothing else.
     pub encoded: Vec<u8>,
@@ -83,12 +106,28 @@ impl Host {
             |upstream: &Upstream| Upstream { version: Version::Stable, purpose: Purpose::Direct, ..upstream.clone() };
         let (mut names, mut seen, mut all) = (BTreeMap::new(), Vec::new(), Vec::new());
         for upstream in BTreeSet::from_iter(model.upstreams().flat_map(|one| [one.clone(), home(one)])) {
-            let (pool, is_strict) = pools.of(&upstream);
-            let allowed = pool.endpoints.iter().filter(|one| !is_strict || matches!(one, Endpoint::Sidecar(_)));
-            let cluster = Cluster::new(clusters::name(&upstream, pool), &Vec::from_iter(allowed.cloned()));
-            names.insert(upstream.clone(), cluster.name.clone());
-            seen.push((upstream, pool.clone(), is_strict));
-            all.push(cluster);
+            let (pool, reach) = pools.of(&upstream);
+            let name = clusters::name(pools.services, &upstream);
+            let endpoints = reach.endpoints(pool);
+            names.insert(upstream.clone(), name.clone());
+            all.push(if reach.is_relayed {
+                let relay = relay::name(&upstream.service, &pool.revision);
+                Cluster::assigned(relay::to_relay(&name, &relay, &endpoints), &endpoints)
+            } else {
+                Cluster::new(name, &endpoints)
+            });
+            seen.push((upstream, pool.clone(), reach));
+        }
+        // A relay lasts as long as its canary, so that streams have until the end of `drain` after the routes have gone.
+        let canary = |upstream: &Upstream| Upstream { version: Version::Canary, ..home(upstream) };
+        for upstream in BTreeSet::from_iter(names.keys().filter(|one| one.port == ANY_PORT).map(canary)) {
+            let (pool, reach) = pools.of(&upstream);
+            if reach.is_relayed {
+                let relay = relay::name(&upstream.service, &pool.revision);
+                let endpoints = reach.endpoints(pool);
+                all.push(Cluster::assigned(relay::to_canary(&relay, &endpoints), &endpoints));
+            }
+            seen.push((upstream, pool.clone(), reach));
         }
         // A backend that is not there gets a name that no cluster has.
         let name_of = |upstream: &Upstream| names.get(upstream).map_or("unresolved", String::as_str).to_owned();
@@ -110,7 +149,7 @@ impl Host {
 
     /// Itself, if it would be encoded the same. It takes an equal model over, which the next call then need not read.
     pub fn reused_for(self: &Arc<Self>, model: &Arc<VirtualHost>, pools: Pools<'_>) -> Option<Arc<Self>> {
-        if self.pools.iter().any(|(upstream, pool, is_strict)| pools.of(upstream) != (pool, *is_strict)) {
+        if self.pools.iter().any(|(upstream, pool, reach)| pools.of(upstream) != (pool, *reach)) {
             None
         } else if Arc::ptr_eq(&self.model, model) {
             Some(self.clone())

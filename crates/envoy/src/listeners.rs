@@ -1,14 +1,23 @@
 //! Listeners. A change to one drains its connections, so each has every filter from the start and nothing of a service.
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
 use envoy_types::{
     pb::{
         envoy::{
-            config::{core::v3 as core, listener::v3 as listener},
+            config::{
+                accesslog::v3::{AccessLogFilter, ResponseFlagFilter, access_log_filter::FilterSpecifier},
+                core::v3 as core,
+                listener::v3 as listener,
+                route::v3::HeaderMatcher,
+            },
             extensions::{
                 filters::{
+                    http::fault::v3::{FaultAbort, HttpFault, fault_abort::ErrorType},
                     listener::tls_inspector::v3::TlsInspector,
                     network::http_connection_manager::v3::{
-                        HttpConnectionManager, Rds, http_connection_manager as manager,
+                        HttpConnectionManager, HttpFilter, LocalReplyConfig, Rds, ResponseMapper,
+                        http_connection_manager as manager,
                     },
                 },
                 transport_sockets::tls::v3::{self as tls, common_tls_context::ValidationContextType},
@@ -18,12 +27,18 @@ use envoy_types::{
     },
     util::pack_any,
 };
-use laneway_api::route::Scheme;
-use laneway_core::proxy::{Address, Certificate, Chain, Socket};
+use laneway_api::{route::Scheme, share::Share};
+use laneway_core::{
+    conditions::PathRule,
+    proxy::{Address, Certificate, Chain, Socket},
+};
 
 use crate::{
-    filters, operation_times,
-    wire::{address, ads, flag, inline, number, seconds},
+    filters,
+    matchers::path_rule,
+    operation_times,
+    protocol::{self, HeaderLimits},
+    wire::{address, ads, flag, fraction, inline, number, seconds},
 };
 
 pub fn routes_name(socket: &Socket, chain: &Chain) -> String {
@@ -44,6 +59,13 @@ pub fn clients_name(socket: &Socket, chain: &Chain) -> String {
 pub fn gateway(socket: &Socket, leaving: bool) -> listener::Listener {
     let chains = socket.chains.iter().map(|chain| gateway_chain(socket, chain, leaving)).collect();
     listener(&Address::Tcp(socket.address), chains)
+}
+
+/// The twin of a listener on every IPv4 address. A second address would make Envoy bind the first again, and fail.
+pub fn on_ipv6(listener: &listener::Listener) -> Option<listener::Listener> {
+    let own: SocketAddr = listener.name.parse().ok().filter(|own: &SocketAddr| own.ip() == Ipv4Addr::UNSPECIFIED)?;
+    let twin = Address::Tcp(SocketAddr::from((Ipv6Addr::UNSPECIFIED, own.port())));
+    Some(listener::Listener { name: twin.to_string(), address: address(&twin), ..listener.clone() })
 }
 
 pub fn listener(at: &Address, filter_chains: Vec<listener::FilterChain>) -> listener::Listener {
@@ -96,17 +118,20 @@ fn gateway_chain(socket: &Socket, chain: &Chain, leaving: bool) -> listener::Fil
         }),
         ..Default::default()
     };
-    let once = core::HttpProtocolOptions { max_requests_per_connection: number(1), ..Default::default() };
-    let manager = HttpConnectionManager {
+    let mut manager = HttpConnectionManager {
         // At the edge, a client's word counts for neither its address nor its request id.
         use_remote_address: flag(true),
         // `//admin` and `/x/../admin` must take the route, and the policies, of `/admin`.
         normalize_path: flag(true),
         merge_slashes: true,
-        path_with_escaped_slashes_action: manager::PathWithEscapedSlashesAction::RejectRequest.into(),
-        common_http_protocol_options: leaving.then_some(once),
-        ..connection_manager(&socket.address.port().to_string(), routes_name(socket, chain))
+        path_with_escaped_slashes_action: manager::PathWithEscapedSlashesAction::KeepUnchanged.into(),
+        local_reply_config: Some(dot_segment_reply()),
+        ..connection_manager(&socket.address.port().to_string(), routes_name(socket, chain), HeaderLimits::USUAL)
     };
+    manager.http_filters.insert(0, dot_segment_filter());
+    if leaving {
+        manager.common_http_protocol_options.get_or_insert_default().max_requests_per_connection = number(1);
+    }
     listener::FilterChain {
         filter_chain_match: (chain.server_name.as_ref())
             .map(|name| listener::FilterChainMatch { server_names: vec![name.to_string()], ..Default::default() }),
@@ -114,20 +139,47 @@ fn gateway_chain(socket: &Socket, chain: &Chain, leaving: bool) -> listener::Fil
     }
 }
 
+/// Refuses the dot segments that normalising leaves. A backend that decodes slashes would take `/open/..%2Fadmin` for
+/// `/admin`, which no route may lead to. One filter costs less than a route for each host.
+fn dot_segment_filter() -> HttpFilter {
+    let abort = FaultAbort {
+        percentage: fraction(Share::ALL).default_value,
+        error_type: Some(ErrorType::HttpStatus(400)),
+        ..Default::default()
+    };
+    let has_dot_segment = HeaderMatcher { invert_match: false, ..path_rule(&PathRule::NoDotSegment) };
+    let fault = HttpFault { abort: Some(abort), headers: vec![has_dot_segment], ..Default::default() };
+    filters::fixed("envoy.filters.http.fault", pack_any(fault))
+}
+
+fn dot_segment_reply() -> LocalReplyConfig {
+    let by_the_filter = FilterSpecifier::ResponseFlagFilter(ResponseFlagFilter { flags: vec!["FI".to_owned()] });
+    let mapper = ResponseMapper {
+        filter: Some(AccessLogFilter { filter_specifier: Some(by_the_filter) }),
+        body: Some(inline("the path hides a `.` or `..` segment behind an encoded character\n")),
+        ..Default::default()
+    };
+    LocalReplyConfig { mappers: vec![mapper], ..Default::default() }
+}
+
 /// What every listener has.
-pub fn connection_manager(port: &str, routes: String) -> HttpConnectionManager {
+pub fn connection_manager(port: &str, routes: String, limits: HeaderLimits) -> HttpConnectionManager {
     HttpConnectionManager {
         stat_prefix: format!("port_{port}"),
         route_specifier: Some(manager::RouteSpecifier::Rds(Rds { config_source: ads(), route_config_name: routes })),
         http_filters: filters::all(),
         access_log: vec![operation_times::logger()],
         server_header_transformation: manager::ServerHeaderTransformation::PassThrough.into(),
-        upgrade_configs: vec![manager::UpgradeConfig { upgrade_type: "websocket".to_owned(), ..Default::default() }],
-        http_protocol_options: Some(core::Http1ProtocolOptions {
-            accept_http_10: true,
-            default_host_for_http_10: "localhost".to_owned(),
+        upgrade_configs: vec![manager::UpgradeConfig {
+            upgrade_type: protocol::WEBSOCKET.to_owned(),
+            ..Default::default()
+        }],
+        http_protocol_options: Some(protocol::http1_from_callers()),
+        common_http_protocol_options: Some(core::HttpProtocolOptions {
+            max_headers_count: number(limits.count),
             ..Default::default()
         }),
+        max_request_headers_kb: number(limits.kibibytes),
         http2_protocol_options: Some(core::Http2ProtocolOptions {
             max_concurrent_streams: number(1024),
             ..Default::default()

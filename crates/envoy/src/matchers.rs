@@ -51,6 +51,14 @@ pub fn header(name: &str, matcher: StringMatcher) -> HeaderMatcher {
     }
 }
 
+pub fn present(name: &str) -> HeaderMatcher {
+    HeaderMatcher {
+        name: header_name(name),
+        header_match_specifier: Some(HeaderMatchSpecifier::PresentMatch(true)),
+        ..Default::default()
+    }
+}
+
 pub fn cookie(name: &str, matcher: StringMatcher) -> CookieMatcher {
     CookieMatcher { name: name.to_owned(), string_match: Some(matcher), invert_match: false }
 }
@@ -62,26 +70,37 @@ pub fn metadata(namespace: &str, path: &[&str], pattern: value_matcher::MatchPat
 }
 
 /// `:path` has the query too. `\C` is any byte, even one that is no UTF-8.
-fn path_rule(rule: &PathRule) -> HeaderMatcher {
-    const ENCODED_SLASH: &str = "%(?i:2f|5c|00)";
+pub fn path_rule(rule: &PathRule) -> HeaderMatcher {
+    const SLASH: &str = "%(?i:2f|5c)";
+    const DOTS: &str = r"(?:\.|%2[Ee]){1,2}";
     const NEEDLESS_ESCAPE: &str = "%(?i:2d|2e|5f|7e|3[0-9]|[46][1-9a-f]|[57][0-9a])";
-    let any_of = |templates: &[Template]| {
-        format!(r"(?:{})(?:\?\C*)?", Vec::from_iter(templates.iter().map(Template::expression)).join("|"))
+    let any_of = |templates: &[Template], expression: fn(&Template) -> String| {
+        format!(r"(?:{})(?:\?\C*)?", Vec::from_iter(templates.iter().map(expression)).join("|"))
     };
+    let containing = |part: &str| format!(r"[^?]*(?:{part})\C*");
+    let climbing = format!(r"(?:/|{SLASH}){DOTS}(?:[/?;]|%3[Bb]|{SLASH}|$)");
     let (source, invert_match) = match rule {
-        PathRule::Among(templates) => (any_of(templates), false),
-        PathRule::Outside(templates) => (any_of(templates), true),
-        PathRule::Plain => (r"[^?]*(?:;|%3[Bb])\C*".to_owned(), true),
-        PathRule::Unambiguous => (format!(r"[^?]*{ENCODED_SLASH}\C*"), true),
-        PathRule::Odd => (format!(r"[^?]*(?://|\\|{ENCODED_SLASH}|{NEEDLESS_ESCAPE}|/\.\.?(?:[/?]|$))\C*"), false),
+        PathRule::Among(templates) => (any_of(templates, Template::expression), false),
+        PathRule::Outside(templates) => (any_of(templates, Template::expression), true),
+        PathRule::AmongWhenDecoded(templates) => (any_of(templates, Template::decoding_expression), false),
+        PathRule::Plain => (containing(";|%3[Bb]"), true),
+        PathRule::EncodedSlash => (containing(SLASH), false),
+        PathRule::NoEncodedSlash => (containing(SLASH), true),
+        PathRule::NoDotSegment => (containing(&climbing), true),
+        PathRule::Odd => (containing(&format!(r"//|\\|%00|{NEEDLESS_ESCAPE}|{climbing}")), false),
     };
     HeaderMatcher { invert_match, ..header(":path", matching(&source)) }
 }
 
 pub fn route_match(conditions: &Conditions) -> RouteMatch {
     use route_match::PathSpecifier;
-    let mut headers: Vec<HeaderMatcher> =
-        conditions.headers.iter().map(|one| header(&one.name, value(&one.value))).collect();
+    let mut headers = Vec::new();
+    if conditions.rules.contains(&PathRule::EncodedSlash) {
+        // Most requests are so spared the expressions.
+        let escape = StringMatcher { match_pattern: Some(MatchPattern::Contains("%".to_owned())), ignore_case: false };
+        headers.push(header(":path", escape));
+    }
+    headers.extend(conditions.headers.iter().map(|one| header(&one.name, value(&one.value))));
     headers.extend(conditions.method.map(|method| header(":method", exactly(&method.to_string()))));
     headers.extend(conditions.rules.iter().map(path_rule));
     let path = match (&conditions.pattern, &conditions.path) {

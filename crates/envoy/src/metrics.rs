@@ -129,7 +129,7 @@ impl Sink {
         &self.hub
     }
 
-    pub(crate) fn quotas(&self) -> &Quotas {
+    pub fn quotas(&self) -> &Quotas {
         &self.quotas
     }
 

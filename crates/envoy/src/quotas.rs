@@ -1,11 +1,13 @@
 //! The rate-limit service, which counts for quotas of the scope `Global`.
 
 use std::{
+    collections::BTreeMap,
     hash::{BuildHasher, RandomState},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
+use aws_lc_rs::digest::{SHA256, digest};
 use envoy_types::pb::envoy::{
     config::core::v3::HeaderValue,
     extensions::common::ratelimit::v3::RateLimitDescriptor,
@@ -13,8 +15,10 @@ use envoy_types::pb::envoy::{
         RateLimitRequest, RateLimitResponse, rate_limit_response::Code, rate_limit_service_server::RateLimitService,
     },
 };
-use laneway_core::quota::{Decision, Tally};
-use parking_lot::{Mutex, MutexGuard};
+use jiff::Timestamp;
+use laneway_core::quota::{Decision, Saved, Tally};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 use tonic::{Request, Response, Status};
 
 use crate::{
@@ -26,23 +30,84 @@ use crate::{
 /// No route has so many limits.
 const MOST_DESCRIPTORS: usize = 1024;
 
+/// So many keys fit in a Secret.
+const MOST_SAVED_KEYS: usize = 20_000;
+/// A period with less left is over before another process could take it up.
+const SHORTEST_SAVED: Duration = Duration::from_secs(5);
+const BETWEEN_SAVES: Duration = Duration::from_secs(5);
+/// Large counts are saved less often, to spare the API server.
+const SAVED_BYTES_PER_SECOND: u64 = 16 << 10;
+
 #[derive(Clone)]
 pub struct Quotas {
     hub: Hub,
-    tally: Arc<Mutex<Tally>>,
-    /// Keys are kept as hashes, which no client can make collide.
-    hasher: RandomState,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    tally: Tally,
+    /// Keys are kept as hashes under this secret, so that no client can make them collide.
+    seed: [u8; 16],
     began: Instant,
+    /// How many requests had been admitted at the last save.
+    saved_at: u64,
+}
+
+/// The counts, for the next process. This is a stored format.
+#[derive(Serialize, Deserialize)]
+pub struct QuotaCounts {
+    seed: [u8; 16],
+    at: Timestamp,
+    limits: BTreeMap<String, Vec<Saved>>,
 }
 
 impl Quotas {
     pub fn new(hub: Hub) -> Self {
-        Self { hub, tally: Arc::default(), hasher: RandomState::new(), began: Instant::now() }
+        let random = RandomState::new();
+        let seed = std::array::from_fn(|index| random.hash_one(index) as u8);
+        let state = State { tally: Tally::default(), seed, began: Instant::now(), saved_at: 0 };
+        Self { hub, state: Arc::new(Mutex::new(state)) }
     }
 
-    pub fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock()
+    pub fn tally(&self) -> MappedMutexGuard<'_, Tally> {
+        MutexGuard::map(self.state.lock(), |state| &mut state.tally)
     }
+
+    /// To be called before any request is counted.
+    pub fn restore(&self, QuotaCounts { seed, at, limits }: QuotaCounts) {
+        let age = Timestamp::now().duration_since(at).try_into().unwrap_or_default();
+        *self.state.lock() = State { tally: Tally::restored(limits, age), seed, began: Instant::now(), saved_at: 0 };
+    }
+
+    /// Nothing, unless they have changed since the last call and are worth keeping.
+    pub fn unsaved(&self) -> Option<QuotaCounts> {
+        let mut state = self.state.lock();
+        let admitted = state.tally.admitted;
+        if std::mem::replace(&mut state.saved_at, admitted) == admitted {
+            return None;
+        }
+        let limits = state.tally.saved(state.began.elapsed(), SHORTEST_SAVED, MOST_SAVED_KEYS);
+        (!limits.is_empty()).then(|| QuotaCounts { seed: state.seed, at: Timestamp::now(), limits })
+    }
+
+    /// Calls `save` for as long as it is polled. That returns whether it succeeded.
+    pub async fn keep_saving<Saving: Future<Output = bool>>(&self, save: impl Fn(QuotaCounts) -> Saving) {
+        let mut pause = BETWEEN_SAVES;
+        loop {
+            tokio::time::sleep(pause).await;
+            let Some(counts) = self.unsaved() else { continue };
+            let bytes = 40 * counts.limits.values().map(Vec::len).sum::<usize>() as u64;
+            pause = BETWEEN_SAVES.max(Duration::from_secs(bytes / SAVED_BYTES_PER_SECOND));
+            if !save(counts).await {
+                self.state.lock().saved_at = 0;
+            }
+        }
+    }
+}
+
+fn hashed(seed: &[u8], key: Option<&str>) -> u64 {
+    let digest = digest(&SHA256, &[seed, &[u8::from(key.is_some())], key.unwrap_or("").as_bytes()].concat());
+    digest.as_ref().iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }
 
 fn entry<'a>(descriptor: &'a RateLimitDescriptor, key: &str) -> Option<&'a str> {
@@ -65,15 +130,16 @@ impl RateLimitService for Quotas {
     ) -> Result<Response<RateLimitResponse>, Status> {
         let (metadata, _, asked) = request.into_parts();
         let identity = self.hub.recall(metadata).await?;
+        let seed = self.state.lock().seed;
         // A proxy has no say in a count that is not in its configuration.
         let hit = |descriptor: &RateLimitDescriptor| {
-            Some((self.hub.limit(entry(descriptor, LIMIT)?, &identity)?, self.hasher.hash_one(entry(descriptor, KEY))))
+            Some((self.hub.limit(entry(descriptor, LIMIT)?, &identity)?, hashed(&seed, entry(descriptor, KEY))))
         };
         let hits = Vec::from_iter(asked.descriptors.iter().take(MOST_DESCRIPTORS).filter_map(hit));
         let hits = Vec::from_iter(hits.iter().map(|(limit, key)| (&**limit, *key)));
         let decision = {
-            let mut tally = self.tally();
-            tally.admit(&hits, self.began.elapsed())
+            let State { tally, began, .. } = &mut *self.state.lock();
+            tally.admit(&hits, began.elapsed())
         };
         let decision = decision.ok_or_else(|| Status::not_found("no such limit is in force for this proxy"))?;
         let counted = (hits.len() == asked.descriptors.len()).then(|| (COUNTED.to_owned(), "yes".into()));

@@ -13,6 +13,7 @@ use crate::{
     clusters,
     host::Host,
     policy::tokens::Requirements,
+    relay,
     weights::{Shares, Weights},
 };
 
@@ -77,6 +78,10 @@ impl Resource {
         Self::of(None, name, pack_any(clusters::cluster(name)))
     }
 
+    pub fn relay(name: &str) -> Arc<Self> {
+        Self::of(None, name, pack_any(relay::listener(name)))
+    }
+
     /// `more` is all that `frame` depends on, besides its name.
     pub fn routes(frame: Any, more: u16, hosts: Vec<Arc<Host>>) -> Arc<Self> {
         let digest = hash((more, Vec::from_iter(hosts.iter().map(|host| host.shape))));
@@ -93,12 +98,6 @@ impl Resource {
 
     pub fn shares(&self) -> impl Iterator<Item = &Shares> {
         self.hosts.iter().flat_map(|host| &host.shares)
-    }
-
-    /// The same routes, which count as changed when only a weight has.
-    pub fn with_weights(&self) -> Arc<Self> {
-        let digest = hash((self.digest, Vec::from_iter(self.shares())));
-        Arc::new(Self { digest, ..self.clone() })
     }
 
     /// Protocol Buffers that follow each other are read as one message.

@@ -6,14 +6,11 @@ use envoy_types::{
     pb::envoy::{
         config::{
             core::v3::{HeaderValue, HeaderValueOption, header_value_option::HeaderAppendAction},
-            route::v3::{self as envoy, redirect_action, retry_policy, route::Action, route_action, weighted_cluster},
+            route::v3::{self as envoy, redirect_action, route::Action, route_action, weighted_cluster},
         },
-        extensions::{
-            filters::http::{
-                cors::v3::CorsPolicy,
-                lua::v3::{LuaPerRoute, lua_per_route},
-            },
-            retry::host::previous_hosts::v3::PreviousHostsPredicate,
+        extensions::filters::http::{
+            cors::v3::CorsPolicy,
+            lua::v3::{LuaPerRoute, lua_per_route},
         },
         r#type::matcher::v3::RegexMatchAndSubstitute,
     },
@@ -28,20 +25,21 @@ use laneway_api::{
 };
 use laneway_core::{
     conditions::Conditions,
-    proxy::{Behaviour, Mirror, PathEdit, Protocol, Redirection, Route, Target, Upstream, VirtualHost},
+    proxy::{
+        Behaviour, PathEdit, Protocol, Redirection, Route, Screen, Target, Upstream, VirtualHost, ambiguous_paths,
+    },
 };
 
 use crate::{
     cluster_name::ClusterName,
     filters::{self, CORS, LUA},
-    matchers::{cookie, exactly, header, header_name, matching, route_match, substitute},
+    matchers::{cookie, header, header_name, matching, present, route_match, substitute},
+    mirrors,
     policy::{Side, screened},
-    tags,
-    wire::{duration, flag, fraction, inline, number},
+    retries, tags,
+    wire::{duration, flag, inline, large_number, number},
 };
 
-/// A sidecar's answer has it if the request never reached the application.
-pub const UNSENT: &str = "x-laneway-unsent";
 const REQUEST_ID: &str = "x-request-id";
 const COOKIE_ATTRIBUTES: &str = "Path=/; Max-Age=2592000; HttpOnly; SameSite=Lax";
 /// A redirect can change the request's port but not leave it out, so this takes it off first.
@@ -63,7 +61,8 @@ pub fn virtual_host(
     clusters: Clusters<'_>,
 ) -> envoy::VirtualHost {
     let rendered = |route: &Route| {
-        Vec::from_iter(routes(route, arrival, clusters).into_iter().flat_map(|one| screened(one, &route.screen, side)))
+        let variants = routes(route, arrival, clusters).into_iter().flat_map(sparing_upgrades);
+        Vec::from_iter(variants.flat_map(|one| screened(one, &route.screen, side)))
     };
     let mut rendered = envoy::VirtualHost {
         name: host.domain.clone(),
@@ -78,6 +77,7 @@ pub fn virtual_host(
         },
         ..Default::default()
     };
+    rendered.routes.splice(0..0, guards(host.routes.iter().map(|route| (&route.conditions, &*route.screen))));
     filters::switch_on_if_used(&mut rendered);
     let is_http1 = |name: ClusterName| name.protocol == Protocol::Declared;
     if host.upstreams().all(|upstream| ClusterName::parse(&clusters(upstream)).is_some_and(is_http1)) {
@@ -90,7 +90,8 @@ pub fn configuration(name: String, virtual_hosts: Vec<envoy::VirtualHost>) -> en
     envoy::RouteConfiguration {
         name,
         virtual_hosts,
-        response_headers_to_remove: vec![UNSENT.to_owned()],
+        response_headers_to_remove: vec![retries::UNSENT.to_owned()],
+        request_headers_to_add: vec![retries::after_a_reset()],
         typed_per_filter_config: filters::switched_off(),
         most_specific_header_mutations_wins: true,
         ..Default::default()
@@ -106,13 +107,42 @@ pub fn straight_to(cluster: &str) -> envoy::RouteAction {
     envoy::RouteAction {
         cluster_specifier: Some(route_action::ClusterSpecifier::Cluster(cluster.to_owned())),
         timeout: duration(Duration::ZERO),
-        retry_policy: Some(retries(&Behaviour::default(), None, true)),
+        retry_policy: Some(retries::policy(None, None, true)),
         ..Default::default()
     }
 }
 
 pub fn answer(status: u32) -> Action {
     Action::DirectResponse(envoy::DirectResponseAction { status, ..Default::default() })
+}
+
+/// The routes that refuse what a backend could take for a request to a route with other policies.
+pub fn guards<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a Screen)> + Clone) -> Vec<envoy::Route> {
+    let refusing =
+        |conditions: &Conditions| envoy::Route { r#match: Some(route_match(conditions)), ..for_all(answer(400)) };
+    let mut guards = Vec::from_iter(ambiguous_paths(routes.clone()).iter().map(refusing));
+    // Some servers take `post` for `POST`.
+    if routes.into_iter().any(|(conditions, screen)| conditions.method.is_some() && !screen.policies.is_empty()) {
+        let mut guard = for_all(answer(400));
+        guard.r#match.get_or_insert_default().headers.push(header(":method", matching(".*[a-z].*")));
+        guards.push(guard);
+    }
+    guards
+}
+
+/// A mirror would get every message of a WebSocket, so upgrades take a route of their own that has none.
+fn sparing_upgrades(mut route: envoy::Route) -> Vec<envoy::Route> {
+    if !matches!(&route.action, Some(Action::Route(action)) if !action.request_mirror_policies.is_empty()) {
+        return vec![route];
+    }
+    let mut upgrades = route.clone();
+    upgrades.r#match.get_or_insert_default().headers.push(present("upgrade"));
+    if let Some(Action::Route(action)) = &mut upgrades.action {
+        action.request_mirror_policies.clear();
+    }
+    // A copy waits in this buffer until its mirror has accepted the connection.
+    route.request_body_buffer_limit = large_number(mirrors::BUFFER.into());
+    vec![upgrades, route]
 }
 
 /// One route, or two where a cookie tells users apart: for those who have it, and for those who are given it.
@@ -182,7 +212,14 @@ fn one_route(
         None if route.targets.is_empty() => answer(500),
         None => Action::Route(forwarding(route, clusters, hash)),
     });
+    if leads_to_sidecars(route, clusters) {
+        envoy.response_headers_to_remove.push(retries::FINAL.to_owned());
+    }
     envoy
+}
+
+fn leads_to_sidecars(route: &Route, clusters: Clusters<'_>) -> bool {
+    route.targets.iter().any(|target| ClusterName::parse(&clusters(&target.upstream)).is_some_and(|name| name.meshed))
 }
 
 fn forwarding(route: &Route, clusters: Clusters<'_>, hash: Option<route_action::HashPolicy>) -> envoy::RouteAction {
@@ -211,57 +248,23 @@ fn forwarding(route: &Route, clusters: Clusters<'_>, hash: Option<route_action::
             ..Default::default()
         }),
     };
-    let mirror = |mirror: &Mirror| route_action::RequestMirrorPolicy {
-        cluster: clusters(&mirror.upstream),
-        runtime_fraction: Some(fraction(mirror.share)),
-        disable_shadow_host_suffix_append: true,
-        ..Default::default()
-    };
     let limit = |span: Option<Span>| span.filter(|span| *span != Span::ZERO).map(Span::duration);
     let (whole, each) = (limit(behaviour.timeouts.request), limit(behaviour.timeouts.backend_request));
     // A try's own time-out ends with the response's headers, so a single try is bounded as the whole.
     let timeout = if behaviour.retry.is_some() { whole } else { each.or(whole) };
-    let is_meshed = |target: &Target| ClusterName::parse(&clusters(&target.upstream)).is_some_and(|name| name.meshed);
     envoy::RouteAction {
         cluster_specifier: Some(destination),
         hash_policy: Vec::from_iter(hash),
-        request_mirror_policies: route.all_mirrors().map(mirror).collect(),
+        request_mirror_policies: route.all_mirrors().map(|mirror| mirrors::policy(mirror, timeout, clusters)).collect(),
         regex_rewrite: behaviour.rewrite_path.as_ref().map(|edit| path_edit(edit, &route.prefix)),
         host_rewrite_specifier: behaviour
             .rewrite_host
             .as_ref()
             .map(|host| route_action::HostRewriteSpecifier::HostRewriteLiteral(host.to_string())),
         timeout: duration(timeout.unwrap_or(Duration::ZERO)),
-        retry_policy: Some(retries(behaviour, each, route.targets.iter().any(is_meshed))),
+        retry_policy: Some(retries::policy(behaviour.retry.as_ref(), each, leads_to_sidecars(route, clusters))),
         cluster_not_found_response_code: route_action::ClusterNotFoundResponseCode::InternalServerError.into(),
         ..Default::default()
-    }
-}
-
-/// Without a `retry`, only what never reached a backend is tried again, which is always safe.
-fn retries(behaviour: &Behaviour, each: Option<Duration>, to_sidecars: bool) -> envoy::RetryPolicy {
-    let another_host = retry_policy::RetryHostPredicate {
-        name: "envoy.retry_host_predicates.previous_hosts".to_owned(),
-        config_type: Some(retry_policy::retry_host_predicate::ConfigType::TypedConfig(pack_any(
-            PreviousHostsPredicate {},
-        ))),
-    };
-    let marked = if to_sidecars { ",retriable-headers" } else { "" };
-    let unsent = envoy::RetryPolicy {
-        retry_on: format!("connect-failure,refused-stream,reset-before-request{marked}"),
-        retriable_headers: Vec::from_iter(to_sidecars.then(|| header(UNSENT, exactly("true")))),
-        num_retries: number(2),
-        retry_host_predicate: vec![another_host],
-        host_selection_retry_max_attempts: 3,
-        ..Default::default()
-    };
-    let Some(retry) = &behaviour.retry else { return unsent };
-    envoy::RetryPolicy {
-        retry_on: format!("connect-failure,refused-stream,reset,retriable-status-codes{marked}"),
-        num_retries: retry.attempts.map_or(unsent.num_retries, number),
-        retriable_status_codes: retry.codes.iter().copied().map(u32::from).collect(),
-        per_try_timeout: each.and_then(duration),
-        ..unsent
     }
 }
 
@@ -334,12 +337,12 @@ pub fn header_option(name: &str, value: String, action: HeaderAppendAction) -> H
     HeaderValueOption { header: Some(header), append_action: action.into(), ..Default::default() }
 }
 
-fn additions(edits: &HeaderEdits) -> Vec<HeaderValueOption> {
+pub fn additions(edits: &HeaderEdits) -> Vec<HeaderValueOption> {
     let set = edits.set.iter().map(|header| (header, HeaderAppendAction::OverwriteIfExistsOrAdd));
     let added = edits.add.iter().map(|header| (header, HeaderAppendAction::AppendIfExistsOrAdd));
     set.chain(added).map(|(header, action)| header_option(&header.name, literal(&header.value), action)).collect()
 }
 
-fn removals(edits: &HeaderEdits) -> Vec<String> {
+pub fn removals(edits: &HeaderEdits) -> Vec<String> {
     edits.remove.iter().map(|name| name.to_lowercase()).collect()
 }

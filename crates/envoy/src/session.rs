@@ -17,6 +17,7 @@ use crate::{
     config::Config,
     filters,
     mutual_tls::OWN_SECRETS,
+    relay,
     resource::{Kind, Resource, Resources},
     weights,
     wire::WEIGHTS,
@@ -96,10 +97,8 @@ impl Session {
         }
     }
 
-    /// What this proxy is to have, given what it can take and what it has.
+    /// What this proxy is to have, given what it has.
     pub fn adapted(&self, config: Config) -> Config {
-        let config =
-            if self.subscriptions.contains_key(&Kind::Weights) { config } else { config.with_weights_in_routes() };
         // A route whose requirement the filter lacks refuses every request, so an old one goes only after its routes.
         let before = self.subscriptions.get(&Kind::Filter).and_then(|all| all.accepted.get(filters::TOKENS));
         match before.filter(|_| !self.has(&config, &[Kind::Routes])) {
@@ -116,7 +115,8 @@ impl Session {
         }
         let settled = self.has(config, &Kind::ALL);
         self.retired.retain(|name, Retired { expiry, .. }| {
-            *expiry = expiry.or(settled.then(|| now + LINGER));
+            // A relay's cluster stays with its listener. A proxy that reconnects names only the former.
+            *expiry = if config.has_promoted(name) { None } else { expiry.or(settled.then(|| now + LINGER)) };
             !config.of(Kind::Cluster).contains_key(name) && expiry.is_none_or(|expiry| now < expiry)
         });
         Kind::ALL.into_iter().filter_map(|kind| self.response(kind, config)).collect()
@@ -138,7 +138,19 @@ impl Session {
             }
         }
         let listeners = self.subscriptions.get(&Kind::Listener).map_or(0, |subscription| subscription.accepted.len());
-        Ok(self.has(config, &Kind::ALL) && listeners == config.of(Kind::Listener).len())
+        let promoted = self.promoted_relays(config).count();
+        Ok(self.has(config, &Kind::ALL) && listeners == config.of(Kind::Listener).len() + promoted)
+    }
+
+    /// The relays that the proxy keeps, although `config` no longer has them.
+    fn promoted_relays(&self, config: &Config) -> impl Iterator<Item = &String> {
+        relay::among(&self.retired).filter(|name| config.has_promoted(name))
+    }
+
+    /// A route that came before its relay would fail requests.
+    fn was_sent_relays(&self, config: &Config) -> bool {
+        let listeners = self.subscriptions.get(&Kind::Listener);
+        relay::among(config.of(Kind::Listener)).all(|name| listeners.is_some_and(|all| all.sent.contains_key(name)))
     }
 
     fn holds(&self, config: &Config, kind: Kind) -> bool {
@@ -181,7 +193,7 @@ impl Session {
         let resources: Resources = match kind {
             Kind::Cluster => return self.clusters(config),
             Kind::Listener | Kind::Routes if !self.has_warm_clusters(config) => return None,
-            Kind::Routes if !self.has(config, &[Kind::Filter]) => return None,
+            Kind::Routes if !self.has(config, &[Kind::Filter]) || !self.was_sent_relays(config) => return None,
             Kind::Listener => return self.send(kind, self.listeners(config, subscription)?),
             Kind::Endpoints => wanted.chain(retired).filter_map(asked_for).collect(),
             // One at a time, so that a refusal names its resource and holds up no other.
@@ -223,11 +235,16 @@ impl Session {
     /// An old listener closes only once all that replaces it is accepted, unless it is in the way.
     fn listeners(&self, config: &Config, Subscription { sent, accepted, .. }: &Subscription) -> Option<Resources> {
         let mut listeners = Resources::clone(config.of(Kind::Listener));
+        for name in self.promoted_relays(config) {
+            listeners.insert(name.clone(), sent.get(name).cloned().unwrap_or_else(|| Resource::relay(name)));
+        }
         if !self.has(config, &Kind::ALL) {
-            let clash = |old: &str, new: &str| {
-                old == new || old.parse().ok().zip(new.parse().ok()).is_some_and(|(old, new)| overlap(old, new))
+            let wanted = config.of(Kind::Listener);
+            let is_in_the_way = |old: &str| {
+                let Ok(old) = old.parse() else { return false };
+                wanted.keys().any(|new| new.parse().is_ok_and(|new| overlap(old, new)))
             };
-            let kept = accepted.iter().filter(|(old, _)| !config.of(Kind::Listener).keys().any(|new| clash(old, new)));
+            let kept = accepted.iter().filter(|(old, _)| !wanted.contains_key(*old) && !is_in_the_way(old));
             listeners.extend(kept.map(|(name, listener)| (name.clone(), listener.clone())));
         }
         let unchanged =

@@ -3,7 +3,6 @@
 use envoy_types::{
     pb::envoy::{
         config::{
-            accesslog::v3::{AccessLogFilter, ResponseFlagFilter, access_log_filter::FilterSpecifier},
             cluster::v3::{Cluster, cluster},
             common::mutation_rules::v3::{HeaderMutation, header_mutation},
             core::v3::{self as core, header_value_option::HeaderAppendAction::OverwriteIfExistsOrAdd},
@@ -16,9 +15,7 @@ use envoy_types::{
             common::dynamic_forward_proxy::v3::DnsCacheConfig,
             filters::{
                 http::dynamic_forward_proxy::v3::{FilterConfig, filter_config::ImplementationSpecifier},
-                network::http_connection_manager::v3::{
-                    HttpConnectionManager, LocalReplyConfig, ResponseMapper, http_connection_manager::UpgradeConfig,
-                },
+                network::http_connection_manager::v3::{HttpConnectionManager, http_connection_manager::UpgradeConfig},
             },
             http::early_header_mutation::header_mutation::v3::HeaderMutation as EarlyMutation,
         },
@@ -38,8 +35,10 @@ use crate::{
     matchers::{header, matching, route_match},
     mutual_tls::{door_matcher, from_proxies},
     policy::{Side, screened},
-    routes::{self, Clusters, UNSENT, answer, for_all, header_option, straight_to},
-    wire::{flag, number, seconds},
+    protocol::HeaderLimits,
+    retries,
+    routes::{self, Clusters, answer, for_all, guards, header_option, straight_to},
+    wire::{flag, internal_address, number, seconds},
 };
 
 pub const OUTBOUND: &str = "outbound";
@@ -81,16 +80,13 @@ pub fn passing_through(plain: Cluster) -> Cluster {
 }
 
 pub fn tunnel_endpoint() -> ClusterLoadAssignment {
-    let name = core::envoy_internal_address::AddressNameSpecifier::ServerListenerName(TUNNEL.to_owned());
-    let internal = core::EnvoyInternalAddress { address_name_specifier: Some(name), ..Default::default() };
-    let address = core::Address { address: Some(core::address::Address::EnvoyInternalAddress(internal)) };
-    assignment_of(TUNNEL, vec![endpoint_at(Some(address))])
+    assignment_of(TUNNEL, vec![endpoint_at(internal_address(TUNNEL, String::new()))])
 }
 
 /// Requests are left as the application wrote them.
 pub fn outbound_listeners(outbound: &Outbound) -> [Listener; 2] {
     let chain = |port: &str| {
-        let mut manager = connection_manager(port, OUTBOUND.to_owned());
+        let mut manager = connection_manager(port, OUTBOUND.to_owned(), HeaderLimits::USUAL);
         let lookup = FilterConfig {
             implementation_specifier: Some(ImplementationSpecifier::DnsCacheConfig(name_lookup())),
             ..Default::default()
@@ -153,26 +149,17 @@ pub fn inbound_listener(inbound: &Inbound) -> Listener {
         name: "facts".to_owned(),
         typed_config: Some(pack_any(EarlyMutation { mutations })),
     };
-    // No connection, no endpoint and no door: the caller may try another pod.
-    let flags = ResponseFlagFilter { flags: ["UF", "UH", "NR"].map(str::to_owned).into() };
-    let unsent = ResponseMapper {
-        filter: Some(AccessLogFilter { filter_specifier: Some(FilterSpecifier::ResponseFlagFilter(flags)) }),
-        status_code: number(503),
-        headers_to_add: vec![header_option(UNSENT, "true".to_owned(), OverwriteIfExistsOrAdd)],
-        ..Default::default()
-    };
-    let manager = HttpConnectionManager {
+    let mut manager = HttpConnectionManager {
         // `/open/../admin` must not pass for a path under `/open`.
         normalize_path: flag(true),
         early_header_mutation_extensions: vec![early],
-        local_reply_config: Some(LocalReplyConfig { mappers: vec![unsent], ..Default::default() }),
-        // A certificate is checked only as a connection begins.
-        common_http_protocol_options: Some(core::HttpProtocolOptions {
-            max_connection_duration: seconds(3600),
-            ..Default::default()
-        }),
-        ..connection_manager(INBOUND, INBOUND.to_owned())
+        local_reply_config: Some(retries::marks_of_a_sidecar()),
+        // An old connection ends with an answer that says so, and not while the next request is on its way.
+        http1_safe_max_connection_duration: true,
+        ..connection_manager(INBOUND, INBOUND.to_owned(), HeaderLimits::BETWEEN_PROXIES)
     };
+    // A certificate is checked only as a connection begins.
+    manager.common_http_protocol_options.get_or_insert_default().max_connection_duration = seconds(3600);
     listener(&inbound.address, vec![filter_chain(manager, Some(from_proxies()))])
 }
 
@@ -194,9 +181,13 @@ fn door_routes(door: &Door) -> Vec<envoy::Route> {
 }
 
 pub fn inbound_routes(inbound: &Inbound) -> envoy::RouteConfiguration {
+    let ways = inbound.doors.iter().flat_map(|door| &door.ways);
+    let guards = guards(ways.map(|way| (&way.conditions, &*way.screen)));
+    let routes = guards.into_iter().chain(inbound.doors.iter().flat_map(door_routes)).collect();
     envoy::RouteConfiguration {
         name: INBOUND.to_owned(),
-        virtual_hosts: vec![host("*".to_owned(), inbound.doors.iter().flat_map(door_routes).collect())],
+        virtual_hosts: vec![host("*".to_owned(), routes)],
+        request_headers_to_add: vec![retries::after_a_reset()],
         request_headers_to_remove: vec![DOOR.to_owned(), PEER.to_owned()],
         ..Default::default()
     }

@@ -31,7 +31,7 @@ fn listening(port: &str, stable: &str, weight: u32, earlier: Option<&Config>) ->
 fn model(port: &str, stable: &str, weight: u32) -> (Proxy, Services) {
     let (objects, _) = include_str!("../../../examples/local.yaml").rsplit_once("    managedRoutes:").unwrap();
     let text = format!("{objects}  steps: [{{setWeight: {weight}}}]\n").replace("8080", port);
-    let (setup, _) = Setup::read(&[Source { name: "example".into(), text, attached: false }]);
+    let (setup, _) = Setup::read(&[Source { name: "example".into(), text, ..Source::default() }]);
     let pool = |revision: &str| Pool { revision: revision.into(), ..Pool::default() };
     let services =
         [((Key::new("default", "checkout"), 0), Service { stable: pool(stable), canary: Some(pool("new")) })];
@@ -77,13 +77,6 @@ fn a_step_sends_the_weights_alone_and_encodes_no_cluster_again() {
     let second = config("v1", 20, Some(&first));
     assert_eq!(deliver(&mut connected(&first, &Kind::ALL), &second), [Kind::Weights]);
     assert!([Kind::Cluster, Kind::Endpoints].iter().all(|kind| Arc::ptr_eq(first.of(*kind), second.of(*kind))));
-}
-
-#[test]
-fn a_proxy_with_a_bootstrap_that_asks_for_no_weights_gets_them_in_its_routes() {
-    let first = config("v1", 10, None);
-    let kinds = Vec::from_iter(Kind::ALL.into_iter().filter(|kind| *kind != Kind::Weights));
-    assert_eq!(deliver(&mut connected(&first, &kinds), &config("v1", 20, Some(&first))), [Kind::Routes]);
 }
 
 #[test]
@@ -160,12 +153,15 @@ fn a_promotion_sends_nothing_back_to_stable() {
 fn a_cluster_that_is_retired_while_it_warms_still_gets_its_endpoints() {
     let (first, second, mut session) = (config("v1", 0, None), config("v2", 0, None), Session::default());
     session.receive(request(Kind::Cluster, &first, String::new()));
-    assert_eq!(session.responses(&first, Instant::now())[0].resources.len(), 2);
+    assert_eq!(session.responses(&first, Instant::now())[0].resources.len(), first.of(Kind::Cluster).len());
     session.retire(&first, &second);
     assert_eq!(session.responses(&second, Instant::now()), []);
     session.receive(request(Kind::Endpoints, &first, String::new()));
     let answers = session.responses(&second, Instant::now());
-    assert_eq!((answers[0].type_url.as_str(), answers[0].resources.len()), (Kind::Endpoints.type_url(), 2));
+    assert_eq!(
+        (answers[0].type_url.as_str(), answers[0].resources.len()),
+        (Kind::Endpoints.type_url(), first.of(Kind::Endpoints).len())
+    );
 }
 
 #[test]
@@ -191,5 +187,5 @@ fn a_refused_listener_is_not_kept_beside_its_correction() {
     };
     let answer = request(Kind::Listener, &refused, listeners(&mut session, &refused).nonce);
     session.receive(DiscoveryRequest { error_detail: Some(Default::default()), ..answer });
-    assert_eq!(listeners(&mut session, &corrected).resources.len(), 2);
+    assert_eq!(listeners(&mut session, &corrected).resources.len(), 1 + corrected.of(Kind::Listener).len());
 }

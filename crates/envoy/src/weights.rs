@@ -24,7 +24,7 @@ use crate::{
 pub type Weights = BTreeMap<String, u32>;
 
 /// One route of a release.
-#[derive(Clone, Hash)]
+#[derive(Clone)]
 pub struct Shares {
     prefix: String,
     by_cluster: BTreeMap<String, u32>,
@@ -32,13 +32,13 @@ pub struct Shares {
 }
 
 /// The clusters of a Service's two versions.
-#[derive(Clone, Hash)]
+#[derive(Clone)]
 pub struct Pair {
     pub canary: Names,
     pub stable: Names,
 }
 
-#[derive(Clone, Hash)]
+#[derive(Clone)]
 pub struct Names {
     /// While the version has a part of a route.
     pub judged: String,

@@ -7,7 +7,7 @@ use envoy_types::pb::{
         config::core::v3 as core,
         r#type::v3::{FractionalPercent, fractional_percent::DenominatorType},
     },
-    google::protobuf::{self, BoolValue, UInt32Value, value::Kind},
+    google::protobuf::{self, BoolValue, UInt32Value, UInt64Value, value::Kind},
 };
 use laneway_api::share::Share;
 use laneway_core::proxy::Address;
@@ -25,6 +25,10 @@ pub fn flag(value: bool) -> Option<BoolValue> {
 
 pub fn number(value: u32) -> Option<UInt32Value> {
     Some(UInt32Value { value })
+}
+
+pub fn large_number(value: u64) -> Option<UInt64Value> {
+    Some(UInt64Value { value })
 }
 
 pub fn duration(duration: Duration) -> Option<protobuf::Duration> {
@@ -70,6 +74,13 @@ pub fn ads() -> Option<core::ConfigSource> {
         initial_fetch_timeout: seconds(0),
         ..Default::default()
     })
+}
+
+/// `endpoint_id` tells several endpoints apart that lead to one listener.
+pub fn internal_address(listener: &str, endpoint_id: String) -> Option<core::Address> {
+    let name = core::envoy_internal_address::AddressNameSpecifier::ServerListenerName(listener.to_owned());
+    let internal = core::EnvoyInternalAddress { address_name_specifier: Some(name), endpoint_id };
+    Some(core::Address { address: Some(core::address::Address::EnvoyInternalAddress(internal)) })
 }
 
 pub fn address(address: &Address) -> Option<core::Address> {

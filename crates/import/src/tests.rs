@@ -15,7 +15,7 @@ fn cases() -> Vec<PathBuf> {
 }
 
 fn of_text(text: String) -> Imported {
-    import(&[Source { name: "in.yaml".into(), text, attached: false }])
+    import(&[Source { name: "in.yaml".into(), text, ..Source::default() }])
 }
 
 fn of_objects(objects: &Value) -> Imported {

@@ -1,6 +1,7 @@
 //! Requests to the API server, in raw JSON.
 
-use std::{fmt, path::Path, time::Duration};
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, fmt, path::Path, sync::Arc, time::Duration};
 
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{
@@ -21,7 +22,7 @@ pub const MANAGER: &str = "laneway";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each kind that is addressed by name, with its version and plural.
-const RESOURCES: [(Kind, &str, &str); 38] = [
+const RESOURCES: [(Kind, &str, &str); 37] = [
     (Kind::SPLIT, "v1alpha1", "trafficsplits"),
     (Kind::TARGET, "v1alpha1", "traffictargets"),
     (Kind::ROUTE_GROUP, "v1alpha1", "httproutegroups"),
@@ -31,7 +32,6 @@ const RESOURCES: [(Kind, &str, &str); 38] = [
     (Kind::PEER_AUTHENTICATION, "v1", "peerauthentications"),
     (Kind::REQUEST_AUTHENTICATION, "v1", "requestauthentications"),
     (Kind::AUTHORIZATION_POLICY, "v1", "authorizationpolicies"),
-    (Kind::GRANT, "v1beta1", "referencegrants"),
     (Kind::POD, "v1", "pods"),
     (Kind::NETWORK_POLICY, "v1", "networkpolicies"),
     (Kind::TOKEN_REVIEW, "v1", "tokenreviews"),
@@ -154,6 +154,8 @@ pub struct Cluster {
     host: String,
     timeout: Duration,
     dry: bool,
+    /// The kinds that are known only from their definitions.
+    discovered: Arc<Mutex<BTreeMap<Kind, ApiResource>>>,
 }
 
 impl Cluster {
@@ -178,7 +180,7 @@ impl Cluster {
         config.read_timeout = Some(2 * PATIENCE);
         let host = config.cluster_url.host().unwrap_or_default().to_owned();
         let client = Client::try_from(config).map_err(|error| unusable(&error))?;
-        Ok(Self { client, host, timeout: PATIENCE, dry: false })
+        Ok(Self { client, host, timeout: PATIENCE, dry: false, discovered: Arc::default() })
     }
 
     /// That of the API server.
@@ -195,6 +197,21 @@ impl Cluster {
         self.client.clone()
     }
 
+    pub(crate) fn remember(&self, kind: &Kind, resource: &ApiResource) {
+        self.discovered.lock().insert(kind.clone(), resource.clone());
+    }
+
+    fn path(&self, kind: &Kind, key: &Key) -> String {
+        let mut resource = resource(kind);
+        if resource.plural.is_empty() {
+            resource = self.discovered.lock().get(kind).cloned().unwrap_or(resource);
+        }
+        let ApiResource { api_version, plural, .. } = resource;
+        let root = if kind.group.is_empty() { "api" } else { "apis" };
+        let namespace = if key.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", key.namespace) };
+        format!("/{root}/{api_version}{namespace}/{plural}/{}", key.name).trim_end_matches('/').to_owned()
+    }
+
     /// The API server is told of the limit too, so that it does not carry a request out later.
     pub(crate) fn within(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
@@ -206,7 +223,7 @@ impl Cluster {
     }
 
     pub(crate) async fn get(&self, kind: &Kind, key: &Key) -> Result<Option<Value>, Error> {
-        match self.send(Method::GET, path(kind, key), "", None).await {
+        match self.send(Method::GET, self.path(kind, key), "", None).await {
             Err(Error::NotFound) => Ok(None),
             other => other.map(Some),
         }
@@ -223,38 +240,38 @@ impl Cluster {
     }
 
     async fn list_by(&self, kind: &Kind, namespace: &str, query: &str) -> Result<Vec<Value>, Error> {
-        let list = self.send(Method::GET, path(kind, &Key::new(namespace, "")), query, None).await?;
+        let list = self.send(Method::GET, self.path(kind, &Key::new(namespace, "")), query, None).await?;
         Ok(list["items"].items().iter().map(|item| typed(kind, &resource(kind).api_version, item.clone())).collect())
     }
 
     /// A page of a Service, by the API server's proxy. `query` begins with `&`, and is safe in a URL.
     pub(crate) async fn page(&self, service: &Key, page: &str, query: &str) -> Result<Value, Error> {
-        self.send(Method::GET, format!("{}/proxy/{page}", path(&Kind::SERVICE, service)), query, None).await
+        self.send(Method::GET, format!("{}/proxy/{page}", self.path(&Kind::SERVICE, service)), query, None).await
     }
 
     pub(crate) async fn create(&self, object: &Value) -> Result<Value, Error> {
-        let collection = path(&Kind::of(object), &Key::new(object["metadata"]["namespace"].text(), ""));
+        let collection = self.path(&Kind::of(object), &Key::new(object["metadata"]["namespace"].text(), ""));
         self.send(Method::POST, collection, "", Some(("application/json", object))).await
     }
 
     pub(crate) async fn replace(&self, kind: &Kind, key: &Key, object: &Value) -> Result<Value, Error> {
-        self.send(Method::PUT, path(kind, key), "", Some(("application/json", object))).await
+        self.send(Method::PUT, self.path(kind, key), "", Some(("application/json", object))).await
     }
 
     /// A list is a JSON patch, and a map is a merge patch.
     pub(crate) async fn patch(&self, kind: &Kind, key: &Key, patch: &Value) -> Result<Value, Error> {
-        self.send_patch(path(kind, key), patch).await
+        self.send_patch(self.path(kind, key), patch).await
     }
 
     pub(crate) async fn patch_status(&self, kind: &Kind, key: &Key, patch: &Value) -> Result<Value, Error> {
-        self.send_patch(path(kind, key) + "/status", patch).await
+        self.send_patch(self.path(kind, key) + "/status", patch).await
     }
 
     /// With a `version`, only if the object is still at it.
     pub(crate) async fn delete(&self, kind: &Kind, key: &Key, version: Option<&str>) -> Result<(), Error> {
         let options =
             serde_json::json!({"propagationPolicy": "Background", "preconditions": {"resourceVersion": version}});
-        match self.send(Method::DELETE, path(kind, key), "", Some(("application/json", &options))).await {
+        match self.send(Method::DELETE, self.path(kind, key), "", Some(("application/json", &options))).await {
             Ok(_) | Err(Error::NotFound) => Ok(()),
             Err(error) => Err(error),
         }
@@ -288,12 +305,4 @@ impl Cluster {
             Err(_) => Err(Error::Unavailable("the API server did not answer in time".to_owned())),
         }
     }
-}
-
-/// An empty namespace or name is left out.
-fn path(kind: &Kind, key: &Key) -> String {
-    let ApiResource { api_version, plural, .. } = resource(kind);
-    let root = if kind.group.is_empty() { "api" } else { "apis" };
-    let namespace = if key.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", key.namespace) };
-    format!("/{root}/{api_version}{namespace}/{plural}/{}", key.name).trim_end_matches('/').to_owned()
 }

@@ -19,7 +19,7 @@ use laneway_envoy::{OPEN_METRICS, TlsListener};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time};
 
 use crate::{
-    built_in::{BuiltIn, Settings},
+    built_in::{BuiltIn, Settings, quota_counts},
     certificates::{self, Certificates},
     cluster::Cluster,
     lease::Lease,
@@ -73,6 +73,9 @@ pub async fn run(cluster: Cluster, options: Options, stop: impl Future<Output = 
     tokio::select! {
         () = stop => tracing::info!("stopping"),
         () = lead(&cluster, &store, &lease, &metrics, &settings, Guard { allows_loopback: false, networks: options.networks }) => {}
+    }
+    if let Some(counts) = metrics.sink().and_then(|sink| sink.quotas().unsaved()) {
+        quota_counts::save(&cluster.within(Duration::from_secs(2)), &options.namespace, counts).await;
     }
     metrics.leads(None);
     tokio::join!(lease.release(), time::sleep(LINGER));

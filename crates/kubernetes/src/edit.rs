@@ -9,7 +9,7 @@ use laneway_api::{
     problem::Invalid,
     table::Entry,
 };
-use laneway_routers::{Memo, Split, backend_of};
+use laneway_routers::{Memo, Split, Subset, backend_of};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -28,6 +28,11 @@ pub enum Edit {
     /// Keeps a disruption budget from counting the pods of one ReplicaSet.
     Exclude {
         hash: String,
+    },
+    /// Gives a DestinationRule's subsets the hash of one ReplicaSet, for as long as they have these labels.
+    PinSubsets {
+        hash: String,
+        subsets: BTreeMap<String, Labels>,
     },
     Split(Split),
 }
@@ -134,6 +139,20 @@ fn exclusion(hash: &str) -> Value {
     json!({"key": HASH, "operator": "NotIn", "values": [hash]})
 }
 
+fn pinned(written: &Labels, hash: &str) -> Labels {
+    let mut labels = written.clone();
+    labels.retain(|name, _| Subset::is_added_later(name));
+    labels.insert(HASH.to_owned(), hash.to_owned());
+    labels
+}
+
+fn relabel(rule: &mut Value, subset: &str, from: &Labels, to: &Labels) {
+    let subsets = rule.pointer_mut("/spec/subsets").and_then(Value::as_array_mut).into_iter().flatten();
+    for subset in subsets.filter(|one| one["name"] == subset && one["labels"].labels() == *from) {
+        subset.put(&["labels"], json!(to));
+    }
+}
+
 impl Edit {
     fn make(&self, object: &mut Value) -> Result<Memo, Invalid> {
         match self {
@@ -146,6 +165,9 @@ impl Edit {
                 object.put(&EXPRESSIONS, Vec::from_iter(written.chain([exclusion(hash)])));
             }
             Self::Pin { .. } | Self::Exclude { .. } => {}
+            Self::PinSubsets { hash, subsets } => {
+                subsets.iter().for_each(|(name, written)| relabel(object, name, written, &pinned(written, hash)));
+            }
             // The canary's backends are found again by that name, so without one each write would add more.
             Self::Split(split)
                 if ["", &split.service].contains(&split.canary.as_str())
@@ -171,6 +193,9 @@ impl Edit {
                 object.remove(&["spec", "selector", HASH]);
             }
             Self::Pin { .. } => {}
+            Self::PinSubsets { hash, subsets } => {
+                subsets.iter().for_each(|(name, written)| relabel(object, name, &pinned(written, hash), written));
+            }
             Self::Exclude { hash } => {
                 let mut expressions = object.remove(&EXPRESSIONS).unwrap_or_default().items().to_vec();
                 expressions.retain(|expression| *expression != exclusion(hash));

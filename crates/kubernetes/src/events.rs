@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use laneway_api::{
+    evidence::Finding,
     json::Json,
     status::{Phase, ReleaseStatus},
 };
@@ -36,6 +37,15 @@ pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
             message: format!("{step}{}", after.message),
             warning: stalled(after).is_some() || after.phase == Phase::Aborting,
         });
+    }
+    let without_data = |status: &ReleaseStatus| {
+        let checks = status.release.iter().flat_map(|release| &release.checks);
+        Vec::from_iter(checks.filter(|state| state.latest == Some(Finding::NoData)).cloned())
+    };
+    let known = without_data(before);
+    for state in without_data(after).iter().filter(|state| known.iter().all(|old| old.id != state.id)) {
+        let message = format!("{} has no data: {}", state.name, state.message);
+        events.push(Event { reason: "NoData".to_owned(), message, warning: true });
     }
     events
 }

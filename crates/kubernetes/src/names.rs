@@ -42,6 +42,8 @@ pub const GATEWAY: &str = "gateway";
 pub const SPLIT: &str = "split";
 /// It holds the last good version of an object whose edit is refused.
 pub const KEPT: &str = "kept";
+/// It holds, encrypted, the last good content of a Secret or ConfigMap.
+pub const SEALED: &str = "sealed";
 /// It holds the last good keys of an issuer.
 pub const KEYS: &str = "keys";
 /// It says to Istio what an AuthenticationPolicy does.
@@ -72,6 +74,9 @@ pub const INSTALLED: &str = "laneway.dev/installed";
 pub const FINALIZER: &str = "laneway.dev/cleanup";
 /// Of the webhook configuration, the Lease, and the webhook's Service and Secret.
 pub const INSTALLATION: &str = "laneway";
+
+/// The Secret in Laneway's namespace that has the counts of global quotas.
+pub const QUOTA_COUNTS: &str = "laneway-quotas";
 
 pub const HASH: &str = "pod-template-hash";
 /// The annotation in which a Deployment numbers its ReplicaSets.

@@ -153,16 +153,16 @@ impl Platform for Kubernetes {
         events::between(&seen.status, status)
             .into_iter()
             .for_each(|event| event.post(&self.writer, &seen.context.object));
-        let (writer, rollout) = (self.writer.clone(), seen.context.object.clone());
-        let failed = move |message| Event::not_notified(message).post(&writer, &rollout);
-        self.analyst.recorded(&seen.intent, (&seen.status, status), &self.secrets(), failed);
+        for message in self.analyst.recorded(&seen.intent.key, &seen.status, status) {
+            Event::not_notified(message).post(&self.writer, &seen.context.object);
+        }
         Ok(Recorded::Written)
     }
 
     async fn act(&self, seen: &Situation<Subject>, status: &ReleaseStatus, action: &Action) -> Result<(), Blocker> {
         let key = &seen.intent.key;
         if let Action::Measure(probe) = action
-            && !matches!(&probe.subject, Probed::Check(planned) if planned.check.job.is_some())
+            && !matches!(&probe.subject, Probed::Check { planned, .. } if planned.check.job.is_some())
         {
             self.analyst.measure(
                 &seen.intent,

@@ -33,7 +33,10 @@ const WATCH_SECONDS: u32 = 15;
 /// The label by which Gateway API marks a kind of policy.
 const POLICY: &str = "gateway.networking.k8s.io/policy";
 /// Policies that are attached by name, and lack that label.
-const UNMARKED_POLICIES: [&str; 3] = [
+const UNMARKED_POLICIES: [&str; 6] = [
+    "authorizationpolicies.security.istio.io",
+    "requestauthentications.security.istio.io",
+    "wasmplugins.extensions.istio.io",
     "securitypolicies.gateway.envoyproxy.io",
     "backendtrafficpolicies.gateway.envoyproxy.io",
     "envoyextensionpolicies.gateway.envoyproxy.io",
@@ -119,7 +122,6 @@ fn optional_kinds() -> impl Iterator<Item = Kind> {
         .into_iter()
         .map(|(kind, ..)| kind)
         .filter(|kind| !BUILT_IN.contains(kind))
-        .chain([Kind::GRANT])
         .chain(laneway_routers::SECURITY_KINDS)
 }
 
@@ -152,6 +154,7 @@ async fn follow_definitions(mut watches: Watches) {
                 continue;
             };
             let kind = Kind::new(&resource.group, &resource.kind);
+            watches.cluster.remember(&kind, &resource);
             running.insert(
                 name,
                 (kind.clone(), watches.spawn(Scope::new(kind.clone(), None), resource, Config::default())),
@@ -162,7 +165,7 @@ async fn follow_definitions(mut watches: Watches) {
             let (name, scope) = (definition(&kind), Scope::new(kind.clone(), None));
             if !exists(&name) {
                 watches.store.set_access(&scope, Access::Missing);
-            } else {
+            } else if !(undiscovered && UNMARKED_POLICIES.contains(&name.as_str())) {
                 let is_theirs_too = !laneway_routers::SECURITY_KINDS.contains(&kind);
                 let config = if is_theirs_too { Config::default() } else { Config::default().labels(names::GENERATED) };
                 let start = || (kind.clone(), watches.spawn(scope, resource(&kind), config));

@@ -1,6 +1,6 @@
 //! What checks and notifications need of the files.
 
-use std::{collections::BTreeMap, future::ready, sync::Arc};
+use std::{future::ready, sync::Arc};
 
 use laneway_analysis::Secrets;
 use laneway_api::{
@@ -46,11 +46,10 @@ impl State {
     }
 
     pub fn secrets(&self) -> Secrets {
-        let secrets = self.setup.manifests.foreign().iter().filter(|(id, _)| id.kind == SECRET);
-        let secrets = BTreeMap::from_iter(secrets.map(|(id, secret)| (id.clone(), secret.clone())));
+        let setup = self.setup.clone();
         Arc::new(move |key| {
             let id = ObjectId::new(SECRET, &key);
-            Box::pin(ready(secrets.get(&id).cloned().ok_or_else(|| format!("there is no {id}"))))
+            Box::pin(ready(setup.manifests.foreign().get(&id).cloned().ok_or_else(|| format!("there is no {id}"))))
         })
     }
 }

@@ -13,10 +13,10 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use laneway_api::{
-    command::{CommandSpec, CommandStatus},
+    command::{CommandSpec, CommandStatus, Verb},
     listing::{Listed, Listing},
     manifest::Source,
-    meta::Key,
+    meta::{Key, Ref},
     policy,
     problem::Problem,
     span::Span,
@@ -38,19 +38,41 @@ use crate::{
     Refusal,
     folder::Folder,
     instance::Local,
+    journal,
     stored::{self, Stored},
 };
 
 pub const SOCKET: &str = "control.sock";
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 const LONGEST_COMMAND: Duration = Duration::from_secs(10);
-const LONGEST_EXCHANGE: Duration = Duration::from_secs(60);
+/// An instance that has not answered for so long, beyond what the request itself may wait for, is taken to hang.
+const LONGEST_SILENCE: Duration = Duration::from_secs(8);
+/// An edit waits for its writer, for probes and for Envoy.
+const LONGEST_EDIT: Duration = Duration::from_secs(60);
 
 /// A command that waits for the planner.
 pub struct Pending {
     pub release: Key,
     pub command: Command,
     pub answer: oneshot::Sender<CommandStatus>,
+}
+
+impl Pending {
+    /// Repeats an abort that the last `up` could not record.
+    pub fn abort_again(stored: &Stored, release: &Key, revision: &str) -> Option<Self> {
+        let rollout = stored.rollouts.get(release)?;
+        let spec = CommandSpec {
+            target_ref: Ref::to(&rollout.kind, rollout.metadata.name.clone()),
+            action: Verb::Abort,
+            full: false,
+            revision: revision.parse().ok()?,
+            step: None,
+            before_start: false,
+        };
+        let id = format!("restart-{}", jiff::Timestamp::now().as_nanosecond());
+        let command = Command { id, by: "an earlier `laneway up`, which could not record it".to_owned(), spec };
+        Some(Self { release: release.clone(), command, answer: oneshot::channel().0 })
+    }
 }
 
 #[derive(Clone)]
@@ -132,12 +154,22 @@ async fn list(State(Server { local, settle }): State<Server>, Query(freshness): 
         state.setup.manifests.ids().filter(|id| [standing::TARGET, policy::AUTHENTICATION].contains(&id.kind.as_str()));
     let bypassed =
         guards.map(|id| format!("{id}: it guards calls through Laneway's proxies, and not a workload's own endpoints"));
+    let unsaved = state
+        .stored
+        .problem()
+        .map(|problem| format!("{problem}. Until the state folder can be written, releases can only be aborted"));
+    let keys = state.key_problems();
     let version = *news.borrow();
     Json(Listing {
         version,
         live: true,
         problems: state.problems.clone(),
-        notices: remarks.chain(bypassed).chain(state.key_problems().iter().map(Problem::to_string)).collect(),
+        notices: unsaved
+            .into_iter()
+            .chain(remarks)
+            .chain(bypassed)
+            .chain(keys.iter().map(Problem::to_string))
+            .collect(),
         ..listing(&state.stored)
     })
 }
@@ -161,16 +193,27 @@ async fn command(
 ) -> Result<Json<CommandStatus>, (StatusCode, &'static str)> {
     let id = format!("cli-{}", jiff::Timestamp::now().as_nanosecond());
     let (answer, answered) = oneshot::channel();
+    let is_abort = spec.action == Verb::Abort;
     let command = Command { id: id.clone(), by: caller.name(), spec };
-    local.state().commands.push(Pending { release: release.clone(), command, answer });
-    local.waker.wake(&release);
-    // In a task of its own, so that a command is withdrawn even if its giver has gone.
+    {
+        let mut state = local.state();
+        if !state.stored.rollouts.contains_key(&release) {
+            return Ok(Json(CommandStatus { applied: false, message: format!("there is no Rollout {release}") }));
+        }
+        state.commands.push(Pending { release: release.clone(), command, answer });
+    }
+    local.waker.wake_first(&release);
+    // In a task of its own, so that a command is withdrawn even if its giver has gone. An abort is right even when late.
     let waiting = tokio::spawn(async move {
         let answer = timeout(LONGEST_COMMAND, answered).await;
-        local.state().commands.retain(|pending| pending.command.id != id);
+        if !is_abort {
+            local.state().commands.retain(|pending| pending.command.id != id);
+        }
         answer.ok()?.ok()
     });
-    waiting.await.ok().flatten().map(Json).ok_or((StatusCode::GATEWAY_TIMEOUT, "the command could not be recorded"))
+    let late =
+        if is_abort { "the abort is late, and stays in line" } else { "the command was withdrawn, as it was late" };
+    waiting.await.ok().flatten().map(Json).ok_or((StatusCode::GATEWAY_TIMEOUT, late))
 }
 
 /// One request on one of the folder's sockets.
@@ -212,8 +255,16 @@ impl Client {
         Ok(Self { folder })
     }
 
-    async fn call<T: DeserializeOwned>(&self, method: &str, path: &str, body: Vec<u8>) -> io::Result<T> {
-        let (status, body) = timeout(LONGEST_EXCHANGE, exchange(&self.folder, SOCKET, method, path, body)).await??;
+    /// `wait` is how long the instance may rightly take over this request.
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        path: &str,
+        body: Vec<u8>,
+        wait: Duration,
+    ) -> io::Result<T> {
+        let exchanging = exchange(&self.folder, SOCKET, method, path, body);
+        let (status, body) = timeout(wait + LONGEST_SILENCE, exchanging).await??;
         if !status.is_success() {
             return Err(io::Error::other(String::from_utf8_lossy(&body)));
         }
@@ -228,6 +279,11 @@ impl Client {
             io::ErrorKind::PermissionDenied => {
                 ("the instance is another user's".to_owned(), "ask them to start it with `--group-access`")
             }
+            // A socket whose queue is full refuses with the second of these.
+            io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => (
+                "`laneway up` does not answer".to_owned(),
+                "end that process and start it again, which leaves Envoy serving, then repeat the command",
+            ),
             _ => (format!("`laneway up` gave no answer: {error}"), "see its output, and check `laneway status`"),
         };
         vec![Problem::in_file(self.folder.root().display().to_string(), message, remedy)]
@@ -236,30 +292,41 @@ impl Client {
     /// The releases, waiting a little for a listing newer than `after`. With `settled`, edits that were just
     /// saved are taken in first. While the instance is down, this is what it last recorded.
     pub async fn list(&self, after: Option<u64>, settled: bool) -> Result<Listing, Refusal> {
-        let after = after.map(|version| format!("&after={version}"));
-        match self
-            .call("GET", &format!("/releases?settled={settled}{}", after.as_deref().unwrap_or("")), Vec::new())
-            .await
-        {
-            Ok(listing) => Ok(listing),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(self.unreachable(&error)),
-            Err(_) => {
-                if after.is_some() {
-                    tokio::time::sleep(LONGEST_POLL / 4).await;
-                }
-                let notices = vec!["`laneway up` is not running; this is what it last recorded".to_owned()];
-                Ok(Listing { notices, ..listing(&Stored::load(&self.folder).map_err(|problem| vec![problem])?) })
-            }
+        let error = match self.ask_for_listing(after, settled).await {
+            Ok(listing) => return Ok(listing),
+            Err(error) => error,
+        };
+        let why = match error.kind() {
+            io::ErrorKind::PermissionDenied => return Err(self.unreachable(&error)),
+            io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => "does not answer",
+            _ => "is not running",
+        };
+        if after.is_some() {
+            tokio::time::sleep(LONGEST_POLL / 4).await;
         }
+        let notices = vec![format!("`laneway up` {why}; this is what it last recorded")];
+        Ok(Listing { notices, ..listing(&journal::load(&self.folder).map_err(|problem| vec![problem])?) })
+    }
+
+    /// The releases of an instance that answers.
+    pub async fn list_live(&self) -> Result<Listing, Refusal> {
+        self.ask_for_listing(None, false).await.map_err(|error| self.unreachable(&error))
+    }
+
+    async fn ask_for_listing(&self, after: Option<u64>, settled: bool) -> io::Result<Listing> {
+        let after = after.map(|version| format!("&after={version}")).unwrap_or_default();
+        let wait = if settled { LONGEST_EDIT } else { LONGEST_POLL };
+        self.call("GET", &format!("/releases?settled={settled}{after}"), Vec::new(), wait).await
     }
 
     pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<CommandStatus, Refusal> {
-        let sent = async { self.call("POST", "/commands", serde_json::to_vec(&(release, spec))?).await };
+        let sent =
+            async { self.call("POST", "/commands", serde_json::to_vec(&(release, spec))?, LONGEST_COMMAND).await };
         sent.await.map_err(|error| self.unreachable(&error))
     }
 
     pub async fn traffic(&self, window: Span) -> Result<Vec<TrafficMetrics>, Refusal> {
-        self.call("GET", &format!("/traffic?window={window}&operations=true"), Vec::new())
+        self.call("GET", &format!("/traffic?window={window}&operations=true"), Vec::new(), Duration::ZERO)
             .await
             .map_err(|error| self.unreachable(&error))
     }

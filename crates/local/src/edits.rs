@@ -1,15 +1,21 @@
 //! Taking in an edit: checked, tried on the proxies, and only then remembered and shown to the releases.
 
-use std::{net::TcpListener, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::TcpListener, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use laneway_api::{manifest::Source, meta::ObjectId, problem::Problem, rollout::Rollout};
+use laneway_api::{
+    manifest::Source,
+    meta::{Key, ObjectId},
+    problem::Problem,
+    rollout::Rollout,
+    status::ReleaseStatus,
+};
 use laneway_core::{proxy::overlap, setup::Setup};
 
 use crate::{
     Refusal,
     instance::{Local, State, Tried},
-    ledger::Ledger,
+    ledger::{Ledger, shared_endpoint},
     probe::Prober,
     proxies,
     stored::{self, Filed, Stored},
@@ -38,13 +44,18 @@ impl Local {
         let (setup, warnings) = parse(sources)?;
         let setup = Arc::new(setup);
         let outcome = self.try_out(&setup).await;
-        let mut state = self.state();
-        state.candidate = None;
-        let outcome = outcome.and_then(|()| self.commit(&mut state, &setup, sources).map_err(|problem| vec![problem]));
-        self.refresh(&mut state);
+        let (outcome, number) = {
+            let mut state = self.state();
+            state.candidate = None;
+            let outcome =
+                outcome.and_then(|()| self.commit(&mut state, &setup, sources).map_err(|problem| vec![problem]));
+            (outcome, self.publish(&mut state))
+        };
+        self.publication(number).await;
         outcome
             .map_err(|problems| Vec::from_iter(problems.into_iter().map(|problem| setup.manifests.locate(problem))))?;
-        warnings.iter().chain(&state.key_problems()).for_each(|warning| tracing::warn!("{warning}"));
+        let key_problems = self.state().key_problems();
+        warnings.iter().chain(&key_problems).for_each(|warning| tracing::warn!("{warning}"));
         Ok(())
     }
 
@@ -57,9 +68,11 @@ impl Local {
     }
 
     async fn try_out(&self, setup: &Arc<Setup>) -> Result<(), Refusal> {
+        let serving = self.state().setup.clone();
+        let busy = tokio::task::block_in_place(|| busy_ports(setup, &serving));
         {
             let mut state = self.state();
-            let problems = [busy_ports(setup, &state.setup), conflicts(&state, setup)].concat();
+            let problems = [busy, conflicts(&state, setup), stable_addresses(&state.stored, setup)].concat();
             if !problems.is_empty() {
                 return Err(problems);
             }
@@ -76,8 +89,7 @@ impl Local {
         let number = {
             let mut state = self.state();
             state.candidate = Some((setup.clone(), tried));
-            self.publish(&mut state);
-            state.published.number
+            self.publish(&mut state)
         };
         let deadline = tokio::time::Instant::now() + LONGEST_TRIAL;
         for id in owners {
@@ -105,63 +117,123 @@ impl Local {
     }
 
     fn commit(&self, state: &mut State, setup: &Arc<Setup>, sources: &[Source]) -> Result<(), Problem> {
-        let manifests = &setup.manifests;
-        // The state goes first, so that stored manifests always have one beside them. A refused edit may have been
-        // saved just before the disk was full.
+        let next = after_edit(&state.stored, setup, &state.prober);
+        // A refused edit may have been saved just before the disk was full.
         if state.sources != sources || !state.problems.is_empty() {
-            state.stored.save(&self.folder)?;
             stored::save_sources(&self.folder, sources)?;
         }
-        let before = std::mem::replace(&mut state.setup, setup.clone());
-        let stored = self.store(state, |stored, state| {
-            for (key, declared) in &manifests.rollouts {
-                let known = stored.rollouts.remove(key);
-                let mut rollout = declared.clone();
-                let generation =
-                    known.as_ref().map(|known| known.metadata.generation + i64::from(known.spec != declared.spec));
-                (rollout.metadata.generation, rollout.status) =
-                    (generation.unwrap_or(1), known.and_then(|known| known.status));
-                stored.rollouts.insert(key.clone(), rollout);
-            }
-            stored.workloads.retain(|key, _| manifests.workloads.contains_key(key));
-            for (key, workload) in &manifests.workloads {
-                stored.workloads.entry(key.clone()).or_insert_with(|| Ledger::new(&workload.spec, Timestamp::now()));
-            }
-            stored
-                .commands
-                .retain(|key, filed| manifests.commands.get(key).is_some_and(|command| command.spec == filed.spec));
-            for (key, command) in &manifests.commands {
-                let filed = || Filed { spec: command.spec.clone(), since: Timestamp::now(), answered: false };
-                stored.commands.entry(key.clone()).or_insert_with(filed);
-            }
-            follow_workloads(stored, setup, &state.prober);
-        });
-        if stored.is_err() {
-            state.setup = before;
-            return stored;
+        if next != *state.stored {
+            state.stored.replace(next)?;
         }
+        state.setup = setup.clone();
         state.sources = sources.to_vec();
         state.problems.clear();
         state.edition += 1;
+        state.seen.clear();
         self.announce();
         Ok(())
     }
 }
 
-/// Brings each ledger up to date with its StaticWorkload.
-pub fn follow_workloads(stored: &mut Stored, setup: &Setup, prober: &Prober) {
+/// What is remembered once `setup` is in force.
+fn after_edit(before: &Stored, setup: &Setup, prober: &Prober) -> Stored {
+    let manifests = &setup.manifests;
+    let releases = stored::releases(&before.rollouts);
+    let mut stored = before.clone();
+    for (key, declared) in &manifests.rollouts {
+        let mut rollout = declared.clone();
+        match before.rollouts.get(key) {
+            Some(known) => {
+                rollout.metadata.generation = known.metadata.generation + i64::from(known.spec != declared.spec);
+                rollout.status.clone_from(&known.status);
+            }
+            None => {
+                rollout.metadata.generation = 1;
+                rollout.status = inherited_status(declared, before, &releases);
+            }
+        }
+        stored.rollouts.insert(key.clone(), rollout);
+    }
+    stored.workloads.retain(|key, ledger| {
+        if manifests.workloads.contains_key(key) {
+            return true;
+        }
+        // If it returns, as after a switch of branches, the revision in its file must not be taken for stable.
+        ledger.canary = None;
+        releases.contains_key(key) || ledger.last_status.is_some() || ledger.held.is_some()
+    });
+    for (key, workload) in &manifests.workloads {
+        stored.workloads.entry(key.clone()).or_insert_with(|| Ledger::new(&workload.spec, Timestamp::now()));
+    }
+    stored.commands.retain(|key, filed| manifests.commands.get(key).is_some_and(|command| command.spec == filed.spec));
+    for (key, command) in &manifests.commands {
+        let filed = || Filed { spec: command.spec.clone(), since: Timestamp::now(), answered: false };
+        stored.commands.entry(key.clone()).or_insert_with(filed);
+    }
+    let followed = follow_workloads(&stored, setup, prober);
+    stored.workloads.extend(followed);
+    stored
+}
+
+/// A new Rollout knows what an earlier one of the same workloads has aborted, and what there is to go back to.
+fn inherited_status(rollout: &Rollout, stored: &Stored, releases: &BTreeMap<Key, &Rollout>) -> Option<ReleaseStatus> {
+    let members = rollout.spec.members();
+    let workload = rollout.key().sibling(members.first()?.name());
+    let earlier = match releases.get(&workload) {
+        Some(leaving) => leaving.status.as_ref()?,
+        None => stored.workloads.get(&workload)?.last_status.as_deref()?,
+    };
+    let names = members.iter().map(|member| member.name().as_str());
+    if !names.eq(earlier.members.iter().map(|member| member.name.as_str())) {
+        return None;
+    }
+    Some(ReleaseStatus {
+        members: earlier.members.clone(),
+        aborted: earlier.aborted.clone(),
+        history: earlier.history.clone(),
+        ..ReleaseStatus::default()
+    })
+}
+
+/// The ledgers that have to change to be up to date with their StaticWorkloads.
+pub fn follow_workloads(stored: &Stored, setup: &Setup, prober: &Prober) -> BTreeMap<Key, Ledger> {
     let releases = stored::releases(&stored.rollouts);
+    let mut changed = BTreeMap::new();
     for (key, workload) in &setup.manifests.workloads {
+        let Some(known) = stored.workloads.get(key) else { continue };
         let release = releases.get(key);
-        let members =
-            release.and_then(|rollout| rollout.status.as_ref()).into_iter().flat_map(|status| &status.members);
-        let named = members.flat_map(|member| [&member.stable, &member.previous, &member.canary]).flatten();
-        let (remembered, released) = (Vec::from_iter(named.map(|revision| revision.name.clone())), release.is_some());
-        if let Some(ledger) = stored.workloads.get_mut(key) {
-            ledger.follow(&workload.spec, released, |spec| prober.ready(spec) > 0);
-            ledger.prune(remembered.iter().map(String::as_str));
+        let status = release.and_then(|rollout| rollout.status.as_ref()).or(known.last_status.as_deref());
+        let member = status.and_then(|status| status.members.iter().find(|member| member.name == key.name));
+        let previous = member.and_then(|member| member.previous.as_ref()).map(|revision| revision.name.as_str());
+        let named = member.into_iter().flat_map(|member| [&member.stable, &member.previous, &member.canary]).flatten();
+        let mut ledger = known.clone();
+        ledger.follow(&workload.spec, release.is_some(), previous, |spec| prober.ready(spec) > 0);
+        ledger.prune(&workload.spec, named.map(|revision| revision.name.as_str()));
+        if ledger != *known {
+            changed.insert(key.clone(), ledger);
         }
     }
+    changed
+}
+
+/// A canary at stable's own address would pass its gates on stable's answers, and could not be taken back.
+fn stable_addresses(stored: &Stored, setup: &Setup) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for key in stored::releases(&setup.manifests.rollouts).keys() {
+        let Some((workload, ledger)) = setup.manifests.workloads.get(key).zip(stored.workloads.get(key)) else {
+            continue;
+        };
+        let revision = &workload.spec.revision;
+        if !ledger.revisions.contains_key(revision.as_str())
+            && let Some(stable) = ledger.revisions.get(&ledger.stable)
+            && let Some(endpoint) = shared_endpoint(&workload.spec, stable)
+        {
+            let message = format!("the new revision {revision} is at {endpoint}, where {} serves", ledger.stable);
+            let remedy = "start it on other addresses, and give those";
+            problems.push(Problem::new("spec.endpoints", message, remedy).of(&workload.id()));
+        }
+    }
+    problems
 }
 
 fn busy_ports(wanted: &Setup, serving: &Setup) -> Vec<Problem> {

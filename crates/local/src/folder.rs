@@ -14,7 +14,7 @@ use laneway_api::{manifest::STATE_MARKER, problem::Problem};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::net::{UnixListener, UnixStream};
 
-/// The version of the files in a state folder.
+/// The version of the files in a state folder, but for those that have their own.
 const FORMAT: u32 = 1;
 /// What a socket's address holds on every platform.
 const LONGEST_SOCKET_PATH: usize = 100;
@@ -110,12 +110,28 @@ impl Folder {
     }
 
     /// Nothing, if the file does not exist.
-    pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Problem> {
+    pub fn bytes(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
         let path = self.root.join(name);
-        let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            other => other.map_err(|error| failed(&path, &error))?,
-        };
+        match fs::read(&path) {
+            Ok(bytes) => Ok(Some(bytes)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(failed(&path, &error)),
+        }
+    }
+
+    pub fn size_of(&self, name: &str) -> u64 {
+        fs::metadata(self.root.join(name)).map_or(0, |file| file.len())
+    }
+
+    /// Nothing, if the file does not exist.
+    pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Problem> {
+        Ok(self.read_up_to(name, FORMAT)?.map(|(_, content)| content))
+    }
+
+    /// The same with the file's format, which may be any from 1 to `newest`.
+    pub fn read_up_to<T: DeserializeOwned>(&self, name: &str, newest: u32) -> Result<Option<(u32, T)>, Problem> {
+        let path = self.root.join(name);
+        let Some(bytes) = self.bytes(name)? else { return Ok(None) };
         let unreadable = |error: serde_json::Error| Problem {
             line: Some(error.line().max(1) as u64),
             column: Some(error.column().max(1) as u64),
@@ -126,15 +142,15 @@ impl Folder {
             format: u32,
         }
         let Header { format } = serde_json::from_slice(&bytes).map_err(unreadable)?;
-        if format != FORMAT {
-            let message = format!("it has format {format}, and this release of Laneway reads format {FORMAT}");
+        if !(1..=newest).contains(&format) {
+            let message = format!("it has format {format}, and this release of Laneway reads none after {newest}");
             return Err(Problem::in_file(
                 path.display().to_string(),
                 message,
                 "use the release that wrote it, or a later one",
             ));
         }
-        serde_json::from_slice(&bytes).map(Some).map_err(unreadable)
+        Ok(Some((format, serde_json::from_slice(&bytes).map_err(unreadable)?)))
     }
 
     pub fn damaged(&self, name: &str, why: &str) -> Problem {
@@ -147,15 +163,23 @@ impl Folder {
     }
 
     pub fn write<T: Serialize>(&self, name: &str, content: &T) -> Result<(), Problem> {
+        self.write_in_format(name, FORMAT, content)
+    }
+
+    pub fn write_in_format<T: Serialize>(&self, name: &str, format: u32, content: &T) -> Result<(), Problem> {
         let (path, draft) = (self.root.join(name), self.root.join(format!(".{name}.new")));
         let replace = || {
             let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(&serde_json::to_vec_pretty(&Versioned { format: FORMAT, content })?)?;
+            file.write_all(&serde_json::to_vec_pretty(&Versioned { format, content })?)?;
             file.sync_all()?;
             fs::rename(&draft, &path)?;
             File::open(&self.root)?.sync_all()
         };
-        tokio::task::block_in_place(replace).map_err(|error| failed(&path, &error))
+        tokio::task::block_in_place(replace).map_err(|error| {
+            // Half a draft would hold on to the last room on the disk.
+            let _ = fs::remove_file(&draft);
+            failed(&path, &error)
+        })
     }
 }
 

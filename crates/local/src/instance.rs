@@ -1,6 +1,7 @@
 //! A running `laneway up`: what its tasks share, how it starts, and how it is stopped.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     net::SocketAddr,
     path::{Path, PathBuf},
@@ -9,7 +10,7 @@ use std::{
 };
 
 use laneway_analysis::{Analyst, Guard, Keyring};
-use laneway_api::{manifest::Source, problem::Problem, span::Span};
+use laneway_api::{manifest::Source, meta::Key, problem::Problem, span::Span};
 use laneway_core::setup::Setup;
 use laneway_engine::Waker;
 use laneway_envoy::{Hub, Samples, Served, Sink, TlsListener};
@@ -18,7 +19,7 @@ use tokio::{
     net::TcpListener,
     sync::{Notify, mpsc, watch},
     task::JoinSet,
-    time::sleep,
+    time::{Instant, sleep},
 };
 
 use crate::{
@@ -28,14 +29,20 @@ use crate::{
     folder::Folder,
     follow::{self, Files},
     identity::{self, Tokens},
+    journal::Store,
     keys::StoredKeys,
+    platform::Seen,
     probe::Prober,
     proxies::{self, Proxies},
-    publish::Published,
-    stored::{self, Stored},
+    publish::{self, Published},
+    stored,
 };
 
+const QUOTA_COUNTS: &str = "quotas.json";
 const SUPERVISION: Duration = Duration::from_millis(100);
+const MAINTENANCE: Duration = Duration::from_secs(1);
+/// How long `down` waits for `up` to end.
+const LONGEST_STOP: Duration = Duration::from_secs(15);
 
 pub struct Options {
     pub files: Vec<PathBuf>,
@@ -59,11 +66,19 @@ pub(crate) struct Local {
     /// Counts the changes that `status --watch` shows.
     pub news: watch::Sender<u64>,
     pub stop: Notify,
+    /// Asks for a publication.
+    pub outdated: Notify,
+    /// The number of the last one.
+    pub publications: watch::Sender<u64>,
+    /// Releases wait here for the disk, one at a time. An abort goes past them.
+    pub turn: tokio::sync::Mutex<()>,
     state: Mutex<State>,
 }
 
 pub(crate) struct State {
-    pub stored: Stored,
+    pub stored: Store,
+    /// What each release was last told of its endpoints and proxies.
+    pub seen: BTreeMap<Key, Seen>,
     /// The last manifests that Laneway and Envoy both accepted.
     pub setup: Arc<Setup>,
     pub sources: Vec<Source>,
@@ -95,24 +110,8 @@ impl Local {
         self.state.lock()
     }
 
-    /// Changes what is remembered, on disk first.
-    pub fn store(&self, state: &mut State, change: impl FnOnce(&mut Stored, &State)) -> Result<(), Problem> {
-        let mut next = state.stored.clone();
-        change(&mut next, state);
-        if next != state.stored {
-            next.save(&self.folder)?;
-            state.stored = next;
-            self.announce();
-        }
-        Ok(())
-    }
-
     pub fn announce(&self) {
         self.news.send_modify(|count| *count += 1);
-    }
-
-    pub fn wake_all(&self, state: &State) {
-        state.stored.rollouts.keys().for_each(|key| self.waker.wake(key));
     }
 }
 
@@ -168,7 +167,8 @@ impl Instance {
             let message = "another `laneway up` is using this state folder";
             Problem::in_file(folder.root().display().to_string(), message, "stop it first, or give another `--state`")
         })?;
-        let stored = Stored::load(&folder)?;
+        let stored = Store::open(&folder)?;
+        let aborted = stored.aborted_without_record();
         let sources = stored::load_sources(&folder)?;
         let (mut setup, _) = Setup::read(&sources);
         if !resuming {
@@ -192,15 +192,19 @@ impl Instance {
         let state = State {
             keyring: Keyring::new(guard.clone()),
             stored_keys: StoredKeys::load(&folder),
-            published: Published::resume(&stored),
+            published: Published::resume(&stored, &aborted),
+            commands: aborted
+                .iter()
+                .filter_map(|(key, revision)| Pending::abort_again(&stored, key, revision))
+                .collect(),
             stored,
+            seen: BTreeMap::new(),
             setup: Arc::new(setup),
             sources,
             edition: 0,
             candidate: None,
             problems: Vec::new(),
             prober: Prober::new(probed.clone()),
-            commands: Vec::new(),
             samples: Samples::default(),
         };
         let (news, stop) = (watch::Sender::new(0), Notify::new());
@@ -212,12 +216,19 @@ impl Instance {
             waker,
             news,
             stop,
+            outdated: Notify::new(),
+            publications: watch::Sender::new(0),
+            turn: tokio::sync::Mutex::new(()),
             state: Mutex::new(state),
         });
+        // They only limit requests, so a damaged file stops nothing.
+        if let Ok(Some(counts)) = local.folder.read(QUOTA_COUNTS) {
+            local.sink.quotas().restore(counts);
+        }
         // A proxy that is serving must not be told that no endpoint is ready.
         local.probe().await;
         if resuming {
-            local.refresh(&mut local.state());
+            local.publish_now();
         }
 
         let mut instance = Self { local: local.clone(), tasks: JoinSet::new(), _lock: lock };
@@ -235,6 +246,9 @@ impl Instance {
             instance.spawn("the metrics page", control::serve_metrics(metrics, local.sink.clone()));
         }
         instance.spawn("the control socket", control::serve(control, local.clone(), settle));
+        instance.spawn("publishing", publish::run(local.clone()));
+        instance.spawn("keeping the state folder", maintain(local.clone()));
+        instance.spawn("saving the counts of quotas", save_quotas(local.clone()));
         instance.spawn("the engine", laneway_engine::run(local.clone(), wakeups));
         instance
             .spawn("supervising Envoy", supervise(local.clone(), Proxies::new(local.folder.clone(), program, tokens)));
@@ -251,7 +265,8 @@ impl Instance {
 
     /// The addresses that the proxies listen on.
     pub fn addresses(&self) -> Vec<String> {
-        let proxies = self.local.state().setup.proxies(&[], &mut Vec::new());
+        let setup = self.local.state().setup.clone();
+        let proxies = setup.proxies(&[], &mut Vec::new());
         let sockets = proxies.iter().flat_map(|proxy| &proxy.sockets);
         let sidecars = proxies
             .iter()
@@ -294,13 +309,28 @@ async fn supervise(local: Arc<Local>, mut proxies: Proxies) {
     }
 }
 
+async fn save_quotas(local: Arc<Local>) {
+    let save = |counts| std::future::ready(local.folder.write(QUOTA_COUNTS, &counts).is_ok());
+    local.sink.quotas().keep_saving(save).await;
+}
+
+async fn maintain(local: Arc<Local>) {
+    loop {
+        sleep(MAINTENANCE).await;
+        if let Err(problem) = local.state().stored.maintain() {
+            // Whoever needs the disk next is told, and `status` says so meanwhile.
+            tracing::debug!("{problem}");
+        }
+    }
+}
+
 /// Tells the releases of what the probes and proxies report.
 async fn relay(local: Arc<Local>, probed: Arc<Notify>, mut seconds: mpsc::Receiver<laneway_envoy::Second>) {
     let (mut proxies, mut keys) = (local.hub.states(), local.state().keyring.changes());
     loop {
         tokio::select! {
-            () = probed.notified() => local.refresh(&mut local.state()),
-            Ok(()) = proxies.changed() => local.wake_all(&local.state()),
+            () = probed.notified() => { local.publish(&mut local.state()); }
+            Ok(()) = proxies.changed() => local.wake_changed(&local.state()),
             Ok(()) = keys.changed() => local.take_in_keys(&mut local.state()),
             Some(second) = seconds.recv() => local.sample(&second),
         }
@@ -316,7 +346,8 @@ async fn stop_proxies(folder: &Folder) -> usize {
 pub async fn down(state: &Path) -> Result<usize, Refusal> {
     let client = Client::open(state)?;
     let folder = Folder::new(state);
-    for _ in 0..200 {
+    let began = Instant::now();
+    while began.elapsed() < LONGEST_STOP {
         if let Some(_lock) = folder.try_lock().map_err(|problem| vec![problem])? {
             return Ok(stop_proxies(&folder).await);
         }
@@ -328,4 +359,14 @@ pub async fn down(state: &Path) -> Result<usize, Refusal> {
         "`laneway up` does not stop",
         "end that process, and run this again",
     )])
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        if let Some(counts) = self.local.sink.quotas().unsaved()
+            && let Err(problem) = self.local.folder.write(QUOTA_COUNTS, &counts)
+        {
+            tracing::warn!("{problem}");
+        }
+    }
 }

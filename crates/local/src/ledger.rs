@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use laneway_api::{status::Undo, workload::WorkloadSpec};
+use laneway_api::{
+    status::{ReleaseStatus, Undo},
+    text::Endpoint,
+    workload::WorkloadSpec,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +25,9 @@ pub struct Ledger {
     pub undone: Option<Undo>,
     /// The revision that was waiting when the Rollout was deleted. It is not shipped.
     pub held: Option<String>,
+    /// The last status of a Rollout that has left the files. The workload's next Rollout goes on from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_status: Option<Box<ReleaseStatus>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +49,7 @@ impl Ledger {
             revisions,
             undone: None,
             held: None,
+            last_status: None,
         }
     }
 
@@ -61,12 +69,26 @@ impl Ledger {
     }
 
     /// Takes in what the files say. Endpoints that work are not replaced until a new one is `ready`.
-    pub fn follow(&mut self, spec: &WorkloadSpec, released: bool, ready: impl Fn(&WorkloadSpec) -> bool) {
+    ///
+    /// `previous` is the revision before stable, whose addresses are free to be used again.
+    pub fn follow(
+        &mut self,
+        spec: &WorkloadSpec,
+        released: bool,
+        previous: Option<&str>,
+        ready: impl Fn(&WorkloadSpec) -> bool,
+    ) {
         if self.declared != spec.revision.as_str() {
             (self.declared, self.undone, self.held) = (spec.revision.to_string(), None, None);
         }
         let may_replace = |known: Option<&WorkloadSpec>| ready(spec) || !known.is_some_and(&ready);
-        if may_replace(self.revisions.get(&self.declared)) {
+        let is_free = |owner: &str| Some(owner) == previous && self.live().all(|live| live != owner);
+        if self.borrowed(spec, released).all(|(owner, _)| is_free(owner))
+            && may_replace(self.revisions.get(&self.declared))
+        {
+            // What listened at these addresses before is gone, so `undo` must not lead there.
+            let live = Vec::from_iter(self.live().map(str::to_owned));
+            self.revisions.retain(|name, other| live.contains(name) || shared_endpoint(spec, other).is_none());
             self.revisions.insert(self.declared.clone(), spec.clone());
         }
         if released {
@@ -82,10 +104,23 @@ impl Ledger {
         }
     }
 
-    /// Forgets the revisions that neither serve nor are among `remembered`.
-    pub fn prune<'a>(&mut self, remembered: impl Iterator<Item = &'a str>) {
+    /// The addresses that `spec` would add to a known revision although they are another's, each with that other one.
+    fn borrowed<'a>(&'a self, spec: &'a WorkloadSpec, released: bool) -> impl Iterator<Item = (&'a str, &'a Endpoint)> {
+        let edited = self.revisions.get(spec.revision.as_str()).filter(|known| *known != spec);
+        // Without a Rollout, a new revision may well take over from stable at the same address.
+        let others = self.revisions.iter().filter(move |(name, _)| released || **name != self.stable);
+        others.filter_map(move |(name, other)| {
+            let known = edited?;
+            let mut added = spec.endpoints.iter().filter(|endpoint| !known.endpoints.contains(endpoint));
+            Some((name.as_str(), added.find(|endpoint| other.endpoints.contains(endpoint))?))
+        })
+    }
+
+    /// Forgets the revisions that do not serve, are not among `remembered`, and have no address that `spec` borrows.
+    pub fn prune<'a>(&mut self, spec: &WorkloadSpec, remembered: impl Iterator<Item = &'a str>) {
         let mut kept: Vec<String> = self.live().map(str::to_owned).collect();
         kept.extend(remembered.map(str::to_owned).chain([self.declared.clone()]));
+        kept.extend(self.borrowed(spec, false).map(|(owner, _)| owner.to_owned()));
         self.revisions.retain(|revision, _| kept.contains(revision));
     }
 
@@ -98,10 +133,21 @@ impl Ledger {
             Some(format!(
                 "{stable} serves, because the Rollout was deleted before {declared} was promoted; change `revision` to go on"
             ))
+        } else if let Some((owner, endpoint)) = self.borrowed(spec, released).next() {
+            let known = self.revisions.get(declared).into_iter().flat_map(|known| &known.endpoints);
+            let known = Vec::from_iter(known.map(Endpoint::to_string)).join(", ");
+            Some(format!(
+                "its file gives {declared} the address {endpoint}, which is {owner}'s, so {declared} stays at {known}; \
+                 put that in `endpoints`"
+            ))
         } else if self.revisions.get(declared) != Some(spec) || !released && declared != stable {
             Some("the old endpoints serve until one of the new ones is ready".to_owned())
         } else {
             None
         }
     }
+}
+
+pub fn shared_endpoint<'a>(one: &'a WorkloadSpec, other: &WorkloadSpec) -> Option<&'a Endpoint> {
+    one.endpoints.iter().find(|endpoint| other.endpoints.contains(endpoint))
 }

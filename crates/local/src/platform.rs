@@ -1,12 +1,14 @@
 //! The local platform: endpoints stand for pods, and the ledger for their ReplicaSets.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use laneway_api::{
-    command,
+    command::{self, Verb},
     meta::{Key, ObjectId},
     problem::Problem,
-    status::{Member, ReleaseStatus, Revision},
-    text::Name,
+    rollout::Rollout,
+    status::{Member, Outcome, Release, ReleaseStatus, Revision},
 };
 use laneway_core::{
     intent::Intent,
@@ -17,12 +19,44 @@ use laneway_engine::{Platform, Recorded, Situation};
 use laneway_envoy::Second;
 
 use crate::{
+    control::Pending,
     instance::{Local, State},
     ledger::{Canary, Ledger},
+    stored::{Change, Filed},
 };
 
 pub struct Context {
     edition: u64,
+}
+
+/// The part of a release's observations that changes without the release being told.
+#[derive(Clone, PartialEq)]
+pub struct Seen {
+    workloads: BTreeMap<String, Workload>,
+    routes: Result<Routes, Blocker>,
+    ahead: Option<String>,
+}
+
+fn is_taken_back(release: &Release) -> bool {
+    release.ending.as_ref().is_some_and(|ending| ending.result != Outcome::Promoted)
+}
+
+/// Whether a status may be acted on when it cannot be written: it moves nothing towards the canary, and carries out no
+/// command but an abort.
+fn is_safe_without_record(before: &ReleaseStatus, after: &ReleaseStatus) -> bool {
+    let mut new_commands = after.commands.iter().filter(|command| !before.commands.contains(command));
+    if new_commands.any(|command| command.applied && command.action != Verb::Abort) {
+        return false;
+    }
+    match (&before.release, &after.release) {
+        (_, None) => after.pending.is_none() || after.pending == before.pending,
+        (None, Some(_)) => false,
+        (Some(_), Some(release)) if is_taken_back(release) => true,
+        (Some(earlier), Some(release)) => {
+            let stands_still = earlier.stage == release.stage && earlier.passed_steps == release.passed_steps;
+            stands_still && (after.traffic.serial == before.traffic.serial || !after.traffic.reaches_canary())
+        }
+    }
 }
 
 fn not_stored(problem: Problem) -> Blocker {
@@ -30,7 +64,13 @@ fn not_stored(problem: Problem) -> Blocker {
 }
 
 impl State {
-    fn workload(&self, ledger: &Ledger) -> Workload {
+    /// Of a workload that is in the files.
+    pub fn ledger(&self, workload: &Key) -> Option<&Ledger> {
+        self.stored.workloads.get(workload).filter(|_| self.setup.manifests.workloads.contains_key(workload))
+    }
+
+    fn workload(&self, ledger: &Ledger, member: Option<&Member>) -> Workload {
+        let previous = member.and_then(|member| member.previous.as_ref());
         let pods = |revision: &str| {
             let spec = ledger.revisions.get(revision);
             Pods {
@@ -46,6 +86,7 @@ impl State {
             stable: Some(revision(&ledger.stable)),
             stable_pods: pods(&ledger.stable),
             canary: ledger.canary.as_ref().map(|canary| Pods { wanted: canary.pods, ..pods(&canary.revision) }),
+            previous_is_gone: previous.is_some_and(|previous| !ledger.revisions.contains_key(&previous.name)),
             ..Workload::default()
         }
     }
@@ -78,43 +119,78 @@ impl Local {
         }
     }
 
-    fn change_ledger(
-        &self,
-        state: &mut State,
-        release: &Key,
-        member: Option<&Member>,
-        change: impl FnOnce(&mut Ledger, &Member),
-    ) -> Result<(), Problem> {
-        self.store(state, |stored, _| {
-            if let Some((ledger, member)) =
-                member.and_then(|member| Some((stored.workloads.get_mut(&release.sibling(&member.name))?, member)))
-            {
-                change(ledger, member);
+    fn look(&self, state: &State, rollout: &Rollout) -> Seen {
+        let key = rollout.key();
+        let new = ReleaseStatus::default();
+        let status = rollout.status.as_ref().unwrap_or(&new);
+        let mut workloads = BTreeMap::new();
+        for spec in rollout.spec.members() {
+            if let Some(ledger) = state.ledger(&key.sibling(spec.name())) {
+                let member = status.members.iter().find(|member| member.name == spec.name().as_str());
+                workloads.insert(spec.name().to_string(), state.workload(ledger, member));
             }
-        })?;
-        self.refresh(state);
+        }
+        Seen {
+            workloads,
+            routes: self.routes(state, rollout, &status.traffic).map_err(|rejection| rejection.blocker()),
+            ahead: lane::ahead(&key, &status.traffic, state.stored.rollouts.values()),
+        }
+    }
+
+    /// Wakes only the releases that would see something new, or each release would cost a pass of every other.
+    pub fn wake_changed(&self, state: &State) {
+        for (key, rollout) in &state.stored.rollouts {
+            if state.seen.get(key).is_some_and(|seen| *seen == self.look(state, rollout)) {
+                continue;
+            }
+            if rollout.status.as_ref().is_some_and(|status| status.release.is_some()) {
+                self.waker.wake(key);
+            } else {
+                self.waker.wake_at_leisure(key);
+            }
+        }
+    }
+
+    fn save(&self, state: &mut State, change: Change, is_safe_without_record: bool) -> Result<(), Problem> {
+        if is_safe_without_record {
+            state.stored.save_or_keep(change);
+        } else {
+            state.stored.save(&change)?;
+        }
+        self.announce();
         Ok(())
     }
 
     fn take(&self, intent: &Intent, status: &ReleaseStatus, action: &Action) -> Result<(), Problem> {
         let (key, state) = (&intent.key, &mut *self.state());
-        let named = |name: &String| status.members.iter().find(|member| member.name == *name);
+        let mut change_ledger = |name: &String, change: fn(&mut Ledger, &Member)| {
+            let workload = key.sibling(name);
+            let member = status.members.iter().find(|member| member.name == *name);
+            let Some((known, member)) = state.ledger(&workload).zip(member) else { return Ok(()) };
+            let mut ledger = known.clone();
+            change(&mut ledger, member);
+            if ledger != *known {
+                let change = Change { workloads: [(workload, ledger)].into(), ..Change::default() };
+                self.save(state, change, matches!(action, Action::Remove { .. }))?;
+                self.publish(state);
+                self.waker.wake(key);
+            }
+            Ok::<(), Problem>(())
+        };
         match action {
             Action::Route => {
                 state.published.carry(key, &status.traffic);
                 self.publish(state);
             }
-            Action::Scale { member } => self.change_ledger(state, key, named(member), |ledger, member| {
+            Action::Scale { member } => change_ledger(member, |ledger, member| {
                 let known = member.canary.as_ref().filter(|canary| ledger.revisions.contains_key(&canary.name));
                 ledger.canary = known.map(|canary| Canary { revision: canary.name.clone(), pods: member.canary_pods });
             })?,
-            Action::HandOver { member } => self.change_ledger(state, key, named(member), |ledger, _| {
+            Action::HandOver { member } => change_ledger(member, |ledger, _| {
                 ledger.stable = ledger.canary.take().map_or_else(|| ledger.stable.clone(), |canary| canary.revision);
             })?,
-            Action::Remove { member } => {
-                self.change_ledger(state, key, named(member), |ledger, _| ledger.canary = None)?
-            }
-            Action::Undo { member } => self.change_ledger(state, key, named(member), |ledger, member| {
+            Action::Remove { member } => change_ledger(member, |ledger, _| ledger.canary = None)?,
+            Action::Undo { member } => change_ledger(member, |ledger, member| {
                 if let Some(undo) = member.undo.as_ref().filter(|undo| undo.from == ledger.desired()) {
                     ledger.undo(&undo.to);
                 }
@@ -128,27 +204,30 @@ impl Local {
                     Some(at) => _ = state.commands.remove(at).answer.send(answer.clone()),
                     None => {
                         tracing::info!(rollout = %key, "a command in the files was {}: {}", if answer.applied { "applied" } else { "refused" }, answer.message);
-                        self.store(state, |stored, _| {
-                            stored
-                                .commands
-                                .iter_mut()
-                                .for_each(|(key, filed)| filed.answered |= filed.id(key) == *command)
-                        })?;
+                        let answered = state.stored.commands.iter().filter(|(key, filed)| filed.id(key) == *command);
+                        let answered =
+                            answered.map(|(key, filed)| (key.clone(), Filed { answered: true, ..filed.clone() }));
+                        let change = Change { commands: answered.collect(), ..Change::default() };
+                        self.save(state, change, false)?;
                     }
                 }
             }
             Action::Forget if state.setup.manifests.rollouts.contains_key(key) => {}
             Action::Forget => {
-                self.store(state, |stored, _| {
-                    stored.rollouts.remove(key);
-                    for member in &status.members {
-                        if let Some(ledger) = stored.workloads.get_mut(&key.sibling(&member.name)) {
-                            ledger.held = (ledger.desired() != ledger.stable).then(|| ledger.declared.clone());
-                        }
+                let mut change = Change { rollouts: [(key.clone(), None)].into(), ..Change::default() };
+                for member in &status.members {
+                    let workload = key.sibling(&member.name);
+                    if let Some(mut ledger) = state.stored.workloads.get(&workload).cloned() {
+                        ledger.held = (ledger.desired() != ledger.stable).then(|| ledger.declared.clone());
+                        ledger.last_status = Some(Box::new(status.clone()));
+                        change.workloads.insert(workload, ledger);
                     }
-                })?;
+                }
+                self.save(state, change, false)?;
                 state.samples.spend(key, &state.samples.of(key));
-                self.refresh(state);
+                state.seen.remove(key);
+                state.commands.retain(|pending| pending.release != *key);
+                self.publish(state);
             }
         }
         Ok(())
@@ -163,7 +242,11 @@ impl Platform for Local {
     }
 
     fn observe(&self, key: &Key) -> Option<Situation<Context>> {
-        let state = self.state();
+        let state = &mut *self.state();
+        // Until the files have been read, there are no proxies whose word could confirm anything.
+        if !state.setup.local {
+            return None;
+        }
         let rollout = state.stored.rollouts.get(key)?;
         let intent = Intent {
             deleting: !state.setup.manifests.rollouts.contains_key(key),
@@ -171,43 +254,46 @@ impl Platform for Local {
             ..Intent::of(rollout)
         };
         let status = rollout.status.clone().unwrap_or_default();
-        let workload =
-            |name: &Name| Some((name.to_string(), state.workload(state.stored.workloads.get(&key.sibling(name))?)));
-        let routes = self.routes(&state, &intent, &status.traffic);
+        let seen = self.look(state, rollout);
+        state.seen.insert(key.clone(), seen.clone());
         let observed = Observed {
-            workloads: intent.members.iter().filter_map(|member| workload(member.name())).collect(),
-            routes: *routes.as_ref().unwrap_or(&Routes::Written),
+            workloads: seen.workloads,
+            routes: *seen.routes.as_ref().unwrap_or(&Routes::Written),
             commands: state.commands_for(key),
             samples: state.samples.of(key),
             measurements: self.analyst.measurements(key),
-            blocker: routes.err().map(|rejection| rejection.blocker()),
-            ahead: lane::ahead(key, &status.traffic, state.stored.rollouts.values()),
+            blocker: seen.routes.err(),
+            ahead: seen.ahead,
             arrivals: self.sink.arrivals(key, &status),
             ..Observed::default()
         };
-        // Until the files have been read, there are no proxies whose word could confirm anything.
-        (state.setup.local).then(|| Situation { intent, status, observed, context: Context { edition: state.edition } })
+        Some(Situation { intent, status, observed, context: Context { edition: state.edition } })
     }
 
     async fn record(&self, seen: &Situation<Context>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
+        let was_taken_back = seen.status.release.as_ref().is_some_and(is_taken_back);
+        let aborts = !was_taken_back && status.release.as_ref().is_some_and(is_taken_back);
+        let _turn = if aborts { None } else { Some(self.turn.lock().await) };
         let (key, state) = (&seen.intent.key, &mut *self.state());
         if state.edition != seen.context.edition {
             return Ok(Recorded::Conflict);
         }
-        let written = self.store(state, |stored, _| {
-            if let Some(rollout) = stored.rollouts.get_mut(key) {
-                rollout.status = Some(status.clone());
-            }
-        });
-        if let Err(problem) = &written {
-            for pending in state.commands.extract_if(.., |pending| pending.release == *key) {
-                let message = format!("it cannot be recorded, so nothing has changed: {problem}");
-                let _ = pending.answer.send(command::CommandStatus { applied: false, message });
+        if let Some(known) = state.stored.rollouts.get(key).filter(|known| known.status.as_ref() != Some(status)) {
+            let rollout = Rollout { status: Some(status.clone()), ..known.clone() };
+            let change = Change { rollouts: [(key.clone(), Some(rollout))].into(), ..Change::default() };
+            if let Err(problem) = self.save(state, change, is_safe_without_record(&seen.status, status)) {
+                // An abort stays, and is carried out alone by the next pass.
+                let is_refused =
+                    |pending: &mut Pending| pending.release == *key && pending.command.spec.action != Verb::Abort;
+                for pending in state.commands.extract_if(.., is_refused) {
+                    let message = format!("it cannot be recorded, so nothing has changed: {problem}");
+                    let _ = pending.answer.send(command::CommandStatus { applied: false, message });
+                }
+                return Err(not_stored(problem));
             }
         }
-        written.map_err(not_stored)?;
         state.samples.spend(key, &seen.observed.samples);
-        self.analyst.recorded(&seen.intent, (&seen.status, status), &state.secrets(), drop);
+        self.analyst.recorded(key, &seen.status, status);
         Ok(Recorded::Written)
     }
 

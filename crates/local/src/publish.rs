@@ -1,4 +1,6 @@
 //! From manifests, recorded traffic and readiness to what the proxies are sent.
+//!
+//! One task publishes, outside the instance's lock. However many changes come meanwhile, the next publication has them all.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,23 +15,29 @@ use laneway_api::{
     workload::{AppProtocol, WorkloadSpec},
 };
 use laneway_core::{
-    intent::Intent,
+    keys::Keys,
     observed::Routes,
     proxy::{ANY_PORT, Door, Overlay, Proxy, Sidecar},
     setup::Setup,
 };
-use laneway_envoy::{Config, Endpoint, Pool, Rejection, Service, Services};
+use laneway_envoy::{Config, Endpoint, Hub, Pool, Rejection, Service, Services};
 
 use crate::{
+    edits::follow_workloads,
     instance::{Local, State, Tried},
     ledger::Ledger,
     proxies,
-    stored::{self, Stored},
+    stored::{self, Change, Stored},
 };
 
 #[derive(Default)]
 pub struct Published {
-    pub number: u64,
+    /// The last publication that was begun.
+    begun: u64,
+    /// The first that has every change so far.
+    wanted: u64,
+    /// The last that the proxies were given.
+    number: u64,
     /// Each release's traffic, and the publication that its proxies must have acknowledged.
     traffic: BTreeMap<Key, (Traffic, u64)>,
     services: Services,
@@ -38,18 +46,52 @@ pub struct Published {
 }
 
 impl Published {
-    pub fn resume(stored: &Stored) -> Self {
+    /// The `aborted` releases get none of the traffic that was last recorded for them.
+    pub fn resume(stored: &Stored, aborted: &[(Key, String)]) -> Self {
         let recorded = stored
             .rollouts
             .iter()
             .filter_map(|(key, rollout)| Some((key.clone(), (rollout.status.clone()?.traffic, 1))));
-        Self { traffic: recorded.collect(), ..Self::default() }
+        let mut traffic = BTreeMap::from_iter(recorded);
+        for (key, _) in aborted {
+            traffic.remove(key);
+        }
+        Self { traffic, ..Self::default() }
     }
 
     /// To be followed by a publication.
     pub fn carry(&mut self, release: &Key, traffic: &Traffic) {
-        self.traffic.insert(release.clone(), (traffic.clone(), self.number + 1));
+        self.traffic.insert(release.clone(), (traffic.clone(), self.begun + 1));
     }
+}
+
+/// What the proxies of one set of manifests are made from.
+struct Inputs {
+    setup: Arc<Setup>,
+    overlays: Vec<Overlay>,
+    sidecars: Vec<Sidecar>,
+    services: Services,
+}
+
+impl Inputs {
+    fn proxies(&self) -> Vec<Proxy> {
+        // Every problem was found before the edit was tried.
+        let problems = &mut Vec::new();
+        let topology = &self.setup.topology;
+        let mut proxies = topology.proxies(&self.overlays, problems);
+        proxies.extend(self.sidecars.iter().map(|sidecar| topology.sidecar(sidecar, &self.overlays, problems)));
+        proxies
+    }
+
+    fn config(&self, proxy: &Proxy, keys: &Keys, hub: &Hub) -> (String, Arc<Config>) {
+        let name = proxies::name(&proxy.owner);
+        let config = Config::new(proxy, &self.services, keys, false, hub.published(&name).as_deref());
+        (name, Arc::new(config))
+    }
+}
+
+fn serves(services: &Services, key: &Key) -> bool {
+    services.get(&(key.clone(), ANY_PORT)).is_some_and(|service| !service.stable.endpoints.is_empty())
 }
 
 impl State {
@@ -93,13 +135,13 @@ impl State {
         Sidecar { doors: specs.into_iter().map(door).collect(), ..sidecar }
     }
 
-    fn proxies(&self, setup: &Setup) -> Vec<Proxy> {
-        // Every problem was found before the edit was tried.
-        let (overlays, problems) = (self.overlays(), &mut Vec::new());
-        let mut proxies = setup.topology.proxies(&overlays, problems);
-        let sidecars = setup.sidecars().map(|sidecar| self.with_doors(setup, sidecar));
-        proxies.extend(sidecars.map(|sidecar| setup.topology.sidecar(&sidecar, &overlays, problems)));
-        proxies
+    fn inputs(&self, setup: &Arc<Setup>) -> Inputs {
+        Inputs {
+            setup: setup.clone(),
+            overlays: self.overlays(),
+            sidecars: setup.sidecars().map(|sidecar| self.with_doors(setup, sidecar)).collect(),
+            services: self.services(setup),
+        }
     }
 
     fn service(&self, setup: &Setup, key: &Key, ledger: &Ledger, release: Option<&Rollout>) -> Service {
@@ -114,13 +156,13 @@ impl State {
 
     fn services(&self, setup: &Setup) -> Services {
         let releases = stored::releases(&self.stored.rollouts);
-        let service = |(key, ledger): (&Key, &Ledger)| {
-            ((key.clone(), ANY_PORT), self.service(setup, key, ledger, releases.get(key).copied()))
-        };
-        let mut services: Services = self.stored.workloads.iter().map(service).collect();
+        let mut services = Services::new();
         for (key, workload) in &setup.manifests.workloads {
-            let stable = || self.pool(setup, key, &workload.spec, Version::Stable);
-            services.entry((key.clone(), ANY_PORT)).or_insert_with(|| Service { stable: stable(), canary: None });
+            let service = match self.stored.workloads.get(key) {
+                Some(ledger) => self.service(setup, key, ledger, releases.get(key).copied()),
+                None => Service { stable: self.pool(setup, key, &workload.spec, Version::Stable), canary: None },
+            };
+            services.insert((key.clone(), ANY_PORT), service);
         }
         services
     }
@@ -141,12 +183,24 @@ impl State {
 
     /// Probes every endpoint that serves or soon may.
     fn watch_endpoints(&mut self) {
-        let ledgers = self.stored.workloads.values();
-        let live = ledgers.flat_map(|ledger| ledger.live().filter_map(|revision| ledger.revisions.get(revision)));
         let setups = [Some(&self.setup), self.candidate.as_ref().map(|(edit, _)| edit)].into_iter().flatten();
-        self.prober.watch(
-            live.chain(setups.flat_map(|setup| setup.manifests.workloads.values()).map(|workload| &workload.spec)),
-        );
+        let mut specs = Vec::new();
+        for (key, workload) in setups.flat_map(|setup| &setup.manifests.workloads) {
+            specs.push(&workload.spec);
+            if let Some(ledger) = self.stored.workloads.get(key) {
+                specs.extend(ledger.live().filter_map(|revision| ledger.revisions.get(revision)));
+            }
+        }
+        self.prober.watch(specs.into_iter());
+    }
+}
+
+/// Publishes whenever that has been asked for.
+pub async fn run(local: Arc<Local>) {
+    loop {
+        local.outdated.notified().await;
+        tokio::task::block_in_place(|| local.publish_now());
+        tokio::task::yield_now().await;
     }
 }
 
@@ -161,73 +215,93 @@ impl Local {
         answers.await;
     }
 
-    /// Takes in any change of readiness or of the ledgers, and tells the proxies and the releases.
-    pub fn refresh(&self, state: &mut State) {
-        if let Err(problem) =
-            self.store(state, |stored, state| crate::edits::follow_workloads(stored, &state.setup, &state.prober))
-        {
-            tracing::error!("{problem}");
-        }
-        state.watch_endpoints();
-        self.publish(state);
-        self.wake_all(state);
+    /// Asks for a publication, and returns the number of the one that will have every change so far.
+    pub fn publish(&self, state: &mut State) -> u64 {
+        state.published.wanted = state.published.begun + 1;
+        self.outdated.notify_one();
+        state.published.wanted
     }
 
-    pub fn publish(&self, state: &mut State) {
-        let setup = state.tried(Tried::Everywhere).unwrap_or(&state.setup).clone();
-        let services = state.services(&setup);
-        state.published.traffic.retain(|key, _| state.stored.rollouts.contains_key(key));
+    /// Ends once the proxies have been given that publication.
+    pub async fn publication(&self, number: u64) {
+        let _ = self.publications.subscribe().wait_for(|published| *published >= number).await;
+    }
+
+    /// Takes in any change of readiness or of the ledgers, and tells the proxies and the releases.
+    pub fn publish_now(&self) {
+        let mut state = self.state();
+        state.published.begun += 1;
+        state.published.wanted = state.published.begun;
+        let workloads = follow_workloads(&state.stored, &state.setup, &state.prober);
+        if !workloads.is_empty() {
+            // The next start would come to the same from the files.
+            state.stored.save_or_keep(Change { workloads, ..Change::default() });
+            self.announce();
+        }
+        state.watch_endpoints();
+        let State { published, stored, .. } = &mut *state;
+        published.traffic.retain(|key, _| stored.rollouts.contains_key(key));
+        let keys = state.fetch_keys();
+        let inputs = state.inputs(state.tried(Tried::Everywhere).unwrap_or(&state.setup));
+        let on_trial = match &state.candidate {
+            Some((edit, Tried::OnNewSidecars)) => Some((state.inputs(edit), state.new_sidecars(edit))),
+            _ => None,
+        };
+        drop(state);
+
         let mut concerned: BTreeMap<Key, BTreeSet<ObjectId>> = BTreeMap::new();
-        let (mut configs, keys) = (BTreeMap::new(), state.fetch_keys());
-        for proxy in state.proxies(&setup) {
-            let config = Config::new(
-                &proxy,
-                &services,
-                &keys,
-                false,
-                self.hub.published(&proxies::name(&proxy.owner)).as_deref(),
-            );
+        let mut configs = BTreeMap::new();
+        for proxy in inputs.proxies() {
+            let (name, config) = inputs.config(&proxy, &keys, &self.hub);
             let own = proxy.inbound.iter().map(|_| &proxy.owner.key);
             for service in config.services.iter().chain(own) {
                 concerned.entry(service.clone()).or_default().insert(proxy.owner.clone());
             }
-            configs.insert(proxies::name(&proxy.owner), Arc::new(config));
+            configs.insert(name, config);
         }
-        if let Some((edit, Tried::OnNewSidecars)) = &state.candidate {
-            let (new, services) = (state.new_sidecars(edit), state.services(edit));
-            for proxy in state.proxies(edit).iter().filter(|proxy| new.contains(&proxy.owner)) {
-                configs
-                    .insert(proxies::name(&proxy.owner), Arc::new(Config::new(proxy, &services, &keys, false, None)));
-            }
+        if let Some((edit, new)) = on_trial.filter(|(_, new)| !new.is_empty()) {
+            let sidecars = edit.proxies().into_iter().filter(|proxy| new.contains(&proxy.owner));
+            configs.extend(sidecars.map(|proxy| edit.config(&proxy, &keys, &self.hub)));
         }
-        let number = self.hub.publish(configs);
 
-        // A release is not called healthy before its proxies know of a ready endpoint.
-        let serves = |services: &Services, key: &Key| {
-            services.get(&(key.clone(), ANY_PORT)).is_some_and(|service| !service.stable.endpoints.is_empty())
-        };
+        let state = &mut *self.state();
+        let number = self.hub.publish(configs);
         let published = &mut state.published;
         for (key, rollout) in &state.stored.rollouts {
             let (_, needed) = published.traffic.entry(key.clone()).or_insert_with(|| (Traffic::default(), number));
+            // A release is not called healthy before its proxies know of a ready endpoint.
             let own = Vec::from_iter(rollout.spec.members().iter().map(|member| key.sibling(member.service())));
-            if own.iter().any(|service| serves(&services, service) && !serves(&published.services, service)) {
-                *needed = number;
+            if own.iter().any(|service| serves(&inputs.services, service) && !serves(&published.services, service)) {
+                *needed = number.max(*needed);
             }
         }
-        (published.number, published.services, published.concerned) = (number, services, concerned);
+        published.number = number;
+        published.services = inputs.services;
+        published.concerned = concerned;
+        self.publications.send_replace(number);
+        self.wake_changed(state);
     }
 
     /// How far the proxies that route to a release's Services have come with its traffic.
-    pub fn routes(&self, state: &State, intent: &Intent, traffic: &Traffic) -> Result<Routes, Rejection> {
-        let release = &intent.key;
-        let Some((_, needed)) =
-            state.published.traffic.get(release).filter(|(carried, _)| carried.serial == traffic.serial)
+    pub fn routes(&self, state: &State, rollout: &Rollout, traffic: &Traffic) -> Result<Routes, Rejection> {
+        let release = rollout.key();
+        let published = &state.published;
+        let Some((_, needed)) = published.traffic.get(&release).filter(|(carried, _)| carried.serial == traffic.serial)
         else {
             return Ok(Routes::Differ);
         };
+        let members = rollout.spec.members();
+        let mut services = Vec::from_iter(members.iter().map(|member| release.sibling(member.service())));
+        let is_ready_unannounced = |service: &Key| {
+            let stable = state.ledger(service).and_then(|ledger| ledger.revisions.get(&ledger.stable));
+            stable.is_some_and(|spec| state.prober.ready(spec) > 0) && !serves(&published.services, service)
+        };
+        if *needed > published.number || traffic.pin.is_none() && services.iter().any(is_ready_unannounced) {
+            return Ok(Routes::Written);
+        }
+        services.extend(rollout.spec.service().map(|entry| release.sibling(entry)));
         let mut routes = Routes::Confirmed(Confirmation::Acked);
-        let services = intent.members.iter().map(|member| member.service()).chain([&intent.service]);
-        let concerned = services.filter_map(|service| state.published.concerned.get(&release.sibling(service)));
+        let concerned = services.iter().filter_map(|service| published.concerned.get(service));
         for owner in BTreeSet::from_iter(concerned.flatten()) {
             let streams = self.hub.streams(&proxies::name(owner));
             if streams.is_empty() {
@@ -238,7 +312,7 @@ impl Local {
             for stream in streams.into_iter().filter(|stream| stream.acknowledged < *needed) {
                 match stream.rejection {
                     Some((number, rejection))
-                        if state.tried(Tried::OnNewSidecars).is_none() && number == state.published.number =>
+                        if state.tried(Tried::OnNewSidecars).is_none() && number == published.wanted =>
                     {
                         return Err(rejection);
                     }

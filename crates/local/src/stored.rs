@@ -8,17 +8,41 @@ use serde::{Deserialize, Serialize};
 
 use crate::{folder::Folder, ledger::Ledger};
 
-const STATE: &str = "state.json";
-const MANIFESTS: &str = "manifests.json";
+pub const MANIFESTS: &str = "manifests.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stored {
+    /// The number of the journal's last line that this includes.
+    #[serde(default)]
+    pub sequence: u64,
     /// With their status. One that has left the files stays here until it has wound down.
     pub rollouts: BTreeMap<Key, Rollout>,
+    /// One that a Rollout has released stays here when it leaves the files, in case it returns.
     pub workloads: BTreeMap<Key, Ledger>,
     /// The commands in the files.
     pub commands: BTreeMap<Key, Filed>,
+}
+
+/// Some entries of [`Stored`], which are replaced together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Change {
+    /// Nothing stands for one that is removed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rollouts: BTreeMap<Key, Option<Rollout>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub workloads: BTreeMap<Key, Ledger>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub commands: BTreeMap<Key, Filed>,
+}
+
+impl Change {
+    pub fn extend(&mut self, later: Self) {
+        self.rollouts.extend(later.rollouts);
+        self.workloads.extend(later.workloads);
+        self.commands.extend(later.commands);
+    }
 }
 
 /// A command in a file is carried out once, and again if it is edited, or removed and put back.
@@ -42,20 +66,15 @@ struct Accepted {
 }
 
 impl Stored {
-    pub fn load(folder: &Folder) -> Result<Self, Problem> {
-        let stored: Self = match folder.read(STATE)? {
-            Some(stored) => stored,
-            None if folder.root().join(MANIFESTS).exists() => return Err(folder.damaged(STATE, "the file is missing")),
-            None => Self::default(),
-        };
-        match stored.workloads.iter().find(|(_, ledger)| !ledger.is_whole()) {
-            Some((key, _)) => Err(folder.damaged(STATE, &format!("it lacks the endpoints of {key}"))),
-            None => Ok(stored),
+    pub fn apply(&mut self, change: Change) {
+        for (key, rollout) in change.rollouts {
+            match rollout {
+                Some(rollout) => self.rollouts.insert(key, rollout),
+                None => self.rollouts.remove(&key),
+            };
         }
-    }
-
-    pub fn save(&self, folder: &Folder) -> Result<(), Problem> {
-        folder.write(STATE, self)
+        self.workloads.extend(change.workloads);
+        self.commands.extend(change.commands);
     }
 }
 

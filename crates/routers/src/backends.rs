@@ -1,6 +1,6 @@
 //! A rule's list of weighted backends: dividing the Service's part between the versions, and putting it back.
 
-use laneway_api::{json::Json, problem::Invalid, share::Share};
+use laneway_api::{json::Json, meta::Key, problem::Invalid, share::Share};
 use serde_json::Value;
 
 use crate::{
@@ -14,8 +14,8 @@ pub struct Shape {
     pub list: &'static str,
     /// Where a backend has its name, or a host that begins with it.
     pub name: &'static [&'static str],
-    /// Whether a backend is a Service of this namespace.
-    pub is_local: fn(&Value, &str) -> bool,
+    /// The namespace of a backend that is a Service, given that of the route.
+    pub namespace: fn(&Value, &str) -> Option<String>,
     /// A backend's weight, among so many.
     pub weight: fn(&Value, usize) -> u64,
     pub largest_weight: u64,
@@ -35,6 +35,11 @@ pub fn service_in(host: &str) -> &str {
     host.split(['.', ':']).next().unwrap_or(host)
 }
 
+/// Only Istio's backends have one.
+fn subset(backend: &Value) -> &str {
+    backend["destination"]["subset"].text()
+}
+
 impl Shape {
     pub fn of<'a>(&self, rule: &'a Value) -> &'a [Value] {
         rule[self.list].items()
@@ -50,7 +55,18 @@ impl Shape {
     }
 
     fn is_split(&self, split: &Split, namespace: &str, (backend, weight): (&Value, u64)) -> bool {
-        weight > 0 && service_in(self.name_of(backend)) == split.service && (self.is_local)(backend, namespace)
+        let is_own_subset = split.subsets.as_ref().is_none_or(|own| own.iter().any(|name| subset(backend) == name));
+        weight > 0 && is_own_subset && self.service(backend, namespace) == Some(split.service_key(namespace))
+    }
+
+    pub fn service(&self, backend: &Value, namespace: &str) -> Option<Key> {
+        Some(Key::new((self.namespace)(backend, namespace)?, service_in(self.name_of(backend))))
+    }
+
+    /// Those that get any request from these rules of a route in `namespace`.
+    pub fn services(&self, namespace: &str, rules: &[Value]) -> Vec<Key> {
+        let serving = rules.iter().flat_map(|rule| self.weighed(rule)).filter(|(_, weight)| *weight > 0);
+        serving.filter_map(|(backend, _)| self.service(backend, namespace)).collect()
     }
 
     /// The backends that are the Service, and get any request.
@@ -104,8 +120,13 @@ impl Shape {
                 let (split_off, weight) = (is_canary(backend), one_by_default(backend, 0));
                 let name = self.name_of(backend);
                 let name = if split_off { renamed(name, &split.service) } else { name.to_owned() };
+                let has_same_subset = backends.last().is_some_and(|last| subset(last) == subset(backend));
                 let is_its_other_half = |last: &&mut Found| {
-                    split_off && !last.split && last.backend == name && (joins_zero || last.weight > 0)
+                    split_off
+                        && has_same_subset
+                        && !last.split
+                        && last.backend == name
+                        && (joins_zero || last.weight > 0)
                 };
                 if let Some(last) = found.last_mut().filter(is_its_other_half) {
                     (last.weight, last.split) = (last.weight.saturating_add(weight), true);

@@ -1,6 +1,15 @@
 //! Emissary's Mapping. Mappings with one match form a group, and each managed route is a group of its own above the user's.
 
-use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router, share::Share, table::Entry};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    pattern::Pattern,
+    problem::{Invalid, quoted},
+    rollout::Router,
+    share::Share,
+    table::Entry,
+};
 use laneway_core::{digest::digest, hosts};
 use serde_json::{Value, json};
 
@@ -132,13 +141,17 @@ impl Backend for Mapping {
         vec![host_pattern(&route["spec"])]
     }
 
-    fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
+    fn services(&self, route: &Value) -> Vec<Key> {
         let (spec, namespace) = (&route["spec"], route.key().namespace);
         let mut labels = address(spec).1.split(':').next().unwrap_or("").split('.');
-        let is_service = labels.next() == Some(&split.service)
-            && labels.next().is_none_or(|label| label == namespace)
-            && labels.next().is_none_or(|label| label == "svc");
-        Vec::from_iter((is_service && spec["shadow"] != true && spec["host_redirect"] != true).then_some(0))
+        let (name, namespace) = (labels.next().unwrap_or(""), labels.next().unwrap_or(&namespace));
+        let is_service = labels.next().is_none_or(|label| label == "svc");
+        let serves = is_service && spec["shadow"] != true && spec["host_redirect"] != true;
+        Vec::from_iter(serves.then(|| Key::new(namespace, name)))
+    }
+
+    fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
+        Vec::from_iter(self.services(route).contains(&split.service_key(&route.key().namespace)).then_some(0))
     }
 
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
@@ -222,10 +235,27 @@ fn render(split: &Split, route: &Value, by_length: bool) -> Result<Rendered, Inv
     Ok(rendered)
 }
 
+/// Envoy refuses a larger expression, and with it every later change to Emissary's configuration.
+fn check_size(expression: &str) -> Result<(), Invalid> {
+    const LARGEST_PROGRAM: usize = 200;
+    let size = expression.parse::<Pattern>().map_or(usize::MAX, |pattern| pattern.re2_program_size());
+    if size <= LARGEST_PROGRAM {
+        return Ok(());
+    }
+    let message = format!("{} is above Emissary's limit, an RE2 program size of {LARGEST_PROGRAM}", quoted(expression));
+    Err(Invalid::new(
+        message,
+        "shorten it, as with `+` in place of a count, or give each alternative a match of its own",
+    ))
+}
+
 fn narrowed_spec(mut spec: Value, known: &[Condition], conditions: &[Condition]) -> Result<Value, Invalid> {
     spec.remove(&["weight"]);
     for Condition { subject, test } in conditions.iter().filter(|condition| !known.contains(condition)) {
         let regex = matches!(test, Test::Regex(_));
+        if regex {
+            check_size(test.text())?;
+        }
         let mut named = |field: &str, name: &str| {
             let field = if regex { format!("regex_{field}") } else { field.to_owned() };
             spec.put(&[&field, name], test.text());

@@ -3,7 +3,9 @@
 use laneway_api::kind::Kind;
 
 /// With the version and plural by which each is addressed.
-pub const RESOURCES: [(Kind, &str, &str); 15] = [
+pub const RESOURCES: [(Kind, &str, &str); 17] = [
+    (Kind::GRANT, "v1beta1", "referencegrants"),
+    (Kind::HIGRESS_PLUGIN, "v1alpha1", "wasmplugins"),
     (Kind::GATEWAY_CLASS, "v1", "gatewayclasses"),
     (Kind::GATEWAY, "v1", "gateways"),
     (Kind::HTTP_ROUTE, "v1", "httproutes"),
@@ -22,7 +24,7 @@ pub const RESOURCES: [(Kind, &str, &str); 15] = [
 ];
 
 /// Those that are ever generated. Delete them in this order, and those of one kind by name.
-pub const GENERATED_KINDS: [Kind; 11] = [
+pub const GENERATED_KINDS: [Kind; 12] = [
     Kind::HTTP_ROUTE,
     Kind::GRPC_ROUTE,
     Kind::VIRTUAL_SERVICE,
@@ -34,6 +36,7 @@ pub const GENERATED_KINDS: [Kind; 11] = [
     Kind::TRAEFIK_SERVICE,
     Kind::MIDDLEWARE,
     Kind::DESTINATION_RULE,
+    Kind::GRANT,
 ];
 
 pub fn api_version(kind: &Kind) -> String {

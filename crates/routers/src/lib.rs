@@ -28,7 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use dialect::Dialect;
 pub use explain::{Asked, explain};
-pub use istio::{Guarded, Part, SECURITY_KINDS, mesh_routes, plain_route};
+pub use istio::{Guarded, Mesh, Part, SECURITY_KINDS, Subset, mesh_routes, plain_route, subsets_of, subsets_used};
 pub use kinds::{GENERATED_KINDS, RESOURCES};
 use laneway_api::{
     kind::Kind,
@@ -40,6 +40,7 @@ use laneway_api::{
 use laneway_core::hosts;
 pub use lay::{Around, is_implied, lay};
 use line::{Flow, Line};
+pub use policy::copy_for;
 use serde_json::Value;
 pub use split::{Caller, Split};
 pub use tag::unguarded;
@@ -93,6 +94,14 @@ pub trait Backend: Sync {
 
     /// Patterns that cover the hosts of its requests. Only routes that share one are held against each other.
     fn hosts(&self, route: &Value) -> Vec<String>;
+
+    /// The Services that it names as backends.
+    fn services(&self, route: &Value) -> Vec<Key>;
+
+    /// Whether the router lets `route` send requests to a Service that it names.
+    fn may_reach(&self, _route: &Value, _service: &Key, _objects: &dyn Objects) -> bool {
+        true
+    }
 
     /// The indexes of the rules that the split lies over.
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize>;

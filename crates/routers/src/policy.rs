@@ -1,9 +1,35 @@
 //! Policies that are attached by name, which a generated rule, route or Service would escape.
 
 use laneway_api::{json::Json, kind::Kind, problem::Invalid};
-use serde_json::Value;
+use laneway_core::digest::digest;
+use serde_json::{Value, json};
 
 use crate::{Objects, Split};
+
+fn targets(policy: &Value) -> impl Iterator<Item = &Value> {
+    policy["spec"]["targetRefs"].items().iter().chain(policy["spec"].get("targetRef"))
+}
+
+/// The same policy for the Service `twin`, if this one is attached to `service`.
+pub fn copy_for(policy: &Value, service: &str, twin: &str) -> Option<Value> {
+    let is_service = |target: &&Value| {
+        target["kind"] == *Kind::SERVICE.name
+            && ["", "core"].contains(&target["group"].text())
+            && target["name"] == service
+    };
+    let mut own = Vec::from_iter(targets(policy).filter(is_service).cloned());
+    own.iter_mut().for_each(|target| target.put(&["name"], twin));
+    let (first, mut spec) = (own.first()?.clone(), policy["spec"].clone());
+    spec.remove(&["targetSelectors"]);
+    spec.remove(&["targetRef"]);
+    if spec["targetRefs"].is_array() {
+        spec.put(&["targetRefs"], own);
+    } else {
+        spec.put(&["targetRef"], first);
+    }
+    let name = format!("{twin}-{}", digest(&policy.key().name));
+    Some(json!({"apiVersion": policy["apiVersion"], "kind": policy["kind"], "metadata": {"name": name}, "spec": spec}))
+}
 
 /// Refuses a split whose requests would get past a policy. `rules` are the names of the rules that it derives from.
 pub fn check(split: &Split, route: &Value, rules: &[&str], objects: &dyn Objects) -> Result<(), Invalid> {
@@ -14,12 +40,8 @@ pub fn check(split: &Split, route: &Value, rules: &[&str], objects: &dyn Objects
         let escape = |what: String, remedy: &str| {
             Err(Invalid::new(format!("{} is attached to {what} would escape it", policy.id()), remedy))
         };
-        for target in spec["targetRefs"].items().iter().chain(spec.get("targetRef")) {
+        for target in targets(policy) {
             let (kind, name) = (target["kind"].text(), target["name"].text());
-            if kind == Kind::SERVICE.name && name == split.service {
-                let what = format!("the Service {name}, and the canary's own Service");
-                return escape(what, "attach it to the route or the Gateway, or release without `trafficRouting`");
-            }
             let on_route = derives && kind == id.kind && name == id.key.name;
             match target["sectionName"].as_str() {
                 Some(section) if on_route && rules.contains(&section) => {
@@ -35,10 +57,10 @@ pub fn check(split: &Split, route: &Value, rules: &[&str], objects: &dyn Objects
             return escape("routes by label, and an overlay".to_owned(), IN_PLACE);
         }
     }
-    match unreadable.first().filter(|_| derives && (split.apart || !rules.is_empty())) {
+    match unreadable.first() {
         Some(kind) => Err(Invalid::new(
-            format!("a managed route might escape a {kind}, which Laneway may not read"),
-            format!("let the controller list and watch that kind of `{}`", kind.group),
+            format!("the canary might escape a {kind}, which Laneway may not read"),
+            format!("let the controller list, watch, create and delete that kind of `{}`", kind.group),
         )),
         None => Ok(()),
     }

@@ -18,7 +18,7 @@ pub struct TrafficSplit;
 const BACKENDS: Shape = Shape {
     list: "backends",
     name: &["service"],
-    is_local: |_, _| true,
+    namespace: |_, own| Some(own.to_owned()),
     weight: |backend, _| backend["weight"].as_f64().unwrap_or(0.0) as u64,
     largest_weight: 1_000_000_000,
     most: usize::MAX,
@@ -51,6 +51,10 @@ impl Backend for TrafficSplit {
 
     fn hosts(&self, route: &Value) -> Vec<String> {
         vec![full_name(route["spec"]["service"].text(), &route.key().namespace)]
+    }
+
+    fn services(&self, route: &Value) -> Vec<Key> {
+        BACKENDS.services(&route.key().namespace, std::slice::from_ref(&route["spec"]))
     }
 
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {

@@ -3,7 +3,7 @@
 use laneway_api::{
     is_default,
     json::Labels,
-    meta::Ref,
+    meta::{Key, Ref},
     problem::Invalid,
     rollout::{Router, Tag},
     share::Share,
@@ -23,6 +23,12 @@ pub struct Split {
     /// Tells what this release generated from what another did.
     pub workload: String,
     pub service: String,
+    /// The Service's namespace, if that is not the route's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: Option<String>,
+    /// On Istio, where the Service has other workloads' subsets too: those of this one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub subsets: Option<Vec<String>>,
     /// The canary's Service.
     pub canary: String,
     /// The named rules that it lies over; every rule if there are none.
@@ -70,9 +76,17 @@ impl Caller {
 pub(crate) const GENERATED: &str = "laneway-";
 
 impl Split {
+    /// The Service, for a route in `namespace`.
+    pub(crate) fn service_key(&self, namespace: &str) -> Key {
+        Key::new(self.namespace.as_deref().unwrap_or(namespace), self.service.as_str())
+    }
+
     /// What the name of each rule that it generates starts with.
     pub(crate) fn mark(&self) -> String {
-        format!("{GENERATED}{}-", digest(&self.workload))
+        match &self.namespace {
+            None => format!("{GENERATED}{}-", digest(&self.workload)),
+            Some(namespace) => format!("{GENERATED}{}-", digest(&(&self.workload, namespace))),
+        }
     }
 
     /// The name of an object that it generates beside `route`.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Source, no_manifest, place, tree};
+use super::{Source, documents_of, no_manifest, place, tree};
 use crate::{json::Json, problem::Problem};
 
 pub struct Document {
@@ -16,7 +16,7 @@ impl Document {
     pub fn all(sources: &[Source]) -> Result<Vec<Self>, Vec<Problem>> {
         let (mut documents, mut problems) = (Vec::new(), Vec::new());
         for source in sources.iter().filter(|source| !source.attached) {
-            let parsed = tree::parse(source).map_err(|problem| problems.push(problem)).unwrap_or_default();
+            let parsed = documents_of(source).map_err(|problem| problems.push(problem)).unwrap_or_default();
             for node in parsed.iter().flat_map(tree::Node::objects) {
                 match node.text("apiVersion").and(node.text("kind")) {
                     Some(_) => {

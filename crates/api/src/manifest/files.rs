@@ -28,6 +28,9 @@ pub struct Source {
     /// Whether it is no manifest, but a file that a policy names.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attached: bool,
+    /// Whether it was found in a folder rather than named, and so may be another tool's file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub found: bool,
 }
 
 impl Source {
@@ -45,7 +48,7 @@ impl Source {
             return Err(Problem { line: Some(line), ..Problem::in_file(name, message, "save the file as UTF-8") });
         }
         // Joining files leaves their marks in the middle.
-        Ok(Self { name: name.to_owned(), text: text.replace("\n\u{feff}", "\n"), attached: false })
+        Ok(Self { name: name.to_owned(), text: text.replace("\n\u{feff}", "\n"), ..Self::default() })
     }
 
     fn from_reader(name: &str, reader: io::Result<impl Read>) -> Result<Self, Problem> {
@@ -118,7 +121,7 @@ impl Search {
             let name = path.display().to_string();
             let source =
                 read(&name, fs::File::open(path), LARGEST_SPECIFICATION as u64).and_then(|bytes| match is_binary {
-                    true => Ok(Source { name, text: Place::encoded(&bytes), attached: true }),
+                    true => Ok(Source { name, text: Place::encoded(&bytes), attached: true, found: false }),
                     false => Ok(Source { attached: true, ..Source::from_bytes(&name, &bytes)? }),
                 });
             self.keep(source);
@@ -135,7 +138,8 @@ impl Search {
             return self.keep(Err(Problem::in_file(name, message, "name a smaller folder")));
         }
         if !path.is_dir() {
-            return self.keep(Source::from_reader(&name, fs::File::open(path)));
+            let source = Source::from_reader(&name, fs::File::open(path));
+            return self.keep(source.map(|source| Source { found: depth > 0, ..source }));
         }
         let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let entries: BTreeSet<PathBuf> = match entries {

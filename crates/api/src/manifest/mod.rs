@@ -34,6 +34,8 @@ use crate::{
     workload::{self, StaticWorkload},
 };
 
+const KUSTOMIZE_GROUP: &str = "kustomize.config.k8s.io";
+
 /// The objects of some files. Their order and spelling make no difference.
 #[derive(Clone, Default)]
 pub struct Manifests {
@@ -68,7 +70,7 @@ impl Manifests {
         let mut manifests = Self::default();
         let mut problems = Vec::new();
         for source in sources.iter().filter(|source| !source.attached) {
-            match tree::parse(source) {
+            match documents_of(source) {
                 Ok(documents) => {
                     documents.into_iter().for_each(|node| manifests.add(&source.name, node, &mut problems))
                 }
@@ -187,6 +189,29 @@ pub fn problems_of(object: Value) -> Vec<Problem> {
     }
     problems.retain(|problem| !problem.reason.is_absent_source());
     problems
+}
+
+/// The documents of a file. One that was only found in a folder has none unless something in it is meant as a manifest.
+fn documents_of(source: &Source) -> Result<Vec<Node>, Problem> {
+    let mut documents = tree::parse(source)?;
+    if source.found && !documents.iter().flat_map(Node::objects).any(is_meant_as_manifest) {
+        documents.clear();
+    }
+    Ok(documents)
+}
+
+/// A manifest that has lost a line must be refused, while a kustomization, a JSON schema or Helm's values are passed over.
+fn is_meant_as_manifest(object: &Node) -> bool {
+    let api_version = object.text("apiVersion");
+    let kind = object.text("kind");
+    if kind == Some("Kustomization") && api_version.is_none_or(|version| group_of(version) == KUSTOMIZE_GROUP) {
+        return false;
+    }
+    let is_our_group = api_version.is_some_and(|version| [GROUP, GATEWAY_GROUP].contains(&group_of(version)));
+    let is_our_kind = SPECS.iter().any(|(own, _)| kind == Some(own));
+    let has_body = ["metadata", "spec"].iter().any(|field| object.get(field).is_some());
+    let is_typed = api_version.is_some() && kind.is_some();
+    is_typed || is_our_group || is_our_kind || has_body
 }
 
 /// Whether Laneway reads this kind. What looks like a slip in naming one of its kinds is not passed over in silence.

@@ -22,7 +22,7 @@ fn complaints(text: &str) -> Vec<String> {
 }
 
 fn objects() -> Vec<Value> {
-    let source = Source { name: String::new(), text: EXAMPLE.into(), attached: false };
+    let source = Source { name: String::new(), text: EXAMPLE.into(), ..Source::default() };
     tree::parse(&source).unwrap().iter().map(Node::to_json).collect()
 }
 
@@ -111,6 +111,33 @@ fn a_rollout_that_contradicts_itself_is_refused() {
     for (from, to, expected) in cases {
         let found = complaints(&EXAMPLE.replace(from, to)).join("\n");
         assert!(found.contains(expected) && found.starts_with("a.yaml:"), "{to}: {found}");
+    }
+}
+
+#[test]
+fn other_tools_files_in_a_folder_are_passed_over_and_a_damaged_manifest_is_not() {
+    let problems = |text: &str, found: bool| {
+        Manifests::read(&[Source { name: "a.yaml".into(), text: text.into(), found, ..Source::default() }]).1
+    };
+    for foreign in [
+        "resources: [shop.yaml]\nnamespace: shop\n",
+        "kind: Kustomization\nmetadata: {name: shop}\nresources: [shop.yaml]\n",
+        "apiVersion: kustomize.config.k8s.io/v1beta1\nresources: [shop.yaml]\n",
+        "- {op: replace, path: /spec/replicas, value: 3}\n",
+        "apiVersion: v2\nname: chart\nversion: 1.0.0\n",
+        "kind: Deployment\nimage: {tag: v1}\n",
+        r#"{"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"kind": {}, "spec": {}}}"#,
+    ] {
+        assert_eq!(problems(foreign, true), [], "{foreign}");
+        assert_eq!(problems(foreign, false)[0].message, "this is not a manifest");
+    }
+    for damaged in [
+        "apiVersion: laneway.dev/v1alpha1\n",
+        "kind: Rollout\n",
+        "apiversion: v1\nKind: Secret\nmetadata: {name: a}\n",
+        &format!("{EXAMPLE}---\nsteps: []\n"),
+    ] {
+        assert_eq!(problems(damaged, true)[0].message, "this is not a manifest", "{damaged}");
     }
 }
 

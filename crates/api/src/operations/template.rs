@@ -178,6 +178,15 @@ impl Template {
         let segments = self.segments.iter().map(|one| format!("/{}", one.written("[^/?]+", expression_of)));
         segments.chain([if self.is_prefix { "(?:/[^?]*)?" } else { "/?" }.to_owned()]).collect()
     }
+
+    /// The same, where any run of slashes and encoded slashes stands for one.
+    pub fn decoding_expression(&self) -> String {
+        const SLASHES: &str = "(?:/|%(?i:2f|5c))+";
+        const PARAMETER: &str = "(?:[^/?%]|%(?i:[^25/?]|2[^f/?]|5[^c/?]))+";
+        let segments = self.segments.iter().map(|one| format!("{SLASHES}{}", one.written(PARAMETER, expression_of)));
+        let rest = if self.is_prefix { format!("(?:{SLASHES}[^?]*)?") } else { format!("(?:{SLASHES})?") };
+        segments.chain([rest]).collect()
+    }
 }
 
 impl fmt::Display for Template {

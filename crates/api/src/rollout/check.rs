@@ -212,6 +212,7 @@ impl RolloutSpec {
     }
 }
 
+/// A route may be in any namespace.
 pub(super) fn route_ref_problems(routes: &[Ref], namespace: &str) -> Vec<Problem> {
     let mut problems = Vec::new();
     let kinds = ROUTE_KINDS;
@@ -219,7 +220,7 @@ pub(super) fn route_ref_problems(routes: &[Ref], namespace: &str) -> Vec<Problem
     for (index, route) in routes.iter().enumerate() {
         let (field, kind) = (format!("routeRefs[{index}]"), route.kind_or(route::HTTP));
         let has_named_rules = [route::HTTP, route::GRPC, &Kind::VIRTUAL_SERVICE.name].contains(&kind);
-        problems.extend(route.problems(&field, namespace, &kinds, has_named_rules));
+        problems.extend(route.problems(&field, &route.key_from(namespace).namespace, &kinds, has_named_rules));
         if kind == Kind::SMI_SPLIT.name && route.api_version.is_none() {
             let remedy = "add `apiVersion: split.smi-spec.io/v1alpha4`";
             problems.push(Problem::new(field, "more than one project has a TrafficSplit", remedy));
@@ -228,7 +229,36 @@ pub(super) fn route_ref_problems(routes: &[Ref], namespace: &str) -> Vec<Problem
     problems
 }
 
+/// A problem for each of `routes` that is not in `namespace`.
+pub(super) fn in_other_namespaces(routes: &[Ref], namespace: &str, message: &str, remedy: &str) -> Vec<Problem> {
+    let others = routes.iter().enumerate().filter(|(_, route)| route.key_from(namespace).namespace != namespace);
+    others.map(|(index, _)| Problem::new(format!("routeRefs[{index}].namespace"), message, remedy)).collect()
+}
+
 impl TrafficRouting {
+    fn unsplit_problems(&self, namespace: &str) -> Vec<Problem> {
+        let mut problems = Vec::from_iter(at_most(64, "unsplitRefs", &self.unsplit_refs));
+        for (index, unsplit) in self.unsplit_refs.iter().enumerate() {
+            let field = format!("unsplitRefs[{index}]");
+            if unsplit.section_name.is_some() {
+                problems.push(
+                    Problem::new("sectionName", "this reference cannot be narrowed", "leave it out").under(&field),
+                );
+            }
+            let is_split_whole = |named: &Ref| {
+                named.section_name.is_none()
+                    && named.kind_or(route::HTTP) == unsplit.kind_or(route::HTTP)
+                    && named.key_from(namespace) == unsplit.key_from(namespace)
+            };
+            // Only a Gateway API route has no part that a release must leave out.
+            let is_gateway_api = [route::HTTP, route::GRPC].contains(&unsplit.kind_or(route::HTTP));
+            if is_gateway_api && self.route_refs.iter().any(is_split_whole) {
+                problems.push(Problem::new(field, "this route is in `routeRefs` too", "keep one of the two"));
+            }
+        }
+        problems
+    }
+
     fn problems(&self, namespace: &str) -> Vec<Problem> {
         let mut problems = Vec::new();
         if let Some(service) = &self.service_ref {
@@ -237,6 +267,13 @@ impl TrafficRouting {
         problems.extend(at_most(32, "routeRefs", &self.route_refs));
         problems.extend(at_most(16, "managedRoutes", &self.managed_routes));
         problems.extend(route_ref_problems(&self.route_refs, namespace));
+        problems.extend(self.unsplit_problems(namespace));
+        // A template could take a filter, such as a login, off a route that is not the Rollout's owner's to change.
+        if self.managed_routes.iter().any(|route| route.route_template.is_some()) {
+            let message = "a `routeTemplate` cannot change a route in another namespace";
+            let remedy = "remove the template, or leave this route out, which splits it without the template";
+            problems.extend(in_other_namespaces(&self.route_refs, namespace, message, remedy));
+        }
         for index in repeats(self.managed_routes.iter().map(|route| &route.name)) {
             problems.push(Problem::new(
                 format!("managedRoutes[{index}].name"),

@@ -177,6 +177,9 @@ impl RolloutSpec {
             );
             return problems;
         };
+        for problem in routes_elsewhere(&routing.route_refs, namespace) {
+            refuse(format!("spec.trafficRouting.{}", problem.field), &problem.message, &problem.remedy);
+        }
         for (index, route) in routing.managed_routes.iter().enumerate() {
             let field = |name: &str| format!("spec.trafficRouting.managedRoutes[{index}].{name}");
             if [Tag::LANE_ROUTE, Tag::FORGED_ROUTE].contains(&route.name.as_str()) {
@@ -225,9 +228,15 @@ impl RolloutSpec {
     }
 }
 
+fn routes_elsewhere(routes: &[Ref], namespace: &str) -> Vec<Problem> {
+    let remedy = format!("move the route into `{namespace}`");
+    super::check::in_other_namespaces(routes, namespace, "a lane cannot cross namespaces", &remedy)
+}
+
 fn member_problems(member: &MemberSpec, entry: &[Ref], entered: Option<&Name>, namespace: &str) -> Vec<Problem> {
     let mut problems = Vec::from_iter(at_most(8, "routeRefs", &member.route_refs));
     problems.extend(route_ref_problems(&member.route_refs, namespace));
+    problems.extend(routes_elsewhere(&member.route_refs, namespace));
     let service = member.service_ref.iter();
     problems.extend(service.flat_map(|one| one.problems("serviceRef", namespace, &[(SERVICE, "")], false)));
     if !member.is_routed() && !member.route_refs.is_empty() {

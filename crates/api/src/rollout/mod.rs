@@ -167,6 +167,10 @@ pub struct TrafficRouting {
     #[serde(default)]
     #[schemars(length(max = 32))]
     pub route_refs: Vec<Ref>,
+    /// Routes and Services whose traffic is meant to stay on stable until promotion; the kind is `HTTPRoute` by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64))]
+    pub unsplit_refs: Vec<Ref>,
     /// Which router reads the routes; by default their class tells.
     #[serde(default, skip_serializing_if = "is_default")]
     pub router: Option<Router>,

@@ -24,6 +24,7 @@ pub enum Router {
     Mse,
     #[serde(rename = "SMI")]
     Smi,
+    EnvoyGateway,
 }
 
 /// What `routeRefs` can name.
@@ -49,6 +50,7 @@ impl fmt::Display for Router {
             Self::Higress => "Higress",
             Self::Mse => "MSE",
             Self::Smi => "SMI",
+            Self::EnvoyGateway => "Envoy Gateway",
         })
     }
 }

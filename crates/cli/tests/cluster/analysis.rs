@@ -125,3 +125,56 @@ fn checks_pass_a_gate_and_a_failed_job_aborts_and_is_cleaned_up() {
     assert_eq!(shop.kubectl("get jobs -o name").ok().out, "");
     assert!(!(status.to_string() + &shop.get("events").to_string()).contains("hunter2"));
 }
+
+#[test]
+fn a_gate_of_checks_alone_does_not_pass_on_scrapes_from_before_its_step() {
+    let mut shop = Shop::new("early", 50);
+    shop.deployment.put(&["spec", "replicas"], 1);
+    let failures = r#"traefik_service_requests_total{service=~"{{ rollout.namespace }}-.*",code="500"}"#;
+    let query = json!({"address": PROMETHEUS, "query": format!("sum(rate({failures}[20s])) or vector(0)"), "max": 0});
+    shop.others.push(template("errors", json!({"checks": [{"name": "rate", "prometheus": query, "interval": "2s"}]})));
+    let gate = json!({"analysis": {"templateRefs": [{"name": "errors"}]}});
+    shop.rollout.put(&["spec", "steps"], json!([{"setWeight": 50}, gate, {"pause": {}}]));
+    shop.start();
+    shop.set_version("broken");
+    shop.apply();
+    let is_decided = |status: &Value| status["aborted"].is_object() || status["step"] == 3;
+    let status = under_load(&shop, &shop.routed("/"), "a verdict", is_decided);
+    assert!(status["aborted"]["reason"].text().contains("errors/rate failed"), "{status}");
+}
+
+#[test]
+fn a_wrong_address_is_found_before_traffic_moves_and_a_slip_in_the_failures_holds_the_gate() {
+    let mut shop = judged("slips", "v1");
+    let series = |name: &str, more: &str| {
+        format!(
+            r#"traefik_service_{name}{{service=~"{{{{ rollout.namespace }}}}-{{{{ version.service }}}}-http-.*"{more}}}"#
+        )
+    };
+    let queries = json!({
+        "requests": series("requests_total", ""),
+        "failures": series("requests_total", r#",status=~"5..""#),
+        "latency": series("request_duration_seconds_bucket", ""),
+    });
+    let source = json!({"address": "http://prometheus.gateway:9091", "queries": queries, "interval": "3s"});
+    shop.rollout.put(&["spec", "analysis", "compare", "prometheus"], source);
+    shop.start();
+    shop.laneway("validate --live").refused("the Service gateway/prometheus has no port 9091");
+    shop.rollout.put(&["spec", "analysis", "compare", "prometheus", "address"], "http://prometheus.nowhere:9090");
+    shop.set_version("v2");
+    shop.apply();
+    shop.await_blocked("SourceUnavailable", "http://prometheus.nowhere:9090");
+    let is_warning = |event: &Value| event["reason"] == "SourceUnavailable" && event["type"] == "Warning";
+    eventually("an Event", || shop.list("events").iter().any(is_warning));
+    assert_eq!(shop.status()["weight"], 0);
+
+    shop.rollout.put(&["spec", "analysis", "compare", "prometheus", "address"], PROMETHEUS);
+    shop.apply();
+    assert_eq!(shop.laneway("validate --live").ok().err, "");
+    let is_held = |status: &Value| status["message"].text().contains("the query for failures may be wrong");
+    under_load(&shop, &shop.routed("/"), "the slip", is_held);
+    let failures = series("requests_total", r#",code=~"5..""#);
+    shop.rollout.put(&["spec", "analysis", "compare", "prometheus", "queries", "failures"], failures);
+    shop.apply();
+    under_load(&shop, &shop.routed("/"), "a pass", |status| status["step"] == 3);
+}

@@ -132,6 +132,13 @@ fn alone_a_missing_definition_or_permission_blocks_only_those_who_need_it() {
     run("kubectl create -f -", &definition.to_string()).ok();
     await_message("there is no GRPCRoute");
 
+    let mut built_in = Shop::in_turn(Turn::Nested, "unseen-built-in", 50);
+    built_in.add_gateway();
+    built_in.deployment.put(&["spec", "replicas"], 1);
+    built_in.start();
+    built_in.release("v2");
+    await_versions(&built_in.at_gateway("/"), &["v1", "v2"]);
+
     let reinstall = Reinstall;
     let without = |role: &str, resource: &str| {
         let mut role = fetch(&format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{role}"));
@@ -149,6 +156,8 @@ fn alone_a_missing_definition_or_permission_blocks_only_those_who_need_it() {
     without("laneway-releases", "httproutes");
     restart_controller();
     await_message("let the controller list and watch grpcroutes");
+    assert!(built_in.laneway("abort shop").ok().out.contains("stable has all the traffic"));
+    assert_eq!(sample(&built_in.at_gateway("/"), 30).versions(), ["v1"]);
     assert_eq!(shop.status()["phase"], "Healthy");
     shop.set_version("v2");
     shop.apply();

@@ -166,3 +166,65 @@ fn an_envoy_that_runs_elsewhere_gets_nothing_without_its_own_live_token() {
     eventually("its listener", is_open);
     shop.await_condition("gateways/edge", "", "Programmed", &["True"]);
 }
+
+#[test]
+fn gateways_and_sidecars_serve_on_ipv6() {
+    let mut shop = Shop::new("ipv6", 50);
+    if !fetch("/api/v1/nodes")["items"][0]["status"]["addresses"].to_string().contains("::") {
+        return not_checked("IPv6, which this cluster lacks");
+    }
+    shop.add_gateway();
+    shop.add_caller("web");
+    shop.deployment.put(&["spec", "replicas"], 1);
+    shop.deployment.put(&["spec", "template", "metadata", "labels", SIDECAR], "true");
+    shop.service.put(&["spec", "ipFamilies"], json!(["IPv6"]));
+    shop.start();
+    shop.await_available();
+    let address = shop.get("services/edge-laneway")["spec"]["clusterIPs"][1].clone();
+    let at_gateway = format!("url=http://%5B{}%5D:80/&host={}.test", address.text(), shop.namespace);
+    let orders = [at_gateway, shop.called_by("web", "/", "")];
+    let load = Load::on(&shop.namespace, &orders);
+    shop.release("v2");
+    orders.iter().for_each(|order| await_versions(order, &["v1", "v2"]));
+    shop.promote("v2");
+    load.end();
+}
+
+#[test]
+fn alone_a_new_leader_has_the_last_good_certificate_and_the_counts_of_quotas() {
+    let mut shop = Shop::in_turn(Turn::alone(), "inherited", 50);
+    shop.add_gateway();
+    shop.rollout = Value::Null;
+    shop.deployment.put(&["spec", "replicas"], 1);
+    let tls = json!({"mode": "Terminate", "certificateRefs": [{"name": "shop"}]});
+    let listeners = shop.others[0]["spec"]["listeners"].as_array_mut().unwrap();
+    listeners.push(json!({"name": "secure", "port": 443, "protocol": "HTTPS", "tls": tls}));
+    let [good, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["shop.test".to_owned()]).unwrap());
+    let secret = |key: &rcgen::KeyPair| {
+        let data = json!({"tls.crt": good.cert.pem(), "tls.key": key.serialize_pem()});
+        json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "metadata": {"name": "shop"}, "stringData": data})
+    };
+    let limit = json!({"requests": 5, "per": "1h", "by": {"header": "x-user"}, "scope": "Global"});
+    let quota = laneway_object("Quota", "few", json!({"targetRefs": [{"name": "shop"}], "limits": [limit]}));
+    shop.others.extend([secret(&good.signing_key), quota]);
+    shop.apply();
+    shop.await_available();
+    shop.await_condition("quotas/few", "", "Programmed", &["True"]);
+    let order = |user: &str| format!("{}&header=x-user:{user}", shop.at_gateway("/"));
+    until("an answer", || sample(&order("early"), 1), |tally| tally.failures.is_empty());
+    until("a refusal", || sample(&order("ann"), 6), |tally| tally.answers.is_empty());
+    eventually("a sealed copy", || shop.list("configmaps").iter().any(|map| map["data"]["sealed"].is_string()));
+    assert!(!shop.get("configmaps").to_string().contains("tls.key"));
+    shop.send("apply", &[secret(&other.signing_key)]).ok();
+    shop.await_condition("gateways/edge", "/listeners/1", "ResolvedRefs", &["False", "Envoy refuses"]);
+
+    restart_controller();
+    // New proxies know only what the new leader tells them.
+    shop.kubectl("delete pods -l laneway.dev/proxy --grace-period 1").ok();
+    until("new proxies", || shop.proxies(), |pods| pods.len() == 2);
+    for pod in shop.proxies() {
+        until("the certificate", || shop.proxy_page(&pod, "certs"), |page| page.contains("shop.test"));
+    }
+    until("an answer", || sample(&order("late"), 1), |tally| tally.failures.is_empty());
+    assert_eq!(sample(&order("ann"), 4).answers.len(), 0);
+}

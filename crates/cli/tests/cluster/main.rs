@@ -5,6 +5,7 @@
 mod analysis;
 mod blocked;
 mod controller;
+mod coverage;
 mod docs;
 mod gateways;
 mod gitops;

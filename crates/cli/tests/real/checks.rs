@@ -65,15 +65,9 @@ async fn a_gate_needs_its_passes_and_a_dry_run_stops_nothing_and_people_are_told
     assert_eq!(Vec::from_iter(bodies(&heard, "200").iter().map(|body| body["revision"].text())), ["v2", "v2"]);
     assert_eq!(bodies(&heard, "500").len(), 1);
     site.run("promote checkout").await.expect(0, "");
-    let events = || {
-        std::collections::BTreeSet::from_iter(
-            bodies(&heard, "flaky").iter().skip(1).map(|body| body["event"].text().to_owned()),
-        )
-    };
-    until("each is told, the first at a second attempt", async || {
-        events().iter().eq(["Promoted", "Started", "Waiting"])
-    })
-    .await;
+    let events = || Vec::from_iter(bodies(&heard, "flaky").iter().map(|body| body["event"].text().to_owned()));
+    until("each is told", async || events().len() == 4).await;
+    assert_eq!(events(), ["Started", "Started", "Waiting", "Promoted"]);
     assert!(bodies(&heard, "hang")[0]["text"].text().contains("default/checkout: v2 has started"));
     assert!(!(site.log() + &site.status().await.to_string()).contains("hunter2"));
 }
@@ -102,8 +96,46 @@ async fn a_check_without_data_holds_its_gate_and_delays_no_abort() {
                    {name: b, webhook: {url: 'http://127.0.0.1:9100/hang', timeout: 100ms}}]";
     release(&site, &format!("steps: [{GATE}]"), checks).await;
     let status = site.reach("Paused", Some(1)).await;
-    assert!(status["message"].text().contains("smoke/b has no data (no reply in 100ms)"), "{status}");
+    assert!(status["message"].text().contains("smoke/b has no data (http://"), "{status}");
     site.run("status checkout").await.expect(0, "NoData");
     site.run("abort checkout").await.expect(0, "");
     until("the abort", async || site.status().await["aborted"].is_object()).await;
+}
+
+#[tokio::test]
+async fn a_notification_waits_as_it_is_told_to_and_outlasts_a_restart() {
+    let (mut site, _v1, _v2) = Site::releasing("", "steps: [{pause: {}}]").await;
+    let heard = Arc::<Mutex<Vec<String>>>::default();
+    let log = heard.clone();
+    let answer = async move |body: String| {
+        let mut log = log.lock().unwrap();
+        log.push(body.parse::<Value>().unwrap()["event"].text().to_owned());
+        (if log.len() == 1 { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK }, [("retry-after", "900")])
+    };
+    let listener = tokio::net::TcpListener::bind((site.ip, 9100)).await.unwrap();
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    let spec =
+        "steps: [{pause: {duration: 3s}}, {pause: {}}]\n  notifications: [{type: Webhook, secretRef: {name: chat}}]";
+    release(&site, spec, "[{name: a, webhook: {url: 'http://a'}}]").await;
+    site.reach("Paused", Some(2)).await;
+    assert_eq!(*heard.lock().unwrap(), ["Started"]);
+
+    site.kill();
+    site.start().await;
+    until("both are told", async || site.status().await["unsent"].is_null()).await;
+    assert_eq!(*heard.lock().unwrap(), ["Started", "Started", "Waiting"]);
+}
+
+#[tokio::test]
+async fn a_source_that_does_not_answer_is_named_before_any_traffic_moves() {
+    let (site, _v1, v2) = Site::releasing("", "steps: [{pause: {}}]").await;
+    let load = crate::support::Load::start(&site.http, "GET", "/checkout", &[]);
+    let checks = "[{name: a, webhook: {url: 'http://127.0.0.1:9100/200'}}]";
+    release(&site, &format!("steps: [{{setWeight: 50}}, {GATE}, {{pause: {{}}}}]"), checks).await;
+    let status = site.reach("Blocked", Some(1)).await;
+    assert!(status["message"].text().contains(&format!("http://{}:9100: no connection", site.ip)), "{status}");
+    load.reaches("v1").await;
+    assert_eq!(v2.count(), 0);
+    let _heard = listen(&site).await;
+    site.reach("Paused", Some(3)).await;
 }

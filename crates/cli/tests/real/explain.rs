@@ -101,7 +101,8 @@ impl Generator {
     fn request(&mut self) -> (&'static str, String, Vec<(String, String)>) {
         let mut target = self.path();
         if self.0.random_bool(0.15) {
-            let odd = self.pick(&["//", "/./", "/b/../", "/%61/", "/%2e%2E/", "/a%2Fb/", "/a%20b/", "/../"]);
+            let odd =
+                self.pick(&["//", "/./", "/b/../", "/%61/", "/%2e%2E/", "/a%2Fb/", "/..%2Fb/", "/a%20b/", "/../"]);
             target = format!("{}{odd}{}", self.path().trim_end_matches('/'), &target[1..]);
         }
         let query = self.some(2, |generator| {

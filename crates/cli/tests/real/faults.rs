@@ -7,27 +7,68 @@ use serde_json::Value;
 use crate::support::{Load, Ran, Site, until};
 
 #[tokio::test(flavor = "multi_thread")]
-async fn with_a_full_disk_traffic_stays_as_it_is_and_a_command_says_why() {
-    let (site, _v1, _v2) = Site::releasing("", "steps: [{setWeight: 50}, {pause: {}}]").await;
+async fn with_a_full_disk_only_an_abort_is_carried_out_and_it_outlasts_a_restart() {
+    let (mut site, _v1, _v2) = Site::releasing("", "steps: [{setWeight: 50}, {pause: {}}]").await;
     let load = Load::start(&site.http, "GET", "/checkout", &[]);
     site.deploy(2);
-    let (paused, stored) = (site.reach("Paused", Some(2)).await, fs::read(site.path("state/state.json")).unwrap());
-    // Each write goes to this name first.
-    symlink("/dev/full", site.path("state/.state.json.new")).unwrap();
-    site.run("abort checkout").await.expect(1, "No space left on device");
-    site.deploy(3);
-    assert!(site.settle().await["problems"].to_string().contains("No space left on device"));
-    for version in ["v1", "v2"] {
-        load.reaches(version).await;
-    }
-    assert_eq!((site.status().await, fs::read(site.path("state/state.json")).unwrap()), (paused, stored));
+    let paused = site.reach("Paused", Some(2)).await;
+    let (journal, aside) = (site.path("state/state.journal"), site.path("journal"));
+    fs::rename(&journal, &aside).unwrap();
+    symlink("/dev/full", &journal).unwrap();
+    site.run("promote checkout").await.expect(1, "No space left on device");
+    load.reaches("v2").await;
+    assert_eq!(site.status().await, paused);
 
-    site.deploy(2);
-    site.settle().await;
-    fs::remove_file(site.path("state/.state.json.new")).unwrap();
-    site.run("abort checkout").await.expect(0, "taken back");
+    site.run("abort checkout").await.expect(0, "stable has all the traffic");
     site.reach("Aborted", None).await;
-    assert_eq!(load.failures(), []);
+    site.run("status").await.expect(0, "releases can only be aborted");
+
+    // What is on disk still has half the traffic on the canary.
+    site.kill();
+    fs::rename(&aside, &journal).unwrap();
+    let served = load.answered_by("v2");
+    site.start().await;
+    site.reach("Aborted", None).await;
+    load.reaches("v1").await;
+    assert_eq!((load.answered_by("v2"), load.failures()), (served, vec![]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_of_status_writes_one_release_however_many_there_are() {
+    let (mut site, _v1, _v2) = Site::releasing("", "steps: [{setWeight: 50}, {pause: {}}]").await;
+    let service = |number: u16| {
+        let name = format!("idle-{number}");
+        let rule = format!("  hostnames: [{name}.test]\n  rules: [{{backendRefs: [{{name: {name}, port: 80}}]}}]");
+        let spec = format!(
+            "{{workloadRef: {{kind: StaticWorkload, name: {name}}}, trafficRouting: {{routeRefs: [{{name: {name}}}]}}, steps: [{{pause: {{}}}}]}}"
+        );
+        let rollout = format!(
+            "---\n{{apiVersion: laneway.dev/v1alpha1, kind: Rollout, metadata: {{name: {name}}}, spec: {spec}}}\n"
+        );
+        Site::workload(&name, "v1", 9001) + &Site::route("HTTPRoute", &name, &rule) + &rollout
+    };
+    site.write("idle.yaml", &(0..200).map(service).collect::<String>());
+    site.run("status --wait").await.expect(0, "");
+    site.deploy(2);
+    site.reach("Paused", Some(2)).await;
+    site.kill();
+    site.start().await;
+
+    let size = |name: &str| fs::metadata(site.path(name)).unwrap();
+    let (snapshot, journal) = (size("state/state.json"), size("state/state.journal").len());
+    site.run("abort checkout").await.expect(0, "stable has all the traffic");
+    site.reach("Aborted", None).await;
+    assert_eq!(size("state/state.json").modified().unwrap(), snapshot.modified().unwrap());
+    assert!(size("state/state.journal").len() - journal < snapshot.len() / 5);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_abort_says_so_when_up_hangs() {
+    let (site, _v1, _v2) = Site::releasing("", "steps: [{setWeight: 50}, {pause: {}}]").await;
+    site.deploy(2);
+    site.reach("Paused", Some(2)).await;
+    site.freeze();
+    site.run("abort checkout").await.expect(1, "`laneway up` does not answer");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -91,7 +132,13 @@ async fn a_state_folder_of_format_one_resumes_in_the_middle_of_its_release() {
     }
     site.start().await;
 
-    let stored = &state.parse::<Value>().unwrap()["rollouts"]["default/checkout"]["status"];
+    let mut stored = state.parse::<Value>().unwrap()["rollouts"]["default/checkout"]["status"].take();
+    // A mirror's template is for its copies alone.
+    for entry in stored["traffic"]["tables"][0]["entries"].as_array_mut().unwrap() {
+        if entry["mirror"].as_f64() > Some(0.0) {
+            entry["mirrorTemplate"] = entry.as_object_mut().unwrap().remove("template").unwrap();
+        }
+    }
     let status = site.reach("Paused", stored["step"].as_u64()).await;
     for field in ["release", "members", "traffic", "history", "commands"] {
         assert!(laneway_api::json::Json::is_within(&stored[field], &status[field]), "{field}: {status}");

@@ -162,7 +162,7 @@ async fn a_damaged_state_folder_is_named_and_left_as_it_is() {
         (good[..good.len() / 2].to_owned(), "the state folder is damaged (EOF while parsing"),
         (String::new(), "state/state.json:1:1: the state folder is damaged"),
         (good.replace("\"stable\": \"v1\"", "\"stable\": \"v0\""), "it lacks the endpoints of checkout"),
-        (good.replace("\"format\": 1", "\"format\": 2"), "use the release that wrote it"),
+        (good.replace("\"format\": 2", "\"format\": 99"), "use the release that wrote it"),
     ] {
         fs::write(site.path("state/state.json"), &damaged).unwrap();
         site.run("up -f manifests").await.expect(1, complaint);
@@ -196,4 +196,32 @@ async fn up_says_what_keeps_it_from_starting() {
         .await
         .expect(1, "shop.yaml:9:28: Gateway edge: spec.listeners[0].port")
         .expect(1, "the port is in use");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_aborted_revision_stays_back_when_its_files_leave_and_return() {
+    let (site, _v1, v2) = Site::releasing("", "steps: [{setWeight: 50}, {pause: {}}]").await;
+    site.deploy(2);
+    site.reach("Paused", Some(2)).await;
+    site.run("abort checkout").await.expect(0, "");
+    site.reach("Aborted", None).await;
+
+    // As in a switch to another branch and back.
+    let whole = site.text();
+    site.write("shop.yaml", whole.split("---").next().unwrap());
+    until("the Rollout is gone", async || site.settle().await["releases"] == serde_json::json!([])).await;
+    site.write("shop.yaml", &whole);
+    site.settle().await;
+    assert_eq!(site.reach("Aborted", None).await["stableRevision"], "v1");
+    until("the route is back", async || site.http.get("/checkout").await.backend() == "v1").await;
+
+    // Only half of the edit is taken back.
+    let served = v2.count();
+    site.edit("revision: v2", "revision: v1");
+    site.settle().await;
+    site.reach("Healthy", None).await;
+    site.run("status").await.expect(0, "which is v2's");
+    let load = Load::start(&site.http, "GET", "/checkout", &[]);
+    load.reaches("v1").await;
+    assert_eq!(v2.count(), served);
 }

@@ -17,6 +17,7 @@ mod init;
 mod lanes;
 #[path = "../manual/mod.rs"]
 mod manual;
+mod ordinary;
 mod plan;
 mod policies;
 mod protocols;

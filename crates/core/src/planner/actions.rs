@@ -27,7 +27,8 @@ impl Pass<'_> {
         let strays = self.observed.workloads.iter().filter(|(name, workload)| workload.untended && !is_member(name));
         actions.extend(strays.map(|(name, _)| Action::Tend { member: name.clone() }));
         let at_rest = self.recorded.release.is_none() && self.status.release.is_none();
-        let forget = self.intent.deleting && at_rest && actions.is_empty() && !self.has_canary();
+        let is_idle = actions.is_empty() && self.status.unsent.is_empty();
+        let forget = self.intent.deleting && at_rest && is_idle && !self.has_canary();
         for command in &self.observed.commands {
             actions.extend(self.status.commands.iter().find(|done| done.id == command.id).map(|done| Action::Answer {
                 command: done.id.clone(),

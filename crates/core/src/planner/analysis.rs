@@ -77,7 +77,9 @@ impl Pass<'_> {
             return None;
         }
         let requests: u64 = evidence.iter().map(|evidence| evidence.canary_requests).min().unwrap_or(0);
-        if release.held.is_none() && self.is_due(gate.max.after(reached)) {
+        // A gate's time runs from when its checks can first count.
+        let measurable = release.checks.iter().filter(|state| !state.dry_run).filter_map(|state| state.fresh_at);
+        if release.held.is_none() && self.is_due(gate.max.after(measurable.fold(reached, Timestamp::max))) {
             let undecided = format!("no verdict in {}, from {requests} canary requests", gate.max);
             // A check is a condition, so one that is not met is never left behind as unproven.
             match (missing.or(lack.as_ref().map(|lack| lack.what.clone())), gate.inconclusive) {

@@ -65,12 +65,13 @@ impl<'a> Pass<'a> {
             }
             // A gate before any traffic may have no canary pod to wait for.
             if (serves || planned.step.is_some()) && check.count.is_none_or(|count| state.passes < count.get()) {
-                let interval = if self.predates_gate(release, &state) {
-                    Span::ZERO
-                } else {
-                    check.interval.unwrap_or(Span::seconds(30))
-                };
-                self.ask(&state, interval, Probed::Check(planned.clone()));
+                let is_fresh_by_now =
+                    state.latest == Some(Finding::Early) && state.fresh_at.is_some_and(|fresh| self.is_due(fresh));
+                let is_due_at_once = is_fresh_by_now || self.predates_gate(release, &state);
+                let interval = if is_due_at_once { Span::ZERO } else { check.interval.unwrap_or(Span::seconds(30)) };
+                let since = self.status.traffic.confirmed_at.unwrap_or(self.now);
+                let subject = Probed::Check { planned: planned.clone(), since, has_breached: state.breaches > 0 };
+                self.ask(&state, interval, subject);
             }
             release.checks.push(state);
         }
@@ -117,17 +118,18 @@ impl<'a> Pass<'a> {
         self.status.traffic.weight.is_partial()
     }
 
-    fn count(&self, state: &mut CheckState) -> Option<Sample> {
+    pub(super) fn count(&self, state: &mut CheckState) -> Option<Sample> {
         let (_, result) = self.observed.measurements.get(&state.id).filter(|(serial, _)| *serial == state.taken)?;
         let result = result.as_ref()?;
         state.taken += 1;
         state.passes += u32::from(result.finding == Finding::Pass);
         state.breaches += u32::from(result.finding == Finding::Breach);
         (state.latest, state.message, state.at) = (Some(result.finding), result.message.clone(), Some(self.now));
+        state.fresh_at = result.again_at.or(state.fresh_at);
         result.sample.clone()
     }
 
-    fn ask(&mut self, state: &CheckState, interval: Span, subject: Probed) {
+    pub(super) fn ask(&mut self, state: &CheckState, interval: Span, subject: Probed) {
         let runs = self.observed.measurements.get(&state.id).is_some_and(|(serial, _)| *serial == state.taken);
         if !runs && state.at.is_none_or(|last| self.is_due(interval.after(last))) {
             self.probes.push(Probe { id: state.id.clone(), serial: state.taken, subject });
@@ -146,6 +148,7 @@ impl<'a> Pass<'a> {
                     }
                     Some(Finding::Pass) if state.passes >= needed => return None,
                     Some(Finding::NoData) => format!("the check {name} has no data ({})", state.message),
+                    Some(Finding::Early) => format!("the check {name} waits, as {}", state.message),
                     Some(Finding::Breach) => format!("the check {name} found a breach ({})", state.message),
                     _ => format!("the check {name} has {} of {needed} passes", state.passes),
                 };

@@ -7,7 +7,12 @@ use laneway_api::{
 };
 
 use super::{Pass, Report, ready_canaries, traffic::Goal, with_cause};
-use crate::{digest::digest, judge, layout::Layout, observed::Routes};
+use crate::{
+    digest::digest,
+    judge,
+    layout::Layout,
+    observed::{Blocker, Routes},
+};
 
 /// What a step still waits for, if anything.
 type Waiting = Option<String>;
@@ -63,7 +68,10 @@ impl Pass<'_> {
 
     /// Returns nothing once the release has left these stages.
     pub(super) fn go_forward(&mut self, release: &mut Release) -> Option<Report> {
-        let (breach, scraped) = self.measure(release);
+        if self.awaits_sources(release) {
+            self.try_sources(release);
+        }
+        let (breach, scraped) = if self.awaits_sources(release) { (None, Vec::new()) } else { self.measure(release) };
         if let Some(saw) = breach.or_else(|| self.judge(release, scraped)) {
             self.end(release, Outcome::Aborted, saw);
             return None;
@@ -80,6 +88,9 @@ impl Pass<'_> {
         let phase = if release.stage == Stage::Steps { Phase::Progressing } else { Phase::Promoting };
         if let Some(blocker) = &self.observed.blocker {
             return Some(Report::blocked(blocker));
+        }
+        if let Some(message) = self.failed_source(release) {
+            return Some(Report::blocked(&Blocker { reason: "SourceUnavailable", message }));
         }
         if let Some(doubt) = &release.doubt {
             let message =
@@ -155,6 +166,8 @@ impl Pass<'_> {
 
         // The first canary pod waits for the pin, or callers of the Service itself would reach it.
         let pinned = self.status.traffic.pin == Some(Version::Stable) && self.status.traffic.confirmed_at.is_some();
+        // Without a router, a pod has traffic as soon as it is ready.
+        let may_start = routed || !self.awaits_sources(release);
         for (member, &size) in self.status.members.iter_mut().zip(&sizes) {
             // A shrinking that was recorded but not carried out is decided anew below.
             let existing = self
@@ -163,7 +176,7 @@ impl Pass<'_> {
                 .get(&member.name)
                 .and_then(|workload| workload.canary)
                 .map_or(0, |pods| pods.wanted);
-            if member.canary.is_some() && (pinned || member.canary_pods > 0) {
+            if member.canary.is_some() && (pinned && may_start || member.canary_pods > 0) {
                 member.canary_pods = member.canary_pods.max(existing).max(size);
             }
         }
@@ -175,6 +188,9 @@ impl Pass<'_> {
                 with_cause(waiting, workload.canary_trouble.as_ref())
             })
         });
+        let is_untried = self.awaits_sources(release);
+        let untried = is_untried.then(|| "trying the sources of the analysis".to_owned());
+        let short = self.failed_source(release).or(short).or(untried);
         // Once the Services lead to the canaries, a lane needs its inner hops no more.
         let is_cut = self.status.traffic.is_lane()
             && self.observed.routes == Routes::Dropped

@@ -11,8 +11,10 @@ mod ending;
 mod forward;
 mod lane;
 mod next;
+mod notify;
 mod report;
 mod rest;
+mod sources;
 mod traffic;
 
 use jiff::Timestamp;
@@ -47,7 +49,9 @@ pub fn plan(intent: &Intent, recorded: &ReleaseStatus, observed: &Observed, now:
     };
     if let Some(blocker) = observed.blocker.as_ref().filter(|_| observed.blind) {
         pass.conclude(Report::blocked(blocker));
-        return Plan { actions: Vec::new(), wake: None, status: pass.status };
+        pass.notify();
+        let actions = pass.probes.into_iter().map(|probe| Action::Measure(Box::new(probe))).collect();
+        return Plan { actions, wake: pass.wake, status: pass.status };
     }
     pass.note_confirmation();
     let mut release = pass.status.release.take();
@@ -61,6 +65,7 @@ pub fn plan(intent: &Intent, recorded: &ReleaseStatus, observed: &Observed, now:
         }
     };
     pass.report(report);
+    pass.notify();
     Plan { actions: pass.actions(), wake: pass.wake, status: pass.status }
 }
 

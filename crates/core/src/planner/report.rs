@@ -22,6 +22,14 @@ impl Pass<'_> {
             }
         }
 
+        // An abort that cannot reach the router says why.
+        let is_unconfirmed = report.phase == Phase::Aborting && self.status.traffic.confirmed_at.is_none();
+        if let Some(blocker) = self.observed.blocker.as_ref().filter(|one| is_unconfirmed && one.reason == "Forbidden")
+        {
+            report.message = format!("{}; {}", report.message, blocker.message);
+            report.stalled = report.stalled.or(Some(blocker.reason));
+        }
+
         let in_steps = self.status.release.as_ref().is_some_and(|release| release.stage == Stage::Steps);
         if in_steps
             && self.changed().any(|(_, workload)| workload.stable_pods.ready < workload.stable_pods.wanted.min(1))
@@ -43,6 +51,8 @@ impl Pass<'_> {
         self.status.next_revision = self.next_revision(self.status.release.as_ref());
         self.status.warnings = self.warnings();
         self.status.warnings.extend(self.status.unchecked());
+        let unapplied = crate::layout::mirror_warnings(self.intent, self.intent.counts_itself);
+        self.status.warnings.extend(unapplied.iter().map(ToString::to_string));
         let status = &mut self.status;
         let release = status.release.as_ref();
         status.step = release.filter(|release| release.stage == Stage::Steps).map(|release| release.passed_steps + 1);

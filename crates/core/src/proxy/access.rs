@@ -75,19 +75,22 @@ impl Door {
     }
 
     pub fn permit(&self, identity: &Identity, request: &Request) -> Option<&Permit> {
-        let has_encoded_slash = request.normalised().is_none();
-        let holds =
-            |permit: &Permit| !(has_encoded_slash && permit.concerns_path()) && permit.conditions.matches(request);
+        let holds = |permit: &Permit| permit.unambiguous().matches(request);
         self.permits.iter().find(|permit| permit.peers.iter().any(|peer| peer.includes(identity)) && holds(permit))
     }
 }
 
 impl Permit {
-    /// If so, it allows no encoded slash, which the application might read as another path.
-    fn concerns_path(&self) -> bool {
-        self.conditions.pattern.is_some()
-            || !self.conditions.rules.is_empty()
-            || self.conditions.path != Default::default()
+    /// Its conditions, for the paths that stay within them if the application decodes their slashes.
+    fn unambiguous(&self) -> Conditions {
+        let own = &self.conditions;
+        if own.pattern.is_some() || !own.rules.is_empty() {
+            own.with(PathRule::NoEncodedSlash)
+        } else if own.path != Default::default() {
+            own.with(PathRule::NoDotSegment)
+        } else {
+            own.clone()
+        }
     }
 }
 
@@ -166,10 +169,7 @@ impl Topology {
     }
 
     fn ways(&self, door: &Door, doors: &[Door], problems: &mut Vec<Problem>) -> Vec<Way> {
-        let permitted = door.permits.iter().map(|permit| match permit.concerns_path() {
-            true => (permit.peers.clone(), permit.conditions.with(PathRule::Unambiguous)),
-            false => (permit.peers.clone(), permit.conditions.clone()),
-        });
+        let permitted = door.permits.iter().map(|permit| (permit.peers.clone(), permit.unambiguous()));
         let permitted = Vec::from_iter(permitted.chain(door.guards.is_empty().then(Default::default)));
         let scope = Scope { called: door.alike(doors).map(Door::served).collect(), ..Scope::default() };
         let mut ways = Vec::new();

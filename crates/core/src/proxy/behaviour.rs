@@ -211,7 +211,7 @@ impl Reader<'_> {
         let service =
             resolved.map_err(|problem| self.problems.push(problem.under(&format!("{field}.backendRef")))).ok()?;
         let upstream = Upstream { purpose: Purpose::Mirrored, ..Upstream::new(service, Protocol::of_route(self.grpc)) };
-        (share != Share::NONE).then_some(Mirror { upstream, share })
+        (share != Share::NONE).then_some(Mirror { upstream, share, timeout: None, edits: HeaderEdits::default() })
     }
 
     fn location(

@@ -99,7 +99,15 @@ impl Topology {
             sockets.extend(first.addresses.iter().map(socket));
         }
         let (owner, identity) = (ObjectId::new(gateway::KIND, gateway), Identity::of_gateway(gateway));
-        self.with_strict(Proxy { owner, identity, sockets, outbound: None, inbound: None, strict: BTreeSet::new() })
+        self.with_strict(Proxy {
+            owner,
+            identity,
+            sockets,
+            outbound: None,
+            inbound: None,
+            strict: BTreeSet::new(),
+            has_ipv6: false,
+        })
     }
 
     /// A host belongs to the most specific listener on its port, and sees that listener's routes alone.

@@ -3,7 +3,7 @@
 use laneway_api::{matching::SERVICE, meta::ObjectId, problem::Invalid, rollout::Tag, share::Share, status::Version};
 use serde::{Serialize, Serializer};
 
-use super::{ANY_PORT, Proxy, Route, Socket, Upstream, VirtualHost, policy::Passage};
+use super::{ANY_PORT, Proxy, Route, Socket, Upstream, VirtualHost, ambiguous_paths, policy::Passage};
 use crate::{hosts, request::Request};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -66,7 +66,7 @@ pub fn explain(proxies: &[Proxy], request: &Request) -> Result<Explanation, Inva
     let (proxy, socket) = socket_for(proxies, request)?;
     let mut why = vec![format!("{} listens on {}", proxy.owner, socket.address)];
     let Some(mut normal) = request.normalised() else {
-        return Ok(answered(400, why, "the path has an encoded slash, which is refused".to_owned()));
+        return Ok(answered(400, why, "the path hides a dot segment or a zero, which is refused".to_owned()));
     };
     if normal.path != request.path {
         why.push(format!("the path is matched as {}", normal.path));
@@ -98,6 +98,10 @@ fn explain_at(
     proxies: &[Proxy],
     mut why: Vec<String>,
 ) -> Explanation {
+    let ambiguous = ambiguous_paths(host.routes.iter().map(|route| (&route.conditions, &*route.screen)));
+    if ambiguous.iter().any(|conditions| conditions.matches(normal)) {
+        return answered(400, why, "with its encoded slashes decoded, the path could have other policies".to_owned());
+    }
     let mut matching = host.routes.iter().filter(|route| route.conditions.matches(normal));
     let Some(winner) = matching.next() else {
         return answered(

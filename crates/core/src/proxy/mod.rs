@@ -6,6 +6,7 @@ mod access;
 mod behaviour;
 mod build;
 mod caller;
+mod encoded_slashes;
 mod explain;
 mod gateways;
 mod overlay;
@@ -24,13 +25,15 @@ use std::{collections::BTreeSet, fmt, net::SocketAddr, sync::Arc};
 pub use access::{Door, Permit, Way};
 pub use behaviour::{Behaviour, Edits, PathEdit, Redirection};
 pub use caller::{Caller, Identity, Peer};
+pub use encoded_slashes::ambiguous_paths;
 pub use explain::{Destination, Explanation, Tagged, explain, explain_call};
 pub use gateways::Listener;
 use laneway_api::{
     meta::{Key, ObjectId},
     rollout::Tag,
-    route::Scheme,
+    route::{HeaderEdits, Scheme},
     share::Share,
+    span::Span,
     status::Version,
     table::Affinity,
     text::{Hostname, Name},
@@ -56,6 +59,8 @@ pub struct Proxy {
     pub inbound: Option<Inbound>,
     /// The ports of Services that it may reach by mutual TLS only.
     pub strict: BTreeSet<(Key, u16)>,
+    /// Whether what listens on every IPv4 address listens on every IPv6 address too.
+    pub has_ipv6: bool,
 }
 
 /// Where a sidecar takes its application's calls. Those for any other host pass through.
@@ -202,6 +207,9 @@ pub struct Target {
 pub struct Mirror {
     pub upstream: Upstream,
     pub share: Share,
+    /// The copies' own, where they do not have the request's.
+    pub timeout: Option<Span>,
+    pub edits: HeaderEdits,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

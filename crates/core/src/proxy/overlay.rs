@@ -9,6 +9,7 @@ use laneway_api::{
     matching::SERVICE,
     meta::{Key, ObjectId, Ref},
     problem::Problem,
+    rollout::Template,
     route,
     share::Share,
     status::Version,
@@ -47,7 +48,7 @@ impl Overlay {
     }
 
     pub fn route(&self, reference: &Ref) -> ObjectId {
-        ObjectId::new(reference.kind_or(route::HTTP), &self.release.key.sibling(&reference.name))
+        ObjectId::new(reference.kind_or(route::HTTP), &reference.key_from(&self.release.key.namespace))
     }
 
     fn through(&self, reference: &Ref, route: &ObjectId, rule: &Rule) -> bool {
@@ -57,6 +58,10 @@ impl Overlay {
 
     fn covers(&self, route: &ObjectId, rule: &Rule) -> bool {
         self.table.route_refs.iter().any(|reference| self.through(reference, route, rule))
+    }
+
+    fn adopts(&self, route: &ObjectId) -> bool {
+        route.kind != SERVICE && self.table.adopts(&self.release.key.namespace, route)
     }
 }
 
@@ -100,7 +105,8 @@ impl Topology {
                 let Route { origin, targets, .. } = &draft.route;
                 // A route must be named, unless it is only a split that leads it to the Service.
                 let is_implied = table.entry().is_none() && (origin.route.kind == SERVICE || !rule.leads_to(&service));
-                let is_due = (is_implied || overlay.covers(&origin.route, rule))
+                let is_adopted = !is_implied && overlay.adopts(&origin.route);
+                let is_due = (is_implied || is_adopted || overlay.covers(&origin.route, rule))
                     && targets.iter().any(|target| target.upstream.service == service);
                 if is_due && table.is_inner() && table.hop.as_ref().is_some_and(|hop| hop.compared) {
                     let own = draft.route.targets.iter_mut().filter(|target| target.upstream.service == service);
@@ -110,6 +116,8 @@ impl Topology {
                 for entry in table.entries.iter().filter(|entry| is_due && !entry.strips) {
                     match self.apply(&draft, overlay, entry, caller) {
                         Ok(derived) => next.extend(derived),
+                        // Another namespace's route must not stop the release. `why_unsplit` reports it.
+                        Err(_) if is_adopted => {}
                         Err(found) => problems.extend(found.into_iter().map(|problem| problem.of(&overlay.release))),
                     }
                 }
@@ -145,14 +153,7 @@ impl Topology {
         // A template is written for the routes that the release names.
         let is_named = overlay.covers(id, &parent.rule) || overlay.table.route_refs.is_empty() && id.kind == SERVICE;
         if let Some(template) = entry.template.as_ref().filter(|_| is_named) {
-            let mut written = draft.rule.written.clone();
-            json_patch::merge(&mut written, &Value::Object(template.0.clone()));
-            let mut found = Vec::new();
-            let patched = self.read_rule(id, &written, &mut found);
-            found.retain(Problem::is_error);
-            let patched = patched.filter(|_| found.is_empty());
-            let patched = patched
-                .ok_or_else(|| found.into_iter().map(|problem| problem.under("routeTemplate")).collect::<Vec<_>>())?;
+            let patched = self.patched(id, &draft.rule, template)?;
             draft.route.behaviour = patched.behaviour.clone();
             draft.rule = Cow::Owned(patched);
         }
@@ -177,9 +178,18 @@ impl Topology {
                 purpose: Purpose::Mirrored,
                 ..target.upstream.clone()
             };
-            draft.route.mirrors.extend(
-                draft.route.targets.first().map(|target| Mirror { upstream: copy(target), share: entry.mirror }),
-            );
+            let (mut timeout, mut edits) = (None, route::HeaderEdits::default());
+            if let Some(template) = entry.mirror_template.as_ref().filter(|_| is_named) {
+                let own = self.patched(id, &draft.rule, template)?.behaviour;
+                timeout = own.timeouts.backend_request.or(own.timeouts.request);
+                // A copy has the request's edits already.
+                if own.edits.request != draft.route.behaviour.edits.request {
+                    edits = own.edits.request.clone();
+                }
+            }
+            let first = draft.route.targets.first();
+            let mirror = first.map(|target| Mirror { upstream: copy(target), share: entry.mirror, timeout, edits });
+            draft.route.mirrors.extend(mirror);
         }
         draft.route.targets = draft.route.targets.iter().flat_map(|target| split(target, overlay, entry)).collect();
         if entry.weighted && overlay.table.affinity.is_some() {
@@ -193,11 +203,57 @@ impl Topology {
         Ok(alternatives.into_iter().map(with).collect())
     }
 
+    fn patched(&self, route: &ObjectId, rule: &Rule, template: &Template) -> Result<Rule, Vec<Problem>> {
+        let mut written = rule.written.clone();
+        json_patch::merge(&mut written, &Value::Object(template.0.clone()));
+        let mut found = Vec::new();
+        let patched = self.read_rule(route, &written, &mut found);
+        found.retain(Problem::is_error);
+        let patched = patched.filter(|_| found.is_empty());
+        patched.ok_or_else(|| found.into_iter().map(|problem| problem.under("routeTemplate")).collect())
+    }
+
     /// The rules that `reference` selects and that lead to the overlay's Service.
     pub fn rules_through(&self, overlay: &Overlay, reference: &Ref) -> BTreeSet<(ObjectId, usize)> {
         let id = overlay.route(reference);
         let rules = self.routes.get(&id).into_iter().flat_map(|route| route.rules.iter().enumerate());
         rules.filter(|(_, rule)| overlay.through(reference, &id, rule)).map(|(index, _)| (id.clone(), index)).collect()
+    }
+
+    /// Why the overlay cannot be laid over a route that it adopts.
+    pub fn refusal_to_adopt(&self, overlay: &Overlay, route: &ObjectId) -> Option<Problem> {
+        let reference = Ref {
+            namespace: Some(route.key.namespace.parse().ok()?),
+            ..Ref::to(&route.kind, route.key.name.parse().ok()?)
+        };
+        let mut named = overlay.clone();
+        named.table.route_refs = vec![reference];
+        named.table.entries.iter_mut().for_each(|entry| entry.template = None);
+        self.try_overlay(&named).err()?.into_iter().next()
+    }
+
+    /// The routes that lead to each Service.
+    pub fn routes_by_service(&self) -> BTreeMap<Key, BTreeSet<ObjectId>> {
+        let mut by_service: BTreeMap<Key, BTreeSet<ObjectId>> = BTreeMap::new();
+        for (id, route) in &self.routes {
+            for target in route.rules.iter().flat_map(|rule| &rule.targets) {
+                by_service.entry(target.upstream.service.clone()).or_default().insert(id.clone());
+            }
+        }
+        by_service
+    }
+
+    /// Why a rule of the route that leads to the Service is not split, if there is one.
+    pub fn why_unsplit(&self, overlay: &Overlay, route: &ObjectId) -> Option<String> {
+        let service = overlay.service();
+        let is_left_out = |rule: &Rule| rule.leads_to(&service) && !overlay.covers(route, rule);
+        if !self.routes.get(route)?.rules.iter().any(is_left_out) {
+            None
+        } else if overlay.adopts(route) {
+            Some(self.refusal_to_adopt(overlay, route)?.message)
+        } else {
+            Some("`routeRefs` leaves it out".to_owned())
+        }
     }
 
     /// Whether the overlay derives any route, or else why it cannot be laid over the rules exactly.

@@ -94,6 +94,7 @@ impl Topology {
         }
         let doors = self.guarded(&sidecar.identity, &sidecar.doors, problems);
         self.with_strict(Proxy {
+            has_ipv6: false,
             strict: BTreeSet::new(),
             owner: sidecar.owner.clone(),
             identity: sidecar.identity.clone(),

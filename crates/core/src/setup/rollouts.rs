@@ -1,6 +1,6 @@
 //! A local Rollout, checked against what it names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_api::{
     meta::{Key, ObjectId, Ref},
@@ -8,7 +8,7 @@ use laneway_api::{
     rollout::{CanaryScale, MemberSpec, Replicas, Rollout, Step},
     route,
     share::Share,
-    table::Entry,
+    table::{Entry, unsplit_warning},
     workload,
 };
 
@@ -70,6 +70,8 @@ impl Setup {
         }
         if refusals.is_empty() && overlay.table.route_refs.iter().all(|one| !faulty(&overlay.route(one), "")) {
             problems.extend(self.check_entries(rollout, &intent, &overlay));
+            problems.extend(crate::layout::mirror_warnings(&intent, true));
+            problems.extend(self.check_unsplit(rollout, &intent, &overlay, claims));
         }
         problems.extend(refusals.into_iter().chain(self.check_lane(rollout, &intent, &faulty)));
         let sizes =
@@ -226,6 +228,28 @@ impl Setup {
         }
         problems
     }
+
+    /// Warns of each route whose requests would go from stable to the new version without a step.
+    fn check_unsplit(&self, rollout: &Rollout, intent: &Intent, empty: &Overlay, claims: &mut Claims) -> Vec<Problem> {
+        let namespace = &intent.key.namespace;
+        let by_service = claims.routes_by_service.get_or_insert_with(|| self.topology.routes_by_service());
+        let mut overlay = empty.clone();
+        overlay.table.entries = entries_of(rollout, intent).into_iter().map(|(_, entry)| entry).collect();
+        // A lane's member may name a route to the entry's Service too.
+        overlay.table.route_refs.extend(intent.members.iter().flat_map(|member| member.route_refs.clone()));
+        let mut warnings = Vec::new();
+        for route in by_service.get(&overlay.service()).into_iter().flatten() {
+            if overlay.table.leaves_unsplit(namespace, route) {
+                continue;
+            }
+            if let Some(why) = self.topology.why_unsplit(&overlay, route) {
+                let cure =
+                    if overlay.table.adopts(namespace, route) { "correct that" } else { "add it to `routeRefs`" };
+                warnings.push(unsplit_warning(route, &why, cure));
+            }
+        }
+        warnings
+    }
 }
 
 /// Each entry that the release will set, with the field that sets it.
@@ -251,4 +275,6 @@ fn entries_of(rollout: &Rollout, intent: &Intent) -> Vec<(String, Entry)> {
 pub(super) struct Claims {
     workloads: BTreeMap<Key, ObjectId>,
     sticky_rules: BTreeMap<(ObjectId, usize), Key>,
+    /// Found once for all Rollouts.
+    routes_by_service: Option<BTreeMap<Key, BTreeSet<ObjectId>>>,
 }

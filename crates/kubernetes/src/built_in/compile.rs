@@ -21,8 +21,10 @@ use laneway_routers::Objects;
 use serde_json::{Value, json};
 
 use super::{
+    Families,
     gather::{self, is_release, topology_of},
     pods::{Doors, Pods},
+    sealed::{Sealer, sealed_key},
     served::{Changes, Served, Tables},
     status::{ACCEPTED, holds},
     supplies::{Attached, Supplies},
@@ -58,6 +60,8 @@ pub struct Inputs<'a> {
     /// Has a topology's keys fetched, and gives all that are known. Nothing, if none is ever fetched.
     pub keys: &'a mut dyn FnMut(&Topology) -> Option<Keys>,
     pub domain: &'a str,
+    pub families: Families,
+    pub sealer: Option<&'a Sealer>,
     pub doors: &'a mut Doors,
 }
 
@@ -70,8 +74,9 @@ fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
 }
 
 pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, tables: Tables<'_>) -> Compiled {
-    let Inputs { reader, declared, secret, attached, supplies, keys, domain, doors } = inputs;
-    let pods = Pods::read(reader, doors);
+    let Inputs { reader, declared, secret, attached, supplies, keys, domain, families, doors, sealer } = inputs;
+    let open = |key: &Key| sealer?.open(reader, key);
+    let pods = Pods::read(reader, doors, families);
     let called = gather::called(reader, &pods);
     let mut choices = BTreeMap::new();
     let mut latest = Vec::from_iter(declared.values().map(|object| version(object, &declared)));
@@ -83,12 +88,18 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, ta
         {
             let faults =
                 Vec::from_iter(gateway::Secret::read(&live).key_pair().err().map(|invalid| invalid.at("data")));
-            let mut choice = choose(reader, trials, number, (&live, &version(&live, &declared)), &faults);
+            let latest = version(&live, &declared);
+            let sealed = || {
+                let stored: Value = open(&sealed_key(&live.key().namespace, &live.id()))?.parse().ok()?;
+                (stored["metadata"]["uid"] == live["metadata"]["uid"]).then(|| Version::new(stored))
+            };
+            let good = last_good(reader, trials, &live, &latest).or_else(sealed);
+            let mut choice = choose(good, trials, number, (&live, &latest), &faults);
             choice.refusal = choice.refusal.or(faults.into_iter().next().filter(|_| !choice.is_latest));
             objects.extend(choice.in_force.clone());
             choices.insert(live.id(), choice);
         }
-        let unsupplied = supplies.fill_in(&mut objects, attached);
+        let unsupplied = supplies.fill_in(&mut objects, attached, &open);
         let (topology, manifests, mut problems) =
             topology_of(reader, objects.iter().map(Version::as_ref), &called, domain);
         let keys = keys(&topology);
@@ -112,7 +123,8 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, ta
     }
     let (mut problems, mut in_force) = (by_object([problems, unread].concat()), Vec::new());
     for ((id, live), latest) in declared.iter().zip(&latest) {
-        let choice = choose(reader, trials, number, (live, latest), problems.get(id).map_or(&[], Vec::as_slice));
+        let good = last_good(reader, trials, live, latest);
+        let choice = choose(good, trials, number, (live, latest), problems.get(id).map_or(&[], Vec::as_slice));
         choice.refusal.iter().for_each(|refusal| problems.entry(id.clone()).or_default().push(refusal.clone()));
         in_force.extend(choice.in_force.clone());
         choices.insert(id.clone(), choice);
@@ -141,8 +153,10 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, ta
     let released = BTreeSet::from_iter(served.overlays().map(|overlay| &overlay.release));
     trials.retain(|id| choices.contains_key(id) || released.contains(id));
     let (overlays, mut left_out) = (Vec::from_iter(served.overlays().cloned()), Vec::new());
-    let gateways = topology.proxies(&overlays, &mut left_out);
-    let sidecars = pods.sidecars.iter().map(|(one, _)| topology.sidecar(one, &overlays, &mut left_out)).collect();
+    let mut gateways = topology.proxies(&overlays, &mut left_out);
+    let sidecars = pods.sidecars.iter().map(|(one, _)| topology.sidecar(one, &overlays, &mut left_out));
+    let mut sidecars = Vec::from_iter(sidecars);
+    gateways.iter_mut().chain(&mut sidecars).for_each(|proxy| proxy.has_ipv6 = families.has_ipv6());
     let left_out = by_object(left_out);
     Compiled {
         declared,
@@ -213,8 +227,18 @@ pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
         reader.get(kind, &Key::new(namespace, entry.name.as_str())).or((*kind == Kind::SECRET).then(stand_in))
     };
     let (attached, supplies, keys) = (&attached, &mut Supplies::default(), &mut |_: &Topology| None);
-    let inputs =
-        Inputs { reader, declared, secret: &secret, attached, supplies, keys, domain: Site::USUAL_DOMAIN, doors };
+    let inputs = Inputs {
+        reader,
+        declared,
+        secret: &secret,
+        attached,
+        supplies,
+        keys,
+        domain: Site::USUAL_DOMAIN,
+        families: Families::default(),
+        doors,
+        sealer: None,
+    };
     compile(inputs, &mut Trials::default(), 0, tables)
 }
 
@@ -242,7 +266,7 @@ impl Compiled {
         let all = LazyCell::new(|| Vec::from_iter(self.served.overlays().cloned()));
         for (proxy, (sidecar, _)) in self.sidecars.iter_mut().zip(&self.pods.sidecars) {
             if proxy.routes().flat_map(Route::upstreams).any(|upstream| changes.rerouted.contains(&upstream.service)) {
-                *proxy = self.topology.sidecar(sidecar, &all, &mut left_out);
+                *proxy = Proxy { has_ipv6: proxy.has_ipv6, ..self.topology.sidecar(sidecar, &all, &mut left_out) };
             }
         }
         // Only all hosts together can say that a release's problem is gone, perhaps by another's end, and statuses tell of the others.

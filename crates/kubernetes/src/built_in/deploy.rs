@@ -15,7 +15,10 @@ use laneway_routers::Objects;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::envoy::{Envoy, XDS_PORT};
+use super::{
+    Families,
+    envoy::{Envoy, XDS_PORT},
+};
 use crate::{
     names,
     store::{Reader, Term},
@@ -56,7 +59,12 @@ fn wanted(kind: &Kind, gateway: &Value, listeners: &[Listener], envoy: &Envoy) -
         let ports = BTreeSet::from_iter(listeners.iter().map(|listener| listener.written.port.get()));
         let ports = ports.into_iter().filter(|port| *port != Listener::STATUS_PORT);
         let ports = Vec::from_iter(ports.map(|port| json!({"name": format!("port-{port}"), "port": port})));
-        json!({"type": exposure(gateway), "selector": selector, "ports": Some(ports).filter(|ports| !ports.is_empty())?})
+        let ports = Some(ports).filter(|ports| !ports.is_empty())?;
+        let mut spec = json!({"type": exposure(gateway), "selector": selector, "ports": ports});
+        if envoy.families == Families::Both {
+            spec.put(&["ipFamilyPolicy"], "PreferDualStack");
+        }
+        spec
     } else if *kind == Kind::BUDGET {
         json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": selector}})
     } else {

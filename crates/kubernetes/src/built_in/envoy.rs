@@ -1,13 +1,13 @@
 //! Envoy as a container, in a gateway's pod or in the user's.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use laneway_api::{json::Json, meta::Key};
 use laneway_core::proxy::Listener;
 use laneway_envoy::{Bootstrap, Control, token_source};
 use serde_json::{Value, json};
 
-use super::{Settings, tokens::AUDIENCE};
+use super::{Families, Settings, tokens::AUDIENCE};
 use crate::names;
 
 pub const XDS_PORT: u16 = 18000;
@@ -29,6 +29,7 @@ pub struct Envoy {
     image: String,
     pub host: String,
     pub anchor: String,
+    pub families: Families,
 }
 
 impl Settings {
@@ -36,7 +37,7 @@ impl Settings {
     pub fn envoy(&self) -> Option<Envoy> {
         let anchor = self.certificates.authority.borrow().as_ref()?.anchor().to_owned();
         let host = format!("{}.{}.svc.{}.", names::INSTALLATION, self.namespace, self.domain);
-        Some(Envoy { image: self.image.clone(), host, anchor })
+        Some(Envoy { image: self.image.clone(), host, anchor, families: self.families })
     }
 }
 
@@ -70,13 +71,14 @@ impl Envoy {
     }
 
     fn container(&self, node: &str, more: &[&str]) -> Value {
+        let everywhere = if self.families.has_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { INBOUND.ip() };
         let bootstrap = Bootstrap {
             node,
             control: Control::Tls { host: &self.host, port: XDS_PORT, anchor: &self.anchor },
             token_file: &format!("{FILES}/token"),
             token_source: Some(&format!("{FILES}/token.json")),
             admin_socket: Some(&format!("{SOCKETS}/admin.sock")),
-            status: Some(SocketAddr::new(INBOUND.ip(), Listener::STATUS_PORT)),
+            status: Some(SocketAddr::new(everywhere, Listener::STATUS_PORT)),
         };
         let bootstrap = bootstrap.json().to_string();
         let usual =

@@ -13,7 +13,7 @@ use laneway_api::{
     table::Entry,
 };
 use laneway_core::proxy;
-use laneway_routers::{Around, Part, Split, backend_of, lay, mesh_routes, plain_route};
+use laneway_routers::{Around, Mesh, Part, Split, backend_of, lay, mesh_routes, plain_route};
 use serde_json::{Value, json};
 
 use super::Compiled;
@@ -27,12 +27,6 @@ use crate::{
 
 type Outcomes = BTreeMap<ObjectId, Result<ObjectId, Problem>>;
 
-pub fn is_in_mesh(reader: &Reader<'_>, namespace: &str) -> bool {
-    let found =
-        reader.glance(&Kind::NAMESPACE, Some(""), Term::Named(namespace.to_owned())).1.pop().unwrap_or_default();
-    found.label("istio-injection").map_or(found.label("istio.io/rev").is_some(), |value| value == "enabled")
-}
-
 /// Adds the writes, and returns for each split that Istio is to carry the route that does, or why none can.
 pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>) -> Outcomes {
     let (access, touched) = reader.glance(&Kind::VIRTUAL_SERVICE, None, Term::BuiltIn);
@@ -45,7 +39,8 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
         let routes =
             mesh_routes(service, &reader.glance(&Kind::VIRTUAL_SERVICE, Some(&service.namespace), Term::All).1);
         let theirs = routes.iter().find(|route| route.label(names::GENERATED) != Some(names::SPLIT));
-        let is_istio = access == Access::Ready && (theirs.is_some() || is_in_mesh(reader, &service.namespace));
+        let follows_routes = matches!(Mesh::of(service, reader), Mesh::Sidecars | Mesh::Waypoint);
+        let is_istio = access == Access::Ready && (theirs.is_some() || follows_routes);
         splits.retain(|split| is_istio || split.router == Some(Carrier::Istio));
         let route = theirs.or(routes.first()).cloned().unwrap_or_else(|| plain_route(service));
         let mut edit = Split {

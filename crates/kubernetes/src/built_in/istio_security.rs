@@ -11,11 +11,11 @@ use laneway_api::{
     problem::{Problem, Reason},
 };
 use laneway_core::{digest::digest, keys::KeyAddress, proxy::ports_of};
-use laneway_routers::{Guarded, Objects, SECURITY_KINDS};
+use laneway_routers::{Guarded, Mesh, Objects, SECURITY_KINDS};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Compiled, istio::is_in_mesh, pools};
+use super::{Compiled, pools};
 use crate::{
     cluster::resource,
     edit::unedited,
@@ -57,7 +57,12 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
         let in_force = compiled.choices.get(&live.id()).and_then(|choice| choice.in_force.as_deref());
         let spec = &in_force.unwrap_or(live)["spec"];
         let is_asked = spec["router"] == "Istio";
-        if !is_asked && (spec["router"] == "Laneway" || !has_istio || !is_in_mesh(reader, &live.key().namespace)) {
+        let can_carry = match Mesh::of(&live.key(), reader) {
+            Mesh::Sidecars => true,
+            Mesh::Tunnel | Mesh::Waypoint => spec["jwt"].items().is_empty(),
+            Mesh::Outside => false,
+        };
+        if !is_asked && (spec["router"] == "Laneway" || !has_istio || !can_carry) {
             continue;
         }
         let (mut outcome, before) = (OnIstio::default(), rendering.writes.len());
@@ -121,7 +126,16 @@ impl Rendering<'_> {
                 KeyAddress::of(&id.key.namespace, issuer).and_then(|(at, _)| compiled.keys.get(&at)?.keys.clone());
             fetched.or_else(|| issuer.jwks.inline.as_ref()?.parse().ok()).unwrap_or_default()
         };
-        let usable = compiled.authentications.get(&id.key).map(|one| pods.render(&one.spec, keys));
+        let usable = compiled.authentications.get(&id.key).map(|one| {
+            let is_ambient = matches!(Mesh::of(&service.key(), self.reader), Mesh::Tunnel | Mesh::Waypoint);
+            if is_ambient && !one.spec.issuers().is_empty() {
+                let message = "in ambient mode Istio checks no token at the pods, and a waypoint can be passed by";
+                let remedy =
+                    "use `router: Laneway` with its gateway or sidecars, or give the namespace Istio's sidecars";
+                return Err(Problem::new("spec.jwt", message, remedy).because(Reason::NoRouter));
+            }
+            pods.render(&one.spec, keys)
+        });
         let (specs, closed) = (
             usable.transpose().unwrap_or_else(|problem| {
                 outcome.problems.push(problem);

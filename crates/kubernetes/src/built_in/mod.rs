@@ -16,6 +16,8 @@ mod pods;
 mod policy_status;
 mod pools;
 mod publisher;
+pub mod quota_counts;
+mod sealed;
 mod served;
 mod standing_status;
 mod status;
@@ -28,6 +30,7 @@ mod versions;
 use std::{
     cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::Arc,
     time::Duration,
 };
@@ -41,7 +44,7 @@ use laneway_analysis::Guard;
 use laneway_api::{meta::Key, span::Span, status::Traffic};
 use laneway_core::{
     judge::Sample,
-    observed::{Observed, Routes},
+    observed::{Blocker, Observed, Routes},
     proxy::Site,
 };
 use laneway_engine::Waker;
@@ -54,11 +57,41 @@ pub use versions::kept_key;
 
 use crate::{Options, certificates::Certificates, controller::listen, write::Writer};
 
+/// The addresses that the cluster gives its pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Families {
+    #[default]
+    Ipv4,
+    Ipv6,
+    Both,
+}
+
+impl Families {
+    /// By the controller's own addresses, separated by commas.
+    fn of(addresses: &str) -> Self {
+        match (addresses.contains('.'), addresses.contains(':')) {
+            (_, false) => Self::Ipv4,
+            (false, true) => Self::Ipv6,
+            (true, true) => Self::Both,
+        }
+    }
+
+    pub fn has_ipv6(self) -> bool {
+        self != Self::Ipv4
+    }
+
+    /// Where an application that serves on its pod's address is sure to listen too.
+    pub fn loopback(self) -> IpAddr {
+        if self == Self::Ipv6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() }
+    }
+}
+
 pub struct Settings {
     /// Where Laneway is installed.
     namespace: String,
     watched: Vec<String>,
     domain: String,
+    families: Families,
     image: String,
     lifetime: Span,
     certificates: Arc<Certificates>,
@@ -72,6 +105,7 @@ impl Settings {
             namespace: options.namespace.clone(),
             watched: options.watched.clone(),
             domain: domain.unwrap_or(Site::USUAL_DOMAIN).trim_end_matches('.').to_owned(),
+            families: Families::of(&std::env::var("LANEWAY_POD_IPS").unwrap_or_default()),
             image: options.proxy_image.clone(),
             lifetime: options.certificate_lifetime,
             certificates,
@@ -85,6 +119,8 @@ struct State {
     carried: Option<BTreeMap<Key, Carried>>,
     /// Nothing can be published for now, so a release may be missing from `carried`.
     is_behind: bool,
+    /// Why that will last until someone acts.
+    standstill: Option<String>,
     /// The releases that have waited for a publication.
     waiting: BTreeSet<Key>,
     /// The proxies that refuse something which cannot be set aside.
@@ -103,7 +139,7 @@ impl BuiltIn {
     pub fn start(writer: Writer, settings: Arc<Settings>, guard: Guard, waker: Waker) -> (Arc<Self>, JoinSet<()>) {
         let (sink, seconds) = Sink::new(Hub::new(Arc::new(tokens::Reviewer::new(&writer.cluster)), settings.lifetime));
         let (router, mut tasks) = (Arc::new(Self { sink, state: Mutex::default(), waker }), JoinSet::new());
-        tasks.spawn(serve(router.sink.clone(), settings.clone()));
+        tasks.spawn(serve(writer.clone(), router.sink.clone(), settings.clone()));
         tasks.spawn(router.clone().sample(seconds));
         tasks.spawn(publisher::run(router.clone(), writer, settings, guard));
         (router, tasks)
@@ -117,6 +153,9 @@ impl BuiltIn {
     pub fn observe(&self, release: &Key, traffic: &Traffic, depends: bool, observed: &mut Observed) {
         let state = &mut *self.state();
         observed.samples = state.samples.of(release);
+        if let Some(message) = state.standstill.clone().filter(|_| depends) {
+            observed.blocker = Some(Blocker { reason: "Forbidden", message });
+        }
         let is_unknown = state.carried.is_none() || state.is_behind;
         let routes = match state.carried.as_mut().and_then(|all| all.get_mut(release)) {
             None if depends && is_unknown => {
@@ -135,6 +174,15 @@ impl BuiltIn {
             }
         };
         observed.routes = observed.routes.max(routes);
+    }
+
+    fn stands_still(&self, why: Option<String>) {
+        let state = &mut *self.state();
+        if state.standstill != why {
+            state.standstill = why;
+            let carried = state.carried.iter().flatten().map(|(release, _)| release);
+            carried.chain(&state.waiting).for_each(|release| self.waker.wake(release));
+        }
     }
 
     pub fn spend(&self, release: &Key, weighed: &[Sample]) {
@@ -165,8 +213,19 @@ impl BuiltIn {
     }
 }
 
+async fn serve(writer: Writer, sink: Sink, settings: Arc<Settings>) {
+    let (quotas, namespace) = (sink.quotas(), &settings.namespace);
+    quota_counts::restore(&writer.cluster.within(Duration::from_secs(2)), namespace, quotas).await;
+    let writer = &writer;
+    let save = move |counts| async move {
+        let Ok(cluster) = writer.fenced() else { return false };
+        quota_counts::save(&cluster, namespace, counts).await
+    };
+    tokio::join!(quotas.keep_saving(save), serve_proxies(sink.clone(), settings.clone()));
+}
+
 /// The other replicas do not listen, so a proxy tries again until it finds this one.
-async fn serve(sink: Sink, settings: Arc<Settings>) {
+async fn serve_proxies(sink: Sink, settings: Arc<Settings>) {
     loop {
         match listen(envoy::XDS_PORT).await.map(|tcp| TlsListener::new(tcp, settings.certificates.xds.clone())) {
             Ok(Ok(listener)) => return laneway_envoy::serve(listener, sink).await,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     time::{Duration, Instant},
 };
 
@@ -19,6 +19,7 @@ use laneway_core::proxy::{Address, Caller, Door, Identity, Sidecar, ports_of};
 use laneway_routers::Objects;
 use serde_json::{Value, json};
 
+use super::Families;
 use super::envoy::{INBOUND, OUTBOUND};
 use crate::{
     edit::{selects, unedited},
@@ -78,7 +79,7 @@ impl Doors {
 }
 
 impl Pods {
-    pub fn read(reader: &Reader<'_>, doors: &mut Doors) -> Self {
+    pub fn read(reader: &Reader<'_>, doors: &mut Doors, families: Families) -> Self {
         let (mut pods, mut before) = (Self::default(), std::mem::take(doors));
         let mut alike: BTreeMap<Caller, Vec<usize>> = BTreeMap::new();
         for pod in reader.find(&Kind::POD, None, Term::BuiltIn) {
@@ -86,7 +87,7 @@ impl Pods {
                 _ if ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text()) => {}
                 Some(names::GATEWAY) => pods.gateways.entry(identity(&pod)).or_default().push(pod),
                 Some(names::INJECTED) => {
-                    let mut sidecar = sidecar(reader, &pod);
+                    let mut sidecar = sidecar(reader, &pod, families);
                     doors.carry_over(&mut before, pod.key(), &mut sidecar.doors);
                     pods.doors
                         .extend(sidecar.doors.iter().map(|door| (pod.key().name, door.service.clone(), door.port)));
@@ -115,7 +116,7 @@ impl Pods {
     }
 }
 
-fn sidecar(reader: &Reader<'_>, pod: &Value) -> Sidecar {
+fn sidecar(reader: &Reader<'_>, pod: &Value, families: Families) -> Sidecar {
     let (identity, key, labels) = (identity(pod), pod.key(), pod["metadata"]["labels"].labels());
     let starting = |(name, value): (&String, &String)| {
         reader.find(&Kind::SERVICE, Some(&key.namespace), Term::Selecting(name.clone(), value.clone()))
@@ -129,7 +130,7 @@ fn sidecar(reader: &Reader<'_>, pod: &Value) -> Sidecar {
         let target = target.as_u64().and_then(|number| u16::try_from(number).ok());
         // A Service that led to the sidecar's own ports would let its callers pass for this pod.
         let target = target.filter(|target| !super::RESERVED_PORTS.contains(target));
-        let own = target.map(|target| SocketAddr::from((Ipv4Addr::LOCALHOST, target)));
+        let own = target.map(|target| SocketAddr::new(families.loopback(), target));
         doors.extend(own.map(|own| Door::new(service, port.number, None, vec![own])));
     }
     let owner = workload(reader, pod);
@@ -166,7 +167,10 @@ pub fn may_call(reader: &Reader<'_>, service: &Key) -> bool {
     // Most callers are near.
     [Some(service.namespace.as_str()), None].into_iter().any(|namespace| {
         let mut pods = reader.find(&Kind::POD, namespace, Term::BuiltIn).into_iter();
-        pods.any(|pod| pod.label(names::PROXY) == Some(names::INJECTED) && sidecar(reader, &pod).may_call(service))
+        pods.any(|pod| {
+            pod.label(names::PROXY) == Some(names::INJECTED)
+                && sidecar(reader, &pod, Families::default()).may_call(service)
+        })
     })
 }
 

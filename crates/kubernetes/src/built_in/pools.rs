@@ -32,6 +32,10 @@ pub fn addresses(reader: &Reader<'_>, service: &Key, port: &Port) -> Vec<(u64, S
     }
     all.sort();
     all.dedup();
+    // A dual-stack Service lists each pod twice.
+    if all.iter().any(|(_, address, _)| address.is_ipv4()) {
+        all.retain(|(_, address, _)| address.is_ipv4());
+    }
     all
 }
 

@@ -9,6 +9,7 @@ use std::{
 
 use laneway_analysis::{Guard, Keyring};
 use laneway_api::{
+    json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
     policy::EntryRef,
@@ -16,6 +17,7 @@ use laneway_api::{
 use laneway_core::proxy::{Topology, Trials};
 use laneway_envoy::{Hub, ProxyState};
 use laneway_routers::Objects;
+use serde_json::Value;
 use tokio::{
     runtime::Handle,
     sync::{oneshot, watch},
@@ -32,12 +34,14 @@ use super::{
     gather::{self, is_release},
     istio_security,
     pods::Doors,
+    sealed::Sealer,
     served::Changes,
     status,
     supplies::{Supplies, stored_keys},
-    versions::Version,
+    versions::{self, Version},
 };
 use crate::{
+    cluster::resource,
     store::{Access, Scope, Stale},
     watch::Watches,
     write::{Write, Writer, Written},
@@ -69,7 +73,12 @@ struct Publisher {
     published_at: Instant,
     /// The configurations of this publication that some stream has acknowledged, by their address.
     noted: BTreeSet<usize>,
+    /// Why nothing can be published. It is empty while something is only being loaded.
     blind: Option<String>,
+    /// The objects of the last pass, until there is another.
+    last_declared: Option<BTreeMap<ObjectId, Value>>,
+    /// The kinds that the last pass could not read.
+    unreadable: BTreeSet<Kind>,
 }
 
 /// On a thread of its own, until it is dropped. A pass can take seconds, and each thread that made one would keep the
@@ -112,6 +121,8 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
         published_at: Instant::now(),
         noted,
         blind: None,
+        last_declared: None,
+        unreadable: BTreeSet::new(),
     };
     loop {
         authority.borrow_and_update().iter().for_each(|authority| hub.trust(authority.clone()));
@@ -175,15 +186,38 @@ async fn write(writer: Writer, mut due: watch::Receiver<Vec<Write>>, failed: wat
     }
 }
 
+fn unreadable(gaps: BTreeMap<Kind, Access>) -> BTreeMap<Kind, String> {
+    let with_reason = |(kind, access)| if let Access::Unreadable(why) = access { Some((kind, why)) } else { None };
+    gaps.into_iter().filter_map(with_reason).collect()
+}
+
+/// Whether all else can go on without reading this kind, as its last good versions are kept or no proxy needs it.
+fn is_dispensable(kind: &Kind) -> bool {
+    let kept = [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE, Kind::GATEWAY, Kind::SPLIT, Kind::QUOTA];
+    kept.contains(kind) || [Kind::GATEWAY_CLASS, Kind::NETWORK_POLICY].contains(kind)
+}
+
 impl Publisher {
-    /// Returns the writes that are due. Nothing is published while something cannot be seen: proxies keep what they have.
+    /// Returns the writes that are due.
+    ///
+    /// While a kind cannot be read, its objects stay as they were last seen, and releases go on over them.
     fn pass(&mut self, failures: &Failures) -> Option<Vec<Write>> {
-        self.compiled = None;
+        if let Some(last) = self.compiled.take() {
+            self.last_declared = Some(last.declared);
+        }
         let (store, secrets, settings) = (self.writer.store.clone(), self.secrets.store(), self.settings.clone());
         let (reader, secrets) = (store.read_for_router(), secrets.read());
         let is_watched =
             |namespace: &str| settings.watched.is_empty() || settings.watched.iter().any(|one| one == namespace);
-        let declared = gather::declared(&reader, is_watched);
+        let mut declared = gather::declared(&reader, is_watched);
+        let unseen = unreadable(reader.gaps());
+        if let Some(last) = self.last_declared.as_ref().filter(|_| !unseen.keys().all(is_dispensable)) {
+            // A new route must not be served without a policy that cannot be seen.
+            declared.clone_from(last);
+        } else if !unseen.is_empty() {
+            let kept = versions::all_kept(&reader).filter(|one| unseen.contains_key(&Kind::of(one)));
+            kept.for_each(|one| _ = declared.entry(one.id()).or_insert(one));
+        }
         let unwatched = std::cell::RefCell::new(BTreeSet::new());
         let secret = |key: &Key| {
             let found = secrets.get(&Kind::SECRET, Some(key).filter(|key| is_watched(&key.namespace))?);
@@ -206,7 +240,9 @@ impl Publisher {
             }
             Some(self.keyring.keys())
         };
+        let sealer = settings.certificates.authority.borrow().as_ref().and_then(|own| Sealer::new(own.secret()));
         let inputs = Inputs {
+            sealer: sealer.as_ref(),
             reader: &reader,
             declared,
             secret: &secret,
@@ -214,6 +250,7 @@ impl Publisher {
             supplies: &mut self.supplies,
             keys: &mut keys,
             domain: &settings.domain,
+            families: settings.families,
             doors: &mut self.doors,
         };
         let compiled = compile(inputs, &mut self.trials, self.number + 1, &|_| None);
@@ -223,17 +260,22 @@ impl Publisher {
         });
         // Without the right to read Secrets, only the listeners that need one are lost.
         let unseen_secrets = secrets.gaps().into_iter().filter(|(_, access)| !access.is_denied());
-        let gap = reader.gaps().into_iter().chain(unseen_secrets).find_map(|(kind, access)| match access {
-            Access::Unreadable(why) => {
-                Some(format!("no {kind} can be read, so the built-in router stands still: {why}"))
-            }
-            Access::Loading => Some(String::new()),
-            Access::Ready | Access::Missing => (!unwatched.is_empty()).then(String::new),
+        let gaps = BTreeMap::from_iter(reader.gaps().into_iter().chain(unseen_secrets));
+        let is_loading = !unwatched.is_empty() || gaps.values().any(|access| *access == Access::Loading);
+        let unseen = unreadable(gaps);
+        for (kind, why) in unseen.iter().filter(|(kind, _)| !self.unreadable.contains(kind)) {
+            tracing::warn!("no {kind} can be read, so the built-in router misses edits: {why}");
+        }
+        // What a first publication lacked, the proxies would drop.
+        let is_needed = |kind: &Kind| *kind == Kind::SECRET || self.number == 0 && !is_dispensable(kind);
+        let stop = unseen.iter().find(|(kind, _)| is_needed(kind)).map(|(kind, why)| {
+            let remedy = format!("let the controller list and watch {}", resource(kind).plural);
+            format!("the built-in router stands still, as no {kind} can be read: {why}; {remedy}")
         });
-        gap.iter()
-            .filter(|gap| !gap.is_empty() && self.blind.as_ref() != Some(gap))
-            .for_each(|gap| tracing::warn!("{gap}"));
-        self.blind = gap.or((!self.attachments.sweep()).then(String::new));
+        self.unreadable = unseen.into_keys().collect();
+        let is_in_doubt = !self.attachments.sweep();
+        self.blind = stop.clone().or((is_loading || is_in_doubt).then(String::new));
+        self.router.stands_still(stop);
         let Some(envoy) = settings.envoy().filter(|_| self.blind.is_none()) else {
             self.router.state().is_behind = true;
             return None;
@@ -241,6 +283,12 @@ impl Publisher {
         self.keyring.retain(|address| fetched.contains(address));
         self.publish(&compiled, None);
         self.published_at = Instant::now();
+        self.last_declared = None;
+        if !self.unreadable.iter().all(is_dispensable) {
+            // A status would speak of objects that may have changed.
+            self.compiled = Some(compiled);
+            return Some(Vec::new());
+        }
         let stuck = self.router.state().stuck.clone();
         let ((on_istio, mut writes), screening) = (istio_security::render(&reader, &compiled), compiled.screening());
         // Istio says no more than that it has stored them.
@@ -251,6 +299,12 @@ impl Publisher {
         let facts =
             status::Facts { reader: &reader, compiled: &compiled, failures, on_istio: &on_istio, stuck: &stuck };
         writes.extend(status::writes(&facts, &envoy));
+        if let Some(sealer) = sealer {
+            let mut wanted = versions::certificates(&compiled.choices);
+            wanted.extend(self.supplies.texts(&compiled.declared));
+            writes.extend(sealer.writes(&reader, wanted));
+        }
+        writes.retain(|write| write.target().is_none_or(|(kind, _)| !self.unreadable.contains(&kind)));
         self.compiled = Some(compiled);
         Some(writes)
     }
@@ -262,6 +316,7 @@ impl Publisher {
         let changes = compiled.follow(&reader, services, (&mut self.trials, self.number + 1));
         // An endpoint may be of a pod whose sidecar is not known here yet.
         let Some(changes) = changes.filter(|_| reader.gaps().is_empty() && !store.router().is_everything()) else {
+            self.last_declared = Some(compiled.declared);
             return false;
         };
         if !changes.is_empty() {

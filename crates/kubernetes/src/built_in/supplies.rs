@@ -18,7 +18,10 @@ use laneway_core::{
 use laneway_routers::Objects;
 use serde_json::{Value, json};
 
-use super::versions::{self, Version};
+use super::{
+    sealed::sealed_key,
+    versions::{self, Version},
+};
 use crate::{
     names,
     store::{Reader, Term},
@@ -32,7 +35,7 @@ type Texts = BTreeMap<(String, Place), String>;
 
 #[derive(Default)]
 pub struct Supplies {
-    /// The last good keys and authorities, by namespace. They are not stored, since a Secret is never copied.
+    /// The last good keys and authorities, by namespace.
     texts: RefCell<Texts>,
     /// Those of the pass before.
     earlier: Texts,
@@ -43,7 +46,15 @@ pub struct Supplies {
 struct Near<'a> {
     namespace: &'a str,
     attached: Attached<'a>,
-    memory: Option<&'a Supplies>,
+    memory: Option<(&'a Supplies, Unseal<'a>)>,
+}
+
+/// Gives what an earlier leader has sealed in a ConfigMap.
+type Unseal<'a> = &'a dyn Fn(&Key) -> Option<String>;
+
+fn key_of_text(namespace: &str, place: &Place) -> Option<Key> {
+    let Place::Entry(kind, entry) = place else { return None };
+    Some(sealed_key(namespace, &(&kind.name, entry)))
 }
 
 impl Supplier for Near<'_> {
@@ -52,8 +63,9 @@ impl Supplier for Near<'_> {
     }
 
     fn last_good(&self, place: &Place, usable: Option<&str>) -> Option<String> {
-        let (memory, key) = (self.memory?, (self.namespace.to_owned(), place.clone()));
-        let text = usable.map(str::to_owned).or_else(|| memory.earlier.get(&key).cloned())?;
+        let ((memory, unseal), key) = (self.memory?, (self.namespace.to_owned(), place.clone()));
+        let sealed = || unseal(&key_of_text(self.namespace, place)?);
+        let text = usable.map(str::to_owned).or_else(|| memory.earlier.get(&key).cloned()).or_else(sealed)?;
         memory.texts.borrow_mut().insert(key, text.clone());
         Some(text)
     }
@@ -92,8 +104,20 @@ impl Supplies {
         problems
     }
 
+    /// The texts that are in force, to be sealed. Each is owned by a policy of its namespace among `declared`.
+    pub fn texts<'a>(&self, declared: &'a BTreeMap<ObjectId, Value>) -> BTreeMap<Key, Option<(&'a Value, String)>> {
+        let policies = declared.iter().filter(|(id, _)| id.kind == policy::AUTHENTICATION);
+        let owners = BTreeMap::from_iter(policies.map(|(id, object)| (&id.key.namespace, object)));
+        let mut wanted = BTreeMap::new();
+        for ((namespace, place), text) in self.texts.borrow().iter() {
+            let content = owners.get(namespace).map(|owner| (*owner, text.clone()));
+            wanted.extend(key_of_text(namespace, place).map(|key| (key, content)));
+        }
+        wanted
+    }
+
     /// Puts inline what the AuthenticationPolicies among `objects` refer to.
-    pub fn fill_in(&self, objects: &mut [Version], attached: Attached<'_>) -> Vec<Problem> {
+    pub fn fill_in(&self, objects: &mut [Version], attached: Attached<'_>, unseal: Unseal<'_>) -> Vec<Problem> {
         let mut problems = Vec::new();
         for object in
             objects.iter_mut().filter(|object| object["kind"] == policy::AUTHENTICATION).map(Version::make_mut)
@@ -102,7 +126,8 @@ impl Supplies {
             let Some(mut one) = read.ok().filter(|one| one.spec.problems(&id.key.namespace).is_empty()) else {
                 continue;
             };
-            let found = one.spec.resolve(&Near { namespace: &id.key.namespace, attached, memory: Some(self) });
+            let found =
+                one.spec.resolve(&Near { namespace: &id.key.namespace, attached, memory: Some((self, unseal)) });
             problems.extend(found.into_iter().map(|problem| problem.of(&id)));
             object.put(&["spec"], json!(one.spec));
         }

@@ -21,7 +21,10 @@ use laneway_core::{
 use laneway_routers::Objects;
 use serde_json::{Value, json};
 
-use super::status::{self, PROGRAMMED};
+use super::{
+    sealed::sealed_key,
+    status::{self, PROGRAMMED},
+};
 use crate::{
     edit::unedited,
     names,
@@ -89,6 +92,13 @@ pub fn kept(reader: &Reader<'_>, live: &Value) -> Option<Value> {
     Some(version).filter(|version| version.id() == live.id() && version["metadata"]["uid"] == live["metadata"]["uid"])
 }
 
+pub fn all_kept(reader: &Reader<'_>) -> impl Iterator<Item = Value> {
+    let maps = reader.each(&Kind::CONFIG_MAP, None, Term::BuiltIn);
+    let maps = maps.filter(|map| map.label(names::GENERATED) == Some(names::KEPT));
+    // Whoever can write a ConfigMap speaks for its namespace alone.
+    maps.filter_map(|map| Some(kept_in(&map)).filter(|version| kept_key(&version.id()) == map.key()))
+}
+
 /// A Gateway's other listeners go on without one that never worked.
 fn harms(fault: &Problem, latest: &Value, good: &Value) -> bool {
     let listeners = latest["spec"]["listeners"].items().iter().enumerate();
@@ -126,14 +136,13 @@ pub fn last_good(reader: &Reader<'_>, trials: &Trials<Version>, live: &Value, la
 
 /// For the publication `number`. `problems` are those of the `latest` version of the `live` object.
 pub fn choose(
-    reader: &Reader<'_>,
+    good: Option<Version>,
     trials: &mut Trials<Version>,
     number: u64,
     (live, latest): (&Value, &Version),
     problems: &[Problem],
 ) -> Choice {
     let id = live.id();
-    let good = last_good(reader, trials, live, latest);
     // An issuer without keys passes no token, so the rest of its policy can serve.
     let is_fatal = |problem: &Problem| {
         is_fault(problem) && ![Reason::KeysUnavailable, Reason::KeysNotFound].contains(&problem.reason)
@@ -179,7 +188,7 @@ pub fn choose(
     Choice { in_force: closed.or(usable.cloned()), is_latest: false, is_proven: false, refusal }
 }
 
-/// Stores each good version, since a bad edit may come while there is no leader. A Secret is never copied.
+/// Stores each good version, since a bad edit may come while there is no leader. A Secret's is sealed instead.
 pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>, carried: &BTreeSet<&ObjectId>) -> Vec<Write> {
     let storable = choices.iter().filter(|(id, _)| ![gateway::SECRET, standing::TARGET].contains(&id.kind.as_str()));
     let mut due = BTreeMap::from_iter(storable.map(|(id, choice)| {
@@ -196,15 +205,27 @@ pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>, carried: 
             None => Some(Write::delete(&map)),
         }
     }));
-    writes.extend(due.into_iter().filter_map(|(key, version)| Some(Write::Create(map_for(&key, version?)))));
+    for (key, version) in due.into_iter().filter_map(|(key, version)| Some((key, version?))) {
+        writes.push(Write::Create(map_for(&key, version, names::KEPT, json!({"object": version.to_string()}))));
+    }
     writes
 }
 
-fn map_for(key: &Key, version: &Value) -> Value {
-    let (name, uid) = (&version["metadata"]["name"], &version["metadata"]["uid"]);
-    let owner = json!({"apiVersion": version["apiVersion"], "kind": version["kind"], "name": name, "uid": uid});
-    let labels = json!({names::GENERATED: names::KEPT});
+/// The good version of each certificate's Secret, to be sealed.
+pub fn certificates(choices: &BTreeMap<ObjectId, Choice>) -> BTreeMap<Key, Option<(&Value, String)>> {
+    let mut wanted = BTreeMap::new();
+    for (id, choice) in choices.iter().filter(|(id, _)| id.kind == gateway::SECRET) {
+        let good = choice.in_force.as_deref().filter(|_| choice.is_proven);
+        wanted.insert(sealed_key(&id.key.namespace, id), good.map(|version| (version, version.to_string())));
+    }
+    wanted
+}
+
+/// A ConfigMap that goes with its `owner`.
+pub fn map_for(key: &Key, owner: &Value, label: &str, data: Value) -> Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let owner = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid});
+    let labels = json!({names::GENERATED: label});
     let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": labels, "ownerReferences": [owner]});
-    let data = json!({"object": version.to_string()});
     json!({"apiVersion": "v1", "kind": Kind::CONFIG_MAP.name, "metadata": metadata, "data": data})
 }

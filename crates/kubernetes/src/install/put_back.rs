@@ -69,7 +69,7 @@ async fn await_refusal(cluster: &Cluster, deployment: &Key, policy: &str) -> Res
     Err(Error::Unavailable(format!("the ValidatingAdmissionPolicy {policy} has not come into force")))
 }
 
-/// A policy and its binding. They let the template through once a Rollout has the Deployment again, or it is paused.
+/// A policy and its binding. They let the template through if it is paused, has a Rollout again, or runs already.
 fn refusal(name: &str, deployment: &Value) -> [Value; 2] {
     let key = deployment.key();
     let mut template = deployment["spec"]["template"].clone();
@@ -77,6 +77,7 @@ fn refusal(name: &str, deployment: &Value) -> [Value; 2] {
     let metadata = &template["metadata"];
     let expression = format!(
         "object.spec.?paused.orValue(false) || '{}' in object.metadata.?labels.orValue({{}}) \
+         || oldObject != null && !oldObject.spec.?paused.orValue(false) && oldObject.spec.template == object.spec.template \
          || dyn(object.spec.template.spec) != {} \
          || object.spec.template.metadata.?labels.orValue({{}}) != {} \
          || object.spec.template.metadata.?annotations.orValue({{}}) != {}",

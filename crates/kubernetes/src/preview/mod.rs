@@ -3,6 +3,7 @@
 mod draft;
 mod proxies;
 mod snapshot;
+mod sources;
 mod survey;
 
 use std::collections::BTreeMap;
@@ -95,6 +96,11 @@ impl Preview {
         let missing = self.missing.iter().filter(|kind| !Kind::RELEASES.contains(kind));
         missing.for_each(|kind| _ = store.set_access(&Scope::new(kind.clone(), None), Access::Missing));
         store
+    }
+
+    pub async fn try_sources(&self, cluster: &crate::Cluster, rollout: &Rollout) -> Vec<Problem> {
+        let checks = self.ask(&self.store, rollout, |world, _| world.checks().checks).unwrap_or_default();
+        sources::try_sources(cluster, rollout, &checks).await
     }
 
     pub fn rollouts(&self) -> Vec<Rollout> {

@@ -78,6 +78,10 @@ impl<'a> Reader<'a> {
         named.min_by_key(|one| one["metadata"]["creationTimestamp"].to_string())
     }
 
+    pub fn policy_kinds(&self) -> Vec<Kind> {
+        self.store.state.lock().policies.clone()
+    }
+
     /// The kinds that were needed and could not be read.
     pub fn gaps(&self) -> BTreeMap<Kind, Access> {
         self.gaps.borrow().clone()
@@ -132,9 +136,8 @@ impl Objects for Reader<'_> {
     }
 
     fn policies(&self, namespace: &str) -> (Vec<Value>, Vec<Kind>) {
-        let kinds = self.store.state.lock().policies.clone();
         let (mut policies, mut unreadable) = (Vec::new(), Vec::new());
-        for kind in kinds {
+        for kind in self.policy_kinds() {
             match self.glance(&kind, Some(namespace), Term::All) {
                 (Access::Unreadable(_), _) => unreadable.push(kind),
                 (_, found) => policies.extend(found),

@@ -10,7 +10,10 @@ use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, rollout, route::Pa
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{edit::Record, names};
+use crate::{
+    edit::{Record, unedited},
+    names,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Term {
@@ -33,6 +36,8 @@ pub enum Term {
     Selecting(String, String),
     /// A Rollout that splits the traffic of this Service.
     Splitting(String),
+    /// A route that, as the user wrote it, has this Service as a backend.
+    LeadingTo(Key),
     /// A Rollout or lane in mid-release.
     Releasing,
     /// A route that names this Gateway.
@@ -78,7 +83,7 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
     let mut is_built_in = *kind == Kind::POD
         || Kind::STANDING.contains(kind)
         || *kind == Kind::GATEWAY && spec["gatewayClassName"] == gateway::CLASS
-        || [names::SPLIT, names::KEPT, names::KEYS, names::POLICY, names::GATEWAY]
+        || [names::SPLIT, names::KEPT, names::SEALED, names::KEYS, names::POLICY, names::GATEWAY]
             .map(Some)
             .contains(&object.label(names::GENERATED))
         || Record::of(object).workloads().any(|name| name.starts_with(names::SPLITS));
@@ -93,6 +98,11 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
             .extend(spec["parentRefs"].items().iter().filter_map(|parent| gateway_of(object, parent)).map(Term::Under));
     }
     terms.extend(laneway_routers::hosts_of(kind, object).into_iter().map(Term::Hosting));
+    if let Some(backend) = laneway_routers::backend_of(kind).filter(|_| object.label(names::GENERATED).is_none()) {
+        let is_edited = object.label(names::EDITED).is_some();
+        let services = if is_edited { backend.services(&unedited(object)) } else { backend.services(object) };
+        terms.extend(BTreeSet::from_iter(services).into_iter().map(Term::LeadingTo));
+    }
     terms.extend(is_built_in.then_some(Term::BuiltIn));
     terms
 }

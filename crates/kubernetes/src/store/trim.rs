@@ -12,7 +12,7 @@ pub const FAILURE: &str = "failure";
 /// The fields that stand for the endpoints of an EndpointSlice. A leaving pod is terminating, and still serves.
 pub const READY_PODS: &str = "readyPods";
 pub const LEAVING_PODS: &str = "leavingPods";
-/// Each IPv4 endpoint as its address, its pod and its health: 0 if it is ready, 1 if it is leaving, and otherwise 2.
+/// Each endpoint as its address, its pod and its health: 0 if it is ready, 1 if it is leaving, and otherwise 2.
 pub const ADDRESSES: &str = "addresses";
 /// The ports of an EndpointSlice or a pod, by name.
 pub const PORTS: &str = "ports";
@@ -116,7 +116,7 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
             };
             json!([endpoint["addresses"][0], endpoint["targetRef"]["name"], health])
         };
-        let addresses = object["endpoints"].items().iter().filter(|_| object["addressType"] == "IPv4").map(address);
+        let addresses = object["endpoints"].items().iter().filter(|_| object["addressType"] != "FQDN").map(address);
         let (addresses, ports) = (Vec::from_iter(addresses), by_name(object["ports"].items().iter(), "port"));
         object =
             json!({"metadata": metadata, READY_PODS: ready, LEAVING_PODS: leaving, ADDRESSES: addresses, PORTS: ports});

@@ -75,15 +75,7 @@ fn pin() -> Edit {
 
 fn split(percent: u64) -> Edit {
     let canary = Share::ratio(percent, 100);
-    let entry = Entry {
-        name: None,
-        matches: Vec::new(),
-        canary,
-        weighted: true,
-        mirror: Share::NONE,
-        template: None,
-        strips: false,
-    };
+    let entry = Entry { canary, weighted: true, ..Entry::default() };
     Edit::Split(Split { service: "shop".into(), canary: "shop-2".into(), entries: vec![entry], ..Split::default() })
 }
 

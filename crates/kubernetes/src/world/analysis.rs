@@ -144,7 +144,7 @@ impl World<'_> {
     }
 
     pub(super) fn start_job(&self, probe: &Probe) -> Option<Write> {
-        let Probed::Check(planned) = &probe.subject else { return None };
+        let Probed::Check { planned, .. } = &probe.subject else { return None };
         let fleet = self.fleet(&probe.member(self.status)?.name)?;
         let mut spec =
             job_spec(planned.check.job.as_ref()?, &self.variables(probe).with_arguments(&planned.arguments)).ok()?;

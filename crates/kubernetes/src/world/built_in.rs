@@ -6,19 +6,20 @@ use laneway_api::{
     gateway,
     json::Json,
     kind::Kind,
+    meta::Key,
     problem::{Problem, Reason},
     table::{Entry, RouteTable},
     text::Name,
 };
-use laneway_core::proxy::{Overlay, Site};
-use laneway_routers::{Objects, Split, Verdict};
+use laneway_core::proxy::{Overlay, Site, Topology};
+use laneway_routers::{Objects, Verdict};
 use serde_json::Value;
 
-use super::{Obstacle, World, obstacles::obstacle, routes::Target};
+use super::{Obstacle, Subject, World, obstacles::obstacle, routes::Target};
 use crate::{
     built_in::{specifications, topology_of},
     edit::unedited,
-    store::gateway_of,
+    store::{Term, gateway_of},
 };
 
 impl World<'_> {
@@ -66,16 +67,14 @@ impl World<'_> {
     /// Whether the built-in router has any route to lay the table over.
     pub(super) fn built_in_carries(&self, table: &RouteTable) -> bool {
         let leads_there = |(target, route): &(Target, Value)| {
-            covers(target, route, table, target.sections.clone().unwrap_or_default())
+            self.covers(target, route, table, target.sections.clone().unwrap_or_default())
         };
         table.route_refs.is_empty() || self.built_in_routes(table).iter().any(leads_there)
     }
 
     /// `tables` are those of the steps ahead, each with the field that sets it.
     pub(super) fn built_in_obstacles(&self, tables: &[(String, RouteTable)]) -> Vec<Obstacle> {
-        let (Some((_, first)), key) =
-            (tables.first().filter(|(_, first)| self.is_built_in(first)), &self.subject.intent.key)
-        else {
+        let Some((_, first)) = tables.first().filter(|(_, first)| self.is_built_in(first)) else {
             return Vec::new();
         };
         let (routes, mut obstacles) = (self.built_in_routes(first), Vec::new());
@@ -85,27 +84,68 @@ impl World<'_> {
             }
             let sections = target.sections.clone().map_or(vec![None], |names| names.into_iter().map(Some).collect());
             let idle =
-                sections.iter().find(|section| !covers(target, route, first, Vec::from_iter((*section).clone())));
+                sections.iter().find(|section| !self.covers(target, route, first, Vec::from_iter((*section).clone())));
             obstacles.extend(idle.map(|section| target.leads_nowhere(section.as_ref(), first)));
         }
-        let (mut routes, services) =
-            (Vec::from_iter(routes.into_iter().map(|(_, route)| route)), BTreeSet::from([key.sibling(&first.service)]));
-        if tables.iter().any(|(_, table)| names_operations(table)) {
-            routes.extend(specifications(self.reader, &key.namespace));
-        }
-        let (mut topology, manifests, _) = topology_of(self.reader, &routes, &services, Site::USUAL_DOMAIN);
-        manifests
-            .foreign()
-            .values()
-            .filter(|one| one["spec"]["parentRefs"].is_array())
-            .for_each(|route| _ = topology.add_route(&manifests, route));
-        topology.add_policies(&manifests, &mut Vec::new());
+        let named = Vec::from_iter(routes.iter().map(|(_, route)| route.clone()));
+        let topology = self.topology_over(named, first, tables.iter().any(|(_, table)| names_operations(table)));
+        obstacles.extend(routes.iter().find_map(|(target, route)| self.sticky_rival(&topology, first, target, route)));
         let refusal = tables.iter().find_map(|(field, table)| {
             let overlay = Overlay { release: self.subject.rollout.id(), table: table.clone() };
             topology.try_overlay(&overlay).err()?.into_iter().next().map(|problem| problem.under(field))
         });
         obstacles.extend(refusal.map(unsupported));
         obstacles
+    }
+
+    fn covers(&self, target: &Target, route: &Value, table: &RouteTable, sections: Vec<Name>) -> bool {
+        !target.backend.covered(&self.outline(table, &target.key, sections), route).is_empty()
+    }
+
+    fn topology_over(&self, mut routes: Vec<Value>, table: &RouteTable, with_operations: bool) -> Topology {
+        let service = self.subject.intent.key.sibling(&table.service);
+        if with_operations {
+            routes.extend(specifications(self.reader, &service.namespace));
+        }
+        let (mut topology, manifests, _) =
+            topology_of(self.reader, &routes, &BTreeSet::from([service]), Site::USUAL_DOMAIN);
+        for route in manifests.foreign().values().filter(|one| one["spec"]["parentRefs"].is_array()) {
+            topology.add_route(&manifests, route);
+        }
+        topology.add_policies(&manifests, &mut Vec::new());
+        topology
+    }
+
+    pub(super) fn built_in_refusal_to_adopt(&self, table: &RouteTable, route: &Value) -> Option<Problem> {
+        let overlay = Overlay { release: self.subject.rollout.id(), table: table.clone() };
+        self.topology_over(vec![route.clone()], table, names_operations(table)).refusal_to_adopt(&overlay, &route.id())
+    }
+
+    /// A rule has one hash, so of two sticky Rollouts on it the older keeps it.
+    fn sticky_rival(
+        &self,
+        topology: &Topology,
+        table: &RouteTable,
+        target: &Target,
+        route: &Value,
+    ) -> Option<Obstacle> {
+        let rules = |subject: &Subject| {
+            let route_refs = subject.intent.routing.iter().flat_map(|routing| routing.route_refs.clone()).collect();
+            let table = RouteTable { service: subject.intent.service.clone(), route_refs, ..table.clone() };
+            let overlay = Overlay { release: subject.rollout.id(), table };
+            BTreeSet::from_iter(overlay.table.route_refs.iter().flat_map(|one| topology.rules_through(&overlay, one)))
+        };
+        if !self.subject.intent.is_sticky() {
+            return None;
+        }
+        let age = |one: &Value| (one["metadata"]["creationTimestamp"].to_string(), one.key());
+        let splitting =
+            |service: Key| self.reader.releases(Some(&service.namespace), Term::Splitting(service.name.clone()));
+        let others = target.backend.services(route).into_iter().flat_map(splitting);
+        let mut older = others.filter(|other| age(other) < age(&self.subject.object)).filter_map(Subject::read);
+        let rival = older.find(|other| other.intent.is_sticky() && !rules(other).is_disjoint(&rules(self.subject)))?;
+        let message = format!("the {} is sticky on the same rule, which has one hash", rival.rollout.id());
+        Some(obstacle("Unsupported", &target.field, message, "give each Service a rule of its own"))
     }
 
     /// The table's entries, with paths and methods in place of operations.
@@ -129,11 +169,4 @@ fn names_operations(table: &RouteTable) -> bool {
 pub(super) fn unsupported(problem: Problem) -> Obstacle {
     let reason = if problem.reason == Reason::SourceNotFound { Obstacle::ABSENT } else { "Unsupported" };
     Obstacle::new(reason, Problem { object: None, ..problem })
-}
-
-fn covers(target: &Target, route: &Value, table: &RouteTable, sections: Vec<Name>) -> bool {
-    !target
-        .backend
-        .covered(&Split { service: table.service.to_string(), sections, ..Split::default() }, route)
-        .is_empty()
 }

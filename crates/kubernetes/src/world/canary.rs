@@ -11,7 +11,7 @@ use laneway_api::{
     text::Name,
 };
 use laneway_core::{digest::digest, observed::Pods};
-use laneway_routers::Objects;
+use laneway_routers::{Objects, copy_for};
 use serde_json::{Value, json};
 
 use super::{
@@ -151,11 +151,21 @@ impl<'a> World<'a> {
         let hash = self.canary_hash(fleet);
         let preview = self.subject.rollout.spec.preview_service_ref.as_ref().filter(|_| self.users_preview().is_none());
         let preview = preview.map(|preview| (preview.name.to_string(), self.service(&self.subject.intent.service)));
-        let named = self.routed_services(fleet).into_iter().chain(preview);
-        let services =
-            named.filter_map(|(name, model)| Some(service_like(&model?, &name, json!({names::HASH: hash.as_ref()?}))));
-        services
-            .chain(self.entrance(fleet))
+        let mut services = Vec::from_iter(self.entrance(fleet));
+        for (name, model) in self.routed_services(fleet).into_iter().chain(preview) {
+            if let Some((model, hash)) = model.zip(hash.as_ref()) {
+                services.push((service_like(&model, &name, json!({names::HASH: hash})), model.key().name));
+            }
+        }
+        let policies = self.reader.policies(&fleet.key.namespace).0;
+        let mut guarded = Vec::new();
+        for (service, model) in services {
+            let copy = |policy: &Value| Some(modelled_on(policy, copy_for(policy, &model, &service.key().name)?));
+            guarded.extend(policies.iter().filter_map(copy));
+            guarded.push(service);
+        }
+        guarded
+            .into_iter()
             .chain(self.canary_budget(fleet))
             .chain(self.routers_companions(fleet))
             .find_map(|wanted| self.provide(fleet, wanted, &fleet.companions))

@@ -25,7 +25,7 @@ pub struct Fleet {
     /// Those of its ReplicaSets that the anchor keeps from it.
     pub parked: Vec<Set>,
     pub canary: Option<Set>,
-    /// The Services, budget and routers' objects that stay as long as the canary.
+    /// The Services, policies, budget and routers' objects that stay as long as the canary.
     pub companions: Vec<Value>,
     /// The generated objects that follow the route table, in the order in which they are safely deleted.
     pub overlays: Vec<Value>,
@@ -95,6 +95,7 @@ impl Fleet {
         let mut generated = Vec::from_iter(
             GENERATED_KINDS.iter().chain([&Kind::BUDGET]).flat_map(routers).chain(anchored(&Kind::SERVICE)),
         );
+        generated.extend(reader.policy_kinds().iter().flat_map(routers));
         generated.retain(|one| !is_going(one));
         let (overlays, companions) =
             generated.into_iter().partition(|one| one.label(names::GENERATED) == Some(names::ROUTE));
@@ -132,6 +133,15 @@ impl Fleet {
 
     pub fn name(&self) -> &str {
         &self.key.name
+    }
+
+    /// What its edits are recorded under, on an object of this namespace.
+    pub fn name_in(&self, namespace: &str) -> String {
+        if namespace == self.key.namespace { self.key.name.clone() } else { self.name_elsewhere() }
+    }
+
+    pub fn name_elsewhere(&self) -> String {
+        format!("{}@{}", self.key.name, self.key.namespace)
     }
 
     /// Those that are the Deployment's, whether or not it has them now.

@@ -28,12 +28,13 @@ impl World<'_> {
     }
 
     /// Other routers tag by backend. So an entry without a canary gets a second Service, with the same pods.
-    pub(super) fn entrance(&self, fleet: &Fleet) -> Option<Value> {
+    /// It comes with the name of the first.
+    pub(super) fn entrance(&self, fleet: &Fleet) -> Option<(Value, String)> {
         let table = self.status.traffic.tables.iter().find(|table| table.entry().is_some_and(|hop| hop.unchanged))?;
         let model =
             self.service(&table.service).filter(|_| self.keeps(fleet, table) && !self.targets(table).is_empty())?;
         let name = names::canary_service(&table.service, self.revision_at(fleet, table)?);
-        Some(service_like(&model, &name, model["spec"]["selector"].clone()))
+        Some((service_like(&model, &name, model["spec"]["selector"].clone()), model.key().name))
     }
 
     pub(super) fn lane_obstacles(&self) -> Vec<Obstacle> {

@@ -18,10 +18,12 @@ mod preflight;
 mod removal;
 mod routes;
 mod subject;
+mod subsets;
 mod tend;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod unsplit;
 
 use std::{
     cell::RefCell,
@@ -119,7 +121,7 @@ impl<'a> World<'a> {
             commands: self.commands(),
             measurements: self.job_results(),
             ahead: self.lane_ahead(),
-            warnings: self.unstripped().iter().map(ToString::to_string).collect(),
+            warnings: self.unstripped().iter().chain(&self.unsplit()).map(ToString::to_string).collect(),
             blocker: self.obstacles().first().map(Obstacle::blocker),
             ..Observed::default()
         };
@@ -171,7 +173,8 @@ impl<'a> World<'a> {
                 || fleet.deployment.as_ref().is_some_and(fleet::Deployment::is_held)
                 || self.has_edits(fleet)
         };
-        self.status.release.is_some() || !self.status.traffic.tables.is_empty() || self.fleets.iter().any(is_in_use)
+        let ReleaseStatus { release, traffic, unsent, .. } = self.status;
+        release.is_some() || !traffic.tables.is_empty() || !unsent.is_empty() || self.fleets.iter().any(is_in_use)
     }
 
     fn tidy_finalizer(&self) -> Option<Write> {

@@ -211,19 +211,25 @@ impl World<'_> {
                 && !selects(&service, &if routed { pod_labels(&deployment.object) } else { canary.clone() })
             {
                 obstacles.push(misses(&service, if routed { named } else { workload }, "the new version"));
-            } else if routed && opts_out(&service) {
+            } else if routed && opts_out(&service) && !self.is_parted_by_subsets(fleet, &service) {
                 let message =
                     format!("{} asks not to be pinned, so stable's share would reach the canary too", service.id());
                 obstacles.push(obstacle("Unsupported", named, message, format!("remove `{}`", names::PIN)));
             }
         }
         for service in self.services_to_pin([&stable, &canary]).iter().filter(|_| intent.routing.is_some()) {
-            obstacles.extend(self.stranger(fleet, service).map(|pod| {
+            let stranger = self.stranger(fleet, service).filter(|_| !self.is_parted_by_subsets(fleet, service));
+            obstacles.extend(stranger.map(|pod| {
                 let message = format!("{} also leads to the pod {pod}, which pinning it would cut off", service.id());
-                let remedy = format!(
-                    "narrow its selector, or annotate it `{}: \"false\"` to let it reach the canary",
-                    names::PIN
-                );
+                let remedy = if routed && service.key().name == self.service_of(fleet).as_str() {
+                    "give this Deployment a Service of its own, or on Istio route to a subset for each Deployment"
+                        .to_owned()
+                } else {
+                    format!(
+                        "narrow its selector, or annotate it `{}: \"false\"` to let it reach the canary",
+                        names::PIN
+                    )
+                };
                 obstacle("SharedService", workload, message, remedy)
             }));
         }

@@ -105,7 +105,9 @@ impl<'a> World<'a> {
         if let Some(member) = self.own_member(fleet)
             && let Some(stable) = &member.stable
         {
-            let is_aborted = self.is_asking_for_aborted() && deployment.desired.name != stable.name;
+            // Deleting the Rollout finds nothing against the revision, so the next Rollout may release it.
+            let is_verdict = !self.subject.intent.deleting || deployment.object.label(names::ABORTED).is_some();
+            let is_aborted = is_verdict && self.is_asking_for_aborted() && deployment.desired.name != stable.name;
             labels.extend([
                 (names::STABLE, Some(stable.name.as_str())),
                 (names::PREVIOUS, member.previous.as_ref().map(|previous| previous.name.as_str())),

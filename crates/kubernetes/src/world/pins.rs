@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     World,
-    fleet::{Fleet, pod_labels},
+    fleet::{Fleet, Set, pod_labels},
 };
 use crate::{
     edit::{Edit, Record, selects, unedited},
@@ -35,15 +35,19 @@ pub fn opts_out(service: &Value) -> bool {
 }
 
 impl World<'_> {
+    /// The ReplicaSet that a pin to stable leads to.
+    pub(super) fn stable_set<'f>(&self, fleet: &'f Fleet) -> Option<&'f Set> {
+        // Pods of another revision have taken over only if a write got past the webhook. A pin would then lead nowhere.
+        let known = self.known_stable(fleet)?;
+        let is_handing_over = self.stage(fleet) == Some(Stage::HandingOver);
+        let keeper = self.keeper(fleet).filter(|keeper| keeper.revision.name == known);
+        keeper.or_else(|| fleet.set_of(known).filter(|set| set.wanted > 0 || is_handing_over))
+    }
+
     pub(super) fn pins(&self, fleet: &Fleet) -> Vec<Pin> {
         let (Some(hash), Some(stage)) = (self.canary_hash(fleet), self.stage(fleet)) else { return Vec::new() };
         let name = names::canary_set(fleet.name(), &hash);
-        // Pods of another revision have taken over only if a write got past the webhook. A pin would then lead nowhere.
-        let keeper =
-            self.keeper(fleet).filter(|keeper| Some(keeper.revision.name.as_str()) == self.known_stable(fleet));
-        let stable = keeper.or_else(|| {
-            fleet.set_of(self.known_stable(fleet)?).filter(|set| set.wanted > 0 || stage == Stage::HandingOver)
-        });
+        let stable = self.stable_set(fleet);
         let stable_labels = stable.map(|set| shared(pod_labels(&set.object)));
         // After a swap the two are one.
         let canary_labels = self.canary_labels(fleet).map(shared).unwrap_or_default();
@@ -66,7 +70,8 @@ impl World<'_> {
         let both = [stable_labels.as_ref().unwrap_or(&canary_labels), &canary_labels];
         let is_preview = |service: &Value| preview.as_ref().is_some_and(|preview| preview.key() == service.key());
         for object in self.services_to_pin(both).into_iter().filter(|_| self.status.traffic.routed) {
-            if !is_preview(&object) && self.stranger(fleet, &object).is_none() {
+            let is_shared = self.stranger(fleet, &object).is_some() || self.serves_other_subsets(fleet, &object);
+            if !is_preview(&object) && !is_shared {
                 pins.push(Pin { object, edit: edit.clone(), set: Some(set.clone()) });
             }
         }

@@ -7,7 +7,7 @@ use laneway_api::{
     status::Stage,
     table::{Entry, RouteTable},
 };
-use laneway_core::layout::Layout;
+use laneway_core::layout::{Layout, mirror_warnings};
 use laneway_routers::{Verdict, is_implied};
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ impl World<'_> {
             .collect()
     }
 
-    fn tables_from(&self, first: usize) -> Vec<(String, RouteTable)> {
+    pub(super) fn tables_from(&self, first: usize) -> Vec<(String, RouteTable)> {
         let mut tables =
             Vec::from_iter((first..=self.subject.intent.steps.len() + 1).flat_map(|count| self.tables_after(count)));
         tables.sort_by_key(|(_, table)| table.is_inner().then(|| table.service.clone()));
@@ -58,6 +58,7 @@ impl World<'_> {
             return Vec::new();
         };
         let (targets, mut obstacles) = (self.targets(first), self.built_in_obstacles(tables));
+        obstacles.extend(self.subset_obstacle(fleet, first));
         let told =
             self.subject.intent.routing.as_ref().and_then(|routing| routing.router).filter(|_| !first.is_inner());
         let mut dialects = targets.iter().flat_map(|target| target.backend.dialects());
@@ -92,7 +93,10 @@ impl World<'_> {
         let mut companions: Vec<Value> = Vec::new();
         for table in self.status.traffic.tables.iter().cloned().chain(planned).filter(|table| self.keeps(fleet, table))
         {
-            for companion in self.targets(&table).iter().flat_map(|target| self.companions(fleet, &table, target)) {
+            let mut own =
+                Vec::from_iter(self.targets(&table).iter().flat_map(|target| self.companions(fleet, &table, target)));
+            own.extend(self.adopted(fleet, &table).into_iter().flat_map(|laid| laid.companions));
+            for companion in own {
                 companions.extend(companions.iter().all(|known| known.id() != companion.id()).then_some(companion));
             }
         }
@@ -119,7 +123,8 @@ impl World<'_> {
 
     /// What would be carried out as written, and is unlikely to be what was meant.
     pub fn warnings(&self) -> Vec<Problem> {
-        let mut warnings = self.unstripped();
+        let mut warnings = [self.unstripped(), self.unsplit()].concat();
+        warnings.extend(mirror_warnings(&self.subject.intent, self.uses_built_in()));
         for (index, step) in self.subject.intent.steps.iter().enumerate() {
             let Some((field, table)) = self.tables_after(index + 1).into_iter().next() else { break };
             let picture = self.picture(&table, &field).unwrap_or_default();

@@ -17,7 +17,10 @@ impl World<'_> {
             Some(set) if !set.is_empty() => Some(Write::Wait),
             Some(set) => Some(Write::delete(&set.object)),
             None => {
-                let next = fleet.companions.iter().min_by_key(|one| one.label(names::LEAVING).is_some())?;
+                // A Service goes before the policies that guard it.
+                let policies = self.reader.policy_kinds();
+                let turn = |one: &&Value| (policies.contains(&Kind::of(one)), one.label(names::LEAVING).is_some());
+                let next = fleet.companions.iter().min_by_key(turn)?;
                 Some(self.await_leaving_pods(fleet).unwrap_or_else(|| Write::delete(next)))
             }
         }

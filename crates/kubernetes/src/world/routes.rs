@@ -124,7 +124,7 @@ impl World<'_> {
         let (list, mut targets) = (list.as_deref().unwrap_or("spec.trafficRouting.routeRefs"), Vec::<Target>::new());
         for (index, reference) in table.route_refs.iter().enumerate() {
             let Some(backend) = backend_for(reference) else { continue };
-            let (key, field) = (self.subject.intent.key.sibling(&reference.name), format!("{list}[{index}]"));
+            let (key, field) = (reference.key_from(&self.subject.intent.key.namespace), format!("{list}[{index}]"));
             let named =
                 Target { backend, key, field, sections: reference.section_name.clone().map(|section| vec![section]) };
             for new in self.with_delegates(table, named) {
@@ -144,7 +144,7 @@ impl World<'_> {
             |key: &Key| self.reader.get(&named.backend.kind(), key).filter(|_| key.namespace == named.key.namespace);
         let delegates = get(&named.key).map(|route| named.backend.delegates(&route)).unwrap_or_default();
         let sections = named.sections.clone().unwrap_or_default();
-        let split = Split { service: table.service.to_string(), sections, ..Split::default() };
+        let split = self.outline(table, &named.key, sections);
         let leads_there =
             |key: &&Key| get(key).is_some_and(|route| !named.backend.covered(&split, &unedited(&route)).is_empty());
         let all = delegates.iter().chain([&named.key]).filter(|_| !delegates.is_empty()).filter(leads_there);
@@ -152,11 +152,18 @@ impl World<'_> {
         if found.is_empty() { vec![named] } else { found }
     }
 
+    /// Enough of a split to tell which rules of a route it would lie over.
+    pub(super) fn outline(&self, table: &RouteTable, route: &Key, sections: Vec<Name>) -> Split {
+        let home = &self.subject.intent.key.namespace;
+        let namespace = (route.namespace != *home).then(|| home.clone());
+        Split { service: table.service.to_string(), namespace, sections, ..Split::default() }
+    }
+
     fn around<T>(&self, fleet: &Fleet, table: &RouteTable, ask: impl FnOnce(&Around<'_>) -> T) -> T {
         let anchor = names::anchor(fleet.name());
         let is_own = |object: &Value| object.key().namespace == fleet.key.namespace && anchor_of(object) == anchor;
         let id = |reference: &Ref| {
-            Some(ObjectId::new(&backend_for(reference)?.kind().name, &fleet.key.sibling(&reference.name)))
+            Some(ObjectId::new(&backend_for(reference)?.kind().name, &reference.key_from(&fleet.key.namespace)))
         };
         let named = Vec::from_iter(table.route_refs.iter().filter_map(id));
         ask(&Around { objects: self.reader, is_own: &is_own, named: &named })
@@ -175,7 +182,8 @@ impl World<'_> {
         self.missing_kind(&kind, &target.field).map_or(Ok(()), Err)?;
         let implied =
             || self.around(fleet, table, |around| target.backend.implied(&target.key, &table.service, around));
-        let found = self.reader.get(&kind, &target.key).or_else(implied);
+        let is_at_home = target.key.namespace == fleet.key.namespace;
+        let found = self.reader.get(&kind, &target.key).or_else(|| is_at_home.then(implied).flatten());
         found.ok_or_else(|| Obstacle::absent(&target.field, &ObjectId::new(&kind.name, &target.key)))
     }
 
@@ -197,7 +205,7 @@ impl World<'_> {
                 (Some(assumed), Obstacle::new(Obstacle::ABSENT, problem))
             }
         };
-        match Record::of(route).wanted(fleet.name()) {
+        match Record::of(route).wanted(&fleet.name_in(&target.key.namespace)) {
             Some(Edit::Split(split)) => (split.routers.clone(), Some(obstacle)),
             _ => (Vec::from_iter(assumed), Some(obstacle)),
         }
@@ -212,9 +220,8 @@ impl World<'_> {
         let sources = table.entries.iter().flat_map(|entry| &entry.matches).flat_map(|one| &one.source_refs);
         Split {
             workload: fleet.name().to_owned(),
-            service: table.service.to_string(),
+            subsets: (target.backend.kind() == Kind::VIRTUAL_SERVICE).then(|| self.own_subsets(fleet, table)).flatten(),
             canary: if reached { names::canary_service(&table.service, revision) } else { String::new() },
-            sections: target.sections.clone().unwrap_or_default(),
             entries: self.spelled_out(table).unwrap_or_else(|_| table.entries.clone()),
             affinity: table.affinity.clone(),
             apart: table.apart,
@@ -224,6 +231,7 @@ impl World<'_> {
             parts: Vec::new(),
             tag: table.entry().map(|hop| hop.tag.clone()),
             same_pods: table.entry().is_some_and(|hop| hop.unchanged),
+            ..self.outline(table, &target.key, target.sections.clone().unwrap_or_default())
         }
     }
 
@@ -238,7 +246,7 @@ impl World<'_> {
         let route = self.route(fleet, table, target)?;
         self.spelled_out(table).map_err(|problem| unsupported(problem.under(field)))?;
         let (split, id, mut others) = (self.split(fleet, table, target, &route), route.id(), route.clone());
-        Record::of(&route).wanting(fleet.name(), None).settle(&mut others);
+        Record::of(&route).wanting(&fleet.name_in(&target.key.namespace), None).settle(&mut others);
         for section in split.sections.iter().map(Some).chain(split.sections.is_empty().then_some(None)) {
             let narrowed = Split { sections: Vec::from_iter(section.cloned()), ..split.clone() };
             if target.backend.covered(&narrowed, &others).is_empty() {
@@ -256,6 +264,10 @@ impl World<'_> {
                     Problem::new(field, format!("in {id}, {}", invalid.message), invalid.remedy),
                 )
             })?;
+        if split.namespace.is_some() {
+            self.check_elsewhere(table, target, &others, &rendered)
+                .map_err(|invalid| Obstacle::new("Unsupported", invalid.at(field)))?;
+        }
         let mut kinds = rendered.generated.iter().map(Kind::of);
         kinds.find_map(|kind| self.missing_kind(&kind, field)).map_or(Ok(()), Err)?;
         for object in &mut rendered.generated {
@@ -277,12 +289,14 @@ impl World<'_> {
             }
             None => modelled_on(&route, one),
         };
-        companions.into_iter().filter(|_| !split.canary.is_empty()).map(completed).collect()
+        let is_due = |one: &Value| !split.canary.is_empty() && one.key().namespace == fleet.key.namespace;
+        companions.into_iter().filter(is_due).map(completed).collect()
     }
 
     /// Each route of a table as it would be.
     pub fn picture(&self, table: &RouteTable, field: &str) -> Result<Vec<Laid>, Obstacle> {
         let Some(fleet) = self.keeper_of(table) else { return Ok(Vec::new()) };
-        self.targets(table).into_iter().map(|target| self.lay(fleet, table, &target, field)).collect()
+        let named = self.targets(table).into_iter().map(|target| self.lay(fleet, table, &target, field));
+        named.chain(self.adopted(fleet, table).into_iter().map(Ok)).collect()
     }
 }

@@ -46,7 +46,7 @@ impl World<'_> {
             {
                 state = state.max(self.want_table(fleet, table, &mut wanted));
             }
-            for pin in self.pins(fleet).into_iter().chain(self.budget_edits(fleet)) {
+            for pin in self.pins(fleet).into_iter().chain(self.subset_pins(fleet)).chain(self.budget_edits(fleet)) {
                 state = state.max(if self.has_followed(&pin) { state } else { Routes::Written });
                 wanted.edits.push((pin.object, pin.edit));
             }
@@ -94,6 +94,14 @@ impl World<'_> {
             let verdicts = judged.iter().map(|object| target.backend.verdict(object, &canary, self.reader));
             worst = verdicts.fold(worst, Verdict::max);
         }
+        // What a router says of another namespace's route must not hold the release up, so time stands in for it.
+        let has_adopted = !self.to_adopt(table).is_empty();
+        for Laid { route, split, rendered, .. } in self.adopted(fleet, table) {
+            wanted.edits.extend(rendered.edited.map(|_| (route, Edit::Split(split))));
+        }
+        if has_adopted {
+            worst = worst.max(Verdict::Silent);
+        }
         match worst {
             _ if reaches && !carried => Routes::Dropped,
             // One hop that is not in force would mix a lane's versions.
@@ -101,7 +109,7 @@ impl World<'_> {
                 Routes::Dropped
             }
             // The built-in router has its own say.
-            _ if targets.is_empty() => Routes::Confirmed(Confirmation::Acked),
+            _ if targets.is_empty() && !has_adopted => Routes::Confirmed(Confirmation::Acked),
             Verdict::Accepted => Routes::Confirmed(Confirmation::Accepted),
             Verdict::Pending => Routes::Written,
             Verdict::Refused(_) if reaches => Routes::Written,
@@ -111,7 +119,11 @@ impl World<'_> {
     }
 
     fn differences(&self, fleet: &Fleet, wanted: Wanted) -> Vec<Write> {
-        let edit = |object: &Value, edit| Write::Edit { object: Seen::of(object), workload: fleet.name().into(), edit };
+        let edit = |object: &Value, edit| Write::Edit {
+            object: Seen::of(object),
+            workload: fleet.name_in(&object.key().namespace),
+            edit,
+        };
         let provided =
             wanted.overlays.iter().filter_map(|one| Some((one, self.provide(fleet, one.clone(), &fleet.overlays)?)));
         let unwanted = fleet.overlays.iter().filter(|actual| wanted.overlays.iter().all(|one| one.id() != actual.id()));
@@ -125,7 +137,7 @@ impl World<'_> {
             writes.extend(wanted.edits.iter().all(|(one, _)| one.id() != object.id()).then(|| edit(&object, None)));
         }
         for (object, wanted) in wanted.edits {
-            let record = Record::of(&object).wanting(fleet.name(), Some(wanted.clone()));
+            let record = Record::of(&object).wanting(&fleet.name_in(&object.key().namespace), Some(wanted.clone()));
             writes.extend((!record.is_settled_in(&object)).then(|| edit(&object, Some(Box::new(wanted)))));
         }
         writes.dedup();
@@ -133,12 +145,15 @@ impl World<'_> {
     }
 
     fn edited(&self, fleet: &Fleet) -> Vec<Value> {
-        let kinds = backends().map(|backend| backend.kind()).chain([Kind::SERVICE, Kind::BUDGET]);
-        kinds
-            .flat_map(|kind| {
-                self.reader.glance(&kind, Some(&fleet.key.namespace), Term::Edited(fleet.name().to_owned())).1
-            })
-            .collect()
+        let routes = || backends().map(|backend| backend.kind());
+        let (home, mut edited) = (Some(fleet.key.namespace.as_str()), Vec::new());
+        for kind in routes().chain([Kind::SERVICE, Kind::BUDGET, Kind::DESTINATION_RULE]) {
+            edited.extend(self.reader.glance(&kind, home, Term::Edited(fleet.name().to_owned())).1);
+        }
+        for kind in routes() {
+            edited.extend(self.reader.glance(&kind, None, Term::Edited(fleet.name_elsewhere())).1);
+        }
+        edited
     }
 
     pub(super) fn has_edits(&self, fleet: &Fleet) -> bool {

@@ -1,5 +1,6 @@
 //! Gateway API's HTTPRoute and GRPCRoute, on Gateways and in meshes.
 
+mod grants;
 mod matches;
 mod mirror;
 mod parents;
@@ -7,13 +8,14 @@ mod rank;
 mod render;
 mod support;
 
-use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router};
+use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
 use serde_json::Value;
 
 use crate::{
     Around, Backend, Dialect, Memo, Objects, Rendered, Split, Unknown, Verdict,
     backends::{Shape, one_by_default},
     dialect::{MILLIONTH, Tagging},
+    istio,
     line::{Flow, Line},
     policy,
     traefik::services,
@@ -28,15 +30,16 @@ pub enum Gateway {
 const WRITES: &str = "Your route; with `canaryRoute`, an overlay";
 const SPECIFIED: Dialect = Dialect { finest_mirror: Some(MILLIONTH), ..Dialect::usual(Router::GatewayApi, WRITES) };
 const TRAEFIK: Dialect = Dialect { starves: true, carried_traffic: true, ..Dialect::usual(Router::Traefik, WRITES) };
+const ENVOY_GATEWAY: Dialect = Dialect { router: Router::EnvoyGateway, ..SPECIFIED };
 const LINKERD: Dialect = Dialect::usual(Router::Linkerd, WRITES);
 
 const BACKENDS: Shape = Shape {
     list: "backendRefs",
     name: &["name"],
-    is_local: |backend, namespace| {
-        backend["kind"].text_or(&Kind::SERVICE.name) == Kind::SERVICE.name
-            && ["", "core"].contains(&backend["group"].text())
-            && backend["namespace"].text_or(namespace) == namespace
+    namespace: |backend, own| {
+        let is_service = backend["kind"].text_or(&Kind::SERVICE.name) == Kind::SERVICE.name
+            && ["", "core"].contains(&backend["group"].text());
+        is_service.then(|| backend["namespace"].text_or(own).to_owned())
     },
     weight: one_by_default,
     largest_weight: 1_000_000,
@@ -54,8 +57,8 @@ impl Backend for Gateway {
 
     fn dialects(&self) -> &'static [Dialect] {
         match self {
-            Self::Http => &[SPECIFIED, Dialect { finest_mirror: Some(MILLIONTH), ..TRAEFIK }, LINKERD],
-            Self::Grpc => &[SPECIFIED, Dialect { tags: Tagging::ByMatch, ..TRAEFIK }, LINKERD],
+            Self::Http => &[SPECIFIED, ENVOY_GATEWAY, Dialect { finest_mirror: Some(MILLIONTH), ..TRAEFIK }, LINKERD],
+            Self::Grpc => &[SPECIFIED, ENVOY_GATEWAY, Dialect { tags: Tagging::ByMatch, ..TRAEFIK }, LINKERD],
         }
     }
 
@@ -72,6 +75,14 @@ impl Backend for Gateway {
         parents::of(route).iter().flat_map(|parent| parent.hosts(route)).collect()
     }
 
+    fn services(&self, route: &Value) -> Vec<Key> {
+        BACKENDS.services(&route.key().namespace, rules(route))
+    }
+
+    fn may_reach(&self, route: &Value, service: &Key, objects: &dyn Objects) -> bool {
+        !grants::is_needed(route, service) || grants::allow(route, service, objects)
+    }
+
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
         let namespace = route.key().namespace;
         let is_covered =
@@ -82,6 +93,9 @@ impl Backend for Gateway {
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
         let covered: Vec<&Value> =
             self.covered(split, route).into_iter().filter_map(|at| rules(route).get(at)).collect();
+        if parents::of(route).iter().all(parents::Parent::is_service) {
+            istio::check_waypoint(split, route, around)?;
+        }
         support::check(*self, split, route, &covered, around)?;
         policy::check(split, route, &Vec::from_iter(covered.iter().filter_map(|rule| rule["name"].as_str())), around)
     }
@@ -94,9 +108,11 @@ impl Backend for Gateway {
         BACKENDS.strip(split, memo, route.pointer_mut("/spec/rules"));
     }
 
-    fn companions(&self, split: &Split, route: &Value, _: &Around<'_>) -> Vec<Value> {
+    fn companions(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
         let needed = split.routers.contains(&Router::Traefik) && split.mirrors().next().is_some();
-        if needed { mirror::probe(split, route) } else { Vec::new() }
+        let mut companions = if needed { mirror::probe(split, route) } else { Vec::new() };
+        companions.extend(grants::for_canary(split, route, around));
+        companions
     }
 
     fn lines(&self, router: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {

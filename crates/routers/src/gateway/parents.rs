@@ -50,6 +50,7 @@ impl<'a> Parent<'a> {
         let on_linkerd = by_habit || reports().any(|report| report["controllerName"] == LINKERD);
         Ok(match class["spec"]["controllerName"].text() {
             gateway::TRAEFIK => Router::Traefik,
+            gateway::ENVOY_GATEWAY => Router::EnvoyGateway,
             _ if self.is_service() && on_linkerd => Router::Linkerd,
             _ => Router::GatewayApi,
         })

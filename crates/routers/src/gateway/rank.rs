@@ -1,4 +1,4 @@
-//! Precedence: the specification's, and Traefik's arithmetic.
+//! Precedence: the specification's, and where routers depart from it.
 
 use std::cmp::Reverse;
 
@@ -85,7 +85,16 @@ pub fn points(kind: Gateway, router: Router, conditions: &[Condition]) -> Vec<i6
                 Some(Test::Regex(regex)) => (1, regex.source.len()),
                 other => (0, other.map_or(0, |prefix| prefix.text().trim_end_matches('/').len())),
             };
-            vec![sort, length, method, headers().count(), queries]
+            if router == Router::EnvoyGateway {
+                // To it a method is the header `:method`, and among as many conditions the exact ones win.
+                let is_exact = |one: &&Condition| matches!(one.test, Test::Exact(_));
+                let exact_queries =
+                    conditions.iter().filter(is_exact).filter(|one| matches!(one.subject, Subject::Query(_)));
+                let (all, exact) = (headers().count() + method, headers().filter(is_exact).count() + method);
+                vec![sort, length, all, exact, queries, exact_queries.count()]
+            } else {
+                vec![sort, length, method, headers().count(), queries]
+            }
         }
         (Gateway::Grpc, _) => vec![service.map_or(0, str::len), call.map_or(0, str::len), headers().count()],
     };

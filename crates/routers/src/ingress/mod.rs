@@ -1,6 +1,7 @@
 //! Ingress, on the routers that take a second, annotated Ingress for the canary. The user's is never written.
 
 mod annotations;
+mod bypass;
 mod paths;
 mod render;
 
@@ -97,9 +98,15 @@ impl Backend for Ingress {
         paths(route).iter().map(|path| path.host.unwrap_or(hosts::ANY).to_owned()).collect()
     }
 
+    fn services(&self, route: &Value) -> Vec<Key> {
+        let default = route["spec"]["defaultBackend"]["service"]["name"].as_str();
+        let names = paths(route).into_iter().map(|path| path.service()).chain(default);
+        names.map(|name| route.key().sibling(name)).collect()
+    }
+
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
         let own = paths(route).into_iter().enumerate().filter(|(_, path)| is_service(path, split));
-        own.filter(|_| !annotations::is_canary(route)).map(|(index, _)| index).collect()
+        own.filter(|_| !annotations::is_canary(route) && split.namespace.is_none()).map(|(index, _)| index).collect()
     }
 
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
@@ -129,6 +136,7 @@ impl Backend for Ingress {
             let remedy = format!("annotate it with `affinity: cookie` and `session-cookie-name: {name}`");
             return Err(Invalid::new("a canary has the affinity of your own Ingress", remedy));
         }
+        bypass::check(split, route, around)?;
         annotations::matching(route).map_or(Ok(()), |annotation| {
             Err(Invalid::new(format!("a canary's match would replace `{annotation}`"), "use an HTTPRoute"))
         })

@@ -2,7 +2,7 @@
 
 use laneway_api::{json::Json, rollout::Router};
 use laneway_core::hosts;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::annotations;
 use crate::{
@@ -16,21 +16,43 @@ pub const WEIGHT: usize = 0;
 
 pub struct Path<'a> {
     pub host: Option<&'a str>,
-    pub written: &'a Value,
+    /// Null for the default backend.
+    written: &'a Value,
+    backend: &'a Value,
+}
+
+/// The default backend of an Ingress without rules is the server of last resort, as the path `/` of any host is.
+pub fn has_only_default_backend(ingress: &Value) -> bool {
+    ingress["spec"]["rules"].items().is_empty() && ingress["spec"]["defaultBackend"].is_object()
 }
 
 pub fn paths(ingress: &Value) -> Vec<Path<'_>> {
+    if has_only_default_backend(ingress) {
+        return vec![Path { host: None, written: &Value::Null, backend: &ingress["spec"]["defaultBackend"] }];
+    }
     let rules = ingress["spec"]["rules"].items().iter();
     rules
         .flat_map(|rule| {
-            rule["http"]["paths"].items().iter().map(|written| Path { host: rule["host"].as_str(), written })
+            rule["http"]["paths"].items().iter().map(|written| Path {
+                host: rule["host"].as_str(),
+                written,
+                backend: &written["backend"],
+            })
         })
         .collect()
 }
 
 impl<'a> Path<'a> {
     pub fn backend(&self) -> &'a Value {
-        &self.written["backend"]["service"]
+        &self.backend["service"]
+    }
+
+    /// The same path, leading to another Service.
+    pub fn leading_to(&self, service: &str) -> Value {
+        let of_default = || json!({"path": "/", "pathType": "Prefix", "backend": self.backend});
+        let mut written = if self.written.is_null() { of_default() } else { self.written.clone() };
+        written.put(&["backend", "service", "name"], service);
+        written
     }
 
     pub fn service(&self) -> &'a str {
@@ -42,7 +64,9 @@ impl<'a> Path<'a> {
     }
 
     pub fn is_at(&self, other: &Path<'_>) -> bool {
-        self.host == other.host && self.text() == other.text() && self.written["pathType"] == other.written["pathType"]
+        self.host == other.host
+            && self.text() == other.text()
+            && self.written["pathType"].text_or("Prefix") == other.written["pathType"].text_or("Prefix")
     }
 
     fn test(&self, router: Router, ingress: &Value) -> Test {

@@ -89,8 +89,8 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
 fn canary_of(split: &Split, route: &Value, covered: &[usize], suffix: &str, own: Labels) -> Value {
     let mut rules: Vec<Value> = Vec::new();
     for (_, path) in paths(route).iter().enumerate().filter(|(index, _)| covered.contains(index)) {
-        let mut written = path.written.clone();
-        written.put(&["backend", "service", "name"], split.canary.as_str());
+        // A canary's `defaultBackend` would take a share of every path that has no host, whatever its Service.
+        let written = path.leading_to(&split.canary);
         let same_host = rules.pop_if(|last| last["host"].as_str() == path.host);
         let mut rule = same_host.unwrap_or_else(|| path.host.map_or(json!({}), |host| json!({"host": host})));
         rule.put(&["http", "paths"], [rule["http"]["paths"].items(), &[written]].concat());
@@ -101,8 +101,10 @@ fn canary_of(split: &Split, route: &Value, covered: &[usize], suffix: &str, own:
     let mut ingress =
         object(&Kind::INGRESS, &route.key().sibling(&(split.name_beside(&route.key().name) + suffix)), spec);
     // The routers need some of the user's annotations to pair the two. A snippet would be written into their server twice.
-    let shared =
-        annotations::all(route).filter(|(short, ..)| !short.starts_with("canary") && !short.ends_with("-snippet"));
+    // With `affinity-canary-behavior: legacy`, the canary would not keep its users.
+    let shared = annotations::all(route).filter(|(short, ..)| {
+        !short.starts_with("canary") && !short.ends_with("-snippet") && short != "affinity-canary-behavior"
+    });
     let annotations = Labels::from_iter(shared.map(|(_, name, value)| (name, value)).chain(own));
     ingress.put(&["metadata", "annotations"], json!(annotations));
     ingress

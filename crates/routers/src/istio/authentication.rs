@@ -181,6 +181,7 @@ fn jwt_rule(issuer: &Issuer, keys: KeySet) -> Value {
     let locations = || issuer.token_locations.iter();
     let header = |at: &Location| Some(tidy(json!({"name": at.header.as_ref()?, "prefix": at.prefix})));
     let usual = issuer.token_locations.is_empty().then(|| json!({"name": "Authorization", "prefix": "Bearer "}));
+    let needs_scp = issuer.required_claims.iter().any(|required| required.claim.to_string() == "scp");
     tidy(json!({
         "issuer": issuer.issuer,
         "audiences": issuer.audiences,
@@ -189,6 +190,8 @@ fn jwt_rule(issuer: &Issuer, keys: KeySet) -> Value {
         "fromHeaders": Vec::from_iter(locations().filter_map(header).chain(usual)),
         "fromParams": Vec::from_iter(locations().filter_map(|at| at.query_param.as_ref())),
         "fromCookies": Vec::from_iter(locations().filter_map(|at| at.cookie.as_ref())),
+        // Of its own accord Istio splits only `scope` and `permission`.
+        "spaceDelimitedClaims": Vec::from_iter(needs_scp.then_some("scp")),
         "outputClaimToHeaders": issuer.claims_to_headers,
     }))
 }

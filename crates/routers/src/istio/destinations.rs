@@ -1,30 +1,28 @@
 //! The Service's DestinationRules, which go by its name and so would miss the canary.
 
-use laneway_api::{json::Json, kind::Kind, problem::Invalid};
+use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
 use serde_json::Value;
 
 use super::host_of;
 use crate::{Objects, Split, backends::renamed, lay::object, line::full_name};
 
-fn of_service(split: &Split, namespace: &str, objects: &dyn Objects) -> Vec<Value> {
-    let host = [full_name(&split.service, namespace)];
+pub fn of_service(service: &Key, objects: &dyn Objects) -> Vec<Value> {
+    let host = [full_name(&service.name, &service.namespace)];
     objects.on_hosts(&Kind::DESTINATION_RULE, &host).into_iter().filter(|rule| host_of(rule) == host[0]).collect()
 }
 
 /// A standing split has no canary to carry them to.
 pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
-    let namespace = route.key().namespace;
+    let service = split.service_key(&route.key().namespace);
+    let namespace = &service.namespace;
     if !split.parts.is_empty() {
         return Ok(());
     }
-    of_service(split, &namespace, objects).iter().find(|rule| rule.key().namespace != namespace).map_or(
-        Ok(()),
-        |rule| {
-            let message =
-                format!("{} is for the Service, and cannot be carried to the canary from another namespace", rule.id());
-            Err(Invalid::new(message, format!("move it to `{namespace}`, or give it a wildcard `host`")))
-        },
-    )
+    of_service(&service, objects).iter().find(|rule| rule.key().namespace != *namespace).map_or(Ok(()), |rule| {
+        let message =
+            format!("{} is for the Service, and cannot be carried to the canary from another namespace", rule.id());
+        Err(Invalid::new(message, format!("move it to `{namespace}`, or give it a wildcard `host`")))
+    })
 }
 
 /// A subset keeps its name and policy. It loses its labels, if the canary's Service has chosen the pods already.
@@ -36,6 +34,6 @@ pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Vec<Va
         subsets.filter(|_| !split.same_pods).for_each(|subset| _ = subset.remove(&["labels"]));
         object(&Kind::DESTINATION_RULE, &rule.key().sibling(&split.name_beside(&rule.key().name)), spec)
     };
-    let rules = of_service(split, &route.key().namespace, objects);
+    let rules = of_service(&split.service_key(&route.key().namespace), objects);
     rules.iter().filter(|_| !split.canary.is_empty()).map(copy).collect()
 }

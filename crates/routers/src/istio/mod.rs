@@ -1,18 +1,22 @@
 //! Istio's VirtualService. A second one cannot outrank the user's, so generated routes go into it, above theirs.
 
+mod ambient;
 mod authentication;
 mod delegation;
 mod destinations;
 mod matches;
 mod render;
 mod standing;
+mod subsets;
 
 use std::cmp::Reverse;
 
+pub use ambient::{Mesh, check_waypoint};
 pub use authentication::{Guarded, SECURITY_KINDS};
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
 use serde_json::Value;
 pub use standing::{Part, mesh_routes, plain_route};
+pub use subsets::{Subset, subsets_of, subsets_used};
 
 use crate::{
     Around, Backend, Dialect, Memo, Objects, Rendered, Split,
@@ -29,9 +33,10 @@ const MESH: &str = "mesh";
 const DESTINATIONS: Shape = Shape {
     list: "route",
     name: &["destination", "host"],
-    is_local: |backend, namespace| {
-        let host = backend["destination"]["host"].text();
-        in_full(host, namespace) == full_name(service_in(host), namespace)
+    namespace: |backend, own| {
+        let host = in_full(backend["destination"]["host"].text(), own);
+        let namespace = host.split('.').nth(1)?;
+        (host == full_name(service_in(&host), namespace)).then(|| namespace.to_owned())
     },
     // A lone destination gets everything, whatever its weight.
     weight: |backend, among| if among == 1 { 1 } else { backend["weight"].as_u64().unwrap_or(0) },
@@ -129,6 +134,10 @@ impl Backend for VirtualService {
         Some(hosts(route)).filter(|own| !own.is_empty()).unwrap_or_else(|| vec![laneway_core::hosts::ANY.to_owned()])
     }
 
+    fn services(&self, route: &Value) -> Vec<Key> {
+        DESTINATIONS.services(&route.key().namespace, rules(route))
+    }
+
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
         let namespace = route.key().namespace;
         let is_covered = |rule: &Value| {
@@ -140,6 +149,9 @@ impl Backend for VirtualService {
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
         check_templates(split, &["match", "route", "delegate", "redirect", "directResponse"])?;
         destinations::check(split, route, around)?;
+        if gateways(route) == [MESH] && !hosts(route).is_empty() || !split.callers.is_empty() {
+            check_waypoint(split, route, around)?;
+        }
         let others = around.on_hosts(&self.kind(), &crate::hosts_of(&self.kind(), route));
         let visible = Vec::from_iter(others.iter().filter(|other| is_exported_to(other, &route.key().namespace)));
         // A standing split is for the Service's own name alone.

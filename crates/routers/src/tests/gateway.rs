@@ -64,11 +64,28 @@ fn an_overlay_that_would_shadow_a_rule_or_escape_a_policy_is_refused() {
 }
 
 #[test]
-fn a_policy_on_the_service_would_miss_the_canary() {
+fn a_policy_on_the_service_is_copied_for_the_canary() {
     let policy =
         yaml("{kind: BackendTLSPolicy, metadata: {name: tls}, spec: {targetRefs: [{kind: Service, name: shop}]}}");
     let weights = split(Router::GatewayApi, vec![yaml("{canary: 10, weighted: true}")]);
-    assert_refused(&weights, &route("shop", yaml(PLAIN)), &[policy], "the canary's own Service");
+    let copied = copy_for(&policy, "shop", "shop-2").unwrap();
+    assert_eq!(copied["spec"], json!({"targetRefs": [{"kind": "Service", "name": "shop-2"}]}));
+    assert_eq!(copy_for(&policy, "cart", "cart-2"), None);
+    assert!(laid(&weights, &route("shop", yaml(PLAIN)), &[policy]).is_ok());
+
+    let target = |name: &str| json!({"group": "", "kind": "Service", "name": name});
+    let spec = |name: &str| json!({"default": {"iap": {"enabled": true}}, "targetRef": target(name)});
+    let on_gke = json!({"kind": "GCPBackendPolicy", "metadata": {"name": "iap"}, "spec": spec("shop")});
+    assert_eq!(copy_for(&on_gke, "shop", "shop-2").unwrap()["spec"], spec("shop-2"));
+}
+
+#[test]
+fn envoy_gateway_ranks_a_method_as_one_more_header() {
+    let testers = |router| split(router, vec![yaml(TESTERS)]);
+    let reads = "{matches: [{method: GET}], backendRefs: [{name: cart}]}";
+    let own = route("shop", yaml(&format!("[{{backendRefs: [{{name: shop}}]}}, {reads}]")));
+    assert!(laid(&testers(Router::GatewayApi), &own, &[]).is_ok());
+    assert_refused(&testers(Router::EnvoyGateway), &own, &[], "would take requests from rule 2");
 }
 
 #[test]

@@ -268,3 +268,104 @@ fn traefik_refuses_what_it_would_not_match_tag_or_read() {
     assert_refused(&weights, &beside("Host(`a`) && Headers(`x`,`1`)"), &[], "another rule syntax");
     assert!(laid(&weights, &beside("Host(`a`) && Path(`/x`)"), &[]).is_ok());
 }
+
+fn annotated(mut ingress: Value, annotations: &[(&str, &str)]) -> Value {
+    for (name, value) in annotations {
+        ingress.put(&["metadata", "annotations", &format!("nginx.ingress.kubernetes.io/{name}")], *value);
+    }
+    ingress
+}
+
+#[test]
+fn ingress_nginx_refuses_what_it_would_not_split_as_stated() {
+    let own = |annotations: &[(&str, &str)]| annotated(ingress("shop", "a.test", &[("/", "shop")]), annotations);
+    let (weights, testers) = (split(Router::Nginx, vec![yaml(WEIGHTS)]), split(Router::Nginx, vec![yaml(TESTERS)]));
+    assert_refused(&weights, &own(&[("ssl-passthrough", "true")]), &[], "every connection to stable");
+    let hashed = ("upstream-hash-by", "$request_uri");
+    assert!(laid(&weights, &own(&[hashed]), &[]).is_ok());
+    assert_refused(&weights, &own(&[hashed, ("upstream-hash-by-subset", "true")]), &[], "does not notice a canary");
+
+    let loyal = own(&[("affinity", "cookie"), ("affinity-canary-behavior", "legacy")]);
+    assert_refused(&weights, &loyal, &[], "`sticky: {cookie: INGRESSCOOKIE}`");
+    let sticky = |split: Split| Split { affinity: Some(yaml("{by: {cookie: INGRESSCOOKIE}, salt: a}")), ..split };
+    assert_refused(&sticky(testers), &loyal, &[], "whatever a header route says");
+    assert!(!laid(&sticky(weights), &loyal, &[]).unwrap().generated[0].to_string().contains("legacy"));
+}
+
+#[test]
+fn a_default_backend_gets_a_canary_for_its_own_path_alone() {
+    let own = written(&Kind::INGRESS, "shop", "{defaultBackend: {service: {name: shop, port: {number: 80}}}}");
+    let canary =
+        laid(&split(Router::Nginx, vec![yaml(WEIGHTS), yaml(TESTERS)]), &own, &[]).unwrap().generated.remove(0);
+    let path = "{path: /, pathType: Prefix, backend: {service: {name: shop-2, port: {number: 80}}}}";
+    assert_eq!(canary["spec"], yaml::<Value>(&format!("{{rules: [{{http: {{paths: [{path}]}}}}]}}")));
+    assert_refused(&split(Router::Higress, vec![yaml(WEIGHTS)]), &own, &[], "write it as a rule");
+}
+
+#[test]
+fn no_canary_escapes_a_higress_plugin() {
+    let own = ingress("shop", "a.test", &[("/", "shop")]);
+    let bound =
+        |rule: &str| [written(&Kind::HIGRESS_PLUGIN, "higress-system/key-auth", &format!("{{matchRules: [{rule}]}}"))];
+    let (weights, testers) = (split(Router::Higress, vec![yaml(WEIGHTS)]), split(Router::Higress, vec![yaml(TESTERS)]));
+    assert_refused(&testers, &own, &bound("{ingress: [default/shop]}"), "a header route would escape it");
+    assert!(laid(&weights, &own, &bound("{ingress: [default/shop]}")).is_ok());
+    assert_refused(&weights, &own, &bound("{service: [shop.default.svc.cluster.local]}"), "bind it by `domain`");
+    for harmless in ["{domain: [a.test]}", "{ingress: [shop]}", "{ingress: [default/shop], configDisable: true}"] {
+        assert!(laid(&testers, &own, &bound(harmless)).is_ok(), "{harmless}");
+    }
+}
+
+#[test]
+fn emissary_gets_no_expression_that_would_freeze_it() {
+    let own = written(&Kind::MAPPING, "shop", "{prefix: /a/, service: shop}");
+    let matching = |pattern: &str| {
+        let header = json!({"name": "x-a", "type": "RegularExpression", "value": pattern});
+        split(Router::Emissary, vec![yaml(&format!("{{name: t, canary: 100, matches: [{{headers: [{header}]}}]}}"))])
+    };
+    assert_refused(&matching("[a-z0-9-]{1,63}"), &own, &[], "an RE2 program size of 200");
+    assert!(laid(&matching("[a-z0-9-]+"), &own, &[]).is_ok());
+}
+
+#[test]
+fn a_route_within_an_ambient_mesh_needs_a_waypoint() {
+    let own =
+        written(&Kind::VIRTUAL_SERVICE, "shop", "{hosts: [shop], http: [{route: [{destination: {host: shop}}]}]}");
+    let weights = split(Router::Istio, vec![yaml(WEIGHTS)]);
+    let labels = json!({"istio.io/dataplane-mode": "ambient"});
+    let mut namespace = json!({"kind": "Namespace", "metadata": {"name": "default", "labels": labels}});
+    assert_refused(&weights, &own, std::slice::from_ref(&namespace), "only a waypoint follows routes");
+    namespace.put(&["metadata", "labels", "istio.io/use-waypoint"], "waypoint");
+    assert!(laid(&weights, &own, &[namespace]).is_ok());
+}
+
+#[test]
+fn only_a_workloads_own_subset_is_divided_and_it_is_put_back_in_its_place() {
+    let to = |subset: &str, weight: u32| json!({"destination": {"host": "shop", "subset": subset}, "weight": weight});
+    let spec = json!({"hosts": ["shop"], "http": [{"route": [to("v1", 70), to("v2", 30)]}]});
+    let (own, backend) = (object(&Kind::VIRTUAL_SERVICE, &Key::from("shop".to_owned()), spec), &istio::VirtualService);
+    for share in [10, 100] {
+        let weights = split(Router::Istio, vec![yaml(&format!("{{canary: {share}, weighted: true}}"))]);
+        let weights = Split { subsets: Some(vec!["v2".into()]), in_place: true, ..weights };
+        let (mut edited, memo) = laid(&weights, &own, &[]).unwrap().edited.unwrap();
+        let parts = edited["spec"]["http"][0]["route"].items();
+        let total: f64 = parts.iter().map(|part| part["weight"].as_f64().unwrap()).sum();
+        let [canary] = Vec::from_iter(parts.iter().filter(|part| part["destination"]["host"] == "shop-2"))[..] else {
+            panic!("{edited}")
+        };
+        assert!((canary["weight"].as_f64().unwrap() / total - 0.003 * f64::from(share)).abs() < 1e-9);
+        backend.strip(&weights, &memo, &mut edited);
+        assert_eq!(edited, own);
+    }
+}
+
+#[test]
+fn istio_is_told_that_scp_is_a_list() {
+    let spec = yaml(
+        "{targetRefs: [], jwt: [{issuer: a, jwks: {inline: ''}, requiredClaims: [{claim: scp, values: [read]}]}]}",
+    );
+    let key = r#"{"keys": [{"kty": "OKP", "crv": "Ed25519", "x": "11qYAYKxCrfVS_7TyWQHOg7hcvPapiMlrwIaaPcHURo"}]}"#;
+    let pods = Guarded { selector: yaml("{app: shop}"), ports: vec![80], is_narrowed: false, api: None };
+    let specs = pods.render(&spec, |_| key.parse().unwrap()).unwrap();
+    assert_eq!(specs[0].1["jwtRules"][0]["spaceDelimitedClaims"], json!(["scp"]));
+}

@@ -55,6 +55,10 @@ impl Backend for IngressRoute {
         alternatives.map(|one| one.into_iter().find_map(named).unwrap_or_else(|| hosts::ANY.to_owned())).collect()
     }
 
+    fn services(&self, route: &Value) -> Vec<laneway_api::meta::Key> {
+        SERVICES.services(&route.key().namespace, rules(route))
+    }
+
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
         let is_covered = |rule: &Value| !SERVICES.serving(split, &route.key().namespace, rule).is_empty();
         rules(route).iter().enumerate().filter(|(_, rule)| is_covered(rule)).map(|(index, _)| index).collect()

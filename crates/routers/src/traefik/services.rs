@@ -17,9 +17,9 @@ use crate::{
 pub const SERVICES: Shape = Shape {
     list: "services",
     name: &["name"],
-    is_local: |backend, namespace| {
-        backend["kind"].text_or(&Kind::SERVICE.name) == Kind::SERVICE.name
-            && backend["namespace"].text_or(namespace) == namespace
+    namespace: |backend, own| {
+        let is_service = backend["kind"].text_or(&Kind::SERVICE.name) == Kind::SERVICE.name;
+        is_service.then(|| backend["namespace"].text_or(own).to_owned())
     },
     weight: |backend, among| if among == 1 { 1 } else { one_by_default(backend, among) },
     largest_weight: 1_000_000_000,

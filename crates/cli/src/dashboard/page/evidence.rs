@@ -70,6 +70,7 @@ fn check(state: &CheckState) -> Markup {
         Some(Finding::Pass) => ("good", "Pass"),
         Some(Finding::Counted) => ("good", "Counted"),
         Some(Finding::Breach) => ("bad", "Breach"),
+        Some(Finding::Early) => ("waiting", "Too early"),
         Some(Finding::NoData) => ("waiting", "No data"),
     };
     html! {

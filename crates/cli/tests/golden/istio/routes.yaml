@@ -23,4 +23,4 @@ metadata: {name: shop}
 spec:
   host: shop
   trafficPolicy: {tls: {mode: ISTIO_MUTUAL}}
-  subsets: [{name: main, labels: {tier: main}, trafficPolicy: {loadBalancer: {simple: LEAST_REQUEST}}}]
+  subsets: [{name: main, labels: {app: shop}, trafficPolicy: {loadBalancer: {simple: LEAST_REQUEST}}}]

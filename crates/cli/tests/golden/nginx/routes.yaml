@@ -9,8 +9,7 @@ kind: Ingress
 metadata:
   name: shop
   annotations:
-    nginx.ingress.kubernetes.io/affinity: cookie
-    nginx.ingress.kubernetes.io/session-cookie-name: release
+    nginx.ingress.kubernetes.io/proxy-body-size: 8m
     cert-manager.io/issuer: mine
 spec:
   ingressClassName: nginx

@@ -200,6 +200,12 @@ impl Site {
         self.up = Some(up);
     }
 
+    /// `kill -STOP`.
+    pub fn freeze(&self) {
+        let id = self.up.as_ref().unwrap().id().to_string();
+        assert!(Command::new("sh").args(["-c", "kill -STOP $0", &id]).status().unwrap().success());
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         let mut up = self.up.take().unwrap();

@@ -233,12 +233,12 @@ impl Topology {
             scope.listener.is_none() && sortings.iter().any(|one| one.rejects || !one.effects.is_empty());
         let odd = is_open_to_spelling.then(|| (within.with(PathRule::Odd), screen.refusing(Refusal::Ambiguous)));
         let each = odd.into_iter().chain(ways).flat_map(|(conditions, own)| {
-            // Some servers drop `;…` from a segment, and would take `/open/..;/secret` for another operation.
+            // Some servers drop `;…` from a segment, or decode `%2F`, and would so find another operation.
             let lenient = own
                 .tokens
                 .iter()
                 .any(|demand| demand.is_optional)
-                .then(|| (conditions.with(PathRule::Plain), own.clone()));
+                .then(|| (conditions.with(PathRule::Plain).with(PathRule::NoEncodedSlash), own.clone()));
             let tokens = own.tokens.iter().map(|demand| Demand { is_optional: false, ..demand.clone() }).collect();
             lenient.into_iter().chain([(conditions, Screen { tokens, ..own })])
         });

@@ -1,0 +1,61 @@
+//! Paths with `%2F` or `%5C` pass unchanged, and a backend may decode them. These are the ones that are refused, because
+//! decoding would make them the path of a route with other policies.
+
+use std::collections::BTreeSet;
+
+use laneway_api::operations::Template;
+
+use super::Screen;
+use crate::{
+    conditions::{Conditions, Path, PathRule},
+    operations::lots,
+};
+
+/// What a request must pass, without what only describes it.
+fn demands(screen: &Screen) -> impl PartialEq {
+    (&screen.refusal, &screen.certificate, &screen.tokens, &screen.limits)
+}
+
+/// The conditions of the requests to refuse, ahead of these routes.
+pub fn ambiguous_paths<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a Screen)>) -> Vec<Conditions> {
+    let routes = Vec::from_iter(routes);
+    if routes.windows(2).all(|pair| demands(pair[0].1) == demands(pair[1].1)) {
+        return Vec::new();
+    }
+    let encoded = Conditions::default().with(PathRule::EncodedSlash);
+    let (open, mut guarded) = (Screen::default(), BTreeSet::new());
+    for (conditions, screen) in routes {
+        // What a regular expression would make of the decoded path cannot be put as a condition.
+        if conditions.pattern.is_some() {
+            return vec![encoded];
+        }
+        if demands(screen) == demands(&open) {
+            continue;
+        }
+        let path = match &conditions.path {
+            Path::Prefix(stem) if stem.is_empty() => Ok(Template::any()),
+            Path::Prefix(stem) => Template::prefix(stem),
+            Path::Exact(path) => Template::exact(path),
+        };
+        let Ok(path) = path else { return vec![encoded] };
+        guarded.insert(path);
+        for rule in &conditions.rules {
+            if let PathRule::Among(operations) = rule {
+                guarded.extend(operations.iter().cloned());
+            }
+        }
+    }
+    guarded.remove(&Template::any());
+    // One that a path matches as it is must not vouch for another that it matches only when decoded.
+    let mut groups: Vec<Vec<Template>> = Vec::new();
+    for template in guarded {
+        let depth = |one: &Template| (one.is_prefix(), one.segments().len());
+        match groups.iter_mut().find(|group| depth(&group[0]) == depth(&template)) {
+            Some(group) => group.push(template),
+            None => groups.push(vec![template]),
+        }
+    }
+    let only_when_decoded =
+        |some: &[Template]| encoded.with(PathRule::AmongWhenDecoded(some.into())).with(PathRule::Outside(some.into()));
+    groups.iter().flat_map(|group| lots(group)).map(only_when_decoded).collect()
+}

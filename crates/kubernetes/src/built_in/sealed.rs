@@ -1,0 +1,86 @@
+//! The last good certificates and keys, for the next leader. They come from Secrets, so they are stored encrypted, under
+//! a key that only Laneway's own Secret gives.
+
+use std::collections::BTreeMap;
+
+use aws_lc_rs::{
+    aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey},
+    hmac,
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use laneway_api::{json::Json, kind::Kind, meta::Key};
+use laneway_core::digest::digest;
+use laneway_routers::Objects;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::versions::map_for;
+use crate::{
+    names,
+    store::{Reader, Term},
+    write::Write,
+};
+
+pub struct Sealer(RandomizedNonceKey);
+
+/// The ConfigMap for what `source` names.
+pub fn sealed_key(namespace: &str, source: &impl Serialize) -> Key {
+    Key::new(namespace, format!("laneway-sealed-{}", digest(source)))
+}
+
+impl Sealer {
+    pub fn new(secret: &[u8]) -> Option<Self> {
+        let key = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), b"sealed ConfigMaps");
+        RandomizedNonceKey::new(&AES_256_GCM, key.as_ref()).ok().map(Self)
+    }
+
+    /// The ConfigMap's name is part of the seal, so a copy elsewhere does not open.
+    fn seal(&self, key: &Key, text: &str) -> Option<String> {
+        let mut bytes = text.as_bytes().to_vec();
+        let nonce = self.0.seal_in_place_append_tag(Aad::from(String::from(key.clone())), &mut bytes).ok()?;
+        Some(STANDARD.encode([nonce.as_ref().as_slice(), &bytes].concat()))
+    }
+
+    fn unseal(&self, map: &Value) -> Option<String> {
+        let mut bytes = STANDARD.decode(map["data"]["sealed"].text()).ok()?;
+        let (nonce, sealed) = bytes.split_at_mut_checked(NONCE_LEN)?;
+        let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
+        let text = self.0.open_in_place(nonce, Aad::from(String::from(map.key())), sealed).ok()?;
+        String::from_utf8(text.to_vec()).ok()
+    }
+
+    pub fn open(&self, reader: &Reader<'_>, key: &Key) -> Option<String> {
+        self.unseal(&reader.get(&Kind::CONFIG_MAP, key)?)
+    }
+
+    /// `wanted` has each text with the object that is to own it. A ConfigMap that has none there is left as it is.
+    pub fn writes(&self, reader: &Reader<'_>, mut wanted: BTreeMap<Key, Option<(&Value, String)>>) -> Vec<Write> {
+        let maps = reader.each(&Kind::CONFIG_MAP, None, Term::BuiltIn);
+        let mut writes = Vec::new();
+        for map in maps.filter(|map| map.label(names::GENERATED) == Some(names::SEALED)) {
+            match wanted.remove(&map.key()) {
+                None => writes.push(Write::delete(&map)),
+                Some(Some((_, text))) if self.unseal(&map).as_ref() != Some(&text) => {
+                    let sealed = self.seal(&map.key(), &text);
+                    writes.extend(sealed.map(|sealed| Write::patch(&map, json!({"data": {"sealed": sealed}}))));
+                }
+                Some(_) => {}
+            }
+        }
+        for (key, (owner, text)) in wanted.into_iter().filter_map(|(key, content)| Some((key, content?))) {
+            let data = self.seal(&key, &text).map(|sealed| json!({"sealed": sealed}));
+            writes.extend(data.map(|data| Write::Create(map_for(&key, owner, names::SEALED, data))));
+        }
+        writes
+    }
+}
+
+#[test]
+fn a_sealed_text_opens_only_where_it_was_put_and_with_its_key() {
+    let (sealer, key) = (Sealer::new(b"one").unwrap(), Key::new("shop", "a"));
+    let sealed = sealer.seal(&key, "PRIVATE KEY").unwrap();
+    let map = |namespace: &str| json!({"metadata": {"namespace": namespace, "name": "a"}, "data": {"sealed": sealed}});
+    assert_eq!(sealer.unseal(&map("shop")).as_deref(), Some("PRIVATE KEY"));
+    assert_eq!(sealer.unseal(&map("other")), None);
+    assert_eq!(Sealer::new(b"another").unwrap().unseal(&map("shop")), None);
+}

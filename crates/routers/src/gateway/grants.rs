@@ -1,0 +1,40 @@
+//! ReferenceGrants, without which a route may not name a Service of another namespace.
+
+use laneway_api::{json::Json, kind::Kind, meta::Key};
+use serde_json::{Value, json};
+
+use super::parents;
+use crate::{Objects, Split, lay::object};
+
+/// A mesh's routes need none.
+pub fn is_needed(route: &Value, service: &Key) -> bool {
+    route.key().namespace != service.namespace && !parents::of(route).iter().all(parents::Parent::is_service)
+}
+
+fn grantee(route: &Value) -> Value {
+    json!({"group": Kind::HTTP_ROUTE.group, "kind": route["kind"], "namespace": route.key().namespace})
+}
+
+pub fn allow(route: &Value, service: &Key, objects: &dyn Objects) -> bool {
+    let is_service = |to: &Value| {
+        to["group"].text().is_empty()
+            && to["kind"] == *Kind::SERVICE.name
+            && to["name"].text_or(&service.name) == service.name
+    };
+    objects.list(&Kind::GRANT, Some(&service.namespace)).iter().any(|grant| {
+        grant["spec"]["from"].items().contains(&grantee(route)) && grant["spec"]["to"].items().iter().any(is_service)
+    })
+}
+
+/// A grant that names the Service does not cover the canary's.
+pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Option<Value> {
+    let service = split.service_key(&route.key().namespace);
+    let canary = service.sibling(&split.canary);
+    if !is_needed(route, &service) || !allow(route, &service, objects) || allow(route, &canary, objects) {
+        return None;
+    }
+    let name = split.name_beside(&format!("{}-{}", route.key().namespace, route["kind"].text().to_lowercase()));
+    let spec =
+        json!({"from": [grantee(route)], "to": [{"group": "", "kind": Kind::SERVICE.name, "name": canary.name}]});
+    Some(object(&Kind::GRANT, &service.sibling(&name), spec))
+}

@@ -1,0 +1,77 @@
+//! What keeps a router from following a canary Ingress, and what a canary Ingress would escape.
+
+use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router};
+use serde_json::Value;
+
+use super::{annotations, paths::has_only_default_backend};
+use crate::{Objects, Split};
+
+pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
+    for &router in &split.routers {
+        if router != Router::Nginx && has_only_default_backend(route) {
+            let message = format!("{router} has no canary for a `defaultBackend`");
+            return Err(Invalid::new(message, "write it as a rule with the path `/`"));
+        }
+        if annotations::get(route, "ssl-passthrough") == Some("true") {
+            let message = format!("with `ssl-passthrough`, {router} sends every connection to stable");
+            return Err(Invalid::new(message, "end TLS at the Ingress, with `backend-protocol: HTTPS`"));
+        }
+        match router {
+            Router::Nginx => check_balancer(split, route)?,
+            Router::Higress | Router::Mse => check_plugins(split, route, objects)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn has_matches(split: &Split) -> bool {
+    split.effective().iter().any(|(_, entry)| !entry.matches.is_empty())
+}
+
+fn check_balancer(split: &Split, route: &Value) -> Result<(), Invalid> {
+    let is_hashed = annotations::get(route, "upstream-hash-by").is_some();
+    if is_hashed && annotations::get(route, "upstream-hash-by-subset") == Some("true") {
+        let message =
+            "with `upstream-hash-by-subset`, ingress-nginx does not notice a canary or a change of its weight";
+        return Err(Invalid::new(message, "remove that annotation; `upstream-hash-by` can stay"));
+    }
+    let Some(cookie) = annotations::session_cookie(route) else { return Ok(()) };
+    if has_matches(split) {
+        let message = "with `affinity: cookie`, ingress-nginx keeps a user on stable whatever a header route says";
+        return Err(Invalid::new(message, "release by `setWeight` alone, or remove the affinity"));
+    }
+    if split.affinity.is_none() && !split.effective().is_empty() {
+        let message = "with `affinity: cookie`, ingress-nginx applies a weight to new users only";
+        return Err(Invalid::new(
+            message,
+            format!("say so with `sticky: {{cookie: {cookie}}}`, or remove the affinity"),
+        ));
+    }
+    Ok(())
+}
+
+/// A canary that is matched is a route of its own name. One that is weighted stays in the user's.
+fn check_plugins(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
+    let key = route.key();
+    let (full_name, host) =
+        (format!("{}/{}", key.namespace, key.name), format!("{}.{}.svc.", split.service, key.namespace));
+    for plugin in objects.list(&Kind::HIGRESS_PLUGIN, None) {
+        // An Ingress in Higress's own namespace goes by its name alone.
+        let is_ingress =
+            |name: &Value| *name == full_name || *name == key.name && plugin.key().namespace == key.namespace;
+        for rule in plugin["spec"]["matchRules"].items().iter().filter(|rule| rule["configDisable"] != true) {
+            if has_matches(split) && rule["ingress"].items().iter().any(is_ingress) {
+                let message =
+                    format!("{} is bound to the Ingress by name, and a header route would escape it", plugin.id());
+                return Err(Invalid::new(message, "bind it by `domain`, or release by `setWeight` alone"));
+            }
+            if rule["service"].items().iter().any(|service| service.text().starts_with(&host)) {
+                let message =
+                    format!("{} is bound to the Service by name, and the canary would escape it", plugin.id());
+                return Err(Invalid::new(message, "bind it by `domain`"));
+            }
+        }
+    }
+    Ok(())
+}
