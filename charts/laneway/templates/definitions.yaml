@@ -56,8 +56,8 @@ spec:
                 properties:
                   compare:
                     description: >-
-                      Settings of the judge, which compares the canary's failures and latency with
-                      stable's.
+                      Settings of the judge, which compares the canary's errors, latency and pods
+                      with stable's.
                     nullable: true
                     properties:
                       maxEvidencePerSecond:
@@ -85,6 +85,13 @@ spec:
                             maxLength: 32
                             nullable: true
                             type: string
+                          operationLabel:
+                            description: >-
+                              The label of the requests' series that names their operation. Each operation is
+                              then judged too.
+                            maxLength: 256
+                            nullable: true
+                            type: string
                           preset:
                             description: The router whose own metrics are compared.
                             enum:
@@ -99,6 +106,12 @@ spec:
                             description: Instead of a preset, the series to compare.
                             nullable: true
                             properties:
+                              clientErrors:
+                                description: >-
+                                  Counters of the client errors; by default, those of `requests` whose status
+                                  label is a 4xx.
+                                nullable: true
+                                type: string
                               failures:
                                 description: Counters of those that failed.
                                 type: string
@@ -159,6 +172,13 @@ spec:
                         - address
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      rest:
+                        description: >-
+                          How long a canary that was withdrawn goes without traffic before it is tried
+                          again; 90s by default.
+                        maxLength: 32
+                        nullable: true
+                        type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   maxDuration:
@@ -217,6 +237,7 @@ spec:
                         enum:
                         - Started
                         - Waiting
+                        - Withdrawn
                         - Promoted
                         - Aborted
                         type: string
@@ -287,6 +308,39 @@ spec:
                       type: string
                     description: Labels to add or replace.
                     type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              postPromotion:
+                description: Goes on checking at 100% for a while, and keeps the old pods meanwhile.
+                nullable: true
+                properties:
+                  duration:
+                    description: How long it lasts at least; 5m by default.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                  templateRefs:
+                    description: The checks of these AnalysisTemplates.
+                    items:
+                      properties:
+                        args:
+                          additionalProperties:
+                            type: string
+                          description: Its arguments.
+                          type: object
+                        dryRun:
+                          description: Its checks are reported, never abort, and hold a gate for 10s at most.
+                          type: boolean
+                        name:
+                          description: An AnalysisTemplate in the Rollout's namespace.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 4
+                    type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               previewServiceRef:
@@ -362,8 +416,8 @@ spec:
                       properties:
                         compare:
                           description: >-
-                            Settings of the judge, which compares the canary's failures and latency with
-                            stable's.
+                            Settings of the judge, which compares the canary's errors, latency and pods
+                            with stable's.
                           nullable: true
                           properties:
                             maxEvidencePerSecond:
@@ -391,6 +445,13 @@ spec:
                                   maxLength: 32
                                   nullable: true
                                   type: string
+                                operationLabel:
+                                  description: >-
+                                    The label of the requests' series that names their operation. Each operation is
+                                    then judged too.
+                                  maxLength: 256
+                                  nullable: true
+                                  type: string
                                 preset:
                                   description: The router whose own metrics are compared.
                                   enum:
@@ -405,6 +466,12 @@ spec:
                                   description: Instead of a preset, the series to compare.
                                   nullable: true
                                   properties:
+                                    clientErrors:
+                                      description: >-
+                                        Counters of the client errors; by default, those of `requests` whose status
+                                        label is a 4xx.
+                                      nullable: true
+                                      type: string
                                     failures:
                                       description: Counters of those that failed.
                                       type: string
@@ -465,6 +532,13 @@ spec:
                               - address
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            rest:
+                              description: >-
+                                How long a canary that was withdrawn goes without traffic before it is tried
+                                again; 90s by default.
+                              maxLength: 32
+                              nullable: true
+                              type: string
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         maxDuration:
@@ -1378,12 +1452,46 @@ spec:
                       description: What the judge has seen.
                       nullable: true
                       properties:
+                        baseline:
+                          description: How stable did when it last had traffic.
+                          nullable: true
+                          properties:
+                            clientErrors:
+                              description: The part that were client errors.
+                              type: number
+                            failures:
+                              description: The part of its requests that failed.
+                              type: number
+                            latency:
+                              description: Its latency.
+                              items:
+                                description: The requests that took from `from` to `to` milliseconds.
+                                properties:
+                                  count:
+                                    description: Requests.
+                                    minimum: 0
+                                    type: integer
+                                  from:
+                                    description: The lower edge.
+                                    type: number
+                                  to:
+                                    description: The upper edge; the last bucket has none.
+                                    nullable: true
+                                    type: number
+                                required:
+                                - from
+                                - count
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         canaryRequests:
                           description: The canary's requests in this step.
                           minimum: 0
                           type: integer
-                        failures:
-                          description: Requests that failed.
+                        clientErrors:
+                          description: Requests that were refused as the client's fault.
                           properties:
                             canary:
                               description: What the canary showed in this step.
@@ -1399,6 +1507,50 @@ spec:
                               - bad
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            excess:
+                              description: What was seen since the canary began to look worse.
+                              nullable: true
+                              properties:
+                                canary:
+                                  description: The canary's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                since:
+                                  description: When that was.
+                                  type: string
+                                stable:
+                                  description: Stable's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fair:
+                              description: The bets that it is not much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
                             fine:
                               description: The bets that it is not worse.
                               items:
@@ -1436,6 +1588,167 @@ spec:
                               type: array
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        failures:
+                          description: Requests that failed.
+                          properties:
+                            canary:
+                              description: What the canary showed in this step.
+                              properties:
+                                bad:
+                                  description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                  type: number
+                                requests:
+                                  description: Requests compared.
+                                  type: number
+                              required:
+                              - requests
+                              - bad
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            excess:
+                              description: What was seen since the canary began to look worse.
+                              nullable: true
+                              properties:
+                                canary:
+                                  description: The canary's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                since:
+                                  description: When that was.
+                                  type: string
+                                stable:
+                                  description: Stable's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fair:
+                              description: The bets that it is not much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            fine:
+                              description: The bets that it is not worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            gross:
+                              description: The bets that it is much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            stable:
+                              description: What stable showed in the same seconds.
+                              properties:
+                                bad:
+                                  description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                  type: number
+                                requests:
+                                  description: Requests compared.
+                                  type: number
+                              required:
+                              - requests
+                              - bad
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            worse:
+                              description: The bets that the canary is worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        inRetest:
+                          description: Whether it has yet to pass the retest.
+                          type: boolean
+                        operations:
+                          description: The operations that look worst on the canary.
+                          items:
+                            description: One bet that an operation is far worse on the canary.
+                            properties:
+                              clientErrors:
+                                description: Whether the bet is on client errors, rather than on failures.
+                                type: boolean
+                              excess:
+                                description: What it has seen.
+                                properties:
+                                  canary:
+                                    description: The canary's.
+                                    properties:
+                                      bad:
+                                        description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                        type: number
+                                      requests:
+                                        description: Requests compared.
+                                        type: number
+                                    required:
+                                    - requests
+                                    - bad
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  since:
+                                    description: When that was.
+                                    type: string
+                                  stable:
+                                    description: Stable's.
+                                    properties:
+                                      bad:
+                                        description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                        type: number
+                                      requests:
+                                        description: Requests compared.
+                                        type: number
+                                    required:
+                                    - requests
+                                    - bad
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              name:
+                                description: The operation.
+                                type: string
+                              wealth:
+                                description: What the bet has grown to.
+                                type: number
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        rate:
+                          description: The requests of both versions in a second, lately.
+                          type: number
+                        sampledAt:
+                          description: When the last sample ended.
+                          nullable: true
+                          type: string
                         slowP50:
                           description: Requests slower than stable's median, with some tolerance.
                           properties:
@@ -1453,6 +1766,50 @@ spec:
                               - bad
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            excess:
+                              description: What was seen since the canary began to look worse.
+                              nullable: true
+                              properties:
+                                canary:
+                                  description: The canary's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                since:
+                                  description: When that was.
+                                  type: string
+                                stable:
+                                  description: Stable's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fair:
+                              description: The bets that it is not much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
                             fine:
                               description: The bets that it is not worse.
                               items:
@@ -1507,6 +1864,50 @@ spec:
                               - bad
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            excess:
+                              description: What was seen since the canary began to look worse.
+                              nullable: true
+                              properties:
+                                canary:
+                                  description: The canary's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                since:
+                                  description: When that was.
+                                  type: string
+                                stable:
+                                  description: Stable's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fair:
+                              description: The bets that it is not much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
                             fine:
                               description: The bets that it is not worse.
                               items:
@@ -1570,11 +1971,71 @@ spec:
                           description: Stable's weighted requests in this step.
                           minimum: 0
                           type: integer
+                        wasWithdrawn:
+                          description: Whether the canary has been withdrawn in this release.
+                          type: boolean
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     name:
                       description: The workload's name.
                       type: string
+                    podEvidence:
+                      description: What it has seen of the pods.
+                      nullable: true
+                      properties:
+                        canary:
+                          description: The canary's pods.
+                          properties:
+                            count:
+                              description: Faults within seconds of each other count as one.
+                              minimum: 0
+                              type: integer
+                            last:
+                              description: The latest.
+                              nullable: true
+                              properties:
+                                at:
+                                  description: When it happened.
+                                  type: string
+                                what:
+                                  description: What happened, and to which pod.
+                                  type: string
+                              required:
+                              - at
+                              - what
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        since:
+                          description: When the count began.
+                          type: string
+                        stable:
+                          description: Stable's pods.
+                          properties:
+                            count:
+                              description: Faults within seconds of each other count as one.
+                              minimum: 0
+                              type: integer
+                            last:
+                              description: The latest.
+                              nullable: true
+                              properties:
+                                at:
+                                  description: When it happened.
+                                  type: string
+                                what:
+                                  description: What happened, and to which pod.
+                                  type: string
+                              required:
+                              - at
+                              - what
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     previous:
                       description: What they ran before, which can be gone back to without steps.
                       nullable: true
@@ -1703,6 +2164,13 @@ spec:
                           description: For the judge's source, the last scrape that has been counted.
                           nullable: true
                           type: string
+                        differences:
+                          description: >-
+                            For a check that compares, by what part of stable's value the canary's was
+                            worse in the last measurements.
+                          items:
+                            type: number
+                          type: array
                         dryRun:
                           description: It never fails the release.
                           type: boolean
@@ -1800,6 +2268,10 @@ spec:
                     description: When the current step's pods and routes were first in place.
                     nullable: true
                     type: string
+                  restoredAt:
+                    description: When the canary last got its traffic back.
+                    nullable: true
+                    type: string
                   revision:
                     description: Stands for the new revisions of all members.
                     type: string
@@ -1841,6 +2313,38 @@ spec:
                     description: When the wait that `progressDeadline` bounds began.
                     nullable: true
                     type: string
+                  withdrawal:
+                    description: Why the canary is kept from its traffic for now.
+                    nullable: true
+                    properties:
+                      at:
+                        description: When.
+                        type: string
+                      reason:
+                        description: What it saw.
+                        type: string
+                      retestAt:
+                        description: When the canary is tried again, or was.
+                        type: string
+                      retestWeight:
+                        description: The weight that it is tried at.
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                      retesting:
+                        description: Whether that has begun.
+                        type: boolean
+                    required:
+                    - reason
+                    - at
+                    - retestAt
+                    - retestWeight
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  withdrawals:
+                    description: How often that has lately happened in this step.
+                    minimum: 0
+                    type: integer
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               skipsSteps:
@@ -2300,6 +2804,7 @@ spec:
                           enum:
                           - Started
                           - Waiting
+                          - Withdrawn
                           - Promoted
                           - Aborted
                           type: string
@@ -2421,8 +2926,8 @@ spec:
                 properties:
                   compare:
                     description: >-
-                      Settings of the judge, which compares the canary's failures and latency with
-                      stable's.
+                      Settings of the judge, which compares the canary's errors, latency and pods
+                      with stable's.
                     nullable: true
                     properties:
                       maxEvidencePerSecond:
@@ -2450,6 +2955,13 @@ spec:
                             maxLength: 32
                             nullable: true
                             type: string
+                          operationLabel:
+                            description: >-
+                              The label of the requests' series that names their operation. Each operation is
+                              then judged too.
+                            maxLength: 256
+                            nullable: true
+                            type: string
                           preset:
                             description: The router whose own metrics are compared.
                             enum:
@@ -2464,6 +2976,12 @@ spec:
                             description: Instead of a preset, the series to compare.
                             nullable: true
                             properties:
+                              clientErrors:
+                                description: >-
+                                  Counters of the client errors; by default, those of `requests` whose status
+                                  label is a 4xx.
+                                nullable: true
+                                type: string
                               failures:
                                 description: Counters of those that failed.
                                 type: string
@@ -2524,6 +3042,13 @@ spec:
                         - address
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      rest:
+                        description: >-
+                          How long a canary that was withdrawn goes without traffic before it is tried
+                          again; 90s by default.
+                        maxLength: 32
+                        nullable: true
+                        type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   maxDuration:
@@ -2582,6 +3107,7 @@ spec:
                         enum:
                         - Started
                         - Waiting
+                        - Withdrawn
                         - Promoted
                         - Aborted
                         type: string
@@ -2637,6 +3163,39 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 maxItems: 8
                 type: array
+              postPromotion:
+                description: Goes on checking at 100% for a while, and keeps the old pods meanwhile.
+                nullable: true
+                properties:
+                  duration:
+                    description: How long it lasts at least; 5m by default.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                  templateRefs:
+                    description: The checks of these AnalysisTemplates.
+                    items:
+                      properties:
+                        args:
+                          additionalProperties:
+                            type: string
+                          description: Its arguments.
+                          type: object
+                        dryRun:
+                          description: Its checks are reported, never abort, and hold a gate for 10s at most.
+                          type: boolean
+                        name:
+                          description: An AnalysisTemplate in the Rollout's namespace.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 4
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               progressDeadline:
                 description: >-
                   How long a step may wait for pods and routes before the release is aborted; 10m
@@ -2688,8 +3247,8 @@ spec:
                       properties:
                         compare:
                           description: >-
-                            Settings of the judge, which compares the canary's failures and latency with
-                            stable's.
+                            Settings of the judge, which compares the canary's errors, latency and pods
+                            with stable's.
                           nullable: true
                           properties:
                             maxEvidencePerSecond:
@@ -2717,6 +3276,13 @@ spec:
                                   maxLength: 32
                                   nullable: true
                                   type: string
+                                operationLabel:
+                                  description: >-
+                                    The label of the requests' series that names their operation. Each operation is
+                                    then judged too.
+                                  maxLength: 256
+                                  nullable: true
+                                  type: string
                                 preset:
                                   description: The router whose own metrics are compared.
                                   enum:
@@ -2731,6 +3297,12 @@ spec:
                                   description: Instead of a preset, the series to compare.
                                   nullable: true
                                   properties:
+                                    clientErrors:
+                                      description: >-
+                                        Counters of the client errors; by default, those of `requests` whose status
+                                        label is a 4xx.
+                                      nullable: true
+                                      type: string
                                     failures:
                                       description: Counters of those that failed.
                                       type: string
@@ -2791,6 +3363,13 @@ spec:
                               - address
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            rest:
+                              description: >-
+                                How long a canary that was withdrawn goes without traffic before it is tried
+                                again; 90s by default.
+                              maxLength: 32
+                              nullable: true
+                              type: string
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         maxDuration:
@@ -3845,12 +4424,46 @@ spec:
                       description: What the judge has seen.
                       nullable: true
                       properties:
+                        baseline:
+                          description: How stable did when it last had traffic.
+                          nullable: true
+                          properties:
+                            clientErrors:
+                              description: The part that were client errors.
+                              type: number
+                            failures:
+                              description: The part of its requests that failed.
+                              type: number
+                            latency:
+                              description: Its latency.
+                              items:
+                                description: The requests that took from `from` to `to` milliseconds.
+                                properties:
+                                  count:
+                                    description: Requests.
+                                    minimum: 0
+                                    type: integer
+                                  from:
+                                    description: The lower edge.
+                                    type: number
+                                  to:
+                                    description: The upper edge; the last bucket has none.
+                                    nullable: true
+                                    type: number
+                                required:
+                                - from
+                                - count
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         canaryRequests:
                           description: The canary's requests in this step.
                           minimum: 0
                           type: integer
-                        failures:
-                          description: Requests that failed.
+                        clientErrors:
+                          description: Requests that were refused as the client's fault.
                           properties:
                             canary:
                               description: What the canary showed in this step.
@@ -3866,6 +4479,50 @@ spec:
                               - bad
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            excess:
+                              description: What was seen since the canary began to look worse.
+                              nullable: true
+                              properties:
+                                canary:
+                                  description: The canary's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                since:
+                                  description: When that was.
+                                  type: string
+                                stable:
+                                  description: Stable's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fair:
+                              description: The bets that it is not much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
                             fine:
                               description: The bets that it is not worse.
                               items:
@@ -3903,6 +4560,167 @@ spec:
                               type: array
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        failures:
+                          description: Requests that failed.
+                          properties:
+                            canary:
+                              description: What the canary showed in this step.
+                              properties:
+                                bad:
+                                  description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                  type: number
+                                requests:
+                                  description: Requests compared.
+                                  type: number
+                              required:
+                              - requests
+                              - bad
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            excess:
+                              description: What was seen since the canary began to look worse.
+                              nullable: true
+                              properties:
+                                canary:
+                                  description: The canary's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                since:
+                                  description: When that was.
+                                  type: string
+                                stable:
+                                  description: Stable's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fair:
+                              description: The bets that it is not much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            fine:
+                              description: The bets that it is not worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            gross:
+                              description: The bets that it is much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                            stable:
+                              description: What stable showed in the same seconds.
+                              properties:
+                                bad:
+                                  description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                  type: number
+                                requests:
+                                  description: Requests compared.
+                                  type: number
+                              required:
+                              - requests
+                              - bad
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            worse:
+                              description: The bets that the canary is worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        inRetest:
+                          description: Whether it has yet to pass the retest.
+                          type: boolean
+                        operations:
+                          description: The operations that look worst on the canary.
+                          items:
+                            description: One bet that an operation is far worse on the canary.
+                            properties:
+                              clientErrors:
+                                description: Whether the bet is on client errors, rather than on failures.
+                                type: boolean
+                              excess:
+                                description: What it has seen.
+                                properties:
+                                  canary:
+                                    description: The canary's.
+                                    properties:
+                                      bad:
+                                        description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                        type: number
+                                      requests:
+                                        description: Requests compared.
+                                        type: number
+                                    required:
+                                    - requests
+                                    - bad
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  since:
+                                    description: When that was.
+                                    type: string
+                                  stable:
+                                    description: Stable's.
+                                    properties:
+                                      bad:
+                                        description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                        type: number
+                                      requests:
+                                        description: Requests compared.
+                                        type: number
+                                    required:
+                                    - requests
+                                    - bad
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              name:
+                                description: The operation.
+                                type: string
+                              wealth:
+                                description: What the bet has grown to.
+                                type: number
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        rate:
+                          description: The requests of both versions in a second, lately.
+                          type: number
+                        sampledAt:
+                          description: When the last sample ended.
+                          nullable: true
+                          type: string
                         slowP50:
                           description: Requests slower than stable's median, with some tolerance.
                           properties:
@@ -3920,6 +4738,50 @@ spec:
                               - bad
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            excess:
+                              description: What was seen since the canary began to look worse.
+                              nullable: true
+                              properties:
+                                canary:
+                                  description: The canary's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                since:
+                                  description: When that was.
+                                  type: string
+                                stable:
+                                  description: Stable's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fair:
+                              description: The bets that it is not much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
                             fine:
                               description: The bets that it is not worse.
                               items:
@@ -3974,6 +4836,50 @@ spec:
                               - bad
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            excess:
+                              description: What was seen since the canary began to look worse.
+                              nullable: true
+                              properties:
+                                canary:
+                                  description: The canary's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                since:
+                                  description: When that was.
+                                  type: string
+                                stable:
+                                  description: Stable's.
+                                  properties:
+                                    bad:
+                                      description: The bad ones among them; a fraction comes from interpolating a histogram.
+                                      type: number
+                                    requests:
+                                      description: Requests compared.
+                                      type: number
+                                  required:
+                                  - requests
+                                  - bad
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            fair:
+                              description: The bets that it is not much worse.
+                              items:
+                                type: number
+                              maxItems: 6
+                              minItems: 6
+                              type: array
                             fine:
                               description: The bets that it is not worse.
                               items:
@@ -4037,11 +4943,71 @@ spec:
                           description: Stable's weighted requests in this step.
                           minimum: 0
                           type: integer
+                        wasWithdrawn:
+                          description: Whether the canary has been withdrawn in this release.
+                          type: boolean
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     name:
                       description: The workload's name.
                       type: string
+                    podEvidence:
+                      description: What it has seen of the pods.
+                      nullable: true
+                      properties:
+                        canary:
+                          description: The canary's pods.
+                          properties:
+                            count:
+                              description: Faults within seconds of each other count as one.
+                              minimum: 0
+                              type: integer
+                            last:
+                              description: The latest.
+                              nullable: true
+                              properties:
+                                at:
+                                  description: When it happened.
+                                  type: string
+                                what:
+                                  description: What happened, and to which pod.
+                                  type: string
+                              required:
+                              - at
+                              - what
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        since:
+                          description: When the count began.
+                          type: string
+                        stable:
+                          description: Stable's pods.
+                          properties:
+                            count:
+                              description: Faults within seconds of each other count as one.
+                              minimum: 0
+                              type: integer
+                            last:
+                              description: The latest.
+                              nullable: true
+                              properties:
+                                at:
+                                  description: When it happened.
+                                  type: string
+                                what:
+                                  description: What happened, and to which pod.
+                                  type: string
+                              required:
+                              - at
+                              - what
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     previous:
                       description: What they ran before, which can be gone back to without steps.
                       nullable: true
@@ -4170,6 +5136,13 @@ spec:
                           description: For the judge's source, the last scrape that has been counted.
                           nullable: true
                           type: string
+                        differences:
+                          description: >-
+                            For a check that compares, by what part of stable's value the canary's was
+                            worse in the last measurements.
+                          items:
+                            type: number
+                          type: array
                         dryRun:
                           description: It never fails the release.
                           type: boolean
@@ -4267,6 +5240,10 @@ spec:
                     description: When the current step's pods and routes were first in place.
                     nullable: true
                     type: string
+                  restoredAt:
+                    description: When the canary last got its traffic back.
+                    nullable: true
+                    type: string
                   revision:
                     description: Stands for the new revisions of all members.
                     type: string
@@ -4308,6 +5285,38 @@ spec:
                     description: When the wait that `progressDeadline` bounds began.
                     nullable: true
                     type: string
+                  withdrawal:
+                    description: Why the canary is kept from its traffic for now.
+                    nullable: true
+                    properties:
+                      at:
+                        description: When.
+                        type: string
+                      reason:
+                        description: What it saw.
+                        type: string
+                      retestAt:
+                        description: When the canary is tried again, or was.
+                        type: string
+                      retestWeight:
+                        description: The weight that it is tried at.
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                      retesting:
+                        description: Whether that has begun.
+                        type: boolean
+                    required:
+                    - reason
+                    - at
+                    - retestAt
+                    - retestWeight
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  withdrawals:
+                    description: How often that has lately happened in this step.
+                    minimum: 0
+                    type: integer
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               skipsSteps:
@@ -4767,6 +5776,7 @@ spec:
                           enum:
                           - Started
                           - Waiting
+                          - Withdrawn
                           - Promoted
                           - Aborted
                           type: string
@@ -5056,6 +6066,26 @@ spec:
                         address:
                           description: The URL of Prometheus, or of anything with its query API.
                           type: string
+                        compare:
+                          description: "Instead of bounds: the query is asked for both versions, which the `version` variables tell apart."
+                          nullable: true
+                          properties:
+                            better:
+                              description: Which way the value is better.
+                              enum:
+                              - Higher
+                              - Lower
+                              type: string
+                            tolerance:
+                              description: By what percentage of stable's value the canary's may be worse; 10 by default.
+                              maximum: 100
+                              minimum: 0
+                              nullable: true
+                              type: number
+                          required:
+                          - better
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         headers:
                           additionalProperties:
                             type: string

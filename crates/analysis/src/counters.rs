@@ -15,9 +15,24 @@ pub const LONGEST_GAP: SignedDuration = SignedDuration::from_secs(130);
 pub struct Scraped {
     pub requests: Vec<Value>,
     pub failures: Vec<Value>,
+    pub client_errors: Vec<Value>,
     pub latency: Vec<Value>,
     /// In one unit of `le`.
     pub milliseconds: f64,
+}
+
+impl Scraped {
+    pub fn retain(&mut self, keeps: impl Fn(&Value) -> bool) {
+        for series in [&mut self.requests, &mut self.failures, &mut self.client_errors, &mut self.latency] {
+            series.retain(&keeps);
+        }
+    }
+}
+
+/// The name reaches the status, so only what looks like one is taken from a server.
+fn operation<'a>(series: &'a Value, label: &str) -> Option<&'a str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || " /_.:{}*-".contains(c);
+    series["metric"][label].as_str().filter(|name| (1..=100).contains(&name.len()) && name.chars().all(is_plain))
 }
 
 #[derive(Clone, Copy)]
@@ -41,11 +56,13 @@ fn growth(series: &Value, window: Window) -> impl Iterator<Item = (Scrape<'_>, f
 }
 
 /// Nothing, until each version has had a scrape since the last. Targets are scraped at different moments, and one
-/// version's counts are no evidence without the other's.
-pub fn sample(canary: &Scraped, stable: &Scraped, window: Window) -> Option<Sample> {
-    for version in [canary, stable] {
+/// version's counts are no evidence without the other's. Without `stable`, the canary has all the traffic.
+pub fn sample(canary: &Scraped, stable: Option<&Scraped>, window: Window, by: Option<&str>) -> Option<Sample> {
+    for version in [canary].into_iter().chain(stable) {
         version.requests.iter().flat_map(|series| growth(series, window)).next()?;
     }
+    let none = Scraped::default();
+    let stable = stable.unwrap_or(&none);
     let requests = || canary.requests.iter().chain(&stable.requests).flat_map(|series| growth(series, window));
     let all = [canary, stable].into_iter().flat_map(|one| one.requests.iter().chain(&one.failures).chain(&one.latency));
     // A restart resets all of a target's counters, though some may have grown past their old value again.
@@ -62,12 +79,27 @@ pub fn sample(canary: &Scraped, stable: &Scraped, window: Window) -> Option<Samp
         Counts {
             requests: total(&scraped.requests),
             failures: total(&scraped.failures),
+            client_errors: total(&scraped.client_errors),
             latency: buckets(scraped, sum),
         }
     };
+    let mut operations: BTreeMap<String, [Counts; 2]> = BTreeMap::new();
+    for (side, scraped) in [canary, stable].into_iter().enumerate() {
+        let mut add = |all: &[Value], field: fn(&mut Counts) -> &mut u64| {
+            for (name, grown) in all.iter().filter_map(|series| Some((operation(series, by?)?, sum(series)))) {
+                if grown > 0.0 {
+                    let count = field(&mut operations.entry(name.to_owned()).or_default()[side]);
+                    *count = count.saturating_add(grown.round() as u64);
+                }
+            }
+        };
+        add(&scraped.requests, |counts| &mut counts.requests);
+        add(&scraped.failures, |counts| &mut counts.failures);
+        add(&scraped.client_errors, |counts| &mut counts.client_errors);
+    }
     let at = Timestamp::from_millisecond(requests().map(|((_, end), _)| end).max()?).ok()?;
     let seconds = at.duration_since(window.since).as_secs_f64();
-    Some(Sample { member: String::new(), at, seconds, canary: counts(canary), stable: counts(stable) })
+    Some(Sample { member: String::new(), at, seconds, canary: counts(canary), stable: counts(stable), operations })
 }
 
 fn buckets(scraped: &Scraped, sum: impl Fn(&Value) -> f64) -> Vec<Bucket> {

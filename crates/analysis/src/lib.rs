@@ -150,8 +150,15 @@ impl Asker {
     async fn measure(mut self, subject: &Probed) -> Result<Measurement, String> {
         let answers = |()| Measurement::new(Finding::Pass, "it answers");
         match subject {
-            Probed::Traffic { member, source, since, not_before } => {
-                prometheus::traffic(&self, source, member.clone(), *since, *not_before).await
+            Probed::Traffic { member, source, since, not_before, alone } => {
+                prometheus::traffic(
+                    &self,
+                    source,
+                    member.clone(),
+                    counters::Window { since: *since, not_before: *not_before },
+                    *alone,
+                )
+                .await
             }
             Probed::Notice { to, notice, deadline } => notify::deliver(&self, to, notice, *deadline)
                 .await

@@ -75,6 +75,7 @@ pub fn body(channel: Channel, notice: &Notice) -> Value {
     let happened = match notice.event {
         Occasion::Started => "has started",
         Occasion::Waiting => "waits for a person",
+        Occasion::Withdrawn => "is withdrawn for now",
         Occasion::Promoted => "is promoted",
         Occasion::Aborted => "is taken back",
     };

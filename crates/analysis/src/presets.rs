@@ -1,15 +1,19 @@
 //! The series in which each router counts one Service's requests.
 
 use laneway_api::{
+    json::Json,
     problem::Invalid,
     prometheus::{Preset, Source, Unit},
-    traffic::GRPC_FAILURES,
+    traffic::{GRPC_CLIENT_ERRORS, GRPC_FAILURES},
     variables::{Landing, Variables},
 };
+use serde_json::Value;
 
 pub struct Selectors {
     pub requests: String,
     pub failures: Vec<String>,
+    /// Without one, the status labels of `requests` tell.
+    pub client_errors: Option<String>,
     pub latency: String,
     pub milliseconds: f64,
 }
@@ -23,6 +27,7 @@ pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Resul
         return Ok(Selectors {
             requests: fill(&queries.requests)?,
             failures: vec![fill(&queries.failures)?],
+            client_errors: queries.client_errors.as_deref().map(fill).transpose()?,
             latency: fill(&queries.latency)?,
             milliseconds,
         });
@@ -92,7 +97,56 @@ pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Resul
     Ok(Selectors {
         requests: format!("{requests}{{{labels}}}"),
         failures: failures.into_iter().map(|start| format!("{start}{labels}}}")).collect(),
+        client_errors: (preset == Preset::Envoy)
+            .then(|| format!(r#"envoy_cluster_upstream_rq_xx{{envoy_response_code_class="4",{labels}}}"#)),
         latency: format!("{latency}_bucket{{{labels}}}"),
         milliseconds,
     })
+}
+
+/// The label that names a request's operation. Traefik's series have nothing finer than the method.
+pub fn operation_label(source: &Source) -> Option<&str> {
+    source.operation_label.as_deref().or_else(|| match source.preset? {
+        Preset::Traefik => Some("method"),
+        Preset::Istio => Some("request_operation"),
+        Preset::Nginx => Some("path"),
+        Preset::Linkerd | Preset::Envoy => None,
+    })
+}
+
+/// Who sent a series' requests, as far as its labels tell. Stable also serves callers whose requests are never split.
+pub fn caller(preset: Preset, series: &Value) -> Vec<&str> {
+    let label = |name: &str| series["metric"][name].text();
+    match preset {
+        // A Service's name ends in the provider whose routes lead to it.
+        Preset::Traefik => vec![label("job"), label("service").rsplit('@').next().unwrap_or("")],
+        Preset::Istio => vec![label("source_workload_namespace"), label("source_workload")],
+        Preset::Linkerd => vec![label("namespace"), label("deployment"), label("statefulset")],
+        Preset::Envoy => vec![label("job")],
+        Preset::Nginx => vec![label("ingress"), label("host")],
+    }
+}
+
+/// By the labels under which routers and client libraries give a status.
+pub fn is_client_error(series: &Value) -> bool {
+    const HTTP: [&str; 6] =
+        ["code", "status", "status_code", "response_code", "http_status_code", "http_response_status_code"];
+    const GRPC: [&str; 4] = ["code", "grpc_status", "grpc_response_status", "rpc_grpc_status_code"];
+    const GRPC_NAMES: [&str; 9] = [
+        "InvalidArgument",
+        "NotFound",
+        "AlreadyExists",
+        "PermissionDenied",
+        "ResourceExhausted",
+        "FailedPrecondition",
+        "Aborted",
+        "OutOfRange",
+        "Unauthenticated",
+    ];
+    let label = |name: &str| series["metric"][name].text();
+    // 499 stands for a caller that gave up, which is a failure.
+    let is_4xx = |status: &str| status.len() == 3 && status.starts_with('4') && status != "499";
+    HTTP.into_iter().map(label).any(is_4xx)
+        || GRPC.into_iter().map(label).any(|code| code.parse().is_ok_and(|code| GRPC_CLIENT_ERRORS.contains(&code)))
+        || GRPC_NAMES.contains(&label("grpc_code"))
 }

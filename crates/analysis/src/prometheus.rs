@@ -91,7 +91,7 @@ impl<'a> Server<'a> {
 /// Whether the server takes the check's query, whatever its result.
 pub async fn try_check(asker: &Asker, check: &Query) -> Result<(), String> {
     let server = Server::at(asker, &check.address, &check.headers, check.secret_ref.as_ref()).await?;
-    let query = asker.variables.fill(&check.query, Landing::Query).map_err(|why| why.message)?;
+    let query = asker.variables.of_version("canary").fill(&check.query, Landing::Query).map_err(|why| why.message)?;
     server.query(&query, None).await.map(drop)
 }
 
@@ -99,7 +99,8 @@ pub async fn try_check(asker: &Asker, check: &Query) -> Result<(), String> {
 pub async fn try_source(asker: &Asker, source: &Source) -> Result<(), String> {
     let server = Server::at(asker, &source.address, &source.headers, source.secret_ref.as_ref()).await?;
     let selectors = presets::selectors(source, "canary", &asker.variables).map_err(|why| why.message)?;
-    let queries = selectors.failures.iter().chain([&selectors.requests, &selectors.latency]);
+    let queries =
+        selectors.failures.iter().chain(&selectors.client_errors).chain([&selectors.requests, &selectors.latency]);
     try_join_all(queries.map(|query| server.query(query, None))).await.map(drop)
 }
 
@@ -107,6 +108,9 @@ pub async fn try_source(asker: &Asker, source: &Source) -> Result<(), String> {
 /// so a bad canary is not left to run for the whole of a long range.
 pub async fn check(asker: &Asker, check: &Query, since: Timestamp, has_breached: bool) -> Result<Measurement, String> {
     let server = Server::at(asker, &check.address, &check.headers, check.secret_ref.as_ref()).await?;
+    if check.compare.is_some() {
+        return compare(&server, &check.query, since).await;
+    }
     let query = asker.variables.fill(&check.query, Landing::Query).map_err(|why| why.message)?;
     // The data is looked at first, so that a scrape which comes in between cannot vouch for an older result.
     let fresh_at = when_fresh(&server, &query, since).await?;
@@ -119,8 +123,30 @@ pub async fn check(asker: &Asker, check: &Query, since: Timestamp, has_breached:
     {
         return result;
     }
+    Ok(early(fresh_at))
+}
+
+fn early(fresh_at: Timestamp) -> Measurement {
     let message = format!("it still reads data from before this step, until {fresh_at:.0}");
-    Ok(Measurement { again_at: Some(fresh_at), ..Measurement::new(Finding::Early, message) })
+    Measurement { again_at: Some(fresh_at), ..Measurement::new(Finding::Early, message) }
+}
+
+/// One value for each version. The planner judges their difference.
+async fn compare(server: &Server<'_>, query: &str, since: Timestamp) -> Result<Measurement, String> {
+    let mut values = [0.0; 2];
+    for (value, version) in values.iter_mut().zip(["canary", "stable"]) {
+        let query =
+            server.asker.variables.of_version(version).fill(query, Landing::Query).map_err(|why| why.message)?;
+        if let Some(fresh_at) = when_fresh(server, &query, since).await? {
+            return Ok(early(fresh_at));
+        }
+        *value = match numbers(&server.query(&query, None).await?)?[..] {
+            [one] if one.is_finite() => one,
+            [] | [_] => return Err(format!("the result for {version} is empty, NaN or infinite")),
+            _ => return Err(format!("the result for {version} has several series; put `avg` or `sum` around it")),
+        };
+    }
+    Ok(Measurement { values: Some(values), ..Measurement::new(Finding::Counted, "") })
 }
 
 /// When the query can first be free of data from before `since`, unless it is now.
@@ -140,14 +166,18 @@ async fn when_fresh(server: &Server<'_>, query: &str, since: Timestamp) -> Resul
     Ok(None)
 }
 
-/// Every series must be within the bounds.
-fn within_bounds(check: &Query, data: &Value) -> Result<Measurement, String> {
+fn numbers(data: &Value) -> Result<Vec<f64>, String> {
     let points = match data["resultType"].text() {
         "scalar" => vec![&data["result"]],
         "vector" => data["result"].items().iter().map(|series| &series["value"]).collect(),
         _ => return Err("the query gives no instant values".to_owned()),
     };
-    let values = Vec::from_iter(points.iter().map(|point| point[1].text().parse().unwrap_or(f64::NAN)));
+    Ok(points.iter().map(|point| point[1].text().parse().unwrap_or(f64::NAN)).collect())
+}
+
+/// Every series must be within the bounds.
+fn within_bounds(check: &Query, data: &Value) -> Result<Measurement, String> {
+    let values = numbers(data)?;
     let among = if values.len() > 1 { format!(", in one of {} series", values.len()) } else { String::new() };
     if let Some((value, how)) = values
         .iter()
@@ -170,8 +200,8 @@ pub async fn traffic(
     asker: &Asker,
     source: &Source,
     member: String,
-    since: Timestamp,
-    not_before: Timestamp,
+    Window { since, not_before }: Window,
+    alone: bool,
 ) -> Result<Measurement, String> {
     let server = Server::at(asker, &source.address, &source.headers, source.secret_ref.as_ref()).await?;
     let end = Timestamp::now() - INGESTION;
@@ -187,14 +217,35 @@ pub async fn traffic(
     };
     let read = async |version: &str| {
         let selectors = presets::selectors(source, version, &asker.variables).map_err(|why| why.message)?;
-        let (requests, failures, latency) = futures::try_join!(
+        let (requests, failures, mut client_errors, latency) = futures::try_join!(
             series(vec![selectors.requests]),
             series(selectors.failures),
+            series(Vec::from_iter(selectors.client_errors.clone())),
             series(vec![selectors.latency])
         )?;
-        Ok::<_, String>(counters::Scraped { requests, failures, latency, milliseconds: selectors.milliseconds })
+        if selectors.client_errors.is_none() {
+            client_errors.extend(requests.iter().filter(|series| presets::is_client_error(series)).cloned());
+        }
+        Ok::<_, String>(counters::Scraped {
+            requests,
+            failures,
+            client_errors,
+            latency,
+            milliseconds: selectors.milliseconds,
+        })
     };
-    let (canary, stable) = futures::try_join!(read("canary"), read("stable"))?;
+    let by = presets::operation_label(source);
+    if alone {
+        let sample =
+            counters::sample(&read("canary").await?, None, window, by).map(|sample| Sample { member, ..sample });
+        let requests = sample.as_ref().map_or(0, |sample| sample.canary.requests);
+        return Ok(Measurement { sample, ..Measurement::new(Finding::Counted, format!("{requests} requests")) });
+    }
+    let (canary, mut stable) = futures::try_join!(read("canary"), read("stable"))?;
+    if let Some(preset) = source.preset.filter(|_| !canary.requests.is_empty()) {
+        let split = BTreeSet::from_iter(canary.requests.iter().map(|series| presets::caller(preset, series)));
+        stable.retain(|series| split.contains(&presets::caller(preset, series)));
+    }
     for (what, series) in
         [("requests", [&canary.requests, &stable.requests]), ("latency", [&canary.latency, &stable.latency])]
     {
@@ -208,7 +259,7 @@ pub async fn traffic(
             return Err(format!("the query for {what} gives both versions the same series"));
         }
     }
-    let sample = counters::sample(&canary, &stable, window).map(|sample| Sample { member, ..sample });
+    let sample = counters::sample(&canary, Some(&stable), window, by).map(|sample| Sample { member, ..sample });
     if sample.is_none() && end.duration_since(since) > LONGEST_GAP {
         return Err("its series are stale".to_owned());
     }

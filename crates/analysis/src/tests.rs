@@ -315,17 +315,17 @@ fn resets_new_series_gaps_and_old_scrapes_are_no_evidence() {
     let latency = [("0.1", 20), ("+Inf", 30), ("0.3", 25)]
         .map(|(le, count)| series("steady", le, &[(1015, 0), (1030, count)]))
         .into();
-    let canary = Scraped { requests, failures, latency, milliseconds: 1000.0 };
+    let canary = Scraped { requests, failures, latency, milliseconds: 1000.0, ..Scraped::default() };
     let at = |second| Timestamp::from_second(second).unwrap();
     let stable = Scraped { requests: vec![series("other", "", &[(1015, 0), (1030, 0)])], ..Scraped::default() };
-    let counted = sample(&canary, &stable, Window { since: at(1000), not_before: at(700) }).unwrap();
+    let counted = sample(&canary, Some(&stable), Window { since: at(1000), not_before: at(700) }, None).unwrap();
     assert_eq!(
         (counted.canary.requests, counted.canary.failures, counted.at, counted.seconds),
         (30, 2, at(1030), 30.0)
     );
     let buckets = counted.canary.latency.iter().map(|bucket| (bucket.from, bucket.to, bucket.count));
     assert!(buckets.eq([(0.0, Some(100.0), 20), (100.0, Some(300.0), 5), (300.0, None, 5)]));
-    assert_eq!(sample(&canary, &stable, Window { since: at(1030), not_before: at(700) }), None);
+    assert_eq!(sample(&canary, Some(&stable), Window { since: at(1030), not_before: at(700) }, None), None);
 }
 
 #[test]
@@ -338,8 +338,8 @@ fn a_version_that_is_scraped_first_waits_for_the_other() {
         }
     };
     let window = Window { since: Timestamp::from_second(77).unwrap(), not_before: Timestamp::UNIX_EPOCH };
-    assert_eq!(sample(&scraped(&[0, 60, 120]), &scraped(&[17, 77]), window), None);
-    let both = sample(&scraped(&[0, 60, 120]), &scraped(&[17, 77, 137]), window).unwrap();
+    assert_eq!(sample(&scraped(&[0, 60, 120]), Some(&scraped(&[17, 77])), window, None), None);
+    let both = sample(&scraped(&[0, 60, 120]), Some(&scraped(&[17, 77, 137])), window, None).unwrap();
     assert_eq!((both.canary.requests, both.stable.requests, both.at.as_second()), (600, 600, 137));
 }
 
@@ -349,7 +349,42 @@ async fn queries_that_do_not_tell_the_versions_apart_are_no_data() {
     let address = answering(200, json!({"status": "success", "data": {"result": [series]}}).to_string()).await;
     let queries = json!({"requests": "a{}", "failures": "b{}", "latency": "c{}"});
     let source = serde_json::from_value(json!({"address": address, "queries": queries})).unwrap();
-    let subject =
-        Probed::Traffic { member: String::new(), source, since: Timestamp::now(), not_before: Timestamp::now() };
+    let subject = Probed::Traffic {
+        member: String::new(),
+        source,
+        since: Timestamp::now(),
+        not_before: Timestamp::now(),
+        alone: false,
+    };
     assert!(asker(true, json!({})).measure(&subject).await.unwrap_err().contains("the same series"));
+}
+
+#[tokio::test]
+async fn a_preset_counts_client_errors_and_operations_and_only_the_callers_that_are_split() {
+    let now = Timestamp::now().as_second();
+    let series = move |service: &str, caller: &str, code: &str, count: u32| {
+        let labels = json!({
+            "destination_service": service, "source_workload": caller, "response_code": code,
+            "request_operation": if code == "404" { "getCart" } else { "<b>" }, "le": "10",
+        });
+        json!({"metric": labels, "values": [[now - 20, "0"], [now - 5, count.to_string()]]})
+    };
+    let answer = async move |query: String| {
+        let result = match (query.contains("shop-2"), query.contains("response_code")) {
+            (_, true) => vec![],
+            (true, _) => vec![series("shop-2", "gateway", "200", 6), series("shop-2", "gateway", "404", 4)],
+            (false, _) => vec![series("shop", "gateway", "200", 90), series("shop", "batch", "404", 5000)],
+        };
+        json!({"status": "success", "data": {"result": result}}).to_string()
+    };
+    let address = format!("http://127.0.0.1:{}", serve(Router::new().fallback(answer)).await);
+    let source = serde_json::from_value(json!({"address": address, "preset": "Istio"})).unwrap();
+    let since = Timestamp::from_second(now - 30).unwrap();
+    let mut asker = asker(true, json!({}));
+    asker.variables.0.extend([("canary.service".into(), "shop-2".into()), ("stable.service".into(), "shop".into())]);
+    let subject = Probed::Traffic { member: String::new(), source, since, not_before: since, alone: false };
+    let sample = asker.measure(&subject).await.unwrap().sample.unwrap();
+    assert_eq!([&sample.canary, &sample.stable].map(|one| (one.requests, one.client_errors)), [(10, 4), (90, 0)]);
+    assert_eq!(Vec::from_iter(sample.operations.keys()), ["getCart"]);
+    assert_eq!(sample.operations["getCart"][0].client_errors, 4);
 }

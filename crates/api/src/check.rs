@@ -13,6 +13,7 @@ use crate::{
     meta::{Object, Ref},
     problem::{Invalid, Problem},
     rollout::Template,
+    share::Share,
     span::Span,
     text::{Name, Token},
     variables::{Landing, Variables},
@@ -105,6 +106,25 @@ pub struct Query {
     /// The most that passes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max: Option<f64>,
+    /// Instead of bounds: the query is asked for both versions, which the `version` variables tell apart.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compare: Option<Comparison>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Comparison {
+    /// Which way the value is better.
+    pub better: Better,
+    /// By what percentage of stable's value the canary's may be worse; 10 by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tolerance: Option<Share>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Better {
+    Higher,
+    Lower,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -181,6 +201,10 @@ impl TemplateSpec {
 }
 
 impl Check {
+    pub fn comparison(&self) -> Option<Comparison> {
+        self.prometheus.as_ref()?.compare
+    }
+
     fn problems(&self, namespace: &str, variables: &Variables) -> Vec<Problem> {
         let mut problems = Vec::from_iter(interval_problem(self.interval));
         let mut add =
@@ -193,11 +217,19 @@ impl Check {
             })
         };
         match (&self.prometheus, &self.webhook, &self.job) {
-            (Some(Query { address, secret_ref, headers, query, min, max }), None, None) => {
+            (Some(Query { address, secret_ref, headers, query, min, max, compare }), None, None) => {
                 let mut found =
                     endpoint_problems(("address", address), headers, secret_ref.as_ref(), namespace, variables);
+                let variables = if compare.is_some() { variables.of_version("canary") } else { variables.clone() };
                 found.extend(variables.fill(query, Landing::Query).err().map(|invalid| invalid.at("query")));
-                found.extend(bounds(*min, *max, false));
+                if compare.is_none() {
+                    found.extend(bounds(*min, *max, false));
+                } else if min.is_some() || max.is_some() {
+                    found.push(Problem::new("compare", "`min` or `max` is given too", "make them two checks"));
+                } else if !query.contains("version.") {
+                    let remedy = r#"select by a version's variable, as in `pod=~"{{ version.pods }}"`"#;
+                    found.push(Problem::new("query", "it is the same for both versions", remedy));
+                }
                 add("prometheus", found);
             }
             (None, Some(Webhook { url, secret_ref, headers, body, timeout, condition }), None) => {

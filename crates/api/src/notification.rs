@@ -33,6 +33,7 @@ pub enum Occasion {
     Started,
     // For a person.
     Waiting,
+    Withdrawn,
     Promoted,
     Aborted,
 }

@@ -32,6 +32,9 @@ pub struct Source {
     /// Instead of a preset, the series to compare.
     #[serde(default, skip_serializing_if = "is_default")]
     pub queries: Option<Queries>,
+    /// The label of the requests' series that names their operation. Each operation is then judged too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub operation_label: Option<Token>,
     /// How often it is asked; 15s by default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub interval: Option<Span>,
@@ -55,6 +58,9 @@ pub struct Queries {
     pub requests: String,
     /// Counters of those that failed.
     pub failures: String,
+    /// Counters of the client errors; by default, those of `requests` whose status label is a 4xx.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_errors: Option<String>,
     /// The `_bucket` series of a histogram of their durations.
     pub latency: String,
     /// The unit of its `le` label; `Seconds` by default.
@@ -86,7 +92,8 @@ impl Source {
             .queries
             .iter()
             .flat_map(|all| [("requests", &all.requests), ("failures", &all.failures), ("latency", &all.latency)]);
-        for (name, query) in each {
+        let optional = self.queries.iter().flat_map(|all| &all.client_errors).map(|query| ("clientErrors", query));
+        for (name, query) in each.chain(optional) {
             let field = format!("queries.{name}");
             let is_selector =
                 query.trim_end().ends_with('}') && query.split('{').next().is_some_and(|name| !name.contains('('));

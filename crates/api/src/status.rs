@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     command::Verb,
-    evidence::{CheckState, Evidence},
+    evidence::{CheckState, Evidence, PodEvidence},
     is_default,
     share::Share,
     table::RouteTable,
@@ -89,6 +89,10 @@ impl ReleaseStatus {
             member.name,
             member.stable.as_ref()?.name
         ))
+    }
+
+    pub fn withdrawal(&self) -> Option<&Withdrawal> {
+        self.release.as_ref()?.withdrawal.as_ref()
     }
 
     /// Whether a release is under way in which this member has not changed.
@@ -172,6 +176,9 @@ pub struct Member {
     /// What the judge has seen.
     #[serde(skip_serializing_if = "is_default")]
     pub evidence: Option<Evidence>,
+    /// What it has seen of the pods.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pod_evidence: Option<PodEvidence>,
     /// An `undo` that has not reached the workload yet.
     #[serde(skip_serializing_if = "is_default")]
     pub undo: Option<Undo>,
@@ -254,6 +261,15 @@ pub struct Release {
     /// Whether a person has overruled such a verdict.
     #[serde(skip_serializing_if = "is_default")]
     pub doubt_overruled: bool,
+    /// Why the canary is kept from its traffic for now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withdrawal: Option<Withdrawal>,
+    /// How often that has lately happened in this step.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withdrawals: u32,
+    /// When the canary last got its traffic back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restored_at: Option<Timestamp>,
     /// The analysis steps that were left without a pass.
     #[serde(skip_serializing_if = "is_default")]
     pub unproven_steps: Vec<u32>,
@@ -263,6 +279,23 @@ pub struct Release {
     /// How it ends, once that is decided.
     #[serde(skip_serializing_if = "is_default")]
     pub ending: Option<Ending>,
+}
+
+/// The judge has taken the canary's traffic away, and kept its pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Withdrawal {
+    /// What it saw.
+    pub reason: String,
+    /// When.
+    pub at: Timestamp,
+    /// When the canary is tried again, or was.
+    pub retest_at: Timestamp,
+    /// The weight that it is tried at.
+    pub retest_weight: Share,
+    /// Whether that has begun.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retesting: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

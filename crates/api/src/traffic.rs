@@ -11,6 +11,8 @@ pub const SHORTEST_WINDOW: Span = Span::seconds(5);
 pub const LONGEST_WINDOW: Span = Span::seconds(300);
 /// The gRPC statuses that HTTP would call 5xx: Unknown, DeadlineExceeded, Unimplemented, Internal, Unavailable, DataLoss.
 pub const GRPC_FAILURES: [u8; 6] = [2, 4, 12, 13, 14, 15];
+/// Those that it would call 4xx: all the others but OK and Cancelled.
+pub const GRPC_CLIENT_ERRORS: [u8; 9] = [3, 5, 6, 7, 8, 9, 10, 11, 16];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

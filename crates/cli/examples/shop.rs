@@ -9,13 +9,20 @@
 //! `shop VERSION job` succeeds unless the version begins with `sick`, and `long-job` runs until it is ended, and fails.
 //! `shop VERSION customers` sends requests when it is asked to, from inside the cluster. It heeds `http_proxy`.
 
-use std::{collections::BTreeMap, error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    error::Error,
+    io,
+    net::SocketAddr,
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
 
 use axum::{
     Json, Router,
     body::Body,
     extract::{Path, Query, State},
-    http::{HeaderMap, Request, StatusCode, Uri},
+    http::{HeaderMap, Method, Request, StatusCode, Uri},
     routing::{get, post},
 };
 use bytes::Bytes;
@@ -50,6 +57,12 @@ async fn main() -> io::Result<()> {
         signal(SignalKind::terminate())?.recv().await;
         return Err(io::Error::other("ended"));
     }
+    if version == "crashing" {
+        tokio::spawn(async {
+            sleep(Duration::from_secs(10)).await;
+            std::process::exit(1)
+        });
+    }
     let customers = mode == "customers";
     let health = if version.starts_with("sick") { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
     let serve = async |port: u16, answer: String| {
@@ -64,7 +77,7 @@ async fn main() -> io::Result<()> {
 
 fn shop_routes(answer: String) -> Router {
     type Seen = Arc<Mutex<BTreeMap<String, u64>>>;
-    let serve = async move |State(seen): State<Seen>, uri: Uri, headers: HeaderMap| {
+    let serve = async move |State(seen): State<Seen>, method: Method, uri: Uri, headers: HeaderMap| {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         if let Some(tag) = header("x-tag") {
             *seen.lock().entry(tag.to_owned()).or_default() += 1;
@@ -81,9 +94,7 @@ fn shop_routes(answer: String) -> Router {
                 Err(failure) => (StatusCode::BAD_GATEWAY, failure),
             };
         }
-        let fails =
-            answer == "broken" || (answer == "failing" || header("x-outage").is_some()) && rand::random_ratio(1, 20);
-        let status = if fails { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
+        let status = status_of(&answer, &method, header("x-outage").is_some());
         (status, inherited.map_or(answer.clone(), |inherited| format!("{answer} {inherited}")))
     };
     let report = async |State(seen): State<Seen>| Json(seen.lock().clone());
@@ -91,9 +102,25 @@ fn shop_routes(answer: String) -> Router {
     Router::new().route("/shop.Cart/Chat", echo).route("/seen", get(report)).fallback(serve).with_state(Seen::default())
 }
 
+/// Some versions are named after their fault.
+fn status_of(version: &str, method: &Method, in_outage: bool) -> StatusCode {
+    static FIRST_REQUEST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let served = FIRST_REQUEST.elapsed().as_secs();
+    let fails = match version {
+        "missing" => return StatusCode::NOT_FOUND,
+        "broken" => true,
+        "cold" => served < 15,
+        "burst" => (8..14).contains(&served),
+        "no-delete" => method == Method::DELETE,
+        _ => (version == "failing" || in_outage) && rand::random_ratio(1, 20),
+    };
+    if fails { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK }
+}
+
 #[derive(Clone, Default, Deserialize)]
 struct Order {
     url: String,
+    method: Option<String>,
     host: Option<String>,
     /// As `name:value`, one on each line.
     header: Option<String>,
@@ -175,7 +202,7 @@ async fn answer_and_cookie(order: Order) -> Result<(String, Option<String>), Fai
     let (url, proxy) = (order.url.parse::<Uri>()?, std::env::var("http_proxy").ok());
     let authority = url.authority().ok_or("no host")?.as_str();
     let next = address(&proxy.as_deref().map_or(Ok(url.clone()), str::parse)?).await?;
-    let mut request = Request::builder();
+    let mut request = Request::builder().method(order.method.as_deref().unwrap_or("GET"));
     for (name, value) in order.header.iter().flat_map(|lines| lines.lines()).filter_map(|line| line.split_once(':')) {
         request = request.header(name, value);
     }
@@ -230,6 +257,6 @@ async fn address(url: &Uri) -> Result<SocketAddr, Failure> {
     if let Some(address) = known.get(&place) {
         return Ok(*address);
     }
-    let found = lookup_host(place.clone()).await?.find(SocketAddr::is_ipv4).ok_or("no address")?;
+    let found = lookup_host(format!("{}:{}", place.0, place.1)).await?.min().ok_or("no address")?;
     Ok(*known.entry(place).or_insert(found))
 }

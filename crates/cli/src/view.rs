@@ -7,7 +7,10 @@ use laneway_api::{
     share::Share,
     status::{Member, Phase, ReleaseStatus, Revision, Stage},
 };
-use laneway_core::judge;
+use laneway_core::{
+    intent::Intent,
+    judge::{self, Standard},
+};
 
 use crate::output;
 
@@ -92,7 +95,7 @@ pub fn release(rollout: &Rollout) -> String {
         Some(shares(&status)),
         members,
         Some(steps(rollout, &status)),
-        evidence(&status),
+        evidence(&status, standard(rollout)),
         checks(&status),
         history(&status),
     ];
@@ -176,7 +179,23 @@ fn steps(rollout: &Rollout, status: &ReleaseStatus) -> String {
     Vec::from_iter(rollout.spec.all_steps().into_iter().enumerate().map(line)).join("\n")
 }
 
-fn evidence(status: &ReleaseStatus) -> Option<String> {
+/// What a pass has to show at the current step.
+pub fn standard(rollout: &Rollout) -> Standard {
+    let release = rollout.status.as_ref().and_then(|status| status.release.as_ref());
+    Intent::of(rollout).standard(release.map_or(0, |release| release.passed_steps as usize))
+}
+
+/// What the judge holds against single operations, and what it has seen of the pods.
+pub fn findings(member: &Member) -> Vec<String> {
+    let operations =
+        member.evidence.iter().flat_map(|evidence| &evidence.operations).filter(|one| one.excess.canary.bad >= 3.0);
+    operations
+        .map(judge::describe_operation)
+        .chain(member.pod_evidence.as_ref().and_then(judge::pods::describe))
+        .collect()
+}
+
+fn evidence(status: &ReleaseStatus, standard: Standard) -> Option<String> {
     let mut rows = Vec::new();
     for (member, evidence) in status.members.iter().filter_map(|member| Some((member, member.evidence.as_ref()?))) {
         if evidence.canary_requests == 0 {
@@ -191,7 +210,7 @@ fn evidence(status: &ReleaseStatus) -> Option<String> {
             "to take back",
         ]));
         for reading in judge::readings(evidence) {
-            let (fine, worse) = reading.progress();
+            let (fine, worse) = reading.progress(standard);
             let seen = reading
                 .percentages()
                 .map(|(canary, stable)| (format!("{canary:.1}%"), format!("{stable:.1}%")))
@@ -205,7 +224,9 @@ fn evidence(status: &ReleaseStatus) -> Option<String> {
             ]);
         }
     }
-    (!rows.is_empty()).then(|| columns(&rows))
+    let mut lines = Vec::from_iter((!rows.is_empty()).then(|| columns(&rows)));
+    lines.extend(status.members.iter().flat_map(findings).map(|finding| format!("  {finding}")));
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 fn checks(status: &ReleaseStatus) -> Option<String> {

@@ -56,6 +56,8 @@ pub enum Probed {
         source: Source,
         since: Timestamp,
         not_before: Timestamp,
+        /// Whether the canary has all the traffic.
+        alone: bool,
     },
 }
 
@@ -75,13 +77,15 @@ pub struct Measurement {
     /// It holds nothing that a server wrote, but for a number.
     pub message: String,
     pub sample: Option<Sample>,
+    /// What a check that compares has found for the canary, and for stable.
+    pub values: Option<[f64; 2]>,
     /// When to take one that was early again.
     pub again_at: Option<Timestamp>,
 }
 
 impl Measurement {
     pub fn new(finding: Finding, message: impl Into<String>) -> Self {
-        Self { finding, message: message.into(), sample: None, again_at: None }
+        Self { finding, message: message.into(), sample: None, values: None, again_at: None }
     }
 }
 
@@ -92,7 +96,9 @@ pub type Measurements = BTreeMap<String, (u32, Option<Measurement>)>;
 pub fn analyses(rollout: &Rollout) -> Vec<(Option<usize>, String, Analysis)> {
     let spec = &rollout.spec;
     let gate = |(index, step): (usize, Step)| match step {
-        Step::Analysis(analysis) if spec.steps.is_empty() => Some((Some(index), spec.step_field(index), *analysis)),
+        Step::Analysis(analysis) if spec.steps.is_empty() || spec.is_post_promotion(index) => {
+            Some((Some(index), spec.step_field(index), *analysis))
+        }
         Step::Analysis(analysis) => Some((Some(index), spec.step_field(index) + ".analysis", *analysis)),
         _ => None,
     };

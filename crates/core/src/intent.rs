@@ -5,11 +5,17 @@ use laneway_api::{
     notification::Notification,
     prometheus::Source,
     rollout::{Analysis, ManagedRoute, MemberSpec, OnInconclusive, Rollout, Start, Step, Tag, TrafficRouting},
+    share::Share,
     span::Span,
     text::Name,
 };
 
-use crate::{checks::Planned, digest::digest, layout::Layout};
+use crate::{
+    checks::Planned,
+    digest::digest,
+    judge::{Routing, Standard, withdrawal::USUAL_REST},
+    layout::Layout,
+};
 
 #[derive(Clone, Debug)]
 pub struct Intent {
@@ -29,6 +35,12 @@ pub struct Intent {
     pub checks: Vec<Planned>,
     /// Whether the router counts requests for the judge by itself.
     pub counts_itself: bool,
+    /// If so, the members whose requests it does not count all the same.
+    pub uncounted: Vec<String>,
+    /// The smallest weight that the routers can give.
+    pub finest_weight: Share,
+    /// Whether the last two steps stand for `postPromotion`.
+    pub has_post_promotion: bool,
     pub notifications: Vec<Notification>,
     pub deadline: Span,
 }
@@ -73,6 +85,9 @@ impl Intent {
             analysis: spec.analysis.clone(),
             checks: Vec::new(),
             counts_itself: true,
+            uncounted: Vec::new(),
+            finest_weight: Share::NONE,
+            has_post_promotion: spec.post_promotion.is_some(),
             notifications: spec.notifications.clone(),
             deadline: spec.progress_deadline.unwrap_or(Span::seconds(600)),
         }
@@ -114,8 +129,66 @@ impl Intent {
         own.into_iter().chain(&self.analysis)
     }
 
+    /// Whether the judge looks at the pods, if at nothing else.
+    pub fn is_analysed(&self, step: usize) -> bool {
+        self.analyses(step).next().is_some()
+    }
+
+    /// Whether the judge has counts of requests.
     pub fn is_judged(&self, step: usize) -> bool {
-        self.analyses(step).next().is_some() && self.counts_itself || self.source(step).is_some()
+        self.is_analysed(step) && self.counts_itself || self.source(step).is_some()
+    }
+
+    pub fn counts(&self, step: usize, member: &str) -> bool {
+        self.is_judged(step) && (self.source(step).is_some() || self.uncounted.iter().all(|name| name != member))
+    }
+
+    pub fn has_checks(&self, step: usize) -> bool {
+        self.analyses(step).any(|analysis| !analysis.template_refs.is_empty())
+    }
+
+    /// A warning, if a gate has nothing to go by but some member's pods.
+    pub fn pods_only(&self) -> Option<String> {
+        let is_blind = |step: &usize| {
+            matches!(self.steps.get(*step), Some(Step::Analysis(_)))
+                && !self.has_checks(*step)
+                && self.members.iter().any(|member| !self.counts(*step, member.name()))
+        };
+        let step = (0..self.steps.len()).find(is_blind)? + 1;
+        let whose = if self.counts_itself { format!(" of {}", self.uncounted.join(", ")) } else { String::new() };
+        Some(format!(
+            "the gate at step {step} rests on the restarts and readiness of the pods{whose} alone, as no request is counted; \
+             give `compare.prometheus` or `templateRefs`"
+        ))
+    }
+
+    pub fn is_post_promotion(&self, step: usize) -> bool {
+        self.has_post_promotion && step + 1 == self.steps.len()
+    }
+
+    pub fn judged_routing(&self) -> Routing {
+        match &self.routing {
+            None => Routing::ByPods,
+            Some(routing) if routing.sticky.is_some() => Routing::Sticky,
+            Some(_) => Routing::AtRandom,
+        }
+    }
+
+    pub fn rest(&self, step: usize) -> Span {
+        self.analyses(step).find_map(|analysis| analysis.compare.as_ref()?.rest).unwrap_or(USUAL_REST)
+    }
+
+    /// The gates after `step`, but for that of `postPromotion`.
+    fn later_gates(&self, step: usize) -> impl Iterator<Item = usize> {
+        let is_gate =
+            |at: &usize| matches!(self.steps.get(*at), Some(Step::Analysis(_))) && !self.is_post_promotion(*at);
+        (step + 1..self.steps.len()).filter(is_gate)
+    }
+
+    /// The last gate that compares requests is the strict one.
+    pub fn standard(&self, step: usize) -> Standard {
+        let compares = |at: usize| self.is_judged(at) && Layout::after(&self.steps, at).weight.is_partial();
+        if self.later_gates(step).any(compares) { Standard::Fair } else { Standard::Fine }
     }
 
     pub fn source(&self, step: usize) -> Option<&Source> {
@@ -127,13 +200,14 @@ impl Intent {
     }
 
     pub fn gate(&self, step: usize) -> Gate {
-        let last = !self.steps.iter().skip(step + 1).any(|later| matches!(later, Step::Analysis(_)));
+        let last = self.later_gates(step).next().is_none();
         let (usual_max, usual_end) = if last { (1800, OnInconclusive::Hold) } else { (300, OnInconclusive::Advance) };
         let min = self.analyses(step).find_map(|analysis| analysis.min_duration);
         let max = self.analyses(step).find_map(|analysis| analysis.max_duration);
         // Checks say by their `count` how long they need.
         let weight = Layout::after(&self.steps, step).weight;
-        let usual_min = if self.is_judged(step) && weight.is_partial() { Span::seconds(60) } else { Span::ZERO };
+        let is_timed = self.is_judged(step) || !self.has_checks(step);
+        let usual_min = if is_timed && weight.is_partial() { Span::seconds(60) } else { Span::ZERO };
         let min = min.unwrap_or(usual_min.min(max.unwrap_or(usual_min)));
         Gate {
             min,

@@ -38,6 +38,11 @@ impl<'a> Layout<'a> {
         layout
     }
 
+    /// That weight, and no managed route.
+    pub fn weight_alone(weight: Share) -> Self {
+        Self { weight, ..Self::default() }
+    }
+
     pub fn promoted(self) -> Self {
         Self { weight: Share::ALL, ..self }
     }

@@ -5,6 +5,7 @@
 pub mod checks;
 pub mod conditions;
 pub mod digest;
+pub mod gates;
 pub mod hosts;
 pub mod intent;
 pub mod judge;

@@ -38,6 +38,9 @@ pub fn between(intent: &Intent, before: &ReleaseStatus, after: &ReleaseStatus) -
     let occasions = [
         earlier.is_none().then_some((Occasion::Started, &after.message)),
         waits(after).filter(|now| waits(before) != Some(*now)).map(|_| (Occasion::Waiting, &after.message)),
+        (release.withdrawal.as_ref())
+            .filter(|withdrawal| before.withdrawal().is_none_or(|earlier| earlier.at != withdrawal.at))
+            .map(|_| (Occasion::Withdrawn, &after.message)),
         ending.map(|ending| {
             (if ending.result == Outcome::Promoted { Occasion::Promoted } else { Occasion::Aborted }, &ending.reason)
         }),

@@ -9,7 +9,7 @@ use laneway_api::{
 
 use crate::{
     checks::{Measurements, Probe},
-    judge::Sample,
+    judge::{Sample, pods::Faults},
 };
 
 /// The world of one release object, as seen against its recorded status.
@@ -73,6 +73,8 @@ pub struct Workload {
     pub stable_trouble: Option<String>,
     /// The same for the canary's pods.
     pub canary_trouble: Option<String>,
+    /// Of the pods of both versions. There are none while the platform has not looked.
+    pub faults: Option<Faults>,
     pub past: Past,
 }
 

@@ -17,7 +17,7 @@ use laneway_api::{
     meta::Key,
     span::Span,
     status::{Member, ReleaseStatus, Revision},
-    traffic::{Asked, GRPC_FAILURES, LONGEST_WINDOW, TrafficMetrics},
+    traffic::{Asked, GRPC_CLIENT_ERRORS, GRPC_FAILURES, LONGEST_WINDOW, TrafficMetrics},
 };
 use laneway_core::{
     judge::{Counts, Sample},
@@ -36,6 +36,7 @@ pub(crate) fn statistics() -> impl Iterator<Item = String> {
     let plain = [
         "upstream_rq_completed",
         "upstream_rq_5xx",
+        "upstream_rq_4xx",
         "upstream_rq_time",
         "upstream_rq_total",
         "upstream_rq_tx_reset",
@@ -44,7 +45,8 @@ pub(crate) fn statistics() -> impl Iterator<Item = String> {
         "upstream_rq_per_try_timeout",
         "ratelimit.over_limit",
     ];
-    plain.into_iter().map(str::to_owned).chain(GRPC_FAILURES.map(|code| format!("grpc.{code}")))
+    let codes = GRPC_FAILURES.into_iter().chain(GRPC_CLIENT_ERRORS);
+    plain.into_iter().map(str::to_owned).chain(codes.map(|code| format!("grpc.{code}")))
 }
 
 /// How long a second waits to be weighed.
@@ -52,13 +54,26 @@ const STALE: Span = Span::seconds(64);
 /// By then every proxy has reported a request.
 const REPORTED: Span = Span::seconds(6);
 
-/// One flush of every proxy's judged traffic, summed by Service and revision.
+/// One flush of every proxy, summed by Service and revision.
 #[derive(Debug, Default)]
-pub struct Second(BTreeMap<(Key, String), Counts>);
+pub struct Second(BTreeMap<(Key, String), Served>);
+
+#[derive(Debug, Default)]
+struct Served {
+    /// The requests that were drawn by a weight.
+    judged: Counts,
+    by_operation: BTreeMap<String, Counts>,
+    /// All but mirrored copies.
+    all: Counts,
+}
 
 impl Second {
     pub fn services(&self) -> BTreeSet<&Key> {
         self.0.keys().map(|(service, _)| service).collect()
+    }
+
+    fn of(&mut self, cluster: &ClusterName) -> &mut Served {
+        self.0.entry((cluster.service.clone(), cluster.revision.clone())).or_default()
     }
 }
 
@@ -67,19 +82,33 @@ impl Second {
 pub struct Samples(BTreeMap<Key, Vec<Sample>>);
 
 impl Samples {
-    /// Returns whether the member, which serves `service`, had any traffic.
-    pub fn add(&mut self, release: &Key, member: &Member, service: &Key, second: &Second) -> bool {
-        let counts =
-            |revision: &Revision| second.0.get(&(service.clone(), revision.name.clone())).cloned().unwrap_or_default();
-        let Some((canary, stable)) = member.canary.as_ref().map(counts).zip(member.stable.as_ref().map(counts)) else {
+    /// Returns whether the member, which serves `service`, had any traffic. A canary that is `alone` has all of it.
+    pub fn add(&mut self, release: &Key, member: &Member, service: &Key, second: &Second, alone: bool) -> bool {
+        let none = Served::default();
+        let served = |revision: &Revision| second.0.get(&(service.clone(), revision.name.clone())).unwrap_or(&none);
+        let Some((canary, stable)) = member.canary.as_ref().map(served).zip(member.stable.as_ref().map(served)) else {
             return false;
         };
+        let mut operations: BTreeMap<String, [Counts; 2]> = BTreeMap::new();
+        for (side, served) in [canary, stable].into_iter().enumerate() {
+            for (name, counts) in &served.by_operation {
+                operations.entry(name.clone()).or_default()[side] = counts.clone();
+            }
+        }
+        let (canary, stable) = (if alone { &canary.all } else { &canary.judged }.clone(), stable.judged.clone());
         if canary.requests + stable.requests == 0 {
             return false;
         }
         let samples = self.0.entry(release.clone()).or_default();
         samples.drain(..samples.partition_point(|sample| STALE.after(sample.at) < Timestamp::now()));
-        samples.push(Sample { member: member.name.clone(), at: Timestamp::now(), seconds: 1.0, canary, stable });
+        samples.push(Sample {
+            member: member.name.clone(),
+            at: Timestamp::now(),
+            seconds: 1.0,
+            canary,
+            stable,
+            operations,
+        });
         true
     }
 
@@ -193,6 +222,9 @@ impl Sink {
         // A proxy has no say in a Service that it does not route to.
         let named = families.iter().filter_map(operation_times::read);
         for (cluster, name, counts) in named.filter(|(cluster, ..)| config.services.contains(&cluster.service)) {
+            if cluster.purpose == Purpose::Judged {
+                round.second.of(&cluster).by_operation.entry(name.clone()).or_default().add(&counts);
+            }
             self.operations().add(
                 Edge { operation: Some(name), ..edge(cluster.service, cluster.revision) },
                 &counts,
@@ -200,10 +232,13 @@ impl Sink {
             );
         }
         for (cluster, counts) in read(families).filter(|(cluster, _)| config.services.contains(&cluster.service)) {
-            let ClusterName { purpose, service, revision, .. } = cluster;
-            if purpose == Purpose::Judged {
-                round.second.0.entry((service.clone(), revision.clone())).or_default().add(&counts);
+            if cluster.purpose == Purpose::Judged {
+                round.second.of(&cluster).judged.add(&counts);
             }
+            if cluster.purpose != Purpose::Mirrored {
+                round.second.of(&cluster).all.add(&counts);
+            }
+            let ClusterName { purpose, service, revision, .. } = cluster;
             if let Purpose::Entering(mark) = purpose {
                 self.entered.lock().add(edge(service.clone(), mark.to_string()), &counts, now);
             }
@@ -267,6 +302,7 @@ impl MetricsService for Sink {
 struct Statistics {
     counts: Counts,
     grpc_failures: u64,
+    grpc_client_errors: u64,
     started: u64,
     resets: u64,
     time_outs: u64,
@@ -282,7 +318,13 @@ impl Statistics {
         let abandoned = self.resets.saturating_sub(self.time_outs).min(unanswered);
         // A gRPC call that Envoy fails itself shows in both.
         let failures = self.counts.failures.max(self.grpc_failures);
-        Counts { requests: self.counts.requests + abandoned, failures: failures + abandoned, ..self.counts }
+        let client_errors = self.counts.client_errors.max(self.grpc_client_errors).saturating_sub(self.over_quota);
+        Counts {
+            requests: self.counts.requests + abandoned,
+            failures: failures + abandoned,
+            client_errors,
+            ..self.counts
+        }
     }
 }
 
@@ -298,6 +340,7 @@ fn read(families: &[MetricFamily]) -> impl Iterator<Item = (ClusterName, Counts)
             // `upstream_rq_total` misses the requests that found no connection.
             "upstream_rq_completed" => seen.counts.requests = count,
             "upstream_rq_5xx" => seen.counts.failures = count,
+            "upstream_rq_4xx" => seen.counts.client_errors = count,
             "upstream_rq_time" => seen.counts.latency = metric.histogram.as_ref().map(buckets).unwrap_or_default(),
             "upstream_rq_total" => seen.started = count,
             // HTTP/1 has no reset but to close the connection.
@@ -305,6 +348,7 @@ fn read(families: &[MetricFamily]) -> impl Iterator<Item = (ClusterName, Counts)
             "upstream_rq_timeout" | "upstream_rq_per_try_timeout" => seen.time_outs += count,
             "ratelimit.over_limit" => seen.over_quota = count,
             _ if code.is_some_and(|code| GRPC_FAILURES.contains(&code)) => seen.grpc_failures += count,
+            _ if code.is_some_and(|code| GRPC_CLIENT_ERRORS.contains(&code)) => seen.grpc_client_errors += count,
             _ => {}
         }
     }

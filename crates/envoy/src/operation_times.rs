@@ -11,7 +11,7 @@ use envoy_types::{
     },
     util::pack_any,
 };
-use laneway_api::traffic::GRPC_FAILURES;
+use laneway_api::traffic::{GRPC_CLIENT_ERRORS, GRPC_FAILURES};
 use laneway_core::judge::Counts;
 
 use crate::{
@@ -65,6 +65,12 @@ pub fn read(family: &MetricFamily) -> Option<(ClusterName, String, Counts)> {
     let histogram = family.metric.first()?.histogram.as_ref().filter(|_| flags.split(',').all(|flag| flag != "RL"))?;
     let requests = histogram.sample_count.filter(|count| *count > 0)?;
     let is_failure = status.starts_with(['5', '0']) || grpc.parse().is_ok_and(|code| GRPC_FAILURES.contains(&code));
-    let counts = Counts { requests, failures: if is_failure { requests } else { 0 }, latency: buckets(histogram) };
+    let is_client_error = status.starts_with('4') || grpc.parse().is_ok_and(|code| GRPC_CLIENT_ERRORS.contains(&code));
+    let counts = Counts {
+        requests,
+        failures: if is_failure { requests } else { 0 },
+        client_errors: if is_client_error && !is_failure { requests } else { 0 },
+        latency: buckets(histogram),
+    };
     Some((ClusterName::parse(cluster)?, unescaped(operation)?, counts))
 }

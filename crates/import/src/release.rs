@@ -72,13 +72,14 @@ pub fn lose_router(field: &Field<'_>) {
 pub struct Release {
     pub routing: Option<Routing>,
     steps: Vec<Value>,
+    post_promotion: Option<Value>,
     pub weight: Share,
     set: BTreeSet<String>,
 }
 
 impl Release {
     pub fn new(routing: Option<Routing>) -> Self {
-        Self { routing, steps: Vec::new(), weight: Share::NONE, set: BTreeSet::new() }
+        Self { routing, steps: Vec::new(), post_promotion: None, weight: Share::NONE, set: BTreeSet::new() }
     }
 
     pub fn anchoring(&self) -> Anchoring {
@@ -116,6 +117,12 @@ impl Release {
         }
         let longest = (seconds > 0).then(|| at_most_a_year(seconds.saturating_add(SPARE)));
         self.steps.push(json!({"analysis": compact(json!({"templateRefs": templates, "maxDuration": longest}))}));
+    }
+
+    pub fn check_after_promotion(&mut self, templates: &[Value], duration: Span) {
+        if self.routing.is_some() && !templates.is_empty() {
+            self.post_promotion = Some(json!({"duration": duration, "templateRefs": templates}));
+        }
     }
 
     pub fn set_header_route(&mut self, field: &Field<'_>, name: &str, mut matches: Vec<Value>) {
@@ -159,6 +166,7 @@ impl Release {
         }
         more.put(&["trafficRouting"], self.routing.as_ref().map(Routing::written));
         more.put(&["steps"], self.steps);
+        more.put(&["postPromotion"], self.post_promotion);
         more
     }
 }

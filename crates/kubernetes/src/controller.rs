@@ -25,6 +25,7 @@ use crate::{
     lease::Lease,
     metrics::Metrics,
     platform::Kubernetes,
+    pod_faults::PodFaults,
     store::Store,
     troubles::Troubles,
     watch::Watches,
@@ -101,10 +102,11 @@ async fn lead(
         store.attach(Some(waker.clone()));
         let writer = Writer { cluster: cluster.clone(), store: store.clone(), tenure, metrics: metrics.clone() };
         let troubles = Troubles::new(writer.clone(), waker.clone());
+        let pod_faults = PodFaults::new(writer.cluster.clone(), waker.clone());
         let (router, _routing) = BuiltIn::start(writer.clone(), settings.clone(), guard.clone(), waker);
         metrics.leads(Some(router.sink.clone()));
         tokio::select! {
-            () = laneway_engine::run(Arc::new(Kubernetes { writer, analyst, router: Some(router), troubles }), wakeups) => {}
+            () = laneway_engine::run(Arc::new(Kubernetes { writer, analyst, router: Some(router), troubles, pod_faults }), wakeups) => {}
             () = lease.keep() => tracing::warn!("the lease is lost, so this replica stands by"),
         }
         store.attach(None);

@@ -38,6 +38,15 @@ pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
             warning: stalled(after).is_some() || after.phase == Phase::Aborting,
         });
     }
+    let state = |status: &ReleaseStatus| status.withdrawal().map(|withdrawal| withdrawal.retesting);
+    let restored_at = |status: &ReleaseStatus| status.release.as_ref()?.restored_at;
+    if let Some(retesting) = state(after).filter(|_| state(before) != state(after)) {
+        let reason = if retesting { "Retesting" } else { "Withdrawn" }.to_owned();
+        events.push(Event { reason, message: after.message.clone(), warning: !retesting });
+    } else if restored_at(after) > restored_at(before) {
+        let message = "the retest is over, and the canary has the step's traffic again".to_owned();
+        events.push(Event { reason: "Restored".to_owned(), message, warning: false });
+    }
     let without_data = |status: &ReleaseStatus| {
         let checks = status.release.iter().flat_map(|release| &release.checks);
         Vec::from_iter(checks.filter(|state| state.latest == Some(Finding::NoData)).cloned())

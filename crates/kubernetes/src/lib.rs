@@ -14,6 +14,7 @@ mod lease;
 mod metrics;
 mod names;
 mod platform;
+mod pod_faults;
 mod preview;
 mod remote;
 mod store;

@@ -12,18 +12,19 @@ use laneway_api::{
 };
 use laneway_core::{
     checks::Probed,
-    intent::Intent,
+    judge::pods::Faults,
     observed::{Action, Blocker},
 };
 use laneway_engine::{Platform, Recorded, Situation};
 use laneway_routers::Objects;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     built_in::BuiltIn,
     events::{self, Event},
     names,
+    pod_faults::PodFaults,
     store::{Access, Term},
     troubles::Troubles,
     world::{SPEC, Subject, World, letting_go},
@@ -39,6 +40,7 @@ pub struct Kubernetes {
     /// There is none while `uninstall` stands in for a controller that has gone.
     pub router: Option<Arc<BuiltIn>>,
     pub troubles: Troubles,
+    pub pod_faults: PodFaults,
 }
 
 impl Kubernetes {
@@ -114,11 +116,10 @@ impl Platform for Kubernetes {
         };
         let reader = self.writer.store.read_for(key);
         let world = World::read(&reader, &subject, &status);
-        let counts_itself = world.uses_built_in();
-        let intent = Intent { checks: world.checks().checks, counts_itself, ..subject.intent.clone() };
+        let intent = world.intent();
         let mut observed = world.observe();
         if let Some(router) = &self.router {
-            router.observe(key, &status.traffic, counts_itself, &mut observed);
+            router.observe(key, &status.traffic, intent.counts_itself, &mut observed);
             observed.arrivals = router.sink.arrivals(key, &status);
         }
         for short in world.short_sets() {
@@ -128,6 +129,11 @@ impl Platform for Kubernetes {
                 Version::Canary => &mut workload.canary_trouble,
             };
             *trouble = trouble.take().or_else(|| self.troubles.of(&short.set, key));
+        }
+        for (member, canary, stable) in world.judged_sets() {
+            let Some(workload) = observed.workloads.get_mut(member) else { continue };
+            let faults = |set: Option<&Value>| set.map_or(Some(Vec::new()), |set| self.pod_faults.of(set, key));
+            workload.faults = faults(canary).zip(faults(stable)).map(|(canary, stable)| Faults { canary, stable });
         }
         observed.measurements.extend(self.analyst.measurements(key));
         let loading = reader.gaps().values().any(|access| *access == Access::Loading);

@@ -62,11 +62,17 @@ impl Troubles {
     }
 }
 
+pub async fn pods_of(cluster: &Cluster, set: &Key, hash: &str) -> Option<Vec<Value>> {
+    let mut pods = cluster.list(&Kind::POD, &set.namespace, &format!("{}%3D{hash}", names::HASH)).await.ok()?;
+    pods.retain(|pod| names::is_pod_of(&set.name, &pod.key().name));
+    Some(pods)
+}
+
 async fn look(cluster: &Cluster, set: &Key, hash: &str) -> Option<String> {
-    let pods = cluster.list(&Kind::POD, &set.namespace, &format!("{}%3D{hash}", names::HASH)).await.ok()?;
+    let pods = pods_of(cluster, set, hash).await?;
     let is_late = |pod: &&Value| {
         let is_ready = condition(pod, "Ready")["status"] == "True";
-        names::is_pod_of(&set.name, &pod.key().name) && !is_ready && pod["metadata"]["deletionTimestamp"].is_null()
+        !is_ready && pod["metadata"]["deletionTimestamp"].is_null()
     };
     let mut cause = pods.iter().filter(is_late).find_map(cause_in_status);
     if cause.is_none() {

@@ -8,10 +8,12 @@ use laneway_api::{
     meta::{Key, ObjectId},
     problem::Problem,
     rollout::Rollout,
+    share::Share,
     status::{Member, Outcome, Release, ReleaseStatus, Revision},
 };
 use laneway_core::{
     intent::Intent,
+    judge::pods::Faults,
     lane,
     observed::{Action, Blocker, Command, Observed, Pods, Routes, Workload},
 };
@@ -78,6 +80,8 @@ impl State {
                 ready: spec.map_or(0, |spec| self.prober.ready(spec)),
             }
         };
+        let faults =
+            |revision: &str| ledger.revisions.get(revision).map(|spec| self.prober.faults(spec)).unwrap_or_default();
         let revision = |name: &str| Revision { name: name.to_owned(), images: Vec::new() };
         Workload {
             uid: ledger.created.to_string(),
@@ -87,6 +91,10 @@ impl State {
             stable_pods: pods(&ledger.stable),
             canary: ledger.canary.as_ref().map(|canary| Pods { wanted: canary.pods, ..pods(&canary.revision) }),
             previous_is_gone: previous.is_some_and(|previous| !ledger.revisions.contains_key(&previous.name)),
+            faults: Some(match &ledger.canary {
+                Some(canary) => Faults { canary: faults(&canary.revision), stable: faults(&ledger.stable) },
+                None => Faults::default(),
+            }),
             ..Workload::default()
         }
     }
@@ -111,8 +119,15 @@ impl Local {
     pub fn sample(&self, second: &Second) {
         let state = &mut *self.state();
         for (key, rollout) in &state.stored.rollouts {
-            for member in rollout.status.iter().flat_map(|status| &status.members) {
-                if state.samples.add(key, member, &key.sibling(&member.name), second) {
+            let Some(status) = &rollout.status else { continue };
+            for member in &status.members {
+                if state.samples.add(
+                    key,
+                    member,
+                    &key.sibling(&member.name),
+                    second,
+                    status.traffic.weight == Share::ALL,
+                ) {
                     self.waker.wake(key);
                 }
             }

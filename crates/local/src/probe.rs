@@ -10,7 +10,9 @@ use std::{
 use bytes::Bytes;
 use http_body_util::Empty;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use jiff::Timestamp;
 use laneway_api::{
+    evidence::PodFault,
     span::Span,
     text::Endpoint,
     workload::{AppProtocol, Readiness, WorkloadSpec},
@@ -45,6 +47,8 @@ fn targets(spec: &WorkloadSpec) -> impl Iterator<Item = Target> {
 pub struct Health {
     pub ready: Vec<SocketAddr>,
     pub last_ready: Vec<SocketAddr>,
+    /// When it last went from ready to not ready.
+    lost_at: Option<Timestamp>,
 }
 
 struct Probe {
@@ -101,6 +105,13 @@ impl Prober {
             .map(|target| self.probes.get(&target).and_then(|probe| probe.health.borrow().clone()).unwrap_or_default())
     }
 
+    pub fn faults(&self, spec: &WorkloadSpec) -> Vec<PodFault> {
+        let fault = |(endpoint, health): (&Endpoint, Health)| {
+            Some(PodFault { at: health.lost_at?, what: format!("{endpoint} lost its readiness") })
+        };
+        spec.endpoints.iter().zip(self.health(spec)).filter_map(fault).collect()
+    }
+
     pub fn ready(&self, spec: &WorkloadSpec) -> u32 {
         self.health(spec).filter(|health| !health.ready.is_empty()).count() as u32
     }
@@ -121,6 +132,9 @@ async fn keep_probing(target: Target, sender: watch::Sender<Option<Health>>, cha
         misses.values_mut().for_each(|count| *count += 1);
         misses.extend(passed.into_iter().map(|address| (address, 0)));
         misses.retain(|_, count| *count < threshold);
+        if misses.is_empty() && !health.ready.is_empty() {
+            health.lost_at = Some(Timestamp::now());
+        }
         health.ready = misses.keys().copied().collect();
         if !health.ready.is_empty() {
             health.last_ready.clone_from(&health.ready);

@@ -187,6 +187,11 @@ impl Dialect {
         Err(Invalid::new(message, format!("use {lower}{}", share(below + finest))))
     }
 
+    /// The smallest weight at which the canary is sure to get requests.
+    pub fn finest_reliable(&self) -> Share {
+        share(if self.starves { self.finest.max(PERCENT / 5) } else { self.finest })
+    }
+
     /// Why the canary may get less than so small a share.
     pub fn starvation(&self, weight: Share) -> Option<Invalid> {
         (self.starves && (1..=PERCENT / 10).contains(&weight.millionths())).then(|| {

@@ -51,6 +51,13 @@ impl RolloutSpec {
         if let Some(analysis) = &self.analysis {
             problems.extend(analysis.problems("spec.analysis", None, namespace));
         }
+        if let Some(post) = &self.post_promotion {
+            problems.extend(at_most(4, "spec.postPromotion.templateRefs", &post.template_refs));
+            if self.traffic_routing.is_none() {
+                let message = "without a router, the old pods have traffic for as long as they run";
+                problems.push(Problem::new("spec.postPromotion", message, "add `trafficRouting`, or remove it"));
+            }
+        }
         if self.progress_deadline == Some(Span::ZERO) {
             problems.push(Problem::new(
                 "spec.progressDeadline",
@@ -331,6 +338,9 @@ impl Analysis {
         if let Some((min, max)) = min.zip(max).filter(|(min, max)| min > max) {
             let message = format!("`maxDuration` ({max}) is shorter than `minDuration` ({min})");
             problems.push(Problem::new(field, message, "raise the one or lower the other"));
+        }
+        if self.compare.as_ref().is_some_and(|compare| compare.rest.is_some_and(|rest| rest < Span::seconds(1))) {
+            problems.push(Problem::new("compare.rest", "that is no rest", "give at least 1s").under(field));
         }
         let cap = self.compare.as_ref().and_then(|compare| compare.max_evidence_per_second);
         if let Some(cap) = cap.filter(|cap| !(0.05..=2.0).contains(cap)) {

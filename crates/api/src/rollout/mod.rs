@@ -65,6 +65,9 @@ pub struct RolloutSpec {
     /// Judges the canary for the whole release, and gives `analysis` steps their defaults.
     #[serde(default, skip_serializing_if = "is_default")]
     pub analysis: Option<Analysis>,
+    /// Goes on checking at 100% for a while, and keeps the old pods meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub post_promotion: Option<PostPromotion>,
     /// How long a step may wait for pods and routes before the release is aborted; 10m by default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub progress_deadline: Option<Span>,
@@ -113,12 +116,37 @@ impl RolloutSpec {
                 steps.push(Step::Analysis(Box::default()));
             }
         }
+        if let Some(post) = &self.post_promotion {
+            let compare = steps.iter().rev().find_map(|step| match step {
+                Step::Analysis(analysis) => analysis.compare.clone(),
+                _ => None,
+            });
+            let duration = post.duration.unwrap_or(Span::seconds(300));
+            let gate = Analysis {
+                compare,
+                template_refs: post.template_refs.clone(),
+                min_duration: Some(duration),
+                ..Analysis::default()
+            };
+            steps.extend([Step::SetWeight(Share::ALL), Step::Analysis(Box::new(gate))]);
+        }
         steps
+    }
+
+    /// Whether the step at `index` of [`Self::all_steps`] is one of the two that `postPromotion` stands for.
+    pub fn is_post_promotion(&self, index: usize) -> bool {
+        self.post_promotion.is_some() && index + 2 >= self.all_steps().len()
     }
 
     /// The field that the step at `index` of [`Self::all_steps`] was written in.
     pub fn step_field(&self, index: usize) -> String {
-        if self.steps.is_empty() { format!("spec.stepWeights[{}]", index / 2) } else { format!("spec.steps[{index}]") }
+        if self.is_post_promotion(index) {
+            "spec.postPromotion".to_owned()
+        } else if self.steps.is_empty() {
+            format!("spec.stepWeights[{}]", index / 2)
+        } else {
+            format!("spec.steps[{index}]")
+        }
     }
 
     pub fn is_lane(&self) -> bool {
@@ -266,7 +294,7 @@ impl From<Sticky> for WrittenSticky {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Analysis {
-    /// Settings of the judge, which compares the canary's failures and latency with stable's.
+    /// Settings of the judge, which compares the canary's errors, latency and pods with stable's.
     #[serde(skip_serializing_if = "is_default")]
     pub compare: Option<Compare>,
     /// The checks of these AnalysisTemplates.
@@ -291,9 +319,24 @@ pub struct Compare {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(range(min = 0.05, max = 2))]
     pub max_evidence_per_second: Option<f64>,
+    /// How long a canary that was withdrawn goes without traffic before it is tried again; 90s by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rest: Option<Span>,
     /// Where the counts come from. The built-in router needs no source.
     #[serde(skip_serializing_if = "is_default")]
     pub prometheus: Option<Source>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct PostPromotion {
+    /// How long it lasts at least; 5m by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub duration: Option<Span>,
+    /// The checks of these AnalysisTemplates.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(length(max = 4))]
+    pub template_refs: Vec<TemplateRef>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

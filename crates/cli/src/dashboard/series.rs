@@ -118,7 +118,7 @@ fn recorded(status: &ReleaseStatus, member: &Member, second: i64) -> Option<Samp
     let share = status.achieved_weight.unwrap_or(status.weight);
     let readings = member.evidence.as_ref().map(|evidence| judge::readings(evidence).map(|one| one.percentages()));
     let figures = |share: f64, side: fn((f64, f64)) -> f64| {
-        let [failures, p50, p99] = readings.unwrap_or_default().map(|both| Some(side(both?) as f32));
+        let [failures, _, p50, p99] = readings.unwrap_or_default().map(|both| Some(side(both?) as f32));
         Figures { share: Some(share as f32), failures, p50, p99 }
     };
     Some(Sample {

@@ -45,4 +45,4 @@ spec:
     - analysis: {}
     - setWeight: 50
     - analysis: {}
-  analysis: {minDuration: 10s}
+  analysis: {minDuration: 10s, compare: {rest: 5s}}

@@ -36,4 +36,4 @@ spec:
     - analysis: {}
     - setWeight: 50
     - analysis: {}
-  analysis: {minDuration: 15s}
+  analysis: {minDuration: 15s, compare: {rest: 5s}}

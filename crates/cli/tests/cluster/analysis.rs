@@ -12,6 +12,7 @@ fn judged(name: &str, stable: &str) -> Shop {
     shop.rollout.put(&["spec", "steps"], steps);
     let source = json!({"address": PROMETHEUS, "preset": "Traefik", "interval": "3s"});
     shop.rollout.put(&["spec", "analysis", "compare", "prometheus"], source);
+    shop.rollout.put(&["spec", "analysis", "compare", "rest"], "15s");
     shop
 }
 
@@ -35,6 +36,105 @@ fn a_canary_that_fails_one_request_in_twenty_is_taken_back() {
 #[test]
 fn a_canary_that_is_half_again_as_slow_is_taken_back() {
     is_taken_back("slow", ("v1-70", "v2-105"), "latency: ");
+}
+
+#[test]
+fn a_dead_canary_is_taken_back() {
+    is_taken_back("dead", ("v1", "broken"), "on stable, in ");
+}
+
+#[test]
+fn a_canary_that_answers_404_is_taken_back() {
+    is_taken_back("missing", ("v1", "missing"), "client errors ");
+}
+
+#[test]
+fn a_broken_method_is_named() {
+    let mut shop = judged("operation", "v1");
+    shop.start();
+    shop.set_version("no-delete");
+    shop.apply();
+    let status = under_load(&shop, &shop.routed("/"), "an abort", |status| {
+        sample(&(shop.routed("/") + "&method=DELETE"), 4);
+        status["aborted"].is_object()
+    });
+    assert!(status["aborted"]["reason"].text().starts_with("failures of `DELETE` "), "{status}");
+}
+
+fn is_withdrawn_and_promoted(version: &str) {
+    let mut shop = judged(version, "v1");
+    shop.rollout["spec"]["steps"][1].put(&["analysis", "minDuration"], "20s");
+    shop.start();
+    shop.set_version(version);
+    shop.apply();
+    let status =
+        under_load(&shop, &shop.routed("/"), "a withdrawal", |status| status["release"]["withdrawal"].is_object());
+    assert!(status["phase"] == "Progressing" && status["message"].text().contains("retest"), "{status}");
+    assert!(metrics(&leader()).contains(&format!("withdrawn{{namespace=\"{}\",rollout=\"shop\"}} 1", shop.namespace)));
+    let passed =
+        under_load(&shop, &shop.routed("/"), "a pass", |status| status["step"] == 3 || status["aborted"].is_object());
+    assert!(passed["aborted"].is_null() && passed["release"]["unprovenSteps"].is_null(), "{passed}");
+    let events = shop.kubectl("get events -o jsonpath={.items[*].reason}").ok().out;
+    assert!(["Withdrawn", "Retesting", "Restored"].iter().all(|reason| events.contains(reason)), "{events}");
+    shop.promote(version);
+}
+
+#[test]
+fn a_cold_canary_is_withdrawn_and_promoted() {
+    is_withdrawn_and_promoted("cold");
+}
+
+#[test]
+fn a_canary_with_one_burst_is_withdrawn_and_promoted() {
+    is_withdrawn_and_promoted("burst");
+}
+
+#[test]
+fn with_no_metrics_a_crash_loop_is_taken_back_and_steady_pods_are_promoted() {
+    let mut shop = Shop::new("pods-alone", 50);
+    shop.deployment.put(&["spec", "replicas"], 1);
+    shop.rollout.put(&["spec", "steps"], json!([{"setWeight": 50}, {"analysis": {"minDuration": "20s"}}]));
+    shop.start();
+    assert!(shop.status()["warnings"][0].text().contains("restarts and readiness"));
+    shop.set_version("crashing");
+    shop.apply();
+    let reason = shop.await_phase("Aborted")["aborted"]["reason"].take();
+    assert!(reason.text().starts_with("pod faults 3 against 0") && reason.text().contains("exit code 1"), "{reason}");
+    shop.set_version("v2");
+    shop.apply();
+    shop.await_rest("v2");
+}
+
+#[test]
+fn a_check_that_compares_fails_a_slower_version_and_one_after_promotion_a_broken_one() {
+    let mut shop = Shop::new("compared", 50);
+    shop.deployment.put(&["spec", "replicas"], 1);
+    let series = |part: &str| {
+        let service = "{{ rollout.namespace }}-{{ version.service }}-http-80@kubernetesgateway";
+        format!(r#"sum(rate(traefik_service_request_duration_seconds_{part}{{service="{service}"}}[6s]))"#)
+    };
+    let query = format!("{} / {}", series("sum"), series("count"));
+    let query = json!({"address": PROMETHEUS, "query": query, "compare": {"better": "Lower", "tolerance": 50}});
+    let hook = json!({"url": "http://{{ canary.service }}.{{ rollout.namespace }}/"});
+    shop.others = vec![
+        template("time", json!({"checks": [{"name": "mean", "interval": "3s", "prometheus": query}]})),
+        template("hello", json!({"checks": [{"name": "up", "webhook": hook}]})),
+    ];
+    shop.rollout
+        .put(&["spec", "steps"], json!([{"setWeight": 50}, {"analysis": {"templateRefs": [{"name": "time"}]}}]));
+    shop.rollout.put(&["spec", "postPromotion"], json!({"duration": "2s", "templateRefs": [{"name": "hello"}]}));
+    shop.set_version("v1-50");
+    shop.apply();
+    shop.await_rest("v1-50");
+    for (version, saying) in [("v2-200", "% worse over "), ("broken", "the check hello/up failed")] {
+        let before = shop.status()["aborted"].take();
+        shop.set_version(version);
+        shop.apply();
+        let is_new = |status: &Value| status["aborted"].is_object() && status["aborted"] != before;
+        let status = under_load(&shop, &shop.routed("/"), "an abort", is_new);
+        assert!(status["aborted"]["reason"].text().contains(saying), "{status}");
+    }
+    await_versions(&shop.routed("/"), &["v1-50"]);
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn what_cannot_be_released_safely_is_blocked_with_the_remedy() {
     shop.start();
     let (load, stable) = (shop.load(), shop.pods("v1"));
     type Spoil = fn(&mut Shop);
-    let cases: [(&str, &str, Spoil); 7] = [
+    let cases: [(&str, &str, Spoil); 6] = [
         ("Unsupported", "runs two versions at once", |shop| {
             shop.deployment.put(&["spec", "strategy"], json!({"type": "Recreate", "rollingUpdate": null}))
         }),
@@ -39,7 +39,6 @@ fn what_cannot_be_released_safely_is_blocked_with_the_remedy() {
         ("Unsupported", "remove `sticky`", |shop| {
             shop.rollout.put(&["spec", "trafficRouting", "sticky", "cookie"], "a")
         }),
-        ("NoMetrics", "spec.analysis", |shop| shop.rollout.put(&["spec", "analysis"], json!({}))),
         ("Unsupported", "use another label", |shop| {
             shop.rollout.put(&["spec", "patchCanaryMetadata", "labels", "app"], "x")
         }),

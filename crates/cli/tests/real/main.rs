@@ -14,6 +14,7 @@ mod gitops;
 mod golden;
 mod import;
 mod init;
+mod judge;
 mod lanes;
 #[path = "../manual/mod.rs"]
 mod manual;

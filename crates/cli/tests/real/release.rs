@@ -181,7 +181,7 @@ async fn a_dead_envoy_is_started_again_with_the_same_split() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_judge_takes_back_a_failing_canary_and_a_slow_one_and_says_what_it_saw() {
-    let (site, _v1, v2) = Site::releasing("", "stepWeights: [25]").await;
+    let (site, _v1, v2) = Site::releasing("", "stepWeights: [25]\n  analysis: {compare: {rest: 1s}}").await;
     let v3 = site.backend("v3", 9003).await;
     v2.fails_one_in.store(10, Relaxed);
     v3.delay_ms.store(150, Relaxed);
@@ -198,7 +198,7 @@ async fn the_judge_takes_back_a_failing_canary_and_a_slow_one_and_says_what_it_s
 
 #[tokio::test(flavor = "multi_thread")]
 async fn requests_that_callers_give_up_on_count_against_a_hanging_canary() {
-    let (site, _v1, v2) = Site::releasing("", "stepWeights: [50]").await;
+    let (site, _v1, v2) = Site::releasing("", "stepWeights: [50]\n  analysis: {compare: {rest: 1s}}").await;
     v2.stalls.store(true, Relaxed);
     site.deploy(2);
     site.reach("Progressing", Some(2)).await;

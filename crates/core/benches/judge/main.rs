@@ -2,7 +2,8 @@
 
 mod traffic;
 
-use laneway_core::judge::{self, Counts};
+use laneway_api::evidence::{PodEvidence, PodFault};
+use laneway_core::judge::{self, Counts, pods::Faults};
 use traffic::{Case, End, IDENTICAL, RATES, Traffic, WEIGHTS, judged};
 
 const RUNS: u64 = 400;
@@ -52,23 +53,20 @@ fn argo(traffic: &mut Traffic) -> End {
     End::Promoted
 }
 
-/// The weight is halved, with no delay, while the evidence is half-way to an abort.
-fn halving(traffic: &mut Traffic) -> End {
-    judged(traffic, 1, |traffic, evidence, _| {
-        traffic.throttle =
-            if judge::readings(evidence).iter().any(|reading| reading.progress().1 > 0.5) { 0.5 } else { 1.0 };
-    })
-}
-
-/// Each user counts once a step, at their first request. Each sends one in ten seconds.
-fn per_user(traffic: &mut Traffic) -> End {
-    judged(traffic, 1, |traffic, _, sample| {
-        let new = (-f64::from(traffic.second) / 10.0).exp();
-        for counts in [&mut sample.canary, &mut sample.stable] {
-            let scaled = |count: u64| (count as f64 * new).round() as u64;
-            (counts.requests, counts.failures) = (scaled(counts.requests), scaled(counts.failures));
+/// A canary pod that crashes each time after running for `uptime` seconds, under Kubernetes' back-off. Returns the
+/// seconds until the abort, and the reason.
+fn crash_loop(uptime: i64) -> Option<(i64, String)> {
+    let (mut evidence, mut now) = (PodEvidence::default(), 0);
+    for back_off in [0, 10, 20, 40, 80] {
+        now += back_off + uptime;
+        let what = "the container app of shop-1 ended with Error, exit code 1".to_owned();
+        let fault = PodFault { at: jiff::Timestamp::from_second(now).ok()?, what };
+        judge::pods::weigh(&mut evidence, &Faults { canary: vec![fault], stable: Vec::new() });
+        if let Some(saw) = judge::pods::verdict(&evidence) {
+            return Some((now, saw));
         }
-    })
+    }
+    None
 }
 
 fn table(
@@ -79,7 +77,9 @@ fn table(
 ) {
     println!("| {title} | {} |", Vec::from_iter(controllers.iter().map(|(name, _)| *name)).join(" | "));
     println!("|{}", "---|".repeat(controllers.len() + 1));
-    for (name, case) in cases {
+    // `cargo bench -- WORD` prints only the rows that have it.
+    let only = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    for (name, case) in cases.iter().filter(|(name, _)| name.contains(&only)) {
         let at = |controller: Controller, rate: u32| {
             let run = |seed| {
                 let mut traffic = Traffic::new(seed, rate, *case);
@@ -106,9 +106,9 @@ fn median(runs: &[(End, Traffic)], end: End, value: fn(&Traffic) -> f64) -> Stri
 
 fn main() {
     let all: [(&str, Controller); 5] = [
-        ("Judge, 1 s", |traffic| judged(traffic, 1, |_, _, _| {})),
-        ("Judge, 15 s", |traffic| judged(traffic, 15, |_, _, _| {})),
-        ("Judge, 60 s", |traffic| judged(traffic, 60, |_, _, _| {})),
+        ("Judge, 1 s", |traffic| judged(traffic, 1)),
+        ("Judge, 15 s", |traffic| judged(traffic, 15)),
+        ("Judge, 60 s", |traffic| judged(traffic, 60)),
         ("Flagger", flagger),
         ("Argo", argo),
     ];
@@ -120,12 +120,16 @@ fn main() {
         ("3 s bursts", Case { bursts: Some((300.0, 3.0)), ..IDENTICAL }),
         ("30 s bursts", Case { bursts: Some((900.0, 30.0)), ..IDENTICAL }),
         ("Sticky users", sticky),
+        ("Cold for 45 s", Case { cold: 45, ..IDENTICAL }),
     ];
     let worse = |added_failures| Case { added_failures, ..IDENTICAL };
     let bad = [
         ("+0.5 point", worse(0.005)),
         ("+5 points", worse(0.05)),
         ("Dead", worse(1.0)),
+        ("Dead from 50%", Case { from_step: 3, ..worse(1.0) }),
+        ("+30 points under load", Case { under_load: true, ..worse(0.3) }),
+        ("404 to everything", Case { added_client_errors: 1.0, ..IDENTICAL }),
         ("1.5 times as slow", Case { slower: 0.5, ..IDENTICAL }),
     ];
     let harm = |runs: Vec<_>| median(&runs, End::Aborted, |traffic| traffic.harm);
@@ -135,13 +139,16 @@ fn main() {
     table("Median seconds to promote", &all, &healthy[..2], |runs| {
         median(&runs, End::Promoted, |traffic| traffic.elapsed.into())
     });
-    table("Median requests harmed", &[all[0], ("Halving", halving)], &bad[1..], harm);
-    let counting = [all[0], ("Per user", per_user)];
-    table(
-        "Aborted, %",
-        &counting,
-        &[healthy[5], ("Sticky, +5 points", Case { added_failures: 0.05, ..sticky })],
-        |runs| percent(&runs, End::Aborted),
-    );
-    table("Promoted, %", &counting, &healthy[5..], |runs| percent(&runs, End::Promoted));
+    let operations = Case { has_operations: true, ..IDENTICAL };
+    let by_operation = [("Identical", operations), ("One is broken", Case { broken_operation: true, ..operations })];
+    table("With 50 operations: aborted (and named), %", &all[..2], &by_operation, |runs| {
+        let named = runs.iter().filter(|(_, traffic)| traffic.verdict.contains("`op0`")).count();
+        format!("{} ({})", percent(&runs, End::Aborted), 100.0 * named as f64 / RUNS as f64)
+    });
+    table("Withdrawn at least once, %", &all[..2], &healthy[..2], |runs| {
+        format!("{}", 100.0 * runs.iter().filter(|(_, traffic)| traffic.withdrawals > 0).count() as f64 / RUNS as f64)
+    });
+    if let Some((seconds, saw)) = crash_loop(5) {
+        println!("A pod that crashes 5 s after each start is aborted in {seconds} s: {saw}");
+    }
 }

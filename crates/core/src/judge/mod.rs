@@ -2,31 +2,38 @@
 //!
 //! `docs/analysis.md` has the method and its guarantee.
 
+mod bets;
+pub mod comparison;
 mod latency;
+mod operations;
+pub mod pods;
+mod readings;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
 #[path = "../../benches/judge/traffic.rs"]
 mod traffic;
 
+pub mod withdrawal;
+
+use std::collections::BTreeMap;
+
+pub use bets::most_gain;
+use bets::{Stake, bet};
 use jiff::Timestamp;
-use laneway_api::evidence::{Bucket, Evidence, Signal, Tally, Wealth};
+use laneway_api::evidence::{Baseline, Bucket, Evidence, Signal, Tally};
+pub use readings::{Reading, describe_operation, progress, readings, requests_for, suspicion};
 
-const BETS: [f64; 6] = [0.05, 0.1, 0.2, 0.4, 0.8, 1.6];
-const WORSE_MARGIN: f64 = 0.001;
-const FINE_MARGIN: f64 = 0.005;
-/// More than a few unlucky sticky users explain.
-const GROSS_MARGIN: f64 = 0.05;
 const WORSE_AT: f64 = 600.0;
-const FINE_AT: f64 = 20.0;
-/// Revives lost bets, so that a late regression is still caught.
-const TOP_UP: f64 = 1.0 / 3600.0;
-const CEILING: f64 = 10_000.0;
+/// A canary that has not been withdrawn yet is, if the case against it gets this far suddenly.
+const FIRST_ALARM_AT: f64 = 50.0;
+const SUDDEN_SECONDS: f64 = 120.0;
+const GROSS_AT: f64 = 100.0;
+const SUSPICIOUS_AT: f64 = 10.0;
+pub const FINE_AT: f64 = 20.0;
 const FEWEST_FOR_LATENCY: u64 = 100;
-
-/// However long a sample is, it counts for no more seconds' worth of the cap than this. Otherwise one scrape with a
-/// short burst in it could decide alone.
-const MOST_CAPS: f64 = 3.0;
+/// The seconds that the rate of requests is averaged over.
+const RATE_WINDOW: f64 = 20.0;
 
 /// A member's weighted traffic in one second, or between two scrapes.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,12 +45,15 @@ pub struct Sample {
     pub seconds: f64,
     pub canary: Counts,
     pub stable: Counts,
+    /// The same requests, as far as their operation is known: the canary's, and stable's.
+    pub operations: BTreeMap<String, [Counts; 2]>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counts {
     pub requests: u64,
     pub failures: u64,
+    pub client_errors: u64,
     pub latency: Vec<Bucket>,
 }
 
@@ -51,6 +61,7 @@ impl Counts {
     pub fn add(&mut self, other: &Self) {
         self.requests = self.requests.saturating_add(other.requests);
         self.failures = self.failures.saturating_add(other.failures);
+        self.client_errors = self.client_errors.saturating_add(other.client_errors);
         latency::merge(&mut self.latency, &other.latency);
     }
 
@@ -59,149 +70,149 @@ impl Counts {
         (latency::total(&self.latency) > 0).then(|| latency::quantile(&self.latency, quantile))
     }
 
-    fn tally(&self) -> Tally {
+    fn failed(&self) -> Tally {
         Tally { requests: self.requests as f64, bad: self.failures.min(self.requests) as f64 }
+    }
+
+    fn refused(&self) -> Tally {
+        Tally { requests: self.requests as f64, bad: self.client_errors.min(self.requests) as f64 }
     }
 }
 
+/// How the canary's requests are chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routing {
+    AtRandom,
+    /// A few unlucky users look like a slightly worse version.
+    Sticky,
+    /// Its traffic cannot be taken away while it has pods.
+    ByPods,
+}
+
+/// Each has what was seen.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
-    /// With what was seen.
-    Worse {
-        saw: String,
-        gross: bool,
-    },
+    /// Far worse, or suddenly worse. That may pass, so the canary is withdrawn.
+    Alarm(String),
+    Worse(String),
+    /// Worse, but by no more than sticky users can explain.
+    Doubt(String),
+}
+
+/// What a pass has to show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standard {
+    /// That the canary is not far worse. A later gate, with more traffic, finds a small regression sooner.
+    Fair,
     Fine,
-    Undecided,
 }
 
 /// Adds a sample to the evidence. One second counts for at most `cap`, in natural logarithms.
 pub fn weigh(evidence: &mut Evidence, sample: &Sample, cap: f64) {
-    let Sample { canary, stable, .. } = sample;
-    let stake = Stake::of(sample.seconds, cap);
-    evidence.canary_requests = evidence.canary_requests.saturating_add(canary.requests);
-    evidence.stable_requests = evidence.stable_requests.saturating_add(stable.requests);
-    bet(&mut evidence.failures, canary.tally(), stable.tally(), stake);
+    let (Sample { canary, stable, .. }, mut stake) = (sample, Stake::of(sample, cap));
+    // An alarm is final there, and few requests are at stake, so no short burst may raise one.
+    if evidence.in_retest {
+        stake.urgent_cap = 2.0 * stake.cap;
+    }
+    count(evidence, sample);
+    bet(&mut evidence.failures, bets::FAILURES, canary.failed(), stable.failed(), stake);
+    bet(&mut evidence.client_errors, bets::CLIENT_ERRORS, canary.refused(), stable.refused(), stake);
+    operations::weigh(&mut evidence.operations, sample, stake);
     // The cuts come from earlier seconds only, so that they do not depend on what they are used to judge.
     if latency::total(&evidence.stable_latency) >= FEWEST_FOR_LATENCY {
         for (signal, quantile) in [(&mut evidence.slow_p50, 0.5), (&mut evidence.slow_p99, 0.99)] {
             let cut = latency::quantile(&evidence.stable_latency, quantile);
-            bet(signal, latency::above(&canary.latency, tolerated(cut)), latency::above(&stable.latency, cut), stake);
+            let (ours, theirs) =
+                (latency::above(&canary.latency, tolerated(cut)), latency::above(&stable.latency, cut));
+            bet(signal, bets::LATENCY, ours, theirs, stake);
         }
     }
     latency::merge(&mut evidence.stable_latency, &stable.latency);
 }
 
-#[derive(Clone, Copy)]
-struct Stake {
-    cap: f64,
-    top_up: f64,
+/// For a canary that has all the traffic. It is held against how stable did earlier. Traffic changes with the hour, so
+/// that can only raise the alarm, and the retest decides beside stable again.
+pub fn weigh_alone(evidence: &mut Evidence, sample: &Sample, cap: f64) {
+    count(evidence, sample);
+    let Some(baseline) = evidence.baseline.clone() else { return };
+    let (canary, stake) = (&sample.canary, Stake::of(sample, cap));
+    let against = |signal: &mut Signal, margins, ours: Tally, part: f64| {
+        let mut after = signal.clone();
+        bet(&mut after, margins, ours, Tally { bad: ours.requests * part, ..ours }, stake);
+        *signal = Signal { worse: signal.worse, ..after };
+    };
+    against(&mut evidence.failures, bets::FAILURES, canary.failed(), baseline.failures);
+    against(&mut evidence.client_errors, bets::CLIENT_ERRORS, canary.refused(), baseline.client_errors);
+    if latency::total(&baseline.latency) >= FEWEST_FOR_LATENCY {
+        for (signal, quantile) in [(&mut evidence.slow_p50, 0.5), (&mut evidence.slow_p99, 0.99)] {
+            let cut = latency::quantile(&baseline.latency, quantile);
+            let part = latency::above(&baseline.latency, cut).part();
+            against(signal, bets::LATENCY, latency::above(&canary.latency, tolerated(cut)), part);
+        }
+    }
 }
 
-impl Stake {
-    /// The top-up goes by time, so the guarantee is the same at any sampling.
-    fn of(seconds: f64, cap: f64) -> Self {
-        Self { cap: cap * seconds.clamp(1.0, MOST_CAPS), top_up: TOP_UP * seconds.max(1.0) }
-    }
+fn count(evidence: &mut Evidence, sample: &Sample) {
+    evidence.canary_requests = evidence.canary_requests.saturating_add(sample.canary.requests);
+    evidence.stable_requests = evidence.stable_requests.saturating_add(sample.stable.requests);
+    // A second without any request makes no sample, and a longer silence is a step without weights.
+    let gap = evidence.sampled_at.replace(sample.at).map(|last| sample.at.duration_since(last).as_secs_f64());
+    let seconds = gap.filter(|gap| *gap < RATE_WINDOW).unwrap_or(0.0).max(sample.seconds).max(1.0);
+    let rate = (sample.canary.requests as f64 + sample.stable.requests as f64) / seconds;
+    let weight = if evidence.rate == 0.0 { 1.0 } else { (seconds / RATE_WINDOW).min(1.0) };
+    evidence.rate += weight * (rate - evidence.rate);
 }
 
 fn tolerated(cut: f64) -> f64 {
     1.2 * cut + 5.0
 }
 
-fn bet(signal: &mut Signal, canary: Tally, stable: Tally, Stake { cap, top_up }: Stake) {
-    if canary.requests == 0.0 || stable.requests == 0.0 {
-        return;
+fn stable_latency(evidence: &Evidence) -> &[Bucket] {
+    match &evidence.baseline {
+        Some(baseline) if evidence.stable_latency.is_empty() => &baseline.latency,
+        _ => &evidence.stable_latency,
     }
-    let share = canary.requests / (canary.requests + stable.requests);
-    let books = [
-        (&mut signal.worse, 1.0, WORSE_MARGIN),
-        (&mut signal.gross, 1.0, GROSS_MARGIN),
-        (&mut signal.fine, -1.0, FINE_MARGIN),
-    ];
-    for (wealth, sign, margin) in books {
-        for (held, size) in wealth.0.iter_mut().zip(BETS) {
-            let h: f64 = sign * size;
-            let d = 1.0 + share * h.exp_m1();
-            let gain =
-                canary.bad * h - (canary.bad + stable.bad) * d.ln() - margin * canary.requests * (h.exp() / d - 1.0);
-            *held = ((*held + top_up) * gain.min(cap).exp()).min(CEILING);
-        }
-    }
-    for (total, second) in [(&mut signal.canary, canary), (&mut signal.stable, stable)] {
-        total.requests += second.requests;
-        total.bad += second.bad;
-    }
+}
+
+fn signals(evidence: &mut Evidence) -> [&mut Signal; 4] {
+    [&mut evidence.failures, &mut evidence.client_errors, &mut evidence.slow_p50, &mut evidence.slow_p99]
 }
 
 /// Each step earns its own pass, while the case against the canary carries over.
 pub fn next_step(evidence: &mut Evidence) {
-    let carried = |signal: &Signal| Signal { worse: signal.worse, gross: signal.gross, ..Signal::default() };
-    *evidence = Evidence {
-        failures: carried(&evidence.failures),
-        slow_p50: carried(&evidence.slow_p50),
-        slow_p99: carried(&evidence.slow_p99),
-        ..Evidence::default()
+    let latency = std::mem::take(&mut evidence.stable_latency);
+    if evidence.stable_requests >= FEWEST_FOR_LATENCY {
+        let (failures, client_errors) = (evidence.failures.stable.part(), evidence.client_errors.stable.part());
+        evidence.baseline = Some(Baseline { failures, client_errors, latency });
+    }
+    for signal in signals(evidence) {
+        *signal = Signal { worse: signal.worse, gross: signal.gross, excess: signal.excess, ..Signal::default() };
+    }
+    (evidence.canary_requests, evidence.stable_requests) = (0, 0);
+}
+
+pub fn verdict(evidence: &Evidence, routing: Routing) -> Option<Verdict> {
+    let find = |holds: &dyn Fn(&Signal) -> bool| {
+        readings(evidence).iter().find(|reading| holds(reading.signal)).map(Reading::to_string)
     };
-}
-
-pub fn verdict(evidence: &Evidence) -> Verdict {
-    let readings = readings(evidence);
-    let gross = readings.iter().find(|reading| reading.signal.gross.mean() >= WORSE_AT);
-    match gross.or(readings.iter().find(|reading| reading.signal.worse.mean() >= WORSE_AT)) {
-        Some(reading) => Verdict::Worse { saw: reading.to_string(), gross: gross.is_some() },
-        None if readings.iter().all(|reading| reading.signal.fine.mean() >= FINE_AT) => Verdict::Fine,
-        None => Verdict::Undecided,
+    let worse = find(&|signal| signal.worse.mean() >= WORSE_AT);
+    let gross = find(&|signal| signal.gross.mean() >= GROSS_AT);
+    let operation = evidence.operations.iter().find(|one| one.wealth >= GROSS_AT).map(describe_operation);
+    let alarm_at = if evidence.was_withdrawn { WORSE_AT } else { FIRST_ALARM_AT };
+    let is_sudden = |signal: &Signal| {
+        let took = signal.excess.zip(evidence.sampled_at).map(|(excess, now)| now.duration_since(excess.since));
+        signal.worse.mean() >= alarm_at && took.is_some_and(|took| took.as_secs_f64() < SUDDEN_SECONDS)
+    };
+    match routing {
+        Routing::ByPods => worse.map(Verdict::Worse),
+        Routing::Sticky => gross.map(Verdict::Alarm).or(worse.or(operation).map(Verdict::Doubt)),
+        Routing::AtRandom => gross.or(operation).or(find(&is_sudden)).map(Verdict::Alarm).or(worse.map(Verdict::Worse)),
     }
 }
 
-/// What it has seen, if that is at least half the way to a rollback.
-pub fn suspicion(evidence: &Evidence) -> Option<String> {
-    readings(evidence).iter().find(|reading| reading.progress().1 >= 0.5).map(Reading::to_string)
-}
-
-/// One signal, for people.
-pub struct Reading<'a> {
-    pub name: &'static str,
-    signal: &'a Signal,
-    /// Stable's latency at this signal's quantile.
-    cut: Option<f64>,
-}
-
-pub fn readings(evidence: &Evidence) -> [Reading<'_>; 3] {
-    let cut = |quantile: f64| Some(latency::quantile(&evidence.stable_latency, quantile));
-    [
-        Reading { name: "failures", signal: &evidence.failures, cut: None },
-        Reading { name: "slow at p50", signal: &evidence.slow_p50, cut: cut(0.5) },
-        Reading { name: "slow at p99", signal: &evidence.slow_p99, cut: cut(0.99) },
-    ]
-}
-
-impl Reading<'_> {
-    /// The percentages of bad requests on the canary and on stable, once any were compared.
-    pub fn percentages(&self) -> Option<(f64, f64)> {
-        let percent = |tally: Tally| 100.0 * tally.bad / tally.requests;
-        (self.signal.canary.requests > 0.0).then(|| (percent(self.signal.canary), percent(self.signal.stable)))
-    }
-
-    /// How far the evidence has come towards a pass and towards a rollback, each from 0 to 1.
-    pub fn progress(&self) -> (f64, f64) {
-        let towards = |wealth: &Wealth, goal: f64| (wealth.mean().ln() / goal.ln()).clamp(0.0, 1.0);
-        (towards(&self.signal.fine, FINE_AT), towards(&self.signal.worse, WORSE_AT))
-    }
-}
-
-impl std::fmt::Display for Reading<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Some((canary, stable)) = self.percentages() else { return write!(f, "{} in an earlier step", self.name) };
-        match self.cut {
-            None => write!(f, "failures {canary:.1}% against {stable:.1}% on stable")?,
-            Some(cut) => write!(
-                f,
-                "latency: {canary:.1}% over {:.0} ms against {stable:.1}% over {cut:.0} ms on stable",
-                tolerated(cut)
-            )?,
-        }
-        write!(f, ", {:.0} requests", self.signal.canary.requests)
-    }
+pub fn passes(evidence: &Evidence, standard: Standard) -> bool {
+    let is_fine = progress(evidence, Standard::Fine) >= 1.0;
+    let has_suspect = evidence.operations.iter().any(operations::is_suspicious);
+    let is_fair = standard == Standard::Fair && progress(evidence, standard) >= 1.0 && suspicion(evidence).is_none();
+    is_fine && !has_suspect || is_fair
 }

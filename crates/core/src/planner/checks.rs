@@ -1,6 +1,7 @@
 //! Asking for measurements when they are due, and counting each once.
 
 use laneway_api::{
+    check::Check,
     evidence::{CheckState, Finding},
     rollout::Step,
     share::Share,
@@ -12,7 +13,7 @@ use super::{Pass, ready_canaries};
 use crate::{
     checks::{Planned, Probe, Probed},
     digest::digest,
-    judge::Sample,
+    judge::{self, Sample},
 };
 
 const SOURCE: &str = "compare";
@@ -26,6 +27,8 @@ pub(super) struct Lack {
     pub what: String,
     /// Whether that is data, rather than passes.
     pub no_data: bool,
+    /// Whether it is only that a comparison has no verdict yet.
+    pub is_undecided: bool,
 }
 
 impl<'a> Pass<'a> {
@@ -59,12 +62,13 @@ impl<'a> Pass<'a> {
         let mut breach = None;
         for (id, planned) in applying {
             let (check, mut state) = (&planned.check, recall(id, &planned.name, planned.check.dry_run));
-            self.count(&mut state);
+            self.count_check(&mut state, check);
             if state.breaches > check.failure_limit && !check.dry_run {
                 breach.get_or_insert(format!("the check {} failed: {}", state.name, state.message));
             }
             // A gate before any traffic may have no canary pod to wait for.
-            if (serves || planned.step.is_some()) && check.count.is_none_or(|count| state.passes < count.get()) {
+            let may_ask = (serves || planned.step.is_some()) && release.withdrawal.is_none();
+            if may_ask && check.count.is_none_or(|count| state.passes < count.get()) {
                 let is_fresh_by_now =
                     state.latest == Some(Finding::Early) && state.fresh_at.is_some_and(|fresh| self.is_due(fresh));
                 let is_due_at_once = is_fresh_by_now || self.predates_gate(release, &state);
@@ -92,14 +96,15 @@ impl<'a> Pass<'a> {
         let mut entries = traffic.tables.iter().filter(|table| !table.is_inner()).flat_map(|table| &table.entries);
         let is_mixed =
             entries.any(|one| one.mirror != Share::NONE || !one.matches.is_empty() && !one.weighted && !one.strips);
-        let (not_before, mut samples) =
-            (traffic.confirmed_at.filter(|_| self.is_weighted() && !is_mixed && serves), Vec::new());
+        let alone = self.is_alone(release);
+        let not_before = traffic.confirmed_at.filter(|_| serves && (alone || self.is_weighted() && !is_mixed));
+        let mut samples = Vec::new();
         for (source, member, mut state) in sources {
             let sample = self.count(&mut state);
             state.counted_until = sample.as_ref().map(|sample| sample.at).or(state.counted_until);
             if let Some(not_before) = not_before {
                 let since = state.counted_until.map_or(not_before, |counted| counted.max(not_before));
-                let subject = Probed::Traffic { member, source: source.clone(), since, not_before };
+                let subject = Probed::Traffic { member, source: source.clone(), since, not_before, alone };
                 self.ask(&state, source.interval.unwrap_or(Span::seconds(15)), subject);
             }
             release.checks.push(state);
@@ -116,6 +121,19 @@ impl<'a> Pass<'a> {
 
     pub(super) fn is_weighted(&self) -> bool {
         self.status.traffic.weight.is_partial()
+    }
+
+    /// A check that compares has its verdict from all its measurements together.
+    fn count_check(&self, state: &mut CheckState, check: &Check) {
+        let result = self.observed.measurements.get(&state.id).filter(|(serial, _)| *serial == state.taken);
+        let values = result.and_then(|(_, result)| result.as_ref()?.values);
+        self.count(state);
+        if let Some((comparison, [canary, stable])) = check.comparison().zip(values) {
+            let (finding, message) = judge::comparison::weigh(&mut state.differences, comparison, canary, stable);
+            state.passes += u32::from(finding == Finding::Pass);
+            state.breaches += u32::from(finding == Finding::Breach);
+            (state.latest, state.message) = (Some(finding), message);
+        }
     }
 
     pub(super) fn count(&self, state: &mut CheckState) -> Option<Sample> {
@@ -150,12 +168,14 @@ impl<'a> Pass<'a> {
                     Some(Finding::NoData) => format!("the check {name} has no data ({})", state.message),
                     Some(Finding::Early) => format!("the check {name} waits, as {}", state.message),
                     Some(Finding::Breach) => format!("the check {name} found a breach ({})", state.message),
+                    Some(Finding::Counted) => format!("the check {name} has no verdict yet ({})", state.message),
                     _ => format!("the check {name} has {} of {needed} passes", state.passes),
                 };
-                Some(Lack { what, no_data: matches!(state.latest, None | Some(Finding::NoData)) })
+                let no_data = matches!(state.latest, None | Some(Finding::NoData));
+                Some(Lack { what, no_data, is_undecided: state.latest == Some(Finding::Counted) })
             },
         );
-        lacking.max_by_key(|lack| lack.no_data)
+        lacking.max_by_key(|lack| (lack.no_data, !lack.is_undecided))
     }
 
     /// Why the judge's source has given nothing, if it has not.

@@ -151,7 +151,7 @@ impl Pass<'_> {
     pub(super) fn skip_remaining_steps(&mut self, release: &mut Release) {
         if self.is_stranded(release) {
             release.forced = true;
-            self.status.members.iter_mut().for_each(|member| member.evidence = None);
+            self.status.members.iter_mut().for_each(|member| (member.evidence, member.pod_evidence) = (None, None));
         }
         // Giving the command again wins no new deadline.
         if release.stage != Stage::Promoting {
@@ -160,6 +160,7 @@ impl Pass<'_> {
         release.stage = Stage::Promoting;
         release.ending = None;
         release.held = None;
+        release.withdrawal = None;
         release.reached_at = None;
         self.status.aborted = None;
     }
@@ -174,6 +175,9 @@ impl Pass<'_> {
         if let Some(blocker) = &self.observed.blocker {
             return Err(format!("the release is blocked: {}", blocker.message));
         }
+        if release.withdrawal.is_some() && !full && release.doubt.is_none() {
+            return Err("the canary is withdrawn; wait for its retest, or overrule the judge with `--full`".to_owned());
+        }
         let overruled = release.doubt.take().is_some();
         release.doubt_overruled |= overruled;
         let number = release.passed_steps + 1;
@@ -183,7 +187,7 @@ impl Pass<'_> {
             return Ok("the remaining steps are skipped".to_owned());
         }
         match step {
-            Some(step) if step.is_gate() => {
+            Some(step) if step.is_gate() && release.withdrawal.is_none() => {
                 if matches!(step, Step::Analysis(_)) {
                     release.unproven_steps.push(number);
                 }

@@ -47,6 +47,7 @@ impl Pass<'_> {
         self.probes.clear();
         release.checks.clear();
         release.waiting_since = Some(self.now);
+        release.withdrawal = None;
         (release.paused, release.forced, release.held, release.doubt) = (false, false, None, None);
     }
 
@@ -209,7 +210,7 @@ impl Pass<'_> {
             commands: commands.cloned().collect(),
         });
         status.history.drain(..status.history.len().saturating_sub(HISTORY));
-        status.members.iter_mut().for_each(|member| member.evidence = None);
+        status.members.iter_mut().for_each(|member| (member.evidence, member.pod_evidence) = (None, None));
         status.weight = Share::NONE;
         self.finished = true;
     }

@@ -76,6 +76,7 @@ impl Pass<'_> {
             self.end(release, Outcome::Aborted, saw);
             return None;
         }
+        self.advance_withdrawal(release);
         // The deadline is settled before any traffic is recorded, so that a late canary gets none.
         let before = self.status.clone();
         let waiting = self.converge(release);
@@ -96,6 +97,9 @@ impl Pass<'_> {
             let message =
                 format!("{doubt}. With `sticky`, a few users can cause that: `laneway promote` or `laneway abort`");
             return Some(Report::new(Phase::Paused, message));
+        }
+        if let Some(report) = self.withdrawal_report(release, waiting.as_ref()) {
+            return Some(report);
         }
         if release.paused {
             return Some(Report::new(Phase::Paused, "paused by command; `laneway resume` goes on"));
@@ -138,19 +142,31 @@ impl Pass<'_> {
     fn converge(&mut self, release: &mut Release) -> Waiting {
         let intent = self.intent;
         let blocked = self.observed.blocker.as_ref();
-        let frozen =
-            release.paused || release.doubt.is_some() || blocked.is_some() || self.yields_to(release).is_some();
+        let frozen = release.paused
+            || release.doubt.is_some()
+            || release.withdrawal.is_some()
+            || blocked.is_some()
+            || self.yields_to(release).is_some();
         let steps = match release.stage {
             Stage::Steps if !frozen => release.passed_steps + 1,
             _ => release.routed_steps,
         };
-        let shifting = release.stage == Stage::Promoting && (!frozen || self.status.traffic.weight == Share::ALL);
+        // With no route to split, the new version gets its traffic only when the Service itself moves.
+        let checks_by_pin = intent.is_post_promotion(self.analysed_step(release))
+            && intent.routing.as_ref().is_some_and(|routing| routing.route_refs.is_empty())
+            && release.withdrawal.is_none();
+        let shifting = (release.stage == Stage::Promoting || checks_by_pin)
+            && (!frozen || self.status.traffic.weight == Share::ALL);
         let mut layout = Layout::after(&intent.steps, steps as usize);
         if shifting {
             layout = layout.promoted();
         }
         let routed = self.status.traffic.routed;
-        let goal = if blocked.is_some() { self.recorded_goal() } else { self.goal(&layout, &release.revision) };
+        let goal = match self.withdrawn_goal(release) {
+            Some(goal) if blocked.is_none() || goal.weight == Share::NONE => goal,
+            _ if blocked.is_some() => self.recorded_goal(),
+            _ => self.goal(&layout, &release.revision),
+        };
         let sizes: Vec<u32> = (self.status.members.iter())
             .map(|member| match self.workload(member).filter(|_| member.canary.is_some()) {
                 Some(_) if blocked.is_some() => member.canary_pods,
@@ -283,6 +299,7 @@ impl Pass<'_> {
     fn enter_step(&mut self, release: &mut Release, passed: usize) {
         let passed = &self.intent.steps[..passed.min(self.intent.steps.len())];
         release.entered += 1;
+        release.withdrawals = 0;
         release.passed_steps = passed.len() as u32;
         release.passed_digest = digest(&passed);
         (release.reached_at, release.waiting_since, release.held) = (None, None, None);

@@ -9,6 +9,7 @@ mod checks;
 mod commands;
 mod ending;
 mod forward;
+mod gate;
 mod lane;
 mod next;
 mod notify;
@@ -16,6 +17,7 @@ mod report;
 mod rest;
 mod sources;
 mod traffic;
+mod withdrawal;
 
 use jiff::Timestamp;
 use laneway_api::status::{Member, Phase, Release, ReleaseStatus, Stage};

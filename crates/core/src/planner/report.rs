@@ -53,6 +53,7 @@ impl Pass<'_> {
         self.status.warnings.extend(self.status.unchecked());
         let unapplied = crate::layout::mirror_warnings(self.intent, self.intent.counts_itself);
         self.status.warnings.extend(unapplied.iter().map(ToString::to_string));
+        self.status.warnings.extend(self.intent.pods_only());
         let status = &mut self.status;
         let release = status.release.as_ref();
         status.step = release.filter(|release| release.stage == Stage::Steps).map(|release| release.passed_steps + 1);

@@ -71,6 +71,8 @@ impl Setup {
         if refusals.is_empty() && overlay.table.route_refs.iter().all(|one| !faulty(&overlay.route(one), "")) {
             problems.extend(self.check_entries(rollout, &intent, &overlay));
             problems.extend(crate::layout::mirror_warnings(&intent, true));
+            let with_checks = Intent { checks: self.checks(rollout).checks, ..intent.clone() };
+            problems.extend(crate::gates::warnings(spec, &with_checks));
             problems.extend(self.check_unsplit(rollout, &intent, &overlay, claims));
         }
         problems.extend(refusals.into_iter().chain(self.check_lane(rollout, &intent, &faulty)));

@@ -30,7 +30,12 @@ fn random_spec(random: &mut SmallRng, members: usize) -> Value {
             }
         });
     }
-    json!({"steps": steps, "analysis": random.random_bool(0.3).then(|| json!({}))})
+    let (analysis, after) = (json!({"compare": {"rest": "8s"}}), json!({"duration": "10s"}));
+    json!({
+        "steps": steps,
+        "analysis": random.random_bool(0.3).then_some(analysis),
+        "postPromotion": random.random_bool(0.2).then_some(after),
+    })
 }
 
 fn disturb(run: &mut Run, random: &mut SmallRng) {

@@ -4,6 +4,7 @@
 
 mod chaos;
 mod invariants;
+mod judging;
 mod lanes;
 mod platform;
 mod promises;

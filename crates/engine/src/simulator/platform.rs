@@ -147,6 +147,7 @@ impl Platform for Simulator {
                 };
                 let seen = observed::Workload {
                     uid: "uid".into(),
+                    faults: Some(world.pod_faults.clone()),
                     desired: revision(desired),
                     replicas: *replicas,
                     stable: Some(revision(&workload.stable)),

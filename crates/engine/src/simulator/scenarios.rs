@@ -290,7 +290,7 @@ fn under_sticky_a_narrow_verdict_pauses_and_a_gross_one_aborts() {
     run.until(|status| status.step == Some(2));
     for _ in 0..30 {
         run.world().requests_per_second = 0;
-        let counts = |requests, failures| laneway_core::judge::Counts { requests, failures, latency: Vec::new() };
+        let counts = |requests, failures| laneway_core::judge::Counts { requests, failures, ..Default::default() };
         let at = jiff::Timestamp::from_second(run.world().now + 1).unwrap();
         run.world().samples.push(laneway_core::judge::Sample {
             seconds: 1.0,
@@ -298,6 +298,7 @@ fn under_sticky_a_narrow_verdict_pauses_and_a_gross_one_aborts() {
             at,
             canary: counts(200, 4),
             stable: counts(1800, 0),
+            ..Default::default()
         });
         run.world().note("a few users fail");
         run.tick();
@@ -352,7 +353,7 @@ fn a_canary_that_leaves_most_requests_hanging_passes_no_gate() {
     for _ in 0..40 {
         let counts = |requests| {
             let latency = vec![laneway_api::evidence::Bucket { from: 10.0, to: Some(20.0), count: requests }];
-            laneway_core::judge::Counts { requests, failures: 0, latency }
+            laneway_core::judge::Counts { requests, latency, ..Default::default() }
         };
         let at = run.world().time();
         let sample = laneway_core::judge::Sample {
@@ -361,6 +362,7 @@ fn a_canary_that_leaves_most_requests_hanging_passes_no_gate() {
             at,
             canary: counts(500),
             stable: counts(5000),
+            ..Default::default()
         };
         run.world().samples.push(sample);
         run.world().note("most requests hang");

@@ -80,6 +80,7 @@ pub struct World {
     pub commands: Vec<Command>,
     pub commands_given: u32,
     pub samples: Vec<Sample>,
+    pub pod_faults: laneway_core::judge::pods::Faults,
     pub requests_per_second: u64,
     pub failing_revisions: BTreeSet<String>,
     pub router_acks: bool,
@@ -153,6 +154,7 @@ impl World {
             commands: Vec::new(),
             commands_given: 0,
             samples: Vec::new(),
+            pod_faults: Default::default(),
             requests_per_second: 2000,
             failing_revisions: BTreeSet::new(),
             router_acks: true,
@@ -281,12 +283,12 @@ impl World {
 
     fn send_requests(&mut self) -> bool {
         let weight = self.live.weight;
-        if !weight.is_partial() || self.requests_per_second == 0 {
+        if weight == Share::NONE || self.requests_per_second == 0 {
             return false;
         }
         let counts = |requests: u64, failing: bool| {
             let latency = vec![laneway_api::evidence::Bucket { from: 10.0, to: Some(20.0), count: requests }];
-            Counts { requests, failures: if failing { requests.div_ceil(3) } else { 0 }, latency }
+            Counts { requests, failures: if failing { requests.div_ceil(3) } else { 0 }, client_errors: 0, latency }
         };
         for workload in &self.workloads {
             let Some((revision, _)) = &workload.canary else { continue };
@@ -297,6 +299,7 @@ impl World {
                 at: self.time(),
                 canary: counts(requests, self.failing_revisions.contains(revision)),
                 stable: counts(self.requests_per_second - requests, false),
+                ..Sample::default()
             });
         }
         true

@@ -50,6 +50,19 @@ impl<'a> Analyses<'_, 'a> {
         }
     }
 
+    pub fn after_promotion(&mut self, release: &mut Release, analysis: &Field<'a>) {
+        if !analysis.exists() {
+            return;
+        }
+        let used = self.read(analysis, true);
+        let duration = crate::release::at_most_a_year(used.seconds.saturating_add(used.delay.duration().as_secs()));
+        release.check_after_promotion(&used.references, duration);
+        // It could abort the release, so someone decides in place of checks that are all lost.
+        if used.references.is_empty() {
+            release.pause(None);
+        }
+    }
+
     pub fn background(&mut self, analysis: &Field<'a>) -> Vec<Value> {
         analysis.get("startingStep").is(0);
         self.read(analysis, false).references

@@ -15,12 +15,7 @@ pub fn blue_green<'a>(release: &mut Release, analyses: &mut Analyses<'_, 'a>, st
     let size = strategy.get("previewReplicaCount").whole().map_or(json!("100%"), Value::from);
     release.set_scale(strategy, size);
     analyses.gate(release, &strategy.get("prePromotionAnalysis"));
-    let after = strategy.get("postPromotionAnalysis");
-    if after.exists() {
-        let message = "nothing is checked once the Service has moved, so these checks come before that";
-        after.differs(message, "give the Rollout a route, and put them behind `setWeight: 100`");
-        analyses.gate(release, &after);
-    }
+    analyses.after_promotion(release, &strategy.get("postPromotionAnalysis"));
     let delay = strategy.get("autoPromotionSeconds").span();
     let automatic = strategy.get("autoPromotionEnabled");
     if automatic.exists() && !automatic.flag() {

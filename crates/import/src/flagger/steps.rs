@@ -51,6 +51,7 @@ pub fn add<'a>(files: &mut Files<'a>, canary: &Canary<'a>, release: &mut Release
         None => rounds.shift(release),
     }
     pass(release, &rounds.hooks("confirm-promotion", ENDLESS));
+    rounds.after_promotion(release);
 }
 
 fn pass(release: &mut Release, gate: &Gate) {
@@ -168,7 +169,7 @@ impl Rounds<'_, '_> {
             let body = json!({
                 "name": "{{ rollout.name }}",
                 "namespace": "{{ rollout.namespace }}",
-                "phase": "Progressing",
+                "phase": if kind == "post-rollout" { "Succeeded" } else { "Progressing" },
                 "checksum": "{{ canary.revision }}",
                 "metadata": hook.get("metadata").copy(),
             });
@@ -181,12 +182,28 @@ impl Rounds<'_, '_> {
         }
     }
 
+    /// Flagger only logs what these hooks answer, so they are dry runs.
+    fn after_promotion(&mut self, release: &mut Release) {
+        let mut hooks = self.analysis.get("webhooks").items();
+        hooks.retain(|hook| hook.value["type"] == "post-rollout");
+        if release.routing.is_none() {
+            let remedy = "give the Rollout `notifications`";
+            return hooks
+                .iter()
+                .for_each(|hook| hook.lose("without a router, nothing is called after a promotion", remedy));
+        }
+        let mut templates = self.hooks("post-rollout", 0).unwrap_or_default();
+        templates.iter_mut().for_each(|template| template.put(&["dryRun"], true));
+        release.check_after_promotion(&templates, Span::ZERO);
+        for hook in hooks {
+            hook.differs("it is called at 100%, and not after an abort", "give the Rollout `notifications` for those");
+        }
+    }
+
     fn lose_other_webhooks(&self) {
         for hook in self.analysis.get("webhooks").items() {
             match hook.value["type"].text() {
-                "post-rollout" | "event" => {
-                    hook.lose("nothing is called in this form", "give the Rollout `notifications`")
-                }
+                "event" => hook.lose("nothing is called in this form", "give the Rollout `notifications`"),
                 "rollback" => hook.lose("no webhook is asked whether to abort", "let it run `laneway abort`"),
                 _ => {}
             }

@@ -20,6 +20,7 @@ pub struct Carried {
     /// The first publication that had it; none while it waits for its trial.
     since: Option<u64>,
     pub is_confirmed: bool,
+    pub has_all_traffic: bool,
     /// Each with its Service.
     pub members: Vec<(Key, Member)>,
     /// The proxies that route to its Services.
@@ -57,6 +58,7 @@ impl Carried {
         };
         Self {
             serial: traffic.serial,
+            has_all_traffic: traffic.weight == laneway_api::share::Share::ALL,
             since: (verdict != Some(&Verdict::Waiting)).then(|| since.unwrap_or(number)),
             is_confirmed: traffic.confirmed_at.is_some(),
             members: Vec::new(),

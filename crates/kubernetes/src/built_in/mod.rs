@@ -204,7 +204,7 @@ impl BuiltIn {
             let (State { carried, samples, .. }, services) = (&mut *self.state(), second.services());
             for (release, carried) in carried.iter().flatten() {
                 for (service, member) in carried.members.iter().filter(|(service, _)| services.contains(service)) {
-                    if samples.add(release, member, service, &second) {
+                    if samples.add(release, member, service, &second, carried.has_all_traffic) {
                         self.waker.wake(release);
                     }
                 }

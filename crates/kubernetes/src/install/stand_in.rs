@@ -12,6 +12,7 @@ use crate::{
     lease::Tenure,
     names,
     platform::Kubernetes,
+    pod_faults::PodFaults,
     troubles::Troubles,
     watch::Watches,
     write::{Seen, Write, Writer},
@@ -33,6 +34,7 @@ pub async fn stand_in(cluster: Cluster, time: Duration) {
     let (waker, wakeups) = laneway_engine::waker();
     let analyst = Analyst::new(Guard { allows_loopback: false, networks: Vec::new() }, waker.clone());
     let troubles = Troubles::new(writer.clone(), waker.clone());
+    let pod_faults = PodFaults::new(writer.cluster.clone(), waker.clone());
     store.attach(Some(waker));
-    laneway_engine::run(Arc::new(Kubernetes { writer, analyst, router: None, troubles }), wakeups).await;
+    laneway_engine::run(Arc::new(Kubernetes { writer, analyst, router: None, troubles, pod_faults }), wakeups).await;
 }

@@ -29,6 +29,7 @@ pub struct Metrics {
     sink: watch::Sender<Option<Sink>>,
     writes: Family<Labels, Counter>,
     releases: Family<Labels, Counter>,
+    withdrawals: Counter,
     admissions: Family<Labels, Histogram>,
 }
 
@@ -39,6 +40,7 @@ impl Default for Metrics {
             sink: watch::Sender::default(),
             writes: Family::default(),
             releases: Family::default(),
+            withdrawals: Counter::default(),
             admissions: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 7))),
         }
     }
@@ -65,6 +67,9 @@ impl Metrics {
     }
 
     pub fn recorded(&self, before: &ReleaseStatus, after: &ReleaseStatus) {
+        if before.withdrawal().is_none() && after.withdrawal().is_some() {
+            self.withdrawals.inc();
+        }
         if let Some(ended) = after.history.last().filter(|last| before.history.last() != Some(last)) {
             self.releases.get_or_create(&vec![("result", format!("{:?}", ended.ending.result))]).inc();
         }
@@ -75,13 +80,14 @@ impl Metrics {
     }
 
     pub fn render(&self, store: &Store) -> String {
-        let [phases, weights, steps] = [(); 3].map(|()| Family::<Labels, Gauge<f64, AtomicU64>>::default());
+        let [phases, weights, steps, withdrawn] = [(); 4].map(|()| Family::<Labels, Gauge<f64, AtomicU64>>::default());
         // Only the leader reports releases, so that a sum over replicas counts each once.
         for rollout in store.read().each_release().take_while(|_| self.leader.get() > 0) {
             let (key, status) = (rollout.key(), &rollout["status"]);
             let mut labels = vec![("namespace", key.namespace), ("rollout", key.name)];
             weights.get_or_create(&labels).set(status["weight"].as_f64().unwrap_or(0.0));
             steps.get_or_create(&labels).set(status["step"].as_f64().unwrap_or(0.0));
+            withdrawn.get_or_create(&labels).set(f64::from(status["release"]["withdrawal"].is_object()));
             labels.push(("phase", status["phase"].text_or("Progressing").to_owned()));
             phases.get_or_create(&labels).set(1.0);
         }
@@ -90,6 +96,8 @@ impl Metrics {
         registry.register("rollout_phase", "1 for the phase that a Rollout is in", phases);
         registry.register("rollout_weight_percent", "The canary's confirmed weight", weights);
         registry.register("rollout_step", "The current step from 1, or 0", steps);
+        registry.register("rollout_withdrawn", "1 while the judge keeps the canary from its traffic", withdrawn);
+        registry.register("withdrawals", "Canaries that the judge has withdrawn", self.withdrawals.clone());
         registry.register("releases", "Releases that ended, by result", self.releases.clone());
         registry.register(
             "api_writes",

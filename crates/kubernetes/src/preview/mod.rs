@@ -126,9 +126,7 @@ impl Preview {
             Obstacle::ABSENT if !self.live => {
                 Problem { message: format!("in these files, {}", problem.message), ..problem }.warning()
             }
-            Obstacle::NO_METRICS | Obstacle::NOT_ROUTED if routes_only || is_partial && rollout.spec.is_lane() => {
-                problem.warning()
-            }
+            Obstacle::NOT_ROUTED if routes_only || is_partial && rollout.spec.is_lane() => problem.warning(),
             _ => problem,
         };
         let found = |world: &World<'_>, _: &_| {

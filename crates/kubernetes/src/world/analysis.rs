@@ -8,13 +8,22 @@ use laneway_api::{
     kind::Kind,
     manifest::as_declared,
     pattern::escape,
+    share::Share,
+    status::Stage,
     variables::Variables,
 };
-use laneway_core::checks::{self, Measurement, Measurements, Probe, Probed, Resolved};
-use laneway_routers::Objects;
+use laneway_core::{
+    checks::{self, Measurement, Measurements, Probe, Probed, Resolved},
+    intent::Intent,
+};
+use laneway_routers::{Dialect, Objects};
 use serde_json::{Value, json};
 
-use super::{Obstacle, World, fleet::is_going, obstacles::obstacle};
+use super::{
+    Obstacle, World,
+    fleet::{Fleet, is_going},
+    obstacles::obstacle,
+};
 use crate::{names, store::Term, write::Write};
 
 const JOB_SECONDS: u32 = 600;
@@ -37,31 +46,48 @@ impl World<'_> {
         checks::resolve(&self.subject.rollout, template)
     }
 
+    /// The spec's, with what the cluster adds to it.
+    pub fn intent(&self) -> Intent {
+        let (uncounted, counts_itself) = (self.uncounted(), self.uses_built_in());
+        let finest_weight = if self.status.release.is_some() { self.finest_weight() } else { Share::NONE };
+        Intent { checks: self.checks().checks, counts_itself, uncounted, finest_weight, ..self.subject.intent.clone() }
+    }
+
+    /// The coarsest step of any router at which the traffic is split.
+    fn finest_weight(&self) -> Share {
+        let mut finest = Share::NONE;
+        for table in self.status.traffic.tables.iter().filter(|table| !table.is_inner()) {
+            let Some(fleet) = self.keeper_of(table) else { continue };
+            for target in self.targets(table) {
+                let Ok(route) = self.route(fleet, table, &target) else { continue };
+                let routers = self.routers(fleet, &target, &route).0;
+                let dialects = target.backend.dialects().iter().filter(|dialect| routers.contains(&dialect.router));
+                finest = dialects.map(Dialect::finest_reliable).fold(finest, Share::max);
+            }
+        }
+        finest
+    }
+
+    /// Each member whose pods are judged, with the canary's ReplicaSet and stable's.
+    pub fn judged_sets(&self) -> Vec<(&str, Option<&Value>, Option<&Value>)> {
+        let intent = &self.subject.intent;
+        let is_analysed = (0..=intent.steps.len()).any(|step| intent.is_analysed(step));
+        let is_judged = |fleet: &&Fleet| {
+            let may_abort = self.stage(fleet).is_some_and(|stage| stage <= Stage::Promoting);
+            is_analysed && may_abort && self.canary_revision(fleet).is_some()
+        };
+        let sets =
+            self.fleets.iter().filter(is_judged).map(|fleet| (fleet, fleet.canary.as_ref(), self.stable_set(fleet)));
+        sets.map(|(fleet, canary, stable)| (fleet.name(), canary.map(|set| &set.object), stable.map(|set| &set.object)))
+            .collect()
+    }
+
     pub(super) fn analysis_obstacles(&self) -> Vec<Obstacle> {
         let (intent, Resolved { missing, problems, .. }) = (&self.subject.intent, self.checks());
         let missing = missing.into_iter().map(|problem| Obstacle::new(Obstacle::ABSENT, problem));
         let mut obstacles =
             Vec::from_iter(missing.chain(problems.into_iter().map(|problem| Obstacle::new("InvalidSpec", problem))));
-        let all = checks::analyses(&self.subject.rollout);
-        let measures = |analysis: &laneway_api::rollout::Analysis| {
-            analysis.source().is_some() || !analysis.template_refs.is_empty()
-        };
-        for (step, field, analysis) in &all {
-            // Without a source or templates, the analysis of the whole release may still give gates their defaults.
-            let applies = |(other, ..): &&(Option<usize>, _, _)| step.is_none() || other.is_none() || other == step;
-            if !all.iter().filter(applies).any(|(.., one)| measures(one))
-                && let Some(member) = self.uncounted()
-            {
-                let whose =
-                    if intent.lane.is_some() { format!("the router of {member}") } else { "this router".to_owned() };
-                let message = format!("there is nothing to measure, as {whose} gives the judge no counts");
-                obstacles.push(obstacle(
-                    Obstacle::NO_METRICS,
-                    field,
-                    message,
-                    "give `compare.prometheus` or `templateRefs`",
-                ));
-            }
+        for (_, field, analysis) in &checks::analyses(&self.subject.rollout) {
             if intent.routing.is_none() && analysis.source().is_some_and(|source| source.preset.is_some()) {
                 let message = "without `trafficRouting`, both versions are one Service to a router";
                 obstacles.push(obstacle(

@@ -54,14 +54,14 @@ impl World<'_> {
         table.route_refs.is_empty() || !self.targets_by_router(table).built_in.is_empty()
     }
 
-    /// A member that has changed, and whose requests those proxies would not count.
-    pub(super) fn uncounted(&self) -> Option<&Name> {
+    /// The members whose requests those proxies would not count.
+    pub(super) fn uncounted(&self) -> Vec<String> {
         let (intent, tables) = (&self.subject.intent, self.tables_after(self.subject.intent.steps.len() + 1));
         let is_counted = |service: &Name| {
             tables.iter().find(|(_, table)| table.service == *service).is_some_and(|(_, table)| self.is_built_in(table))
         };
         let due = intent.members.iter().filter(|member| intent.lane.is_none() || self.has_changed(member.name()));
-        due.into_iter().find(|member| !is_counted(member.service())).map(|member| member.name())
+        due.filter(|member| !is_counted(member.service())).map(|member| member.name().to_string()).collect()
     }
 
     /// Whether the built-in router has any route to lay the table over.

@@ -242,6 +242,7 @@ impl<'a> World<'a> {
             fewest_canary_pods: self.fewest_canary_pods(fleet),
             stable_trouble: fleet.own.iter().find_map(fleet::Set::failure),
             canary_trouble: fleet.canary.as_ref().and_then(fleet::Set::failure),
+            faults: None,
         })
     }
 

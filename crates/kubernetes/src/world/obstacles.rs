@@ -33,9 +33,6 @@ impl Obstacle {
     /// The reason that an object is not there.
     pub const ABSENT: &'static str = "NotFound";
 
-    /// The reason that an analysis has nothing to go by.
-    pub const NO_METRICS: &'static str = "NoMetrics";
-
     /// The reason that no request could reach a member's canary.
     pub const NOT_ROUTED: &'static str = "NotRouted";
 

@@ -125,6 +125,12 @@ impl World<'_> {
     pub fn warnings(&self) -> Vec<Problem> {
         let mut warnings = [self.unstripped(), self.unsplit()].concat();
         warnings.extend(mirror_warnings(&self.subject.intent, self.uses_built_in()));
+        let intent = self.intent();
+        warnings.extend(laneway_core::gates::warnings(&self.subject.rollout.spec, &intent));
+        if intent.pods_only().is_some() {
+            let message = "no request is counted, so a gate rests on the pods' restarts and readiness alone";
+            warnings.push(Problem::new("spec", message, "give `compare.prometheus` or `templateRefs`"));
+        }
         for (index, step) in self.subject.intent.steps.iter().enumerate() {
             let Some((field, table)) = self.tables_after(index + 1).into_iter().next() else { break };
             let picture = self.picture(&table, &field).unwrap_or_default();

@@ -18,7 +18,10 @@ use super::{
     obstacles::obstacle,
     pins::Pin,
 };
-use crate::edit::{Edit, unedited};
+use crate::{
+    edit::{Edit, unedited},
+    names,
+};
 
 /// The subsets of a table's Service, held against one workload.
 struct Subsets {
@@ -85,17 +88,29 @@ impl World<'_> {
             return false;
         };
         let (Some(subsets), Some(deployment)) = (self.subsets(fleet, &table), &fleet.deployment) else { return false };
-        // No two Deployments have one selector.
+        // No two Deployments have one selector. Failing that, the other pods' ReplicaSets tell.
         let selector = deployment.object["spec"]["selector"]["matchLabels"].labels();
+        let others = self.labels_of_others(fleet, &table.service);
         let is_exclusive = |subset: &Subset| {
             let has = |name: &String, value: &String| {
                 subset.labels.get(name) == Some(value) || service["spec"]["selector"][name] == *value
             };
             selector.iter().all(|(name, value)| has(name, value))
+                || others.iter().all(|labels| labels.as_ref().is_some_and(|labels| !subset.selects(labels)))
         };
         self.targets(&table).iter().all(|target| target.backend.kind() == Kind::VIRTUAL_SERVICE)
             && subsets.used.iter().all(Option::is_some)
             && subsets.own().filter(|subset| subsets.is_used(subset)).all(is_exclusive)
+    }
+
+    /// Those of each pod of another workload behind the Service, if it is a ReplicaSet's.
+    fn labels_of_others(&self, fleet: &Fleet, service: &str) -> Vec<Option<Labels>> {
+        let is_own = |pod: &String| fleet.sets().chain(&fleet.canary).any(|set| names::is_pod_of(set.name(), pod));
+        let labels = |pod: String| {
+            let set = self.reader.get(&Kind::REPLICA_SET, &fleet.key.sibling(pod.rsplit_once('-')?.0))?;
+            Some(pod_labels(&set))
+        };
+        self.ready_pods(service).into_iter().filter(|pod| !is_own(pod)).map(labels).collect()
     }
 
     /// Whether a pin on the Service would cut off subsets that its routes lead to.

@@ -4,14 +4,14 @@ use laneway_api::{
     evidence::{CheckState, Evidence, Finding},
     status::{Member, ReleaseStatus},
 };
-use laneway_core::judge;
+use laneway_core::judge::{self, Standard};
 use maud::{Markup, html};
 
 use super::prose;
 
 const COLUMNS: [&str; 5] = ["Signal", "Stable", "Canary", "Towards a pass", "Towards an abort"];
 
-pub fn all(status: &ReleaseStatus) -> Markup {
+pub fn all(status: &ReleaseStatus, standard: Standard) -> Markup {
     let judged = status.members.iter().filter_map(|member| Some((member, member.evidence.as_ref()?)));
     let judged = Vec::from_iter(judged.filter(|(_, evidence)| evidence.canary_requests > 0));
     let checks = status.release.as_ref().map_or(&[][..], |release| &release.checks);
@@ -21,7 +21,8 @@ pub fn all(status: &ReleaseStatus) -> Markup {
         } @else if judged.is_empty() {
             p.empty { "The judge has compared no request in this step." }
         }
-        @for (member, evidence) in judged { (readings(member, evidence)) }
+        @for (member, evidence) in judged { (readings(member, evidence, standard)) }
+        @for finding in status.members.iter().flat_map(crate::view::findings) { p.note.waiting { (prose(&finding)) } }
         @if !checks.is_empty() {
             table.stacked {
                 thead { tr { th { "Check" } th { "Latest" } th { "Passed" } th { "Breached" } th { "Message" } } }
@@ -31,7 +32,7 @@ pub fn all(status: &ReleaseStatus) -> Markup {
     }
 }
 
-fn readings(member: &Member, evidence: &Evidence) -> Markup {
+fn readings(member: &Member, evidence: &Evidence, standard: Standard) -> Markup {
     let bar = |tone: &str, part: f64| {
         let percent = format!("{:.0}", part * 100.0);
         html! { td.figure { progress.(tone) max="100" value=(percent) aria-hidden="true" {} (percent) "%" } }
@@ -46,7 +47,7 @@ fn readings(member: &Member, evidence: &Evidence) -> Markup {
             thead { tr { @for name in COLUMNS { th { (name) } } } }
             tbody {
                 @for reading in judge::readings(evidence) {
-                    @let (fine, worse) = reading.progress();
+                    @let (fine, worse) = reading.progress(standard);
                     tr {
                         th scope="row" { (reading.name) }
                         @match reading.percentages() {

@@ -102,7 +102,7 @@ fn row(site: &Site, rollout: &Rollout) -> Markup {
                 a #{ "release-" (key) } href=(site.link(&key)) { (key) }
                 @if rollout.spec.is_lane() { " " span.tag { "lane" } }
             }
-            td { (badge(status.phase)) }
+            td { (badge(&status)) }
             td.figure data-label="Step" { (view::step(rollout, &status).unwrap_or_default()) }
             td.figure {
                 @if status.release.is_some() {

@@ -101,14 +101,20 @@ fn prose(text: &str) -> Markup {
     }
 }
 
-fn badge(phase: Phase) -> Markup {
-    let tone = match phase {
+/// The phase, and beside it a withdrawal, during which the phase stays `Progressing`.
+fn badge(status: &laneway_api::status::ReleaseStatus) -> Markup {
+    let tone = match status.phase {
         Phase::Healthy => "good",
         Phase::Progressing | Phase::Promoting => "moving",
         Phase::Paused => "waiting",
         Phase::Aborting | Phase::Aborted | Phase::Blocked => "bad",
     };
-    html! { span.badge.(tone) { (phase) } }
+    html! {
+        span.badge.(tone) { (status.phase) }
+        @if let Some(withdrawal) = status.withdrawal() {
+            " " span.badge.waiting { (if withdrawal.retesting { "Retesting" } else { "Withdrawn" }) }
+        }
+    }
 }
 
 /// The canary's part of the whole. It always stands beside the same in figures.

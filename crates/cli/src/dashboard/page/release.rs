@@ -19,7 +19,7 @@ pub fn release(site: &Site, listing: &Listing, listed: &Listed, traffic: &Traffi
         nav.crumbs aria-label="Breadcrumb" { a href={ (site.root) "/" } { "Releases" } " / " (rollout.kind) }
         div.heading {
             div #headline data-live aria-live="polite" {
-                div.title { h1 { (rollout.key()) } (badge(status.phase)) }
+                div.title { h1 { (rollout.key()) } (badge(status)) }
                 p #message { (prose(&status.message)) }
             }
             (commands::buttons(rollout, status, listing.live))
@@ -32,7 +32,7 @@ pub fn release(site: &Site, listing: &Listing, listed: &Listed, traffic: &Traffi
         div.columns {
             (card("steps", "Steps", steps(rollout, status)))
             div {
-                (card("evidence", "Evidence", evidence::all(status)))
+                (card("evidence", "Evidence", evidence::all(status, crate::view::standard(rollout))))
                 (card("routes", "Routes", routes::tables(rollout, status)))
             }
         }

@@ -33,6 +33,8 @@ pub struct Behaviour {
     /// Fails each request whose number divides by this.
     pub fails_one_in: AtomicU64,
     pub delay_ms: AtomicU64,
+    /// The status of every request whose path has this text.
+    pub breaks: Mutex<Option<(&'static str, u16)>>,
     /// Takes requests and never reads their bodies.
     pub stalls: AtomicBool,
     /// A sidecar and a Service. Each request is handed on, with its tags, and `x-backend` names the whole chain.
@@ -103,6 +105,10 @@ async fn answer(
     }
     let number = behaviour.requests.fetch_add(1, Relaxed) + 1;
     let fails = number.checked_rem(behaviour.fails_one_in.load(Relaxed)) == Some(0);
+    if let Some((_, status)) = behaviour.breaks.lock().unwrap().filter(|(part, _)| request.uri().path().contains(part))
+    {
+        return response.status(status).body(text(String::new()).boxed());
+    }
     if behaviour.stalls.load(Relaxed) {
         std::future::pending::<()>().await;
     }

@@ -1,0 +1,53 @@
+//! Restarts and lost readiness that stable does not share. They need no router and no metrics.
+
+use jiff::Timestamp;
+use laneway_api::{
+    evidence::{PodEvidence, PodFault, PodFaults},
+    span::Span,
+};
+
+/// A crash also shows as lost readiness, and a node's trouble hits several pods at once.
+const SAME_FAULT: Span = Span::seconds(5);
+const ABORT_AT: u32 = 3;
+/// Longer than the first delays of Kubernetes' back-off, so that a loop is not taken for calm.
+const CALM: Span = Span::seconds(120);
+
+/// The latest faults that a platform knows of. One may be told any number of times.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Faults {
+    pub canary: Vec<PodFault>,
+    pub stable: Vec<PodFault>,
+}
+
+pub fn weigh(evidence: &mut PodEvidence, faults: &Faults) {
+    count(&mut evidence.canary, &faults.canary, evidence.since);
+    count(&mut evidence.stable, &faults.stable, evidence.since);
+}
+
+fn count(counted: &mut PodFaults, told: &[PodFault], since: Timestamp) {
+    let mut told = Vec::from_iter(told.iter().filter(|fault| fault.at >= since));
+    told.sort();
+    for fault in told {
+        if counted.last.as_ref().is_none_or(|last| fault.at >= SAME_FAULT.after(last.at)) {
+            (counted.count, counted.last) = (counted.count.saturating_add(1), Some(fault.clone()));
+        }
+    }
+}
+
+/// Nothing, while the canary has had no fault.
+pub fn describe(evidence: &PodEvidence) -> Option<String> {
+    let PodEvidence { canary, stable, since } = evidence;
+    let last = &canary.last.as_ref()?.what;
+    Some(format!("pod faults {} against {} on stable since {since:.0}; the last: {last}", canary.count, stable.count))
+}
+
+/// What was seen, if that calls for an abort.
+pub fn verdict(evidence: &PodEvidence) -> Option<String> {
+    describe(evidence).filter(|_| evidence.canary.count >= evidence.stable.count.saturating_add(ABORT_AT))
+}
+
+/// Until when no gate passes, and why.
+pub fn doubt(evidence: &PodEvidence) -> Option<(Timestamp, String)> {
+    let last = evidence.canary.last.as_ref().filter(|_| evidence.canary.count > evidence.stable.count)?;
+    Some((CALM.after(last.at), describe(evidence)?))
+}
