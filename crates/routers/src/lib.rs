@@ -28,6 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use dialect::Dialect;
 pub use explain::{Asked, explain};
+pub use ingress::session_cookie;
 pub use istio::{Guarded, Mesh, Part, SECURITY_KINDS, Subset, mesh_routes, plain_route, subsets_of, subsets_used};
 pub use kinds::{GENERATED_KINDS, RESOURCES};
 use laneway_api::{

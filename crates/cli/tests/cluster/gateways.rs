@@ -13,7 +13,7 @@ fn a_release_is_judged_promoted_and_aborted_and_its_route_is_never_written() {
     let mut shop = Shop::new("edge", 50);
     shop.add_gateway();
     shop.deployment.put(&["spec", "replicas"], 1);
-    let steps = json!([testers(), {"pause": {}}, {"setWeight": 50}, {"analysis": {"minDuration": "1s"}}]);
+    let steps = json!([testers(), {"pause": {}}, {"setWeight": 50}, {"analysis": {"minDuration": "1s", "compare": {"rest": "1s"}}}]);
     shop.rollout.put(&["spec", "steps"], steps);
     shop.start();
     let (order, load) = (shop.at_gateway("/"), Load::on(&shop.namespace, &[shop.at_gateway("/")]));

@@ -51,7 +51,7 @@ fn assert_forged_tags_change_nothing(order: &str, stable: &str) {
 fn a_chain_is_promoted_as_one_and_a_fault_in_its_last_hop_aborts_all() {
     let mut shop = chain(
         "lane",
-        json!([testers(), {"pause": {}}, {"setWeight": 50}, {"pause": {}}, {"analysis": {"minDuration": "1s"}}]),
+        json!([testers(), {"pause": {}}, {"setWeight": 50}, {"pause": {}}, {"analysis": {"minDuration": "1s", "compare": {"rest": "1s"}}}]),
     );
     shop.add_gateway();
     shop.start();

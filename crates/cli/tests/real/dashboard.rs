@@ -115,14 +115,16 @@ async fn only_its_own_page_can_read_or_command_and_only_what_that_showed() {
 async fn a_thousand_releases_are_listed_quickly_and_none_of_their_text_is_markup() {
     let (mut site, _v1, _v2) = Site::releasing("", "steps: [{pause: {}}]").await;
     site.deploy(2);
-    let paused = site.reach("Paused", Some(1)).await;
+    site.reach("Paused", Some(1)).await;
+    // An edit folds the journal into the snapshot.
+    site.write("more.yaml", &Site::workload("more", "v1", 9001));
+    site.settle().await;
     site.kill();
-    std::fs::remove_file(site.path("state/state.journal")).unwrap();
+    std::fs::write(site.path("state/state.journal"), "").unwrap();
     // A stopped instance is shown as it last recorded, so its record can hold what no manifest may.
     let file = site.path("state/state.json");
     let mut state: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
-    let mut model = json!({"apiVersion": "laneway.dev/v1alpha1", "kind": "Rollout", "metadata": {}, "status": paused});
-    model["spec"] = json!({"workloadRef": {"kind": "StaticWorkload", "name": "checkout"}, "steps": [{"pause": {}}]});
+    let mut model = state["rollouts"]["default/checkout"].take();
     for field in ["/message", "/stableRevision", "/canaryRevision"] {
         *model["status"].pointer_mut(field).unwrap() = HTML.into();
     }

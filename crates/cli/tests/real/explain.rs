@@ -159,8 +159,10 @@ async fn explain_names_the_backend_that_envoy_picks() {
             let backend =
                 explained.backends.first().map(|to| format!("{}-{}", to.service, to.version).replace("-stable", ""));
             let rule = explained.object.as_ref().zip(explained.rule).map(|(object, rule)| format!("{object} {rule}"));
+            // A path that is refused reaches no rule, but Envoy's answer has the headers of the one that it matches.
+            let marked = if reply.status == 400 { "" } else { reply.header("x-rule") };
             assert_eq!(
-                (reply.status, reply.backend(), reply.header("x-rule")),
+                (reply.status, reply.backend(), marked),
                 (explained.status.unwrap_or(200), backend.as_deref().unwrap_or(""), rule.as_deref().unwrap_or("")),
                 "seed {seed}: {method} {target} {headers:?}\n{explained:#?}"
             );

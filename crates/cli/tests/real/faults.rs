@@ -133,7 +133,11 @@ async fn a_state_folder_of_format_one_resumes_in_the_middle_of_its_release() {
     site.start().await;
 
     let mut stored = state.parse::<Value>().unwrap()["rollouts"]["default/checkout"]["status"].take();
-    // A mirror's template is for its copies alone.
+    // A mirror's template is for its copies alone, which is one change of routes.
+    stored["traffic"]["serial"] = 13.into();
+    for time in ["acceptedAt", "confirmedAt"] {
+        stored["traffic"].as_object_mut().unwrap().remove(time);
+    }
     for entry in stored["traffic"]["tables"][0]["entries"].as_array_mut().unwrap() {
         if entry["mirror"].as_f64() > Some(0.0) {
             entry["mirrorTemplate"] = entry.as_object_mut().unwrap().remove("template").unwrap();

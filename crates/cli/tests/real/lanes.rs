@@ -65,7 +65,7 @@ fn at_gate(status: &Value) -> bool {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_chain_is_promoted_and_aborted_as_one_and_no_request_fails_or_is_mixed() {
-    let chain = Chain::start(&LANE.replace("analysis: {}", "analysis: {minDuration: 1s}")).await;
+    let chain = Chain::start(&LANE.replace("analysis: {}", "analysis: {minDuration: 1s, compare: {rest: 1s}}")).await;
     let site = &chain.site;
     let loads = [&[][..], &[("baggage", "lane=spring")]].map(|headers| Load::start(&site.http, "GET", "/", headers));
     chain.deploy(&[1, 3], 2);

@@ -94,7 +94,8 @@ async fn what_common_clients_send_is_passed_on() {
         assert_eq!(site.http.get(hidden).await.status, 400, "{hidden}");
     }
     assert_eq!(site.http.get("/open/..;/admin").await.seen()["target"], "/admin");
-    assert_eq!(site.http.send("QUERY", "/", &[]).await.status, 200);
+    assert_eq!(site.http.send("QUERY", "/", &[("content-type", "application/sql")]).await.status, 200);
+    assert_eq!(site.http.send("FETCH", "/", &[]).await.status, 200);
     let (head, _) = raw(&site, "GET /", "connection: upgrade\r\nupgrade: TLS/1.2\r\n").await;
     assert!(head.starts_with("HTTP/1.1 200"), "{head}");
     let http2 = Http::new(format!("http://{}:8080", site.ip), true);

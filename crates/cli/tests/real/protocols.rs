@@ -137,7 +137,7 @@ async fn grpc_routes_rank_by_service_and_method() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn grpc_calls_on_one_connection_are_split_and_judged_by_their_status() {
-    let (site, _v1, v2) = Site::releasing("", "stepWeights: [30]").await;
+    let (site, _v1, v2) = Site::releasing("", "stepWeights: [30]\n  analysis: {compare: {rest: 1s}}").await;
     let grpc = site.at_revision(2).replace("HTTPRoute", "GRPCRoute").replace("timeouts: {request: 5s}", "");
     site.write(
         "shop.yaml",

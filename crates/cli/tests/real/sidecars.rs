@@ -140,7 +140,7 @@ async fn callers_get_their_own_splits_and_only_what_a_target_allows() {
 async fn a_release_moves_calls_through_sidecars_while_certificates_rotate() {
     let mut site = Site::new();
     site.options = "--certificate-lifetime 6s".to_owned();
-    let steps = "steps: [{setHeaderRoute: {name: early, match: [{sourceRefs: [{name: mobile}]}]}}, {pause: {}}, {removeRoute: {name: early}}, {setWeight: 50}, {analysis: {minDuration: 10m}}]";
+    let steps = "steps: [{setHeaderRoute: {name: early, match: [{sourceRefs: [{name: mobile}]}]}}, {pause: {}}, {removeRoute: {name: early}}, {setWeight: 50}, {analysis: {minDuration: 10m, compare: {rest: 1s}}}]";
     site.write_release("managedRoutes: [{name: early}]", steps);
     let caller = |name: &str, sidecar: &str| {
         Site::workload(name, "v1", 9010).replace("readiness:", &format!("sidecar: {sidecar}, readiness:"))

@@ -134,7 +134,8 @@ pub fn weigh(evidence: &mut Evidence, sample: &Sample, cap: f64) {
 /// that can only raise the alarm, and the retest decides beside stable again.
 pub fn weigh_alone(evidence: &mut Evidence, sample: &Sample, cap: f64) {
     count(evidence, sample);
-    let Some(baseline) = evidence.baseline.clone() else { return };
+    // With no step to go by, stable is taken to have had no error. A retest then shows how it really does.
+    let baseline = evidence.baseline.clone().unwrap_or_default();
     let (canary, stake) = (&sample.canary, Stake::of(sample, cap));
     let against = |signal: &mut Signal, margins, ours: Tally, part: f64| {
         let mut after = signal.clone();
@@ -178,13 +179,17 @@ fn signals(evidence: &mut Evidence) -> [&mut Signal; 4] {
     [&mut evidence.failures, &mut evidence.client_errors, &mut evidence.slow_p50, &mut evidence.slow_p99]
 }
 
-/// Each step earns its own pass, while the case against the canary carries over.
-pub fn next_step(evidence: &mut Evidence) {
-    let latency = std::mem::take(&mut evidence.stable_latency);
+fn note_baseline(evidence: &mut Evidence) {
     if evidence.stable_requests >= FEWEST_FOR_LATENCY {
         let (failures, client_errors) = (evidence.failures.stable.part(), evidence.client_errors.stable.part());
-        evidence.baseline = Some(Baseline { failures, client_errors, latency });
+        evidence.baseline = Some(Baseline { failures, client_errors, latency: evidence.stable_latency.clone() });
     }
+}
+
+/// Each step earns its own pass, while the case against the canary carries over.
+pub fn next_step(evidence: &mut Evidence) {
+    note_baseline(evidence);
+    evidence.stable_latency.clear();
     for signal in signals(evidence) {
         *signal = Signal { worse: signal.worse, gross: signal.gross, excess: signal.excess, ..Signal::default() };
     }

@@ -6,7 +6,7 @@ use laneway_api::{
     span::Span,
 };
 
-use super::{FIRST_ALARM_AT, bets::limit, signals};
+use super::{FIRST_ALARM_AT, bets::limit, note_baseline, signals};
 
 pub const USUAL_REST: Span = Span::seconds(90);
 /// With too little traffic to tell, the step's weight returns. Its gate still has to pass.
@@ -48,6 +48,7 @@ pub fn withdraw(evidence: &mut Evidence) {
 
 /// What passed the retest passes no gate.
 pub fn restore(evidence: &mut Evidence) {
+    note_baseline(evidence);
     for signal in signals(evidence) {
         signal.fair = SECOND_STAKE;
     }

@@ -46,7 +46,7 @@ impl Pass<'_> {
         let rate = self.evidence().map(|evidence| evidence.rate).fold(0.0, f64::max);
         self.evidence().for_each(withdraw);
         release.withdrawals += 1;
-        release.held = None;
+        (release.held, release.doubt) = (None, None);
         release.withdrawal = Some(Withdrawal {
             reason: saw,
             at: self.now,

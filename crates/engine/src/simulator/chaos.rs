@@ -79,7 +79,9 @@ fn disturb(run: &mut Run, random: &mut SmallRng) {
         }
         32 if random.random_bool(0.3) => {
             run.world().note("the steps are edited");
-            run.world().intent.steps = intent(members, random_spec(random, members)).steps;
+            let (edited, mut world) = (intent(members, random_spec(random, members)), run.world());
+            (world.intent.steps, world.intent.has_post_promotion) = (edited.steps, edited.has_post_promotion);
+            drop(world);
         }
         33 if random.random_bool(0.05) => {
             run.world().note("the Rollout is deleted");

@@ -143,7 +143,13 @@ impl World {
                 .any(|(revision, _)| self.failing_revisions.contains(revision));
             let measured =
                 before.members.iter().any(|member| member.evidence.is_some()) || !seen.observed.samples.is_empty();
-            self.require(!proven || measured && !failing, "6: a gate was passed without evidence");
+            if self.intent.is_post_promotion(old.passed_steps as usize) {
+                let mut seen = before.members.iter().filter_map(|member| member.evidence.as_ref());
+                let saw_failures = seen.any(|evidence| evidence.failures.canary.bad > 100.0);
+                self.require(!proven || !saw_failures, "6: failures after the promotion were passed over");
+            } else {
+                self.require(!proven || measured && !failing, "6: a gate was passed without evidence");
+            }
         }
 
         if self.faults.invalid_spec {
@@ -159,7 +165,8 @@ impl World {
                 .iter()
                 .zip(&self.workloads)
                 .all(|(member, workload)| member.canary.is_none() || workload.canary.is_some());
-            let unharmed = abortable(before) && abortable(status) && alive && has_canary;
+            let is_withdrawn = status.withdrawal().is_some_and(|withdrawal| !withdrawal.retesting);
+            let unharmed = abortable(before) && abortable(status) && alive && has_canary && !is_withdrawn;
             self.require(!unharmed || next.tables == now.tables, "8: an invalid edit changed the routes");
         }
     }

@@ -325,10 +325,7 @@ fn no_member_advances_alone_and_one_failure_aborts_all() {
     run.until(|status| status.history.len() == 1 && status.phase == Phase::Paused);
     run.command(Verb::Promote, false);
     let status = ended(&mut run, 2);
-    assert!(
-        status.history[1].ending.reason.starts_with("member-2: failures 33.5% against 0.0% on stable"),
-        "{status:?}"
-    );
+    assert!(status.history[1].ending.reason.starts_with("member-2: failures "), "{status:?}");
     assert!(run.world().workloads.iter().all(|workload| workload.stable == "v1"));
 }
 

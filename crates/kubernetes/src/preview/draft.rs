@@ -46,7 +46,9 @@ impl Preview {
         // What stands in the way without any route is no route's fault.
         self.attempt(&survey, &[], Gate::Person)?;
         let routes = self.usable_routes(&survey, &mut remarks);
-        let judged = if routes.is_empty() { None } else { self.attempt(&survey, &routes, Gate::Judge).ok() };
+        // A gate that sees nothing but the pods is no good first choice.
+        let is_counted = !routes.is_empty() && self.is_counted(&survey, &routes);
+        let judged = if is_counted { self.attempt(&survey, &routes, Gate::Judge).ok() } else { None };
         if routes.is_empty() {
             let message = "the Rollout has no `trafficRouting`, so pod counts give the share, and only roughly";
             let remedy = "for exact shares, give the Service a route that Laneway can split";
@@ -60,6 +62,12 @@ impl Preview {
         let mut draft = judged.map_or_else(|| self.attempt(&survey, &routes, Gate::Person), Ok)?;
         draft.remarks.append(&mut remarks);
         Ok(draft)
+    }
+
+    fn is_counted(&self, survey: &Survey<'_>, routes: &[&Value]) -> bool {
+        let object = manifest(survey, routes, Gate::Judge);
+        let Ok(rollout) = decode(&object) else { return false };
+        self.ask(&self.store_with(Some(&object)), &rollout, |world, _| world.uses_built_in()) == Some(true)
     }
 
     /// All of them if that works. Some work only together, as the Ingresses of one Service do, so kinds are tried next.
@@ -120,6 +128,10 @@ fn manifest(survey: &Survey<'_>, routes: &[&Value], gate: Gate) -> Value {
         if let Some(service) = survey.service.as_ref().filter(|service| **service != workload) {
             object.put(&["spec", "trafficRouting", "serviceRef", "name"], service.as_str());
         }
+    }
+    // An Ingress that keeps its users on one pod also keeps them on one version.
+    if let Some(cookie) = routes.iter().find_map(|route| laneway_routers::session_cookie(route)) {
+        object.put(&["spec", "trafficRouting", "sticky", "cookie"], cookie);
     }
     if gate == Gate::Judge {
         object.put(&["spec", "stepWeights"], JUDGED_WEIGHTS.to_vec());

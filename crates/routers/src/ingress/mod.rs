@@ -5,6 +5,7 @@ mod bypass;
 mod paths;
 mod render;
 
+pub use annotations::session_cookie;
 use laneway_api::{
     json::Json,
     kind::Kind,
