@@ -117,21 +117,33 @@ async fn a_clock_that_jumps_fails_no_request_and_holds_up_no_abort() {
     assert_eq!(load.failures(), []);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_state_folder_of_format_one_resumes_in_the_middle_of_its_release() {
+/// Starts on a stored state folder, in which v2 is stable and v3 the canary.
+async fn resume(state: &str, manifests: &str) -> (Site, [crate::support::Backend; 2]) {
     let mut site = Site::new();
     let here = |text: &str| text.replace("127.0.0.1", &site.ip.to_string());
-    let (state, manifests) = (include_str!("../stored/1/state.json"), include_str!("../stored/1/manifests.json"));
     fs::create_dir(site.path("state")).unwrap();
     fs::write(site.path("state/state.json"), here(state)).unwrap();
     fs::write(site.path("state/manifests.json"), here(manifests)).unwrap();
     site.write("shop.yaml", manifests.parse::<Value>().unwrap()["sources"][0]["text"].as_str().unwrap());
-    let mut backends = Vec::new();
-    for number in 2..=3 {
-        backends.push(site.backend(&format!("v{number}"), 9000 + number).await);
-    }
+    let backends = [site.backend("v2", 9002).await, site.backend("v3", 9003).await];
     site.start().await;
+    (site, backends)
+}
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gate_of_format_one_goes_on_from_its_evidence() {
+    let stored = [include_str!("../stored/1/judging/state.json"), include_str!("../stored/1/judging/manifests.json")];
+    let (site, _backends) = resume(stored[0], stored[1]).await;
+    assert_eq!(site.status().await["members"][0]["evidence"]["canaryRequests"], 366);
+    let load = Load::start(&site.http, "GET", "/checkout", &[]);
+    let status = site.reach("Healthy", None).await;
+    assert_eq!((&status["history"][0]["reason"], load.failures()), (&"passed every step".into(), Vec::new()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_state_folder_of_format_one_resumes_in_the_middle_of_its_release() {
+    let state = include_str!("../stored/1/state.json");
+    let (site, _backends) = resume(state, include_str!("../stored/1/manifests.json")).await;
     let mut stored = state.parse::<Value>().unwrap()["rollouts"]["default/checkout"]["status"].take();
     // A mirror's template is for its copies alone, which is one change of routes.
     stored["traffic"]["serial"] = 13.into();

@@ -374,3 +374,30 @@ async fn two_releases_share_one_rule_and_either_ends_alone() {
     site.run("status b --wait").await.expect(1, "");
     assert_eq!(shares().await, [3, 3, 2, 0]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_route_of_another_namespace_is_split_too_and_a_forgotten_one_is_reported() {
+    let (site, _v1, _v2) = Site::releasing("", HALF).await;
+    site.edit("protocol: HTTP}", "protocol: HTTP, allowedRoutes: {namespaces: {from: All}}}");
+    let route = |namespace: &str, path: &str| {
+        let backend = serde_json::json!({"name": "checkout", "namespace": "default", "port": 80});
+        let rule = serde_json::json!({"matches": [{"path": {"value": path}}], "backendRefs": [backend]});
+        serde_json::json!({
+            "apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute",
+            "metadata": {"name": "more", "namespace": namespace},
+            "spec": {"parentRefs": [{"name": "edge", "namespace": "default"}], "rules": [rule]},
+        })
+    };
+    let grant = "{apiVersion: gateway.networking.k8s.io/v1beta1, kind: ReferenceGrant, metadata: {name: partners}, spec: {
+        from: [{group: gateway.networking.k8s.io, kind: HTTPRoute, namespace: partners}], to: [{group: '', kind: Service}]}}";
+    site.write(
+        "more.yaml",
+        &format!("{}\n---\n{}\n---\n{grant}", route("partners", "/partners"), route("default", "/old")),
+    );
+    let said = site.run("validate -f manifests").await.expect(0, "HTTPRoute more is not split");
+    assert!(!format!("{said:?}").contains("partners/more"), "{said:?}");
+    site.deploy(2);
+    site.reach("Paused", Some(2)).await;
+    let load = Load::start(&site.http, "GET", "/partners", &[]);
+    until("both versions serve", async || load.backends() == ["v1", "v2"]).await;
+}

@@ -35,7 +35,8 @@ pub fn weigh(kept: &mut Vec<OperationEvidence>, sample: &Sample, stake: Stake) {
             one.wealth = ((one.wealth + top_up) * won.min(stake.urgent_cap).min(50.0).exp()).min(1e9);
             one.excess.canary.add(canary);
             one.excess.stable.add(stable);
-            if one.excess.canary.part() > one.excess.stable.part() + margins.gross {
+            let seen = one.excess;
+            if seen.canary.requests == 0.0 || seen.canary.part() > seen.stable.part() + margins.gross {
                 kept.push(one);
             }
         }

@@ -75,6 +75,20 @@ fn a_rare_broken_operation_holds_the_gate_until_it_is_named() {
 }
 
 #[test]
+fn a_burst_in_one_operation_does_not_lengthen_the_retest() {
+    let mut evidence = Evidence::default();
+    let timed = |requests, failures| Counts { latency: histogram([0, requests]), ..counts(requests, failures) };
+    let sample = |second, canary: Counts| {
+        let operations = [("list".to_owned(), [canary.clone(), timed(500, 0)])].into();
+        Sample { operations, ..at(second, canary, timed(500, 0)) }
+    };
+    weigh(&mut evidence, &sample(1, timed(500, 500)), 0.5);
+    withdrawal::withdraw(&mut evidence);
+    (100..160).for_each(|second| weigh(&mut evidence, &sample(second, timed(3, 0)), 0.5));
+    assert!(passes(&evidence, Standard::Fair));
+}
+
+#[test]
 fn a_scanner_and_a_few_more_refusals_are_no_fault() {
     let mut evidence = Evidence::default();
     let refused = |client_errors| Counts { client_errors, latency: histogram([0, 100]), ..counts(100, 0) };

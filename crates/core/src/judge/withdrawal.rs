@@ -1,7 +1,7 @@
 //! Withdraw first, decide later. A hasty alarm costs a healthy canary two minutes, so the verdict can take its time.
 
 use laneway_api::{
-    evidence::{Evidence, Signal, Wealth},
+    evidence::{Evidence, Excess, Signal, Wealth},
     share::Share,
     span::Span,
 };
@@ -41,7 +41,10 @@ pub fn withdraw(evidence: &mut Evidence) {
         limit(&mut signal.worse, if is_gross && is_urgent { 1.0 } else { FIRST_ALARM_AT });
         *signal = Signal { worse: signal.worse, fine: SECOND_STAKE, ..Signal::default() };
     }
-    evidence.operations.iter_mut().for_each(|one| one.wealth = one.wealth.min(OPERATIONS_KEEP));
+    for operation in &mut evidence.operations {
+        operation.wealth = operation.wealth.min(OPERATIONS_KEEP);
+        operation.excess = Excess { since: evidence.sampled_at.unwrap_or_default(), ..Excess::default() };
+    }
     (evidence.canary_requests, evidence.stable_requests, evidence.was_withdrawn) = (0, 0, true);
     evidence.in_retest = true;
 }

@@ -299,7 +299,7 @@ impl Pass<'_> {
     fn enter_step(&mut self, release: &mut Release, passed: usize) {
         let passed = &self.intent.steps[..passed.min(self.intent.steps.len())];
         release.entered += 1;
-        release.withdrawals = 0;
+        (release.withdrawal, release.withdrawals) = (None, 0);
         release.passed_steps = passed.len() as u32;
         release.passed_digest = digest(&passed);
         (release.reached_at, release.waiting_since, release.held) = (None, None, None);

@@ -22,6 +22,9 @@ use crate::{
     store::{Access, Term},
 };
 
+/// They are kept in the status. The next ones show once these are seen to.
+const MOST_WARNINGS: usize = 20;
+
 /// Only the shares apply to a route that the Rollout does not name: no template, mirror or overlay.
 fn shares_of(table: &RouteTable) -> RouteTable {
     let mut plain = RouteTable { apart: false, ..table.clone() };
@@ -120,6 +123,7 @@ impl World<'_> {
         }
         warnings.sort();
         warnings.dedup();
+        warnings.truncate(MOST_WARNINGS);
         warnings
     }
 

@@ -41,7 +41,7 @@ fn check_balancer(split: &Split, route: &Value) -> Result<(), Invalid> {
         let message = "with `affinity: cookie`, ingress-nginx keeps a user on stable whatever a header route says";
         return Err(Invalid::new(message, "release by `setWeight` alone, or remove the affinity"));
     }
-    if split.affinity.is_none() && !split.effective().is_empty() {
+    if split.affinity.is_none() && split.entries.iter().any(|entry| entry.canary.is_partial()) {
         let message = "with `affinity: cookie`, ingress-nginx applies a weight to new users only";
         return Err(Invalid::new(
             message,
