@@ -1,5 +1,8 @@
 //! Runs the passes: one at a time for each release, and many releases at once.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,

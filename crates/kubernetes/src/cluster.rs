@@ -183,6 +183,13 @@ impl Cluster {
         Ok(Self { client, host, timeout: PATIENCE, dry: false, discovered: Arc::default() })
     }
 
+    /// An API server in this process.
+    #[cfg(test)]
+    pub(crate) fn served_by(routes: axum::Router) -> Self {
+        let client = Client::new(routes, "default");
+        Self { client, host: String::new(), timeout: PATIENCE, dry: false, discovered: Arc::default() }
+    }
+
     /// That of the API server.
     pub fn host(&self) -> &str {
         &self.host

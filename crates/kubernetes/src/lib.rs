@@ -17,6 +17,8 @@ mod platform;
 mod pod_faults;
 mod preview;
 mod remote;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod troubles;
 mod watch;

@@ -85,6 +85,24 @@ async fn admit(
     Ok(Body(answer.review(request)))
 }
 
+/// The object as the hooks leave it that the chart registers for this write.
+#[cfg(test)]
+pub fn admitted(request: &Value, is_controller: bool, reader: &crate::store::Reader<'_>) -> Value {
+    use crate::names::{EDITED, GENERATED, MANAGED};
+    let (kind, is_new) = (Kind::of(&request["object"]), request["oldObject"].is_null());
+    let has = |label: &str| request["object"].label(label).or(request["oldObject"].label(label)).is_some();
+    let answer = match (is_controller, is_new) {
+        (true, false) if has(EDITED) => edit::controllers(request),
+        (false, _) if has(EDITED) => edit::users(request),
+        (false, false) if kind == Kind::DEPLOYMENT => hold::hold(request, has(MANAGED)),
+        (false, true) if kind == Kind::DEPLOYMENT || kind == Kind::REPLICA_SET && has(GENERATED) => {
+            restore::restore(request, reader)
+        }
+        _ => Answer::unchanged(request),
+    };
+    answer.object
+}
+
 /// A label can outlive its Rollout, in a copied manifest. In doubt, the template is held.
 async fn is_managed(cluster: &Cluster, request: &Value) -> bool {
     let key = request["oldObject"].key();

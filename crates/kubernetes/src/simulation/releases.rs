@@ -1,0 +1,209 @@
+//! Whole releases, with the invariants checked after every change to any object.
+
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use laneway_api::{json::Json, kind::Kind};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{
+    Faults, Simulation,
+    api_server::{ApiServer, Author},
+    controllers::endpoints,
+    story,
+};
+use crate::names;
+
+const REPLICAS: usize = 3;
+const MANIFESTS: &str = "
+- {apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: laneway}}
+- {apiVersion: v1, kind: Service, metadata: {name: shop}, spec: {selector: {app: shop}, ports: [{port: 80}]}}
+- apiVersion: gateway.networking.k8s.io/v1
+  kind: HTTPRoute
+  metadata: {name: shop}
+  spec: {parentRefs: [{name: public}], rules: [{backendRefs: [{name: shop, port: 80}]}]}
+- apiVersion: apps/v1
+  kind: Deployment
+  metadata: {name: shop}
+  spec:
+    replicas: 3
+    selector: {matchLabels: {app: shop}}
+    template: {metadata: {labels: {app: shop}}, spec: {containers: [{name: shop, image: v1}]}}
+- apiVersion: laneway.dev/v1alpha1
+  kind: Rollout
+  metadata: {name: shop}
+  spec:
+    workloadRef: {kind: Deployment, name: shop}
+    trafficRouting: {routeRefs: [{name: shop}], router: GatewayAPI, settle: 0s, drain: 0s}
+    steps: [{setWeight: 50}, {pause: {}}]
+";
+
+fn manifests() -> Vec<Value> {
+    serde_saphyr::from_str(MANIFESTS).unwrap()
+}
+
+/// The images of the ready pods behind a Service.
+fn images(server: &ApiServer, service: &str) -> Vec<String> {
+    let pods = endpoints(server, &server.get(&Kind::SERVICE, service));
+    pods.iter().map(|pod| pod["spec"]["containers"][0]["image"].text().to_owned()).collect()
+}
+
+fn check_capacity(server: &ApiServer) {
+    let require = |holds: bool, what: &str| assert!(holds, "{what}\n{}", story(server));
+    require(images(server, "shop").len() >= REPLICAS, "the Service has too few pods");
+    let route = server.get(&Kind::HTTP_ROUTE, "shop");
+    let backends = route["spec"]["rules"][0]["backendRefs"].items();
+    let weight = |backend: &Value| backend["weight"].as_u64().unwrap_or(1) as usize;
+    let total: usize = backends.iter().map(weight).sum();
+    for backend in backends {
+        let pods = images(server, backend["name"].text()).len();
+        require(pods * total >= REPLICAS * weight(backend), "a backend has more traffic than pods");
+    }
+}
+
+fn check_unproven(server: &ApiServer) {
+    assert!(images(server, "shop").iter().all(|image| image == "v1"), "the Service reaches v2\n{}", story(server));
+}
+
+struct Release {
+    simulation: Simulation,
+    is_promoted: Arc<AtomicBool>,
+    /// The objects after each of Laneway's and the user's writes, until a promotion is asked for.
+    backups: Arc<Mutex<Vec<Vec<Value>>>>,
+}
+
+impl Release {
+    async fn at_its_gate(faults: Faults, promotion: &str) -> Self {
+        let mut simulation = Simulation::new(faults);
+        let mut objects = manifests();
+        let mut rollout = objects.pop().unwrap();
+        objects.into_iter().for_each(|object| simulation.apply(object));
+        simulation.settle(|_| true).await;
+        rollout.put(&["spec", "promotion"], promotion);
+        simulation.apply(rollout);
+        simulation.settle(|status| status["phase"] == "Healthy").await;
+
+        let mut release = Self { simulation, is_promoted: Arc::default(), backups: Arc::default() };
+        let (is_promoted, backups, saved) = (release.is_promoted.clone(), release.backups.clone(), Mutex::new(0));
+        release.simulation.server.lock().check = Some(Box::new(move |server| {
+            check_capacity(server);
+            if !is_promoted.load(Relaxed) {
+                check_unproven(server);
+                if std::mem::replace(&mut *saved.lock(), server.log.len()) != server.log.len() {
+                    backups.lock().push(server.objects.values().cloned().collect());
+                }
+            }
+        }));
+        release.deploy("v2");
+        release.simulation.settle(|status| status["phase"] == "Paused").await;
+        release
+    }
+
+    fn deploy(&self, image: &str) {
+        let mut deployment = self.simulation.get(&Kind::DEPLOYMENT);
+        deployment["spec"]["template"]["spec"]["containers"][0]["image"] = image.into();
+        self.simulation.apply(deployment);
+    }
+
+    fn command(&self, action: &str) {
+        self.is_promoted.store(action == "Promote", Relaxed);
+        let spec = json!({"targetRef": {"name": "shop"}, "action": action, "revision": self.simulation.status()["canaryRevision"]});
+        let metadata = json!({"name": action.to_lowercase()});
+        self.simulation.apply(
+            json!({"apiVersion": "laneway.dev/v1alpha1", "kind": "RolloutCommand", "metadata": metadata, "spec": spec}),
+        );
+    }
+
+    fn pods(&self) -> BTreeSet<String> {
+        self.simulation.server.lock().list(&Kind::POD).iter().map(|pod| pod.key().name).collect()
+    }
+
+    fn assert_only_serving(&self, image: &str) {
+        let server = self.simulation.server.lock();
+        assert_eq!(images(&server, "shop"), [image; REPLICAS], "{}", story(&server));
+        assert_eq!(server.list(&Kind::POD).len(), REPLICAS);
+        assert_eq!(server.list(&Kind::SERVICE).len(), 1);
+        for declared in &manifests()[1..3] {
+            assert_eq!(server.get(&Kind::of(declared), "shop")["spec"], declared["spec"]);
+        }
+    }
+}
+
+fn all_faults() -> impl Iterator<Item = Faults> {
+    let seeds = std::env::var("LANEWAY_PLATFORM_SEEDS").map_or(12, |count| count.parse().unwrap());
+    [Faults::None, Faults::CrashAfterEveryWrite].into_iter().chain((0..seeds).map(Faults::Seeded))
+}
+
+#[tokio::test]
+async fn a_promotion_never_lacks_pods_and_a_swap_keeps_those_that_were_tested() {
+    for (faults, promotion) in all_faults().flat_map(|faults| [(faults, "Swap"), (faults, "Rolling")]) {
+        let mut release = Release::at_its_gate(faults, promotion).await;
+        let at_the_gate = release.pods();
+        release.command("Promote");
+        release.simulation.settle(|status| status["phase"] == "Healthy").await;
+        release.assert_only_serving("v2");
+        let kept = release.pods().intersection(&at_the_gate).count();
+        assert_eq!(kept, if promotion == "Swap" { 2 } else { 0 }, "{faults:?}");
+        let server = release.simulation.server.lock();
+        assert!(server.objects.values().all(|object| object.label(names::GENERATED).is_none()), "{faults:?}");
+        assert!(server.get(&Kind::DEPLOYMENT, "shop")["spec"]["paused"].is_null(), "{faults:?}");
+    }
+}
+
+#[tokio::test]
+async fn after_an_abort_or_a_deletion_stable_has_the_pods_that_it_had() {
+    for (faults, deletes) in all_faults().flat_map(|faults| [(faults, false), (faults, true)]) {
+        let mut release = Release::at_its_gate(faults, "Swap").await;
+        let at_the_gate = release.pods();
+        if deletes {
+            let rollout = release.simulation.get(&Kind::ROLLOUT);
+            release.simulation.server.lock().delete(Author::User, &rollout);
+        } else {
+            release.command("Abort");
+        }
+        release.simulation.settle(|status| if deletes { status.is_null() } else { status["phase"] == "Aborted" }).await;
+        release.assert_only_serving("v1");
+        assert!(release.pods().is_subset(&at_the_gate), "{faults:?}");
+        assert_eq!(release.simulation.get(&Kind::DEPLOYMENT)["spec"]["paused"], true, "{faults:?}");
+    }
+}
+
+/// As Velero does it: no UIDs, owners or status, and the Rollout last.
+async fn restored(backup: &[Value], faults: Faults) -> Simulation {
+    let mut simulation = Simulation::new(faults);
+    let order =
+        [Kind::WEBHOOKS, Kind::CONFIG_MAP, Kind::REPLICA_SET, Kind::DEPLOYMENT, Kind::SERVICE, Kind::HTTP_ROUTE];
+    for kinds in [&order[..], &[Kind::COMMAND, Kind::ROLLOUT]] {
+        for mut object in
+            kinds.iter().flat_map(|kind| backup.iter().filter(|object| Kind::of(object) == *kind)).cloned()
+        {
+            object.remove(&["metadata", "ownerReferences"]);
+            simulation.apply(object);
+        }
+        simulation.server.lock().check = Some(Box::new(check_unproven));
+        simulation.settle(|status| status.is_null() || ["Paused", "Aborted"].contains(&status["phase"].text())).await;
+    }
+    simulation
+}
+
+#[tokio::test]
+async fn a_backup_from_any_moment_promotes_nothing_and_keeps_an_abort() {
+    let mut release = Release::at_its_gate(Faults::None, "Swap").await;
+    release.command("Abort");
+    release.simulation.settle(|status| status["phase"] == "Aborted").await;
+    let backups = release.backups.lock().clone();
+    assert!(backups.len() > 30, "{}", backups.len());
+    for (seed, backup) in (0..).zip(&backups) {
+        let simulation = restored(backup, Faults::Seeded(seed)).await;
+        let was_aborted = backup.iter().any(|object| object["kind"] == "RolloutCommand");
+        let (phase, server) = (simulation.status()["phase"].take(), simulation.server.lock());
+        assert_eq!(images(&server, "shop"), ["v1"; REPLICAS], "backup {seed}\n{}", story(&server));
+        assert_eq!(phase, if was_aborted { "Aborted" } else { "Paused" }, "backup {seed}\n{}", story(&server));
+    }
+}
