@@ -87,9 +87,9 @@ impl Analyst {
         // The lock is held until the slot is there, so that no result can come before it.
         let mut all = self.slots.lock();
         let task = tokio::spawn(async move {
-            let asker = Asker { client, variables, secrets, release: key.clone() };
+            let requester = Requester { client, variables, secrets, release: key.clone() };
             let result =
-                asker.measure(&owned.subject).await.unwrap_or_else(|why| Measurement::new(Finding::NoData, why));
+                requester.measure(&owned.subject).await.unwrap_or_else(|why| Measurement::new(Finding::NoData, why));
             let Some(slots) = slots.upgrade() else { return };
             if let Some(slot) = slots
                 .lock()
@@ -134,14 +134,14 @@ pub async fn reach(url: &str) -> Result<(), String> {
 }
 
 /// What one release's requests are made with. An error is a reason in words, with no path, credential or reply in it.
-struct Asker {
+struct Requester {
     client: Client,
     variables: Variables,
     secrets: Secrets,
     release: Key,
 }
 
-impl Asker {
+impl Requester {
     async fn credentials(&self, secret: Option<&Ref>) -> Result<Credentials, String> {
         let Some(secret) = secret else { return Ok(Credentials::default()) };
         Ok(Credentials::of(&(self.secrets)(self.release.sibling(&secret.name)).await?))

@@ -9,7 +9,7 @@ use laneway_api::notification::{Channel, Notice, Notification, Occasion};
 use serde_json::{Value, json};
 
 use crate::{
-    Asker,
+    Requester,
     client::{Post, Reply},
 };
 
@@ -17,12 +17,17 @@ use crate::{
 const PAUSES: [u64; 6] = [1, 4, 15, 60, 180, 300];
 
 /// Tries until `deadline`, and at least once.
-pub async fn deliver(asker: &Asker, to: &Notification, notice: &Notice, deadline: Timestamp) -> Result<(), String> {
+pub async fn deliver(
+    requester: &Requester,
+    to: &Notification,
+    notice: &Notice,
+    deadline: Timestamp,
+) -> Result<(), String> {
     let mut pauses = PAUSES.into_iter().map(Duration::from_secs);
     let mut pause = Duration::ZERO;
     loop {
         pause = pauses.next().unwrap_or(pause);
-        let (failure, asked) = match attempt(asker, to, notice).await {
+        let (failure, asked) = match attempt(requester, to, notice).await {
             Ok(reply) => match reply.status.as_u16() {
                 200..300 => return Ok(()),
                 status @ (408 | 429 | 500..) => (format!("it answered {status}"), retry_after(&reply)),
@@ -45,8 +50,8 @@ fn retry_after(reply: &Reply) -> Option<Duration> {
     text.parse().ok().map(Duration::from_secs).or_else(until)
 }
 
-async fn attempt(asker: &Asker, to: &Notification, notice: &Notice) -> Result<Reply, String> {
-    let credentials = &asker.credentials(Some(&to.secret_ref)).await?;
+async fn attempt(requester: &Requester, to: &Notification, notice: &Notice) -> Result<Reply, String> {
+    let credentials = &requester.credentials(Some(&to.secret_ref)).await?;
     let url = to.url.as_deref().or(credentials.get("url")).ok_or("its Secret has no `url`")?.to_owned();
     let (body, mut headers) = (body(to.r#type, notice).to_string(), Vec::new());
     if to.r#type == Channel::Webhook {
@@ -67,7 +72,7 @@ async fn attempt(asker: &Asker, to: &Notification, notice: &Notice) -> Result<Re
     }
     let post =
         Post { url, headers, credentials, content_type: "application/json", body, timeout: Duration::from_secs(10) };
-    asker.client.post(post).await
+    requester.client.post(post).await
 }
 
 /// Both chat formats are given plain text, so that a reason can hold no link or mention.

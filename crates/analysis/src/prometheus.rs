@@ -20,7 +20,7 @@ use laneway_core::{checks::Measurement, judge::Sample};
 use serde_json::Value;
 
 use crate::{
-    Asker,
+    Requester,
     client::{Credentials, Post, filled, shown},
     counters::{self, LONGEST_GAP, Window},
     out_of_bounds, presets,
@@ -38,7 +38,7 @@ const FAILURES_SEEN_WITHIN: &str = "1d";
 const NEXT_SCRAPE: SignedDuration = SignedDuration::from_secs(2);
 
 struct Server<'a> {
-    asker: &'a Asker,
+    requester: &'a Requester,
     url: String,
     headers: Vec<(String, String)>,
     credentials: Credentials,
@@ -46,19 +46,19 @@ struct Server<'a> {
 
 impl<'a> Server<'a> {
     async fn at(
-        asker: &'a Asker,
+        requester: &'a Requester,
         address: &str,
         headers: &BTreeMap<Token, String>,
         secret: Option<&Ref>,
     ) -> Result<Self, String> {
-        let address = asker.variables.fill(address, Landing::Url).map_err(|why| why.message)?;
+        let address = requester.variables.fill(address, Landing::Url).map_err(|why| why.message)?;
         let (base, query) = address.split_at(address.find('?').unwrap_or(address.len()));
         let url = format!("{}/api/v1/query{query}", base.trim_end_matches('/'));
         Ok(Self {
-            asker,
+            requester,
             url,
-            headers: filled(headers, &asker.variables)?,
-            credentials: asker.credentials(secret).await?,
+            headers: filled(headers, &requester.variables)?,
+            credentials: requester.credentials(secret).await?,
         })
     }
 
@@ -71,7 +71,7 @@ impl<'a> Server<'a> {
             body: format!("query={}{}", in_url(query), at.map(|at| format!("&time={at:.3}")).unwrap_or_default()),
             timeout: Duration::from_secs(10),
         };
-        let reply = self.asker.client.post(post).await.map_err(|why| format!("{}: {why}", shown(&self.url)))?;
+        let reply = self.requester.client.post(post).await.map_err(|why| format!("{}: {why}", shown(&self.url)))?;
         if !reply.status.is_success() {
             let hint = if [400, 422].contains(&reply.status.as_u16()) { "; check the query" } else { "" };
             return Err(format!("{} answered {}{hint}", shown(&self.url), reply.status.as_u16()));
@@ -89,16 +89,17 @@ impl<'a> Server<'a> {
 }
 
 /// Whether the server takes the check's query, whatever its result.
-pub async fn try_check(asker: &Asker, check: &Query) -> Result<(), String> {
-    let server = Server::at(asker, &check.address, &check.headers, check.secret_ref.as_ref()).await?;
-    let query = asker.variables.of_version("canary").fill(&check.query, Landing::Query).map_err(|why| why.message)?;
+pub async fn try_check(requester: &Requester, check: &Query) -> Result<(), String> {
+    let server = Server::at(requester, &check.address, &check.headers, check.secret_ref.as_ref()).await?;
+    let query =
+        requester.variables.of_version("canary").fill(&check.query, Landing::Query).map_err(|why| why.message)?;
     server.query(&query, None).await.map(drop)
 }
 
 /// Whether the server takes the judge's queries, whatever their results.
-pub async fn try_source(asker: &Asker, source: &Source) -> Result<(), String> {
-    let server = Server::at(asker, &source.address, &source.headers, source.secret_ref.as_ref()).await?;
-    let selectors = presets::selectors(source, "canary", &asker.variables).map_err(|why| why.message)?;
+pub async fn try_source(requester: &Requester, source: &Source) -> Result<(), String> {
+    let server = Server::at(requester, &source.address, &source.headers, source.secret_ref.as_ref()).await?;
+    let selectors = presets::selectors(source, "canary", &requester.variables).map_err(|why| why.message)?;
     let queries =
         selectors.failures.iter().chain(&selectors.client_errors).chain([&selectors.requests, &selectors.latency]);
     try_join_all(queries.map(|query| server.query(query, None))).await.map(drop)
@@ -106,12 +107,17 @@ pub async fn try_source(asker: &Asker, source: &Source) -> Result<(), String> {
 
 /// A result counts only if its data is from after `since`. A breach that was not there yet at `since` is such a result,
 /// so a bad canary is not left to run for the whole of a long range.
-pub async fn check(asker: &Asker, check: &Query, since: Timestamp, has_breached: bool) -> Result<Measurement, String> {
-    let server = Server::at(asker, &check.address, &check.headers, check.secret_ref.as_ref()).await?;
+pub async fn check(
+    requester: &Requester,
+    check: &Query,
+    since: Timestamp,
+    has_breached: bool,
+) -> Result<Measurement, String> {
+    let server = Server::at(requester, &check.address, &check.headers, check.secret_ref.as_ref()).await?;
     if check.compare.is_some() {
         return compare(&server, &check.query, since).await;
     }
-    let query = asker.variables.fill(&check.query, Landing::Query).map_err(|why| why.message)?;
+    let query = requester.variables.fill(&check.query, Landing::Query).map_err(|why| why.message)?;
     // The data is looked at first, so that a scrape which comes in between cannot vouch for an older result.
     let fresh_at = when_fresh(&server, &query, since).await?;
     let result = within_bounds(check, &server.query(&query, None).await?);
@@ -136,7 +142,7 @@ async fn compare(server: &Server<'_>, query: &str, since: Timestamp) -> Result<M
     let mut values = [0.0; 2];
     for (value, version) in values.iter_mut().zip(["canary", "stable"]) {
         let query =
-            server.asker.variables.of_version(version).fill(query, Landing::Query).map_err(|why| why.message)?;
+            server.requester.variables.of_version(version).fill(query, Landing::Query).map_err(|why| why.message)?;
         if let Some(fresh_at) = when_fresh(server, &query, since).await? {
             return Ok(early(fresh_at));
         }
@@ -197,13 +203,13 @@ fn within_bounds(check: &Query, data: &Value) -> Result<Measurement, String> {
 
 /// It reads raw scrapes, since `increase` would extrapolate, and count a request twice or in part.
 pub async fn traffic(
-    asker: &Asker,
+    requester: &Requester,
     source: &Source,
     member: String,
     Window { since, not_before }: Window,
     alone: bool,
 ) -> Result<Measurement, String> {
-    let server = Server::at(asker, &source.address, &source.headers, source.secret_ref.as_ref()).await?;
+    let server = Server::at(requester, &source.address, &source.headers, source.secret_ref.as_ref()).await?;
     let end = Timestamp::now() - INGESTION;
     let window = Window { since: since.max(end - LONGEST_WINDOW), not_before };
     let range = (end.duration_since(window.since) + LONGEST_GAP).as_secs().max(1);
@@ -216,7 +222,7 @@ pub async fn traffic(
         )
     };
     let read = async |version: &str| {
-        let selectors = presets::selectors(source, version, &asker.variables).map_err(|why| why.message)?;
+        let selectors = presets::selectors(source, version, &requester.variables).map_err(|why| why.message)?;
         let (requests, failures, mut client_errors, latency) = futures::try_join!(
             series(vec![selectors.requests]),
             series(selectors.failures),
@@ -282,7 +288,8 @@ async fn doubt_no_failures(server: &Server<'_>, source: &Source, requests: &[Val
     if source.preset.is_some() {
         return Ok(None);
     }
-    let of = |version: &str| presets::selectors(source, version, &server.asker.variables).map_err(|why| why.message);
+    let of =
+        |version: &str| presets::selectors(source, version, &server.requester.variables).map_err(|why| why.message);
     let (canary, stable) = (of("canary")?, of("stable")?);
     let failures = [canary.failures.concat(), stable.failures.concat()];
     let why = match promql::no_failures(&canary.requests, [&failures[0], &failures[1]], requests) {

@@ -63,8 +63,8 @@ async fn answering(status: u16, body: impl Into<String>) -> String {
     )
 }
 
-fn asker(allows_loopback: bool, secret: Value) -> Asker {
-    Asker {
+fn requester(allows_loopback: bool, secret: Value) -> Requester {
+    Requester {
         client: Client::new(Guard { allows_loopback, networks: Vec::new() }),
         variables: Variables::default(),
         secrets: Arc::new(move |_| Box::pin(std::future::ready(Ok(json!({"stringData": secret}))))),
@@ -72,11 +72,11 @@ fn asker(allows_loopback: bool, secret: Value) -> Asker {
     }
 }
 
-async fn measured_by(asker: Asker, check: Value) -> (Finding, String) {
-    measured_since(asker, check, Timestamp::UNIX_EPOCH).await
+async fn measured_by(requester: Requester, check: Value) -> (Finding, String) {
+    measured_since(requester, check, Timestamp::UNIX_EPOCH).await
 }
 
-async fn measured_since(asker: Asker, mut check: Value, since: Timestamp) -> (Finding, String) {
+async fn measured_since(requester: Requester, mut check: Value, since: Timestamp) -> (Finding, String) {
     check.put(&["name"], "a");
     let planned = Planned {
         step: None,
@@ -84,14 +84,14 @@ async fn measured_since(asker: Asker, mut check: Value, since: Timestamp) -> (Fi
         check: serde_json::from_value(check).unwrap(),
         arguments: BTreeMap::new(),
     };
-    asker
+    requester
         .measure(&Probed::Check { planned, since, has_breached: false })
         .await
         .map_or_else(|why| (Finding::NoData, why), |one| (one.finding, one.message))
 }
 
 async fn measured(check: Value) -> (Finding, String) {
-    measured_by(asker(true, json!({})), check).await
+    measured_by(requester(true, json!({})), check).await
 }
 
 #[tokio::test]
@@ -150,7 +150,7 @@ async fn a_result_from_before_the_step_is_no_pass_and_only_a_new_breach_counts()
     for (query, (before, after, scraped), since, expected) in cases {
         let check =
             json!({"prometheus": {"address": server(before, after, scraped).await, "query": query, "max": 0.5}});
-        let (finding, message) = measured_since(asker(true, json!({})), check, since).await;
+        let (finding, message) = measured_since(requester(true, json!({})), check, since).await;
         assert_eq!(finding, expected, "{query}, from {before} to {after}: {message}");
     }
 }
@@ -176,7 +176,7 @@ async fn a_webhook_is_judged_by_its_status_and_its_condition_and_no_redirect_is_
 async fn the_guard_goes_by_the_address_that_a_name_resolves_to() {
     let check = json!({"webhook": {"url": answering(200, "").await.replace("127.0.0.1", "localhost")}});
     assert_eq!(measured(check.clone()).await.0, Finding::Pass);
-    assert!(measured_by(asker(false, json!({})), check).await.1.contains("may not reach"));
+    assert!(measured_by(requester(false, json!({})), check).await.1.contains("may not reach"));
 }
 
 #[tokio::test]
@@ -190,7 +190,7 @@ async fn credentials_and_headers_come_from_the_secret() {
     {
         secret.put(&["header.X-Scope-OrgID"], "pay");
         let hook = json!({"url": url, "secretRef": {"name": "a"}, "condition": {"field": "", "equals": format!("{sent:?} \"pay\"")}});
-        assert_eq!(measured_by(asker(true, secret), json!({"webhook": hook})).await.0, Finding::Pass);
+        assert_eq!(measured_by(requester(true, secret), json!({"webhook": hook})).await.0, Finding::Pass);
     }
 }
 
@@ -228,11 +228,11 @@ async fn tls_checks_the_server_and_presents_the_secrets_certificate() {
         let mut secret = whole.clone();
         secret.remove(&[without]);
         let (finding, why) =
-            measured_by(asker(true, secret), json!({"webhook": {"url": url, "secretRef": {"name": "a"}}})).await;
+            measured_by(requester(true, secret), json!({"webhook": {"url": url, "secretRef": {"name": "a"}}})).await;
         assert_eq!(finding, expected, "without {without:?}: {why}");
     }
     let hook = |url: &str| json!({"webhook": {"url": url, "secretRef": {"name": "a"}}});
-    let by_address = measured_by(asker(true, whole.clone()), hook(&url.replace("localhost", "127.0.0.1"))).await;
+    let by_address = measured_by(requester(true, whole.clone()), hook(&url.replace("localhost", "127.0.0.1"))).await;
     assert!(by_address.1.contains("host name is not among"), "{by_address:?}");
 
     let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -249,7 +249,7 @@ async fn tls_checks_the_server_and_presents_the_secrets_certificate() {
         target
     });
     let client = Client::with_proxies(Guard { allows_loopback: true, networks: Vec::new() }, proxies);
-    assert_eq!(measured_by(Asker { client, ..asker(true, whole) }, hook(&url)).await.0, Finding::Pass);
+    assert_eq!(measured_by(Requester { client, ..requester(true, whole) }, hook(&url)).await.0, Finding::Pass);
     assert!(url.ends_with(&tunnel.await.unwrap()));
 }
 
@@ -284,7 +284,7 @@ async fn a_webhook_is_signed_and_a_chat_message_stays_text() {
     let to = serde_json::from_value(json!({"type": "Webhook", "secretRef": {"name": "a"}})).unwrap();
     for (key, expected) in [("key", Ok(())), ("another", Err("it answered 403".to_owned()))] {
         assert_eq!(
-            notify::deliver(&asker(true, json!({"url": url, "signingKey": key})), &to, &notice(), Timestamp::now())
+            notify::deliver(&requester(true, json!({"url": url, "signingKey": key})), &to, &notice(), Timestamp::now())
                 .await,
             expected
         );
@@ -356,7 +356,7 @@ async fn queries_that_do_not_tell_the_versions_apart_are_no_data() {
         not_before: Timestamp::now(),
         alone: false,
     };
-    assert!(asker(true, json!({})).measure(&subject).await.unwrap_err().contains("the same series"));
+    assert!(requester(true, json!({})).measure(&subject).await.unwrap_err().contains("the same series"));
 }
 
 #[tokio::test]
@@ -380,10 +380,13 @@ async fn a_preset_counts_client_errors_and_operations_and_only_the_callers_that_
     let address = format!("http://127.0.0.1:{}", serve(Router::new().fallback(answer)).await);
     let source = serde_json::from_value(json!({"address": address, "preset": "Istio"})).unwrap();
     let since = Timestamp::from_second(now - 30).unwrap();
-    let mut asker = asker(true, json!({}));
-    asker.variables.0.extend([("canary.service".into(), "shop-2".into()), ("stable.service".into(), "shop".into())]);
+    let mut requester = requester(true, json!({}));
+    requester
+        .variables
+        .0
+        .extend([("canary.service".into(), "shop-2".into()), ("stable.service".into(), "shop".into())]);
     let subject = Probed::Traffic { member: String::new(), source, since, not_before: since, alone: false };
-    let sample = asker.measure(&subject).await.unwrap().sample.unwrap();
+    let sample = requester.measure(&subject).await.unwrap().sample.unwrap();
     assert_eq!([&sample.canary, &sample.stable].map(|one| (one.requests, one.client_errors)), [(10, 4), (90, 0)]);
     assert_eq!(Vec::from_iter(sample.operations.keys()), ["getCart"]);
     assert_eq!(sample.operations["getCart"][0].client_errors, 4);

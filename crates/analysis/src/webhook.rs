@@ -7,31 +7,31 @@ use laneway_core::checks::Measurement;
 use serde_json::Value;
 
 use crate::{
-    Asker,
+    Requester,
     client::{Post, filled, shown},
     out_of_bounds,
 };
 
 /// A request could start a test, so this only connects.
-pub async fn try_check(asker: &Asker, hook: &Webhook) -> Result<(), String> {
-    let url = asker.variables.fill(&hook.url, Landing::Url).map_err(|why| why.message)?;
-    let credentials = asker.credentials(hook.secret_ref.as_ref()).await?;
-    let reached = asker.client.reach(&url, &credentials, Duration::from_secs(10)).await;
+pub async fn try_check(requester: &Requester, hook: &Webhook) -> Result<(), String> {
+    let url = requester.variables.fill(&hook.url, Landing::Url).map_err(|why| why.message)?;
+    let credentials = requester.credentials(hook.secret_ref.as_ref()).await?;
+    let reached = requester.client.reach(&url, &credentials, Duration::from_secs(10)).await;
     reached.map_err(|why| format!("{}: {why}", shown(&url)))
 }
 
-pub async fn check(asker: &Asker, hook: &Webhook) -> Result<Measurement, String> {
+pub async fn check(requester: &Requester, hook: &Webhook) -> Result<Measurement, String> {
     let body = Value::Object(hook.body.clone().map(|body| body.0).unwrap_or_default());
-    let url = asker.variables.fill(&hook.url, Landing::Url).map_err(|why| why.message)?;
+    let url = requester.variables.fill(&hook.url, Landing::Url).map_err(|why| why.message)?;
     let post = Post {
         url: url.clone(),
-        headers: filled(&hook.headers, &asker.variables)?,
-        credentials: &asker.credentials(hook.secret_ref.as_ref()).await?,
+        headers: filled(&hook.headers, &requester.variables)?,
+        credentials: &requester.credentials(hook.secret_ref.as_ref()).await?,
         content_type: "application/json",
-        body: asker.variables.fill_json(&body).map_err(|why| why.message)?.to_string(),
+        body: requester.variables.fill_json(&body).map_err(|why| why.message)?.to_string(),
         timeout: hook.timeout.unwrap_or(Span::seconds(10)).duration(),
     };
-    let reply = asker.client.post(post).await.map_err(|why| format!("{}: {why}", shown(&url)))?;
+    let reply = requester.client.post(post).await.map_err(|why| format!("{}: {why}", shown(&url)))?;
     let answered = format!("the webhook answered {}", reply.status.as_u16());
     if !reply.status.is_success() {
         return Ok(Measurement::new(Finding::Breach, answered));

@@ -59,8 +59,8 @@ pub struct Workload {
     pub stable_pods: Pods,
     /// Present while anything that was generated for the canary exists.
     pub canary: Option<Pods>,
-    /// Whether [`Action::Tend`] has anything to do.
-    pub untended: bool,
+    /// Whether [`Action::Maintain`] has anything to do.
+    pub needs_maintenance: bool,
     /// Whether nothing is left of the member's `previous` revision to go back to.
     pub previous_is_gone: bool,
     /// Whether it takes the new revision by starting pods of its own, which can fail.
@@ -145,7 +145,7 @@ pub enum Action {
         member: String,
     },
     /// Do the workload's own bookkeeping, such as its label and its hold.
-    Tend {
+    Maintain {
         member: String,
     },
     /// Make the workload ask for the revision in the member's `undo`.

@@ -49,7 +49,7 @@ struct Publication {
 
 /// Holds each proxy's configuration, by its name.
 #[derive(Clone)]
-pub struct Hub {
+pub struct SnapshotCache {
     published: watch::Sender<Publication>,
     /// By stream.
     states: watch::Sender<BTreeMap<u64, ProxyState>>,
@@ -69,7 +69,7 @@ impl Drop for Closing {
 
 impl Publication {
     fn config(&self, proxy: &str, proof: &Proof) -> Result<Option<Arc<Config>>, Status> {
-        let config = Hub::config_for(&self.configs, proxy, proof.pod.as_deref());
+        let config = SnapshotCache::config_for(&self.configs, proxy, proof.pod.as_deref());
         let is_anothers = proxy.contains('@') || config.is_some_and(|config| config.identity != proof.identity);
         if is_anothers {
             return Err(Status::permission_denied(format!("{} is not the proxy {}", proof.identity, quoted(proxy))));
@@ -78,7 +78,7 @@ impl Publication {
     }
 }
 
-impl Hub {
+impl SnapshotCache {
     /// A pod can have one of its own, which comes before its proxy's.
     pub fn config_for<'a>(
         configs: &'a BTreeMap<String, Arc<Config>>,
@@ -231,7 +231,7 @@ impl Hub {
 type Responses = mpsc::UnboundedSender<Result<DiscoveryResponse, Status>>;
 
 #[tonic::async_trait]
-impl AggregatedDiscoveryService for Hub {
+impl AggregatedDiscoveryService for SnapshotCache {
     type StreamAggregatedResourcesStream = UnboundedReceiverStream<Result<DiscoveryResponse, Status>>;
     type DeltaAggregatedResourcesStream = futures::stream::Empty<Result<DeltaDiscoveryResponse, Status>>;
 
@@ -240,17 +240,17 @@ impl AggregatedDiscoveryService for Hub {
         request: Request<Streaming<DiscoveryRequest>>,
     ) -> Result<Response<Self::StreamAggregatedResourcesStream>, Status> {
         let (metadata, _, requests) = request.into_parts();
-        let (hub, proof) = (self.clone(), self.prove(&metadata).await?);
+        let (snapshots, proof) = (self.clone(), self.prove(&metadata).await?);
         let (responses, receiver) = mpsc::unbounded_channel();
         tokio::spawn(async move {
-            let stream = hub.next_stream();
+            let stream = snapshots.next_stream();
             let ended = tokio::select! {
-                ended = hub.converse(stream, &proof, requests, &responses) => ended,
+                ended = snapshots.converse(stream, &proof, requests, &responses) => ended,
                 () = proof.expired() => Ok(()),
-                () = hub.closed() => Ok(()),
+                () = snapshots.closed() => Ok(()),
             };
             ended.err().into_iter().for_each(|status| _ = responses.send(Err(status)));
-            hub.states.send_if_modified(|states| states.remove(&stream).is_some());
+            snapshots.states.send_if_modified(|states| states.remove(&stream).is_some());
         });
         Ok(Response::new(UnboundedReceiverStream::new(receiver)))
     }

@@ -69,8 +69,10 @@ fn filter(name: &str, settings: Any) -> Any {
 
 fn token_filter(current: &Requirements, lingering: &Requirements) -> Arc<Resource> {
     let (encoded, mut parts) = (filter(filters::TOKENS, pack_any(tokens::filter(current, lingering))), Parts::new());
-    for (demand, requirement) in current.values().flat_map(|one| one.demands.iter().map(move |demand| (demand, one))) {
-        mix(&mut parts, &demand.policy, hash(requirement));
+    for (required, requirement) in
+        current.values().flat_map(|one| one.required_tokens.iter().map(move |required| (required, one)))
+    {
+        mix(&mut parts, &required.policy, hash(requirement));
     }
     let requirements = Requirements::from_iter(lingering.clone().into_iter().chain(current.clone()));
     Resource::new(encoded, hash(&requirements), parts).with_requirements(requirements)
@@ -103,7 +105,7 @@ impl Config {
         let mut config = Self {
             owner: proxy.owner.clone(),
             identity: proxy.identity.clone(),
-            hosts: proxy.doors().map(|door| mutual_tls::host(&door.service)).collect(),
+            hosts: proxy.inbound_ports().map(|inbound_port| mutual_tls::host(&inbound_port.service)).collect(),
             services: Arc::default(),
             has_ipv6: proxy.has_ipv6,
             global_limits: Arc::default(),
@@ -169,18 +171,21 @@ impl Config {
 
     /// Each is resent, and so reset, only when its own settings change.
     fn add_filters(&mut self, proxy: &Proxy, keys: &Keys) {
-        let requirements = tokens::requirements(proxy.screens(), keys);
+        let requirements = tokens::requirements(proxy.route_policies(), keys);
         self.add(Kind::Filter, filters::TOKENS.to_owned(), token_filter(&requirements, &Requirements::new()));
         let mut add = |name: &str, model: u64, settings: Any| {
             self.add(Kind::Filter, name.to_owned(), Resource::of(None, model, filter(name, settings)));
         };
-        let apis =
-            BTreeMap::from_iter(proxy.screens().filter_map(|one| one.api.as_deref()).map(|api| (api.digest(), api)));
+        let apis = BTreeMap::from_iter(
+            proxy.route_policies().filter_map(|one| one.api.as_deref()).map(|api| (api.digest(), api)),
+        );
         add(filters::SCRIPT, hash(&apis), pack_any(script::filter(&apis)));
-        let all = BTreeMap::from_iter(proxy.screens().flat_map(|one| &one.limits).map(|limit| (&limit.name, limit)));
+        let all =
+            BTreeMap::from_iter(proxy.route_policies().flat_map(|one| &one.limits).map(|limit| (&limit.name, limit)));
         for (name, scope) in [(filters::PROXY_QUOTA, Scope::Proxy), (filters::FALLBACK_QUOTA, Scope::Global)] {
             let own = Vec::from_iter(all.values().map(|limit| &***limit).filter(|limit| limit.scope == scope));
-            let counts = proxy.screens().map(|one| one.limits.iter().filter(|limit| limit.scope == scope).count());
+            let counts =
+                proxy.route_policies().map(|one| one.limits.iter().filter(|limit| limit.scope == scope).count());
             // Rounded up, so that a new route seldom changes it.
             let most = counts.max().unwrap_or(0).next_multiple_of(16).min(own.len());
             add(name, hash((&own, most)), pack_any(limits::buckets(&own, scope, most)));
@@ -280,15 +285,15 @@ impl Config {
     fn add_inbound(&mut self, inbound: &Inbound) {
         self.add_listener(sidecar::inbound_listener(inbound), sidecar::INBOUND);
         let (mut parts, mut whole) = (Parts::new(), DefaultHasher::new());
-        for door in &inbound.doors {
-            let endpoints = Vec::from_iter(door.endpoints.iter().copied().map(Endpoint::Plain));
-            self.add_cluster(Cluster::new(sidecar::cluster_of(door), &endpoints));
-            (sidecar::cluster_of(door), &door.ways).hash(&mut whole);
-            for screen in door.ways.iter().map(|way| &way.screen) {
-                screen.policies.iter().for_each(|policy| mix(&mut parts, policy, hash(screen)));
+        for inbound_port in &inbound.inbound_ports {
+            let endpoints = Vec::from_iter(inbound_port.endpoints.iter().copied().map(Endpoint::Plain));
+            self.add_cluster(Cluster::new(sidecar::cluster_of(inbound_port), &endpoints));
+            (sidecar::cluster_of(inbound_port), &inbound_port.ways).hash(&mut whole);
+            for route_policy in inbound_port.ways.iter().map(|way| &way.route_policy) {
+                route_policy.policies.iter().for_each(|policy| mix(&mut parts, policy, hash(route_policy)));
             }
-            door.guards.iter().for_each(|guard| mix(&mut parts, guard, 0));
-            door.permits.iter().for_each(|permit| mix(&mut parts, &permit.by, hash(permit)));
+            inbound_port.guards.iter().for_each(|guard| mix(&mut parts, guard, 0));
+            inbound_port.permits.iter().for_each(|permit| mix(&mut parts, &permit.by, hash(permit)));
         }
         let resource = Resource::new(pack_any(sidecar::inbound_routes(inbound)), whole.finish(), parts);
         self.add(Kind::Routes, sidecar::INBOUND.to_owned(), Arc::new(resource));

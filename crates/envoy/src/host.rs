@@ -136,7 +136,11 @@ impl Host {
             let is_apart = weights::are_apart(route, &name_of);
             released.extend(is_apart.then(|| crate::routes::name(route)));
             let digest = if is_apart { hash(weights::left_out(route)) } else { hash(route) };
-            route.origin.objects().chain(&route.screen.policies).for_each(|object| mix(&mut parts, object, digest));
+            route
+                .origin
+                .objects()
+                .chain(&route.route_policy.policies)
+                .for_each(|object| mix(&mut parts, object, digest));
             shapes.push((digest, Vec::from_iter(route.upstreams().map(name_of))));
         }
         let shape = hash((&model.domain, &model.aliases, model.misdirected, &model.strips, shapes));

@@ -34,7 +34,7 @@ mod tls_listener;
 mod weights;
 mod wire;
 
-pub use ads::{Hub, ProxyState};
+pub use ads::{ProxyState, SnapshotCache};
 pub use authority::{Authority, Pair, Ring, USUAL_LIFETIME};
 pub use bootstrap::{Bootstrap, Control, token_source};
 pub use clusters::{Endpoint, Pool, Service, Services};
@@ -49,16 +49,17 @@ pub use proof::{Proof, Verifier};
 pub use quotas::{QuotaCounts, Quotas};
 pub use series::{OPEN_METRICS, register_meter, register_traffic};
 pub use session::Rejection;
-pub use tls_listener::{Served, TlsListener};
+pub use tls_listener::{ServedCertificate, TlsListener};
 
 /// A flush of many clusters' statistics is larger than tonic's default.
 const LARGEST_MESSAGE: usize = 64 << 20;
 
 /// Serves xDS, the metrics sink and global quotas. Dropping it ends every stream and connection, so that proxies look for another server.
 pub async fn serve(listener: impl axum::serve::Listener<Addr: std::fmt::Debug>, sink: Sink) {
-    let ads = AggregatedDiscoveryServiceServer::new(sink.hub().clone()).max_decoding_message_size(LARGEST_MESSAGE);
-    let _closing = sink.hub().closing();
-    let closed = sink.hub().closed();
+    let ads =
+        AggregatedDiscoveryServiceServer::new(sink.snapshots().clone()).max_decoding_message_size(LARGEST_MESSAGE);
+    let _closing = sink.snapshots().closing();
+    let closed = sink.snapshots().closed();
     let quotas = RateLimitServiceServer::new(sink.quotas().clone());
     let metrics = MetricsServiceServer::new(sink).max_decoding_message_size(LARGEST_MESSAGE);
     let routes = tonic::service::Routes::new(ads).add_service(metrics).add_service(quotas).into_axum_router();

@@ -29,7 +29,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Config, Hub, Proof, cluster_name::ClusterName, operation_times, quotas::Quotas};
+use crate::{Config, Proof, SnapshotCache, cluster_name::ClusterName, operation_times, quotas::Quotas};
 
 /// Those of a cluster that are read.
 pub(crate) fn statistics() -> impl Iterator<Item = String> {
@@ -56,10 +56,10 @@ const REPORTED: Span = Span::seconds(6);
 
 /// One flush of every proxy, summed by Service and revision.
 #[derive(Debug, Default)]
-pub struct Second(BTreeMap<(Key, String), Served>);
+pub struct Second(BTreeMap<(Key, String), RevisionCounts>);
 
 #[derive(Debug, Default)]
-struct Served {
+struct RevisionCounts {
     /// The requests that were drawn by a weight.
     judged: Counts,
     by_operation: BTreeMap<String, Counts>,
@@ -72,7 +72,7 @@ impl Second {
         self.0.keys().map(|(service, _)| service).collect()
     }
 
-    fn of(&mut self, cluster: &ClusterName) -> &mut Served {
+    fn of(&mut self, cluster: &ClusterName) -> &mut RevisionCounts {
         self.0.entry((cluster.service.clone(), cluster.revision.clone())).or_default()
     }
 }
@@ -84,7 +84,7 @@ pub struct Samples(BTreeMap<Key, Vec<Sample>>);
 impl Samples {
     /// Returns whether the member, which serves `service`, had any traffic. A canary that is `alone` has all of it.
     pub fn add(&mut self, release: &Key, member: &Member, service: &Key, second: &Second, alone: bool) -> bool {
-        let none = Served::default();
+        let none = RevisionCounts::default();
         let served = |revision: &Revision| second.0.get(&(service.clone(), revision.name.clone())).unwrap_or(&none);
         let Some((canary, stable)) = member.canary.as_ref().map(served).zip(member.stable.as_ref().map(served)) else {
             return false;
@@ -129,7 +129,7 @@ impl Samples {
 
 #[derive(Clone)]
 pub struct Sink {
-    hub: Hub,
+    snapshots: SnapshotCache,
     round: Arc<Mutex<Round>>,
     meter: Arc<Mutex<Meter>>,
     /// The requests that were tagged for a Service without a canary. A lane's mark stands for the version.
@@ -148,14 +148,14 @@ struct Round {
 }
 
 impl Sink {
-    pub fn new(hub: Hub) -> (Self, mpsc::Receiver<Second>) {
+    pub fn new(snapshots: SnapshotCache) -> (Self, mpsc::Receiver<Second>) {
         let (seconds, receiver) = mpsc::channel(16);
-        let (quotas, (round, meter, entered, operations)) = (Quotas::new(hub.clone()), Default::default());
-        (Self { hub, round, meter, entered, operations, quotas, seconds }, receiver)
+        let (quotas, (round, meter, entered, operations)) = (Quotas::new(snapshots.clone()), Default::default());
+        (Self { snapshots, round, meter, entered, operations, quotas, seconds }, receiver)
     }
 
-    pub fn hub(&self) -> &Hub {
-        &self.hub
+    pub fn snapshots(&self) -> &SnapshotCache {
+        &self.snapshots
     }
 
     pub fn quotas(&self) -> &Quotas {
@@ -266,7 +266,7 @@ impl Sink {
         let mut proxy = String::new();
         while let Some(message) = messages.message().await? {
             message.identifier.and_then(|identifier| identifier.node).into_iter().for_each(|node| proxy = node.id);
-            if let Some(config) = self.hub.config(&proxy, proof)? {
+            if let Some(config) = self.snapshots.config(&proxy, proof)? {
                 self.flush(stream, &config, &message.envoy_metrics);
             }
         }
@@ -281,14 +281,14 @@ impl MetricsService for Sink {
         request: Request<Streaming<StreamMetricsMessage>>,
     ) -> Result<Response<StreamMetricsResponse>, Status> {
         let (metadata, _, messages) = request.into_parts();
-        let (sink, proof) = (self.clone(), self.hub.prove(&metadata).await?);
+        let (sink, proof) = (self.clone(), self.snapshots.prove(&metadata).await?);
         // In a task of its own, so that the stream is struck off even if the call is cancelled.
         let reader = tokio::spawn(async move {
-            let stream = sink.hub.next_stream();
+            let stream = sink.snapshots.next_stream();
             let ended = tokio::select! {
                 ended = sink.listen(stream, &proof, messages) => ended,
                 () = proof.expired() => Ok(()),
-                () = sink.hub.closed() => Ok(()),
+                () = sink.snapshots.closed() => Ok(()),
             };
             sink.round.lock().connected.remove(&stream);
             ended

@@ -33,15 +33,15 @@ pub fn host(service: &Key) -> String {
     format!("{}.{}.svc", service.name, service.namespace)
 }
 
-/// The server name by which a proxy tells a sidecar which of its doors it wants.
-pub fn door_name(service: &Key, port: u16, revision: &str) -> String {
+/// The server name by which a proxy tells a sidecar which of its inbound ports it wants.
+pub fn inbound_port_name(service: &Key, port: u16, revision: &str) -> String {
     format!("p{port}.s{}.r{}", digest(service), digest(&revision))
 }
 
 /// Without a revision, for that of any.
-pub fn door_matcher(service: &Key, port: u16, revision: Option<&str>) -> StringMatcher {
+pub fn inbound_port_matcher(service: &Key, port: u16, revision: Option<&str>) -> StringMatcher {
     let any = || matching(&format!(r"p{port}\.s{}\.r\w+", digest(service)));
-    revision.map_or_else(any, |revision| exactly(&door_name(service, port, revision)))
+    revision.map_or_else(any, |revision| exactly(&inbound_port_name(service, port, revision)))
 }
 
 fn common(kind: SanType, name: StringMatcher) -> Option<tls::CommonTlsContext> {
@@ -71,7 +71,7 @@ fn common(kind: SanType, name: StringMatcher) -> Option<tls::CommonTlsContext> {
 pub fn to_sidecar(service: &Key, port: u16, revision: &str) -> TransportSocket {
     tls_socket(pack_any(tls::UpstreamTlsContext {
         common_tls_context: common(SanType::Dns, exactly(&host(service))),
-        sni: door_name(service, port, revision),
+        sni: inbound_port_name(service, port, revision),
         max_session_keys: number(0),
         ..Default::default()
     }))

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use tonic::{Request, Response, Status};
 
 use crate::{
-    Hub,
+    SnapshotCache,
     policy::limits::{COUNTED, KEY, LIMIT},
     wire::structure,
 };
@@ -40,7 +40,7 @@ const SAVED_BYTES_PER_SECOND: u64 = 16 << 10;
 
 #[derive(Clone)]
 pub struct Quotas {
-    hub: Hub,
+    snapshots: SnapshotCache,
     state: Arc<Mutex<State>>,
 }
 
@@ -62,11 +62,11 @@ pub struct QuotaCounts {
 }
 
 impl Quotas {
-    pub fn new(hub: Hub) -> Self {
+    pub fn new(snapshots: SnapshotCache) -> Self {
         let random = RandomState::new();
         let seed = std::array::from_fn(|index| random.hash_one(index) as u8);
         let state = State { tally: Tally::default(), seed, began: Instant::now(), saved_at: 0 };
-        Self { hub, state: Arc::new(Mutex::new(state)) }
+        Self { snapshots, state: Arc::new(Mutex::new(state)) }
     }
 
     pub fn tally(&self) -> MappedMutexGuard<'_, Tally> {
@@ -129,11 +129,11 @@ impl RateLimitService for Quotas {
         request: Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
         let (metadata, _, asked) = request.into_parts();
-        let identity = self.hub.recall(metadata).await?;
+        let identity = self.snapshots.recall(metadata).await?;
         let seed = self.state.lock().seed;
         // A proxy has no say in a count that is not in its configuration.
         let hit = |descriptor: &RateLimitDescriptor| {
-            Some((self.hub.limit(entry(descriptor, LIMIT)?, &identity)?, hashed(&seed, entry(descriptor, KEY))))
+            Some((self.snapshots.limit(entry(descriptor, LIMIT)?, &identity)?, hashed(&seed, entry(descriptor, KEY))))
         };
         let hits = Vec::from_iter(asked.descriptors.iter().take(MOST_DESCRIPTORS).filter_map(hit));
         let hits = Vec::from_iter(hits.iter().map(|(limit, key)| (&**limit, *key)));

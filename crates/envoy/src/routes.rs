@@ -26,7 +26,7 @@ use laneway_api::{
 use laneway_core::{
     conditions::Conditions,
     proxy::{
-        Behaviour, PathEdit, Protocol, Redirection, Route, Screen, Target, Upstream, VirtualHost, ambiguous_paths,
+        Behaviour, PathEdit, Protocol, Redirection, Route, RoutePolicy, Target, Upstream, VirtualHost, ambiguous_paths,
     },
 };
 
@@ -35,7 +35,7 @@ use crate::{
     filters::{self, CORS, LUA},
     matchers::{cookie, header, header_name, matching, present, route_match, substitute},
     mirrors,
-    policy::{Side, screened},
+    policy::{Side, with_policies},
     retries, tags,
     wire::{duration, flag, inline, large_number, number},
 };
@@ -62,7 +62,7 @@ pub fn virtual_host(
 ) -> envoy::VirtualHost {
     let rendered = |route: &Route| {
         let variants = routes(route, arrival, clusters).into_iter().flat_map(sparing_upgrades);
-        Vec::from_iter(variants.flat_map(|one| screened(one, &route.screen, side)))
+        Vec::from_iter(variants.flat_map(|one| with_policies(one, &route.route_policy, side)))
     };
     let mut rendered = envoy::VirtualHost {
         name: host.domain.clone(),
@@ -77,7 +77,7 @@ pub fn virtual_host(
         },
         ..Default::default()
     };
-    rendered.routes.splice(0..0, guards(host.routes.iter().map(|route| (&route.conditions, &*route.screen))));
+    rendered.routes.splice(0..0, guards(host.routes.iter().map(|route| (&route.conditions, &*route.route_policy))));
     filters::switch_on_if_used(&mut rendered);
     let is_http1 = |name: ClusterName| name.protocol == Protocol::Declared;
     if host.upstreams().all(|upstream| ClusterName::parse(&clusters(upstream)).is_some_and(is_http1)) {
@@ -117,12 +117,15 @@ pub fn answer(status: u32) -> Action {
 }
 
 /// The routes that refuse what a backend could take for a request to a route with other policies.
-pub fn guards<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a Screen)> + Clone) -> Vec<envoy::Route> {
+pub fn guards<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a RoutePolicy)> + Clone) -> Vec<envoy::Route> {
     let refusing =
         |conditions: &Conditions| envoy::Route { r#match: Some(route_match(conditions)), ..for_all(answer(400)) };
     let mut guards = Vec::from_iter(ambiguous_paths(routes.clone()).iter().map(refusing));
     // Some servers take `post` for `POST`.
-    if routes.into_iter().any(|(conditions, screen)| conditions.method.is_some() && !screen.policies.is_empty()) {
+    if routes
+        .into_iter()
+        .any(|(conditions, route_policy)| conditions.method.is_some() && !route_policy.policies.is_empty())
+    {
         let mut guard = for_all(answer(400));
         guard.r#match.get_or_insert_default().headers.push(header(":method", matching(".*[a-z].*")));
         guards.push(guard);

@@ -25,7 +25,7 @@ use envoy_types::{
 use laneway_api::route::Scheme;
 use laneway_core::{
     digest::digest,
-    proxy::{Address, Door, Identity, Inbound, Outbound, Peer, VirtualHost, Way},
+    proxy::{AccessRule, Address, Identity, Inbound, InboundPort, Outbound, Peer, VirtualHost},
 };
 
 use crate::{
@@ -33,8 +33,8 @@ use crate::{
     filters::fixed,
     listeners::{connection_manager, filter_chain, listener},
     matchers::{header, matching, route_match},
-    mutual_tls::{door_matcher, from_proxies},
-    policy::{Side, screened},
+    mutual_tls::{from_proxies, inbound_port_matcher},
+    policy::{Side, with_policies},
     protocol::HeaderLimits,
     retries,
     routes::{self, Clusters, answer, for_all, guards, header_option, straight_to},
@@ -48,7 +48,7 @@ pub const PASS_THROUGH: &str = "pass-through";
 /// The cluster and the listener in which a CONNECT to a known Service ends, so that its calls are routed one by one.
 pub const TUNNEL: &str = "tunnel";
 /// Set from the connection before any route is chosen, whatever the request says, and removed again.
-const DOOR: &str = "x-laneway-door";
+const INBOUND_PORT_HEADER: &str = "x-laneway-door";
 pub const PEER: &str = "x-laneway-peer";
 
 fn name_lookup() -> DnsCacheConfig {
@@ -143,7 +143,7 @@ pub fn inbound_listener(inbound: &Inbound) -> Listener {
         let option = header_option(name, value.to_owned(), OverwriteIfExistsOrAdd);
         [header_mutation::Action::Remove(name.to_owned()), header_mutation::Action::Append(option)]
     };
-    let facts = [(DOOR, "%REQUESTED_SERVER_NAME%"), (PEER, "%DOWNSTREAM_PEER_URI_SAN%")];
+    let facts = [(INBOUND_PORT_HEADER, "%REQUESTED_SERVER_NAME%"), (PEER, "%DOWNSTREAM_PEER_URI_SAN%")];
     let mutations = facts.into_iter().flat_map(set).map(|action| HeaderMutation { action: Some(action) }).collect();
     let early = core::TypedExtensionConfig {
         name: "facts".to_owned(),
@@ -163,32 +163,39 @@ pub fn inbound_listener(inbound: &Inbound) -> Listener {
     listener(&inbound.address, vec![filter_chain(manager, Some(from_proxies()))])
 }
 
-pub fn cluster_of(door: &Door) -> String {
-    format!("{INBOUND}_{}", digest(&(&door.service, door.port, &door.revision)))
+pub fn cluster_of(inbound_port: &InboundPort) -> String {
+    format!("{INBOUND}_{}", digest(&(&inbound_port.service, inbound_port.port, &inbound_port.revision)))
 }
 
-fn door_routes(door: &Door) -> Vec<envoy::Route> {
+fn inbound_port_routes(inbound_port: &InboundPort) -> Vec<envoy::Route> {
     let route = |mut matched: envoy::RouteMatch, action: Action| {
-        matched.headers.push(header(DOOR, door_matcher(&door.service, door.port, door.revision.as_deref())));
+        matched.headers.push(header(
+            INBOUND_PORT_HEADER,
+            inbound_port_matcher(&inbound_port.service, inbound_port.port, inbound_port.revision.as_deref()),
+        ));
         envoy::Route { r#match: Some(matched), action: Some(action), ..Default::default() }
     };
-    let allow = |Way { peers, conditions, screen }: &Way| {
+    let allow = |AccessRule { peers, conditions, route_policy }: &AccessRule| {
         let (mut matched, callers) = (route_match(conditions), Vec::from_iter(peers.iter().map(Peer::pattern)));
         matched.headers.extend((!peers.is_empty()).then(|| header(PEER, matching(&callers.join("|")))));
-        screened(route(matched, Action::Route(straight_to(&cluster_of(door)))), screen, Side::Inbound)
+        with_policies(
+            route(matched, Action::Route(straight_to(&cluster_of(inbound_port)))),
+            route_policy,
+            Side::Inbound,
+        )
     };
-    door.ways.iter().flat_map(allow).chain([route(route_match(&Default::default()), answer(403))]).collect()
+    inbound_port.ways.iter().flat_map(allow).chain([route(route_match(&Default::default()), answer(403))]).collect()
 }
 
 pub fn inbound_routes(inbound: &Inbound) -> envoy::RouteConfiguration {
-    let ways = inbound.doors.iter().flat_map(|door| &door.ways);
-    let guards = guards(ways.map(|way| (&way.conditions, &*way.screen)));
-    let routes = guards.into_iter().chain(inbound.doors.iter().flat_map(door_routes)).collect();
+    let ways = inbound.inbound_ports.iter().flat_map(|inbound_port| &inbound_port.ways);
+    let guards = guards(ways.map(|way| (&way.conditions, &*way.route_policy)));
+    let routes = guards.into_iter().chain(inbound.inbound_ports.iter().flat_map(inbound_port_routes)).collect();
     envoy::RouteConfiguration {
         name: INBOUND.to_owned(),
         virtual_hosts: vec![host("*".to_owned(), routes)],
         request_headers_to_add: vec![retries::after_a_reset()],
-        request_headers_to_remove: vec![DOOR.to_owned(), PEER.to_owned()],
+        request_headers_to_remove: vec![INBOUND_PORT_HEADER.to_owned(), PEER.to_owned()],
         ..Default::default()
     }
 }

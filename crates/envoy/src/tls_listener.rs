@@ -23,9 +23,9 @@ const HANDSHAKE: Duration = Duration::from_secs(5);
 
 /// The certificate that is served now.
 #[derive(Debug, Default)]
-pub struct Served(RwLock<Option<Arc<CertifiedKey>>>);
+pub struct ServedCertificate(RwLock<Option<Arc<CertifiedKey>>>);
 
-impl Served {
+impl ServedCertificate {
     pub fn set(&self, pair: &Pair) {
         *self.0.write() = pair.load().map(Arc::new);
     }
@@ -39,7 +39,7 @@ impl Served {
     }
 }
 
-impl ResolvesServerCert for Served {
+impl ResolvesServerCert for ServedCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.current()
     }
@@ -53,7 +53,7 @@ pub struct TlsListener {
 }
 
 impl TlsListener {
-    pub fn new(tcp: TcpListener, certificate: Arc<Served>) -> Result<Self, rustls::Error> {
+    pub fn new(tcp: TcpListener, certificate: Arc<ServedCertificate>) -> Result<Self, rustls::Error> {
         let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
         let config =
             builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_cert_resolver(certificate);

@@ -69,7 +69,7 @@ pub fn lose_router(field: &Field<'_>) {
     );
 }
 
-pub struct Release {
+pub struct ImportedRelease {
     pub routing: Option<Routing>,
     steps: Vec<Value>,
     post_promotion: Option<Value>,
@@ -77,7 +77,7 @@ pub struct Release {
     set: BTreeSet<String>,
 }
 
-impl Release {
+impl ImportedRelease {
     pub fn new(routing: Option<Routing>) -> Self {
         Self { routing, steps: Vec::new(), post_promotion: None, weight: Share::NONE, set: BTreeSet::new() }
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use laneway_api::{json::Json, kind::Kind, meta::Key};
-use laneway_envoy::{Authority, Pair, Ring, Served};
+use laneway_envoy::{Authority, Pair, Ring, ServedCertificate};
 use laneway_routers::Objects;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -25,8 +25,8 @@ const AUTHORITY: &str = "authority.json";
 #[derive(Default)]
 pub struct Certificates {
     /// Set once the API server has been given a reason to trust it.
-    pub webhook: Arc<Served>,
-    pub xds: Arc<Served>,
+    pub webhook: Arc<ServedCertificate>,
+    pub xds: Arc<ServedCertificate>,
     pub authority: watch::Sender<Option<Arc<Authority>>>,
 }
 

@@ -95,12 +95,13 @@ async fn lead(
 ) {
     loop {
         store.loaded().await;
-        let tenure = lease.acquire().await;
+        let lease_deadline = lease.acquire().await;
         tracing::info!("this replica leads");
         let (waker, wakeups) = laneway_engine::waker();
         let analyst = Analyst::new(guard.clone(), waker.clone());
         store.attach(Some(waker.clone()));
-        let writer = Writer { cluster: cluster.clone(), store: store.clone(), tenure, metrics: metrics.clone() };
+        let writer =
+            Writer { cluster: cluster.clone(), store: store.clone(), lease_deadline, metrics: metrics.clone() };
         let troubles = Troubles::new(writer.clone(), waker.clone());
         let pod_faults = PodFaults::new(writer.cluster.clone(), waker.clone());
         let (router, _routing) = BuiltIn::start(writer.clone(), settings.clone(), guard.clone(), waker);

@@ -21,15 +21,15 @@ use crate::{
 /// How long the others wait after they last saw the Lease change. No clocks are compared.
 const DURATION: Duration = Duration::from_secs(15);
 /// How long the holder goes on after it last began a renewal that succeeded.
-const TENURE: Duration = Duration::from_secs(10);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEWAL: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Until when this replica may write.
 #[derive(Clone)]
-pub struct Tenure(watch::Receiver<Instant>);
+pub struct LeaseDeadline(watch::Receiver<Instant>);
 
-impl Tenure {
+impl LeaseDeadline {
     /// For a process that needs no lease, since there is no controller.
     pub fn lasting(time: Duration) -> Self {
         Self(watch::channel(Instant::now() + time).1)
@@ -63,7 +63,7 @@ impl Lease {
         }
     }
 
-    pub async fn acquire(&self) -> Tenure {
+    pub async fn acquire(&self) -> LeaseDeadline {
         self.store.loaded().await;
         let mut changes = self.store.changes();
         let (mut seen, mut since) = (None, Instant::now());
@@ -78,7 +78,7 @@ impl Lease {
                 continue;
             }
             match self.claim(lease).await {
-                Ok(()) => return Tenure(self.end.subscribe()),
+                Ok(()) => return LeaseDeadline(self.end.subscribe()),
                 Err(Error::Conflict) => {}
                 Err(error) => tracing::warn!("the lease cannot be taken: {error}"),
             }
@@ -146,7 +146,7 @@ impl Lease {
             Some(_) => self.cluster.replace(&Kind::LEASE, &self.key, &lease).await?,
             None => self.cluster.create(&lease).await?,
         };
-        self.end.send_replace(began + TENURE);
+        self.end.send_replace(began + RENEW_DEADLINE);
         Ok(())
     }
 }

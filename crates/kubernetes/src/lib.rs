@@ -16,6 +16,7 @@ mod names;
 mod platform;
 mod pod_faults;
 mod preview;
+mod release;
 mod remote;
 #[cfg(test)]
 mod simulation;
@@ -24,7 +25,6 @@ mod troubles;
 mod watch;
 mod watched;
 mod webhook;
-mod world;
 mod write;
 
 pub use built_in::{Elsewhere, bootstrap};

@@ -4,7 +4,7 @@ use laneway_api::{json::Json, status::Revision};
 use laneway_core::digest::digest;
 use serde_json::Value;
 
-/// On a Deployment and its anchor: the name of their Rollout.
+/// On a Deployment and its ConfigMap: the name of their Rollout.
 pub const MANAGED: &str = "laneway.dev/managed";
 /// On a Deployment that Laneway paused.
 pub const HELD: &str = "laneway.dev/held";
@@ -20,7 +20,7 @@ pub const PAST: [&str; 4] = [STABLE, PREVIOUS, ABORTED, UNCHECKED];
 pub const NOTE: &str = "laneway.dev/note";
 pub const LEFT_PAUSED: &str = "Laneway paused this Deployment, and its Rollout is gone. This template was never \
     released. The next change of the template rolls out as usual; `kubectl rollout resume` rolls this one out unchecked";
-/// The annotation that names a generated object's anchor. A restore keeps it, and drops owner references.
+/// The annotation that names a generated object's ConfigMap. A restore keeps it, and drops owner references.
 pub const OWNER: &str = "laneway.dev/owner";
 /// On a canary's Service once it is pointed at all the Deployment's pods, to show which are still leaving.
 pub const LEAVING: &str = "laneway.dev/leaving";
@@ -87,7 +87,7 @@ pub const LONGEST_LABEL: usize = 63;
 const LONGEST_POD_PREFIX: usize = 58;
 
 /// The ConfigMap that owns what is generated for a Deployment.
-pub fn anchor(deployment: &str) -> String {
+pub fn config_map(deployment: &str) -> String {
     match deployment.len() {
         ..=245 => format!("laneway-{deployment}"),
         _ => joined(&format!("laneway-{deployment}"), &digest(&deployment), 253),
@@ -157,7 +157,7 @@ mod tests {
         assert_eq!(canary_service("shop", "0123456789"), "shop-0123456789");
         assert_eq!(canary_service(&one, "0123456789").len(), 63);
         assert_ne!(canary_service(&one, "0123456789"), canary_service(&another, "0123456789"));
-        assert_eq!(anchor(&"x".repeat(253)).len(), 253);
+        assert_eq!(config_map(&"x".repeat(253)).len(), 253);
         let (stable, canary) = (format!("{one}-5d4f"), canary_set(&one, "0123456789"));
         assert!(is_pod_of(&canary, &format!("{canary}-abcde")) && !is_pod_of(&stable, &format!("{canary}-abcde")));
         assert!(is_pod_of(&stable, &format!("{}abcde", "x".repeat(58))));

@@ -25,9 +25,9 @@ use crate::{
     events::{self, Event},
     names,
     pod_faults::PodFaults,
-    store::{Access, Term},
+    release::{ReleaseObject, ReleaseView, SPEC, letting_go},
+    store::{Access, IndexKey},
     troubles::Troubles,
-    world::{SPEC, Subject, World, letting_go},
     write::{Seen, Write, Writer, Written},
 };
 
@@ -44,13 +44,13 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    fn subject(&self, key: &Key) -> Option<Subject> {
+    fn release_object(&self, key: &Key) -> Option<ReleaseObject> {
         let reader = self.writer.store.read();
         let last_spec = || {
-            let anchors = reader.find(&Kind::CONFIG_MAP, Some(&key.namespace), Term::Managed(key.name.clone()));
-            anchors.iter().find_map(|anchor| serde_json::from_str(anchor["data"][SPEC].as_str()?).ok())
+            let config_maps = reader.find(&Kind::CONFIG_MAP, Some(&key.namespace), IndexKey::Managed(key.name.clone()));
+            config_maps.iter().find_map(|config_map| serde_json::from_str(config_map["data"][SPEC].as_str()?).ok())
         };
-        Subject::read_or(reader.release(key)?, last_spec)
+        ReleaseObject::read_or(reader.release(key)?, last_spec)
     }
 
     /// A release object at rest has no finalizer, so its Deployments' labels are taken off after it has gone.
@@ -59,7 +59,7 @@ impl Kubernetes {
             let labelled = {
                 let reader = writer.store.read();
                 let found =
-                    reader.find(&Kind::DEPLOYMENT, Some(&release.namespace), Term::Managed(release.name.clone()));
+                    reader.find(&Kind::DEPLOYMENT, Some(&release.namespace), IndexKey::Managed(release.name.clone()));
                 found.into_iter().next().filter(|_| reader.release(&release).is_none())
             };
             let Some(deployment) = labelled else { return };
@@ -87,27 +87,29 @@ impl Kubernetes {
         })
     }
 
-    /// Asks the world as it is now, after every write so far.
-    fn ask<T: Default>(&self, key: &Key, status: &ReleaseStatus, ask: impl FnOnce(&World<'_>) -> T) -> T {
+    /// Looks at the release as it is now, after every write so far.
+    fn ask<T: Default>(&self, key: &Key, status: &ReleaseStatus, ask: impl FnOnce(&ReleaseView<'_>) -> T) -> T {
         let reader = self.writer.store.read();
-        self.subject(key).map(|subject| ask(&World::read(&reader, &subject, status))).unwrap_or_default()
+        self.release_object(key)
+            .map(|release_object| ask(&ReleaseView::read(&reader, &release_object, status)))
+            .unwrap_or_default()
     }
 }
 
 impl Platform for Kubernetes {
-    type Context = Subject;
+    type Context = ReleaseObject;
 
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
 
-    fn observe(&self, key: &Key) -> Option<Situation<Subject>> {
-        let Some(subject) = self.subject(key) else {
+    fn observe(&self, key: &Key) -> Option<Situation<ReleaseObject>> {
+        let Some(release_object) = self.release_object(key) else {
             self.writer.store.forget_reader(key);
             tokio::spawn(Self::let_go(self.writer.clone(), key.clone()));
             return None;
         };
-        let status = match Option::<ReleaseStatus>::deserialize(&subject.object["status"]) {
+        let status = match Option::<ReleaseStatus>::deserialize(&release_object.object["status"]) {
             Ok(status) => status.unwrap_or_default(),
             Err(error) => {
                 tracing::error!(rollout = %key, "the status cannot be read, so all is left as it is: {error}");
@@ -115,14 +117,14 @@ impl Platform for Kubernetes {
             }
         };
         let reader = self.writer.store.read_for(key);
-        let world = World::read(&reader, &subject, &status);
-        let intent = world.intent();
-        let mut observed = world.observe();
+        let view = ReleaseView::read(&reader, &release_object, &status);
+        let intent = view.intent();
+        let mut observed = view.observe();
         if let Some(router) = &self.router {
             router.observe(key, &status.traffic, intent.counts_itself, &mut observed);
             observed.arrivals = router.sink.arrivals(key, &status);
         }
-        for short in world.short_sets() {
+        for short in view.unready_sets() {
             let Some(workload) = observed.workloads.get_mut(&short.member) else { continue };
             let trouble = match short.version {
                 Version::Stable => &mut workload.stable_trouble,
@@ -130,20 +132,20 @@ impl Platform for Kubernetes {
             };
             *trouble = trouble.take().or_else(|| self.troubles.of(&short.set, key));
         }
-        for (member, canary, stable) in world.judged_sets() {
+        for (member, canary, stable) in view.judged_sets() {
             let Some(workload) = observed.workloads.get_mut(member) else { continue };
             let faults = |set: Option<&Value>| set.map_or(Some(Vec::new()), |set| self.pod_faults.of(set, key));
             workload.faults = faults(canary).zip(faults(stable)).map(|(canary, stable)| Faults { canary, stable });
         }
         observed.measurements.extend(self.analyst.measurements(key));
         let loading = reader.gaps().values().any(|access| *access == Access::Loading);
-        (!loading).then(|| Situation { intent, status, observed, context: subject })
+        (!loading).then(|| Situation { intent, status, observed, context: release_object })
     }
 
-    async fn record(&self, seen: &Situation<Subject>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
+    async fn record(&self, seen: &Situation<ReleaseObject>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
         // Nothing is done that a deletion could leave behind. The write wakes the release again.
         if let Some(write) = seen.context.with_finalizer()
-            && self.ask(&seen.intent.key, status, |world| world.needs_finalizer())
+            && self.ask(&seen.intent.key, status, |view| view.needs_finalizer())
         {
             return self.writer.write(&write).await.map(|_| Recorded::Conflict);
         }
@@ -165,7 +167,12 @@ impl Platform for Kubernetes {
         Ok(Recorded::Written)
     }
 
-    async fn act(&self, seen: &Situation<Subject>, status: &ReleaseStatus, action: &Action) -> Result<(), Blocker> {
+    async fn act(
+        &self,
+        seen: &Situation<ReleaseObject>,
+        status: &ReleaseStatus,
+        action: &Action,
+    ) -> Result<(), Blocker> {
         let key = &seen.intent.key;
         if let Action::Measure(probe) = action
             && !matches!(&probe.subject, Probed::Check { planned, .. } if planned.check.job.is_some())
@@ -173,20 +180,20 @@ impl Platform for Kubernetes {
             self.analyst.measure(
                 &seen.intent,
                 probe,
-                self.ask(key, status, |world| world.variables(probe)),
+                self.ask(key, status, |view| view.variables(probe)),
                 self.secrets(),
             );
             return Ok(());
         }
         if *action == Action::Route {
-            for (route, exists) in self.ask(key, status, |world| world.rehearsals()) {
-                self.writer.rehearse(&route, exists).await?;
+            for (route, exists) in self.ask(key, status, |view| view.dry_runs()) {
+                self.writer.dry_run(&route, exists).await?;
             }
         }
-        let lets_go = matches!(action, Action::Tend { .. } | Action::Forget);
-        let held = if lets_go { self.ask(key, status, |world| world.held()) } else { Vec::new() };
+        let lets_go = matches!(action, Action::Maintain { .. } | Action::Forget);
+        let held = if lets_go { self.ask(key, status, |view| view.held()) } else { Vec::new() };
         for _ in 0..MOST_ROUNDS {
-            let mut writes = self.ask(key, status, |world| world.writes(action));
+            let mut writes = self.ask(key, status, |view| view.writes(action));
             writes.retain(|write| *write != Write::Wait);
             if writes.is_empty() {
                 break;

@@ -23,9 +23,9 @@ use tokio::time::timeout;
 use crate::{
     cluster::{Cluster, Error},
     names,
-    store::{Access, REVISION, Reader, Scope, Store, Term},
+    release::{ReleaseObject, workloads_of},
+    store::{Access, IndexKey, REVISION, Reader, Scope, Store},
     watch::Watches,
-    world::{Subject, workloads_of},
 };
 
 /// Long enough for another replica to take over from a leader that has died.
@@ -64,7 +64,7 @@ impl Remote {
         let _ = timeout(Duration::from_secs(1), changes.wait_for(|version| Some(*version) != after)).await;
         let mut listing = Listing { version: *changes.borrow(), live: true, ..Listing::default() };
         let reader = self.store.read();
-        let rollouts = reader.releases(self.namespace.as_deref(), Term::All);
+        let rollouts = reader.releases(self.namespace.as_deref(), IndexKey::All);
         listing.releases = rollouts.into_iter().filter_map(|rollout| listed(&reader, rollout)).collect();
         for (kind, access) in reader.gaps() {
             match access {
@@ -145,5 +145,5 @@ fn listed(reader: &Reader<'_>, object: Value) -> Option<Listed> {
     let name = joint_revision(asked.iter().map(|one| Some(one.as_ref()?.name.as_str())));
     let desired =
         name.map(|name| Revision { name, images: asked.into_iter().flatten().flat_map(|one| one.images).collect() });
-    Some(Listed { rollout: Subject::read(object)?.with_status(), desired })
+    Some(Listed { rollout: ReleaseObject::read(object)?.with_status(), desired })
 }

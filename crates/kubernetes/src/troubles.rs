@@ -54,7 +54,7 @@ impl Troubles {
     }
 
     fn hash_while_short(&self, set: &Key) -> Option<String> {
-        self.writer.tenure.left()?;
+        self.writer.lease_deadline.left()?;
         let set = self.writer.store.read().get(&Kind::REPLICA_SET, set)?;
         let available = set["status"]["availableReplicas"].as_u64().unwrap_or(0);
         let hash = set["spec"]["template"]["metadata"]["labels"][names::HASH].text();

@@ -20,7 +20,7 @@ use tokio::{
 use crate::{
     cluster::{Cluster, Error, definition, resource, typed},
     names,
-    store::{Access, Entry, Scope, Store, Term},
+    store::{Access, Entry, IndexKey, Scope, Store},
     watched::Watched,
 };
 
@@ -136,7 +136,7 @@ async fn follow_definitions(mut watches: Watches) {
     let mut changes = definitions.changes();
     let mut running: BTreeMap<String, (Kind, AbortHandle)> = BTreeMap::new();
     loop {
-        let (access, defined) = definitions.read().glance(&Kind::DEFINITION, None, Term::All);
+        let (access, defined) = definitions.read().glance(&Kind::DEFINITION, None, IndexKey::All);
         let exists = |name: &str| access != Access::Ready || defined.iter().any(|one| one.key().name == name);
         for (_, (kind, task)) in running.extract_if(.., |name, _| !exists(name)) {
             task.abort();

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{Cluster, Error, MANAGER},
     edit::{Edit, Record},
-    lease::Tenure,
+    lease::LeaseDeadline,
     metrics::Metrics,
     names,
+    release::{STABLE_REVISION, STABLE_SET},
     store::{Store, key_of},
-    world::{STABLE_REVISION, STABLE_SET},
 };
 
 /// An object as it was seen. A write to it fails if it has changed since.
@@ -56,9 +56,9 @@ pub enum Write {
         deployment: Seen,
         set: Key,
     },
-    /// Copies a ReplicaSet's name and template, which the store does not keep, into an anchor.
+    /// Copies a ReplicaSet's name and template, which the store does not keep, into a workload's ConfigMap.
     KeepStable {
-        anchor: Seen,
+        config_map: Seen,
         set: Key,
     },
     /// There is more to do, once Kubernetes has caught up.
@@ -82,7 +82,7 @@ impl Write {
             }
             Self::Edit { object: seen, .. }
             | Self::Revert { deployment: seen, .. }
-            | Self::KeepStable { anchor: seen, .. } => Some((seen.kind.clone(), seen.key.clone())),
+            | Self::KeepStable { config_map: seen, .. } => Some((seen.kind.clone(), seen.key.clone())),
             Self::Wait => None,
         }
     }
@@ -99,7 +99,7 @@ pub enum Written {
 pub struct Writer {
     pub cluster: Cluster,
     pub store: Arc<Store>,
-    pub tenure: Tenure,
+    pub lease_deadline: LeaseDeadline,
     pub metrics: Arc<Metrics>,
 }
 
@@ -133,7 +133,7 @@ impl Writer {
     }
 
     /// Asks the API server whether it would take a route or its overlay, field for field.
-    pub async fn rehearse(&self, object: &Value, exists: bool) -> Result<(), Blocker> {
+    pub async fn dry_run(&self, object: &Value, exists: bool) -> Result<(), Blocker> {
         let cluster = self.cluster.dry();
         let outcome = match exists {
             true => cluster.patch(&Kind::of(object), &object.key(), &json!({"spec": object["spec"]})).await,
@@ -147,7 +147,7 @@ impl Writer {
 
     /// No request outlives the lease.
     pub fn fenced(&self) -> Result<Cluster, Error> {
-        let left: Option<Duration> = self.tenure.left();
+        let left: Option<Duration> = self.lease_deadline.left();
         left.map(|left| self.cluster.within(left)).ok_or_else(|| Error::Unavailable("the lease has run out".to_owned()))
     }
 
@@ -164,7 +164,7 @@ impl Writer {
             }
             Write::Edit { object, workload, edit } => self.edit(object, workload, edit.as_deref()).await.map(Some),
             Write::Revert { deployment, set } => self.revert(deployment, set).await.map(Some),
-            Write::KeepStable { anchor, set } => self.keep_stable(anchor, set).await.map(Some),
+            Write::KeepStable { config_map, set } => self.keep_stable(config_map, set).await.map(Some),
             Write::Wait => Ok(None),
         }
     }
@@ -202,12 +202,12 @@ impl Writer {
         self.patch(&Seen::of(&object), json!({"metadata": {"managedFields": others}})).await
     }
 
-    async fn keep_stable(&self, anchor: &Seen, set: &Key) -> Result<Value, Error> {
+    async fn keep_stable(&self, config_map: &Seen, set: &Key) -> Result<Value, Error> {
         let object = self.cluster.get(&Kind::REPLICA_SET, set).await?.ok_or(Error::NotFound)?;
         let template = &object["spec"]["template"];
         let kept = json!({"metadata": {"name": set.name}, "spec": {"template": template}});
         let data = json!({STABLE_REVISION: names::revision(template).name, STABLE_SET: kept.to_string()});
-        self.patch(anchor, json!({"data": data})).await
+        self.patch(config_map, json!({"data": data})).await
     }
 
     async fn revert(&self, seen: &Seen, set: &Key) -> Result<Value, Error> {
@@ -245,7 +245,7 @@ impl Writer {
     }
 }
 
-/// Whether an object was generated, and under which anchor.
+/// Whether an object was generated, and under which ConfigMap.
 fn maker(object: &Value) -> (Option<&str>, &Value) {
     (object.label(names::GENERATED), &object["metadata"]["ownerReferences"][0]["name"])
 }

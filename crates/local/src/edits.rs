@@ -93,7 +93,7 @@ impl Local {
         };
         let deadline = tokio::time::Instant::now() + LONGEST_TRIAL;
         for id in owners {
-            let (name, mut states) = (proxies::name(&id), self.hub.states());
+            let (name, mut states) = (proxies::name(&id), self.snapshots.states());
             let answered = states.wait_for(|states| {
                 let mut streams = states.values().filter(|stream| stream.proxy == name).peekable();
                 (streams.peek().is_some() || setup.is_external(&id))
@@ -106,7 +106,8 @@ impl Local {
                 let remedy = format!("see {}", proxies::log(&self.folder, &name).display());
                 return Err(vec![Problem::new("", "its Envoy did not answer in time", remedy).of(&id)]);
             };
-            if let Some((_, rejection)) = self.hub.streams(&name).into_iter().find_map(|stream| stream.rejection) {
+            if let Some((_, rejection)) = self.snapshots.streams(&name).into_iter().find_map(|stream| stream.rejection)
+            {
                 let objects = if rejection.objects.is_empty() { vec![id] } else { rejection.objects };
                 let problem =
                     Problem::new("", format!("Envoy refuses this: {}", rejection.message), "correct the object");

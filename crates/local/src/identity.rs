@@ -19,7 +19,7 @@ use laneway_api::{
     problem::Problem,
 };
 use laneway_core::{proxy::Identity, setup::Setup};
-use laneway_envoy::{Authority, Bootstrap, Control, Hub, Proof, Served, Verifier};
+use laneway_envoy::{Authority, Bootstrap, Control, Proof, ServedCertificate, SnapshotCache, Verifier};
 use serde_json::Value;
 
 use crate::{
@@ -42,12 +42,12 @@ pub fn authority(folder: &Folder) -> Result<Authority, Problem> {
     new.or(stored).ok_or_else(damaged)
 }
 
-pub async fn rotate(folder: Folder, hub: Hub, served: Arc<Served>) {
+pub async fn rotate(folder: Folder, snapshots: SnapshotCache, served: Arc<ServedCertificate>) {
     loop {
         match authority(&folder) {
             Ok(authority) => {
                 authority.server(Timestamp::now()).iter().for_each(|pair| served.set(pair));
-                hub.trust(Arc::new(authority));
+                snapshots.trust(Arc::new(authority));
             }
             Err(problem) => tracing::error!("{problem}"),
         }

@@ -13,7 +13,7 @@ use laneway_analysis::{Analyst, Guard, Keyring};
 use laneway_api::{manifest::Source, meta::Key, problem::Problem, span::Span};
 use laneway_core::setup::Setup;
 use laneway_engine::Waker;
-use laneway_envoy::{Hub, Samples, Served, Sink, TlsListener};
+use laneway_envoy::{Samples, ServedCertificate, Sink, SnapshotCache, TlsListener};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     net::TcpListener,
@@ -60,7 +60,7 @@ pub struct Options {
 pub(crate) struct Local {
     pub analyst: Analyst,
     pub folder: Folder,
-    pub hub: Hub,
+    pub snapshots: SnapshotCache,
     pub sink: Sink,
     pub waker: Waker,
     /// Counts the changes that `status --watch` shows.
@@ -184,8 +184,8 @@ impl Instance {
 
         let (remote, metrics) = (listen(options.xds_address).await?, listen(options.metrics_address).await?);
         let tokens = Tokens::new(&identity::authority(&folder)?);
-        let hub = Hub::new(Arc::new(tokens.clone()), options.certificate_lifetime);
-        let (sink, seconds) = Sink::new(hub.clone());
+        let snapshots = SnapshotCache::new(Arc::new(tokens.clone()), options.certificate_lifetime);
+        let (sink, seconds) = Sink::new(snapshots.clone());
         let probed = Arc::new(Notify::new());
         let (waker, wakeups) = laneway_engine::waker();
         let guard = Guard { allows_loopback: true, networks: Vec::new() };
@@ -211,7 +211,7 @@ impl Instance {
         let local = Arc::new(Local {
             analyst: Analyst::new(guard, waker.clone()),
             folder,
-            hub,
+            snapshots,
             sink,
             waker,
             news,
@@ -234,9 +234,11 @@ impl Instance {
         let mut instance = Self { local: local.clone(), tasks: JoinSet::new(), _lock: lock };
         let (settle, requests) = mpsc::unbounded_channel();
         instance.spawn("xDS", laneway_envoy::serve(xds, local.sink.clone()));
-        let served = Arc::<Served>::default();
-        instance
-            .spawn("rotating certificates", identity::rotate(local.folder.clone(), local.hub.clone(), served.clone()));
+        let served = Arc::<ServedCertificate>::default();
+        instance.spawn(
+            "rotating certificates",
+            identity::rotate(local.folder.clone(), local.snapshots.clone(), served.clone()),
+        );
         if let Some(remote) = remote {
             let secured = TlsListener::new(remote, served)
                 .map_err(|error| Problem::new("", error.to_string(), "report this as a bug"))?;
@@ -326,7 +328,7 @@ async fn maintain(local: Arc<Local>) {
 
 /// Tells the releases of what the probes and proxies report.
 async fn relay(local: Arc<Local>, probed: Arc<Notify>, mut seconds: mpsc::Receiver<laneway_envoy::Second>) {
-    let (mut proxies, mut keys) = (local.hub.states(), local.state().keyring.changes());
+    let (mut proxies, mut keys) = (local.snapshots.states(), local.state().keyring.changes());
     loop {
         tokio::select! {
             () = probed.notified() => { local.publish(&mut local.state()); }

@@ -210,7 +210,7 @@ impl Local {
                     ledger.undo(&undo.to);
                 }
             })?,
-            Action::Tend { .. } => {}
+            Action::Maintain { .. } => {}
             Action::Measure(probe) => {
                 self.analyst.measure(intent, probe, state.variables(key, probe.member(status)), state.secrets())
             }

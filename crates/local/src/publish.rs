@@ -17,10 +17,10 @@ use laneway_api::{
 use laneway_core::{
     keys::Keys,
     observed::Routes,
-    proxy::{ANY_PORT, Door, Overlay, Proxy, Sidecar},
+    proxy::{ANY_PORT, InboundPort, Overlay, Proxy, Sidecar},
     setup::Setup,
 };
-use laneway_envoy::{Config, Endpoint, Hub, Pool, Rejection, Service, Services};
+use laneway_envoy::{Config, Endpoint, Pool, Rejection, Service, Services, SnapshotCache};
 
 use crate::{
     edits::follow_workloads,
@@ -83,9 +83,9 @@ impl Inputs {
         proxies
     }
 
-    fn config(&self, proxy: &Proxy, keys: &Keys, hub: &Hub) -> (String, Arc<Config>) {
+    fn config(&self, proxy: &Proxy, keys: &Keys, snapshots: &SnapshotCache) -> (String, Arc<Config>) {
         let name = proxies::name(&proxy.owner);
-        let config = Config::new(proxy, &self.services, keys, false, hub.published(&name).as_deref());
+        let config = Config::new(proxy, &self.services, keys, false, snapshots.published(&name).as_deref());
         (name, Arc::new(config))
     }
 }
@@ -117,8 +117,8 @@ impl State {
         Pool { revision: spec.revision.to_string(), http2: spec.app_protocol == AppProtocol::Http2, endpoints }
     }
 
-    /// It has a door for a new revision from the edit that names it, and so before any route leads there.
-    fn with_doors(&self, setup: &Setup, sidecar: Sidecar) -> Sidecar {
+    /// It has an inbound port for a new revision from the edit that names it, and so before any route leads there.
+    fn with_inbound_ports(&self, setup: &Setup, sidecar: Sidecar) -> Sidecar {
         let (key, mut specs) = (&sidecar.owner.key, BTreeMap::new());
         specs.extend(setup.manifests.workloads.get(key).map(|one| (one.spec.revision.as_str(), &one.spec)));
         specs.extend(
@@ -129,17 +129,17 @@ impl State {
                 .flat_map(|ledger| &ledger.revisions)
                 .map(|(name, spec)| (name.as_str(), spec)),
         );
-        let door = |(revision, spec): (&str, &WorkloadSpec)| {
-            Door::new(key.clone(), ANY_PORT, Some(revision.to_owned()), self.endpoints(spec, Version::Canary))
+        let inbound_port = |(revision, spec): (&str, &WorkloadSpec)| {
+            InboundPort::new(key.clone(), ANY_PORT, Some(revision.to_owned()), self.endpoints(spec, Version::Canary))
         };
-        Sidecar { doors: specs.into_iter().map(door).collect(), ..sidecar }
+        Sidecar { inbound_ports: specs.into_iter().map(inbound_port).collect(), ..sidecar }
     }
 
     fn inputs(&self, setup: &Arc<Setup>) -> Inputs {
         Inputs {
             setup: setup.clone(),
             overlays: self.overlays(),
-            sidecars: setup.sidecars().map(|sidecar| self.with_doors(setup, sidecar)).collect(),
+            sidecars: setup.sidecars().map(|sidecar| self.with_inbound_ports(setup, sidecar)).collect(),
             services: self.services(setup),
         }
     }
@@ -252,7 +252,7 @@ impl Local {
         let mut concerned: BTreeMap<Key, BTreeSet<ObjectId>> = BTreeMap::new();
         let mut configs = BTreeMap::new();
         for proxy in inputs.proxies() {
-            let (name, config) = inputs.config(&proxy, &keys, &self.hub);
+            let (name, config) = inputs.config(&proxy, &keys, &self.snapshots);
             let own = proxy.inbound.iter().map(|_| &proxy.owner.key);
             for service in config.services.iter().chain(own) {
                 concerned.entry(service.clone()).or_default().insert(proxy.owner.clone());
@@ -261,11 +261,11 @@ impl Local {
         }
         if let Some((edit, new)) = on_trial.filter(|(_, new)| !new.is_empty()) {
             let sidecars = edit.proxies().into_iter().filter(|proxy| new.contains(&proxy.owner));
-            configs.extend(sidecars.map(|proxy| edit.config(&proxy, &keys, &self.hub)));
+            configs.extend(sidecars.map(|proxy| edit.config(&proxy, &keys, &self.snapshots)));
         }
 
         let state = &mut *self.state();
-        let number = self.hub.publish(configs);
+        let number = self.snapshots.publish(configs);
         let published = &mut state.published;
         for (key, rollout) in &state.stored.rollouts {
             let (_, needed) = published.traffic.entry(key.clone()).or_insert_with(|| (Traffic::default(), number));
@@ -303,7 +303,7 @@ impl Local {
         let mut routes = Routes::Confirmed(Confirmation::Acked);
         let concerned = services.iter().filter_map(|service| published.concerned.get(service));
         for owner in BTreeSet::from_iter(concerned.flatten()) {
-            let streams = self.hub.streams(&proxies::name(owner));
+            let streams = self.snapshots.streams(&proxies::name(owner));
             if streams.is_empty() {
                 // Nobody here can start an Envoy that runs elsewhere, so it is not waited for.
                 let elsewhere = state.setup.is_external(owner);

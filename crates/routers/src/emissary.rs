@@ -18,9 +18,9 @@ use crate::{
     backends::{renamed, service_in},
     condition::{Condition, Subject, Test},
     dialect::{PERCENT, Tagging},
-    lay::object,
     line::{Flow, Line, Place, Rank},
     narrow::{alternatives, narrowed, rebased},
+    rendering::object,
     split::{check_templates, templated},
     tag::{Change, push},
 };

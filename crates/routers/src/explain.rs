@@ -11,9 +11,9 @@ use serde_json::Value;
 use crate::{
     Backend, Caller, Objects, Split, Unknown, backends,
     condition::{Condition, Subject, Test, overlap},
-    lay::is_implied,
     line::{Line, full_name},
     narrow::alternatives,
+    rendering::is_implied,
 };
 
 pub struct Asked<'a> {
@@ -66,12 +66,12 @@ impl Asked<'_> {
     fn takers(&self, objects: &dyn Objects, splits: &[(Value, Split)]) -> Vec<Taker> {
         let mut takers = Vec::new();
         for backend in backends() {
-            let laid = || splits.iter().filter(|(route, _)| Kind::of(route) == backend.kind());
-            let implied = laid().map(|(route, _)| route).filter(|route| is_implied(route));
+            let try_render = || splits.iter().filter(|(route, _)| Kind::of(route) == backend.kind());
+            let implied = try_render().map(|(route, _)| route).filter(|route| is_implied(route));
             for object in objects.list(&backend.kind(), None).iter().chain(implied) {
                 // A Rollout may know better which router reads the routes that look like its own.
                 let detected = routers(backend, object, objects);
-                let told = laid().find(|(route, _)| routers(backend, route, objects) == detected);
+                let told = try_render().find(|(route, _)| routers(backend, route, objects) == detected);
                 for &router in told.map_or(&detected, |(_, split)| &split.routers) {
                     let lines = backend.lines(router, object, objects).into_iter().filter(|line| self.reaches(line));
                     takers.extend(lines.map(|line| Taker { backend, router, object: object.clone(), line }));
@@ -124,7 +124,8 @@ pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, spl
         return Explanation { status: Some(404), why, ..Explanation::default() };
     };
     let (Taker { backend, router, object, line: winner }, Taker { object: route, line: parent, .. }) = (taker, own);
-    let splits = Vec::from_iter(splits.iter().filter(|(laid, _)| laid.id() == route.id()).map(|(_, split)| split));
+    let splits =
+        Vec::from_iter(splits.iter().filter(|(try_render, _)| try_render.id() == route.id()).map(|(_, split)| split));
     let covering = splits.iter().filter(|split| backend.covered(split, route).contains(&parent.rule));
     let entries = Vec::from_iter(covering.filter_map(|split| Some((*split, first_entry(asked, split)?))));
 

@@ -11,11 +11,11 @@ mod gateway;
 mod ingress;
 mod istio;
 mod kinds;
-mod lay;
 mod line;
 mod narrow;
 mod policy;
 mod read_back;
+mod rendering;
 mod smi;
 mod split;
 mod tag;
@@ -39,9 +39,9 @@ use laneway_api::{
     route,
 };
 use laneway_core::hosts;
-pub use lay::{Around, is_implied, lay};
 use line::{Flow, Line};
 pub use policy::copy_for;
+pub use rendering::{Around, is_implied, render_checked};
 use serde_json::Value;
 pub use split::{Caller, Split};
 pub use tag::unguarded;
@@ -125,7 +125,7 @@ pub trait Backend: Sync {
 
     /// The objects that must be there before the split is written, and until its traffic has drained.
     /// A Service is only named: it is to be a copy of the user's.
-    fn companions(&self, _split: &Split, _route: &Value, _around: &Around<'_>) -> Vec<Value> {
+    fn supporting_objects(&self, _split: &Split, _route: &Value, _around: &Around<'_>) -> Vec<Value> {
         Vec::new()
     }
 
@@ -136,8 +136,8 @@ pub trait Backend: Sync {
     fn flow(&self, router: Router, object: &Value, rule: usize, objects: &dyn Objects) -> Flow;
 
     /// What the routers say of an object as it is now.
-    fn verdict(&self, _object: &Value, _canary: &str, _objects: &dyn Objects) -> Verdict {
-        Verdict::Silent
+    fn acceptance(&self, _object: &Value, _canary: &str, _objects: &dyn Objects) -> Acceptance {
+        Acceptance::Silent
     }
 }
 
@@ -170,7 +170,7 @@ struct Origin {
 
 /// From the best to the worst.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum Acceptance {
     Accepted,
     /// The router does not say.
     Silent,

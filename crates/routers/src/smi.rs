@@ -8,9 +8,9 @@ use crate::{
     backends::Shape,
     condition::{Condition, Subject, Test, join},
     dialect::{Feature, Tagging},
-    lay::{implied, is_implied, object},
     line::{Flow, Line, Place, Rank, full_name},
     narrow::alternatives,
+    rendering::{implied, is_implied, object},
 };
 
 pub struct TrafficSplit;
@@ -104,7 +104,7 @@ impl Backend for TrafficSplit {
         route.get_mut("spec").into_iter().for_each(|spec| BACKENDS.reunite(split, memo, 0, spec));
     }
 
-    fn companions(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
+    fn supporting_objects(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
         let model = around.get(&Kind::SERVICE, &route.key().sibling(&split.service)).filter(|_| is_implied(route));
         Vec::from_iter(model.map(|_| object(&Kind::SERVICE, &route.key().sibling(&split.twin()), Value::Null)))
     }

@@ -19,7 +19,7 @@ use serde::Deserialize;
 
 use super::{
     Dashboard, guard,
-    page::{self, Filter, Traffic},
+    page::{self, Filter, TrafficPanel},
     question::{self, Question},
 };
 
@@ -78,7 +78,7 @@ async fn release(
     let traffic = {
         let recorder = dashboard.feed.recorder();
         let (samples, unreadable) = (recorder.samples(&key, member), recorder.unreadable.clone());
-        Traffic { member, samples, unreadable, now: Timestamp::now().as_second() }
+        TrafficPanel { member, samples, unreadable, now: Timestamp::now().as_second() }
     };
     Html(page::release(&dashboard.site, &listing, listed, &traffic).0).into_response()
 }

@@ -24,8 +24,9 @@ impl Pass<'_> {
         actions.extend(self.probes.iter().map(|probe| Action::Measure(Box::new(probe.clone()))));
         // A workload that the release object has let go of may still need tidying.
         let is_member = |name: &&String| self.status.members.iter().any(|member| member.name == **name);
-        let strays = self.observed.workloads.iter().filter(|(name, workload)| workload.untended && !is_member(name));
-        actions.extend(strays.map(|(name, _)| Action::Tend { member: name.clone() }));
+        let strays =
+            self.observed.workloads.iter().filter(|(name, workload)| workload.needs_maintenance && !is_member(name));
+        actions.extend(strays.map(|(name, _)| Action::Maintain { member: name.clone() }));
         let at_rest = self.recorded.release.is_none() && self.status.release.is_none();
         let is_idle = actions.is_empty() && self.status.unsent.is_empty();
         let forget = self.intent.deleting && at_rest && is_idle && !self.has_canary();
@@ -55,8 +56,8 @@ impl Pass<'_> {
         let missized = member.canary_pods != workload.canary.map_or(0, |pods| pods.wanted);
         let mut actions = Vec::new();
         // The platform judged this against the old status, so it holds only while the stage is the same.
-        if workload.untended && stage == self.recorded.release.as_ref().map(|release| release.stage) {
-            actions.push(Action::Tend { member: name() });
+        if workload.needs_maintenance && stage == self.recorded.release.as_ref().map(|release| release.stage) {
+            actions.push(Action::Maintain { member: name() });
         }
         match stage {
             // A canary that no release accounts for may still have traffic.

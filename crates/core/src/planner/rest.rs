@@ -54,14 +54,14 @@ impl Pass<'_> {
         }
         let routed =
             self.status.traffic == self.recorded.traffic && matches!(self.observed.routes, Routes::Confirmed(_));
-        let tended = !self.observed.workloads.values().any(|workload| workload.untended);
+        let is_maintained = !self.observed.workloads.values().any(|workload| workload.needs_maintenance);
         if let Some(blocker) = self.observed.blocker.as_ref().filter(|_| !self.intent.deleting) {
             return Report::blocked(blocker);
         }
         // Bookkeeping on a workload that is as it was, as after an upgrade, is no change of phase.
         let is_as_it_was = matches!(self.recorded.phase, Phase::Healthy | Phase::Aborted)
             && (&self.recorded.members, &self.recorded.aborted) == (&self.status.members, &self.status.aborted);
-        if leftovers || undoing || !routed || !(tended || is_as_it_was) || self.intent.deleting {
+        if leftovers || undoing || !routed || !(is_maintained || is_as_it_was) || self.intent.deleting {
             return match self.recorded.phase {
                 phase @ (Phase::Promoting | Phase::Aborting) => Report::new(phase, &self.recorded.message),
                 _ if !routed => Report::new(Phase::Progressing, "waiting for the router"),

@@ -10,7 +10,7 @@ use laneway_api::{
     standing::{self, TrafficTarget},
 };
 
-use super::{ANY_PORT, Identity, Peer, Screen, Topology, policy::Scope, splits::rules};
+use super::{ANY_PORT, Identity, Peer, RoutePolicy, Topology, policy::Scope, splits::rules};
 use crate::{
     conditions::{Conditions, PathRule},
     request::Request,
@@ -18,7 +18,7 @@ use crate::{
 
 /// One port of one Service that leads to a sidecar's application.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Door {
+pub struct InboundPort {
     pub service: Key,
     pub port: u16,
     /// In local mode one sidecar stands before every revision.
@@ -29,15 +29,15 @@ pub struct Door {
     pub guards: Vec<ObjectId>,
     pub permits: Vec<Permit>,
     /// The permits together with the policies. The first that matches counts, and a request that meets none gets 403.
-    pub ways: Vec<Way>,
+    pub ways: Vec<AccessRule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Way {
+pub struct AccessRule {
     /// Any proxy, if there are none.
     pub peers: Vec<Peer>,
     pub conditions: Conditions,
-    pub screen: Arc<Screen>,
+    pub route_policy: Arc<RoutePolicy>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -55,7 +55,7 @@ pub(super) struct Guard {
     permits: Vec<Permit>,
 }
 
-impl Door {
+impl InboundPort {
     pub fn new(service: Key, port: u16, revision: Option<String>, endpoints: Vec<SocketAddr>) -> Self {
         Self { service, port, revision, endpoints, guards: Vec::new(), permits: Vec::new(), ways: Vec::new() }
     }
@@ -64,13 +64,13 @@ impl Door {
         (self.service.clone(), self.port)
     }
 
-    /// Those of a sidecar's doors that lead to the same port of its application.
-    pub(super) fn alike<'a>(&'a self, doors: &'a [Self]) -> impl Iterator<Item = &'a Self> {
-        doors.iter().filter(|other| other.endpoints == self.endpoints)
+    /// Those of a sidecar's inbound ports that lead to the same port of its application.
+    pub(super) fn alike<'a>(&'a self, inbound_ports: &'a [Self]) -> impl Iterator<Item = &'a Self> {
+        inbound_ports.iter().filter(|other| other.endpoints == self.endpoints)
     }
 
-    pub fn way(&self, identity: &Identity, request: &Request) -> Option<&Way> {
-        let is_for = |way: &Way| way.peers.is_empty() || way.peers.iter().any(|peer| peer.includes(identity));
+    pub fn way(&self, identity: &Identity, request: &Request) -> Option<&AccessRule> {
+        let is_for = |way: &AccessRule| way.peers.is_empty() || way.peers.iter().any(|peer| peer.includes(identity));
         self.ways.iter().find(|way| is_for(way) && way.conditions.matches(request))
     }
 
@@ -144,53 +144,67 @@ impl Topology {
     }
 
     /// What guards a port of the application guards it under the name of every Service that leads there.
-    pub(super) fn guarded(&self, identity: &Identity, doors: &[Door], problems: &mut Vec<Problem>) -> Vec<Door> {
-        let names = |guard: &Guard, door: &Door| {
-            let at = |port: u16| door.port == ANY_PORT || guard.port.is_none_or(|wanted| wanted == port);
+    pub(super) fn guarded(
+        &self,
+        identity: &Identity,
+        inbound_ports: &[InboundPort],
+        problems: &mut Vec<Problem>,
+    ) -> Vec<InboundPort> {
+        let names = |guard: &Guard, inbound_port: &InboundPort| {
+            let at = |port: u16| inbound_port.port == ANY_PORT || guard.port.is_none_or(|wanted| wanted == port);
             match guard.destination.kind.as_str() {
                 ACCOUNT => {
                     guard.destination.key == identity.0
-                        && (door.port == ANY_PORT || door.endpoints.iter().any(|one| at(one.port())))
+                        && (inbound_port.port == ANY_PORT || inbound_port.endpoints.iter().any(|one| at(one.port())))
                 }
-                _ => guard.destination.key == door.service && at(door.port),
+                _ => guard.destination.key == inbound_port.service && at(inbound_port.port),
             }
         };
-        let guarded = |door: &Door| {
-            let is_over = |guard: &&Guard| door.alike(doors).any(|one| names(guard, one));
+        let guarded = |inbound_port: &InboundPort| {
+            let is_over = |guard: &&Guard| inbound_port.alike(inbound_ports).any(|one| names(guard, one));
             let guards = Vec::from_iter(self.guards.iter().filter(is_over));
-            let door = Door {
+            let inbound_port = InboundPort {
                 guards: guards.iter().map(|guard| guard.id.clone()).collect(),
                 permits: guards.iter().flat_map(|guard| guard.permits.clone()).collect(),
-                ..door.clone()
+                ..inbound_port.clone()
             };
-            Door { ways: self.ways(&door, doors, problems), ..door }
+            InboundPort { ways: self.ways(&inbound_port, inbound_ports, problems), ..inbound_port }
         };
-        doors.iter().map(guarded).collect()
+        inbound_ports.iter().map(guarded).collect()
     }
 
-    fn ways(&self, door: &Door, doors: &[Door], problems: &mut Vec<Problem>) -> Vec<Way> {
-        let permitted = door.permits.iter().map(|permit| (permit.peers.clone(), permit.unambiguous()));
-        let permitted = Vec::from_iter(permitted.chain(door.guards.is_empty().then(Default::default)));
-        let scope = Scope { called: door.alike(doors).map(Door::served).collect(), ..Scope::default() };
+    fn ways(
+        &self,
+        inbound_port: &InboundPort,
+        inbound_ports: &[InboundPort],
+        problems: &mut Vec<Problem>,
+    ) -> Vec<AccessRule> {
+        let permitted = inbound_port.permits.iter().map(|permit| (permit.peers.clone(), permit.unambiguous()));
+        let permitted = Vec::from_iter(permitted.chain(inbound_port.guards.is_empty().then(Default::default)));
+        let scope =
+            Scope { called: inbound_port.alike(inbound_ports).map(InboundPort::served).collect(), ..Scope::default() };
         let mut ways = Vec::new();
         for (peers, within) in &permitted {
-            ways.extend(self.screened(&scope, within, ("", None), problems).into_iter().map(|(conditions, screen)| {
-                // It is the caller that counts requests by operation.
-                let screen = Arc::new(Screen { api: None, operation: None, ..Arc::unwrap_or_clone(screen) });
-                Way { peers: peers.clone(), conditions, screen }
-            }));
+            ways.extend(self.with_policies(&scope, within, ("", None), problems).into_iter().map(
+                |(conditions, route_policy)| {
+                    // It is the caller that counts requests by operation.
+                    let route_policy =
+                        Arc::new(RoutePolicy { api: None, operation: None, ..Arc::unwrap_or_clone(route_policy) });
+                    AccessRule { peers: peers.clone(), conditions, route_policy }
+                },
+            ));
         }
         // A gateway has checked the request already, perhaps by a more specific policy, and has counted it.
-        let gateways = if ways.iter().all(|way| way.screen.policies.is_empty()) {
+        let gateways = if ways.iter().all(|way| way.route_policy.policies.is_empty()) {
             Vec::new()
         } else {
-            self.gateways_to(&door.service)
+            self.gateways_to(&inbound_port.service)
         };
         let unchecked = permitted.into_iter().filter_map(|(peers, conditions)| {
             let is_permitted =
                 |gateway: &&Peer| peers.is_empty() || peers.iter().any(|peer| peer.and(gateway).is_some());
             let peers = Vec::from_iter(gateways.iter().filter(is_permitted).cloned());
-            (!peers.is_empty()).then(|| Way { peers, conditions, screen: Arc::default() })
+            (!peers.is_empty()).then(|| AccessRule { peers, conditions, route_policy: Arc::default() })
         });
         unchecked.chain(ways).collect()
     }

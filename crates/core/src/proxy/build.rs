@@ -43,7 +43,7 @@ impl Topology {
 
     /// Lays `overlays` afresh over those of a gateway's hosts that lead to the `changed` Services. The lanes that enter by
     /// the gateway must be the same as before.
-    pub fn lay_again(
+    pub fn rebuild_hosts(
         &self,
         proxy: &mut Proxy,
         overlays: &[Overlay],
@@ -174,7 +174,7 @@ impl Topology {
                 ..Scope::default()
             };
             for route in self.derive(Origin::new(id, index), rule, conditions, caller, overlays, problems) {
-                routes.extend(self.screened_at_gateway(route, &scope, problems));
+                routes.extend(self.gateway_routes_with_policies(route, &scope, problems));
             }
         }
         routes

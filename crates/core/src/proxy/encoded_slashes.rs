@@ -5,31 +5,31 @@ use std::collections::BTreeSet;
 
 use laneway_api::operations::Template;
 
-use super::Screen;
+use super::RoutePolicy;
 use crate::{
     conditions::{Conditions, Path, PathRule},
     operations::lots,
 };
 
 /// What a request must pass, without what only describes it.
-fn demands(screen: &Screen) -> impl PartialEq {
-    (&screen.refusal, &screen.certificate, &screen.tokens, &screen.limits)
+fn required_tokens(route_policy: &RoutePolicy) -> impl PartialEq {
+    (&route_policy.refusal, &route_policy.certificate, &route_policy.tokens, &route_policy.limits)
 }
 
 /// The conditions of the requests to refuse, ahead of these routes.
-pub fn ambiguous_paths<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a Screen)>) -> Vec<Conditions> {
+pub fn ambiguous_paths<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a RoutePolicy)>) -> Vec<Conditions> {
     let routes = Vec::from_iter(routes);
-    if routes.windows(2).all(|pair| demands(pair[0].1) == demands(pair[1].1)) {
+    if routes.windows(2).all(|pair| required_tokens(pair[0].1) == required_tokens(pair[1].1)) {
         return Vec::new();
     }
     let encoded = Conditions::default().with(PathRule::EncodedSlash);
-    let (open, mut guarded) = (Screen::default(), BTreeSet::new());
-    for (conditions, screen) in routes {
+    let (open, mut guarded) = (RoutePolicy::default(), BTreeSet::new());
+    for (conditions, route_policy) in routes {
         // What a regular expression would make of the decoded path cannot be put as a condition.
         if conditions.pattern.is_some() {
             return vec![encoded];
         }
-        if demands(screen) == demands(&open) {
+        if required_tokens(route_policy) == required_tokens(&open) {
             continue;
         }
         let path = match &conditions.path {

@@ -98,7 +98,7 @@ fn explain_at(
     proxies: &[Proxy],
     mut why: Vec<String>,
 ) -> Explanation {
-    let ambiguous = ambiguous_paths(host.routes.iter().map(|route| (&route.conditions, &*route.screen)));
+    let ambiguous = ambiguous_paths(host.routes.iter().map(|route| (&route.conditions, &*route.route_policy)));
     if ambiguous.iter().any(|conditions| conditions.matches(normal)) {
         return answered(400, why, "with its encoded slashes decoded, the path could have other policies".to_owned());
     }
@@ -112,9 +112,10 @@ fn explain_at(
     };
     why.push(format!("{} matches: {}", describe(winner), winner.conditions));
     // Policies divide a route into several, which are one to the user.
-    let mut lower =
-        Vec::from_iter(matching.filter(|other| other.origin != winner.origin || other.screen.policies.is_empty()));
-    lower.dedup_by(|later, earlier| later.origin == earlier.origin && !later.screen.policies.is_empty());
+    let mut lower = Vec::from_iter(
+        matching.filter(|other| other.origin != winner.origin || other.route_policy.policies.is_empty()),
+    );
+    lower.dedup_by(|later, earlier| later.origin == earlier.origin && !later.route_policy.policies.is_empty());
     why.extend(
         lower
             .into_iter()
@@ -133,18 +134,26 @@ fn explain_at(
         }
     }
     backends.retain(|(upstream, _)| upstream.is_resolved());
-    let (mut denied, mut screens, arriving) = (0, vec![&*winner.screen], normal.resolved());
+    let (mut denied, mut route_policies, arriving) = (0, vec![&*winner.route_policy], normal.resolved());
     for (upstream, _) in &backends {
-        let mut doors = proxies.iter().flat_map(Proxy::doors);
-        let door =
-            doors.find(|door| door.service == upstream.service && [ANY_PORT, upstream.port].contains(&door.port));
-        screens.extend(door.and_then(|door| door.way(&proxy.identity, &arriving)).map(|way| &*way.screen));
-        let Some(door) = door.filter(|door| !door.guards.is_empty()) else { continue };
-        let permit = door.permit(&proxy.identity, &arriving);
+        let mut inbound_ports = proxies.iter().flat_map(Proxy::inbound_ports);
+        let inbound_port = inbound_ports.find(|inbound_port| {
+            inbound_port.service == upstream.service && [ANY_PORT, upstream.port].contains(&inbound_port.port)
+        });
+        route_policies.extend(
+            inbound_port
+                .and_then(|inbound_port| inbound_port.way(&proxy.identity, &arriving))
+                .map(|way| &*way.route_policy),
+        );
+        let Some(inbound_port) = inbound_port.filter(|inbound_port| !inbound_port.guards.is_empty()) else { continue };
+        let permit = inbound_port.permit(&proxy.identity, &arriving);
         denied += usize::from(permit.is_none());
         why.push(match permit {
-            Some(permit) => format!("at {}, {} allows it", door.service, permit.by),
-            None => format!("at {}, no TrafficTarget allows it from {}, so it gets 403", door.service, proxy.identity),
+            Some(permit) => format!("at {}, {} allows it", inbound_port.service, permit.by),
+            None => format!(
+                "at {}, no TrafficTarget allows it from {}, so it gets 403",
+                inbound_port.service, proxy.identity
+            ),
         });
     }
     backends.sort_by_key(|(upstream, _)| (&upstream.service, upstream.version));
@@ -153,7 +162,7 @@ fn explain_at(
         let own = winner.targets.iter().filter(|target| target.tags.contains(tag));
         (tag.clone(), Share::ratio(own.map(|target| u64::from(target.weight)).sum(), total))
     };
-    let passage = Passage::through(&screens, &arriving);
+    let passage = Passage::through(&route_policies, &arriving);
     why.extend(passage.why);
     backends.retain(|_| passage.status.is_none());
     Explanation {

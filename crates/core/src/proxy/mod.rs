@@ -22,7 +22,7 @@ mod trial;
 
 use std::{collections::BTreeSet, fmt, net::SocketAddr, sync::Arc};
 
-pub use access::{Door, Permit, Way};
+pub use access::{AccessRule, InboundPort, Permit};
 pub use behaviour::{Behaviour, Edits, PathEdit, Redirection};
 pub use caller::{Caller, Identity, Peer};
 pub use encoded_slashes::ambiguous_paths;
@@ -39,12 +39,12 @@ use laneway_api::{
     text::{Hostname, Name},
 };
 pub use overlay::Overlay;
-pub use policy::{Clients, Demand, Issuer, KeySource, Limit, Refusal, Screen};
+pub use policy::{Clients, Issuer, KeySource, Limit, Refusal, RequiredToken, RoutePolicy};
 pub use services::{ANY_PORT, Port, ports_of};
 pub use sidecar::Sidecar;
 pub use splits::Split;
 pub use topology::{Site, Topology, missing};
-pub use trial::{Trials, Verdict};
+pub use trial::{TrialOutcome, Trials};
 
 use crate::conditions::Conditions;
 
@@ -74,7 +74,7 @@ pub struct Outbound {
 #[derive(Clone, Debug)]
 pub struct Inbound {
     pub address: Address,
-    pub doors: Vec<Door>,
+    pub inbound_ports: Vec<InboundPort>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -156,7 +156,7 @@ pub struct Route {
     /// The release's mirrors; the user's own are in `behaviour`.
     pub mirrors: Vec<Mirror>,
     pub affinity: Option<Affinity>,
-    pub screen: Arc<Screen>,
+    pub route_policy: Arc<RoutePolicy>,
 }
 
 impl Route {
@@ -275,14 +275,14 @@ impl Proxy {
         edge.chain(self.outbound.iter().flat_map(|outbound| &outbound.hosts)).flat_map(|host| &host.routes)
     }
 
-    pub fn doors(&self) -> impl Iterator<Item = &Door> {
-        self.inbound.iter().flat_map(|inbound| &inbound.doors)
+    pub fn inbound_ports(&self) -> impl Iterator<Item = &InboundPort> {
+        self.inbound.iter().flat_map(|inbound| &inbound.inbound_ports)
     }
 
-    /// Those of its routes and of its doors.
-    pub fn screens(&self) -> impl Iterator<Item = &Screen> {
-        let ways = self.doors().flat_map(|door| &door.ways).map(|way| &*way.screen);
-        self.routes().map(|route| &*route.screen).chain(ways)
+    /// Those of its routes and of its inbound ports.
+    pub fn route_policies(&self) -> impl Iterator<Item = &RoutePolicy> {
+        let ways = self.inbound_ports().flat_map(|inbound_port| &inbound_port.ways).map(|way| &*way.route_policy);
+        self.routes().map(|route| &*route.route_policy).chain(ways)
     }
 
     /// The ports that it listens on, each with the field that asks for it.

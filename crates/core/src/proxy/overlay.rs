@@ -93,7 +93,7 @@ impl Topology {
             targets: rule.targets.clone(),
             mirrors: Vec::new(),
             affinity: None,
-            screen: Default::default(),
+            route_policy: Default::default(),
         };
         let divided = self.divide(own, caller, problems).into_iter();
         let mut drafts = Vec::from_iter(divided.map(|route| Draft { route, rule: Cow::Borrowed(rule), split: false }));

@@ -11,7 +11,7 @@ use laneway_api::{
 };
 
 use super::{
-    ANY_PORT, Address, Caller, Door, Identity, Inbound, Origin, Outbound, Overlay, Protocol, Proxy, Route, Site,
+    ANY_PORT, Address, Caller, Identity, Inbound, InboundPort, Origin, Outbound, Overlay, Protocol, Proxy, Route, Site,
     Topology, Upstream, VirtualHost,
     overlay::{Overlays, by_service},
     rule::Rule,
@@ -28,7 +28,7 @@ pub struct Sidecar {
     pub inbound: Address,
     /// The only Services that it is told of.
     pub calls: Option<Vec<Callee>>,
-    pub doors: Vec<Door>,
+    pub inbound_ports: Vec<InboundPort>,
 }
 
 impl Sidecar {
@@ -36,7 +36,7 @@ impl Sidecar {
     pub fn may_call(&self, service: &Key) -> bool {
         self.outbound.is_some()
             && self.names(service) != Some(false)
-            && self.doors.iter().all(|door| door.service != *service)
+            && self.inbound_ports.iter().all(|inbound_port| inbound_port.service != *service)
     }
 
     fn names(&self, service: &Key) -> Option<bool> {
@@ -49,7 +49,7 @@ impl Sidecar {
 }
 
 impl Topology {
-    /// In local mode, a workload has one unasked if a TrafficTarget or mutual TLS needs it. Its door has no endpoints.
+    /// In local mode, a workload has one unasked if a TrafficTarget or mutual TLS needs it. Its inbound port has no endpoints.
     pub fn sidecar_of(&self, workload: &StaticWorkload) -> Option<Sidecar> {
         let key = workload.key();
         let is_needed = || self.is_guarded(&key) || self.is_strict(&(key.clone(), ANY_PORT));
@@ -63,7 +63,7 @@ impl Topology {
                 .inbound
                 .map_or_else(|| Address::Unix(format!("./inbound-{}.sock", digest(&key))), Address::Tcp),
             calls: spec.calls,
-            doors: vec![Door::new(key, ANY_PORT, None, Vec::new())],
+            inbound_ports: vec![InboundPort::new(key, ANY_PORT, None, Vec::new())],
         })
     }
 
@@ -85,14 +85,15 @@ impl Topology {
                 aliases.retain(|host| taken.insert(host.clone()));
                 let calls = self.calls(key, port, caller, &overlays, problems).into_iter();
                 let own = &sidecar.identity.0;
-                let routes =
-                    calls.flat_map(|route| self.screened_call(route, (key.clone(), port), own, problems)).collect();
+                let routes = calls
+                    .flat_map(|route| self.call_with_policies(route, (key.clone(), port), own, problems))
+                    .collect();
                 hosts.extend(aliases.pop().map(|domain| {
                     Arc::new(VirtualHost { domain, aliases, misdirected: false, strips: Vec::new(), routes })
                 }));
             }
         }
-        let doors = self.guarded(&sidecar.identity, &sidecar.doors, problems);
+        let inbound_ports = self.guarded(&sidecar.identity, &sidecar.inbound_ports, problems);
         self.with_strict(Proxy {
             has_ipv6: false,
             strict: BTreeSet::new(),
@@ -100,7 +101,7 @@ impl Topology {
             identity: sidecar.identity.clone(),
             sockets: Vec::new(),
             outbound: sidecar.outbound.map(|address| Outbound { address, hosts }),
-            inbound: Some(Inbound { address: sidecar.inbound.clone(), doors }),
+            inbound: Some(Inbound { address: sidecar.inbound.clone(), inbound_ports }),
         })
     }
 

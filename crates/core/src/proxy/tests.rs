@@ -74,7 +74,8 @@ fn of_several_that_are_refused_together_only_the_faulty_one_is_set_aside() {
     let mut trials = Trials::default();
     for number in 1..10 {
         ids.iter().for_each(|id| _ = trials.offer(id, &2, number, || Some(if id.key.name == "old" { 2 } else { 1 })));
-        let is_in = |id: &&ObjectId| matches!(trials.verdict(id), Some(Verdict::Offered(_) | Verdict::Proven));
+        let is_in =
+            |id: &&ObjectId| matches!(trials.outcome(id), Some(TrialOutcome::Offered(_) | TrialOutcome::Proven));
         let published = Vec::from_iter(ids.iter().filter(is_in).cloned());
         assert!(published.contains(&ids[3]), "what is known to be good is never taken out");
         if published.contains(&ids[1]) {
@@ -84,9 +85,14 @@ fn of_several_that_are_refused_together_only_the_faulty_one_is_set_aside() {
             trials.admit_next(number + 1);
         }
     }
-    let verdicts = ids.each_ref().map(|id| (trials.verdict(id).unwrap().clone(), *trials.good(id).unwrap()));
+    let verdicts = ids.each_ref().map(|id| (trials.outcome(id).unwrap().clone(), *trials.good(id).unwrap()));
     assert_eq!(
         verdicts,
-        [(Verdict::Proven, 2), (Verdict::Refused("why".into()), 1), (Verdict::Proven, 2), (Verdict::Proven, 2)]
+        [
+            (TrialOutcome::Proven, 2),
+            (TrialOutcome::Refused("why".into()), 1),
+            (TrialOutcome::Proven, 2),
+            (TrialOutcome::Proven, 2)
+        ]
     );
 }

@@ -121,7 +121,7 @@ impl Topology {
 
     /// Every sidecar must be known before any proxy is built, as it spares its callers their checks.
     pub fn add_sidecar(&mut self, sidecar: &Sidecar) {
-        self.mesh.add(&sidecar.doors);
+        self.mesh.add(&sidecar.inbound_ports);
     }
 
     /// Where only some pods have a sidecar, callers go on checking.

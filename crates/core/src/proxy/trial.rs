@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use laneway_api::meta::ObjectId;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum TrialOutcome {
     /// It has been in every publication from this one on.
     Offered(u64),
     /// A proxy has taken it.
@@ -20,7 +20,7 @@ pub enum Verdict {
 
 struct Trial<Version> {
     latest: Version,
-    verdict: Verdict,
+    outcome: TrialOutcome,
     good: Option<Version>,
 }
 
@@ -43,8 +43,9 @@ impl<Version: Clone + PartialEq> Trials<Version> {
         remembered: impl FnOnce() -> Option<Version>,
     ) -> &Version {
         let trial = |good: Option<Version>| {
-            let verdict = if good.as_ref() == Some(latest) { Verdict::Proven } else { Verdict::Offered(number) };
-            Trial { latest: latest.clone(), verdict, good }
+            let outcome =
+                if good.as_ref() == Some(latest) { TrialOutcome::Proven } else { TrialOutcome::Offered(number) };
+            Trial { latest: latest.clone(), outcome, good }
         };
         let known = self.0.entry(id.clone()).or_insert_with(|| trial(remembered()));
         if known.latest != *latest {
@@ -57,8 +58,8 @@ impl<Version: Clone + PartialEq> Trials<Version> {
         self.0.retain(|id, _| exists(id));
     }
 
-    pub fn verdict(&self, id: &ObjectId) -> Option<&Verdict> {
-        self.0.get(id).map(|trial| &trial.verdict)
+    pub fn outcome(&self, id: &ObjectId) -> Option<&TrialOutcome> {
+        self.0.get(id).map(|trial| &trial.outcome)
     }
 
     pub fn good(&self, id: &ObjectId) -> Option<&Version> {
@@ -72,7 +73,7 @@ impl<Version: Clone + PartialEq> Trials<Version> {
         let (mut objects, mut is_news) = (objects.into_iter(), false);
         while let Some(id) = objects.next().filter(|_| !offered.is_empty()) {
             if let Some(trial) = offered.remove(id) {
-                (trial.verdict, trial.good, is_news) = (Verdict::Proven, Some(trial.latest.clone()), true);
+                (trial.outcome, trial.good, is_news) = (TrialOutcome::Proven, Some(trial.latest.clone()), true);
             }
         }
         is_news
@@ -83,24 +84,24 @@ impl<Version: Clone + PartialEq> Trials<Version> {
     pub fn refused(&mut self, number: u64, objects: &[ObjectId], why: &str) -> bool {
         let suspects = self.0.iter_mut().filter(|(id, trial)| trial.is_offered_in(number) && objects.contains(id));
         let mut suspects = Vec::from_iter(suspects.map(|(_, trial)| trial));
-        let verdict = if suspects.len() == 1 { Verdict::Refused(why.to_owned()) } else { Verdict::Waiting };
-        suspects.iter_mut().for_each(|trial| trial.verdict = verdict.clone());
+        let outcome = if suspects.len() == 1 { TrialOutcome::Refused(why.to_owned()) } else { TrialOutcome::Waiting };
+        suspects.iter_mut().for_each(|trial| trial.outcome = outcome.clone());
         !suspects.is_empty()
     }
 
     /// Lets the next of those that wait into the publication `number`. Returns whether there was one.
     pub fn admit_next(&mut self, number: u64) -> bool {
-        let next = self.0.values_mut().find(|trial| trial.verdict == Verdict::Waiting);
-        next.map(|trial| trial.verdict = Verdict::Offered(number)).is_some()
+        let next = self.0.values_mut().find(|trial| trial.outcome == TrialOutcome::Waiting);
+        next.map(|trial| trial.outcome = TrialOutcome::Offered(number)).is_some()
     }
 
     pub fn is_anything_waiting(&self) -> bool {
-        self.0.values().any(|trial| trial.verdict == Verdict::Waiting)
+        self.0.values().any(|trial| trial.outcome == TrialOutcome::Waiting)
     }
 }
 
 impl<Version> Trial<Version> {
     fn is_offered_in(&self, number: u64) -> bool {
-        matches!(self.verdict, Verdict::Offered(since) if since <= number)
+        matches!(self.outcome, TrialOutcome::Offered(since) if since <= number)
     }
 }

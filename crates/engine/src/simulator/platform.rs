@@ -101,7 +101,7 @@ impl World {
                 self.check_removal(index);
                 self.workloads[index].canary = None;
             }
-            Action::Tend { member } => {
+            Action::Maintain { member } => {
                 let index = find(member);
                 let workload = &mut self.workloads[index];
                 workload.held &= !lets_go(workload, status);
@@ -160,7 +160,7 @@ impl Platform for Simulator {
                         }
                     }),
                     rolls: workload.name == "member-2",
-                    untended: workload.labelled == world.intent.deleting
+                    needs_maintenance: workload.labelled == world.intent.deleting
                         || lets_go(workload, &status)
                         || workload.past != past(workload, &status),
                     past: workload.past.clone(),

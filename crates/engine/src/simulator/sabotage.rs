@@ -36,7 +36,7 @@ impl Sabotage {
             Self::StatusIsNotStored => {}
             Self::NoDeadline => intent.deadline = Span::seconds(100_000),
             Self::HoldIsForgotten => {
-                workloads.for_each(|one| one.untended &= world.workloads.iter().any(|one| !one.labelled))
+                workloads.for_each(|one| one.needs_maintenance &= world.workloads.iter().any(|one| !one.labelled))
             }
             Self::RoutesCountAsLive if observed.routes == Routes::Written => {
                 observed.routes = Routes::Confirmed(Confirmation::Acked);

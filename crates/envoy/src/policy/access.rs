@@ -12,7 +12,7 @@ use envoy_types::pb::envoy::{
     },
 };
 use laneway_api::{pattern::escape, policy::RequiredClaim};
-use laneway_core::proxy::{Clients, Demand, Issuer, Screen};
+use laneway_core::proxy::{Clients, Issuer, RequiredToken, RoutePolicy};
 
 use crate::{
     filters::TOKENS,
@@ -63,13 +63,13 @@ fn required(issuer: &Issuer, RequiredClaim { claim: name, values }: &RequiredCla
     claim(issuer, &name.path(), any)
 }
 
-fn claims(demand: &Demand) -> Option<Identifier> {
+fn claims(token: &RequiredToken) -> Option<Identifier> {
     let of = |issuer: &Issuer| {
         let is_verified = claim(issuer, &["iss"], MatchPattern::PresentMatch(true));
         Identifier::AndIds(set(issuer.required.iter().map(|one| required(issuer, one)).chain([is_verified])))
     };
-    let has_any = !demand.is_optional && demand.issuers.iter().any(|issuer| !issuer.required.is_empty());
-    has_any.then(|| Identifier::OrIds(set(demand.issuers.iter().map(of))))
+    let has_any = !token.is_optional && token.issuers.iter().any(|issuer| !issuer.required.is_empty());
+    has_any.then(|| Identifier::OrIds(set(token.issuers.iter().map(of))))
 }
 
 /// A certificate that no authority has signed ends the handshake. Without a name to match, none at all would pass.
@@ -88,8 +88,9 @@ pub fn for_nobody() -> RbacPerRoute {
     allowing([])
 }
 
-pub fn for_route(screen: &Screen) -> Option<RbacPerRoute> {
-    let all = set(screen.tokens.iter().filter_map(claims).chain(screen.certificate.as_deref().map(certificate)));
+pub fn for_route(route_policy: &RoutePolicy) -> Option<RbacPerRoute> {
+    let all =
+        set(route_policy.tokens.iter().filter_map(claims).chain(route_policy.certificate.as_deref().map(certificate)));
     (!all.ids.is_empty()).then(|| {
         let permissions = vec![Permission { rule: Some(permission::Rule::Any(true)) }];
         allowing([(

@@ -24,7 +24,7 @@ use envoy_types::pb::envoy::{
     },
 };
 use laneway_api::{policy::Scope, share::Share};
-use laneway_core::proxy::{Limit, Screen};
+use laneway_core::proxy::{Limit, RoutePolicy};
 
 use serde_json::Map;
 
@@ -45,8 +45,8 @@ const MOST_KEYS: u32 = 50_000;
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// A route's limits of each scope are numbered. Under that name the route has the limit, and the script notes its key.
-pub fn slots(screen: &Screen) -> impl Iterator<Item = (String, &Limit)> {
-    let of = move |scope: Scope| screen.limits.iter().filter(move |limit| limit.scope == scope).enumerate();
+pub fn slots(route_policy: &RoutePolicy) -> impl Iterator<Item = (String, &Limit)> {
+    let of = move |scope: Scope| route_policy.limits.iter().filter(move |limit| limit.scope == scope).enumerate();
     of(Scope::Proxy).chain(of(Scope::Global)).map(|(index, limit)| (slot(limit.scope, index), &**limit))
 }
 
@@ -76,10 +76,10 @@ fn descriptor(slot: &str) -> route::RateLimit {
     route::RateLimit { actions, ..Default::default() }
 }
 
-pub fn add_to(route: &mut route::Route, screen: &Screen) {
-    let names = Map::from_iter(slots(screen).map(|(slot, limit)| (slot, limit.name.clone().into())));
+pub fn add_to(route: &mut route::Route, route_policy: &RoutePolicy) {
+    let names = Map::from_iter(slots(route_policy).map(|(slot, limit)| (slot, limit.name.clone().into())));
     if let Some(route::route::Action::Route(action)) = route.action.as_mut().filter(|_| !names.is_empty()) {
-        let global = slots(screen).filter(|(_, limit)| limit.scope == Scope::Global);
+        let global = slots(route_policy).filter(|(_, limit)| limit.scope == Scope::Global);
         action.rate_limits = global.map(|(slot, _)| descriptor(&slot)).collect();
         route.metadata.get_or_insert_default().filter_metadata.insert(NOTES.to_owned(), structure(&names));
     }

@@ -10,7 +10,7 @@ use envoy_types::{
     pb::envoy::config::route::v3::{self as envoy},
     util::pack_any,
 };
-use laneway_core::proxy::{Identity, Screen};
+use laneway_core::proxy::{Identity, RoutePolicy};
 
 use crate::{
     filters::{ACCESS, CORS, SCRIPT, TOKENS},
@@ -28,8 +28,8 @@ pub enum Side<'a> {
 }
 
 /// `route` with what its requests must pass.
-pub fn screened(mut route: envoy::Route, screen: &Screen, side: Side<'_>) -> Vec<envoy::Route> {
-    if let Some(refusal) = &screen.refusal {
+pub fn with_policies(mut route: envoy::Route, route_policy: &RoutePolicy, side: Side<'_>) -> Vec<envoy::Route> {
+    if let Some(refusal) = &route_policy.refusal {
         // Envoy answers a preflight only on a route that forwards.
         let preflight = route.typed_per_filter_config.contains_key(CORS).then(|| {
             let mut preflight = route.clone();
@@ -41,11 +41,11 @@ pub fn screened(mut route: envoy::Route, screen: &Screen, side: Side<'_>) -> Vec
         return preflight.into_iter().chain([route]).collect();
     }
     let settings = [
-        (TOKENS, tokens::for_route(screen).map(pack_any)),
-        (ACCESS, access::for_route(screen).map(pack_any)),
-        (SCRIPT, script::for_route(screen, side).map(pack_any)),
+        (TOKENS, tokens::for_route(route_policy).map(pack_any)),
+        (ACCESS, access::for_route(route_policy).map(pack_any)),
+        (SCRIPT, script::for_route(route_policy, side).map(pack_any)),
     ];
     route.typed_per_filter_config.extend(settings.into_iter().filter_map(|(name, own)| Some((name.to_owned(), own?))));
-    limits::add_to(&mut route, screen);
+    limits::add_to(&mut route, route_policy);
     vec![route]
 }

@@ -10,7 +10,7 @@ use laneway_api::{
 };
 use laneway_core::{
     operations::Api,
-    proxy::{Issuer, Screen},
+    proxy::{Issuer, RoutePolicy},
 };
 use serde_json::{Value, json};
 
@@ -49,8 +49,8 @@ pub fn filter(apis: &BTreeMap<u64, &Api>) -> Lua {
     }
 }
 
-pub fn for_route(screen: &Screen, side: Side<'_>) -> Option<LuaPerRoute> {
-    let issuers = Vec::from_iter(screen.tokens.iter().flat_map(|demand| demand.issuers.iter()));
+pub fn for_route(route_policy: &RoutePolicy, side: Side<'_>) -> Option<LuaPerRoute> {
+    let issuers = Vec::from_iter(route_policy.tokens.iter().flat_map(|required| required.issuers.iter()));
     let copies = |issuer: &&Issuer| {
         let each = issuer.copies.iter();
         Vec::from_iter(
@@ -70,18 +70,18 @@ pub fn for_route(screen: &Screen, side: Side<'_>) -> Option<LuaPerRoute> {
         key["note"] = slot.into();
         key
     };
-    let keyed = slots(screen).filter_map(|(slot, limit)| Some((slot, limit.by.as_ref()?)));
+    let keyed = slots(route_policy).filter_map(|(slot, limit)| Some((slot, limit.by.as_ref()?)));
     let (copies, keys) = (Vec::from_iter(issuers.iter().flat_map(copies)), Vec::from_iter(keyed.map(key)));
     let has_claims = !copies.is_empty() || keys.iter().any(|key| key.get("claim").is_some());
-    let has_both_scopes = screen.limits.windows(2).any(|pair| pair[0].scope != pair[1].scope);
+    let has_both_scopes = route_policy.limits.windows(2).any(|pair| pair[0].scope != pair[1].scope);
     let context = [
-        ("reserved", json!(screen.reserved)),
+        ("reserved", json!(route_policy.reserved)),
         ("claims", json!(has_claims.then_some(true))),
         ("copies", json!(copies)),
-        ("subject", json!(screen.certificate.as_ref().and_then(|clients| clients.subject_header.as_ref()))),
+        ("subject", json!(route_policy.certificate.as_ref().and_then(|clients| clients.subject_header.as_ref()))),
         ("keys", json!(keys)),
-        ("api", json!(screen.api.as_ref().map(|api| api.digest().to_string()))),
-        (OPERATION, json!(screen.operation.as_deref().map(escaped))),
+        ("api", json!(route_policy.api.as_ref().map(|api| api.digest().to_string()))),
+        (OPERATION, json!(route_policy.operation.as_deref().map(escaped))),
     ];
     let given = context.into_iter().filter(|(_, value)| !value.is_null() && *value != json!([]));
     let context = serde_json::Map::<String, Value>::from_iter(given.map(|(name, value)| (name.to_owned(), value)));

@@ -11,7 +11,7 @@ use laneway_api::policy::{KeySet, Location};
 use laneway_core::{
     digest::digest,
     keys::Keys,
-    proxy::{Demand, Issuer, Screen},
+    proxy::{Issuer, RequiredToken, RoutePolicy},
 };
 use serde_json::json;
 
@@ -25,34 +25,36 @@ const CLOCK_SKEW_SECONDS: u32 = 5;
 /// What some routes ask for, with the keys of each issuer in it.
 #[derive(Hash)]
 pub struct Requirement {
-    pub demands: Vec<Demand>,
+    pub required_tokens: Vec<RequiredToken>,
     keys: Vec<KeySet>,
 }
 
 pub type Requirements = BTreeMap<String, Arc<Requirement>>;
 
 /// An edited policy gets a new name, so that a route's checks change all at once.
-fn name(screen: &Screen) -> Option<String> {
-    let names =
-        |demand: &Demand| (Vec::from_iter(demand.issuers.iter().map(|one| one.name.clone())), demand.is_optional);
-    (!screen.tokens.is_empty()).then(|| digest(&Vec::from_iter(screen.tokens.iter().map(names))))
+fn name(route_policy: &RoutePolicy) -> Option<String> {
+    let names = |required: &RequiredToken| {
+        (Vec::from_iter(required.issuers.iter().map(|one| one.name.clone())), required.is_optional)
+    };
+    (!route_policy.tokens.is_empty()).then(|| digest(&Vec::from_iter(route_policy.tokens.iter().map(names))))
 }
 
-fn issuers(demands: &[Demand]) -> impl Iterator<Item = &Issuer> {
-    demands.iter().flat_map(|demand| demand.issuers.iter())
+fn issuers(required_tokens: &[RequiredToken]) -> impl Iterator<Item = &Issuer> {
+    required_tokens.iter().flat_map(|required| required.issuers.iter())
 }
 
-pub fn requirements<'a>(screens: impl Iterator<Item = &'a Screen>, fetched: &Keys) -> Requirements {
+pub fn requirements<'a>(route_policies: impl Iterator<Item = &'a RoutePolicy>, fetched: &Keys) -> Requirements {
     let mut all = Requirements::new();
-    for (name, screen) in screens.filter_map(|screen| Some((name(screen)?, screen))) {
-        let keys = || issuers(&screen.tokens).map(|issuer| issuer.key_set(fetched)).collect();
-        all.entry(name).or_insert_with(|| Arc::new(Requirement { demands: screen.tokens.clone(), keys: keys() }));
+    for (name, route_policy) in route_policies.filter_map(|route_policy| Some((name(route_policy)?, route_policy))) {
+        let keys = || issuers(&route_policy.tokens).map(|issuer| issuer.key_set(fetched)).collect();
+        all.entry(name)
+            .or_insert_with(|| Arc::new(Requirement { required_tokens: route_policy.tokens.clone(), keys: keys() }));
     }
     all
 }
 
-pub fn for_route(screen: &Screen) -> Option<PerRouteConfig> {
-    Some(PerRouteConfig { requirement_specifier: Some(RequirementSpecifier::RequirementName(name(screen)?)) })
+pub fn for_route(route_policy: &RoutePolicy) -> Option<PerRouteConfig> {
+    Some(PerRouteConfig { requirement_specifier: Some(RequirementSpecifier::RequirementName(name(route_policy)?)) })
 }
 
 fn provider(issuer: &Issuer, keys: &KeySet) -> JwtProvider {
@@ -88,24 +90,26 @@ fn joined(parts: Vec<RequiresType>, join: fn(Vec<JwtRequirement>) -> RequiresTyp
     }
 }
 
-fn rule(demands: &[Demand]) -> JwtRequirement {
-    let one_of = |demand: &Demand| {
-        let named = demand.issuers.iter().map(|issuer| RequiresType::ProviderName(issuer.name.clone()));
-        let parts = named.chain(demand.is_optional.then(|| RequiresType::AllowMissingOrFailed(Default::default())));
+fn rule(required_tokens: &[RequiredToken]) -> JwtRequirement {
+    let one_of = |required: &RequiredToken| {
+        let named = required.issuers.iter().map(|issuer| RequiresType::ProviderName(issuer.name.clone()));
+        let parts = named.chain(required.is_optional.then(|| RequiresType::AllowMissingOrFailed(Default::default())));
         joined(parts.collect(), |requirements| RequiresType::RequiresAny(JwtRequirementOrList { requirements }))
     };
     let all = |requirements| RequiresType::RequiresAll(JwtRequirementAndList { requirements });
-    JwtRequirement { requires_type: Some(joined(demands.iter().map(one_of).collect(), all)) }
+    JwtRequirement { requires_type: Some(joined(required_tokens.iter().map(one_of).collect(), all)) }
 }
 
 /// Of an issuer that is in both, the `current` keys count.
 pub fn filter(current: &Requirements, lingering: &Requirements) -> JwtAuthentication {
     let mut filter = JwtAuthentication::default();
-    for (name, Requirement { demands, keys }) in lingering.iter().chain(current).map(|(name, one)| (name, &**one)) {
-        filter
-            .providers
-            .extend(issuers(demands).zip(keys).map(|(issuer, keys)| (issuer.name.clone(), provider(issuer, keys))));
-        filter.requirement_map.insert(name.clone(), rule(demands));
+    for (name, Requirement { required_tokens, keys }) in
+        lingering.iter().chain(current).map(|(name, one)| (name, &**one))
+    {
+        filter.providers.extend(
+            issuers(required_tokens).zip(keys).map(|(issuer, keys)| (issuer.name.clone(), provider(issuer, keys))),
+        );
+        filter.requirement_map.insert(name.clone(), rule(required_tokens));
     }
     filter
 }

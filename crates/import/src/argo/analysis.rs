@@ -14,7 +14,7 @@ use crate::{
     field::{Field, Input, compact, plain, span_of},
     files::{Files, beside, metadata, object},
     matches::Anchoring,
-    release::Release,
+    release::ImportedRelease,
 };
 
 const MOST_REFERENCES: usize = 4;
@@ -42,7 +42,7 @@ struct Used {
 }
 
 impl<'a> Analyses<'_, 'a> {
-    pub fn gate(&mut self, release: &mut Release, analysis: &Field<'a>) {
+    pub fn gate(&mut self, release: &mut ImportedRelease, analysis: &Field<'a>) {
         if analysis.exists() {
             let used = self.read(analysis, true);
             release.pause(Some(used.delay));
@@ -50,7 +50,7 @@ impl<'a> Analyses<'_, 'a> {
         }
     }
 
-    pub fn after_promotion(&mut self, release: &mut Release, analysis: &Field<'a>) {
+    pub fn after_promotion(&mut self, release: &mut ImportedRelease, analysis: &Field<'a>) {
         if !analysis.exists() {
             return;
         }

@@ -14,7 +14,7 @@ use crate::{
     Tool,
     field::{Field, Input, compact},
     files::{Files, metadata, object},
-    release::{Release, Routing, pod_metadata, workload_ref},
+    release::{ImportedRelease, Routing, pod_metadata, workload_ref},
 };
 use analysis::Analyses;
 
@@ -82,7 +82,7 @@ fn rollout<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
     }
     let routed = routing.as_ref().is_some_and(|routing| !routing.routes.is_empty());
     let mut analyses = Analyses { files, rollout: input, canary_service: preview.filter(|_| routed) };
-    let (mut release, mut background) = (Release::new(routing), Vec::new());
+    let (mut release, mut background) = (ImportedRelease::new(routing), Vec::new());
     if is_blue_green {
         steps::blue_green(&mut release, &mut analyses, &strategy);
     } else {

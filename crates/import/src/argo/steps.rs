@@ -8,10 +8,10 @@ use crate::{
     checks::name_of,
     field::Field,
     matches::{self, Anchoring, Test},
-    release::Release,
+    release::ImportedRelease,
 };
 
-pub fn blue_green<'a>(release: &mut Release, analyses: &mut Analyses<'_, 'a>, strategy: &Field<'a>) {
+pub fn blue_green<'a>(release: &mut ImportedRelease, analyses: &mut Analyses<'_, 'a>, strategy: &Field<'a>) {
     let size = strategy.get("previewReplicaCount").whole().map_or(json!("100%"), Value::from);
     release.set_scale(strategy, size);
     analyses.gate(release, &strategy.get("prePromotionAnalysis"));
@@ -25,7 +25,7 @@ pub fn blue_green<'a>(release: &mut Release, analyses: &mut Analyses<'_, 'a>, st
     }
 }
 
-pub fn canary<'a>(release: &mut Release, analyses: &mut Analyses<'_, 'a>, strategy: &Field<'a>) {
+pub fn canary<'a>(release: &mut ImportedRelease, analyses: &mut Analyses<'_, 'a>, strategy: &Field<'a>) {
     let routing = strategy.get("trafficRouting");
     let total = routing.get("maxTrafficWeight").whole().unwrap_or(100);
     // Istio takes any of a step's headers, and the Gateway API plugin wants all.
@@ -65,7 +65,7 @@ fn share(field: &Field<'_>, total: u32) -> Option<Share> {
     Some(share)
 }
 
-fn header_route(release: &mut Release, route: &Field<'_>, wants_all: bool) {
+fn header_route(release: &mut ImportedRelease, route: &Field<'_>, wants_all: bool) {
     let header = |entry: &Field<'_>| {
         let test = Test::of_istio(&entry.get("headerValue"), release.anchoring())?;
         Some(test.named(entry.get("headerName").text()?))
@@ -82,7 +82,7 @@ fn header_route(release: &mut Release, route: &Field<'_>, wants_all: bool) {
     release.set_header_route(route, &name_of(route.get("name").text().unwrap_or("")), matches);
 }
 
-fn mirror_route(release: &mut Release, route: &Field<'_>) {
+fn mirror_route(release: &mut ImportedRelease, route: &Field<'_>) {
     let (name, percentage) = (name_of(route.get("name").text().unwrap_or("")), route.get("percentage").whole());
     let entries = route.get("match").items();
     let matches = Vec::from_iter(entries.iter().flat_map(|one| matches::of_istio(one, "path", release.anchoring())));
@@ -95,7 +95,7 @@ fn mirror_route(release: &mut Release, route: &Field<'_>) {
 }
 
 /// The header and cookie that Argo put on its canary Ingress for the whole release.
-fn annotated_route(release: &mut Release, nginx: &Field<'_>) {
+fn annotated_route(release: &mut ImportedRelease, nginx: &Field<'_>) {
     let annotation = |name: &str| {
         let full = nginx.get("canaryIngressAnnotations").get(&format!("nginx.ingress.kubernetes.io/{name}"));
         nginx.get("additionalIngressAnnotations").get(name).or(full)

@@ -13,7 +13,7 @@ use crate::{
     SCALED_OBJECT, Tool,
     field::{Field, Input},
     files::{Files, metadata, object},
-    release::{self, Release, workload_ref},
+    release::{self, ImportedRelease, workload_ref},
 };
 
 const GROUP: &str = "flagger.app";
@@ -59,7 +59,7 @@ fn canary<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
     let apex = spec.get("service").get("name").text().unwrap_or(target);
     let canary = Canary { spec: spec.clone(), target, apex, provider: provider(&spec) };
     service::add(files, &canary);
-    let mut release = Release::new(routing::read(files, &canary));
+    let mut release = ImportedRelease::new(routing::read(files, &canary));
     steps::add(files, &canary, &mut release);
     autoscaler(files, &spec.get("autoscalerRef"));
     spec.get("revertOnDeletion").flag();

@@ -9,7 +9,7 @@ use crate::{
     field::{Field, compact},
     files::{Files, beside, object},
     matches::{self, Anchoring, Test},
-    release::{Release, at_most_a_year},
+    release::{ImportedRelease, at_most_a_year},
 };
 
 /// With four steps each, they stay within a Rollout's 200.
@@ -28,7 +28,7 @@ struct Rounds<'f, 'a> {
     failure_limit: u32,
 }
 
-pub fn add<'a>(files: &mut Files<'a>, canary: &Canary<'a>, release: &mut Release) {
+pub fn add<'a>(files: &mut Files<'a>, canary: &Canary<'a>, release: &mut ImportedRelease) {
     let analysis = canary.spec.get("analysis").or(canary.spec.get("canaryAnalysis"));
     canary.spec.get("metricsServer").text();
     if canary.spec.get("skipAnalysis").flag() || !analysis.exists() {
@@ -54,13 +54,13 @@ pub fn add<'a>(files: &mut Files<'a>, canary: &Canary<'a>, release: &mut Release
     rounds.after_promotion(release);
 }
 
-fn pass(release: &mut Release, gate: &Gate) {
+fn pass(release: &mut ImportedRelease, gate: &Gate) {
     gate.iter().for_each(|templates| release.gate(templates.clone(), 0));
 }
 
 impl Rounds<'_, '_> {
     /// An A/B test, or a blue-green release with or without a mirror.
-    fn iterate(&mut self, release: &mut Release, iterations: u32) {
+    fn iterate(&mut self, release: &mut ImportedRelease, iterations: u32) {
         let list = self.analysis.get("match");
         if list.items().is_empty() {
             release.set_scale(&self.analysis.get("iterations"), json!("100%"));
@@ -82,9 +82,9 @@ impl Rounds<'_, '_> {
         }
     }
 
-    fn shift(&mut self, release: &mut Release) {
+    fn shift(&mut self, release: &mut ImportedRelease) {
         let (gate, increase) = (self.measurements(None), self.hooks("confirm-traffic-increase", ENDLESS));
-        let round = |release: &mut Release, interval: Span| {
+        let round = |release: &mut ImportedRelease, interval: Span| {
             release.pause(Some(interval));
             pass(release, &gate);
         };
@@ -122,7 +122,7 @@ impl Rounds<'_, '_> {
         }
     }
 
-    fn mirror(&self, release: &mut Release) -> bool {
+    fn mirror(&self, release: &mut ImportedRelease) -> bool {
         let (mirror, weight) = (self.analysis.get("mirror"), self.analysis.get("mirrorWeight").whole());
         if mirror.flag() {
             release.set_mirror_route(&mirror, "mirror", weight.filter(|weight| *weight > 0), Vec::new());
@@ -183,7 +183,7 @@ impl Rounds<'_, '_> {
     }
 
     /// Flagger only logs what these hooks answer, so they are dry runs.
-    fn after_promotion(&mut self, release: &mut Release) {
+    fn after_promotion(&mut self, release: &mut ImportedRelease) {
         let mut hooks = self.analysis.get("webhooks").items();
         hooks.retain(|hook| hook.value["type"] == "post-rollout");
         if release.routing.is_none() {

@@ -7,7 +7,7 @@ use super::{Rollout, pause, replicas, traffic};
 use crate::{
     field::{Field, Input, compact},
     files::{Files, metadata, object},
-    release::{self, Release, Routing, pod_metadata, workload_ref},
+    release::{self, ImportedRelease, Routing, pod_metadata, workload_ref},
 };
 
 struct Member<'a> {
@@ -90,7 +90,7 @@ fn add(
     });
     let list = json!({"workloadList": Vec::from_iter(written)});
     let tag = tag(&strategy.get("requestHeaderModifier"));
-    let mut release = Release::new(Some(routing));
+    let mut release = ImportedRelease::new(Some(routing));
     traffic::steer(&mut release, strategy);
     release.pause(wait);
     let mut spec = release.spec(list);

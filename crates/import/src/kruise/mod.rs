@@ -12,7 +12,7 @@ use crate::{
     Tool,
     field::{Field, Input},
     files::{Files, metadata, object},
-    release::{self, Release, pod_metadata, workload_ref},
+    release::{self, ImportedRelease, pod_metadata, workload_ref},
 };
 
 const GROUP: &str = "rollouts.kruise.io";
@@ -65,7 +65,7 @@ impl<'a> Rollout<'a> {
     }
 
     fn add(self, files: &mut Files<'_>) {
-        let mut release = Release::new(traffic::routing(files, &self.strategy.get("trafficRoutings")));
+        let mut release = ImportedRelease::new(traffic::routing(files, &self.strategy.get("trafficRoutings")));
         let size = files.get(&Kind::DEPLOYMENT, &self.input.key.sibling(self.workload));
         let size = size.and_then(|deployment| deployment["spec"]["replicas"].as_u64());
         let steps = self.strategy.get("steps").items();

@@ -8,7 +8,7 @@ use crate::{
     field::{Field, compact},
     files::Files,
     matches::{self, Test},
-    release::{Release, Routing, lose_router},
+    release::{ImportedRelease, Routing, lose_router},
     routes::add_gateway_route,
 };
 
@@ -53,7 +53,7 @@ pub fn weight(step: &Field<'_>) -> Option<Share> {
 }
 
 /// Sets what a step or a TrafficRouting asks for, in place of what was set before.
-pub fn steer(release: &mut Release, step: &Field<'_>) {
+pub fn steer(release: &mut ImportedRelease, step: &Field<'_>) {
     let Some(routing) = &release.routing else { return };
     let (list, mut weight) = (step.get("matches"), weight(step));
     let (entries, is_first) = (list.items(), routing.managed.is_empty());
@@ -99,7 +99,7 @@ fn alternatives(routing: &Routing, entry: &Field<'_>) -> Option<Vec<Value>> {
 }
 
 /// Kruise changes headers on Istio and MSE alone. A lane has taken the field for its tag.
-fn modify_headers(release: &mut Release, modifier: &Field<'_>, is_first: bool) {
+fn modify_headers(release: &mut ImportedRelease, modifier: &Field<'_>, is_first: bool) {
     let Some(routing) = release.routing.as_mut().filter(|_| !modifier.exists() || !modifier.is_taken()) else { return };
     let pairs = |verb: &str| {
         let pair = |one: &Field<'_>| Some((one.get("name").text()?.to_owned(), json!(one.get("value").text()?)));

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     Cluster,
-    store::{Scope, Staleness, Term},
+    store::{IndexKey, Scope, Staleness},
     watch::Watches,
 };
 
@@ -47,7 +47,7 @@ impl Attachments {
         let mut watched = self.watched.borrow_mut();
         let own = watched.entry((kind.clone(), key.clone())).or_insert_with(|| self.watch(kind, key));
         let (access, mut found) =
-            own.watches.store().read().glance(kind, Some(&key.namespace), Term::Named(key.name.clone()));
+            own.watches.store().read().glance(kind, Some(&key.namespace), IndexKey::Named(key.name.clone()));
         self.was_in_doubt.set(self.was_in_doubt.get() || access.is_in_doubt());
         found.pop()
     }

@@ -1,7 +1,7 @@
 //! Whether a caller can get past the sidecars that enforce a rule or a policy.
 
 use laneway_api::{json::Json, kind::Kind, meta::Key, selector::Selector};
-use laneway_core::proxy::{Door, Port, ports_of};
+use laneway_core::proxy::{InboundPort, Port, ports_of};
 use laneway_routers::Objects;
 use serde::Deserialize;
 use serde_json::Value;
@@ -19,11 +19,14 @@ pub fn add_sidecars() -> String {
 }
 
 impl Facts<'_> {
-    /// The pods that have such a door, each with its application's port.
-    pub(super) fn guarded(&self, is_it: impl Fn(&Door) -> bool) -> Vec<(&Value, u16)> {
+    /// The pods that have such an inbound port, each with its application's port.
+    pub(super) fn guarded(&self, is_it: impl Fn(&InboundPort) -> bool) -> Vec<(&Value, u16)> {
         let mut guarded = Vec::new();
         for (proxy, (_, pods)) in self.compiled.sidecars.iter().zip(&self.compiled.pods.sidecars) {
-            let endpoints = proxy.doors().filter(|door| is_it(door)).flat_map(|door| &door.endpoints);
+            let endpoints = proxy
+                .inbound_ports()
+                .filter(|inbound_port| is_it(inbound_port))
+                .flat_map(|inbound_port| &inbound_port.endpoints);
             guarded.extend(endpoints.flat_map(|at| pods.iter().map(|pod| (pod, at.port()))));
         }
         guarded
@@ -38,7 +41,7 @@ impl Facts<'_> {
         let bare = served.filter(|_| !guarded.is_empty()).and_then(|(key, ports)| {
             ports.iter().find_map(|port| {
                 let mut all = pools::addresses(self.reader, key, port).into_iter();
-                all.find(|(.., pod)| !self.compiled.pods.has_door(pod, key, port.number)).map(|(.., pod)| pod)
+                all.find(|(.., pod)| !self.compiled.pods.has_inbound_port(pod, key, port.number)).map(|(.., pod)| pod)
             })
         });
         let (reason, message) = match bare {

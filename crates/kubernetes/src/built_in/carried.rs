@@ -8,11 +8,11 @@ use laneway_api::{
 };
 use laneway_core::{
     observed::{Blocker, Routes},
-    proxy::{Trials, Verdict},
+    proxy::{TrialOutcome, Trials},
 };
 use laneway_envoy::ProxyState;
 
-use super::{BuiltIn, Compiled, configs::Audience, envoy::SIDECAR_NODE, gather::Release, versions::Version};
+use super::{BuiltIn, Compiled, configs::Audience, envoy::SIDECAR_NODE, gather::RecordedRelease, versions::Version};
 
 /// One release's traffic, as it was last published.
 pub struct Carried {
@@ -43,15 +43,15 @@ impl<'a> Streams<'a> {
 
 impl Carried {
     fn new(
-        release: &Release,
+        release: &RecordedRelease,
         known: Option<&Self>,
         (compiled, trials): (&Compiled, &Trials<Version>),
         number: u64,
     ) -> Self {
-        let (Release { id, traffic, .. }, verdict) = (release, trials.verdict(&release.id));
+        let (RecordedRelease { id, traffic, .. }, outcome) = (release, trials.outcome(&release.id));
         let since = known.filter(|known| known.serial == traffic.serial).and_then(|known| known.since);
-        let refusal = match (verdict, compiled.left_out.get(id).and_then(|problems| problems.first())) {
-            (Some(Verdict::Refused(why)), _) => {
+        let refusal = match (outcome, compiled.left_out.get(id).and_then(|problems| problems.first())) {
+            (Some(TrialOutcome::Refused(why)), _) => {
                 Some(Blocker { reason: "Rejected", message: format!("Envoy refuses its routes: {why}; correct them") })
             }
             (_, problem) => problem.map(|problem| Blocker { reason: "Unsupported", message: problem.to_string() }),
@@ -59,7 +59,7 @@ impl Carried {
         Self {
             serial: traffic.serial,
             has_all_traffic: traffic.weight == laneway_api::share::Share::ALL,
-            since: (verdict != Some(&Verdict::Waiting)).then(|| since.unwrap_or(number)),
+            since: (outcome != Some(&TrialOutcome::Waiting)).then(|| since.unwrap_or(number)),
             is_confirmed: traffic.confirmed_at.is_some(),
             members: Vec::new(),
             audience: Vec::new(),

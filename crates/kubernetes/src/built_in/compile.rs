@@ -23,14 +23,14 @@ use serde_json::{Value, json};
 use super::{
     Families,
     gather::{self, is_release, topology_of},
-    pods::{Doors, Pods},
+    pods::{InboundPorts, Pods},
+    policy_inputs::{Attached, PolicyInputs},
     sealed::{Sealer, sealed_key},
-    served::{Changes, Served, Tables},
+    served::{Changes, ServiceStates, Tables},
     status::{ACCEPTED, holds},
-    supplies::{Attached, Supplies},
     versions::{Choice, Version, choose, last_good, version},
 };
-use crate::store::{Reader, Term};
+use crate::store::{IndexKey, Reader};
 
 pub struct Compiled {
     /// As the cluster has them.
@@ -45,7 +45,7 @@ pub struct Compiled {
     pub(super) authentications: BTreeMap<Key, AuthenticationPolicy>,
     pub(super) keys: Keys,
     pub(super) pods: Pods,
-    pub(super) served: Served,
+    pub(super) served: ServiceStates,
     pub gateways: Vec<Proxy>,
     /// In the order of `pods.sidecars`.
     pub sidecars: Vec<Proxy>,
@@ -56,13 +56,13 @@ pub struct Inputs<'a> {
     pub declared: BTreeMap<ObjectId, Value>,
     pub secret: &'a dyn Fn(&Key) -> Option<Value>,
     pub attached: Attached<'a>,
-    pub supplies: &'a mut Supplies,
+    pub policy_inputs: &'a mut PolicyInputs,
     /// Has a topology's keys fetched, and gives all that are known. Nothing, if none is ever fetched.
     pub keys: &'a mut dyn FnMut(&Topology) -> Option<Keys>,
     pub domain: &'a str,
     pub families: Families,
     pub sealer: Option<&'a Sealer>,
-    pub doors: &'a mut Doors,
+    pub inbound_ports: &'a mut InboundPorts,
 }
 
 fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
@@ -74,13 +74,14 @@ fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
 }
 
 pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, tables: Tables<'_>) -> Compiled {
-    let Inputs { reader, declared, secret, attached, supplies, keys, domain, families, doors, sealer } = inputs;
+    let Inputs { reader, declared, secret, attached, policy_inputs, keys, domain, families, inbound_ports, sealer } =
+        inputs;
     let open = |key: &Key| sealer?.open(reader, key);
-    let pods = Pods::read(reader, doors, families);
+    let pods = Pods::read(reader, inbound_ports, families);
     let called = gather::called(reader, &pods);
     let mut choices = BTreeMap::new();
     let mut latest = Vec::from_iter(declared.values().map(|object| version(object, &declared)));
-    let unread = supplies.read_specifications(&mut latest, attached);
+    let unread = policy_inputs.read_specifications(&mut latest, attached);
     let mut build = |versions: &[Version], choices: &mut BTreeMap<ObjectId, Choice>, trials: &mut Trials<Version>| {
         let mut objects = versions.to_vec();
         for live in
@@ -99,7 +100,7 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, ta
             objects.extend(choice.in_force.clone());
             choices.insert(live.id(), choice);
         }
-        let unsupplied = supplies.fill_in(&mut objects, attached, &open);
+        let unsupplied = policy_inputs.fill_in(&mut objects, attached, &open);
         let (topology, manifests, mut problems) =
             topology_of(reader, objects.iter().map(Version::as_ref), &called, domain);
         let keys = keys(&topology);
@@ -147,7 +148,7 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, ta
     let mut services = called.clone();
     services.extend(in_force.iter().flat_map(|one| gather::services_of(one)));
     drop((latest, tried));
-    let mut served = Served::default();
+    let mut served = ServiceStates::default();
     served.read((reader, &pods), &services, (trials, number), tables);
     topology.note_plain_pods(|key, port| served.has_plain_pod(key, port));
     let released = BTreeSet::from_iter(served.overlays().map(|overlay| &overlay.release));
@@ -179,7 +180,8 @@ fn blame_the_router(reader: &Reader<'_>, policy: &Value, problem: &mut Problem) 
     let named = targets.find(|(index, _)| problem.field == format!("spec.targetRefs[{index}].name"));
     let Some((_, target)) = named.filter(|_| problem.reason == Reason::TargetNotFound) else { return };
     let kind = Kind::new(laneway_api::GATEWAY_GROUP, target["kind"].text());
-    let found = reader.glance(&kind, Some(&policy.key().namespace), Term::Named(target["name"].text().to_owned())).1;
+    let found =
+        reader.glance(&kind, Some(&policy.key().namespace), IndexKey::Named(target["name"].text().to_owned())).1;
     if let Some(theirs) =
         found.first().filter(|one| kind != Kind::GATEWAY || one["spec"]["gatewayClassName"] != gateway::CLASS)
     {
@@ -218,7 +220,7 @@ pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
             Some(json!({"apiVersion": "v1", "kind": gateway::SECRET, "metadata": {"name": key.name, "namespace": key.namespace}, "data": data}))
         })
     };
-    let (declared, doors) = (gather::declared(reader, |_| true), &mut Doors::default());
+    let (declared, inbound_ports) = (gather::declared(reader, |_| true), &mut InboundPorts::default());
     let attached = |kind: &Kind, namespace: &str, entry: &EntryRef| {
         // It reads as a key set, and as a certificate.
         let text =
@@ -226,17 +228,17 @@ pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
         let stand_in = || json!({"stringData": {entry.key.as_deref().unwrap_or("any"): text}});
         reader.get(kind, &Key::new(namespace, entry.name.as_str())).or((*kind == Kind::SECRET).then(stand_in))
     };
-    let (attached, supplies, keys) = (&attached, &mut Supplies::default(), &mut |_: &Topology| None);
+    let (attached, policy_inputs, keys) = (&attached, &mut PolicyInputs::default(), &mut |_: &Topology| None);
     let inputs = Inputs {
         reader,
         declared,
         secret: &secret,
         attached,
-        supplies,
+        policy_inputs,
         keys,
         domain: Site::USUAL_DOMAIN,
         families: Families::default(),
-        doors,
+        inbound_ports,
         sealer: None,
     };
     compile(inputs, &mut Trials::default(), 0, tables)
@@ -258,10 +260,10 @@ impl Compiled {
             return Some(changes);
         }
         // An empty table only tells sidecars of its Service.
-        let is_laid = |overlay: &&Overlay| !overlay.table.entries.is_empty() || overlay.table.hop.is_some();
-        let (overlays, mut left_out) = (Vec::from_iter(self.served.overlays().filter(is_laid).cloned()), Vec::new());
+        let has_routes = |overlay: &&Overlay| !overlay.table.entries.is_empty() || overlay.table.hop.is_some();
+        let (overlays, mut left_out) = (Vec::from_iter(self.served.overlays().filter(has_routes).cloned()), Vec::new());
         for proxy in &mut self.gateways {
-            self.topology.lay_again(proxy, &overlays, &changes.rerouted, &mut left_out);
+            self.topology.rebuild_hosts(proxy, &overlays, &changes.rerouted, &mut left_out);
         }
         let all = LazyCell::new(|| Vec::from_iter(self.served.overlays().cloned()));
         for (proxy, (sidecar, _)) in self.sidecars.iter_mut().zip(&self.pods.sidecars) {
@@ -277,13 +279,13 @@ impl Compiled {
         (!had_any && left_out.iter().all(is_known)).then_some(changes)
     }
 
-    /// The policies that some route, door or listener has.
+    /// The policies that some route, inbound port or listener has.
     pub(super) fn screening(&self) -> BTreeSet<&ObjectId> {
         self.gateways
             .iter()
             .chain(&self.sidecars)
-            .flat_map(Proxy::screens)
-            .flat_map(|screen| &screen.policies)
+            .flat_map(Proxy::route_policies)
+            .flat_map(|route_policy| &route_policy.policies)
             .collect()
     }
 
@@ -309,7 +311,8 @@ impl Compiled {
     /// The sidecar of a pod that `service` selects.
     pub fn sidecar_of(&self, service: &Key) -> Option<&Proxy> {
         let selects = |(_, (sidecar, _)): &(&Proxy, &(laneway_core::proxy::Sidecar, Vec<Value>))| {
-            sidecar.doors.iter().any(|door| door.service == *service) || sidecar.owner.key == *service
+            sidecar.inbound_ports.iter().any(|inbound_port| inbound_port.service == *service)
+                || sidecar.owner.key == *service
         };
         self.sidecars.iter().zip(&self.pods.sidecars).find(selects).map(|(proxy, _)| proxy)
     }

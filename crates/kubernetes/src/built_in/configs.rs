@@ -7,7 +7,7 @@ use std::{
 
 use laneway_api::{json::Json, meta::Key};
 use laneway_core::proxy::Proxy;
-use laneway_envoy::{Config, Hub};
+use laneway_envoy::{Config, SnapshotCache};
 use serde_json::Value;
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
     envoy::{SIDECAR_NODE, gateway_node},
     served::Changes,
 };
-use crate::world::is_going;
+use crate::release::is_going;
 
 #[derive(Clone)]
 pub struct Audience {
@@ -43,7 +43,7 @@ impl Configs {
                 None => Arc::new(Config::new(proxy, pools, keys, leaving, earlier.map(Arc::as_ref))),
             }
         };
-        let for_pod = |node: &str, pod: &Value| Hub::name_of_pod(node, &String::from(pod.key()));
+        let for_pod = |node: &str, pod: &Value| SnapshotCache::name_of_pod(node, &String::from(pod.key()));
         let serving = |pods: &[Value], holds: fn(&Value) -> bool| -> Arc<[String]> {
             pods.iter().filter(|pod| holds(pod)).map(|pod| String::from(pod.key())).collect()
         };

@@ -21,8 +21,8 @@ use super::{
 };
 use crate::{
     names,
-    store::{Reader, Term},
-    world::{as_controller, controller_of},
+    release::{as_controller, controller_of},
+    store::{IndexKey, Reader},
     write::Write,
 };
 
@@ -40,7 +40,7 @@ pub fn exposure(gateway: &Value) -> &str {
 /// The Gateway's own object of that kind.
 pub fn owned(reader: &Reader<'_>, gateway: &Value, kind: &Kind) -> Option<Value> {
     let key = Identity::of_gateway(&gateway.key()).0;
-    let found = reader.find(kind, Some(&key.namespace), Term::Named(key.name)).pop();
+    let found = reader.find(kind, Some(&key.namespace), IndexKey::Named(key.name)).pop();
     found.filter(|object| controller_of(object)["uid"] == gateway["metadata"]["uid"])
 }
 
@@ -147,7 +147,7 @@ pub fn abandoned(reader: &Reader<'_>) -> Vec<Write> {
     };
     let running = KINDS.into_iter().filter(|kind| *kind != Kind::ACCOUNT);
     running
-        .flat_map(|kind| reader.find(&kind, None, Term::BuiltIn))
+        .flat_map(|kind| reader.find(&kind, None, IndexKey::BuiltIn))
         .filter(has_left)
         .map(|one| Write::delete(&one))
         .collect()

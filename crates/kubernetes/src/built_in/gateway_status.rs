@@ -20,7 +20,7 @@ use super::{
 use crate::{
     cluster::resource,
     names,
-    store::{Access, Term, gateway_of},
+    store::{Access, IndexKey, gateway_of},
     write::Write,
 };
 
@@ -28,7 +28,7 @@ impl Facts<'_> {
     /// It is made once its definition exists.
     pub fn class(&self) -> Option<Write> {
         let (access, mut found) =
-            self.reader.glance(&Kind::GATEWAY_CLASS, Some(""), Term::Named(gateway::CLASS.to_owned()));
+            self.reader.glance(&Kind::GATEWAY_CLASS, Some(""), IndexKey::Named(gateway::CLASS.to_owned()));
         let Some(class) = found.pop() else {
             let metadata = json!({"name": gateway::CLASS, "labels": {names::INSTALLED: "true"}});
             let (version, spec) =
@@ -50,7 +50,7 @@ impl Facts<'_> {
     pub fn gateways_and_routes(&self) -> Vec<Write> {
         let declared = &self.compiled.declared;
         // A route that has left its Gateway still has a status to lose.
-        let reported = ROUTES.into_iter().flat_map(|kind| self.reader.each(&kind, None, Term::BuiltIn));
+        let reported = ROUTES.into_iter().flat_map(|kind| self.reader.each(&kind, None, IndexKey::BuiltIn));
         let left = reported.filter(|route| !declared.contains_key(&route.id()));
         let gateways = declared.values().filter(|object| object["kind"] == gateway::KIND);
         let routes = declared.values().filter(|object| ROUTES.contains(&Kind::of(object)));

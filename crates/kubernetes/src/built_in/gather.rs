@@ -24,21 +24,21 @@ use super::pods::Pods;
 use crate::{
     edit::unedited,
     names,
-    store::{Reader, Term, split_services},
-    world::is_going,
+    release::is_going,
+    store::{IndexKey, Reader, split_services},
 };
 
 pub const ROUTES: [Kind; 2] = [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE];
 
 /// The objects that get a status: Gateways of the class, their routes, and the standing kinds.
 pub fn declared(reader: &Reader<'_>, is_watched: impl Fn(&str) -> bool) -> BTreeMap<ObjectId, Value> {
-    let all = |kind: &Kind| reader.find(kind, None, Term::BuiltIn);
+    let all = |kind: &Kind| reader.find(kind, None, IndexKey::BuiltIn);
     let class = reader.get(&Kind::GATEWAY_CLASS, &Key::new("", gateway::CLASS));
     let is_ours = class.is_none_or(|class| class["spec"]["controllerName"] == gateway::CONTROLLER);
     let mut objects =
         Vec::from_iter(all(&Kind::GATEWAY).into_iter().filter(|one| is_ours && is_watched(&one.key().namespace)));
     for key in Vec::from_iter(objects.iter().map(Json::key)) {
-        objects.extend(ROUTES.iter().flat_map(|kind| reader.find(kind, None, Term::Under(key.clone()))));
+        objects.extend(ROUTES.iter().flat_map(|kind| reader.find(kind, None, IndexKey::Under(key.clone()))));
     }
     objects.extend(Kind::STANDING.iter().flat_map(all));
     // What a release writes for another router that shares a route means nothing to this one.
@@ -93,7 +93,11 @@ pub fn called(reader: &Reader<'_>, pods: &Pods) -> BTreeSet<Key> {
             sidecar.calls.iter().flatten().map(|callee| callee.parts(&sidecar.identity.0.namespace))
         {
             let found = reader
-                .glance(&Kind::SERVICE, Some(namespace), name.map_or(Term::All, |name| Term::Declared(name.to_owned())))
+                .glance(
+                    &Kind::SERVICE,
+                    Some(namespace),
+                    name.map_or(IndexKey::All, |name| IndexKey::Declared(name.to_owned())),
+                )
                 .1;
             services
                 .extend(found.iter().filter(|one| one.label(names::GENERATED) != Some(names::LASTING)).map(Json::key));
@@ -119,12 +123,12 @@ pub fn topology_of<'a>(
     }
     let routed =
         BTreeSet::from_iter(all.iter().filter(|one| ROUTES.contains(&Kind::of(one))).map(|one| one.key().namespace));
-    all.extend(routed.into_iter().flat_map(|name| reader.glance(&Kind::NAMESPACE, Some(""), Term::Named(name)).1));
+    all.extend(routed.into_iter().flat_map(|name| reader.glance(&Kind::NAMESPACE, Some(""), IndexKey::Named(name)).1));
     all.extend(granting.iter().flat_map(|namespace| reader.list(&Kind::GRANT, Some(namespace))));
     all.extend(
         services
             .into_iter()
-            .flat_map(|key| reader.find(&Kind::SERVICE, Some(&key.namespace), Term::Declared(key.name))),
+            .flat_map(|key| reader.find(&Kind::SERVICE, Some(&key.namespace), IndexKey::Declared(key.name))),
     );
     let (manifests, mut problems) = Manifests::of(all);
     (Topology::read(&manifests, Site::Cluster(domain.to_owned()), &mut problems), manifests, problems)
@@ -136,14 +140,14 @@ pub fn is_release(id: &ObjectId) -> bool {
 
 /// What a Rollout or lane has recorded, as far as one Service goes.
 #[derive(PartialEq)]
-pub struct Release {
+pub struct RecordedRelease {
     pub id: ObjectId,
     pub traffic: Traffic,
     /// The member that is behind the Service.
     pub member: Option<Member>,
 }
 
-impl Release {
+impl RecordedRelease {
     /// The one that releases the Service comes first, and then the lanes that only enter by it.
     pub fn all_of(reader: &Reader<'_>, service: &Key) -> Vec<Self> {
         let read = |rollout: &Value| {
@@ -155,7 +159,7 @@ impl Release {
                 member,
             }
         };
-        let found = reader.releases(Some(&service.namespace), Term::Splitting(service.name.clone()));
+        let found = reader.releases(Some(&service.namespace), IndexKey::Splitting(service.name.clone()));
         let mut all = Vec::from_iter(found.iter().map(read));
         // Of two that name one Service, the one that is blocked has nothing to say.
         all.sort_by_key(|one| {

@@ -13,15 +13,15 @@ use laneway_api::{
     table::Entry,
 };
 use laneway_core::proxy;
-use laneway_routers::{Around, Mesh, Part, Split, backend_of, lay, mesh_routes, plain_route};
+use laneway_routers::{Around, Mesh, Part, Split, backend_of, mesh_routes, plain_route, render_checked};
 use serde_json::{Value, json};
 
 use super::Compiled;
 use crate::{
     edit::{Edit, Record, unedited},
     names,
-    store::{Access, Reader, Term},
-    world::caller,
+    release::caller,
+    store::{Access, IndexKey, Reader},
     write::{Seen, Write},
 };
 
@@ -29,7 +29,7 @@ type Outcomes = BTreeMap<ObjectId, Result<ObjectId, Problem>>;
 
 /// Adds the writes, and returns for each split that Istio is to carry the route that does, or why none can.
 pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>) -> Outcomes {
-    let (access, touched) = reader.glance(&Kind::VIRTUAL_SERVICE, None, Term::BuiltIn);
+    let (access, touched) = reader.glance(&Kind::VIRTUAL_SERVICE, None, IndexKey::BuiltIn);
     let mut by_service: BTreeMap<&Key, Vec<&proxy::Split>> = BTreeMap::new();
     for split in compiled.topology.splits().filter(|split| split.router != Some(Carrier::Laneway)) {
         by_service.entry(&split.destination).or_default().push(split);
@@ -37,7 +37,7 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
     let (mut outcomes, mut edited, mut made) = (Outcomes::new(), BTreeSet::new(), BTreeSet::new());
     for (service, mut splits) in by_service.clone() {
         let routes =
-            mesh_routes(service, &reader.glance(&Kind::VIRTUAL_SERVICE, Some(&service.namespace), Term::All).1);
+            mesh_routes(service, &reader.glance(&Kind::VIRTUAL_SERVICE, Some(&service.namespace), IndexKey::All).1);
         let theirs = routes.iter().find(|route| route.label(names::GENERATED) != Some(names::SPLIT));
         let follows_routes = matches!(Mesh::of(service, reader), Mesh::Sidecars | Mesh::Waypoint);
         let is_istio = access == Access::Ready && (theirs.is_some() || follows_routes);
@@ -79,7 +79,7 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
             let mut route = route;
             route.put(&["metadata", "labels", names::GENERATED], names::SPLIT);
             let owner = reader
-                .glance(&Kind::SERVICE, Some(&service.namespace), Term::Named(service.name.clone()))
+                .glance(&Kind::SERVICE, Some(&service.namespace), IndexKey::Named(service.name.clone()))
                 .1
                 .pop()
                 .unwrap_or_default();
@@ -137,8 +137,11 @@ fn with(reader: &Reader<'_>, before: &Split, split: &proxy::Split, route: &Value
     let is_own = |other: &Value| other.label(names::GENERATED) == Some(names::SPLIT);
     let (around, plain) = (Around { objects: reader, is_own: &is_own, named: &[route.id()] }, unedited(route));
     let edited = |edit: &Split| {
-        let laid = backend_of(&Kind::VIRTUAL_SERVICE).map(|backend| lay(backend, edit, &plain, &around)).transpose();
-        laid.map(|rendered| rendered.and_then(|rendered| rendered.edited))
+        let result = backend_of(&Kind::VIRTUAL_SERVICE)
+            .map(|backend| render_checked(backend, edit, &plain, &around))
+            .transpose();
+        result
+            .map(|rendered| rendered.and_then(|rendered| rendered.edited))
             .map_err(|invalid| Problem::new("spec", format!("in {}, {}", route.id(), invalid.message), invalid.remedy))
     };
     if edited(&edit)? == edited(before)? {

@@ -20,8 +20,8 @@ use crate::{
     cluster::resource,
     edit::unedited,
     names,
-    store::{Access, Reader, Term},
-    world::{as_controller, controller_of, remove_rest},
+    release::{as_controller, controller_of, remove_rest},
+    store::{Access, IndexKey, Reader},
     write::Write,
 };
 
@@ -45,9 +45,10 @@ struct Rendering<'a> {
 }
 
 pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, OnIstio>, Vec<Write>) {
-    let found = SECURITY_KINDS.map(|kind| reader.glance(&kind, None, Term::BuiltIn));
+    let found = SECURITY_KINDS.map(|kind| reader.glance(&kind, None, IndexKey::BuiltIn));
     let has_istio = found.iter().all(|(access, _)| *access == Access::Ready);
-    let namespaces = |object: &Value| reader.glance(&Kind::NAMESPACE, Some(""), Term::Named(object.key().namespace)).0;
+    let namespaces =
+        |object: &Value| reader.glance(&Kind::NAMESPACE, Some(""), IndexKey::Named(object.key().namespace)).0;
     let existing = found.into_iter().flat_map(|(_, all)| all).map(|one| (one.id(), one)).collect();
     let mut rendering = Rendering { reader, compiled, existing, taken: BTreeMap::new(), writes: Vec::new() };
     let mut policies = Vec::from_iter(compiled.declared.values().filter(|one| one["kind"] == policy::AUTHENTICATION));

@@ -13,6 +13,7 @@ mod gather;
 mod istio;
 mod istio_security;
 mod pods;
+mod policy_inputs;
 mod policy_status;
 mod pools;
 mod publisher;
@@ -21,7 +22,6 @@ mod sealed;
 mod served;
 mod standing_status;
 mod status;
-mod supplies;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -48,10 +48,10 @@ use laneway_core::{
     proxy::Site,
 };
 use laneway_engine::Waker;
-use laneway_envoy::{Hub, Rejection, Samples, Second, Sink, TlsListener};
+use laneway_envoy::{Rejection, Samples, Second, Sink, SnapshotCache, TlsListener};
 use parking_lot::{Mutex, MutexGuard};
 pub use pods::{callees, may_call, pod_of};
-pub use supplies::specifications;
+pub use policy_inputs::specifications;
 use tokio::{sync::mpsc, task::JoinSet};
 pub use versions::kept_key;
 
@@ -137,7 +137,8 @@ pub struct BuiltIn {
 impl BuiltIn {
     /// It serves until the tasks are dropped.
     pub fn start(writer: Writer, settings: Arc<Settings>, guard: Guard, waker: Waker) -> (Arc<Self>, JoinSet<()>) {
-        let (sink, seconds) = Sink::new(Hub::new(Arc::new(tokens::Reviewer::new(&writer.cluster)), settings.lifetime));
+        let (sink, seconds) =
+            Sink::new(SnapshotCache::new(Arc::new(tokens::Reviewer::new(&writer.cluster)), settings.lifetime));
         let (router, mut tasks) = (Arc::new(Self { sink, state: Mutex::default(), waker }), JoinSet::new());
         tasks.spawn(serve(writer.clone(), router.sink.clone(), settings.clone()));
         tasks.spawn(router.clone().sample(seconds));
@@ -168,7 +169,7 @@ impl BuiltIn {
                 let stuck =
                     || carried.audience.iter().find_map(|one| state.stuck.get(&one.proxy)).map(Rejection::blocker);
                 observed.blocker = observed.blocker.take().or(carried.refusal.clone()).or_else(stuck);
-                let progress = carried.progress(&Streams::new(&self.sink.hub().states().borrow()));
+                let progress = carried.progress(&Streams::new(&self.sink.snapshots().states().borrow()));
                 carried.told = Some(progress);
                 if carried.refusal.is_some() && traffic.reaches_canary() { Routes::Dropped } else { progress }
             }
@@ -191,7 +192,7 @@ impl BuiltIn {
 
     /// Only those to whom the proxies' answers are news, or each release would cost a pass of every other.
     fn wake_unconfirmed(&self) {
-        let (state, states) = (self.state(), self.sink.hub().states());
+        let (state, states) = (self.state(), self.sink.snapshots().states());
         let states = states.borrow();
         let streams = LazyCell::new(|| Streams::new(&states));
         let has_news = |carried: &Carried| !carried.is_confirmed && carried.told != Some(carried.progress(&streams));

@@ -15,7 +15,7 @@ use laneway_api::{
     rollout::DEPLOYMENT,
     text::Callee,
 };
-use laneway_core::proxy::{Address, Caller, Door, Identity, Sidecar, ports_of};
+use laneway_core::proxy::{Address, Caller, Identity, InboundPort, Sidecar, ports_of};
 use laneway_routers::Objects;
 use serde_json::{Value, json};
 
@@ -24,8 +24,8 @@ use super::envoy::{INBOUND, OUTBOUND};
 use crate::{
     edit::{selects, unedited},
     names,
-    store::{PORTS, Reader, Term},
-    world::{as_controller, controller_of},
+    release::{as_controller, controller_of},
+    store::{IndexKey, PORTS, Reader},
 };
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ pub struct Pods {
     /// By the account that they run as.
     pub gateways: BTreeMap<Identity, Vec<Value>>,
     /// Each pod, with each port of a Service that its sidecar stands before.
-    doors: BTreeSet<(String, Key, u16)>,
+    inbound_ports: BTreeSet<(String, Key, u16)>,
 }
 
 /// The only Services that the pod says it calls.
@@ -54,12 +54,12 @@ pub fn pod_of(deployment: &Value) -> Option<Value> {
     Some(pod)
 }
 
-/// Each pod's doors, and since when no Service has asked for one. Callers learn of a changed selector later than the
-/// pods that it leaves, so those keep their door for a while.
+/// Each pod's inbound ports, and since when no Service has asked for one. Callers learn of a changed selector later than the
+/// pods that it leaves, so those keep their inbound port for a while.
 #[derive(Default)]
-pub struct Doors(BTreeMap<Key, Vec<(Door, Option<Instant>)>>);
+pub struct InboundPorts(BTreeMap<Key, Vec<(InboundPort, Option<Instant>)>>);
 
-impl Doors {
+impl InboundPorts {
     const LINGER: Duration = Duration::from_secs(30);
 
     /// When the next of those is to close.
@@ -67,30 +67,37 @@ impl Doors {
         Some(self.0.values().flatten().filter_map(|(_, since)| *since).min()? + Self::LINGER)
     }
 
-    fn carry_over(&mut self, before: &mut Self, pod: Key, doors: &mut Vec<Door>) {
-        let is_left = |old: &Door| doors.iter().all(|new| (&new.service, new.port) != (&old.service, old.port));
+    fn carry_over(&mut self, before: &mut Self, pod: Key, inbound_ports: &mut Vec<InboundPort>) {
+        let is_left =
+            |old: &InboundPort| inbound_ports.iter().all(|new| (&new.service, new.port) != (&old.service, old.port));
         let left = before.0.remove(&pod).into_iter().flatten().filter(|(old, _)| is_left(old));
-        let left = left.map(|(door, since)| (door, since.unwrap_or_else(Instant::now)));
-        let left = left.filter(|(_, since)| since.elapsed() < Self::LINGER).map(|(door, since)| (door, Some(since)));
-        let all = Vec::from_iter(doors.iter().map(|door| (door.clone(), None)).chain(left));
-        *doors = all.iter().map(|(door, _)| door.clone()).collect();
+        let left = left.map(|(inbound_port, since)| (inbound_port, since.unwrap_or_else(Instant::now)));
+        let left = left
+            .filter(|(_, since)| since.elapsed() < Self::LINGER)
+            .map(|(inbound_port, since)| (inbound_port, Some(since)));
+        let all = Vec::from_iter(inbound_ports.iter().map(|inbound_port| (inbound_port.clone(), None)).chain(left));
+        *inbound_ports = all.iter().map(|(inbound_port, _)| inbound_port.clone()).collect();
         self.0.insert(pod, all);
     }
 }
 
 impl Pods {
-    pub fn read(reader: &Reader<'_>, doors: &mut Doors, families: Families) -> Self {
-        let (mut pods, mut before) = (Self::default(), std::mem::take(doors));
+    pub fn read(reader: &Reader<'_>, inbound_ports: &mut InboundPorts, families: Families) -> Self {
+        let (mut pods, mut before) = (Self::default(), std::mem::take(inbound_ports));
         let mut alike: BTreeMap<Caller, Vec<usize>> = BTreeMap::new();
-        for pod in reader.find(&Kind::POD, None, Term::BuiltIn) {
+        for pod in reader.find(&Kind::POD, None, IndexKey::BuiltIn) {
             match pod.label(names::PROXY) {
                 _ if ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text()) => {}
                 Some(names::GATEWAY) => pods.gateways.entry(identity(&pod)).or_default().push(pod),
                 Some(names::INJECTED) => {
                     let mut sidecar = sidecar(reader, &pod, families);
-                    doors.carry_over(&mut before, pod.key(), &mut sidecar.doors);
-                    pods.doors
-                        .extend(sidecar.doors.iter().map(|door| (pod.key().name, door.service.clone(), door.port)));
+                    inbound_ports.carry_over(&mut before, pod.key(), &mut sidecar.inbound_ports);
+                    pods.inbound_ports.extend(
+                        sidecar
+                            .inbound_ports
+                            .iter()
+                            .map(|inbound_port| (pod.key().name, inbound_port.service.clone(), inbound_port.port)),
+                    );
                     let known = alike.entry(sidecar.caller.clone()).or_default();
                     match known.iter().find(|at| pods.sidecars[**at].0 == sidecar) {
                         Some(at) => pods.sidecars[*at].1.push(pod),
@@ -106,32 +113,32 @@ impl Pods {
         pods
     }
 
-    pub fn has_door(&self, pod: &str, service: &Key, port: u16) -> bool {
-        self.doors.contains(&(pod.to_owned(), service.clone(), port))
+    pub fn has_inbound_port(&self, pod: &str, service: &Key, port: u16) -> bool {
+        self.inbound_ports.contains(&(pod.to_owned(), service.clone(), port))
     }
 
     /// The Services whose pods have sidecars.
     pub fn meshed(&self) -> BTreeSet<Key> {
-        self.doors.iter().map(|(_, service, _)| service.clone()).collect()
+        self.inbound_ports.iter().map(|(_, service, _)| service.clone()).collect()
     }
 }
 
 fn sidecar(reader: &Reader<'_>, pod: &Value, families: Families) -> Sidecar {
     let (identity, key, labels) = (identity(pod), pod.key(), pod["metadata"]["labels"].labels());
     let starting = |(name, value): (&String, &String)| {
-        reader.find(&Kind::SERVICE, Some(&key.namespace), Term::Selecting(name.clone(), value.clone()))
+        reader.find(&Kind::SERVICE, Some(&key.namespace), IndexKey::Selecting(name.clone(), value.clone()))
     };
     // A canary's pods are the Service's too, though it is pinned.
     let is_its = |service: &Value| service.label(names::GENERATED).is_none() && selects(&unedited(service), &labels);
     let services = Vec::from_iter(labels.iter().flat_map(starting).filter(is_its));
-    let mut doors = Vec::new();
+    let mut inbound_ports = Vec::new();
     for (service, port) in services.iter().flat_map(|one| ports_of(one).into_iter().map(|port| (one.key(), port))) {
         let target = port.target.as_str().map_or(&port.target, |name| &pod[PORTS][name]);
         let target = target.as_u64().and_then(|number| u16::try_from(number).ok());
         // A Service that led to the sidecar's own ports would let its callers pass for this pod.
         let target = target.filter(|target| !super::RESERVED_PORTS.contains(target));
         let own = target.map(|target| SocketAddr::new(families.loopback(), target));
-        doors.extend(own.map(|own| Door::new(service, port.number, None, vec![own])));
+        inbound_ports.extend(own.map(|own| InboundPort::new(service, port.number, None, vec![own])));
     }
     let owner = workload(reader, pod);
     let names = services.iter().map(|service| ObjectId::new(SERVICE, &service.key())).chain([owner.clone()]);
@@ -142,7 +149,7 @@ fn sidecar(reader: &Reader<'_>, pod: &Value, families: Families) -> Sidecar {
         calls: callees(pod).ok().flatten(),
         owner,
         identity,
-        doors,
+        inbound_ports,
     }
 }
 
@@ -152,9 +159,9 @@ fn workload(reader: &Reader<'_>, pod: &Value) -> ObjectId {
     let owner = id(controller_of(pod)).unwrap_or_else(|| pod.id());
     let set = (owner.kind == Kind::REPLICA_SET.name).then(|| reader.get(&Kind::REPLICA_SET, &owner.key)).flatten();
     match set.and_then(|set| id(controller_of(&set))) {
-        Some(anchor) if anchor.kind == Kind::CONFIG_MAP.name => {
-            let anchor = reader.get(&Kind::CONFIG_MAP, &anchor.key).unwrap_or_default();
-            anchor["data"]["workload"]
+        Some(config_map) if config_map.kind == Kind::CONFIG_MAP.name => {
+            let config_map = reader.get(&Kind::CONFIG_MAP, &config_map.key).unwrap_or_default();
+            config_map["data"]["workload"]
                 .as_str()
                 .map_or(owner, |name| ObjectId::new(DEPLOYMENT, &pod.key().sibling(name)))
         }
@@ -166,7 +173,7 @@ fn workload(reader: &Reader<'_>, pod: &Value) -> ObjectId {
 pub fn may_call(reader: &Reader<'_>, service: &Key) -> bool {
     // Most callers are near.
     [Some(service.namespace.as_str()), None].into_iter().any(|namespace| {
-        let mut pods = reader.find(&Kind::POD, namespace, Term::BuiltIn).into_iter();
+        let mut pods = reader.find(&Kind::POD, namespace, IndexKey::BuiltIn).into_iter();
         pods.any(|pod| {
             pod.label(names::PROXY) == Some(names::INJECTED)
                 && sidecar(reader, &pod, Families::default()).may_call(service)

@@ -19,7 +19,7 @@ use super::{
 use crate::store::gateway_of;
 
 impl Facts<'_> {
-    /// `is_carried` says whether any route or door of the built-in router has it.
+    /// `is_carried` says whether any route or inbound port of the built-in router has it.
     pub(super) fn policy(&self, object: &Value, is_carried: bool, on_istio: Option<&OnIstio>) -> Vec<Condition> {
         let (id, spec) = (object.id(), &object["spec"]);
         let references = Vec::from_iter(spec["targetRefs"].items().iter().filter_map(|one| Ref::deserialize(one).ok()));
@@ -76,8 +76,9 @@ impl Facts<'_> {
                 reference.section_name.as_deref().is_none_or(|name| name == port.name)
             };
             let ports = self.ports(&target.key, is_it);
-            let guarded =
-                self.guarded(|door| door.service == target.key && ports.iter().any(|port| port.number == door.port));
+            let guarded = self.guarded(|inbound_port| {
+                inbound_port.service == target.key && ports.iter().any(|port| port.number == inbound_port.port)
+            });
             return self.bypass(&guarded, Some((&target.key, &ports)));
         }
         let route = self.compiled.declared.get(&target)?;

@@ -12,10 +12,10 @@ use laneway_core::proxy::{Address, Port, ports_of};
 use laneway_envoy::{Endpoint, Pool, Service};
 use laneway_routers::Objects;
 
-use super::{envoy::INBOUND, gather::Release, pods::Pods};
+use super::{envoy::INBOUND, gather::RecordedRelease, pods::Pods};
 use crate::{
     names,
-    store::{ADDRESSES, PORTS, Reader, Term},
+    store::{ADDRESSES, IndexKey, PORTS, Reader},
 };
 
 const NOT_READY: u64 = 2;
@@ -23,7 +23,7 @@ const NOT_READY: u64 = 2;
 /// Each endpoint of a port, with its health and its pod.
 pub fn addresses(reader: &Reader<'_>, service: &Key, port: &Port) -> Vec<(u64, SocketAddr, String)> {
     let mut all = Vec::new();
-    for slice in reader.find(&Kind::ENDPOINT_SLICE, Some(&service.namespace), Term::For(service.name.clone())) {
+    for slice in reader.find(&Kind::ENDPOINT_SLICE, Some(&service.namespace), IndexKey::For(service.name.clone())) {
         let number = slice[PORTS][&port.name].as_u64().and_then(|number| u16::try_from(number).ok());
         let read = |one: &serde_json::Value| {
             Some((one[2].as_u64()?, SocketAddr::new(one[0].text().parse().ok()?, number?), one[1].text().to_owned()))
@@ -40,22 +40,23 @@ pub fn addresses(reader: &Reader<'_>, service: &Key, port: &Port) -> Vec<(u64, S
 }
 
 /// By port.
-pub fn of(reader: &Reader<'_>, pods: &Pods, key: &Key, release: Option<&Release>) -> BTreeMap<u16, Service> {
+pub fn of(reader: &Reader<'_>, pods: &Pods, key: &Key, release: Option<&RecordedRelease>) -> BTreeMap<u16, Service> {
     let ports = reader.get(&Kind::SERVICE, key).map(|service| ports_of(&service)).unwrap_or_default();
     ports.iter().map(|port| (port.number, at_port(reader, pods, key, port, release))).collect()
 }
 
-fn at_port(reader: &Reader<'_>, pods: &Pods, key: &Key, port: &Port, release: Option<&Release>) -> Service {
+fn at_port(reader: &Reader<'_>, pods: &Pods, key: &Key, port: &Port, release: Option<&RecordedRelease>) -> Service {
     let pool = |source: &Key, revision: Option<&Revision>, version: Version| {
         let mut found = addresses(reader, source, port);
         // With none ready, those that are leaving serve. A canary's routes are about to close, so there any beats none.
         let best =
             found.first().map(|(health, ..)| *health).filter(|best| *best < NOT_READY || version == Version::Canary);
         found.retain(|(health, ..)| Some(*health) == best);
-        let endpoint = |(_, address, pod): (u64, SocketAddr, String)| match pods.has_door(&pod, key, port.number) {
-            true => Endpoint::Sidecar(Address::Tcp(SocketAddr::new(address.ip(), INBOUND.port()))),
-            false => Endpoint::Plain(address),
-        };
+        let endpoint =
+            |(_, address, pod): (u64, SocketAddr, String)| match pods.has_inbound_port(&pod, key, port.number) {
+                true => Endpoint::Sidecar(Address::Tcp(SocketAddr::new(address.ip(), INBOUND.port()))),
+                false => Endpoint::Plain(address),
+            };
         let revision = revision.map(|revision| revision.name.clone()).unwrap_or_default();
         Pool { revision, http2: port.http2, endpoints: found.into_iter().map(endpoint).collect() }
     };

@@ -15,7 +15,7 @@ use laneway_api::{
     policy::EntryRef,
 };
 use laneway_core::proxy::{Topology, Trials};
-use laneway_envoy::{Hub, ProxyState};
+use laneway_envoy::{ProxyState, SnapshotCache};
 use laneway_routers::Objects;
 use serde_json::Value;
 use tokio::{
@@ -33,11 +33,11 @@ use super::{
     envoy::SIDECAR_NODE,
     gather::{self, is_release},
     istio_security,
-    pods::Doors,
+    pods::InboundPorts,
+    policy_inputs::{PolicyInputs, stored_keys},
     sealed::Sealer,
     served::Changes,
     status,
-    supplies::{Supplies, stored_keys},
     versions::{self, Version},
 };
 use crate::{
@@ -61,10 +61,10 @@ struct Publisher {
     /// Of the TLS Secrets in the namespaces where Gateways need any.
     secrets: Watches,
     attachments: Attachments,
-    supplies: Supplies,
+    policy_inputs: PolicyInputs,
     keyring: Keyring,
     trials: Trials<Version>,
-    doors: Doors,
+    inbound_ports: InboundPorts,
     /// What was last published, unless something more than a Service has to be read again.
     compiled: Option<Compiled>,
     configs: Configs,
@@ -96,25 +96,25 @@ pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, 
 }
 
 async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, guard: Guard) {
-    let (changed, hub) = (writer.store.router(), router.sink.hub().clone());
-    let (mut states, mut authority) = (hub.states(), settings.certificates.authority.subscribe());
+    let (changed, snapshots) = (writer.store.router(), router.sink.snapshots().clone());
+    let (mut states, mut authority) = (snapshots.states(), settings.certificates.authority.subscribe());
     let ((writes, due), (failed, failures), mut tasks) =
         (watch::channel(Vec::new()), watch::channel(Failures::new()), JoinSet::new());
     tasks.spawn(write(writer.clone(), due, failed));
-    let (secrets, (trials, doors, configs, noted)) = (Watches::new(&writer.cluster), Default::default());
+    let (secrets, (trials, inbound_ports, configs, noted)) = (Watches::new(&writer.cluster), Default::default());
     let mut secrets_changed = secrets.store().changes();
     let keyring = Keyring::new(guard);
     let mut keys_changed = keyring.changes();
     let mut publisher = Publisher {
         attachments: Attachments::new(&writer.cluster, changed.clone()),
-        supplies: Supplies::default(),
+        policy_inputs: PolicyInputs::default(),
         keyring,
         router,
         writer,
         settings,
         secrets,
         trials,
-        doors,
+        inbound_ports,
         compiled: None,
         configs,
         number: 0,
@@ -125,7 +125,7 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
         unreadable: BTreeSet::new(),
     };
     loop {
-        authority.borrow_and_update().iter().for_each(|authority| hub.trust(authority.clone()));
+        authority.borrow_and_update().iter().for_each(|authority| snapshots.trust(authority.clone()));
         if !matches!(changed.take(), Stale::Services(services) if publisher.follow(&services)) {
             // What changes from here on is either seen by this pass, or noted for the next.
             changed.take();
@@ -142,7 +142,7 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
                 tokio::task::yield_now().await;
                 break;
             }
-            let closing = publisher.doors.next_expiry().map(Instant::from);
+            let closing = publisher.inbound_ports.next_expiry().map(Instant::from);
             tokio::select! {
                 () = changed.changed() => break,
                 () = sleep_until(closing.unwrap_or_else(Instant::now)), if closing.is_some() => changed.everything(),
@@ -221,7 +221,7 @@ impl Publisher {
         let unwatched = std::cell::RefCell::new(BTreeSet::new());
         let secret = |key: &Key| {
             let found = secrets.get(&Kind::SECRET, Some(key).filter(|key| is_watched(&key.namespace))?);
-            if secrets.glance(&Kind::SECRET, Some(&key.namespace), crate::store::Term::Named(key.name.clone())).0
+            if secrets.glance(&Kind::SECRET, Some(&key.namespace), crate::store::IndexKey::Named(key.name.clone())).0
                 == Access::Missing
             {
                 unwatched.borrow_mut().insert(key.namespace.clone());
@@ -247,11 +247,11 @@ impl Publisher {
             declared,
             secret: &secret,
             attached: &attached,
-            supplies: &mut self.supplies,
+            policy_inputs: &mut self.policy_inputs,
             keys: &mut keys,
             domain: &settings.domain,
             families: settings.families,
-            doors: &mut self.doors,
+            inbound_ports: &mut self.inbound_ports,
         };
         let compiled = compile(inputs, &mut self.trials, self.number + 1, &|_| None);
         let unwatched = unwatched.into_inner();
@@ -301,7 +301,7 @@ impl Publisher {
         writes.extend(status::writes(&facts, &envoy));
         if let Some(sealer) = sealer {
             let mut wanted = versions::certificates(&compiled.choices);
-            wanted.extend(self.supplies.texts(&compiled.declared));
+            wanted.extend(self.policy_inputs.texts(&compiled.declared));
             writes.extend(sealer.writes(&reader, wanted));
         }
         writes.retain(|write| write.target().is_none_or(|(kind, _)| !self.unreadable.contains(&kind)));
@@ -329,7 +329,7 @@ impl Publisher {
     fn publish(&mut self, compiled: &Compiled, changes: Option<&Changes>) {
         self.configs = self.configs.after(compiled, changes);
         self.noted.clear();
-        self.number = self.router.sink.hub().publish(self.configs.by_name.clone());
+        self.number = self.router.sink.snapshots().publish(self.configs.by_name.clone());
         let only = changes.map(|changes| &changes.releases);
         self.router.carry(only, (compiled, &self.trials), &self.configs.audiences, self.number);
     }
@@ -339,7 +339,7 @@ impl Publisher {
         let (mut is_news, mut stuck) = (false, BTreeMap::new());
         let configs = &self.configs.by_name;
         for stream in streams.values() {
-            let config = Hub::config_for(configs, &stream.proxy, stream.pod.as_deref());
+            let config = SnapshotCache::config_for(configs, &stream.proxy, stream.pod.as_deref());
             // An earlier publication may have had other objects in it.
             let config = config.filter(|_| stream.acknowledged == self.number);
             if let Some(config) = config.filter(|config| self.noted.insert(Arc::as_ptr(config).addr())) {

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::versions::map_for;
 use crate::{
     names,
-    store::{Reader, Term},
+    store::{IndexKey, Reader},
     write::Write,
 };
 
@@ -55,7 +55,7 @@ impl Sealer {
 
     /// `wanted` has each text with the object that is to own it. A ConfigMap that has none there is left as it is.
     pub fn writes(&self, reader: &Reader<'_>, mut wanted: BTreeMap<Key, Option<(&Value, String)>>) -> Vec<Write> {
-        let maps = reader.each(&Kind::CONFIG_MAP, None, Term::BuiltIn);
+        let maps = reader.each(&Kind::CONFIG_MAP, None, IndexKey::BuiltIn);
         let mut writes = Vec::new();
         for map in maps.filter(|map| map.label(names::GENERATED) == Some(names::SEALED)) {
             match wanted.remove(&map.key()) {

@@ -7,20 +7,20 @@ use laneway_api::{
     meta::{Key, ObjectId},
     table::RouteTable,
 };
-use laneway_core::proxy::{Overlay, Trials, Verdict};
+use laneway_core::proxy::{Overlay, TrialOutcome, Trials};
 use laneway_envoy::{Endpoint, Services};
 use serde_json::json;
 
-use super::{gather::Release, pods::Pods, pools, versions::Version};
+use super::{gather::RecordedRelease, pods::Pods, pools, versions::Version};
 use crate::store::Reader;
 
 /// It may stand in for what a release has recorded.
 pub type Tables<'a> = &'a dyn Fn(&ObjectId) -> Option<Vec<RouteTable>>;
 
 #[derive(Default)]
-pub struct Served {
+pub struct ServiceStates {
     /// Both by Service, for those that have any.
-    pub releases: BTreeMap<Key, Vec<Release>>,
+    pub releases: BTreeMap<Key, Vec<RecordedRelease>>,
     overlays: BTreeMap<Key, Vec<Overlay>>,
     pub pools: Services,
 }
@@ -44,7 +44,7 @@ impl Changes {
     }
 }
 
-impl Served {
+impl ServiceStates {
     /// For the publication `number`.
     pub fn read(
         &mut self,
@@ -56,7 +56,7 @@ impl Served {
         let mut changes = Changes::default();
         for service in services {
             let (releases, pools) = reader.for_service(service, |reader| {
-                let releases = Release::all_of(reader, service);
+                let releases = RecordedRelease::all_of(reader, service);
                 let pools = pools::of(reader, pods, service, releases.first());
                 (releases, Services::from_iter(pools.into_iter().map(|(port, one)| ((service.clone(), port), one))))
             });
@@ -97,17 +97,17 @@ impl Served {
 }
 
 fn tried(
-    release: &Release,
+    release: &RecordedRelease,
     service: &Key,
     trials: &mut Trials<Version>,
     number: u64,
     tables: Tables<'_>,
 ) -> Vec<Overlay> {
-    let (Release { id, traffic, .. }, recorded) = (release, Version::new(json!(release.traffic.tables)));
+    let (RecordedRelease { id, traffic, .. }, recorded) = (release, Version::new(json!(release.traffic.tables)));
     trials.offer(id, &recorded, number, || traffic.confirmed_at.map(|_| recorded.clone()));
     let mut own = release.overlays(service, tables(id).as_ref().unwrap_or(&traffic.tables));
     // No table is always safe, and an earlier one may not be.
-    if matches!(trials.verdict(id), Some(Verdict::Waiting | Verdict::Refused(_))) {
+    if matches!(trials.outcome(id), Some(TrialOutcome::Waiting | TrialOutcome::Refused(_))) {
         own.iter_mut().for_each(|overlay| overlay.table.entries.clear());
     }
     own

@@ -68,7 +68,8 @@ impl Facts<'_> {
     }
 
     fn target(&self, id: &ObjectId, target: &Value) -> Vec<Condition> {
-        let (guarded, named) = (self.guarded(|door| door.guards.contains(id)), &target["spec"]["destinationRef"]);
+        let (guarded, named) =
+            (self.guarded(|inbound_port| inbound_port.guards.contains(id)), &target["spec"]["destinationRef"]);
         let mut problems = Vec::from_iter(self.problems(id).cloned());
         if problems.is_empty() && guarded.is_empty() {
             let message = "no pod of the destination has Laneway's sidecar, and no other router can enforce this";

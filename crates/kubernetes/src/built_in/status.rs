@@ -7,7 +7,9 @@ use laneway_api::{gateway, json::Json, meta::ObjectId, problem::Problem};
 use laneway_envoy::Rejection;
 use serde_json::{Value, json};
 
-use super::{Compiled, deploy, envoy::Envoy, istio, istio_security::OnIstio, publisher::Failures, supplies, versions};
+use super::{
+    Compiled, deploy, envoy::Envoy, istio, istio_security::OnIstio, policy_inputs, publisher::Failures, versions,
+};
 use crate::{
     store::Reader,
     write::{Seen, Write},
@@ -114,7 +116,7 @@ pub fn writes(facts: &Facts<'_>, envoy: &Envoy) -> Vec<Write> {
     let Facts { reader, compiled, .. } = facts;
     let mut writes = versions::keep(reader, &compiled.choices, &compiled.screening());
     let owner = |address: &_| compiled.declared.get(compiled.topology.fetcher_of(address)?);
-    writes.extend(supplies::store_keys(reader, &compiled.keys, owner));
+    writes.extend(policy_inputs::store_keys(reader, &compiled.keys, owner));
     writes.extend(facts.class().into_iter().chain(deploy::abandoned(reader)));
     for (id, choice) in compiled.choices.iter().filter(|(id, _)| id.kind == gateway::KIND) {
         if let Some((gateway, listeners)) = choice.in_force.as_ref().zip(compiled.topology.listeners(&id.key)) {

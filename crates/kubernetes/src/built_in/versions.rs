@@ -16,7 +16,7 @@ use laneway_api::{
 };
 use laneway_core::{
     digest::digest,
-    proxy::{Trials, Verdict},
+    proxy::{TrialOutcome, Trials},
 };
 use laneway_routers::Objects;
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ use super::{
 use crate::{
     edit::unedited,
     names,
-    store::{Reader, Term},
+    store::{IndexKey, Reader},
     write::Write,
 };
 
@@ -93,7 +93,7 @@ pub fn kept(reader: &Reader<'_>, live: &Value) -> Option<Value> {
 }
 
 pub fn all_kept(reader: &Reader<'_>) -> impl Iterator<Item = Value> {
-    let maps = reader.each(&Kind::CONFIG_MAP, None, Term::BuiltIn);
+    let maps = reader.each(&Kind::CONFIG_MAP, None, IndexKey::BuiltIn);
     let maps = maps.filter(|map| map.label(names::GENERATED) == Some(names::KEPT));
     // Whoever can write a ConfigMap speaks for its namespace alone.
     maps.filter_map(|map| Some(kept_in(&map)).filter(|version| kept_key(&version.id()) == map.key()))
@@ -124,7 +124,7 @@ fn strays(problem: &Problem, latest: &Value, good: &Value) -> bool {
 
 pub fn last_good(reader: &Reader<'_>, trials: &Trials<Version>, live: &Value, latest: &Version) -> Option<Version> {
     let id = live.id();
-    let remembered = match trials.verdict(&id) {
+    let remembered = match trials.outcome(&id) {
         // A specification can change in its ConfigMap with no new generation, and be of use with no proxy to take it.
         _ if id.kind == policy::API_SPEC => trials.good(&id).cloned().or_else(|| kept(reader, live).map(Arc::new)),
         Some(_) => trials.good(&id).cloned(),
@@ -165,16 +165,16 @@ pub fn choose(
     });
     let offered = usable.filter(is_harmed).unwrap_or(latest);
     let (is_latest, offered) = (offered == latest, trials.offer(&id, offered, number, || good.clone()).clone());
-    let refusal = match trials.verdict(&id) {
-        Some(Verdict::Refused(why)) => {
+    let refusal = match trials.outcome(&id) {
+        Some(TrialOutcome::Refused(why)) => {
             Some(Problem::new("", format!("Envoy refuses it: {why}"), "correct it").because(Reason::RefusedByEnvoy))
         }
-        Some(Verdict::Waiting) => None,
-        verdict => {
+        Some(TrialOutcome::Waiting) => None,
+        outcome => {
             return Choice {
                 in_force: Some(offered),
                 is_latest,
-                is_proven: is_latest && verdict == Some(&Verdict::Proven),
+                is_proven: is_latest && outcome == Some(&TrialOutcome::Proven),
                 refusal: None,
             };
         }
@@ -195,7 +195,7 @@ pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>, carried: 
         let is_good = choice.is_proven || id.kind == policy::API_SPEC && !carried.contains(id);
         (kept_key(id), choice.fallback().or(choice.in_force.as_deref().filter(|_| is_good)))
     }));
-    let maps = reader.each(&Kind::CONFIG_MAP, None, Term::BuiltIn);
+    let maps = reader.each(&Kind::CONFIG_MAP, None, IndexKey::BuiltIn);
     let maps = maps.filter(|map| map.label(names::GENERATED) == Some(names::KEPT));
     let mut writes = Vec::from_iter(maps.filter_map(|map| {
         match due.remove(&map.key()) {

@@ -10,9 +10,9 @@ use tokio::time::sleep;
 
 use crate::{
     cluster::{Cluster, Error},
-    lease::Tenure,
+    lease::LeaseDeadline,
     names,
-    world::controller_of,
+    release::controller_of,
     write::Writer,
 };
 
@@ -43,7 +43,7 @@ pub async fn put_back(cluster: &Cluster, deployment: &Value) -> Result<String, E
     let writer = Writer {
         cluster: cluster.clone(),
         store: Arc::default(),
-        tenure: Tenure::lasting(Duration::from_secs(60)),
+        lease_deadline: LeaseDeadline::lasting(Duration::from_secs(60)),
         metrics: Arc::default(),
     };
     let before = cluster.get(&Kind::DEPLOYMENT, &key).await?.ok_or(Error::NotFound)?;

@@ -9,7 +9,7 @@ use laneway_routers::Objects;
 use crate::{
     cluster::Cluster,
     edit::Record,
-    lease::Tenure,
+    lease::LeaseDeadline,
     names,
     platform::Kubernetes,
     pod_faults::PodFaults,
@@ -23,7 +23,8 @@ pub async fn stand_in(cluster: Cluster, time: Duration) {
     let watches = Watches::for_releases(&cluster, &[]);
     let store = watches.store();
     store.loaded().await;
-    let writer = Writer { cluster, store: store.clone(), tenure: Tenure::lasting(time), metrics: Arc::default() };
+    let writer =
+        Writer { cluster, store: store.clone(), lease_deadline: LeaseDeadline::lasting(time), metrics: Arc::default() };
     let routes = store.read().list(&Kind::VIRTUAL_SERVICE, None);
     for route in &routes {
         for split in Record::of(route).workloads().filter(|name| name.starts_with(names::SPLITS)) {

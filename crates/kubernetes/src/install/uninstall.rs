@@ -20,7 +20,7 @@ use crate::{
     cluster::{Cluster, Error},
     edit::Record,
     names,
-    world::{is_going, letting_go},
+    release::{is_going, letting_go},
 };
 
 pub enum Uninstalled {

@@ -108,7 +108,7 @@ impl Metrics {
         if let Some(sink) = self.sink() {
             laneway_envoy::register_traffic(&sink, &mut registry);
             let proxies = Gauge::<i64>::default();
-            proxies.set(sink.hub().states().borrow().len() as i64);
+            proxies.set(sink.snapshots().states().borrow().len() as i64);
             registry.register("proxies", "The proxies that are connected", proxies);
         }
         let mut text = String::new();

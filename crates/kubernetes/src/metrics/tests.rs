@@ -16,7 +16,7 @@ use laneway_core::{
     judge::Counts,
     meter::{Edge, Meter},
 };
-use laneway_envoy::{Hub, Proof, USUAL_LIFETIME, Verifier, register_meter};
+use laneway_envoy::{Proof, SnapshotCache, USUAL_LIFETIME, Verifier, register_meter};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ impl Verifier for Nobody {
 /// A family is left out while it is empty, so one of everything happens first.
 fn exposition() -> String {
     let metrics = Metrics::default();
-    metrics.leads(Some(Sink::new(Hub::new(Arc::new(Nobody), USUAL_LIFETIME)).0));
+    metrics.leads(Some(Sink::new(SnapshotCache::new(Arc::new(Nobody), USUAL_LIFETIME)).0));
     metrics.wrote(&Kind::SERVICE, None);
     metrics.admitted("hold", Duration::ZERO);
     let now = Timestamp::now();

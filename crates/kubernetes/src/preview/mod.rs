@@ -29,8 +29,8 @@ use crate::{
     built_in,
     edit::{Edit, Record, unedited},
     names,
-    store::{Access, Entry, Scope, Store, Term},
-    world::{Laid, Obstacle, Subject, World, caller},
+    release::{Obstacle, ReleaseObject, ReleaseView, RenderedRoute, caller},
+    store::{Access, Entry, IndexKey, Scope, Store},
 };
 
 pub struct Preview {
@@ -99,20 +99,25 @@ impl Preview {
     }
 
     pub async fn try_sources(&self, cluster: &crate::Cluster, rollout: &Rollout) -> Vec<Problem> {
-        let checks = self.ask(&self.store, rollout, |world, _| world.checks().checks).unwrap_or_default();
+        let checks = self.ask(&self.store, rollout, |view, _| view.checks().checks).unwrap_or_default();
         sources::try_sources(cluster, rollout, &checks).await
     }
 
     pub fn rollouts(&self) -> Vec<Rollout> {
-        let all = self.store.read().releases(None, Term::All);
-        all.into_iter().filter_map(Subject::read).map(Subject::with_status).collect()
+        let all = self.store.read().releases(None, IndexKey::All);
+        all.into_iter().filter_map(ReleaseObject::read).map(ReleaseObject::with_status).collect()
     }
 
-    fn ask<T>(&self, store: &Store, rollout: &Rollout, ask: impl FnOnce(&World<'_>, &ReleaseStatus) -> T) -> Option<T> {
+    fn ask<T>(
+        &self,
+        store: &Store,
+        rollout: &Rollout,
+        ask: impl FnOnce(&ReleaseView<'_>, &ReleaseStatus) -> T,
+    ) -> Option<T> {
         let (reader, key) = (store.read(), rollout.key());
         let object = [key.clone(), Key::new(&self.namespace, key.name)].iter().find_map(|key| reader.release(key))?;
         let status = ReleaseStatus::deserialize(&object["status"]).unwrap_or_default();
-        Some(ask(&World::read(&reader, &Subject::read(object)?, &status), &status))
+        Some(ask(&ReleaseView::read(&reader, &ReleaseObject::read(object)?, &status), &status))
     }
 
     /// With `routes_only`, what has no bearing on the routes is a warning at most.
@@ -129,10 +134,10 @@ impl Preview {
             Obstacle::NOT_ROUTED if routes_only || is_partial && rollout.spec.is_lane() => problem.warning(),
             _ => problem,
         };
-        let found = |world: &World<'_>, _: &_| {
-            let obstacles = world.obstacles();
+        let found = |view: &ReleaseView<'_>, _: &_| {
+            let obstacles = view.obstacles();
             let is_partial = !self.live && obstacles.iter().any(|one| one.reason == Obstacle::ABSENT);
-            Vec::from_iter(obstacles.into_iter().map(|one| problem(one, is_partial)).chain(world.warnings()))
+            Vec::from_iter(obstacles.into_iter().map(|one| problem(one, is_partial)).chain(view.warnings()))
         };
         let mut problems = self.ask(store, rollout, found).unwrap_or_default();
         problems.sort();
@@ -141,14 +146,19 @@ impl Preview {
     }
 
     /// After that step, or as recorded in its status.
-    fn picture(&self, store: &Store, rollout: &Rollout, step: Option<usize>) -> Result<Vec<Laid>, Vec<Problem>> {
-        let picture = |world: &World<'_>, status: &ReleaseStatus| {
+    fn picture(
+        &self,
+        store: &Store,
+        rollout: &Rollout,
+        step: Option<usize>,
+    ) -> Result<Vec<RenderedRoute>, Vec<Problem>> {
+        let picture = |view: &ReleaseView<'_>, status: &ReleaseStatus| {
             let recorded = status.traffic.tables.iter().filter(|_| step.is_none());
             let mut tables: Vec<(String, RouteTable)> = recorded.map(|table| (String::new(), table.clone())).collect();
             if tables.is_empty() {
-                tables = world.tables_after(step.unwrap_or(0));
+                tables = view.tables_after(step.unwrap_or(0));
             }
-            let each = tables.iter().map(|(field, table)| world.picture(table, field));
+            let each = tables.iter().map(|(field, table)| view.picture(table, field));
             each.collect::<Result<Vec<_>, _>>().map(|all| Vec::from_iter(all.into_iter().flatten()))
         };
         self.ask(store, rollout, picture)
@@ -159,7 +169,9 @@ impl Preview {
     /// The router's objects after a step, as kubectl takes them. After one step more comes the promotion.
     pub fn objects_after(&self, rollout: &Rollout, step: usize) -> Result<Vec<Value>, Vec<Problem>> {
         let mut objects = Vec::new();
-        for Laid { route, rendered, companions, .. } in self.picture(&self.store, rollout, Some(step))? {
+        for RenderedRoute { route, rendered, supporting_objects, .. } in
+            self.picture(&self.store, rollout, Some(step))?
+        {
             let mut own = self.objects.get(&(Kind::of(&route), route.key())).cloned().filter(|_| !is_implied(&route));
             if let Some((own, (edited, _))) = own.as_mut().zip(rendered.edited) {
                 own.put(&["spec"], edited["spec"].clone());
@@ -167,7 +179,9 @@ impl Preview {
             let placed = own
                 .as_ref()
                 .map_or(route.key().namespace != DEFAULT_NAMESPACE, |own| own["metadata"]["namespace"].is_string());
-            for object in own.into_iter().chain(companions).chain(rendered.generated).map(|one| tidied(one, placed)) {
+            for object in
+                own.into_iter().chain(supporting_objects).chain(rendered.generated).map(|one| tidied(one, placed))
+            {
                 objects.extend((!objects.contains(&object)).then_some(object));
             }
         }
@@ -188,7 +202,8 @@ impl Preview {
         for rollout in &rollouts {
             let step = step.map(|step| step.min(rollout.spec.all_steps().len()));
             // What keeps a Rollout from its routes has been reported, and leaves them as they are.
-            for Laid { route, split, rendered, .. } in self.picture(&after, rollout, step).unwrap_or_default() {
+            for RenderedRoute { route, split, rendered, .. } in self.picture(&after, rollout, step).unwrap_or_default()
+            {
                 let mut edited = route.clone();
                 Record::of(&route).wanting(&split.workload, Some(Edit::Split(split.clone()))).settle(&mut edited);
                 for object in rendered.edited.map(|_| edited).into_iter().chain(rendered.generated) {

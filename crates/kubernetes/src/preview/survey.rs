@@ -12,7 +12,7 @@ use super::Preview;
 use crate::{
     edit::selects,
     names::LONGEST_LABEL,
-    world::{pod_labels, workloads_of},
+    release::{pod_labels, workloads_of},
 };
 
 pub struct Wanted<'a> {

@@ -7,7 +7,7 @@ use super::api_server::{ApiServer, Author};
 use crate::{
     edit::selects,
     names::{HASH, NUMBER, revision},
-    world::{as_controller, controller_of},
+    release::{as_controller, controller_of},
 };
 
 pub const ALL: [fn(&mut ApiServer); 5] = [deployments, replica_sets, kubelet, endpoint_slices, garbage_collector];

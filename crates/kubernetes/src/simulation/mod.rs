@@ -19,7 +19,7 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use serde_json::Value;
 
 use crate::{
-    lease::Tenure,
+    lease::LeaseDeadline,
     platform::Kubernetes,
     pod_faults::PodFaults,
     store::{Access, Entry, Scope, Store},
@@ -53,8 +53,8 @@ fn start_controller(server: &Arc<Mutex<ApiServer>>) -> Kubernetes {
     }
     server.lock().undelivered.clear();
     let (cluster, (waker, _)) = (connect(server), laneway_engine::waker());
-    let tenure = Tenure::lasting(Duration::from_secs(3600));
-    let writer = Writer { cluster: cluster.clone(), store, tenure, metrics: Arc::default() };
+    let lease_deadline = LeaseDeadline::lasting(Duration::from_secs(3600));
+    let writer = Writer { cluster: cluster.clone(), store, lease_deadline, metrics: Arc::default() };
     Kubernetes {
         analyst: Analyst::new(Guard::default(), waker.clone()),
         router: None,

@@ -50,7 +50,7 @@ async fn a_leader_that_is_cut_off_stops_writing_before_another_may_begin() {
     let server = Arc::<Mutex<ApiServer>>::default();
     let lease = |identity: &str| Lease::new(&connect(&server), "default", identity.to_owned());
     let first = lease("first");
-    let writer = Writer { tenure: first.acquire().await, ..start_controller(&server).writer };
+    let writer = Writer { lease_deadline: first.acquire().await, ..start_controller(&server).writer };
     assert!(timeout(Duration::from_secs(60), first.keep()).await.is_err(), "it keeps the lease while it can renew");
 
     let (second, cut_off) = (lease("second"), Instant::now());

@@ -8,21 +8,21 @@ use std::{
 use laneway_api::{kind::Kind, meta::Key};
 
 use super::{
-    Term,
-    shelf::Change,
-    terms::{Mark, mark},
+    IndexKey,
+    index::{Mark, mark},
+    kind_cache::Change,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Asker {
+pub enum Subscriber {
     /// The built-in router, for all that stands whatever is being released.
     Router,
     /// The built-in router, for the releases and endpoints of one Service.
-    Served(Key),
+    Service(Key),
     Release(Key),
 }
 
-impl Asker {
+impl Subscriber {
     pub fn is_release(&self) -> bool {
         matches!(self, Self::Release(_))
     }
@@ -32,44 +32,44 @@ impl Asker {
 pub struct Query {
     pub kind: Kind,
     pub namespace: Option<String>,
-    pub term: Term,
+    pub index_key: IndexKey,
 }
 
 #[derive(Default)]
 pub struct Interests {
-    askers: BTreeSet<(Mark, Arc<Asker>)>,
-    queries: HashMap<Arc<Asker>, Vec<Mark>>,
+    subscribers: BTreeSet<(Mark, Arc<Subscriber>)>,
+    queries: HashMap<Arc<Subscriber>, Vec<Mark>>,
 }
 
-fn mark_of(kind: &Kind, namespace: Option<&str>, term: Mark) -> Mark {
-    mark((kind, namespace, term))
+fn mark_of(kind: &Kind, namespace: Option<&str>, index_key: Mark) -> Mark {
+    mark((kind, namespace, index_key))
 }
 
 impl Interests {
-    pub fn note(&mut self, asker: &Arc<Asker>, query: &Query) {
-        let query = mark_of(&query.kind, query.namespace.as_deref(), mark(&query.term));
-        if self.askers.insert((query, asker.clone())) {
-            self.queries.entry(asker.clone()).or_default().push(query);
+    pub fn note(&mut self, subscriber: &Arc<Subscriber>, query: &Query) {
+        let query = mark_of(&query.kind, query.namespace.as_deref(), mark(&query.index_key));
+        if self.subscribers.insert((query, subscriber.clone())) {
+            self.queries.entry(subscriber.clone()).or_default().push(query);
         }
     }
 
-    pub fn forget(&mut self, asker: &Asker) {
-        if let Some((asker, queries)) = self.queries.remove_entry(asker) {
-            queries.into_iter().for_each(|query| _ = self.askers.remove(&(query, asker.clone())));
+    pub fn forget(&mut self, subscriber: &Subscriber) {
+        if let Some((subscriber, queries)) = self.queries.remove_entry(subscriber) {
+            queries.into_iter().for_each(|query| _ = self.subscribers.remove(&(query, subscriber.clone())));
         }
     }
 
-    pub fn askers(&self) -> impl Iterator<Item = &Arc<Asker>> {
+    pub fn subscribers(&self) -> impl Iterator<Item = &Arc<Subscriber>> {
         self.queries.keys()
     }
 
-    pub fn concerned(&self, kind: &Kind, change: &Change) -> BTreeSet<&Asker> {
-        let (mut concerned, first) = (BTreeSet::new(), Arc::new(Asker::Router));
-        for term in change.terms.iter().copied().chain([mark(Term::Named(change.key.name.clone()))]) {
+    pub fn concerned(&self, kind: &Kind, change: &Change) -> BTreeSet<&Subscriber> {
+        let (mut concerned, first) = (BTreeSet::new(), Arc::new(Subscriber::Router));
+        for index_key in change.index_keys.iter().copied().chain([mark(IndexKey::Named(change.key.name.clone()))]) {
             for namespace in [Some(change.key.namespace.as_str()), None] {
-                let query = mark_of(kind, namespace, term);
-                let found = self.askers.range((query, first.clone())..).take_while(|(known, _)| *known == query);
-                concerned.extend(found.map(|(_, asker)| &**asker));
+                let query = mark_of(kind, namespace, index_key);
+                let found = self.subscribers.range((query, first.clone())..).take_while(|(known, _)| *known == query);
+                concerned.extend(found.map(|(_, subscriber)| &**subscriber));
             }
         }
         concerned

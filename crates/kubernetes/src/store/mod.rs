@@ -1,26 +1,26 @@
 //! What is known of a cluster. It remembers which release read what, and wakes those whom a change concerns.
 
+mod index;
 mod interests;
+mod kind_cache;
 mod reader;
-mod shelf;
 mod stale;
-mod terms;
 #[cfg(test)]
 mod tests;
 mod trim;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use interests::{Asker, Interests};
+pub use index::{IndexKey, gateway_of, member_specs, split_services};
+use interests::{Interests, Subscriber};
+pub use kind_cache::Entry;
+use kind_cache::{Change, KindCache};
 use laneway_api::{kind::Kind, meta::Key};
 use laneway_engine::Waker;
 use parking_lot::Mutex;
 pub use reader::Reader;
 use serde_json::Value;
-pub use shelf::Entry;
-use shelf::{Change, Shelf};
 pub use stale::{Stale, Staleness};
-pub use terms::{Term, gateway_of, member_specs, split_services};
 use tokio::sync::watch;
 pub use trim::{ADDRESSES, FAILURE, LEAVING_PODS, PORTS, READY_PODS, REVISION, is_inherited, key_of};
 
@@ -65,7 +65,7 @@ pub struct Store {
 
 #[derive(Default)]
 struct State {
-    shelves: BTreeMap<Kind, Shelf>,
+    caches: BTreeMap<Kind, KindCache>,
     policies: Vec<Kind>,
     interests: Interests,
     waker: Option<Waker>,
@@ -103,25 +103,25 @@ impl Store {
 
     /// Reads for a release, which is woken from now on by changes to what it reads, and by no others.
     pub fn read_for(&self, release: &Key) -> Reader<'_> {
-        self.read_anew(Asker::Release(release.clone()))
+        self.read_anew(Subscriber::Release(release.clone()))
     }
 
     /// The same, for the built-in router. What it has read of each Service is forgotten too.
     pub fn read_for_router(&self) -> Reader<'_> {
         let interests = &mut self.state.lock().interests;
-        let own = Vec::from_iter(interests.askers().filter(|asker| !asker.is_release()).cloned());
-        own.iter().for_each(|asker| interests.forget(asker));
-        Reader::new(self, Some(Asker::Router))
+        let own = Vec::from_iter(interests.subscribers().filter(|subscriber| !subscriber.is_release()).cloned());
+        own.iter().for_each(|subscriber| interests.forget(subscriber));
+        Reader::new(self, Some(Subscriber::Router))
     }
 
     /// The same, for what the built-in router knows of one Service.
     fn read_for_service(&self, service: &Key) -> Reader<'_> {
-        self.read_anew(Asker::Served(service.clone()))
+        self.read_anew(Subscriber::Service(service.clone()))
     }
 
-    fn read_anew(&self, asker: Asker) -> Reader<'_> {
-        self.state.lock().interests.forget(&asker);
-        Reader::new(self, Some(asker))
+    fn read_anew(&self, subscriber: Subscriber) -> Reader<'_> {
+        self.state.lock().interests.forget(&subscriber);
+        Reader::new(self, Some(subscriber))
     }
 
     /// Tells of a change to what the built-in router has read.
@@ -130,7 +130,7 @@ impl Store {
     }
 
     pub fn forget_reader(&self, release: &Key) {
-        self.state.lock().interests.forget(&Asker::Release(release.clone()));
+        self.state.lock().interests.forget(&Subscriber::Release(release.clone()));
     }
 
     /// Counts the changes.
@@ -146,7 +146,7 @@ impl Store {
     }
 
     pub fn is_loaded(&self) -> bool {
-        !self.state.lock().shelves.values().any(Shelf::is_loading)
+        !self.state.lock().caches.values().any(KindCache::is_loading)
     }
 
     pub async fn loaded(&self) {
@@ -156,7 +156,7 @@ impl Store {
     /// Returns whether that is news.
     pub fn set_access(&self, scope: &Scope, access: Access) -> bool {
         let mut state = self.state.lock();
-        let changed = state.shelf(&scope.kind).set_access(scope.namespace.as_deref(), access);
+        let changed = state.cache(&scope.kind).set_access(scope.namespace.as_deref(), access);
         if changed {
             state.wake_all();
             drop(state);
@@ -174,39 +174,43 @@ impl Store {
     }
 
     pub fn begin_list(&self, scope: &Scope) {
-        self.state.lock().shelf(&scope.kind).begin_list(scope.namespace.as_deref());
+        self.state.lock().cache(&scope.kind).begin_list(scope.namespace.as_deref());
     }
 
     pub fn listed(&self, scope: &Scope, entries: Vec<Entry>) {
-        self.change(&scope.kind, |shelf| shelf.replace(scope.namespace.as_deref(), entries));
+        self.change(&scope.kind, |cache| cache.replace(scope.namespace.as_deref(), entries));
         self.set_access(scope, Access::Ready);
     }
 
     /// From a watch.
     pub fn saw(&self, kind: &Kind, entry: Entry) {
-        self.change(kind, |shelf| shelf.saw(entry));
+        self.change(kind, |cache| cache.saw(entry));
     }
 
     pub fn saw_deleted(&self, kind: &Kind, entry: &Entry) {
-        self.change(kind, |shelf| shelf.saw_deleted(entry));
+        self.change(kind, |cache| cache.saw_deleted(entry));
     }
 
     /// From the answer to a request, which may be ahead of the watch.
     pub fn learn(&self, kind: &Kind, key: &Key, object: Option<Value>) {
         match object.map(|object| Entry::new(kind, object)) {
-            Some(entry) => self.change(kind, |shelf| shelf.learn(entry)),
-            None => self.change(kind, |shelf| shelf.remove(key)),
+            Some(entry) => self.change(kind, |cache| cache.learn(entry)),
+            None => self.change(kind, |cache| cache.remove(key)),
         }
     }
 
-    fn change<Changes: IntoIterator<Item = Change>>(&self, kind: &Kind, change: impl FnOnce(&mut Shelf) -> Changes) {
+    fn change<Changes: IntoIterator<Item = Change>>(
+        &self,
+        kind: &Kind,
+        change: impl FnOnce(&mut KindCache) -> Changes,
+    ) {
         let mut state = self.state.lock();
-        let changes = Vec::from_iter(change(state.shelf(kind)));
+        let changes = Vec::from_iter(change(state.cache(kind)));
         for change in &changes {
-            let own = Kind::RELEASES.contains(kind).then(|| Asker::Release(Key::clone(&change.key)));
+            let own = Kind::RELEASES.contains(kind).then(|| Subscriber::Release(Key::clone(&change.key)));
             let mut concerned = state.interests.concerned(kind, change);
             concerned.extend(&own);
-            concerned.into_iter().for_each(|asker| state.wake(asker));
+            concerned.into_iter().for_each(|subscriber| state.wake(subscriber));
         }
         drop(state);
         if !changes.is_empty() {
@@ -216,28 +220,31 @@ impl Store {
 }
 
 impl State {
-    fn shelf(&mut self, kind: &Kind) -> &mut Shelf {
-        self.shelves.entry(kind.clone()).or_default()
+    fn cache(&mut self, kind: &Kind) -> &mut KindCache {
+        self.caches.entry(kind.clone()).or_default()
     }
 
-    fn wake(&self, asker: &Asker) {
-        match asker {
-            Asker::Router => self.router.everything(),
-            Asker::Served(service) => self.router.service(service),
-            Asker::Release(release) => self.waker.iter().for_each(|waker| waker.wake(release)),
+    fn wake(&self, subscriber: &Subscriber) {
+        match subscriber {
+            Subscriber::Router => self.router.everything(),
+            Subscriber::Service(service) => self.router.service(service),
+            Subscriber::Release(release) => self.waker.iter().for_each(|waker| waker.wake(release)),
         }
     }
 
     fn wake_all(&self) {
-        self.interests.askers().filter(|asker| !asker.is_release()).for_each(|asker| self.wake(asker));
+        self.interests
+            .subscribers()
+            .filter(|subscriber| !subscriber.is_release())
+            .for_each(|subscriber| self.wake(subscriber));
         self.wake_releases();
     }
 
     /// Those under way go first.
     fn wake_releases(&self) {
         let Some(waker) = &self.waker else { return };
-        let shelves = || Kind::RELEASES.into_iter().filter_map(|kind| self.shelves.get(&kind));
-        shelves().flat_map(Shelf::keys).for_each(|release| waker.wake_at_leisure(release));
-        shelves().flat_map(|shelf| shelf.find(None, &Term::Releasing)).for_each(|release| waker.wake(&release.key));
+        let caches = || Kind::RELEASES.into_iter().filter_map(|kind| self.caches.get(&kind));
+        caches().flat_map(KindCache::keys).for_each(|release| waker.wake_at_leisure(release));
+        caches().flat_map(|cache| cache.find(None, &IndexKey::Releasing)).for_each(|release| waker.wake(&release.key));
     }
 }

@@ -12,8 +12,8 @@ use laneway_routers::Objects;
 use serde_json::Value;
 
 use super::{
-    Access, Entry, Store, Term,
-    interests::{Asker, Query},
+    Access, Entry, IndexKey, Store,
+    interests::{Query, Subscriber},
 };
 
 type Answer = (Access, Arc<[Entry]>);
@@ -21,14 +21,14 @@ type Answer = (Access, Arc<[Entry]>);
 /// It gives the same answer each time that it is asked the same.
 pub struct Reader<'a> {
     store: &'a Store,
-    asker: Option<Arc<Asker>>,
+    subscriber: Option<Arc<Subscriber>>,
     answers: RefCell<HashMap<Query, Answer>>,
     gaps: RefCell<BTreeMap<Kind, Access>>,
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(store: &'a Store, asker: Option<Asker>) -> Self {
-        Self { store, asker: asker.map(Arc::new), answers: RefCell::default(), gaps: RefCell::default() }
+    pub(super) fn new(store: &'a Store, subscriber: Option<Subscriber>) -> Self {
+        Self { store, subscriber: subscriber.map(Arc::new), answers: RefCell::default(), gaps: RefCell::default() }
     }
 
     /// For one Service, on the built-in router's behalf. Its gaps are this reader's too.
@@ -40,13 +40,18 @@ impl<'a> Reader<'a> {
     }
 
     /// Notes a gap if the kind cannot be read.
-    pub fn find(&self, kind: &Kind, namespace: Option<&str>, term: Term) -> Vec<Value> {
-        self.each(kind, namespace, term).collect()
+    pub fn find(&self, kind: &Kind, namespace: Option<&str>, index_key: IndexKey) -> Vec<Value> {
+        self.each(kind, namespace, index_key).collect()
     }
 
     /// The same, one at a time, since thousands at once would take more memory than the store.
-    pub fn each(&self, kind: &Kind, namespace: Option<&str>, term: Term) -> impl Iterator<Item = Value> + use<> {
-        let (access, entries) = self.answer(kind, namespace, term);
+    pub fn each(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        index_key: IndexKey,
+    ) -> impl Iterator<Item = Value> + use<> {
+        let (access, entries) = self.answer(kind, namespace, index_key);
         if access != Access::Ready {
             self.note_gap(kind.clone(), access);
         }
@@ -54,8 +59,8 @@ impl<'a> Reader<'a> {
     }
 
     /// For a kind that the release can do without.
-    pub fn glance(&self, kind: &Kind, namespace: Option<&str>, term: Term) -> (Access, Vec<Value>) {
-        let (access, entries) = self.answer(kind, namespace, term);
+    pub fn glance(&self, kind: &Kind, namespace: Option<&str>, index_key: IndexKey) -> (Access, Vec<Value>) {
+        let (access, entries) = self.answer(kind, namespace, index_key);
         if access == Access::Loading {
             self.note_gap(kind.clone(), Access::Loading);
         }
@@ -63,18 +68,18 @@ impl<'a> Reader<'a> {
     }
 
     /// Rollouts and lanes.
-    pub fn releases(&self, namespace: Option<&str>, term: Term) -> Vec<Value> {
-        Kind::RELEASES.into_iter().flat_map(|kind| self.each(&kind, namespace, term.clone())).collect()
+    pub fn releases(&self, namespace: Option<&str>, index_key: IndexKey) -> Vec<Value> {
+        Kind::RELEASES.into_iter().flat_map(|kind| self.each(&kind, namespace, index_key.clone())).collect()
     }
 
     /// Those of every namespace.
     pub fn each_release(&self) -> impl Iterator<Item = Value> {
-        Kind::RELEASES.map(|kind| self.each(&kind, None, Term::All)).into_iter().flatten()
+        Kind::RELEASES.map(|kind| self.each(&kind, None, IndexKey::All)).into_iter().flatten()
     }
 
     /// The webhook refuses a second of one name. If one got past it, the older counts.
     pub fn release(&self, key: &Key) -> Option<Value> {
-        let named = self.releases(Some(&key.namespace), Term::Named(key.name.clone())).into_iter();
+        let named = self.releases(Some(&key.namespace), IndexKey::Named(key.name.clone())).into_iter();
         named.min_by_key(|one| one["metadata"]["creationTimestamp"].to_string())
     }
 
@@ -95,35 +100,34 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn answer(&self, kind: &Kind, namespace: Option<&str>, term: Term) -> Answer {
-        let query = Query { kind: kind.clone(), namespace: namespace.map(str::to_owned), term };
+    fn answer(&self, kind: &Kind, namespace: Option<&str>, index_key: IndexKey) -> Answer {
+        let query = Query { kind: kind.clone(), namespace: namespace.map(str::to_owned), index_key };
         self.answers.borrow_mut().entry(query).or_insert_with_key(|query| self.ask(query)).clone()
     }
 
     fn ask(&self, query: &Query) -> Answer {
         let mut state = self.store.state.lock();
-        if let Some(asker) = &self.asker {
-            state.interests.note(asker, query);
+        if let Some(subscriber) = &self.subscriber {
+            state.interests.note(subscriber, query);
         }
-        let (shelf, namespace) = (state.shelves.get(&query.kind), query.namespace.as_deref());
+        let (cache, namespace) = (state.caches.get(&query.kind), query.namespace.as_deref());
         let unwatched = if state.complete { Access::Ready } else { Access::Missing };
         // A namespace that is deleted takes the controller's role in it along.
-        let is_gone =
-            |name: &str| state.shelves.get(&Kind::NAMESPACE).is_some_and(|all| all.lacks(&Key::new("", name)));
-        match shelf.and_then(|shelf| shelf.access(namespace, is_gone)).unwrap_or(unwatched) {
+        let is_gone = |name: &str| state.caches.get(&Kind::NAMESPACE).is_some_and(|all| all.lacks(&Key::new("", name)));
+        match cache.and_then(|cache| cache.access(namespace, is_gone)).unwrap_or(unwatched) {
             Access::Missing => (Access::Missing, Arc::default()),
-            access => (access, shelf.map(|shelf| shelf.find(namespace, &query.term)).unwrap_or_default().into()),
+            access => (access, cache.map(|cache| cache.find(namespace, &query.index_key)).unwrap_or_default().into()),
         }
     }
 }
 
 impl Objects for Reader<'_> {
     fn get(&self, kind: &Kind, key: &Key) -> Option<Value> {
-        self.find(kind, Some(&key.namespace), Term::Named(key.name.clone())).pop()
+        self.find(kind, Some(&key.namespace), IndexKey::Named(key.name.clone())).pop()
     }
 
     fn list(&self, kind: &Kind, namespace: Option<&str>) -> Vec<Value> {
-        self.find(kind, namespace, Term::All)
+        self.find(kind, namespace, IndexKey::All)
     }
 
     fn on_hosts(&self, kind: &Kind, patterns: &[String]) -> Vec<Value> {
@@ -131,14 +135,14 @@ impl Objects for Reader<'_> {
             return self.list(kind, None);
         }
         let covering = BTreeSet::from_iter(patterns.iter().flat_map(|host| hosts::covering(host)));
-        let found = covering.into_iter().flat_map(|pattern| self.find(kind, None, Term::Hosting(pattern)));
+        let found = covering.into_iter().flat_map(|pattern| self.find(kind, None, IndexKey::Hosting(pattern)));
         BTreeMap::from_iter(found.map(|object| (object.key(), object))).into_values().collect()
     }
 
     fn policies(&self, namespace: &str) -> (Vec<Value>, Vec<Kind>) {
         let (mut policies, mut unreadable) = (Vec::new(), Vec::new());
         for kind in self.policy_kinds() {
-            match self.glance(&kind, Some(namespace), Term::All) {
+            match self.glance(&kind, Some(namespace), IndexKey::All) {
                 (Access::Unreadable(_), _) => unreadable.push(kind),
                 (_, found) => policies.extend(found),
             }

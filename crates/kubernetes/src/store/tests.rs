@@ -65,7 +65,7 @@ fn an_object_is_found_by_its_present_terms_in_its_own_namespace() {
     store.saw(&Kind::SERVICE, entry(1, "old"));
     store.saw(&Kind::SERVICE, entry(2, "new"));
     let count = |namespace, app: &str| {
-        store.read().find(&Kind::SERVICE, Some(namespace), Term::Selecting("app".into(), app.into())).len()
+        store.read().find(&Kind::SERVICE, Some(namespace), IndexKey::Selecting("app".into(), app.into())).len()
     };
     assert_eq!([count("a", "new"), count("a", "old"), count("b", "new")], [1, 0, 0]);
 }
@@ -84,7 +84,7 @@ fn a_pin_makes_one_service_stale_and_a_new_port_everything() {
     let (store, _, key) = watched();
     store.saw(&Kind::SERVICE, entry(1, "shop"));
     let router = store.read_for_router();
-    router.find(&Kind::SERVICE, Some("a"), Term::Declared("shop".into()));
+    router.find(&Kind::SERVICE, Some("a"), IndexKey::Declared("shop".into()));
     router.for_service(&key, |own| own.get(&Kind::SERVICE, &key));
     let pin = crate::edit::Edit::Pin { hash: "abc".into(), labels: [("app".into(), "shop".into())].into() };
     let mut pinned = service(2, "shop");

@@ -8,7 +8,7 @@ use laneway_core::checks;
 use serde_json::{Value, json};
 
 use super::Answer;
-use crate::{cluster::Cluster, names::GIVEN_BY, world::template_spec};
+use crate::{cluster::Cluster, names::GIVEN_BY, release::template_spec};
 
 pub fn check(request: &Value) -> Answer {
     let mut answer = Answer::unchanged(request);

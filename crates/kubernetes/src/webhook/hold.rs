@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::Answer;
 use crate::{
     names::{HELD, LEFT_PAUSED, MANAGED, NOTE, PAST, revision},
-    world::workloads_of,
+    release::workloads_of,
 };
 
 /// `kubectl replace` drops the label, so the old object has the first word.

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::Answer;
 use crate::{
     names,
+    release::{STABLE_REVISION, kept_stable},
     store::Reader,
-    world::{STABLE_REVISION, kept_stable},
 };
 
 pub fn restore(request: &Value, reader: &Reader<'_>) -> Answer {
@@ -19,15 +19,15 @@ pub fn restore(request: &Value, reader: &Reader<'_>) -> Answer {
         answer.object.put(&["spec", "replicas"], 0);
         return answer;
     }
-    let key = Key::new(request["namespace"].text(), names::anchor(&object.key().name));
-    let Some(anchor) = reader.get(&Kind::CONFIG_MAP, &key) else { return answer };
-    let rollout = anchor.label(names::MANAGED).filter(|name| reader.release(&key.sibling(name)).is_some());
-    let is_new = anchor["data"][STABLE_REVISION] != names::revision(&object["spec"]["template"]).name;
-    if let Some(rollout) = rollout.filter(|_| is_new && kept_stable(&anchor, object).is_some()) {
+    let key = Key::new(request["namespace"].text(), names::config_map(&object.key().name));
+    let Some(config_map) = reader.get(&Kind::CONFIG_MAP, &key) else { return answer };
+    let rollout = config_map.label(names::MANAGED).filter(|name| reader.release(&key.sibling(name)).is_some());
+    let is_new = config_map["data"][STABLE_REVISION] != names::revision(&object["spec"]["template"]).name;
+    if let Some(rollout) = rollout.filter(|_| is_new && kept_stable(&config_map, object).is_some()) {
         answer.object.put(&["spec", "paused"], true);
         answer.object.put(&["metadata", "labels", names::HELD], "true");
         answer.object.put(&["metadata", "labels", names::MANAGED], rollout);
-        answer.object.put(&["metadata", "labels", names::STABLE], anchor["data"][STABLE_REVISION].clone());
+        answer.object.put(&["metadata", "labels", names::STABLE], config_map["data"][STABLE_REVISION].clone());
         answer.warnings.push(format!(
             "this template was never released, so the stable version starts in its place; see `laneway status {rollout}`"
         ));

@@ -4,7 +4,7 @@ use laneway_api::{json::Json, kind::Kind, meta::Key};
 use serde_json::{Value, json};
 
 use super::parents;
-use crate::{Objects, Split, lay::object};
+use crate::{Objects, Split, rendering::object};
 
 /// A mesh's routes need none.
 pub fn is_needed(route: &Value, service: &Key) -> bool {

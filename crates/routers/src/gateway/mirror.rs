@@ -5,7 +5,7 @@ use laneway_core::digest::digest;
 use serde_json::{Value, json};
 
 use super::BACKENDS;
-use crate::{Split, lay::object, traefik::services};
+use crate::{Split, rendering::object, traefik::services};
 
 const MOST_FILTERS: usize = 16;
 

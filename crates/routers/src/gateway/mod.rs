@@ -12,7 +12,7 @@ use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::
 use serde_json::Value;
 
 use crate::{
-    Around, Backend, Dialect, Memo, Objects, Rendered, Split, Unknown, Verdict,
+    Acceptance, Around, Backend, Dialect, Memo, Objects, Rendered, Split, Unknown,
     backends::{Shape, one_by_default},
     dialect::{MILLIONTH, Tagging},
     istio,
@@ -108,11 +108,11 @@ impl Backend for Gateway {
         BACKENDS.strip(split, memo, route.pointer_mut("/spec/rules"));
     }
 
-    fn companions(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
+    fn supporting_objects(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
         let needed = split.routers.contains(&Router::Traefik) && split.mirrors().next().is_some();
-        let mut companions = if needed { mirror::probe(split, route) } else { Vec::new() };
-        companions.extend(grants::for_canary(split, route, around));
-        companions
+        let mut supporting_objects = if needed { mirror::probe(split, route) } else { Vec::new() };
+        supporting_objects.extend(grants::for_canary(split, route, around));
+        supporting_objects
     }
 
     fn lines(&self, router: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {
@@ -149,7 +149,7 @@ impl Backend for Gateway {
         flow
     }
 
-    fn verdict(&self, object: &Value, canary: &str, objects: &dyn Objects) -> Verdict {
-        parents::verdict(object, canary, objects)
+    fn acceptance(&self, object: &Value, canary: &str, objects: &dyn Objects) -> Acceptance {
+        parents::acceptance(object, canary, objects)
     }
 }

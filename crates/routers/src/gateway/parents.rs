@@ -12,7 +12,7 @@ use laneway_core::hosts;
 use serde_json::Value;
 
 use crate::{
-    Objects, Verdict,
+    Acceptance, Objects,
     line::{Place, full_name},
 };
 
@@ -118,11 +118,11 @@ impl<'a> Parent<'a> {
     }
 }
 
-pub fn verdict(route: &Value, canary: &str, objects: &dyn Objects) -> Verdict {
+pub fn acceptance(route: &Value, canary: &str, objects: &dyn Objects) -> Acceptance {
     let of_parent = |parent: &Parent<'_>| {
         // Nobody would ever bring the last report of a deleted Gateway up to date.
         if parent.id.kind == Kind::GATEWAY.name && parent.gateway(objects).is_none() {
-            return Verdict::Silent;
+            return Acceptance::Silent;
         }
         let reports = route["status"]["parents"].items().iter();
         let reports = reports.filter(|report| {
@@ -131,30 +131,33 @@ pub fn verdict(route: &Value, canary: &str, objects: &dyn Objects) -> Verdict {
             theirs == *parent || parent.is_service() && theirs.id == parent.id
         });
         let conditions = reports.flat_map(|report| report["conditions"].items());
-        conditions.filter_map(|condition| judge(route, parent, condition, canary)).max().unwrap_or(Verdict::Silent)
+        conditions.filter_map(|condition| judge(route, parent, condition, canary)).max().unwrap_or(Acceptance::Silent)
     };
-    of(route).iter().map(of_parent).max().unwrap_or(Verdict::Silent)
+    of(route).iter().map(of_parent).max().unwrap_or(Acceptance::Silent)
 }
 
-fn judge(route: &Value, parent: &Parent<'_>, condition: &Value, canary: &str) -> Option<Verdict> {
+fn judge(route: &Value, parent: &Parent<'_>, condition: &Value, canary: &str) -> Option<Acceptance> {
     let seen = condition["observedGeneration"].as_i64().filter(|seen| *seen > 0);
     let stale = seen.is_some_and(|seen| Some(seen) < route["metadata"]["generation"].as_i64());
     let message = condition["message"].text();
     Some(match (condition["type"].text(), condition["status"].text()) {
-        ("Accepted", _) if stale => Verdict::Pending,
-        ("Accepted", "True") if seen.is_some() => Verdict::Accepted,
-        ("Accepted", "True") => Verdict::Silent,
-        ("Accepted", "False") | ("PartiallyInvalid", "True") if !stale => {
-            Verdict::Refused(format!("{} refuses {} ({}) {message}", parent.id, route.id(), condition["reason"].text()))
-        }
-        ("Accepted", _) => Verdict::Pending,
+        ("Accepted", _) if stale => Acceptance::Pending,
+        ("Accepted", "True") if seen.is_some() => Acceptance::Accepted,
+        ("Accepted", "True") => Acceptance::Silent,
+        ("Accepted", "False") | ("PartiallyInvalid", "True") if !stale => Acceptance::Refused(format!(
+            "{} refuses {} ({}) {message}",
+            parent.id,
+            route.id(),
+            condition["reason"].text()
+        )),
+        ("Accepted", _) => Acceptance::Pending,
         ("ResolvedRefs", "False") if condition["reason"] == "InvalidKind" && message.contains("/laneway-probe-") => {
-            Verdict::Refused(
+            Acceptance::Refused(
                 "Traefik does not read TraefikServices, which a mirror needs; turn its CRD provider on".to_owned(),
             )
         }
         // Another backend's trouble is no reason to wait.
-        ("ResolvedRefs", "False") if !canary.is_empty() && message.contains(canary) => Verdict::Pending,
+        ("ResolvedRefs", "False") if !canary.is_empty() && message.contains(canary) => Acceptance::Pending,
         _ => return None,
     })
 }

@@ -11,8 +11,8 @@ use super::{
 use crate::{
     Backend, Memo, Origin, Rendered, Split,
     condition::{Condition, Subject, Test, implies, join},
-    lay::object,
     narrow,
+    rendering::object,
     split::templated,
     tag::{Change, push},
 };

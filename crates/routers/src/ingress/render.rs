@@ -17,7 +17,7 @@ use super::{
     annotations::{self, HIGRESS, MSE, NGINX},
     paths::{SLOTS, WEIGHT, paths},
 };
-use crate::{Origin, Rendered, Split, dialect::PERCENT, lay::object, tag::Change};
+use crate::{Origin, Rendered, Split, dialect::PERCENT, rendering::object, tag::Change};
 
 /// What ingress-nginx takes in a name or a value besides letters and digits, and what more in a pattern.
 const PLAIN: &str = "._~/:-";

@@ -4,7 +4,7 @@ use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
 use serde_json::Value;
 
 use super::host_of;
-use crate::{Objects, Split, backends::renamed, lay::object, line::full_name};
+use crate::{Objects, Split, backends::renamed, line::full_name, rendering::object};
 
 pub fn of_service(service: &Key, objects: &dyn Objects) -> Vec<Value> {
     let host = [full_name(&service.name, &service.namespace)];

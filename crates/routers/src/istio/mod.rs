@@ -22,8 +22,8 @@ use crate::{
     Around, Backend, Dialect, Memo, Objects, Rendered, Split,
     backends::{Shape, service_in},
     dialect::{Feature, MILLIONTH},
-    lay::implied,
     line::{Flow, Line, Place, Rank, age, full_name, host_points},
+    rendering::implied,
     split::check_templates,
 };
 
@@ -185,7 +185,7 @@ impl Backend for VirtualService {
         DESTINATIONS.strip(split, memo, route.pointer_mut("/spec/http"));
     }
 
-    fn companions(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
+    fn supporting_objects(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
         destinations::for_canary(split, route, around)
     }
 

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{DESTINATIONS, VirtualService, matches, rules};
 use crate::{
     Backend, Memo, Origin, Rendered, Split,
-    lay::is_implied,
     narrow::{alternatives, narrowed, rebased},
+    rendering::is_implied,
     split::templated,
     tag::{Change, push},
 };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{DESTINATIONS, is_for_mesh, seniority};
-use crate::{Split, lay::object, line::full_name};
+use crate::{Split, line::full_name, rendering::object};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {

@@ -5,7 +5,7 @@ use laneway_core::{proxy::Destination, request::Request};
 use proptest::test_runner::TestRunner;
 
 use super::*;
-use crate::lay::object;
+use crate::rendering::object;
 
 const PATHS: &[&str] = &["/", "/a", "/a/b", "/ab", "/c"];
 const HEADERS: &[&str] = &["x-a", "x-b"];
@@ -91,7 +91,7 @@ fn check(
         managed.iter().enumerate().map(entry).chain((weight > 0).then(|| json!({"canary": weight, "weighted": true})));
     let split = Split { in_place, ..split(router, serde_json::from_value(entries.collect()).unwrap()) };
     let before = write(&backend.kind(), rules);
-    let Ok(rendered) = laid(&split, &before[0], &before) else { return Ok(false) };
+    let Ok(rendered) = try_render(&split, &before[0], &before) else { return Ok(false) };
 
     let mut after = [&before[..], &rendered.generated].concat();
     let mut stripped = before[0].clone();
@@ -101,7 +101,7 @@ fn check(
     }
     prop_assert_eq!(&stripped, &before[0], "taking a rendering out gives the user's object back");
     let is_own = |object: &Value| rendered.generated.contains(object);
-    let again = lay(
+    let again = render_checked(
         backend,
         &split,
         &stripped,

@@ -10,7 +10,8 @@ fn a_managed_rule_is_its_parent_and_the_header_and_unknown_fields_survive() {
                 backendRefs: [{name: shop, port: 81, novel: 3}]}";
     let other = "{matches: [{path: {type: PathPrefix, value: /}}], backendRefs: [{name: shop-2-not-ours, port: 80}]}";
     let written = route("shop", yaml(&format!("[{rule}, {other}]")));
-    let (edited, _) = laid(&split(Router::GatewayApi, vec![yaml(TESTERS)]), &written, &[]).unwrap().edited.unwrap();
+    let (edited, _) =
+        try_render(&split(Router::GatewayApi, vec![yaml(TESTERS)]), &written, &[]).unwrap().edited.unwrap();
     let [managed, own, untouched] = edited["spec"]["rules"].items() else { panic!("{edited}") };
     assert_eq!([own, untouched], [&yaml::<Value>(rule), &yaml(other)]);
     let expected = "{novel: [1], timeouts: {request: 1s}, backendRefs: [{name: shop-2, port: 81, novel: 3}], \
@@ -36,14 +37,14 @@ fn what_a_class_does_not_list_is_refused() {
     let (around, written) = ([gateway, class], route("shop", yaml(PLAIN)));
     let mirror =
         |share: u32| split(Router::GatewayApi, vec![yaml(&format!("{{name: copy, canary: 0, mirror: {share}}}"))]);
-    assert!(laid(&mirror(100), &written, &around).is_ok());
+    assert!(try_render(&mirror(100), &written, &around).is_ok());
     assert_refused(
         &mirror(5),
         &written,
         &around,
         "the GatewayClass small does not support HTTPRouteRequestPercentageMirror",
     );
-    let on_traefik = laid(&Split { routers: vec![Router::Traefik], ..mirror(100) }, &written, &[]).unwrap();
+    let on_traefik = try_render(&Split { routers: vec![Router::Traefik], ..mirror(100) }, &written, &[]).unwrap();
     assert!(!on_traefik.edited.unwrap().0.to_string().contains("RequestMirror"), "that filter answers 500 there");
 }
 
@@ -52,7 +53,7 @@ fn an_overlay_that_would_shadow_a_rule_or_escape_a_policy_is_refused() {
     let overlay =
         Split { apart: true, ..split(Router::GatewayApi, vec![yaml("{name: weights, canary: 10, weighted: true}")]) };
     let written = route("shop", yaml(PLAIN));
-    assert_eq!(laid(&overlay, &written, &[]).unwrap().generated.len(), 1);
+    assert_eq!(try_render(&overlay, &written, &[]).unwrap().generated.len(), 1);
     let theirs =
         route("theirs", yaml("[{matches: [{headers: [{name: x-team, value: b}]}], backendRefs: [{name: b}]}]"));
     assert_refused(&overlay, &written, &[theirs], "would take requests from");
@@ -71,7 +72,7 @@ fn a_policy_on_the_service_is_copied_for_the_canary() {
     let copied = copy_for(&policy, "shop", "shop-2").unwrap();
     assert_eq!(copied["spec"], json!({"targetRefs": [{"kind": "Service", "name": "shop-2"}]}));
     assert_eq!(copy_for(&policy, "cart", "cart-2"), None);
-    assert!(laid(&weights, &route("shop", yaml(PLAIN)), &[policy]).is_ok());
+    assert!(try_render(&weights, &route("shop", yaml(PLAIN)), &[policy]).is_ok());
 
     let target = |name: &str| json!({"group": "", "kind": "Service", "name": name});
     let spec = |name: &str| json!({"default": {"iap": {"enabled": true}}, "targetRef": target(name)});
@@ -84,7 +85,7 @@ fn envoy_gateway_ranks_a_method_as_one_more_header() {
     let testers = |router| split(router, vec![yaml(TESTERS)]);
     let reads = "{matches: [{method: GET}], backendRefs: [{name: cart}]}";
     let own = route("shop", yaml(&format!("[{{backendRefs: [{{name: shop}}]}}, {reads}]")));
-    assert!(laid(&testers(Router::GatewayApi), &own, &[]).is_ok());
+    assert!(try_render(&testers(Router::GatewayApi), &own, &[]).is_ok());
     assert_refused(&testers(Router::EnvoyGateway), &own, &[], "would take requests from rule 2");
 }
 
@@ -96,14 +97,14 @@ fn a_route_that_would_outgrow_the_limits_is_refused() {
 
 #[test]
 fn only_a_report_on_this_generation_counts() {
-    let verdict = |conditions: &str| {
+    let acceptance = |conditions: &str| {
         let mut written = route("shop", yaml(PLAIN));
         written.put(&["metadata", "generation"], 2);
         written.put(
             &["status", "parents"],
             json!([{"parentRef": {"name": "public"}, "conditions": yaml::<Value>(conditions)}]),
         );
-        backend_of(&Kind::HTTP_ROUTE).unwrap().verdict(
+        backend_of(&Kind::HTTP_ROUTE).unwrap().acceptance(
             &written,
             "shop-2",
             &Given(vec![yaml("{kind: Gateway, metadata: {name: public}}")]),
@@ -111,10 +112,13 @@ fn only_a_report_on_this_generation_counts() {
     };
     let accepted = "{type: Accepted, status: 'True', observedGeneration: 2}";
     let unresolved = |name: &str| format!("[{accepted}, {{type: ResolvedRefs, status: 'False', message: {name}}}]");
-    assert_eq!(verdict("[]"), Verdict::Silent);
-    assert_eq!(verdict("[{type: Accepted, status: 'True', observedGeneration: 1}]"), Verdict::Pending);
-    assert_eq!([verdict(&unresolved("cart")), verdict(&unresolved("shop-2"))], [Verdict::Accepted, Verdict::Pending]);
-    assert!(matches!(verdict("[{type: Accepted, status: 'False', observedGeneration: 2}]"), Verdict::Refused(_)));
+    assert_eq!(acceptance("[]"), Acceptance::Silent);
+    assert_eq!(acceptance("[{type: Accepted, status: 'True', observedGeneration: 1}]"), Acceptance::Pending);
+    assert_eq!(
+        [acceptance(&unresolved("cart")), acceptance(&unresolved("shop-2"))],
+        [Acceptance::Accepted, Acceptance::Pending]
+    );
+    assert!(matches!(acceptance("[{type: Accepted, status: 'False', observedGeneration: 2}]"), Acceptance::Refused(_)));
 }
 
 #[test]
@@ -125,10 +129,11 @@ fn a_deleted_gateway_holds_nothing_up_and_a_traefik_without_its_crd_provider_is_
         &["status", "parents"],
         json!([{"parentRef": {"name": "public"}, "conditions": [yaml::<Value>(condition)]}]),
     );
-    let verdict = |around: Vec<Value>| backend_of(&Kind::HTTP_ROUTE).unwrap().verdict(&written, "", &Given(around));
-    assert_eq!(verdict(Vec::new()), Verdict::Silent);
+    let acceptance =
+        |around: Vec<Value>| backend_of(&Kind::HTTP_ROUTE).unwrap().acceptance(&written, "", &Given(around));
+    assert_eq!(acceptance(Vec::new()), Acceptance::Silent);
     assert!(
-        matches!(verdict(vec![yaml("{kind: Gateway, metadata: {name: public}}")]), Verdict::Refused(why) if why.contains("CRD provider"))
+        matches!(acceptance(vec![yaml("{kind: Gateway, metadata: {name: public}}")]), Acceptance::Refused(why) if why.contains("CRD provider"))
     );
 }
 
@@ -137,7 +142,10 @@ fn a_generated_weight_that_is_edited_by_hand_does_not_become_the_users() {
     let stripped = |backends: &str, percent: u32, at: usize, weight: u32| {
         let split = split(Router::GatewayApi, vec![yaml(&format!("{{canary: {percent}}}"))]);
         let (mut edited, memo) =
-            laid(&split, &route("shop", yaml(&format!("[{{backendRefs: {backends}}}]"))), &[]).unwrap().edited.unwrap();
+            try_render(&split, &route("shop", yaml(&format!("[{{backendRefs: {backends}}}]"))), &[])
+                .unwrap()
+                .edited
+                .unwrap();
         edited["spec"]["rules"][0]["backendRefs"][at].put(&["weight"], weight);
         backend_of(&Kind::HTTP_ROUTE).unwrap().strip(&split, &memo, &mut edited);
         edited["spec"]["rules"][0]["backendRefs"].take()
@@ -245,7 +253,7 @@ proptest! {
         let mut entries = Vec::from_iter(managed.iter().zip(percents).map(|(one, share)| entry(Some(format!("m{share}")), json!([one]), share)));
         entries.push(entry(apart.then(|| "weights".to_owned()), json!([]), percent));
         let (split, written) = (Split { apart, ..split(router, entries) }, route("shop", rules));
-        let Ok(rendered) = laid(&split, &written, &[]) else { return Err(TestCaseError::reject("refused")) };
+        let Ok(rendered) = try_render(&split, &written, &[]) else { return Err(TestCaseError::reject("refused")) };
 
         let edited = rendered.edited.as_ref().map_or(&written, |(edited, _)| edited);
         let routes = Vec::from_iter([edited].into_iter().chain(&rendered.generated));

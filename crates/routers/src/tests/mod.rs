@@ -41,14 +41,14 @@ fn split(router: Router, entries: Vec<Entry>) -> Split {
     Split { workload, service, canary, entries, routers: vec![router], ..Split::default() }
 }
 
-fn laid(split: &Split, route: &Value, around: &[Value]) -> Result<Rendered, Invalid> {
+fn try_render(split: &Split, route: &Value, around: &[Value]) -> Result<Rendered, Invalid> {
     let around = Around { objects: &Given(around.to_vec()), is_own: &|_| false, named: &[route.id()] };
-    lay(backend_of(&Kind::of(route)).unwrap(), split, route, &around)
+    render_checked(backend_of(&Kind::of(route)).unwrap(), split, route, &around)
 }
 
 #[track_caller]
 fn assert_refused(split: &Split, route: &Value, around: &[Value], saying: &str) {
-    let refusal = laid(split, route, around).unwrap_err().to_string();
+    let refusal = try_render(split, route, around).unwrap_err().to_string();
     assert!(refusal.contains(saying), "{refusal}");
 }
 

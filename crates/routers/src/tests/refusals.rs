@@ -1,7 +1,7 @@
 //! What a router would get wrong because of the objects around a route.
 
 use super::*;
-use crate::lay::object;
+use crate::rendering::object;
 
 const WEIGHTS: &str = "{canary: 10, weighted: true}";
 
@@ -23,12 +23,15 @@ fn an_ingress_canary_must_not_leak_clash_or_overtake() {
     let mut theirs = ingress("theirs", "a.test", &[("/", "beta")]);
     theirs.put(&["metadata", "annotations", "nginx.ingress.kubernetes.io/canary"], "true");
     assert_refused(&weights, &own, &[theirs], "is a canary for it already");
-    assert!(laid(&split(Router::Nginx, vec![yaml(TESTERS)]), &own, &[]).is_ok());
+    assert!(try_render(&split(Router::Nginx, vec![yaml(TESTERS)]), &own, &[]).is_ok());
     assert_refused(&split(Router::Traefik, vec![yaml(TESTERS)]), &own, &[], "would take requests from rule 2");
 
     let other = "{name: others, canary: 100, matches: [{headers: [{name: x-b, value: '1'}]}]}";
     assert_refused(&split(Router::Nginx, vec![yaml(TESTERS), yaml(other)]), &own, &[], "knows a canary by one header");
-    assert_eq!(laid(&split(Router::Higress, vec![yaml(TESTERS), yaml(other)]), &own, &[]).unwrap().generated.len(), 2);
+    assert_eq!(
+        try_render(&split(Router::Higress, vec![yaml(TESTERS), yaml(other)]), &own, &[]).unwrap().generated.len(),
+        2
+    );
     let counted =
         "{name: t, canary: 100, matches: [{headers: [{name: x-a, type: RegularExpression, value: 'a{1,2}'}]}]}";
     assert_refused(&split(Router::Nginx, vec![yaml(counted)]), &own, &[], "takes no `,`");
@@ -45,7 +48,8 @@ fn only_the_dialects_that_have_them_change_a_canarys_headers() {
         ("higress.io/request-header-control-update", "mse.ingress.kubernetes.io/request-header-control-update");
     for (router, annotation) in [(Router::Higress, higress), (Router::Mse, mse)] {
         assert_eq!(
-            laid(&with(router, annotation), &own, &[]).unwrap().generated[0]["metadata"]["annotations"][annotation],
+            try_render(&with(router, annotation), &own, &[]).unwrap().generated[0]["metadata"]["annotations"]
+                [annotation],
             "x-track canary"
         );
     }
@@ -97,13 +101,13 @@ fn an_overlay_must_not_pass_over_a_neighbour() {
         &[route("cart", "PathPrefix(`/ab`)")],
         "would tie with rule 1 of IngressRoute cart",
     );
-    assert!(laid(&weights(Router::Traefik), &own, &[route("cart", "PathPrefix(`/bb`)")]).is_ok());
+    assert!(try_render(&weights(Router::Traefik), &own, &[route("cart", "PathPrefix(`/bb`)")]).is_ok());
 }
 
 #[test]
 fn emissary_never_leaves_a_canary_alone_in_its_group() {
     let own = written(&Kind::MAPPING, "shop", "{prefix: /a/, service: shop}");
-    let generated = laid(&split(Router::Emissary, vec![yaml(WEIGHTS)]), &own, &[]).unwrap().generated;
+    let generated = try_render(&split(Router::Emissary, vec![yaml(WEIGHTS)]), &own, &[]).unwrap().generated;
     let [first, second] = &generated[..] else { panic!("{generated:?}") };
     assert_eq!(
         [&first["spec"]["service"], &second["spec"]["service"]],
@@ -134,7 +138,8 @@ fn a_traefik_split_keeps_each_routes_options_and_sessions() {
         )
     };
     let own = route("shop", "Path(`/a`)\n", "sticky: {cookie: {name: sid}}");
-    let generated = laid(&split(Router::Traefik, vec![yaml(TESTERS), yaml(WEIGHTS)]), &own, &[]).unwrap().generated;
+    let generated =
+        try_render(&split(Router::Traefik, vec![yaml(TESTERS), yaml(WEIGHTS)]), &own, &[]).unwrap().generated;
     let cookies =
         generated[0]["spec"]["weighted"]["services"].items().iter().map(|one| one["sticky"]["cookie"]["name"].text());
     assert!(cookies.eq(["sid", "sid-canary"]));
@@ -173,14 +178,14 @@ fn other_spellings_of_one_place_still_compete() {
     let mut class = written(&Kind::INGRESS_CLASS, "nginx", "{}");
     class.put(&["metadata", "annotations", "ingressclass.kubernetes.io/is-default-class"], "true");
     let (weights, fallback) = (split(Router::Nginx, vec![yaml(WEIGHTS)]), "{defaultBackend: {service: {name: shop}}}");
-    assert!(laid(&weights, &own, &[]).is_ok());
+    assert!(try_render(&weights, &own, &[]).is_ok());
     assert_refused(&weights, &own, &[class, written(&Kind::INGRESS, "rest", fallback)], "would be split too");
 }
 
 #[test]
 fn emissarys_own_probes_are_not_overtaken() {
     let own = written(&Kind::MAPPING, "shop", "{prefix: /, hostname: '*', service: shop}");
-    let generated = laid(&split(Router::Emissary, vec![yaml(WEIGHTS)]), &own, &[]).unwrap().generated;
+    let generated = try_render(&split(Router::Emissary, vec![yaml(WEIGHTS)]), &own, &[]).unwrap().generated;
     assert!(generated.len() == 2 && generated.iter().all(|mapping| mapping["spec"]["precedence"].is_null()));
 }
 
@@ -203,7 +208,7 @@ fn of_two_virtual_services_of_one_second_the_first_name_counts() {
     let (service, weights) =
         (|name| written(&Kind::VIRTUAL_SERVICE, name, spec), split(Router::Istio, vec![yaml(WEIGHTS)]));
     assert_refused(&weights, &service("shop"), &[service("a-shop")], "VirtualService a-shop");
-    assert!(laid(&weights, &service("a-shop"), &[service("shop")]).is_ok());
+    assert!(try_render(&weights, &service("a-shop"), &[service("shop")]).is_ok());
 }
 
 #[test]
@@ -214,7 +219,7 @@ fn an_entry_without_a_canary_keeps_the_labels_of_its_subsets() {
     let around = Around { objects: &Given(vec![rule]), is_own: &|_| false, named: &[] };
     for (same_pods, labels) in [(false, Value::Null), (true, json!({"tier": "main"}))] {
         let split = Split { same_pods, ..split(Router::Istio, vec![yaml(WEIGHTS)]) };
-        let copies = backend_of(&Kind::VIRTUAL_SERVICE).unwrap().companions(&split, &own, &around);
+        let copies = backend_of(&Kind::VIRTUAL_SERVICE).unwrap().supporting_objects(&split, &own, &around);
         assert_eq!(copies[0]["spec"]["subsets"][0]["labels"], labels);
     }
 }
@@ -230,7 +235,7 @@ fn a_paths_expression_is_refused_where_istio_would_rank_it_last() {
         [written(&Kind::GATEWAY, "public", gateway), class]
     };
     assert_refused(&step, &own, &run_by("istio.io/gateway-controller"), "it would never match");
-    assert!(laid(&step, &own, &run_by("example.com/another")).is_ok());
+    assert!(try_render(&step, &own, &run_by("example.com/another")).is_ok());
 }
 
 #[test]
@@ -246,7 +251,7 @@ fn a_mesh_route_without_a_port_competes_on_every_port() {
     for (own, theirs) in [("80", "null"), ("null", "80")] {
         assert_refused(&step, &on("shop", own, "/"), &[on("api", theirs, "/api")], "would take requests from");
     }
-    assert!(laid(&step, &on("shop", "80", "/"), &[on("api", "81", "/api")]).is_ok());
+    assert!(try_render(&step, &on("shop", "80", "/"), &[on("api", "81", "/api")]).is_ok());
 }
 
 #[test]
@@ -266,7 +271,7 @@ fn traefik_refuses_what_it_would_not_match_tag_or_read() {
     };
     let weights = split(Router::Traefik, vec![yaml(WEIGHTS)]);
     assert_refused(&weights, &beside("Host(`a`) && Headers(`x`,`1`)"), &[], "another rule syntax");
-    assert!(laid(&weights, &beside("Host(`a`) && Path(`/x`)"), &[]).is_ok());
+    assert!(try_render(&weights, &beside("Host(`a`) && Path(`/x`)"), &[]).is_ok());
 }
 
 fn annotated(mut ingress: Value, annotations: &[(&str, &str)]) -> Value {
@@ -282,21 +287,21 @@ fn ingress_nginx_refuses_what_it_would_not_split_as_stated() {
     let (weights, testers) = (split(Router::Nginx, vec![yaml(WEIGHTS)]), split(Router::Nginx, vec![yaml(TESTERS)]));
     assert_refused(&weights, &own(&[("ssl-passthrough", "true")]), &[], "every connection to stable");
     let hashed = ("upstream-hash-by", "$request_uri");
-    assert!(laid(&weights, &own(&[hashed]), &[]).is_ok());
+    assert!(try_render(&weights, &own(&[hashed]), &[]).is_ok());
     assert_refused(&weights, &own(&[hashed, ("upstream-hash-by-subset", "true")]), &[], "does not notice a canary");
 
     let loyal = own(&[("affinity", "cookie"), ("affinity-canary-behavior", "legacy")]);
     assert_refused(&weights, &loyal, &[], "`sticky: {cookie: INGRESSCOOKIE}`");
     let sticky = |split: Split| Split { affinity: Some(yaml("{by: {cookie: INGRESSCOOKIE}, salt: a}")), ..split };
     assert_refused(&sticky(testers), &loyal, &[], "whatever a header route says");
-    assert!(!laid(&sticky(weights), &loyal, &[]).unwrap().generated[0].to_string().contains("legacy"));
+    assert!(!try_render(&sticky(weights), &loyal, &[]).unwrap().generated[0].to_string().contains("legacy"));
 }
 
 #[test]
 fn a_default_backend_gets_a_canary_for_its_own_path_alone() {
     let own = written(&Kind::INGRESS, "shop", "{defaultBackend: {service: {name: shop, port: {number: 80}}}}");
     let canary =
-        laid(&split(Router::Nginx, vec![yaml(WEIGHTS), yaml(TESTERS)]), &own, &[]).unwrap().generated.remove(0);
+        try_render(&split(Router::Nginx, vec![yaml(WEIGHTS), yaml(TESTERS)]), &own, &[]).unwrap().generated.remove(0);
     let path = "{path: /, pathType: Prefix, backend: {service: {name: shop-2, port: {number: 80}}}}";
     assert_eq!(canary["spec"], yaml::<Value>(&format!("{{rules: [{{http: {{paths: [{path}]}}}}]}}")));
     assert_refused(&split(Router::Higress, vec![yaml(WEIGHTS)]), &own, &[], "write it as a rule");
@@ -309,10 +314,10 @@ fn no_canary_escapes_a_higress_plugin() {
         |rule: &str| [written(&Kind::HIGRESS_PLUGIN, "higress-system/key-auth", &format!("{{matchRules: [{rule}]}}"))];
     let (weights, testers) = (split(Router::Higress, vec![yaml(WEIGHTS)]), split(Router::Higress, vec![yaml(TESTERS)]));
     assert_refused(&testers, &own, &bound("{ingress: [default/shop]}"), "a header route would escape it");
-    assert!(laid(&weights, &own, &bound("{ingress: [default/shop]}")).is_ok());
+    assert!(try_render(&weights, &own, &bound("{ingress: [default/shop]}")).is_ok());
     assert_refused(&weights, &own, &bound("{service: [shop.default.svc.cluster.local]}"), "bind it by `domain`");
     for harmless in ["{domain: [a.test]}", "{ingress: [shop]}", "{ingress: [default/shop], configDisable: true}"] {
-        assert!(laid(&testers, &own, &bound(harmless)).is_ok(), "{harmless}");
+        assert!(try_render(&testers, &own, &bound(harmless)).is_ok(), "{harmless}");
     }
 }
 
@@ -324,7 +329,7 @@ fn emissary_gets_no_expression_that_would_freeze_it() {
         split(Router::Emissary, vec![yaml(&format!("{{name: t, canary: 100, matches: [{{headers: [{header}]}}]}}"))])
     };
     assert_refused(&matching("[a-z0-9-]{1,63}"), &own, &[], "an RE2 program size of 200");
-    assert!(laid(&matching("[a-z0-9-]+"), &own, &[]).is_ok());
+    assert!(try_render(&matching("[a-z0-9-]+"), &own, &[]).is_ok());
 }
 
 #[test]
@@ -336,7 +341,7 @@ fn a_route_within_an_ambient_mesh_needs_a_waypoint() {
     let mut namespace = json!({"kind": "Namespace", "metadata": {"name": "default", "labels": labels}});
     assert_refused(&weights, &own, std::slice::from_ref(&namespace), "only a waypoint follows routes");
     namespace.put(&["metadata", "labels", "istio.io/use-waypoint"], "waypoint");
-    assert!(laid(&weights, &own, &[namespace]).is_ok());
+    assert!(try_render(&weights, &own, &[namespace]).is_ok());
 }
 
 #[test]
@@ -347,7 +352,7 @@ fn only_a_workloads_own_subset_is_divided_and_it_is_put_back_in_its_place() {
     for share in [10, 100] {
         let weights = split(Router::Istio, vec![yaml(&format!("{{canary: {share}, weighted: true}}"))]);
         let weights = Split { subsets: Some(vec!["v2".into()]), in_place: true, ..weights };
-        let (mut edited, memo) = laid(&weights, &own, &[]).unwrap().edited.unwrap();
+        let (mut edited, memo) = try_render(&weights, &own, &[]).unwrap().edited.unwrap();
         let parts = edited["spec"]["http"][0]["route"].items();
         let total: f64 = parts.iter().map(|part| part["weight"].as_f64().unwrap()).sum();
         let [canary] = Vec::from_iter(parts.iter().filter(|part| part["destination"]["host"] == "shop-2"))[..] else {

@@ -12,9 +12,9 @@ use crate::{
     Around, Backend, Dialect, Objects, Origin, Rendered, Split,
     condition::{Condition, Subject, Test, overlap},
     dialect::{MILLIONTH, Tagging},
-    lay::object,
     line::{Flow, Line, Place, Rank},
     narrow::alternatives,
+    rendering::object,
     split::{check_templates, templated},
 };
 

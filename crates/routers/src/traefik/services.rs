@@ -8,8 +8,8 @@ use crate::{
     Objects, Split,
     backends::{Shape, one_by_default},
     dialect::PERCENT,
-    lay::object,
     line::Flow,
+    rendering::object,
     tag::push,
     weights::{Weighed, divide},
 };

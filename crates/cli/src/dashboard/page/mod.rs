@@ -18,7 +18,7 @@ use laneway_api::{listing::Listing, meta::Key, share::Share, status::Phase};
 pub use list::{Filter, list};
 use maud::{DOCTYPE, Markup, html};
 pub use release::release;
-pub use traffic::Traffic;
+pub use traffic::TrafficPanel;
 
 use crate::{output::Failure, view};
 

@@ -7,10 +7,12 @@ use laneway_api::{
 };
 use maud::{Markup, html};
 
-use super::{Site, Traffic, badge, card, commands, evidence, explain, history, lane, prose, remarks, routes, split};
+use super::{
+    Site, TrafficPanel, badge, card, commands, evidence, explain, history, lane, prose, remarks, routes, split,
+};
 use crate::view::{self, Progress};
 
-pub fn release(site: &Site, listing: &Listing, listed: &Listed, traffic: &Traffic) -> Markup {
+pub fn release(site: &Site, listing: &Listing, listed: &Listed, traffic: &TrafficPanel) -> Markup {
     let rollout = &listed.rollout;
     let status = &rollout.status.clone().unwrap_or_default();
     let (problems, notices) = (listing.problems.clone(), listing.notices.clone());

@@ -21,7 +21,7 @@ const OF_STATUS: [Measure; 4] = [
     Measure { title: "Slow at p99 in the step", unit: "%", pick: |figures| figures.p99 },
 ];
 
-pub struct Traffic<'a> {
+pub struct TrafficPanel<'a> {
     /// The workload whose samples these are.
     pub member: &'a str,
     pub samples: Vec<Sample>,
@@ -31,7 +31,7 @@ pub struct Traffic<'a> {
     pub now: i64,
 }
 
-impl Traffic<'_> {
+impl TrafficPanel<'_> {
     pub(super) fn card(&self, is_lane: bool) -> Markup {
         let source = self.samples.first().map(|sample| sample.source);
         let absence = match &self.unreadable {

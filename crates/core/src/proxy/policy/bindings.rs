@@ -9,7 +9,7 @@ use laneway_api::{
     text::Name,
 };
 
-use super::mesh::Served;
+use super::mesh::ServicePort;
 use crate::proxy::Topology;
 
 /// An object, perhaps narrowed to a port, rule or listener.
@@ -38,13 +38,13 @@ pub struct Scope {
     pub listener: Option<(Key, Name)>,
     pub rule: Option<Target>,
     /// What it was sent to.
-    pub called: Vec<Served>,
+    pub called: Vec<ServicePort>,
     /// Where splits take it instead, and the other Services of those pods.
-    pub reached: Vec<Served>,
+    pub reached: Vec<ServicePort>,
     /// Where it is copied to. It needs their tokens, but uses up none of their quotas.
-    pub mirrored: Vec<Served>,
+    pub mirrored: Vec<ServicePort>,
     /// Those whose quotas a sidecar further on may count too.
-    pub counted_later: Vec<Served>,
+    pub counted_later: Vec<ServicePort>,
     /// The namespace of a calling workload whose own sidecar does the checking.
     pub caller: Option<String>,
 }
@@ -76,7 +76,7 @@ impl<T> Bindings<T> {
     /// One for each Service, since a request may go to any of them.
     pub fn winners(&self, topology: &Topology, scope: &Scope) -> Vec<&Bound<T>> {
         let near = scope.rule.as_ref().and_then(|rule| self.at(rule));
-        let own = |served: &Served| self.at(&topology.target_of(served));
+        let own = |served: &ServicePort| self.at(&topology.target_of(served));
         // A route of another namespace cannot lift what a Service's owner has asked for.
         let stands = |own: &&Bound<T>| near.is_none_or(|near| near.policy.key.namespace != own.policy.key.namespace);
         let far =
@@ -94,7 +94,7 @@ impl<T> Bindings<T> {
 }
 
 impl Topology {
-    pub(super) fn target_of(&self, (service, number): &Served) -> Target {
+    pub(super) fn target_of(&self, (service, number): &ServicePort) -> Target {
         let mut ports = self.services.get(service).into_iter().flat_map(|one| one.ports.iter().flatten());
         let name = ports.find(|port| port.number == *number).and_then(|port| port.name.parse().ok());
         (ObjectId::new(SERVICE, service), name)

@@ -1,10 +1,10 @@
 //! Policies, and what they make a proxy check before a request takes its route.
 
+mod apply;
 mod bindings;
 mod mesh;
 mod passage;
 mod read;
-mod screening;
 #[cfg(test)]
 mod tests;
 
@@ -28,12 +28,12 @@ use crate::{
 
 /// All that a request on one route must pass.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Screen {
+pub struct RoutePolicy {
     pub policies: Vec<ObjectId>,
     pub refusal: Option<Refusal>,
     pub certificate: Option<Arc<Clients>>,
     /// Each must be met.
-    pub tokens: Vec<Demand>,
+    pub tokens: Vec<RequiredToken>,
     /// Headers that only a policy may set.
     pub reserved: Vec<Token>,
     pub limits: Vec<Arc<Limit>>,
@@ -74,7 +74,7 @@ pub struct Clients {
 
 /// A token from one of the issuers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Demand {
+pub struct RequiredToken {
     pub policy: ObjectId,
     pub issuers: Arc<[Issuer]>,
     /// A request passes without one. A good one still tells who the caller is.

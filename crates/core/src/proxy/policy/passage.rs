@@ -2,7 +2,7 @@
 
 use laneway_api::policy::{By, Location, Scope};
 
-use super::{Demand, Limit, Refusal, Screen};
+use super::{Limit, Refusal, RequiredToken, RoutePolicy};
 use crate::request::Request;
 
 #[derive(Default)]
@@ -15,24 +15,24 @@ pub struct Passage {
 }
 
 impl Passage {
-    /// `screens` are those that it meets, in order.
-    pub fn through(screens: &[&Screen], request: &Request) -> Self {
+    /// `route_policies` are those that it meets, in order.
+    pub fn through(route_policies: &[&RoutePolicy], request: &Request) -> Self {
         let mut passage = Self::default();
-        for screen in screens {
-            for policy in screen.policies.iter().map(ToString::to_string) {
+        for route_policy in route_policies {
+            for policy in route_policy.policies.iter().map(ToString::to_string) {
                 passage.policies.extend((!passage.policies.contains(&policy)).then_some(policy));
             }
-            if let Some(api) = screen.api.as_ref().filter(|_| passage.operation.is_none()) {
+            if let Some(api) = route_policy.api.as_ref().filter(|_| passage.operation.is_none()) {
                 passage.operation = api.identify(&request.method, &request.path).map(|one| one.name.to_string());
             }
-            if let Some(refusal) = &screen.refusal {
+            if let Some(refusal) = &route_policy.refusal {
                 passage.say(refused(refusal), Some(refusal.status()));
             }
-            if let Some(clients) = &screen.certificate {
+            if let Some(clients) = &route_policy.certificate {
                 passage.say(format!("{} asks for a client certificate", clients.policy), None);
             }
-            screen.tokens.iter().for_each(|demand| passage.demand(demand, request));
-            screen.limits.iter().for_each(|limit| passage.say(counted(limit), None));
+            route_policy.tokens.iter().for_each(|required| passage.required(required, request));
+            route_policy.limits.iter().for_each(|limit| passage.say(counted(limit), None));
         }
         passage
     }
@@ -42,7 +42,7 @@ impl Passage {
         self.status = self.status.or(status);
     }
 
-    fn demand(&mut self, Demand { policy, issuers, is_optional }: &Demand, request: &Request) {
+    fn required(&mut self, RequiredToken { policy, issuers, is_optional }: &RequiredToken, request: &Request) {
         let is_at = |Location { header, prefix, query_param, cookie }: &Location| {
             let begins = |value: &str| value.starts_with(prefix.as_deref().unwrap_or(""));
             header.as_ref().is_some_and(|name| request.headers(name).any(begins))

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use crate::{
     conditions::Conditions,
-    proxy::{Door, Explanation, Site, Topology, explain},
+    proxy::{Explanation, InboundPort, Site, Topology, explain},
     request::Request,
 };
 
@@ -113,11 +113,12 @@ fn a_caller_checks_tokens_until_every_pod_has_a_sidecar_and_counts_no_global_quo
     let checks = |topology: &Topology| {
         let caller = crate::proxy::Caller::of_workload(&key.sibling("web"));
         let route = topology.calls(&key, 80, &caller, &Default::default(), &mut Vec::new()).remove(0);
-        let screen = topology.screened_call(route, (key.clone(), 80), &key, &mut Vec::new()).remove(0).screen;
-        (screen.tokens.len(), Vec::from_iter(screen.limits.iter().map(|limit| limit.scope)))
+        let route_policy =
+            topology.call_with_policies(route, (key.clone(), 80), &key, &mut Vec::new()).remove(0).route_policy;
+        (route_policy.tokens.len(), Vec::from_iter(route_policy.limits.iter().map(|limit| limit.scope)))
     };
     assert_eq!(checks(&topology), (1, vec![Scope::Global]));
-    topology.mesh.add(&[Door::new(key.clone(), 80, None, Vec::new())]);
+    topology.mesh.add(&[InboundPort::new(key.clone(), 80, None, Vec::new())]);
     assert_eq!(checks(&topology), (0, vec![]));
     topology.note_plain_pods(|_, _| true);
     assert_eq!(checks(&topology), (1, vec![Scope::Proxy]));
@@ -136,8 +137,8 @@ fn an_exception_at_one_service_opens_nothing_at_another_of_the_same_policy() {
     let topology = topology("edge", &[second, policy, api("s", "/s"), api("t", "/t")]).0;
     let scope =
         super::Scope { called: ["s", "t"].map(|name| (Key::new("edge", name), 80)).to_vec(), ..Default::default() };
-    let ways = topology.screened(&scope, &Conditions::default(), ("", None), &mut Vec::new());
+    let ways = topology.with_policies(&scope, &Conditions::default(), ("", None), &mut Vec::new());
     let request = Request::new("GET", "http://a/s", &[]).unwrap();
-    let (_, screen) = ways.iter().find(|(conditions, _)| conditions.matches(&request)).unwrap();
-    assert!(screen.tokens.iter().any(|demand| !demand.is_optional), "{screen:?}");
+    let (_, route_policy) = ways.iter().find(|(conditions, _)| conditions.matches(&request)).unwrap();
+    assert!(route_policy.tokens.iter().any(|required| !required.is_optional), "{route_policy:?}");
 }

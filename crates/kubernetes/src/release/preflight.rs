@@ -8,21 +8,21 @@ use laneway_api::{
     table::{Entry, RouteTable},
 };
 use laneway_core::layout::{Layout, mirror_warnings};
-use laneway_routers::{Verdict, is_implied};
+use laneway_routers::{Acceptance, is_implied};
 use serde_json::Value;
 
-use super::{Obstacle, World, fleet::Fleet, obstacles::obstacle};
+use super::{Obstacle, ReleaseView, deployment::DeploymentView, obstacles::obstacle};
 
 const ROUTING: &str = "spec.trafficRouting";
 
-impl World<'_> {
+impl ReleaseView<'_> {
     /// The tables after so many steps, with the field that sets them. After one step more comes the promotion.
     pub fn tables_after(&self, count: usize) -> Vec<(String, RouteTable)> {
-        let intent = &self.subject.intent;
+        let intent = &self.release_object.intent;
         let step = count.checked_sub(1).filter(|index| *index < intent.steps.len());
         let layout = Layout::after(&intent.steps, count);
         let layout = if count > intent.steps.len() { layout.promoted() } else { layout };
-        let field = step.map_or(ROUTING.to_owned(), |index| self.subject.rollout.spec.step_field(index));
+        let field = step.map_or(ROUTING.to_owned(), |index| self.release_object.rollout.spec.step_field(index));
         let changed = |name: &str| if self.status.release.is_none() { count > 0 } else { self.has_changed(name) };
         layout
             .tables(intent, "", &self.status.traffic.tables, changed)
@@ -32,8 +32,9 @@ impl World<'_> {
     }
 
     pub(super) fn tables_from(&self, first: usize) -> Vec<(String, RouteTable)> {
-        let mut tables =
-            Vec::from_iter((first..=self.subject.intent.steps.len() + 1).flat_map(|count| self.tables_after(count)));
+        let mut tables = Vec::from_iter(
+            (first..=self.release_object.intent.steps.len() + 1).flat_map(|count| self.tables_after(count)),
+        );
         tables.sort_by_key(|(_, table)| table.is_inner().then(|| table.service.clone()));
         tables.dedup_by(|(_, later), (_, earlier)| {
             (&later.service, &later.entries, &later.affinity) == (&earlier.service, &earlier.entries, &earlier.affinity)
@@ -54,13 +55,19 @@ impl World<'_> {
 
     /// `tables` are those that one hop will have, step after step.
     fn hop_obstacles(&self, tables: &[(String, RouteTable)]) -> Vec<Obstacle> {
-        let Some((fleet, first)) = tables.first().and_then(|(_, first)| Some((self.keeper_of(first)?, first))) else {
+        let Some((workload, first)) = tables.first().and_then(|(_, first)| Some((self.owner_of_table(first)?, first)))
+        else {
             return Vec::new();
         };
         let (targets, mut obstacles) = (self.targets(first), self.built_in_obstacles(tables));
-        obstacles.extend(self.subset_obstacle(fleet, first));
-        let told =
-            self.subject.intent.routing.as_ref().and_then(|routing| routing.router).filter(|_| !first.is_inner());
+        obstacles.extend(self.subset_obstacle(workload, first));
+        let told = self
+            .release_object
+            .intent
+            .routing
+            .as_ref()
+            .and_then(|routing| routing.router)
+            .filter(|_| !first.is_inner());
         let mut dialects = targets.iter().flat_map(|target| target.backend.dialects());
         if let Some(router) = told.filter(|told| dialects.all(|dialect| dialect.router != *told)) {
             let message = format!("{router} reads none of the kinds in `routeRefs`");
@@ -72,66 +79,78 @@ impl World<'_> {
             ));
         }
         for target in &targets {
-            if let Ok(route) = self.route(fleet, first, target) {
-                obstacles.extend(self.routers(fleet, target, &route).1);
-                let generated =
-                    fleet.companions.iter().chain(&fleet.overlays).filter(|one| one["kind"] == route["kind"]);
+            if let Ok(route) = self.route(workload, first, target) {
+                obstacles.extend(self.routers(workload, target, &route).1);
+                let generated = workload
+                    .supporting_objects
+                    .iter()
+                    .chain(&workload.overlays)
+                    .filter(|one| one["kind"] == route["kind"]);
                 for object in generated.chain([&route]) {
-                    if let Verdict::Refused(why) = target.backend.verdict(object, "", self.reader) {
+                    if let Acceptance::Refused(why) = target.backend.acceptance(object, "", self.reader) {
                         obstacles.push(obstacle("RouteRefused", &target.field, why.trim_end(), "correct that"));
                     }
                 }
             }
-            obstacles.extend(tables.iter().find_map(|(field, table)| self.lay(fleet, table, target, field).err()));
+            obstacles.extend(
+                tables.iter().find_map(|(field, table)| self.render_route(workload, table, target, field).err()),
+            );
         }
         obstacles
     }
 
     /// What any step needs beside the routes. It is there from the start, so that every proxy has it in time.
-    pub(super) fn routers_companions(&self, fleet: &Fleet) -> Vec<Value> {
+    pub(super) fn routers_supporting_objects(&self, workload: &DeploymentView) -> Vec<Value> {
         let planned = self.tables_from(0).into_iter().map(|(_, table)| table);
-        let mut companions: Vec<Value> = Vec::new();
-        for table in self.status.traffic.tables.iter().cloned().chain(planned).filter(|table| self.keeps(fleet, table))
+        let mut supporting_objects: Vec<Value> = Vec::new();
+        for table in
+            self.status.traffic.tables.iter().cloned().chain(planned).filter(|table| self.owns_table(workload, table))
         {
-            let mut own =
-                Vec::from_iter(self.targets(&table).iter().flat_map(|target| self.companions(fleet, &table, target)));
-            own.extend(self.adopted(fleet, &table).into_iter().flat_map(|laid| laid.companions));
-            for companion in own {
-                companions.extend(companions.iter().all(|known| known.id() != companion.id()).then_some(companion));
+            let mut own = Vec::from_iter(
+                self.targets(&table).iter().flat_map(|target| self.supporting_objects(workload, &table, target)),
+            );
+            own.extend(self.adopted(workload, &table).into_iter().flat_map(|result| result.supporting_objects));
+            for supporting_object in own {
+                supporting_objects.extend(
+                    supporting_objects
+                        .iter()
+                        .all(|known| known.id() != supporting_object.id())
+                        .then_some(supporting_object),
+                );
             }
         }
-        companions
+        supporting_objects
     }
 
     /// Each object as the release will write it, and whether it exists. Only the API server knows if it would take them.
-    pub fn rehearsals(&self) -> Vec<(Value, bool)> {
-        let is_starting = |fleet: &Fleet| {
-            fleet.canary.is_none()
-                && self.canary_revision(fleet).is_some()
-                && self.stage(fleet).is_some_and(|stage| stage <= Stage::Promoting)
+    pub fn dry_runs(&self) -> Vec<(Value, bool)> {
+        let is_starting = |workload: &DeploymentView| {
+            workload.canary.is_none()
+                && self.canary_revision(workload).is_some()
+                && self.stage(workload).is_some_and(|stage| stage <= Stage::Promoting)
         };
-        let tables = if self.fleets.iter().any(is_starting) { self.tables_ahead() } else { Vec::new() };
-        let mut rehearsals = Vec::new();
-        for laid in tables.iter().flat_map(|(_, table)| self.picture(table, "").unwrap_or_default()) {
-            let edited = laid.rendered.edited.map(|(edited, _)| (edited, true));
-            for one in edited.into_iter().chain(laid.rendered.generated.into_iter().map(|object| (object, false))) {
-                rehearsals.extend((!rehearsals.contains(&one)).then_some(one));
+        let tables = if self.workloads.iter().any(is_starting) { self.tables_ahead() } else { Vec::new() };
+        let mut dry_runs = Vec::new();
+        for result in tables.iter().flat_map(|(_, table)| self.picture(table, "").unwrap_or_default()) {
+            let edited = result.rendered.edited.map(|(edited, _)| (edited, true));
+            for one in edited.into_iter().chain(result.rendered.generated.into_iter().map(|object| (object, false))) {
+                dry_runs.extend((!dry_runs.contains(&one)).then_some(one));
             }
         }
-        rehearsals
+        dry_runs
     }
 
     /// What would be carried out as written, and is unlikely to be what was meant.
     pub fn warnings(&self) -> Vec<Problem> {
         let mut warnings = [self.unstripped(), self.unsplit()].concat();
-        warnings.extend(mirror_warnings(&self.subject.intent, self.uses_built_in()));
+        warnings.extend(mirror_warnings(&self.release_object.intent, self.uses_built_in()));
         let intent = self.intent();
-        warnings.extend(laneway_core::gates::warnings(&self.subject.rollout.spec, &intent));
+        warnings.extend(laneway_core::gates::warnings(&self.release_object.rollout.spec, &intent));
         if intent.pods_only().is_some() {
             let message = "no request is counted, so a gate rests on the pods' restarts and readiness alone";
             warnings.push(Problem::new("spec", message, "give `compare.prometheus` or `templateRefs`"));
         }
-        for (index, step) in self.subject.intent.steps.iter().enumerate() {
+        for (index, step) in self.release_object.intent.steps.iter().enumerate() {
             let Some((field, table)) = self.tables_after(index + 1).into_iter().next() else { break };
             let picture = self.picture(&table, &field).unwrap_or_default();
             let (name, share) = match step {
@@ -141,22 +160,23 @@ impl World<'_> {
                 _ => continue,
             };
             let set = table.entries.iter().position(|entry: &Entry| name.is_some() && entry.name.as_ref() == name);
-            if set.is_some_and(|at| !picture.is_empty() && picture.iter().all(|laid| laid.rendered.idle.contains(&at)))
-            {
+            if set.is_some_and(|at| {
+                !picture.is_empty() && picture.iter().all(|result| result.rendered.idle.contains(&at))
+            }) {
                 let message =
                     "this route can never match: no rule allows its conditions, or an earlier route takes its requests";
                 warnings.push(Problem::new(&field, message, "widen its `match`, or move it up in `managedRoutes`"));
             }
-            for laid in &picture {
-                let backend = laneway_routers::backend_of(&laneway_api::kind::Kind::of(&laid.route));
+            for result in &picture {
+                let backend = laneway_routers::backend_of(&laneway_api::kind::Kind::of(&result.route));
                 let dialects = backend.iter().flat_map(|backend| backend.dialects());
-                let mut dialects = dialects.filter(|dialect| laid.split.routers.contains(&dialect.router));
+                let mut dialects = dialects.filter(|dialect| result.split.routers.contains(&dialect.router));
                 warnings
                     .extend(dialects.find_map(|dialect| dialect.starvation(share?)).map(|invalid| invalid.at(&field)));
-                if is_implied(&laid.route) {
+                if is_implied(&result.route) {
                     let message = format!(
                         "there is no {}, so each release makes one, for calls within the mesh",
-                        laid.route.id()
+                        result.route.id()
                     );
                     warnings.push(Problem::new(format!("{ROUTING}.routeRefs"), message, "add yours if you have one"));
                 }

@@ -28,11 +28,15 @@ fn resume(command: Option<&str>) -> (ReleaseStatus, Plan, Vec<Write>) {
     }));
     let (store, status) = (Store::of(&objects), ReleaseStatus::deserialize(&rollout["status"]).unwrap());
     assert!(rollout["status"].is_within(&json!(status)), "a stored field is lost");
-    let (reader, subject) = (store.read(), Subject::read(rollout).unwrap());
-    let plan =
-        plan(&subject.intent, &status, &World::read(&reader, &subject, &status).observe(), jiff::Timestamp::now());
-    let world = World::read(&reader, &subject, &plan.status);
-    let writes = plan.actions.iter().flat_map(|action| world.writes(action)).collect();
+    let (reader, release_object) = (store.read(), ReleaseObject::read(rollout).unwrap());
+    let plan = plan(
+        &release_object.intent,
+        &status,
+        &ReleaseView::read(&reader, &release_object, &status).observe(),
+        jiff::Timestamp::now(),
+    );
+    let view = ReleaseView::read(&reader, &release_object, &plan.status);
+    let writes = plan.actions.iter().flat_map(|action| view.writes(action)).collect();
     (status, plan, writes)
 }
 
@@ -43,7 +47,7 @@ fn a_release_of_format_one_rests_where_it_was_and_only_what_a_backup_needs_is_wr
     assert_eq!(plan.status, status);
     let Write::Patch(deployment, patch) = &writes[0] else { panic!("{writes:?}") };
     assert_eq!((&deployment.kind, patch.label(names::STABLE)), (&Kind::DEPLOYMENT, status.stable_revision.as_deref()));
-    assert!(patch["spec"].is_null() && matches!(plan.actions[..], [Action::Tend { .. }]), "{:?}", plan.actions);
+    assert!(patch["spec"].is_null() && matches!(plan.actions[..], [Action::Maintain { .. }]), "{:?}", plan.actions);
 }
 
 #[test]

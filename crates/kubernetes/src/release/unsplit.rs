@@ -13,13 +13,13 @@ use laneway_routers::{Rendered, backends};
 use serde_json::Value;
 
 use super::{
-    World,
-    fleet::{Fleet, pod_labels},
-    routes::{Laid, Target},
+    ReleaseView,
+    deployment::{DeploymentView, pod_labels},
+    routes::{RenderedRoute, Target},
 };
 use crate::{
     edit::unedited,
-    store::{Access, Term},
+    store::{Access, IndexKey},
 };
 
 /// They are kept in the status. The next ones show once these are seen to.
@@ -37,12 +37,12 @@ fn shares_of(table: &RouteTable) -> RouteTable {
     plain
 }
 
-impl World<'_> {
+impl ReleaseView<'_> {
     /// Every route that leads to the table's Service, as the user wrote it.
     fn routes_to(&self, table: &RouteTable) -> Vec<(Target, Value)> {
-        let (service, mut found) = (self.subject.intent.key.sibling(&table.service), Vec::new());
+        let (service, mut found) = (self.release_object.intent.key.sibling(&table.service), Vec::new());
         for backend in backends() {
-            for route in self.reader.glance(&backend.kind(), None, Term::LeadingTo(service.clone())).1 {
+            for route in self.reader.glance(&backend.kind(), None, IndexKey::LeadingTo(service.clone())).1 {
                 if backend.may_reach(&route, &service, self.reader) {
                     let target = Target { backend, key: route.key(), field: String::new(), sections: None };
                     found.push((target, unedited(&route)));
@@ -54,18 +54,18 @@ impl World<'_> {
 
     /// The routes of other namespaces, and of other routers than the built-in one, that are to be split unnamed.
     pub(super) fn to_adopt(&self, table: &RouteTable) -> Vec<Target> {
-        let home = &self.subject.intent.key.namespace;
+        let home = &self.release_object.intent.key.namespace;
         let routes = self.routes_to(table).into_iter().filter(|(_, route)| table.adopts(home, &route.id()));
         routes.map(|(target, _)| target).filter(|target| self.built_in_parents(target).1).collect()
     }
 
     /// Those of them that can be. The others are among the warnings.
-    pub(super) fn adopted(&self, fleet: &Fleet, table: &RouteTable) -> Vec<Laid> {
+    pub(super) fn adopted(&self, workload: &DeploymentView, table: &RouteTable) -> Vec<RenderedRoute> {
         let targets = if table.reaches_canary() { self.to_adopt(table) } else { Vec::new() };
-        targets.iter().filter_map(|target| self.lay(fleet, &shares_of(table), target, "").ok()).collect()
+        targets.iter().filter_map(|target| self.render_route(workload, &shares_of(table), target, "").ok()).collect()
     }
 
-    /// The anchor can own nothing in another namespace, so a route there is split in place or not at all.
+    /// The ConfigMap can own nothing in another namespace, so a route there is split in place or not at all.
     pub(super) fn check_elsewhere(
         &self,
         table: &RouteTable,
@@ -73,9 +73,9 @@ impl World<'_> {
         route: &Value,
         rendered: &Rendered,
     ) -> Result<(), Invalid> {
-        let (id, service) = (route.id(), self.subject.intent.key.sibling(&table.service));
+        let (id, service) = (route.id(), self.release_object.intent.key.sibling(&table.service));
         let namespace = &id.key.namespace;
-        if self.reader.glance(&Kind::DEPLOYMENT, Some(namespace), Term::Named(String::new())).0 != Access::Ready {
+        if self.reader.glance(&Kind::DEPLOYMENT, Some(namespace), IndexKey::Named(String::new())).0 != Access::Ready {
             let remedy = format!("add `{namespace}` to the installation's `namespaces`");
             return Err(Invalid::new(format!("Laneway may not write {id}"), remedy));
         }
@@ -92,10 +92,10 @@ impl World<'_> {
     }
 
     pub(super) fn unsplit(&self) -> Vec<Problem> {
-        let intent = &self.subject.intent;
+        let intent = &self.release_object.intent;
         let (last, mut warnings) = (self.tables_after(intent.steps.len() + 1), Vec::new());
         for (_, table) in &last {
-            let Some(fleet) = self.keeper_of(table) else { continue };
+            let Some(workload) = self.owner_of_table(table) else { continue };
             let mut warn = |id: &ObjectId, why: &str, cure: &str| {
                 if !table.leaves_unsplit(&intent.key.namespace, id) {
                     warnings.push(unsplit_warning(id, why, cure));
@@ -103,14 +103,14 @@ impl World<'_> {
             };
             for (target, route) in self.routes_to(table) {
                 if table.adopts(&intent.key.namespace, &route.id()) {
-                    if let Some(refusal) = self.refusal_to_adopt(fleet, table, &target, &route) {
+                    if let Some(refusal) = self.refusal_to_adopt(workload, table, &target, &route) {
                         warn(&route.id(), &refusal.message, &refusal.remedy);
                     }
                 } else if !last.iter().any(|(_, hop)| hop.service == table.service && self.covers_whole(hop, &route)) {
                     warn(&route.id(), "`routeRefs` leaves it out", "add it to `routeRefs`");
                 }
             }
-            let Some(deployment) = &fleet.deployment else { continue };
+            let Some(deployment) = &workload.deployment else { continue };
             let labels = pod_labels(&deployment.object);
             let is_preview = |service: &Value| self.users_preview().is_some_and(|preview| preview.id() == service.id());
             for service in self.services_to_pin([&labels, &labels]).iter().filter(|service| !is_preview(service)) {
@@ -136,13 +136,20 @@ impl World<'_> {
         })
     }
 
-    fn refusal_to_adopt(&self, fleet: &Fleet, table: &RouteTable, target: &Target, route: &Value) -> Option<Problem> {
+    fn refusal_to_adopt(
+        &self,
+        workload: &DeploymentView,
+        table: &RouteTable,
+        target: &Target,
+        route: &Value,
+    ) -> Option<Problem> {
         let (is_built_in, is_anothers) = self.built_in_parents(target);
         let mut tables = self.tables_from(0).into_iter().filter(|(_, one)| one.service == table.service);
         tables.find_map(|(_, table)| {
             let own = if is_built_in { self.built_in_refusal_to_adopt(&table, route) } else { None };
-            let laid = if is_anothers { self.lay(fleet, &shares_of(&table), target, "").err() } else { None };
-            own.or(laid.map(|obstacle| obstacle.problem))
+            let result =
+                if is_anothers { self.render_route(workload, &shares_of(&table), target, "").err() } else { None };
+            own.or(result.map(|obstacle| obstacle.problem))
         })
     }
 }

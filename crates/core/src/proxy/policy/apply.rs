@@ -1,4 +1,4 @@
-//! Laying the policies over routes and doors. Operations that are treated alike share a route.
+//! Laying the policies over routes and inbound ports. Operations that are treated alike share a route.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,9 +16,9 @@ use laneway_api::{
 };
 
 use super::{
-    Clients, Demand, Issuer, Limit, Refusal, Scope, Screen,
+    Clients, Issuer, Limit, Refusal, RequiredToken, RoutePolicy, Scope,
     bindings::Bound,
-    mesh::Served,
+    mesh::ServicePort,
     read::{no_api, unknown},
 };
 use crate::{
@@ -29,11 +29,11 @@ use crate::{
 
 /// The prefix that a rule matches, and what it makes of the path.
 type Rewrite<'a> = (&'a str, Option<&'a PathEdit>);
-pub type Screened = Vec<(Conditions, Arc<Screen>)>;
+pub type WithPolicies = Vec<(Conditions, Arc<RoutePolicy>)>;
 
 /// What a policy does to some operations.
 enum Effect {
-    /// They need not meet the demand of this index.
+    /// They need not meet the required token of this index.
     Except(usize),
     Count(Arc<Limit>),
 }
@@ -48,7 +48,7 @@ struct Sorting<'a> {
 /// The indexes of the effects on an operation, and its name if a proxy could not tell it otherwise.
 type Class = (BTreeSet<usize>, Option<OperationName>);
 
-fn served(upstream: &Upstream) -> Served {
+fn served(upstream: &Upstream) -> ServicePort {
     (upstream.service.clone(), upstream.port)
 }
 
@@ -71,7 +71,7 @@ fn seen_through(bound: &Bound<Arc<Api>>, (prefix, edit): Rewrite<'_>) -> Result<
     api.behind(prefix, edit.filter(|_| bound.target.kind == SERVICE)).map_err(unknown)
 }
 
-impl Screen {
+impl RoutePolicy {
     fn refusing(&self, refusal: Refusal) -> Self {
         Self { policies: self.policies.clone(), refusal: Some(refusal), api: self.api.clone(), ..Self::default() }
     }
@@ -87,9 +87,9 @@ impl Screen {
 impl Sorting<'_> {
     fn sort(
         &self,
-        ways: Vec<(Conditions, Screen)>,
+        ways: Vec<(Conditions, RoutePolicy)>,
         rewrite: Rewrite<'_>,
-    ) -> Result<Vec<(Conditions, Screen)>, Problem> {
+    ) -> Result<Vec<(Conditions, RoutePolicy)>, Problem> {
         let api = seen_through(self.bound, rewrite)?;
         let mut marks: BTreeMap<&OperationName, BTreeSet<usize>> = BTreeMap::new();
         for (index, (names, _)) in self.effects.iter().enumerate() {
@@ -102,11 +102,11 @@ impl Sorting<'_> {
             (marks.get(&one.name).cloned().unwrap_or_default(), one.path.template().is_none().then(|| one.name.clone()))
         };
         let mut sorted = Vec::new();
-        for (within, screen) in ways {
+        for (within, route_policy) in ways {
             let classes =
-                if screen.refusal.is_some() { Vec::new() } else { api.classes(&within, self.rejects, class_of) };
+                if route_policy.refusal.is_some() { Vec::new() } else { api.classes(&within, self.rejects, class_of) };
             for (conditions, (effects, name)) in classes {
-                let mut own = screen.clone();
+                let mut own = route_policy.clone();
                 own.operation = name.filter(|_| own.api.as_ref() == Some(&api)).or(own.operation);
                 for (_, effect) in effects.into_iter().map(|index| &self.effects[index]) {
                     match effect {
@@ -116,9 +116,9 @@ impl Sorting<'_> {
                 }
                 sorted.extend(within.and(&conditions).map_err(unknown)?.map(|conditions| (conditions, own)));
             }
-            let rejected =
-                (self.rejects && screen.refusal.is_none()).then(|| screen.refusing(Refusal::Unknown(api.id.clone())));
-            sorted.push((within, rejected.unwrap_or(screen)));
+            let rejected = (self.rejects && route_policy.refusal.is_none())
+                .then(|| route_policy.refusing(Refusal::Unknown(api.id.clone())));
+            sorted.push((within, rejected.unwrap_or(route_policy)));
         }
         Ok(sorted)
     }
@@ -126,10 +126,10 @@ impl Sorting<'_> {
 
 impl Topology {
     /// What every request must pass, whatever its operation, and what depends on that.
-    fn demands(&self, scope: &Scope) -> (Screen, Vec<Sorting<'_>>) {
-        let (policies, mut screen) = (&self.policies, Screen::default());
+    fn required_tokens(&self, scope: &Scope) -> (RoutePolicy, Vec<Sorting<'_>>) {
+        let (policies, mut route_policy) = (&self.policies, RoutePolicy::default());
         let apis = distinct(policies.apis.winners(self, scope), |bound| bound.policy.clone());
-        apis.iter().for_each(|bound| screen.note(bound));
+        apis.iter().for_each(|bound| route_policy.note(bound));
         let rejects = |bound: &Bound<Arc<Api>>| bound.value.as_ref().is_some_and(|api| api.rejects);
         let mut sortings =
             Vec::from_iter(apis.iter().map(|bound| Sorting { bound, rejects: rejects(bound), effects: Vec::new() }));
@@ -148,14 +148,14 @@ impl Topology {
         let mut effects = Vec::new();
         let copied = Scope { reached: [&scope.reached[..], &scope.mirrored].concat(), ..scope.clone() };
         for bound in policies.tokens.winners(self, &copied) {
-            screen.note(bound);
+            route_policy.note(bound);
             let Some(tokens) = bound.value.as_ref().filter(|tokens| !tokens.issuers.is_empty()) else { continue };
             let issuers = match scope.caller.as_ref().is_some_and(|caller| *caller != bound.policy.key.namespace) {
                 true => tokens.issuers.iter().map(|one| Issuer { is_abroad: true, ..one.clone() }).collect(),
                 false => tokens.issuers.clone(),
             };
-            let (index, apis) = (screen.tokens.len(), apis_of(&bound.policy, &bound.target));
-            screen.tokens.push(Demand { policy: bound.policy.clone(), issuers, is_optional: false });
+            let (index, apis) = (route_policy.tokens.len(), apis_of(&bound.policy, &bound.target));
+            route_policy.tokens.push(RequiredToken { policy: bound.policy.clone(), issuers, is_optional: false });
             // With several ApiSpecs, one Service's exception could be another's secret.
             effects.extend(
                 apis.iter().filter(|_| apis.len() == 1).map(|api| (*api, &tokens.except[..], Effect::Except(index))),
@@ -163,11 +163,13 @@ impl Topology {
         }
         let later = policies.quotas.winners(self, &Scope { called: scope.counted_later.clone(), ..Scope::default() });
         for bound in policies.quotas.winners(self, scope) {
-            screen.note(bound);
+            route_policy.note(bound);
             let is_counted_later = later.iter().any(|one| one.policy == bound.policy);
             for (limit, names) in bound.value.iter().flat_map(|limits| limits.iter()) {
                 let limit = if is_counted_later { for_one_proxy(limit) } else { limit.clone() };
-                screen.limits.extend((names.is_empty() && !screen.limits.contains(&limit)).then(|| limit.clone()));
+                route_policy
+                    .limits
+                    .extend((names.is_empty() && !route_policy.limits.contains(&limit)).then(|| limit.clone()));
                 let apis = apis_of(&bound.policy, &bound.target).into_iter();
                 effects.extend(apis.map(|api| (api, &names[..], Effect::Count(limit.clone()))));
             }
@@ -175,45 +177,46 @@ impl Topology {
         for (bound, names, effect) in
             effects.into_iter().filter(|(api, names, _)| api.value.is_some() && !names.is_empty())
         {
-            screen.note(bound);
+            route_policy.note(bound);
             match sortings.iter_mut().find(|known| known.bound.policy == bound.policy) {
                 Some(known) => known.effects.push((names, effect)),
                 None => sortings.push(Sorting { bound, rejects: false, effects: vec![(names, effect)] }),
             }
         }
         if let Some(bound) = scope.listener.as_ref().and_then(|(gateway, name)| self.clients_at(gateway, name)) {
-            screen.note(bound);
-            screen.certificate.clone_from(&bound.value);
+            route_policy.note(bound);
+            route_policy.certificate.clone_from(&bound.value);
         }
-        policies.peers.winners(self, scope).into_iter().for_each(|bound| screen.note(bound));
+        policies.peers.winners(self, scope).into_iter().for_each(|bound| route_policy.note(bound));
         // The backend trusts these headers even where a more specific policy has taken the place of its own.
         let trusting = policies.tokens.winners(self, &Scope { rule: None, ..copied });
         let issuers = trusting.iter().filter_map(|bound| Some(&bound.value.as_ref()?.issuers));
-        let issuers = issuers.chain(screen.tokens.iter().map(|demand| &demand.issuers)).flat_map(|all| all.iter());
+        let issuers =
+            issuers.chain(route_policy.tokens.iter().map(|required| &required.issuers)).flat_map(|all| all.iter());
         let mut headers =
             BTreeSet::from_iter(issuers.flat_map(|issuer| &issuer.copies).map(|copy| copy.header.clone()));
         // A backend cannot tell by which listener a request came.
         let gateway = scope.listener.as_ref().map(|(key, _)| ObjectId::new(gateway::KIND, key));
         let siblings = policies.clients.all().filter(|bound| Some(&bound.target) == gateway.as_ref());
         headers.extend(siblings.filter_map(|bound| bound.value.as_ref()?.subject_header.clone()));
-        screen.reserved = headers.into_iter().collect();
-        (screen, sortings)
+        route_policy.reserved = headers.into_iter().collect();
+        (route_policy, sortings)
     }
 
     /// The ways into which the policies divide the requests `within` a route. The first that matches counts.
-    pub(in crate::proxy) fn screened(
+    pub(in crate::proxy) fn with_policies(
         &self,
         scope: &Scope,
         within: &Conditions,
         rewrite: Rewrite<'_>,
         problems: &mut Vec<Problem>,
-    ) -> Screened {
-        let (mut screen, sortings) = self.demands(scope);
-        if let Some(refusal) = screen.refusal.clone() {
-            return vec![(within.clone(), Arc::new(screen.refusing(refusal)))];
+    ) -> WithPolicies {
+        let (mut route_policy, sortings) = self.required_tokens(scope);
+        if let Some(refusal) = route_policy.refusal.clone() {
+            return vec![(within.clone(), Arc::new(route_policy.refusing(refusal)))];
         }
-        screen.api = sortings.first().and_then(|first| seen_through(first.bound, rewrite).ok());
-        let mut ways = vec![(within.clone(), screen.clone())];
+        route_policy.api = sortings.first().and_then(|first| seen_through(first.bound, rewrite).ok());
+        let mut ways = vec![(within.clone(), route_policy.clone())];
         for sorting in &sortings {
             let (id, is_vital) = (&sorting.bound.policy, sorting.rejects || !sorting.effects.is_empty());
             match sorting.sort(ways.clone(), rewrite) {
@@ -223,7 +226,7 @@ impl Topology {
                     let problem = Problem::new("spec.rest", place + &why.message, why.remedy).of(id);
                     problems.push(if is_vital { problem } else { problem.warning() });
                     if is_vital {
-                        return vec![(within.clone(), Arc::new(screen.refusing(Refusal::Closed(id.clone()))))];
+                        return vec![(within.clone(), Arc::new(route_policy.refusing(Refusal::Closed(id.clone()))))];
                     }
                 }
             }
@@ -231,34 +234,35 @@ impl Topology {
         // Only a gateway normalises paths.
         let is_open_to_spelling =
             scope.listener.is_none() && sortings.iter().any(|one| one.rejects || !one.effects.is_empty());
-        let odd = is_open_to_spelling.then(|| (within.with(PathRule::Odd), screen.refusing(Refusal::Ambiguous)));
+        let odd = is_open_to_spelling.then(|| (within.with(PathRule::Odd), route_policy.refusing(Refusal::Ambiguous)));
         let each = odd.into_iter().chain(ways).flat_map(|(conditions, own)| {
             // Some servers drop `;…` from a segment, or decode `%2F`, and would so find another operation.
             let lenient = own
                 .tokens
                 .iter()
-                .any(|demand| demand.is_optional)
+                .any(|required| required.is_optional)
                 .then(|| (conditions.with(PathRule::Plain).with(PathRule::NoEncodedSlash), own.clone()));
-            let tokens = own.tokens.iter().map(|demand| Demand { is_optional: false, ..demand.clone() }).collect();
-            lenient.into_iter().chain([(conditions, Screen { tokens, ..own })])
+            let tokens =
+                own.tokens.iter().map(|required| RequiredToken { is_optional: false, ..required.clone() }).collect();
+            lenient.into_iter().chain([(conditions, RoutePolicy { tokens, ..own })])
         });
-        let tidy = |own: Screen| Screen { tokens: distinct(own.tokens, Demand::clone), ..own };
+        let tidy = |own: RoutePolicy| RoutePolicy { tokens: distinct(own.tokens, RequiredToken::clone), ..own };
         each.map(|(conditions, own)| (conditions, Arc::new(tidy(own)))).collect()
     }
 
-    fn screened_route(&self, route: Route, scope: &Scope, problems: &mut Vec<Problem>) -> Vec<Route> {
+    fn route_with_policies(&self, route: Route, scope: &Scope, problems: &mut Vec<Problem>) -> Vec<Route> {
         let rewrite = (route.prefix.as_str(), route.behaviour.rewrite_path.as_ref());
-        let ways = self.screened(scope, &route.conditions, rewrite, problems).into_iter();
-        ways.map(|(conditions, screen)| Route { conditions, screen, ..route.clone() }).collect()
+        let ways = self.with_policies(scope, &route.conditions, rewrite, problems).into_iter();
+        ways.map(|(conditions, route_policy)| Route { conditions, route_policy, ..route.clone() }).collect()
     }
 
-    fn and_behind(&self, upstreams: impl Iterator<Item = Served>) -> Vec<Served> {
+    fn and_behind(&self, upstreams: impl Iterator<Item = ServicePort>) -> Vec<ServicePort> {
         let each = upstreams.flat_map(|one| Vec::from_iter(self.mesh.behind(&one).cloned()).into_iter().chain([one]));
         BTreeSet::from_iter(each).into_iter().collect()
     }
 
     /// A gateway checks all that the sidecars behind it would. `scope` is that of the rule which the route derives from.
-    pub(in crate::proxy) fn screened_at_gateway(
+    pub(in crate::proxy) fn gateway_routes_with_policies(
         &self,
         route: Route,
         scope: &Scope,
@@ -272,14 +276,14 @@ impl Topology {
             mirrored: self.and_behind(route.behaviour.mirrors.iter().map(|mirror| served(&mirror.upstream))),
             ..scope.clone()
         };
-        self.screened_route(route, &scope, problems)
+        self.route_with_policies(route, &scope, problems)
     }
 
     /// A caller's sidecar checks what no sidecar on the other side will.
-    pub(in crate::proxy) fn screened_call(
+    pub(in crate::proxy) fn call_with_policies(
         &self,
         mut route: Route,
-        called: Served,
+        called: ServicePort,
         caller: &Key,
         problems: &mut Vec<Problem>,
     ) -> Vec<Route> {
@@ -294,20 +298,21 @@ impl Topology {
             ..Scope::default()
         };
         if !scope.called.is_empty() || !scope.reached.is_empty() {
-            return self.screened_route(route, &scope, problems);
+            return self.route_with_policies(route, &scope, problems);
         }
         // It is still the caller that counts requests by operation.
         let Some(bound) = self.policies.apis.winners(self, &whole).into_iter().find(|bound| bound.value.is_some())
         else {
             return vec![route];
         };
-        let screen = Screen { policies: vec![bound.policy.clone()], api: bound.value.clone(), ..Screen::default() };
-        let ways = vec![(std::mem::take(&mut route.conditions), screen)];
+        let route_policy =
+            RoutePolicy { policies: vec![bound.policy.clone()], api: bound.value.clone(), ..RoutePolicy::default() };
+        let ways = vec![(std::mem::take(&mut route.conditions), route_policy)];
         let sorted =
             Sorting { bound, rejects: false, effects: Vec::new() }.sort(ways.clone(), ("", None)).unwrap_or(ways);
         sorted
             .into_iter()
-            .map(|(conditions, own)| Route { conditions, screen: Arc::new(own), ..route.clone() })
+            .map(|(conditions, own)| Route { conditions, route_policy: Arc::new(own), ..route.clone() })
             .collect()
     }
 
@@ -321,7 +326,7 @@ impl Topology {
     }
 
     /// Whether it takes nothing but mutual TLS.
-    pub(in crate::proxy) fn is_strict(&self, served: &Served) -> bool {
+    pub(in crate::proxy) fn is_strict(&self, served: &ServicePort) -> bool {
         self.policies.peers.at(&self.target_of(served)).is_some_and(|bound| bound.value == Some(Mtls::Strict))
     }
 

@@ -11,10 +11,10 @@ use laneway_api::{
 use laneway_core::observed::Command;
 use serde_json::{Value, json};
 
-use super::World;
+use super::ReleaseView;
 use crate::{
     names,
-    store::Term,
+    store::IndexKey,
     write::{Seen, Write},
 };
 
@@ -53,11 +53,11 @@ fn read(object: &Value) -> Result<Command, Vec<Problem>> {
     }
 }
 
-impl World<'_> {
+impl ReleaseView<'_> {
     /// Oldest first. Times are whole seconds, so within one the order of writing decides.
     fn addressed(&self) -> Vec<Value> {
-        let key = &self.subject.intent.key;
-        let mut commands = self.reader.find(&Kind::COMMAND, Some(&key.namespace), Term::For(key.name.clone()));
+        let key = &self.release_object.intent.key;
+        let mut commands = self.reader.find(&Kind::COMMAND, Some(&key.namespace), IndexKey::For(key.name.clone()));
         commands.sort_by_cached_key(|command| {
             let metadata = &command["metadata"];
             (
@@ -95,7 +95,7 @@ impl World<'_> {
             let message = read(command).err()?.first()?.to_string();
             Some(Write::Status(Seen::of(command), json!(CommandStatus { applied: false, message })))
         });
-        let uid = &self.subject.object["metadata"]["uid"];
+        let uid = &self.release_object.object["metadata"]["uid"];
         let is_owned =
             |command: &&Value| command["metadata"]["ownerReferences"].items().iter().any(|one| one["uid"] == *uid);
         refusal.or_else(|| answered.iter().rev().filter(is_owned).nth(KEPT).map(Write::delete))

@@ -9,8 +9,8 @@ use laneway_api::{json::Json, kind::Kind, meta::Key};
 use serde_json::Value;
 
 use super::{
-    Access, Term,
-    terms::{self, Mark, mark},
+    Access, IndexKey,
+    index::{self, Mark, mark},
     trim::{key_of, trim},
 };
 use crate::edit::unedited;
@@ -22,7 +22,7 @@ pub struct Entry {
     version: u64,
     /// It changes with the spec. Without one, every change counts.
     generation: Option<u64>,
-    terms: Arc<[Mark]>,
+    index_keys: Arc<[Mark]>,
     json: Arc<str>,
     /// No watch has shown it yet.
     ahead: bool,
@@ -41,7 +41,7 @@ impl Entry {
                 _ if *kind == Kind::SERVICE => Some(mark(&unedited(&object)["spec"])),
                 _ => object["metadata"]["generation"].as_u64().map(|one| mark((object["metadata"]["uid"].text(), one))),
             },
-            terms: terms::of(kind, &object).iter().map(mark).collect(),
+            index_keys: index::of(kind, &object).iter().map(mark).collect(),
             json: object.to_string().into(),
             ahead: false,
         }
@@ -57,14 +57,14 @@ impl Entry {
 /// An object has changed in what is kept of it.
 pub struct Change {
     pub key: Arc<Key>,
-    /// The terms that found it before, or find it now.
-    pub terms: Vec<Mark>,
+    /// The index keys that found it before, or find it now.
+    pub index_keys: Vec<Mark>,
 }
 
 impl Change {
-    fn new(key: &Arc<Key>, terms: impl Iterator<Item = Mark>, is_respecified: bool) -> Self {
-        let of_specs = is_respecified.then(|| [Term::All, Term::Declared(key.name.clone())].map(mark));
-        Self { key: key.clone(), terms: terms.chain(of_specs.into_iter().flatten()).collect() }
+    fn new(key: &Arc<Key>, index_keys: impl Iterator<Item = Mark>, is_respecified: bool) -> Self {
+        let of_specs = is_respecified.then(|| [IndexKey::All, IndexKey::Declared(key.name.clone())].map(mark));
+        Self { key: key.clone(), index_keys: index_keys.chain(of_specs.into_iter().flatten()).collect() }
     }
 }
 
@@ -75,13 +75,13 @@ struct Watched {
 }
 
 #[derive(Default)]
-pub struct Shelf {
+pub struct KindCache {
     scopes: BTreeMap<Option<String>, Watched>,
     entries: BTreeMap<Arc<Key>, Entry>,
     index: BTreeSet<(Mark, Arc<Key>)>,
 }
 
-impl Shelf {
+impl KindCache {
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         self.entries.keys().map(Arc::as_ref)
     }
@@ -108,18 +108,21 @@ impl Shelf {
         before.is_none_or(|before| before.access != access)
     }
 
-    pub fn find(&self, namespace: Option<&str>, term: &Term) -> Vec<Entry> {
+    pub fn find(&self, namespace: Option<&str>, index_key: &IndexKey) -> Vec<Entry> {
         let first = Key::new(namespace.unwrap_or(""), "");
         let within = |key: &&Arc<Key>| namespace.is_none_or(|namespace| key.namespace == namespace);
         let entry = |key: &Arc<Key>| self.entries.get(key).cloned();
-        match term {
-            Term::Named(name) | Term::Declared(name) => Vec::from_iter(self.entries.get(&first.sibling(name)).cloned()),
-            Term::All => {
+        match index_key {
+            IndexKey::Named(name) | IndexKey::Declared(name) => {
+                Vec::from_iter(self.entries.get(&first.sibling(name)).cloned())
+            }
+            IndexKey::All => {
                 self.entries.range::<Key, _>(first..).map(|(key, _)| key).take_while(within).filter_map(entry).collect()
             }
             _ => {
-                let term = mark(term);
-                let found = self.index.range((term, Arc::new(first))..).take_while(|(found, _)| *found == term);
+                let index_key = mark(index_key);
+                let found =
+                    self.index.range((index_key, Arc::new(first))..).take_while(|(found, _)| *found == index_key);
                 found.map(|(_, key)| key).take_while(within).filter_map(entry).collect()
             }
         }
@@ -168,12 +171,12 @@ impl Shelf {
 
     pub fn remove(&mut self, key: &Key) -> Option<Change> {
         let entry = self.take(key)?;
-        Some(Change::new(&entry.key, entry.terms.iter().copied(), true))
+        Some(Change::new(&entry.key, entry.index_keys.iter().copied(), true))
     }
 
     fn take(&mut self, key: &Key) -> Option<Entry> {
         let entry = self.entries.remove(key)?;
-        entry.terms.iter().for_each(|term| _ = self.index.remove(&(*term, entry.key.clone())));
+        entry.index_keys.iter().for_each(|index_key| _ = self.index.remove(&(*index_key, entry.key.clone())));
         Some(entry)
     }
 
@@ -182,15 +185,15 @@ impl Shelf {
             return None;
         }
         let before = self.take(&entry.key);
-        self.index.extend(entry.terms.iter().map(|term| (*term, entry.key.clone())));
+        self.index.extend(entry.index_keys.iter().map(|index_key| (*index_key, entry.key.clone())));
         self.entries.insert(entry.key.clone(), entry.clone());
         if before.as_ref().is_some_and(|before| before.json == entry.json) {
             return None;
         }
         let respecified =
             before.as_ref().is_none_or(|old| old.generation.is_none() || old.generation != entry.generation);
-        let terms = before.iter().chain([&entry]).flat_map(|entry| entry.terms.iter().copied());
-        Some(Change::new(&entry.key, terms, respecified))
+        let index_keys = before.iter().chain([&entry]).flat_map(|entry| entry.index_keys.iter().copied());
+        Some(Change::new(&entry.key, index_keys, respecified))
     }
 
     fn watched(&mut self, key: &Key) -> Option<&mut Watched> {

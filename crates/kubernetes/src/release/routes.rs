@@ -9,21 +9,21 @@ use laneway_api::{
     table::RouteTable,
     text::Name,
 };
-use laneway_routers::{Around, Backend, Caller, Objects, Rendered, Split, Unknown, backend_for, lay};
+use laneway_routers::{Around, Backend, Caller, Objects, Rendered, Split, Unknown, backend_for, render_checked};
 use serde_json::Value;
 
 use super::{
-    Obstacle, World,
+    Obstacle, ReleaseView,
     built_in::unsupported,
     canary::service_like,
-    fleet::{Fleet, anchor_of},
+    deployment::{DeploymentView, config_map_of},
     generated::modelled_on,
 };
 use crate::{
     cluster::definition,
     edit::{Edit, Record, unedited},
     names,
-    store::{Access, Reader, Term},
+    store::{Access, IndexKey, Reader},
 };
 
 /// One route object that a table names, perhaps several times.
@@ -60,12 +60,12 @@ impl Target {
     }
 }
 
-pub struct Laid {
+pub struct RenderedRoute {
     /// As it is stored, with any edits.
     pub route: Value,
     pub split: Split,
     pub rendered: Rendered,
-    pub companions: Vec<Value>,
+    pub supporting_objects: Vec<Value>,
 }
 
 /// How Istio tells the calls of a source that was named in `namespace`.
@@ -83,7 +83,7 @@ pub fn caller(reader: &Reader<'_>, namespace: &str, source: &Ref) -> Result<Call
         }
     };
     // A kind that is not watched in that namespace is no reason to stop acting in this one.
-    let found = reader.glance(&kind, Some(&key.namespace), Term::Named(key.name.clone())).1.pop();
+    let found = reader.glance(&kind, Some(&key.namespace), IndexKey::Named(key.name.clone())).1.pop();
     let labels = found
         .and_then(|object| Some(unedited(&object).pointer(selector)?.labels()))
         .filter(|labels| !labels.is_empty());
@@ -95,7 +95,7 @@ pub fn caller(reader: &Reader<'_>, namespace: &str, source: &Ref) -> Result<Call
     })
 }
 
-impl World<'_> {
+impl ReleaseView<'_> {
     /// Those of the table's routes that another router than the built-in one reads.
     pub(super) fn targets(&self, table: &RouteTable) -> Vec<Target> {
         self.targets_by_router(table).others
@@ -118,13 +118,14 @@ impl World<'_> {
 
     /// The routes that the table names, and their delegates in its namespace that lead to the Service.
     fn all_targets(&self, table: &RouteTable) -> Vec<Target> {
-        let mut members = self.subject.intent.members.iter();
+        let mut members = self.release_object.intent.members.iter();
         let inner = members.position(|member| table.is_inner() && *member.service() == table.service);
-        let list = inner.map(|at| self.subject.rollout.spec.member_field(at, "routeRefs"));
+        let list = inner.map(|at| self.release_object.rollout.spec.member_field(at, "routeRefs"));
         let (list, mut targets) = (list.as_deref().unwrap_or("spec.trafficRouting.routeRefs"), Vec::<Target>::new());
         for (index, reference) in table.route_refs.iter().enumerate() {
             let Some(backend) = backend_for(reference) else { continue };
-            let (key, field) = (reference.key_from(&self.subject.intent.key.namespace), format!("{list}[{index}]"));
+            let (key, field) =
+                (reference.key_from(&self.release_object.intent.key.namespace), format!("{list}[{index}]"));
             let named =
                 Target { backend, key, field, sections: reference.section_name.clone().map(|section| vec![section]) };
             for new in self.with_delegates(table, named) {
@@ -154,43 +155,54 @@ impl World<'_> {
 
     /// Enough of a split to tell which rules of a route it would lie over.
     pub(super) fn outline(&self, table: &RouteTable, route: &Key, sections: Vec<Name>) -> Split {
-        let home = &self.subject.intent.key.namespace;
+        let home = &self.release_object.intent.key.namespace;
         let namespace = (route.namespace != *home).then(|| home.clone());
         Split { service: table.service.to_string(), namespace, sections, ..Split::default() }
     }
 
-    fn around<T>(&self, fleet: &Fleet, table: &RouteTable, ask: impl FnOnce(&Around<'_>) -> T) -> T {
-        let anchor = names::anchor(fleet.name());
-        let is_own = |object: &Value| object.key().namespace == fleet.key.namespace && anchor_of(object) == anchor;
+    fn around<T>(&self, workload: &DeploymentView, table: &RouteTable, ask: impl FnOnce(&Around<'_>) -> T) -> T {
+        let config_map = names::config_map(workload.name());
+        let is_own =
+            |object: &Value| object.key().namespace == workload.key.namespace && config_map_of(object) == config_map;
         let id = |reference: &Ref| {
-            Some(ObjectId::new(&backend_for(reference)?.kind().name, &reference.key_from(&fleet.key.namespace)))
+            Some(ObjectId::new(&backend_for(reference)?.kind().name, &reference.key_from(&workload.key.namespace)))
         };
         let named = Vec::from_iter(table.route_refs.iter().filter_map(id));
         ask(&Around { objects: self.reader, is_own: &is_own, named: &named })
     }
 
     fn missing_kind(&self, kind: &Kind, field: &str) -> Option<Obstacle> {
-        self.reader.find(kind, Some(&self.subject.intent.key.namespace), Term::Named(String::new()));
+        self.reader.find(kind, Some(&self.release_object.intent.key.namespace), IndexKey::Named(String::new()));
         (self.reader.gaps().get(kind) == Some(&Access::Missing)).then(|| {
             let remedy = format!("install the CustomResourceDefinition {}", definition(kind));
             Obstacle::new("MissingKind", Problem::new(field, format!("the cluster has no {kind}s"), remedy))
         })
     }
 
-    pub(super) fn route(&self, fleet: &Fleet, table: &RouteTable, target: &Target) -> Result<Value, Obstacle> {
+    pub(super) fn route(
+        &self,
+        workload: &DeploymentView,
+        table: &RouteTable,
+        target: &Target,
+    ) -> Result<Value, Obstacle> {
         let kind = target.backend.kind();
         self.missing_kind(&kind, &target.field).map_or(Ok(()), Err)?;
         let implied =
-            || self.around(fleet, table, |around| target.backend.implied(&target.key, &table.service, around));
-        let is_at_home = target.key.namespace == fleet.key.namespace;
+            || self.around(workload, table, |around| target.backend.implied(&target.key, &table.service, around));
+        let is_at_home = target.key.namespace == workload.key.namespace;
         let found = self.reader.get(&kind, &target.key).or_else(|| is_at_home.then(implied).flatten());
         found.ok_or_else(|| Obstacle::absent(&target.field, &ObjectId::new(&kind.name, &target.key)))
     }
 
     /// The routers of a route. If they cannot be told, those to go by and why.
-    pub(super) fn routers(&self, fleet: &Fleet, target: &Target, route: &Value) -> (Vec<Router>, Option<Obstacle>) {
+    pub(super) fn routers(
+        &self,
+        workload: &DeploymentView,
+        target: &Target,
+        route: &Value,
+    ) -> (Vec<Router>, Option<Obstacle>) {
         let dialects = || target.backend.dialects().iter().map(|dialect| dialect.router);
-        let told = self.subject.intent.routing.as_ref().and_then(|routing| routing.router);
+        let told = self.release_object.intent.routing.as_ref().and_then(|routing| routing.router);
         if let Some(router) = dialects().find(|router| Some(*router) == told) {
             return (vec![router], None);
         }
@@ -205,29 +217,31 @@ impl World<'_> {
                 (Some(assumed), Obstacle::new(Obstacle::ABSENT, problem))
             }
         };
-        match Record::of(route).wanted(&fleet.name_in(&target.key.namespace)) {
+        match Record::of(route).wanted(&workload.name_in(&target.key.namespace)) {
             Some(Edit::Split(split)) => (split.routers.clone(), Some(obstacle)),
             _ => (Vec::from_iter(assumed), Some(obstacle)),
         }
     }
 
     pub fn caller(&self, source: &Ref) -> Result<Caller, Invalid> {
-        caller(self.reader, &self.subject.intent.key.namespace, source)
+        caller(self.reader, &self.release_object.intent.key.namespace, source)
     }
 
-    pub(super) fn split(&self, fleet: &Fleet, table: &RouteTable, target: &Target, route: &Value) -> Split {
-        let (revision, reached) = (self.revision_at(fleet, table).unwrap_or("canary"), table.reaches_canary());
+    pub(super) fn split(&self, workload: &DeploymentView, table: &RouteTable, target: &Target, route: &Value) -> Split {
+        let (revision, reached) = (self.revision_at(workload, table).unwrap_or("canary"), table.reaches_canary());
         let sources = table.entries.iter().flat_map(|entry| &entry.matches).flat_map(|one| &one.source_refs);
         Split {
-            workload: fleet.name().to_owned(),
-            subsets: (target.backend.kind() == Kind::VIRTUAL_SERVICE).then(|| self.own_subsets(fleet, table)).flatten(),
+            workload: workload.name().to_owned(),
+            subsets: (target.backend.kind() == Kind::VIRTUAL_SERVICE)
+                .then(|| self.own_subsets(workload, table))
+                .flatten(),
             canary: if reached { names::canary_service(&table.service, revision) } else { String::new() },
             entries: self.spelled_out(table).unwrap_or_else(|_| table.entries.clone()),
             affinity: table.affinity.clone(),
             apart: table.apart,
             in_place: table.in_place,
             callers: sources.filter_map(|source| Some((source.clone(), self.caller(source).ok()?))).collect(),
-            routers: self.routers(fleet, target, route).0,
+            routers: self.routers(workload, target, route).0,
             parts: Vec::new(),
             tag: table.entry().map(|hop| hop.tag.clone()),
             same_pods: table.entry().is_some_and(|hop| hop.unchanged),
@@ -236,17 +250,17 @@ impl World<'_> {
     }
 
     /// `field` is what a refusal is blamed on.
-    pub(super) fn lay(
+    pub(super) fn render_route(
         &self,
-        fleet: &Fleet,
+        workload: &DeploymentView,
         table: &RouteTable,
         target: &Target,
         field: &str,
-    ) -> Result<Laid, Obstacle> {
-        let route = self.route(fleet, table, target)?;
+    ) -> Result<RenderedRoute, Obstacle> {
+        let route = self.route(workload, table, target)?;
         self.spelled_out(table).map_err(|problem| unsupported(problem.under(field)))?;
-        let (split, id, mut others) = (self.split(fleet, table, target, &route), route.id(), route.clone());
-        Record::of(&route).wanting(&fleet.name_in(&target.key.namespace), None).settle(&mut others);
+        let (split, id, mut others) = (self.split(workload, table, target, &route), route.id(), route.clone());
+        Record::of(&route).wanting(&workload.name_in(&target.key.namespace), None).settle(&mut others);
         for section in split.sections.iter().map(Some).chain(split.sections.is_empty().then_some(None)) {
             let narrowed = Split { sections: Vec::from_iter(section.cloned()), ..split.clone() };
             if target.backend.covered(&narrowed, &others).is_empty() {
@@ -257,8 +271,9 @@ impl World<'_> {
         let mut unknown =
             sources.filter(|_| split.routers == [Router::Istio]).filter_map(|source| self.caller(source).err());
         unknown.next().map_or(Ok(()), |invalid| Err(Obstacle::new(Obstacle::ABSENT, invalid.at(field))))?;
-        let mut rendered =
-            self.around(fleet, table, |around| lay(target.backend, &split, &others, around)).map_err(|invalid| {
+        let mut rendered = self
+            .around(workload, table, |around| render_checked(target.backend, &split, &others, around))
+            .map_err(|invalid| {
                 Obstacle::new(
                     "Unsupported",
                     Problem::new(field, format!("in {id}, {}", invalid.message), invalid.remedy),
@@ -274,13 +289,24 @@ impl World<'_> {
             *object = modelled_on(&route, object.take());
             object.put(&["metadata", "labels", names::GENERATED], names::ROUTE);
         }
-        Ok(Laid { companions: self.companions(fleet, table, target), route, split, rendered })
+        Ok(RenderedRoute {
+            supporting_objects: self.supporting_objects(workload, table, target),
+            route,
+            split,
+            rendered,
+        })
     }
 
-    pub(super) fn companions(&self, fleet: &Fleet, table: &RouteTable, target: &Target) -> Vec<Value> {
-        let Ok(route) = self.route(fleet, table, target) else { return Vec::new() };
-        let split = self.split(fleet, table, target, &route);
-        let companions = self.around(fleet, table, |around| target.backend.companions(&split, &route, around));
+    pub(super) fn supporting_objects(
+        &self,
+        workload: &DeploymentView,
+        table: &RouteTable,
+        target: &Target,
+    ) -> Vec<Value> {
+        let Ok(route) = self.route(workload, table, target) else { return Vec::new() };
+        let split = self.split(workload, table, target, &route);
+        let supporting_objects =
+            self.around(workload, table, |around| target.backend.supporting_objects(&split, &route, around));
         let completed = |one: Value| match self.service(&table.service).filter(|_| Kind::of(&one) == Kind::SERVICE) {
             Some(model) => {
                 let mut twin = service_like(&model, &one.key().name, model["spec"]["selector"].clone());
@@ -289,14 +315,14 @@ impl World<'_> {
             }
             None => modelled_on(&route, one),
         };
-        let is_due = |one: &Value| !split.canary.is_empty() && one.key().namespace == fleet.key.namespace;
-        companions.into_iter().filter(is_due).map(completed).collect()
+        let is_due = |one: &Value| !split.canary.is_empty() && one.key().namespace == workload.key.namespace;
+        supporting_objects.into_iter().filter(is_due).map(completed).collect()
     }
 
     /// Each route of a table as it would be.
-    pub fn picture(&self, table: &RouteTable, field: &str) -> Result<Vec<Laid>, Obstacle> {
-        let Some(fleet) = self.keeper_of(table) else { return Ok(Vec::new()) };
-        let named = self.targets(table).into_iter().map(|target| self.lay(fleet, table, &target, field));
-        named.chain(self.adopted(fleet, table).into_iter().map(Ok)).collect()
+    pub fn picture(&self, table: &RouteTable, field: &str) -> Result<Vec<RenderedRoute>, Obstacle> {
+        let Some(workload) = self.owner_of_table(table) else { return Ok(Vec::new()) };
+        let named = self.targets(table).into_iter().map(|target| self.render_route(workload, table, &target, field));
+        named.chain(self.adopted(workload, table).into_iter().map(Ok)).collect()
     }
 }

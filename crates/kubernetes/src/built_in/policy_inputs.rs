@@ -24,8 +24,8 @@ use super::{
 };
 use crate::{
     names,
-    store::{Reader, Term},
-    world::as_controller,
+    release::as_controller,
+    store::{IndexKey, Reader},
     write::Write,
 };
 
@@ -34,7 +34,7 @@ pub type Attached<'a> = &'a dyn Fn(&Kind, &str, &EntryRef) -> Option<Value>;
 type Texts = BTreeMap<(String, Place), String>;
 
 #[derive(Default)]
-pub struct Supplies {
+pub struct PolicyInputs {
     /// The last good keys and authorities, by namespace.
     texts: RefCell<Texts>,
     /// Those of the pass before.
@@ -46,7 +46,7 @@ pub struct Supplies {
 struct Near<'a> {
     namespace: &'a str,
     attached: Attached<'a>,
-    memory: Option<(&'a Supplies, Unseal<'a>)>,
+    memory: Option<(&'a PolicyInputs, Unseal<'a>)>,
 }
 
 /// Gives what an earlier leader has sealed in a ConfigMap.
@@ -81,7 +81,7 @@ fn read_specification(version: &Value, attached: Attached<'_>) -> (Value, Vec<Pr
     (json!(api.spec), problems.into_iter().map(|problem| problem.of(&version.id())).collect())
 }
 
-impl Supplies {
+impl PolicyInputs {
     /// Reads the ApiSpecs among `versions`, each only if it or its source has changed.
     pub fn read_specifications(&mut self, versions: &mut [Version], attached: Attached<'_>) -> Vec<Problem> {
         let (mut before, mut problems) = (std::mem::take(&mut self.specifications), Vec::new());
@@ -140,7 +140,7 @@ pub fn specifications(reader: &Reader<'_>, namespace: &str) -> Vec<Value> {
     let in_force = |mut live: Value| {
         versions::kept(reader, &live).unwrap_or_else(|| {
             let attached = |kind: &Kind, namespace: &str, entry: &EntryRef| {
-                reader.glance(kind, Some(namespace), Term::Named(entry.name.to_string())).1.pop()
+                reader.glance(kind, Some(namespace), IndexKey::Named(entry.name.to_string())).1.pop()
             };
             live.put(&["spec"], read_specification(&live, &attached).0);
             live
@@ -164,7 +164,7 @@ pub fn store_keys<'a>(
     keys: &Keys,
     owner: impl Fn(&KeyAddress) -> Option<&'a Value>,
 ) -> Vec<Write> {
-    let stored = reader.each(&Kind::CONFIG_MAP, None, Term::BuiltIn);
+    let stored = reader.each(&Kind::CONFIG_MAP, None, IndexKey::BuiltIn);
     let stored = stored.filter(|map| map.label(names::GENERATED) == Some(names::KEYS));
     let (mut maps, mut writes) = (BTreeMap::from_iter(stored.map(|map| (map.key(), map))), Vec::new());
     for (address, fetched) in keys {

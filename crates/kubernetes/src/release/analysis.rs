@@ -20,11 +20,11 @@ use laneway_routers::{Dialect, Objects};
 use serde_json::{Value, json};
 
 use super::{
-    Obstacle, World,
-    fleet::{Fleet, is_going},
+    Obstacle, ReleaseView,
+    deployment::{DeploymentView, is_going},
     obstacles::obstacle,
 };
-use crate::{names, store::Term, write::Write};
+use crate::{names, store::IndexKey, write::Write};
 
 const JOB_SECONDS: u32 = 600;
 
@@ -39,28 +39,35 @@ fn probe_of(job: &Value) -> Option<(String, u32)> {
     Some((parts.next()?.to_owned(), serial))
 }
 
-impl World<'_> {
+impl ReleaseView<'_> {
     pub fn checks(&self) -> Resolved {
-        let template =
-            |name: &str| template_spec(self.reader.get(&Kind::TEMPLATE, &self.subject.intent.key.sibling(name))?);
-        checks::resolve(&self.subject.rollout, template)
+        let template = |name: &str| {
+            template_spec(self.reader.get(&Kind::TEMPLATE, &self.release_object.intent.key.sibling(name))?)
+        };
+        checks::resolve(&self.release_object.rollout, template)
     }
 
     /// The spec's, with what the cluster adds to it.
     pub fn intent(&self) -> Intent {
         let (uncounted, counts_itself) = (self.uncounted(), self.uses_built_in());
         let finest_weight = if self.status.release.is_some() { self.finest_weight() } else { Share::NONE };
-        Intent { checks: self.checks().checks, counts_itself, uncounted, finest_weight, ..self.subject.intent.clone() }
+        Intent {
+            checks: self.checks().checks,
+            counts_itself,
+            uncounted,
+            finest_weight,
+            ..self.release_object.intent.clone()
+        }
     }
 
     /// The coarsest step of any router at which the traffic is split.
     fn finest_weight(&self) -> Share {
         let mut finest = Share::NONE;
         for table in self.status.traffic.tables.iter().filter(|table| !table.is_inner()) {
-            let Some(fleet) = self.keeper_of(table) else { continue };
+            let Some(workload) = self.owner_of_table(table) else { continue };
             for target in self.targets(table) {
-                let Ok(route) = self.route(fleet, table, &target) else { continue };
-                let routers = self.routers(fleet, &target, &route).0;
+                let Ok(route) = self.route(workload, table, &target) else { continue };
+                let routers = self.routers(workload, &target, &route).0;
                 let dialects = target.backend.dialects().iter().filter(|dialect| routers.contains(&dialect.router));
                 finest = dialects.map(Dialect::finest_reliable).fold(finest, Share::max);
             }
@@ -70,24 +77,29 @@ impl World<'_> {
 
     /// Each member whose pods are judged, with the canary's ReplicaSet and stable's.
     pub fn judged_sets(&self) -> Vec<(&str, Option<&Value>, Option<&Value>)> {
-        let intent = &self.subject.intent;
+        let intent = &self.release_object.intent;
         let is_analysed = (0..=intent.steps.len()).any(|step| intent.is_analysed(step));
-        let is_judged = |fleet: &&Fleet| {
-            let may_abort = self.stage(fleet).is_some_and(|stage| stage <= Stage::Promoting);
-            is_analysed && may_abort && self.canary_revision(fleet).is_some()
+        let is_judged = |workload: &&DeploymentView| {
+            let may_abort = self.stage(workload).is_some_and(|stage| stage <= Stage::Promoting);
+            is_analysed && may_abort && self.canary_revision(workload).is_some()
         };
-        let sets =
-            self.fleets.iter().filter(is_judged).map(|fleet| (fleet, fleet.canary.as_ref(), self.stable_set(fleet)));
-        sets.map(|(fleet, canary, stable)| (fleet.name(), canary.map(|set| &set.object), stable.map(|set| &set.object)))
-            .collect()
+        let sets = self
+            .workloads
+            .iter()
+            .filter(is_judged)
+            .map(|workload| (workload, workload.canary.as_ref(), self.stable_set(workload)));
+        sets.map(|(workload, canary, stable)| {
+            (workload.name(), canary.map(|set| &set.object), stable.map(|set| &set.object))
+        })
+        .collect()
     }
 
     pub(super) fn analysis_obstacles(&self) -> Vec<Obstacle> {
-        let (intent, Resolved { missing, problems, .. }) = (&self.subject.intent, self.checks());
+        let (intent, Resolved { missing, problems, .. }) = (&self.release_object.intent, self.checks());
         let missing = missing.into_iter().map(|problem| Obstacle::new(Obstacle::ABSENT, problem));
         let mut obstacles =
             Vec::from_iter(missing.chain(problems.into_iter().map(|problem| Obstacle::new("InvalidSpec", problem))));
-        for (_, field, analysis) in &checks::analyses(&self.subject.rollout) {
+        for (_, field, analysis) in &checks::analyses(&self.release_object.rollout) {
             if intent.routing.is_none() && analysis.source().is_some_and(|source| source.preset.is_some()) {
                 let message = "without `trafficRouting`, both versions are one Service to a router";
                 obstacles.push(obstacle(
@@ -102,9 +114,9 @@ impl World<'_> {
     }
 
     pub fn variables(&self, probe: &Probe) -> Variables {
-        let (intent, fleet) =
-            (&self.subject.intent, probe.member(self.status).and_then(|member| self.fleet(&member.name)));
-        let called = fleet.map_or(&intent.service, |fleet| self.service_of(fleet));
+        let (intent, workload) =
+            (&self.release_object.intent, probe.member(self.status).and_then(|member| self.workload(&member.name)));
+        let called = workload.map_or(&intent.service, |workload| self.service_of(workload));
         let ports = self.service(called).unwrap_or_default()["spec"]["ports"].take();
         let ports = ports
             .items()
@@ -116,13 +128,15 @@ impl World<'_> {
             ("service.ports", Vec::from_iter(ports).join("|")),
         ];
         let mut variables = Variables(own.map(|(name, value)| (name.to_owned(), value)).into());
-        if let Some((fleet, member)) = fleet.and_then(|fleet| Some((fleet, self.own_member(fleet)?))) {
-            let hash = self.canary_hash(fleet).unwrap_or_default();
-            let stable =
-                self.keeper(fleet).map(|set| (set.name().to_owned(), set.hash().to_owned())).unwrap_or_default();
+        if let Some((workload, member)) = workload.and_then(|workload| Some((workload, self.own_member(workload)?))) {
+            let hash = self.canary_hash(workload).unwrap_or_default();
+            let stable = self
+                .retained_set(workload)
+                .map(|set| (set.name().to_owned(), set.hash().to_owned()))
+                .unwrap_or_default();
             let versions = [
                 ("stable", &member.stable, stable),
-                ("canary", &member.canary, (names::canary_set(fleet.name(), &hash), hash)),
+                ("canary", &member.canary, (names::canary_set(workload.name(), &hash), hash)),
             ];
             for (version, revision, (set, hash)) in versions {
                 let (revision, image) =
@@ -146,10 +160,14 @@ impl World<'_> {
     fn jobs(&self) -> Vec<Value> {
         let of = |name: &str| {
             self.reader
-                .glance(&Kind::JOB, Some(&self.subject.intent.key.namespace), Term::Anchored(names::anchor(name)))
+                .glance(
+                    &Kind::JOB,
+                    Some(&self.release_object.intent.key.namespace),
+                    IndexKey::OwnedBy(names::config_map(name)),
+                )
                 .1
         };
-        self.fleets.iter().flat_map(|fleet| of(fleet.name())).filter(|job| !is_going(job)).collect()
+        self.workloads.iter().flat_map(|workload| of(workload.name())).filter(|job| !is_going(job)).collect()
     }
 
     pub(super) fn job_results(&self) -> Measurements {
@@ -171,7 +189,7 @@ impl World<'_> {
 
     pub(super) fn start_job(&self, probe: &Probe) -> Option<Write> {
         let Probed::Check { planned, .. } = &probe.subject else { return None };
-        let fleet = self.fleet(&probe.member(self.status)?.name)?;
+        let workload = self.workload(&probe.member(self.status)?.name)?;
         let mut spec =
             job_spec(planned.check.job.as_ref()?, &self.variables(probe).with_arguments(&planned.arguments)).ok()?;
         let defaults: [(&[&str], Value); 3] = [
@@ -193,7 +211,7 @@ impl World<'_> {
         spec.remove(&["ttlSecondsAfterFinished"]);
         let name = names::job(&planned.check.name, &probe.id, probe.serial);
         let job = json!({"apiVersion": "batch/v1", "kind": Kind::JOB.name, "metadata": {"name": name}, "spec": spec});
-        self.jobs().iter().all(|job| job.key().name != name).then(|| self.create(fleet, job))
+        self.jobs().iter().all(|job| job.key().name != name).then(|| self.create(workload, job))
     }
 
     /// A Job goes once its result is recorded, or is no longer wanted.

@@ -12,21 +12,21 @@ use serde_json::{Value, json};
 
 use crate::{
     names,
-    store::{FAILURE, REVISION, Reader, Term},
+    store::{FAILURE, IndexKey, REVISION, Reader},
     write::Write,
 };
 
-pub struct Fleet {
+pub struct DeploymentView {
     pub key: Key,
     pub deployment: Option<Deployment>,
-    pub anchor: Option<Value>,
+    pub config_map: Option<Value>,
     /// The ReplicaSets that the Deployment controls.
-    pub own: Vec<Set>,
-    /// Those of its ReplicaSets that the anchor keeps from it.
-    pub parked: Vec<Set>,
-    pub canary: Option<Set>,
+    pub own: Vec<ReplicaSet>,
+    /// Those of its ReplicaSets that the ConfigMap keeps from it.
+    pub parked: Vec<ReplicaSet>,
+    pub canary: Option<ReplicaSet>,
     /// The Services, policies, budget and routers' objects that stay as long as the canary.
-    pub companions: Vec<Value>,
+    pub supporting_objects: Vec<Value>,
     /// The generated objects that follow the route table, in the order in which they are safely deleted.
     pub overlays: Vec<Value>,
 }
@@ -38,7 +38,7 @@ pub struct Deployment {
     pub paused: bool,
 }
 
-pub struct Set {
+pub struct ReplicaSet {
     pub object: Value,
     pub revision: Revision,
     pub wanted: u32,
@@ -71,8 +71,8 @@ pub fn controller_of(object: &Value) -> &Value {
     owners.find(|owner| owner["controller"] == true).unwrap_or(&Value::Null)
 }
 
-/// The name of the anchor that a generated object belongs to.
-pub fn anchor_of(object: &Value) -> &str {
+/// The name of the ConfigMap that a generated object belongs to.
+pub fn config_map_of(object: &Value) -> &str {
     object["metadata"]["annotations"][names::OWNER].text_or(controller_of(object)["name"].text())
 }
 
@@ -87,48 +87,48 @@ pub fn as_controller(owner: &Value) -> Value {
     reference
 }
 
-impl Fleet {
+impl DeploymentView {
     pub fn read(reader: &Reader<'_>, key: Key) -> Self {
-        let anchor = names::anchor(&key.name);
-        let anchored = |kind: &Kind| reader.find(kind, Some(&key.namespace), Term::Anchored(anchor.clone()));
-        let routers = |kind: &Kind| reader.glance(kind, Some(&key.namespace), Term::Anchored(anchor.clone())).1;
+        let config_map = names::config_map(&key.name);
+        let owned = |kind: &Kind| reader.find(kind, Some(&key.namespace), IndexKey::OwnedBy(config_map.clone()));
+        let routers = |kind: &Kind| reader.glance(kind, Some(&key.namespace), IndexKey::OwnedBy(config_map.clone())).1;
         let mut generated = Vec::from_iter(
-            GENERATED_KINDS.iter().chain([&Kind::BUDGET]).flat_map(routers).chain(anchored(&Kind::SERVICE)),
+            GENERATED_KINDS.iter().chain([&Kind::BUDGET]).flat_map(routers).chain(owned(&Kind::SERVICE)),
         );
         generated.extend(reader.policy_kinds().iter().flat_map(routers));
         generated.retain(|one| !is_going(one));
-        let (overlays, companions) =
+        let (overlays, supporting_objects) =
             generated.into_iter().partition(|one| one.label(names::GENERATED) == Some(names::ROUTE));
         let deployment = reader.get(&Kind::DEPLOYMENT, &key).filter(|object| !is_going(object));
-        let mut fleet = Self {
+        let mut workload = Self {
             deployment: deployment.map(|object| Deployment {
                 desired: revision(&object),
                 replicas: object["spec"].get("replicas").map_or(1, count),
                 paused: object["spec"]["paused"] == true,
                 object,
             }),
-            anchor: reader.get(&Kind::CONFIG_MAP, &key.sibling(&anchor)).filter(|object| !is_going(object)),
+            config_map: reader.get(&Kind::CONFIG_MAP, &key.sibling(&config_map)).filter(|object| !is_going(object)),
             own: Vec::new(),
             parked: Vec::new(),
             canary: None,
-            companions,
+            supporting_objects,
             overlays,
             key: key.clone(),
         };
-        for object in anchored(&Kind::REPLICA_SET).into_iter().filter(|object| !is_going(object)) {
+        for object in owned(&Kind::REPLICA_SET).into_iter().filter(|object| !is_going(object)) {
             let (owner, wanted) = (controller_of(&object).clone(), count(&object["spec"]["replicas"]));
             let available = count(&object["status"]["availableReplicas"]).min(wanted);
-            let set = Set { revision: revision(&object), wanted, available, object };
+            let set = ReplicaSet { revision: revision(&object), wanted, available, object };
             // The label comes first, since a Deployment may adopt a canary that a restore has left without an owner.
             if set.object.label(names::GENERATED).is_some() {
-                fleet.canary = Some(set);
+                workload.canary = Some(set);
             } else if Kind::of(&owner) == Kind::DEPLOYMENT {
-                fleet.own.extend(fleet.deployment.as_ref().filter(|one| owner["uid"] == one.uid()).map(|_| set));
+                workload.own.extend(workload.deployment.as_ref().filter(|one| owner["uid"] == one.uid()).map(|_| set));
             } else {
-                fleet.parked.push(set);
+                workload.parked.push(set);
             }
         }
-        fleet
+        workload
     }
 
     pub fn name(&self) -> &str {
@@ -145,20 +145,20 @@ impl Fleet {
     }
 
     /// Those that are the Deployment's, whether or not it has them now.
-    pub fn sets(&self) -> impl Iterator<Item = &Set> {
+    pub fn sets(&self) -> impl Iterator<Item = &ReplicaSet> {
         self.own.iter().chain(&self.parked)
     }
 
-    pub fn active(&self) -> impl Iterator<Item = &Set> {
+    pub fn active(&self) -> impl Iterator<Item = &ReplicaSet> {
         self.sets().filter(|set| set.wanted > 0)
     }
 
-    pub fn set_of(&self, revision: &str) -> Option<&Set> {
+    pub fn set_of(&self, revision: &str) -> Option<&ReplicaSet> {
         self.sets().filter(|set| set.revision.name == revision).max_by_key(|set| (set.wanted, set.number()))
     }
 
     /// The one ReplicaSet that a held Deployment is left with.
-    pub fn keeper(&self, recorded: Option<&str>) -> Option<&Set> {
+    pub fn retained_set(&self, recorded: Option<&str>) -> Option<&ReplicaSet> {
         let any_active = self.own.iter().any(|set| set.wanted > 0);
         let candidates = || self.own.iter().filter(move |set| set.wanted > 0 || !any_active);
         // A Deployment that comes up from zero may have begun to fill the wrong one.
@@ -216,7 +216,7 @@ impl Deployment {
     }
 }
 
-impl Set {
+impl ReplicaSet {
     pub fn name(&self) -> &str {
         self.object["metadata"]["name"].text()
     }

@@ -59,7 +59,12 @@ pub fn is_implied(route: &Value) -> bool {
 }
 
 /// Renders a split, if every router would then do exactly what it says.
-pub fn lay(backend: &dyn Backend, split: &Split, route: &Value, around: &Around<'_>) -> Result<Rendered, Invalid> {
+pub fn render_checked(
+    backend: &dyn Backend,
+    split: &Split,
+    route: &Value,
+    around: &Around<'_>,
+) -> Result<Rendered, Invalid> {
     let mut dialects = backend.dialects().iter().filter(|dialect| split.routers.contains(&dialect.router));
     dialects.try_for_each(|dialect| dialect.check(&backend.kind(), split))?;
     if split.entries.is_empty() {

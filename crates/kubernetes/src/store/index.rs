@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Term {
+pub enum IndexKey {
     /// It wakes its readers only when a spec changes.
     All,
     Named(String),
@@ -24,8 +24,8 @@ pub enum Term {
     Declared(String),
     /// A router's object that has this pattern among its hosts.
     Hosting(String),
-    /// Owned by this anchor, or by its Deployment.
-    Anchored(String),
+    /// Owned by this ConfigMap, or by its Deployment.
+    OwnedBy(String),
     /// Edited for this workload.
     Edited(String),
     /// Labelled as this Rollout's.
@@ -42,11 +42,11 @@ pub enum Term {
     Releasing,
     /// A route that names this Gateway.
     Under(Key),
-    /// Of concern to the built-in router. Unlike [`Term::All`], it wakes its readers for any change.
+    /// Of concern to the built-in router. Unlike [`IndexKey::All`], it wakes its readers for any change.
     BuiltIn,
 }
 
-/// It stands for a term or a question, in a fraction of the memory. With a secret seed, none can be made to collide.
+/// It stands for an index key or a question, in a fraction of the memory. With a secret seed, none can be made to collide.
 pub type Mark = u64;
 
 pub fn mark(value: impl Hash) -> Mark {
@@ -54,31 +54,32 @@ pub fn mark(value: impl Hash) -> Mark {
     SEED.hash_one(value)
 }
 
-pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
-    let mut terms: Vec<Term> = Record::of(object).workloads().map(|name| Term::Edited(name.to_owned())).collect();
+pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
+    let mut index_keys: Vec<IndexKey> =
+        Record::of(object).workloads().map(|name| IndexKey::Edited(name.to_owned())).collect();
     for owner in object["metadata"]["ownerReferences"].items().iter().filter(|owner| owner["controller"] == true) {
         let (kind, name) = (Kind::of(owner), owner["name"].text());
-        terms.extend((kind == Kind::DEPLOYMENT).then(|| Term::Anchored(names::anchor(name))));
-        terms.extend((kind == Kind::CONFIG_MAP).then(|| Term::Anchored(name.to_owned())));
+        index_keys.extend((kind == Kind::DEPLOYMENT).then(|| IndexKey::OwnedBy(names::config_map(name))));
+        index_keys.extend((kind == Kind::CONFIG_MAP).then(|| IndexKey::OwnedBy(name.to_owned())));
     }
     let named_owner = object["metadata"]["annotations"][names::OWNER].as_str();
-    if let Some(term) = named_owner.map(|anchor| Term::Anchored(anchor.to_owned()))
+    if let Some(index_key) = named_owner.map(|config_map| IndexKey::OwnedBy(config_map.to_owned()))
         && object.label(names::GENERATED).is_some()
-        && !terms.contains(&term)
+        && !index_keys.contains(&index_key)
     {
-        terms.push(term);
+        index_keys.push(index_key);
     }
-    terms.extend(object.label(names::MANAGED).map(|rollout| Term::Managed(rollout.to_owned())));
+    index_keys.extend(object.label(names::MANAGED).map(|rollout| IndexKey::Managed(rollout.to_owned())));
     let spec = &object["spec"];
-    let subject = match kind {
+    let target = match kind {
         _ if *kind == Kind::COMMAND => spec["targetRef"]["name"].as_str(),
         _ if *kind == Kind::ENDPOINT_SLICE => object.label("kubernetes.io/service-name"),
         _ => None,
     };
-    terms.extend(subject.map(|name| Term::For(name.to_owned())));
+    index_keys.extend(target.map(|name| IndexKey::For(name.to_owned())));
     if *kind == Kind::SERVICE {
         let first = spec["selector"].labels().into_iter().find(|(name, _)| name != names::HASH);
-        terms.extend(first.map(|(name, value)| Term::Selecting(name, value)));
+        index_keys.extend(first.map(|(name, value)| IndexKey::Selecting(name, value)));
     }
     let mut is_built_in = *kind == Kind::POD
         || Kind::STANDING.contains(kind)
@@ -88,23 +89,25 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<Term> {
             .contains(&object.label(names::GENERATED))
         || Record::of(object).workloads().any(|name| name.starts_with(names::SPLITS));
     if Kind::RELEASES.contains(kind) {
-        terms.extend(member_specs(object).map(|member| Term::For(member["workloadRef"]["name"].text().to_owned())));
-        terms.extend(object["status"]["release"].is_object().then_some(Term::Releasing));
-        terms.extend(split_services(object).into_iter().map(|service| Term::Splitting(service.to_owned())));
+        index_keys
+            .extend(member_specs(object).map(|member| IndexKey::For(member["workloadRef"]["name"].text().to_owned())));
+        index_keys.extend(object["status"]["release"].is_object().then_some(IndexKey::Releasing));
+        index_keys.extend(split_services(object).into_iter().map(|service| IndexKey::Splitting(service.to_owned())));
     } else if [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE].contains(kind) {
         is_built_in =
             object["status"]["parents"].items().iter().any(|one| one["controllerName"] == gateway::CONTROLLER);
-        terms
-            .extend(spec["parentRefs"].items().iter().filter_map(|parent| gateway_of(object, parent)).map(Term::Under));
+        index_keys.extend(
+            spec["parentRefs"].items().iter().filter_map(|parent| gateway_of(object, parent)).map(IndexKey::Under),
+        );
     }
-    terms.extend(laneway_routers::hosts_of(kind, object).into_iter().map(Term::Hosting));
+    index_keys.extend(laneway_routers::hosts_of(kind, object).into_iter().map(IndexKey::Hosting));
     if let Some(backend) = laneway_routers::backend_of(kind).filter(|_| object.label(names::GENERATED).is_none()) {
         let is_edited = object.label(names::EDITED).is_some();
         let services = if is_edited { backend.services(&unedited(object)) } else { backend.services(object) };
-        terms.extend(BTreeSet::from_iter(services).into_iter().map(Term::LeadingTo));
+        index_keys.extend(BTreeSet::from_iter(services).into_iter().map(IndexKey::LeadingTo));
     }
-    terms.extend(is_built_in.then_some(Term::BuiltIn));
-    terms
+    index_keys.extend(is_built_in.then_some(IndexKey::BuiltIn));
+    index_keys
 }
 
 /// The Gateway that a route's parent is, if it is one.

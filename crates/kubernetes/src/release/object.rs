@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 
 use crate::{names::FINALIZER, store::member_specs, write::Write};
 
-pub struct Subject {
+pub struct ReleaseObject {
     pub object: Value,
     /// If the spec cannot be read, the last that could. At rest it is one with no steps, enough to hold the workload.
     pub rollout: Rollout,
     pub intent: Intent,
     /// What is wrong with the object, taken alone.
-    pub flaws: Vec<Problem>,
+    pub problems: Vec<Problem>,
 }
 
 /// The Deployments that a release object names, whatever else is wrong with it.
@@ -31,7 +31,7 @@ pub fn workloads_of(rollout: &Value) -> impl Iterator<Item = &str> {
     })
 }
 
-impl Subject {
+impl ReleaseObject {
     pub fn read(object: Value) -> Option<Self> {
         Self::read_or(object, || None)
     }
@@ -39,15 +39,15 @@ impl Subject {
     /// `last_spec` gives the spec to go by if the object's own cannot be read.
     pub fn read_or(object: Value, last_spec: impl FnOnce() -> Option<Value>) -> Option<Self> {
         let mut declared = as_declared(object.clone());
-        let (rollout, flaws) = match decode::<Rollout>(&declared) {
+        let (rollout, problems) = match decode::<Rollout>(&declared) {
             Ok(rollout) => (rollout.clone(), rollout.spec.problems(&rollout.kind, &object.key().namespace)),
-            Err(flaws) => {
+            Err(problems) => {
                 let bare = json!({"workloadRef": {"name": workloads_of(&object).next().unwrap_or("unknown")}});
                 let rollout = last_spec().into_iter().chain([bare]).find_map(|spec| {
                     declared.put(&["spec"], spec);
                     decode(&as_declared(declared.clone())).ok()
                 });
-                (rollout?, flaws)
+                (rollout?, problems)
             }
         };
         let read = rollout.spec.members();
@@ -61,7 +61,7 @@ impl Subject {
             counts_itself: false,
             ..Intent::of(&rollout)
         };
-        Some(Self { object, rollout, intent, flaws })
+        Some(Self { object, rollout, intent, problems })
     }
 
     pub fn with_status(self) -> Rollout {

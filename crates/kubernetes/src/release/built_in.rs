@@ -12,17 +12,17 @@ use laneway_api::{
     text::Name,
 };
 use laneway_core::proxy::{Overlay, Site, Topology};
-use laneway_routers::{Objects, Verdict};
+use laneway_routers::{Acceptance, Objects};
 use serde_json::Value;
 
-use super::{Obstacle, Subject, World, obstacles::obstacle, routes::Target};
+use super::{Obstacle, ReleaseObject, ReleaseView, obstacles::obstacle, routes::Target};
 use crate::{
     built_in::{specifications, topology_of},
     edit::unedited,
-    store::{Term, gateway_of},
+    store::{IndexKey, gateway_of},
 };
 
-impl World<'_> {
+impl ReleaseView<'_> {
     /// Whether any of a route's parents is of the built-in router, and whether any may be of another.
     pub(super) fn built_in_parents(&self, target: &Target) -> (bool, bool) {
         let kind = target.backend.kind();
@@ -47,7 +47,7 @@ impl World<'_> {
 
     /// Whether its traffic goes through Laneway's proxies, which count it for the judge.
     pub fn uses_built_in(&self) -> bool {
-        self.tables_after(self.subject.intent.steps.len() + 1).iter().any(|(_, table)| self.is_built_in(table))
+        self.tables_after(self.release_object.intent.steps.len() + 1).iter().any(|(_, table)| self.is_built_in(table))
     }
 
     fn is_built_in(&self, table: &RouteTable) -> bool {
@@ -56,7 +56,8 @@ impl World<'_> {
 
     /// The members whose requests those proxies would not count.
     pub(super) fn uncounted(&self) -> Vec<String> {
-        let (intent, tables) = (&self.subject.intent, self.tables_after(self.subject.intent.steps.len() + 1));
+        let (intent, tables) =
+            (&self.release_object.intent, self.tables_after(self.release_object.intent.steps.len() + 1));
         let is_counted = |service: &Name| {
             tables.iter().find(|(_, table)| table.service == *service).is_some_and(|(_, table)| self.is_built_in(table))
         };
@@ -79,7 +80,7 @@ impl World<'_> {
         };
         let (routes, mut obstacles) = (self.built_in_routes(first), Vec::new());
         for (target, route) in &routes {
-            if let Verdict::Refused(why) = target.backend.verdict(route, "", self.reader) {
+            if let Acceptance::Refused(why) = target.backend.acceptance(route, "", self.reader) {
                 obstacles.push(obstacle("RouteRefused", &target.field, why.trim_end(), "correct that"));
             }
             let sections = target.sections.clone().map_or(vec![None], |names| names.into_iter().map(Some).collect());
@@ -91,7 +92,7 @@ impl World<'_> {
         let topology = self.topology_over(named, first, tables.iter().any(|(_, table)| names_operations(table)));
         obstacles.extend(routes.iter().find_map(|(target, route)| self.sticky_rival(&topology, first, target, route)));
         let refusal = tables.iter().find_map(|(field, table)| {
-            let overlay = Overlay { release: self.subject.rollout.id(), table: table.clone() };
+            let overlay = Overlay { release: self.release_object.rollout.id(), table: table.clone() };
             topology.try_overlay(&overlay).err()?.into_iter().next().map(|problem| problem.under(field))
         });
         obstacles.extend(refusal.map(unsupported));
@@ -103,7 +104,7 @@ impl World<'_> {
     }
 
     fn topology_over(&self, mut routes: Vec<Value>, table: &RouteTable, with_operations: bool) -> Topology {
-        let service = self.subject.intent.key.sibling(&table.service);
+        let service = self.release_object.intent.key.sibling(&table.service);
         if with_operations {
             routes.extend(specifications(self.reader, &service.namespace));
         }
@@ -117,7 +118,7 @@ impl World<'_> {
     }
 
     pub(super) fn built_in_refusal_to_adopt(&self, table: &RouteTable, route: &Value) -> Option<Problem> {
-        let overlay = Overlay { release: self.subject.rollout.id(), table: table.clone() };
+        let overlay = Overlay { release: self.release_object.rollout.id(), table: table.clone() };
         self.topology_over(vec![route.clone()], table, names_operations(table)).refusal_to_adopt(&overlay, &route.id())
     }
 
@@ -129,21 +130,24 @@ impl World<'_> {
         target: &Target,
         route: &Value,
     ) -> Option<Obstacle> {
-        let rules = |subject: &Subject| {
-            let route_refs = subject.intent.routing.iter().flat_map(|routing| routing.route_refs.clone()).collect();
-            let table = RouteTable { service: subject.intent.service.clone(), route_refs, ..table.clone() };
-            let overlay = Overlay { release: subject.rollout.id(), table };
+        let rules = |release_object: &ReleaseObject| {
+            let route_refs =
+                release_object.intent.routing.iter().flat_map(|routing| routing.route_refs.clone()).collect();
+            let table = RouteTable { service: release_object.intent.service.clone(), route_refs, ..table.clone() };
+            let overlay = Overlay { release: release_object.rollout.id(), table };
             BTreeSet::from_iter(overlay.table.route_refs.iter().flat_map(|one| topology.rules_through(&overlay, one)))
         };
-        if !self.subject.intent.is_sticky() {
+        if !self.release_object.intent.is_sticky() {
             return None;
         }
         let age = |one: &Value| (one["metadata"]["creationTimestamp"].to_string(), one.key());
         let splitting =
-            |service: Key| self.reader.releases(Some(&service.namespace), Term::Splitting(service.name.clone()));
+            |service: Key| self.reader.releases(Some(&service.namespace), IndexKey::Splitting(service.name.clone()));
         let others = target.backend.services(route).into_iter().flat_map(splitting);
-        let mut older = others.filter(|other| age(other) < age(&self.subject.object)).filter_map(Subject::read);
-        let rival = older.find(|other| other.intent.is_sticky() && !rules(other).is_disjoint(&rules(self.subject)))?;
+        let mut older =
+            others.filter(|other| age(other) < age(&self.release_object.object)).filter_map(ReleaseObject::read);
+        let rival =
+            older.find(|other| other.intent.is_sticky() && !rules(other).is_disjoint(&rules(self.release_object)))?;
         let message = format!("the {} is sticky on the same rule, which has one hash", rival.rollout.id());
         Some(obstacle("Unsupported", &target.field, message, "give each Service a rule of its own"))
     }
@@ -153,7 +157,7 @@ impl World<'_> {
         if !names_operations(table) {
             return Ok(table.entries.clone());
         }
-        let service = self.subject.intent.key.sibling(&table.service);
+        let service = self.release_object.intent.key.sibling(&table.service);
         let specifications = specifications(self.reader, &service.namespace);
         let topology = topology_of(self.reader, &specifications, &BTreeSet::new(), Site::USUAL_DOMAIN).0;
         let spell =

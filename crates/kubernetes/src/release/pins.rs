@@ -8,13 +8,13 @@ use laneway_api::{
 use serde_json::Value;
 
 use super::{
-    World,
-    fleet::{Fleet, Set, pod_labels},
+    ReleaseView,
+    deployment::{DeploymentView, ReplicaSet, pod_labels},
 };
 use crate::{
     edit::{Edit, Record, selects, unedited},
     names,
-    store::Term,
+    store::IndexKey,
 };
 
 pub struct Pin {
@@ -34,23 +34,23 @@ pub fn opts_out(service: &Value) -> bool {
     service["metadata"]["annotations"][names::PIN] == "false"
 }
 
-impl World<'_> {
+impl ReleaseView<'_> {
     /// The ReplicaSet that a pin to stable leads to.
-    pub(super) fn stable_set<'f>(&self, fleet: &'f Fleet) -> Option<&'f Set> {
+    pub(super) fn stable_set<'f>(&self, workload: &'f DeploymentView) -> Option<&'f ReplicaSet> {
         // Pods of another revision have taken over only if a write got past the webhook. A pin would then lead nowhere.
-        let known = self.known_stable(fleet)?;
-        let is_handing_over = self.stage(fleet) == Some(Stage::HandingOver);
-        let keeper = self.keeper(fleet).filter(|keeper| keeper.revision.name == known);
-        keeper.or_else(|| fleet.set_of(known).filter(|set| set.wanted > 0 || is_handing_over))
+        let known = self.known_stable(workload)?;
+        let is_handing_over = self.stage(workload) == Some(Stage::HandingOver);
+        let retained_set = self.retained_set(workload).filter(|retained_set| retained_set.revision.name == known);
+        retained_set.or_else(|| workload.set_of(known).filter(|set| set.wanted > 0 || is_handing_over))
     }
 
-    pub(super) fn pins(&self, fleet: &Fleet) -> Vec<Pin> {
-        let (Some(hash), Some(stage)) = (self.canary_hash(fleet), self.stage(fleet)) else { return Vec::new() };
-        let name = names::canary_set(fleet.name(), &hash);
-        let stable = self.stable_set(fleet);
+    pub(super) fn pins(&self, workload: &DeploymentView) -> Vec<Pin> {
+        let (Some(hash), Some(stage)) = (self.canary_hash(workload), self.stage(workload)) else { return Vec::new() };
+        let name = names::canary_set(workload.name(), &hash);
+        let stable = self.stable_set(workload);
         let stable_labels = stable.map(|set| shared(pod_labels(&set.object)));
         // After a swap the two are one.
-        let canary_labels = self.canary_labels(fleet).map(shared).unwrap_or_default();
+        let canary_labels = self.canary_labels(workload).map(shared).unwrap_or_default();
         let to_canary = Edit::Pin { hash: hash.clone(), labels: canary_labels.clone() };
         let preview = self.users_preview().filter(|_| stage <= Stage::HandingOver);
         let mut pins = Vec::from_iter(
@@ -70,7 +70,7 @@ impl World<'_> {
         let both = [stable_labels.as_ref().unwrap_or(&canary_labels), &canary_labels];
         let is_preview = |service: &Value| preview.as_ref().is_some_and(|preview| preview.key() == service.key());
         for object in self.services_to_pin(both).into_iter().filter(|_| self.status.traffic.routed) {
-            let is_shared = self.stranger(fleet, &object).is_some() || self.serves_other_subsets(fleet, &object);
+            let is_shared = self.stranger(workload, &object).is_some() || self.serves_other_subsets(workload, &object);
             if !is_preview(&object) && !is_shared {
                 pins.push(Pin { object, edit: edit.clone(), set: Some(set.clone()) });
             }
@@ -80,9 +80,9 @@ impl World<'_> {
 
     /// The user's Services that select pods with either set of labels.
     pub(super) fn services_to_pin(&self, both: [&Labels; 2]) -> Vec<Value> {
-        let namespace = &self.subject.intent.key.namespace;
+        let namespace = &self.release_object.intent.key.namespace;
         let starting = |(name, value): (&String, &String)| {
-            self.reader.find(&Kind::SERVICE, Some(namespace), Term::Selecting(name.clone(), value.clone()))
+            self.reader.find(&Kind::SERVICE, Some(namespace), IndexKey::Selecting(name.clone(), value.clone()))
         };
         let is_due = |service: &Value| {
             let written = unedited(service);
@@ -94,12 +94,13 @@ impl World<'_> {
     }
 
     /// A pod of another workload, which a pin would cut off from this Service.
-    pub(super) fn stranger(&self, fleet: &Fleet, service: &Value) -> Option<String> {
+    pub(super) fn stranger(&self, workload: &DeploymentView, service: &Value) -> Option<String> {
         // A pin of this release's own hides them, and was not made while there were any.
-        if Record::of(service).wanted(fleet.name()).is_some() {
+        if Record::of(service).wanted(workload.name()).is_some() {
             return None;
         }
-        let is_known = |pod: &String| fleet.sets().chain(&fleet.canary).any(|set| names::is_pod_of(set.name(), pod));
+        let is_known =
+            |pod: &String| workload.sets().chain(&workload.canary).any(|set| names::is_pod_of(set.name(), pod));
         self.ready_pods(&service.key().name).into_iter().find(|pod| !is_known(pod))
     }
 

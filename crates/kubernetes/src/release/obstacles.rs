@@ -12,8 +12,8 @@ use laneway_routers::{Objects, backend_for};
 use serde_json::Value;
 
 use super::{
-    World,
-    fleet::{Deployment, Fleet, pod_labels},
+    ReleaseView,
+    deployment::{Deployment, DeploymentView, pod_labels},
     pins::opts_out,
 };
 use crate::{
@@ -58,12 +58,17 @@ pub(super) fn obstacle(
     Obstacle::new(reason, Problem::new(field, message, remedy))
 }
 
-impl World<'_> {
+impl ReleaseView<'_> {
     pub fn obstacles(&self) -> Vec<Obstacle> {
-        if !self.subject.flaws.is_empty() {
-            return self.subject.flaws.iter().map(|flaw| Obstacle::new("InvalidSpec", flaw.clone())).collect();
+        if !self.release_object.problems.is_empty() {
+            return self
+                .release_object
+                .problems
+                .iter()
+                .map(|problem| Obstacle::new("InvalidSpec", problem.clone()))
+                .collect();
         }
-        if self.subject.intent.key.name.len() > names::LONGEST_LABEL {
+        if self.release_object.intent.key.name.len() > names::LONGEST_LABEL {
             return vec![obstacle(
                 "InvalidSpec",
                 "metadata.name",
@@ -72,29 +77,30 @@ impl World<'_> {
             )];
         }
         let mut obstacles = Vec::new();
-        for (index, member) in self.subject.rollout.spec.members().iter().enumerate() {
-            let (name, field) = (member.name().as_str(), self.subject.rollout.spec.member_field(index, "workloadRef"));
-            let fleet = match (self.subject.intent.member(name), self.fleet(name)) {
+        for (index, member) in self.release_object.rollout.spec.members().iter().enumerate() {
+            let (name, field) =
+                (member.name().as_str(), self.release_object.rollout.spec.member_field(index, "workloadRef"));
+            let workload = match (self.release_object.intent.member(name), self.workload(name)) {
                 (None, _) => {
                     return vec![obstacle("Unsupported", &field, "a cluster releases Deployments only", "name one")];
                 }
-                (Some(_), Some(fleet)) => fleet,
+                (Some(_), Some(workload)) => workload,
                 (Some(_), None) => {
                     let rival = self
                         .rivals
                         .get(name)
-                        .and_then(|rival| self.reader.release(&self.subject.intent.key.sibling(rival)));
+                        .and_then(|rival| self.reader.release(&self.release_object.intent.key.sibling(rival)));
                     let rival = rival.unwrap_or_default();
                     let message =
                         format!("the {} {} releases the Deployment {name}", rival["kind"].text(), rival.key().name);
                     return vec![obstacle("WorkloadTaken", &field, message, "keep one of the two")];
                 }
             };
-            obstacles.extend(match &fleet.deployment {
-                Some(deployment) => self.workload_obstacles(fleet, deployment),
-                None => vec![Obstacle::absent(&field, &ObjectId::new(&Kind::DEPLOYMENT.name, &fleet.key))],
+            obstacles.extend(match &workload.deployment {
+                Some(deployment) => self.workload_obstacles(workload, deployment),
+                None => vec![Obstacle::absent(&field, &ObjectId::new(&Kind::DEPLOYMENT.name, &workload.key))],
             });
-            obstacles.extend(self.service_obstacles(fleet));
+            obstacles.extend(self.service_obstacles(workload));
         }
         obstacles.extend(self.route_obstacles());
         obstacles.extend(self.lane_obstacles());
@@ -103,9 +109,10 @@ impl World<'_> {
     }
 
     /// Where a field of the workload's is written.
-    fn field(&self, fleet: &Fleet, name: &str) -> String {
-        let index = self.subject.intent.members.iter().position(|member| member.name().as_str() == fleet.name());
-        self.subject.rollout.spec.member_field(index.unwrap_or(0), name)
+    fn field(&self, workload: &DeploymentView, name: &str) -> String {
+        let index =
+            self.release_object.intent.members.iter().position(|member| member.name().as_str() == workload.name());
+        self.release_object.rollout.spec.member_field(index.unwrap_or(0), name)
     }
 
     /// A kind that cannot be read, and whether that leaves the release unable to act at all.
@@ -128,34 +135,45 @@ impl World<'_> {
         })
     }
 
-    fn workload_obstacles(&self, fleet: &Fleet, deployment: &Deployment) -> Vec<Obstacle> {
+    fn workload_obstacles(&self, workload: &DeploymentView, deployment: &Deployment) -> Vec<Obstacle> {
         let (id, spec) = (deployment.object.id(), &deployment.object["spec"]);
-        let (workload, mut obstacles) = (&self.field(fleet, "workloadRef"), Vec::new());
+        let (workload_field, mut obstacles) = (&self.field(workload, "workloadRef"), Vec::new());
         if spec["revisionHistoryLimit"] == 0 {
             let message = format!("{id} has `revisionHistoryLimit: 0`, so it would delete stable on scaling to zero");
-            obstacles.push(obstacle("Unsupported", workload, message, "set it to 1 or more"));
+            obstacles.push(obstacle("Unsupported", workload_field, message, "set it to 1 or more"));
         }
         if deployment.recreates() {
             let message = format!("{id} has `strategy.type: Recreate`, and a release runs two versions at once");
             let remedy = "use `RollingUpdate` if they may, and otherwise delete this Rollout";
-            obstacles.push(obstacle("Unsupported", workload, message, remedy));
+            obstacles.push(obstacle("Unsupported", workload_field, message, remedy));
         }
-        if deployment.paused && !deployment.is_held() && self.stage(fleet).is_none() {
-            let remedy = format!("resume it: `kubectl rollout resume deployment/{}`", fleet.name());
-            obstacles.push(obstacle("PausedByUser", workload, format!("{id} is paused, and not by Laneway"), remedy));
+        if deployment.paused && !deployment.is_held() && self.stage(workload).is_none() {
+            let remedy = format!("resume it: `kubectl rollout resume deployment/{}`", workload.name());
+            obstacles.push(obstacle(
+                "PausedByUser",
+                workload_field,
+                format!("{id} is paused, and not by Laneway"),
+                remedy,
+            ));
         }
-        let is_lost = deployment.is_held() && fleet.own.is_empty() && self.recreate_stable(fleet, deployment).is_none();
-        if is_lost && self.status.aborted.is_some() && self.stage(fleet).is_none() {
+        let is_lost =
+            deployment.is_held() && workload.own.is_empty() && self.recreate_stable(workload, deployment).is_none();
+        if is_lost && self.status.aborted.is_some() && self.stage(workload).is_none() {
             let message = format!("{id} has lost its stable ReplicaSet, and asks for a revision that was aborted");
-            obstacles.push(obstacle("StableLost", workload, message, "give it a good template, which starts at once"));
+            obstacles.push(obstacle(
+                "StableLost",
+                workload_field,
+                message,
+                "give it a good template, which starts at once",
+            ));
         }
-        let patched = self.canary_metadata(fleet).into_iter().flat_map(|patch| patch.labels.keys());
+        let patched = self.canary_metadata(workload).into_iter().flat_map(|patch| patch.labels.keys());
         for label in patched.map(|label| label.as_str()) {
             if deployment.selects_by(label) {
                 let message = format!("{id} selects its pods by `{label}`");
                 obstacles.push(obstacle(
                     "Unsupported",
-                    &self.field(fleet, "patchCanaryMetadata.labels"),
+                    &self.field(workload, "patchCanaryMetadata.labels"),
                     message,
                     "use another label",
                 ));
@@ -165,10 +183,16 @@ impl World<'_> {
     }
 
     /// The obstacle of a Service that does reach the workload's pods, by a label that their template lacks.
-    fn selects_at_run_time(&self, fleet: &Fleet, service: &Value, stable: &Labels, field: &str) -> Option<Obstacle> {
+    fn selects_at_run_time(
+        &self,
+        workload: &DeploymentView,
+        service: &Value,
+        stable: &Labels,
+        field: &str,
+    ) -> Option<Obstacle> {
         let label = service["spec"]["selector"].labels().into_keys().find(|name| !stable.contains_key(name))?;
         let pods = self.ready_pods(&service.key().name);
-        pods.iter().find(|pod| fleet.sets().any(|set| names::is_pod_of(set.name(), pod)))?;
+        pods.iter().find(|pod| workload.sets().any(|set| names::is_pod_of(set.name(), pod)))?;
         let message = format!(
             "{} selects by `{label}`, which pods get at run time, so it is not known which of a canary's would serve",
             service.id()
@@ -177,21 +201,24 @@ impl World<'_> {
         Some(obstacle("SelectorMismatch", field, message, remedy))
     }
 
-    fn service_obstacles(&self, fleet: &Fleet) -> Vec<Obstacle> {
-        let (intent, spec) = (&self.subject.intent, &self.subject.rollout.spec);
-        let routed = intent.routing.is_some() && self.spec(fleet).is_some_and(MemberSpec::is_routed);
-        let (preview, service) = (self.users_preview(), self.service(self.service_of(fleet)));
-        let (workload, named) = (&self.field(fleet, "workloadRef"), &self.field(fleet, "serviceRef"));
+    fn service_obstacles(&self, workload: &DeploymentView) -> Vec<Obstacle> {
+        let (intent, spec) = (&self.release_object.intent, &self.release_object.rollout.spec);
+        let routed = intent.routing.is_some() && self.spec(workload).is_some_and(MemberSpec::is_routed);
+        let (preview, service) = (self.users_preview(), self.service(self.service_of(workload)));
+        let (workload_field, named) = (&self.field(workload, "workloadRef"), &self.field(workload, "serviceRef"));
         let mut obstacles = Vec::new();
         if service.is_none() && (routed || spec.preview_service_ref.is_some() && preview.is_none()) {
             let field = if routed { named } else { "spec.previewServiceRef" };
             obstacles.push(Obstacle::absent(
                 field,
-                &ObjectId::new(&Kind::SERVICE.name, &intent.key.sibling(self.service_of(fleet))),
+                &ObjectId::new(&Kind::SERVICE.name, &intent.key.sibling(self.service_of(workload))),
             ));
         }
-        let (Some(deployment), Some(canary)) = (&fleet.deployment, self.canary_labels(fleet)) else { return obstacles };
-        let stable = pod_labels(self.keeper(fleet).map_or(&deployment.object, |keeper| &keeper.object));
+        let (Some(deployment), Some(canary)) = (&workload.deployment, self.canary_labels(workload)) else {
+            return obstacles;
+        };
+        let stable =
+            pod_labels(self.retained_set(workload).map_or(&deployment.object, |retained_set| &retained_set.object));
         let misses = |service: &Value, field: &str, whose: &str| {
             let message = format!("{} does not select the pods of {whose}", service.id());
             obstacle("SelectorMismatch", field, message, "select by labels that every version has")
@@ -202,23 +229,23 @@ impl World<'_> {
         if let Some(service) = service.map(|service| unedited(&service)) {
             let serves = selects(&service, &stable);
             if routed && !serves {
-                let at_run_time = self.selects_at_run_time(fleet, &service, &stable, named);
+                let at_run_time = self.selects_at_run_time(workload, &service, &stable, named);
                 obstacles.push(at_run_time.unwrap_or_else(|| misses(&service, named, "the stable version")));
             } else if serves
                 && !selects(&service, &if routed { pod_labels(&deployment.object) } else { canary.clone() })
             {
-                obstacles.push(misses(&service, if routed { named } else { workload }, "the new version"));
-            } else if routed && opts_out(&service) && !self.is_parted_by_subsets(fleet, &service) {
+                obstacles.push(misses(&service, if routed { named } else { workload_field }, "the new version"));
+            } else if routed && opts_out(&service) && !self.is_parted_by_subsets(workload, &service) {
                 let message =
                     format!("{} asks not to be pinned, so stable's share would reach the canary too", service.id());
                 obstacles.push(obstacle("Unsupported", named, message, format!("remove `{}`", names::PIN)));
             }
         }
         for service in self.services_to_pin([&stable, &canary]).iter().filter(|_| intent.routing.is_some()) {
-            let stranger = self.stranger(fleet, service).filter(|_| !self.is_parted_by_subsets(fleet, service));
+            let stranger = self.stranger(workload, service).filter(|_| !self.is_parted_by_subsets(workload, service));
             obstacles.extend(stranger.map(|pod| {
                 let message = format!("{} also leads to the pod {pod}, which pinning it would cut off", service.id());
-                let remedy = if routed && service.key().name == self.service_of(fleet).as_str() {
+                let remedy = if routed && service.key().name == self.service_of(workload).as_str() {
                     "give this Deployment a Service of its own, or on Istio route to a subset for each Deployment"
                         .to_owned()
                 } else {
@@ -227,7 +254,7 @@ impl World<'_> {
                         names::PIN
                     )
                 };
-                obstacle("SharedService", workload, message, remedy)
+                obstacle("SharedService", workload_field, message, remedy)
             }));
         }
         obstacles

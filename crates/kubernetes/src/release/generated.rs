@@ -1,4 +1,4 @@
-//! The objects that a release makes, and the anchor that owns them.
+//! The objects that a release makes, and the ConfigMap that owns them.
 //!
 //! The Rollout must not own them: deleting it would then remove a canary that still has traffic.
 
@@ -7,8 +7,8 @@ use laneway_core::digest::digest;
 use serde_json::{Value, json};
 
 use super::{
-    World,
-    fleet::{Fleet, as_controller},
+    ReleaseView,
+    deployment::{DeploymentView, as_controller},
     past::SPEC,
 };
 use crate::{names, store::is_inherited, write::Write};
@@ -39,17 +39,17 @@ pub fn modelled_on(model: &Value, mut object: Value) -> Value {
     object
 }
 
-impl World<'_> {
-    /// A write that needs the anchor, or first the one that makes it.
-    pub(super) fn with_anchor(&self, fleet: &Fleet, write: impl FnOnce(&Value) -> Write) -> Write {
-        fleet.anchor.as_ref().map(write).unwrap_or_else(|| {
-            let labels = json!({names::GENERATED: names::LASTING, names::MANAGED: self.subject.intent.key.name});
+impl ReleaseView<'_> {
+    /// A write that needs the ConfigMap, or first the one that makes it.
+    pub(super) fn with_config_map(&self, workload: &DeploymentView, write: impl FnOnce(&Value) -> Write) -> Write {
+        workload.config_map.as_ref().map(write).unwrap_or_else(|| {
+            let labels = json!({names::GENERATED: names::LASTING, names::MANAGED: self.release_object.intent.key.name});
             Write::Create(json!({
                 "apiVersion": "v1",
                 "kind": Kind::CONFIG_MAP.name,
-                "metadata": {"name": names::anchor(fleet.name()), "namespace": fleet.key.namespace, "labels": labels},
+                "metadata": {"name": names::config_map(workload.name()), "namespace": workload.key.namespace, "labels": labels},
                 "data": {
-                    "workload": fleet.name(),
+                    "workload": workload.name(),
                     "note": "This owns the canary. Deleting it deletes pods that serve.",
                     SPEC: self.sound_spec(),
                 },
@@ -57,24 +57,24 @@ impl World<'_> {
         })
     }
 
-    pub(super) fn create(&self, fleet: &Fleet, mut object: Value) -> Write {
-        self.with_anchor(fleet, |anchor| {
-            object.put(&["metadata", "namespace"], fleet.key.namespace.as_str());
+    pub(super) fn create(&self, workload: &DeploymentView, mut object: Value) -> Write {
+        self.with_config_map(workload, |config_map| {
+            object.put(&["metadata", "namespace"], workload.key.namespace.as_str());
             if object.label(names::GENERATED).is_none() {
                 object.put(&["metadata", "labels", names::GENERATED], names::LASTING);
             }
-            object.put(&["metadata", "annotations", names::OWNER], anchor.key().name);
-            object.put(&["metadata", "ownerReferences"], json!([as_controller(anchor)]));
+            object.put(&["metadata", "annotations", names::OWNER], config_map.key().name);
+            object.put(&["metadata", "ownerReferences"], json!([as_controller(config_map)]));
             Write::Create(object)
         })
     }
 
     /// Makes `wanted`, or brings the one among `existing` that has its name up to date.
-    pub(super) fn provide(&self, fleet: &Fleet, mut wanted: Value, existing: &[Value]) -> Option<Write> {
+    pub(super) fn provide(&self, workload: &DeploymentView, mut wanted: Value, existing: &[Value]) -> Option<Write> {
         let stamp = digest(&wanted);
         wanted.put(&["metadata", "annotations", names::DIGEST], stamp.as_str());
         let same = |object: &&Value| object["kind"] == wanted["kind"] && object.key().name == wanted.key().name;
-        let Some(actual) = existing.iter().find(same) else { return Some(self.create(fleet, wanted)) };
+        let Some(actual) = existing.iter().find(same) else { return Some(self.create(workload, wanted)) };
         let parts = |object: &Value| json!([object["spec"], object["metadata"]["annotations"]]);
         if parts(&wanted).is_within(&parts(actual)) {
             return None;
