@@ -53,6 +53,9 @@ async fn a_change_of_status_writes_one_release_however_many_there_are() {
     site.reach("Paused", Some(2)).await;
     site.kill();
     site.start().await;
+    // Until Envoy had reconnected, each idle Rollout said that it waited for the router.
+    until("the idle Rollouts are healthy", async || site.run("status").await.out.matches("Healthy").count() == 200)
+        .await;
 
     let size = |name: &str| fs::metadata(site.path(name)).unwrap();
     let (snapshot, journal) = (size("state/state.json"), size("state/state.journal").len());

@@ -90,7 +90,9 @@ async fn a_backlog_delays_nothing_that_is_due() {
 
 #[tokio::test(start_paused = true)]
 async fn with_every_place_taken_a_persons_command_is_next() {
-    let (platform, waker, began) = start();
+    let (platform, waker, _) = start();
+    sleep(Duration::from_millis(1)).await;
+    let began = Instant::now();
     (0..500).for_each(|number| waker.wake(&key(number)));
     sleep(Duration::from_millis(500)).await;
     waker.wake_first(&key("abort"));

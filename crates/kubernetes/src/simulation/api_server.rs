@@ -51,7 +51,8 @@ pub struct ApiServer {
     version: u64,
     /// By kind, the events that Laneway's watches have yet to deliver.
     pub undelivered: BTreeMap<Kind, Vec<WatchEvent>>,
-    /// Laneway dies in the write that brings this to zero. That write is stored, and gets no answer.
+    /// Laneway dies in the write that brings this to zero. That write is stored, and gets no answer. A write
+    /// that changes nothing does not count.
     pub writes_until_crash: Option<u32>,
     /// Runs after every change.
     pub check: Option<Check>,
@@ -149,8 +150,11 @@ impl ApiServer {
             };
         }
         let old = self.get(&kind, path.get(1).copied().unwrap_or(body["metadata"]["name"].text()));
+        let version_before = self.version;
         let written = self.write(method, old, body, path.get(2) == Some(&"status"))?;
-        self.writes_until_crash = self.writes_until_crash.map(|left| left - 1);
+        if self.version != version_before {
+            self.writes_until_crash = self.writes_until_crash.map(|left| left - 1);
+        }
         if self.writes_until_crash == Some(0) { Err(StatusCode::SERVICE_UNAVAILABLE) } else { Ok(written) }
     }
 

@@ -108,7 +108,7 @@ impl Simulation {
         }
         let crash = match self.faults {
             Faults::None => None,
-            Faults::CrashAfterEveryWrite => Some(1 + u32::from(self.random.random_bool(0.5))),
+            Faults::CrashAfterEveryWrite => Some(1),
             Faults::Seeded(_) => Some(self.random.random_range(1..12)),
         };
         self.server.lock().writes_until_crash = crash;

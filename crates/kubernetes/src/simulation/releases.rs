@@ -201,9 +201,15 @@ async fn a_backup_from_any_moment_promotes_nothing_and_keeps_an_abort() {
     assert!(backups.len() > 30, "{}", backups.len());
     for (seed, backup) in (0..).zip(&backups) {
         let simulation = restored(backup, Faults::Seeded(seed)).await;
-        let was_aborted = backup.iter().any(|object| object["kind"] == "RolloutCommand");
+        let saved = &backup.iter().find(|object| object["kind"] == "Rollout").unwrap()["status"];
+        // `laneway abort` returns once the routes are confirmed. A backup from before that may have either.
+        let expected: &[&str] = match saved["phase"].text() {
+            "Aborting" if saved["traffic"]["confirmedAt"].is_null() => &["Paused", "Aborted"],
+            "Aborting" | "Aborted" => &["Aborted"],
+            _ => &["Paused"],
+        };
         let (phase, server) = (simulation.status()["phase"].take(), simulation.server.lock());
         assert_eq!(images(&server, "shop"), ["v1"; REPLICAS], "backup {seed}\n{}", story(&server));
-        assert_eq!(phase, if was_aborted { "Aborted" } else { "Paused" }, "backup {seed}\n{}", story(&server));
+        assert!(expected.contains(&phase.text()), "backup {seed} is {phase}\n{}", story(&server));
     }
 }
