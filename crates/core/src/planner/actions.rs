@@ -56,7 +56,10 @@ impl Pass<'_> {
         let missized = member.canary_pods != workload.canary.map_or(0, |pods| pods.wanted);
         let mut actions = Vec::new();
         // The platform judged this against the old status, so it holds only while the stage is the same.
-        if workload.needs_maintenance && stage == self.recorded.release.as_ref().map(|release| release.stage) {
+        let is_same_stage = stage == self.recorded.release.as_ref().map(|release| release.stage);
+        // An abort is marked on the workload before it is confirmed, so that any later backup has it.
+        let is_newly_aborted = self.status.aborted.is_some() && self.recorded.aborted.is_none();
+        if (workload.needs_maintenance && is_same_stage) || is_newly_aborted {
             actions.push(Action::Maintain { member: name() });
         }
         match stage {
