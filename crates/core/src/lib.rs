@@ -21,4 +21,5 @@ pub mod proxy;
 pub mod quota;
 pub mod request;
 pub mod setup;
+pub mod stall;
 pub mod wait;

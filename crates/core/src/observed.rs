@@ -10,6 +10,7 @@ use laneway_api::{
 use crate::{
     checks::{Measurements, Probe},
     judge::{Sample, pods::Faults},
+    stall::StallReason,
 };
 
 /// The world of one release object, as seen against its recorded status.
@@ -116,15 +117,9 @@ pub struct Command {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Blocker {
-    /// One word, for the `Stalled` condition.
-    pub reason: &'static str,
-    /// With the remedy.
+    pub reason: StallReason,
+    /// The cause, with the remedy.
     pub message: String,
-}
-
-impl Blocker {
-    /// The reason of a failure that is expected to pass by itself.
-    pub const RETRYING: &'static str = "Retrying";
 }
 
 /// Each brings one part of the world in line with the recorded status, and can be repeated.

@@ -11,7 +11,7 @@ use std::{
 
 use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use laneway_api::meta::ObjectId;
-use laneway_core::{observed::Blocker, proxy::overlap};
+use laneway_core::{observed::Blocker, proxy::overlap, stall::StallReason};
 
 use crate::{
     config::Config,
@@ -37,7 +37,10 @@ impl Rejection {
     pub fn blocker(&self) -> Blocker {
         let objects = Vec::from_iter(self.objects.iter().map(ToString::to_string)).join(", ");
         let objects = if objects.is_empty() { "its configuration" } else { &objects };
-        Blocker { reason: "Rejected", message: format!("Envoy refuses {objects}: {}; correct it", self.message) }
+        Blocker {
+            reason: StallReason::Rejected,
+            message: format!("Envoy refuses {objects}: {}; correct it", self.message),
+        }
     }
 }
 

@@ -94,6 +94,8 @@ pub enum Error {
     NotFound,
     /// The object has changed, or exists already.
     Conflict,
+    /// The API server does not accept the credentials.
+    Unauthorized(String),
     Forbidden(String),
     /// The API server, or a webhook, will not have it.
     Refused(String),
@@ -106,7 +108,8 @@ impl From<kube::Error> for Error {
         match status.code {
             404 => Self::NotFound,
             409 => Self::Conflict,
-            401 | 403 => Self::Forbidden(status.message),
+            401 => Self::Unauthorized(status.message),
+            403 => Self::Forbidden(status.message),
             // Before it names an unknown field, the API server repeats the whole object.
             400 | 413 | 422 => {
                 Self::Refused(status.message.rsplit("strict decoding error: ").next().unwrap_or("").to_owned())
@@ -121,7 +124,10 @@ impl fmt::Display for Error {
         f.write_str(match self {
             Self::NotFound => "it does not exist",
             Self::Conflict => "it was changed meanwhile",
-            Self::Forbidden(message) | Self::Refused(message) | Self::Unavailable(message) => message,
+            Self::Unauthorized(message)
+            | Self::Forbidden(message)
+            | Self::Refused(message)
+            | Self::Unavailable(message) => message,
         })
     }
 }
@@ -130,6 +136,7 @@ impl Error {
     /// For a person who was `doing` something.
     pub fn problems(&self, doing: &str) -> Vec<Problem> {
         let remedy = match self {
+            Self::Unauthorized(_) => "log in to the cluster again",
             Self::Forbidden(_) => "ask for that permission",
             Self::NotFound => "check that Laneway is installed: `laneway install | kubectl apply -f -`",
             Self::Refused(_) => "correct that",

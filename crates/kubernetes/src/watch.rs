@@ -232,8 +232,8 @@ async fn follow<K>(
             // While the API server is away nothing can be written either, so what was listed stays good enough.
             let access = match &error {
                 Error::NotFound => Some(Access::Missing),
-                Error::Forbidden(_) => Some(Access::Unreadable(error.to_string())),
-                _ => (!was_listed).then(|| Access::Unreadable(error.to_string())),
+                Error::Unauthorized(_) | Error::Forbidden(_) => Some(Access::Unreadable(error.clone())),
+                _ => (!was_listed).then(|| Access::Unreadable(error.clone())),
             };
             let lost = access.is_some();
             if access.is_some_and(|access| store.set_access(&scope, access)) {

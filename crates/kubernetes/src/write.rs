@@ -7,7 +7,7 @@ use laneway_api::{
     kind::Kind,
     meta::{Key, ObjectId},
 };
-use laneway_core::observed::Blocker;
+use laneway_core::{observed::Blocker, stall::StallReason};
 use serde_json::{Value, json};
 
 use crate::{
@@ -123,7 +123,7 @@ impl Writer {
         {
             if !is_restored(ours, theirs) {
                 let message = format!("{id} exists, and Laneway needs that name; rename it");
-                return Err(Blocker { reason: "NameTaken", message });
+                return Err(Blocker { reason: StallReason::NameTaken, message });
             }
             let owners = json!({"metadata": {"ownerReferences": ours["metadata"]["ownerReferences"]}});
             object = Some(self.patch(&Seen::of(theirs), owners).await.map_err(|error| blocker(&id, &error))?);
@@ -279,14 +279,16 @@ fn restored_owners(before: &Value, now: &Value) -> Vec<Value> {
 }
 
 fn blocker(id: &ObjectId, error: &Error) -> Blocker {
+    const ALLOW: &str = "; allow it, as the roles of `laneway install` do";
     let (reason, remedy) = match error {
-        Error::Forbidden(why) if why.contains("exceeded quota") => ("OverQuota", "; raise that ResourceQuota"),
-        // Admission answers 403 too, and no role would help there.
-        Error::Forbidden(why) if why.contains("cannot ") || why.contains("Unauthorized") => {
-            ("Forbidden", "; allow it, as the roles of `laneway install` do")
+        Error::Forbidden(why) if why.contains("exceeded quota") => {
+            (StallReason::OverQuota, "; raise that ResourceQuota")
         }
-        Error::Forbidden(_) | Error::Refused(_) => ("WriteRefused", "; correct what it names"),
-        Error::NotFound | Error::Conflict | Error::Unavailable(_) => (Blocker::RETRYING, ""),
+        // Admission answers 403 too, and no role would help there.
+        Error::Forbidden(why) if why.contains("cannot ") => (StallReason::Forbidden, ALLOW),
+        Error::Unauthorized(_) => (StallReason::Forbidden, ALLOW),
+        Error::Forbidden(_) | Error::Refused(_) => (StallReason::WriteRefused, "; correct what it names"),
+        Error::NotFound | Error::Conflict | Error::Unavailable(_) => (StallReason::Retrying, ""),
     };
     Blocker { reason, message: format!("{id} cannot be written: {error}{remedy}") }
 }

@@ -16,6 +16,7 @@ use laneway_core::{
     judge::pods::Faults,
     lane,
     observed::{Action, Blocker, Command, Observed, Pods, Routes, Workload},
+    stall::StallReason,
 };
 use laneway_engine::{Platform, Recorded, Situation};
 use laneway_envoy::Second;
@@ -62,7 +63,7 @@ fn is_safe_without_record(before: &ReleaseStatus, after: &ReleaseStatus) -> bool
 }
 
 fn not_stored(problem: Problem) -> Blocker {
-    Blocker { reason: "StateNotWritable", message: problem.to_string() }
+    Blocker { reason: StallReason::StateNotWritable, message: problem.to_string() }
 }
 
 impl State {

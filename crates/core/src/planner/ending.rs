@@ -6,7 +6,7 @@ use laneway_api::{
 };
 
 use super::{Pass, Report, ready_canaries, with_cause};
-use crate::observed::Workload;
+use crate::{observed::Workload, stall::StallReason};
 
 const HISTORY: usize = 10;
 
@@ -83,7 +83,10 @@ impl Pass<'_> {
                     false => "and keep the template of this release, as other members have been handed over",
                 }
             );
-            return Some(Report { stalled: Some("PromotionFailed"), ..Report::new(Phase::Blocked, message) });
+            return Some(Report {
+                stalled: Some(StallReason::PromotionFailed),
+                ..Report::new(Phase::Blocked, message)
+            });
         }
         for member in &mut self.status.members {
             let left = member.canary.clone().and_then(|canary| member.stable.replace(canary));
@@ -153,7 +156,10 @@ impl Pass<'_> {
         };
         let since = *release.waiting_since.get_or_insert(self.now);
         let overdue = self.is_due(self.intent.deadline.after(self.intent.drain().after(since)));
-        Report { stalled: overdue.then_some("DeadlineExceeded"), ..Report::new(phase, format!("{prefix}; {waiting}")) }
+        Report {
+            stalled: overdue.then_some(StallReason::DeadlineExceeded),
+            ..Report::new(phase, format!("{prefix}; {waiting}"))
+        }
     }
 
     pub(super) fn has_canary(&self) -> bool {

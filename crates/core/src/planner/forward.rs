@@ -12,6 +12,7 @@ use crate::{
     judge,
     layout::Layout,
     observed::{Blocker, Routes},
+    stall::StallReason,
 };
 
 /// What a step still waits for, if anything.
@@ -91,7 +92,7 @@ impl Pass<'_> {
             return Some(Report::blocked(blocker));
         }
         if let Some(message) = self.failed_source(release) {
-            return Some(Report::blocked(&Blocker { reason: "SourceUnavailable", message }));
+            return Some(Report::blocked(&Blocker { reason: StallReason::SourceUnavailable, message }));
         }
         if let Some(doubt) = &release.doubt {
             let message =

@@ -26,6 +26,7 @@ use crate::{
     checks::Probe,
     intent::{Intent, joint_revision},
     observed::{Action, Blocker, Observed, Workload},
+    stall::StallReason,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,8 +91,7 @@ struct Pass<'a> {
 /// What a pass has to say for itself.
 struct Report {
     phase: Phase,
-    /// Why it cannot go on without help, in one word.
-    stalled: Option<&'static str>,
+    stalled: Option<StallReason>,
     message: String,
 }
 

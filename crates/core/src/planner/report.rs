@@ -6,13 +6,14 @@ use laneway_api::{
 };
 
 use super::{Pass, Report, ready_canaries};
+use crate::stall::StallReason;
 
 const LONGEST_MESSAGE: usize = 2000;
 
 impl Pass<'_> {
     pub(super) fn report(&mut self, mut report: Report) {
         if let Some(failure) = self.observed.failure.as_ref().filter(|_| report.phase != Phase::Blocked) {
-            let lasting = failure.reason != crate::observed::Blocker::RETRYING;
+            let lasting = failure.reason != StallReason::Retrying;
             if !report.message.contains(&failure.message) {
                 report.message = format!("{}; {}", report.message, failure.message);
             }
@@ -24,7 +25,8 @@ impl Pass<'_> {
 
         // An abort that cannot reach the router says why.
         let is_unconfirmed = report.phase == Phase::Aborting && self.status.traffic.confirmed_at.is_none();
-        if let Some(blocker) = self.observed.blocker.as_ref().filter(|one| is_unconfirmed && one.reason == "Forbidden")
+        if let Some(blocker) =
+            self.observed.blocker.as_ref().filter(|one| is_unconfirmed && one.reason == StallReason::Forbidden)
         {
             report.message = format!("{}; {}", report.message, blocker.message);
             report.stalled = report.stalled.or(Some(blocker.reason));
@@ -81,7 +83,7 @@ impl Pass<'_> {
             Condition {
                 r#type: name.to_owned(),
                 status: status.to_owned(),
-                reason: report.stalled.map_or_else(|| report.phase.to_string(), str::to_owned),
+                reason: report.stalled.map_or_else(|| report.phase.to_string(), |reason| reason.to_string()),
                 message: if holds { report.message.clone() } else { String::new() },
                 observed_generation: self.intent.generation,
                 last_transition_time: before.map_or(self.now, |old| old.last_transition_time),

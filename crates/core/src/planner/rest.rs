@@ -6,6 +6,7 @@ use super::{Pass, Report, ready_canaries, with_cause};
 use crate::{
     digest::digest,
     observed::{Routes, Workload},
+    stall::StallReason,
 };
 
 impl Pass<'_> {
@@ -77,7 +78,7 @@ impl Pass<'_> {
             }
             (Some(stable), Some(aborted)) => {
                 let message = format!("{} was aborted: {}. {stable} serves", aborted.revision, aborted.reason);
-                Report { stalled: Some("Aborted"), ..Report::new(Phase::Aborted, message) }
+                Report { stalled: Some(StallReason::Aborted), ..Report::new(Phase::Aborted, message) }
             }
             (Some(stable), None) => self.health(&stable),
         }

@@ -5,7 +5,10 @@ use laneway_api::{
     meta::Key,
     status::{Confirmation, ReleaseStatus, Revision},
 };
-use laneway_core::observed::{self, Action, Blocker, Observed, Past, Pods, Routes};
+use laneway_core::{
+    observed::{self, Action, Blocker, Observed, Past, Pods, Routes},
+    stall::StallReason,
+};
 use rand::RngExt;
 
 use super::{
@@ -46,7 +49,7 @@ impl World {
 
     fn count_write(&mut self) -> Result<(), Blocker> {
         if self.is_down() {
-            return Err(Blocker { reason: Blocker::RETRYING, message: "the controller is dead".into() });
+            return Err(Blocker { reason: StallReason::Retrying, message: "the controller is dead".into() });
         }
         self.writes += 1;
         self.faults.crash_after = match self.faults.crash_after {
@@ -65,7 +68,7 @@ impl World {
         let find = |name: &String| self.workloads.iter().position(|workload| workload.name == *name).unwrap();
         match action {
             Action::Route if self.faults.route_writes_fail => {
-                return Err(Blocker { reason: Blocker::RETRYING, message: "the route cannot be written".into() });
+                return Err(Blocker { reason: StallReason::Retrying, message: "the route cannot be written".into() });
             }
             Action::Route if self.written.serial == status.traffic.serial => {}
             Action::Route => {
@@ -182,7 +185,7 @@ impl Platform for Simulator {
             blocker: world
                 .faults
                 .invalid_spec
-                .then(|| Blocker { reason: "Invalid", message: "the spec is invalid".into() }),
+                .then(|| Blocker { reason: StallReason::InvalidSpec, message: "the spec is invalid".into() }),
             ..Observed::default()
         };
         let mut intent = world.intent.clone();

@@ -9,6 +9,7 @@ use laneway_api::{
 use laneway_core::{
     observed::{Blocker, Routes},
     proxy::{TrialOutcome, Trials},
+    stall::StallReason,
 };
 use laneway_envoy::ProxyState;
 
@@ -51,10 +52,13 @@ impl Carried {
         let (RecordedRelease { id, traffic, .. }, outcome) = (release, trials.outcome(&release.id));
         let since = known.filter(|known| known.serial == traffic.serial).and_then(|known| known.since);
         let refusal = match (outcome, compiled.left_out.get(id).and_then(|problems| problems.first())) {
-            (Some(TrialOutcome::Refused(why)), _) => {
-                Some(Blocker { reason: "Rejected", message: format!("Envoy refuses its routes: {why}; correct them") })
+            (Some(TrialOutcome::Refused(why)), _) => Some(Blocker {
+                reason: StallReason::Rejected,
+                message: format!("Envoy refuses its routes: {why}; correct them"),
+            }),
+            (_, problem) => {
+                problem.map(|problem| Blocker { reason: StallReason::Unsupported, message: problem.to_string() })
             }
-            (_, problem) => problem.map(|problem| Blocker { reason: "Unsupported", message: problem.to_string() }),
         };
         Self {
             serial: traffic.serial,

@@ -46,6 +46,7 @@ use laneway_core::{
     judge::Sample,
     observed::{Blocker, Observed, Routes},
     proxy::Site,
+    stall::StallReason,
 };
 use laneway_engine::Waker;
 use laneway_envoy::{Rejection, Samples, Second, Sink, SnapshotCache, TlsListener};
@@ -155,7 +156,7 @@ impl BuiltIn {
         let state = &mut *self.state();
         observed.samples = state.samples.of(release);
         if let Some(message) = state.standstill.clone().filter(|_| depends) {
-            observed.blocker = Some(Blocker { reason: "Forbidden", message });
+            observed.blocker = Some(Blocker { reason: StallReason::Forbidden, message });
         }
         let is_unknown = state.carried.is_none() || state.is_behind;
         let routes = match state.carried.as_mut().and_then(|all| all.get_mut(release)) {

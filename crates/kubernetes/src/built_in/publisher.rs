@@ -187,7 +187,8 @@ async fn write(writer: Writer, mut due: watch::Receiver<Vec<Write>>, failed: wat
 }
 
 fn unreadable(gaps: BTreeMap<Kind, Access>) -> BTreeMap<Kind, String> {
-    let with_reason = |(kind, access)| if let Access::Unreadable(why) = access { Some((kind, why)) } else { None };
+    let with_reason =
+        |(kind, access)| if let Access::Unreadable(why) = access { Some((kind, why.to_string())) } else { None };
     gaps.into_iter().filter_map(with_reason).collect()
 }
 

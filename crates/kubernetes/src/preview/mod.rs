@@ -18,7 +18,7 @@ use laneway_api::{
     status::ReleaseStatus,
     table::RouteTable,
 };
-use laneway_core::{proxy::Explanation, request::Request};
+use laneway_core::{proxy::Explanation, request::Request, stall::StallReason};
 use laneway_routers::{Asked, is_implied};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -128,15 +128,15 @@ impl Preview {
     fn problems_in(&self, store: &Store, rollout: &Rollout, routes_only: bool) -> Vec<Problem> {
         let problem = |Obstacle { reason, problem }, is_partial: bool| match reason {
             // The cluster may well have what the files lack.
-            Obstacle::ABSENT if !self.live => {
+            StallReason::NotFound if !self.live => {
                 Problem { message: format!("in these files, {}", problem.message), ..problem }.warning()
             }
-            Obstacle::NOT_ROUTED if routes_only || is_partial && rollout.spec.is_lane() => problem.warning(),
+            StallReason::NotRouted if routes_only || is_partial && rollout.spec.is_lane() => problem.warning(),
             _ => problem,
         };
         let found = |view: &ReleaseView<'_>, _: &_| {
             let obstacles = view.obstacles();
-            let is_partial = !self.live && obstacles.iter().any(|one| one.reason == Obstacle::ABSENT);
+            let is_partial = !self.live && obstacles.iter().any(|one| one.reason == StallReason::NotFound);
             Vec::from_iter(obstacles.into_iter().map(|one| problem(one, is_partial)).chain(view.warnings()))
         };
         let mut problems = self.ask(store, rollout, found).unwrap_or_default();

@@ -15,6 +15,7 @@ use laneway_api::{
 use laneway_core::{
     checks::{self, Measurement, Measurements, Probe, Probed, Resolved},
     intent::Intent,
+    stall::StallReason,
 };
 use laneway_routers::{Dialect, Objects};
 use serde_json::{Value, json};
@@ -96,14 +97,15 @@ impl ReleaseView<'_> {
 
     pub(super) fn analysis_obstacles(&self) -> Vec<Obstacle> {
         let (intent, Resolved { missing, problems, .. }) = (&self.release_object.intent, self.checks());
-        let missing = missing.into_iter().map(|problem| Obstacle::new(Obstacle::ABSENT, problem));
-        let mut obstacles =
-            Vec::from_iter(missing.chain(problems.into_iter().map(|problem| Obstacle::new("InvalidSpec", problem))));
+        let missing = missing.into_iter().map(|problem| Obstacle::new(StallReason::NotFound, problem));
+        let mut obstacles = Vec::from_iter(
+            missing.chain(problems.into_iter().map(|problem| Obstacle::new(StallReason::InvalidSpec, problem))),
+        );
         for (_, field, analysis) in &checks::analyses(&self.release_object.rollout) {
             if intent.routing.is_none() && analysis.source().is_some_and(|source| source.preset.is_some()) {
                 let message = "without `trafficRouting`, both versions are one Service to a router";
                 obstacles.push(obstacle(
-                    "Unsupported",
+                    StallReason::Unsupported,
                     &format!("{field}.compare.prometheus.preset"),
                     message,
                     "give `queries` that go by pods",

@@ -11,7 +11,10 @@ use laneway_api::{
     table::{Entry, RouteTable},
     text::Name,
 };
-use laneway_core::proxy::{Overlay, Site, Topology};
+use laneway_core::{
+    proxy::{Overlay, Site, Topology},
+    stall::StallReason,
+};
 use laneway_routers::{Acceptance, Objects};
 use serde_json::Value;
 
@@ -81,7 +84,7 @@ impl ReleaseView<'_> {
         let (routes, mut obstacles) = (self.built_in_routes(first), Vec::new());
         for (target, route) in &routes {
             if let Acceptance::Refused(why) = target.backend.acceptance(route, "", self.reader) {
-                obstacles.push(obstacle("RouteRefused", &target.field, why.trim_end(), "correct that"));
+                obstacles.push(obstacle(StallReason::RouteRefused, &target.field, why.trim_end(), "correct that"));
             }
             let sections = target.sections.clone().map_or(vec![None], |names| names.into_iter().map(Some).collect());
             let idle =
@@ -149,7 +152,7 @@ impl ReleaseView<'_> {
         let rival =
             older.find(|other| other.intent.is_sticky() && !rules(other).is_disjoint(&rules(self.release_object)))?;
         let message = format!("the {} is sticky on the same rule, which has one hash", rival.rollout.id());
-        Some(obstacle("Unsupported", &target.field, message, "give each Service a rule of its own"))
+        Some(obstacle(StallReason::Unsupported, &target.field, message, "give each Service a rule of its own"))
     }
 
     /// The table's entries, with paths and methods in place of operations.
@@ -171,6 +174,7 @@ fn names_operations(table: &RouteTable) -> bool {
 }
 
 pub(super) fn unsupported(problem: Problem) -> Obstacle {
-    let reason = if problem.reason == Reason::SourceNotFound { Obstacle::ABSENT } else { "Unsupported" };
+    let reason =
+        if problem.reason == Reason::SourceNotFound { StallReason::NotFound } else { StallReason::Unsupported };
     Obstacle::new(reason, Problem { object: None, ..problem })
 }

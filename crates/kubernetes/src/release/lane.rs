@@ -1,7 +1,10 @@
 //! What only a lane needs of a cluster.
 
 use laneway_api::{json::Json, kind::Kind, meta::ObjectId, problem::Problem, table::RouteTable};
-use laneway_core::lane::{ahead, shared_tag, unrouted};
+use laneway_core::{
+    lane::{ahead, shared_tag, unrouted},
+    stall::StallReason,
+};
 use laneway_routers::{Objects, unguarded};
 use serde_json::Value;
 
@@ -50,7 +53,8 @@ impl ReleaseView<'_> {
         let age = |one: &Value| (one["metadata"]["creationTimestamp"].to_string(), one.key());
         let earlier = self.reader.list(&Kind::LANE, namespace).into_iter().filter(|other| age(other) < age(own));
         let earlier = Vec::from_iter(earlier.filter_map(ReleaseObject::read).map(|other| other.rollout));
-        let mut obstacles = Vec::from_iter(shared_tag(intent, &earlier).map(|one| Obstacle::new("TagTaken", one)));
+        let mut obstacles =
+            Vec::from_iter(shared_tag(intent, &earlier).map(|one| Obstacle::new(StallReason::TagTaken, one)));
         let is_outside = intent.members.iter().all(|member| *member.service() != entry.service);
         if is_outside && self.service(&entry.service).is_none() {
             let id = ObjectId::new(&Kind::SERVICE.name, &intent.key.sibling(&entry.service));
@@ -65,7 +69,7 @@ impl ReleaseView<'_> {
                     entry.service
                 );
                 obstacle(
-                    "EntryTaken",
+                    StallReason::EntryTaken,
                     "spec.trafficRouting.serviceRef",
                     message,
                     "enter the lane at a Service of its own",
@@ -74,7 +78,7 @@ impl ReleaseView<'_> {
         }
         if self.workloads.iter().all(|workload| workload.deployment.is_some()) {
             let unreached = unrouted(&self.release_object.rollout, |service| may_call(self.reader, service));
-            obstacles.extend(unreached.into_iter().map(|problem| Obstacle::new(Obstacle::NOT_ROUTED, problem)));
+            obstacles.extend(unreached.into_iter().map(|problem| Obstacle::new(StallReason::NotRouted, problem)));
         }
         obstacles
     }

@@ -7,7 +7,7 @@ use laneway_api::{
     problem::Problem,
     rollout::MemberSpec,
 };
-use laneway_core::observed::Blocker;
+use laneway_core::{observed::Blocker, stall::StallReason};
 use laneway_routers::{Objects, backend_for};
 use serde_json::Value;
 
@@ -23,25 +23,23 @@ use crate::{
     store::Access,
 };
 
+/// A problem that blocks a release. `validate` prints all of them, and the status has the first.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Obstacle {
-    pub reason: &'static str,
+    pub reason: StallReason,
     pub problem: Problem,
 }
 
 impl Obstacle {
-    /// The reason that an object is not there.
-    pub const ABSENT: &'static str = "NotFound";
-
-    /// The reason that no request could reach a member's canary.
-    pub const NOT_ROUTED: &'static str = "NotRouted";
-
-    pub(super) fn new(reason: &'static str, problem: Problem) -> Self {
+    pub(super) fn new(reason: StallReason, problem: Problem) -> Self {
         Self { reason, problem }
     }
 
     pub(super) fn absent(field: &str, id: &ObjectId) -> Self {
-        Self::new(Self::ABSENT, Problem::new(field, format!("there is no {id}"), "add it, or correct the name"))
+        Self::new(
+            StallReason::NotFound,
+            Problem::new(field, format!("there is no {id}"), "add it, or correct the name"),
+        )
     }
 
     pub(super) fn blocker(&self) -> Blocker {
@@ -50,7 +48,7 @@ impl Obstacle {
 }
 
 pub(super) fn obstacle(
-    reason: &'static str,
+    reason: StallReason,
     field: &str,
     message: impl Into<String>,
     remedy: impl Into<String>,
@@ -65,12 +63,12 @@ impl ReleaseView<'_> {
                 .release_object
                 .problems
                 .iter()
-                .map(|problem| Obstacle::new("InvalidSpec", problem.clone()))
+                .map(|problem| Obstacle::new(StallReason::InvalidSpec, problem.clone()))
                 .collect();
         }
         if self.release_object.intent.key.name.len() > names::LONGEST_LABEL {
             return vec![obstacle(
-                "InvalidSpec",
+                StallReason::InvalidSpec,
                 "metadata.name",
                 "the name becomes a label",
                 "use at most 63 characters",
@@ -82,7 +80,12 @@ impl ReleaseView<'_> {
                 (member.name().as_str(), self.release_object.rollout.spec.member_field(index, "workloadRef"));
             let workload = match (self.release_object.intent.member(name), self.workload(name)) {
                 (None, _) => {
-                    return vec![obstacle("Unsupported", &field, "a cluster releases Deployments only", "name one")];
+                    return vec![obstacle(
+                        StallReason::Unsupported,
+                        &field,
+                        "a cluster releases Deployments only",
+                        "name one",
+                    )];
                 }
                 (Some(_), Some(workload)) => workload,
                 (Some(_), None) => {
@@ -93,7 +96,7 @@ impl ReleaseView<'_> {
                     let rival = rival.unwrap_or_default();
                     let message =
                         format!("the {} {} releases the Deployment {name}", rival["kind"].text(), rival.key().name);
-                    return vec![obstacle("WorkloadTaken", &field, message, "keep one of the two")];
+                    return vec![obstacle(StallReason::WorkloadTaken, &field, message, "keep one of the two")];
                 }
             };
             obstacles.extend(match &workload.deployment {
@@ -126,12 +129,12 @@ impl ReleaseView<'_> {
             let Access::Unreadable(why) = access else { return None };
             let remedy = format!("let the controller list and watch {}", resource(&kind).plural);
             let message = format!("no {kind} can be read: {why}; {remedy}, as the roles of `laneway install` do");
-            Some((Blocker { reason: "Forbidden", message }, vital.contains(&kind)))
+            Some((Blocker { reason: StallReason::Forbidden, message }, vital.contains(&kind)))
         });
         unreadable.max_by_key(|(_, blind)| *blind).or_else(|| {
             let message = "the admission webhook is not registered, so no new template would be held; \
                            apply `laneway install` again";
-            webhook.is_none().then(|| (Blocker { reason: "NoWebhook", message: message.to_owned() }, false))
+            webhook.is_none().then(|| (Blocker { reason: StallReason::NoWebhook, message: message.to_owned() }, false))
         })
     }
 
@@ -140,17 +143,17 @@ impl ReleaseView<'_> {
         let (workload_field, mut obstacles) = (&self.field(workload, "workloadRef"), Vec::new());
         if spec["revisionHistoryLimit"] == 0 {
             let message = format!("{id} has `revisionHistoryLimit: 0`, so it would delete stable on scaling to zero");
-            obstacles.push(obstacle("Unsupported", workload_field, message, "set it to 1 or more"));
+            obstacles.push(obstacle(StallReason::Unsupported, workload_field, message, "set it to 1 or more"));
         }
         if deployment.recreates() {
             let message = format!("{id} has `strategy.type: Recreate`, and a release runs two versions at once");
             let remedy = "use `RollingUpdate` if they may, and otherwise delete this Rollout";
-            obstacles.push(obstacle("Unsupported", workload_field, message, remedy));
+            obstacles.push(obstacle(StallReason::Unsupported, workload_field, message, remedy));
         }
         if deployment.paused && !deployment.is_held() && self.stage(workload).is_none() {
             let remedy = format!("resume it: `kubectl rollout resume deployment/{}`", workload.name());
             obstacles.push(obstacle(
-                "PausedByUser",
+                StallReason::PausedByUser,
                 workload_field,
                 format!("{id} is paused, and not by Laneway"),
                 remedy,
@@ -161,7 +164,7 @@ impl ReleaseView<'_> {
         if is_lost && self.status.aborted.is_some() && self.stage(workload).is_none() {
             let message = format!("{id} has lost its stable ReplicaSet, and asks for a revision that was aborted");
             obstacles.push(obstacle(
-                "StableLost",
+                StallReason::StableLost,
                 workload_field,
                 message,
                 "give it a good template, which starts at once",
@@ -172,7 +175,7 @@ impl ReleaseView<'_> {
             if deployment.selects_by(label) {
                 let message = format!("{id} selects its pods by `{label}`");
                 obstacles.push(obstacle(
-                    "Unsupported",
+                    StallReason::Unsupported,
                     &self.field(workload, "patchCanaryMetadata.labels"),
                     message,
                     "use another label",
@@ -198,7 +201,7 @@ impl ReleaseView<'_> {
             service.id()
         );
         let remedy = "select by the template's labels and let a readiness probe decide, or leave `trafficRouting` out";
-        Some(obstacle("SelectorMismatch", field, message, remedy))
+        Some(obstacle(StallReason::SelectorMismatch, field, message, remedy))
     }
 
     fn service_obstacles(&self, workload: &DeploymentView) -> Vec<Obstacle> {
@@ -221,7 +224,7 @@ impl ReleaseView<'_> {
             pod_labels(self.retained_set(workload).map_or(&deployment.object, |retained_set| &retained_set.object));
         let misses = |service: &Value, field: &str, whose: &str| {
             let message = format!("{} does not select the pods of {whose}", service.id());
-            obstacle("SelectorMismatch", field, message, "select by labels that every version has")
+            obstacle(StallReason::SelectorMismatch, field, message, "select by labels that every version has")
         };
         if let Some(preview) = preview.filter(|preview| !selects(&unedited(preview), &canary)) {
             obstacles.push(misses(&preview, "spec.previewServiceRef", "the canary"));
@@ -238,7 +241,7 @@ impl ReleaseView<'_> {
             } else if routed && opts_out(&service) && !self.is_parted_by_subsets(workload, &service) {
                 let message =
                     format!("{} asks not to be pinned, so stable's share would reach the canary too", service.id());
-                obstacles.push(obstacle("Unsupported", named, message, format!("remove `{}`", names::PIN)));
+                obstacles.push(obstacle(StallReason::Unsupported, named, message, format!("remove `{}`", names::PIN)));
             }
         }
         for service in self.services_to_pin([&stable, &canary]).iter().filter(|_| intent.routing.is_some()) {
@@ -254,7 +257,7 @@ impl ReleaseView<'_> {
                         names::PIN
                     )
                 };
-                obstacle("SharedService", workload_field, message, remedy)
+                obstacle(StallReason::SharedService, workload_field, message, remedy)
             }));
         }
         obstacles

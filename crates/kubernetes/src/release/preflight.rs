@@ -7,7 +7,10 @@ use laneway_api::{
     status::Stage,
     table::{Entry, RouteTable},
 };
-use laneway_core::layout::{Layout, mirror_warnings};
+use laneway_core::{
+    layout::{Layout, mirror_warnings},
+    stall::StallReason,
+};
 use laneway_routers::{Acceptance, is_implied};
 use serde_json::Value;
 
@@ -72,7 +75,7 @@ impl ReleaseView<'_> {
         if let Some(router) = told.filter(|told| dialects.all(|dialect| dialect.router != *told)) {
             let message = format!("{router} reads none of the kinds in `routeRefs`");
             obstacles.push(obstacle(
-                "Unsupported",
+                StallReason::Unsupported,
                 &format!("{ROUTING}.router"),
                 message,
                 "correct it, or leave it out",
@@ -88,7 +91,12 @@ impl ReleaseView<'_> {
                     .filter(|one| one["kind"] == route["kind"]);
                 for object in generated.chain([&route]) {
                     if let Acceptance::Refused(why) = target.backend.acceptance(object, "", self.reader) {
-                        obstacles.push(obstacle("RouteRefused", &target.field, why.trim_end(), "correct that"));
+                        obstacles.push(obstacle(
+                            StallReason::RouteRefused,
+                            &target.field,
+                            why.trim_end(),
+                            "correct that",
+                        ));
                     }
                 }
             }

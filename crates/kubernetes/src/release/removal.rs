@@ -1,6 +1,7 @@
 //! Removing the canary. The pins are lifted after this, so no pod of the other version may be left to come back.
 
 use laneway_api::{json::Json, kind::Kind, status::Outcome};
+use laneway_core::stall::StallReason;
 use serde_json::{Value, json};
 
 use super::{ReleaseView, deployment::DeploymentView, generated::remove_rest};
@@ -30,7 +31,11 @@ impl ReleaseView<'_> {
     /// names by now, is pointed at all the Deployment's pods to show those. That spares a watch on every pod.
     fn await_leaving_pods(&self, workload: &DeploymentView) -> Option<Write> {
         let ending = self.status.release.as_ref()?.ending.as_ref()?;
-        let overdue = self.status.conditions.iter().any(|condition| condition.reason == "DeadlineExceeded");
+        let overdue = self
+            .status
+            .conditions
+            .iter()
+            .any(|condition| condition.reason == StallReason::DeadlineExceeded.to_string());
         let mut selector = workload.deployment.as_ref()?.object["spec"]["selector"].get("matchLabels")?.clone();
         // The next release keeps the pins.
         if overdue || ending.result == Outcome::Superseded || !self.status.traffic.routed {

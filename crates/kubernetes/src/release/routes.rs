@@ -9,6 +9,7 @@ use laneway_api::{
     table::RouteTable,
     text::Name,
 };
+use laneway_core::stall::StallReason;
 use laneway_routers::{Around, Backend, Caller, Objects, Rendered, Split, Unknown, backend_for, render_checked};
 use serde_json::Value;
 
@@ -56,7 +57,7 @@ impl Target {
         let message =
             format!("no rule{named} of {} {} leads to the Service {}", self.backend.kind(), self.key, table.service);
         let remedy = "make it a backend with a weight, or correct `serviceRef` or `routeRefs`";
-        Obstacle::new("NoMatchingRule", Problem::new(&self.field, message, remedy))
+        Obstacle::new(StallReason::NoMatchingRule, Problem::new(&self.field, message, remedy))
     }
 }
 
@@ -175,7 +176,7 @@ impl ReleaseView<'_> {
         self.reader.find(kind, Some(&self.release_object.intent.key.namespace), IndexKey::Named(String::new()));
         (self.reader.gaps().get(kind) == Some(&Access::Missing)).then(|| {
             let remedy = format!("install the CustomResourceDefinition {}", definition(kind));
-            Obstacle::new("MissingKind", Problem::new(field, format!("the cluster has no {kind}s"), remedy))
+            Obstacle::new(StallReason::MissingKind, Problem::new(field, format!("the cluster has no {kind}s"), remedy))
         })
     }
 
@@ -209,12 +210,12 @@ impl ReleaseView<'_> {
         let (assumed, obstacle) = match target.backend.routers(route, self.reader) {
             Ok(routers) => return (routers, None),
             Err(Unknown::Unsupported(invalid)) => {
-                (dialects().next(), Obstacle::new("Unsupported", invalid.at(&target.field)))
+                (dialects().next(), Obstacle::new(StallReason::Unsupported, invalid.at(&target.field)))
             }
             Err(Unknown::Missing(missing, assumed)) => {
                 let message = format!("{missing} is not there to tell which router reads {}", route.id());
                 let problem = Problem::new(&target.field, message, "add it, or set `spec.trafficRouting.router`");
-                (Some(assumed), Obstacle::new(Obstacle::ABSENT, problem))
+                (Some(assumed), Obstacle::new(StallReason::NotFound, problem))
             }
         };
         match Record::of(route).wanted(&workload.name_in(&target.key.namespace)) {
@@ -270,18 +271,18 @@ impl ReleaseView<'_> {
         let sources = table.entries.iter().flat_map(|entry| &entry.matches).flat_map(|one| &one.source_refs);
         let mut unknown =
             sources.filter(|_| split.routers == [Router::Istio]).filter_map(|source| self.caller(source).err());
-        unknown.next().map_or(Ok(()), |invalid| Err(Obstacle::new(Obstacle::ABSENT, invalid.at(field))))?;
+        unknown.next().map_or(Ok(()), |invalid| Err(Obstacle::new(StallReason::NotFound, invalid.at(field))))?;
         let mut rendered = self
             .around(workload, table, |around| render_checked(target.backend, &split, &others, around))
             .map_err(|invalid| {
                 Obstacle::new(
-                    "Unsupported",
+                    StallReason::Unsupported,
                     Problem::new(field, format!("in {id}, {}", invalid.message), invalid.remedy),
                 )
             })?;
         if split.namespace.is_some() {
             self.check_elsewhere(table, target, &others, &rendered)
-                .map_err(|invalid| Obstacle::new("Unsupported", invalid.at(field)))?;
+                .map_err(|invalid| Obstacle::new(StallReason::Unsupported, invalid.at(field)))?;
         }
         let mut kinds = rendered.generated.iter().map(Kind::of);
         kinds.find_map(|kind| self.missing_kind(&kind, field)).map_or(Ok(()), Err)?;

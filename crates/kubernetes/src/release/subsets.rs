@@ -9,6 +9,7 @@ use laneway_api::{
     status::Version,
     table::RouteTable,
 };
+use laneway_core::stall::StallReason;
 use laneway_routers::{Objects, Subset, subsets_of, subsets_used};
 use serde_json::Value;
 
@@ -134,13 +135,18 @@ impl ReleaseView<'_> {
         if let Some(lost) = used.clone().find(|subset| subsets.is_own(subset) && !subset.selects(&subsets.desired)) {
             let message = format!("{}, so it would be empty once the new version is promoted", describe(lost));
             let remedy = "give the subset the new labels, or select by labels that every version has";
-            return Some(obstacle("SelectorMismatch", field, message, remedy));
+            return Some(obstacle(StallReason::SelectorMismatch, field, message, remedy));
         }
         if subsets.used.contains(&None) || used.clone().any(|subset| subsets.is_own(subset)) {
             return None;
         }
         let message = format!("{}, which the pods of {} lack", describe(used.next()?), workload.name());
-        Some(obstacle("SelectorMismatch", field, message, "give a subset with their labels a share of the route"))
+        Some(obstacle(
+            StallReason::SelectorMismatch,
+            field,
+            message,
+            "give a subset with their labels a share of the route",
+        ))
     }
 
     /// A subset is pinned where its Service cannot be, and for as long as it names labels that only a held template has.

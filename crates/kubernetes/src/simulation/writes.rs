@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use laneway_api::{json::Json, kind::Kind, meta::Key};
+use laneway_core::stall::StallReason;
 use laneway_routers::Objects;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -42,7 +43,7 @@ async fn a_users_object_is_never_taken_for_a_generated_one_of_its_name() {
     let mut ours = config_map("ours");
     ours.put(&["metadata", "labels", names::GENERATED], names::LASTING);
     let refusal = start_controller(&server).writer.write(&Write::Create(ours)).await.err().unwrap();
-    assert_eq!(refusal.reason, "NameTaken");
+    assert_eq!(refusal.reason, StallReason::NameTaken);
 }
 
 #[tokio::test(start_paused = true)]

@@ -24,6 +24,8 @@ pub use stale::{Stale, Staleness};
 use tokio::sync::watch;
 pub use trim::{ADDRESSES, FAILURE, LEAVING_PODS, PORTS, READY_PODS, REVISION, is_inherited, key_of};
 
+use crate::cluster::Error;
+
 /// Whether a kind can be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -31,12 +33,12 @@ pub enum Access {
     Ready,
     /// The cluster has no such kind.
     Missing,
-    Unreadable(String),
+    Unreadable(Error),
 }
 
 impl Access {
     pub fn is_denied(&self) -> bool {
-        matches!(self, Self::Unreadable(why) if why.contains("forbidden"))
+        matches!(self, Self::Unreadable(Error::Forbidden(_)))
     }
 
     /// Whether an object that is not found may yet be there. A right that is denied is denied on purpose.

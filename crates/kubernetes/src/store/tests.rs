@@ -73,10 +73,10 @@ fn an_object_is_found_by_its_present_terms_in_its_own_namespace() {
 #[test]
 fn what_cannot_be_read_is_not_taken_for_absent() {
     let (store, scope, key) = watched();
-    store.set_access(&scope, Access::Unreadable("forbidden".into()));
+    store.set_access(&scope, Access::Unreadable(crate::cluster::Error::Forbidden("no role".into())));
     let reader = store.read();
     assert_eq!(reader.get(&Kind::SERVICE, &key), None);
-    assert_eq!(reader.gaps()[&Kind::SERVICE], Access::Unreadable("forbidden".into()));
+    assert_eq!(reader.gaps()[&Kind::SERVICE], Access::Unreadable(crate::cluster::Error::Forbidden("no role".into())));
 }
 
 #[test]
