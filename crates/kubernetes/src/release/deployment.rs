@@ -16,13 +16,15 @@ use crate::{
     write::Write,
 };
 
+/// A Deployment with all that a release has made for it. It exists even if the Deployment is gone.
 pub struct DeploymentView {
     pub key: Key,
     pub deployment: Option<Deployment>,
+    /// The ConfigMap `laneway-DEPLOYMENT`, which owns the canary and every other generated object.
     pub config_map: Option<Value>,
     /// The ReplicaSets that the Deployment controls.
     pub own: Vec<ReplicaSet>,
-    /// Those of its ReplicaSets that the ConfigMap keeps from it.
+    /// The ReplicaSets that Laneway has taken from the Deployment for now. The ConfigMap owns them meanwhile.
     pub parked: Vec<ReplicaSet>,
     pub canary: Option<ReplicaSet>,
     /// The Services, policies, budget and routers' objects that stay as long as the canary.
@@ -33,6 +35,7 @@ pub struct DeploymentView {
 
 pub struct Deployment {
     pub object: Value,
+    /// The revision of its template, which its pods do not run while it is held.
     pub desired: Revision,
     pub replicas: u32,
     pub paused: bool,
@@ -41,6 +44,7 @@ pub struct Deployment {
 pub struct ReplicaSet {
     pub object: Value,
     pub revision: Revision,
+    /// Its `spec.replicas`.
     pub wanted: u32,
     pub available: u32,
 }
@@ -116,16 +120,17 @@ impl DeploymentView {
             key: key.clone(),
         };
         for object in owned(&Kind::REPLICA_SET).into_iter().filter(|object| !is_going(object)) {
-            let (owner, wanted) = (controller_of(&object).clone(), count(&object["spec"]["replicas"]));
+            let owner = controller_of(&object).clone();
+            let wanted = count(&object["spec"]["replicas"]);
             let available = count(&object["status"]["availableReplicas"]).min(wanted);
             let set = ReplicaSet { revision: revision(&object), wanted, available, object };
             // The label comes first, since a Deployment may adopt a canary that a restore has left without an owner.
             if set.object.label(names::GENERATED).is_some() {
                 workload.canary = Some(set);
-            } else if Kind::of(&owner) == Kind::DEPLOYMENT {
-                workload.own.extend(workload.deployment.as_ref().filter(|one| owner["uid"] == one.uid()).map(|_| set));
-            } else {
+            } else if Kind::of(&owner) != Kind::DEPLOYMENT {
                 workload.parked.push(set);
+            } else if workload.deployment.as_ref().is_some_and(|deployment| owner["uid"] == deployment.uid()) {
+                workload.own.push(set);
             }
         }
         workload
@@ -157,30 +162,23 @@ impl DeploymentView {
         self.sets().filter(|set| set.revision.name == revision).max_by_key(|set| (set.wanted, set.number()))
     }
 
-    /// The one ReplicaSet that a held Deployment is left with.
-    pub fn retained_set(&self, recorded: Option<&str>) -> Option<&ReplicaSet> {
-        let any_active = self.own.iter().any(|set| set.wanted > 0);
-        let candidates = || self.own.iter().filter(move |set| set.wanted > 0 || !any_active);
-        // A Deployment that comes up from zero may have begun to fill the wrong one.
+    /// The one ReplicaSet that a held Deployment is left with. `stable` is the revision that is known to be proven.
+    pub fn retained_set(&self, stable: Option<&str>) -> Option<&ReplicaSet> {
+        // A Deployment that comes up from zero may have begun to fill the wrong ReplicaSet.
         let none_serves = self.own.iter().all(|set| set.available == 0);
-        let vouched = self
-            .own
-            .iter()
-            .filter(|set| set.wanted > 0 || none_serves)
-            .filter(|set| Some(set.revision.name.as_str()) == recorded)
-            .max_by_key(|set| set.wanted);
-        vouched.or_else(|| match any_active {
+        let proven = self.own.iter().filter(|set| Some(set.revision.name.as_str()) == stable);
+        if let Some(set) = proven.filter(|set| set.wanted > 0 || none_serves).max_by_key(|set| set.wanted) {
+            return Some(set);
+        }
+        let active = || self.own.iter().filter(|set| set.wanted > 0);
+        if active().next().is_some() {
             // A hold has frozen a rolling update. It goes on to the newer version, if that works at all.
-            true => {
-                let working = candidates().filter(|set| set.available > 0).max_by_key(|set| set.number());
-                working.or_else(|| candidates().min_by_key(|set| set.number()))
-            }
-            // An empty ReplicaSet gets the highest number just for matching the held template.
-            false => {
-                let desired = self.deployment.as_ref().map(|deployment| &deployment.desired.name);
-                candidates().max_by_key(|set| (Some(&set.revision.name) != desired, set.number()))
-            }
-        })
+            let working = active().filter(|set| set.available > 0).max_by_key(|set| set.number());
+            return working.or_else(|| active().min_by_key(|set| set.number()));
+        }
+        // An empty ReplicaSet gets the highest number just for matching the held template, so that one comes last.
+        let held = self.deployment.as_ref().map(|deployment| &deployment.desired.name);
+        self.own.iter().max_by_key(|set| (Some(&set.revision.name) != held, set.number()))
     }
 }
 
@@ -206,12 +204,22 @@ impl Deployment {
             || selector["matchExpressions"].items().iter().any(|expression| expression["key"] == label)
     }
 
+    /// Whether its status shows that its controller knows of `retained`, the only ReplicaSet that it has.
+    pub fn has_noticed(&self, retained: Option<&ReplicaSet>) -> bool {
+        let status = &self.object["status"];
+        let counts_agree = match retained {
+            Some(set) => set.available == 0 || count(&status["updatedReplicas"]) > 0,
+            None => count(&status["replicas"]) == 0,
+        };
+        counts_agree && is_observed(&self.object)
+    }
+
     pub fn hold(&self) -> Write {
         Write::patch(&self.object, json!({"metadata": {"labels": {names::HELD: "true"}}, "spec": {"paused": true}}))
     }
 
     /// It fails if another template has arrived meanwhile, which would roll out unchecked.
-    pub fn release(&self) -> Write {
+    pub fn resume(&self) -> Write {
         Write::patch(&self.object, json!({"metadata": {"labels": {names::HELD: null}}, "spec": {"paused": null}}))
     }
 }

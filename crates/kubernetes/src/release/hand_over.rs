@@ -1,4 +1,4 @@
-//! Making the canary's revision the Deployment's own.
+//! Making the canary's revision the Deployment's own, by a swap of ReplicaSets or by a rolling update.
 
 use laneway_api::{json::Json, rollout::Promotion, status::Revision};
 use serde_json::{Value, json};
@@ -12,22 +12,25 @@ use crate::{names, write::Write};
 impl ReleaseView<'_> {
     /// The canary's revision, once the Deployment runs it and nothing else.
     pub(super) fn handed_over(&self, workload: &DeploymentView) -> Option<Revision> {
-        let (revision, deployment) = (self.canary_revision(workload)?, workload.deployment.as_ref()?);
-        let is_new = |set: &&ReplicaSet| set.revision.name == revision.name;
-        let available = workload.own.iter().filter(is_new).map(|set| set.available).max()?;
-        let alone = workload.own.iter().all(|set| set.wanted == 0 || is_new(&set))
-            && workload.parked.iter().all(|set| set.wanted == 0);
-        // While the canary's pods are apart they are about to go, so the Deployment's must all be there.
-        (alone && (workload.canary.is_none() || available >= deployment.replicas)).then(|| revision.clone())
+        let revision = self.canary_revision(workload)?;
+        let deployment = workload.deployment.as_ref()?;
+        let is_new = |set: &ReplicaSet| set.revision.name == revision.name;
+        let available = workload.own.iter().filter(|set| is_new(set)).map(|set| set.available).max()?;
+        let has_old_pods = workload.own.iter().any(|set| set.wanted > 0 && !is_new(set))
+            || workload.parked.iter().any(|set| set.wanted > 0);
+        // After a rolling update the canary's own pods are removed, so the Deployment's must all be there.
+        let is_still_rolling = workload.canary.is_some() && available < deployment.replicas;
+        if has_old_pods || is_still_rolling {
+            return None;
+        }
+        Some(revision.clone())
     }
 
-    /// With another template held, only a swap is left, and pods with the canary's own metadata cannot be swapped in.
+    /// Once a newer template is held, the Deployment cannot roll to the canary's. That leaves a swap, and pods with the
+    /// canary's own metadata cannot be swapped in.
     pub(super) fn cannot_hand_over(&self, workload: &DeploymentView) -> bool {
-        workload
-            .canary
-            .as_ref()
-            .zip(workload.deployment.as_ref())
-            .is_some_and(|(canary, deployment)| canary.is_patched() && deployment.desired.name != canary.revision.name)
+        let (Some(canary), Some(deployment)) = (&workload.canary, &workload.deployment) else { return false };
+        canary.is_patched() && deployment.desired.name != canary.revision.name
     }
 
     pub(super) fn rolls(&self, workload: &DeploymentView) -> bool {
@@ -36,37 +39,31 @@ impl ReleaseView<'_> {
     }
 
     pub(super) fn hand_over(&self, workload: &DeploymentView) -> Option<Write> {
-        let deployment = workload
-            .deployment
-            .as_ref()
-            .filter(|_| self.handed_over(workload).is_none() && !self.cannot_hand_over(workload))?;
-        let Some(canary) = &workload.canary else {
-            let old = workload.parked.iter().find(|set| set.wanted > 0).filter(|_| self.canary_set(workload).is_some());
-            return Some(old.map_or(Write::Wait, |old| old.scale(0)));
-        };
-        // Once another template is held, the Deployment can no longer roll to this one.
-        Some(match self.rolls(workload) && deployment.desired.name == canary.revision.name {
-            true => workload
-                .parked
-                .first()
-                .map(|set| set.give(&deployment.object))
-                .unwrap_or_else(|| if deployment.paused { deployment.release() } else { Write::Wait }),
-            false => self.swap(workload, deployment, canary),
+        let deployment = workload.deployment.as_ref()?;
+        if self.handed_over(workload).is_some() || self.cannot_hand_over(workload) {
+            return None;
+        }
+        Some(match &workload.canary {
+            None => self.scale_down_old_pods(workload),
+            Some(canary) if self.rolls(workload) && deployment.desired.name == canary.revision.name => {
+                roll(workload, deployment)
+            }
+            Some(canary) => self.swap(workload, deployment, canary),
         })
     }
 
-    /// A paused Deployment with two active ReplicaSets would shrink the canary, so it never has two.
+    /// Takes the Deployment's ReplicaSets away one by one, and then gives it the canary's. A paused Deployment with two
+    /// active ReplicaSets would shrink the canary, so it never has two.
     fn swap(&self, workload: &DeploymentView, deployment: &Deployment, canary: &ReplicaSet) -> Write {
         if !deployment.paused {
             return deployment.hold();
         }
-        // The empty ones go first, or the Deployment would fill one.
+        // The empty ReplicaSets go first, or the Deployment would fill one.
         if let Some(set) = workload.own.iter().min_by_key(|set| set.wanted) {
-            return if canary.available == 0 {
-                Write::Wait
-            } else {
-                self.with_config_map(workload, |config_map| set.give(config_map))
-            };
+            if canary.available == 0 {
+                return Write::Wait;
+            }
+            return self.with_config_map(workload, |config_map| set.give(config_map));
         }
         let number = workload.parked.iter().map(ReplicaSet::number).max().unwrap_or(0) + 1;
         let mut patch = canary.transfer(&deployment.object);
@@ -75,5 +72,27 @@ impl ReleaseView<'_> {
         patch.put(&["metadata", "annotations", names::OWNER], Value::Null);
         patch.put(&["metadata", "annotations", names::NUMBER], number.to_string());
         Write::patch(&canary.object, patch)
+    }
+
+    /// The end of a swap: the Deployment has the canary's ReplicaSet, and the parked ones still have the old pods.
+    fn scale_down_old_pods(&self, workload: &DeploymentView) -> Write {
+        if self.canary_set(workload).is_none() {
+            return Write::Wait;
+        }
+        match workload.parked.iter().find(|set| set.wanted > 0) {
+            Some(old) => old.scale(0),
+            None => Write::Wait,
+        }
+    }
+}
+
+/// Gives the Deployment its ReplicaSets back, and then lets it roll by its own strategy.
+fn roll(workload: &DeploymentView, deployment: &Deployment) -> Write {
+    if let Some(set) = workload.parked.first() {
+        set.give(&deployment.object)
+    } else if deployment.paused {
+        deployment.resume()
+    } else {
+        Write::Wait
     }
 }

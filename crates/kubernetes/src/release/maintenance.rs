@@ -4,7 +4,7 @@ use laneway_api::{json::Json, status::Stage};
 
 use super::{
     ReleaseView,
-    deployment::{Deployment, DeploymentView, ReplicaSet, is_observed},
+    deployment::{Deployment, DeploymentView, ReplicaSet},
     past::letting_go,
 };
 use crate::{
@@ -13,22 +13,20 @@ use crate::{
 };
 
 impl ReleaseView<'_> {
+    /// The next write that keeps a Deployment in order, at any stage of a release or at rest.
     pub(super) fn maintain(&self, workload: &DeploymentView) -> Option<Write> {
-        let replaced =
-            self.status.release.is_some() && self.member(workload).is_some() && self.stage(workload).is_none();
         let Some(deployment) = &workload.deployment else {
-            return workload
-                .parked
-                .first()
-                .map(|set| Write::delete(&set.object))
-                .or_else(|| self.drop_config_map(workload));
+            return match workload.parked.first() {
+                Some(set) => Some(Write::delete(&set.object)),
+                None => self.drop_config_map(workload),
+            };
         };
-        let intent = &self.release_object.intent;
-        let managed = self.stage(workload).is_some() || !intent.deleting && self.spec(workload).is_some();
+        let stage = self.stage(workload);
+        let is_in_spec = !self.release_object.intent.deleting && self.spec(workload).is_some();
+        let managed = stage.is_some() || is_in_spec;
         if managed && let Some(write) = self.label(workload, deployment) {
             return Some(write);
         }
-        let stage = self.stage(workload);
         // A rolling hand-over was given up, a write got past the webhook, or an update came with the Rollout.
         let is_rolling_out = match stage {
             Some(Stage::HandingOver) => false,
@@ -41,7 +39,9 @@ impl ReleaseView<'_> {
         if let Some(write) = self.create_supporting_objects(workload).or_else(|| self.drop_canary_budget(workload)) {
             return Some(write);
         }
-        if let Some(set) = workload.parked.first().filter(|_| replaced) {
+        // The release is of an earlier Deployment of this name, whose ReplicaSets nobody will take back.
+        let is_recreated = self.status.release.is_some() && self.member(workload).is_some() && stage.is_none();
+        if is_recreated && let Some(set) = workload.parked.first() {
             return Some(Write::delete(&set.object));
         }
         if stage != Some(Stage::HandingOver) {
@@ -56,7 +56,7 @@ impl ReleaseView<'_> {
         if let Some(write) = self.drop_config_map(workload).or_else(|| self.keep_spec(workload)) {
             return Some(write);
         }
-        // The label tells whose the leftovers are, so it goes last.
+        // The label tells which Rollout the leftovers belong to, so it goes last.
         if managed || deployment.object.label(names::MANAGED).is_none() {
             None
         } else if self.has_edits(workload) {
@@ -66,65 +66,75 @@ impl ReleaseView<'_> {
         }
     }
 
+    /// Parks ReplicaSets while the Deployment is held. Afterwards it gives them back, and resumes the Deployment.
     fn maintain_hold(&self, workload: &DeploymentView, deployment: &Deployment, managed: bool) -> Option<Write> {
-        let retained_set = self.retained_set(workload);
-        // The Deployment would roll to an older twin of the pods that were tested.
-        let is_twin =
-            |set: &&ReplicaSet| set.wanted == 0 && workload.own.iter().any(|own| own.revision == set.revision);
-        if let Some(twin) = workload.parked.iter().find(is_twin) {
-            return Some(Write::delete(&twin.object));
+        // The Deployment would roll to an older ReplicaSet that has the same template as the pods that were tested.
+        let is_duplicate =
+            |set: &ReplicaSet| set.wanted == 0 && workload.own.iter().any(|own| own.revision == set.revision);
+        if let Some(duplicate) = workload.parked.iter().find(|set| is_duplicate(set)) {
+            return Some(Write::delete(&duplicate.object));
         }
+
+        let retained = self.retained_set(workload);
         let at_rest = self.status.release.is_none() && workload.canary.is_none();
-        let harmless = retained_set.is_some_and(|retained_set| retained_set.revision.name == deployment.desired.name);
-        if let Some(retained_set) = retained_set.filter(|_| deployment.is_held() && managed && !(at_rest && harmless)) {
-            return self.park(workload, deployment, retained_set);
+        let runs_its_template = retained.is_some_and(|set| set.revision.name == deployment.desired.name);
+        let stays_held = deployment.is_held() && managed && !(at_rest && runs_its_template);
+        if stays_held && let Some(retained) = retained {
+            return self.park(workload, deployment, retained);
         }
+
         // With stable deleted, an empty ReplicaSet that came back would be filled, whatever it runs.
-        let is_due = |set: &&ReplicaSet| retained_set.is_some() || set.wanted > 0 || !managed || !deployment.paused;
-        if let Some(set) = workload.parked.iter().filter(is_due).max_by_key(|set| set.wanted) {
+        let may_return = |set: &ReplicaSet| retained.is_some() || set.wanted > 0 || !managed || !deployment.paused;
+        if let Some(set) = workload.parked.iter().filter(|set| may_return(set)).max_by_key(|set| set.wanted) {
             return Some(set.give(&deployment.object));
         }
+
         if !deployment.paused {
-            return deployment.object.label(names::HELD).map(|_| deployment.release());
+            // This only removes a label that is left over.
+            return deployment.object.label(names::HELD).map(|_| deployment.resume());
         }
-        let status = &deployment.object["status"];
-        let pods = |field: &str| status[field].as_u64().unwrap_or(0);
-        let (may_go, seen) = match retained_set {
-            // Until its controller has seen the swap, an unpaused Deployment would make another ReplicaSet.
-            Some(retained_set) => (harmless, retained_set.available == 0 || pods("updatedReplicas") > 0),
-            // There is nothing left to protect, and no way to bring it back.
-            None => (managed && self.status.aborted.is_none(), pods("replicas") == 0),
-        };
-        let write = if seen && is_observed(&deployment.object) { deployment.release() } else { Write::Wait };
-        (deployment.is_held() && at_rest && may_go).then_some(write)
+        // Without a ReplicaSet there is nothing left to protect, and no way to bring it back.
+        let may_resume = if retained.is_some() { runs_its_template } else { managed && self.status.aborted.is_none() };
+        if !deployment.is_held() || !at_rest || !may_resume {
+            return None;
+        }
+        // Until its controller has seen the swap, a resumed Deployment would make another ReplicaSet.
+        Some(if deployment.has_noticed(retained) { deployment.resume() } else { Write::Wait })
     }
 
-    /// Left with its other ReplicaSets, a held Deployment could fill the wrong one after scaling to zero.
-    fn park(&self, workload: &DeploymentView, deployment: &Deployment, retained_set: &ReplicaSet) -> Option<Write> {
-        if let Some(set) =
-            workload.own.iter().filter(|set| set.name() != retained_set.name()).min_by_key(|set| set.wanted)
-        {
+    /// Takes every ReplicaSet but `retained` from a held Deployment. If it were scaled to zero and back, it could
+    /// otherwise start pods of an old version.
+    fn park(&self, workload: &DeploymentView, deployment: &Deployment, retained: &ReplicaSet) -> Option<Write> {
+        let others = workload.own.iter().filter(|set| set.name() != retained.name());
+        if let Some(set) = others.min_by_key(|set| set.wanted) {
             return Some(self.with_config_map(workload, |config_map| set.give(config_map)));
         }
-        // The pods of a frozen update go as the retained one's come, with the slack of a usual rolling update.
+        // A parked ReplicaSet has pods only if the hold caught a rolling update half-way.
         let old = workload.parked.iter().find(|set| set.wanted > 0)?;
-        if retained_set.available == 0
-            && old.available > 0
-            && self.known_stable(workload) != Some(&retained_set.revision.name)
-        {
-            // The newer version has stopped working, so the older becomes the retained one.
+        let is_proven = self.known_stable(workload) == Some(&retained.revision.name);
+        if retained.available == 0 && old.available > 0 && !is_proven {
+            // The newer version has stopped working, so the Deployment goes back to the older.
             return Some(old.give(&deployment.object));
         }
-        let needed =
-            (deployment.replicas - deployment.replicas / 4).saturating_sub(retained_set.available).min(old.available);
+        // The old pods go as the new ones come, with the usual `maxUnavailable` of a quarter.
+        let least_available = deployment.replicas - deployment.replicas / 4;
+        let needed = least_available.saturating_sub(retained.available).min(old.available);
         Some(if needed < old.wanted { old.scale(needed) } else { Write::Wait })
     }
 
     fn drop_config_map(&self, workload: &DeploymentView) -> Option<Write> {
-        let lasting = self.member(workload).is_some() && self.status.traffic.tables.iter().any(|table| table.apart);
-        let idle = self.status.release.is_none() && !lasting && !self.needs_stable_kept(workload);
-        let empty = workload.parked.is_empty() && workload.canary.is_none() && workload.supporting_objects.is_empty();
-        workload.config_map.as_ref().filter(|_| idle && empty && workload.overlays.is_empty()).map(Write::delete)
+        let config_map = workload.config_map.as_ref()?;
+        let has_lasting_routes =
+            self.member(workload).is_some() && self.status.traffic.tables.iter().any(|table| table.apart);
+        let is_needed = self.status.release.is_some() || has_lasting_routes || self.needs_stable_kept(workload);
+        let owns_something = workload.canary.is_some()
+            || !workload.parked.is_empty()
+            || !workload.supporting_objects.is_empty()
+            || !workload.overlays.is_empty();
+        if is_needed || owns_something {
+            return None;
+        }
+        Some(Write::delete(config_map))
     }
 
     pub(super) fn undo(&self, workload: &DeploymentView) -> Option<Write> {

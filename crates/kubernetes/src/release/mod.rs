@@ -69,6 +69,7 @@ pub struct UnreadyReplicaSet {
     pub set: Key,
 }
 
+/// A Rollout or lane, its status, and the objects in the store that it concerns.
 pub struct ReleaseView<'a> {
     reader: &'a Reader<'a>,
     release_object: &'a ReleaseObject,
@@ -92,8 +93,14 @@ impl<'a> ReleaseView<'a> {
         names.extend(
             labelled(&Kind::CONFIG_MAP).iter().map(|config_map| config_map["data"]["workload"].text().to_owned()),
         );
-        let (workloads, rivals, targets) = Default::default();
-        let mut view = Self { reader, release_object, status, workloads, rivals, targets };
+        let mut view = Self {
+            reader,
+            release_object,
+            status,
+            workloads: Vec::new(),
+            rivals: BTreeMap::new(),
+            targets: RefCell::default(),
+        };
         for name in names {
             let workload = DeploymentView::read(reader, key.sibling(&name));
             match view.owner(&workload).filter(|owner| *owner != key.name) {
@@ -228,7 +235,7 @@ impl<'a> ReleaseView<'a> {
             });
         };
         let ready = match deployment.paused {
-            true => self.retained_set(workload).map_or(0, |retained_set| retained_set.available),
+            true => self.retained_set(workload).map_or(0, |set| set.available),
             false => workload.own.iter().map(|set| set.available).sum(),
         };
         let previous = self.own_member(workload).and_then(|member| member.previous.as_ref());
@@ -285,7 +292,7 @@ impl<'a> ReleaseView<'a> {
     }
 
     fn owns_table(&self, workload: &DeploymentView, table: &RouteTable) -> bool {
-        self.owner_of_table(table).is_some_and(|retained_set| retained_set.key == workload.key)
+        self.owner_of_table(table).is_some_and(|owner| owner.key == workload.key)
     }
 
     fn member(&self, workload: &DeploymentView) -> Option<&'a Member> {
