@@ -174,9 +174,9 @@ impl TemplateSpec {
             .map(|argument| (argument.name.to_string(), argument.default.clone().unwrap_or("1".into())));
         let mut problems = self.problems_with(namespace, &arguments.collect());
         problems.extend(at_most(16, "spec.checks", &self.checks));
-        problems.extend(
-            self.checks.is_empty().then(|| Problem::new("spec.checks", "there is nothing to measure", "add a check")),
-        );
+        if self.checks.is_empty() {
+            problems.push(Problem::new("spec.checks", "there is nothing to measure", "add a check"));
+        }
         let checks = repeats(self.checks.iter().map(|check| &check.name))
             .into_iter()
             .map(|at| format!("spec.checks[{at}].name"));
@@ -237,9 +237,9 @@ impl Check {
                 let body = body.as_ref().and_then(|body| variables.fill_json(&Value::Object(body.0.clone())).err());
                 found.extend(body.map(|invalid| invalid.at("body")));
                 let is_odd = timeout.is_some_and(|timeout| timeout == Span::ZERO || timeout > Span::seconds(600));
-                found.extend(
-                    is_odd.then(|| Problem::new("timeout", "it is out of range", "use more than 0s, and at most 10m")),
-                );
+                if is_odd {
+                    found.push(Problem::new("timeout", "it is out of range", "use more than 0s, and at most 10m"));
+                }
                 if let Some(Condition { field, equals, min, max }) = condition {
                     found.extend(bounds(*min, *max, equals.is_some()).map(|problem| problem.under("condition")));
                     let is_pointer = field.is_empty() || field.starts_with('/');

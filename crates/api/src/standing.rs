@@ -229,7 +229,9 @@ impl TargetSpec {
 impl GroupSpec {
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems = Vec::from_iter(at_most(64, "matches", &self.matches));
-        problems.extend(self.matches.is_empty().then(|| Problem::new("matches", "the group has no match", "add one")));
+        if self.matches.is_empty() {
+            problems.push(Problem::new("matches", "the group has no match", "add one"));
+        }
         for index in repeats(self.matches.iter().enumerate().map(|(index, one)| one.name.as_ref().ok_or(index))) {
             problems.push(Problem::new(
                 format!("matches[{index}].name"),

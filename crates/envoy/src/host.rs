@@ -134,7 +134,9 @@ impl Host {
         let (mut parts, mut shapes, mut released) = (Parts::new(), Vec::new(), BTreeSet::new());
         for route in &model.routes {
             let is_apart = weights::are_apart(route, &name_of);
-            released.extend(is_apart.then(|| crate::routes::name(route)));
+            if is_apart {
+                released.insert(crate::routes::name(route));
+            }
             let digest = if is_apart { hash(weights::left_out(route)) } else { hash(route) };
             route
                 .origin

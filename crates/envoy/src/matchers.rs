@@ -111,7 +111,9 @@ pub fn route_match(conditions: &Conditions) -> RouteMatch {
         (Some(pattern), literal) => {
             let rest = if matches!(literal, Path::Exact(_)) { r"(?:\?.*)?" } else { "(?:[/?].*)?" };
             let text = literal.text();
-            headers.extend((!text.is_empty()).then(|| header(":path", matching(&format!("{}{rest}", escape(text))))));
+            if !text.is_empty() {
+                headers.push(header(":path", matching(&format!("{}{rest}", escape(text)))));
+            }
             PathSpecifier::SafeRegex(regex(pattern.as_str()))
         }
     };

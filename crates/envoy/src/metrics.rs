@@ -367,7 +367,9 @@ pub(crate) fn buckets(histogram: &Histogram) -> Vec<Bucket> {
     let mut buckets = Vec::new();
     for (to, cumulative) in edges.chain([(None, histogram.sample_count)]) {
         let count = cumulative.unwrap_or(0).saturating_sub(below);
-        buckets.extend((count > 0).then_some(Bucket { from, to, count }));
+        if count > 0 {
+            buckets.push(Bucket { from, to, count });
+        }
         (from, below) = (to.unwrap_or(from), below + count);
     }
     buckets

@@ -177,7 +177,9 @@ fn inbound_port_routes(inbound_port: &InboundPort) -> Vec<envoy::Route> {
     };
     let allow = |AccessRule { peers, conditions, route_policy }: &AccessRule| {
         let (mut matched, callers) = (route_match(conditions), Vec::from_iter(peers.iter().map(Peer::pattern)));
-        matched.headers.extend((!peers.is_empty()).then(|| header(PEER, matching(&callers.join("|")))));
+        if !peers.is_empty() {
+            matched.headers.push(header(PEER, matching(&callers.join("|"))));
+        }
         with_policies(
             route(matched, Action::Route(straight_to(&cluster_of(inbound_port)))),
             route_policy,

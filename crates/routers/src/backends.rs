@@ -98,7 +98,9 @@ impl Shape {
                 [(backend.clone(), kept, kept > 0 || given == 0), (self.as_canary(split, backend), given, given > 0)];
             for (mut part, weight, wanted) in versions {
                 part.put(&["weight"], weight);
-                divided.extend(wanted.then_some(part));
+                if wanted {
+                    divided.push(part);
+                }
             }
         }
         if divided.len() > self.most {

@@ -14,7 +14,9 @@ pub fn alternatives(split: &Split, entry: &Entry) -> Result<Vec<Vec<Condition>>,
         let conditions = Condition::of(written)?;
         let callers = written.source_refs.iter().map(|source| split.caller(source).map(|caller| caller.conditions()));
         let mut callers = callers.collect::<Result<Vec<_>, _>>()?;
-        callers.extend(callers.is_empty().then(Vec::new));
+        if callers.is_empty() {
+            callers.push(Vec::new());
+        }
         for caller in callers {
             alternatives.extend(plainly([conditions.clone(), caller].concat()));
         }

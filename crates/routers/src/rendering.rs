@@ -107,7 +107,9 @@ fn idle_entries(backend: &dyn Backend, split: &Split, route: &Value, around: &Ar
             };
             overlap(one, one) && parents.iter().any(|line| overlap(&line.conditions, one) && !taken(line))
         };
-        idle.extend((!parents.is_empty() && !own.iter().any(is_reached)).then_some(index));
+        if !parents.is_empty() && !own.iter().any(is_reached) {
+            idle.push(index);
+        }
         earlier.extend(own);
     }
     idle

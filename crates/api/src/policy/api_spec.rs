@@ -88,7 +88,9 @@ impl ApiSpecSpec {
         if let Some(operations) = &self.rest {
             let expressions = operations.iter().filter(|one| one.path.template().is_none()).count();
             problems.extend(at_most(MOST_OPERATIONS, "rest", operations));
-            problems.extend(operations.is_empty().then(|| no_operations().at("rest")));
+            if operations.is_empty() {
+                problems.push(no_operations().at("rest"));
+            }
             problems.extend((expressions > MOST_EXPRESSIONS).then(|| {
                 let message = format!("it has more than {MOST_EXPRESSIONS} regular expressions");
                 Problem::new("rest", message, "use `Exact` paths with `{parameters}`")

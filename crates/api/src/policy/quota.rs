@@ -77,8 +77,9 @@ pub enum Scope {
 impl LimitSpec {
     fn problems(&self) -> Vec<Problem> {
         let mut problems = Vec::from_iter(at_most(MOST_NAMED, "operations", &self.operations));
-        problems
-            .extend((self.per < Span::seconds(1)).then(|| Problem::new("per", "it is too short", "give `1s` or more")));
+        if self.per < Span::seconds(1) {
+            problems.push(Problem::new("per", "it is too short", "give `1s` or more"));
+        }
         if let Some(By { claim, header, source }) = &self.by {
             let choices = [("claim", claim.is_some()), ("header", header.is_some()), ("source", source.is_some())];
             problems.extend(one_of("by", &choices));

@@ -29,14 +29,15 @@ impl Pass<'_> {
         actions.extend(strays.map(|(name, _)| Action::Maintain { member: name.clone() }));
         let at_rest = self.recorded.release.is_none() && self.status.release.is_none();
         let is_idle = actions.is_empty() && self.status.unsent.is_empty();
-        let forget = self.intent.deleting && at_rest && is_idle && !self.has_canary();
         for command in &self.observed.commands {
-            actions.extend(self.status.commands.iter().find(|done| done.id == command.id).map(|done| Action::Answer {
-                command: done.id.clone(),
-                answer: CommandStatus { applied: done.applied, message: done.message.clone() },
-            }));
+            if let Some(done) = self.status.commands.iter().find(|done| done.id == command.id) {
+                let answer = CommandStatus { applied: done.applied, message: done.message.clone() };
+                actions.push(Action::Answer { command: done.id.clone(), answer });
+            }
         }
-        actions.extend(forget.then_some(Action::Forget));
+        if self.intent.deleting && at_rest && is_idle && !self.has_canary() {
+            actions.push(Action::Forget);
+        }
         actions
     }
 
@@ -70,11 +71,15 @@ impl Pass<'_> {
             }
             Some(Stage::Steps | Stage::Promoting) if own && missized => actions.push(Action::Scale { member: name() }),
             Some(Stage::HandingOver) if own && member.canary.is_some() && !handed_over => {
-                actions.extend(missized.then(|| Action::Scale { member: name() }));
+                if missized {
+                    actions.push(Action::Scale { member: name() });
+                }
                 // While only those that roll have begun, all can still go back.
                 let is_rolling = |(other, its): (&Member, &Workload)| its.rolls && its.stable != other.canary;
                 let may_begin = workload.rolls || !self.changed().any(is_rolling);
-                actions.extend(may_begin.then(|| Action::HandOver { member: name() }));
+                if may_begin {
+                    actions.push(Action::HandOver { member: name() });
+                }
             }
             _ => {}
         }

@@ -98,7 +98,9 @@ fn permits(topology: &Topology, manifests: &Manifests, target: &TrafficTarget) -
     let (key, spec) = (target.key(), &target.spec);
     let peers = Vec::from_iter(spec.source_refs.iter().filter_map(|source| Peer::of(source, &key.namespace, ACCOUNT)));
     let mut matches = rules(manifests, &key, &spec.rule_refs)?;
-    matches.extend(spec.rule_refs.is_empty().then(RequestMatch::default));
+    if spec.rule_refs.is_empty() {
+        matches.push(RequestMatch::default());
+    }
     let permit = |one: &RequestMatch| {
         let named = one.source_refs.iter().map(|source| Peer::of(source, &key.namespace, SERVICE));
         let named: Vec<Peer> = named.collect::<Option<_>>().ok_or_else(|| {

@@ -77,7 +77,9 @@ pub fn explain(proxies: &[Proxy], request: &Request) -> Result<Explanation, Inva
         return Ok(answered(404, why, format!("no listener there serves the host {}", normal.host)));
     };
     for tag in &host.strips {
-        why.extend(normal.strip(tag).then(|| format!("the client's own tag in `{}` is removed", tag.name)));
+        if normal.strip(tag) {
+            why.push(format!("the client's own tag in `{}` is removed", tag.name));
+        }
     }
     Ok(explain_at(host, &normal, proxy, proxies, why))
 }

@@ -82,7 +82,9 @@ impl Rule {
         problems.extend(at_most(64, "matches", &rule.matches));
         problems.extend(at_most(16, "backendRefs", &rule.backend_refs));
         for (field, given) in [("timeouts", rule.timeouts.is_some()), ("retry", rule.retry.is_some())] {
-            problems.extend((grpc && given).then(|| Problem::new(field, "a GRPCRoute has no such field", "remove it")));
+            if grpc && given {
+                problems.push(Problem::new(field, "a GRPCRoute has no such field", "remove it"));
+            }
         }
         if rule.matches.is_empty() {
             rule.matches.push(Match::default());

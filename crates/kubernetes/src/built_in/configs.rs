@@ -64,7 +64,9 @@ impl Configs {
             by_name.extend(names.into_iter().map(|name| (name, config.clone())));
             let pods = serving(pods, |pod| pod["status"]["phase"] == "Running" && !is_going(pod));
             let audience = Audience { proxy: SIDECAR_NODE.to_owned(), pods, services: config.services.clone() };
-            audiences.extend((!audience.pods.is_empty()).then_some(audience));
+            if !audience.pods.is_empty() {
+                audiences.push(audience);
+            }
         }
         Self { by_name, audiences }
     }

@@ -53,9 +53,9 @@ fn named(object: &Value, fields: &[&str]) -> BTreeSet<Key> {
         match node {
             Value::Array(items) => open.extend(items.iter().map(|item| (is_reference, item))),
             Value::Object(parts) => {
-                found.extend(
-                    is_reference.then(|| Key::new(node["namespace"].text_or(&own.namespace), node["name"].text())),
-                );
+                if is_reference {
+                    found.insert(Key::new(node["namespace"].text_or(&own.namespace), node["name"].text()));
+                }
                 open.extend(parts.iter().map(|(field, part)| (fields.contains(&field.as_str()), part)));
             }
             _ => {}

@@ -125,7 +125,9 @@ fn with(reader: &Reader<'_>, before: &Split, split: &proxy::Split, route: &Value
     let mut edit = before.clone();
     for source in matches.iter().flat_map(|one| &one.source_refs) {
         let found = caller(reader, &split.id.key.namespace, source).map_err(|invalid| invalid.at("spec.sourceRefs"))?;
-        edit.callers.extend(edit.callers.iter().all(|(known, _)| known != source).then(|| (source.clone(), found)));
+        if edit.callers.iter().all(|(known, _)| known != source) {
+            edit.callers.push((source.clone(), found));
+        }
     }
     matches.retain(|one| *one != RequestMatch::default());
     let part =

@@ -81,7 +81,9 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
             let problem = Problem::new("spec.router", "the cluster lacks Istio's kinds of policy", "install Istio");
             outcome.problems.push(problem.because(Reason::NoRouter));
         }
-        unsettled.extend((rendering.writes.len() > before).then(|| live.id()));
+        if rendering.writes.len() > before {
+            unsettled.insert(live.id());
+        }
         outcome.is_written =
             rendering.writes.len() == before && outcome.problems.is_empty() && !outcome.objects.is_empty();
         outcomes.insert(live.id(), outcome);

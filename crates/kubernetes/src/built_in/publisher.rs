@@ -355,9 +355,9 @@ impl Publisher {
                 let mut objects = rejection.objects.clone();
                 objects.retain(|object| tenant.is_none_or(|tenant| object.key.namespace == tenant));
                 is_news |= self.trials.refused(*number, &objects, &rejection.message);
-                stuck.extend(
-                    (!is_news && stream.proxy != SIDECAR_NODE).then(|| (stream.proxy.clone(), rejection.clone())),
-                );
+                if !is_news && stream.proxy != SIDECAR_NODE {
+                    stuck.insert(stream.proxy.clone(), rejection.clone());
+                }
             }
         }
         let has_answered = |stream: &ProxyState| {

@@ -73,13 +73,17 @@ impl ServiceStates {
                 changes.are_wide |=
                     before.is_empty() || overlays.is_empty() || !entries(&before).eq(entries(&overlays));
             }
-            self.overlays.extend((!overlays.is_empty()).then(|| (service.clone(), overlays)));
+            if !overlays.is_empty() {
+                self.overlays.insert(service.clone(), overlays);
+            }
 
             let before = self.releases.remove(service).unwrap_or_default();
             if before != releases {
                 changes.releases.extend(before.iter().chain(&releases).map(|one| one.id.key.clone()));
             }
-            self.releases.extend((!releases.is_empty()).then(|| (service.clone(), releases)));
+            if !releases.is_empty() {
+                self.releases.insert(service.clone(), releases);
+            }
         }
         changes
     }

@@ -54,7 +54,9 @@ impl Preview {
             object.remove(&["metadata", "resourceVersion"]);
             let is_generated = object.label(names::GENERATED).is_some_and(|purpose| purpose != names::KEPT);
             let is_route = is_generated && Kind::of(&object) != Kind::REPLICA_SET;
-            objects.extend((!is_route).then(|| ((Kind::of(&object), object.key()), object)));
+            if !is_route {
+                objects.insert((Kind::of(&object), object.key()), object);
+            }
         }
         for mut object in manifests
             .others()
@@ -182,7 +184,9 @@ impl Preview {
             for object in
                 own.into_iter().chain(supporting_objects).chain(rendered.generated).map(|one| tidied(one, placed))
             {
-                objects.extend((!objects.contains(&object)).then_some(object));
+                if !objects.contains(&object) {
+                    objects.push(object);
+                }
             }
         }
         Ok(objects)

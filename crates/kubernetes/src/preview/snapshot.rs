@@ -61,9 +61,9 @@ impl Snapshot {
             snapshot.objects.extend(cluster.get(&Kind::CONFIG_MAP, &key).await.ok().flatten());
         }
         let message = format!("you may not list every {}, so some may be missing here", unseen.join(", "));
-        snapshot.warnings.extend(
-            (!unseen.is_empty()).then(|| Problem::new("", message, "the Rollout's status has the last word").warning()),
-        );
+        if !unseen.is_empty() {
+            snapshot.warnings.push(Problem::new("", message, "the Rollout's status has the last word").warning());
+        }
         Ok(snapshot)
     }
 }

@@ -119,12 +119,9 @@ impl ReleaseView<'_> {
             );
             own.extend(self.adopted(workload, &table).into_iter().flat_map(|result| result.supporting_objects));
             for supporting_object in own {
-                supporting_objects.extend(
-                    supporting_objects
-                        .iter()
-                        .all(|known| known.id() != supporting_object.id())
-                        .then_some(supporting_object),
-                );
+                if supporting_objects.iter().all(|known| known.id() != supporting_object.id()) {
+                    supporting_objects.push(supporting_object);
+                }
             }
         }
         supporting_objects
@@ -142,7 +139,9 @@ impl ReleaseView<'_> {
         for result in tables.iter().flat_map(|(_, table)| self.picture(table, "").unwrap_or_default()) {
             let edited = result.rendered.edited.map(|(edited, _)| (edited, true));
             for one in edited.into_iter().chain(result.rendered.generated.into_iter().map(|object| (object, false))) {
-                dry_runs.extend((!dry_runs.contains(&one)).then_some(one));
+                if !dry_runs.contains(&one) {
+                    dry_runs.push(one);
+                }
             }
         }
         dry_runs

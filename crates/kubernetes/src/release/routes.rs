@@ -110,8 +110,12 @@ impl ReleaseView<'_> {
         let mut targets = Targets::default();
         for target in self.all_targets(table) {
             let (is_built_in, is_anothers) = self.built_in_parents(&target);
-            targets.built_in.extend(is_built_in.then(|| target.clone()));
-            targets.others.extend(is_anothers.then_some(target));
+            if is_built_in {
+                targets.built_in.push(target.clone());
+            }
+            if is_anothers {
+                targets.others.push(target);
+            }
         }
         self.targets.borrow_mut().push(Found { hop, targets: targets.clone() });
         targets

@@ -142,11 +142,15 @@ impl ReleaseView<'_> {
             .filter(|(one, _)| routers.insert(Kind::of(one).group));
         let mut writes: Vec<Write> = next.map(|(_, write)| write).collect();
         for object in self.edited(workload) {
-            writes.extend(wanted.edits.iter().all(|(one, _)| one.id() != object.id()).then(|| edit(&object, None)));
+            if wanted.edits.iter().all(|(one, _)| one.id() != object.id()) {
+                writes.push(edit(&object, None));
+            }
         }
         for (object, wanted) in wanted.edits {
             let record = Record::of(&object).wanting(&workload.name_in(&object.key().namespace), Some(wanted.clone()));
-            writes.extend((!record.is_settled_in(&object)).then(|| edit(&object, Some(Box::new(wanted)))));
+            if !record.is_settled_in(&object) {
+                writes.push(edit(&object, Some(Box::new(wanted))));
+            }
         }
         writes.dedup();
         writes

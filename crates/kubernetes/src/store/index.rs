@@ -59,8 +59,12 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
         Record::of(object).workloads().map(|name| IndexKey::Edited(name.to_owned())).collect();
     for owner in object["metadata"]["ownerReferences"].items().iter().filter(|owner| owner["controller"] == true) {
         let (kind, name) = (Kind::of(owner), owner["name"].text());
-        index_keys.extend((kind == Kind::DEPLOYMENT).then(|| IndexKey::OwnedBy(names::config_map(name))));
-        index_keys.extend((kind == Kind::CONFIG_MAP).then(|| IndexKey::OwnedBy(name.to_owned())));
+        if kind == Kind::DEPLOYMENT {
+            index_keys.push(IndexKey::OwnedBy(names::config_map(name)));
+        }
+        if kind == Kind::CONFIG_MAP {
+            index_keys.push(IndexKey::OwnedBy(name.to_owned()));
+        }
     }
     let named_owner = object["metadata"]["annotations"][names::OWNER].as_str();
     if let Some(index_key) = named_owner.map(|config_map| IndexKey::OwnedBy(config_map.to_owned()))
@@ -91,7 +95,9 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
     if Kind::RELEASES.contains(kind) {
         index_keys
             .extend(member_specs(object).map(|member| IndexKey::For(member["workloadRef"]["name"].text().to_owned())));
-        index_keys.extend(object["status"]["release"].is_object().then_some(IndexKey::Releasing));
+        if object["status"]["release"].is_object() {
+            index_keys.push(IndexKey::Releasing);
+        }
         index_keys.extend(split_services(object).into_iter().map(|service| IndexKey::Splitting(service.to_owned())));
     } else if [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE].contains(kind) {
         is_built_in =
@@ -106,7 +112,9 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
         let services = if is_edited { backend.services(&unedited(object)) } else { backend.services(object) };
         index_keys.extend(BTreeSet::from_iter(services).into_iter().map(IndexKey::LeadingTo));
     }
-    index_keys.extend(is_built_in.then_some(IndexKey::BuiltIn));
+    if is_built_in {
+        index_keys.push(IndexKey::BuiltIn);
+    }
     index_keys
 }
 

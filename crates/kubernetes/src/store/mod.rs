@@ -171,7 +171,9 @@ impl Store {
     pub fn set_policy(&self, kind: &Kind, is_policy: bool) {
         let mut state = self.state.lock();
         state.policies.retain(|known| known != kind);
-        state.policies.extend(is_policy.then(|| kind.clone()));
+        if is_policy {
+            state.policies.push(kind.clone());
+        }
         state.wake_all();
     }
 

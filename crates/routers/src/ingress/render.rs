@@ -62,7 +62,9 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
             return Err(Invalid::new(message, "give the routes one `routeTemplate`, or set them in turn"));
         }
         for written in &entry.matches {
-            canaries.extend(several.then(|| Canary { template: template.clone(), ..Canary::default() }));
+            if several {
+                canaries.push(Canary { template: template.clone(), ..Canary::default() });
+            }
             canaries.last_mut().into_iter().for_each(|canary| {
                 canary.headers.extend(&written.headers);
                 canary.cookies.extend(&written.cookies);
@@ -81,7 +83,9 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
                 rendered.origins.extend(entry.map(|_| ((ingress.id(), index * SLOTS + slot), Origin { rule, entry })));
             }
         }
-        rendered.generated.extend((!rendered.generated.contains(&ingress)).then_some(ingress));
+        if !rendered.generated.contains(&ingress) {
+            rendered.generated.push(ingress);
+        }
     }
     Ok(rendered)
 }
@@ -179,7 +183,9 @@ impl Canary<'_> {
         if let Some((_, share)) = self.weight {
             let (weight, total) = fraction(router, share);
             own.push(("canary-weight", weight.to_string()));
-            own.extend((total != 100).then(|| ("canary-weight-total", total.to_string())));
+            if total != 100 {
+                own.push(("canary-weight-total", total.to_string()));
+            }
         }
         Ok(own
             .into_iter()

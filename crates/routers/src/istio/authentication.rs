@@ -160,7 +160,9 @@ impl Guarded<'_> {
                         "sign with RSA, EC or Ed25519",
                     ));
                 }
-                rules.extend((!keys.keys().is_empty()).then(|| jwt_rule(issuer, keys)));
+                if !keys.keys().is_empty() {
+                    rules.push(jwt_rule(issuer, keys));
+                }
             }
             specs.push((Kind::REQUEST_AUTHENTICATION, self.spec(json!({"jwtRules": rules}))));
             specs

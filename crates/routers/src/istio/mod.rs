@@ -192,7 +192,9 @@ impl Backend for VirtualService {
     fn lines(&self, _: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {
         let all = if hosts(object).is_empty() { objects.list(&self.kind(), None) } else { Vec::new() };
         let mut roots = Vec::from_iter(delegation::roots(object, &all).into_iter().map(|(root, at)| (root, Some(at))));
-        roots.extend(all.is_empty().then_some((object, None)));
+        if all.is_empty() {
+            roots.push((object, None));
+        }
         roots.into_iter().flat_map(|(root, at)| lines_under(root, at, object)).collect()
     }
 
@@ -240,7 +242,9 @@ fn lines_under(root: &Value, at: Option<usize>, object: &Value) -> Vec<Line> {
                         rank,
                     }
                 }));
-                ends.extend(catch_all.then_some(place));
+                if catch_all {
+                    ends.push(place);
+                }
             }
         }
         closed.extend(ends);

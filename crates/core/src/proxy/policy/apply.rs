@@ -54,7 +54,9 @@ fn served(upstream: &Upstream) -> ServicePort {
 
 fn distinct<T, K: PartialEq>(all: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<T> {
     all.into_iter().fold(Vec::new(), |mut kept, one| {
-        kept.extend(kept.iter().all(|known| key(known) != key(&one)).then_some(one));
+        if kept.iter().all(|known| key(known) != key(&one)) {
+            kept.push(one);
+        }
         kept
     })
 }
@@ -77,7 +79,9 @@ impl RoutePolicy {
     }
 
     fn note<T>(&mut self, bound: &Bound<T>) {
-        self.policies.extend((!self.policies.contains(&bound.policy)).then(|| bound.policy.clone()));
+        if !self.policies.contains(&bound.policy) {
+            self.policies.push(bound.policy.clone());
+        }
         if bound.value.is_none() {
             self.refusal = Some(Refusal::Closed(bound.policy.clone()));
         }
@@ -167,9 +171,9 @@ impl Topology {
             let is_counted_later = later.iter().any(|one| one.policy == bound.policy);
             for (limit, names) in bound.value.iter().flat_map(|limits| limits.iter()) {
                 let limit = if is_counted_later { for_one_proxy(limit) } else { limit.clone() };
-                route_policy
-                    .limits
-                    .extend((names.is_empty() && !route_policy.limits.contains(&limit)).then(|| limit.clone()));
+                if names.is_empty() && !route_policy.limits.contains(&limit) {
+                    route_policy.limits.push(limit.clone());
+                }
                 let apis = apis_of(&bound.policy, &bound.target).into_iter();
                 effects.extend(apis.map(|api| (api, &names[..], Effect::Count(limit.clone()))));
             }

@@ -87,7 +87,9 @@ impl<T> Bindings<T> {
         for bound in near.into_iter().chain(services).chain(far) {
             // At each of its targets, a policy's names may mean other operations.
             let is_new = winners.iter().all(|known| (&known.policy, &known.target) != (&bound.policy, &bound.target));
-            winners.extend(is_new.then_some(bound));
+            if is_new {
+                winners.push(bound);
+            }
         }
         winners
     }

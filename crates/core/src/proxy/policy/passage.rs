@@ -20,7 +20,9 @@ impl Passage {
         let mut passage = Self::default();
         for route_policy in route_policies {
             for policy in route_policy.policies.iter().map(ToString::to_string) {
-                passage.policies.extend((!passage.policies.contains(&policy)).then_some(policy));
+                if !passage.policies.contains(&policy) {
+                    passage.policies.push(policy);
+                }
             }
             if let Some(api) = route_policy.api.as_ref().filter(|_| passage.operation.is_none()) {
                 passage.operation = api.identify(&request.method, &request.path).map(|one| one.name.to_string());
@@ -38,7 +40,9 @@ impl Passage {
     }
 
     fn say(&mut self, why: String, status: Option<u16>) {
-        self.why.extend((!self.why.contains(&why)).then_some(why));
+        if !self.why.contains(&why) {
+            self.why.push(why);
+        }
         self.status = self.status.or(status);
     }
 

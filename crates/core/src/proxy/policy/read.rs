@@ -130,9 +130,9 @@ impl Topology {
             policies.fetches.extend(fetch.map(|(at, how)| (at, how, id.clone(), format!("spec.jwt[{index}].jwks"))));
         }
         if spec.router == Some(Carrier::Istio) {
-            problems.extend(
-                self.is_local().then(|| Problem::new("spec.router", "local mode has no Istio", "remove it").of(&id)),
-            );
+            if self.is_local() {
+                problems.push(Problem::new("spec.router", "local mode has no Istio", "remove it").of(&id));
+            }
             targets.clear();
         }
         if let Some(peers) = &spec.peers {
@@ -175,7 +175,9 @@ impl Topology {
             }
             let name = format!("{}/{}", String::from(id.key.clone()), digest(spec));
             let limit = Arc::new(Limit { name, requests: requests.get(), per: *per, by: by.clone(), scope: *scope });
-            limits.extend(limits.iter().all(|(known, _)| *known != limit).then(|| (limit, operations.clone())));
+            if limits.iter().all(|(known, _)| *known != limit) {
+                limits.push((limit, operations.clone()));
+            }
         }
         bind(&mut policies.quotas, (&id, &targets), Some(limits.into()), problems);
     }
