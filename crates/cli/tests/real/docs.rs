@@ -13,7 +13,7 @@ use crate::{
 fn pages() -> Vec<String> {
     let names = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().file_name());
     let pages = names.map(|name| format!("docs/{}", name.display())).filter(|name| name.ends_with(".md"));
-    pages.chain(["README.md".to_owned()]).collect()
+    pages.chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(str::to_owned)).collect()
 }
 
 /// A fragment's fence says where it stands, as in `yaml Rollout.spec`.
