@@ -110,7 +110,8 @@ fn buckets(scraped: &Scraped, sum: impl Fn(&Value) -> f64) -> Vec<Bucket> {
             *cumulative.entry((edge * scraped.milliseconds).to_bits()).or_default() += sum(series);
         }
     }
-    let (mut from, mut below) = (0.0, 0.0);
+    let mut from = 0.0;
+    let mut below = 0.0;
     let bucket = |(edge, within): (u64, f64)| {
         let to = f64::from_bits(edge);
         let bucket = Bucket { from, to: to.is_finite().then_some(to), count: (within - below).round() as u64 };

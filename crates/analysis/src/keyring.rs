@@ -60,7 +60,8 @@ impl Keyring {
 }
 
 async fn follow(client: Client, address: KeyAddress, how: KeyFetch, keys: watch::Sender<Keys>) {
-    let (credentials, mut retry) = (Credentials::trusting(how.server_ca.as_deref()), FIRST_RETRY);
+    let credentials = Credentials::trusting(how.server_ca.as_deref());
+    let mut retry = FIRST_RETRY;
     loop {
         let outcome = fetch(&client, &address, &credentials).await;
         let pause = if outcome.is_ok() { how.interval.duration() } else { retry.min(how.interval.duration()) };

@@ -82,8 +82,11 @@ impl Analyst {
 
     /// The release is woken when there is a result.
     pub fn measure(&self, intent: &Intent, probe: &Probe, variables: Variables, secrets: Secrets) {
-        let (client, waker, slots) = (self.client.clone(), self.waker.clone(), Arc::downgrade(&self.slots));
-        let (key, owned) = (intent.key.clone(), probe.clone());
+        let client = self.client.clone();
+        let waker = self.waker.clone();
+        let slots = Arc::downgrade(&self.slots);
+        let key = intent.key.clone();
+        let owned = probe.clone();
         // The lock is held until the slot is there, so that no result can come before it.
         let mut all = self.slots.lock();
         let task = tokio::spawn(async move {

@@ -53,7 +53,8 @@ fn retry_after(reply: &Reply) -> Option<Duration> {
 async fn attempt(requester: &Requester, to: &Notification, notice: &Notice) -> Result<Reply, String> {
     let credentials = &requester.credentials(Some(&to.secret_ref)).await?;
     let url = to.url.as_deref().or(credentials.get("url")).ok_or("its Secret has no `url`")?.to_owned();
-    let (body, mut headers) = (body(to.r#type, notice).to_string(), Vec::new());
+    let body = body(to.r#type, notice).to_string();
+    let mut headers = Vec::new();
     if to.r#type == Channel::Webhook {
         let key = hmac::Key::new(
             hmac::HMAC_SHA256,

@@ -34,8 +34,11 @@ pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Resul
     };
     // These are names of Kubernetes objects and ports, so they hold nothing that a query could take for code.
     let get = |name: &str| variables.0.get(name).map_or("", String::as_str);
-    let (namespace, service, stable) = (get("rollout.namespace"), get("version.service"), get("stable.service"));
-    let (ports, is_canary) = (get("service.ports"), version == "canary");
+    let namespace = get("rollout.namespace");
+    let service = get("version.service");
+    let stable = get("stable.service");
+    let ports = get("service.ports");
+    let is_canary = version == "canary";
     let grpc = GRPC_FAILURES.map(|code| code.to_string()).join("|");
     let (labels, requests, failures, latency, milliseconds) = match preset {
         Preset::Traefik => {

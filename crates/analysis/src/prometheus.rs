@@ -157,7 +157,8 @@ async fn compare(server: &Server<'_>, query: &str, since: Timestamp) -> Result<M
 
 /// When the query can first be free of data from before `since`, unless it is now.
 async fn when_fresh(server: &Server<'_>, query: &str, since: Timestamp) -> Result<Option<Timestamp>, String> {
-    let (reach, now) = (Reach::of(query), Timestamp::now());
+    let reach = Reach::of(query);
+    let now = Timestamp::now();
     let range_is_past = since.checked_add(reach.range).map_err(|_| "its range is too long")?;
     if now < range_is_past {
         return Ok(Some(range_is_past));
@@ -290,7 +291,8 @@ async fn doubt_no_failures(server: &Server<'_>, source: &Source, requests: &[Val
     }
     let of =
         |version: &str| presets::selectors(source, version, &server.requester.variables).map_err(|why| why.message);
-    let (canary, stable) = (of("canary")?, of("stable")?);
+    let canary = of("canary")?;
+    let stable = of("stable")?;
     let failures = [canary.failures.concat(), stable.failures.concat()];
     let why = match promql::no_failures(&canary.requests, [&failures[0], &failures[1]], requests) {
         NoFailures::Sound => return Ok(None),

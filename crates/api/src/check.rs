@@ -267,7 +267,8 @@ pub fn job_spec(job: &Template, variables: &Variables) -> Result<Value, Invalid>
     if spec["template"]["spec"]["containers"].items().is_empty() {
         return Err(Invalid::new("the Job has no container", "give `template.spec.containers`"));
     }
-    let (mut rest, mut pointers) = (spec.clone(), Vec::new());
+    let mut rest = spec.clone();
+    let mut pointers = Vec::new();
     for list in ["containers", "initContainers"] {
         for (index, container) in spec["template"]["spec"][list].items().iter().enumerate() {
             pointers.extend(

@@ -174,7 +174,8 @@ impl fmt::Display for Problem {
 /// A remedy for a name that is none of `known`: the likely typo, else the choices, else `otherwise`.
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let (lowered, most) = (name.to_lowercase(), (name.len() / 3).clamp(1, 3));
+    let lowered = name.to_lowercase();
+    let most = (name.len() / 3).clamp(1, 3);
     let nearest =
         known.iter().filter_map(|candidate| Some((slips(&lowered, &candidate.to_lowercase(), most)?, candidate))).min();
     match nearest {

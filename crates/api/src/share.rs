@@ -31,7 +31,8 @@ impl Share {
 
     /// `part` of `whole`, to the nearest millionth.
     pub fn ratio(part: u64, whole: u64) -> Self {
-        let (part, whole) = (u128::from(part.min(whole)), u128::from(whole.max(1)));
+        let part = u128::from(part.min(whole));
+        let whole = u128::from(whole.max(1));
         Self(((part * u128::from(Self::ALL.0) + whole / 2) / whole) as u32)
     }
 

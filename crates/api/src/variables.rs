@@ -52,7 +52,8 @@ impl Variables {
         if text.matches("{{").nth(MOST_USES).is_some() {
             return Err(Invalid::new(format!("it uses variables more than {MOST_USES} times"), "use fewer"));
         }
-        let (mut filled, mut rest) = (String::new(), text);
+        let mut filled = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("{{") {
             let (name, after) =
                 after.split_once("}}").ok_or_else(|| Invalid::new("a `{{` is not closed", "add `}}`"))?;
@@ -97,7 +98,9 @@ pub fn in_url(value: &str) -> String {
 }
 
 fn in_query(before: &str, name: &str, value: &str) -> Result<String, Invalid> {
-    let (mut open, mut escaped, mut commented) = (None, false, false);
+    let mut open = None;
+    let mut escaped = false;
+    let mut commented = false;
     for (at, c) in before.char_indices() {
         match open {
             None if commented => commented = c != '\n',

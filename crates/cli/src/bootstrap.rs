@@ -12,7 +12,8 @@ pub async fn run(options: &Bootstrap, place: &Place) -> Outcome {
     let address = options.address.as_ref().and_then(|address| address.rsplit_once(':'));
     let address = address.and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)));
     let gateway = |namespace: &str| Key::new(place.namespace.as_deref().unwrap_or(namespace), options.name.as_str());
-    let (token_file, token_source) = (options.token_file.as_deref(), options.token_source.as_deref());
+    let token_file = options.token_file.as_deref();
+    let token_source = options.token_source.as_deref();
     let (bootstrap, token_file, advice) = if let Some(state) = &place.state {
         let elsewhere =
             laneway_local::Elsewhere { gateway: gateway(DEFAULT_NAMESPACE), address, token_file, token_source };
@@ -20,7 +21,8 @@ pub async fn run(options: &Bootstrap, place: &Place) -> Outcome {
         let advice = token_file.map(|wanted| format!("copy {written} to {wanted}, where that Envoy runs"));
         (bootstrap, token_file.map_or(written, str::to_owned), advice)
     } else {
-        let (cluster, token_file) = (connect(place).await?, token_file.unwrap_or("/run/laneway/token"));
+        let cluster = connect(place).await?;
+        let token_file = token_file.unwrap_or("/run/laneway/token");
         let elsewhere =
             laneway_kubernetes::Elsewhere { gateway: gateway(cluster.namespace()), address, token_file, token_source };
         let (bootstrap, command) = laneway_kubernetes::bootstrap(&cluster, &elsewhere).await?;

@@ -95,7 +95,8 @@ pub fn bind(rollout: &Rollout, action: Verb, full: bool, bound: &Bound) -> Resul
 
 /// Fails with the status' message once the abort is seen to be stuck, or after [`CONFIRMATION`].
 async fn await_traffic_home(target: &Target, name: &Name) -> Result<(), String> {
-    let (mut after, mut message) = (None, "its status cannot be read".to_owned());
+    let mut after = None;
+    let mut message = "its status cannot be read".to_owned();
     let watching = async {
         while let Ok(listing) = target.list(after, false).await {
             if let Some(status) = find(&listing, name).ok().and_then(|listed| listed.rollout.status.as_ref()) {

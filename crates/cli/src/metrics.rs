@@ -49,7 +49,8 @@ fn table(items: &[TrafficMetrics], namespace: &str) -> String {
             item.value(&format!("{quantile}_response_latency"))
                 .map_or("-".to_owned(), |seconds| format!("{:.1}ms", seconds * 1e3))
         };
-        let (version, caller) = (Some(&*item.version).filter(|version| !version.is_empty()), &item.edge.resource);
+        let version = Some(&*item.version).filter(|version| !version.is_empty());
+        let caller = &item.edge.resource;
         let caller = format!("{} {}", caller.kind, name(caller));
         let mut row = vec![
             name(&item.resource),

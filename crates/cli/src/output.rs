@@ -80,7 +80,8 @@ pub fn complain(problem: &Problem) {
 }
 
 fn excerpt(problem: &Problem) -> Option<String> {
-    let (file, line) = (problem.file.as_ref()?, problem.line?);
+    let file = problem.file.as_ref()?;
+    let line = problem.line?;
     // Lines that may belong to a Secret are not shown.
     let object = problem.object.as_ref().filter(|object| object.kind != gateway::SECRET)?;
     let path = std::path::PathBuf::from(file);

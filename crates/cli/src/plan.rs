@@ -77,7 +77,8 @@ fn print_steps(reading: &Reading, format: Format) -> Outcome {
     for rollout in &reading.rollouts {
         let steps = rollout.spec.all_steps();
         let descriptions = steps.iter().enumerate().map(|(index, step)| (Some(index + 1), step.to_string()));
-        let (mut before, mut planned) = (objects_after(reading, rollout, 0)?, Vec::new());
+        let mut before = objects_after(reading, rollout, 0)?;
+        let mut planned = Vec::new();
         for (step, description) in descriptions.chain([(None, "promotion".to_owned())]) {
             let objects = objects_after(reading, rollout, step.unwrap_or(steps.len() + 1))?;
             let diff = diff(&std::mem::replace(&mut before, objects.clone()), &objects);
@@ -115,7 +116,8 @@ fn yaml(object: &Value) -> String {
 fn diff(before: &[Value], after: &[Value]) -> String {
     let gone = before.iter().filter(|old| after.iter().all(|new| new.id() != old.id()));
     let each = after.iter().chain(gone).map(|object| {
-        let (id, name) = (object.id(), object.id().to_string());
+        let id = object.id();
+        let name = object.id().to_string();
         let [old, new] = [before, after].map(|objects| objects.iter().find(|one| one.id() == id).map(yaml));
         let label = |text: &Option<String>| if text.is_some() { name.as_str() } else { "/dev/null" };
         let lines = TextDiff::from_lines(old.as_deref().unwrap_or(""), new.as_deref().unwrap_or(""));

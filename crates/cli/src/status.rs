@@ -144,7 +144,8 @@ impl Report<'_> {
             image: self.options.image.clone(),
         };
         let mut awaited: BTreeMap<Key, Awaited> = BTreeMap::new();
-        let (mut settled, mut blocked) = (false, BTreeMap::new());
+        let mut settled = false;
+        let mut blocked = BTreeMap::new();
         loop {
             let listing = target.list(last.as_ref().map(|last| last.version), !settled).await?;
             let listing = last.insert(listing);

@@ -118,7 +118,8 @@ pub fn resolve(rollout: &Rollout, template: impl Fn(&str) -> Option<TemplateSpec
     let mut resolved = Resolved::default();
     for (step, field, analysis) in analyses(rollout) {
         for (index, reference) in analysis.template_refs.iter().enumerate() {
-            let (field, name) = (format!("{field}.templateRefs[{index}]"), &reference.name);
+            let field = format!("{field}.templateRefs[{index}]");
+            let name = &reference.name;
             let Some(spec) = template(name) else {
                 resolved.missing.push(Problem::new(
                     field,

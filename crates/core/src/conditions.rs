@@ -213,8 +213,9 @@ impl From<&RequestMatch> for Conditions {
             Some(PathMatch::Prefix(path)) => (Path::prefix(path), None),
             Some(PathMatch::Regex(pattern)) => (Path::default(), Some(pattern.clone())),
         };
-        let (headers, query, cookies) =
-            (written.headers.clone(), written.query_params.clone(), written.cookies.clone());
+        let headers = written.headers.clone();
+        let query = written.query_params.clone();
+        let cookies = written.cookies.clone();
         Self { path, pattern, rules: Vec::new(), method: written.method, headers, query, cookies, grpc: false }
     }
 }
@@ -228,7 +229,8 @@ fn first_of_each(mut conditions: Vec<NamedMatch>, fold: fn(&str) -> String) -> V
 
 fn grpc_path(named: &GrpcMethod) -> Result<PathMatch, Invalid> {
     let given = |part: &Option<String>| part.clone().filter(|text| !text.is_empty());
-    let (service, method) = (given(&named.service), given(&named.method));
+    let service = given(&named.service);
+    let method = given(&named.method);
     if service.is_none() && method.is_none() {
         return Err(Invalid::new("neither a service nor a method is named", "give `service`, `method` or both"));
     }

@@ -24,7 +24,8 @@ pub fn warnings(spec: &RolloutSpec, intent: &Intent) -> Vec<Problem> {
 }
 
 fn cannot_finish(intent: &Intent, step: usize) -> Option<(String, &'static str)> {
-    let (gate, weight) = (intent.gate(step), Layout::after(&intent.steps, step).weight);
+    let gate = intent.gate(step);
+    let weight = Layout::after(&intent.steps, step).weight;
     let seconds = |span: Span| span.duration().as_secs_f64();
     for planned in intent.checks.iter().filter(|planned| planned.step == Some(step) && !planned.check.dry_run) {
         let check = &planned.check;

@@ -58,8 +58,8 @@ pub fn unrouted(lane: &Rollout, is_called: impl Fn(&Key) -> bool) -> Vec<Problem
 /// member is taken to have changed.
 pub fn versions(lane: &Rollout, request: &Request, explained: &Explanation) -> Vec<Destination> {
     let Some(tag) = lane.spec.tag(&lane.metadata.name) else { return Vec::new() };
-    let (members, routes) =
-        (&lane.spec.workload_list, lane.spec.traffic_routing.iter().flat_map(|one| &one.route_refs));
+    let members = &lane.spec.workload_list;
+    let routes = lane.spec.traffic_routing.iter().flat_map(|one| &one.route_refs);
     let route = explained.object.as_ref().map(|object| object.key.name.as_str());
     let is_entry = routes.into_iter().any(|entry| Some(entry.name.as_str()) == route);
     let drawn = explained.tagged.iter().find(|(own, _)| is_entry && *own == tag).map(|(_, share)| *share);
@@ -69,7 +69,8 @@ pub fn versions(lane: &Rollout, request: &Request, explained: &Explanation) -> V
     let Some(tagged) = drawn.or(followed.then_some(Share::ALL)) else { return Vec::new() };
     let changed = |member: &MemberSpec| lane.status.as_ref().is_none_or(|status| !status.leaves_out(member.name()));
     let at = |member: &MemberSpec| {
-        let (canary, service) = (if changed(member) { tagged } else { Share::NONE }, member.service().to_string());
+        let canary = if changed(member) { tagged } else { Share::NONE };
+        let service = member.service().to_string();
         let shares = [(Version::Stable, canary.rest()), (Version::Canary, canary)].into_iter();
         let shares = shares.filter(|(_, weight)| *weight != Share::NONE);
         shares.map(move |(version, weight)| Destination { service: service.clone(), version, weight })

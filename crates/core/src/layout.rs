@@ -56,7 +56,8 @@ impl<'a> Layout<'a> {
                 let share = Share::ratio(u64::from(*pods), u64::from(*pods) + u64::from(replicas));
                 share.millionths().abs_diff(self.weight.millionths())
             };
-            let (weight, rest) = (u64::from(self.weight.millionths()), u64::from(self.weight.rest().millionths()));
+            let weight = u64::from(self.weight.millionths());
+            let rest = u64::from(self.weight.rest().millionths());
             let below = (u64::from(replicas) * weight / rest.max(1)).clamp(1, u64::from(most)) as u32;
             let nearest = [below, (below + 1).min(most)].into_iter().min_by_key(distance).unwrap_or(below);
             return if self.weight == Share::NONE { 0 } else { nearest };
@@ -95,7 +96,8 @@ impl<'a> Layout<'a> {
             Some(Hop { entry: true, unchanged: own.is_none_or(|own| !changed(own.name())), ..hop(keeper.name()) });
         // An application may follow a client's tag to a canary even while the entry is closed.
         if self.weight != Share::ALL && intent.members.iter().any(|member| changed(member.name())) {
-            let (name, matches) = (Tag::FORGED_ROUTE.parse().ok(), Vec::from_iter(lane.tag.claimed()));
+            let name = Tag::FORGED_ROUTE.parse().ok();
+            let matches = Vec::from_iter(lane.tag.claimed());
             entry.entries.insert(0, Entry { name, matches, strips: true, ..Entry::default() });
         }
         if !entry.reaches_canary() {
@@ -107,7 +109,8 @@ impl<'a> Layout<'a> {
             .iter_mut()
             .filter(|one| one.name.is_none())
             .for_each(|one| one.name = Tag::LANE_ROUTE.parse().ok());
-        let (name, matches) = (Tag::LANE_ROUTE.parse().ok(), Vec::from_iter(lane.tag.carried()));
+        let name = Tag::LANE_ROUTE.parse().ok();
+        let matches = Vec::from_iter(lane.tag.carried());
         let follow = Entry { name, matches, canary: Share::ALL, ..Entry::default() };
         let inner = intent.members.iter().filter(|member| member.is_routed() && changed(member.name()));
         tables.extend(inner.map(|member| RouteTable {

@@ -132,7 +132,8 @@ impl Meter {
 
 #[test]
 fn a_window_has_only_its_own_seconds_and_idle_edges_are_forgotten() {
-    let (mut meter, at) = (Meter::default(), |second| Timestamp::from_second(second).unwrap());
+    let mut meter = Meter::default();
+    let at = |second| Timestamp::from_second(second).unwrap();
     let key = Key::new("a", "b");
     let edge = |version: &str| Edge {
         service: key.clone(),

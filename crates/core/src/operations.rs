@@ -166,7 +166,8 @@ impl Api {
                 reached.map(|one| moved(one, Template::any())).collect()
             }
             Some(PathEdit::Prefix(new)) if new.stem() != prefix => {
-                let (from, to) = (Template::prefix(&format!("{prefix}/"))?, Template::prefix(new)?);
+                let from = Template::prefix(&format!("{prefix}/"))?;
+                let to = Template::prefix(new)?;
                 let before = |one: &Operation| match one.path.template() {
                     Some(template) => Ok(template.before_rewrite(&from, &to).map(|template| moved(one, template))),
                     None => Err(Invalid::new(
@@ -196,7 +197,8 @@ impl Api {
 
     /// Alternatives that hold for these operations' requests. A regular expression hides no other operation here.
     pub fn conditions(&self, names: &[OperationName]) -> Result<Vec<Conditions>, Invalid> {
-        let (names, mut all) = (self.all_named(names)?, Vec::new());
+        let names = self.all_named(names)?;
+        let mut all = Vec::new();
         let mut unrivalled: BTreeMap<Option<Method>, Vec<Template>> = BTreeMap::new();
         for (one, rivals) in self.with_rivals(|one| names.contains(&one.name)) {
             if let Some(template) = one.path.template().filter(|_| rivals.is_empty()) {
@@ -253,7 +255,8 @@ impl Api {
         let is_special = |index: &usize| reached[*index].1 != Class::default();
         let special = Vec::from_iter((0..reached.len()).filter(is_special));
         // An operation must come after those of another class that take some of its requests, and may join any other.
-        let (mut levels, mut is_needed) = (vec![0_usize; reached.len()], vec![rejects; reached.len()]);
+        let mut levels = vec![0_usize; reached.len()];
+        let mut is_needed = vec![rejects; reached.len()];
         for (index, (one, class)) in reached.iter().enumerate() {
             let earlier = match is_special(&index) {
                 true => Vec::from_iter(0..index),

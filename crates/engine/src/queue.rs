@@ -124,13 +124,15 @@ pub async fn run<P: Platform>(platform: Arc<P>, Wakeups(mut wakeups): Wakeups) {
     let mut queue = Queue::default();
     let mut passes: JoinSet<Next> = JoinSet::new();
     let mut running: HashMap<task::Id, Key> = HashMap::new();
-    let (began, mut looked_at) = (Instant::now(), Some(0_u64));
+    let began = Instant::now();
+    let mut looked_at = Some(0_u64);
     loop {
         let due = queue.schedule.first().map(|(at, _)| *at).filter(|_| passes.len() < MOST_AT_ONCE);
         // The timer is only good to a millisecond, which an abort should not wait for.
         if due.is_some_and(|at| at <= Instant::now()) {
             if let Some((key, failure)) = queue.start() {
-                let (platform, owned) = (platform.clone(), key.clone());
+                let platform = platform.clone();
+                let owned = key.clone();
                 running.insert(passes.spawn(async move { reconcile(&*platform, &owned, failure).await }).id(), key);
             }
             continue;

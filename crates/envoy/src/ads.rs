@@ -101,7 +101,8 @@ impl SnapshotCache {
 
     /// Replaces every configuration, and returns the number of this publication.
     pub fn publish(&self, configs: BTreeMap<String, Arc<Config>>) -> u64 {
-        let (mut number, mut limits) = (0, HashMap::new());
+        let mut number = 0;
+        let mut limits = HashMap::new();
         for (config, limit) in
             configs.values().flat_map(|config| config.global_limits.iter().map(move |one| (config, one)))
         {
@@ -178,9 +179,11 @@ impl SnapshotCache {
     ) -> Result<(), Status> {
         let Some(first) = requests.message().await? else { return Ok(()) };
         let proxy = first.node.as_ref().map(|node| node.id.clone()).unwrap_or_default();
-        let (mut session, mut published) = (Session::default(), self.published.subscribe());
+        let mut session = Session::default();
+        let mut published = self.published.subscribe();
         session.receive(first);
-        let (mut current, mut credentials) = (None::<Arc<Config>>, None::<Credentials>);
+        let mut current = None::<Arc<Config>>;
+        let mut credentials = None::<Credentials>;
         loop {
             let (number, config, authority) = {
                 let publication = published.borrow_and_update();
@@ -240,7 +243,8 @@ impl AggregatedDiscoveryService for SnapshotCache {
         request: Request<Streaming<DiscoveryRequest>>,
     ) -> Result<Response<Self::StreamAggregatedResourcesStream>, Status> {
         let (metadata, _, requests) = request.into_parts();
-        let (snapshots, proof) = (self.clone(), self.prove(&metadata).await?);
+        let snapshots = self.clone();
+        let proof = self.prove(&metadata).await?;
         let (responses, receiver) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             let stream = snapshots.next_stream();

@@ -51,7 +51,8 @@ fn as_authority(key: &KeyPair) -> CertificateParams {
 impl Pair {
     /// One that is its own authority, for a [`Ring`].
     pub fn for_host(host: &str, now: Timestamp) -> Result<Self, Error> {
-        let (mut params, key) = (CertificateParams::new([host.to_owned()])?, KeyPair::generate()?);
+        let mut params = CertificateParams::new([host.to_owned()])?;
+        let key = KeyPair::generate()?;
         params.distinguished_name.push(DnType::CommonName, format!("Laneway {}", digest(&key.public_key_raw())));
         Ok(Self { certificate: valid(params, now, IN_A_RING).self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
@@ -65,7 +66,8 @@ impl Pair {
     }
 
     fn sign(&self, mut params: CertificateParams) -> Result<Self, Error> {
-        let (own, key) = (KeyPair::from_pem(&self.key)?, KeyPair::generate()?);
+        let own = KeyPair::from_pem(&self.key)?;
+        let key = KeyPair::generate()?;
         params.distinguished_name.push(DnType::CommonName, "Laneway");
         (params.is_ca, params.use_authority_key_identifier_extension) = (IsCa::ExplicitNoCa, true);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];

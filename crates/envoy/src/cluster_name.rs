@@ -50,7 +50,8 @@ impl ClusterName {
     pub fn parse(name: &str) -> Option<Self> {
         let [kind, namespace, service, port, revision] = Vec::from_iter(name.split('_'))[..] else { return None };
         let mut words = kind.split('-');
-        let (purpose, protocol) = (words.next()?, words.next()?);
+        let purpose = words.next()?;
+        let protocol = words.next()?;
         let flags = Vec::from_iter(words);
         Some(Self {
             purpose: match purpose.strip_prefix(ENTERING) {
@@ -86,7 +87,8 @@ fn a_name_is_read_back_whole() {
     for (purpose, revision) in
         [(Purpose::Direct, ""), (Purpose::Entering(7), "v1"), (Purpose::Judged, "1.2_3+a:b@c/d~2e")]
     {
-        let (protocol, service) = (Protocol::AsCaller, Key::new("a-b", "c.d"));
+        let protocol = Protocol::AsCaller;
+        let service = Key::new("a-b", "c.d");
         let relayed = purpose == Purpose::Judged;
         let name =
             ClusterName { purpose, protocol, meshed: true, relayed, service, port: 80, revision: revision.into() };

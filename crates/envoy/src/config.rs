@@ -68,7 +68,8 @@ fn filter(name: &str, settings: Any) -> Any {
 }
 
 fn token_filter(current: &Requirements, lingering: &Requirements) -> Arc<Resource> {
-    let (encoded, mut parts) = (filter(filters::TOKENS, pack_any(tokens::filter(current, lingering))), Parts::new());
+    let encoded = filter(filters::TOKENS, pack_any(tokens::filter(current, lingering)));
+    let mut parts = Parts::new();
     for (required, requirement) in
         current.values().flat_map(|one| one.required_tokens.iter().map(move |required| (required, one)))
     {
@@ -253,7 +254,8 @@ impl Config {
                 routes::virtual_host(host, arrival, Side::Gateway, clusters)
             });
             if socket.scheme == Scheme::Https {
-                let (name, clients) = (listeners::clients_name(socket, chain), chain.clients.as_deref());
+                let name = listeners::clients_name(socket, chain);
+                let clients = chain.clients.as_deref();
                 let pem = clients.map(|clients| clients.authorities.as_str());
                 let secret = pack_any(listeners::authorities(name.clone(), pem));
                 self.add(Kind::Secret, name, Resource::of(clients.map(|clients| &clients.policy), pem, secret));
@@ -278,13 +280,15 @@ impl Config {
         sidecar::outbound_listeners(outbound)
             .into_iter()
             .for_each(|listener| self.add_listener(listener, sidecar::OUTBOUND));
-        let (frame, caller) = ((sidecar::outbound_routes(outbound), outbound.address.port()), self.identity.clone());
+        let frame = (sidecar::outbound_routes(outbound), outbound.address.port());
+        let caller = self.identity.clone();
         self.add_routes(frame, &outbound.hosts, sources, |host, clusters| sidecar::known_host(host, &caller, clusters));
     }
 
     fn add_inbound(&mut self, inbound: &Inbound) {
         self.add_listener(sidecar::inbound_listener(inbound), sidecar::INBOUND);
-        let (mut parts, mut whole) = (Parts::new(), DefaultHasher::new());
+        let mut parts = Parts::new();
+        let mut whole = DefaultHasher::new();
         for inbound_port in &inbound.inbound_ports {
             let endpoints = Vec::from_iter(inbound_port.endpoints.iter().copied().map(Endpoint::Plain));
             self.add_cluster(Cluster::new(sidecar::cluster_of(inbound_port), &endpoints));

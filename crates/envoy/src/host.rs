@@ -104,7 +104,9 @@ impl Host {
         // The way home is always there, so that an abort is one change of routes.
         let home =
             |upstream: &Upstream| Upstream { version: Version::Stable, purpose: Purpose::Direct, ..upstream.clone() };
-        let (mut names, mut seen, mut all) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let mut names = BTreeMap::new();
+        let mut seen = Vec::new();
+        let mut all = Vec::new();
         for upstream in BTreeSet::from_iter(model.upstreams().flat_map(|one| [one.clone(), home(one)])) {
             let (pool, reach) = pools.of(&upstream);
             let name = clusters::name(pools.services, &upstream);
@@ -131,7 +133,9 @@ impl Host {
         }
         // A backend that is not there gets a name that no cluster has.
         let name_of = |upstream: &Upstream| names.get(upstream).map_or("unresolved", String::as_str).to_owned();
-        let (mut parts, mut shapes, mut released) = (Parts::new(), Vec::new(), BTreeSet::new());
+        let mut parts = Parts::new();
+        let mut shapes = Vec::new();
+        let mut released = BTreeSet::new();
         for route in &model.routes {
             let is_apart = weights::are_apart(route, &name_of);
             if is_apart {

@@ -197,7 +197,8 @@ pub fn authorities(name: String, pem: Option<&str>) -> tls::Secret {
 }
 
 pub fn key_pair(name: String, chain: &str, private_key: &str) -> tls::Secret {
-    let (certificate_chain, private_key) = (Some(inline(chain)), Some(inline(private_key)));
+    let certificate_chain = Some(inline(chain));
+    let private_key = Some(inline(private_key));
     let pair = tls::TlsCertificate { certificate_chain, private_key, ..Default::default() };
     tls::Secret { name, r#type: Some(tls::secret::Type::TlsCertificate(pair)) }
 }

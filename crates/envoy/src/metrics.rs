@@ -95,7 +95,8 @@ impl Samples {
                 operations.entry(name.clone()).or_default()[side] = counts.clone();
             }
         }
-        let (canary, stable) = (if alone { &canary.all } else { &canary.judged }.clone(), stable.judged.clone());
+        let canary = if alone { &canary.all } else { &canary.judged }.clone();
+        let stable = stable.judged.clone();
         if canary.requests + stable.requests == 0 {
             return false;
         }
@@ -163,7 +164,8 @@ impl Sink {
     }
 
     pub fn report(&self, asked: &Asked) -> Vec<TrafficMetrics> {
-        let (now, mut report) = (Timestamp::now(), Vec::new());
+        let now = Timestamp::now();
+        let mut report = Vec::new();
         report.extend(self.meter().report(asked.window, now));
         if asked.operations {
             report.extend(self.operations().report(asked.window, now));
@@ -182,15 +184,16 @@ impl Sink {
 
     /// What the proxies have counted of a lane's release, in its last five minutes at most.
     pub fn arrivals(&self, lane: &Key, status: &ReleaseStatus) -> Arrivals {
-        let (mut arrivals, now) = (Arrivals::default(), Timestamp::now());
+        let mut arrivals = Arrivals::default();
+        let now = Timestamp::now();
         let Some(release) = status.release.as_ref().filter(|_| status.traffic.is_lane()) else { return arrivals };
         let since = |time: Timestamp| {
             Span::seconds(now.duration_since(time).as_secs().try_into().unwrap_or(0)).min(LONGEST_WINDOW)
         };
         let traffic = &status.traffic;
         for (table, hop) in traffic.tables.iter().filter_map(|table| Some((table, table.hop.as_ref()?))) {
-            let (member, service) =
-                (status.members.iter().find(|one| one.name == hop.member), lane.sibling(&table.service));
+            let member = status.members.iter().find(|one| one.name == hop.member);
+            let service = lane.sibling(&table.service);
             // All of them, and those that every proxy has had time to report.
             let count = |meter: MutexGuard<'_, Meter>, version: &str, from: Timestamp| {
                 let [all, recent] = [since(from), REPORTED].map(|span| meter.requests(&service, version, span, now));
@@ -216,7 +219,9 @@ impl Sink {
     }
 
     fn flush(&self, stream: u64, config: &Config, families: &[MetricFamily]) {
-        let (mut round, mut meter, now) = (self.round.lock(), self.meter(), Timestamp::now());
+        let mut round = self.round.lock();
+        let mut meter = self.meter();
+        let now = Timestamp::now();
         let edge =
             |service: Key, version: String| Edge { service, version, caller: config.owner.clone(), operation: None };
         // A proxy has no say in a Service that it does not route to.
@@ -281,7 +286,8 @@ impl MetricsService for Sink {
         request: Request<Streaming<StreamMetricsMessage>>,
     ) -> Result<Response<StreamMetricsResponse>, Status> {
         let (metadata, _, messages) = request.into_parts();
-        let (sink, proof) = (self.clone(), self.snapshots.prove(&metadata).await?);
+        let sink = self.clone();
+        let proof = self.snapshots.prove(&metadata).await?;
         // In a task of its own, so that the stream is struck off even if the call is cancelled.
         let reader = tokio::spawn(async move {
             let stream = sink.snapshots.next_stream();
@@ -363,7 +369,8 @@ fn read(families: &[MetricFamily]) -> impl Iterator<Item = (ClusterName, Counts)
 
 pub(crate) fn buckets(histogram: &Histogram) -> Vec<Bucket> {
     let edges = histogram.bucket.iter().map(|bucket| (bucket.upper_bound, bucket.cumulative_count));
-    let (mut from, mut below) = (0.0, 0);
+    let mut from = 0.0;
+    let mut below = 0;
     let mut buckets = Vec::new();
     for (to, cumulative) in edges.chain([(None, histogram.sample_count)]) {
         let count = cumulative.unwrap_or(0).saturating_sub(below);

@@ -99,7 +99,8 @@ pub struct Credentials {
 impl Credentials {
     pub fn issue(config: &Config, authority: Arc<Authority>, lifetime: Span) -> Result<Self, rcgen::Error> {
         let (now, [identity, trust]) = (Timestamp::now(), OWN_SECRETS.map(str::to_owned));
-        let (pair, bundle) = (authority.issue(&config.identity, &config.hosts, now, lifetime)?, authority.bundle());
+        let pair = authority.issue(&config.identity, &config.hosts, now, lifetime)?;
+        let bundle = authority.bundle();
         let trusted = authorities(trust.clone(), Some(&bundle));
         let own = key_pair(identity.clone(), &pair.certificate, &pair.key);
         let secrets = [

@@ -252,7 +252,8 @@ fn forwarding(route: &Route, clusters: Clusters<'_>, hash: Option<route_action::
         }),
     };
     let limit = |span: Option<Span>| span.filter(|span| *span != Span::ZERO).map(Span::duration);
-    let (whole, each) = (limit(behaviour.timeouts.request), limit(behaviour.timeouts.backend_request));
+    let whole = limit(behaviour.timeouts.request);
+    let each = limit(behaviour.timeouts.backend_request);
     // A try's own time-out ends with the response's headers, so a single try is bounded as the whole.
     let timeout = if behaviour.retry.is_some() { whole } else { each.or(whole) };
     envoy::RouteAction {

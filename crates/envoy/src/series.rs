@@ -19,7 +19,9 @@ type Labels = Vec<(&'static str, String)>;
 pub fn register_traffic(sink: &Sink, registry: &mut Registry) {
     let is_full = register_meter(&sink.meter(), registry)
         | register_meter(&sink.operations(), registry.sub_registry_with_prefix("operation"));
-    let (full, keys, forgotten) = (Gauge::<i64>::default(), Gauge::<i64>::default(), Counter::<u64>::default());
+    let full = Gauge::<i64>::default();
+    let keys = Gauge::<i64>::default();
+    let forgotten = Counter::<u64>::default();
     full.set(is_full.into());
     registry.register("traffic_overflow", "1 while there are too many callers and versions to count new ones", full);
     let tally = sink.quotas().tally();

@@ -176,7 +176,8 @@ fn inbound_port_routes(inbound_port: &InboundPort) -> Vec<envoy::Route> {
         envoy::Route { r#match: Some(matched), action: Some(action), ..Default::default() }
     };
     let allow = |AccessRule { peers, conditions, route_policy }: &AccessRule| {
-        let (mut matched, callers) = (route_match(conditions), Vec::from_iter(peers.iter().map(Peer::pattern)));
+        let mut matched = route_match(conditions);
+        let callers = Vec::from_iter(peers.iter().map(Peer::pattern));
         if !peers.is_empty() {
             matched.headers.push(header(PEER, matching(&callers.join("|"))));
         }

@@ -22,7 +22,8 @@ pub fn name_of(text: &str) -> String {
 
 /// Replaces each `{{ variable }}`. What `value` returns is not looked into again.
 pub fn fill(text: &str, mut value: impl FnMut(&str) -> Option<String>) -> Result<String, Invalid> {
-    let (mut filled, mut rest) = (String::new(), text);
+    let mut filled = String::new();
+    let mut rest = text;
     while let Some((before, (name, after))) =
         rest.split_once("{{").and_then(|(before, after)| Some((before, after.split_once("}}")?)))
     {
@@ -42,7 +43,10 @@ pub fn fill(text: &str, mut value: impl FnMut(&str) -> Option<String>) -> Result
 
 /// Replaces `name` in the strings of a query, where it is not part of a longer word.
 pub fn rename_in_query(query: &str, name: &str, to: &str) -> String {
-    let (mut renamed, mut quote, mut rest, mut last) = (String::new(), None, query, ' ');
+    let mut renamed = String::new();
+    let mut quote = None;
+    let mut rest = query;
+    let mut last = ' ';
     while let Some(c) = rest.chars().next() {
         let after = rest.strip_prefix(name).filter(|after| !after.starts_with(char::is_alphanumeric));
         let variable = rest.strip_prefix("{{").and_then(|inside| inside.get(..inside.find(['{', '}'])?));

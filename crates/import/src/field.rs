@@ -33,7 +33,8 @@ fn address(value: &Value) -> usize {
 
 impl Input {
     pub fn new(document: Document) -> Self {
-        let (kind, key) = (Kind::of(&document.value), document.value.key());
+        let kind = Kind::of(&document.value);
+        let key = document.value.key();
         let (taken, entered, remarks) = Default::default();
         Self { document, kind, key, taken, entered, remarks }
     }

@@ -96,7 +96,8 @@ impl<'a> Files<'a> {
 
     /// Adds an object that the old tool kept as it saw fit, whatever the files said.
     pub fn overwrite(&mut self, origin: &Input, object: Value) {
-        let (kind, key) = (Kind::of(&object), object.key());
+        let kind = Kind::of(&object);
+        let key = object.key();
         if let Some(given) = self.remove(&kind, &key).and(self.given(&kind, &key)) {
             let message = format!("it is replaced by what the {} {} describes", origin.kind, origin.key);
             given.root().note(message, "compare the two");
@@ -146,10 +147,12 @@ fn declared(mut object: Value) -> Value {
 
 /// Takes all of a tool's object that says what it is, and returns the metadata of its successor.
 pub fn metadata(input: &Input) -> Value {
-    let (root, metadata) = (input.root(), input.root().get("metadata"));
+    let root = input.root();
+    let metadata = input.root().get("metadata");
     ["apiVersion", "kind", "status"].iter().for_each(|field| root.get(field).skip());
     BOOKKEEPING.iter().chain(&["finalizers"]).for_each(|field| metadata.get(field).skip());
-    let (mut labels, mut annotations) = (Map::new(), Map::new());
+    let mut labels = Map::new();
+    let mut annotations = Map::new();
     for (name, label) in metadata.get("labels").entries() {
         labels.extend(label.read(Value::as_str).map(|value| (name.to_owned(), value.into())));
     }
@@ -160,7 +163,8 @@ pub fn metadata(input: &Input) -> Value {
             annotations.insert(name.to_owned(), value.into());
         }
     }
-    let (name, namespace) = (metadata.get("name").text(), metadata.get("namespace").text());
+    let name = metadata.get("name").text();
+    let namespace = metadata.get("namespace").text();
     compact(json!({"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}))
 }
 

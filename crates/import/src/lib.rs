@@ -68,7 +68,8 @@ pub fn import(sources: &[Source]) -> Imported {
     let mut files = Files::new(&inputs);
     TOOLS.iter().for_each(|tool| (tool.translate)(&mut files));
     let result = files.finish().and_then(print);
-    let (mut losses, mut notes) = (Vec::new(), Vec::new());
+    let mut losses = Vec::new();
+    let mut notes = Vec::new();
     for input in &inputs {
         if let Some(tool) = tool_of(&input.kind) {
             input.lose_the_rest(tool.known);

@@ -23,7 +23,9 @@ pub struct Routing {
 
 impl Routing {
     pub fn to(service: &str) -> Self {
-        let (routes, managed, anchoring) = (Vec::new(), Vec::new(), Anchoring::Whole);
+        let routes = Vec::new();
+        let managed = Vec::new();
+        let anchoring = Anchoring::Whole;
         Self { service: service.to_owned(), routes, router: None, anchoring, managed, drain: None, settle: None }
     }
 

@@ -67,7 +67,8 @@ pub fn bypass_traefik_service(
     name: &str,
     backend: &Value,
 ) {
-    let (key, before) = (field.input.key.sibling(name), routing.routes.len());
+    let key = field.input.key.sibling(name);
+    let before = routing.routes.len();
     for route in files.edit_all(&Kind::INGRESS_ROUTE, &key.namespace) {
         let mut leads_there = false;
         for service in each(route, "/spec/routes").flat_map(|rule| each(rule, "/services")) {

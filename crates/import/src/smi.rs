@@ -48,7 +48,9 @@ fn body(input: &Input) -> Field<'_> {
 }
 
 fn group<'a>(files: &mut Files<'_>, input: &'a Input) -> BTreeMap<&'a str, Vec<String>> {
-    let (metadata, mut all, mut names) = (metadata(input), Vec::new(), BTreeMap::new());
+    let metadata = metadata(input);
+    let mut all = Vec::new();
+    let mut names = BTreeMap::new();
     for entry in body(input).get("matches").items() {
         let name = entry.get("name").text();
         let mut alternatives = matches::checked(&entry, conditions(&entry));
@@ -69,7 +71,8 @@ fn group<'a>(files: &mut Files<'_>, input: &'a Input) -> BTreeMap<&'a str, Vec<S
 }
 
 fn conditions(entry: &Field<'_>) -> Option<Vec<Value>> {
-    let (path, headers) = (entry.get("pathRegex"), entry.get("headers"));
+    let path = entry.get("pathRegex");
+    let headers = entry.get("headers");
     let path = if path.exists() { Some(Anchoring::Start.read(&path)?.path()) } else { None };
     // The specification has a map, and its definitions a list of maps.
     let headers =
@@ -85,7 +88,8 @@ fn conditions(entry: &Field<'_>) -> Option<Vec<Value>> {
 }
 
 fn rule_refs(files: &Files<'_>, groups: &Groups<'_>, rule: &Field<'_>) -> Vec<Value> {
-    let (name, wanted) = (rule.get("name").text().unwrap_or(""), rule.get("matches"));
+    let name = rule.get("name").text().unwrap_or("");
+    let wanted = rule.get("matches");
     let (key, lose) = (rule.input.key.sibling(name), |field: &Field<'_>, why: &str| {
         field.lose(format!("{why}, so this rule takes no request"), "name an HTTPRouteGroup and its matches")
     });
@@ -117,7 +121,8 @@ fn rule_refs(files: &Files<'_>, groups: &Groups<'_>, rule: &Field<'_>) -> Vec<Va
 
 fn source_refs(sources: &Field<'_>, kinds: &[&str]) -> Vec<Value> {
     let source = |source: &Field<'_>| {
-        let (kind, name) = (source.get("kind").text().unwrap_or(kinds[0]), source.get("name").text());
+        let kind = source.get("kind").text().unwrap_or(kinds[0]);
+        let name = source.get("name").text();
         source.get("apiVersion").skip();
         if name.is_none() || !kinds.contains(&kind) {
             source.lose("Laneway does not know such a caller", format!("name a {}", kinds.join(" or a ")));
@@ -148,7 +153,8 @@ fn whole_weights(field: &Field<'_>, weights: &[f64]) -> Vec<u32> {
 }
 
 fn split(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) -> Option<()> {
-    let (metadata, spec) = (metadata(input), input.spec());
+    let metadata = metadata(input);
+    let spec = input.spec();
     let leave_out = |field: &Field<'_>, why: &str, remedy: &str| {
         input.root().skip();
         field.lose(format!("{why}, so the split is left out"), remedy);
@@ -164,13 +170,15 @@ fn split(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) -> Option<()
     destination.get("kind").is("Service");
     let root = service(&spec.get("service").or(destination.get("name")))?;
     let list = spec.get("backends").or(destination.get("backends"));
-    let (mut names, mut weights) = (Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut weights = Vec::new();
     for backend in list.items() {
         backend.get("kind").is("Service");
         names.push(service(&backend.get("service").or(backend.get("name")))?);
         weights.push(backend.get("weight").read(weight).unwrap_or(0.0));
     }
-    let (rules, sources) = (spec.get("matches").or(spec.get("rules")), spec.get("sources"));
+    let rules = spec.get("matches").or(spec.get("rules"));
+    let sources = spec.get("sources");
     let rule_refs = Vec::from_iter(rules.items().iter().flat_map(|rule| rule_refs(files, groups, rule)));
     let source_refs = source_refs(&sources, &["Service", "Deployment", "ServiceAccount", "Namespace"]);
     let is_emptied = |field: &Field<'_>, left: &[Value]| left.is_empty() && field.exists() && *field.value != json!([]);
@@ -193,8 +201,10 @@ fn split(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) -> Option<()
 
 /// What is lost of a target allows less, and never more.
 fn target(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) {
-    let (metadata, spec) = (metadata(input), body(input));
-    let (destination, rules) = (spec.get("destination"), spec.get("rules").or(spec.get("specs")));
+    let metadata = metadata(input);
+    let spec = body(input);
+    let destination = spec.get("destination");
+    let rules = spec.get("rules").or(spec.get("specs"));
     let mut sources = source_refs(&spec.get("sources"), &["ServiceAccount"]);
     let (tcp, http): (Vec<_>, Vec<_>) = rules.items().into_iter().partition(|rule| rule.value["kind"] == "TCPRoute");
     let references = Vec::from_iter(http.iter().flat_map(|rule| rule_refs(files, groups, rule)));

@@ -61,11 +61,12 @@ async fn renew(cluster: &Cluster, store: &Store, namespace: &str, served: &Certi
     // A request says why the watch shows nothing.
     let secret = if known.is_some() { known } else { cluster.get(&Kind::SECRET, &key).await? };
     let secret = secret.ok_or(Error::NotFound)?;
-    let (host, now) = (format!("{}.{namespace}.svc", names::INSTALLATION), Timestamp::now());
-    let (asked, failed) =
-        (secret["metadata"]["annotations"][names::ROTATE].as_str(), |error| Error::Refused(format!("{error}")));
-    let (ring, authority) =
-        (stored(&secret, WEBHOOK).filter(Ring::is_whole), stored(&secret, AUTHORITY).filter(Authority::is_whole));
+    let host = format!("{}.{namespace}.svc", names::INSTALLATION);
+    let now = Timestamp::now();
+    let asked = secret["metadata"]["annotations"][names::ROTATE].as_str();
+    let failed = |error| Error::Refused(format!("{error}"));
+    let ring = stored(&secret, WEBHOOK).filter(Ring::is_whole);
+    let authority = stored(&secret, AUTHORITY).filter(Authority::is_whole);
     let new_ring = Ring::after(ring.as_ref(), asked, now, || Pair::for_host(&host, now)).map_err(failed)?;
     let new_authority = Authority::after(authority.as_ref(), asked, now).map_err(failed)?;
     let data =

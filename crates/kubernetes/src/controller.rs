@@ -51,7 +51,8 @@ pub struct Options {
 
 /// Runs until `stop`.
 pub async fn run(cluster: Cluster, options: Options, stop: impl Future<Output = ()>) -> Result<(), Vec<Problem>> {
-    let (served, metrics) = (Arc::<Certificates>::default(), Arc::<Metrics>::default());
+    let served = Arc::<Certificates>::default();
+    let metrics = Arc::<Metrics>::default();
     let admissions = TlsListener::new(listen(options.webhook_port).await?, served.webhook.clone());
     let admissions = admissions.map_err(|error| vec![Problem::new("", error.to_string(), "report this as a bug")])?;
     let probes = listen(options.status_port).await?;

@@ -70,7 +70,8 @@ impl Event {
 
     /// Nothing waits for it, and it is not tried again.
     pub fn post(self, writer: &Writer, about: &Value) {
-        let (key, now) = (about.key(), Timestamp::now().strftime("%FT%TZ").to_string());
+        let key = about.key();
+        let now = Timestamp::now().strftime("%FT%TZ").to_string();
         let stem = key.name[..key.name.floor_char_boundary(50)].trim_end_matches(['.', '-']);
         let event = json!({
             "apiVersion": "v1",

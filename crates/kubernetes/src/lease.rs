@@ -66,7 +66,8 @@ impl Lease {
     pub async fn acquire(&self) -> LeaseDeadline {
         self.store.loaded().await;
         let mut changes = self.store.changes();
-        let (mut seen, mut since) = (None, Instant::now());
+        let mut seen = None;
+        let mut since = Instant::now();
         loop {
             let lease = self.store.read().get(&Kind::LEASE, &self.key);
             if lease != seen {
@@ -130,7 +131,8 @@ impl Lease {
 
     /// It fails unless the Lease is still as `seen`.
     async fn claim(&self, seen: Option<Value>) -> Result<(), Error> {
-        let (began, now) = (Instant::now(), format!("{:.6}", Timestamp::now()));
+        let began = Instant::now();
+        let now = format!("{:.6}", Timestamp::now());
         let metadata =
             json!({"name": self.key.name, "namespace": self.key.namespace, "labels": {names::INSTALLED: "true"}});
         let new = json!({"apiVersion": "coordination.k8s.io/v1", "kind": Kind::LEASE.name, "metadata": metadata});

@@ -55,7 +55,8 @@ impl PodFaults {
     async fn follow(self, set: Key, hash: String, release: Key) {
         let version = || self.looks.lock().get(&set).map(|look| look.version.clone());
         while self.looks.lock().get(&set).is_some_and(|look| look.is_wanted) {
-            let (seen, began) = (version(), Instant::now());
+            let seen = version();
+            let began = Instant::now();
             let pods = pods_of(&self.cluster, &set, &hash).await;
             if let Some(look) = self.looks.lock().get_mut(&set) {
                 look.faults = pods.map(|pods| pods.iter().filter_map(fault).collect());
@@ -77,11 +78,13 @@ fn fault(pod: &Value) -> Option<PodFault> {
     if pod["metadata"]["deletionTimestamp"].is_string() {
         return None;
     }
-    let (name, time) = (pod.key().name, |value: &Value| value.text().parse::<Timestamp>().ok());
+    let name = pod.key().name;
+    let time = |value: &Value| value.text().parse::<Timestamp>().ok();
     let containers = pod["status"]["containerStatuses"].items();
     let crash = |container: &Value| {
         let ended = container["state"].get("terminated").unwrap_or(&container["lastState"]["terminated"]);
-        let (reason, code) = (ended["reason"].text(), &ended["exitCode"]);
+        let reason = ended["reason"].text();
+        let code = &ended["exitCode"];
         let what =
             format!("the container {} of {name} ended with {reason}, exit code {code}", container["name"].text());
         Some(PodFault { at: time(&ended["finishedAt"])?, what })

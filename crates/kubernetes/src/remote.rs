@@ -87,10 +87,8 @@ impl Remote {
         installed: &str,
         window: Span,
     ) -> Result<Vec<TrafficMetrics>, Vec<Problem>> {
-        let (service, query) = (
-            Key::new(installed, format!("{}:metrics", names::INSTALLATION)),
-            format!("&window={window}&operations=true"),
-        );
+        let service = Key::new(installed, format!("{}:metrics", names::INSTALLATION));
+        let query = format!("&window={window}&operations=true");
         let asking = async {
             loop {
                 match cluster.page(&service, "traffic", &query).await {
@@ -127,7 +125,8 @@ impl Remote {
         let key = self.cluster.create(&command).await.map_err(|error| error.problems("give the command"))?.key();
         let mut watches = Watches::new(&self.cluster);
         watches.add_named(Scope::new(Kind::COMMAND, Some(&key.namespace)), &key.name);
-        let (store, mut answer) = (watches.store(), None);
+        let store = watches.store();
+        let mut answer = None;
         let answered = |_: &u64| {
             answer =
                 store.read().get(&Kind::COMMAND, &key).and_then(|one| CommandStatus::deserialize(&one["status"]).ok());

@@ -96,9 +96,11 @@ fn cause_in_status(pod: &Value) -> Option<String> {
     }
     let containers = ["initContainerStatuses", "containerStatuses"].map(|field| pod["status"][field].items());
     containers.into_iter().flatten().filter(|container| container["ready"] != true).find_map(|container| {
-        let (waiting, ended) = (&container["state"]["waiting"], &container["lastState"]["terminated"]);
+        let waiting = &container["state"]["waiting"];
+        let ended = &container["lastState"]["terminated"];
         if ended.is_object() {
-            let (name, reason) = (container["name"].text(), ended["reason"].text());
+            let name = container["name"].text();
+            let reason = ended["reason"].text();
             return Some(format!("the container {name} ended with {reason}, exit code {}", ended["exitCode"]));
         }
         let is_starting = ["", "ContainerCreating", "PodInitializing"].contains(&waiting["reason"].text());

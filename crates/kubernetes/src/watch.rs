@@ -127,7 +127,8 @@ fn optional_kinds() -> impl Iterator<Item = Kind> {
 
 /// Starts and ends the watches of kinds as their definitions come and go.
 async fn follow_definitions(mut watches: Watches) {
-    let (definitions, scope) = (Arc::<Store>::default(), Scope::new(Kind::DEFINITION, None));
+    let definitions = Arc::<Store>::default();
+    let scope = Scope::new(Kind::DEFINITION, None);
     definitions.set_access(&scope, Access::Loading);
     let api: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(watches.cluster.client());
     let api_version = resource(&scope.kind).api_version;
@@ -162,7 +163,8 @@ async fn follow_definitions(mut watches: Watches) {
             watches.store.set_policy(&kind, true);
         }
         for kind in optional_kinds() {
-            let (name, scope) = (definition(&kind), Scope::new(kind.clone(), None));
+            let name = definition(&kind);
+            let scope = Scope::new(kind.clone(), None);
             if !exists(&name) {
                 watches.store.set_access(&scope, Access::Missing);
             } else if !(undiscovered && UNMARKED_POLICIES.contains(&name.as_str())) {
@@ -201,7 +203,8 @@ async fn follow<K>(
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let entry = |object: K| Entry::new(&scope.kind, typed(&scope.kind, &api_version, json(object)));
-    let (mut retry, mut was_listed) = (FIRST_RETRY, false);
+    let mut retry = FIRST_RETRY;
+    let mut was_listed = false;
     loop {
         let mut events = watcher::watcher(api.clone(), config.clone().page_size(PAGE).timeout(WATCH_SECONDS)).boxed();
         let mut listed = Vec::new();

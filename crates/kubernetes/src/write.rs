@@ -266,7 +266,8 @@ fn replacing(version: &str, path: &str, value: &Value) -> Value {
 
 /// The field owners of `before`, but for those who have written since.
 fn restored_owners(before: &Value, now: &Value) -> Vec<Value> {
-    let (before, now) = (before["metadata"]["managedFields"].items(), now["metadata"]["managedFields"].items());
+    let before = before["metadata"]["managedFields"].items();
+    let now = now["metadata"]["managedFields"].items();
     let same = |one: &Value, another: &Value| {
         ["manager", "operation", "subresource"].iter().all(|field| one[field] == another[field])
     };

@@ -116,7 +116,8 @@ pub async fn serve(
 
 pub async fn serve_metrics(listener: TcpListener, sink: Sink) -> io::Result<()> {
     let page = async move || {
-        let (mut registry, mut text) = (Registry::with_prefix("laneway"), String::new());
+        let mut registry = Registry::with_prefix("laneway");
+        let mut text = String::new();
         laneway_envoy::register_traffic(&sink, &mut registry);
         let _ = encode(&mut text, &registry);
         ([(CONTENT_TYPE, OPEN_METRICS)], text)
@@ -248,8 +249,8 @@ impl Client {
     pub fn open(state: &Path) -> Result<Self, Refusal> {
         let folder = Folder::new(state);
         if !folder.exists() {
-            let (message, remedy) =
-                ("this is not a state folder, or not yours", "give the `--state` that `laneway up` was given");
+            let message = "this is not a state folder, or not yours";
+            let remedy = "give the `--state` that `laneway up` was given";
             return Err(vec![Problem::in_file(state.display().to_string(), message, remedy)]);
         }
         Ok(Self { folder })

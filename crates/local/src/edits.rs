@@ -93,7 +93,8 @@ impl Local {
         };
         let deadline = tokio::time::Instant::now() + LONGEST_TRIAL;
         for id in owners {
-            let (name, mut states) = (proxies::name(&id), self.snapshots.states());
+            let name = proxies::name(&id);
+            let mut states = self.snapshots.states();
             let answered = states.wait_for(|states| {
                 let mut streams = states.values().filter(|stream| stream.proxy == name).peekable();
                 (streams.peek().is_some() || setup.is_external(&id))

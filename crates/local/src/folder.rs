@@ -167,7 +167,8 @@ impl Folder {
     }
 
     pub fn write_in_format<T: Serialize>(&self, name: &str, format: u32, content: &T) -> Result<(), Problem> {
-        let (path, draft) = (self.root.join(name), self.root.join(format!(".{name}.new")));
+        let path = self.root.join(name);
+        let draft = self.root.join(format!(".{name}.new"));
         let replace = || {
             let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
             file.write_all(&serde_json::to_vec_pretty(&Versioned { format, content })?)?;

@@ -57,8 +57,10 @@ impl Files {
 
     fn watch(&self, state: &Path) -> notify::Result<notify::RecommendedWatcher> {
         let roots: Vec<PathBuf> = self.paths.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
-        let (changed, open, state, named) =
-            (self.changed.clone(), self.open.clone(), std::path::absolute(state)?, roots.clone());
+        let changed = self.changed.clone();
+        let open = self.open.clone();
+        let state = std::path::absolute(state)?;
+        let named = roots.clone();
         let mut watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
             let Ok(Event { kind, paths, .. }) = event else { return };
             let read = |path: &PathBuf| {
@@ -103,7 +105,8 @@ impl Files {
 
     /// Waits until the files have stood still, or are `seen` again.
     async fn settled(&self, seen: &Reading, in_force: &[Source]) -> Reading {
-        let (mut reading, mut since) = (self.read(), Instant::now());
+        let mut reading = self.read();
+        let mut since = Instant::now();
         while reading != *seen {
             let quiet = if reading.as_ref().is_ok_and(|sources| is_shorter(sources, in_force)) {
                 QUIET_IF_SHORTER

@@ -66,7 +66,8 @@ impl Tokens {
 
     /// Returns the file's name in the folder of sockets.
     pub fn write(&self, folder: &Folder, proxy: &str, identity: &Identity) -> io::Result<String> {
-        let (account, name) = (String::from(identity.0.clone()), format!("{proxy}.token"));
+        let account = String::from(identity.0.clone());
+        let name = format!("{proxy}.token");
         let token = format!("{account}:{}", URL_SAFE_NO_PAD.encode(hmac::sign(&self.0, account.as_bytes())));
         let path = folder.run().join(&name);
         if fs::read_to_string(&path).ok().is_none_or(|written| written != token) {
@@ -119,10 +120,11 @@ pub fn bootstrap(state: &Path, elsewhere: &Elsewhere<'_>) -> Result<(Value, Stri
         let node = proxies::name(&id);
         let token = Tokens::new(&authority).write(&folder, &node, &Identity::of_gateway(&id.key));
         let path = |name: &str| folder.run().join(name).display().to_string();
-        let (token, socket) = (path(&token.map_err(|error| failed(&folder.run(), &error))?), path(proxies::XDS_SOCKET));
+        let token = path(&token.map_err(|error| failed(&folder.run(), &error))?);
+        let socket = path(proxies::XDS_SOCKET);
         let secured = elsewhere.address.map(|(host, port)| Control::Tls { host, port, anchor: authority.anchor() });
-        let (control, token_file) =
-            (secured.unwrap_or(Control::Socket(&socket)), elsewhere.token_file.unwrap_or(&token));
+        let control = secured.unwrap_or(Control::Socket(&socket));
+        let token_file = elsewhere.token_file.unwrap_or(&token);
         let token_source = elsewhere.token_source;
         Ok((
             Bootstrap { node: &node, control, token_file, token_source, admin_socket: None, status: None }.json(),

@@ -182,7 +182,8 @@ impl Instance {
             folder.open_to_group()?;
         }
 
-        let (remote, metrics) = (listen(options.xds_address).await?, listen(options.metrics_address).await?);
+        let remote = listen(options.xds_address).await?;
+        let metrics = listen(options.metrics_address).await?;
         let tokens = Tokens::new(&identity::authority(&folder)?);
         let snapshots = SnapshotCache::new(Arc::new(tokens.clone()), options.certificate_lifetime);
         let (sink, seconds) = Sink::new(snapshots.clone());
@@ -207,7 +208,8 @@ impl Instance {
             prober: Prober::new(probed.clone()),
             samples: Samples::default(),
         };
-        let (news, stop) = (watch::Sender::new(0), Notify::new());
+        let news = watch::Sender::new(0);
+        let stop = Notify::new();
         let local = Arc::new(Local {
             analyst: Analyst::new(guard, waker.clone()),
             folder,
@@ -328,7 +330,8 @@ async fn maintain(local: Arc<Local>) {
 
 /// Tells the releases of what the probes and proxies report.
 async fn relay(local: Arc<Local>, probed: Arc<Notify>, mut seconds: mpsc::Receiver<laneway_envoy::Second>) {
-    let (mut proxies, mut keys) = (local.snapshots.states(), local.state().keyring.changes());
+    let mut proxies = local.snapshots.states();
+    let mut keys = local.state().keyring.changes();
     loop {
         tokio::select! {
             () = probed.notified() => { local.publish(&mut local.state()); }

@@ -65,7 +65,8 @@ impl Local {
             |keys: &Keys| wanted.keys().all(|at| keys.get(at).is_none_or(|one| *one != Default::default()));
         drop(changes.wait_for(has_answered).await);
         let state = self.state();
-        let (before, mut problems) = (state.key_problems(), setup.topology.key_problems(&state.keyring.keys()));
+        let before = state.key_problems();
+        let mut problems = setup.topology.key_problems(&state.keyring.keys());
         problems.retain(|problem| {
             let worked = |id| {
                 state.setup.local

@@ -178,7 +178,8 @@ impl Local {
     }
 
     fn take(&self, intent: &Intent, status: &ReleaseStatus, action: &Action) -> Result<(), Problem> {
-        let (key, state) = (&intent.key, &mut *self.state());
+        let key = &intent.key;
+        let state = &mut *self.state();
         let mut change_ledger = |name: &String, change: fn(&mut Ledger, &Member)| {
             let workload = key.sibling(name);
             let member = status.members.iter().find(|member| member.name == *name);
@@ -290,7 +291,8 @@ impl Platform for Local {
         let was_taken_back = seen.status.release.as_ref().is_some_and(is_taken_back);
         let aborts = !was_taken_back && status.release.as_ref().is_some_and(is_taken_back);
         let _turn = if aborts { None } else { Some(self.turn.lock().await) };
-        let (key, state) = (&seen.intent.key, &mut *self.state());
+        let key = &seen.intent.key;
+        let state = &mut *self.state();
         if state.edition != seen.context.edition {
             return Ok(Recorded::Conflict);
         }

@@ -122,7 +122,8 @@ async fn keep_probing(target: Target, sender: watch::Sender<Option<Health>>, cha
     let threshold = target.readiness.failure_threshold.map_or(2, u32::from);
     // The ready addresses, with how many probes in a row each has failed.
     let mut misses: BTreeMap<SocketAddr, u32> = BTreeMap::new();
-    let (mut health, mut addresses) = (Health::default(), Vec::new());
+    let mut health = Health::default();
+    let mut addresses = Vec::new();
     // After a restart the endpoint may be serving, so one lost probe must not count against it.
     let mut passed = probe(&target, &mut addresses).await;
     if passed.is_empty() {

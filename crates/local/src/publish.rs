@@ -119,7 +119,8 @@ impl State {
 
     /// It has an inbound port for a new revision from the edit that names it, and so before any route leads there.
     fn with_inbound_ports(&self, setup: &Setup, sidecar: Sidecar) -> Sidecar {
-        let (key, mut specs) = (&sidecar.owner.key, BTreeMap::new());
+        let key = &sidecar.owner.key;
+        let mut specs = BTreeMap::new();
         specs.extend(setup.manifests.workloads.get(key).map(|one| (one.spec.revision.as_str(), &one.spec)));
         specs.extend(
             self.stored

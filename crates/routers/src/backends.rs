@@ -50,7 +50,8 @@ impl Shape {
     }
 
     fn weighed<'a>(&self, rule: &'a Value) -> impl Iterator<Item = (&'a Value, u64)> {
-        let (backends, weight) = (self.of(rule), self.weight);
+        let backends = self.of(rule);
+        let weight = self.weight;
         backends.iter().map(move |backend| (backend, weight(backend, backends.len())))
     }
 
@@ -90,7 +91,8 @@ impl Shape {
     ) -> Result<Vec<Replaced>, Invalid> {
         let weigh = |one: (&Value, u64)| Weighed { weight: one.1, split: self.is_split(split, namespace, one) };
         let parts = weights::divide(&Vec::from_iter(self.weighed(rule).map(weigh)), canary, self.largest_weight)?;
-        let (mut divided, mut replaced) = (Vec::new(), Vec::new());
+        let mut divided = Vec::new();
+        let mut replaced = Vec::new();
         for (backend, (kept, given)) in self.of(rule).iter().zip(parts) {
             let name = self.name_of(backend).to_owned();
             replaced.push(Replaced { backend: name, written: backend["weight"].as_u64(), set: kept + given });
@@ -117,9 +119,11 @@ impl Shape {
             return;
         }
         let unite = |joins_zero: bool| {
-            let (mut backends, mut found) = (Vec::new(), Vec::<Found>::new());
+            let mut backends = Vec::new();
+            let mut found = Vec::<Found>::new();
             for backend in self.of(rule) {
-                let (split_off, weight) = (is_canary(backend), one_by_default(backend, 0));
+                let split_off = is_canary(backend);
+                let weight = one_by_default(backend, 0);
                 let name = self.name_of(backend);
                 let name = if split_off { renamed(name, &split.service) } else { name.to_owned() };
                 let has_same_subset = backends.last().is_some_and(|last| subset(last) == subset(backend));

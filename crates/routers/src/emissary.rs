@@ -91,8 +91,8 @@ fn rank(spec: &Value) -> Rank {
             |field: &str, regex: bool| spec[field].labels().into_iter().map(move |(name, value)| (name, value, regex));
         Vec::from_iter(each(exact, false).chain(each(regex, true)))
     };
-    let (mut headers, query) =
-        (listed("headers", "regex_headers"), listed("query_parameters", "regex_query_parameters"));
+    let mut headers = listed("headers", "regex_headers");
+    let query = listed("query_parameters", "regex_query_parameters");
     headers.extend(host(spec).map(|host| (":authority".to_owned(), host.to_owned(), spec["host_regex"] == true)));
     headers.extend(
         spec["method"].as_str().map(|method| (":method".to_owned(), method.to_owned(), spec["method_regex"] == true)),
@@ -114,7 +114,8 @@ fn instances(spec: &Value) -> Vec<&str> {
 }
 
 fn group(mapping: &Value, objects: &dyn Objects) -> Vec<Value> {
-    let (own, rank_of_own) = (instances(&mapping["spec"]), rank(&mapping["spec"]));
+    let own = instances(&mapping["spec"]);
+    let rank_of_own = rank(&mapping["spec"]);
     let is_member = |other: &Value| {
         rank(&other["spec"]) == rank_of_own && instances(&other["spec"]).iter().any(|id| own.contains(id))
     };
@@ -142,9 +143,11 @@ impl Backend for Mapping {
     }
 
     fn services(&self, route: &Value) -> Vec<Key> {
-        let (spec, namespace) = (&route["spec"], route.key().namespace);
+        let spec = &route["spec"];
+        let namespace = route.key().namespace;
         let mut labels = address(spec).1.split(':').next().unwrap_or("").split('.');
-        let (name, namespace) = (labels.next().unwrap_or(""), labels.next().unwrap_or(&namespace));
+        let name = labels.next().unwrap_or("");
+        let namespace = labels.next().unwrap_or(&namespace);
         let is_service = labels.next().is_none_or(|label| label == "svc");
         let serves = is_service && spec["shadow"] != true && spec["host_redirect"] != true;
         Vec::from_iter(serves.then(|| Key::new(namespace, name)))
@@ -169,7 +172,8 @@ impl Backend for Mapping {
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
         // Emissary's own probes and diagnostics are Mappings too, of precedence 0 and for every host.
-        let (spec, built_in) = (&route["spec"], Condition::path(Test::Prefix("/ambassador/v0/".to_owned())));
+        let spec = &route["spec"];
+        let built_in = Condition::path(Test::Prefix("/ambassador/v0/".to_owned()));
         let for_every_host = host(spec).is_none_or(|host| host == hosts::ANY) && rank(spec).points[0] <= 0;
         render(split, route, for_every_host && conditions(spec).iter().all(|own| built_in.implies(own)))
     }
@@ -207,9 +211,11 @@ impl Backend for Mapping {
 
 fn render(split: &Split, route: &Value, by_length: bool) -> Result<Rendered, Invalid> {
     let parent = &route["spec"];
-    let (known, mut rendered) = (conditions(parent), Rendered::default());
+    let known = conditions(parent);
+    let mut rendered = Rendered::default();
     // The precedence of the entry below, and the length of its headers.
-    let (mut precedence, mut length) = (rank(parent).points[0], rank(parent).points[2]);
+    let mut precedence = rank(parent).points[0];
+    let mut length = rank(parent).points[2];
     for (at, entry) in split.entries.iter().enumerate().rev() {
         let mut specs = Vec::new();
         for conditions in narrowed(&known, &alternatives(split, entry)?)? {

@@ -24,8 +24,8 @@ pub struct Asked<'a> {
 impl Asked<'_> {
     fn meets(&self, Condition { subject, test }: &Condition) -> bool {
         let request = self.request;
-        let (port, grpc) =
-            (request.port.unwrap_or(request.scheme.port()).to_string(), |at| request.path.split('/').nth(at));
+        let port = request.port.unwrap_or(request.scheme.port()).to_string();
+        let grpc = |at| request.path.split('/').nth(at);
         let values: Vec<&str> = match subject {
             Subject::Path => vec![&request.path],
             Subject::Header(name) if name.0 == ":path" => vec![&request.path],
@@ -49,7 +49,8 @@ impl Asked<'_> {
     }
 
     fn reaches(&self, line: &Line) -> bool {
-        let (request, place) = (self.request, &line.place);
+        let request = self.request;
+        let place = &line.place;
         let namespace = self.from.as_ref().map_or(&line.object.key.namespace, |from| &from.namespace);
         let in_full = match request.host.split('.').collect::<Vec<_>>()[..] {
             [name] => full_name(name, namespace),
@@ -118,7 +119,8 @@ fn routers(backend: &dyn Backend, route: &Value, objects: &dyn Objects) -> Vec<R
 
 /// `before` has the user's objects, and `after` has them with each split laid over the route that it comes with.
 pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, splits: &[(Value, Split)]) -> Explanation {
-    let (own, takers) = (asked.takers(before, splits), asked.takers(after, splits));
+    let own = asked.takers(before, splits);
+    let takers = asked.takers(after, splits);
     let Some((taker, own)) = takers.first().zip(own.first().or(takers.first())) else {
         let why = vec![format!("no route matches this request for the host {}", asked.request.host)];
         return Explanation { status: Some(404), why, ..Explanation::default() };

@@ -54,7 +54,8 @@ pub fn path_of(conditions: &[Condition]) -> Option<&Test> {
 
 /// Envoy replaces as much of a path as was matched. This is the replacement that gives the same path, now that more is.
 pub fn rebased(replacement: &str, parent: &[Condition], narrowed: &[Condition]) -> Result<String, Invalid> {
-    let (parent, narrowed) = (path_of(parent), path_of(narrowed));
+    let parent = path_of(parent);
+    let narrowed = path_of(narrowed);
     let prefix = match parent {
         _ if parent == narrowed => return Ok(replacement.to_owned()),
         Some(Test::Prefix(prefix)) => prefix,

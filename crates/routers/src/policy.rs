@@ -19,7 +19,8 @@ pub fn copy_for(policy: &Value, service: &str, twin: &str) -> Option<Value> {
     };
     let mut own = Vec::from_iter(targets(policy).filter(is_service).cloned());
     own.iter_mut().for_each(|target| target.put(&["name"], twin));
-    let (first, mut spec) = (own.first()?.clone(), policy["spec"].clone());
+    let first = own.first()?.clone();
+    let mut spec = policy["spec"].clone();
     spec.remove(&["targetSelectors"]);
     spec.remove(&["targetRef"]);
     if spec["targetRefs"].is_array() {
@@ -33,7 +34,8 @@ pub fn copy_for(policy: &Value, service: &str, twin: &str) -> Option<Value> {
 
 /// Refuses a split whose requests would get past a policy. `rules` are the names of the rules that it derives from.
 pub fn check(split: &Split, route: &Value, rules: &[&str], objects: &dyn Objects) -> Result<(), Invalid> {
-    let (id, derives) = (route.id(), split.has_managed_routes());
+    let id = route.id();
+    let derives = split.has_managed_routes();
     let (policies, unreadable) = objects.policies(&id.key.namespace);
     for policy in &policies {
         let spec = &policy["spec"];
@@ -41,7 +43,8 @@ pub fn check(split: &Split, route: &Value, rules: &[&str], objects: &dyn Objects
             Err(Invalid::new(format!("{} is attached to {what} would escape it", policy.id()), remedy))
         };
         for target in targets(policy) {
-            let (kind, name) = (target["kind"].text(), target["name"].text());
+            let kind = target["kind"].text();
+            let name = target["name"].text();
             let on_route = derives && kind == id.kind && name == id.key.name;
             match target["sectionName"].as_str() {
                 Some(section) if on_route && rules.contains(&section) => {

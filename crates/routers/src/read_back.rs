@@ -116,7 +116,8 @@ fn refusal(router: Router, split: &Split, parent: &Line, due: &Traced<'_>, winne
         () if siblings => "make their matches exclude each other, or change the order of `managedRoutes`",
         () => "make the two matches exclude each other",
     };
-    let (winner_name, due_name) = (name(winner), name(due));
+    let winner_name = name(winner);
+    let due_name = name(due);
     let message = if winner.line.rank == due.line.rank {
         format!("{winner_name} would tie with {due_name}, and {router} would pick either")
     } else if siblings {

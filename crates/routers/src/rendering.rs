@@ -98,7 +98,8 @@ fn idle_entries(backend: &dyn Backend, split: &Split, route: &Value, around: &Ar
     let covered = backend.covered(split, route);
     let mut parents = Vec::from_iter(split.routers.iter().flat_map(|router| backend.lines(*router, route, around)));
     parents.retain(|line| covered.contains(&line.rule));
-    let (mut earlier, mut idle) = (Vec::new(), Vec::new());
+    let mut earlier = Vec::new();
+    let mut idle = Vec::new();
     for (index, entry) in split.entries.iter().enumerate() {
         let own = narrow::alternatives(split, entry).unwrap_or_default();
         let is_reached = |one: &Vec<_>| {

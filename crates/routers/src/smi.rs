@@ -77,7 +77,8 @@ impl Backend for TrafficSplit {
                 "use `removeRoute` before any weight, and name a TrafficSplit that does not exist",
             ));
         }
-        let (mut spec, mut memo) = (route["spec"].clone(), Memo::default());
+        let mut spec = route["spec"].clone();
+        let mut memo = Memo::default();
         memo.note(0, BACKENDS.divide(split, "", entry.canary, &mut spec)?);
         // The Service that a split is for cannot be one of its backends.
         let backends = spec.get_mut(BACKENDS.list).and_then(Value::as_array_mut).filter(|_| is_implied(route));
@@ -110,7 +111,8 @@ impl Backend for TrafficSplit {
     }
 
     fn lines(&self, _: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {
-        let (key, named) = (object.key(), object["spec"]["matches"].items());
+        let key = object.key();
+        let named = object["spec"]["matches"].items();
         let groups =
             named.iter().filter_map(|group| objects.get(&Kind::SMI_ROUTE_GROUP, &key.sibling(group["name"].text())));
         let mut alternatives = Vec::from_iter(named.is_empty().then(Vec::new));
@@ -147,7 +149,8 @@ fn matches(split: &Split, entries: &[(usize, &Entry)]) -> Result<Vec<Value>, Inv
         for alternative in alternatives(split, entry)? {
             let Some(conditions) = join(&[], &alternative)? else { continue };
             let name = format!("{}-{}", entry.name.as_deref().unwrap_or("weights"), matches.len());
-            let (mut written, mut headers) = (json!({"name": name, "methods": ["*"]}), Vec::new());
+            let mut written = json!({"name": name, "methods": ["*"]});
+            let mut headers = Vec::new();
             for Condition { subject, test } in conditions {
                 match subject {
                     Subject::Header(name) => headers.push(json!({name.0.to_lowercase(): test.as_regex()})),

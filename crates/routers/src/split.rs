@@ -128,7 +128,8 @@ impl Split {
 
     /// The entries that change where a request goes, for the routers that have few routes to spend.
     pub(crate) fn effective(&self) -> Vec<(usize, &Entry)> {
-        let (mut kept, mut below) = (Vec::new(), Some(Share::NONE));
+        let mut kept = Vec::new();
+        let mut below = Some(Share::NONE);
         for (index, entry) in self.entries.iter().enumerate().rev().filter(|(_, entry)| !entry.strips) {
             let plain = (entry.template.is_none() && entry.mirror == Share::NONE).then_some(entry.canary);
             if entry.matches.is_empty() {

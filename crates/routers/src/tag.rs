@@ -55,8 +55,8 @@ pub fn unguarded(backend: &dyn Backend, split: &Split, route: &Value, objects: &
     if let Some(dialect) = dialects.find(|dialect| !dialect.strips) {
         return Some(format!("cannot be removed by {}", dialect.router));
     }
-    let (covered, mut lines) =
-        (backend.covered(split, route), split.routers.iter().flat_map(|one| backend.lines(*one, route, objects)));
+    let covered = backend.covered(split, route);
+    let mut lines = split.routers.iter().flat_map(|one| backend.lines(*one, route, objects));
     let other = lines.find(|line| !covered.contains(&line.rule))?;
     Some(format!("is not removed on rule {} of {}", other.rule + 1, route.id()))
 }

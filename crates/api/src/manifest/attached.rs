@@ -57,10 +57,11 @@ impl Manifests {
 
     /// Puts into each policy that has no `known` error what it refers to.
     pub(super) fn resolve(&mut self, sources: &[Source], known: &[Problem]) -> Vec<Problem> {
-        let (mut specs, mut policies) =
-            (std::mem::take(&mut self.api_specs), std::mem::take(&mut self.authentications));
+        let mut specs = std::mem::take(&mut self.api_specs);
+        let mut policies = std::mem::take(&mut self.authentications);
         let is_wanted = |object: &&Value| [Kind::CONFIG_MAP, Kind::SECRET].contains(&Kind::of(object));
-        let (objects, mut problems) = (Vec::from_iter(self.others().filter(is_wanted)), Vec::new());
+        let objects = Vec::from_iter(self.others().filter(is_wanted));
+        let mut problems = Vec::new();
         let mut run = |id: ObjectId, resolve: &mut dyn FnMut(&dyn Supplier) -> Vec<Problem>| {
             if known.iter().all(|problem| problem.object.as_ref() != Some(&id)) {
                 let beside = Beside { objects: &objects, sources, manifest: self.file_of(&id), policy: id.clone() };

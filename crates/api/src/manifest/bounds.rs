@@ -24,7 +24,9 @@ pub(crate) struct Values {
 
 /// The line and column at which the text has too many values. They are counted, and none is built.
 pub(crate) fn outgrown_at(text: &str, are_too_many: impl Fn(Values) -> bool) -> Option<(u64, u64)> {
-    let (mut values, mut sizes, mut open) = (Values::default(), HashMap::new(), Vec::new());
+    let mut values = Values::default();
+    let mut sizes = HashMap::new();
+    let mut open = Vec::new();
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         match event {
             Event::Scalar { .. } => values.all += 1,

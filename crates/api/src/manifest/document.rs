@@ -14,7 +14,8 @@ pub struct Document {
 impl Document {
     /// Every object of some files, in their order.
     pub fn all(sources: &[Source]) -> Result<Vec<Self>, Vec<Problem>> {
-        let (mut documents, mut problems) = (Vec::new(), Vec::new());
+        let mut documents = Vec::new();
+        let mut problems = Vec::new();
         for source in sources.iter().filter(|source| !source.attached) {
             let parsed = documents_of(source).map_err(|problem| problems.push(problem)).unwrap_or_default();
             for node in parsed.iter().flat_map(tree::Node::objects) {

@@ -82,7 +82,8 @@ impl Manifests {
 
     /// The same, of a cluster's objects. What policies refer to is left where it is.
     pub fn of(objects: impl IntoIterator<Item = Value>) -> (Self, Vec<Problem>) {
-        let (mut manifests, mut problems) = (Self::default(), Vec::new());
+        let mut manifests = Self::default();
+        let mut problems = Vec::new();
         for object in objects.into_iter().map(as_declared) {
             if is_business(object["apiVersion"].text(), object["kind"].text()) == Ok(true) {
                 let id = object.id();

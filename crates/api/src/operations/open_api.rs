@@ -46,7 +46,8 @@ pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
     if !is_second && !is_third {
         return Err(Invalid::new("it is not OpenAPI 2.0, 3.0 or 3.1", "give `swagger` or `openapi` its version"));
     }
-    let (mut operations, mut named) = (Vec::new(), BTreeMap::new());
+    let mut operations = Vec::new();
+    let mut named = BTreeMap::new();
     let usual = match is_second {
         true => Ok(BTreeSet::from([document["basePath"].text().to_owned()])),
         false => bases(document["servers"].items()),
@@ -109,8 +110,8 @@ fn bases(servers: &[Value]) -> Result<BTreeSet<String>, Invalid> {
     for server in servers {
         let mut urls = BTreeSet::from([server["url"].text().to_owned()]);
         for (name, variable) in server["variables"].as_object().into_iter().flatten() {
-            let (mark, values) =
-                (format!("{{{name}}}"), variable["enum"].items().iter().chain(variable.get("default")));
+            let mark = format!("{{{name}}}");
+            let values = variable["enum"].items().iter().chain(variable.get("default"));
             let values = Vec::from_iter(values.map(|one| one.as_str().map_or_else(|| one.to_string(), str::to_owned)));
             let filled = |url: &String| {
                 // The values of a host make no difference, and there may be many.

@@ -65,7 +65,8 @@ fn class(class: &ClassUnicode) -> usize {
     let folds = ('a'..='z').all(|letter| has(letter) == has(letter.to_ascii_uppercase()));
     let mut count = 0;
     for range in class.iter() {
-        let (start, end) = (range.start(), range.end());
+        let start = range.start();
+        let end = range.end();
         if folds && start.is_ascii_uppercase() && end.is_ascii_uppercase() {
             continue;
         }

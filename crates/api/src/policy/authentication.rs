@@ -194,7 +194,8 @@ fn certificates(pem: &str) -> Result<String, Invalid> {
 
 impl Issuer {
     fn problems(&self) -> Vec<Problem> {
-        let (jwks, mut problems) = (&self.jwks, Vec::from_iter(at_most(64, "audiences", &self.audiences)));
+        let jwks = &self.jwks;
+        let mut problems = Vec::from_iter(at_most(64, "audiences", &self.audiences));
         problems.extend(at_most(16, "tokenLocations", &self.token_locations));
         problems.extend(at_most(16, "requiredClaims", &self.required_claims));
         problems.extend(at_most(16, "claimsToHeaders", &self.claims_to_headers));

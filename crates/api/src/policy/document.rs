@@ -97,7 +97,8 @@ impl Document {
         usual: Usual,
         parse: impl Fn(&str) -> Result<T, Invalid>,
     ) -> (Option<T>, Option<Problem>) {
-        let (place, field) = (self.place(), self.choices().into_iter().find(|(_, given)| *given));
+        let place = self.place();
+        let field = self.choices().into_iter().find(|(_, given)| *given);
         let text = match &place {
             None => Ok(self.inline.clone().unwrap_or_default()),
             Some(Place::File(name)) => supplier.file(name).map_err(|invalid| invalid.at("")),

@@ -225,7 +225,8 @@ pub(super) fn route_ref_problems(routes: &[Ref], namespace: &str) -> Vec<Problem
     let kinds = ROUTE_KINDS;
     let kinds = Vec::from_iter(kinds.iter().map(|kind| (&*kind.name, &*kind.group)));
     for (index, route) in routes.iter().enumerate() {
-        let (field, kind) = (format!("routeRefs[{index}]"), route.kind_or(route::HTTP));
+        let field = format!("routeRefs[{index}]");
+        let kind = route.kind_or(route::HTTP);
         let has_named_rules = [route::HTTP, route::GRPC, &Kind::VIRTUAL_SERVICE.name].contains(&kind);
         problems.extend(route.problems(&field, &route.key_from(namespace).namespace, &kinds, has_named_rules));
         if kind == Kind::SMI_SPLIT.name && route.api_version.is_none() {

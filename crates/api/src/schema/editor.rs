@@ -45,7 +45,8 @@ fn keep_to_the_standard(schema: &mut Schema) {
 }
 
 fn manifest(kind: &str, describe: Describe, generator: &mut SchemaGenerator) -> Value {
-    let (spec, text) = (describe(generator), json!({"type": "string"}));
+    let spec = describe(generator);
+    let text = json!({"type": "string"});
     let texts = json!({"type": "object", "additionalProperties": text});
     json!({
         "title": kind,

@@ -70,7 +70,8 @@ impl Reference {
             let all = list.items().iter().chain([list]).filter_map(Value::as_str);
             Vec::from_iter(all.filter(|word| *word != "null").map(str::to_owned))
         };
-        let (values, types) = (words(&schema["enum"]), words(&schema["type"]).join(" or "));
+        let values = words(&schema["enum"]);
+        let types = words(&schema["type"]).join(" or ");
         match (types.as_str(), element(schema), schema["maxItems"].as_u64()) {
             _ if !values.is_empty() => format!("`{}`", values.join("`, `")),
             ("array", Some(item), Some(most)) => format!("list of {}, up to {most}", self.type_of(item)),
@@ -95,7 +96,8 @@ impl Reference {
         fields.sort_by_key(|(name, _)| !is_required(name));
         let each = fields.into_iter().flat_map(|(name, field)| {
             let path = format!("{parent}.{name}").trim_start_matches('.').to_owned();
-            let (bold, meaning) = (if is_required(name) { "**" } else { "" }, description(field));
+            let bold = if is_required(name) { "**" } else { "" };
+            let meaning = description(field);
             assert!(!meaning.is_empty(), "the field {path} needs a doc comment");
             let row = format!("| {bold}`{path}`{bold} | {} | {meaning} |", self.type_of(field));
             [row].into_iter().chain(self.rows(field, &path))
@@ -112,7 +114,8 @@ fn section(heading: &str, text: &str, rows: &[String]) -> String {
 fn page() -> String {
     let mut generator = editor::generator();
     let specs = SPECS.map(|(kind, describe)| (kind, describe(&mut generator)));
-    let (definitions, mut uses) = (generator.take_definitions(true), BTreeMap::new());
+    let definitions = generator.take_definitions(true);
+    let mut uses = BTreeMap::new();
     for (kind, spec) in &specs {
         note_uses(spec, if *kind == rollout::LANE { rollout::KIND } else { kind }, &mut uses);
     }
@@ -120,9 +123,11 @@ fn page() -> String {
     uses.retain(|name, places| places.len() > 1 && fields(&definitions[name]).next().is_some());
     let reference = Reference { definitions, shared: uses.into_keys().collect() };
 
-    let (mut parts, mut of_rollouts) = (vec![INTRODUCTION.to_owned()], Vec::new());
+    let mut parts = vec![INTRODUCTION.to_owned()];
+    let mut of_rollouts = Vec::new();
     for (kind, spec) in &specs {
-        let (mut text, mut rows) = (description(spec), reference.rows(spec, ""));
+        let mut text = description(spec);
+        let mut rows = reference.rows(spec, "");
         if *kind == rollout::KIND {
             of_rollouts.clone_from(&rows);
         } else if *kind == rollout::LANE {

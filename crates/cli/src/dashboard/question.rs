@@ -44,7 +44,8 @@ pub async fn answer(dashboard: &Dashboard, question: &Question) -> Result<Explan
             let rollouts = Vec::from_iter(client.list(None, false).await?.releases.into_iter().map(|one| one.rollout));
             let sources = client.sources()?;
             let (setup, _) = tokio::task::block_in_place(|| Setup::read(&sources));
-            let (overlays, preview) = (overlays(&rollouts), Preview::new(&setup.manifests, None));
+            let overlays = overlays(&rollouts);
+            let preview = Preview::new(&setup.manifests, None);
             (Reading { setup, preview, rollouts, problems: Vec::new() }, overlays)
         }
         Target::Cluster(_) => {

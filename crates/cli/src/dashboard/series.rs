@@ -93,7 +93,8 @@ fn measured(member: &Member, edges: &[&TrafficMetrics], second: i64) -> Option<S
     };
     // After the hand-over, both name the same pods.
     let apart = member.canary.as_ref().filter(|_| member.canary != member.stable);
-    let (stable, canary) = (of(member.stable.as_ref()), of(apart));
+    let stable = of(member.stable.as_ref());
+    let canary = of(apart);
     let sum =
         |edges: &[&TrafficMetrics], name| edges.iter().filter_map(|edge| edge.value(name)).fold(0.0, |a, b| a + b);
     let requests = |edges: &[&TrafficMetrics]| sum(edges, "success_count") + sum(edges, "failure_count");

@@ -67,7 +67,8 @@ async fn release(
     Path((namespace, name)): Path<(String, String)>,
     Query(charted): Query<Charted>,
 ) -> Response {
-    let (key, listing) = (Key::new(namespace, name), dashboard.feed.listing());
+    let key = Key::new(namespace, name);
+    let listing = dashboard.feed.listing();
     let Some(listed) = listing.releases.iter().find(|listed| listed.rollout.key() == key) else {
         return missing(&dashboard, &format!("There is no release {key}. It may have been deleted."));
     };
@@ -77,7 +78,8 @@ async fn release(
     let member = member.map_or("", |member| &member.name);
     let traffic = {
         let recorder = dashboard.feed.recorder();
-        let (samples, unreadable) = (recorder.samples(&key, member), recorder.unreadable.clone());
+        let samples = recorder.samples(&key, member);
+        let unreadable = recorder.unreadable.clone();
         TrafficPanel { member, samples, unreadable, now: Timestamp::now().as_second() }
     };
     Html(page::release(&dashboard.site, &listing, listed, &traffic).0).into_response()
@@ -85,7 +87,8 @@ async fn release(
 
 /// The page sends back the command that it was rendered with, so nothing is taken from a later status.
 async fn command(State(dashboard): Shared, Path(namespace): Path<String>, Json(spec): Json<CommandSpec>) -> Response {
-    let (key, listing) = (Key::new(namespace, spec.target_ref.name.as_str()), dashboard.feed.listing());
+    let key = Key::new(namespace, spec.target_ref.name.as_str());
+    let listing = dashboard.feed.listing();
     let refuse = |message: String| CommandStatus { applied: false, message };
     let answer = match listing.releases.iter().map(|listed| &listed.rollout).find(|rollout| rollout.key() == key) {
         None => refuse(format!("there is no release {key}; see the list of releases")),

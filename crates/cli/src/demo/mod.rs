@@ -151,13 +151,16 @@ impl Stage {
         let load = Load::start(self.gateway);
         self.deploy(revision, fails_one_in).await?;
         let mut awaited = None;
-        let (mut screen, mut said, mut after) = (Screen::new(), String::new(), None);
+        let mut screen = Screen::new();
+        let mut said = String::new();
+        let mut after = None;
         let watching = async {
             loop {
                 let listing = client.list(after, after.is_none()).await?;
                 after = Some(listing.version);
                 let Some(listed) = listing.releases.first() else { continue };
-                let (rollout, tally) = (&listed.rollout, load.tally());
+                let rollout = &listed.rollout;
+                let tally = load.tally();
                 let counted = format!("  {} requests sent, {} failed{}", tally.sent, tally.failed, tally.chains());
                 if self.format == Format::Text && screen.is_live() {
                     screen.show(&format!("{}\n\n{}\n\n{counted}", view::headline(rollout), view::release(rollout)));

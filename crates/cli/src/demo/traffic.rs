@@ -46,7 +46,8 @@ pub async fn shop(
     fails_one_in: Option<u64>,
     next: Option<Next>,
 ) -> io::Result<()> {
-    let (served, client) = (Arc::new(AtomicU64::new(0)), client());
+    let served = Arc::new(AtomicU64::new(0));
+    let client = client();
     let answer = async move |headers: HeaderMap| {
         let Some((sidecar, service)) = next else {
             let number = served.fetch_add(1, Ordering::Relaxed) + 1;

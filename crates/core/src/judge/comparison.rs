@@ -20,7 +20,8 @@ pub fn weigh(differences: &mut Vec<f64>, comparison: Comparison, canary: f64, st
     differences.drain(..differences.len().saturating_sub(WINDOW));
 
     let tolerance = comparison.tolerance.map_or(0.1, |share| share.percent() / 100.0).min(0.999);
-    let (count, n) = (differences.len(), differences.len() as f64);
+    let count = differences.len();
+    let n = differences.len() as f64;
     let mean = differences.iter().sum::<f64>() / n;
     let squares: f64 = differences.iter().map(|one| (one - mean).powi(2)).sum();
     let error = (squares / (n - 1.0).max(1.0) / n).sqrt();
@@ -31,6 +32,7 @@ pub fn weigh(differences: &mut Vec<f64>, comparison: Comparison, canary: f64, st
     } else {
         Finding::Counted
     };
-    let (percent, way) = (100.0 * mean.abs(), if mean > 0.0 { "worse" } else { "better" });
+    let percent = 100.0 * mean.abs();
+    let way = if mean > 0.0 { "worse" } else { "better" };
     (finding, format!("{canary} against {stable} on stable, and {percent:.0}% {way} over {count} measurements"))
 }

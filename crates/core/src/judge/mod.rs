@@ -122,8 +122,8 @@ pub fn weigh(evidence: &mut Evidence, sample: &Sample, cap: f64) {
     if latency::total(&evidence.stable_latency) >= FEWEST_FOR_LATENCY {
         for (signal, quantile) in [(&mut evidence.slow_p50, 0.5), (&mut evidence.slow_p99, 0.99)] {
             let cut = latency::quantile(&evidence.stable_latency, quantile);
-            let (ours, theirs) =
-                (latency::above(&canary.latency, tolerated(cut)), latency::above(&stable.latency, cut));
+            let ours = latency::above(&canary.latency, tolerated(cut));
+            let theirs = latency::above(&stable.latency, cut);
             bet(signal, bets::LATENCY, ours, theirs, stake);
         }
     }
@@ -136,7 +136,8 @@ pub fn weigh_alone(evidence: &mut Evidence, sample: &Sample, cap: f64) {
     count(evidence, sample);
     // With no step to go by, stable is taken to have had no error. A retest then shows how it really does.
     let baseline = evidence.baseline.clone().unwrap_or_default();
-    let (canary, stake) = (&sample.canary, Stake::of(sample, cap));
+    let canary = &sample.canary;
+    let stake = Stake::of(sample, cap);
     let against = |signal: &mut Signal, margins, ours: Tally, part: f64| {
         let mut after = signal.clone();
         bet(&mut after, margins, ours, Tally { bad: ours.requests * part, ..ours }, stake);
@@ -181,7 +182,8 @@ fn signals(evidence: &mut Evidence) -> [&mut Signal; 4] {
 
 fn note_baseline(evidence: &mut Evidence) {
     if evidence.stable_requests >= FEWEST_FOR_LATENCY {
-        let (failures, client_errors) = (evidence.failures.stable.part(), evidence.client_errors.stable.part());
+        let failures = evidence.failures.stable.part();
+        let client_errors = evidence.client_errors.stable.part();
         evidence.baseline = Some(Baseline { failures, client_errors, latency: evidence.stable_latency.clone() });
     }
 }

@@ -23,7 +23,8 @@ pub fn weigh(kept: &mut Vec<OperationEvidence>, sample: &Sample, stake: Stake) {
     for (name, [canary, stable]) in &sample.operations {
         for (client_errors, margins) in [(false, bets::FAILURES), (true, bets::CLIENT_ERRORS)] {
             let tally: fn(&Counts) -> Tally = if client_errors { Counts::refused } else { Counts::failed };
-            let (canary, stable) = (tally(canary), tally(stable));
+            let canary = tally(canary);
+            let stable = tally(stable);
             let known = kept.iter().position(|one| one.name == *name && one.client_errors == client_errors);
             if known.is_none() && canary.bad == 0.0 {
                 continue;

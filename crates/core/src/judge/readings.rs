@@ -47,7 +47,8 @@ impl Reading<'_> {
 
     /// How far the evidence has come towards a pass and towards an abort, each from 0 to 1.
     pub fn progress(&self, standard: Standard) -> (f64, f64) {
-        let (fine, fair) = (towards(&self.signal.fine, FINE_AT), towards(&self.signal.fair, FINE_AT));
+        let fine = towards(&self.signal.fine, FINE_AT);
+        let fair = towards(&self.signal.fair, FINE_AT);
         (if standard == Standard::Fine { fine } else { fine.max(fair) }, towards(&self.signal.worse, WORSE_AT))
     }
 }
@@ -58,14 +59,16 @@ fn since(excess: &Excess) -> String {
 
 pub fn describe_operation(one: &OperationEvidence) -> String {
     let name = if one.client_errors { "client errors" } else { "failures" };
-    let (canary, stable) = (100.0 * one.excess.canary.part(), 100.0 * one.excess.stable.part());
+    let canary = 100.0 * one.excess.canary.part();
+    let stable = 100.0 * one.excess.stable.part();
     format!("{name} of `{}` {canary:.1}% against {stable:.1}% on stable, {}", one.name, since(&one.excess))
 }
 
 impl std::fmt::Display for Reading<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Some(excess) = &self.signal.excess else { return write!(f, "{} earlier in the release", self.name) };
-        let (canary, stable) = (100.0 * excess.canary.part(), 100.0 * excess.stable.part());
+        let canary = 100.0 * excess.canary.part();
+        let stable = 100.0 * excess.stable.part();
         if let Kind::Slow(quantile) = self.kind {
             let cut = latency::quantile(super::stable_latency(self.evidence), quantile);
             let slow = format!("{canary:.1}% over {:.0} ms against {stable:.1}% over {cut:.0} ms", tolerated(cut));

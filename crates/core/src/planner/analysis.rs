@@ -47,7 +47,8 @@ impl Pass<'_> {
         let step = self.analysed_step(release);
         let counted = self.observed.samples.iter().filter(|_| self.intent.source(step).is_none());
         let since = release.withdrawal.as_ref().map_or(release.started_at, |withdrawal| withdrawal.retest_at);
-        let (cap, is_alone) = (self.intent.evidence_cap(step), self.is_alone(release));
+        let cap = self.intent.evidence_cap(step);
+        let is_alone = self.is_alone(release);
         let has_all = self.status.traffic.weight == Share::ALL;
         for sample in counted.chain(scraped).filter(|sample| sample.at > since) {
             let is_its = |member: &&mut Member| member.name == sample.member && member.canary.is_some();

@@ -61,7 +61,8 @@ impl<'a> Pass<'a> {
         let serves = self.changed().all(|(_, workload)| ready_canaries(workload) > 0);
         let mut breach = None;
         for (id, planned) in applying {
-            let (check, mut state) = (&planned.check, recall(id, &planned.name, planned.check.dry_run));
+            let check = &planned.check;
+            let mut state = recall(id, &planned.name, planned.check.dry_run);
             self.count_check(&mut state, check);
             if state.breaches > check.failure_limit && !check.dry_run {
                 breach.get_or_insert(format!("the check {} failed: {}", state.name, state.message));
@@ -159,7 +160,8 @@ impl<'a> Pass<'a> {
         let lacking = self.applying(release).into_iter().filter(|(_, planned)| !planned.check.dry_run).filter_map(
             |(id, planned)| {
                 let state = release.checks.iter().find(|state| state.id == id).cloned().unwrap_or_default();
-                let (name, needed) = (&planned.name, planned.check.count.map_or(1, |count| count.get()));
+                let name = &planned.name;
+                let needed = planned.check.count.map_or(1, |count| count.get());
                 let what = match state.latest {
                     Some(_) if planned.check.count.is_none() && self.predates_gate(release, &state) => {
                         format!("the check {name} is measured anew")

@@ -21,15 +21,18 @@ impl Pass<'_> {
     /// Returns nothing when the gate is over: passed, left unproven, or the release aborted.
     pub(super) fn gate(&mut self, release: &mut Release, reached: Timestamp) -> Option<Report> {
         let step = release.passed_steps as usize;
-        let (gate, standard) = (self.intent.gate(step), self.intent.standard(step));
+        let gate = self.intent.gate(step);
+        let standard = self.intent.standard(step);
         let weight = self.status.achieved_weight.unwrap_or(self.status.weight);
-        let (mut evidence, mut missing) = (Vec::new(), None);
+        let mut evidence = Vec::new();
+        let mut missing = None;
         for (member, _) in self.changed().filter(|(one, _)| self.is_weighted() && self.intent.counts(step, &one.name)) {
             let seen = member.evidence.clone().unwrap_or_default();
             missing = missing.or(self.missing_data(member, &seen, weight));
             evidence.push(seen);
         }
-        let (lack, pods) = (self.lack(release), self.doubt_about_pods(release));
+        let lack = self.lack(release);
+        let pods = self.doubt_about_pods(release);
         let silent = self.silent_source(release).filter(|_| !evidence.is_empty());
         // A condition that is not met is never left behind as unproven.
         let unmet = lack.as_ref().filter(|lack| !lack.is_undecided).map(|lack| lack.what.clone());
@@ -112,7 +115,8 @@ impl Pass<'_> {
 
 /// How much evidence there is, and about how long the rest will take. It is coarse, so that it seldom changes.
 fn outlook(evidence: &[Evidence], standard: Standard, weight: Share) -> String {
-    let (mut done, mut seconds) = (1.0_f64, 0.0_f64);
+    let mut done = 1.0_f64;
+    let mut seconds = 0.0_f64;
     for seen in evidence {
         let progress = judge::progress(seen, standard);
         // Noisy traffic needs more than clean traffic, which shows once some of the way is done.
@@ -129,7 +133,8 @@ fn outlook(evidence: &[Evidence], standard: Standard, weight: Share) -> String {
 }
 
 fn missing_share(evidence: &Evidence, weight: Share) -> Option<String> {
-    let (canary, stable) = (evidence.canary_requests as f64, evidence.stable_requests as f64);
+    let canary = evidence.canary_requests as f64;
+    let stable = evidence.stable_requests as f64;
     let expected = |share: Share| (canary + stable) * share.percent() / 100.0;
     if canary + stable == 0.0 {
         return Some(NO_TRAFFIC.to_owned());

@@ -75,7 +75,8 @@ impl Pass<'_> {
 
     /// The routes to record next on the way to `goal`. Inner hops open before the entry, and close after it has drained.
     pub(super) fn staged(&mut self, goal: &Goal, release: Option<&Release>) -> Goal {
-        let (traffic, recorded) = (&self.status.traffic, self.recorded_goal());
+        let traffic = &self.status.traffic;
+        let recorded = self.recorded_goal();
         let is_promoted =
             release.and_then(|one| one.ending.as_ref()).is_some_and(|end| end.result == Outcome::Promoted);
         // With one version left, or with a hop that no router carries, no order would help.
@@ -84,7 +85,8 @@ impl Pass<'_> {
         }
         let confirmed = traffic.confirmed_at.is_some();
         let is_pinned = traffic.pin == Some(Version::Stable) && (confirmed || !traffic.pin_returns);
-        let (wanted, laid) = (inner(&goal.tables).next().is_some(), inner(&traffic.tables).next().is_some());
+        let wanted = inner(&goal.tables).next().is_some();
+        let laid = inner(&traffic.tables).next().is_some();
         match (traffic.is_open(), wanted) {
             // An untagged request goes by the pins, so there is none until they are all back.
             _ if traffic.weight == Share::ALL && goal.weight != Share::ALL && !is_pinned => recorded,
@@ -109,7 +111,8 @@ impl Pass<'_> {
 
     pub(super) fn warnings(&mut self) -> Vec<String> {
         let mut warnings = self.observed.warnings.clone();
-        let (traffic, arrivals) = (&self.status.traffic, &self.observed.arrivals);
+        let traffic = &self.status.traffic;
+        let arrivals = &self.observed.arrivals;
         let Some(lane) = self.intent.lane.as_ref().filter(|_| traffic.is_open()) else { return warnings };
         // Prometheus counts what the built-in router does not see.
         let scraped = self.changed().filter(|(member, _)| !arrivals.by_member.contains_key(&member.name));

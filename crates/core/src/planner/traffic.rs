@@ -71,7 +71,8 @@ impl Pass<'_> {
 
     /// Records the next change on the way to `goal` and `pin`. Returns whether both are confirmed.
     pub(super) fn steer(&mut self, goal: Goal, pin: Option<Version>, release: Option<&Release>) -> bool {
-        let (whole, goal) = (goal.clone(), self.staged(&goal, release));
+        let whole = goal.clone();
+        let goal = self.staged(&goal, release);
         let traffic = &self.status.traffic;
         let confirmed = traffic.confirmed_at.is_some();
         // Between two versions a Service selects both, so that it is never without an endpoint.
@@ -122,7 +123,9 @@ impl Pass<'_> {
             let workload = self.observed.workloads.get(&member.name).filter(|_| member.canary.is_some())?;
             let stable = workload.stable_pods;
             (stable.ready < stable.wanted.div_ceil(2).min(ready_canaries(workload))).then(|| {
-                let (of, ready, wanted) = (self.of(member), stable.ready, stable.wanted);
+                let of = self.of(member);
+                let ready = stable.ready;
+                let wanted = stable.wanted;
                 let few = format!("stable{of} has {ready} of {wanted} pods ready, too few to take the traffic back");
                 with_cause(few, workload.stable_trouble.as_ref())
             })

@@ -95,7 +95,8 @@ impl Permit {
 }
 
 fn permits(topology: &Topology, manifests: &Manifests, target: &TrafficTarget) -> Result<Vec<Permit>, Problem> {
-    let (key, spec) = (target.key(), &target.spec);
+    let key = target.key();
+    let spec = &target.spec;
     let peers = Vec::from_iter(spec.source_refs.iter().filter_map(|source| Peer::of(source, &key.namespace, ACCOUNT)));
     let mut matches = rules(manifests, &key, &spec.rule_refs)?;
     if spec.rule_refs.is_empty() {
@@ -122,7 +123,8 @@ impl Topology {
     /// One that has a fault still guards its destination, and allows nothing.
     pub(super) fn add_guards(&mut self, manifests: &Manifests, problems: &mut Vec<Problem>) {
         for (key, target) in &manifests.targets {
-            let (id, named) = (target.id(), &target.spec.destination_ref);
+            let id = target.id();
+            let named = &target.spec.destination_ref;
             let destination = ObjectId::new(named.kind.as_deref().unwrap_or(SERVICE), &key.sibling(&named.name));
             let mut port = named.port.map(u16::from);
             let found = match (destination.kind == SERVICE || self.is_local(), port) {

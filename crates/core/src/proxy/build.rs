@@ -50,7 +50,8 @@ impl Topology {
         changed: &BTreeSet<Key>,
         problems: &mut Vec<Problem>,
     ) {
-        let (gateway, overlays) = (&proxy.owner.key, &by_service(overlays));
+        let gateway = &proxy.owner.key;
+        let overlays = &by_service(overlays);
         let building = &mut Building { gateway, caller: Caller::of_gateway(gateway), overlays, problems };
         let is_changed = |host: &&mut Arc<VirtualHost>| {
             !host.misdirected && host.upstreams().any(|upstream| changed.contains(&upstream.service))
@@ -61,7 +62,8 @@ impl Topology {
                 Vec::from_iter(listeners.filter(|one| one.is_sound && one.written.port.get() == socket.address.port()));
             for host in socket.chains.iter_mut().flat_map(|chain| &mut chain.hosts).filter(is_changed) {
                 let Some(owner) = hosts::best(&sharing, |listener| listener.host(), &host.domain) else { continue };
-                let (routes, host) = (self.ordered_routes(owner, &host.domain, building), Arc::make_mut(host));
+                let routes = self.ordered_routes(owner, &host.domain, building);
+                let host = Arc::make_mut(host);
                 host.routes = routes;
                 proxy.strict.extend(self.strict_among(host.upstreams()));
             }
@@ -98,7 +100,8 @@ impl Topology {
             };
             sockets.extend(first.addresses.iter().map(socket));
         }
-        let (owner, identity) = (ObjectId::new(gateway::KIND, gateway), Identity::of_gateway(gateway));
+        let owner = ObjectId::new(gateway::KIND, gateway);
+        let identity = Identity::of_gateway(gateway);
         self.with_strict(Proxy {
             owner,
             identity,

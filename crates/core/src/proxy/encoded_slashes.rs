@@ -23,7 +23,8 @@ pub fn ambiguous_paths<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a Rou
         return Vec::new();
     }
     let encoded = Conditions::default().with(PathRule::EncodedSlash);
-    let (open, mut guarded) = (RoutePolicy::default(), BTreeSet::new());
+    let open = RoutePolicy::default();
+    let mut guarded = BTreeSet::new();
     for (conditions, route_policy) in routes {
         // What a regular expression would make of the decoded path cannot be put as a condition.
         if conditions.pattern.is_some() {

@@ -136,7 +136,9 @@ fn explain_at(
         }
     }
     backends.retain(|(upstream, _)| upstream.is_resolved());
-    let (mut denied, mut route_policies, arriving) = (0, vec![&*winner.route_policy], normal.resolved());
+    let mut denied = 0;
+    let mut route_policies = vec![&*winner.route_policy];
+    let arriving = normal.resolved();
     for (upstream, _) in &backends {
         let mut inbound_ports = proxies.iter().flat_map(Proxy::inbound_ports);
         let inbound_port = inbound_ports.find(|inbound_port| {

@@ -54,7 +54,8 @@ impl Listener {
     }
 
     fn conflict(&self, other: &Self) -> Option<Problem> {
-        let (port, by_protocol) = (self.written.port, other.scheme() != self.scheme());
+        let port = self.written.port;
+        let by_protocol = other.scheme() != self.scheme();
         (other.written.port == port && (by_protocol || other.host() == self.host())).then(|| {
             let message = format!("the listener `{}` has port {port} too", other.written.name);
             Problem::new("port", message, "give them one protocol and different host names, or different ports")
@@ -114,11 +115,13 @@ impl Topology {
         }
         let mut listeners: Vec<Listener> = Vec::new();
         for (index, written) in gateway.spec.listeners.iter().enumerate().take(64) {
-            let (field, mut found) = (format!("spec.listeners[{index}]"), Vec::new());
+            let field = format!("spec.listeners[{index}]");
+            let mut found = Vec::new();
             if let Ok(written) = decode::<gateway::Listener>(written).map_err(|unread| found = unread) {
                 let certificates = self.certificates(manifests, &gateway.id(), &written, &mut found);
                 let addresses = ips.iter().map(|ip| SocketAddr::new(*ip, written.port.get())).collect();
-                let (field, attached) = (field.clone(), BTreeMap::new());
+                let field = field.clone();
+                let attached = BTreeMap::new();
                 let listener = Listener { written, field, is_sound: true, addresses, certificates, attached };
                 found.extend(self.listener_problems(&listener));
                 listeners.push(listener);
@@ -146,7 +149,8 @@ impl Topology {
     }
 
     fn listener_problems(&self, listener: &Listener) -> Vec<Problem> {
-        let (allowed, mut problems) = (&listener.written.allowed_routes, Vec::new());
+        let allowed = &listener.written.allowed_routes;
+        let mut problems = Vec::new();
         for (index, kind) in allowed.kinds.iter().enumerate().filter(|(_, kind)| !is_carried(kind)) {
             let message = format!("the built-in router does not carry {}", quoted(&kind.kind));
             let problem = Problem::new(format!("allowedRoutes.kinds[{index}]"), message, "use HTTPRoute or GRPCRoute");
@@ -211,7 +215,8 @@ impl Topology {
         route: &Object<RouteSpec>,
         parent: &ParentRef,
     ) -> Result<(), Problem> {
-        let (key, is_local) = (route.key(), self.is_local());
+        let key = route.key();
+        let is_local = self.is_local();
         let Some(gateway) = parent.gateway(&key) else {
             let message = "the built-in router attaches routes to Gateways only";
             return if is_local { Err(Problem::new("kind", message, "name a Gateway")) } else { Ok(()) };
@@ -244,7 +249,8 @@ impl Topology {
                 refusal = refuse(Reason::NotAllowedByListeners, message, "widen its `allowedRoutes`");
                 continue;
             }
-            let (own, hostnames) = (listener.host().to_owned(), &route.spec.hostnames);
+            let own = listener.host().to_owned();
+            let hostnames = &route.spec.hostnames;
             let declared =
                 hostnames.iter().map(|host| host.as_str()).chain(hostnames.is_empty().then_some(own.as_str()));
             let message = format!("the listener `{}` serves none of the route's hosts", written.name);

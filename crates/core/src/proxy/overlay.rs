@@ -36,7 +36,8 @@ pub(super) type Overlays<'a> = BTreeMap<Key, Vec<&'a Overlay>>;
 pub(super) fn by_service(overlays: &[Overlay]) -> Overlays<'_> {
     let takes_all =
         |table: &RouteTable| table.entries.iter().any(|one| one.matches.is_empty() && one.canary == Share::ALL);
-    let (mut sorted, mut all) = (Vec::from_iter(overlays), Overlays::new());
+    let mut sorted = Vec::from_iter(overlays);
+    let mut all = Overlays::new();
     sorted.sort_by_key(|overlay| (overlay.table.entry().is_none(), !takes_all(&overlay.table)));
     sorted.into_iter().for_each(|overlay| all.entry(overlay.service()).or_default().push(overlay));
     all
@@ -100,7 +101,9 @@ impl Topology {
         let targets = drafts.iter().flat_map(|draft| &draft.route.targets);
         let services = BTreeSet::from_iter(targets.map(|target| target.upstream.service.clone()));
         for overlay in services.iter().filter_map(|service| overlays.get(service)).flatten() {
-            let (service, table, mut next) = (overlay.service(), &overlay.table, Vec::new());
+            let service = overlay.service();
+            let table = &overlay.table;
+            let mut next = Vec::new();
             for mut draft in drafts {
                 let Route { origin, targets, .. } = &draft.route;
                 // A route must be named, unless it is only a split that leads it to the Service.
@@ -178,7 +181,8 @@ impl Topology {
                 purpose: Purpose::Mirrored,
                 ..target.upstream.clone()
             };
-            let (mut timeout, mut edits) = (None, route::HeaderEdits::default());
+            let mut timeout = None;
+            let mut edits = route::HeaderEdits::default();
             if let Some(template) = entry.mirror_template.as_ref().filter(|_| is_named) {
                 let own = self.patched(id, &draft.rule, template)?.behaviour;
                 timeout = own.timeouts.backend_request.or(own.timeouts.request);
@@ -258,8 +262,10 @@ impl Topology {
 
     /// Whether the overlay derives any route, or else why it cannot be laid over the rules exactly.
     pub fn try_overlay(&self, overlay: &Overlay) -> Result<bool, Vec<Problem>> {
-        let (service, overlays) = (overlay.service(), by_service(std::slice::from_ref(overlay)));
-        let (mut routes, mut problems) = (Vec::new(), Vec::new());
+        let service = overlay.service();
+        let overlays = by_service(std::slice::from_ref(overlay));
+        let mut routes = Vec::new();
+        let mut problems = Vec::new();
         for (id, index) in overlay.table.route_refs.iter().flat_map(|reference| self.rules_through(overlay, reference))
         {
             let rule = &self.routes[&id].rules[index];
@@ -289,7 +295,8 @@ impl Topology {
 
 /// The canary comes first and the sum never changes, so a user on the canary stays there as its weight grows.
 fn split(target: &Target, overlay: &Overlay, entry: &Entry) -> Vec<Target> {
-    let (table, own) = (&overlay.table, &target.upstream);
+    let table = &overlay.table;
+    let own = &target.upstream;
     // One header has room for one lane.
     let is_taken = table.entry().is_some_and(|hop| target.tags.iter().any(|tag| tag.name == hop.tag.name));
     if own.service != overlay.service() || is_taken {

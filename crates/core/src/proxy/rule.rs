@@ -51,7 +51,8 @@ fn foreign_filters(rule: &Value) -> Vec<Problem> {
 impl Rule {
     pub fn read(written: &Value, grpc: bool, resolve: Resolve<'_>, problems: &mut Vec<Problem>) -> Option<Self> {
         // Such a filter may be what authenticates, so its requests must reach neither a backend nor another rule.
-        let (known, mut closed) = (problems.len(), json!({}));
+        let known = problems.len();
+        let mut closed = json!({});
         problems.extend(foreign_filters(written));
         ["name", "matches"]
             .into_iter()

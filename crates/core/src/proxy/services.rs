@@ -28,7 +28,8 @@ pub(super) struct Service {
 pub fn ports_of(service: &Value) -> Vec<Port> {
     let port = |written: &Value| {
         let number = u16::try_from(written["port"].as_u64()?).ok()?;
-        let (name, declared) = (written["name"].text(), written["appProtocol"].as_str());
+        let name = written["name"].text();
+        let declared = written["appProtocol"].as_str();
         let said = declared.unwrap_or(name).to_lowercase();
         let word = said.trim_start_matches("kubernetes.io/").split('-').next().unwrap_or("");
         let http2 = ["h2c", "http2", "grpc"].contains(&word) && !said.starts_with("grpc-web");

@@ -69,14 +69,16 @@ impl Topology {
 
     /// A call to a Service that nothing concerns passes through.
     pub fn sidecar(&self, sidecar: &Sidecar, overlays: &[Overlay], problems: &mut Vec<Problem>) -> Proxy {
-        let (overlays, caller) = (by_service(overlays), &sidecar.caller);
+        let overlays = by_service(overlays);
+        let caller = &sidecar.caller;
         let domain = if let Site::Cluster(domain) = &self.site { domain } else { Site::USUAL_DOMAIN };
         let concerned = |service: &Key| {
             let is_split = self.splits_for(service, caller).next().is_some();
             let has_policy = self.policies.concern(&ObjectId::new(SERVICE, service));
             self.is_local() || is_split || has_policy || self.mesh.has(service) || overlays.contains_key(service)
         };
-        let (mut hosts, mut taken) = (Vec::new(), BTreeSet::new());
+        let mut hosts = Vec::new();
+        let mut taken = BTreeSet::new();
         let is_called = |key: &Key| sidecar.outbound.is_some() && sidecar.names(key).unwrap_or_else(|| concerned(key));
         for (key, service) in self.services.iter().filter(|(key, _)| is_called(key)) {
             for port in service.http_ports() {

@@ -33,7 +33,8 @@ pub struct Split {
 pub(super) fn rules(manifests: &Manifests, referrer: &Key, references: &[Ref]) -> Result<Vec<RequestMatch>, Problem> {
     let mut all = Vec::new();
     for (index, reference) in references.iter().enumerate() {
-        let (key, section) = (referrer.sibling(&reference.name), reference.section_name.as_ref());
+        let key = referrer.sibling(&reference.name);
+        let section = reference.section_name.as_ref();
         let refuse = |problem: Problem| problem.because(Reason::RuleNotFound).under(&format!("spec.ruleRefs[{index}]"));
         let id = ObjectId::new(standing::ROUTE_GROUP, &key);
         let matches = &manifests.groups.get(&key).ok_or_else(|| refuse(missing(manifests, &id)))?.spec.matches;
@@ -70,7 +71,8 @@ impl Topology {
     }
 
     fn read_split(&self, manifests: &Manifests, written: &TrafficSplit) -> Result<Split, Problem> {
-        let (id, spec) = (written.id(), &written.spec);
+        let id = written.id();
+        let spec = &written.spec;
         let destination = id.key.sibling(&spec.destination_ref.name);
         let ports = self.service(&destination).map_err(|problem| problem.under("spec.destinationRef"))?.http_ports();
         if ports.is_empty() {
@@ -79,10 +81,13 @@ impl Topology {
         }
         let mut backends = Vec::new();
         for (index, backend) in spec.backend_refs.iter().enumerate().filter(|(_, backend)| backend.weight() > 0) {
-            let (name, namespace, port) = (backend.name.clone(), backend.namespace.clone(), backend.port);
+            let name = backend.name.clone();
+            let namespace = backend.namespace.clone();
+            let port = backend.port;
             let at = |problem: Problem| problem.under(&format!("spec.backendRefs[{index}]"));
             let reference = GatewayRef { group: String::new(), kind: None, name, namespace, port };
-            let (key, port) = (self.permitted(&id, &reference, SERVICE).map_err(at)?, port.map(u16::from));
+            let key = self.permitted(&id, &reference, SERVICE).map_err(at)?;
+            let port = port.map(u16::from);
             ports.iter().try_for_each(|called| self.port(&key, port.or(Some(*called))).map(drop)).map_err(at)?;
             if self.leads(&key, &destination) {
                 let message = format!("other splits lead from {key} back to {destination}, which makes a loop");
@@ -95,7 +100,8 @@ impl Topology {
     }
 
     pub(super) fn leads(&self, from: &Key, to: &Key) -> bool {
-        let (mut seen, mut open) = (BTreeSet::from([from]), vec![from]);
+        let mut seen = BTreeSet::from([from]);
+        let mut open = vec![from];
         while let Some(service) = open.pop() {
             let backends = self.splits.get(service).into_iter().flatten().flat_map(|split| &split.backends);
             open.extend(backends.map(|(backend, ..)| backend).filter(|backend| seen.insert(backend)));
@@ -104,7 +110,8 @@ impl Topology {
     }
 
     fn add_split(&mut self, split: Split) -> Result<(), Problem> {
-        let (id, destination) = (split.id.clone(), split.destination.clone());
+        let id = split.id.clone();
+        let destination = split.destination.clone();
         let splits = self.splits.entry(destination.clone()).or_default();
         splits.push(split);
         splits.sort_by_key(|split| (split.sources.is_empty(), split.matches.is_empty()));
@@ -164,7 +171,8 @@ impl Topology {
         let total: u64 = split.backends.iter().map(|(.., weight)| u64::from(*weight)).sum();
         let mut parts: Vec<(Target, u64)> = Vec::new();
         for target in &route.targets {
-            let (called, weight) = (&target.upstream, u64::from(target.weight));
+            let called = &target.upstream;
+            let weight = u64::from(target.weight);
             if called.service != split.destination {
                 parts.push((target.clone(), weight * total));
                 continue;

@@ -70,7 +70,8 @@ impl<Version: Clone + PartialEq> Trials<Version> {
     pub fn accepted<'a>(&mut self, number: u64, objects: impl IntoIterator<Item = &'a ObjectId>) -> bool {
         // Few are on offer, and the objects may be tens of thousands.
         let mut offered = BTreeMap::from_iter(self.0.iter_mut().filter(|(_, trial)| trial.is_offered_in(number)));
-        let (mut objects, mut is_news) = (objects.into_iter(), false);
+        let mut objects = objects.into_iter();
+        let mut is_news = false;
         while let Some(id) = objects.next().filter(|_| !offered.is_empty()) {
             if let Some(trial) = offered.remove(id) {
                 (trial.outcome, trial.good, is_news) = (TrialOutcome::Proven, Some(trial.latest.clone()), true);

@@ -175,7 +175,8 @@ impl Setup {
     /// The tables of every release after `step` of its steps, or all that it has. Every member is taken to have changed.
     pub fn overlays_after(&self, step: usize) -> Vec<Overlay> {
         let overlays = |rollout: &Rollout| {
-            let (intent, release) = (Intent::of(rollout), rollout.id());
+            let intent = Intent::of(rollout);
+            let release = rollout.id();
             let tables = Layout::after(&intent.steps, step).tables(&intent, "", &[], |_| true);
             tables.into_iter().map(move |table| Overlay { release: release.clone(), table })
         };
@@ -185,7 +186,8 @@ impl Setup {
 
 /// All proxies of a local instance are on one machine.
 fn shared_ports<'a>(proxies: impl Iterator<Item = &'a Proxy>) -> Vec<Problem> {
-    let (mut taken, mut problems) = (Vec::<(&ObjectId, String, SocketAddr)>::new(), Vec::new());
+    let mut taken = Vec::<(&ObjectId, String, SocketAddr)>::new();
+    let mut problems = Vec::new();
     for proxy in proxies {
         for (field, address) in proxy.addresses() {
             let clashes = |(owner, own, at): &&(&ObjectId, String, SocketAddr)| {

@@ -25,7 +25,8 @@ pub(super) type Faulty<'a> = &'a dyn Fn(&ObjectId, &str) -> bool;
 
 impl Setup {
     pub(super) fn check_rollout(&self, rollout: &Rollout, claims: &mut Claims, known: &[Problem]) -> Vec<Problem> {
-        let (key, spec) = (rollout.key(), &rollout.spec);
+        let key = rollout.key();
+        let spec = &rollout.spec;
         let mut problems = Vec::new();
         let faulty = |id: &ObjectId, field: &str| {
             known.iter().any(|problem| {
@@ -95,7 +96,8 @@ impl Setup {
         (index, member): (usize, &MemberSpec),
         claims: &mut Claims,
     ) -> Vec<Problem> {
-        let (field, mut problems) = (|name: &str| rollout.spec.member_field(index, name), Vec::new());
+        let field = |name: &str| rollout.spec.member_field(index, name);
+        let mut problems = Vec::new();
         let workload = ObjectId::new(workload::KIND, &rollout.key().sibling(member.name()));
         if member.workload_ref.kind_or(workload::KIND) != workload::KIND {
             problems.push(Problem::new(
@@ -127,7 +129,8 @@ impl Setup {
     /// `list` is the field that has the overlay's `routeRefs`.
     pub(super) fn check_routes(&self, overlay: &Overlay, list: &str, faulty: Faulty<'_>) -> Vec<Problem> {
         let check = |(index, reference): (usize, &Ref)| {
-            let (field, id) = (format!("{list}[{index}]"), overlay.route(reference));
+            let field = format!("{list}[{index}]");
+            let id = overlay.route(reference);
             if ![route::HTTP, route::GRPC].contains(&id.kind.as_str()) {
                 let message = format!("the built-in router reads no {}", id.kind);
                 Some(Problem::new(format!("{field}.kind"), message, "use HTTPRoute or GRPCRoute"))

@@ -129,7 +129,8 @@ pub fn buckets(limits: &[&Limit], scope: Scope, most: usize) -> LocalRateLimit {
 pub fn global_filter() -> RateLimit {
     let laneway = core::grpc_service::EnvoyGrpc { cluster_name: CONTROL_CLUSTER.to_owned(), ..Default::default() };
     // Envoy takes the longest pause for the time-out of each try too.
-    let (base_interval, max_interval) = (duration(Duration::from_millis(1)), duration(PATIENCE));
+    let base_interval = duration(Duration::from_millis(1));
+    let max_interval = duration(PATIENCE);
     let service = core::GrpcService {
         target_specifier: Some(core::grpc_service::TargetSpecifier::EnvoyGrpc(laneway)),
         // A new connection may meet a replica that does not lead, and so does not listen.

@@ -30,7 +30,8 @@ pub const OPERATION: &str = "operation";
 fn line(operation: &Operation) -> Option<String> {
     let template = operation.path.template()?;
     let segment = |one: &Segment| format!("/{}", Vec::from_iter(one.parts().iter().map(escaped)).join("*"));
-    let (name, path) = (escaped(operation.name.as_str()), String::from_iter(template.segments().iter().map(segment)));
+    let name = escaped(operation.name.as_str());
+    let path = String::from_iter(template.segments().iter().map(segment));
     let method = operation.method.map_or("*".to_owned(), |method| method.to_string());
     Some(format!("{name} {method} {} {path};", if template.is_prefix() { "prefix" } else { "exact" }))
 }
@@ -71,7 +72,8 @@ pub fn for_route(route_policy: &RoutePolicy, side: Side<'_>) -> Option<LuaPerRou
         key
     };
     let keyed = slots(route_policy).filter_map(|(slot, limit)| Some((slot, limit.by.as_ref()?)));
-    let (copies, keys) = (Vec::from_iter(issuers.iter().flat_map(copies)), Vec::from_iter(keyed.map(key)));
+    let copies = Vec::from_iter(issuers.iter().flat_map(copies));
+    let keys = Vec::from_iter(keyed.map(key));
     let has_claims = !copies.is_empty() || keys.iter().any(|key| key.get("claim").is_some());
     let has_both_scopes = route_policy.limits.windows(2).any(|pair| pair[0].scope != pair[1].scope);
     let context = [

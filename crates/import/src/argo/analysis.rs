@@ -71,11 +71,13 @@ impl<'a> Analyses<'_, 'a> {
     fn read(&mut self, analysis: &Field<'a>, is_gate: bool) -> Used {
         let args = analysis.get("args").items().iter().filter_map(|arg| self.argument(arg)).collect();
         let asked = Asked { args, dry_runs: dry_runs(analysis), canary_service: self.canary_service, is_gate };
-        let (mut used, mut seen) = (Used::default(), BTreeSet::new());
+        let mut used = Used::default();
+        let mut seen = BTreeSet::new();
         let mut references = VecDeque::from(analysis.get("templates").items());
         let is_alone = references.len() == 1;
         while let Some(reference) = references.pop_front() {
-            let (name, is_shared) = (reference.get("templateName").text(), reference.get("clusterScope").flag());
+            let name = reference.get("templateName").text();
+            let is_shared = reference.get("clusterScope").flag();
             let Some(name) = name.filter(|name| seen.insert((*name, is_shared))) else { continue };
             let template = match is_shared {
                 true => self.files.given(&CLUSTER_TEMPLATE, &Key::from(name.to_owned())),
@@ -100,7 +102,8 @@ impl<'a> Analyses<'_, 'a> {
     }
 
     fn argument(&self, arg: &Field<'a>) -> Option<(&'a str, String)> {
-        let (name, from) = (arg.get("name").text()?, arg.get("valueFrom"));
+        let name = arg.get("name").text()?;
+        let from = arg.get("valueFrom");
         if !from.exists() {
             return Some((name, arg.get("value").read(plain).unwrap_or_default()));
         }
@@ -172,13 +175,15 @@ struct Translated {
 }
 
 fn translate<'a>(template: &'a Input, asked: &Asked<'a>) -> Translated {
-    let (spec, metrics) = (template.spec(), template.spec().get("metrics").items());
+    let spec = template.spec();
+    let metrics = template.spec().get("metrics").items();
     let mut done = Translated { checks: Checks::default(), args: Map::new(), is_special: false, delay: Span::ZERO };
     let mut reading = Reading { args: BTreeMap::new(), canary_service: asked.canary_service };
     let settings = String::from_iter(metrics.iter().map(|metric| outside_texts(metric.value)));
     for arg in spec.get("args").items() {
         let Some(name) = arg.get("name").text() else { continue };
-        let (given, default) = (asked.args.get(name), arg.get("value").read(plain));
+        let given = asked.args.get(name);
+        let default = arg.get("value").read(plain);
         let value = given.or(default.as_ref());
         if value.is_none() && arg.get("valueFrom").exists() {
             arg.lose("an argument cannot come from a Secret or a field", "give the check a `secretRef`");
@@ -233,7 +238,8 @@ pub fn add_unused(files: &mut Files<'_>) {
         if template.root().get("kind").is_taken() {
             continue;
         }
-        let (metadata, nested) = (metadata(template), template.spec().get("templates"));
+        let metadata = metadata(template);
+        let nested = template.spec().get("templates");
         if nested.exists() {
             nested.lose("a template cannot name others", "import it with its Rollouts, which then name them all");
         }

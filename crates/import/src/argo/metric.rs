@@ -70,7 +70,8 @@ impl Reading<'_> {
             let text = self.text(&metric.get(name))?;
             text.map(|text| Condition::parse(&text, fails).ok_or_else(unreadable)).transpose()
         };
-        let (success, failure) = (read("successCondition", false)?, read("failureCondition", true)?);
+        let success = read("successCondition", false)?;
+        let failure = read("failureCondition", true)?;
         if success.is_some() && failure.is_some() && success != failure {
             let message = "no result is inconclusive: what does not meet `successCondition` is a breach";
             metric.get("failureCondition").lose(message, "choose one bound");
@@ -108,7 +109,8 @@ impl Reading<'_> {
             let message = "it now names the canary by Laneway's Service or by `pod-template-hash`";
             provider.get("query").note(message, "try it during a release");
         }
-        let (address, headers) = (self.text(&provider.get("address"))?, self.headers(provider)?);
+        let address = self.text(&provider.get("address"))?;
+        let headers = self.headers(provider)?;
         let address = address.ok_or_else(|| Invalid::new("it has no address", "give it that of Prometheus"))?;
         Ok(compact(
             json!({"address": address, "headers": headers, "query": query, "min": bounds.min, "max": bounds.max}),

@@ -62,15 +62,18 @@ fn translate(files: &mut Files<'_>) {
 }
 
 fn rollout<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
-    let (metadata, spec) = (metadata(input), input.spec());
+    let metadata = metadata(input);
+    let spec = input.spec();
     let workload = workload::deployment(files, input, &metadata)?;
-    let (canary, blue_green) = (spec.get("strategy").get("canary"), spec.get("strategy").get("blueGreen"));
+    let canary = spec.get("strategy").get("canary");
+    let blue_green = spec.get("strategy").get("blueGreen");
     let is_blue_green = blue_green.exists() && !canary.exists();
     let (strategy, [stable, preview, patch]) = match is_blue_green {
         true => (blue_green, ["activeService", "previewService", "previewMetadata"]),
         false => (canary, ["stableService", "canaryService", "canaryMetadata"]),
     };
-    let (stable, preview) = (strategy.get(stable).text(), strategy.get(preview).text());
+    let stable = strategy.get(stable).text();
+    let preview = strategy.get(preview).text();
     stable.iter().chain(&preview).for_each(|name| workload::unpin(files, &input.key.sibling(name)));
     let routing = match is_blue_green {
         true => Some(Routing::to(stable.unwrap_or(workload))),
@@ -82,7 +85,8 @@ fn rollout<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
     }
     let routed = routing.as_ref().is_some_and(|routing| !routing.routes.is_empty());
     let mut analyses = Analyses { files, rollout: input, canary_service: preview.filter(|_| routed) };
-    let (mut release, mut background) = (ImportedRelease::new(routing), Vec::new());
+    let mut release = ImportedRelease::new(routing);
+    let mut background = Vec::new();
     if is_blue_green {
         steps::blue_green(&mut release, &mut analyses, &strategy);
     } else {

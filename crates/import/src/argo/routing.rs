@@ -15,7 +15,8 @@ use crate::{
 pub const GATEWAY_PLUGIN: &str = "argoproj-labs/gatewayAPI";
 
 pub fn read(files: &mut Files<'_>, strategy: &Field<'_>, stable: &str, canary: Option<&str>) -> Option<Routing> {
-    let (written, mut routing) = (strategy.get("trafficRouting"), Routing::to(stable));
+    let written = strategy.get("trafficRouting");
+    let mut routing = Routing::to(stable);
     let managed = Vec::from_iter(written.get("managedRoutes").items().iter().filter_map(|one| one.get("name").text()));
     managed.iter().take(100).for_each(|name| routing.manage(&name_of(name)));
     for (name, router) in written.entries() {
@@ -60,7 +61,8 @@ fn note_absent(field: &Field<'_>, kind: &Kind) {
 }
 
 fn istio(files: &mut Files<'_>, routing: &mut Routing, istio: &Field<'_>, canary: Option<&str>, managed: &[&str]) {
-    let (key, rule) = (&istio.input.key, istio.get("destinationRule"));
+    let key = &istio.input.key;
+    let rule = istio.get("destinationRule");
     let subsets = rule.get("stableSubsetName").text().zip(rule.get("canarySubsetName").text());
     let rule_key = key.sibling(rule.get("name").text().unwrap_or(""));
     let host = files.get(&Kind::DESTINATION_RULE, &rule_key).map(|rule| rule["spec"]["host"].text());
@@ -151,7 +153,8 @@ fn traefik(files: &mut Files<'_>, routing: &mut Routing, traefik: &Field<'_>) ->
 }
 
 fn gateway(files: &mut Files<'_>, routing: &mut Routing, plugin: &Field<'_>, canary: Option<&str>) {
-    let (key, namespace) = (&plugin.input.key, plugin.get("namespace"));
+    let key = &plugin.input.key;
+    let namespace = plugin.get("namespace");
     let is_placed = plugin.input.root().value["metadata"]["namespace"].is_string();
     if namespace.text().is_some_and(|other| is_placed && other != key.namespace) {
         return plugin.lose("a route must be in the Rollout's namespace", "move it there");

@@ -70,7 +70,8 @@ fn header_route(release: &mut ImportedRelease, route: &Field<'_>, wants_all: boo
         let test = Test::of_istio(&entry.get("headerValue"), release.anchoring())?;
         Some(test.named(entry.get("headerName").text()?))
     };
-    let (list, entries) = (route.get("match"), route.get("match").items());
+    let list = route.get("match");
+    let entries = route.get("match").items();
     let together = |field: &Field<'_>, entries: &[Field<'_>]| {
         let headers: Option<Vec<Value>> = entries.iter().map(header).collect();
         matches::checked(field, headers.map(|headers| vec![json!({"headers": headers})]))
@@ -83,7 +84,8 @@ fn header_route(release: &mut ImportedRelease, route: &Field<'_>, wants_all: boo
 }
 
 fn mirror_route(release: &mut ImportedRelease, route: &Field<'_>) {
-    let (name, percentage) = (name_of(route.get("name").text().unwrap_or("")), route.get("percentage").whole());
+    let name = name_of(route.get("name").text().unwrap_or(""));
+    let percentage = route.get("percentage").whole();
     let entries = route.get("match").items();
     let matches = Vec::from_iter(entries.iter().flat_map(|one| matches::of_istio(one, "path", release.anchoring())));
     // Without a match, Argo removes the route.

@@ -20,7 +20,8 @@ const SCALERS: [(Kind, &str); 3] = [
 
 /// Returns its name.
 pub fn deployment<'a>(files: &mut Files<'_>, input: &'a Input, metadata: &Value) -> Option<&'a str> {
-    let (spec, reference) = (input.spec(), input.spec().get("workloadRef"));
+    let spec = input.spec();
+    let reference = input.spec().get("workloadRef");
     let canary = spec.get("strategy").get("canary");
     let rolling =
         json!({"maxSurge": canary.get("maxSurge").copy(), "maxUnavailable": canary.get("maxUnavailable").copy()});

@@ -19,7 +19,8 @@ const DURATION: &str = "request-duration";
 const POD_ENDINGS: [&str; 2] = ["-[0-9a-zA-Z]+(-[0-9a-zA-Z]+)", "-[0-9a-zA-Z]+-[0-9a-zA-Z]+"];
 
 pub fn check(files: &Files<'_>, canary: &Canary<'_>, metric: &Field<'_>) -> Result<Value, Invalid> {
-    let (name, reference) = (metric.get("name").text().unwrap_or(""), metric.get("templateRef"));
+    let name = metric.get("name").text().unwrap_or("");
+    let reference = metric.get("templateRef");
     let window = metric.get("interval").span().map_or("1m".to_owned(), |span| span.to_string());
     let mut check = if reference.exists() {
         from_template(files, canary, metric, &window)?
@@ -28,7 +29,8 @@ pub fn check(files: &Files<'_>, canary: &Canary<'_>, metric: &Field<'_>) -> Resu
     } else {
         json!({"query": built_in(canary, name, &window)?, "address": address(canary)})
     };
-    let (range, threshold) = (metric.get("thresholdRange"), metric.get("threshold").number().unwrap_or(0.0));
+    let range = metric.get("thresholdRange");
+    let threshold = metric.get("threshold").number().unwrap_or(0.0);
     if range.exists() {
         ["min", "max"].iter().for_each(|bound| check.put(&[bound], range.get(bound).number()));
     } else {
@@ -47,7 +49,8 @@ fn address<'a>(canary: &Canary<'a>) -> &'a str {
 }
 
 fn from_template(files: &Files<'_>, canary: &Canary<'_>, metric: &Field<'_>, window: &str) -> Result<Value, Invalid> {
-    let (reference, own) = (metric.get("templateRef"), &canary.spec.input.key.namespace);
+    let reference = metric.get("templateRef");
+    let own = &canary.spec.input.key.namespace;
     let key = Key::new(reference.get("namespace").text().unwrap_or(own), reference.get("name").text().unwrap_or(""));
     let absent = || Invalid::new("its MetricTemplate is not in these files", "add it");
     let template = files.given(&METRIC_TEMPLATE, &key).ok_or_else(absent)?;
@@ -109,7 +112,8 @@ fn query(canary: &Canary<'_>, metric: &Field<'_>, written: &Field<'_>, window: &
 type Series = (&'static str, &'static str, &'static str, u32);
 
 fn built_in(canary: &Canary<'_>, name: &str, window: &str) -> Result<String, Invalid> {
-    let (namespace, pods) = ("{{ rollout.namespace }}", "{{ canary.pods }}");
+    let namespace = "{{ rollout.namespace }}";
+    let pods = "{{ canary.pods }}";
     let services = format!("{{{{ canary.service }}}}|{}", canary.preview());
     let (labels, (requests, failed, latency, unit)): (String, Series) = match canary.provider {
         "istio" => (
@@ -146,7 +150,8 @@ fn built_in(canary: &Canary<'_>, name: &str, window: &str) -> Result<String, Inv
     let unit = if unit == 1 { String::new() } else { format!("{unit} * ") };
     match name {
         SUCCESS_RATE => {
-            let (failures, all) = (rate(requests, &format!(",{failed}")), rate(requests, ""));
+            let failures = rate(requests, &format!(",{failed}"));
+            let all = rate(requests, "");
             Ok(format!("100 - 100 * (sum({failures}) or vector(0)) / sum({all})"))
         }
         // There Flagger takes the mean, and elsewhere the 99th percentile.

@@ -54,7 +54,8 @@ impl Canary<'_> {
 }
 
 fn canary<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
-    let (metadata, spec) = (metadata(input), input.spec());
+    let metadata = metadata(input);
+    let spec = input.spec();
     let target = release::deployment(&spec.get("targetRef"))?;
     let apex = spec.get("service").get("name").text().unwrap_or(target);
     let canary = Canary { spec: spec.clone(), target, apex, provider: provider(&spec) };
@@ -77,7 +78,8 @@ fn canary<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
 fn autoscaler(files: &mut Files<'_>, reference: &Field<'_>) {
     const PAUSED: &str = "autoscaling.keda.sh/paused-replicas";
     reference.get("apiVersion").skip();
-    let (kind, name) = (reference.get("kind").text(), reference.get("name").text());
+    let kind = reference.get("kind").text();
+    let name = reference.get("name").text();
     let Some(name) = name.filter(|_| kind == Some(&SCALED_OBJECT.name)) else { return };
     if let Some(scaler) = files.edit(&SCALED_OBJECT, &reference.input.key.sibling(name)) {
         scaler.remove(&["metadata", "annotations", PAUSED]);

@@ -12,8 +12,10 @@ use crate::{
 };
 
 pub fn read(files: &mut Files<'_>, canary: &Canary<'_>) -> Option<Routing> {
-    let (input, service) = (canary.spec.input, canary.spec.get("service"));
-    let (mut routing, port) = (Routing::to(canary.apex), service.get("port").whole());
+    let input = canary.spec.input;
+    let service = canary.spec.get("service");
+    let mut routing = Routing::to(canary.apex);
+    let port = service.get("port").whole();
     match canary.provider {
         "kubernetes" => return Some(routing),
         "istio" if service.value["appProtocol"].text().eq_ignore_ascii_case("tcp") => {
@@ -62,8 +64,10 @@ pub fn read(files: &mut Files<'_>, canary: &Canary<'_>) -> Option<Routing> {
 }
 
 fn add_virtual_service(files: &mut Files<'_>, canary: &Canary<'_>) {
-    let (input, service) = (canary.spec.input, canary.spec.get("service"));
-    let (mut hosts, gateways) = (service.get("hosts").texts(), service.get("gateways").texts());
+    let input = canary.spec.input;
+    let service = canary.spec.get("service");
+    let mut hosts = service.get("hosts").texts();
+    let gateways = service.get("gateways").texts();
     let is_delegate = service.get("delegation").flag();
     if !is_delegate && !hosts.iter().any(|host| ["*", canary.apex].contains(host)) {
         hosts.push(canary.apex);

@@ -14,13 +14,15 @@ const LABELS: [&str; 3] = ["app", "name", "app.kubernetes.io/name"];
 
 /// That of the Service and the route.
 pub fn apex_metadata(canary: &Canary<'_>) -> Value {
-    let (mut metadata, apex) = (beside(canary.spec.input, canary.apex), canary.spec.get("service").get("apex"));
+    let mut metadata = beside(canary.spec.input, canary.apex);
+    let apex = canary.spec.get("service").get("apex");
     ["labels", "annotations"].iter().for_each(|list| metadata.put(&[list], apex.get(list).copy()));
     compact(metadata)
 }
 
 pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
-    let (key, service) = (&canary.spec.input.key, canary.spec.get("service"));
+    let key = &canary.spec.input.key;
+    let service = canary.spec.get("service");
     let deployment = wake(files, canary);
     let selector = deployment["spec"]["selector"]["matchLabels"].clone();
     let by = LABELS.iter().find_map(|label| Some(json!({*label: selector[label].as_str()?})));
@@ -91,7 +93,8 @@ fn discovered(discovery: &Field<'_>, deployment: &Value, main: &Value) -> Vec<Va
     let mut ports = Vec::new();
     for container in containers.filter(|one| !["istio-proxy", "envoy"].contains(&one["name"].text())) {
         for (index, port) in container["ports"].items().iter().enumerate() {
-            let (number, unnamed) = (&port["containerPort"], format!("tcp-{}-{index}", container["name"].text()));
+            let number = &port["containerPort"];
+            let unnamed = format!("tcp-{}-{index}", container["name"].text());
             if number != main && port["name"] != *main {
                 ports.push(json!({"name": port["name"].text_or(&unnamed), "port": number, "targetPort": number}));
             }

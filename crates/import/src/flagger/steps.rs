@@ -83,7 +83,8 @@ impl Rounds<'_, '_> {
     }
 
     fn shift(&mut self, release: &mut ImportedRelease) {
-        let (gate, increase) = (self.measurements(None), self.hooks("confirm-traffic-increase", ENDLESS));
+        let gate = self.measurements(None);
+        let increase = self.hooks("confirm-traffic-increase", ENDLESS);
         let round = |release: &mut ImportedRelease, interval: Span| {
             release.pause(Some(interval));
             pass(release, &gate);
@@ -111,7 +112,8 @@ impl Rounds<'_, '_> {
     }
 
     fn weights(&self) -> (Field<'_>, Vec<u32>) {
-        let (step, list) = (self.analysis.get("stepWeight"), self.analysis.get("stepWeights"));
+        let step = self.analysis.get("stepWeight");
+        let list = self.analysis.get("stepWeights");
         let listed = Vec::from_iter(list.items().iter().filter_map(Field::whole).map(|weight| weight.min(100)));
         let most = self.analysis.get("maxWeight").whole().filter(|most| *most > 0);
         let most = listed.last().copied().or(most).unwrap_or(100).min(100);
@@ -123,7 +125,8 @@ impl Rounds<'_, '_> {
     }
 
     fn mirror(&self, release: &mut ImportedRelease) -> bool {
-        let (mirror, weight) = (self.analysis.get("mirror"), self.analysis.get("mirrorWeight").whole());
+        let mirror = self.analysis.get("mirror");
+        let weight = self.analysis.get("mirrorWeight").whole();
         if mirror.flag() {
             release.set_mirror_route(&mirror, "mirror", weight.filter(|weight| *weight > 0), Vec::new());
         }

@@ -19,7 +19,8 @@ struct Member<'a> {
 /// None if the router cannot be a lane's entry.
 pub fn of_shared(files: &mut Files<'_>, shared: &Input, rollouts: &[Rollout<'_>]) -> Option<()> {
     let routing = entry(files, shared, &shared.spec().get("objectRef"))?;
-    let (mut members, mut wait) = (Vec::new(), Some(Span::ZERO));
+    let mut members = Vec::new();
+    let mut wait = Some(Span::ZERO);
     for rollout in rollouts {
         if ["labels", "annotations"].iter().any(|list| rollout.metadata.get(list).is_some()) {
             let message = "the lane has the labels and annotations of the TrafficRouting, and not these";
@@ -40,7 +41,8 @@ pub fn of_shared(files: &mut Files<'_>, shared: &Input, rollouts: &[Rollout<'_>]
 
 /// The kind was proposed and never released, so no schema settles whether its entry is nested as a TrafficRouting's is.
 pub fn of_proposal(files: &mut Files<'_>, input: &Input) -> Option<()> {
-    let (spec, mut members) = (input.spec(), Vec::new());
+    let spec = input.spec();
+    let mut members = Vec::new();
     for member in spec.get("workloadList").items() {
         let workload = release::deployment(&member.get("workloadRef").or(member.clone()))?;
         let patch = pod_metadata(&member.get("patchCanaryMetadata").or(member.get("patchPodTemplateMetadata")));

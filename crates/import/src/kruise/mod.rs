@@ -42,7 +42,8 @@ struct Rollout<'a> {
 
 impl<'a> Rollout<'a> {
     fn read(input: &'a Input) -> Option<Self> {
-        let (metadata, spec) = (metadata(input), input.spec());
+        let metadata = metadata(input);
+        let spec = input.spec();
         let workload = release::deployment(&spec.get("workloadRef").or(spec.get("objectRef").get("workloadRef")))?;
         let strategy = spec.get("strategy").get("canary").or(spec.get("strategy").get("blueGreen"));
         spec.get("disabled").is(false);
@@ -70,7 +71,8 @@ impl<'a> Rollout<'a> {
         let size = size.and_then(|deployment| deployment["spec"]["replicas"].as_u64());
         let steps = self.strategy.get("steps").items();
         for (index, step) in steps.iter().enumerate() {
-            let (field, weight) = (step.get("replicas"), traffic::weight(step));
+            let field = step.get("replicas");
+            let weight = traffic::weight(step);
             let is_routed = release.routing.is_some() && (weight.is_some() || !step.get("matches").items().is_empty());
             if is_routed {
                 replicas(&field).into_iter().for_each(|replicas| release.set_scale(&field, replicas));

@@ -55,8 +55,10 @@ pub fn weight(step: &Field<'_>) -> Option<Share> {
 /// Sets what a step or a TrafficRouting asks for, in place of what was set before.
 pub fn steer(release: &mut ImportedRelease, step: &Field<'_>) {
     let Some(routing) = &release.routing else { return };
-    let (list, mut weight) = (step.get("matches"), weight(step));
-    let (entries, is_first) = (list.items(), routing.managed.is_empty());
+    let list = step.get("matches");
+    let mut weight = weight(step);
+    let entries = list.items();
+    let is_first = routing.managed.is_empty();
     let matches = entries.iter().flat_map(|entry| matches::checked(entry, alternatives(routing, entry))).collect();
     // Only an Ingress has both at once. Elsewhere Kruise lets the matches win.
     if !entries.is_empty() && !routing.has(&Kind::INGRESS) && weight.take().is_some() {

@@ -53,7 +53,9 @@ impl Attachments {
     }
 
     fn watch(&self, kind: &Kind, key: &Key) -> Watched {
-        let (mut watches, mut relay, changed) = (Watches::new(&self.cluster), JoinSet::new(), self.changed.clone());
+        let mut watches = Watches::new(&self.cluster);
+        let mut relay = JoinSet::new();
+        let changed = self.changed.clone();
         let mut changes = watches.store().changes();
         watches.add_named(Scope::new(kind.clone(), Some(&key.namespace)), &key.name);
         relay.spawn(async move {

@@ -61,7 +61,8 @@ impl Facts<'_> {
     /// Whether the NetworkPolicies let anyone reach the application's own port.
     fn is_open(&self, pod: &Value, port: u16) -> bool {
         let isolates = |policy: &Value| {
-            let (spec, labels) = (&policy["spec"], pod["metadata"]["labels"].labels());
+            let spec = &policy["spec"];
+            let labels = pod["metadata"]["labels"].labels();
             let selector = spec.get("podSelector").map_or(Ok(Selector::default()), Selector::deserialize);
             spec["policyTypes"].items().iter().any(|one| one == "Ingress")
                 && selector.is_ok_and(|one| one.matches(&labels))

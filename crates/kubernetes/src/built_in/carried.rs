@@ -106,7 +106,8 @@ impl BuiltIn {
         let before = BTreeMap::from_iter(all.extract_if(.., |release, _| is_due(release)));
         for (service, releases) in &facts.0.served.releases {
             for release in releases.iter().filter(|release| is_due(&release.id.key)) {
-                let (key, known) = (&release.id.key, before.get(&release.id.key));
+                let key = &release.id.key;
+                let known = before.get(&release.id.key);
                 let carried = all.entry(key.clone()).or_insert_with(|| Carried::new(release, known, facts, number));
                 // Its Services are read one by one, and a new status may have come between them.
                 carried.since = carried.since.filter(|_| carried.serial == release.traffic.serial);

@@ -122,7 +122,8 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, ta
         }
         (built, problems) = build(&by_edit, &mut choices, trials);
     }
-    let (mut problems, mut in_force) = (by_object([problems, unread].concat()), Vec::new());
+    let mut problems = by_object([problems, unread].concat());
+    let mut in_force = Vec::new();
     for ((id, live), latest) in declared.iter().zip(&latest) {
         let good = last_good(reader, trials, live, latest);
         let choice = choose(good, trials, number, (live, latest), problems.get(id).map_or(&[], Vec::as_slice));
@@ -153,7 +154,8 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, ta
     topology.note_plain_pods(|key, port| served.has_plain_pod(key, port));
     let released = BTreeSet::from_iter(served.overlays().map(|overlay| &overlay.release));
     trials.retain(|id| choices.contains_key(id) || released.contains(id));
-    let (overlays, mut left_out) = (Vec::from_iter(served.overlays().cloned()), Vec::new());
+    let overlays = Vec::from_iter(served.overlays().cloned());
+    let mut left_out = Vec::new();
     let mut gateways = topology.proxies(&overlays, &mut left_out);
     let sidecars = pods.sidecars.iter().map(|(one, _)| topology.sidecar(one, &overlays, &mut left_out));
     let mut sidecars = Vec::from_iter(sidecars);
@@ -220,7 +222,8 @@ pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
             Some(json!({"apiVersion": "v1", "kind": gateway::SECRET, "metadata": {"name": key.name, "namespace": key.namespace}, "data": data}))
         })
     };
-    let (declared, inbound_ports) = (gather::declared(reader, |_| true), &mut InboundPorts::default());
+    let declared = gather::declared(reader, |_| true);
+    let inbound_ports = &mut InboundPorts::default();
     let attached = |kind: &Kind, namespace: &str, entry: &EntryRef| {
         // It reads as a key set, and as a certificate.
         let text =
@@ -228,7 +231,9 @@ pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
         let stand_in = || json!({"stringData": {entry.key.as_deref().unwrap_or("any"): text}});
         reader.get(kind, &Key::new(namespace, entry.name.as_str())).or((*kind == Kind::SECRET).then(stand_in))
     };
-    let (attached, policy_inputs, keys) = (&attached, &mut PolicyInputs::default(), &mut |_: &Topology| None);
+    let attached = &attached;
+    let policy_inputs = &mut PolicyInputs::default();
+    let keys = &mut |_: &Topology| None;
     let inputs = Inputs {
         reader,
         declared,
@@ -261,7 +266,8 @@ impl Compiled {
         }
         // An empty table only tells sidecars of its Service.
         let has_routes = |overlay: &&Overlay| !overlay.table.entries.is_empty() || overlay.table.hop.is_some();
-        let (overlays, mut left_out) = (Vec::from_iter(self.served.overlays().filter(has_routes).cloned()), Vec::new());
+        let overlays = Vec::from_iter(self.served.overlays().filter(has_routes).cloned());
+        let mut left_out = Vec::new();
         for proxy in &mut self.gateways {
             self.topology.rebuild_hosts(proxy, &overlays, &changes.rerouted, &mut left_out);
         }

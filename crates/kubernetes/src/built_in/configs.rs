@@ -36,7 +36,9 @@ impl Configs {
     /// With `changes`, nothing else has changed since these were made.
     pub fn after(&self, compiled: &Compiled, changes: Option<&Changes>) -> Self {
         let config = |name: &str, proxy: &Proxy, leaving: bool| {
-            let (earlier, pools, keys) = (self.by_name.get(name), &compiled.served.pools, &compiled.keys);
+            let earlier = self.by_name.get(name);
+            let pools = &compiled.served.pools;
+            let keys = &compiled.keys;
             match earlier.zip(changes).filter(|(earlier, changes)| changes.moved.is_disjoint(&earlier.services)) {
                 Some((earlier, changes)) if changes.rerouted.is_disjoint(&earlier.services) => earlier.clone(),
                 Some((earlier, _)) => Arc::new(earlier.rerouted(proxy, pools, keys, leaving)),
@@ -54,7 +56,8 @@ impl Configs {
             for name in pods.iter().filter(|pod| is_going(pod)).map(|pod| for_pod(&node, pod)) {
                 by_name.insert(name.clone(), config(&name, proxy, true));
             }
-            let (config, pods) = (config(&node, proxy, false), serving(pods, |pod| pod["status"]["ready"] == true));
+            let config = config(&node, proxy, false);
+            let pods = serving(pods, |pod| pod["status"]["ready"] == true);
             audiences.push(Audience { proxy: node.clone(), pods, services: config.services.clone() });
             by_name.insert(node, config);
         }

@@ -107,7 +107,8 @@ pub fn writes(reader: &Reader<'_>, gateway: &Value, listeners: &[Listener], envo
             .filter(|name| name.len() <= names::LONGEST_LABEL)
             .map(|name| ("gateway.networking.k8s.io/gateway-name".to_owned(), name)),
     );
-    let (given, key) = (json!({"labels": labels, "annotations": annotations}), Identity::of_gateway(&gateway.key()).0);
+    let given = json!({"labels": labels, "annotations": annotations});
+    let key = Identity::of_gateway(&gateway.key()).0;
     let nulls = |all: &laneway_api::json::Labels| Value::from_iter(all.keys().map(|name| (name.clone(), Value::Null)));
     let remembered = json!({"labels": nulls(&labels), "annotations": nulls(&annotations)}).to_string();
     let write = |kind: Kind| {

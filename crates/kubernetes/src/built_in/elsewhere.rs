@@ -34,7 +34,8 @@ pub async fn bootstrap(cluster: &Cluster, elsewhere: &Elsewhere<'_>) -> Result<(
         vec![Problem::new("", message, format!("apply one of the class `{}`, and see its status", gateway::CLASS))]
     })?;
     let (host, port) = address.unwrap_or((annotations[ADDRESS].text().split(':').next().unwrap_or(""), XDS_PORT));
-    let (node, control) = (gateway_node(gateway), Control::Tls { host, port, anchor });
+    let node = gateway_node(gateway);
+    let control = Control::Tls { host, port, anchor };
     let bootstrap =
         Bootstrap { node: &node, control, token_file, token_source: *token_source, admin_socket: None, status: None };
     Ok((

@@ -31,8 +31,8 @@ impl Facts<'_> {
             self.reader.glance(&Kind::GATEWAY_CLASS, Some(""), IndexKey::Named(gateway::CLASS.to_owned()));
         let Some(class) = found.pop() else {
             let metadata = json!({"name": gateway::CLASS, "labels": {names::INSTALLED: "true"}});
-            let (version, spec) =
-                (resource(&Kind::GATEWAY_CLASS).api_version, json!({"controllerName": gateway::CONTROLLER}));
+            let version = resource(&Kind::GATEWAY_CLASS).api_version;
+            let spec = json!({"controllerName": gateway::CONTROLLER});
             let class =
                 json!({"apiVersion": version, "kind": Kind::GATEWAY_CLASS.name, "metadata": metadata, "spec": spec});
             return (access == Access::Ready).then_some(Write::Create(class));
@@ -60,7 +60,8 @@ impl Facts<'_> {
     }
 
     fn gateway(&self, gateway: &Value) -> Value {
-        let (id, before) = (gateway.id(), &gateway["status"]);
+        let id = gateway.id();
+        let before = &gateway["status"];
         let is_latest = self.compiled.choices.get(&id).is_some_and(|choice| choice.is_latest);
         let listeners = self.compiled.topology.listeners(&id.key).unwrap_or_default();
         let sound = listeners.iter().filter(|listener| listener.is_sound).count();
@@ -118,7 +119,9 @@ impl Facts<'_> {
     }
 
     fn listener(&self, gateway: &Value, index: usize, name: &Value, is_programmed: bool) -> Value {
-        let (id, field, topology) = (gateway.id(), format!("spec.listeners[{index}]"), &self.compiled.topology);
+        let id = gateway.id();
+        let field = format!("spec.listeners[{index}]");
+        let topology = &self.compiled.topology;
         let own = || self.problems(&id).filter(|problem| problem.is_under(&field));
         let read =
             topology.listeners(&id.key).unwrap_or_default().iter().find(|one| *name == one.written.name.as_str());
@@ -149,9 +152,10 @@ impl Facts<'_> {
 
     /// Other controllers' entries stay as they are, and where they are.
     fn route(&self, route: &Value) -> Value {
-        let (id, declared) = (route.id(), &self.compiled.declared);
-        let (mut entries, is_ours) =
-            (route["status"]["parents"].items().to_vec(), |one: &Value| one["controllerName"] == gateway::CONTROLLER);
+        let id = route.id();
+        let declared = &self.compiled.declared;
+        let mut entries = route["status"]["parents"].items().to_vec();
+        let is_ours = |one: &Value| one["controllerName"] == gateway::CONTROLLER;
         let mut ours = Vec::new();
         for (index, parent) in
             route["spec"]["parentRefs"].items().iter().enumerate().filter(|_| declared.contains_key(&id))

@@ -48,7 +48,9 @@ pub fn declared(reader: &Reader<'_>, is_watched: impl Fn(&str) -> bool) -> BTree
 
 /// What the fields of these names refer to, at any depth of a spec.
 fn named(object: &Value, fields: &[&str]) -> BTreeSet<Key> {
-    let (own, mut found, mut open) = (object.key(), BTreeSet::new(), vec![(false, &object["spec"])]);
+    let own = object.key();
+    let mut found = BTreeSet::new();
+    let mut open = vec![(false, &object["spec"])];
     while let Some((is_reference, node)) = open.pop() {
         match node {
             Value::Array(items) => open.extend(items.iter().map(|item| (is_reference, item))),
@@ -113,8 +115,9 @@ pub fn topology_of<'a>(
     services: &BTreeSet<Key>,
     domain: &str,
 ) -> (Topology, Manifests, Vec<Problem>) {
-    let (mut all, mut services, mut granting) =
-        (Vec::from_iter(objects.into_iter().map(unedited)), services.clone(), BTreeSet::new());
+    let mut all = Vec::from_iter(objects.into_iter().map(unedited));
+    let mut services = services.clone();
+    let mut granting = BTreeSet::new();
     for object in &all {
         let own = services_of(object);
         let elsewhere = own.iter().cloned().chain(secrets_of(object)).map(|key| key.namespace);

@@ -34,7 +34,9 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
     for split in compiled.topology.splits().filter(|split| split.router != Some(Carrier::Laneway)) {
         by_service.entry(&split.destination).or_default().push(split);
     }
-    let (mut outcomes, mut edited, mut made) = (Outcomes::new(), BTreeSet::new(), BTreeSet::new());
+    let mut outcomes = Outcomes::new();
+    let mut edited = BTreeSet::new();
+    let mut made = BTreeSet::new();
     for (service, mut splits) in by_service.clone() {
         let routes =
             mesh_routes(service, &reader.glance(&Kind::VIRTUAL_SERVICE, Some(&service.namespace), IndexKey::All).1);
@@ -134,10 +136,12 @@ fn with(reader: &Reader<'_>, before: &Split, split: &proxy::Split, route: &Value
         |(key, port, weight): &(Key, Option<u16>, u32)| Part { service: key.clone(), port: *port, weight: *weight };
     edit.parts.push(split.backends.iter().map(part).collect());
     let is_narrow = matches.len() == split.matches.len().max(1);
-    let (name, matches) = (split.id.key.name.parse().ok(), if is_narrow { matches } else { Vec::new() });
+    let name = split.id.key.name.parse().ok();
+    let matches = if is_narrow { matches } else { Vec::new() };
     edit.entries.push(Entry { name, matches, ..Entry::default() });
     let is_own = |other: &Value| other.label(names::GENERATED) == Some(names::SPLIT);
-    let (around, plain) = (Around { objects: reader, is_own: &is_own, named: &[route.id()] }, unedited(route));
+    let around = Around { objects: reader, is_own: &is_own, named: &[route.id()] };
+    let plain = unedited(route);
     let edited = |edit: &Split| {
         let result = backend_of(&Kind::VIRTUAL_SERVICE)
             .map(|backend| render_checked(backend, edit, &plain, &around))

@@ -53,7 +53,8 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
     let mut rendering = Rendering { reader, compiled, existing, taken: BTreeMap::new(), writes: Vec::new() };
     let mut policies = Vec::from_iter(compiled.declared.values().filter(|one| one["kind"] == policy::AUTHENTICATION));
     policies.sort_by_key(|one| one["metadata"]["creationTimestamp"].text());
-    let (mut outcomes, mut unsettled) = (BTreeMap::new(), BTreeSet::new());
+    let mut outcomes = BTreeMap::new();
+    let mut unsettled = BTreeSet::new();
     for live in policies {
         let in_force = compiled.choices.get(&live.id()).and_then(|choice| choice.in_force.as_deref());
         let spec = &in_force.unwrap_or(live)["spec"];
@@ -66,7 +67,8 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
         if !is_asked && (spec["router"] == "Laneway" || !has_istio || !can_carry) {
             continue;
         }
-        let (mut outcome, before) = (OnIstio::default(), rendering.writes.len());
+        let mut outcome = OnIstio::default();
+        let before = rendering.writes.len();
         for (index, target) in spec["targetRefs"].items().iter().enumerate().filter(|_| has_istio) {
             let Ok(target) = Ref::deserialize(target) else { continue };
             let field = format!("spec.targetRefs[{index}]");
@@ -100,7 +102,8 @@ fn owner_of(object: &Value) -> ObjectId {
 
 impl Rendering<'_> {
     fn pods(&self, service: &Value, target: &Ref) -> Option<Guarded<'_>> {
-        let (key, mut ports) = (service.key(), ports_of(service));
+        let key = service.key();
+        let mut ports = ports_of(service);
         ports.retain(|port| target.section_name.as_ref().map_or(port.http, |name| port.name == name.as_str()));
         let own = ports.iter().map(|port| match port.target.as_u64() {
             Some(number) => Vec::from_iter(u16::try_from(number)),
@@ -117,7 +120,8 @@ impl Rendering<'_> {
     }
 
     fn guard(&mut self, live: &Value, (field, target): (&str, &Ref), outcome: &mut OnIstio) {
-        let (id, compiled) = (live.id(), self.compiled);
+        let id = live.id();
+        let compiled = self.compiled;
         let Some(service) = self.reader.get(&Kind::SERVICE, &id.key.sibling(&target.name)) else { return };
         let Some(pods) = self.pods(&service, target) else {
             let problem =
@@ -139,13 +143,11 @@ impl Rendering<'_> {
             }
             pods.render(&one.spec, keys)
         });
-        let (specs, closed) = (
-            usable.transpose().unwrap_or_else(|problem| {
-                outcome.problems.push(problem);
-                None
-            }),
-            pods.closed(),
-        );
+        let specs = usable.transpose().unwrap_or_else(|problem| {
+            outcome.problems.push(problem);
+            None
+        });
+        let closed = pods.closed();
         let stem: String = id.key.name.chars().take(200).collect();
         let key = id.key.sibling(
             &format!("laneway-{stem}-{}", digest(&(&id.key.name, &target.name, &target.section_name)))

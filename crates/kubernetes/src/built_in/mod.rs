@@ -140,7 +140,8 @@ impl BuiltIn {
     pub fn start(writer: Writer, settings: Arc<Settings>, guard: Guard, waker: Waker) -> (Arc<Self>, JoinSet<()>) {
         let (sink, seconds) =
             Sink::new(SnapshotCache::new(Arc::new(tokens::Reviewer::new(&writer.cluster)), settings.lifetime));
-        let (router, mut tasks) = (Arc::new(Self { sink, state: Mutex::default(), waker }), JoinSet::new());
+        let router = Arc::new(Self { sink, state: Mutex::default(), waker });
+        let mut tasks = JoinSet::new();
         tasks.spawn(serve(writer.clone(), router.sink.clone(), settings.clone()));
         tasks.spawn(router.clone().sample(seconds));
         tasks.spawn(publisher::run(router.clone(), writer, settings, guard));
@@ -193,7 +194,8 @@ impl BuiltIn {
 
     /// Only those to whom the proxies' answers are news, or each release would cost a pass of every other.
     fn wake_unconfirmed(&self) {
-        let (state, states) = (self.state(), self.sink.snapshots().states());
+        let state = self.state();
+        let states = self.sink.snapshots().states();
         let states = states.borrow();
         let streams = LazyCell::new(|| Streams::new(&states));
         let has_news = |carried: &Carried| !carried.is_confirmed && carried.told != Some(carried.progress(&streams));
@@ -216,7 +218,8 @@ impl BuiltIn {
 }
 
 async fn serve(writer: Writer, sink: Sink, settings: Arc<Settings>) {
-    let (quotas, namespace) = (sink.quotas(), &settings.namespace);
+    let quotas = sink.quotas();
+    let namespace = &settings.namespace;
     quota_counts::restore(&writer.cluster.within(Duration::from_secs(2)), namespace, quotas).await;
     let writer = &writer;
     let save = move |counts| async move {

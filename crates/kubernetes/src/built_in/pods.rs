@@ -83,7 +83,8 @@ impl InboundPorts {
 
 impl Pods {
     pub fn read(reader: &Reader<'_>, inbound_ports: &mut InboundPorts, families: Families) -> Self {
-        let (mut pods, mut before) = (Self::default(), std::mem::take(inbound_ports));
+        let mut pods = Self::default();
+        let mut before = std::mem::take(inbound_ports);
         let mut alike: BTreeMap<Caller, Vec<usize>> = BTreeMap::new();
         for pod in reader.find(&Kind::POD, None, IndexKey::BuiltIn) {
             match pod.label(names::PROXY) {
@@ -124,7 +125,9 @@ impl Pods {
 }
 
 fn sidecar(reader: &Reader<'_>, pod: &Value, families: Families) -> Sidecar {
-    let (identity, key, labels) = (identity(pod), pod.key(), pod["metadata"]["labels"].labels());
+    let identity = identity(pod);
+    let key = pod.key();
+    let labels = pod["metadata"]["labels"].labels();
     let starting = |(name, value): (&String, &String)| {
         reader.find(&Kind::SERVICE, Some(&key.namespace), IndexKey::Selecting(name.clone(), value.clone()))
     };

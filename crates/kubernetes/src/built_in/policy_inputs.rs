@@ -84,7 +84,8 @@ fn read_specification(version: &Value, attached: Attached<'_>) -> (Value, Vec<Pr
 impl PolicyInputs {
     /// Reads the ApiSpecs among `versions`, each only if it or its source has changed.
     pub fn read_specifications(&mut self, versions: &mut [Version], attached: Attached<'_>) -> Vec<Problem> {
-        let (mut before, mut problems) = (std::mem::take(&mut self.specifications), Vec::new());
+        let mut before = std::mem::take(&mut self.specifications);
+        let mut problems = Vec::new();
         self.earlier = self.texts.take();
         for version in versions.iter_mut().filter(|version| version["kind"] == policy::API_SPEC).map(Version::make_mut)
         {
@@ -122,7 +123,8 @@ impl PolicyInputs {
         for object in
             objects.iter_mut().filter(|object| object["kind"] == policy::AUTHENTICATION).map(Version::make_mut)
         {
-            let (id, read) = (object.id(), decode::<AuthenticationPolicy>(&as_declared(object.clone())));
+            let id = object.id();
+            let read = decode::<AuthenticationPolicy>(&as_declared(object.clone()));
             let Some(mut one) = read.ok().filter(|one| one.spec.problems(&id.key.namespace).is_empty()) else {
                 continue;
             };
@@ -166,9 +168,11 @@ pub fn store_keys<'a>(
 ) -> Vec<Write> {
     let stored = reader.each(&Kind::CONFIG_MAP, None, IndexKey::BuiltIn);
     let stored = stored.filter(|map| map.label(names::GENERATED) == Some(names::KEYS));
-    let (mut maps, mut writes) = (BTreeMap::from_iter(stored.map(|map| (map.key(), map))), Vec::new());
+    let mut maps = BTreeMap::from_iter(stored.map(|map| (map.key(), map)));
+    let mut writes = Vec::new();
     for (address, fetched) in keys {
-        let (key, map) = (keys_key(address), maps.remove(&keys_key(address)));
+        let key = keys_key(address);
+        let map = maps.remove(&keys_key(address));
         let Some((set, owner)) = fetched.keys.as_ref().zip(owner(address)) else { continue };
         let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": {names::GENERATED: names::KEYS}, "ownerReferences": [as_controller(owner)]});
         let wanted =

@@ -21,7 +21,8 @@ use crate::store::gateway_of;
 impl Facts<'_> {
     /// `is_carried` says whether any route or inbound port of the built-in router has it.
     pub(super) fn policy(&self, object: &Value, is_carried: bool, on_istio: Option<&OnIstio>) -> Vec<Condition> {
-        let (id, spec) = (object.id(), &object["spec"]);
+        let id = object.id();
+        let spec = &object["spec"];
         let references = Vec::from_iter(spec["targetRefs"].items().iter().filter_map(|one| Ref::deserialize(one).ok()));
         let written = on_istio.map_or(&[][..], |outcome| &outcome.objects);
         let mut problems =

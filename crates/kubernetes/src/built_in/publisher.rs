@@ -96,8 +96,10 @@ pub async fn run(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, 
 }
 
 async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc<Settings>, guard: Guard) {
-    let (changed, snapshots) = (writer.store.router(), router.sink.snapshots().clone());
-    let (mut states, mut authority) = (snapshots.states(), settings.certificates.authority.subscribe());
+    let changed = writer.store.router();
+    let snapshots = router.sink.snapshots().clone();
+    let mut states = snapshots.states();
+    let mut authority = settings.certificates.authority.subscribe();
     let ((writes, due), (failed, failures), mut tasks) =
         (watch::channel(Vec::new()), watch::channel(Failures::new()), JoinSet::new());
     tasks.spawn(write(writer.clone(), due, failed));
@@ -159,7 +161,9 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
 /// Carries out the newest writes that are due. What fails, or was out of date, is worked out again.
 async fn write(writer: Writer, mut due: watch::Receiver<Vec<Write>>, failed: watch::Sender<Failures>) {
     loop {
-        let (writes, mut failures, mut is_outdated) = (due.borrow_and_update().clone(), Failures::new(), false);
+        let writes = due.borrow_and_update().clone();
+        let mut failures = Failures::new();
+        let mut is_outdated = false;
         for write in &writes {
             match (writer.write(write).await, write.target()) {
                 (Ok(written), _) => is_outdated |= matches!(written, Written::Outdated),
@@ -206,8 +210,11 @@ impl Publisher {
         if let Some(last) = self.compiled.take() {
             self.last_declared = Some(last.declared);
         }
-        let (store, secrets, settings) = (self.writer.store.clone(), self.secrets.store(), self.settings.clone());
-        let (reader, secrets) = (store.read_for_router(), secrets.read());
+        let store = self.writer.store.clone();
+        let secrets = self.secrets.store();
+        let settings = self.settings.clone();
+        let reader = store.read_for_router();
+        let secrets = secrets.read();
         let is_watched =
             |namespace: &str| settings.watched.is_empty() || settings.watched.iter().any(|one| one == namespace);
         let mut declared = gather::declared(&reader, is_watched);
@@ -337,7 +344,8 @@ impl Publisher {
 
     /// Returns whether the answers change what is published, or what a status says.
     fn hear(&mut self, streams: &BTreeMap<u64, ProxyState>) -> bool {
-        let (mut is_news, mut stuck) = (false, BTreeMap::new());
+        let mut is_news = false;
+        let mut stuck = BTreeMap::new();
         let configs = &self.configs.by_name;
         for stream in streams.values() {
             let config = SnapshotCache::config_for(configs, &stream.proxy, stream.pod.as_deref());

@@ -77,7 +77,8 @@ impl Sealer {
 
 #[test]
 fn a_sealed_text_opens_only_where_it_was_put_and_with_its_key() {
-    let (sealer, key) = (Sealer::new(b"one").unwrap(), Key::new("shop", "a"));
+    let sealer = Sealer::new(b"one").unwrap();
+    let key = Key::new("shop", "a");
     let sealed = sealer.seal(&key, "PRIVATE KEY").unwrap();
     let map = |namespace: &str| json!({"metadata": {"namespace": namespace, "name": "a"}, "data": {"sealed": sealed}});
     assert_eq!(sealer.unseal(&map("shop")).as_deref(), Some("PRIVATE KEY"));

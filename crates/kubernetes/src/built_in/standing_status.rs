@@ -43,7 +43,8 @@ impl Facts<'_> {
     fn split(&self, id: &ObjectId, is_carried: bool, on_istio: Option<&Result<ObjectId, Problem>>) -> Vec<Condition> {
         let mut problems =
             Vec::from_iter(self.problems(id).chain(on_istio.and_then(|outcome| outcome.as_ref().err())).cloned());
-        let (route, left_out) = (on_istio.and_then(|outcome| outcome.as_ref().ok()), self.compiled.left_out.get(id));
+        let route = on_istio.and_then(|outcome| outcome.as_ref().ok());
+        let left_out = self.compiled.left_out.get(id);
         problems.extend(
             route
                 .and_then(|route| self.failures.get(route))
@@ -68,8 +69,8 @@ impl Facts<'_> {
     }
 
     fn target(&self, id: &ObjectId, target: &Value) -> Vec<Condition> {
-        let (guarded, named) =
-            (self.guarded(|inbound_port| inbound_port.guards.contains(id)), &target["spec"]["destinationRef"]);
+        let guarded = self.guarded(|inbound_port| inbound_port.guards.contains(id));
+        let named = &target["spec"]["destinationRef"];
         let mut problems = Vec::from_iter(self.problems(id).cloned());
         if problems.is_empty() && guarded.is_empty() {
             let message = "no pod of the destination has Laneway's sidecar, and no other router can enforce this";
@@ -77,7 +78,8 @@ impl Facts<'_> {
         }
         let closed = if problems.is_empty() || guarded.is_empty() { "" } else { "Until then it allows nothing" };
         let accepted = self.accepted(id, &problems).saying(closed);
-        let (key, is_account) = (id.key.sibling(named["name"].text()), named["kind"] == ACCOUNT);
+        let key = id.key.sibling(named["name"].text());
+        let is_account = named["kind"] == ACCOUNT;
         let ports = self.ports(&key, |port| named.get("port").is_none_or(|only| *only == port.number));
         let enforced =
             self.bypass(&guarded, (!is_account).then_some((&key, &ports))).unwrap_or_else(|| match is_account {

@@ -67,8 +67,8 @@ pub fn conditions(object: &Value, before: &Value, wanted: impl IntoIterator<Item
         let same = before["conditions"].items().iter().find(|old| old["type"] == name && old["status"] == status);
         let since =
             same.map_or_else(|| json!(format!("{:.0}", Timestamp::now())), |old| old["lastTransitionTime"].clone());
-        let (message, generation) =
-            (&message[..message.floor_char_boundary(LONGEST_MESSAGE)], &object["metadata"]["generation"]);
+        let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+        let generation = &object["metadata"]["generation"];
         json!({"type": name, "status": status, "reason": reason, "message": message, "observedGeneration": generation, "lastTransitionTime": since})
     };
     wanted.into_iter().map(stored).collect()

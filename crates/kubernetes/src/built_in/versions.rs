@@ -112,7 +112,8 @@ fn harms(fault: &Problem, latest: &Value, good: &Value) -> bool {
 /// Whether an edit moves authentication from a target to one that is not there, as a slip in a name does.
 fn strays(problem: &Problem, latest: &Value, good: &Value) -> bool {
     let targets = |version: &Value| version["spec"]["targetRefs"].items().to_vec();
-    let (now, before) = (targets(latest), targets(good));
+    let now = targets(latest);
+    let before = targets(good);
     let is_lost = |(index, target): (usize, &Value)| {
         problem.is_under(&format!("spec.targetRefs[{index}]")) && !before.contains(target)
     };
@@ -164,7 +165,8 @@ pub fn choose(
             && good["metadata"]["annotations"][RULES] == latest["metadata"]["annotations"][RULES]
     });
     let offered = usable.filter(is_harmed).unwrap_or(latest);
-    let (is_latest, offered) = (offered == latest, trials.offer(&id, offered, number, || good.clone()).clone());
+    let is_latest = offered == latest;
+    let offered = trials.offer(&id, offered, number, || good.clone()).clone();
     let refusal = match trials.outcome(&id) {
         Some(TrialOutcome::Refused(why)) => {
             Some(Problem::new("", format!("Envoy refuses it: {why}"), "correct it").because(Reason::RefusedByEnvoy))
@@ -223,7 +225,8 @@ pub fn certificates(choices: &BTreeMap<ObjectId, Choice>) -> BTreeMap<Key, Optio
 
 /// A ConfigMap that goes with its `owner`.
 pub fn map_for(key: &Key, owner: &Value, label: &str, data: Value) -> Value {
-    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let name = &owner["metadata"]["name"];
+    let uid = &owner["metadata"]["uid"];
     let owner = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid});
     let labels = json!({names::GENERATED: label});
     let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": labels, "ownerReferences": [owner]});

@@ -62,7 +62,8 @@ type Pieces<'p, 'a> = &'p [Piece<'a>];
 
 /// What comes before the block's `else`, after it, and after its `end`.
 fn block<'p, 'a>(pieces: Pieces<'p, 'a>) -> Result<(Pieces<'p, 'a>, Pieces<'p, 'a>, Pieces<'p, 'a>), Invalid> {
-    let (mut depth, mut otherwise) = (0, None);
+    let mut depth = 0;
+    let mut otherwise = None;
     for (index, piece) in pieces.iter().enumerate() {
         match piece {
             Piece::Action("end") if depth == 0 => {

@@ -87,7 +87,8 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
     }
     // The webhook goes first: without its pods it would refuse writes.
     remove(cluster, &Kind::WEBHOOKS, names::INSTALLED, &mut removed).await?;
-    let (mut resumed, mut left_paused) = (Vec::new(), Vec::new());
+    let mut resumed = Vec::new();
+    let mut left_paused = Vec::new();
     for deployment in list(cluster, &Kind::DEPLOYMENT, names::HELD).await? {
         if deployment["spec"]["paused"] == true && !is_going(&deployment) {
             match put_back(cluster, &deployment).await {

@@ -83,7 +83,8 @@ impl Metrics {
         let [phases, weights, steps, withdrawn] = [(); 4].map(|()| Family::<Labels, Gauge<f64, AtomicU64>>::default());
         // Only the leader reports releases, so that a sum over replicas counts each once.
         for rollout in store.read().each_release().take_while(|_| self.leader.get() > 0) {
-            let (key, status) = (rollout.key(), &rollout["status"]);
+            let key = rollout.key();
+            let status = &rollout["status"];
             let mut labels = vec![("namespace", key.namespace), ("rollout", key.name)];
             weights.get_or_create(&labels).set(status["weight"].as_f64().unwrap_or(0.0));
             steps.get_or_create(&labels).set(status["step"].as_f64().unwrap_or(0.0));

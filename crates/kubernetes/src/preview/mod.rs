@@ -116,7 +116,8 @@ impl Preview {
         rollout: &Rollout,
         ask: impl FnOnce(&ReleaseView<'_>, &ReleaseStatus) -> T,
     ) -> Option<T> {
-        let (reader, key) = (store.read(), rollout.key());
+        let reader = store.read();
+        let key = rollout.key();
         let object = [key.clone(), Key::new(&self.namespace, key.name)].iter().find_map(|key| reader.release(key))?;
         let status = ReleaseStatus::deserialize(&object["status"]).unwrap_or_default();
         Some(ask(&ReleaseView::read(&reader, &ReleaseObject::read(object)?, &status), &status))
@@ -202,7 +203,9 @@ impl Preview {
         if let Some(explanation) = self.explain_built_in(request, from, step) {
             return Ok(explanation);
         }
-        let (after, rollouts, mut splits) = (self.new_store(), self.rollouts(), Vec::new());
+        let after = self.new_store();
+        let rollouts = self.rollouts();
+        let mut splits = Vec::new();
         for rollout in &rollouts {
             let step = step.map(|step| step.min(rollout.spec.all_steps().len()));
             // What keeps a Rollout from its routes has been reported, and leaves them as they are.

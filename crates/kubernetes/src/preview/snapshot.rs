@@ -42,8 +42,8 @@ impl Snapshot {
             .map(|kind| (kind, own))
             .chain(anywhere.map(|kind| (kind, "")))
             .map(list);
-        let (mut snapshot, mut unseen) =
-            (Self { namespace: namespace.map(str::to_owned), ..Self::default() }, Vec::new());
+        let mut snapshot = Self { namespace: namespace.map(str::to_owned), ..Self::default() };
+        let mut unseen = Vec::new();
         for (objects, error, kind) in join_all(lists).await {
             snapshot.objects.extend(objects);
             match error {

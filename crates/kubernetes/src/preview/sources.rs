@@ -22,7 +22,8 @@ pub async fn try_sources(cluster: &Cluster, rollout: &Rollout, checks: &[Planned
             addresses.extend(query.or(hook).map(|address| (address, format!("{field}.templateRefs"))));
         }
     }
-    let (cluster, mut problems) = (cluster.within(Duration::from_secs(10)), Vec::new());
+    let cluster = cluster.within(Duration::from_secs(10));
+    let mut problems = Vec::new();
     for ((url, is_prometheus), field) in addresses {
         let Some(uri) = url.parse::<Uri>().ok().filter(|_| !url.contains("{{")) else { continue };
         let found = match service_of(&cluster, &uri, &rollout.key().namespace).await {

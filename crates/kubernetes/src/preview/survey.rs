@@ -35,7 +35,8 @@ pub(super) struct Survey<'a> {
 impl Preview {
     pub(super) fn survey(&self, wanted: &Wanted<'_>, remarks: &mut Vec<Problem>) -> Result<Survey<'_>, Problem> {
         let deployment = self.deployment(wanted)?;
-        let (id, key) = (deployment.id(), deployment.key());
+        let id = deployment.id();
+        let key = deployment.key();
         let about = |message: String, remedy: &str| Problem::new("", message, remedy).of(&id);
         let releases = Vec::from_iter(Kind::RELEASES.into_iter().flat_map(|kind| self.all_in(kind, &key.namespace)));
         if let Some(release) = releases.iter().find(|release| workloads_of(release).any(|name| name == key.name)) {

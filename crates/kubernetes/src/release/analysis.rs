@@ -50,7 +50,8 @@ impl ReleaseView<'_> {
 
     /// The spec's, with what the cluster adds to it.
     pub fn intent(&self) -> Intent {
-        let (uncounted, counts_itself) = (self.uncounted(), self.uses_built_in());
+        let uncounted = self.uncounted();
+        let counts_itself = self.uses_built_in();
         let finest_weight = if self.status.release.is_some() { self.finest_weight() } else { Share::NONE };
         Intent {
             checks: self.checks().checks,
@@ -116,8 +117,8 @@ impl ReleaseView<'_> {
     }
 
     pub fn variables(&self, probe: &Probe) -> Variables {
-        let (intent, workload) =
-            (&self.release_object.intent, probe.member(self.status).and_then(|member| self.workload(&member.name)));
+        let intent = &self.release_object.intent;
+        let workload = probe.member(self.status).and_then(|member| self.workload(&member.name));
         let called = workload.map_or(&intent.service, |workload| self.service_of(workload));
         let ports = self.service(called).unwrap_or_default()["spec"]["ports"].take();
         let ports = ports

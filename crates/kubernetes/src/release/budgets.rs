@@ -18,7 +18,8 @@ use crate::{
 
 /// Whether a budget lets none of so many pods be evicted.
 fn allows_no_eviction(budget: &Value, replicas: u32) -> bool {
-    let (most, fewest) = (&budget["spec"]["maxUnavailable"], &budget["spec"]["minAvailable"]);
+    let most = &budget["spec"]["maxUnavailable"];
+    let fewest = &budget["spec"]["minAvailable"];
     *most == 0 || *most == "0%" || *fewest == "100%" || *fewest == replicas
 }
 

@@ -59,8 +59,8 @@ impl ReleaseView<'_> {
 
     /// The members whose requests those proxies would not count.
     pub(super) fn uncounted(&self) -> Vec<String> {
-        let (intent, tables) =
-            (&self.release_object.intent, self.tables_after(self.release_object.intent.steps.len() + 1));
+        let intent = &self.release_object.intent;
+        let tables = self.tables_after(self.release_object.intent.steps.len() + 1);
         let is_counted = |service: &Name| {
             tables.iter().find(|(_, table)| table.service == *service).is_some_and(|(_, table)| self.is_built_in(table))
         };
@@ -81,7 +81,8 @@ impl ReleaseView<'_> {
         let Some((_, first)) = tables.first().filter(|(_, first)| self.is_built_in(first)) else {
             return Vec::new();
         };
-        let (routes, mut obstacles) = (self.built_in_routes(first), Vec::new());
+        let routes = self.built_in_routes(first);
+        let mut obstacles = Vec::new();
         for (target, route) in &routes {
             if let Acceptance::Refused(why) = target.backend.acceptance(route, "", self.reader) {
                 obstacles.push(obstacle(StallReason::RouteRefused, &target.field, why.trim_end(), "correct that"));

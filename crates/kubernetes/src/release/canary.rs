@@ -103,10 +103,12 @@ impl<'a> ReleaseView<'a> {
     }
 
     fn new_set(&self, workload: &DeploymentView, replicas: u32) -> Option<Value> {
-        let (revision, hash) = (self.canary_revision(workload)?, self.canary_hash(workload)?);
+        let revision = self.canary_revision(workload)?;
+        let hash = self.canary_hash(workload)?;
         let deployment = workload.deployment.as_ref().filter(|one| one.paused && one.desired.name == revision.name)?;
         let spec = &deployment.object["spec"];
-        let (mut template, mut selector) = (spec["template"].clone(), spec["selector"].clone());
+        let mut template = spec["template"].clone();
+        let mut selector = spec["selector"].clone();
         template.put(&["metadata", "labels", names::HASH], hash.as_str());
         selector.put(&["matchLabels", names::HASH], hash.as_str());
         // Without these, the Deployment cannot adopt the canary when a restore leaves it with no owner.

@@ -82,7 +82,8 @@ pub fn config_map_of(object: &Value) -> &str {
 
 /// The reference by which `owner` controls an object.
 pub fn as_controller(owner: &Value) -> Value {
-    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let name = &owner["metadata"]["name"];
+    let uid = &owner["metadata"]["uid"];
     let mut reference =
         json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
     if Kind::of(owner) == Kind::DEPLOYMENT {

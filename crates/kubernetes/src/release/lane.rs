@@ -45,7 +45,8 @@ impl ReleaseView<'_> {
     }
 
     pub(super) fn lane_obstacles(&self) -> Vec<Obstacle> {
-        let (intent, own) = (&self.release_object.intent, &self.release_object.object);
+        let intent = &self.release_object.intent;
+        let own = &self.release_object.object;
         let Some((_, entry)) = self.tables_after(0).into_iter().find(|(_, table)| table.entry().is_some()) else {
             return Vec::new();
         };

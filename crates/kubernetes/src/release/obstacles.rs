@@ -76,8 +76,8 @@ impl ReleaseView<'_> {
         }
         let mut obstacles = Vec::new();
         for (index, member) in self.release_object.rollout.spec.members().iter().enumerate() {
-            let (name, field) =
-                (member.name().as_str(), self.release_object.rollout.spec.member_field(index, "workloadRef"));
+            let name = member.name().as_str();
+            let field = self.release_object.rollout.spec.member_field(index, "workloadRef");
             let workload = match (self.release_object.intent.member(name), self.workload(name)) {
                 (None, _) => {
                     return vec![obstacle(
@@ -139,8 +139,10 @@ impl ReleaseView<'_> {
     }
 
     fn workload_obstacles(&self, workload: &DeploymentView, deployment: &Deployment) -> Vec<Obstacle> {
-        let (id, spec) = (deployment.object.id(), &deployment.object["spec"]);
-        let (workload_field, mut obstacles) = (&self.field(workload, "workloadRef"), Vec::new());
+        let id = deployment.object.id();
+        let spec = &deployment.object["spec"];
+        let workload_field = &self.field(workload, "workloadRef");
+        let mut obstacles = Vec::new();
         if spec["revisionHistoryLimit"] == 0 {
             let message = format!("{id} has `revisionHistoryLimit: 0`, so it would delete stable on scaling to zero");
             obstacles.push(obstacle(StallReason::Unsupported, workload_field, message, "set it to 1 or more"));
@@ -205,10 +207,13 @@ impl ReleaseView<'_> {
     }
 
     fn service_obstacles(&self, workload: &DeploymentView) -> Vec<Obstacle> {
-        let (intent, spec) = (&self.release_object.intent, &self.release_object.rollout.spec);
+        let intent = &self.release_object.intent;
+        let spec = &self.release_object.rollout.spec;
         let routed = intent.routing.is_some() && self.spec(workload).is_some_and(MemberSpec::is_routed);
-        let (preview, service) = (self.users_preview(), self.service(self.service_of(workload)));
-        let (workload_field, named) = (&self.field(workload, "workloadRef"), &self.field(workload, "serviceRef"));
+        let preview = self.users_preview();
+        let service = self.service(self.service_of(workload));
+        let workload_field = &self.field(workload, "workloadRef");
+        let named = &self.field(workload, "serviceRef");
         let mut obstacles = Vec::new();
         if service.is_none() && (routed || spec.preview_service_ref.is_some() && preview.is_none()) {
             let field = if routed { named } else { "spec.previewServiceRef" };

@@ -169,7 +169,8 @@ impl<'a> ReleaseView<'a> {
         let config_map =
             workload.config_map.as_ref().filter(|config_map| config_map["data"][STABLE_REVISION] == stable)?;
         let kept = kept_stable(config_map, &deployment.object).filter(|_| workload.set_of(stable).is_none())?;
-        let (template, spec) = (&kept["spec"]["template"], &deployment.object["spec"]);
+        let template = &kept["spec"]["template"];
+        let spec = &deployment.object["spec"];
         let mut selector = spec["selector"].clone();
         selector.put(&["matchLabels", names::HASH], template["metadata"]["labels"][names::HASH].clone());
         Some(Write::Create(json!({

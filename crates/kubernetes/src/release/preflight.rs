@@ -62,7 +62,8 @@ impl ReleaseView<'_> {
         else {
             return Vec::new();
         };
-        let (targets, mut obstacles) = (self.targets(first), self.built_in_obstacles(tables));
+        let targets = self.targets(first);
+        let mut obstacles = self.built_in_obstacles(tables);
         obstacles.extend(self.subset_obstacle(workload, first));
         let told = self
             .release_object

@@ -126,11 +126,12 @@ impl ReleaseView<'_> {
         let mut members = self.release_object.intent.members.iter();
         let inner = members.position(|member| table.is_inner() && *member.service() == table.service);
         let list = inner.map(|at| self.release_object.rollout.spec.member_field(at, "routeRefs"));
-        let (list, mut targets) = (list.as_deref().unwrap_or("spec.trafficRouting.routeRefs"), Vec::<Target>::new());
+        let list = list.as_deref().unwrap_or("spec.trafficRouting.routeRefs");
+        let mut targets = Vec::<Target>::new();
         for (index, reference) in table.route_refs.iter().enumerate() {
             let Some(backend) = backend_for(reference) else { continue };
-            let (key, field) =
-                (reference.key_from(&self.release_object.intent.key.namespace), format!("{list}[{index}]"));
+            let key = reference.key_from(&self.release_object.intent.key.namespace);
+            let field = format!("{list}[{index}]");
             let named =
                 Target { backend, key, field, sections: reference.section_name.clone().map(|section| vec![section]) };
             for new in self.with_delegates(table, named) {
@@ -233,7 +234,8 @@ impl ReleaseView<'_> {
     }
 
     pub(super) fn split(&self, workload: &DeploymentView, table: &RouteTable, target: &Target, route: &Value) -> Split {
-        let (revision, reached) = (self.revision_at(workload, table).unwrap_or("canary"), table.reaches_canary());
+        let revision = self.revision_at(workload, table).unwrap_or("canary");
+        let reached = table.reaches_canary();
         let sources = table.entries.iter().flat_map(|entry| &entry.matches).flat_map(|one| &one.source_refs);
         Split {
             workload: workload.name().to_owned(),
@@ -264,7 +266,9 @@ impl ReleaseView<'_> {
     ) -> Result<RenderedRoute, Obstacle> {
         let route = self.route(workload, table, target)?;
         self.spelled_out(table).map_err(|problem| unsupported(problem.under(field)))?;
-        let (split, id, mut others) = (self.split(workload, table, target, &route), route.id(), route.clone());
+        let split = self.split(workload, table, target, &route);
+        let id = route.id();
+        let mut others = route.clone();
         Record::of(&route).wanting(&workload.name_in(&target.key.namespace), None).settle(&mut others);
         for section in split.sections.iter().map(Some).chain(split.sections.is_empty().then_some(None)) {
             let narrowed = Split { sections: Vec::from_iter(section.cloned()), ..split.clone() };

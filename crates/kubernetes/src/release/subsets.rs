@@ -61,7 +61,8 @@ impl ReleaseView<'_> {
         if targets.is_empty() || is_of_another {
             return None;
         }
-        let (service, deployment) = (workload.key.sibling(&table.service), workload.deployment.as_ref()?);
+        let service = workload.key.sibling(&table.service);
+        let deployment = workload.deployment.as_ref()?;
         let routes = targets.iter().filter_map(|target| self.route(workload, table, target).ok());
         Some(Subsets {
             all: subsets_of(&service, self.reader, unedited),

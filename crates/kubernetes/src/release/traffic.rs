@@ -34,7 +34,8 @@ struct Wanted {
 
 impl ReleaseView<'_> {
     pub(super) fn traffic(&self) -> TrafficChanges {
-        let (mut writes, mut state) = (Vec::new(), Routes::Confirmed(Confirmation::Acked));
+        let mut writes = Vec::new();
+        let mut state = Routes::Confirmed(Confirmation::Acked);
         for workload in &self.workloads {
             let mut wanted = Wanted::default();
             for table in self
@@ -72,15 +73,18 @@ impl ReleaseView<'_> {
     /// Returns how far the table has come, if all that it wants is written.
     fn want_table(&self, workload: &DeploymentView, table: &RouteTable, wanted: &mut Wanted) -> Routes {
         let reaches = table.reaches_canary();
-        let (mut worst, mut carried) = (Acceptance::Accepted, self.built_in_carries(table));
-        let (targets, mut is_broken) = (self.targets(table), false);
+        let mut worst = Acceptance::Accepted;
+        let mut carried = self.built_in_carries(table);
+        let targets = self.targets(table);
+        let mut is_broken = false;
         for target in &targets {
             let Ok(route) = self.route(workload, table, target) else {
                 worst = worst.max(if reaches { Acceptance::Pending } else { Acceptance::Silent });
                 is_broken = true;
                 continue;
             };
-            let (mut judged, mut canary) = (vec![route], String::new());
+            let mut judged = vec![route];
+            let mut canary = String::new();
             match (!table.entries.is_empty()).then(|| self.render_route(workload, table, target, "")) {
                 Some(Ok(RenderedRoute { route, split, rendered, .. })) => {
                     (canary, carried) = (split.canary.clone(), true);
@@ -158,7 +162,8 @@ impl ReleaseView<'_> {
 
     fn edited(&self, workload: &DeploymentView) -> Vec<Value> {
         let routes = || backends().map(|backend| backend.kind());
-        let (home, mut edited) = (Some(workload.key.namespace.as_str()), Vec::new());
+        let home = Some(workload.key.namespace.as_str());
+        let mut edited = Vec::new();
         for kind in routes().chain([Kind::SERVICE, Kind::BUDGET, Kind::DESTINATION_RULE]) {
             edited.extend(self.reader.glance(&kind, home, IndexKey::Edited(workload.name().to_owned())).1);
         }

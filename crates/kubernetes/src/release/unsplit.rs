@@ -40,7 +40,8 @@ fn shares_of(table: &RouteTable) -> RouteTable {
 impl ReleaseView<'_> {
     /// Every route that leads to the table's Service, as the user wrote it.
     fn routes_to(&self, table: &RouteTable) -> Vec<(Target, Value)> {
-        let (service, mut found) = (self.release_object.intent.key.sibling(&table.service), Vec::new());
+        let service = self.release_object.intent.key.sibling(&table.service);
+        let mut found = Vec::new();
         for backend in backends() {
             for route in self.reader.glance(&backend.kind(), None, IndexKey::LeadingTo(service.clone())).1 {
                 if backend.may_reach(&route, &service, self.reader) {
@@ -73,7 +74,8 @@ impl ReleaseView<'_> {
         route: &Value,
         rendered: &Rendered,
     ) -> Result<(), Invalid> {
-        let (id, service) = (route.id(), self.release_object.intent.key.sibling(&table.service));
+        let id = route.id();
+        let service = self.release_object.intent.key.sibling(&table.service);
         let namespace = &id.key.namespace;
         if self.reader.glance(&Kind::DEPLOYMENT, Some(namespace), IndexKey::Named(String::new())).0 != Access::Ready {
             let remedy = format!("add `{namespace}` to the installation's `namespaces`");
@@ -93,7 +95,8 @@ impl ReleaseView<'_> {
 
     pub(super) fn unsplit(&self) -> Vec<Problem> {
         let intent = &self.release_object.intent;
-        let (last, mut warnings) = (self.tables_after(intent.steps.len() + 1), Vec::new());
+        let last = self.tables_after(intent.steps.len() + 1);
+        let mut warnings = Vec::new();
         for (_, table) in &last {
             let Some(workload) = self.owner_of_table(table) else { continue };
             let mut warn = |id: &ObjectId, why: &str, cure: &str| {

@@ -58,7 +58,8 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
     let mut index_keys: Vec<IndexKey> =
         Record::of(object).workloads().map(|name| IndexKey::Edited(name.to_owned())).collect();
     for owner in object["metadata"]["ownerReferences"].items().iter().filter(|owner| owner["controller"] == true) {
-        let (kind, name) = (Kind::of(owner), owner["name"].text());
+        let kind = Kind::of(owner);
+        let name = owner["name"].text();
         if kind == Kind::DEPLOYMENT {
             index_keys.push(IndexKey::OwnedBy(names::config_map(name)));
         }
@@ -132,7 +133,8 @@ pub fn member_specs(release: &Value) -> impl Iterator<Item = &Value> {
 
 /// Those that a Rollout or lane names, or has recorded a table for.
 pub fn split_services(rollout: &Value) -> BTreeSet<&str> {
-    let (spec, tables) = (&rollout["spec"], rollout["status"]["traffic"]["tables"].items());
+    let spec = &rollout["spec"];
+    let tables = rollout["status"]["traffic"]["tables"].items();
     let entry = spec["trafficRouting"]["serviceRef"]["name"].as_str().or(spec["workloadRef"]["name"].as_str());
     let members = spec["workloadList"].items().iter();
     let members = members.map(|member| member["serviceRef"]["name"].text_or(member["workloadRef"]["name"].text()));

@@ -64,7 +64,8 @@ impl Interests {
     }
 
     pub fn concerned(&self, kind: &Kind, change: &Change) -> BTreeSet<&Subscriber> {
-        let (mut concerned, first) = (BTreeSet::new(), Arc::new(Subscriber::Router));
+        let mut concerned = BTreeSet::new();
+        let first = Arc::new(Subscriber::Router);
         for index_key in change.index_keys.iter().copied().chain([mark(IndexKey::Named(change.key.name.clone()))]) {
             for namespace in [Some(change.key.namespace.as_str()), None] {
                 let query = mark_of(kind, namespace, index_key);

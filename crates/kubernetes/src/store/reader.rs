@@ -110,7 +110,8 @@ impl<'a> Reader<'a> {
         if let Some(subscriber) = &self.subscriber {
             state.interests.note(subscriber, query);
         }
-        let (cache, namespace) = (state.caches.get(&query.kind), query.namespace.as_deref());
+        let cache = state.caches.get(&query.kind);
+        let namespace = query.namespace.as_deref();
         let unwatched = if state.complete { Access::Ready } else { Access::Missing };
         // A namespace that is deleted takes the controller's role in it along.
         let is_gone = |name: &str| state.caches.get(&Kind::NAMESPACE).is_some_and(|all| all.lacks(&Key::new("", name)));
@@ -140,7 +141,8 @@ impl Objects for Reader<'_> {
     }
 
     fn policies(&self, namespace: &str) -> (Vec<Value>, Vec<Kind>) {
-        let (mut policies, mut unreadable) = (Vec::new(), Vec::new());
+        let mut policies = Vec::new();
+        let mut unreadable = Vec::new();
         for kind in self.policy_kinds() {
             match self.glance(&kind, Some(namespace), IndexKey::All) {
                 (Access::Unreadable(_), _) => unreadable.push(kind),

@@ -103,9 +103,10 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
             let pods = endpoints.map(|endpoint| &endpoint["targetRef"]).filter(|target| target["kind"] == "Pod");
             Vec::from_iter(pods.map(|pod| &pod["name"]))
         };
-        let (ready, leaving) =
-            (pods(|is| is["ready"] != false), pods(|is| is["terminating"] == true && is["serving"] != false));
-        let (name, namespace) = (&object["metadata"]["name"], &object["metadata"]["namespace"]);
+        let ready = pods(|is| is["ready"] != false);
+        let leaving = pods(|is| is["terminating"] == true && is["serving"] != false);
+        let name = &object["metadata"]["name"];
+        let namespace = &object["metadata"]["namespace"];
         let metadata = json!({"name": name, "namespace": namespace, "labels": object["metadata"]["labels"]});
         let address = |endpoint: &Value| {
             let is = &endpoint["conditions"];
@@ -117,7 +118,8 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
             json!([endpoint["addresses"][0], endpoint["targetRef"]["name"], health])
         };
         let addresses = object["endpoints"].items().iter().filter(|_| object["addressType"] != "FQDN").map(address);
-        let (addresses, ports) = (Vec::from_iter(addresses), by_name(object["ports"].items().iter(), "port"));
+        let addresses = Vec::from_iter(addresses);
+        let ports = by_name(object["ports"].items().iter(), "port");
         object =
             json!({"metadata": metadata, READY_PODS: ready, LEAVING_PODS: leaving, ADDRESSES: addresses, PORTS: ports});
     } else if *kind == Kind::POD {

@@ -41,7 +41,8 @@ pub fn check(request: &Value) -> Answer {
 
 /// A Rollout's arguments are held against those of its templates that exist already.
 pub async fn check_with_templates(cluster: &Cluster, request: &Value) -> Answer {
-    let (mut answer, mut object) = (check(request), request["object"].clone());
+    let mut answer = check(request);
+    let mut object = request["object"].clone();
     object.put(&["metadata", "namespace"], request["namespace"].clone());
     let rollout = decode::<Rollout>(&manifest::as_declared(object)).ok();
     let Some(rollout) = rollout.filter(|_| answer.refusal.is_none()) else { return answer };

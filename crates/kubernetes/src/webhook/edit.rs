@@ -8,7 +8,8 @@ use crate::edit::{Record, unedited};
 
 /// Whatever record the writer sends, the stored one counts. A new object has none, so it is only stripped.
 pub fn users(request: &Value) -> Answer {
-    let (sent, old) = (&request["object"], &request["oldObject"]);
+    let sent = &request["object"];
+    let old = &request["oldObject"];
     let mut answer = Answer { object: unedited(sent), ..Answer::unchanged(request) };
     for (workload, why) in Record::of(old).settle(&mut answer.object) {
         answer.warnings.push(format!("the release of {workload} can no longer split this route: {why}"));

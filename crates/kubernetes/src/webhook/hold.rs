@@ -41,7 +41,8 @@ fn keep_past(old: &Value, new: &mut Value) {
 /// A Deployment that was held when its Rollout went. That template stays back, and the next one rolls out.
 fn left_behind(request: &Value) -> Answer {
     let mut answer = Answer::unchanged(request);
-    let (old, new) = (&request["oldObject"], &mut answer.object);
+    let old = &request["oldObject"];
+    let new = &mut answer.object;
     if old["spec"]["paused"] != true || old.label(HELD).is_none() {
         return answer;
     }
@@ -60,9 +61,11 @@ fn left_behind(request: &Value) -> Answer {
 
 pub fn hold(request: &Value, managed: bool) -> Answer {
     let Some(rollout) = rollout_of(request).filter(|_| managed) else { return left_behind(request) };
-    let (mut answer, old) = (Answer::unchanged(request), &request["oldObject"]);
+    let mut answer = Answer::unchanged(request);
+    let old = &request["oldObject"];
     let new = &mut answer.object;
-    let (was_paused, paused) = (old["spec"]["paused"] == true, new["spec"]["paused"] == true);
+    let was_paused = old["spec"]["paused"] == true;
+    let paused = new["spec"]["paused"] == true;
     let was_held = was_paused && old.label(HELD).is_some();
     let changed = changes_template(request);
     new.put(&["metadata", "labels", MANAGED], rollout);

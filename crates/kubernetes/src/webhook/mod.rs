@@ -70,7 +70,8 @@ async fn admit(
     Path(hook): Path<String>,
     Body(review): Body<Value>,
 ) -> Result<Body<Value>, StatusCode> {
-    let (began, request) = (Instant::now(), &review["request"]);
+    let began = Instant::now();
+    let request = &review["request"];
     let answer = match hook.as_str() {
         "hold" => hold::hold(request, is_managed(&cluster, request).await),
         "restore" => restore::restore(request, &store.read()),
@@ -89,7 +90,8 @@ async fn admit(
 #[cfg(test)]
 pub fn admitted(request: &Value, is_controller: bool, reader: &crate::store::Reader<'_>) -> Value {
     use crate::names::{EDITED, GENERATED, MANAGED};
-    let (kind, is_new) = (Kind::of(&request["object"]), request["oldObject"].is_null());
+    let kind = Kind::of(&request["object"]);
+    let is_new = request["oldObject"].is_null();
     let has = |label: &str| request["object"].label(label).or(request["oldObject"].label(label)).is_some();
     let answer = match (is_controller, is_new) {
         (true, false) if has(EDITED) => edit::controllers(request),

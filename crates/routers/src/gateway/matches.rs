@@ -27,7 +27,8 @@ impl Match {
             "PathPrefix" => Test::Segments(value.to_owned()),
             _ => Test::Exact(value.to_owned()),
         };
-        let (path, method) = (&written["path"], &written["method"]);
+        let path = &written["path"];
+        let method = &written["method"];
         let mut conditions = Vec::new();
         if kind == Gateway::Http {
             let test = test(path["type"].text_or("PathPrefix"), path["value"].text_or("/"));
@@ -63,7 +64,8 @@ impl Match {
     /// With every default spelt out, as an API server stores it.
     pub fn write(&self) -> Result<Value, Invalid> {
         let mut written = self.rest.clone();
-        let (mut headers, mut query) = (Vec::new(), Vec::new());
+        let mut headers = Vec::new();
+        let mut query = Vec::new();
         for Condition { subject, test } in &self.conditions {
             let r#type = match test {
                 Test::Exact(_) => "Exact",

@@ -42,8 +42,10 @@ pub fn points(kind: Gateway, router: Router, conditions: &[Condition]) -> Vec<i6
     let find = |subject: Subject| conditions.iter().find(|one| one.subject == subject).map(|one| &one.test);
     let headers = || conditions.iter().filter(|one| matches!(one.subject, Subject::Header(_)));
     let queries = conditions.iter().filter(|one| matches!(one.subject, Subject::Query(_))).count();
-    let (path, method) = (find(Subject::Path), usize::from(find(Subject::Method).is_some()));
-    let (service, call) = (find(Subject::GrpcService).map(Test::text), find(Subject::GrpcMethod).map(Test::text));
+    let path = find(Subject::Path);
+    let method = usize::from(find(Subject::Method).is_some());
+    let service = find(Subject::GrpcService).map(Test::text);
+    let call = find(Subject::GrpcMethod).map(Test::text);
     let points = match (kind, router) {
         (Gateway::Http, Router::Traefik) => {
             let path = match path {
@@ -90,7 +92,8 @@ pub fn points(kind: Gateway, router: Router, conditions: &[Condition]) -> Vec<i6
                 let is_exact = |one: &&Condition| matches!(one.test, Test::Exact(_));
                 let exact_queries =
                     conditions.iter().filter(is_exact).filter(|one| matches!(one.subject, Subject::Query(_)));
-                let (all, exact) = (headers().count() + method, headers().filter(is_exact).count() + method);
+                let all = headers().count() + method;
+                let exact = headers().filter(is_exact).count() + method;
                 vec![sort, length, all, exact, queries, exact_queries.count()]
             } else {
                 vec![sort, length, method, headers().count(), queries]

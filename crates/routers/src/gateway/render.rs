@@ -41,7 +41,8 @@ pub fn render(kind: Gateway, split: &Split, route: &Value) -> Result<Rendered, I
     let mut renderer = Renderer { kind, split, route, namespace: route.key().namespace, services: Vec::new() };
     let covered = kind.covered(split, route);
     let weights = split.entries.iter().find(|entry| entry.name.is_none());
-    let (mut written, mut memo) = (Vec::new(), Memo::default());
+    let mut written = Vec::new();
+    let mut memo = Memo::default();
     for (index, rule) in rules(route).iter().enumerate() {
         let on_rule =
             |invalid: Invalid| Invalid::new(format!("on rule {}, {}", index + 1, invalid.message), invalid.remedy);
@@ -204,10 +205,12 @@ impl Renderer<'_> {
 /// A rule or backend has one such filter at most, and that names a header once.
 fn edit_headers(part: &mut Value, change: Change<'_>) {
     const FILTER: &str = "RequestHeaderModifier";
-    let (mut filters, tag) = (part["filters"].items().to_vec(), change.tag());
+    let mut filters = part["filters"].items().to_vec();
+    let tag = change.tag();
     let at = filters.iter().position(|filter| filter["type"] == FILTER).unwrap_or(filters.len());
     let mut edits = filters.get(at).map_or(json!({}), |filter| filter["requestHeaderModifier"].clone());
-    let (mut list, mut value) = (if let Change::Set(_) = change { "set" } else { "add" }, tag.text());
+    let mut list = if let Change::Set(_) = change { "set" } else { "add" };
+    let mut value = tag.text();
     for own in ["set", "add", "remove"] {
         let Some(items) = edits.get_mut(own).and_then(Value::as_array_mut) else { continue };
         for old in items.extract_if(.., |one| one["name"].text_or(one.text()).eq_ignore_ascii_case(&tag.name)) {

@@ -54,8 +54,8 @@ fn check_balancer(split: &Split, route: &Value) -> Result<(), Invalid> {
 /// A canary that is matched is a route of its own name. One that is weighted stays in the user's.
 fn check_plugins(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
     let key = route.key();
-    let (full_name, host) =
-        (format!("{}/{}", key.namespace, key.name), format!("{}.{}.svc.", split.service, key.namespace));
+    let full_name = format!("{}/{}", key.namespace, key.name);
+    let host = format!("{}.{}.svc.", split.service, key.namespace);
     for plugin in objects.list(&Kind::HIGRESS_PLUGIN, None) {
         // An Ingress in Higress's own namespace goes by its name alone.
         let is_ingress =

@@ -152,7 +152,8 @@ impl Backend for Ingress {
     }
 
     fn flow(&self, router: Router, object: &Value, rule: usize, objects: &dyn Objects) -> Flow {
-        let (own, slots) = (paths(object), if annotations::is_canary(object) { paths::SLOTS } else { 1 });
+        let own = paths(object);
+        let slots = if annotations::is_canary(object) { paths::SLOTS } else { 1 };
         let Some(path) = own.get(rule / slots) else { return Flow::default() };
         let weighted = slots > 1 && rule % slots == paths::WEIGHT;
         let Some(share) = annotations::weight(router, object).filter(|_| weighted) else {

@@ -117,7 +117,8 @@ pub fn lines(router: Router, ingress: &Value, class: &str) -> Vec<Line> {
     };
     let mut lines = Vec::new();
     for (index, path) in paths(ingress).iter().enumerate() {
-        let (host, test) = (path.host.unwrap_or(hosts::ANY), path.test(router, ingress));
+        let host = path.host.unwrap_or(hosts::ANY);
+        let test = path.test(router, ingress);
         for (slot, condition) in slots.iter().enumerate().filter_map(|(slot, used)| Some((slot, used.as_ref()?))) {
             let tier = if slots.len() > 1 { slot as i64 + 1 } else { 0 };
             let rank = if router == Router::Traefik {

@@ -48,7 +48,8 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
         }
         let mut template = template(router, entry)?;
         if let Some(change) = split.change(entry) {
-            let (prefix, tag) = (if router == Router::Mse { MSE } else { HIGRESS }, change.tag());
+            let prefix = if router == Router::Mse { MSE } else { HIGRESS };
+            let tag = change.tag();
             let name = format!("request-header-control-{}", if let Change::Add(_) = change { "add" } else { "update" });
             let theirs = annotations::get(route, &name).unwrap_or("");
             let lines = template.entry(format!("{prefix}{name}")).or_insert_with(|| theirs.to_owned());
@@ -119,8 +120,8 @@ fn template(router: Router, entry: &Entry) -> Result<Labels, Invalid> {
     let Some(template) = entry.template.as_ref().map(|template| Value::Object(template.0.clone())) else {
         return Ok(Labels::new());
     };
-    let (annotations, prefix) =
-        (template["metadata"]["annotations"].labels(), if router == Router::Mse { MSE } else { HIGRESS });
+    let annotations = template["metadata"]["annotations"].labels();
+    let prefix = if router == Router::Mse { MSE } else { HIGRESS };
     let changes = ["request", "response"]
         .map(|side| ["add", "update", "remove"].map(|verb| format!("{prefix}{side}-header-control-{verb}")));
     if template == json!({"metadata": {"annotations": annotations}})
@@ -205,7 +206,9 @@ impl Canary<'_> {
             return Ok(source);
         }
         // What the validator would refuse is spelt as its code, which means the same in RE2 and PCRE.
-        let (mut pattern, mut escaped, mut counting) = (String::new(), false, false);
+        let mut pattern = String::new();
+        let mut escaped = false;
+        let mut counting = false;
         for c in source.chars() {
             if is_plain(c.encode_utf8(&mut [0; 4]), IN_PATTERNS) {
                 pattern.push(c);
@@ -225,7 +228,8 @@ impl Canary<'_> {
 
 /// With the smallest power of ten that holds it.
 fn fraction(router: Router, share: Share) -> (u32, u32) {
-    let (mut weight, mut total) = (share.millionths(), Share::ALL.millionths());
+    let mut weight = share.millionths();
+    let mut total = Share::ALL.millionths();
     while total > 100 && weight.is_multiple_of(10) {
         (weight, total) = (weight / 10, total / 10);
     }

@@ -112,7 +112,8 @@ impl Guarded<'_> {
     fn denials(&self, spec: &AuthenticationSpec) -> Result<Vec<Value>, Problem> {
         const ISSUER: &str = "request.auth.claims[iss]";
         let to = self.protected(spec).map_err(|invalid| invalid.at("spec.exceptOperations"))?;
-        let (mut issuers, mut rules) = (Vec::new(), Vec::new());
+        let mut issuers = Vec::new();
+        let mut rules = Vec::new();
         for (index, issuer) in spec.issuers().iter().enumerate() {
             let at = |invalid: Invalid| invalid.at(format!("spec.jwt[{index}]"));
             issuers.push(literal(&issuer.issuer).map_err(at)?);

@@ -23,7 +23,8 @@ pub fn check(split: &Split, rendered: &Rendered, route: &Value, roots: &[(&Value
     let Some((edited, _)) = &rendered.edited else { return Ok(()) };
     for ((_, index), origin) in &rendered.origins {
         let Some(entry) = origin.entry else { continue };
-        let (derived, parent) = (&edited["spec"]["http"][index], &route["spec"]["http"][origin.rule]);
+        let derived = &edited["spec"]["http"][index];
+        let parent = &route["spec"]["http"][origin.rule];
         for (root, at) in roots {
             let outer = &root["spec"]["http"][at];
             let refuse = |why: &str, remedy: &str| {

@@ -53,7 +53,8 @@ pub fn is_catch_all(conditions: &[Condition]) -> bool {
 
 /// `parent` with what `conditions` add to it. Nothing, if they ask for a caller and it is for gateways alone.
 pub fn narrowed(parent: &Value, conditions: &[Condition]) -> Result<Option<Value>, Invalid> {
-    let (mut written, known) = (parent.clone(), read(parent));
+    let mut written = parent.clone();
+    let known = read(parent);
     for Condition { subject, test } in conditions.iter().filter(|condition| !known.contains(condition)) {
         let value = match test {
             Test::Exact(text) => json!({"exact": text}),

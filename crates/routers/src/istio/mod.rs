@@ -109,8 +109,8 @@ impl Backend for VirtualService {
 
     /// With any other that leads to the Service, a missing one is more likely a slip in its name.
     fn implied(&self, key: &Key, service: &str, around: &Around<'_>) -> Option<Value> {
-        let (host, split) =
-            (full_name(service, &key.namespace), Split { service: service.to_owned(), ..Split::default() });
+        let host = full_name(service, &key.namespace);
+        let split = Split { service: service.to_owned(), ..Split::default() };
         let leads_there =
             |other: &Value| other.key().namespace == key.namespace && !self.covered(&split, other).is_empty();
         let is_named = |other: &Value| around.named.contains(&other.id());
@@ -223,7 +223,8 @@ fn lines_under(root: &Value, at: Option<usize>, object: &Value) -> Vec<Line> {
             let listed =
                 [&inner, outer].into_iter().map(|one| one["gateways"].items()).find(|listed| !listed.is_empty());
             for gateway in listed.map_or_else(|| gateways(root), |listed| listed.iter().map(Json::text).collect()) {
-                let (place, catch_all) = (place(gateway, &root.key().namespace), matches::is_catch_all(&conditions));
+                let place = place(gateway, &root.key().namespace);
+                let catch_all = matches::is_catch_all(&conditions);
                 if closed.contains(&place) {
                     continue;
                 }

@@ -13,8 +13,10 @@ use crate::{
 };
 
 pub fn render(split: &Split, route: &Value) -> Result<Rendered, Invalid> {
-    let (covered, namespace) = (VirtualService.covered(split, route), route.key().namespace);
-    let (mut written, mut memo) = (Vec::new(), Memo::default());
+    let covered = VirtualService.covered(split, route);
+    let namespace = route.key().namespace;
+    let mut written = Vec::new();
+    let mut memo = Memo::default();
     for (index, rule) in rules(route).iter().enumerate() {
         let on_rule =
             |invalid: Invalid| Invalid::new(format!("on rule {}, {}", index + 1, invalid.message), invalid.remedy);
@@ -57,7 +59,8 @@ fn derive(split: &Split, namespace: &str, parent: &Value, (at, entry): (usize, &
     if entry.matches.is_empty() {
         return Ok(vec![rule]);
     }
-    let (alternatives, mut derived) = (alternatives(split, entry)?, Vec::<(Value, Vec<Value>)>::new());
+    let alternatives = alternatives(split, entry)?;
+    let mut derived = Vec::<(Value, Vec<Value>)>::new();
     for outer in matches::of(parent) {
         let known = matches::read(&outer);
         for conditions in narrowed(&known, &alternatives)? {

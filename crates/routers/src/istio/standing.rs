@@ -32,7 +32,8 @@ pub fn plain_route(service: &Key) -> Value {
 
 /// Gives the Service's share of a rule to the parts.
 pub fn redirect(split: &Split, namespace: &str, parts: &[Part], rule: &mut Value) -> Result<(), Invalid> {
-    let (serving, all) = (DESTINATIONS.serving(split, namespace, rule), DESTINATIONS.of(rule));
+    let serving = DESTINATIONS.serving(split, namespace, rule);
+    let all = DESTINATIONS.of(rule);
     let total: u64 = parts.iter().map(|part| u64::from(part.weight)).sum();
     let mut divided = Vec::new();
     for backend in all {

@@ -33,7 +33,8 @@ pub fn subsets_of(service: &Key, objects: &dyn Objects, as_written: fn(&Value) -
     let mut subsets = Vec::new();
     for rule in destinations::of_service(service, objects).iter().map(as_written) {
         for subset in rule["spec"]["subsets"].items() {
-            let (name, labels) = (subset["name"].text().to_owned(), subset["labels"].labels());
+            let name = subset["name"].text().to_owned();
+            let labels = subset["labels"].labels();
             subsets.push(Subset { rule: rule.key(), name, labels });
         }
     }

@@ -75,7 +75,8 @@ impl Backend for IngressRoute {
                 "remove `syntax: v2`",
             ));
         }
-        let (namespace, mut sharing) = (route.key().namespace, Vec::new());
+        let namespace = route.key().namespace;
+        let mut sharing = Vec::new();
         for other in around.list(&self.kind(), Some(&namespace)) {
             let is_split = |rule: &&Value| around.named.contains(&other.id()) || SERVICES.of(rule).len() > 1;
             sharing.extend(rules(&other).iter().filter(is_split).cloned());
@@ -88,7 +89,8 @@ impl Backend for IngressRoute {
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
         let key = route.key().sibling(&split.name_beside(&route.key().name));
-        let (mut rendered, mut written) = (Rendered::default(), Vec::<Value>::new());
+        let mut rendered = Rendered::default();
+        let mut written = Vec::<Value>::new();
         let id = object(&self.kind(), &key, Value::Null).id();
         for (index, parent) in self.covered(split, route).into_iter().filter_map(|at| Some((at, rules(route).get(at)?)))
         {

@@ -146,7 +146,8 @@ fn write(Condition { subject, test }: &Condition) -> String {
 /// The user's rule, and one of `added`, and none of the rules that it would otherwise overtake.
 pub fn narrowed<'a>(rule: &str, added: &Alternatives, overtaken: impl Iterator<Item = &'a str>) -> String {
     // Traefik takes no line break before a closing bracket.
-    let (rule, mut parts) = (rule.trim(), Vec::new());
+    let rule = rule.trim();
+    let mut parts = Vec::new();
     if !added.iter().any(Vec::is_empty) {
         let each = added.iter().map(|conditions| Vec::from_iter(conditions.iter().map(write)).join(" && "));
         parts.push(format!("({})", Vec::from_iter(each).join(" || ")));

@@ -39,9 +39,10 @@ fn unweighted(backend: &Value) -> Value {
 /// `sharing` are the other lists that end up in one.
 pub fn check(split: &Split, namespace: &str, rules: &[&Value], sharing: &[Value]) -> Result<(), Invalid> {
     let serving = |rule| SERVICES.serving(split, namespace, rule).into_iter().map(unweighted);
-    let (all, serving) =
-        (rules.iter().copied().chain(sharing).flat_map(serving), rules.iter().copied().flat_map(serving));
-    let (all, serving) = (Vec::from_iter(all), Vec::from_iter(serving));
+    let all = rules.iter().copied().chain(sharing).flat_map(serving);
+    let serving = rules.iter().copied().flat_map(serving);
+    let all = Vec::from_iter(all);
+    let serving = Vec::from_iter(serving);
     let options = |backend: &Value| {
         let mut options = backend.clone();
         ["kind", "namespace"].iter().for_each(|field| _ = options.remove(&[field]));
@@ -80,7 +81,9 @@ pub fn carry(
     entry: &Entry,
     derived: &mut Value,
 ) -> Result<(Vec<Value>, Vec<Value>), Invalid> {
-    let (key, parent, mut rule) = (route.key(), &derived.clone(), derived.clone());
+    let key = route.key();
+    let parent = &derived.clone();
+    let mut rule = derived.clone();
     if entry.canary != Share::NONE {
         SERVICES.divide(split, &key.namespace, entry.canary, &mut rule)?;
     }
@@ -153,7 +156,8 @@ pub fn follow(backend: &Value, namespace: &str, objects: &dyn Objects) -> Option
 }
 
 fn follow_within(depth: usize, backend: &Value, namespace: &str, objects: &dyn Objects) -> Option<Flow> {
-    let (depth, namespace) = (depth.checked_sub(1)?, backend["namespace"].text_or(namespace));
+    let depth = depth.checked_sub(1)?;
+    let namespace = backend["namespace"].text_or(namespace);
     let key = (backend["kind"] == *Kind::TRAEFIK_SERVICE.name).then(|| Key::new(namespace, backend["name"].text()))?;
     let spec = objects.get(&Kind::TRAEFIK_SERVICE, &key)?["spec"].take();
     let inner = |backend: &Value| follow_within(depth, backend, namespace, objects);

@@ -20,7 +20,8 @@ fn promotion(rollout: &Rollout, status: &ReleaseStatus) -> Offer {
         return status.pending.as_ref().map(|_| "The release will start now.".to_owned()).ok_or(IDLE);
     };
     let steps = rollout.spec.all_steps();
-    let (number, index) = (release.passed_steps + 1, release.passed_steps as usize);
+    let number = release.passed_steps + 1;
+    let index = release.passed_steps as usize;
     let next = steps.get(index + 1).map_or("the promotion to all traffic".to_owned(), Step::to_string);
     let overrules = if release.doubt.is_some() { "The judge's verdict will be overruled. " } else { "" };
     match steps.get(index).filter(|_| release.stage == Stage::Steps) {

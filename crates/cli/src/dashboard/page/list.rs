@@ -51,7 +51,8 @@ pub fn list(site: &Site, listing: &Listing, filter: &Filter) -> Markup {
     let page = filter.page.clamp(1, pages);
     let tab = |wanted: Option<Phase>| {
         let number = named.iter().filter(|rollout| wanted.is_none_or(|wanted| phase(rollout) == wanted)).count();
-        let (label, is_chosen) = (wanted.map_or("All".to_owned(), |phase| phase.to_string()), wanted == filter.phase);
+        let label = wanted.map_or("All".to_owned(), |phase| phase.to_string());
+        let is_chosen = wanted == filter.phase;
         html! {
             @if number > 0 || is_chosen || wanted.is_none() {
                 a #{ "tab-" (label) } href=(filter.link(wanted, 1)) aria-current=[is_chosen.then_some("true")] {
@@ -95,7 +96,8 @@ pub fn list(site: &Site, listing: &Listing, filter: &Filter) -> Markup {
 }
 
 fn row(site: &Site, rollout: &Rollout) -> Markup {
-    let (key, status) = (rollout.key(), rollout.status.clone().unwrap_or_default());
+    let key = rollout.key();
+    let status = rollout.status.clone().unwrap_or_default();
     html! {
         tr {
             th scope="row" {

@@ -15,7 +15,8 @@ use crate::view::{self, Progress};
 pub fn release(site: &Site, listing: &Listing, listed: &Listed, traffic: &TrafficPanel) -> Markup {
     let rollout = &listed.rollout;
     let status = &rollout.status.clone().unwrap_or_default();
-    let (problems, notices) = (listing.problems.clone(), listing.notices.clone());
+    let problems = listing.problems.clone();
+    let notices = listing.notices.clone();
     let own = Listing { releases: vec![listed.clone()], problems, notices, ..Listing::default() };
     let content = html! {
         nav.crumbs aria-label="Breadcrumb" { a href={ (site.root) "/" } { "Releases" } " / " (rollout.kind) }

@@ -131,7 +131,8 @@ impl Sorting<'_> {
 impl Topology {
     /// What every request must pass, whatever its operation, and what depends on that.
     fn required_tokens(&self, scope: &Scope) -> (RoutePolicy, Vec<Sorting<'_>>) {
-        let (policies, mut route_policy) = (&self.policies, RoutePolicy::default());
+        let policies = &self.policies;
+        let mut route_policy = RoutePolicy::default();
         let apis = distinct(policies.apis.winners(self, scope), |bound| bound.policy.clone());
         apis.iter().for_each(|bound| route_policy.note(bound));
         let rejects = |bound: &Bound<Arc<Api>>| bound.value.as_ref().is_some_and(|api| api.rejects);
@@ -158,7 +159,8 @@ impl Topology {
                 true => tokens.issuers.iter().map(|one| Issuer { is_abroad: true, ..one.clone() }).collect(),
                 false => tokens.issuers.clone(),
             };
-            let (index, apis) = (route_policy.tokens.len(), apis_of(&bound.policy, &bound.target));
+            let index = route_policy.tokens.len();
+            let apis = apis_of(&bound.policy, &bound.target);
             route_policy.tokens.push(RequiredToken { policy: bound.policy.clone(), issuers, is_optional: false });
             // With several ApiSpecs, one Service's exception could be another's secret.
             effects.extend(
@@ -222,7 +224,8 @@ impl Topology {
         route_policy.api = sortings.first().and_then(|first| seen_through(first.bound, rewrite).ok());
         let mut ways = vec![(within.clone(), route_policy.clone())];
         for sorting in &sortings {
-            let (id, is_vital) = (&sorting.bound.policy, sorting.rejects || !sorting.effects.is_empty());
+            let id = &sorting.bound.policy;
+            let is_vital = sorting.rejects || !sorting.effects.is_empty();
             match sorting.sort(ways.clone(), rewrite) {
                 Ok(sorted) => ways = sorted,
                 Err(why) => {

@@ -122,7 +122,8 @@ impl Topology {
     }
 
     fn add_authentication(&self, policies: &mut Policies, written: &AuthenticationPolicy, problems: &mut Vec<Problem>) {
-        let (id, spec) = (written.id(), &written.spec);
+        let id = written.id();
+        let spec = &written.spec;
         let mut targets = self.targets(&id, &spec.target_refs, problems);
         self.check_names(policies, (&id, &targets), "spec.exceptOperations", &spec.except_operations, problems);
         for (index, issuer) in spec.issuers().iter().enumerate() {
@@ -144,7 +145,9 @@ impl Topology {
             bind(&mut policies.tokens, (&id, &targets), Some(Arc::new(tokens)), problems);
         }
         if let Some(wanted) = &spec.client_certificates {
-            let (policy, names, subject_header) = (id.clone(), wanted.names.clone(), wanted.subject_to_header.clone());
+            let policy = id.clone();
+            let names = wanted.names.clone();
+            let subject_header = wanted.subject_to_header.clone();
             let clients =
                 wanted.ca.inline.clone().map(|authorities| Clients { policy, authorities, names, subject_header });
             bind(&mut policies.clients, (&id, &targets), clients.map(Arc::new), problems);
@@ -162,7 +165,8 @@ impl Topology {
     }
 
     fn add_quota(&self, policies: &mut Policies, written: &Quota, problems: &mut Vec<Problem>) {
-        let (id, mut limits) = (written.id(), Vec::<Counted>::new());
+        let id = written.id();
+        let mut limits = Vec::<Counted>::new();
         let targets = self.targets(&id, &written.spec.target_refs, problems);
         for (index, spec @ LimitSpec { operations, requests, per, by, scope }) in written.spec.limits.iter().enumerate()
         {
@@ -186,7 +190,8 @@ impl Topology {
     fn targets(&self, id: &ObjectId, references: &[Ref], problems: &mut Vec<Problem>) -> Targets {
         let mut targets = Targets::new();
         for (index, reference) in references.iter().enumerate() {
-            let (field, target) = (format!("spec.targetRefs[{index}]"), policy::target_of(&id.key, reference));
+            let field = format!("spec.targetRefs[{index}]");
+            let target = policy::target_of(&id.key, reference);
             let found = self.sections(&target).and_then(|sections| match &reference.section_name {
                 Some(name) if !sections.contains(&name.as_str()) => {
                     let remedy = suggest(name, sections, "leave it out");
@@ -259,7 +264,9 @@ impl Topology {
 
     /// Makes the targets of a policy that cannot be used refuse, unless an earlier version of it is bound there.
     pub fn close_targets_of(&mut self, object: &Value) {
-        let (id, spec, policies) = (object.id(), &object["spec"], &mut self.policies);
+        let id = object.id();
+        let spec = &object["spec"];
+        let policies = &mut self.policies;
         for reference in spec["targetRefs"].items().iter().filter_map(|one| Ref::deserialize(one).ok()) {
             let target = (policy::target_of(&id.key, &reference), reference.section_name);
             let for_clients = spec.get("clientCertificates").is_some() && target.0.kind == gateway::KIND;
