@@ -19,10 +19,12 @@ local-test: envoy test-tools
 	cargo test --locked --workspace -- --test-threads 4
 
 # The lab has no route out, so everything is built first. ONLY=name runs some of the tests.
-ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5 $(if $(ONLY),--include-ignored,--skip soak::)
+# The soak is last, since Kubernetes' own controllers are slow for a while after it has restarted the API server.
+ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5
+ALL_ON_CLUSTER := $(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_ --skip soak:: && $(ON_CLUSTER) soak::
 cluster-test:
 	cargo test --locked --workspace --test cluster --no-run
-	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_)'
+	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ALL_ON_CLUSTER))'
 
 soak: simulator-soak cluster-soak
 
@@ -30,7 +32,7 @@ simulator-soak:
 	LANEWAY_SIM_SEEDS=$${LANEWAY_SIM_SEEDS:-0..100000} cargo test --locked --release --package laneway-engine --lib
 
 cluster-soak:
-	$(MAKE) cluster-test ONLY="soak:: --nocapture"
+	LANEWAY_SOAK_RELEASES=200 $(MAKE) cluster-test ONLY="soak:: --nocapture"
 
 # Each target runs for FUZZ_SECONDS.
 fuzz:

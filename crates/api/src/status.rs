@@ -287,6 +287,8 @@ pub struct Release {
 pub struct Withdrawal {
     /// What it saw.
     pub reason: String,
+    /// The member that the reason names first.
+    pub member: String,
     /// When.
     pub at: Timestamp,
     /// When the canary is tried again, or was.

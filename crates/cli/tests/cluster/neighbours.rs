@@ -36,7 +36,8 @@ fn a_drain_takes_the_canarys_pods_one_at_a_time_and_fails_no_request() {
 fn a_check_whose_pod_is_evicted_is_run_again() {
     let mut shop = Shop::new("evicted-job", 50);
     shop.deployment.put(&["spec", "replicas"], 1);
-    let pod = json!({"containers": [{"name": "test", "image": "lab.local/shop:v1", "args": ["long-job"]}]});
+    let test = json!({"name": "test", "image": "lab.local/shop:v1", "args": ["long-job"]});
+    let pod = json!({"containers": [test], "restartPolicy": "OnFailure"});
     let checks = json!([{"name": "suite", "job": {"template": {"spec": pod}}, "count": 1}]);
     shop.others.push(laneway_object("AnalysisTemplate", "smoke", json!({"checks": checks})));
     shop.rollout.put(&["spec", "steps"], json!([{"analysis": {"templateRefs": [{"name": "smoke"}]}}]));

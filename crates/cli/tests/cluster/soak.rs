@@ -1,11 +1,13 @@
-//! 200 releases under load, while one thing after another goes wrong. `make soak` runs it.
+//! Releases under load, while one thing after another goes wrong.
+//!
+//! `make test` goes on until each fault has struck once. `make soak` asks for 200 releases, and watches memory too.
 
 mod faults;
 mod requests;
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -16,7 +18,8 @@ use requests::Customer;
 
 use crate::support::*;
 
-const SHOPS: usize = 20;
+/// A run of so many releases is long enough to show whether memory grows.
+const LONG_RUN: usize = 200;
 /// No replica is killed after this share of the releases, so that their memory can be watched.
 const KILLS_UNTIL: f64 = 0.5;
 const MOST_GROWTH: f64 = 1.15;
@@ -61,8 +64,8 @@ fn release(shop: &mut Shop, version: &str, random: &mut SmallRng) -> String {
 }
 
 /// Every other one is behind a gateway of Laneway's, which the first of them has.
-fn open() -> Vec<Shop> {
-    let mut shops = Vec::from_iter((0..SHOPS).map(|at| Shop::in_turn(Turn::Nested, &format!("soak{at}"), 50)));
+fn open(count: usize) -> Vec<Shop> {
+    let mut shops = Vec::from_iter((0..count).map(|at| Shop::in_turn(Turn::Nested, &format!("soak{at}"), 50)));
     let home = shops[0].namespace.clone();
     shops[0].add_gateway();
     shops[0].others[0]["spec"]["listeners"][0].put(&["allowedRoutes", "namespaces", "from"], "All");
@@ -81,10 +84,12 @@ fn open() -> Vec<Shop> {
 }
 
 #[test]
-#[ignore = "runs in `make soak`"]
 fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
     let (_turn, seed) = (Turn::alone(), setting("LANEWAY_SOAK_SEED", 1));
-    let (total, mut shops) = (setting("LANEWAY_SOAK_RELEASES", 200) as usize, open());
+    let total = setting("LANEWAY_SOAK_RELEASES", 8) as usize;
+    let mut shops = open((total / 10).clamp(4, 20));
+    let releases_each = total.div_ceil(shops.len());
+    let all_have_struck = AtomicBool::new(false);
     let home = shops[0].namespace.clone();
     let customer = |(at, shop): (usize, &Shop)| {
         let router = if at % 2 == 0 { (home.as_str(), "edge-laneway") } else { ("gateway", "traefik") };
@@ -95,7 +100,9 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
     thread::scope(|scope| {
         let each = Vec::from_iter(shops.iter_mut().enumerate().map(|(at, shop)| {
             let (ended, mut random) = (&ended, SmallRng::seed_from_u64(seed * 100 + at as u64));
-            let numbers = (0..total / SHOPS).map(move |number| release(shop, &format!("v{}", number + 2), &mut random));
+            let all_have_struck = &all_have_struck;
+            let numbers = (0..).take_while(move |number| *number < releases_each || !all_have_struck.load(Relaxed));
+            let numbers = numbers.map(move |number| release(shop, &format!("v{}", number + 2), &mut random));
             scope.spawn(move || Vec::from_iter(numbers.inspect(|_| _ = ended.fetch_add(1, Relaxed))))
         }));
         let (mut random, mut due, mut next_restart) = (SmallRng::seed_from_u64(seed), Vec::new(), Instant::now());
@@ -106,16 +113,20 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
                 due.shuffle(&mut random);
             }
             let fault = due.pop().unwrap();
+            if total < LONG_RUN && all_have_struck.load(Relaxed) {
+                break;
+            }
             if fault == Fault::RestartedApiServer {
                 if Instant::now() < next_restart {
                     continue;
                 }
                 next_restart = Instant::now() + BETWEEN_RESTARTS;
             }
-            if done < KILLS_UNTIL || !fault.kills_a_replica() {
+            if done < KILLS_UNTIL || !fault.kills_a_replica() || !faults.contains_key(&fault) {
                 println!("{:.0}: {fault:?}, at {:.0}%", jiff::Timestamp::now(), 100.0 * done);
                 fault.strike(&customers, &home, &mut random);
                 *faults.entry(fault).or_insert(0) += 1;
+                all_have_struck.store(faults.len() == Fault::ALL.len(), Relaxed);
                 memory.push((done, faults::largest_replica()));
             }
         }
@@ -132,14 +143,22 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
         shop.await_rest(version);
     }
     let (sent, carried, others) = requests::end(customers);
-    let most = |from: f64, to: f64| memory.iter().filter(|(at, _)| (from..=to).contains(at)).map(|one| one.1).max();
-    let (earlier, later) = (most(KILLS_UNTIL, 0.75).unwrap(), most(0.75, 1.0).unwrap());
     println!(
         "{results:?}\n{faults:?}\n{sent} requests; {carried} were with a killed pod, and {} others failed",
         others.len()
     );
-    println!("the larger replica had {earlier} KiB at most in the third quarter, and {later} KiB in the last");
     assert_eq!(others, [""; 0]);
     assert_eq!(faults.len(), Fault::ALL.len(), "some fault never struck");
+    if total >= LONG_RUN {
+        assert_memory_is_steady(&memory);
+    }
+}
+
+/// `memory` has the share of the releases that were done, and the larger replica's KiB at that time.
+fn assert_memory_is_steady(memory: &[(f64, u64)]) {
+    let most = |from: f64, to: f64| memory.iter().filter(|(at, _)| (from..=to).contains(at)).map(|one| one.1).max();
+    let earlier = most(KILLS_UNTIL, 0.75).unwrap();
+    let later = most(0.75, 1.0).unwrap();
+    println!("the larger replica had {earlier} KiB at most in the third quarter, and {later} KiB in the last");
     assert!(later as f64 <= MOST_GROWTH * earlier as f64, "memory grows: {memory:?}");
 }

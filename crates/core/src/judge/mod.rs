@@ -22,13 +22,15 @@ pub use bets::most_gain;
 use bets::{Stake, bet};
 use jiff::Timestamp;
 use laneway_api::evidence::{Baseline, Bucket, Evidence, Signal, Tally};
-pub use readings::{Reading, describe_operation, progress, readings, requests_for, suspicion};
+pub use readings::{Reading, describe_operation, gross_excess, progress, readings, requests_for, suspicion};
 
 const WORSE_AT: f64 = 600.0;
 /// A canary that has not been withdrawn yet is, if the case against it gets this far suddenly.
 const FIRST_ALARM_AT: f64 = 50.0;
 const SUDDEN_SECONDS: f64 = 120.0;
 const GROSS_AT: f64 = 100.0;
+/// Ten points more bad requests than stable has.
+const GROSS_EXCESS: f64 = 0.1;
 const SUSPICIOUS_AT: f64 = 10.0;
 pub const FINE_AT: f64 = 20.0;
 const FEWEST_FOR_LATENCY: u64 = 100;
@@ -163,6 +165,10 @@ fn count(evidence: &mut Evidence, sample: &Sample) {
     let rate = (sample.canary.requests as f64 + sample.stable.requests as f64) / seconds;
     let weight = if evidence.rate == 0.0 { 1.0 } else { (seconds / RATE_WINDOW).min(1.0) };
     evidence.rate += weight * (rate - evidence.rate);
+}
+
+fn has_gross_excess(signal: &Signal) -> bool {
+    signal.excess.is_some_and(|seen| seen.canary.part() > seen.stable.part() + GROSS_EXCESS)
 }
 
 fn tolerated(cut: f64) -> f64 {

@@ -88,6 +88,13 @@ pub fn suspicion(evidence: &Evidence) -> Option<String> {
     operation.map(describe_operation).or(signal.map(|reading| reading.to_string()))
 }
 
+/// Far more errors than stable has, from however few requests. It proves nothing, but tells which member to name.
+pub fn gross_excess(evidence: &Evidence) -> Option<String> {
+    let [failures, client_errors, ..] = readings(evidence);
+    let gross = [failures, client_errors].into_iter().find(|reading| super::has_gross_excess(reading.signal));
+    gross.map(|reading| reading.to_string())
+}
+
 /// How far the slowest signal has come towards a pass, from 0 to 1.
 pub fn progress(evidence: &Evidence, standard: Standard) -> f64 {
     readings(evidence).iter().map(|reading| reading.progress(standard).0).fold(1.0, f64::min)

@@ -6,7 +6,7 @@ use laneway_api::{
     span::Span,
 };
 
-use super::{FIRST_ALARM_AT, bets::limit, note_baseline, signals};
+use super::{FIRST_ALARM_AT, bets::limit, has_gross_excess, note_baseline, signals};
 
 pub const USUAL_REST: Span = Span::seconds(90);
 /// With too little traffic to tell, the step's weight returns. Its gate still has to pass.
@@ -21,7 +21,6 @@ const RETEST_RATE: f64 = 3.0;
 const RETEST_WEIGHTS: [u32; 12] = [100, 200, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000];
 /// The bets for a pass start low the second time, so that a withdrawal is hardly another chance of a wrong one.
 const SECOND_STAKE: Wealth = Wealth([0.1; 6]);
-const GROSS_EXCESS: f64 = 0.1;
 const OPERATIONS_KEEP: f64 = 10.0;
 
 /// A few requests a second, at most the `step`'s weight, and no finer than the router can split.
@@ -37,7 +36,7 @@ pub fn withdraw(evidence: &mut Evidence) {
     let Evidence { failures, client_errors, slow_p50, slow_p99, .. } = evidence;
     for (signal, is_urgent) in [(failures, true), (client_errors, true), (slow_p50, false), (slow_p99, false)] {
         // A fault this gross raises the alarm again by itself if it lasts, and a burst is no evidence of a small one.
-        let is_gross = signal.excess.is_some_and(|seen| seen.canary.part() > seen.stable.part() + GROSS_EXCESS);
+        let is_gross = has_gross_excess(signal);
         limit(&mut signal.worse, if is_gross && is_urgent { 1.0 } else { FIRST_ALARM_AT });
         *signal = Signal { worse: signal.worse, fine: SECOND_STAKE, ..Signal::default() };
     }

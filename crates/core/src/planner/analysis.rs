@@ -1,13 +1,19 @@
 //! Feeding the judge, and what its verdicts mean for the release.
 
 use laneway_api::{
-    evidence::PodEvidence,
+    evidence::{Evidence, PodEvidence},
     share::Share,
-    status::{Member, Release},
+    status::{Member, Release, Withdrawal},
 };
 
 use super::Pass;
 use crate::judge::{self, Sample, Verdict};
+
+/// What was seen, and the member that is most likely its cause.
+pub(super) struct Blame {
+    pub member: String,
+    pub reason: String,
+}
 
 impl Pass<'_> {
     /// Weighs what is new. Returns what was seen, if that calls for an abort.
@@ -19,9 +25,11 @@ impl Pass<'_> {
         if let Some(saw) = self.judge_pods(release) {
             return Some(saw);
         }
-        // What still comes in is from before the withdrawal.
-        let rests = release.withdrawal.as_ref().is_some_and(|withdrawal| !withdrawal.retesting);
-        if !self.intent.is_judged(step) || rests {
+        if !self.intent.is_judged(step) {
+            return None;
+        }
+        if let Some(withdrawal) = release.withdrawal.as_mut().filter(|withdrawal| !withdrawal.retesting) {
+            self.blame_late_member(withdrawal, &scraped);
             return None;
         }
         self.weigh(release, &scraped);
@@ -29,9 +37,11 @@ impl Pass<'_> {
             let member = &self.status.members[index];
             let verdict = member.evidence.as_ref().and_then(|seen| judge::verdict(seen, self.intent.judged_routing()));
             match verdict {
-                Some(Verdict::Worse(saw)) => return Some(self.blame(member, saw)),
+                Some(Verdict::Worse(saw)) => return Some(self.blame(member, saw).reason),
                 Some(Verdict::Alarm(saw)) => return self.on_alarm(release, self.blame(member, saw)),
-                Some(Verdict::Doubt(saw)) if !release.doubt_overruled => release.doubt = Some(self.blame(member, saw)),
+                Some(Verdict::Doubt(saw)) if !release.doubt_overruled => {
+                    release.doubt = Some(self.blame(member, saw).reason)
+                }
                 Some(Verdict::Doubt(_)) | None => {}
             }
         }
@@ -86,18 +96,37 @@ impl Pass<'_> {
     }
 
     /// A fault shows in every caller above it at about the same time. So of the members that look bad, the last is named first.
-    fn blame(&self, judged: &Member, saw: String) -> String {
-        let seen = |member: &Member| {
+    fn blame(&self, judged: &Member, saw: String) -> Blame {
+        let finding = |member: &Member| {
             if member.name == judged.name {
-                return Some(self.named(member, saw.clone()));
+                return Some(saw.clone());
             }
             let evidence = member.evidence.as_ref()?;
-            let reading = match judge::verdict(evidence, self.intent.judged_routing()) {
-                Some(Verdict::Alarm(saw) | Verdict::Worse(saw) | Verdict::Doubt(saw)) => saw,
-                None => judge::suspicion(evidence)?,
-            };
-            Some(self.named(member, reading))
+            match judge::verdict(evidence, self.intent.judged_routing()) {
+                Some(Verdict::Alarm(saw) | Verdict::Worse(saw) | Verdict::Doubt(saw)) => Some(saw),
+                None => judge::gross_excess(evidence).or_else(|| judge::suspicion(evidence)),
+            }
         };
-        Vec::from_iter(self.status.members.iter().rev().filter_map(seen).take(3)).join("; ")
+        let members = self.status.members.iter().rev();
+        let suspects: Vec<_> = members.filter_map(|member| Some((member, finding(member)?))).take(3).collect();
+        let first = suspects.first().map_or(judged, |(member, _)| member);
+        let findings: Vec<_> = suspects.into_iter().map(|(member, saw)| self.named(member, saw)).collect();
+        Blame { member: first.name.clone(), reason: findings.join("; ") }
+    }
+
+    /// Proxies report at different moments, so a caller's counts can raise the alarm before those of the member at fault
+    /// are in. Samples that arrive during the rest are no evidence, but they can still correct the reason.
+    fn blame_late_member(&self, withdrawal: &mut Withdrawal, scraped: &[Sample]) {
+        let later_members = self.status.members.iter().skip_while(|member| member.name != withdrawal.member).skip(1);
+        for member in later_members.collect::<Vec<_>>() {
+            let mut late = Evidence::default();
+            for sample in self.observed.samples.iter().chain(scraped).filter(|sample| sample.member == member.name) {
+                judge::weigh(&mut late, sample, 0.0);
+            }
+            if let Some(saw) = judge::gross_excess(&late) {
+                withdrawal.reason = format!("{}; {}", self.named(member, saw), withdrawal.reason);
+                withdrawal.member = member.name.clone();
+            }
+        }
     }
 }

@@ -9,7 +9,7 @@ use laneway_api::{
     status::{Phase, Release, Stage, Withdrawal},
 };
 
-use super::{Pass, Report, traffic::Goal};
+use super::{Pass, Report, analysis::Blame, traffic::Goal};
 use crate::{
     judge::{
         self, Standard,
@@ -27,7 +27,8 @@ impl Pass<'_> {
     }
 
     /// Withdraws the canary, or returns why it is aborted instead.
-    pub(super) fn on_alarm(&mut self, release: &mut Release, saw: String) -> Option<String> {
+    pub(super) fn on_alarm(&mut self, release: &mut Release, blame: Blame) -> Option<String> {
+        let Blame { member, reason: saw } = blame;
         if release.restored_at.is_some_and(|restored| FORGIVEN_AFTER.after(restored) <= self.now) {
             release.withdrawals = 0;
         }
@@ -49,6 +50,7 @@ impl Pass<'_> {
         (release.held, release.doubt) = (None, None);
         release.withdrawal = Some(Withdrawal {
             reason: saw,
+            member,
             at: self.now,
             retest_at: self.intent.rest(self.analysed_step(release)).after(self.now),
             retest_weight: retest_weight(rate, step, self.intent.finest_weight),

@@ -54,6 +54,21 @@ fn a_failed_retest_aborts() {
 }
 
 #[test]
+fn the_last_bad_member_is_named_first_even_if_its_counts_arrive_after_its_callers() {
+    let mut run = releasing(3, json!({"stepWeights": [50]}));
+    let last = run.world().workloads[2].name.clone();
+    run.world().late_member = Some((last.clone(), Vec::new()));
+    run.until(|status| status.step == Some(2));
+    run.world().failing_revisions.insert("v2".into());
+    run.until(is_resting);
+    run.wait(3);
+    let reason = run.status().withdrawal().unwrap().reason.clone();
+    assert!(reason.starts_with(&format!("{last}: failures")), "{reason}");
+    let reason = ended(&mut run, 1).history.remove(0).ending.reason;
+    assert!(reason.starts_with(&format!("{last}: failures")), "{reason}");
+}
+
+#[test]
 fn a_version_that_fails_only_under_load_is_aborted_at_the_third_alarm() {
     let mut run = withdrawn(1);
     for _ in 0..2 {

@@ -83,6 +83,8 @@ pub struct World {
     pub pod_faults: laneway_core::judge::pods::Faults,
     pub requests_per_second: u64,
     pub failing_revisions: BTreeSet<String>,
+    /// A member whose counts arrive a second after the others', and those that are on their way.
+    pub late_member: Option<(String, Vec<Sample>)>,
     pub router_acks: bool,
     pub written: Traffic,
     pub live: Traffic,
@@ -157,6 +159,7 @@ impl World {
             pod_faults: Default::default(),
             requests_per_second: 2000,
             failing_revisions: BTreeSet::new(),
+            late_member: None,
             router_acks: true,
             written: Traffic::default(),
             live: Traffic::default(),
@@ -282,9 +285,13 @@ impl World {
     }
 
     fn send_requests(&mut self) -> bool {
+        let at = self.time();
+        let delayed = self.late_member.as_mut().map(|(_, delayed)| std::mem::take(delayed)).unwrap_or_default();
+        let has_delayed = !delayed.is_empty();
+        self.samples.extend(delayed.into_iter().map(|sample| Sample { at, ..sample }));
         let weight = self.live.weight;
         if weight == Share::NONE || self.requests_per_second == 0 {
-            return false;
+            return has_delayed;
         }
         let counts = |requests: u64, failing: bool| {
             let latency = vec![laneway_api::evidence::Bucket { from: 10.0, to: Some(20.0), count: requests }];
@@ -293,10 +300,14 @@ impl World {
         for workload in &self.workloads {
             let Some((revision, _)) = &workload.canary else { continue };
             let requests = u64::from(weight.of(self.requests_per_second as u32));
-            self.samples.push(Sample {
+            let samples = match &mut self.late_member {
+                Some((name, delayed)) if *name == workload.name => delayed,
+                _ => &mut self.samples,
+            };
+            samples.push(Sample {
                 seconds: 1.0,
                 member: workload.name.clone(),
-                at: self.time(),
+                at,
                 canary: counts(requests, self.failing_revisions.contains(revision)),
                 stable: counts(self.requests_per_second - requests, false),
                 ..Sample::default()

@@ -195,21 +195,16 @@ impl ReleaseView<'_> {
         let workload = self.workload(&probe.member(self.status)?.name)?;
         let mut spec =
             job_spec(planned.check.job.as_ref()?, &self.variables(probe).with_arguments(&planned.arguments)).ok()?;
-        let defaults: [(&[&str], Value); 3] = [
-            (&["backoffLimit"], json!(0)),
-            (&["activeDeadlineSeconds"], json!(JOB_SECONDS)),
-            (&["template", "spec", "restartPolicy"], json!("Never")),
-        ];
-        for (path, default) in defaults {
-            let given = spec.remove(path);
-            spec.put(path, given.unwrap_or(default));
+        for (field, default) in [("backoffLimit", 0), ("activeDeadlineSeconds", JOB_SECONDS)] {
+            let given = spec.remove(&[field]);
+            spec.put(&[field], given.unwrap_or(default.into()));
         }
-        // A pod that is evicted says nothing of the canary, so another takes its place.
-        if spec["template"]["spec"]["restartPolicy"] == "Never" {
-            let evicted = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
-            let given = spec["podFailurePolicy"]["rules"].items().iter().cloned();
-            spec.put(&["podFailurePolicy", "rules"], Vec::from_iter([evicted].into_iter().chain(given)));
-        }
+        // A pod that is evicted says nothing of the canary, so another takes its place. Kubernetes has such a rule
+        // only for pods that are never restarted, so each retry within `backoffLimit` gets a new pod.
+        spec.put(&["template", "spec", "restartPolicy"], "Never");
+        let evicted = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
+        let given = spec["podFailurePolicy"]["rules"].items().iter().cloned();
+        spec.put(&["podFailurePolicy", "rules"], Vec::from_iter([evicted].into_iter().chain(given)));
         // Its result must still be there when it is read.
         spec.remove(&["ttlSecondsAfterFinished"]);
         let name = names::job(&planned.check.name, &probe.id, probe.serial);
