@@ -59,7 +59,7 @@ bench:
 	$(MAKE) --keep-going local-bench scale-bench
 
 local-bench: envoy
-	cargo bench --locked --package laneway-core --bench judge
+	cargo bench --locked --package laneway-planner --bench judge
 	cargo bench --locked --package laneway --no-fail-fast --bench abort --bench inputs --bench policy --bench throughput
 
 scale-bench: envoy

@@ -1,4 +1,4 @@
-# Prometheus alert rules for Laneway's controller. See docs/monitoring.md.
+# Prometheus alert rules for Laneway's controller. See docs/guides/monitoring.md.
 # `max by` drops the replica's labels, so that a change of leader does not start an alert's clock again.
 groups:
   - name: laneway-controller

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use laneway_api::manifest::{Document, Source};
+use laneway_manifest::{Document, Source};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(source) = Source::from_bytes("a.yaml", bytes) else { return };

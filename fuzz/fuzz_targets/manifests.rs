@@ -2,8 +2,9 @@
 
 #![no_main]
 
-use laneway_api::{manifest::Source, problem::Problem};
-use laneway_core::setup::Setup;
+use laneway_manifest::Source;
+use laneway_api::problem::Problem;
+use laneway_validate::Setup;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(source) = Source::from_bytes("a.yaml", bytes) else { return };

@@ -3,7 +3,7 @@
 #![no_main]
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use laneway_api::manifest::Manifests;
+use laneway_manifest::Manifests;
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

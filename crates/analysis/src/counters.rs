@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use laneway_api::{evidence::Bucket, json::Json};
-use laneway_core::judge::{Counts, Sample};
+use laneway_planner::judge::{Counts, Sample};
 use serde_json::Value;
 
 /// Two scrapes that are further apart belong to a series that had gone.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use laneway_api::policy::KeySet;
-use laneway_core::keys::{Fetched, KeyAddress, KeyFetch, Keys};
+use laneway_routing::keys::{Fetched, KeyAddress, KeyFetch, Keys};
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet};
 

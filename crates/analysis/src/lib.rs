@@ -20,26 +20,27 @@ use std::{
     time::Duration,
 };
 
-pub use client::shown;
 use client::{Client, Credentials};
 use futures::future::BoxFuture;
-pub use guard::Guard;
-pub use ipnet::IpNet;
-pub use keyring::Keyring;
 use laneway_api::{
     evidence::Finding,
     meta::{Key, Ref},
     status::ReleaseStatus,
     variables::Variables,
 };
-use laneway_core::{
+use laneway_engine::Waker;
+use laneway_planner::{
     checks::{Measurement, Measurements, Probe, Probed},
     intent::Intent,
 };
-use laneway_engine::Waker;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::AbortHandle;
+
+pub use client::shown;
+pub use guard::Guard;
+pub use ipnet::IpNet;
+pub use keyring::Keyring;
 
 /// Fetches a Secret, or says why it cannot.
 pub type Secrets = Arc<dyn Fn(Key) -> BoxFuture<'static, Result<Value, String>> + Send + Sync>;

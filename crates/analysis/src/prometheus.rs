@@ -16,7 +16,7 @@ use laneway_api::{
     text::Token,
     variables::{Landing, in_url},
 };
-use laneway_core::{checks::Measurement, judge::Sample};
+use laneway_planner::{checks::Measurement, judge::Sample};
 use serde_json::Value;
 
 use crate::{

@@ -11,7 +11,7 @@ use laneway_api::{
     json::Json,
     notification::{Channel, Notice, Occasion},
 };
-use laneway_core::checks::Planned;
+use laneway_planner::checks::Planned;
 use serde_json::json;
 use tokio::net::TcpListener;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use laneway_api::{check::Webhook, evidence::Finding, json::Json, span::Span, variables::Landing};
-use laneway_core::checks::Measurement;
+use laneway_planner::checks::Measurement;
 use serde_json::Value;
 
 use crate::{

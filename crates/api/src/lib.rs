@@ -1,16 +1,17 @@
-//! Laneway's kinds, the Gateway API kinds that it reads, and the manifest reader.
+//! Laneway's kinds and their schemas, and the Gateway API kinds that it reads.
 //!
 //! This crate is internal: the manifests are the stable interface, these types are not.
 
+pub mod bounds;
 pub mod check;
 pub mod command;
 pub mod decode;
+pub mod digest;
 pub mod evidence;
 pub mod gateway;
 pub mod json;
 pub mod kind;
 pub mod listing;
-pub mod manifest;
 pub mod matching;
 pub mod meta;
 pub mod notification;

@@ -88,7 +88,7 @@ pub struct Metadata {
 
 impl Metadata {
     /// What an API server adds, and what says nothing about the object's meaning.
-    pub(crate) const BOOKKEEPING: [&str; 9] = [
+    pub const BOOKKEEPING: [&str; 9] = [
         "uid",
         "resourceVersion",
         "managedFields",

@@ -149,7 +149,7 @@ impl Problem {
     }
 }
 
-pub(crate) fn join(parent: &str, field: &str) -> String {
+pub fn join(parent: &str, field: &str) -> String {
     let dot = if parent.is_empty() || field.is_empty() || field.starts_with('[') { "" } else { "." };
     format!("{parent}{dot}{field}")
 }
@@ -186,7 +186,7 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>, otherwi
 }
 
 /// How many slips of the hand lead from one text to the other, if no more than `most`.
-pub(crate) fn slips(one: &str, another: &str, most: usize) -> Option<usize> {
+pub fn slips(one: &str, another: &str, most: usize) -> Option<usize> {
     // Counting them takes memory for the product of the two lengths.
     let is_near = one.len().abs_diff(another.len()) <= most && one.len() <= 512;
     is_near.then(|| strsim::damerau_levenshtein(one, another)).filter(|slips| *slips <= most)

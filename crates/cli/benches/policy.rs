@@ -11,9 +11,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use laneway_api::manifest::Source;
-use laneway_core::setup::Setup;
 use laneway_envoy::Config;
+use laneway_manifest::Source;
+use laneway_validate::Setup;
 use serde_json::{Value, json};
 use support::{EXAMPLE, ISSUER, Signer, Site};
 

@@ -4,8 +4,8 @@ use laneway_api::{
     meta::{DEFAULT_NAMESPACE, Key, Ref},
     rollout::Rollout,
 };
-use laneway_core::{
-    lane,
+use laneway_routing::lane;
+use laneway_routing::{
     proxy::{Destination, Explanation, Overlay, Proxy, explain, explain_call},
     request::Request,
 };

@@ -1,7 +1,7 @@
 //! `import`.
 
 use clap::Args;
-use laneway_api::manifest;
+use laneway_manifest as manifest;
 use serde_json::json;
 
 use crate::{

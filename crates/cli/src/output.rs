@@ -6,7 +6,8 @@ use std::{
     process::ExitCode,
 };
 
-use laneway_api::{gateway, manifest, problem::Problem};
+use laneway_api::{gateway, problem::Problem};
+use laneway_manifest as manifest;
 use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Severity, SourceOffset};
 use serde::Serialize;
 

@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use laneway_api::{
-    manifest::{self, Source},
-    problem::Problem,
-    rollout::Rollout,
-};
-use laneway_core::setup::Setup;
+use laneway_api::{problem::Problem, rollout::Rollout};
 use laneway_kubernetes::{Preview, Snapshot};
+use laneway_manifest as manifest;
+use laneway_manifest::Source;
+use laneway_validate::Setup;
 
 use crate::{
     arguments::{Place, Sources},

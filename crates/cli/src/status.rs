@@ -8,7 +8,7 @@ use laneway_api::{
     rollout::Rollout,
     status::{self, Phase},
 };
-use laneway_core::wait::{Awaited, Waited};
+use laneway_planner::wait::{Awaited, Waited};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 

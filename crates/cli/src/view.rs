@@ -7,7 +7,7 @@ use laneway_api::{
     share::Share,
     status::{Member, Phase, ReleaseStatus, Revision, Stage},
 };
-use laneway_core::{
+use laneway_planner::{
     intent::Intent,
     judge::{self, Standard},
 };

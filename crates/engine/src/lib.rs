@@ -8,10 +8,10 @@ mod simulator;
 
 use jiff::Timestamp;
 use laneway_api::{meta::Key, status::ReleaseStatus};
-use laneway_core::{
+use laneway_planner::{
     intent::Intent,
     observed::{Action, Blocker, Observed},
-    planner::plan,
+    plan,
 };
 pub use queue::{Waker, Wakeups, run, waker};
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use laneway_api::meta::Key;
-use laneway_core::observed::Blocker;
+use laneway_planner::observed::Blocker;
 use tokio::{
     sync::mpsc,
     task::{self, JoinSet},

@@ -15,7 +15,7 @@ use envoy_types::pb::envoy::service::discovery::v3::{
 };
 use jiff::Timestamp;
 use laneway_api::{problem::quoted, span::Span};
-use laneway_core::proxy::{Identity, Limit};
+use laneway_routing::proxy::{Identity, Limit};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming, metadata::MetadataMap};

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use laneway_api::span::Span;
-use laneway_core::{digest::digest, proxy::Identity};
+use laneway_api::{digest::digest, span::Span};
+use laneway_routing::proxy::Identity;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, Error, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, SanType,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use laneway_api::meta::Key;
-use laneway_core::proxy::{Protocol, Purpose};
+use laneway_routing::proxy::{Protocol, Purpose};
 
 /// One revision of a Service's port, for one purpose and protocol.
 #[derive(Clone, Debug, PartialEq)]

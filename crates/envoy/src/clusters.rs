@@ -26,7 +26,7 @@ use envoy_types::{
     util::pack_any,
 };
 use laneway_api::{meta::Key, status::Version};
-use laneway_core::proxy::{ANY_PORT, Address, Protocol, Purpose, Upstream};
+use laneway_routing::proxy::{ANY_PORT, Address, Protocol, Purpose, Upstream};
 
 use crate::{
     cluster_name::ClusterName,

@@ -23,7 +23,7 @@ use laneway_api::{
     policy::Scope,
     route::Scheme,
 };
-use laneway_core::{
+use laneway_routing::{
     keys::Keys,
     proxy::{Chain, Identity, Inbound, Limit, Outbound, Proxy, Socket, VirtualHost},
 };

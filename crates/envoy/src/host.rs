@@ -13,7 +13,7 @@ use laneway_api::{
     meta::{Key, ObjectId},
     status::Version,
 };
-use laneway_core::proxy::{ANY_PORT, Purpose, Upstream, VirtualHost};
+use laneway_routing::proxy::{ANY_PORT, Purpose, Upstream, VirtualHost};
 
 use crate::{
     clusters::{self, Endpoint, Pool, Services},

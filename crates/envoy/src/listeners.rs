@@ -28,7 +28,7 @@ use envoy_types::{
     util::pack_any,
 };
 use laneway_api::{route::Scheme, share::Share};
-use laneway_core::{
+use laneway_routing::{
     conditions::PathRule,
     proxy::{Address, Certificate, Chain, Socket},
 };

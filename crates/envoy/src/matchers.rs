@@ -13,7 +13,7 @@ use envoy_types::pb::envoy::{
     },
 };
 use laneway_api::{matching::ValueMatch, operations::Template, pattern::escape};
-use laneway_core::conditions::{Conditions, Path, PathRule};
+use laneway_routing::conditions::{Conditions, Path, PathRule};
 
 fn regex(source: &str) -> RegexMatcher {
     RegexMatcher { regex: source.to_owned(), ..Default::default() }

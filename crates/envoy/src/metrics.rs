@@ -19,17 +19,22 @@ use laneway_api::{
     status::{Member, ReleaseStatus, Revision},
     traffic::{Asked, GRPC_CLIENT_ERRORS, GRPC_FAILURES, LONGEST_WINDOW, TrafficMetrics},
 };
-use laneway_core::{
+use laneway_planner::{
     judge::{Counts, Sample},
-    meter::{Edge, Meter},
     observed::Arrivals,
-    proxy::Purpose,
 };
+use laneway_routing::proxy::Purpose;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Config, Proof, SnapshotCache, cluster_name::ClusterName, operation_times, quotas::Quotas};
+use crate::{
+    Config, Proof, SnapshotCache,
+    cluster_name::ClusterName,
+    meter::{Edge, Meter},
+    operation_times,
+    quotas::Quotas,
+};
 
 /// Those of a cluster that are read.
 pub(crate) fn statistics() -> impl Iterator<Item = String> {

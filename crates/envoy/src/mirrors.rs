@@ -20,7 +20,7 @@ use envoy_types::{
     util::pack_any,
 };
 use laneway_api::span::Span;
-use laneway_core::proxy::Mirror;
+use laneway_routing::proxy::Mirror;
 
 use crate::{
     filters::fixed,

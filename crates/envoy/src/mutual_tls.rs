@@ -14,8 +14,8 @@ use envoy_types::{
     util::pack_any,
 };
 use jiff::Timestamp;
-use laneway_api::{meta::Key, span::Span};
-use laneway_core::{digest::digest, proxy::Identity};
+use laneway_api::{digest::digest, meta::Key, span::Span};
+use laneway_routing::proxy::Identity;
 
 use crate::{
     Authority, Config,

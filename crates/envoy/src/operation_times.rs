@@ -12,7 +12,7 @@ use envoy_types::{
     util::pack_any,
 };
 use laneway_api::traffic::{GRPC_CLIENT_ERRORS, GRPC_FAILURES};
-use laneway_core::judge::Counts;
+use laneway_planner::judge::Counts;
 
 use crate::{
     cluster_name::{ClusterName, unescaped},

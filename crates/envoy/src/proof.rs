@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use laneway_core::proxy::Identity;
+use laneway_routing::proxy::Identity;
 use parking_lot::Mutex;
 use tonic::{Status, metadata::MetadataMap};
 

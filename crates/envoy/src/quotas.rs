@@ -16,7 +16,6 @@ use envoy_types::pb::envoy::{
     },
 };
 use jiff::Timestamp;
-use laneway_core::quota::{Decision, Saved, Tally};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tonic::{Request, Response, Status};
@@ -24,6 +23,7 @@ use tonic::{Request, Response, Status};
 use crate::{
     SnapshotCache,
     policy::limits::{COUNTED, KEY, LIMIT},
+    quota_window::{Decision, Saved, Tally},
     wire::structure,
 };
 

@@ -17,7 +17,7 @@ use envoy_types::{
     util::pack_any,
 };
 use laneway_api::meta::Key;
-use laneway_core::proxy::{ANY_PORT, Protocol, Purpose};
+use laneway_routing::proxy::{ANY_PORT, Protocol, Purpose};
 
 use crate::{
     cluster_name::{ClusterName, escaped, unescaped},

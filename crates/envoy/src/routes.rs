@@ -23,7 +23,7 @@ use laneway_api::{
     span::Span,
     text::Token,
 };
-use laneway_core::{
+use laneway_routing::{
     conditions::Conditions,
     proxy::{
         Behaviour, PathEdit, Protocol, Redirection, Route, RoutePolicy, Target, Upstream, VirtualHost, ambiguous_paths,

@@ -4,13 +4,15 @@ use std::sync::atomic::AtomicU64;
 
 use jiff::Timestamp;
 use laneway_api::traffic::USUAL_WINDOW;
-use laneway_core::meter::{Meter, QUANTILES};
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
-use crate::Sink;
+use crate::{
+    Sink,
+    meter::{Meter, QUANTILES},
+};
 
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

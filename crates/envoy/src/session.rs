@@ -11,7 +11,8 @@ use std::{
 
 use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use laneway_api::meta::ObjectId;
-use laneway_core::{observed::Blocker, proxy::overlap, stall::StallReason};
+use laneway_planner::{observed::Blocker, stall::StallReason};
+use laneway_routing::proxy::overlap;
 
 use crate::{
     config::Config,

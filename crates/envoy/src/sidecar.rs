@@ -22,11 +22,8 @@ use envoy_types::{
     },
     util::pack_any,
 };
-use laneway_api::route::Scheme;
-use laneway_core::{
-    digest::digest,
-    proxy::{AccessRule, Address, Identity, Inbound, InboundPort, Outbound, Peer, VirtualHost},
-};
+use laneway_api::{digest::digest, route::Scheme};
+use laneway_routing::proxy::{AccessRule, Address, Identity, Inbound, InboundPort, Outbound, Peer, VirtualHost};
 
 use crate::{
     clusters::{assignment_of, endpoint_at},

@@ -12,8 +12,10 @@ use envoy_types::pb::{
     },
     google::protobuf::value,
 };
-use laneway_api::{manifest::Source, meta::Key};
-use laneway_core::{proxy::Proxy, setup::Setup};
+use laneway_api::meta::Key;
+use laneway_manifest::Source;
+use laneway_routing::proxy::Proxy;
+use laneway_validate::Setup;
 use prost::Message;
 
 use crate::{Config, Pool, Service, Services, resource::Kind, session::Session};

@@ -12,7 +12,7 @@ use envoy_types::{
     },
     util::pack_any,
 };
-use laneway_core::proxy::Route;
+use laneway_routing::proxy::Route;
 
 use crate::{
     resource::{Parts, Resource, Resources, hash},

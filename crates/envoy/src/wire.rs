@@ -10,7 +10,7 @@ use envoy_types::pb::{
     google::protobuf::{self, BoolValue, UInt32Value, UInt64Value, value::Kind},
 };
 use laneway_api::share::Share;
-use laneway_core::proxy::Address;
+use laneway_routing::proxy::Address;
 use serde_json::{Map, Value};
 
 /// The cluster in the bootstrap that leads back to Laneway.

@@ -6,11 +6,11 @@ use std::{cell::RefCell, collections::BTreeSet};
 use laneway_api::{
     json::Json,
     kind::Kind,
-    manifest::Document,
     meta::Key,
     problem::{Problem, quoted},
     span::Span,
 };
+use laneway_manifest::Document;
 use serde_json::Value;
 
 /// The names of some fields, with spaces between; why they are lost; and the remedy.

@@ -17,11 +17,8 @@ mod tests;
 
 use field::{Input, Known};
 use files::Files;
-use laneway_api::{
-    kind::Kind,
-    manifest::{Document, Manifests, Source},
-    problem::Problem,
-};
+use laneway_api::{kind::Kind, problem::Problem};
+use laneway_manifest::{Document, Manifests, Source};
 use serde_json::Value;
 
 const SCALED_OBJECT: Kind = Kind::known("keda.sh", "ScaledObject");

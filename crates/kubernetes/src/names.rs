@@ -1,7 +1,6 @@
 //! The labels, annotations and names that Laneway leaves in a cluster. They are stored, so they must never change.
 
-use laneway_api::{json::Json, status::Revision};
-use laneway_core::digest::digest;
+use laneway_api::{digest::digest, json::Json, status::Revision};
 use serde_json::Value;
 
 /// On a Deployment and its ConfigMap: the name of their Rollout.

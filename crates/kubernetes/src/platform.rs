@@ -10,12 +10,12 @@ use laneway_api::{
     meta::Key,
     status::{ReleaseStatus, Version},
 };
-use laneway_core::{
+use laneway_engine::{Platform, Recorded, Situation};
+use laneway_planner::{
     checks::Probed,
     judge::pods::Faults,
     observed::{Action, Blocker},
 };
-use laneway_engine::{Platform, Recorded, Situation};
 use laneway_routers::Objects;
 use serde::Deserialize;
 use serde_json::{Value, json};

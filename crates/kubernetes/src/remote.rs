@@ -14,7 +14,7 @@ use laneway_api::{
     status::Revision,
     traffic::TrafficMetrics,
 };
-use laneway_core::intent::joint_revision;
+use laneway_planner::intent::joint_revision;
 use laneway_routers::Objects;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use laneway_api::{
     kind::Kind,
     meta::{Key, ObjectId},
 };
-use laneway_core::{observed::Blocker, stall::StallReason};
+use laneway_planner::{observed::Blocker, stall::StallReason};
 use serde_json::{Value, json};
 
 use crate::{

@@ -15,7 +15,6 @@ use hyper_util::rt::TokioIo;
 use laneway_api::{
     command::{CommandSpec, CommandStatus, Verb},
     listing::{Listed, Listing},
-    manifest::Source,
     meta::{Key, Ref},
     policy,
     problem::Problem,
@@ -24,8 +23,9 @@ use laneway_api::{
     status::Revision,
     traffic::{Asked, TrafficMetrics},
 };
-use laneway_core::{intent::joint_revision, observed::Command};
 use laneway_envoy::{OPEN_METRICS, Sink};
+use laneway_manifest::Source;
+use laneway_planner::{intent::joint_revision, observed::Command};
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::{

@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, net::TcpListener, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use laneway_api::{
-    manifest::Source,
     meta::{Key, ObjectId},
     problem::Problem,
     rollout::Rollout,
     status::ReleaseStatus,
 };
-use laneway_core::{proxy::overlap, setup::Setup};
+use laneway_manifest::Source;
+use laneway_routing::proxy::overlap;
+use laneway_validate::Setup;
 
 use crate::{
     Refusal,

@@ -10,7 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use laneway_api::{manifest::STATE_MARKER, problem::Problem};
+use laneway_api::problem::Problem;
+use laneway_manifest::STATE_MARKER;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::net::{UnixListener, UnixStream};
 

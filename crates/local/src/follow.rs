@@ -7,7 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use laneway_api::manifest::{self, Source};
+use laneway_manifest as manifest;
+use laneway_manifest::Source;
 use notify::{
     Event, EventKind, RecursiveMode, Watcher,
     event::{AccessKind, AccessMode, ModifyKind},

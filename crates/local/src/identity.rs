@@ -18,8 +18,9 @@ use laneway_api::{
     meta::{Key, ObjectId},
     problem::Problem,
 };
-use laneway_core::{proxy::Identity, setup::Setup};
 use laneway_envoy::{Authority, Bootstrap, Control, Proof, ServedCertificate, SnapshotCache, Verifier};
+use laneway_routing::proxy::Identity;
+use laneway_validate::Setup;
 use serde_json::Value;
 
 use crate::{

@@ -10,10 +10,11 @@ use std::{
 };
 
 use laneway_analysis::{Analyst, Guard, Keyring};
-use laneway_api::{manifest::Source, meta::Key, problem::Problem, span::Span};
-use laneway_core::setup::Setup;
+use laneway_api::{meta::Key, problem::Problem, span::Span};
 use laneway_engine::Waker;
 use laneway_envoy::{Samples, ServedCertificate, Sink, SnapshotCache, TlsListener};
+use laneway_manifest::Source;
+use laneway_validate::Setup;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     net::TcpListener,

@@ -3,10 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use laneway_api::{policy::KeySet, problem::Problem};
-use laneway_core::{
-    keys::{KeyAddress, Keys},
-    setup::Setup,
-};
+use laneway_routing::keys::{KeyAddress, Keys};
+use laneway_validate::Setup;
 use serde::{Deserialize, Serialize};
 
 use crate::{

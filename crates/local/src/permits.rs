@@ -9,8 +9,7 @@ use std::{
     path::PathBuf,
 };
 
-use laneway_api::{meta::Key, problem::Problem, rollout::Rollout, status::Stage};
-use laneway_core::digest::digest;
+use laneway_api::{digest::digest, meta::Key, problem::Problem, rollout::Rollout, status::Stage};
 use tokio::task::block_in_place;
 
 use crate::folder::{Folder, failed};

@@ -11,15 +11,15 @@ use laneway_api::{
     share::Share,
     status::{Member, Outcome, Release, ReleaseStatus, Revision},
 };
-use laneway_core::{
+use laneway_engine::{Platform, Recorded, Situation};
+use laneway_envoy::Second;
+use laneway_planner::{
     intent::Intent,
     judge::pods::Faults,
     lane,
     observed::{Action, Blocker, Command, Observed, Pods, Routes, Workload},
     stall::StallReason,
 };
-use laneway_engine::{Platform, Recorded, Situation};
-use laneway_envoy::Second;
 
 use crate::{
     control::Pending,

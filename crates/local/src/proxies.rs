@@ -13,9 +13,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use laneway_api::{gateway, meta::ObjectId};
-use laneway_core::{digest::digest, proxy::Identity, setup::Setup};
+use laneway_api::{digest::digest, gateway, meta::ObjectId};
 use laneway_envoy::{Bootstrap, Control};
+use laneway_routing::proxy::Identity;
+use laneway_validate::Setup;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 

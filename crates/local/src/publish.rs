@@ -14,13 +14,13 @@ use laneway_api::{
     status::{Confirmation, Traffic, Version},
     workload::{AppProtocol, WorkloadSpec},
 };
-use laneway_core::{
-    keys::Keys,
-    observed::Routes,
-    proxy::{ANY_PORT, InboundPort, Overlay, Proxy, Sidecar},
-    setup::Setup,
-};
 use laneway_envoy::{Config, Endpoint, Pool, Rejection, Service, Services, SnapshotCache};
+use laneway_planner::observed::Routes;
+use laneway_routing::{
+    keys::Keys,
+    proxy::{ANY_PORT, InboundPort, Overlay, Proxy, Sidecar},
+};
+use laneway_validate::Setup;
 
 use crate::{
     edits::follow_workloads,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use laneway_api::{command::CommandSpec, manifest::Source, meta::Key, problem::Problem, rollout::Rollout};
+use laneway_api::{command::CommandSpec, meta::Key, problem::Problem, rollout::Rollout};
+use laneway_manifest::Source;
 use serde::{Deserialize, Serialize};
 
 use crate::{folder::Folder, ledger::Ledger};

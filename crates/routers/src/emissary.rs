@@ -1,6 +1,7 @@
 //! Emissary's Mapping. Mappings with one match form a group, and each managed route is a group of its own above the user's.
 
 use laneway_api::{
+    digest::digest,
     json::Json,
     kind::Kind,
     meta::Key,
@@ -10,7 +11,7 @@ use laneway_api::{
     share::Share,
     table::Entry,
 };
-use laneway_core::{digest::digest, hosts};
+use laneway_routing::hosts;
 use serde_json::{Value, json};
 
 use crate::{

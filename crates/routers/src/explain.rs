@@ -1,7 +1,7 @@
 //! Which rule of a router takes a request, and why.
 
 use laneway_api::{json::Json, kind::Kind, meta::Key, rollout::Router, share::Share, status::Version, table::Entry};
-use laneway_core::{
+use laneway_routing::{
     hosts,
     proxy::{Destination, Explanation},
     request::Request,

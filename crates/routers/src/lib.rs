@@ -26,11 +26,6 @@ mod weights;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use dialect::Dialect;
-pub use explain::{Asked, explain};
-pub use ingress::session_cookie;
-pub use istio::{Guarded, Mesh, Part, SECURITY_KINDS, Subset, mesh_routes, plain_route, subsets_of, subsets_used};
-pub use kinds::{GENERATED_KINDS, RESOURCES};
 use laneway_api::{
     kind::Kind,
     meta::{Key, ObjectId, Ref},
@@ -38,11 +33,17 @@ use laneway_api::{
     rollout::Router,
     route,
 };
-use laneway_core::hosts;
+use laneway_routing::hosts;
 use line::{Flow, Line};
+use serde_json::Value;
+
+pub use dialect::Dialect;
+pub use explain::{Asked, explain};
+pub use ingress::session_cookie;
+pub use istio::{Guarded, Mesh, Part, SECURITY_KINDS, Subset, mesh_routes, plain_route, subsets_of, subsets_used};
+pub use kinds::{GENERATED_KINDS, RESOURCES};
 pub use policy::copy_for;
 pub use rendering::{Around, is_implied, render_checked};
-use serde_json::Value;
 pub use split::{Caller, Split};
 pub use tag::unguarded;
 pub use weights::Memo;

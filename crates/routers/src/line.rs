@@ -4,7 +4,7 @@ use std::{cmp::Reverse, fmt};
 
 use jiff::Timestamp;
 use laneway_api::{json::Json, meta::ObjectId, route::Scheme};
-use laneway_core::hosts;
+use laneway_routing::hosts;
 use serde_json::Value;
 
 use crate::condition::Condition;

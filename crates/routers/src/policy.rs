@@ -1,7 +1,6 @@
 //! Policies that are attached by name, which a generated rule, route or Service would escape.
 
-use laneway_api::{json::Json, kind::Kind, problem::Invalid};
-use laneway_core::digest::digest;
+use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid};
 use serde_json::{Value, json};
 
 use crate::{Objects, Split};

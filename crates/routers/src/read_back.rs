@@ -4,7 +4,7 @@
 //! for each pair of lines, the request that meets just those two.
 
 use laneway_api::{json::Json, problem::Invalid, rollout::Router};
-use laneway_core::hosts;
+use laneway_routing::hosts;
 use serde_json::Value;
 
 use crate::{

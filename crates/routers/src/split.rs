@@ -1,6 +1,7 @@
 //! What one release asks of one route object.
 
 use laneway_api::{
+    digest::digest,
     is_default,
     json::Labels,
     meta::{Key, Ref},
@@ -10,7 +11,6 @@ use laneway_api::{
     table::{Affinity, Entry},
     text::Name,
 };
-use laneway_core::digest::digest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -9,7 +9,7 @@ use protox_parse::ParseError;
 use regex::Regex;
 
 use super::{DEEPEST_SPECIFICATION, MOST_OPERATIONS, Operation, OperationPath, Template, too_many};
-use crate::{manifest::on_large_stack, matching::Method, problem::Invalid};
+use crate::{bounds::on_large_stack, matching::Method, problem::Invalid};
 
 /// Imports are not followed: a method's path does not depend on its messages.
 pub fn from_proto(source: &str) -> Result<Vec<Operation>, Invalid> {

@@ -14,8 +14,8 @@ use serde_json::{Map, Value};
 
 use super::{DEEPEST_SPECIFICATION, MOST_OPERATIONS, Operation, OperationPath, Template, too_many};
 use crate::{
+    bounds::{on_large_stack, outgrown_at},
     json::Json,
-    manifest::{on_large_stack, outgrown_at},
     matching::Method,
     problem::{Invalid, quoted},
 };

@@ -158,7 +158,7 @@ fn entry_of(supplier: &dyn Supplier, kind: &Kind, entry: &EntryRef, usual: Usual
 
 impl Place {
     /// How a binary file is handed to a [`Supplier`].
-    pub(crate) fn encoded(bytes: &[u8]) -> String {
+    pub fn encoded(bytes: &[u8]) -> String {
         STANDARD.encode(bytes)
     }
 }

@@ -12,7 +12,7 @@ const INTRODUCTION: &str = "\
 # Field reference
 
 The fields of `spec` in each kind of `laneway.dev/v1alpha1`. A field in **bold** is required wherever its parent is
-given. [Manifests](manifests.md) has the form of a share and a duration, and [Rollouts](rollouts.md#status) the status.
+given. [Manifests](manifests.md) has the form of a share and a duration, and [Rollouts](../guides/rollouts.md#status) the status.
 [`laneway schema`](commands.md#schemas-for-editors) gives the same to an editor.
 ";
 
@@ -147,7 +147,7 @@ fn page() -> String {
 
 #[test]
 fn the_docs_have_every_field_of_the_types() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/fields.md");
     if std::env::var_os("LANEWAY_WRITE_GENERATED").is_some() {
         std::fs::write(path, page()).unwrap();
     }

@@ -1,4 +1,4 @@
-//! The controller at 100, 1,000 and 10,000 Rollouts, on a real API server with no node. See docs/benchmarks.md.
+//! The controller at 100, 1,000 and 10,000 Rollouts, on a real API server with no node. See docs/internals/benchmarks.md.
 //!
 //! The arguments name the measures to take; without any, all are taken.
 

@@ -1,12 +1,12 @@
 //! What the explain box asks, answered for the routes as they are now.
 
 use laneway_api::{problem::Invalid, rollout::Rollout, text::Token};
-use laneway_core::{
+use laneway_kubernetes::Preview;
+use laneway_routing::{
     proxy::{Explanation, Overlay},
     request::Request,
-    setup::Setup,
 };
-use laneway_kubernetes::Preview;
+use laneway_validate::Setup;
 use serde::Deserialize;
 
 use super::Dashboard;

@@ -13,7 +13,7 @@ use laneway_api::{
     status::{Member, ReleaseStatus, Revision},
     traffic::TrafficMetrics,
 };
-use laneway_core::judge;
+use laneway_planner::judge;
 
 pub const PERIOD: Duration = Duration::from_secs(2);
 /// What one sample of the router's metrics covers.

@@ -11,8 +11,8 @@ use std::{
 
 use console::style;
 use laneway_api::{rollout::Rollout, status::Phase};
-use laneway_core::wait::{Awaited, Waited};
 use laneway_local::{Client, Instance, Options};
+use laneway_planner::wait::{Awaited, Waited};
 use serde_json::json;
 use tokio::net::TcpListener;
 use traffic::{Load, Next, REQUESTS_PER_SECOND, Tally};

@@ -15,7 +15,7 @@ fn shell(shop: &Shop, folder: &Path, commands: &str) -> Ran {
 
 #[test]
 fn the_first_release_goes_as_written() {
-    let ran = shell(&Shop::new("first", 50), &root(), &script("docs/first-release.md")).ok();
+    let ran = shell(&Shop::new("first", 50), &root(), &script("docs/guides/first-release.md")).ok();
     assert!(ran.out.contains("kind: Rollout") && ran.out.contains("checkout (canary) 100%"), "{}", ran.out);
 }
 
@@ -23,7 +23,7 @@ fn the_first_release_goes_as_written() {
 fn alone_with_the_controller_down_traffic_is_taken_back_and_a_fix_is_shipped_by_hand() {
     let _turn = Turn::alone();
     let [mut back, mut fixed] = ["back", "fixed"].map(|name| Shop::in_turn(Turn::Nested, name, 50));
-    let (folder, pages) = (tempfile::tempdir().unwrap(), blocks("docs/emergencies.md", "sh"));
+    let (folder, pages) = (tempfile::tempdir().unwrap(), blocks("docs/guides/emergencies.md", "sh"));
     let [taking, shipping] = [1, 2].map(|index| pages[index].1.replace("checkout", "shop"));
     let (abort, by_hand) = taking.split_once('\n').unwrap();
     [&back, &fixed].iter().for_each(|shop| shop.start());

@@ -57,7 +57,7 @@ fn assert_shares(shop: &Shop, release: &str, request: &Expected) {
     let attempts = std::cell::Cell::new(0);
     let measure = || {
         let tag =
-            laneway_core::digest::digest(&(release, order(shop, request, ""), attempts.replace(attempts.get() + 1)));
+            laneway_api::digest::digest(&(release, order(shop, request, ""), attempts.replace(attempts.get() + 1)));
         let tally = sample(&order(shop, request, &tag), 100);
         let seen = |pod: &String| shop.get(&format!("pods/{pod}:8080/proxy/seen"))[&tag].as_u64().unwrap_or(0);
         let copies = shop.pods("v2").iter().map(seen).sum::<u64>() - tally.of("v2");

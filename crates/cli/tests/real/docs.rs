@@ -11,8 +11,12 @@ use crate::{
 };
 
 fn pages() -> Vec<String> {
-    let names = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().file_name());
-    let pages = names.map(|name| format!("docs/{}", name.display())).filter(|name| name.ends_with(".md"));
+    let files = |folder: &'static str| {
+        let entries = fs::read_dir(root().join(folder)).unwrap();
+        entries.map(move |entry| format!("{folder}/{}", entry.unwrap().file_name().display()))
+    };
+    let folders = ["docs", "docs/guides", "docs/reference", "docs/internals"];
+    let pages = folders.into_iter().flat_map(files).filter(|name| name.ends_with(".md"));
     pages.chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(str::to_owned)).collect()
 }
 
@@ -87,7 +91,7 @@ fn every_link_in_the_manual_leads_somewhere() {
 
 #[tokio::test]
 async fn the_first_release_from_files_goes_as_written() {
-    let (site, page) = (Site::new(), "docs/first-release-locally.md");
+    let (site, page) = (Site::new(), "docs/guides/first-release-locally.md");
     let here = |text: &str| text.replace("127.0.0.1", &site.ip.to_string());
     fs::write(site.path("shop.yaml"), here(&blocks(page, "yaml")[0].1)).unwrap();
     let clear_up = "trap 'laneway down --state .laneway || :; kill $(jobs -p) || :' EXIT >&2";

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use laneway_api::manifest;
-use laneway_core::{proxy::explain, request::Request, setup::Setup};
+use laneway_manifest as manifest;
+use laneway_routing::{proxy::explain, request::Request};
+use laneway_validate::Setup;
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@ use std::sync::Mutex;
 
 use jiff::Timestamp;
 use laneway_api::status::ReleaseStatus;
-use laneway_core::{intent::Intent, observed::Action};
+use laneway_planner::{intent::Intent, observed::Action};
 use serde_json::json;
 use tokio::time::sleep;
 

@@ -1,11 +1,11 @@
-//! The invariants, numbered as in `docs/architecture.md` and checked against the truth rather than the status.
+//! The invariants, numbered as in `docs/internals/architecture.md` and checked against the truth rather than the status.
 
 use laneway_api::{
     command::Verb,
     share::Share,
     status::{Outcome, Phase, ReleaseStatus, Stage, Traffic, Version},
 };
-use laneway_core::layout::exposes_more;
+use laneway_planner::layout::exposes_more;
 
 use super::world::{DEADLINE, DRAIN, Pod, STALEST, World, ready};
 use crate::Situation;

@@ -1,6 +1,6 @@
 //! A third platform, made of numbers: pods that take time to start, a slow router, stale reads and crashes.
 //!
-//! It runs the real loop, and checks the invariants of `docs/architecture.md` at every write.
+//! It runs the real loop, and checks the invariants of `docs/internals/architecture.md` at every write.
 
 mod chaos;
 mod invariants;
@@ -19,7 +19,7 @@ use laneway_api::{
     meta::Ref,
     status::{Phase, ReleaseStatus},
 };
-use laneway_core::observed::Command;
+use laneway_planner::observed::Command;
 use world::World;
 
 use crate::{Next, Urgency, reconcile};

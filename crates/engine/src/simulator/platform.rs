@@ -5,7 +5,7 @@ use laneway_api::{
     meta::Key,
     status::{Confirmation, ReleaseStatus, Revision},
 };
-use laneway_core::{
+use laneway_planner::{
     observed::{self, Action, Blocker, Observed, Past, Pods, Routes},
     stall::StallReason,
 };

@@ -7,7 +7,7 @@ use laneway_api::{
     share::Share,
     status::{Outcome, Phase, Release, ReleaseStatus, Stage, Traffic},
 };
-use laneway_core::intent::joint_revision;
+use laneway_planner::intent::joint_revision;
 use serde_json::json;
 
 use super::{

@@ -3,7 +3,7 @@
 use std::panic::catch_unwind;
 
 use laneway_api::{span::Span, status::Confirmation};
-use laneway_core::observed::{Past, Routes};
+use laneway_planner::observed::{Past, Routes};
 
 use super::{chaos::live_through, world::World};
 use crate::Situation;

@@ -290,9 +290,9 @@ fn under_sticky_a_narrow_verdict_pauses_and_a_gross_one_aborts() {
     run.until(|status| status.step == Some(2));
     for _ in 0..30 {
         run.world().requests_per_second = 0;
-        let counts = |requests, failures| laneway_core::judge::Counts { requests, failures, ..Default::default() };
+        let counts = |requests, failures| laneway_planner::judge::Counts { requests, failures, ..Default::default() };
         let at = jiff::Timestamp::from_second(run.world().now + 1).unwrap();
-        run.world().samples.push(laneway_core::judge::Sample {
+        run.world().samples.push(laneway_planner::judge::Sample {
             seconds: 1.0,
             member: "member-0".into(),
             at,
@@ -350,10 +350,10 @@ fn a_canary_that_leaves_most_requests_hanging_passes_no_gate() {
     for _ in 0..40 {
         let counts = |requests| {
             let latency = vec![laneway_api::evidence::Bucket { from: 10.0, to: Some(20.0), count: requests }];
-            laneway_core::judge::Counts { requests, latency, ..Default::default() }
+            laneway_planner::judge::Counts { requests, latency, ..Default::default() }
         };
         let at = run.world().time();
-        let sample = laneway_core::judge::Sample {
+        let sample = laneway_planner::judge::Sample {
             seconds: 1.0,
             member: "member-0".into(),
             at,

@@ -8,7 +8,7 @@ use laneway_api::{
     share::Share,
     status::{ReleaseStatus, Traffic, Version},
 };
-use laneway_core::{
+use laneway_planner::{
     intent::Intent,
     judge::{Counts, Sample},
     observed::{Command, Past},
@@ -80,7 +80,7 @@ pub struct World {
     pub commands: Vec<Command>,
     pub commands_given: u32,
     pub samples: Vec<Sample>,
-    pub pod_faults: laneway_core::judge::pods::Faults,
+    pub pod_faults: laneway_planner::judge::pods::Faults,
     pub requests_per_second: u64,
     pub failing_revisions: BTreeSet<String>,
     /// A member whose counts arrive a second after the others', and those that are on their way.

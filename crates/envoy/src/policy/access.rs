@@ -12,7 +12,7 @@ use envoy_types::pb::envoy::{
     },
 };
 use laneway_api::{pattern::escape, policy::RequiredClaim};
-use laneway_core::proxy::{Clients, Issuer, RequiredToken, RoutePolicy};
+use laneway_routing::proxy::{Clients, Issuer, RequiredToken, RoutePolicy};
 
 use crate::{
     filters::TOKENS,

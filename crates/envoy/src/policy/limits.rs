@@ -24,8 +24,7 @@ use envoy_types::pb::envoy::{
     },
 };
 use laneway_api::{policy::Scope, share::Share};
-use laneway_core::proxy::{Limit, RoutePolicy};
-
+use laneway_routing::proxy::{Limit, RoutePolicy};
 use serde_json::Map;
 
 use super::script::NOTES;

@@ -6,11 +6,8 @@ pub mod limits;
 pub mod script;
 pub mod tokens;
 
-use envoy_types::{
-    pb::envoy::config::route::v3::{self as envoy},
-    util::pack_any,
-};
-use laneway_core::proxy::{Identity, RoutePolicy};
+use envoy_types::{pb::envoy::config::route::v3 as envoy, util::pack_any};
+use laneway_routing::proxy::{Identity, RoutePolicy};
 
 use crate::{
     filters::{ACCESS, CORS, SCRIPT, TOKENS},

@@ -8,7 +8,7 @@ use laneway_api::{
     operations::{Operation, Segment},
     policy::By,
 };
-use laneway_core::{
+use laneway_routing::{
     operations::Api,
     proxy::{Issuer, RoutePolicy},
 };

@@ -7,9 +7,11 @@ use envoy_types::pb::envoy::extensions::filters::http::jwt_authn::v3::{
     JwtRequirementOrList, PerRouteConfig, jwt_provider::JwksSourceSpecifier, jwt_requirement::RequiresType,
     per_route_config::RequirementSpecifier,
 };
-use laneway_api::policy::{KeySet, Location};
-use laneway_core::{
+use laneway_api::{
     digest::digest,
+    policy::{KeySet, Location},
+};
+use laneway_routing::{
     keys::Keys,
     proxy::{Issuer, RequiredToken, RoutePolicy},
 };

@@ -1,8 +1,8 @@
 //! Whether a caller can get past the sidecars that enforce a rule or a policy.
 
 use laneway_api::{json::Json, kind::Kind, meta::Key, selector::Selector};
-use laneway_core::proxy::{InboundPort, Port, ports_of};
 use laneway_routers::Objects;
+use laneway_routing::proxy::{InboundPort, Port, ports_of};
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -6,12 +6,12 @@ use laneway_api::{
     meta::Key,
     status::{Confirmation, Member},
 };
-use laneway_core::{
+use laneway_envoy::ProxyState;
+use laneway_planner::{
     observed::{Blocker, Routes},
-    proxy::{TrialOutcome, Trials},
     stall::StallReason,
 };
-use laneway_envoy::ProxyState;
+use laneway_routing::proxy::{TrialOutcome, Trials};
 
 use super::{BuiltIn, Compiled, configs::Audience, envoy::SIDECAR_NODE, gather::RecordedRelease, versions::Version};
 

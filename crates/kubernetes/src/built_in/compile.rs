@@ -13,11 +13,11 @@ use laneway_api::{
     policy::{self, AuthenticationPolicy, EntryRef},
     problem::{Problem, Reason},
 };
-use laneway_core::{
+use laneway_routers::Objects;
+use laneway_routing::{
     keys::Keys,
     proxy::{Overlay, Proxy, Route, Site, Topology, Trials},
 };
-use laneway_routers::Objects;
 use serde_json::{Value, json};
 
 use super::{
@@ -316,7 +316,7 @@ impl Compiled {
 
     /// The sidecar of a pod that `service` selects.
     pub fn sidecar_of(&self, service: &Key) -> Option<&Proxy> {
-        let selects = |(_, (sidecar, _)): &(&Proxy, &(laneway_core::proxy::Sidecar, Vec<Value>))| {
+        let selects = |(_, (sidecar, _)): &(&Proxy, &(laneway_routing::proxy::Sidecar, Vec<Value>))| {
             sidecar.inbound_ports.iter().any(|inbound_port| inbound_port.service == *service)
                 || sidecar.owner.key == *service
         };

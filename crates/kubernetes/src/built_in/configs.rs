@@ -6,8 +6,8 @@ use std::{
 };
 
 use laneway_api::{json::Json, meta::Key};
-use laneway_core::proxy::Proxy;
 use laneway_envoy::{Config, SnapshotCache};
+use laneway_routing::proxy::Proxy;
 use serde_json::Value;
 
 use super::{

@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 
 use laneway_api::{
+    digest::digest,
     gateway::{self, Infrastructure},
     json::Json,
     kind::Kind,
 };
-use laneway_core::{
-    digest::digest,
-    proxy::{Identity, Listener},
-};
 use laneway_routers::Objects;
+use laneway_routing::proxy::{Identity, Listener};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

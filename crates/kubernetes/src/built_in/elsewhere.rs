@@ -1,8 +1,8 @@
 //! The configuration of an Envoy that the user runs.
 
 use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, problem::Problem};
-use laneway_core::proxy::Identity;
 use laneway_envoy::{Bootstrap, Control};
+use laneway_routing::proxy::Identity;
 use serde_json::Value;
 
 use super::{

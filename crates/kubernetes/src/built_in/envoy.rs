@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use laneway_api::{json::Json, meta::Key};
-use laneway_core::proxy::Listener;
 use laneway_envoy::{Bootstrap, Control, token_source};
+use laneway_routing::proxy::Listener;
 use serde_json::{Value, json};
 
 use super::{Families, Settings, tokens::AUDIENCE};

@@ -7,7 +7,7 @@ use laneway_api::{
     meta::{Key, ObjectId},
     problem::{Problem, Reason},
 };
-use laneway_core::proxy::Identity;
+use laneway_routing::proxy::Identity;
 use serde_json::{Value, json};
 
 use super::{

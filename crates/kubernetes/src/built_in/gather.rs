@@ -6,7 +6,6 @@ use laneway_api::{
     gateway,
     json::Json,
     kind::Kind,
-    manifest::Manifests,
     matching::SERVICE,
     meta::{Key, ObjectId, Ref},
     policy,
@@ -15,8 +14,9 @@ use laneway_api::{
     status::{Member, Traffic},
     table::RouteTable,
 };
-use laneway_core::proxy::{Overlay, Site, Topology};
+use laneway_manifest::Manifests;
 use laneway_routers::Objects;
+use laneway_routing::proxy::{Overlay, Site, Topology};
 use serde::Deserialize;
 use serde_json::Value;
 

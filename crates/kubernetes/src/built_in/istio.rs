@@ -12,8 +12,8 @@ use laneway_api::{
     standing::Carrier,
     table::Entry,
 };
-use laneway_core::proxy;
 use laneway_routers::{Around, Mesh, Part, Split, backend_of, mesh_routes, plain_route, render_checked};
+use laneway_routing::proxy;
 use serde_json::{Value, json};
 
 use super::Compiled;

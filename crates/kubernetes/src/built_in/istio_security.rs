@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_api::{
+    digest::digest,
     json::Json,
     kind::Kind,
     matching::SERVICE,
@@ -10,8 +11,8 @@ use laneway_api::{
     policy::{self, Issuer},
     problem::{Problem, Reason},
 };
-use laneway_core::{digest::digest, keys::KeyAddress, proxy::ports_of};
 use laneway_routers::{Guarded, Mesh, Objects, SECURITY_KINDS};
+use laneway_routing::{keys::KeyAddress, proxy::ports_of};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

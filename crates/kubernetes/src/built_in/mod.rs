@@ -36,27 +36,28 @@ use std::{
 };
 
 use carried::{Carried, Streams};
+use laneway_analysis::Guard;
+use laneway_api::{meta::Key, span::Span, status::Traffic};
+use laneway_engine::Waker;
+use laneway_envoy::{Rejection, Samples, Second, Sink, SnapshotCache, TlsListener};
+use laneway_planner::{
+    judge::Sample,
+    observed::{Blocker, Observed, Routes},
+    stall::StallReason,
+};
+use laneway_routing::proxy::Site;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::{Options, certificates::Certificates, controller::listen, write::Writer};
+
 pub use compile::{Compiled, preview};
 pub use elsewhere::{Elsewhere, bootstrap};
 pub use envoy::{OUTBOUND, RESERVED_PORTS};
 pub use gather::{config_maps_of, topology_of};
-use laneway_analysis::Guard;
-use laneway_api::{meta::Key, span::Span, status::Traffic};
-use laneway_core::{
-    judge::Sample,
-    observed::{Blocker, Observed, Routes},
-    proxy::Site,
-    stall::StallReason,
-};
-use laneway_engine::Waker;
-use laneway_envoy::{Rejection, Samples, Second, Sink, SnapshotCache, TlsListener};
-use parking_lot::{Mutex, MutexGuard};
 pub use pods::{callees, may_call, pod_of};
 pub use policy_inputs::specifications;
-use tokio::{sync::mpsc, task::JoinSet};
 pub use versions::kept_key;
-
-use crate::{Options, certificates::Certificates, controller::listen, write::Writer};
 
 /// The addresses that the cluster gives its pods.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -15,12 +15,14 @@ use laneway_api::{
     rollout::DEPLOYMENT,
     text::Callee,
 };
-use laneway_core::proxy::{Address, Caller, Identity, InboundPort, Sidecar, ports_of};
 use laneway_routers::Objects;
+use laneway_routing::proxy::{Address, Caller, Identity, InboundPort, Sidecar, ports_of};
 use serde_json::{Value, json};
 
-use super::Families;
-use super::envoy::{INBOUND, OUTBOUND};
+use super::{
+    Families,
+    envoy::{INBOUND, OUTBOUND},
+};
 use crate::{
     edit::{selects, unedited},
     names,

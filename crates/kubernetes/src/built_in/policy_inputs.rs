@@ -4,18 +4,16 @@ use std::{cell::RefCell, collections::BTreeMap};
 
 use laneway_api::{
     decode::decode,
+    digest::digest,
     json::Json,
     kind::Kind,
-    manifest::as_declared,
     meta::{Key, ObjectId},
     policy::{self, ApiSpec, AuthenticationPolicy, EntryRef, KeySet, Place, Supplier},
     problem::Problem,
 };
-use laneway_core::{
-    digest::digest,
-    keys::{KeyAddress, Keys},
-};
+use laneway_manifest::as_declared;
 use laneway_routers::Objects;
+use laneway_routing::keys::{KeyAddress, Keys};
 use serde_json::{Value, json};
 
 use super::{

@@ -73,7 +73,7 @@ impl Facts<'_> {
     fn way_past(&self, policy: &ObjectId, reference: &Ref) -> Option<Condition> {
         let target = policy::target_of(&policy.key, reference);
         if target.kind == SERVICE {
-            let is_it = |port: &laneway_core::proxy::Port| {
+            let is_it = |port: &laneway_routing::proxy::Port| {
                 reference.section_name.as_deref().is_none_or(|name| name == port.name)
             };
             let ports = self.ports(&target.key, is_it);

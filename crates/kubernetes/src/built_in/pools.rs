@@ -8,9 +8,9 @@ use laneway_api::{
     meta::Key,
     status::{Revision, Version},
 };
-use laneway_core::proxy::{Address, Port, ports_of};
 use laneway_envoy::{Endpoint, Pool, Service};
 use laneway_routers::Objects;
+use laneway_routing::proxy::{Address, Port, ports_of};
 
 use super::{envoy::INBOUND, gather::RecordedRelease, pods::Pods};
 use crate::{

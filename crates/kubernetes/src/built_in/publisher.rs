@@ -14,9 +14,9 @@ use laneway_api::{
     meta::{Key, ObjectId},
     policy::EntryRef,
 };
-use laneway_core::proxy::{Topology, Trials};
 use laneway_envoy::{ProxyState, SnapshotCache};
 use laneway_routers::Objects;
+use laneway_routing::proxy::{Topology, Trials};
 use serde_json::Value;
 use tokio::{
     runtime::Handle,

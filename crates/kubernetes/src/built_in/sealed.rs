@@ -8,8 +8,7 @@ use aws_lc_rs::{
     hmac,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
-use laneway_api::{json::Json, kind::Kind, meta::Key};
-use laneway_core::digest::digest;
+use laneway_api::{digest::digest, json::Json, kind::Kind, meta::Key};
 use laneway_routers::Objects;
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -7,8 +7,8 @@ use laneway_api::{
     meta::{Key, ObjectId},
     table::RouteTable,
 };
-use laneway_core::proxy::{Overlay, TrialOutcome, Trials};
 use laneway_envoy::{Endpoint, Services};
+use laneway_routing::proxy::{Overlay, TrialOutcome, Trials};
 use serde_json::json;
 
 use super::{gather::RecordedRelease, pods::Pods, pools, versions::Version};

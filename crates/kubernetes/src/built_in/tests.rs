@@ -1,7 +1,7 @@
 //! Following one Service at a time gives what compiling everything does.
 
 use laneway_api::{json::Json, kind::Kind};
-use laneway_core::proxy::Trials;
+use laneway_routing::proxy::Trials;
 use proptest::{collection::vec, prelude::*};
 use serde_json::{Value, json};
 

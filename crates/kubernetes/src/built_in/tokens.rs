@@ -6,8 +6,8 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use laneway_api::{json::Json, kind::Kind, meta::Key};
-use laneway_core::proxy::Identity;
 use laneway_envoy::{Proof, Verifier};
+use laneway_routing::proxy::Identity;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use laneway_api::{
+    digest::digest,
     gateway,
     json::Json,
     kind::Kind,
@@ -14,11 +15,8 @@ use laneway_api::{
     problem::{Problem, Reason},
     standing,
 };
-use laneway_core::{
-    digest::digest,
-    proxy::{TrialOutcome, Trials},
-};
 use laneway_routers::Objects;
+use laneway_routing::proxy::{TrialOutcome, Trials};
 use serde_json::{Value, json};
 
 use super::{

@@ -3,8 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use laneway_api::{json::Json, kind::Kind, meta::Key};
-use laneway_core::digest::digest;
+use laneway_api::{digest::digest, json::Json, kind::Kind, meta::Key};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 

@@ -12,11 +12,12 @@ use laneway_api::{
     meta::{Key, ObjectId},
     status::Phase,
 };
-use laneway_core::{
-    judge::Counts,
+use laneway_envoy::{
+    Proof, SnapshotCache, USUAL_LIFETIME, Verifier,
     meter::{Edge, Meter},
+    register_meter,
 };
-use laneway_envoy::{Proof, SnapshotCache, USUAL_LIFETIME, Verifier, register_meter};
+use laneway_planner::judge::Counts;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

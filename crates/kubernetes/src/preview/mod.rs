@@ -11,19 +11,18 @@ use std::collections::BTreeMap;
 use laneway_api::{
     json::Json,
     kind::Kind,
-    manifest::{Manifests, as_declared},
     meta::{DEFAULT_NAMESPACE, Key, Ref},
     problem::Problem,
     rollout::Rollout,
     status::ReleaseStatus,
     table::RouteTable,
 };
-use laneway_core::{proxy::Explanation, request::Request, stall::StallReason};
+use laneway_manifest::{Manifests, as_declared};
+use laneway_planner::stall::StallReason;
 use laneway_routers::{Asked, is_implied};
+use laneway_routing::{proxy::Explanation, request::Request};
 use serde::Deserialize;
 use serde_json::{Value, json};
-pub use snapshot::Snapshot;
-pub use survey::Wanted;
 
 use crate::{
     built_in,
@@ -32,6 +31,9 @@ use crate::{
     release::{Obstacle, ReleaseObject, ReleaseView, RenderedRoute, caller},
     store::{Access, Entry, IndexKey, Scope, Store},
 };
+
+pub use snapshot::Snapshot;
+pub use survey::Wanted;
 
 pub struct Preview {
     /// Whole, and as their authors wrote them.

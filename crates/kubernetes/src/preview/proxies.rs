@@ -4,7 +4,7 @@ use laneway_api::{
     meta::{Key, ObjectId, Ref},
     problem::{Problem, Reason},
 };
-use laneway_core::{
+use laneway_routing::{
     proxy::{Explanation, explain, explain_call},
     request::Request,
 };

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use http::Uri;
 use laneway_analysis::{reach, shown};
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Problem, rollout::Rollout, text::Name};
-use laneway_core::checks::{self, Planned};
+use laneway_planner::checks::{self, Planned};
 
 use crate::cluster::{Cluster, Error};
 

@@ -6,13 +6,13 @@ use laneway_api::{
     evidence::Finding,
     json::Json,
     kind::Kind,
-    manifest::as_declared,
     pattern::escape,
     share::Share,
     status::Stage,
     variables::Variables,
 };
-use laneway_core::{
+use laneway_manifest::as_declared;
+use laneway_planner::{
     checks::{self, Measurement, Measurements, Probe, Probed, Resolved},
     intent::Intent,
     stall::StallReason,

@@ -11,11 +11,9 @@ use laneway_api::{
     table::{Entry, RouteTable},
     text::Name,
 };
-use laneway_core::{
-    proxy::{Overlay, Site, Topology},
-    stall::StallReason,
-};
+use laneway_planner::stall::StallReason;
 use laneway_routers::{Acceptance, Objects};
+use laneway_routing::proxy::{Overlay, Site, Topology};
 use serde_json::Value;
 
 use super::{Obstacle, ReleaseObject, ReleaseView, obstacles::obstacle, routes::Target};

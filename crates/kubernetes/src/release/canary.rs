@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use laneway_api::{
+    digest::digest,
     json::{Json, Labels},
     kind::Kind,
     rollout::PodMetadata,
@@ -10,7 +11,7 @@ use laneway_api::{
     table::RouteTable,
     text::Name,
 };
-use laneway_core::{digest::digest, observed::Pods};
+use laneway_planner::observed::Pods;
 use laneway_routers::{Objects, copy_for};
 use serde_json::{Value, json};
 

@@ -5,10 +5,10 @@ use laneway_api::{
     decode::decode,
     json::Json,
     kind::Kind,
-    manifest::as_declared,
     problem::Problem,
 };
-use laneway_core::observed::Command;
+use laneway_manifest::as_declared;
+use laneway_planner::observed::Command;
 use serde_json::{Value, json};
 
 use super::ReleaseView;

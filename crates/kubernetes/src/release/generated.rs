@@ -2,8 +2,7 @@
 //!
 //! The Rollout must not own them: deleting it would then remove a canary that still has traffic.
 
-use laneway_api::{json::Json, kind::Kind};
-use laneway_core::digest::digest;
+use laneway_api::{digest::digest, json::Json, kind::Kind};
 use serde_json::{Value, json};
 
 use super::{

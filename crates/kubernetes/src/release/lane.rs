@@ -1,7 +1,7 @@
 //! What only a lane needs of a cluster.
 
 use laneway_api::{json::Json, kind::Kind, meta::ObjectId, problem::Problem, table::RouteTable};
-use laneway_core::{
+use laneway_planner::{
     lane::{ahead, shared_tag, unrouted},
     stall::StallReason,
 };

@@ -30,10 +30,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-pub use analysis::template_spec;
 use deployment::DeploymentView;
-pub use deployment::{as_controller, controller_of, is_going, pod_labels};
-pub use generated::remove_rest;
 use laneway_api::{
     json::{Json, Labels},
     kind::Kind,
@@ -43,11 +40,7 @@ use laneway_api::{
     status::{Member, ReleaseStatus, Revision, Stage, Version},
     table::RouteTable,
 };
-use laneway_core::observed::{Action, Observed, Pods, Workload};
-pub use object::{ReleaseObject, workloads_of};
-pub use obstacles::Obstacle;
-pub use past::{SPEC, STABLE_REVISION, STABLE_SET, kept_stable, letting_go};
-pub use routes::{RenderedRoute, caller};
+use laneway_planner::observed::{Action, Observed, Pods, Workload};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -56,6 +49,14 @@ use crate::{
     store::{IndexKey, Reader},
     write::Write,
 };
+
+pub use analysis::template_spec;
+pub use deployment::{as_controller, controller_of, is_going, pod_labels};
+pub use generated::remove_rest;
+pub use object::{ReleaseObject, workloads_of};
+pub use obstacles::Obstacle;
+pub use past::{SPEC, STABLE_REVISION, STABLE_SET, kept_stable, letting_go};
+pub use routes::{RenderedRoute, caller};
 
 /// Whether a Deployment's or a budget's selector takes in pods with these labels.
 fn selects_pods(object: &Value, labels: &Labels) -> bool {

@@ -3,11 +3,11 @@
 use laneway_api::{
     decode::decode,
     json::Json,
-    manifest::as_declared,
     problem::Problem,
     rollout::{self, MemberSpec, Rollout},
 };
-use laneway_core::intent::Intent;
+use laneway_manifest::as_declared;
+use laneway_planner::intent::Intent;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -7,7 +7,7 @@ use laneway_api::{
     problem::Problem,
     rollout::MemberSpec,
 };
-use laneway_core::{observed::Blocker, stall::StallReason};
+use laneway_planner::{observed::Blocker, stall::StallReason};
 use laneway_routers::{Objects, backend_for};
 use serde_json::Value;
 

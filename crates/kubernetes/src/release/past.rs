@@ -4,7 +4,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use laneway_api::{json::Json, kind::Kind, status::Revision};
-use laneway_core::{intent::joint_revision, observed::Past};
+use laneway_planner::{intent::joint_revision, observed::Past};
 use serde_json::{Value, json};
 
 use super::{

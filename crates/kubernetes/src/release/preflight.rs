@@ -7,7 +7,7 @@ use laneway_api::{
     status::Stage,
     table::{Entry, RouteTable},
 };
-use laneway_core::{
+use laneway_planner::{
     layout::{Layout, mirror_warnings},
     stall::StallReason,
 };
@@ -153,7 +153,7 @@ impl ReleaseView<'_> {
         let mut warnings = [self.unstripped(), self.unsplit()].concat();
         warnings.extend(mirror_warnings(&self.release_object.intent, self.uses_built_in()));
         let intent = self.intent();
-        warnings.extend(laneway_core::gates::warnings(&self.release_object.rollout.spec, &intent));
+        warnings.extend(laneway_planner::gates::warnings(&self.release_object.rollout.spec, &intent));
         if intent.pods_only().is_some() {
             let message = "no request is counted, so a gate rests on the pods' restarts and readiness alone";
             warnings.push(Problem::new("spec", message, "give `compare.prometheus` or `templateRefs`"));

@@ -1,7 +1,7 @@
 //! Removing the canary. The pins are lifted after this, so no pod of the other version may be left to come back.
 
 use laneway_api::{json::Json, kind::Kind, status::Outcome};
-use laneway_core::stall::StallReason;
+use laneway_planner::stall::StallReason;
 use serde_json::{Value, json};
 
 use super::{ReleaseView, deployment::DeploymentView, generated::remove_rest};

@@ -9,7 +9,7 @@ use laneway_api::{
     table::RouteTable,
     text::Name,
 };
-use laneway_core::stall::StallReason;
+use laneway_planner::stall::StallReason;
 use laneway_routers::{Around, Backend, Caller, Objects, Rendered, Split, Unknown, backend_for, render_checked};
 use serde_json::Value;
 

@@ -9,7 +9,7 @@ use laneway_api::{
     status::Version,
     table::RouteTable,
 };
-use laneway_core::stall::StallReason;
+use laneway_planner::stall::StallReason;
 use laneway_routers::{Objects, Subset, subsets_of, subsets_used};
 use serde_json::Value;
 

@@ -1,7 +1,7 @@
 //! A cluster as the first release left it at a gate: a header route, and 25% on the canary.
 
 use laneway_api::status::Phase;
-use laneway_core::planner::{Plan, plan};
+use laneway_planner::{Plan, plan};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -8,7 +8,7 @@ use laneway_api::{
     status::{Confirmation, Stage},
     table::RouteTable,
 };
-use laneway_core::observed::Routes;
+use laneway_planner::observed::Routes;
 use laneway_routers::{Acceptance, backends};
 use serde_json::Value;
 

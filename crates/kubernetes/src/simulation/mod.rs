@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 use api_server::{ApiServer, Author, KINDS, WatchEvent, connect};
 use laneway_analysis::{Analyst, Guard};
 use laneway_api::{json::Json, kind::Kind, meta::Key};
-use laneway_core::observed::Blocker;
+use laneway_planner::observed::Blocker;
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use serde_json::Value;

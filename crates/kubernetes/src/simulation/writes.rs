@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use laneway_api::{json::Json, kind::Kind, meta::Key};
-use laneway_core::stall::StallReason;
+use laneway_planner::stall::StallReason;
 use laneway_routers::Objects;
 use parking_lot::Mutex;
 use serde_json::{Value, json};

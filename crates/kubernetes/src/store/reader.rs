@@ -7,8 +7,8 @@ use std::{
 };
 
 use laneway_api::{json::Json, kind::Kind, meta::Key};
-use laneway_core::hosts;
 use laneway_routers::Objects;
+use laneway_routing::hosts;
 use serde_json::Value;
 
 use super::{

@@ -1,6 +1,6 @@
 use laneway_api::{json::Json, status::ReleaseStatus};
-use laneway_core::observed::{Action, Blocker};
 use laneway_engine::{Platform, Recorded, Situation};
+use laneway_planner::observed::{Action, Blocker};
 use laneway_routers::Objects;
 use serde_json::json;
 

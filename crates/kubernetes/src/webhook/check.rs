@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
-use laneway_api::{decode::decode, json::Json, kind::Kind, manifest, problem::Problem, rollout::Rollout, text::Name};
-use laneway_core::checks;
+use laneway_api::{decode::decode, json::Json, kind::Kind, problem::Problem, rollout::Rollout, text::Name};
+use laneway_manifest as manifest;
+use laneway_planner::checks;
 use serde_json::{Value, json};
 
 use super::Answer;

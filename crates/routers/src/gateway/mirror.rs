@@ -1,7 +1,6 @@
 //! Copying a rule's requests to the canary: by a filter, or on Traefik, where that fails the rule, by a TraefikService.
 
-use laneway_api::{json::Json, kind::Kind, problem::Invalid, share::Share, table::Entry};
-use laneway_core::digest::digest;
+use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid, share::Share, table::Entry};
 use serde_json::{Value, json};
 
 use super::BACKENDS;

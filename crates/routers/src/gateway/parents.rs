@@ -8,7 +8,7 @@ use laneway_api::{
     rollout::Router,
     route::Scheme,
 };
-use laneway_core::hosts;
+use laneway_routing::hosts;
 use serde_json::Value;
 
 use crate::{

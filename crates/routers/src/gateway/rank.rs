@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use laneway_api::{json::Json, rollout::Router};
-use laneway_core::hosts;
+use laneway_routing::hosts;
 use serde_json::Value;
 
 use super::{Gateway, rules};

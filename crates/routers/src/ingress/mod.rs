@@ -13,7 +13,7 @@ use laneway_api::{
     problem::Invalid,
     rollout::{Router, Sticky},
 };
-use laneway_core::hosts;
+use laneway_routing::hosts;
 use paths::{Path, paths};
 use serde_json::Value;
 

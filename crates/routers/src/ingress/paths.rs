@@ -1,7 +1,7 @@
 //! The paths of an Ingress, and how each router ranks them.
 
 use laneway_api::{json::Json, rollout::Router};
-use laneway_core::hosts;
+use laneway_routing::hosts;
 use serde_json::{Value, json};
 
 use super::annotations;

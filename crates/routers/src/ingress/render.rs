@@ -1,6 +1,7 @@
 //! Writing canary Ingresses. A router drops an annotation that it dislikes in silence, so each value is checked here.
 
 use laneway_api::{
+    digest::digest,
     json::{Json, Labels},
     kind::Kind,
     matching::{NamedMatch, ValueMatch},
@@ -10,7 +11,6 @@ use laneway_api::{
     share::Share,
     table::Entry,
 };
-use laneway_core::digest::digest;
 use serde_json::{Value, json};
 
 use super::{

@@ -12,7 +12,7 @@ use laneway_api::{
     policy::{AuthenticationSpec, Claim, Issuer, KeySet, Location},
     problem::{Invalid, Problem, quoted},
 };
-use laneway_core::operations::Api;
+use laneway_routing::operations::Api;
 use serde_json::{Value, json};
 
 pub const SECURITY_KINDS: [Kind; 3] =

@@ -131,7 +131,7 @@ impl Backend for VirtualService {
 
     /// A delegate has those of whichever route names it.
     fn hosts(&self, route: &Value) -> Vec<String> {
-        Some(hosts(route)).filter(|own| !own.is_empty()).unwrap_or_else(|| vec![laneway_core::hosts::ANY.to_owned()])
+        Some(hosts(route)).filter(|own| !own.is_empty()).unwrap_or_else(|| vec![laneway_routing::hosts::ANY.to_owned()])
     }
 
     fn services(&self, route: &Value) -> Vec<Key> {

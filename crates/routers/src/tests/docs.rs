@@ -28,7 +28,7 @@ fn table() -> String {
 
 #[test]
 fn the_docs_have_what_each_router_declares() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/routers.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/routers.md");
     let page = std::fs::read_to_string(path).unwrap();
     let start = page.find("| Kind |").unwrap();
     let written = page[start..].split("\n\n").next().unwrap();

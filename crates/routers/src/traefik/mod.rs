@@ -3,8 +3,8 @@
 pub mod rule;
 pub mod services;
 
-use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router};
-use laneway_core::{digest::digest, hosts};
+use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid, rollout::Router};
+use laneway_routing::hosts;
 use serde_json::Value;
 use services::SERVICES;
 

@@ -1,7 +1,8 @@
 //! TraefikServices: weights, sticky cookies and mirrors.
 
-use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Sticky, share::Share, table::Entry};
-use laneway_core::digest::digest;
+use laneway_api::{
+    digest::digest, json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Sticky, share::Share, table::Entry,
+};
 use serde_json::{Value, json};
 
 use crate::{

@@ -4,7 +4,7 @@ use laneway_api::{
     evidence::{CheckState, Evidence, Finding},
     status::{Member, ReleaseStatus},
 };
-use laneway_core::judge::{self, Standard};
+use laneway_planner::judge::{self, Standard};
 use maud::{Markup, html};
 
 use super::prose;

@@ -1,6 +1,6 @@
 //! The explain box and its answer.
 
-use laneway_core::proxy::{Destination, Explanation};
+use laneway_routing::proxy::{Destination, Explanation};
 use maud::{Markup, html};
 
 use super::{Site, prose};

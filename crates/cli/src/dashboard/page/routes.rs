@@ -7,7 +7,7 @@ use laneway_api::{
     status::ReleaseStatus,
     table::{Entry, RouteTable},
 };
-use laneway_core::conditions::Conditions;
+use laneway_routing::conditions::Conditions;
 use maud::{Markup, html};
 
 pub fn tables(rollout: &Rollout, status: &ReleaseStatus) -> Markup {
