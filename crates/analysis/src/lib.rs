@@ -1,14 +1,13 @@
 //! Measurements, notifications and issuers' keys. They run beside the planner, so a slow one delays nothing. This crate is internal.
 
 mod client;
-mod counters;
 mod guard;
 mod keyring;
+mod metric;
 mod notify;
-mod presets;
 mod prometheus;
-mod promql;
 mod proxy;
+mod requester;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -21,29 +20,22 @@ use std::{
 };
 
 use client::{Client, Credentials};
-use futures::future::BoxFuture;
-use laneway_api::{
-    evidence::Finding,
-    meta::{Key, Ref},
-    status::ReleaseStatus,
-    variables::Variables,
-};
+use laneway_api::{check::Query, evidence::Finding, meta::Key, status::ReleaseStatus, variables::Variables};
 use laneway_engine::Waker;
 use laneway_planner::{
     checks::{Measurement, Measurements, Probe, Probed},
     intent::Intent,
 };
 use parking_lot::Mutex;
-use serde_json::Value;
+use prometheus::{Prometheus, counters::Window};
+use requester::Requester;
+pub use requester::Secrets;
 use tokio::task::AbortHandle;
 
 pub use client::shown;
 pub use guard::Guard;
 pub use ipnet::IpNet;
 pub use keyring::Keyring;
-
-/// Fetches a Secret, or says why it cannot.
-pub type Secrets = Arc<dyn Fn(Key) -> BoxFuture<'static, Result<Value, String>> + Send + Sync>;
 
 /// Its measurements end when it is dropped.
 pub struct Analyst {
@@ -137,59 +129,40 @@ pub async fn reach(url: &str) -> Result<(), String> {
     client.reach(url, &Credentials::default(), Duration::from_secs(5)).await
 }
 
-/// What one release's requests are made with. An error is a reason in words, with no path, credential or reply in it.
-struct Requester {
-    client: Client,
-    variables: Variables,
-    secrets: Secrets,
-    release: Key,
-}
-
 impl Requester {
-    async fn credentials(&self, secret: Option<&Ref>) -> Result<Credentials, String> {
-        let Some(secret) = secret else { return Ok(Credentials::default()) };
-        Ok(Credentials::of(&(self.secrets)(self.release.sibling(&secret.name)).await?))
-    }
-
     async fn measure(mut self, subject: &Probed) -> Result<Measurement, String> {
-        let answers = |()| Measurement::new(Finding::Pass, "it answers");
+        if let Probed::TryCheck(planned) | Probed::Check { planned, .. } = subject {
+            self.variables = self.variables.with_arguments(&planned.arguments);
+        }
+        let requester = &self;
+        let variables = &requester.variables;
+        let prometheus = async |query: &Query| {
+            Prometheus::at(requester, &query.address, &query.headers, query.secret_ref.as_ref()).await
+        };
+        let passes = |message: &'static str| move |()| Measurement::new(Finding::Pass, message);
         match subject {
             Probed::Traffic { member, source, since, not_before, alone } => {
-                prometheus::traffic(
-                    &self,
-                    source,
-                    member.clone(),
-                    counters::Window { since: *since, not_before: *not_before },
-                    *alone,
-                )
-                .await
+                let window = Window { since: *since, not_before: *not_before };
+                prometheus::traffic(requester, source, member.clone(), window, *alone).await
             }
-            Probed::Notice { to, notice, deadline } => notify::deliver(&self, to, notice, *deadline)
-                .await
-                .map(|()| Measurement::new(Finding::Pass, "delivered")),
-            Probed::TrySource(source) => prometheus::try_source(&self, source).await.map(answers),
-            Probed::TryCheck(planned) => {
-                self.variables = self.variables.with_arguments(&planned.arguments);
-                match (&planned.check.prometheus, &planned.check.webhook) {
-                    (Some(query), _) => prometheus::try_check(&self, query).await.map(answers),
-                    (_, Some(hook)) => webhook::try_check(&self, hook).await.map(answers),
-                    _ => Ok(answers(())),
+            Probed::Notice { to, notice, deadline } => {
+                notify::deliver(requester, to, notice, *deadline).await.map(passes("delivered"))
+            }
+            Probed::TrySource(source) => prometheus::try_source(requester, source).await.map(passes("it answers")),
+            Probed::TryCheck(planned) => match (&planned.check.prometheus, &planned.check.webhook) {
+                (Some(query), _) => metric::try_check(&prometheus(query).await?, variables, query).await,
+                (_, Some(hook)) => webhook::try_check(requester, hook).await,
+                _ => Ok(()),
+            }
+            .map(passes("it answers")),
+            Probed::Check { planned, since, has_breached } => match (&planned.check.prometheus, &planned.check.webhook)
+            {
+                (Some(query), _) => {
+                    metric::check(&prometheus(query).await?, variables, query, *since, *has_breached).await
                 }
-            }
-            Probed::Check { planned, since, has_breached } => {
-                self.variables = self.variables.with_arguments(&planned.arguments);
-                match (&planned.check.prometheus, &planned.check.webhook) {
-                    (Some(query), _) => prometheus::check(&self, query, *since, *has_breached).await,
-                    (_, Some(hook)) => webhook::check(&self, hook).await,
-                    _ => Err("a Job needs a cluster".to_owned()),
-                }
-            }
+                (_, Some(hook)) => webhook::check(requester, hook).await,
+                _ => Err("a Job needs a cluster".to_owned()),
+            },
         }
     }
-}
-
-/// Why `value` is out of bounds, if it is.
-fn out_of_bounds(value: f64, min: Option<f64>, max: Option<f64>) -> Option<String> {
-    let below = min.filter(|min| value < *min).map(|min| format!("below {min}"));
-    below.or(max.filter(|max| value > *max).map(|max| format!("above {max}")))
 }

@@ -9,8 +9,8 @@ use laneway_api::notification::{Channel, Notice, Notification, Occasion};
 use serde_json::{Value, json};
 
 use crate::{
-    Requester,
     client::{Post, Reply},
+    requester::Requester,
 };
 
 /// The seconds between attempts. The last is repeated.

@@ -12,11 +12,11 @@ use laneway_api::{
     notification::{Channel, Notice, Occasion},
 };
 use laneway_planner::checks::Planned;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::counters::{Scraped, Window, sample};
+use crate::prometheus::counters::{Scraped, Window, sample};
 
 #[test]
 fn the_guard_bars_special_addresses_in_every_spelling() {

@@ -7,14 +7,14 @@ use laneway_planner::checks::Measurement;
 use serde_json::Value;
 
 use crate::{
-    Requester,
     client::{Post, filled, shown},
-    out_of_bounds,
+    metric::out_of_bounds,
+    requester::Requester,
 };
 
 /// A request could start a test, so this only connects.
 pub async fn try_check(requester: &Requester, hook: &Webhook) -> Result<(), String> {
-    let url = requester.variables.fill(&hook.url, Landing::Url).map_err(|why| why.message)?;
+    let url = requester.fill(&hook.url, Landing::Url)?;
     let credentials = requester.credentials(hook.secret_ref.as_ref()).await?;
     let reached = requester.client.reach(&url, &credentials, Duration::from_secs(10)).await;
     reached.map_err(|why| format!("{}: {why}", shown(&url)))
@@ -22,7 +22,7 @@ pub async fn try_check(requester: &Requester, hook: &Webhook) -> Result<(), Stri
 
 pub async fn check(requester: &Requester, hook: &Webhook) -> Result<Measurement, String> {
     let body = Value::Object(hook.body.clone().map(|body| body.0).unwrap_or_default());
-    let url = requester.variables.fill(&hook.url, Landing::Url).map_err(|why| why.message)?;
+    let url = requester.fill(&hook.url, Landing::Url)?;
     let post = Post {
         url: url.clone(),
         headers: filled(&hook.headers, &requester.variables)?,
