@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use crate::meta::{DEFAULT_NAMESPACE, Key, ObjectId};
@@ -19,8 +20,18 @@ pub trait Json {
     /// An object's namespace and name.
     fn key(&self) -> Key;
     fn id(&self) -> ObjectId;
+    fn name(&self) -> &str;
+    fn uid(&self) -> &str;
+    fn resource_version(&self) -> &str;
+    fn generation(&self) -> Option<i64>;
+    fn created(&self) -> Option<Timestamp>;
+    fn is_being_deleted(&self) -> bool;
     /// One of an object's labels.
     fn label(&self, name: &str) -> Option<&str>;
+    fn all_labels(&self) -> Labels;
+    fn annotation(&self, name: &str) -> Option<&str>;
+    fn set_label(&mut self, name: &str, value: impl Into<Value>);
+    fn set_annotation(&mut self, name: &str, value: impl Into<Value>);
     /// Sets a field, and makes maps of what lies on the way to it.
     fn put(&mut self, path: &[&str], value: impl Into<Value>);
     fn remove(&mut self, path: &[&str]) -> Option<Value>;
@@ -47,7 +58,7 @@ impl Json for Value {
     }
 
     fn key(&self) -> Key {
-        Key::new(self["metadata"]["namespace"].text_or(DEFAULT_NAMESPACE), self["metadata"]["name"].text())
+        Key::new(self["metadata"]["namespace"].text_or(DEFAULT_NAMESPACE), self.name())
     }
 
     fn id(&self) -> ObjectId {
@@ -56,6 +67,46 @@ impl Json for Value {
 
     fn label(&self, name: &str) -> Option<&str> {
         self["metadata"]["labels"][name].as_str()
+    }
+
+    fn name(&self) -> &str {
+        self["metadata"]["name"].text()
+    }
+
+    fn uid(&self) -> &str {
+        self["metadata"]["uid"].text()
+    }
+
+    fn resource_version(&self) -> &str {
+        self["metadata"]["resourceVersion"].text()
+    }
+
+    fn generation(&self) -> Option<i64> {
+        self["metadata"]["generation"].as_i64()
+    }
+
+    fn created(&self) -> Option<Timestamp> {
+        self["metadata"]["creationTimestamp"].text().parse().ok()
+    }
+
+    fn is_being_deleted(&self) -> bool {
+        self["metadata"]["deletionTimestamp"].is_string()
+    }
+
+    fn all_labels(&self) -> Labels {
+        self["metadata"]["labels"].labels()
+    }
+
+    fn annotation(&self, name: &str) -> Option<&str> {
+        self["metadata"]["annotations"][name].as_str()
+    }
+
+    fn set_label(&mut self, name: &str, value: impl Into<Value>) {
+        self.put(&["metadata", "labels", name], value);
+    }
+
+    fn set_annotation(&mut self, name: &str, value: impl Into<Value>) {
+        self.put(&["metadata", "annotations", name], value);
     }
 
     fn put(&mut self, path: &[&str], value: impl Into<Value>) {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::{
+    meta::Key,
     pattern::escape,
     problem::{Invalid, quoted, suggest},
 };
@@ -26,7 +27,28 @@ pub enum Landing {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Variables(pub BTreeMap<String, String>);
 
+/// What a platform knows of one version, for the variables in [`OF_A_VERSION`].
+#[derive(Default)]
+pub struct VersionFacts {
+    pub service: String,
+    pub revision: String,
+    pub hash: String,
+    pub image: String,
+    pub pods: String,
+}
+
 impl Variables {
+    pub fn of_release(release: &Key) -> Self {
+        let values = [release.name.clone(), release.namespace.clone()];
+        Self(OF_A_RELEASE.map(str::to_owned).into_iter().zip(values).collect())
+    }
+
+    /// `version` is `stable` or `canary`.
+    pub fn add_version(&mut self, version: &str, facts: VersionFacts) {
+        let values = [facts.service, facts.revision, facts.hash, facts.image, facts.pods];
+        self.0.extend(OF_A_VERSION.map(|field| format!("{version}.{field}")).into_iter().zip(values));
+    }
+
     /// Stand-ins for the variables of a release, to try a text with. `versions` are what it may call them.
     pub fn examples(versions: &[&str]) -> Self {
         let each = versions.iter().flat_map(|version| OF_A_VERSION.map(|field| format!("{version}.{field}")));

@@ -38,6 +38,17 @@ pub struct ProxyState {
     pub rejection: Option<(u64, Rejection)>,
 }
 
+impl ProxyState {
+    /// Why it refuses that publication, or a later one.
+    pub fn rejection_since(&self, number: u64) -> Option<&Rejection> {
+        self.rejection.as_ref().filter(|(refused, _)| *refused >= number).map(|(_, rejection)| rejection)
+    }
+
+    pub fn has_answered(&self, number: u64) -> bool {
+        self.acknowledged >= number || self.rejection_since(number).is_some()
+    }
+}
+
 #[derive(Default)]
 struct Publication {
     number: u64,

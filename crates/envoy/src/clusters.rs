@@ -38,6 +38,17 @@ use crate::{
 pub const ANCHOR: &str = "anchor";
 
 /// By Service and port.
+impl Service {
+    /// A pin to the canary sends stable's share there too. A cluster is named after its revision, so that share cannot
+    /// wait for the Service's own endpoints to follow the pin.
+    pub fn new(stable: Pool, canary: Option<Pool>, pin: Option<Version>) -> Self {
+        match canary {
+            Some(canary) if pin == Some(Version::Canary) => Self { stable: canary.clone(), canary: Some(canary) },
+            canary => Self { stable, canary },
+        }
+    }
+}
+
 pub type Services = BTreeMap<(Key, u16), Service>;
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal.
 
+mod acks;
 mod ads;
 mod authority;
 mod bootstrap;
@@ -36,6 +37,7 @@ mod tls_listener;
 mod weights;
 mod wire;
 
+pub use acks::{Audience, Patience, Streams};
 pub use ads::{ProxyState, SnapshotCache};
 pub use authority::{Authority, Pair, Ring, USUAL_LIFETIME};
 pub use bootstrap::{Bootstrap, Control, token_source};

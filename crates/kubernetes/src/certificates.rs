@@ -63,7 +63,7 @@ async fn renew(cluster: &Cluster, store: &Store, namespace: &str, served: &Certi
     let secret = secret.ok_or(Error::NotFound)?;
     let host = format!("{}.{namespace}.svc", names::INSTALLATION);
     let now = Timestamp::now();
-    let asked = secret["metadata"]["annotations"][names::ROTATE].as_str();
+    let asked = secret.annotation(names::ROTATE);
     let failed = |error| Error::Refused(format!("{error}"));
     let ring = stored(&secret, WEBHOOK).filter(Ring::is_whole);
     let authority = stored(&secret, AUTHORITY).filter(Authority::is_whole);

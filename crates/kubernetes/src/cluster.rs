@@ -1,20 +1,21 @@
 //! Requests to the API server, in raw JSON.
 
-use parking_lot::Mutex;
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc, time::Duration};
 
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{
-    Client, Config,
+    Client, Config, Resource,
     config::{KubeConfigOptions, Kubeconfig},
-    core::ApiResource,
+    core::{ApiResource, DynamicObject, GroupVersionKind},
 };
 use laneway_api::{
     json::Json,
     kind::Kind,
     meta::Key,
     problem::{Invalid, Problem},
+    variables::in_url,
 };
+use parking_lot::Mutex;
 use serde_json::Value;
 
 /// The name under which the API server records Laneway's writes.
@@ -67,14 +68,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 pub fn resource(kind: &Kind) -> ApiResource {
     let known = RESOURCES.into_iter().chain(laneway_routers::RESOURCES).find(|(known, ..)| known == kind);
     let (version, plural) = known.map_or(("v1", ""), |(_, version, plural)| (version, plural));
-    let api_version = if kind.group.is_empty() { version.to_owned() } else { format!("{}/{version}", kind.group) };
-    ApiResource {
-        group: kind.group.to_string(),
-        version: version.to_owned(),
-        api_version,
-        kind: kind.name.to_string(),
-        plural: plural.to_owned(),
-    }
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&kind.group, version, &kind.name), plural)
 }
 
 /// The items of a list do not say what they are.
@@ -220,10 +214,8 @@ impl Cluster {
         if resource.plural.is_empty() {
             resource = self.discovered.lock().get(kind).cloned().unwrap_or(resource);
         }
-        let ApiResource { api_version, plural, .. } = resource;
-        let root = if kind.group.is_empty() { "api" } else { "apis" };
-        let namespace = if key.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", key.namespace) };
-        format!("/{root}/{api_version}{namespace}/{plural}/{}", key.name).trim_end_matches('/').to_owned()
+        let namespace = Some(key.namespace.as_str()).filter(|namespace| !namespace.is_empty());
+        format!("{}/{}", DynamicObject::url_path(&resource, namespace), key.name).trim_end_matches('/').to_owned()
     }
 
     /// The API server is told of the limit too, so that it does not carry a request out later.
@@ -243,14 +235,14 @@ impl Cluster {
         }
     }
 
-    /// An empty `namespace` stands for all. The `selector` is safe in a URL.
+    /// An empty `namespace` stands for all.
     pub(crate) async fn list(&self, kind: &Kind, namespace: &str, selector: &str) -> Result<Vec<Value>, Error> {
-        self.list_by(kind, namespace, &format!("&labelSelector={selector}")).await
+        self.list_by(kind, namespace, &format!("&labelSelector={}", in_url(selector))).await
     }
 
     /// The same, by a field selector.
     pub(crate) async fn list_where(&self, kind: &Kind, namespace: &str, fields: &str) -> Result<Vec<Value>, Error> {
-        self.list_by(kind, namespace, &format!("&fieldSelector={fields}")).await
+        self.list_by(kind, namespace, &format!("&fieldSelector={}", in_url(fields))).await
     }
 
     async fn list_by(&self, kind: &Kind, namespace: &str, query: &str) -> Result<Vec<Value>, Error> {

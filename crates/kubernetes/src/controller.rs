@@ -1,10 +1,6 @@
 //! The controller process. Every replica serves the webhook and keeps its caches full; the lease holder alone plans.
 
-use std::{
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -13,10 +9,10 @@ use axum::{
     routing::get,
 };
 use jiff::Timestamp;
-use laneway_analysis::{Analyst, Guard, IpNet};
-use laneway_api::{problem::Problem, span::Span, traffic::Asked};
+use laneway_analysis::Guard;
+use laneway_api::{problem::Problem, traffic::Asked};
 use laneway_envoy::{OPEN_METRICS, TlsListener};
-use tokio::{net::TcpListener, sync::watch, task::JoinSet, time};
+use tokio::{sync::watch, task::JoinSet, time};
 
 use crate::{
     built_in::{BuiltIn, Settings, quota_counts},
@@ -24,30 +20,16 @@ use crate::{
     cluster::Cluster,
     lease::Lease,
     metrics::Metrics,
+    options::{Options, listen},
     platform::Kubernetes,
-    pod_faults::PodFaults,
     store::Store,
-    troubles::Troubles,
     watch::Watches,
     webhook,
-    write::Writer,
+    writer::Writer,
 };
 
 /// How long the webhook goes on after a termination, while the API server stops sending to this pod.
 const LINGER: Duration = Duration::from_secs(5);
-
-pub struct Options {
-    /// Where Laneway is installed.
-    pub namespace: String,
-    /// Whose Rollouts it carries out; all, if there are none.
-    pub watched: Vec<String>,
-    /// If there are any, checks, notifications and fetches of keys may reach no others.
-    pub networks: Vec<IpNet>,
-    pub webhook_port: u16,
-    pub status_port: u16,
-    pub proxy_image: String,
-    pub certificate_lifetime: Span,
-}
 
 /// Runs until `stop`.
 pub async fn run(cluster: Cluster, options: Options, stop: impl Future<Output = ()>) -> Result<(), Vec<Problem>> {
@@ -99,16 +81,14 @@ async fn lead(
         let lease_deadline = lease.acquire().await;
         tracing::info!("this replica leads");
         let (waker, wakeups) = laneway_engine::waker();
-        let analyst = Analyst::new(guard.clone(), waker.clone());
         store.attach(Some(waker.clone()));
         let writer =
             Writer { cluster: cluster.clone(), store: store.clone(), lease_deadline, metrics: metrics.clone() };
-        let troubles = Troubles::new(writer.clone(), waker.clone());
-        let pod_faults = PodFaults::new(writer.cluster.clone(), waker.clone());
-        let (router, _routing) = BuiltIn::start(writer.clone(), settings.clone(), guard.clone(), waker);
+        let (router, _routing) = BuiltIn::start(writer.clone(), settings.clone(), guard.clone(), waker.clone());
         metrics.leads(Some(router.sink.clone()));
+        let platform = Kubernetes::new(writer, guard.clone(), waker, Some(router));
         tokio::select! {
-            () = laneway_engine::run(Arc::new(Kubernetes { writer, analyst, router: Some(router), troubles, pod_faults }), wakeups) => {}
+            () = laneway_engine::run(Arc::new(platform), wakeups) => {}
             () = lease.keep() => tracing::warn!("the lease is lost, so this replica stands by"),
         }
         store.attach(None);
@@ -134,10 +114,4 @@ fn status_routes(store: Arc<Store>, served: Arc<Certificates>, metrics: Arc<Metr
             "/metrics",
             get(async move || ([(CONTENT_TYPE, OPEN_METRICS)], tokio::task::block_in_place(|| metrics.render(&store)))),
         )
-}
-
-pub(crate) async fn listen(port: u16) -> Result<TcpListener, Vec<Problem>> {
-    let addresses: [SocketAddr; 2] = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
-    let refused = |error| vec![Problem::new("", format!("cannot listen on port {port}: {error}"), "choose another")];
-    TcpListener::bind(&addresses[..]).await.map_err(refused)
 }

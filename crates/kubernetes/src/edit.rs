@@ -13,7 +13,10 @@ use laneway_routers::{Memo, Split, Subset, backend_of};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::names::{EDITED, EDITS, HASH};
+use crate::{
+    model::service::selects,
+    names::{EDITED, EDITS, HASH},
+};
 
 /// This is a stored format, like [`Record`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,12 +55,6 @@ struct Slot {
     memo: Memo,
 }
 
-/// Whether a Service's selector takes in pods with these labels.
-pub fn selects(service: &Value, labels: &Labels) -> bool {
-    let selector = service["spec"]["selector"].labels();
-    !selector.is_empty() && selector.iter().all(|(name, value)| labels.get(name) == Some(value))
-}
-
 /// The object as its author wrote it.
 pub fn unedited(object: &Value) -> Value {
     let mut object = object.clone();
@@ -67,7 +64,7 @@ pub fn unedited(object: &Value) -> Value {
 
 impl Record {
     pub fn of(object: &Value) -> Self {
-        serde_json::from_str(object["metadata"]["annotations"][EDITS].text()).unwrap_or_default()
+        serde_json::from_str(object.annotation(EDITS).unwrap_or("")).unwrap_or_default()
     }
 
     pub fn workloads(&self) -> impl Iterator<Item = &str> {

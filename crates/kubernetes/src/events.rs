@@ -8,7 +8,7 @@ use laneway_api::{
 };
 use serde_json::{Value, json};
 
-use crate::{cluster::MANAGER, names, write::Writer};
+use crate::{cluster::MANAGER, names, writer::Writer};
 
 const LONGEST_MESSAGE: usize = 1000;
 

@@ -3,8 +3,10 @@
 //! This crate is internal.
 
 mod built_in;
+mod callers;
 mod certificates;
 mod cluster;
+mod context;
 mod controller;
 mod edit;
 mod events;
@@ -12,24 +14,29 @@ pub mod gitops;
 mod install;
 mod lease;
 mod metrics;
+mod model;
 mod names;
+mod options;
 mod platform;
-mod pod_faults;
+mod pods;
 mod preview;
 mod release;
 mod remote;
 #[cfg(test)]
 mod simulation;
 mod store;
-mod troubles;
+mod traffic;
 mod watch;
 mod watched;
 mod webhook;
+mod workload;
 mod write;
+mod writer;
 
 pub use built_in::{Elsewhere, bootstrap};
 pub use cluster::Cluster;
-pub use controller::{Options, run};
+pub use controller::run;
 pub use install::{Installation, Uninstalled, uninstall};
+pub use options::Options;
 pub use preview::{Preview, Snapshot, Wanted};
 pub use remote::Remote;

@@ -77,6 +77,13 @@ pub const INSTALLATION: &str = "laneway";
 /// The Secret in Laneway's namespace that has the counts of global quotas.
 pub const QUOTA_COUNTS: &str = "laneway-quotas";
 
+/// The entries of a workload's ConfigMap: the workload's name, and its Rollout's last spec that could be read.
+pub const WORKLOAD: &str = "workload";
+pub const SPEC: &str = "spec";
+/// That ConfigMap's entries for stable: its revision, and its ReplicaSet's name and template.
+pub const STABLE_REVISION: &str = "stableRevision";
+pub const STABLE_SET: &str = "stableReplicaSet";
+
 pub const HASH: &str = "pod-template-hash";
 /// The annotation in which a Deployment numbers its ReplicaSets.
 pub const NUMBER: &str = "deployment.kubernetes.io/revision";

@@ -3,32 +3,35 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use laneway_analysis::{Analyst, Secrets};
+use laneway_analysis::{Analyst, Guard, Secrets};
 use laneway_api::{
     json::Json,
     kind::Kind,
     meta::Key,
     status::{ReleaseStatus, Version},
 };
-use laneway_engine::{Platform, Recorded, Situation};
+use laneway_engine::{Platform, Recorded, Situation, Waker};
 use laneway_planner::{
     checks::Probed,
     judge::pods::Faults,
-    observed::{Action, Blocker},
+    observed::{Action, Blocker, Observed},
 };
 use laneway_routers::Objects;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     built_in::BuiltIn,
+    context::ReleaseObject,
     events::{self, Event},
-    names,
-    pod_faults::PodFaults,
-    release::{ReleaseObject, ReleaseView, SPEC, letting_go},
+    model::deployment::{is_paused, letting_go},
+    names::{self, SPEC},
+    pods::{PodFaults, Troubles},
+    release::{self, ReleaseView},
     store::{Access, IndexKey},
-    troubles::Troubles,
-    write::{Seen, Write, Writer, Written},
+    workload::PodSet,
+    write::{Seen, Write},
+    writer::{Writer, Written},
 };
 
 /// An action that needs more goes on in the next pass.
@@ -36,14 +39,24 @@ const MOST_ROUNDS: usize = 24;
 
 pub struct Kubernetes {
     pub writer: Writer,
-    pub analyst: Analyst,
+    analyst: Analyst,
     /// There is none while `uninstall` stands in for a controller that has gone.
-    pub router: Option<Arc<BuiltIn>>,
-    pub troubles: Troubles,
-    pub pod_faults: PodFaults,
+    router: Option<Arc<BuiltIn>>,
+    troubles: Troubles,
+    pod_faults: PodFaults,
 }
 
 impl Kubernetes {
+    pub fn new(writer: Writer, guard: Guard, waker: Waker, router: Option<Arc<BuiltIn>>) -> Self {
+        Self {
+            analyst: Analyst::new(guard, waker.clone()),
+            router,
+            troubles: Troubles::new(writer.clone(), waker.clone()),
+            pod_faults: PodFaults::new(writer.cluster.clone(), waker),
+            writer,
+        }
+    }
+
     fn release_object(&self, key: &Key) -> Option<ReleaseObject> {
         let reader = self.writer.store.read();
         let last_spec = || {
@@ -87,6 +100,27 @@ impl Kubernetes {
         })
     }
 
+    /// Adds why pods are not ready, and the faults of those that are judged.
+    fn observe_pods(&self, view: &ReleaseView<'_>, observed: &mut Observed) {
+        let key = &view.release.intent.key;
+        for driver in view.workloads() {
+            let Some(workload) = observed.workloads.get_mut(driver.member().name()) else { continue };
+            for (version, pods) in driver.unready_pods() {
+                let trouble = match version {
+                    Version::Stable => &mut workload.stable_trouble,
+                    Version::Canary => &mut workload.canary_trouble,
+                };
+                *trouble = trouble.take().or_else(|| self.troubles.of(&pods, key));
+            }
+        }
+        for driver in release::judged_workloads(view) {
+            let Some(workload) = observed.workloads.get_mut(driver.member().name()) else { continue };
+            let faults = |pods: Option<PodSet>| pods.map_or(Some(Vec::new()), |pods| self.pod_faults.of(&pods, key));
+            let both = faults(driver.canary_pods()).zip(faults(driver.stable_pods()));
+            workload.faults = both.map(|(canary, stable)| Faults { canary, stable });
+        }
+    }
+
     /// Looks at the release as it is now, after every write so far.
     fn ask<T: Default>(&self, key: &Key, status: &ReleaseStatus, ask: impl FnOnce(&ReleaseView<'_>) -> T) -> T {
         let reader = self.writer.store.read();
@@ -94,6 +128,13 @@ impl Kubernetes {
             .map(|release_object| ask(&ReleaseView::read(&reader, &release_object, status)))
             .unwrap_or_default()
     }
+}
+
+/// The workloads that a release object holds.
+fn held(view: &ReleaseView<'_>) -> Vec<Key> {
+    let workloads = view.workloads().filter_map(|workload| workload.member().workload.as_ref());
+    let held = workloads.filter(|live| live.is_held && live.object.label(names::MANAGED).is_some());
+    held.map(|live| live.object.key()).collect()
 }
 
 impl Platform for Kubernetes {
@@ -118,26 +159,15 @@ impl Platform for Kubernetes {
         };
         let reader = self.writer.store.read_for(key);
         let view = ReleaseView::read(&reader, &release_object, &status);
-        let intent = view.intent();
-        let mut observed = view.observe();
+        let intent = release::intent(&view);
+        let mut observed = release::observe(&view);
         if let Some(router) = &self.router {
             router.observe(key, &status.traffic, intent.counts_itself, &mut observed);
             observed.arrivals = router.sink.arrivals(key, &status);
         }
-        for short in view.unready_sets() {
-            let Some(workload) = observed.workloads.get_mut(&short.member) else { continue };
-            let trouble = match short.version {
-                Version::Stable => &mut workload.stable_trouble,
-                Version::Canary => &mut workload.canary_trouble,
-            };
-            *trouble = trouble.take().or_else(|| self.troubles.of(&short.set, key));
-        }
-        for (member, canary, stable) in view.judged_sets() {
-            let Some(workload) = observed.workloads.get_mut(member) else { continue };
-            let faults = |set: Option<&Value>| set.map_or(Some(Vec::new()), |set| self.pod_faults.of(set, key));
-            workload.faults = faults(canary).zip(faults(stable)).map(|(canary, stable)| Faults { canary, stable });
-        }
+        self.observe_pods(&view, &mut observed);
         observed.measurements.extend(self.analyst.measurements(key));
+        drop(view);
         let loading = reader.gaps().values().any(|access| *access == Access::Loading);
         (!loading).then(|| Situation { intent, status, observed, context: release_object })
     }
@@ -145,7 +175,7 @@ impl Platform for Kubernetes {
     async fn record(&self, seen: &Situation<ReleaseObject>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
         // Nothing is done that a deletion could leave behind. The write wakes the release again.
         if let Some(write) = seen.context.with_finalizer()
-            && self.ask(&seen.intent.key, status, |view| view.needs_finalizer())
+            && self.ask(&seen.intent.key, status, release::needs_finalizer)
         {
             return self.writer.write(&write).await.map(|_| Recorded::Conflict);
         }
@@ -180,20 +210,20 @@ impl Platform for Kubernetes {
             self.analyst.measure(
                 &seen.intent,
                 probe,
-                self.ask(key, status, |view| view.variables(probe)),
+                self.ask(key, status, |view| release::variables(view, probe)),
                 self.secrets(),
             );
             return Ok(());
         }
         if *action == Action::Route {
-            for (route, exists) in self.ask(key, status, |view| view.dry_runs()) {
+            for (route, exists) in self.ask(key, status, release::dry_runs) {
                 self.writer.dry_run(&route, exists).await?;
             }
         }
         let lets_go = matches!(action, Action::Maintain { .. } | Action::Forget);
-        let held = if lets_go { self.ask(key, status, |view| view.held()) } else { Vec::new() };
+        let was_held = if lets_go { self.ask(key, status, held) } else { Vec::new() };
         for _ in 0..MOST_ROUNDS {
-            let mut writes = self.ask(key, status, |view| view.writes(action));
+            let mut writes = self.ask(key, status, |view| release::writes(view, action));
             writes.retain(|write| *write != Write::Wait);
             if writes.is_empty() {
                 break;
@@ -205,8 +235,8 @@ impl Platform for Kubernetes {
             }
             failure.map_or(Ok(()), Err)?;
         }
-        for deployment in held.iter().filter_map(|held| self.writer.store.read().get(&Kind::DEPLOYMENT, held)) {
-            if deployment["spec"]["paused"] == true && deployment.label(names::MANAGED).is_none() {
+        for deployment in was_held.iter().filter_map(|held| self.writer.store.read().get(&Kind::DEPLOYMENT, held)) {
+            if is_paused(&deployment) && deployment.label(names::MANAGED).is_none() {
                 Event::left_paused().post(&self.writer, &deployment);
             }
         }

@@ -22,9 +22,10 @@ use tokio::time::timeout;
 
 use crate::{
     cluster::{Cluster, Error},
+    context::ReleaseObject,
+    model::{deployment::revision, owners::as_owner, release::workloads_of},
     names,
-    release::{ReleaseObject, workloads_of},
-    store::{Access, IndexKey, REVISION, Reader, Scope, Store},
+    store::{Access, IndexKey, Reader, Scope, Store},
     watch::Watches,
 };
 
@@ -106,7 +107,7 @@ impl Remote {
     /// Nothing, if no controller has answered in time.
     pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<Option<CommandStatus>, Vec<Problem>> {
         let rollout = self.store.read().release(release).unwrap_or_default();
-        let owner = json!({"apiVersion": API_VERSION, "kind": rollout["kind"], "name": release.name, "uid": rollout["metadata"]["uid"]});
+        let owner = as_owner(&rollout);
         let mut command = json!({
             "apiVersion": API_VERSION,
             "kind": Kind::COMMAND.name,
@@ -120,7 +121,7 @@ impl Remote {
         // An abort that names its giver truly needs no webhook.
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": Kind::SELF_REVIEW.name});
         if let Ok(review) = self.cluster.create(&review).await {
-            command.put(&["metadata", "annotations", names::GIVEN_BY], review["status"]["userInfo"]["username"].text());
+            command.set_annotation(names::GIVEN_BY, review["status"]["userInfo"]["username"].text());
         }
         let key = self.cluster.create(&command).await.map_err(|error| error.problems("give the command"))?.key();
         let mut watches = Watches::new(&self.cluster);
@@ -138,8 +139,7 @@ impl Remote {
 }
 
 fn listed(reader: &Reader<'_>, object: Value) -> Option<Listed> {
-    let asked =
-        |name: &str| Revision::deserialize(&reader.get(&Kind::DEPLOYMENT, &object.key().sibling(name))?[REVISION]).ok();
+    let asked = |name: &str| reader.get(&Kind::DEPLOYMENT, &object.key().sibling(name)).as_ref().map(revision);
     let asked = Vec::from_iter(workloads_of(&object).map(asked));
     let name = joint_revision(asked.iter().map(|one| Some(one.as_ref()?.name.as_str())));
     let desired =

@@ -183,7 +183,7 @@ async fn follow_definitions(mut watches: Watches) {
 }
 
 fn is_policy(definition: &Value) -> bool {
-    definition.label(POLICY).is_some() || UNMARKED_POLICIES.contains(&definition["metadata"]["name"].text())
+    definition.label(POLICY).is_some() || UNMARKED_POLICIES.contains(&definition.name())
 }
 
 async fn discover(cluster: &Cluster, definition: &str) -> Option<ApiResource> {

@@ -8,7 +8,7 @@ use laneway_api::{
     meta::{Key, ObjectId},
     pattern::escape,
     status::Member,
-    variables::Variables,
+    variables::{Variables, VersionFacts},
 };
 
 use crate::instance::State;
@@ -16,33 +16,19 @@ use crate::instance::State;
 impl State {
     /// An endpoint stands for a pod, and the workload's name for either Service.
     pub fn variables(&self, release: &Key, member: Option<&Member>) -> Variables {
-        let mut variables = vec![
-            ("rollout.name".to_owned(), release.name.clone()),
-            ("rollout.namespace".to_owned(), release.namespace.clone()),
-        ];
-        if let Some(member) = member {
-            for (version, revision) in [("stable", &member.stable), ("canary", &member.canary)] {
-                let revision = revision.as_ref().map_or("", |revision| &revision.name);
-                let spec = self
-                    .stored
-                    .workloads
-                    .get(&release.sibling(&member.name))
-                    .and_then(|ledger| ledger.revisions.get(revision));
-                let pods = Vec::from_iter(
-                    spec.iter().flat_map(|spec| &spec.endpoints).map(|endpoint| escape(&endpoint.to_string())),
-                )
-                .join("|");
-                let values = [
-                    ("service", member.name.as_str()),
-                    ("revision", revision),
-                    ("hash", revision),
-                    ("image", ""),
-                    ("pods", &pods),
-                ];
-                variables.extend(values.map(|(field, value)| (format!("{version}.{field}"), value.to_owned())));
-            }
+        let mut variables = Variables::of_release(release);
+        let Some(member) = member else { return variables };
+        let ledger = self.stored.workloads.get(&release.sibling(&member.name));
+        for (version, revision) in [("stable", &member.stable), ("canary", &member.canary)] {
+            let revision = revision.as_ref().map(|revision| revision.name.clone()).unwrap_or_default();
+            let spec = ledger.and_then(|ledger| ledger.revisions.get(&revision));
+            let endpoints = spec.iter().flat_map(|spec| &spec.endpoints);
+            let pods = Vec::from_iter(endpoints.map(|endpoint| escape(&endpoint.to_string()))).join("|");
+            let service = member.name.clone();
+            let hash = revision.clone();
+            variables.add_version(version, VersionFacts { service, revision, hash, image: String::new(), pods });
         }
-        Variables(variables.into_iter().collect())
+        variables
     }
 
     pub fn secrets(&self) -> Secrets {

@@ -99,10 +99,7 @@ impl Local {
             let answered = states.wait_for(|states| {
                 let mut streams = states.values().filter(|stream| stream.proxy == name).peekable();
                 (streams.peek().is_some() || setup.is_external(&id))
-                    && streams.all(|one| {
-                        one.acknowledged >= number
-                            || one.rejection.as_ref().is_some_and(|(refused, _)| *refused >= number)
-                    })
+                    && streams.all(|stream| stream.has_answered(number))
             });
             if tokio::time::timeout_at(deadline, answered).await.is_err() {
                 let remedy = format!("see {}", proxies::log(&self.folder, &name).display());

@@ -12,7 +12,7 @@ use laneway_api::{
     status::{Member, Outcome, Release, ReleaseStatus, Revision},
 };
 use laneway_engine::{Platform, Recorded, Situation};
-use laneway_envoy::Second;
+use laneway_envoy::{Second, Streams};
 use laneway_planner::{
     intent::Intent,
     judge::pods::Faults,
@@ -135,7 +135,7 @@ impl Local {
         }
     }
 
-    fn look(&self, state: &State, rollout: &Rollout) -> Seen {
+    fn look(state: &State, streams: &Streams<'_>, rollout: &Rollout) -> Seen {
         let key = rollout.key();
         let new = ReleaseStatus::default();
         let status = rollout.status.as_ref().unwrap_or(&new);
@@ -148,15 +148,17 @@ impl Local {
         }
         Seen {
             workloads,
-            routes: self.routes(state, rollout, &status.traffic).map_err(|rejection| rejection.blocker()),
+            routes: Self::routes(state, streams, rollout, &status.traffic).map_err(|rejection| rejection.blocker()),
             ahead: lane::ahead(&key, &status.traffic, state.stored.rollouts.values()),
         }
     }
 
     /// Wakes only the releases that would see something new, or each release would cost a pass of every other.
     pub fn wake_changed(&self, state: &State) {
+        let states = self.snapshots.states().borrow().clone();
+        let streams = Streams::new(&states);
         for (key, rollout) in &state.stored.rollouts {
-            if state.seen.get(key).is_some_and(|seen| *seen == self.look(state, rollout)) {
+            if state.seen.get(key).is_some_and(|seen| *seen == Self::look(state, &streams, rollout)) {
                 continue;
             }
             if rollout.status.as_ref().is_some_and(|status| status.release.is_some()) {
@@ -271,7 +273,7 @@ impl Platform for Local {
             ..Intent::of(rollout)
         };
         let status = rollout.status.clone().unwrap_or_default();
-        let seen = self.look(state, rollout);
+        let seen = Self::look(state, &Streams::new(&self.snapshots.states().borrow()), rollout);
         state.seen.insert(key.clone(), seen.clone());
         let observed = Observed {
             workloads: seen.workloads,

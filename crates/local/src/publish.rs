@@ -11,10 +11,10 @@ use std::{
 use laneway_api::{
     meta::{Key, ObjectId},
     rollout::{self, Rollout},
-    status::{Confirmation, Traffic, Version},
+    status::{Traffic, Version},
     workload::{AppProtocol, WorkloadSpec},
 };
-use laneway_envoy::{Config, Endpoint, Pool, Rejection, Service, Services, SnapshotCache};
+use laneway_envoy::{Audience, Config, Endpoint, Patience, Pool, Rejection, Service, Services, SnapshotCache, Streams};
 use laneway_planner::observed::Routes;
 use laneway_routing::{
     keys::Keys,
@@ -150,9 +150,8 @@ impl State {
             |revision: &str, version: Version| Some(self.pool(setup, key, ledger.revisions.get(revision)?, version));
         let canary = ledger.canary.as_ref().and_then(|canary| pool(&canary.revision, Version::Canary));
         let traffic = release.and_then(|rollout| self.published.traffic.get(&rollout.key()));
-        let pinned =
-            canary.clone().filter(|_| traffic.is_some_and(|(traffic, _)| traffic.pin == Some(Version::Canary)));
-        Service { stable: pinned.or_else(|| pool(&ledger.stable, Version::Stable)).unwrap_or_default(), canary }
+        let stable = pool(&ledger.stable, Version::Stable).unwrap_or_default();
+        Service::new(stable, canary, traffic.and_then(|(traffic, _)| traffic.pin))
     }
 
     fn services(&self, setup: &Setup) -> Services {
@@ -284,7 +283,12 @@ impl Local {
     }
 
     /// How far the proxies that route to a release's Services have come with its traffic.
-    pub fn routes(&self, state: &State, rollout: &Rollout, traffic: &Traffic) -> Result<Routes, Rejection> {
+    pub fn routes(
+        state: &State,
+        streams: &Streams<'_>,
+        rollout: &Rollout,
+        traffic: &Traffic,
+    ) -> Result<Routes, Rejection> {
         let release = rollout.key();
         let published = &state.published;
         let Some((_, needed)) = published.traffic.get(&release).filter(|(carried, _)| carried.serial == traffic.serial)
@@ -301,26 +305,21 @@ impl Local {
             return Ok(Routes::Written);
         }
         services.extend(rollout.spec.service().map(|entry| release.sibling(entry)));
-        let mut routes = Routes::Confirmed(Confirmation::Acked);
-        let concerned = services.iter().filter_map(|service| published.concerned.get(service));
-        for owner in BTreeSet::from_iter(concerned.flatten()) {
-            let streams = self.snapshots.streams(&proxies::name(owner));
-            if streams.is_empty() {
-                // Nobody here can start an Envoy that runs elsewhere, so it is not waited for.
-                let elsewhere = state.setup.is_external(owner);
-                routes = routes.max(if elsewhere { Routes::Confirmed(Confirmation::Assumed) } else { Routes::Written });
-            }
-            for stream in streams.into_iter().filter(|stream| stream.acknowledged < *needed) {
-                match stream.rejection {
-                    Some((number, rejection))
-                        if state.tried(Tried::OnNewSidecars).is_none() && number == published.wanted =>
-                    {
-                        return Err(rejection);
-                    }
-                    _ => routes = Routes::Written,
-                }
+        let audience = |owner: &ObjectId| {
+            // Nobody here can start an Envoy that runs elsewhere.
+            let patience = if state.setup.is_external(owner) { Patience::WhileConnected } else { Patience::Always };
+            Audience { proxy: proxies::name(owner), pods: Arc::default(), patience }
+        };
+        let concerned = services.iter().filter_map(|service| published.concerned.get(service)).flatten();
+        let audiences: Vec<Audience> = BTreeSet::from_iter(concerned).into_iter().map(audience).collect();
+        // A refusal during the trial of an edit is the edit's, not the release's.
+        if state.tried(Tried::OnNewSidecars).is_none() {
+            let lagging = audiences.iter().flat_map(|audience| streams.of(audience));
+            let mut lagging = lagging.filter(|stream| stream.acknowledged < *needed);
+            if let Some(rejection) = lagging.find_map(|stream| stream.rejection_since(published.wanted)) {
+                return Err(rejection.clone());
             }
         }
-        Ok(routes)
+        Ok(streams.progress(&audiences, Some(*needed)))
     }
 }

@@ -149,8 +149,11 @@ fn alone_laneways_namespace_going_first_holds_up_no_other() {
 #[test]
 fn alone_a_spec_that_cannot_be_read_leaves_the_release_as_it_was() {
     let mut shop = Shop::in_turn(Turn::alone(), "unreadable", 50);
+    shop.others.push(service("preview", "shop"));
+    shop.rollout.put(&["spec", "previewServiceRef", "name"], "preview");
     shop.start();
     shop.release("v2");
+    let pin = shop.get("services/preview")["spec"]["selector"].clone();
     let (before, reinstall) = (shop.status(), Reinstall);
     let hooks = fetch("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/laneway");
     let at = hooks["webhooks"].items().iter().position(|hook| hook["name"] == "rollouts.laneway.dev").unwrap();
@@ -161,6 +164,8 @@ fn alone_a_spec_that_cannot_be_read_leaves_the_release_as_it_was() {
     shop.await_blocked("InvalidSpec", "fromTheFuture");
     assert_eq!(shop.status()["traffic"]["tables"], before["traffic"]["tables"]);
     await_versions(&shop.routed("/"), &["v1", "v2"]);
+    assert_eq!(shop.get("services/preview")["spec"]["selector"], pin);
+    assert_eq!(sample(&shop.direct("preview", 80), 20).versions(), ["v2"]);
 
     shop.laneway("abort shop").ok();
     eventually("the end", || shop.status()["release"].is_null());

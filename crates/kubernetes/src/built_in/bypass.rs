@@ -1,5 +1,9 @@
 //! Whether a caller can get past the sidecars that enforce a rule or a policy.
 
+use k8s_openapi::{
+    api::networking::v1::{NetworkPolicyPort, NetworkPolicySpec},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use laneway_api::{json::Json, kind::Kind, meta::Key, selector::Selector};
 use laneway_routers::Objects;
 use laneway_routing::proxy::{InboundPort, Port, ports_of};
@@ -10,7 +14,10 @@ use super::{
     pools,
     status::{Condition, Facts},
 };
-use crate::{names, store::PORTS};
+use crate::{
+    model::{pod::PodSummary, view},
+    names,
+};
 
 pub const ENFORCED: &str = "Enforced";
 
@@ -41,7 +48,8 @@ impl Facts<'_> {
         let bare = served.filter(|_| !guarded.is_empty()).and_then(|(key, ports)| {
             ports.iter().find_map(|port| {
                 let mut all = pools::addresses(self.reader, key, port).into_iter();
-                all.find(|(.., pod)| !self.compiled.pods.has_inbound_port(pod, key, port.number)).map(|(.., pod)| pod)
+                all.find(|found| !self.compiled.pods.has_inbound_port(&found.pod, key, port.number))
+                    .map(|found| found.pod)
             })
         });
         let (reason, message) = match bare {
@@ -60,24 +68,26 @@ impl Facts<'_> {
 
     /// Whether the NetworkPolicies let anyone reach the application's own port.
     fn is_open(&self, pod: &Value, port: u16) -> bool {
-        let isolates = |policy: &Value| {
-            let spec = &policy["spec"];
-            let labels = pod["metadata"]["labels"].labels();
-            let selector = spec.get("podSelector").map_or(Ok(Selector::default()), Selector::deserialize);
-            spec["policyTypes"].items().iter().any(|one| one == "Ingress")
-                && selector.is_ok_and(|one| one.matches(&labels))
+        let labels = pod.all_labels();
+        let isolating = |policy: Value| {
+            let selector = policy["spec"].get("podSelector").map_or(Ok(Selector::default()), Selector::deserialize);
+            let spec: NetworkPolicySpec = view(&policy["spec"]);
+            let is_for_ingress = spec.policy_types.iter().flatten().any(|direction| direction == "Ingress");
+            (is_for_ingress && selector.is_ok_and(|selector| selector.matches(&labels))).then_some(spec)
         };
-        let covers = |allowed: &Value| {
-            let first = allowed["port"].as_str().map_or(&allowed["port"], |name| &pod[PORTS][name]).as_u64();
-            let within = first
-                .is_some_and(|first| (first..=allowed["endPort"].as_u64().unwrap_or(first)).contains(&port.into()));
-            allowed["protocol"].text_or("TCP") == "TCP" && (allowed["port"].is_null() || within)
+        let covers = |allowed: &NetworkPolicyPort| {
+            let first = match &allowed.port {
+                Some(IntOrString::Int(number)) => Some(*number),
+                Some(IntOrString::String(name)) => PodSummary::of(pod).ports.get(name).copied(),
+                None => None,
+            };
+            let within = first.is_some_and(|first| (first..=allowed.end_port.unwrap_or(first)).contains(&port.into()));
+            allowed.protocol.as_deref().is_none_or(|protocol| protocol == "TCP") && (allowed.port.is_none() || within)
         };
-        let policies = Vec::from_iter(
-            self.reader.list(&Kind::NETWORK_POLICY, Some(&pod.key().namespace)).into_iter().filter(isolates),
-        );
-        let mut rules = policies.iter().flat_map(|policy| policy["spec"]["ingress"].items());
-        policies.is_empty()
-            || rules.any(|rule| rule["ports"].items().is_empty() || rule["ports"].items().iter().any(covers))
+        let policies = self.reader.list(&Kind::NETWORK_POLICY, Some(&pod.key().namespace));
+        let policies: Vec<_> = policies.into_iter().filter_map(isolating).collect();
+        let rules = policies.iter().flat_map(|policy| policy.ingress.iter().flatten());
+        let mut opened = rules.map(|rule| rule.ports.as_deref().unwrap_or_default());
+        policies.is_empty() || opened.any(|ports| ports.is_empty() || ports.iter().any(covers))
     }
 }

@@ -1,19 +1,19 @@
 //! Which publication has each release's traffic, and who must acknowledge it.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use laneway_api::{
-    meta::Key,
-    status::{Confirmation, Member},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
-use laneway_envoy::ProxyState;
+
+use laneway_api::{meta::Key, status::Member};
+use laneway_envoy::{Audience, Streams};
 use laneway_planner::{
     observed::{Blocker, Routes},
     stall::StallReason,
 };
 use laneway_routing::proxy::{TrialOutcome, Trials};
 
-use super::{BuiltIn, Compiled, configs::Audience, envoy::SIDECAR_NODE, gather::RecordedRelease, versions::Version};
+use super::{BuiltIn, Compiled, gather::RecordedRelease, versions::Version};
 
 /// One release's traffic, as it was last published.
 pub struct Carried {
@@ -29,17 +29,6 @@ pub struct Carried {
     pub refusal: Option<Blocker>,
     /// What the release last heard of its progress.
     pub told: Option<Routes>,
-}
-
-/// The proxies' streams, by their proxy and pod.
-pub struct Streams<'a>(BTreeMap<(&'a str, Option<&'a str>), Vec<&'a ProxyState>>);
-
-impl<'a> Streams<'a> {
-    pub fn new(streams: &'a BTreeMap<u64, ProxyState>) -> Self {
-        let mut by_pod: BTreeMap<_, Vec<&ProxyState>> = BTreeMap::new();
-        streams.values().for_each(|one| by_pod.entry((one.proxy.as_str(), one.pod.as_deref())).or_default().push(one));
-        Self(by_pod)
-    }
 }
 
 impl Carried {
@@ -72,21 +61,8 @@ impl Carried {
         }
     }
 
-    /// A gateway's pod is waited for while it is connected. Any other proxy gets `settle`, as it may be another tenant's.
-    pub fn progress(&self, Streams(by_pod): &Streams<'_>) -> Routes {
-        let mut routes = Routes::Confirmed(Confirmation::Acked);
-        for Audience { proxy, pods, .. } in &self.audience {
-            let due = pods.iter().map(|pod| Some(pod.as_str())).chain([None]);
-            let streams = Vec::from_iter(due.filter_map(|pod| by_pod.get(&(proxy, pod))).flatten());
-            let is_absent = |pod: &String| !by_pod.contains_key(&(proxy, Some(pod)));
-            let lags = streams.iter().any(|stream| self.since.is_none_or(|since| stream.acknowledged < since));
-            if lags && proxy != SIDECAR_NODE {
-                return Routes::Written;
-            } else if lags || streams.is_empty() || pods.iter().any(is_absent) {
-                routes = Routes::Confirmed(Confirmation::Assumed);
-            }
-        }
-        routes
+    pub fn progress(&self, streams: &Streams<'_>) -> Routes {
+        streams.progress(&self.audience, self.since)
     }
 }
 
@@ -96,7 +72,7 @@ impl BuiltIn {
         &self,
         only: Option<&BTreeSet<Key>>,
         facts: (&Compiled, &Trials<Version>),
-        audiences: &[Audience],
+        audiences: &[(Audience, Arc<BTreeSet<Key>>)],
         number: u64,
     ) {
         let state = &mut *self.state();
@@ -117,7 +93,8 @@ impl BuiltIn {
                     self.waker.wake(key);
                 }
                 carried.members.extend(release.member.clone().map(|member| (service.clone(), member)));
-                carried.audience.extend(audiences.iter().filter(|one| one.services.contains(service)).cloned());
+                let routing_there = audiences.iter().filter(|(_, services)| services.contains(service));
+                carried.audience.extend(routing_there.map(|(audience, _)| audience.clone()));
             }
         }
         let dropped = before.into_keys().filter(|release| !all.contains_key(release));

@@ -92,7 +92,7 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, ta
             let latest = version(&live, &declared);
             let sealed = || {
                 let stored: Value = open(&sealed_key(&live.key().namespace, &live.id()))?.parse().ok()?;
-                (stored["metadata"]["uid"] == live["metadata"]["uid"]).then(|| Version::new(stored))
+                (stored.uid() == live.uid()).then(|| Version::new(stored))
             };
             let good = last_good(reader, trials, &live, &latest).or_else(sealed);
             let mut choice = choose(good, trials, number, (&live, &latest), &faults);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use laneway_api::{json::Json, meta::Key};
-use laneway_envoy::{Config, SnapshotCache};
+use laneway_envoy::{Audience, Config, Patience, SnapshotCache};
 use laneway_routing::proxy::Proxy;
 use serde_json::Value;
 
@@ -15,21 +15,13 @@ use super::{
     envoy::{SIDECAR_NODE, gateway_node},
     served::Changes,
 };
-use crate::release::is_going;
-
-#[derive(Clone)]
-pub struct Audience {
-    pub proxy: String,
-    /// Those of its pods that serve.
-    pub pods: Arc<[String]>,
-    /// Those that it routes to.
-    pub services: Arc<BTreeSet<Key>>,
-}
+use crate::model::pod::{Phase, PodSummary};
 
 #[derive(Default)]
 pub struct Configs {
     pub by_name: BTreeMap<String, Arc<Config>>,
-    pub audiences: Vec<Audience>,
+    /// Each proxy with the Services that it routes to.
+    pub audiences: Vec<(Audience, Arc<BTreeSet<Key>>)>,
 }
 
 impl Configs {
@@ -53,22 +45,23 @@ impl Configs {
         for proxy in &compiled.gateways {
             let node = gateway_node(&proxy.owner.key);
             let pods = compiled.pods.gateways.get(&proxy.identity).map_or(&[][..], Vec::as_slice);
-            for name in pods.iter().filter(|pod| is_going(pod)).map(|pod| for_pod(&node, pod)) {
+            for name in pods.iter().filter(|pod| pod.is_being_deleted()).map(|pod| for_pod(&node, pod)) {
                 by_name.insert(name.clone(), config(&name, proxy, true));
             }
             let config = config(&node, proxy, false);
-            let pods = serving(pods, |pod| pod["status"]["ready"] == true);
-            audiences.push(Audience { proxy: node.clone(), pods, services: config.services.clone() });
+            let pods = serving(pods, |pod| PodSummary::of(pod).ready);
+            let audience = Audience { proxy: node.clone(), pods, patience: Patience::WhileConnected };
+            audiences.push((audience, config.services.clone()));
             by_name.insert(node, config);
         }
         for (proxy, (_, pods)) in compiled.sidecars.iter().zip(&compiled.pods.sidecars) {
             let names = Vec::from_iter(pods.iter().map(|pod| for_pod(SIDECAR_NODE, pod)));
             let config = config(names.first().map_or("", String::as_str), proxy, false);
             by_name.extend(names.into_iter().map(|name| (name, config.clone())));
-            let pods = serving(pods, |pod| pod["status"]["phase"] == "Running" && !is_going(pod));
-            let audience = Audience { proxy: SIDECAR_NODE.to_owned(), pods, services: config.services.clone() };
+            let pods = serving(pods, |pod| PodSummary::of(pod).phase == Phase::Running && !pod.is_being_deleted());
+            let audience = Audience { proxy: SIDECAR_NODE.to_owned(), pods, patience: Patience::Never };
             if !audience.pods.is_empty() {
-                audiences.push(audience);
+                audiences.push((audience, config.services.clone()));
             }
         }
         Self { by_name, audiences }

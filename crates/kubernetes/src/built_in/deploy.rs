@@ -18,8 +18,8 @@ use super::{
     envoy::{Envoy, XDS_PORT},
 };
 use crate::{
+    model::owners::{as_controller, controller_of, is_controlled_by},
     names,
-    release::{as_controller, controller_of},
     store::{IndexKey, Reader},
     write::Write,
 };
@@ -32,14 +32,14 @@ const GIVEN: &str = "laneway.dev/infrastructure";
 pub const KINDS: [Kind; 4] = [Kind::ACCOUNT, Kind::SERVICE, Kind::DEPLOYMENT, Kind::BUDGET];
 
 pub fn exposure(gateway: &Value) -> &str {
-    gateway["metadata"]["annotations"][gateway::EXPOSURE].text_or(gateway::EXPOSURES[0])
+    gateway.annotation(gateway::EXPOSURE).unwrap_or(gateway::EXPOSURES[0])
 }
 
 /// The Gateway's own object of that kind.
 pub fn owned(reader: &Reader<'_>, gateway: &Value, kind: &Kind) -> Option<Value> {
     let key = Identity::of_gateway(&gateway.key()).0;
     let found = reader.find(kind, Some(&key.namespace), IndexKey::Named(key.name)).pop();
-    found.filter(|object| controller_of(object)["uid"] == gateway["metadata"]["uid"])
+    found.filter(|object| is_controlled_by(object, gateway))
 }
 
 fn wanted(kind: &Kind, gateway: &Value, listeners: &[Listener], envoy: &Envoy) -> Option<Value> {
@@ -140,7 +140,7 @@ pub fn writes(reader: &Reader<'_>, gateway: &Value, listeners: &[Listener], envo
 /// Deletes what still runs for a Gateway that has gone over to another class.
 pub fn abandoned(reader: &Reader<'_>) -> Vec<Write> {
     let has_left = |object: &Value| {
-        let owner = reader.get(&Kind::GATEWAY, &object.key().sibling(controller_of(object)["name"].text()));
+        let owner = reader.get(&Kind::GATEWAY, &object.key().sibling(&controller_of(object).unwrap_or_default().name));
         object.label(names::GENERATED) == Some(names::GATEWAY)
             && owner.is_some_and(|gateway| gateway["spec"]["gatewayClassName"] != gateway::CLASS)
     };

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     cluster::resource,
+    model::deployment,
     names,
     store::{Access, IndexKey, gateway_of},
     write::Write,
@@ -113,7 +114,7 @@ impl Facts<'_> {
             return Some(not("Invalid", rejection.blocker().message));
         }
         let deployment = deploy::owned(self.reader, gateway, &Kind::DEPLOYMENT).unwrap_or_default();
-        let is_ready = deployment["status"]["availableReplicas"].as_u64() > Some(0) && !addresses.is_empty();
+        let is_ready = deployment::status(&deployment).available_replicas > 0 && !addresses.is_empty();
         (!is_ready && deploy::exposure(gateway) != gateway::EXTERNAL)
             .then(|| not("Pending", format!("the Deployment {own} has no ready pod")))
     }

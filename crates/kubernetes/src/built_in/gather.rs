@@ -23,9 +23,9 @@ use serde_json::Value;
 use super::pods::Pods;
 use crate::{
     edit::unedited,
+    model::release::split_services,
     names,
-    release::is_going,
-    store::{IndexKey, Reader, split_services},
+    store::{IndexKey, Reader},
 };
 
 pub const ROUTES: [Kind; 2] = [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE];
@@ -42,7 +42,9 @@ pub fn declared(reader: &Reader<'_>, is_watched: impl Fn(&str) -> bool) -> BTree
     }
     objects.extend(Kind::STANDING.iter().flat_map(all));
     // What a release writes for another router that shares a route means nothing to this one.
-    objects.retain(|one| is_watched(&one.key().namespace) && one.label(names::GENERATED).is_none() && !is_going(one));
+    objects.retain(|one| {
+        is_watched(&one.key().namespace) && one.label(names::GENERATED).is_none() && !one.is_being_deleted()
+    });
     objects.into_iter().map(|object| (object.id(), object)).collect()
 }
 

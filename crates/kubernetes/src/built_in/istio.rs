@@ -18,9 +18,10 @@ use serde_json::{Value, json};
 
 use super::Compiled;
 use crate::{
+    callers::caller,
     edit::{Edit, Record, unedited},
+    model::owners::as_owner,
     names,
-    release::caller,
     store::{Access, IndexKey, Reader},
     write::{Seen, Write},
 };
@@ -79,13 +80,9 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
         edited.insert((route.key(), edit.workload.clone()));
         if routes.is_empty() {
             let mut route = route;
-            route.put(&["metadata", "labels", names::GENERATED], names::SPLIT);
-            let owner = reader
-                .glance(&Kind::SERVICE, Some(&service.namespace), IndexKey::Named(service.name.clone()))
-                .1
-                .pop()
-                .unwrap_or_default();
-            route.put(&["metadata", "ownerReferences"], json!([{"apiVersion": "v1", "kind": owner["kind"], "name": service.name, "uid": owner["metadata"]["uid"]}]));
+            route.set_label(names::GENERATED, names::SPLIT);
+            let owner = reader.glance_at(&Kind::SERVICE, service).unwrap_or_default();
+            route.put(&["metadata", "ownerReferences"], json!([as_owner(&owner)]));
             writes.push(Write::Create(route));
         } else if !Record::of(&route).wanting(&edit.workload, Some(Edit::Split(edit.clone()))).is_settled_in(&route) {
             writes.push(Write::Edit {

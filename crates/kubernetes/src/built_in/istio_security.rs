@@ -20,8 +20,11 @@ use super::{Compiled, pools};
 use crate::{
     cluster::resource,
     edit::unedited,
+    model::{
+        owners::{as_controller, controller_of},
+        remove_rest, service,
+    },
     names,
-    release::{as_controller, controller_of, remove_rest},
     store::{Access, IndexKey, Reader},
     write::Write,
 };
@@ -53,7 +56,7 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
     let existing = found.into_iter().flat_map(|(_, all)| all).map(|one| (one.id(), one)).collect();
     let mut rendering = Rendering { reader, compiled, existing, taken: BTreeMap::new(), writes: Vec::new() };
     let mut policies = Vec::from_iter(compiled.declared.values().filter(|one| one["kind"] == policy::AUTHENTICATION));
-    policies.sort_by_key(|one| one["metadata"]["creationTimestamp"].text());
+    policies.sort_by_key(|one| one.created());
     let mut outcomes = BTreeMap::new();
     let mut unsettled = BTreeSet::new();
     for live in policies {
@@ -98,7 +101,7 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
 }
 
 fn owner_of(object: &Value) -> ObjectId {
-    ObjectId::new(policy::AUTHENTICATION, &object.key().sibling(controller_of(object)["name"].text()))
+    ObjectId::new(policy::AUTHENTICATION, &object.key().sibling(&controller_of(object).unwrap_or_default().name))
 }
 
 impl Rendering<'_> {
@@ -108,12 +111,12 @@ impl Rendering<'_> {
         ports.retain(|port| target.section_name.as_ref().map_or(port.http, |name| port.name == name.as_str()));
         let own = ports.iter().map(|port| match port.target.as_u64() {
             Some(number) => Vec::from_iter(u16::try_from(number)),
-            None => pools::addresses(self.reader, &key, port).iter().map(|(_, address, _)| address.port()).collect(),
+            None => pools::addresses(self.reader, &key, port).iter().map(|found| found.address.port()).collect(),
         });
         // Until each named port is known, all are guarded.
         let own: Option<Vec<Vec<u16>>> = own.map(|numbers| Some(numbers).filter(|all| !all.is_empty())).collect();
         Some(Guarded {
-            selector: Some(unedited(service)["spec"]["selector"].labels()).filter(|labels| !labels.is_empty())?,
+            selector: Some(service::selector(&unedited(service))).filter(|labels| !labels.is_empty())?,
             ports: BTreeSet::from_iter(own.unwrap_or_default().concat()).into_iter().collect(),
             is_narrowed: target.section_name.is_some(),
             api: self.compiled.topology.api_of(&key).ok().map(|api| &**api),

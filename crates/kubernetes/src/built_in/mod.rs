@@ -35,11 +35,11 @@ use std::{
     time::Duration,
 };
 
-use carried::{Carried, Streams};
+use carried::Carried;
 use laneway_analysis::Guard;
 use laneway_api::{meta::Key, span::Span, status::Traffic};
 use laneway_engine::Waker;
-use laneway_envoy::{Rejection, Samples, Second, Sink, SnapshotCache, TlsListener};
+use laneway_envoy::{Rejection, Samples, Second, Sink, SnapshotCache, Streams, TlsListener};
 use laneway_planner::{
     judge::Sample,
     observed::{Blocker, Observed, Routes},
@@ -49,7 +49,11 @@ use laneway_routing::proxy::Site;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::mpsc, task::JoinSet};
 
-use crate::{Options, certificates::Certificates, controller::listen, write::Writer};
+use crate::{
+    certificates::Certificates,
+    options::{Options, listen},
+    writer::Writer,
+};
 
 pub use compile::{Compiled, preview};
 pub use elsewhere::{Elsewhere, bootstrap};

@@ -24,10 +24,15 @@ use super::{
     envoy::{INBOUND, OUTBOUND},
 };
 use crate::{
-    edit::{selects, unedited},
+    edit::unedited,
+    model::{
+        deployment::template,
+        owners::{as_controller, controller_of},
+        pod::{Phase, PodSummary},
+        service::selects,
+    },
     names,
-    release::{as_controller, controller_of},
-    store::{IndexKey, PORTS, Reader},
+    store::{IndexKey, Reader},
 };
 
 #[derive(Default)]
@@ -43,12 +48,12 @@ pub struct Pods {
 /// The only Services that the pod says it calls.
 pub fn callees(pod: &Value) -> Result<Option<Vec<Callee>>, Invalid> {
     let parse = |text: &str| text.split([',', ' ', '\n']).filter(|word| !word.is_empty()).map(str::parse).collect();
-    pod["metadata"]["annotations"][names::CALLS].as_str().map(parse).transpose()
+    pod.annotation(names::CALLS).map(parse).transpose()
 }
 
 /// What a Deployment's pods would be, if they ask for a sidecar.
 pub fn pod_of(deployment: &Value) -> Option<Value> {
-    let mut pod = deployment["spec"]["template"].clone();
+    let mut pod = template(deployment).clone();
     pod.label(names::SIDECAR).filter(|asked| *asked == "true" && Kind::of(deployment) == Kind::DEPLOYMENT)?;
     let Key { namespace, name } = deployment.key();
     let metadata = json!({"name": name, "namespace": namespace, "labels": {names::PROXY: names::INJECTED}, "ownerReferences": [as_controller(deployment)]});
@@ -90,7 +95,7 @@ impl Pods {
         let mut alike: BTreeMap<Caller, Vec<usize>> = BTreeMap::new();
         for pod in reader.find(&Kind::POD, None, IndexKey::BuiltIn) {
             match pod.label(names::PROXY) {
-                _ if ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text()) => {}
+                _ if PodSummary::of(&pod).phase == Phase::Ended => {}
                 Some(names::GATEWAY) => pods.gateways.entry(identity(&pod)).or_default().push(pod),
                 Some(names::INJECTED) => {
                     let mut sidecar = sidecar(reader, &pod, families);
@@ -129,7 +134,7 @@ impl Pods {
 fn sidecar(reader: &Reader<'_>, pod: &Value, families: Families) -> Sidecar {
     let identity = identity(pod);
     let key = pod.key();
-    let labels = pod["metadata"]["labels"].labels();
+    let labels = pod.all_labels();
     let starting = |(name, value): (&String, &String)| {
         reader.find(&Kind::SERVICE, Some(&key.namespace), IndexKey::Selecting(name.clone(), value.clone()))
     };
@@ -138,8 +143,11 @@ fn sidecar(reader: &Reader<'_>, pod: &Value, families: Families) -> Sidecar {
     let services = Vec::from_iter(labels.iter().flat_map(starting).filter(is_its));
     let mut inbound_ports = Vec::new();
     for (service, port) in services.iter().flat_map(|one| ports_of(one).into_iter().map(|port| (one.key(), port))) {
-        let target = port.target.as_str().map_or(&port.target, |name| &pod[PORTS][name]);
-        let target = target.as_u64().and_then(|number| u16::try_from(number).ok());
+        let target = match port.target.as_str() {
+            Some(name) => PodSummary::of(pod).ports.get(name).map(|number| i64::from(*number)),
+            None => port.target.as_i64(),
+        };
+        let target = target.and_then(|number| u16::try_from(number).ok());
         // A Service that led to the sidecar's own ports would let its callers pass for this pod.
         let target = target.filter(|target| !super::RESERVED_PORTS.contains(target));
         let own = target.map(|target| SocketAddr::new(families.loopback(), target));
@@ -160,13 +168,14 @@ fn sidecar(reader: &Reader<'_>, pod: &Value, families: Families) -> Sidecar {
 
 /// A ReplicaSet stands for its Deployment, even while a release keeps it.
 fn workload(reader: &Reader<'_>, pod: &Value) -> ObjectId {
-    let id = |owner: &Value| Some(ObjectId::new(owner["kind"].as_str()?, &pod.key().sibling(owner["name"].text())));
-    let owner = id(controller_of(pod)).unwrap_or_else(|| pod.id());
+    let id =
+        |owned: &Value| controller_of(owned).map(|owner| ObjectId::new(&owner.kind, &pod.key().sibling(&owner.name)));
+    let owner = id(pod).unwrap_or_else(|| pod.id());
     let set = (owner.kind == Kind::REPLICA_SET.name).then(|| reader.get(&Kind::REPLICA_SET, &owner.key)).flatten();
-    match set.and_then(|set| id(controller_of(&set))) {
+    match set.and_then(|set| id(&set)) {
         Some(config_map) if config_map.kind == Kind::CONFIG_MAP.name => {
             let config_map = reader.get(&Kind::CONFIG_MAP, &config_map.key).unwrap_or_default();
-            config_map["data"]["workload"]
+            config_map["data"][names::WORKLOAD]
                 .as_str()
                 .map_or(owner, |name| ObjectId::new(DEPLOYMENT, &pod.key().sibling(name)))
         }
@@ -187,5 +196,5 @@ pub fn may_call(reader: &Reader<'_>, service: &Key) -> bool {
 }
 
 fn identity(pod: &Value) -> Identity {
-    Identity(pod.key().sibling(pod["spec"]["serviceAccountName"].text_or("default")))
+    Identity(pod.key().sibling(&PodSummary::of(pod).account))
 }

@@ -21,8 +21,8 @@ use super::{
     versions::{self, Version},
 };
 use crate::{
+    model::owners::as_controller,
     names,
-    release::as_controller,
     store::{IndexKey, Reader},
     write::Write,
 };

@@ -44,7 +44,8 @@ use crate::{
     cluster::resource,
     store::{Access, Scope, Stale},
     watch::Watches,
-    write::{Write, Writer, Written},
+    write::Write,
+    writer::{Writer, Written},
 };
 
 /// How long the proxies get to answer for one suspect, before the next is let in.
@@ -356,23 +357,19 @@ impl Publisher {
                 self.trials.accepted(self.number, config.objects().filter(|id| is_release(id)));
                 is_news |= self.trials.accepted(self.number, config.objects());
             }
-            if let Some((number, rejection)) = stream.rejection.as_ref().filter(|(number, _)| *number == self.number) {
+            if let Some(rejection) = stream.rejection_since(self.number) {
                 // A sidecar is its tenant's, and has no say in another's objects.
                 let tenant =
                     stream.pod.as_ref().filter(|_| stream.proxy == SIDECAR_NODE).and_then(|pod| pod.split('/').next());
                 let mut objects = rejection.objects.clone();
                 objects.retain(|object| tenant.is_none_or(|tenant| object.key.namespace == tenant));
-                is_news |= self.trials.refused(*number, &objects, &rejection.message);
+                is_news |= self.trials.refused(self.number, &objects, &rejection.message);
                 if !is_news && stream.proxy != SIDECAR_NODE {
                     stuck.insert(stream.proxy.clone(), rejection.clone());
                 }
             }
         }
-        let has_answered = |stream: &ProxyState| {
-            stream.acknowledged == self.number
-                || stream.rejection.as_ref().is_some_and(|(number, _)| *number == self.number)
-        };
-        let is_settled = streams.values().all(has_answered);
+        let is_settled = streams.values().all(|stream| stream.has_answered(self.number));
         if is_settled && !is_news {
             let state = &mut *self.router.state();
             if std::mem::replace(&mut state.stuck, stuck.clone()) != stuck {

@@ -5,13 +5,14 @@ use std::time::Duration;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use laneway_api::{json::Json, kind::Kind, meta::Key};
+use k8s_openapi::api::authentication::v1::{TokenReviewStatus, UserInfo};
+use laneway_api::{kind::Kind, meta::Key};
 use laneway_envoy::{Proof, Verifier};
 use laneway_routing::proxy::Identity;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::cluster::Cluster;
+use crate::{cluster::Cluster, model::view};
 
 /// A token for the API server is no good here, and one for Laneway is no good there.
 pub const AUDIENCE: &str = "laneway.dev";
@@ -38,15 +39,16 @@ impl Reviewer {
         let _turn = self.turns.acquire().await;
         let spec = json!({"token": token, "audiences": [AUDIENCE]});
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": Kind::TOKEN_REVIEW.name, "spec": spec});
-        let status =
-            self.cluster.create(&review).await.map_err(|error| format!("no token can be checked: {error}"))?["status"]
-                .take();
-        let is_good = status["authenticated"] == true && status["audiences"].items().iter().any(|one| one == AUDIENCE);
-        let account = status["user"]["username"].text().strip_prefix("system:serviceaccount:").filter(|_| is_good);
+        let answer = self.cluster.create(&review).await.map_err(|error| format!("no token can be checked: {error}"))?;
+        let status: TokenReviewStatus = view(&answer["status"]);
+        let is_good =
+            status.authenticated == Some(true) && status.audiences.iter().flatten().any(|one| one == AUDIENCE);
+        let user = if is_good { status.user.unwrap_or_default() } else { UserInfo::default() };
+        let account = user.username.as_deref().and_then(|name| name.strip_prefix("system:serviceaccount:"));
         let (namespace, name) = account
             .and_then(|account| account.split_once(':'))
             .ok_or(format!("the token is not valid for the audience {AUDIENCE}"))?;
-        let pod = status["user"]["extra"]["authentication.kubernetes.io/pod-name"][0].as_str();
+        let pod = user.extra.as_ref().and_then(|extra| extra.get("authentication.kubernetes.io/pod-name")?.first());
         Ok(Proof {
             identity: Identity(Key::new(namespace, name)),
             pod: pod.map(|pod| Key::new(namespace, pod).into()),

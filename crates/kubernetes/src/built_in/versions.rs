@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     edit::unedited,
+    model::owners::as_owner,
     names,
     store::{IndexKey, Reader},
     write::Write,
@@ -87,7 +88,7 @@ fn kept_in(map: &Value) -> Value {
 /// The version that is stored for the next leader.
 pub fn kept(reader: &Reader<'_>, live: &Value) -> Option<Value> {
     let version = kept_in(&reader.get(&Kind::CONFIG_MAP, &kept_key(&live.id()))?);
-    Some(version).filter(|version| version.id() == live.id() && version["metadata"]["uid"] == live["metadata"]["uid"])
+    Some(version).filter(|version| version.id() == live.id() && version.uid() == live.uid())
 }
 
 pub fn all_kept(reader: &Reader<'_>) -> impl Iterator<Item = Value> {
@@ -130,7 +131,7 @@ pub fn last_good(reader: &Reader<'_>, trials: &Trials<Version>, live: &Value, la
         None if status::holds(live, PROGRAMMED) => Some(latest.clone()),
         None => kept(reader, live).map(Arc::new),
     };
-    remembered.filter(|good| good.id() == id && good["metadata"]["uid"] == latest["metadata"]["uid"])
+    remembered.filter(|good| good.id() == id && good.uid() == latest.uid())
 }
 
 /// For the publication `number`. `problems` are those of the `latest` version of the `live` object.
@@ -223,9 +224,7 @@ pub fn certificates(choices: &BTreeMap<ObjectId, Choice>) -> BTreeMap<Key, Optio
 
 /// A ConfigMap that goes with its `owner`.
 pub fn map_for(key: &Key, owner: &Value, label: &str, data: Value) -> Value {
-    let name = &owner["metadata"]["name"];
-    let uid = &owner["metadata"]["uid"];
-    let owner = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid});
+    let owner = as_owner(owner);
     let labels = json!({names::GENERATED: label});
     let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": labels, "ownerReferences": [owner]});
     json!({"apiVersion": "v1", "kind": Kind::CONFIG_MAP.name, "metadata": metadata, "data": data})

@@ -1,17 +1,22 @@
 //! The Rollout or RolloutLane object itself.
 
+use jiff::Timestamp;
 use laneway_api::{
     decode::decode,
     json::Json,
     problem::Problem,
-    rollout::{self, MemberSpec, Rollout},
+    rollout::{MemberSpec, Rollout},
 };
 use laneway_manifest::as_declared;
 use laneway_planner::intent::Intent;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{names::FINALIZER, store::member_specs, write::Write};
+use crate::{
+    model::{owners::finalizers_of, release::workloads_of},
+    names::FINALIZER,
+    write::Write,
+};
 
 pub struct ReleaseObject {
     pub object: Value,
@@ -20,15 +25,6 @@ pub struct ReleaseObject {
     pub intent: Intent,
     /// What is wrong with the object, taken alone.
     pub problems: Vec<Problem>,
-}
-
-/// The Deployments that a release object names, whatever else is wrong with it.
-pub fn workloads_of(rollout: &Value) -> impl Iterator<Item = &str> {
-    member_specs(rollout).map(|member| &member["workloadRef"]).filter_map(|reference| {
-        let here = reference["namespace"].as_str().is_none_or(|namespace| namespace == rollout.key().namespace);
-        let is_deployment = reference["kind"].text_or(rollout::DEPLOYMENT) == rollout::DEPLOYMENT;
-        reference["name"].as_str().filter(|_| here && is_deployment)
-    })
 }
 
 impl ReleaseObject {
@@ -57,7 +53,7 @@ impl ReleaseObject {
         };
         let intent = Intent {
             members: workloads_of(&object).filter_map(member).collect(),
-            deleting: object["metadata"]["deletionTimestamp"].is_string(),
+            deleting: object.is_being_deleted(),
             counts_itself: false,
             ..Intent::of(&rollout)
         };
@@ -70,24 +66,32 @@ impl ReleaseObject {
 
     /// The write that gives it the finalizer, if it needs one.
     pub fn with_finalizer(&self) -> Option<Write> {
-        let finalizers = self.finalizers().iter().cloned().chain([json!(FINALIZER)]);
-        (!self.intent.deleting && !self.has_finalizer()).then(|| self.set_finalizers(finalizers.collect()))
+        let mut finalizers = finalizers_of(&self.object);
+        if self.intent.deleting || finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
+            return None;
+        }
+        finalizers.push(FINALIZER.to_owned());
+        Some(self.set_finalizers(&finalizers))
     }
 
     pub fn without_finalizer(&self) -> Option<Write> {
-        let others = self.finalizers().iter().filter(|finalizer| *finalizer != FINALIZER);
-        self.has_finalizer().then(|| self.set_finalizers(others.cloned().collect()))
+        let mut finalizers = finalizers_of(&self.object);
+        finalizers.remove(finalizers.iter().position(|finalizer| finalizer == FINALIZER)?);
+        Some(self.set_finalizers(&finalizers))
     }
 
-    fn finalizers(&self) -> &[Value] {
-        self.object["metadata"]["finalizers"].items()
-    }
-
-    fn has_finalizer(&self) -> bool {
-        self.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
-    }
-
-    fn set_finalizers(&self, finalizers: Vec<Value>) -> Write {
+    fn set_finalizers(&self, finalizers: &[String]) -> Write {
         Write::patch(&self.object, json!({"metadata": {"finalizers": finalizers}}))
+    }
+
+    /// Its spec as JSON, if that can be read.
+    pub fn valid_spec(&self) -> Option<String> {
+        self.problems.is_empty().then(|| self.object["spec"].to_string())
+    }
+
+    /// Whether another release object was there first. Of two that conflict, the older wins.
+    pub fn is_younger_than(&self, other: &Value) -> bool {
+        let age = |object: &Value| (object.created().unwrap_or(Timestamp::MAX), object.key());
+        age(other) < age(&self.object)
     }
 }

@@ -9,10 +9,12 @@ use tokio::time::sleep;
 
 use crate::{
     cluster::{Cluster, Error},
-    lease::LeaseDeadline,
+    model::{
+        deployment::{set_free, spec, template},
+        owners::is_controlled_by,
+    },
     names,
-    release::controller_of,
-    write::Writer,
+    writer::Writer,
 };
 
 /// The label of the policies that stay.
@@ -22,15 +24,15 @@ pub const UNRELEASED: &str = "laneway.dev/unreleased";
 pub async fn put_back(cluster: &Cluster, deployment: &Value) -> Result<String, Error> {
     let key = deployment.key();
     let sets = cluster.list(&Kind::REPLICA_SET, &key.namespace, "").await?;
-    let own = sets.iter().filter(|set| controller_of(set)["uid"] == deployment["metadata"]["uid"]);
-    let is_stable =
-        |set: &Value| Some(names::revision(&set["spec"]["template"]).name.as_str()) == deployment.label(names::STABLE);
-    let stable = own.max_by_key(|set| (is_stable(set), set["spec"]["replicas"].as_u64()));
-    let mut template = stable.ok_or(Error::NotFound)?["spec"]["template"].clone();
-    template.remove(&["metadata", "labels", names::HASH]);
+    let own = sets.iter().filter(|set| is_controlled_by(set, deployment));
+    let is_stable = |set: &Value| deployment.label(names::STABLE) == Some(&names::revision(template(set)).name);
+    let stable = own.max_by_key(|set| (is_stable(set), spec(set).replicas));
+    let mut stable = template(stable.ok_or(Error::NotFound)?).clone();
+    stable.remove(&["metadata", "labels", names::HASH]);
 
-    let name = format!("laneway-unreleased-{}", digest(&(&key, names::revision(&deployment["spec"]["template"]))));
-    if names::revision(&template) != names::revision(&deployment["spec"]["template"]) {
+    let held = names::revision(template(deployment));
+    let name = format!("laneway-unreleased-{}", digest(&(&key, &held)));
+    if names::revision(&stable) != held {
         for object in refusal(&name, deployment) {
             match cluster.create(&object).await {
                 Ok(_) | Err(Error::Conflict) => {}
@@ -39,20 +41,11 @@ pub async fn put_back(cluster: &Cluster, deployment: &Value) -> Result<String, E
         }
         await_refusal(cluster, &key, &name).await?;
     }
-    let writer = Writer {
-        cluster: cluster.clone(),
-        store: Arc::default(),
-        lease_deadline: LeaseDeadline::lasting(Duration::from_secs(60)),
-        metrics: Arc::default(),
-    };
+    let writer = Writer::without_lease(cluster.clone(), Arc::default(), Duration::from_secs(60));
     let before = cluster.get(&Kind::DEPLOYMENT, &key).await?.ok_or(Error::NotFound)?;
     let mut after = before.clone();
-    after.put(&["spec", "template"], template);
-    after.remove(&["spec", "paused"]);
-    after.remove(&["metadata", "annotations", names::NOTE]);
-    for label in names::PAST.iter().chain([&names::HELD, &names::MANAGED]) {
-        after.remove(&["metadata", "labels", label]);
-    }
+    after.put(&["spec", "template"], stable);
+    set_free(&mut after);
     writer.replace_unowned(&before, &after).await?;
     Ok(name)
 }
@@ -71,7 +64,7 @@ async fn await_refusal(cluster: &Cluster, deployment: &Key, policy: &str) -> Res
 /// A policy and its binding. They let the template through if it is paused, has a Rollout again, or runs already.
 fn refusal(name: &str, deployment: &Value) -> [Value; 2] {
     let key = deployment.key();
-    let mut template = deployment["spec"]["template"].clone();
+    let mut template = template(deployment).clone();
     template.remove(&["metadata", "creationTimestamp"]);
     let metadata = &template["metadata"];
     let expression = format!(

@@ -2,20 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use laneway_analysis::{Analyst, Guard};
+use laneway_analysis::Guard;
 use laneway_api::kind::Kind;
 use laneway_routers::Objects;
 
 use crate::{
     cluster::Cluster,
     edit::Record,
-    lease::LeaseDeadline,
     names,
     platform::Kubernetes,
-    pod_faults::PodFaults,
-    troubles::Troubles,
     watch::Watches,
-    write::{Seen, Write, Writer},
+    write::{Seen, Write},
+    writer::Writer,
 };
 
 /// Does the controller's work, without the built-in router, until it is dropped. It writes for no longer than `time`.
@@ -23,8 +21,7 @@ pub async fn stand_in(cluster: Cluster, time: Duration) {
     let watches = Watches::for_releases(&cluster, &[]);
     let store = watches.store();
     store.loaded().await;
-    let writer =
-        Writer { cluster, store: store.clone(), lease_deadline: LeaseDeadline::lasting(time), metrics: Arc::default() };
+    let writer = Writer::without_lease(cluster, store.clone(), time);
     let routes = store.read().list(&Kind::VIRTUAL_SERVICE, None);
     for route in &routes {
         for split in Record::of(route).workloads().filter(|name| name.starts_with(names::SPLITS)) {
@@ -33,9 +30,6 @@ pub async fn stand_in(cluster: Cluster, time: Duration) {
         }
     }
     let (waker, wakeups) = laneway_engine::waker();
-    let analyst = Analyst::new(Guard { allows_loopback: false, networks: Vec::new() }, waker.clone());
-    let troubles = Troubles::new(writer.clone(), waker.clone());
-    let pod_faults = PodFaults::new(writer.cluster.clone(), waker.clone());
-    store.attach(Some(waker));
-    laneway_engine::run(Arc::new(Kubernetes { writer, analyst, router: None, troubles, pod_faults }), wakeups).await;
+    store.attach(Some(waker.clone()));
+    laneway_engine::run(Arc::new(Kubernetes::new(writer, Guard::default(), waker, None)), wakeups).await;
 }

@@ -19,8 +19,8 @@ use super::{Installation, put_back::put_back, stand_in::stand_in};
 use crate::{
     cluster::{Cluster, Error},
     edit::Record,
+    model::deployment::{is_paused, letting_go, status},
     names,
-    release::{is_going, letting_go},
 };
 
 pub enum Uninstalled {
@@ -40,13 +40,14 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
         .await?
         .into_iter()
         .filter(|one| one["spec"]["gatewayClassName"] == gateway::CLASS);
-    let sidecars = list(cluster, &Kind::POD, &format!("{}%3D{}", names::PROXY, names::INJECTED)).await?;
+    let sidecars = list(cluster, &Kind::POD, &format!("{}={}", names::PROXY, names::INJECTED)).await?;
     let remedy = "move its traffic elsewhere, and delete it or take its sidecar away";
     let needs = |object: Value| {
         Problem::new("", "its Envoy would go on with endpoints and certificates that nobody renews", remedy)
             .of(&object.id())
     };
-    let mut needy = Vec::from_iter(gateways.chain(sidecars).filter(|object| !is_going(object)).map(needs).take(20));
+    let mut needy =
+        Vec::from_iter(gateways.chain(sidecars).filter(|object| !object.is_being_deleted()).map(needs).take(20));
     for kind in [Kind::AUTHORIZATION_POLICY, Kind::PEER_AUTHENTICATION] {
         let lifted = |object: &Value| {
             let remedy = "give Istio a policy of your own, and delete the AuthenticationPolicy that this was made from";
@@ -59,8 +60,7 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
     }
     let mut removed = Vec::new();
     let controllers = list(cluster, &Kind::DEPLOYMENT, names::INSTALLED).await?;
-    let has_controller =
-        controllers.iter().any(|one| !is_going(one) && one["status"]["availableReplicas"].as_u64() > Some(0));
+    let has_controller = controllers.iter().any(|one| !one.is_being_deleted() && status(one).available_replicas > 0);
     if !has_controller {
         // The webhook would refuse the writes, and a controller that came back would compete for them.
         remove(cluster, &Kind::WEBHOOKS, names::INSTALLED, &mut removed).await?;
@@ -90,7 +90,7 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
     let mut resumed = Vec::new();
     let mut left_paused = Vec::new();
     for deployment in list(cluster, &Kind::DEPLOYMENT, names::HELD).await? {
-        if deployment["spec"]["paused"] == true && !is_going(&deployment) {
+        if is_paused(&deployment) && !deployment.is_being_deleted() {
             match put_back(cluster, &deployment).await {
                 Ok(policy) => resumed.push((deployment.key(), policy)),
                 Err(error) => left_paused.push((deployment.key(), error.to_string())),

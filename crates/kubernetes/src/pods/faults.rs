@@ -1,5 +1,4 @@
-//! The restarts and lost readiness of a release's pods. Pods are not watched, so they are listed when the status of their
-//! ReplicaSet has changed, and now and then besides.
+//! The restarts and lost readiness of a set's pods. They are listed when its status has changed, and now and then besides.
 
 use std::{
     collections::BTreeMap,
@@ -7,14 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
-use laneway_api::{evidence::PodFault, json::Json, meta::Key};
+use k8s_openapi::api::core::v1::ContainerStatus;
+use laneway_api::{evidence::PodFault, meta::Key};
 use laneway_engine::Waker;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::{cluster::Cluster, names, troubles::pods_of};
+use super::list::{Pod, how_it_ended, pods_of};
+use crate::{cluster::Cluster, model::pod::condition, workload::PodSet};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -41,24 +40,24 @@ impl PodFaults {
     }
 
     /// What was last found. The release is woken after each look, and has to ask again for there to be another.
-    pub fn of(&self, set: &Value, release: &Key) -> Option<Vec<PodFault>> {
+    pub fn of(&self, set: &PodSet, release: &Key) -> Option<Vec<PodFault>> {
         let mut looks = self.looks.lock();
-        let look = looks.entry(set.key()).or_insert_with(|| {
-            let hash = set["spec"]["template"]["metadata"]["labels"][names::HASH].text().to_owned();
-            tokio::spawn(self.clone().follow(set.key(), hash, release.clone()));
+        let look = looks.entry(set.key.clone()).or_insert_with(|| {
+            tokio::spawn(self.clone().follow(set.clone(), release.clone()));
             Look { version: String::new(), is_wanted: true, faults: None }
         });
-        (look.version, look.is_wanted) = (set["metadata"]["resourceVersion"].text().to_owned(), true);
+        look.version.clone_from(&set.resource_version);
+        look.is_wanted = true;
         look.faults.clone()
     }
 
-    async fn follow(self, set: Key, hash: String, release: Key) {
-        let version = || self.looks.lock().get(&set).map(|look| look.version.clone());
-        while self.looks.lock().get(&set).is_some_and(|look| look.is_wanted) {
+    async fn follow(self, set: PodSet, release: Key) {
+        let version = || self.looks.lock().get(&set.key).map(|look| look.version.clone());
+        while self.looks.lock().get(&set.key).is_some_and(|look| look.is_wanted) {
             let seen = version();
             let began = Instant::now();
-            let pods = pods_of(&self.cluster, &set, &hash).await;
-            if let Some(look) = self.looks.lock().get_mut(&set) {
+            let pods = pods_of(&self.cluster, &set).await;
+            if let Some(look) = self.looks.lock().get_mut(&set.key) {
                 look.faults = pods.map(|pods| pods.iter().filter_map(fault).collect());
                 look.is_wanted = false;
             }
@@ -68,60 +67,56 @@ impl PodFaults {
                 sleep(SHORTEST_PAUSE).await;
             }
         }
-        self.looks.lock().remove(&set);
+        self.looks.lock().remove(&set.key);
         self.waker.wake(&release);
     }
 }
 
-/// A pod's latest. One that is being deleted, as by an eviction, has none.
-fn fault(pod: &Value) -> Option<PodFault> {
-    if pod["metadata"]["deletionTimestamp"].is_string() {
-        return None;
-    }
-    let name = pod.key().name;
-    let time = |value: &Value| value.text().parse::<Timestamp>().ok();
-    let containers = pod["status"]["containerStatuses"].items();
-    let crash = |container: &Value| {
-        let ended = container["state"].get("terminated").unwrap_or(&container["lastState"]["terminated"]);
-        let reason = ended["reason"].text();
-        let code = &ended["exitCode"];
-        let what =
-            format!("the container {} of {name} ended with {reason}, exit code {code}", container["name"].text());
-        Some(PodFault { at: time(&ended["finishedAt"])?, what })
+/// A pod's latest.
+fn fault(Pod { name, status, .. }: &Pod) -> Option<PodFault> {
+    let containers = status.container_statuses.as_deref().unwrap_or_default();
+    let crash = |container: &ContainerStatus| {
+        let ended = container.state.iter().chain(&container.last_state).find_map(|state| state.terminated.as_ref())?;
+        let what = format!("the container {} of {name} {}", container.name, how_it_ended(ended));
+        Some(PodFault { at: ended.finished_at.as_ref()?.0, what })
     };
+    let started =
+        |container: &ContainerStatus| Some(container.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0);
     let unready = || {
-        let conditions = pod["status"]["conditions"].items();
-        let ready = conditions.iter().find(|one| one["type"] == "Ready" && one["status"] == "False")?;
-        let at = time(&ready["lastTransitionTime"])?;
+        let at = condition(status, "Ready", "False")?.last_transition_time.as_ref()?.0;
         // A pod that has yet to become ready has been unready since before its containers started.
-        let ran = |container: &Value| time(&container["state"]["running"]["startedAt"]).is_some_and(|start| start < at);
-        let has_run = !containers.is_empty() && containers.iter().all(ran);
-        has_run.then(|| PodFault { at, what: format!("{name} lost its readiness") })
+        let has_run = containers.iter().all(|container| started(container).is_some_and(|start| start < at));
+        (has_run && !containers.is_empty()).then(|| PodFault { at, what: format!("{name} lost its readiness") })
     };
     containers.iter().filter_map(crash).chain(unready()).max()
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::cluster::Cluster;
 
-    #[test]
-    fn a_crash_and_lost_readiness_are_faults_and_a_start_or_an_eviction_is_none() {
-        let pod = |container: Value, unready_at: &str| {
-            let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": unready_at});
-            json!({"metadata": {"name": "a"}, "status": {"conditions": [ready], "containerStatuses": [container]}})
-        };
+    async fn faults(container: Value, unready_at: &str, deleted: Option<&str>) -> Vec<String> {
+        let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": unready_at});
+        let status = json!({"conditions": [ready], "containerStatuses": [container]});
+        let list = json!({"items": [{"metadata": {"name": "a-1", "deletionTimestamp": deleted}, "status": status}]});
+        let cluster = Cluster::served_by(axum::Router::new().fallback(async move || axum::Json(list)));
+        let (key, hash, resource_version) = (Key::new("default", "a"), String::new(), String::new());
+        let set = PodSet { key, hash, labels: BTreeMap::new(), wanted: 1, available: 0, resource_version };
+        pods_of(&cluster, &set).await.unwrap().iter().filter_map(fault).map(|fault| fault.what).collect()
+    }
+
+    #[tokio::test]
+    async fn a_crash_and_lost_readiness_are_faults_and_a_start_or_an_eviction_is_none() {
         let (before, start, after) = ("2026-01-01T00:00:00Z", "2026-01-01T00:00:02Z", "2026-01-01T00:01:00Z");
         let running = json!({"name": "app", "state": {"running": {"startedAt": start}}});
-        assert_eq!(fault(&pod(running.clone(), before)), None);
-        assert_eq!(fault(&pod(running.clone(), after)).unwrap().what, "a lost its readiness");
-        let mut evicted = pod(running, after);
-        evicted.put(&["metadata", "deletionTimestamp"], after);
-        assert_eq!(fault(&evicted), None);
+        assert!(faults(running.clone(), before, None).await.is_empty());
+        assert_eq!(faults(running.clone(), after, None).await, ["a-1 lost its readiness"]);
+        assert!(faults(running, after, Some(after)).await.is_empty());
         let ended = json!({"reason": "OOMKilled", "exitCode": 137, "finishedAt": after});
-        let killed = fault(&pod(json!({"name": "app", "lastState": {"terminated": ended}}), after)).unwrap();
-        assert_eq!(killed.what, "the container app of a ended with OOMKilled, exit code 137");
+        let killed = faults(json!({"name": "app", "lastState": {"terminated": ended}}), after, None).await;
+        assert_eq!(killed, ["the container app of a-1 ended with OOMKilled, exit code 137"]);
     }
 }

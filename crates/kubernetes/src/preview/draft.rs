@@ -67,7 +67,7 @@ impl Preview {
     fn is_counted(&self, survey: &Survey<'_>, routes: &[&Value]) -> bool {
         let object = manifest(survey, routes, Gate::Judge);
         let Ok(rollout) = decode(&object) else { return false };
-        self.ask(&self.store_with(Some(&object)), &rollout, |view, _| view.uses_built_in()) == Some(true)
+        self.ask(&self.store_with(Some(&object)), &rollout, |view| view.release.uses_built_in()) == Some(true)
     }
 
     /// All of them if that works. Some work only together, as the Ingresses of one Service do, so kinds are tried next.

@@ -21,15 +21,18 @@ use laneway_manifest::{Manifests, as_declared};
 use laneway_planner::stall::StallReason;
 use laneway_routers::{Asked, is_implied};
 use laneway_routing::{proxy::Explanation, request::Request};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
     built_in,
+    callers::caller,
+    context::{Obstacle, ReleaseObject},
     edit::{Edit, Record, unedited},
+    model::view,
     names,
-    release::{Obstacle, ReleaseObject, ReleaseView, RenderedRoute, caller},
+    release::{self, ReleaseView},
     store::{Access, Entry, IndexKey, Scope, Store},
+    traffic::render::RenderedRoute,
 };
 
 pub use snapshot::Snapshot;
@@ -103,7 +106,7 @@ impl Preview {
     }
 
     pub async fn try_sources(&self, cluster: &crate::Cluster, rollout: &Rollout) -> Vec<Problem> {
-        let checks = self.ask(&self.store, rollout, |view, _| view.checks().checks).unwrap_or_default();
+        let checks = self.ask(&self.store, rollout, |view| release::checks(&view.release).checks).unwrap_or_default();
         sources::try_sources(cluster, rollout, &checks).await
     }
 
@@ -112,17 +115,14 @@ impl Preview {
         all.into_iter().filter_map(ReleaseObject::read).map(ReleaseObject::with_status).collect()
     }
 
-    fn ask<T>(
-        &self,
-        store: &Store,
-        rollout: &Rollout,
-        ask: impl FnOnce(&ReleaseView<'_>, &ReleaseStatus) -> T,
-    ) -> Option<T> {
+    fn ask<T>(&self, store: &Store, rollout: &Rollout, ask: impl FnOnce(&ReleaseView<'_>) -> T) -> Option<T> {
         let reader = store.read();
         let key = rollout.key();
         let object = [key.clone(), Key::new(&self.namespace, key.name)].iter().find_map(|key| reader.release(key))?;
-        let status = ReleaseStatus::deserialize(&object["status"]).unwrap_or_default();
-        Some(ask(&ReleaseView::read(&reader, &ReleaseObject::read(object)?, &status), &status))
+        let status: ReleaseStatus = view(&object["status"]);
+        let object = ReleaseObject::read(object)?;
+        let view = ReleaseView::read(&reader, &object, &status);
+        Some(ask(&view))
     }
 
     /// With `routes_only`, what has no bearing on the routes is a warning at most.
@@ -139,10 +139,10 @@ impl Preview {
             StallReason::NotRouted if routes_only || is_partial && rollout.spec.is_lane() => problem.warning(),
             _ => problem,
         };
-        let found = |view: &ReleaseView<'_>, _: &_| {
-            let obstacles = view.obstacles();
+        let found = |view: &ReleaseView<'_>| {
+            let obstacles = release::obstacles(view);
             let is_partial = !self.live && obstacles.iter().any(|one| one.reason == StallReason::NotFound);
-            Vec::from_iter(obstacles.into_iter().map(|one| problem(one, is_partial)).chain(view.warnings()))
+            Vec::from_iter(obstacles.into_iter().map(|one| problem(one, is_partial)).chain(release::warnings(view)))
         };
         let mut problems = self.ask(store, rollout, found).unwrap_or_default();
         problems.sort();
@@ -151,22 +151,22 @@ impl Preview {
     }
 
     /// After that step, or as recorded in its status.
-    fn picture(
+    fn rendered_routes(
         &self,
         store: &Store,
         rollout: &Rollout,
         step: Option<usize>,
     ) -> Result<Vec<RenderedRoute>, Vec<Problem>> {
-        let picture = |view: &ReleaseView<'_>, status: &ReleaseStatus| {
-            let recorded = status.traffic.tables.iter().filter(|_| step.is_none());
+        let rendered_routes = |view: &ReleaseView<'_>| {
+            let recorded = view.release.status.traffic.tables.iter().filter(|_| step.is_none());
             let mut tables: Vec<(String, RouteTable)> = recorded.map(|table| (String::new(), table.clone())).collect();
             if tables.is_empty() {
-                tables = view.tables_after(step.unwrap_or(0));
+                tables = view.release.tables_after(step.unwrap_or(0));
             }
-            let each = tables.iter().map(|(field, table)| view.picture(table, field));
+            let each = tables.iter().map(|(field, table)| release::rendered_routes(view, table, field));
             each.collect::<Result<Vec<_>, _>>().map(|all| Vec::from_iter(all.into_iter().flatten()))
         };
-        self.ask(store, rollout, picture)
+        self.ask(store, rollout, rendered_routes)
             .unwrap_or(Ok(Vec::new()))
             .map_err(|obstacle| vec![obstacle.problem.of(&rollout.id())])
     }
@@ -175,7 +175,7 @@ impl Preview {
     pub fn objects_after(&self, rollout: &Rollout, step: usize) -> Result<Vec<Value>, Vec<Problem>> {
         let mut objects = Vec::new();
         for RenderedRoute { route, rendered, supporting_objects, .. } in
-            self.picture(&self.store, rollout, Some(step))?
+            self.rendered_routes(&self.store, rollout, Some(step))?
         {
             let mut own = self.objects.get(&(Kind::of(&route), route.key())).cloned().filter(|_| !is_implied(&route));
             if let Some((own, (edited, _))) = own.as_mut().zip(rendered.edited) {
@@ -211,7 +211,8 @@ impl Preview {
         for rollout in &rollouts {
             let step = step.map(|step| step.min(rollout.spec.all_steps().len()));
             // What keeps a Rollout from its routes has been reported, and leaves them as they are.
-            for RenderedRoute { route, split, rendered, .. } in self.picture(&after, rollout, step).unwrap_or_default()
+            for RenderedRoute { route, split, rendered, .. } in
+                self.rendered_routes(&after, rollout, step).unwrap_or_default()
             {
                 let mut edited = route.clone();
                 Record::of(&route).wanting(&split.workload, Some(Edit::Split(split.clone()))).settle(&mut edited);

@@ -19,8 +19,8 @@ impl Preview {
         let after = |release: &ObjectId| {
             let (rollout, step) = rollouts.iter().find(|rollout| rollout.id() == *release).zip(step)?;
             let step = step.min(rollout.spec.all_steps().len());
-            self.ask(&self.store, rollout, |view, _| {
-                view.tables_after(step).into_iter().map(|(_, table)| table).collect()
+            self.ask(&self.store, rollout, |view| {
+                view.release.tables_after(step).into_iter().map(|(_, table)| table).collect()
             })
         };
         built_in::preview(&self.store.read(), &after)

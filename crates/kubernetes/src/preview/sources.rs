@@ -4,10 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use http::Uri;
 use laneway_analysis::{reach, shown};
-use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Problem, rollout::Rollout, text::Name};
+use laneway_api::{kind::Kind, meta::Key, problem::Problem, rollout::Rollout, text::Name};
 use laneway_planner::checks::{self, Planned};
 
-use crate::cluster::{Cluster, Error};
+use crate::{
+    cluster::{Cluster, Error},
+    model::service,
+};
 
 /// A problem for each address that does not answer. One with variables is known only in a release, which tries it too.
 pub async fn try_sources(cluster: &Cluster, rollout: &Rollout, checks: &[Planned]) -> Vec<Problem> {
@@ -62,22 +65,22 @@ async fn try_service(cluster: &Cluster, uri: &Uri, key: &Key, is_prometheus: boo
             .warning()
     };
     let service = match cluster.get(&Kind::SERVICE, key).await {
-        Ok(Some(service)) => service,
+        Ok(Some(found)) => service::spec(&found),
         Ok(None) => return Some(Problem::new("", format!("there is no Service {key}"), "correct the address")),
         Err(error) => return Some(untried(error)),
     };
     let scheme = uri.scheme_str().unwrap_or("http");
     let port = uri.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
-    if service["spec"]["clusterIP"].text_or("None") == "None" {
+    if service.cluster_ip.is_none_or(|ip| ip == "None") {
         return None;
     }
-    let Some(declared) = service["spec"]["ports"].items().iter().find(|one| one["port"] == port) else {
+    let Some(declared) = service.ports.iter().flatten().find(|declared| declared.port == i32::from(port)) else {
         return Some(Problem::new("", format!("the Service {key} has no port {port}"), "correct the address"));
     };
     if !is_prometheus {
         return None;
     }
-    let proxied = key.sibling(&format!("{scheme}:{}:{}", key.name, declared["name"].text()));
+    let proxied = key.sibling(&format!("{scheme}:{}:{}", key.name, declared.name.as_deref().unwrap_or("")));
     let page = format!("{}/api/v1/query", uri.path().trim_matches('/'));
     match cluster.page(&proxied, page.trim_start_matches('/'), "&query=1").await {
         Ok(answer) if answer["status"] == "success" => None,

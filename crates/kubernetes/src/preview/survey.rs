@@ -10,9 +10,8 @@ use serde_json::Value;
 
 use super::Preview;
 use crate::{
-    edit::selects,
+    model::{deployment::pod_labels, release::workloads_of, service::selects},
     names::LONGEST_LABEL,
-    release::{pod_labels, workloads_of},
 };
 
 pub struct Wanted<'a> {
@@ -99,7 +98,7 @@ impl Preview {
                     true => (wanted.namespace.unwrap_or(&self.namespace), "check the name and `--namespace`"),
                     false => ("these files", "check the name, the path and any `--namespace`"),
                 };
-                let names = all.iter().map(|one| one["metadata"]["name"].text());
+                let names = all.iter().map(|one| one.name());
                 let message = format!("there is no Deployment {} in {place}", wanted.deployment);
                 Err(Problem::new("", message, suggest(wanted.deployment, names, otherwise)))
             }

@@ -1,12 +1,16 @@
 //! A cluster as the first release left it at a gate: a header route, and 25% on the canary.
 
-use laneway_api::status::Phase;
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    status::{Phase, ReleaseStatus},
+};
 use laneway_planner::{Plan, plan};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{edit::unedited, store::Store};
+use crate::{context::ReleaseObject, edit::unedited, names, store::Store};
 
 fn stored() -> Vec<Value> {
     let mut objects: Vec<Value> =
@@ -32,11 +36,12 @@ fn resume(command: Option<&str>) -> (ReleaseStatus, Plan, Vec<Write>) {
     let plan = plan(
         &release_object.intent,
         &status,
-        &ReleaseView::read(&reader, &release_object, &status).observe(),
+        &observe(&ReleaseView::read(&reader, &release_object, &status)),
         jiff::Timestamp::now(),
     );
     let view = ReleaseView::read(&reader, &release_object, &plan.status);
-    let writes = plan.actions.iter().flat_map(|action| view.writes(action)).collect();
+    let writes = plan.actions.iter().flat_map(|action| writes(&view, action)).collect();
+    drop(view);
     (status, plan, writes)
 }
 

@@ -76,7 +76,7 @@ impl ApiServer {
         if author != Author::Kubernetes {
             let request = json!({"object": object, "oldObject": old, "namespace": "default"});
             let known = [self.list(&Kind::CONFIG_MAP), self.list(&Kind::ROLLOUT)].concat();
-            object = webhook::admitted(&request, author == Author::Laneway, &Store::of(&known).read());
+            object = webhook::admitted(request, author == Author::Laneway, &Store::of(&known).read());
         }
         let generation = old["metadata"]["generation"].as_u64().unwrap_or(0) + u64::from(old["spec"] != object["spec"]);
         object.put(&["metadata", "generation"], generation);

@@ -5,9 +5,11 @@ use serde_json::{Value, json};
 
 use super::api_server::{ApiServer, Author};
 use crate::{
-    edit::selects,
+    model::{
+        owners::{as_controller, controller_of, is_controlled_by},
+        service::selects,
+    },
     names::{HASH, NUMBER, revision},
-    release::{as_controller, controller_of},
 };
 
 pub const ALL: [fn(&mut ApiServer); 5] = [deployments, replica_sets, kubelet, endpoint_slices, garbage_collector];
@@ -18,7 +20,7 @@ fn count(number: &Value) -> u64 {
 
 fn owned(server: &ApiServer, kind: &Kind, owner: &Value) -> Vec<Value> {
     let mut objects = server.list(kind);
-    objects.retain(|object| controller_of(object)["uid"] == owner["metadata"]["uid"]);
+    objects.retain(|object| is_controlled_by(object, owner));
     objects
 }
 
@@ -26,7 +28,7 @@ fn owned(server: &ApiServer, kind: &Kind, owner: &Value) -> Vec<Value> {
 fn claim(server: &mut ApiServer, kind: &Kind, owner: &Value) -> Vec<Value> {
     for mut object in server.list(kind) {
         let is_selected = owner["spec"]["selector"]["matchLabels"].is_within(&object["metadata"]["labels"]);
-        if is_selected && controller_of(&object).is_null() {
+        if is_selected && controller_of(&object).is_none() {
             object.put(&["metadata", "ownerReferences"], json!([as_controller(owner)]));
             server.put(Author::Kubernetes, object);
         }
@@ -158,7 +160,7 @@ fn endpoint_slices(server: &mut ApiServer) {
 fn garbage_collector(server: &mut ApiServer) {
     let objects = Vec::from_iter(server.objects.values().cloned());
     for object in &objects {
-        let owner = &controller_of(object)["uid"];
+        let owner = &json!(controller_of(object).map(|owner| owner.uid));
         if owner.is_string() && objects.iter().all(|other| other["metadata"]["uid"] != *owner) {
             server.delete(Author::Kubernetes, object);
         }

@@ -11,7 +11,7 @@ mod writes;
 use std::{sync::Arc, time::Duration};
 
 use api_server::{ApiServer, Author, KINDS, WatchEvent, connect};
-use laneway_analysis::{Analyst, Guard};
+use laneway_analysis::Guard;
 use laneway_api::{json::Json, kind::Kind, meta::Key};
 use laneway_planner::observed::Blocker;
 use parking_lot::Mutex;
@@ -19,12 +19,9 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use serde_json::Value;
 
 use crate::{
-    lease::LeaseDeadline,
     platform::Kubernetes,
-    pod_faults::PodFaults,
     store::{Access, Entry, Scope, Store},
-    troubles::Troubles,
-    write::Writer,
+    writer::Writer,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -52,16 +49,8 @@ fn start_controller(server: &Arc<Mutex<ApiServer>>) -> Kubernetes {
         store.listed(&Scope::new(kind, None), entries);
     }
     server.lock().undelivered.clear();
-    let (cluster, (waker, _)) = (connect(server), laneway_engine::waker());
-    let lease_deadline = LeaseDeadline::lasting(Duration::from_secs(3600));
-    let writer = Writer { cluster: cluster.clone(), store, lease_deadline, metrics: Arc::default() };
-    Kubernetes {
-        analyst: Analyst::new(Guard::default(), waker.clone()),
-        router: None,
-        troubles: Troubles::new(writer.clone(), waker.clone()),
-        pod_faults: PodFaults::new(cluster, waker),
-        writer,
-    }
+    let writer = Writer::without_lease(connect(server), store, Duration::from_secs(3600));
+    Kubernetes::new(writer, Guard::default(), laneway_engine::waker().0, None)
 }
 
 impl Simulation {

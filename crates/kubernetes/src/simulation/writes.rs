@@ -16,7 +16,8 @@ use super::{
 use crate::{
     lease::Lease,
     names,
-    write::{Write, Writer, Written},
+    write::Write,
+    writer::{Writer, Written},
 };
 
 fn config_map(text: &str) -> Value {

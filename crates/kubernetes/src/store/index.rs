@@ -6,12 +6,16 @@ use std::{
     sync::LazyLock,
 };
 
-use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, rollout, route::ParentRef};
+use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, route::ParentRef};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     edit::{Record, unedited},
+    model::{
+        owners::{controller_of, kind_of},
+        release::{member_specs, split_services},
+    },
     names,
 };
 
@@ -57,17 +61,14 @@ pub fn mark(value: impl Hash) -> Mark {
 pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
     let mut index_keys: Vec<IndexKey> =
         Record::of(object).workloads().map(|name| IndexKey::Edited(name.to_owned())).collect();
-    for owner in object["metadata"]["ownerReferences"].items().iter().filter(|owner| owner["controller"] == true) {
-        let kind = Kind::of(owner);
-        let name = owner["name"].text();
-        if kind == Kind::DEPLOYMENT {
-            index_keys.push(IndexKey::OwnedBy(names::config_map(name)));
+    match controller_of(object) {
+        Some(owner) if kind_of(&owner) == Kind::DEPLOYMENT => {
+            index_keys.push(IndexKey::OwnedBy(names::config_map(&owner.name)));
         }
-        if kind == Kind::CONFIG_MAP {
-            index_keys.push(IndexKey::OwnedBy(name.to_owned()));
-        }
+        Some(owner) if kind_of(&owner) == Kind::CONFIG_MAP => index_keys.push(IndexKey::OwnedBy(owner.name)),
+        _ => {}
     }
-    let named_owner = object["metadata"]["annotations"][names::OWNER].as_str();
+    let named_owner = object.annotation(names::OWNER);
     if let Some(index_key) = named_owner.map(|config_map| IndexKey::OwnedBy(config_map.to_owned()))
         && object.label(names::GENERATED).is_some()
         && !index_keys.contains(&index_key)
@@ -122,22 +123,4 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
 /// The Gateway that a route's parent is, if it is one.
 pub fn gateway_of(route: &Value, parent: &Value) -> Option<Key> {
     ParentRef::deserialize(parent).ok()?.gateway(&route.key())
-}
-
-/// The parts of a Rollout or lane that name its workloads.
-pub fn member_specs(release: &Value) -> impl Iterator<Item = &Value> {
-    let spec = &release["spec"];
-    let is_lane = release["kind"] == rollout::LANE;
-    spec["workloadList"].items().iter().filter(move |_| is_lane).chain((!is_lane).then_some(spec))
-}
-
-/// Those that a Rollout or lane names, or has recorded a table for.
-pub fn split_services(rollout: &Value) -> BTreeSet<&str> {
-    let spec = &rollout["spec"];
-    let tables = rollout["status"]["traffic"]["tables"].items();
-    let entry = spec["trafficRouting"]["serviceRef"]["name"].as_str().or(spec["workloadRef"]["name"].as_str());
-    let members = spec["workloadList"].items().iter();
-    let members = members.map(|member| member["serviceRef"]["name"].text_or(member["workloadRef"]["name"].text()));
-    let named = members.chain(entry).filter(|_| spec.get("trafficRouting").is_some());
-    tables.iter().map(|table| table["service"].text()).chain(named).collect()
 }

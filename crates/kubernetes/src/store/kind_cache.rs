@@ -30,7 +30,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(kind: &Kind, object: Value) -> Self {
-        let version = object["metadata"]["resourceVersion"].text().parse().unwrap_or(0);
+        let version = object.resource_version().parse().unwrap_or(0);
         let object = trim(kind, object);
         Self {
             key: Arc::new(key_of(kind, &object)),
@@ -39,7 +39,7 @@ impl Entry {
                 // An Ingress says much by its annotations, which its generation does not count.
                 _ if *kind == Kind::INGRESS => None,
                 _ if *kind == Kind::SERVICE => Some(mark(&unedited(&object)["spec"])),
-                _ => object["metadata"]["generation"].as_u64().map(|one| mark((object["metadata"]["uid"].text(), one))),
+                _ => object["metadata"]["generation"].as_u64().map(|one| mark((object.uid(), one))),
             },
             index_keys: index::of(kind, &object).iter().map(mark).collect(),
             json: object.to_string().into(),

@@ -11,7 +11,7 @@ mod trim;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use index::{IndexKey, gateway_of, member_specs, split_services};
+pub use index::{IndexKey, gateway_of};
 use interests::{Interests, Subscriber};
 pub use kind_cache::Entry;
 use kind_cache::{Change, KindCache};
@@ -22,7 +22,7 @@ pub use reader::Reader;
 use serde_json::Value;
 pub use stale::{Stale, Staleness};
 use tokio::sync::watch;
-pub use trim::{ADDRESSES, FAILURE, LEAVING_PODS, PORTS, READY_PODS, REVISION, is_inherited, key_of};
+pub use trim::{is_inherited, key_of};
 
 use crate::cluster::Error;
 

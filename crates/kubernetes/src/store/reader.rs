@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use laneway_api::{json::Json, kind::Kind, meta::Key};
 use laneway_routers::Objects;
 use laneway_routing::hosts;
@@ -15,6 +16,7 @@ use super::{
     Access, Entry, IndexKey, Store,
     interests::{Query, Subscriber},
 };
+use crate::model::endpoints::Endpoints;
 
 type Answer = (Access, Arc<[Entry]>);
 
@@ -80,7 +82,18 @@ impl<'a> Reader<'a> {
     /// The webhook refuses a second of one name. If one got past it, the older counts.
     pub fn release(&self, key: &Key) -> Option<Value> {
         let named = self.releases(Some(&key.namespace), IndexKey::Named(key.name.clone())).into_iter();
-        named.min_by_key(|one| one["metadata"]["creationTimestamp"].to_string())
+        named.min_by_key(|one| one.created().unwrap_or(Timestamp::MAX))
+    }
+
+    /// The endpoints of a Service, slice by slice.
+    pub fn endpoints(&self, service: &Key) -> impl Iterator<Item = Endpoints> + use<> {
+        let slices = self.each(&Kind::ENDPOINT_SLICE, Some(&service.namespace), IndexKey::For(service.name.clone()));
+        slices.map(|slice| Endpoints::of(&slice))
+    }
+
+    /// One object of a kind that the release can do without.
+    pub fn glance_at(&self, kind: &Kind, key: &Key) -> Option<Value> {
+        self.glance(kind, Some(&key.namespace), IndexKey::Named(key.name.clone())).1.pop()
     }
 
     pub fn policy_kinds(&self) -> Vec<Kind> {

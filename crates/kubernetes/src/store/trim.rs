@@ -1,21 +1,13 @@
 //! What is kept of each kind. A change to anything else wakes nobody.
 
-use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, status::Revision};
+use k8s_openapi::api::apps::v1::ReplicaSetCondition;
+use laneway_api::{gateway, json::Json, kind::Kind, meta::Key};
 use serde_json::{Value, json};
 
-use crate::names;
-
-/// A field that stands for the pod template of a Deployment or ReplicaSet.
-pub const REVISION: &str = "revision";
-/// The field of a ReplicaSet's status that says why it cannot make its pods.
-pub const FAILURE: &str = "failure";
-/// The fields that stand for the endpoints of an EndpointSlice. A leaving pod is terminating, and still serves.
-pub const READY_PODS: &str = "readyPods";
-pub const LEAVING_PODS: &str = "leavingPods";
-/// Each endpoint as its address, its pod and its health: 0 if it is ready, 1 if it is leaving, and otherwise 2.
-pub const ADDRESSES: &str = "addresses";
-/// The ports of an EndpointSlice or a pod, by name.
-pub const PORTS: &str = "ports";
+use crate::{
+    model::{deployment, endpoints::Endpoints, pod::PodSummary, view},
+    names,
+};
 
 const METADATA: [&str; 9] = [
     "name",
@@ -72,65 +64,15 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
         object.put(&["metadata", "annotations"], json!(annotations));
     }
     if [Kind::DEPLOYMENT, Kind::REPLICA_SET].contains(kind) {
-        let template = &object["spec"]["template"];
-        let mut revision: Revision = names::revision(template);
-        // A canary's own metadata makes no new revision.
-        if let Some(name) = object.label(names::REVISION).filter(|_| *kind == Kind::REPLICA_SET) {
-            revision.name = name.to_owned();
-        }
-        // Only a held template is ever copied.
-        if object["spec"]["paused"] != true {
-            let labels = template["metadata"]["labels"].clone();
-            object.put(&["spec", "template"], json!({"metadata": {"labels": labels}}));
-        }
-        object.put(&[REVISION], json!(revision));
-        let conditions = object["status"]["conditions"].items();
-        let failure = conditions.iter().find(|one| one["type"] == "ReplicaFailure" && one["status"] == "True");
-        let failure = failure.map(|condition| condition["message"].clone());
-        keep(&mut object, "status", &["observedGeneration", "replicas", "availableReplicas", "updatedReplicas"]);
-        if let Some(message) = failure {
-            object.put(&["status", FAILURE], message);
-        }
-    }
-    if *kind == Kind::REPLICA_SET {
-        keep(&mut object, "spec", &["replicas", "template"]);
+        trim_workload(kind, &mut object);
     } else if *kind == Kind::JOB {
         object.remove(&["spec"]);
         keep(&mut object, "status", &["conditions"]);
     } else if *kind == Kind::ENDPOINT_SLICE {
-        let pods = |holds: fn(&Value) -> bool| {
-            let endpoints = object["endpoints"].items().iter().filter(|endpoint| holds(&endpoint["conditions"]));
-            let pods = endpoints.map(|endpoint| &endpoint["targetRef"]).filter(|target| target["kind"] == "Pod");
-            Vec::from_iter(pods.map(|pod| &pod["name"]))
-        };
-        let ready = pods(|is| is["ready"] != false);
-        let leaving = pods(|is| is["terminating"] == true && is["serving"] != false);
-        let name = &object["metadata"]["name"];
-        let namespace = &object["metadata"]["namespace"];
-        let metadata = json!({"name": name, "namespace": namespace, "labels": object["metadata"]["labels"]});
-        let address = |endpoint: &Value| {
-            let is = &endpoint["conditions"];
-            let health = if is["ready"] != false {
-                0
-            } else {
-                2 - u8::from(is["terminating"] == true && is["serving"] != false)
-            };
-            json!([endpoint["addresses"][0], endpoint["targetRef"]["name"], health])
-        };
-        let addresses = object["endpoints"].items().iter().filter(|_| object["addressType"] != "FQDN").map(address);
-        let addresses = Vec::from_iter(addresses);
-        let ports = by_name(object["ports"].items().iter(), "port");
-        object =
-            json!({"metadata": metadata, READY_PODS: ready, LEAVING_PODS: leaving, ADDRESSES: addresses, PORTS: ports});
+        keep(&mut object, "metadata", &["name", "namespace", "labels"]);
+        object = with_metadata_of(&object, json!(Endpoints::shorten(&object)));
     } else if *kind == Kind::POD {
-        let containers = ["containers", "initContainers"].into_iter().flat_map(|field| object["spec"][field].items());
-        let ports = by_name(containers.flat_map(|container| container["ports"].items()), "containerPort");
-        let ready =
-            object["status"]["conditions"].items().iter().any(|one| one["type"] == "Ready" && one["status"] == "True");
-        object.put(&[PORTS], ports);
-        object.put(&["status", "ready"], ready);
-        keep(&mut object, "spec", &["serviceAccountName"]);
-        keep(&mut object, "status", &["phase", "ready"]);
+        object = with_metadata_of(&object, json!(PodSummary::shorten(&object)));
     } else if [Kind::SERVICE, Kind::BUDGET, Kind::GATEWAY, Kind::INGRESS].contains(kind) {
         let is_ours = object["spec"]["gatewayClassName"] == gateway::CLASS
             || object.label(names::GENERATED) == Some(names::GATEWAY);
@@ -141,8 +83,33 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
     object
 }
 
-fn by_name<'a>(ports: impl Iterator<Item = &'a Value>, number: &str) -> Value {
-    ports.map(|port| (port["name"].text().to_owned(), port[number].clone())).collect()
+fn trim_workload(kind: &Kind, object: &mut Value) {
+    let template = deployment::template(object);
+    let mut revision = names::revision(template);
+    // Only a held template is ever copied.
+    if !deployment::is_paused(object) {
+        let labels = template["metadata"]["labels"].clone();
+        object.put(&["spec", "template"], json!({"metadata": {"labels": labels}}));
+    }
+    if *kind == Kind::REPLICA_SET {
+        keep(object, "spec", &["replicas", "template"]);
+        // A canary's own metadata makes no new revision.
+        if let Some(name) = object.label(names::REVISION) {
+            revision.name = name.to_owned();
+        }
+    }
+    object.put(&[deployment::REVISION], json!(revision));
+    let conditions: Vec<ReplicaSetCondition> = view(&object["status"]["conditions"]);
+    let failure = conditions.into_iter().find(|found| found.type_ == "ReplicaFailure" && found.status == "True");
+    let failure = failure.and_then(|condition| condition.message);
+    object.put(&["status"], json!(deployment::Status { failure, ..deployment::status(object) }));
+}
+
+fn with_metadata_of(object: &Value, mut summary: Value) -> Value {
+    for field in ["apiVersion", "kind", "metadata"] {
+        summary.put(&[field], object[field].clone());
+    }
+    summary
 }
 
 fn keep(object: &mut Value, part: &str, fields: &[&str]) {

@@ -6,17 +6,17 @@ use futures::future::join_all;
 use laneway_api::{decode::decode, json::Json, kind::Kind, problem::Problem, rollout::Rollout, text::Name};
 use laneway_manifest as manifest;
 use laneway_planner::checks;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::Answer;
+use super::admission::{Answer, Request};
 use crate::{cluster::Cluster, names::GIVEN_BY, release::template_spec};
 
-pub fn check(request: &Value) -> Answer {
+pub fn check(request: &Request) -> Answer {
     let mut answer = Answer::unchanged(request);
     let mut object = answer.object.clone();
-    object.put(&["metadata", "namespace"], request["namespace"].clone());
+    object.put(&["metadata", "namespace"], request.namespace.as_str());
     // With `generateName`, the name comes later.
-    if object["metadata"]["name"].text().is_empty() {
+    if object.name().is_empty() {
         object.put(&["metadata", "name"], "unnamed");
     }
     let is_command = Kind::of(&object) == Kind::COMMAND;
@@ -33,18 +33,18 @@ pub fn check(request: &Value) -> Answer {
         *steps = manifest::as_declared(json!({"spec": {"steps": steps}}))["spec"]["steps"].take();
     }
     if is_command {
-        let recorded = &request["oldObject"]["metadata"]["annotations"][GIVEN_BY];
-        let by = if request["oldObject"].is_object() { recorded } else { &request["userInfo"]["username"] };
-        answer.object.put(&["metadata", "annotations", GIVEN_BY], by.text_or("an unknown user"));
+        let is_edit = request.old_object.is_object();
+        let by = if is_edit { request.old_object.annotation(GIVEN_BY) } else { request.user_info.username.as_deref() };
+        answer.object.set_annotation(GIVEN_BY, by.unwrap_or("an unknown user"));
     }
     answer
 }
 
 /// A Rollout's arguments are held against those of its templates that exist already.
-pub async fn check_with_templates(cluster: &Cluster, request: &Value) -> Answer {
+pub async fn check_with_templates(cluster: &Cluster, request: &Request) -> Answer {
     let mut answer = check(request);
-    let mut object = request["object"].clone();
-    object.put(&["metadata", "namespace"], request["namespace"].clone());
+    let mut object = request.object.clone();
+    object.put(&["metadata", "namespace"], request.namespace.as_str());
     let rollout = decode::<Rollout>(&manifest::as_declared(object)).ok();
     let Some(rollout) = rollout.filter(|_| answer.refusal.is_none()) else { return answer };
     let names = BTreeSet::from_iter(
@@ -52,7 +52,7 @@ pub async fn check_with_templates(cluster: &Cluster, request: &Value) -> Answer 
     );
     let key = rollout.key();
     let other = if rollout.spec.is_lane() { Kind::ROLLOUT } else { Kind::LANE };
-    if request["oldObject"].is_null()
+    if request.old_object.is_null()
         && let Ok(Some(other)) = cluster.get(&other, &key).await
     {
         return Answer { refusal: Some(laneway_api::rollout::namesake(&other.id()).to_string()), ..answer };

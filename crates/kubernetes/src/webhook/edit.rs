@@ -3,13 +3,13 @@
 use laneway_api::json::Json;
 use serde_json::Value;
 
-use super::Answer;
+use super::admission::{Answer, Request};
 use crate::edit::{Record, unedited};
 
 /// Whatever record the writer sends, the stored one counts. A new object has none, so it is only stripped.
-pub fn users(request: &Value) -> Answer {
-    let sent = &request["object"];
-    let old = &request["oldObject"];
+pub fn users(request: &Request) -> Answer {
+    let sent = &request.object;
+    let old = &request.old_object;
     let mut answer = Answer { object: unedited(sent), ..Answer::unchanged(request) };
     for (workload, why) in Record::of(old).settle(&mut answer.object) {
         answer.warnings.push(format!("the release of {workload} can no longer split this route: {why}"));
@@ -23,8 +23,8 @@ pub fn users(request: &Value) -> Answer {
 }
 
 /// The controller's own writes carry the record that is to count from now on.
-pub fn controllers(request: &Value) -> Answer {
+pub fn controllers(request: &Request) -> Answer {
     let mut answer = Answer::unchanged(request);
-    Record::of(&request["object"]).settle(&mut answer.object);
+    Record::of(&request.object).settle(&mut answer.object);
     answer
 }

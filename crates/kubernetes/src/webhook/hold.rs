@@ -3,15 +3,18 @@
 use laneway_api::json::Json;
 use serde_json::Value;
 
-use super::Answer;
+use super::admission::{Answer, Request};
 use crate::{
-    names::{HELD, LEFT_PAUSED, MANAGED, NOTE, PAST, revision},
-    release::workloads_of,
+    model::{
+        deployment::{self, is_held, is_paused, set_free, template},
+        release::workloads_of,
+    },
+    names::{HELD, LEFT_PAUSED, MANAGED, PAST, revision},
 };
 
 /// `kubectl replace` drops the label, so the old object has the first word.
-pub fn rollout_of(request: &Value) -> Option<&str> {
-    request["oldObject"].label(MANAGED).or(request["object"].label(MANAGED))
+pub fn rollout_of(request: &Request) -> Option<&str> {
+    request.old_object.label(MANAGED).or(request.object.label(MANAGED))
 }
 
 pub fn manages(rollout: &Value, deployment: &str) -> bool {
@@ -20,62 +23,58 @@ pub fn manages(rollout: &Value, deployment: &str) -> bool {
 }
 
 /// A sync of a manifest unpauses too, and means nothing by it.
-fn is_by_hand(request: &Value) -> bool {
-    ["kubectl-rollout", "kubectl-patch", "kubectl-edit"].contains(&request["options"]["fieldManager"].text())
+fn is_by_hand(request: &Request) -> bool {
+    let manager = request.options.as_ref().map_or("", |options| &options.field_manager);
+    ["kubectl-rollout", "kubectl-patch", "kubectl-edit"].contains(&manager)
 }
 
-fn changes_template(request: &Value) -> bool {
-    revision(&request["oldObject"]["spec"]["template"]) != revision(&request["object"]["spec"]["template"])
+fn changes_template(request: &Request) -> bool {
+    revision(template(&request.old_object)) != revision(template(&request.object))
 }
 
 /// What the labels say of the past is the controller's to change.
 fn keep_past(old: &Value, new: &mut Value) {
     for label in PAST {
         match old.label(label) {
-            Some(value) => new.put(&["metadata", "labels", label], value),
+            Some(value) => new.set_label(label, value),
             None => _ = new.remove(&["metadata", "labels", label]),
         }
     }
 }
 
 /// A Deployment that was held when its Rollout went. That template stays back, and the next one rolls out.
-fn left_behind(request: &Value) -> Answer {
+fn left_behind(request: &Request) -> Answer {
     let mut answer = Answer::unchanged(request);
-    let old = &request["oldObject"];
+    let old = &request.old_object;
     let new = &mut answer.object;
-    if old["spec"]["paused"] != true || old.label(HELD).is_none() {
+    if !is_held(old) {
         return answer;
     }
-    if changes_template(request) || new["spec"]["paused"] != true && is_by_hand(request) {
-        new.remove(&["spec", "paused"]);
-        new.remove(&["metadata", "annotations", NOTE]);
-        PAST.iter().chain([&HELD, &MANAGED]).for_each(|label| _ = new.remove(&["metadata", "labels", label]));
+    if changes_template(request) || !is_paused(new) && is_by_hand(request) {
+        set_free(new);
     } else {
-        new.put(&["spec", "paused"], true);
-        new.put(&["metadata", "labels", HELD], "true");
+        deployment::hold(new);
         keep_past(old, new);
         answer.warnings.push(LEFT_PAUSED.to_owned());
     }
     answer
 }
 
-pub fn hold(request: &Value, managed: bool) -> Answer {
+pub fn hold(request: &Request, managed: bool) -> Answer {
     let Some(rollout) = rollout_of(request).filter(|_| managed) else { return left_behind(request) };
     let mut answer = Answer::unchanged(request);
-    let old = &request["oldObject"];
+    let old = &request.old_object;
     let new = &mut answer.object;
-    let was_paused = old["spec"]["paused"] == true;
-    let paused = new["spec"]["paused"] == true;
-    let was_held = was_paused && old.label(HELD).is_some();
+    let was_paused = is_paused(old);
+    let paused = is_paused(new);
+    let was_held = is_held(old);
     let changed = changes_template(request);
-    new.put(&["metadata", "labels", MANAGED], rollout);
+    new.set_label(MANAGED, rollout);
     keep_past(old, new);
-    // One write can come here several times.
-    let is_held = paused && new.label(HELD).is_some();
     // A user's own pause may hide a new template, so its end is held too. The controller lets go if there is none.
-    if was_held || is_held || !paused && (changed || was_paused) {
-        new.put(&["spec", "paused"], true);
-        new.put(&["metadata", "labels", HELD], "true");
+    // One write can come here several times, so it may be held already.
+    if was_held || is_held(new) || !paused && (changed || was_paused) {
+        deployment::hold(new);
     } else {
         new.remove(&["metadata", "labels", HELD]);
     }

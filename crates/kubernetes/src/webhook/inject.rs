@@ -3,11 +3,14 @@
 use laneway_api::{json::Json, problem::Problem};
 use serde_json::{Value, json};
 
-use super::Answer;
-use crate::built_in::{OUTBOUND, RESERVED_PORTS, callees};
+use super::admission::{Answer, Request};
+use crate::{
+    built_in::{OUTBOUND, RESERVED_PORTS, callees},
+    model,
+};
 
 /// `parts` is a pod that has nothing but the sidecar.
-pub fn inject(request: &Value, parts: Value) -> Answer {
+pub fn inject(request: &Request, parts: Value) -> Answer {
     let mut answer = Answer::unchanged(request);
     answer.refusal = refusal(&answer.object).map(|problem| problem.to_string());
     let pod = &mut answer.object;
@@ -38,12 +41,13 @@ pub fn inject(request: &Value, parts: Value) -> Answer {
 }
 
 fn refusal(pod: &Value) -> Option<Problem> {
-    if pod["spec"]["hostNetwork"] == true {
+    let spec = model::pod::spec(pod);
+    if spec.host_network {
         let message = "a sidecar here would let the whole node call as this pod";
         return Some(Problem::new("spec.hostNetwork", message, "do without one of the two"));
     }
-    let ports = pod["spec"]["containers"].items().iter().flat_map(|container| container["ports"].items());
-    let taken = ports.filter_map(|port| RESERVED_PORTS.into_iter().find(|own| port["containerPort"] == *own)).next();
+    let mut ports = spec.containers.iter().flat_map(|container| &container.ports).map(|port| port.container_port);
+    let taken = ports.find(|port| RESERVED_PORTS.map(i32::from).contains(port));
     let taken =
         taken.map(|port| Problem::new("spec.containers", format!("the sidecar needs port {port}"), "use another"));
     taken.or(callees(pod).err().map(|invalid| invalid.at(format!("metadata.annotations.{}", crate::names::CALLS))))

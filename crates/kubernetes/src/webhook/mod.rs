@@ -1,5 +1,6 @@
 //! The admission webhook.
 
+mod admission;
 mod check;
 mod edit;
 mod hold;
@@ -11,15 +12,16 @@ mod tests;
 
 use std::{sync::Arc, time::Duration};
 
+use admission::Request;
 use axum::{
     Json as Body, Router,
     extract::{DefaultBodyLimit, Path, State},
     http::StatusCode,
     routing::post,
 };
-use base64::{Engine, engine::general_purpose::STANDARD};
 use laneway_api::{json::Json, kind::Kind, text::Name};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::{built_in::Settings, cluster::Cluster, metrics::Metrics, store::Store};
@@ -27,29 +29,9 @@ use crate::{built_in::Settings, cluster::Cluster, metrics::Metrics, store::Store
 /// Twice the largest object that an API server takes, and some.
 const LARGEST_REVIEW: usize = 8 << 20;
 
-/// What becomes of a write.
-struct Answer {
-    object: Value,
-    warnings: Vec<String>,
-    refusal: Option<String>,
-}
-
-impl Answer {
-    fn unchanged(request: &Value) -> Self {
-        Self { object: request["object"].clone(), warnings: Vec::new(), refusal: None }
-    }
-
-    fn review(self, request: &Value) -> Value {
-        let mut response = json!({"uid": request["uid"], "allowed": self.refusal.is_none(), "warnings": self.warnings});
-        let patch = json_patch::diff(&request["object"], &self.object);
-        if let Some(message) = self.refusal {
-            response.put(&["status"], json!({"code": 400, "reason": "BadRequest", "message": message}));
-        } else if !patch.is_empty() {
-            response.put(&["patchType"], "JSONPatch");
-            response.put(&["patch"], STANDARD.encode(json!(patch).to_string()));
-        }
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
-    }
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
 }
 
 #[derive(Clone)]
@@ -68,10 +50,10 @@ pub fn router(cluster: &Cluster, store: Arc<Store>, metrics: Arc<Metrics>, setti
 async fn admit(
     State(Shared { cluster, store, metrics, settings }): State<Shared>,
     Path(hook): Path<String>,
-    Body(review): Body<Value>,
+    Body(review): Body<Review>,
 ) -> Result<Body<Value>, StatusCode> {
     let began = Instant::now();
-    let request = &review["request"];
+    let request = &review.request;
     let answer = match hook.as_str() {
         "hold" => hold::hold(request, is_managed(&cluster, request).await),
         "restore" => restore::restore(request, &store.read()),
@@ -88,11 +70,12 @@ async fn admit(
 
 /// The object as the hooks leave it that the chart registers for this write.
 #[cfg(test)]
-pub fn admitted(request: &Value, is_controller: bool, reader: &crate::store::Reader<'_>) -> Value {
+pub fn admitted(request: Value, is_controller: bool, reader: &crate::store::Reader<'_>) -> Value {
     use crate::names::{EDITED, GENERATED, MANAGED};
-    let kind = Kind::of(&request["object"]);
-    let is_new = request["oldObject"].is_null();
-    let has = |label: &str| request["object"].label(label).or(request["oldObject"].label(label)).is_some();
+    let request = &Request::deserialize(request).unwrap();
+    let kind = Kind::of(&request.object);
+    let is_new = request.old_object.is_null();
+    let has = |label: &str| request.object.label(label).or(request.old_object.label(label)).is_some();
     let answer = match (is_controller, is_new) {
         (true, false) if has(EDITED) => edit::controllers(request),
         (false, _) if has(EDITED) => edit::users(request),
@@ -100,14 +83,14 @@ pub fn admitted(request: &Value, is_controller: bool, reader: &crate::store::Rea
         (false, true) if kind == Kind::DEPLOYMENT || kind == Kind::REPLICA_SET && has(GENERATED) => {
             restore::restore(request, reader)
         }
-        _ => Answer::unchanged(request),
+        _ => admission::Answer::unchanged(request),
     };
     answer.object
 }
 
 /// A label can outlive its Rollout, in a copied manifest. In doubt, the template is held.
-async fn is_managed(cluster: &Cluster, request: &Value) -> bool {
-    let key = request["oldObject"].key();
+async fn is_managed(cluster: &Cluster, request: &Request) -> bool {
+    let key = request.old_object.key();
     // Both go into a URL.
     let are_names = |name: &&str| [name, key.namespace.as_str()].iter().all(|text| text.parse::<Name>().is_ok());
     let Some(name) = hold::rollout_of(request).filter(are_names) else { return false };

@@ -3,11 +3,11 @@
 use laneway_api::json::Json;
 use serde_json::Value;
 
-use super::Answer;
-use crate::{names::FINALIZER, store::Reader};
+use super::admission::{Answer, Request};
+use crate::{model::owners::finalizers_of, names::FINALIZER, store::Reader};
 
-pub fn deletion(request: &Value, reader: &Reader<'_>) -> Answer {
-    let is_unfinished = |release: &Value| release["metadata"]["finalizers"].items().iter().any(|one| one == FINALIZER);
+pub fn deletion(request: &Request, reader: &Reader<'_>) -> Answer {
+    let is_unfinished = |release: &Value| finalizers_of(release).iter().any(|one| one == FINALIZER);
     let refusal = reader.each_release().find(is_unfinished).map(|release| {
         format!(
             "{} holds a workload or its routes, and could not be deleted once the controller is gone; \

@@ -2,32 +2,30 @@
 
 use laneway_api::{json::Json, kind::Kind, meta::Key};
 use laneway_routers::Objects;
-use serde_json::Value;
 
-use super::Answer;
+use super::admission::{Answer, Request};
 use crate::{
-    names,
-    release::{STABLE_REVISION, kept_stable},
+    model::deployment::{hold, kept_stable, template},
+    names::{self, STABLE_REVISION},
     store::Reader,
 };
 
-pub fn restore(request: &Value, reader: &Reader<'_>) -> Answer {
+pub fn restore(request: &Request, reader: &Reader<'_>) -> Answer {
     let mut answer = Answer::unchanged(request);
-    let object = &request["object"];
+    let object = &request.object;
     if Kind::of(object) == Kind::REPLICA_SET {
         // The Services come back without their pins, so a canary's pods would get a full share of their callers.
         answer.object.put(&["spec", "replicas"], 0);
         return answer;
     }
-    let key = Key::new(request["namespace"].text(), names::config_map(&object.key().name));
+    let key = Key::new(&request.namespace, names::config_map(&object.key().name));
     let Some(config_map) = reader.get(&Kind::CONFIG_MAP, &key) else { return answer };
     let rollout = config_map.label(names::MANAGED).filter(|name| reader.release(&key.sibling(name)).is_some());
-    let is_new = config_map["data"][STABLE_REVISION] != names::revision(&object["spec"]["template"]).name;
+    let is_new = config_map["data"][STABLE_REVISION] != names::revision(template(object)).name;
     if let Some(rollout) = rollout.filter(|_| is_new && kept_stable(&config_map, object).is_some()) {
-        answer.object.put(&["spec", "paused"], true);
-        answer.object.put(&["metadata", "labels", names::HELD], "true");
-        answer.object.put(&["metadata", "labels", names::MANAGED], rollout);
-        answer.object.put(&["metadata", "labels", names::STABLE], config_map["data"][STABLE_REVISION].clone());
+        hold(&mut answer.object);
+        answer.object.set_label(names::MANAGED, rollout);
+        answer.object.set_label(names::STABLE, config_map["data"][STABLE_REVISION].clone());
         answer.warnings.push(format!(
             "this template was never released, so the stable version starts in its place; see `laneway status {rollout}`"
         ));

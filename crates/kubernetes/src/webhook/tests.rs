@@ -2,11 +2,15 @@ use laneway_api::{json::Json, share::Share, table::Entry};
 use laneway_routers::Split;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{admission::Answer, *};
 use crate::{
     edit::{Edit, Record, unedited},
     names::{GIVEN_BY, HASH, HELD, MANAGED, STABLE},
 };
+
+fn request(fields: Value) -> Request {
+    crate::model::view(&fields)
+}
 
 fn deployment(image: &str, paused: bool, labels: &[&str]) -> Value {
     let mut object = json!({"spec": {"template": {"spec": {"containers": [{"image": image}]}}}});
@@ -32,12 +36,12 @@ fn only_a_write_that_could_roll_out_is_held_however_often_it_is_seen() {
         ("the end of that pause", &theirs, deployment("v2", false, &[MANAGED]), (true, true)),
     ];
     for (what, old, new, expected) in cases {
-        let once = hold::hold(&json!({"oldObject": old, "object": new}), true).object;
+        let once = hold::hold(&request(json!({"oldObject": old, "object": new})), true).object;
         assert_eq!((once["spec"]["paused"] == true, once.label(HELD).is_some()), expected, "{what}");
         assert_eq!(once.label(MANAGED), Some("shop"), "{what}");
-        assert_eq!(hold::hold(&json!({"oldObject": old, "object": once}), true).object, once, "{what}");
+        assert_eq!(hold::hold(&request(json!({"oldObject": old, "object": once})), true).object, once, "{what}");
         if *old != held {
-            assert_eq!(hold::hold(&json!({"oldObject": old, "object": new}), false).object, new, "{what}");
+            assert_eq!(hold::hold(&request(json!({"oldObject": old, "object": new})), false).object, new, "{what}");
         }
     }
 }
@@ -47,7 +51,7 @@ fn without_its_rollout_a_held_template_stays_back_and_the_next_rolls_out() {
     let mut held = deployment("v2", true, &[STABLE]);
     held.put(&["metadata", "labels", HELD], "true");
     let write = |new: &Value, manager: &str| {
-        hold::hold(&json!({"oldObject": held, "object": new, "options": {"fieldManager": manager}}), false)
+        hold::hold(&request(json!({"oldObject": held, "object": new, "options": {"fieldManager": manager}})), false)
     };
     let synced = write(&deployment("v2", false, &[]), "argocd-controller");
     assert_eq!((synced.object, synced.warnings.len()), (held.clone(), 1));
@@ -66,7 +70,7 @@ fn edited(object: &Value, edit: Edit) -> Value {
 }
 
 fn write(old: &Value, new: &Value) -> Answer {
-    edit::users(&json!({"oldObject": old, "object": new}))
+    edit::users(&request(json!({"oldObject": old, "object": new})))
 }
 
 fn pin() -> Edit {
@@ -144,7 +148,8 @@ fn the_record_keeps_its_stored_form() {
 fn a_command_with_a_generated_name_gets_its_giver() {
     let spec = json!({"targetRef": {"name": "shop"}, "action": "Pause", "revision": "v2"});
     let object = json!({"apiVersion": "laneway.dev/v1alpha1", "kind": "RolloutCommand", "metadata": {"generateName": "a-"}, "spec": spec});
-    let answer = check::check(&json!({"object": object, "namespace": "a", "userInfo": {"username": "system:admin"}}));
+    let answer =
+        check::check(&request(json!({"object": object, "namespace": "a", "userInfo": {"username": "system:admin"}})));
     assert_eq!((answer.object["metadata"]["annotations"][GIVEN_BY].text(), answer.refusal), ("system:admin", None));
 }
 
@@ -152,6 +157,7 @@ fn a_command_with_a_generated_name_gets_its_giver() {
 fn a_review_that_makes_no_sense_is_answered() {
     for request in
         [json!(null), json!({"object": 5, "oldObject": []}), json!({"object": {"metadata": "x", "spec": []}})]
+            .map(request)
     {
         for answer in
             [hold::hold(&request, true), edit::users(&request), edit::controllers(&request), check::check(&request)]
@@ -176,9 +182,10 @@ fn a_recorded_split_without_a_canary_leaves_the_route_alone() {
 #[test]
 fn a_container_with_a_proxy_of_its_own_keeps_it_with_a_warning() {
     let own = json!({"name": "own", "env": [{"name": "HTTP_PROXY", "value": "http://squid"}]});
-    let first = inject::inject(&json!({"object": {"spec": {"containers": [{"name": "plain"}, own]}}}), json!({}));
+    let first =
+        inject::inject(&request(json!({"object": {"spec": {"containers": [{"name": "plain"}, own]}}})), json!({}));
     let containers = &first.object["spec"]["containers"];
     assert_eq!((containers[0]["env"][0]["name"].text(), &containers[1]), ("http_proxy", &own));
     assert!(matches!(&first.warnings[..], [one] if one.contains("own sets HTTP_PROXY")));
-    assert_eq!(inject::inject(&json!({"object": first.object}), json!({})).warnings, first.warnings);
+    assert_eq!(inject::inject(&request(json!({"object": first.object})), json!({})).warnings, first.warnings);
 }

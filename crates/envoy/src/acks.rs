@@ -1,0 +1,63 @@
+//! Whether the proxies that route to a Service have acknowledged a publication.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use laneway_api::status::Confirmation;
+use laneway_planner::observed::Routes;
+
+use crate::ads::ProxyState;
+
+/// One proxy whose acknowledgement a release needs.
+#[derive(Clone)]
+pub struct Audience {
+    pub proxy: String,
+    /// Those of its pods that serve. It has none in local mode.
+    pub pods: Arc<[String]>,
+    pub patience: Patience,
+}
+
+/// When a proxy is waited for. Otherwise `settle` stands in for its acknowledgement.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Patience {
+    /// Laneway runs it, and starts it again if it ends.
+    Always,
+    WhileConnected,
+    /// It may be another tenant's.
+    Never,
+}
+
+/// The proxies' streams, by their proxy and pod.
+pub struct Streams<'a>(BTreeMap<(&'a str, Option<&'a str>), Vec<&'a ProxyState>>);
+
+impl<'a> Streams<'a> {
+    pub fn new(streams: &'a BTreeMap<u64, ProxyState>) -> Self {
+        let mut by_pod: BTreeMap<_, Vec<&ProxyState>> = BTreeMap::new();
+        for stream in streams.values() {
+            by_pod.entry((stream.proxy.as_str(), stream.pod.as_deref())).or_default().push(stream);
+        }
+        Self(by_pod)
+    }
+
+    pub fn of(&self, audience: &Audience) -> Vec<&'a ProxyState> {
+        let by_pod: &BTreeMap<(&str, Option<&str>), Vec<&'a ProxyState>> = &self.0;
+        let pods = audience.pods.iter().map(|pod| Some(pod.as_str())).chain([None]);
+        pods.filter_map(|pod| by_pod.get(&(audience.proxy.as_str(), pod))).flatten().copied().collect()
+    }
+
+    /// How far they have come with what was first in the publication `since`. With none, it is in no publication yet.
+    pub fn progress(&self, audiences: &[Audience], since: Option<u64>) -> Routes {
+        let mut routes = Routes::Confirmed(Confirmation::Acked);
+        for audience in audiences {
+            let streams = self.of(audience);
+            let lags = streams.iter().any(|stream| since.is_none_or(|since| stream.acknowledged < since));
+            let has_stream = |pod: &String| self.0.contains_key(&(audience.proxy.as_str(), Some(pod.as_str())));
+            let is_absent = streams.is_empty() || !audience.pods.iter().all(has_stream);
+            if lags && audience.patience != Patience::Never || is_absent && audience.patience == Patience::Always {
+                return Routes::Written;
+            } else if lags || is_absent {
+                routes = Routes::Confirmed(Confirmation::Assumed);
+            }
+        }
+        routes
+    }
+}

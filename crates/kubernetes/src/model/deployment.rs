@@ -1,0 +1,106 @@
+//! Deployments and ReplicaSets, and the marks by which Laneway holds a Deployment.
+
+use k8s_openapi::{api::apps::v1::DeploymentStrategy, apimachinery::pkg::apis::meta::v1::LabelSelector};
+use laneway_api::{
+    json::{Json, Labels},
+    selector::Selector,
+    status::Revision,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::view;
+use crate::names;
+
+/// The field that the store adds to both kinds, in place of most of the pod template.
+pub const REVISION: &str = "revision";
+
+/// The spec of either kind, but for its template.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Spec {
+    pub replicas: Option<u32>,
+    pub min_ready_seconds: u32,
+    pub revision_history_limit: Option<u32>,
+    pub strategy: DeploymentStrategy,
+    pub selector: LabelSelector,
+}
+
+/// The status of either kind, as the store keeps it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    pub observed_generation: Option<i64>,
+    pub replicas: u32,
+    pub available_replicas: u32,
+    pub updated_replicas: u32,
+    /// Why it cannot make its pods. The store takes this from the condition `ReplicaFailure`.
+    pub failure: Option<String>,
+}
+
+pub fn spec(object: &Value) -> Spec {
+    view(&object["spec"])
+}
+
+pub fn status(object: &Value) -> Status {
+    view(&object["status"])
+}
+
+/// The revision of the pod template of an object from the store.
+pub fn revision(object: &Value) -> Revision {
+    view(&object[REVISION])
+}
+
+pub fn template(object: &Value) -> &Value {
+    &object["spec"]["template"]
+}
+
+pub fn pod_labels(object: &Value) -> Labels {
+    template(object).all_labels()
+}
+
+/// Whether the selector of a Deployment or a PodDisruptionBudget takes in pods with these labels.
+pub fn selects_pods(object: &Value, labels: &Labels) -> bool {
+    Selector::deserialize(&object["spec"]["selector"]).is_ok_and(|selector| selector.matches(labels))
+}
+
+pub fn is_paused(deployment: &Value) -> bool {
+    deployment["spec"]["paused"] == true
+}
+
+/// Whether it was paused by Laneway, rather than by its user.
+pub fn is_held(deployment: &Value) -> bool {
+    is_paused(deployment) && deployment.label(names::HELD).is_some()
+}
+
+/// Holds a Deployment. On an empty object, it makes the merge patch that does so.
+pub fn hold(deployment: &mut Value) {
+    deployment.put(&["spec", "paused"], true);
+    deployment.set_label(names::HELD, "true");
+}
+
+/// Resumes a Deployment, and takes all of Laneway's marks off.
+pub fn set_free(deployment: &mut Value) {
+    deployment.remove(&["spec", "paused"]);
+    deployment.remove(&["metadata", "annotations", names::NOTE]);
+    for label in names::PAST.iter().chain([&names::HELD, &names::MANAGED]) {
+        deployment.remove(&["metadata", "labels", label]);
+    }
+}
+
+/// The merge patch that lets go of a Deployment. One that stays held keeps its past, for the next Rollout.
+pub fn letting_go(deployment: &Value) -> Value {
+    let mut patch = json!({"metadata": {"labels": {names::MANAGED: null}}});
+    if is_held(deployment) {
+        patch.set_annotation(names::NOTE, names::LEFT_PAUSED);
+    } else {
+        names::PAST.iter().for_each(|label| patch.set_label(label, Value::Null));
+    }
+    patch
+}
+
+/// Stable's ReplicaSet as a workload's ConfigMap keeps it, if this Deployment could own it.
+pub fn kept_stable(config_map: &Value, deployment: &Value) -> Option<Value> {
+    let set: Value = serde_json::from_str(config_map["data"][names::STABLE_SET].as_str()?).ok()?;
+    selects_pods(deployment, &pod_labels(&set)).then_some(set)
+}

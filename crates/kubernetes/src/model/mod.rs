@@ -1,0 +1,26 @@
+//! Typed views of Kubernetes' objects.
+//!
+//! Objects are stored and written as raw JSON, so that fields which Laneway does not know survive. They are read through
+//! these views, so that a misspelt field does not compile.
+
+pub mod deployment;
+pub mod endpoints;
+pub mod owners;
+pub mod pod;
+pub mod release;
+pub mod service;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// A part of an object, such as its `spec`. A part that is missing or malformed reads as empty.
+pub fn view<T: DeserializeOwned + Default>(part: &Value) -> T {
+    T::deserialize(part).unwrap_or_default()
+}
+
+/// Makes a merge patch remove every field of `actual` that it does not set.
+pub fn remove_rest(patch: &mut Value, actual: &Value) {
+    if let (Value::Object(patch), Value::Object(actual)) = (patch, actual) {
+        actual.iter().for_each(|(field, value)| remove_rest(patch.entry(field).or_insert(Value::Null), value));
+    }
+}

@@ -1,0 +1,33 @@
+//! What a Rollout or lane names. These read no other field, so they work on a spec that is otherwise invalid.
+
+use std::collections::BTreeSet;
+
+use laneway_api::{json::Json, rollout};
+use serde_json::Value;
+
+/// The parts of a Rollout or lane that name its workloads.
+pub fn member_specs(release: &Value) -> impl Iterator<Item = &Value> {
+    let spec = &release["spec"];
+    let is_lane = release["kind"] == rollout::LANE;
+    spec["workloadList"].items().iter().filter(move |_| is_lane).chain((!is_lane).then_some(spec))
+}
+
+/// Those that a Rollout or lane names, or has recorded a table for.
+pub fn split_services(rollout: &Value) -> BTreeSet<&str> {
+    let spec = &rollout["spec"];
+    let tables = rollout["status"]["traffic"]["tables"].items();
+    let entry = spec["trafficRouting"]["serviceRef"]["name"].as_str().or(spec["workloadRef"]["name"].as_str());
+    let members = spec["workloadList"].items().iter();
+    let members = members.map(|member| member["serviceRef"]["name"].text_or(member["workloadRef"]["name"].text()));
+    let named = members.chain(entry).filter(|_| spec.get("trafficRouting").is_some());
+    tables.iter().map(|table| table["service"].text()).chain(named).collect()
+}
+
+/// The Deployments that a release object names, whatever else is wrong with it.
+pub fn workloads_of(rollout: &Value) -> impl Iterator<Item = &str> {
+    member_specs(rollout).map(|member| &member["workloadRef"]).filter_map(|reference| {
+        let here = reference["namespace"].as_str().is_none_or(|namespace| namespace == rollout.key().namespace);
+        let is_deployment = reference["kind"].text_or(rollout::DEPLOYMENT) == rollout::DEPLOYMENT;
+        reference["name"].as_str().filter(|_| here && is_deployment)
+    })
+}

@@ -1,0 +1,26 @@
+//! How the controller is started, and the ports that it listens on.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use laneway_analysis::IpNet;
+use laneway_api::{problem::Problem, span::Span};
+use tokio::net::TcpListener;
+
+pub struct Options {
+    /// Where Laneway is installed.
+    pub namespace: String,
+    /// Whose Rollouts it carries out; all, if there are none.
+    pub watched: Vec<String>,
+    /// If there are any, checks, notifications and fetches of keys may reach no others.
+    pub networks: Vec<IpNet>,
+    pub webhook_port: u16,
+    pub status_port: u16,
+    pub proxy_image: String,
+    pub certificate_lifetime: Span,
+}
+
+pub(crate) async fn listen(port: u16) -> Result<TcpListener, Vec<Problem>> {
+    let addresses: [SocketAddr; 2] = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
+    let refused = |error| vec![Problem::new("", format!("cannot listen on port {port}: {error}"), "choose another")];
+    TcpListener::bind(&addresses[..]).await.map_err(refused)
+}

@@ -1,0 +1,76 @@
+//! The checks that are Jobs.
+
+use k8s_openapi::api::batch::v1::JobCondition;
+use laneway_api::{check::job_spec, evidence::Finding, json::Json, kind::Kind};
+use laneway_planner::checks::{Measurement, Measurements, Probe, Probed};
+use serde_json::{Value, json};
+
+use super::{analysis::variables, view::ReleaseView};
+use crate::{model, names, store::IndexKey, write::Write};
+
+const JOB_SECONDS: u32 = 600;
+
+/// A Job's name ends in its probe's id and serial.
+fn probe_of(job: &Value) -> Option<(String, u32)> {
+    let mut parts = job.name().rsplit('-');
+    let serial = parts.next()?.parse().ok()?;
+    Some((parts.next()?.to_owned(), serial))
+}
+
+fn all(view: &ReleaseView<'_>) -> Vec<Value> {
+    let owned = view.workloads().map(|workload| IndexKey::OwnedBy(names::config_map(workload.member().name())));
+    let jobs = owned.flat_map(|owned| view.release.reader.glance(&Kind::JOB, Some(view.release.namespace()), owned).1);
+    jobs.filter(|job| !job.is_being_deleted()).collect()
+}
+
+fn result(job: &Value) -> Option<Measurement> {
+    let conditions: Vec<JobCondition> = model::view(&job["status"]["conditions"]);
+    let holds = |name: &str| conditions.iter().find(|condition| condition.type_ == name && condition.status == "True");
+    if let Some(failed) = holds("Failed") {
+        let reason = failed.reason.as_deref().unwrap_or("");
+        return Some(Measurement::new(Finding::Breach, format!("its Job failed ({reason})")));
+    }
+    holds("Complete").map(|_| Measurement::new(Finding::Pass, "its Job succeeded"))
+}
+
+/// Of each check, that of its latest Job.
+pub fn results(view: &ReleaseView<'_>) -> Measurements {
+    let measured = |job: &Value| probe_of(job).map(|(id, serial)| (id, (serial, result(job))));
+    let mut results: Vec<_> = all(view).iter().filter_map(measured).collect();
+    results.sort_by_key(|(_, (serial, _))| *serial);
+    results.into_iter().collect()
+}
+
+pub fn start(view: &ReleaseView<'_>, probe: &Probe) -> Option<Write> {
+    let Probed::Check { planned, .. } = &probe.subject else { return None };
+    let workload = view.workload(&probe.member(view.release.status)?.name)?;
+    let name = names::job(&planned.check.name, &probe.id, probe.serial);
+    if all(view).iter().any(|job| job.name() == name) {
+        return None;
+    }
+    let variables = variables(view, probe).with_arguments(&planned.arguments);
+    let mut spec = job_spec(planned.check.job.as_ref()?, &variables).ok()?;
+    for (field, default) in [("backoffLimit", 0), ("activeDeadlineSeconds", JOB_SECONDS)] {
+        let given = spec.remove(&[field]);
+        spec.put(&[field], given.unwrap_or(default.into()));
+    }
+    // A pod that is evicted says nothing of the canary, so another takes its place. Kubernetes has such a rule only for
+    // pods that are never restarted, so each retry within `backoffLimit` gets a new pod.
+    spec.put(&["template", "spec", "restartPolicy"], "Never");
+    let evicted = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
+    let given = spec["podFailurePolicy"]["rules"].items().iter().cloned();
+    spec.put(&["podFailurePolicy", "rules"], Vec::from_iter([evicted].into_iter().chain(given)));
+    // Its result must still be there when it is read.
+    spec.remove(&["ttlSecondsAfterFinished"]);
+    let job = json!({"apiVersion": "batch/v1", "kind": Kind::JOB.name, "metadata": {"name": name}, "spec": spec});
+    Some(workload.member().generated.create(job))
+}
+
+/// A Job goes once its result is recorded, or is no longer wanted.
+pub fn tidy(view: &ReleaseView<'_>) -> Option<Write> {
+    let states = || view.release.status.release.iter().flat_map(|release| &release.checks);
+    let is_awaited = |job: &Value| {
+        probe_of(job).is_some_and(|(id, serial)| states().any(|state| state.id == id && state.taken <= serial))
+    };
+    all(view).iter().find(|job| !is_awaited(job)).map(Write::delete)
+}

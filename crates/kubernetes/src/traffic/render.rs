@@ -1,0 +1,130 @@
+//! Laying a route table over one of the user's routes.
+
+use laneway_api::{json::Json, kind::Kind, meta::Ref, problem::Invalid, rollout::Router};
+use laneway_planner::stall::StallReason;
+use laneway_routers::{Rendered, Split, render_checked};
+use serde_json::Value;
+
+use super::{built_in, subsets, table::TableView};
+use crate::{
+    callers::caller,
+    context::{Obstacle, Target, modelled_on, outline, service_like},
+    edit::Record,
+    names,
+    store::{Access, IndexKey},
+};
+
+pub struct RenderedRoute {
+    /// As it is stored, with any edits.
+    pub route: Value,
+    pub split: Split,
+    pub rendered: Rendered,
+    pub supporting_objects: Vec<Value>,
+}
+
+fn sources<'a>(view: TableView<'a>) -> impl Iterator<Item = &'a Ref> {
+    view.table.entries.iter().flat_map(|entry| &entry.matches).flat_map(|written| &written.source_refs)
+}
+
+/// The table as a back end takes it.
+pub fn split(view: TableView<'_>, target: &Target, route: &Value) -> Split {
+    let TableView { table, release, .. } = view;
+    let mut split = outline(release.namespace(), table, target);
+    if target.backend.kind() == Kind::VIRTUAL_SERVICE {
+        split.subsets = subsets::own_among_others(view);
+    }
+    if table.reaches_canary() {
+        split.canary = names::canary_service(&table.service, view.revision().unwrap_or("canary"));
+    }
+    let resolved = |source: &Ref| Some((source.clone(), caller(release.reader, release.namespace(), source).ok()?));
+    Split {
+        workload: view.member.name().to_owned(),
+        entries: built_in::spelled_out(release, table).unwrap_or_else(|_| table.entries.clone()),
+        affinity: table.affinity.clone(),
+        apart: table.apart,
+        in_place: table.in_place,
+        callers: sources(view).filter_map(resolved).collect(),
+        routers: view.routers(target, route).0,
+        tag: table.entry().map(|hop| hop.tag.clone()),
+        same_pods: view.is_unchanged_entry(),
+        ..split
+    }
+}
+
+/// `field` is what a refusal is blamed on.
+pub fn route(view: TableView<'_>, target: &Target, field: &str) -> Result<RenderedRoute, Obstacle> {
+    let release = view.release;
+    let route = view.route(target)?;
+    built_in::spelled_out(release, view.table).map_err(|problem| built_in::refusal(problem.under(field)))?;
+    let split = split(view, target, &route);
+    // Other releases' edits stay.
+    let mut base = route.clone();
+    Record::of(&route).wanting(&view.member.name_in(&target.key.namespace), None).settle(&mut base);
+    if let Some(obstacle) = target.leads_nowhere(&split, &base) {
+        return Err(obstacle);
+    }
+    if split.routers == [Router::Istio] {
+        for source in sources(view) {
+            caller(release.reader, release.namespace(), source)
+                .map_err(|invalid| Obstacle::new(StallReason::NotFound, invalid.at(field)))?;
+        }
+    }
+    let refused = |invalid: Invalid| {
+        Obstacle::unsupported(field, format!("in {}, {}", route.id(), invalid.message), invalid.remedy)
+    };
+    let mut rendered = view.around(|around| render_checked(target.backend, &split, &base, around)).map_err(refused)?;
+    if split.namespace.is_some() {
+        check_other_namespace(view, target, &base, &rendered)
+            .map_err(|invalid| Obstacle::new(StallReason::Unsupported, invalid.at(field)))?;
+    }
+    for object in &mut rendered.generated {
+        view.require_kind(&Kind::of(object), field)?;
+        *object = modelled_on(&route, object.take());
+        object.set_label(names::GENERATED, names::ROUTE);
+    }
+    Ok(RenderedRoute { supporting_objects: supporting_objects(view, target), route, split, rendered })
+}
+
+/// The ConfigMap can own nothing in another namespace, so a route there is split in place or not at all.
+fn check_other_namespace(
+    view: TableView<'_>,
+    target: &Target,
+    route: &Value,
+    rendered: &Rendered,
+) -> Result<(), Invalid> {
+    let reader = view.release.reader;
+    let id = route.id();
+    let service = view.release.key(&view.table.service);
+    let namespace = &id.key.namespace;
+    if reader.glance(&Kind::DEPLOYMENT, Some(namespace), IndexKey::Named(String::new())).0 != Access::Ready {
+        let remedy = format!("add `{namespace}` to the installation's `namespaces`");
+        return Err(Invalid::new(format!("Laneway may not write {id}"), remedy));
+    }
+    if !target.backend.may_reach(route, &service, reader) {
+        return Err(Invalid::new(format!("no ReferenceGrant lets {id} lead to {service}"), "add one"));
+    }
+    match rendered.generated.first() {
+        Some(object) => Err(Invalid::new(
+            format!("{id} needs a {} beside it, which a release makes only in its own namespace", Kind::of(object)),
+            format!("move the route into `{}`", service.namespace),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// What the router needs beside the route, before it is split.
+pub fn supporting_objects(view: TableView<'_>, target: &Target) -> Vec<Value> {
+    let Ok(route) = view.route(target) else { return Vec::new() };
+    let split = split(view, target, &route);
+    let mut objects = view.around(|around| target.backend.supporting_objects(&split, &route, around));
+    objects.retain(|object| !split.canary.is_empty() && object.key().namespace == view.release.namespace());
+    let completed = |object: Value| match view.release.service(&view.table.service) {
+        Some(model) if Kind::of(&object) == Kind::SERVICE => {
+            let mut twin = service_like(&model, object.name(), model["spec"]["selector"].clone());
+            twin.put(&["metadata", "namespace"], object.key().namespace);
+            twin
+        }
+        _ => modelled_on(&route, object),
+    };
+    objects.into_iter().map(completed).collect()
+}

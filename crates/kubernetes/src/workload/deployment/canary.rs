@@ -1,0 +1,68 @@
+//! The canary's ReplicaSet.
+
+use laneway_api::json::{Json, Labels};
+use serde_json::{Value, json};
+
+use super::{
+    replica_set::{ReplicaSet, new_replica_set},
+    view::{DeploymentDriver, selects_by},
+};
+use crate::{
+    model::deployment::{is_paused, pod_labels, template},
+    names,
+    write::Write,
+};
+
+pub fn labels(driver: &DeploymentDriver<'_>) -> Option<Labels> {
+    if let Some(set) = driver.canary_set() {
+        return Some(pod_labels(&set.object));
+    }
+    let mut labels = driver.deployment()?.template_labels.clone();
+    if let Some(patch) = driver.member.canary_metadata() {
+        labels.extend(patch.labels.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+    }
+    Some(labels)
+}
+
+pub fn scale(driver: &DeploymentDriver<'_>) -> Option<Write> {
+    let wanted = driver.member.own_status()?.canary_pods;
+    match &driver.canary {
+        Some(set) => (set.wanted != wanted).then(|| set.scale(wanted)),
+        None if wanted > 0 && driver.canary_set().is_none() => {
+            Some(driver.member.generated.create(new(driver, wanted)?))
+        }
+        None => None,
+    }
+}
+
+/// The pins are lifted after this, so no pod of the canary may be left to come back.
+pub fn remove(canary: &ReplicaSet) -> Write {
+    if canary.wanted > 0 {
+        canary.scale(0)
+    } else if canary.is_empty() {
+        Write::delete(&canary.object)
+    } else {
+        Write::Wait
+    }
+}
+
+fn new(driver: &DeploymentDriver<'_>, replicas: u32) -> Option<Value> {
+    let member = &driver.member;
+    let revision = member.canary_revision()?;
+    let hash = member.canary_hash()?;
+    let deployment = driver.deployment()?;
+    if !is_paused(&deployment.object) || deployment.desired.name != revision.name {
+        return None;
+    }
+    let mut template = template(&deployment.object).clone();
+    template.set_label(names::HASH, hash.as_str());
+    // Without the selector's labels, the Deployment cannot adopt the canary when a restore leaves it with no owner.
+    let mut labels = template.all_labels();
+    labels.retain(|name, _| !selects_by(deployment, name));
+    if let Some(patch) = member.canary_metadata() {
+        json_patch::merge(&mut template, &json!({"metadata": patch}));
+        labels.insert(names::REVISION.to_owned(), revision.name.clone());
+    }
+    let metadata = json!({"name": names::canary_set(member.name(), &hash), "labels": labels});
+    Some(new_replica_set(&deployment.object, metadata, &template, replicas))
+}

@@ -1,0 +1,149 @@
+//! The driver for Deployments. A held Deployment is paused, and its canary is a ReplicaSet that it does not own.
+
+mod canary;
+mod hand_over;
+mod hold;
+mod obstacles;
+mod past;
+mod replica_set;
+mod view;
+
+use laneway_api::{
+    json::Json,
+    json::Labels,
+    status::{Stage, Version},
+};
+use laneway_planner::observed::{Pods, Workload};
+use replica_set::ReplicaSet;
+pub use view::DeploymentDriver;
+
+use super::driver::{Driver, PodSet};
+use crate::{
+    context::{MemberContext, Obstacle},
+    model::deployment::{is_paused, letting_go},
+    names,
+    write::{Seen, Write},
+};
+
+impl Driver for DeploymentDriver<'_> {
+    fn member(&self) -> &MemberContext<'_> {
+        &self.member
+    }
+
+    fn observe(&self) -> Option<Workload> {
+        let deployment = self.deployment()?;
+        let ready = if is_paused(&deployment.object) {
+            self.retained_set().map_or(0, |set| set.available)
+        } else {
+            self.own.iter().map(|set| set.available).sum()
+        };
+        let previous = self.member.own_status().and_then(|member| member.previous.as_ref());
+        let is_handing_over = self.member.stage() == Some(Stage::HandingOver);
+        let stable = if is_handing_over { hand_over::finished(self).cloned() } else { self.running() };
+        Some(Workload {
+            uid: deployment.object.uid().to_owned(),
+            desired: deployment.desired.clone(),
+            replicas: deployment.replicas,
+            past: past::read(self, deployment, stable.as_ref()),
+            stable,
+            stable_pods: Pods { wanted: deployment.replicas, ready },
+            rolls: hand_over::rolls(self),
+            cannot_hand_over: hand_over::is_impossible(self),
+            previous_is_gone: previous.is_some_and(|previous| self.set_of(&previous.name).is_none()),
+            stable_trouble: self.own.iter().find_map(|set| set.status.failure.clone()),
+            canary_trouble: self.canary.as_ref().and_then(|set| set.status.failure.clone()),
+            ..Workload::default()
+        })
+    }
+
+    fn obstacles(&self) -> Vec<Obstacle> {
+        obstacles::find(self)
+    }
+
+    fn proven_pods(&self) -> Option<PodSet> {
+        self.set_of(self.known_stable()?).map(ReplicaSet::pods)
+    }
+
+    fn stable_pods(&self) -> Option<PodSet> {
+        self.stable_set().map(ReplicaSet::pods)
+    }
+
+    fn kept_pods(&self) -> Option<PodSet> {
+        self.retained_set().map(ReplicaSet::pods)
+    }
+
+    fn canary_pods(&self) -> Option<PodSet> {
+        self.canary.as_ref().map(ReplicaSet::pods)
+    }
+
+    fn canary_labels(&self) -> Option<Labels> {
+        canary::labels(self)
+    }
+
+    fn unready_pods(&self) -> Vec<(Version, PodSet)> {
+        let own = self.own.iter().map(|set| (Version::Stable, set));
+        let sets = own.chain(self.canary.iter().map(|set| (Version::Canary, set)));
+        sets.filter(|(_, set)| set.available < set.wanted).map(|(version, set)| (version, set.pods())).collect()
+    }
+
+    fn has_pod(&self, pod: &str) -> bool {
+        self.sets().chain(&self.canary).any(|set| names::is_pod_of(set.name(), pod))
+    }
+
+    fn keeps_pod(&self, pod: &str) -> bool {
+        self.active_sets().any(|set| names::is_pod_of(set.name(), pod))
+    }
+
+    fn needs_config_map(&self) -> bool {
+        self.canary.is_some() || !self.parked.is_empty() || past::stable_to_keep(self).is_some()
+    }
+
+    fn claim(&self, is_aborted: bool) -> Option<Write> {
+        let deployment = self.deployment()?;
+        if !self.member.is_managed() {
+            return None;
+        }
+        past::label(self, deployment, is_aborted).or_else(|| hold::stop_rollout(self, deployment))
+    }
+
+    fn maintain(&self) -> Option<Write> {
+        let member = &self.member;
+        let stage = member.stage();
+        let delete_parked = || self.parked.first().map(|set| Write::delete(&set.object));
+        let Some(deployment) = self.deployment() else { return delete_parked() };
+        // The release is of an earlier Deployment of this name, whose ReplicaSets nobody will take back.
+        let is_recreated = member.release.status.release.is_some() && member.recorded.is_some() && stage.is_none();
+        if is_recreated && !self.parked.is_empty() {
+            return delete_parked();
+        }
+        if stage == Some(Stage::HandingOver) {
+            return None;
+        }
+        past::keep_stable(self)
+            .or_else(|| past::recreate_stable(self, deployment))
+            .or_else(|| hold::maintain(self, deployment))
+    }
+
+    fn scale_canary(&self) -> Option<Write> {
+        canary::scale(self)
+    }
+
+    fn hand_over(&self) -> Option<Write> {
+        hand_over::next_write(self)
+    }
+
+    fn remove_canary(&self) -> Option<Write> {
+        self.canary.as_ref().map(canary::remove)
+    }
+
+    fn undo(&self) -> Option<Write> {
+        let undo = self.member.own_status()?.undo.as_ref()?;
+        let deployment = self.deployment().filter(|deployment| deployment.desired.name == undo.from)?;
+        Some(Write::Revert { deployment: Seen::of(&deployment.object), set: self.set_of(&undo.to)?.object.key() })
+    }
+
+    fn let_go(&self) -> Option<Write> {
+        let deployment = &self.deployment()?.object;
+        Some(Write::patch(deployment, letting_go(deployment)))
+    }
+}

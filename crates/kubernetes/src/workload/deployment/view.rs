@@ -1,0 +1,161 @@
+//! A Deployment with its ReplicaSets, wherever they are kept, and which of them is stable.
+
+use std::rc::Rc;
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    status::{Revision, Stage},
+};
+use laneway_routers::Objects;
+use serde_json::Value;
+
+use super::replica_set::ReplicaSet;
+use crate::{
+    context::{LiveWorkload, MemberContext, ReleaseContext},
+    model::{
+        deployment::{self, is_paused},
+        owners::{controller_of, is_controlled_by, kind_of},
+    },
+    names,
+    store::IndexKey,
+};
+
+pub struct DeploymentDriver<'a> {
+    pub(super) member: MemberContext<'a>,
+    /// The ReplicaSets that the Deployment controls.
+    pub(super) own: Vec<ReplicaSet>,
+    /// The ReplicaSets that Laneway has taken from the Deployment for now. The ConfigMap owns them meanwhile.
+    pub(super) parked: Vec<ReplicaSet>,
+    pub(super) canary: Option<ReplicaSet>,
+}
+
+fn live(object: Value) -> LiveWorkload {
+    let spec = deployment::spec(&object);
+    LiveWorkload {
+        desired: deployment::revision(&object),
+        replicas: spec.replicas.unwrap_or(1),
+        template_labels: deployment::pod_labels(&object),
+        match_labels: spec.selector.match_labels,
+        is_held: deployment::is_held(&object),
+        object,
+    }
+}
+
+/// Whether its strategy says that two versions must never run at once.
+pub fn recreates(deployment: &LiveWorkload) -> bool {
+    deployment::spec(&deployment.object).strategy.type_.as_deref() == Some("Recreate")
+}
+
+/// Whether its selector looks at this label.
+pub fn selects_by(deployment: &LiveWorkload, label: &str) -> bool {
+    let expressions = deployment::spec(&deployment.object).selector.match_expressions;
+    deployment.match_labels.as_ref().is_some_and(|labels| labels.contains_key(label))
+        || expressions.iter().flatten().any(|expression| expression.key == label)
+}
+
+impl<'a> DeploymentDriver<'a> {
+    pub fn read(release: Rc<ReleaseContext<'a>>, key: Key) -> Self {
+        let reader = release.reader;
+        let deployment = reader.get(&Kind::DEPLOYMENT, &key).filter(|object| !object.is_being_deleted());
+        let owned = IndexKey::OwnedBy(names::config_map(&key.name));
+        let sets = reader.find(&Kind::REPLICA_SET, Some(&key.namespace), owned);
+        let member = MemberContext::new(release, key, deployment.map(live));
+        let mut driver = Self { member, own: Vec::new(), parked: Vec::new(), canary: None };
+        for set in sets.into_iter().filter(|object| !object.is_being_deleted()).map(ReplicaSet::new) {
+            // The label comes first, since a Deployment may adopt a canary that a restore has left without an owner.
+            if set.object.label(names::GENERATED).is_some() {
+                driver.canary = Some(set);
+            } else if controller_of(&set.object).is_none_or(|owner| kind_of(&owner) != Kind::DEPLOYMENT) {
+                driver.parked.push(set);
+            } else if driver.deployment().is_some_and(|deployment| is_controlled_by(&set.object, &deployment.object)) {
+                driver.own.push(set);
+            }
+        }
+        driver
+    }
+
+    pub(super) fn deployment(&self) -> Option<&LiveWorkload> {
+        self.member.workload.as_ref()
+    }
+
+    /// Those that are the Deployment's, whether or not it has them now.
+    pub(super) fn sets(&self) -> impl Iterator<Item = &ReplicaSet> {
+        self.own.iter().chain(&self.parked)
+    }
+
+    pub(super) fn active_sets(&self) -> impl Iterator<Item = &ReplicaSet> {
+        self.sets().filter(|set| set.wanted > 0)
+    }
+
+    pub(super) fn set_of(&self, revision: &str) -> Option<&ReplicaSet> {
+        self.sets().filter(|set| set.runs(revision)).max_by_key(|set| (set.wanted, set.number()))
+    }
+
+    /// The canary's ReplicaSet, even once it is the Deployment's.
+    pub(super) fn canary_set(&self) -> Option<&ReplicaSet> {
+        let hash = self.member.canary_hash();
+        self.canary.as_ref().or_else(|| self.own.iter().find(|set| Some(set.hash()) == hash.as_deref()))
+    }
+
+    /// The revision that is known to be stable: by the status, or else by the Deployment's label.
+    pub(super) fn known_stable(&self) -> Option<&str> {
+        match self.member.recorded.and_then(|member| member.stable.as_ref()) {
+            Some(revision) => Some(&revision.name),
+            None => self.deployment()?.object.label(names::STABLE),
+        }
+    }
+
+    /// The one ReplicaSet that a held Deployment is left with.
+    pub(super) fn retained_set(&self) -> Option<&ReplicaSet> {
+        // A Deployment that comes up from zero may have begun to fill the wrong ReplicaSet.
+        let none_serves = self.own.iter().all(|set| set.available == 0);
+        let proven = self.own.iter().filter(|set| self.known_stable() == Some(&set.revision.name));
+        if let Some(set) = proven.filter(|set| set.wanted > 0 || none_serves).max_by_key(|set| set.wanted) {
+            return Some(set);
+        }
+        let active = || self.own.iter().filter(|set| set.wanted > 0);
+        if active().next().is_some() {
+            // A hold has frozen a rolling update. It goes on to the newer version, if that works at all.
+            let working = active().filter(|set| set.available > 0).max_by_key(|set| set.number());
+            return working.or_else(|| active().min_by_key(|set| set.number()));
+        }
+        // An empty ReplicaSet gets the highest number just for matching the held template, so that one comes last.
+        let held = self.deployment().map(|deployment| &deployment.desired.name);
+        self.own.iter().max_by_key(|set| (Some(&set.revision.name) != held, set.number()))
+    }
+
+    /// The ReplicaSet that a pin to stable leads to.
+    pub(super) fn stable_set(&self) -> Option<&ReplicaSet> {
+        // Pods of another revision have taken over only if a write got past the webhook. A pin would then lead nowhere.
+        let known = self.known_stable()?;
+        let is_handing_over = self.member.stage() == Some(Stage::HandingOver);
+        let retained = self.retained_set().filter(|set| set.runs(known));
+        retained.or_else(|| self.set_of(known).filter(|set| set.wanted > 0 || is_handing_over))
+    }
+
+    /// The ReplicaSet that the Deployment's own rolling update is replacing, while it can still take the traffic.
+    pub(super) fn being_replaced(&self) -> Option<&ReplicaSet> {
+        let deployment = self.deployment()?;
+        let is_new = |set: &&ReplicaSet| set.runs(&deployment.desired.name);
+        let old = self.own.iter().filter(|set| !is_new(set) && set.available > 0).max_by_key(|set| set.available)?;
+        let new_pods: u32 = self.own.iter().filter(is_new).map(|set| set.available).sum();
+        let is_rolling = !is_paused(&deployment.object) && !recreates(deployment);
+        let is_stable = self.known_stable().is_none_or(|stable| old.runs(stable));
+        let is_enough = old.available >= deployment.replicas.div_ceil(2).min(new_pods);
+        (is_rolling && is_stable && is_enough).then_some(old)
+    }
+
+    /// What the Deployment's pods run, unless it is a mixture that nobody has vouched for.
+    pub(super) fn running(&self) -> Option<Revision> {
+        let deployment = self.deployment()?;
+        if let Some(old) = self.being_replaced() {
+            return Some(old.revision.clone());
+        }
+        let paused = is_paused(&deployment.object);
+        let revision = if paused { &self.retained_set()?.revision } else { &deployment.desired };
+        let is_vouched_for = paused && self.known_stable() == Some(&revision.name);
+        (is_vouched_for || self.active_sets().all(|set| set.runs(&revision.name))).then(|| revision.clone())
+    }
+}

@@ -1,0 +1,232 @@
+//! Carrying out writes, each on condition that its object is as it was seen.
+
+use std::{sync::Arc, time::Duration};
+
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::{Key, ObjectId},
+};
+use laneway_planner::{observed::Blocker, stall::StallReason};
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{Cluster, Error, MANAGER},
+    edit::{Edit, Record},
+    lease::LeaseDeadline,
+    metrics::Metrics,
+    model::deployment,
+    names::{self, STABLE_REVISION, STABLE_SET},
+    store::Store,
+    write::{Seen, Write},
+};
+
+pub enum Written {
+    Done,
+    /// The object had changed. The store now has it as it is.
+    Outdated,
+}
+
+/// Writes for the holder of the lease, and tells the store what came of it.
+#[derive(Clone)]
+pub struct Writer {
+    pub cluster: Cluster,
+    pub store: Arc<Store>,
+    pub lease_deadline: LeaseDeadline,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Writer {
+    /// For a process that needs no lease, since there is no controller. It writes for no longer than `time`.
+    pub fn without_lease(cluster: Cluster, store: Arc<Store>, time: Duration) -> Self {
+        Self { cluster, store, lease_deadline: LeaseDeadline::lasting(time), metrics: Arc::default() }
+    }
+
+    pub async fn write(&self, write: &Write) -> Result<Written, Blocker> {
+        let Some((kind, key)) = write.target() else { return Ok(Written::Done) };
+        let id = ObjectId::new(&kind.name, &key);
+        let outcome = self.send(write).await;
+        self.metrics.wrote(&kind, outcome.as_ref().err());
+        tracing::debug!(object = %id, ?write, error = ?outcome.as_ref().err(), "wrote");
+        let (mut object, written) = match outcome {
+            Ok(object) => (object, Written::Done),
+            Err(Error::NotFound) if matches!(write, Write::Create(_)) => return Err(blocker(&id, &Error::NotFound)),
+            Err(Error::Conflict | Error::NotFound) => {
+                (self.cluster.get(&kind, &key).await.map_err(|error| blocker(&id, &error))?, Written::Outdated)
+            }
+            Err(error) => return Err(blocker(&id, &error)),
+        };
+        if let (Write::Create(ours), Some(theirs)) = (write, &object)
+            && maker(ours) != maker(theirs)
+        {
+            if !is_restored(ours, theirs) {
+                let message = format!("{id} exists, and Laneway needs that name; rename it");
+                return Err(Blocker { reason: StallReason::NameTaken, message });
+            }
+            let owners = json!({"metadata": {"ownerReferences": ours["metadata"]["ownerReferences"]}});
+            object = Some(self.patch(&Seen::of(theirs), owners).await.map_err(|error| blocker(&id, &error))?);
+        }
+        self.store.learn(&kind, &key, object);
+        Ok(written)
+    }
+
+    /// Asks the API server whether it would take a route or its overlay, field for field.
+    pub async fn dry_run(&self, object: &Value, exists: bool) -> Result<(), Blocker> {
+        let cluster = self.cluster.dry();
+        let outcome = match exists {
+            true => cluster.patch(&Kind::of(object), &object.key(), &json!({"spec": object["spec"]})).await,
+            false => cluster.create(object).await,
+        };
+        match outcome {
+            Ok(_) | Err(Error::Conflict) => Ok(()),
+            Err(error) => Err(blocker(&object.id(), &error)),
+        }
+    }
+
+    /// No request outlives the lease.
+    pub fn fenced(&self) -> Result<Cluster, Error> {
+        let left: Option<Duration> = self.lease_deadline.left();
+        left.map(|left| self.cluster.within(left)).ok_or_else(|| Error::Unavailable("the lease has run out".to_owned()))
+    }
+
+    async fn send(&self, write: &Write) -> Result<Option<Value>, Error> {
+        match write {
+            Write::Create(object) => self.fenced()?.create(object).await.map(Some),
+            Write::Patch(seen, patch) => self.patch(seen, patch.clone()).await.map(Some),
+            Write::Status(seen, status) => {
+                let patch = replacing(&seen.version, "/status", status);
+                self.fenced()?.patch_status(&seen.kind, &seen.key, &patch).await.map(Some)
+            }
+            Write::Delete(seen) => {
+                self.fenced()?.delete(&seen.kind, &seen.key, Some(&seen.version)).await.map(|()| None)
+            }
+            Write::Edit { object, workload, edit } => self.edit(object, workload, edit.as_deref()).await.map(Some),
+            Write::Revert { deployment, set } => self.revert(deployment, set).await.map(Some),
+            Write::KeepStable { config_map, set } => self.keep_stable(config_map, set).await.map(Some),
+            Write::Wait => Ok(None),
+        }
+    }
+
+    async fn patch(&self, seen: &Seen, mut patch: Value) -> Result<Value, Error> {
+        patch.put(&["metadata", "resourceVersion"], seen.version.as_str());
+        self.fenced()?.patch(&seen.kind, &seen.key, &patch).await
+    }
+
+    /// The controller writes only the record. The webhook then changes the spec, which so stays the user's.
+    async fn edit(&self, seen: &Seen, workload: &str, edit: Option<&Edit>) -> Result<Value, Error> {
+        let known = laneway_routers::Objects::get(&self.store.read(), &seen.kind, &seen.key).ok_or(Error::NotFound)?;
+        let mut object =
+            self.patch(&Seen::of(&known), Record::of(&known).wanting(workload, edit.cloned()).patch()).await?;
+        if !Record::of(&object).is_settled_in(&object) {
+            tracing::warn!(object = %object.id(), "the webhook did not make an edit, so it is written directly");
+            let mut settled = object.clone();
+            Record::of(&object).settle(&mut settled);
+            object = self.replace_unowned(&object, &settled).await?;
+            if !Record::of(&object).is_settled_in(&object) {
+                return Err(Error::Refused("the API server, or another webhook, changes what was written".to_owned()));
+            }
+        }
+        if edit.is_some() {
+            return Ok(object);
+        }
+        let record = Record::of(&object).without(workload);
+        let object = self.patch(&Seen::of(&object), record.patch()).await?;
+        // Whoever made a map of labels or annotations is remembered for as long as it has entries.
+        let owners = object["metadata"]["managedFields"].items();
+        let others = Vec::from_iter(owners.iter().filter(|owner| owner["manager"] != MANAGER));
+        if record != Record::default() || others.len() == owners.len() || others.is_empty() {
+            return Ok(object);
+        }
+        self.patch(&Seen::of(&object), json!({"metadata": {"managedFields": others}})).await
+    }
+
+    async fn keep_stable(&self, config_map: &Seen, set: &Key) -> Result<Value, Error> {
+        let object = self.cluster.get(&Kind::REPLICA_SET, set).await?.ok_or(Error::NotFound)?;
+        let template = &object["spec"]["template"];
+        let kept = json!({"metadata": {"name": set.name}, "spec": {"template": template}});
+        let data = json!({STABLE_REVISION: names::revision(template).name, STABLE_SET: kept.to_string()});
+        self.patch(config_map, json!({"data": data})).await
+    }
+
+    async fn revert(&self, seen: &Seen, set: &Key) -> Result<Value, Error> {
+        let set = self.cluster.get(&Kind::REPLICA_SET, set).await?.ok_or(Error::NotFound)?;
+        let before = self.cluster.get(&seen.kind, &seen.key).await?.ok_or(Error::NotFound)?;
+        if Seen::of(&before) != *seen {
+            return Err(Error::Conflict);
+        }
+        let mut reverted = before.clone();
+        reverted.put(&["spec", "template"], set["spec"]["template"].clone());
+        reverted.remove(&["spec", "template", "metadata", "labels", names::HASH]);
+        if !deployment::is_paused(&before) {
+            deployment::hold(&mut reverted);
+        }
+        self.replace_unowned(&before, &reverted).await
+    }
+
+    /// Changes a user's fields and gives them back, or their next server-side apply would meet a conflict.
+    pub async fn replace_unowned(&self, before: &Value, after: &Value) -> Result<Value, Error> {
+        let Seen { kind, key, .. } = Seen::of(before);
+        let mut object = self.fenced()?.replace(&kind, &key, after).await?;
+        for _ in 0..10 {
+            let owners = restored_owners(before, &object);
+            if owners.is_empty() {
+                break;
+            }
+            let patch = replacing(&Seen::of(&object).version, "/metadata/managedFields", &json!(owners));
+            match self.fenced()?.patch(&kind, &key, &patch).await {
+                Err(Error::Conflict) => object = self.cluster.get(&kind, &key).await?.ok_or(Error::NotFound)?,
+                done => return done,
+            }
+        }
+        Ok(object)
+    }
+}
+
+/// Whether an object was generated, and under which ConfigMap.
+fn maker(object: &Value) -> (Option<&str>, &Value) {
+    (object.label(names::GENERATED), &object["metadata"]["ownerReferences"][0]["name"])
+}
+
+/// Whether `theirs` is a generated object that a restore has left without its owner.
+fn is_restored(ours: &Value, theirs: &Value) -> bool {
+    let (label, owner) = maker(theirs);
+    label.is_some() && label == ours.label(names::GENERATED) && owner.is_null()
+}
+
+/// A JSON patch, so that what `value` lacks is removed.
+fn replacing(version: &str, path: &str, value: &Value) -> Value {
+    json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+        {"op": "add", "path": path, "value": value},
+    ])
+}
+
+/// The field owners of `before`, but for those who have written since.
+fn restored_owners(before: &Value, now: &Value) -> Vec<Value> {
+    let before = before["metadata"]["managedFields"].items();
+    let now = now["metadata"]["managedFields"].items();
+    let same = |one: &Value, another: &Value| {
+        ["manager", "operation", "subresource"].iter().all(|field| one[field] == another[field])
+    };
+    let has_written = |entry: &&Value| {
+        entry["manager"] != MANAGER && !before.iter().any(|old| same(old, entry) && old["time"] == entry["time"])
+    };
+    let newer: Vec<&Value> = now.iter().filter(has_written).collect();
+    let kept = before.iter().filter(|old| !newer.iter().any(|entry| same(old, entry)));
+    kept.chain(newer.iter().copied()).cloned().collect()
+}
+
+fn blocker(id: &ObjectId, error: &Error) -> Blocker {
+    const ALLOW: &str = "; allow it, as the roles of `laneway install` do";
+    let (reason, remedy) = match error {
+        Error::Forbidden(why) if why.contains("exceeded quota") => {
+            (StallReason::OverQuota, "; raise that ResourceQuota")
+        }
+        // Admission answers 403 too, and no role would help there.
+        Error::Forbidden(why) if why.contains("cannot ") => (StallReason::Forbidden, ALLOW),
+        Error::Unauthorized(_) => (StallReason::Forbidden, ALLOW),
+        Error::Forbidden(_) | Error::Refused(_) => (StallReason::WriteRefused, "; correct what it names"),
+        Error::NotFound | Error::Conflict | Error::Unavailable(_) => (StallReason::Retrying, ""),
+    };
+    Blocker { reason, message: format!("{id} cannot be written: {error}{remedy}") }
+}
