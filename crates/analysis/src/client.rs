@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
@@ -11,56 +10,20 @@ use hyper_util::{
     rt::TokioIo,
 };
 use laneway_api::{
-    gateway::Secret,
     text::Token,
     variables::{Landing, Variables},
 };
-use serde_json::Value;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpStream, lookup_host},
+use tokio::net::{TcpStream, lookup_host};
+
+use crate::{
+    Guard,
+    credentials::Credentials,
+    guard::{BARRED, UNKNOWN_HOST},
+    proxy,
+    tls::{Stream, Tls},
 };
 
-use crate::{Guard, proxy, tls::Tls};
-
 const LARGEST_REPLY: usize = 8 << 20;
-pub const UNKNOWN_HOST: &str = "its host is not known";
-pub const BARRED: &str = "its address is one that Laneway may not reach";
-
-/// The entries of a Secret.
-#[derive(Default)]
-pub struct Credentials(BTreeMap<String, String>);
-
-impl Credentials {
-    pub fn of(secret: &Value) -> Self {
-        // A file's last line break is no part of a token.
-        Self(
-            Secret::read(secret)
-                .entries()
-                .map(|(name, value)| (name.to_owned(), value.trim_end_matches(['\r', '\n']).to_owned()))
-                .collect(),
-        )
-    }
-
-    /// Only the authorities that a server's certificate must be from.
-    pub fn trusting(pem: Option<&str>) -> Self {
-        Self(pem.map(|pem| ("ca.crt".to_owned(), pem.to_owned())).into_iter().collect())
-    }
-
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
-    }
-
-    fn headers(&self) -> impl Iterator<Item = (String, String)> {
-        let basic = self
-            .get("username")
-            .map(|user| format!("Basic {}", STANDARD.encode(format!("{user}:{}", self.get("password").unwrap_or("")))));
-        let authorization = self.get("token").map(|token| format!("Bearer {token}")).or(basic);
-        let more =
-            self.0.iter().filter_map(|(name, value)| Some((name.strip_prefix("header.")?.to_owned(), value.clone())));
-        authorization.map(|value| ("authorization".to_owned(), value)).into_iter().chain(more)
-    }
-}
 
 pub struct Post<'a> {
     pub url: String,
@@ -102,10 +65,6 @@ impl<'a> Origin<'a> {
         Ok(Self { is_secure, host, port: uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 }) })
     }
 }
-
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 #[derive(Clone)]
 pub struct Client {

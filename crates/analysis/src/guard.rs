@@ -4,6 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
+pub const UNKNOWN_HOST: &str = "its host is not known";
+pub const BARRED: &str = "its address is one that Laneway may not reach";
+
 /// The metadata and credential services that clouds have outside the link-local ranges.
 const METADATA: [IpAddr; 10] = [
     // Alibaba Cloud.

@@ -7,10 +7,7 @@ use laneway_routing::keys::{Fetched, KeyAddress, KeyFetch, Keys};
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet};
 
-use crate::{
-    Guard,
-    client::{Client, Credentials},
-};
+use crate::{Guard, client::Client, credentials::Credentials};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_secs(1);

@@ -1,6 +1,7 @@
 //! Measurements, notifications and issuers' keys. They run beside the planner, so a slow one delays nothing. This crate is internal.
 
 mod client;
+mod credentials;
 mod guard;
 mod keyring;
 mod metric;
@@ -19,7 +20,8 @@ use std::{
     time::Duration,
 };
 
-use client::{Client, Credentials};
+use client::Client;
+use credentials::Credentials;
 use laneway_api::{check::Query, evidence::Finding, meta::Key, status::ReleaseStatus, variables::Variables};
 use laneway_engine::Waker;
 use laneway_planner::{
@@ -29,8 +31,9 @@ use laneway_planner::{
 use parking_lot::Mutex;
 use prometheus::{Prometheus, counters::Window};
 use requester::Requester;
-pub use requester::Secrets;
 use tokio::task::AbortHandle;
+
+pub use requester::Secrets;
 
 pub use client::shown;
 pub use guard::Guard;

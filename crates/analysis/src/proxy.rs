@@ -17,7 +17,8 @@ use hyper_util::{
 
 use crate::{
     Guard,
-    client::{BARRED, Stream, UNKNOWN_HOST},
+    guard::{BARRED, UNKNOWN_HOST},
+    tls::Stream,
 };
 
 pub fn from_environment() -> Matcher {

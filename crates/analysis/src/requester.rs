@@ -10,7 +10,7 @@ use laneway_api::{
 };
 use serde_json::Value;
 
-use crate::client::{Client, Credentials};
+use crate::{client::Client, credentials::Credentials};
 
 /// Fetches a Secret, or says why it cannot.
 pub type Secrets = Arc<dyn Fn(Key) -> BoxFuture<'static, Result<Value, String>> + Send + Sync>;

@@ -175,7 +175,11 @@ impl Cluster {
             None => Config::from_kubeconfig(&options).await,
         };
         let named = kubeconfig.is_some() || context.is_some() || std::env::var_os("KUBECONFIG").is_some();
-        let mut config = config.or_else(|error| Config::incluster().ok().filter(|_| !named).ok_or(unusable(&error)))?;
+        let mut config = match config {
+            Err(error) if named => return Err(unusable(&error)),
+            Err(error) => Config::incluster().map_err(|_| unusable(&error))?,
+            Ok(config) => config,
+        };
         config.connect_timeout = Some(Duration::from_secs(10));
         // Longer than any request or watch, so that only a dead connection meets it.
         config.read_timeout = Some(2 * PATIENCE);

@@ -97,9 +97,12 @@ async fn lead(
 }
 
 fn status_routes(store: Arc<Store>, served: Arc<Certificates>, metrics: Arc<Metrics>) -> Router {
-    let ready = async move || match served.webhook.is_ready() {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the webhook has no trusted certificate yet\n"),
+    let ready = async move || {
+        if served.webhook.is_ready() {
+            (StatusCode::OK, "ok\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "the webhook has no trusted certificate yet\n")
+        }
     };
     let meter = metrics.clone();
     let traffic = async move |Query(asked): Query<Asked>| {

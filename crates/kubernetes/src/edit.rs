@@ -88,7 +88,9 @@ impl Record {
     /// Takes out whatever `object` has of the edits that were made.
     pub fn strip(&self, object: &mut Value) {
         for slot in self.0.values().rev() {
-            slot.made.iter().for_each(|edit| edit.strip(&slot.memo, object));
+            if let Some(edit) = &slot.made {
+                edit.strip(&slot.memo, object);
+            }
         }
     }
 
@@ -201,7 +203,9 @@ impl Edit {
                 }
             }
             Self::Split(split) => {
-                backend_of(&Kind::of(object)).iter().for_each(|backend| backend.strip(split, memo, object));
+                if let Some(backend) = backend_of(&Kind::of(object)) {
+                    backend.strip(split, memo, object);
+                }
             }
         }
     }

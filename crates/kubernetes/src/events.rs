@@ -40,7 +40,9 @@ pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
     }
     let state = |status: &ReleaseStatus| status.withdrawal().map(|withdrawal| withdrawal.retesting);
     let restored_at = |status: &ReleaseStatus| status.release.as_ref()?.restored_at;
-    if let Some(retesting) = state(after).filter(|_| state(before) != state(after)) {
+    if let Some(retesting) = state(after)
+        && state(before) != state(after)
+    {
         let reason = if retesting { "Retesting" } else { "Withdrawn" }.to_owned();
         events.push(Event { reason, message: after.message.clone(), warning: !retesting });
     } else if restored_at(after) > restored_at(before) {

@@ -71,7 +71,8 @@ impl Lease {
         loop {
             let lease = self.store.read().get(&Kind::LEASE, &self.key);
             if lease != seen {
-                (seen, since) = (lease.clone(), Instant::now());
+                seen.clone_from(&lease);
+                since = Instant::now();
             }
             let holder = lease.as_ref().map_or("", |lease| lease["spec"]["holderIdentity"].text());
             if !holder.is_empty() && holder != self.identity && since.elapsed() < DURATION {

@@ -73,7 +73,7 @@ impl Kubernetes {
                 let reader = writer.store.read();
                 let found =
                     reader.find(&Kind::DEPLOYMENT, Some(&release.namespace), IndexKey::Managed(release.name.clone()));
-                found.into_iter().next().filter(|_| reader.release(&release).is_none())
+                if reader.release(&release).is_some() { None } else { found.into_iter().next() }
             };
             let Some(deployment) = labelled else { return };
             if writer.write(&Write::patch(&deployment, letting_go(&deployment))).await.is_err() {

@@ -73,9 +73,10 @@ impl Writer {
     /// Asks the API server whether it would take a route or its overlay, field for field.
     pub async fn dry_run(&self, object: &Value, exists: bool) -> Result<(), Blocker> {
         let cluster = self.cluster.dry();
-        let outcome = match exists {
-            true => cluster.patch(&Kind::of(object), &object.key(), &json!({"spec": object["spec"]})).await,
-            false => cluster.create(object).await,
+        let outcome = if exists {
+            cluster.patch(&Kind::of(object), &object.key(), &json!({"spec": object["spec"]})).await
+        } else {
+            cluster.create(object).await
         };
         match outcome {
             Ok(_) | Err(Error::Conflict) => Ok(()),

@@ -11,7 +11,7 @@ use laneway_api::{
     variables::{Variables, VersionFacts},
 };
 
-use crate::instance::State;
+use crate::state::State;
 
 impl State {
     /// An endpoint stands for a pod, and the workload's name for either Service.

@@ -1,6 +1,6 @@
 //! The control socket, through which commands reach a running instance. Only `laneway` itself speaks to it.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -9,25 +9,20 @@ use axum::{
     routing::{get, post},
     serve::IncomingStream,
 };
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper_util::rt::TokioIo;
 use laneway_api::{
     command::{CommandSpec, CommandStatus, Verb},
     listing::{Listed, Listing},
-    meta::{Key, Ref},
+    meta::Key,
     policy,
     problem::Problem,
-    span::Span,
     standing,
     status::Revision,
     traffic::{Asked, TrafficMetrics},
 };
 use laneway_envoy::{OPEN_METRICS, Sink};
-use laneway_manifest::Source;
 use laneway_planner::{intent::joint_revision, observed::Command};
 use prometheus_client::{encoding::text::encode, registry::Registry};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use tokio::{
     net::{TcpListener, UnixListener},
     sync::{mpsc, oneshot},
@@ -35,45 +30,13 @@ use tokio::{
 };
 
 use crate::{
-    Refusal,
-    folder::Folder,
-    instance::Local,
-    journal,
+    state::{Local, Pending},
     stored::{self, Stored},
 };
 
 pub const SOCKET: &str = "control.sock";
-const LONGEST_POLL: Duration = Duration::from_secs(1);
-const LONGEST_COMMAND: Duration = Duration::from_secs(10);
-/// An instance that has not answered for so long, beyond what the request itself may wait for, is taken to hang.
-const LONGEST_SILENCE: Duration = Duration::from_secs(8);
-/// An edit waits for its writer, for probes and for Envoy.
-const LONGEST_EDIT: Duration = Duration::from_secs(60);
-
-/// A command that waits for the planner.
-pub struct Pending {
-    pub release: Key,
-    pub command: Command,
-    pub answer: oneshot::Sender<CommandStatus>,
-}
-
-impl Pending {
-    /// Repeats an abort that the last `up` could not record.
-    pub fn abort_again(stored: &Stored, release: &Key, revision: &str) -> Option<Self> {
-        let rollout = stored.rollouts.get(release)?;
-        let spec = CommandSpec {
-            target_ref: Ref::to(&rollout.kind, rollout.metadata.name.clone()),
-            action: Verb::Abort,
-            full: false,
-            revision: revision.parse().ok()?,
-            step: None,
-            before_start: false,
-        };
-        let id = format!("restart-{}", jiff::Timestamp::now().as_nanosecond());
-        let command = Command { id, by: "an earlier `laneway up`, which could not record it".to_owned(), spec };
-        Some(Self { release: release.clone(), command, answer: oneshot::channel().0 })
-    }
-}
+pub const LONGEST_POLL: Duration = Duration::from_secs(1);
+pub const LONGEST_COMMAND: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 struct Server {
@@ -175,7 +138,7 @@ async fn list(State(Server { local, settle }): State<Server>, Query(freshness): 
     })
 }
 
-fn listing(stored: &Stored) -> Listing {
+pub fn listing(stored: &Stored) -> Listing {
     let listed = stored.rollouts.iter().map(|(key, rollout)| {
         let members = rollout.spec.members();
         let asked = members.iter().map(|member| Some(stored.workloads.get(&key.sibling(member.name()))?.desired()));
@@ -215,130 +178,4 @@ async fn command(
     let late =
         if is_abort { "the abort is late, and stays in line" } else { "the command was withdrawn, as it was late" };
     waiting.await.ok().flatten().map(Json).ok_or((StatusCode::GATEWAY_TIMEOUT, late))
-}
-
-/// One request on one of the folder's sockets.
-pub async fn exchange(
-    folder: &Folder,
-    socket: &str,
-    method: &str,
-    path: &str,
-    body: Vec<u8>,
-) -> io::Result<(StatusCode, Bytes)> {
-    let stream = TokioIo::new(folder.connect(socket).await?);
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(io::Error::other)?;
-    tokio::spawn(connection);
-    let request = http::Request::builder()
-        .method(method)
-        .uri(path)
-        .header("host", "localhost")
-        .header("content-type", "application/json");
-    let response = sender
-        .send_request(request.body(Full::new(Bytes::from(body))).map_err(io::Error::other)?)
-        .await
-        .map_err(io::Error::other)?;
-    Ok((response.status(), response.into_body().collect().await.map_err(io::Error::other)?.to_bytes()))
-}
-
-/// Addresses the instance of one state folder.
-pub struct Client {
-    folder: Folder,
-}
-
-impl Client {
-    pub fn open(state: &Path) -> Result<Self, Refusal> {
-        let folder = Folder::new(state);
-        if !folder.exists() {
-            let message = "this is not a state folder, or not yours";
-            let remedy = "give the `--state` that `laneway up` was given";
-            return Err(vec![Problem::in_file(state.display().to_string(), message, remedy)]);
-        }
-        Ok(Self { folder })
-    }
-
-    /// `wait` is how long the instance may rightly take over this request.
-    async fn call<T: DeserializeOwned>(
-        &self,
-        method: &str,
-        path: &str,
-        body: Vec<u8>,
-        wait: Duration,
-    ) -> io::Result<T> {
-        let exchanging = exchange(&self.folder, SOCKET, method, path, body);
-        let (status, body) = timeout(wait + LONGEST_SILENCE, exchanging).await??;
-        if !status.is_success() {
-            return Err(io::Error::other(String::from_utf8_lossy(&body)));
-        }
-        Ok(serde_json::from_slice(&body)?)
-    }
-
-    fn unreachable(&self, error: &io::Error) -> Refusal {
-        let (message, remedy) = match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                ("`laneway up` is not running".to_owned(), "start it with this `--state`")
-            }
-            io::ErrorKind::PermissionDenied => {
-                ("the instance is another user's".to_owned(), "ask them to start it with `--group-access`")
-            }
-            // A socket whose queue is full refuses with the second of these.
-            io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => (
-                "`laneway up` does not answer".to_owned(),
-                "end that process and start it again, which leaves Envoy serving, then repeat the command",
-            ),
-            _ => (format!("`laneway up` gave no answer: {error}"), "see its output, and check `laneway status`"),
-        };
-        vec![Problem::in_file(self.folder.root().display().to_string(), message, remedy)]
-    }
-
-    /// The releases, waiting a little for a listing newer than `after`. With `settled`, edits that were just
-    /// saved are taken in first. While the instance is down, this is what it last recorded.
-    pub async fn list(&self, after: Option<u64>, settled: bool) -> Result<Listing, Refusal> {
-        let error = match self.ask_for_listing(after, settled).await {
-            Ok(listing) => return Ok(listing),
-            Err(error) => error,
-        };
-        let why = match error.kind() {
-            io::ErrorKind::PermissionDenied => return Err(self.unreachable(&error)),
-            io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => "does not answer",
-            _ => "is not running",
-        };
-        if after.is_some() {
-            tokio::time::sleep(LONGEST_POLL / 4).await;
-        }
-        let notices = vec![format!("`laneway up` {why}; this is what it last recorded")];
-        Ok(Listing { notices, ..listing(&journal::load(&self.folder).map_err(|problem| vec![problem])?) })
-    }
-
-    /// The releases of an instance that answers.
-    pub async fn list_live(&self) -> Result<Listing, Refusal> {
-        self.ask_for_listing(None, false).await.map_err(|error| self.unreachable(&error))
-    }
-
-    async fn ask_for_listing(&self, after: Option<u64>, settled: bool) -> io::Result<Listing> {
-        let after = after.map(|version| format!("&after={version}")).unwrap_or_default();
-        let wait = if settled { LONGEST_EDIT } else { LONGEST_POLL };
-        self.call("GET", &format!("/releases?settled={settled}{after}"), Vec::new(), wait).await
-    }
-
-    pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<CommandStatus, Refusal> {
-        let sent =
-            async { self.call("POST", "/commands", serde_json::to_vec(&(release, spec))?, LONGEST_COMMAND).await };
-        sent.await.map_err(|error| self.unreachable(&error))
-    }
-
-    pub async fn traffic(&self, window: Span) -> Result<Vec<TrafficMetrics>, Refusal> {
-        self.call("GET", &format!("/traffic?window={window}&operations=true"), Vec::new(), Duration::ZERO)
-            .await
-            .map_err(|error| self.unreachable(&error))
-    }
-
-    /// The last manifests that were valid, which are those in force.
-    pub fn sources(&self) -> Result<Vec<Source>, Refusal> {
-        stored::load_sources(&self.folder).map_err(|problem| vec![problem])
-    }
-
-    pub(crate) async fn stop(&self) {
-        // It may be gone before it has answered, so the folder's lock is what tells.
-        let _ = timeout(LONGEST_POLL, exchange(&self.folder, SOCKET, "POST", "/stop", Vec::new())).await;
-    }
 }

@@ -15,10 +15,10 @@ use laneway_validate::Setup;
 
 use crate::{
     Refusal,
-    instance::{Local, State, Tried},
     ledger::{Ledger, shared_endpoint},
     probe::Prober,
     proxies,
+    state::{Local, State, Tried},
     stored::{self, Filed, Stored},
 };
 

@@ -16,7 +16,7 @@ use notify::{
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::{Refusal, instance::Local};
+use crate::{Refusal, state::Local};
 
 /// How long the files must stay the same before they are read as an edit.
 const QUIET: Duration = Duration::from_millis(100);
@@ -86,9 +86,9 @@ impl Files {
         })?;
         for root in roots.iter().filter(|root| root.exists()) {
             // An editor replaces a file by renaming another over it, so its folder is what is watched.
-            match root.parent().filter(|_| !root.is_dir()) {
-                Some(folder) => watcher.watch(folder, RecursiveMode::NonRecursive)?,
-                None => watcher.watch(root, RecursiveMode::Recursive)?,
+            match root.parent() {
+                Some(folder) if !root.is_dir() => watcher.watch(folder, RecursiveMode::NonRecursive)?,
+                _ => watcher.watch(root, RecursiveMode::Recursive)?,
             }
         }
         Ok(watcher)
@@ -120,7 +120,8 @@ impl Files {
             tokio::time::sleep(QUIET).await;
             let again = self.read();
             if again != reading {
-                (reading, since) = (again, Instant::now());
+                reading = again;
+                since = Instant::now();
             }
         }
         reading

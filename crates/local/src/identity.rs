@@ -4,7 +4,6 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
-    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -13,23 +12,13 @@ use aws_lc_rs::hmac;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use laneway_api::{
-    gateway,
-    meta::{Key, ObjectId},
-    problem::Problem,
-};
-use laneway_envoy::{Authority, Bootstrap, Control, Proof, ServedCertificate, SnapshotCache, Verifier};
+use laneway_api::{meta::Key, problem::Problem};
+use laneway_envoy::{Authority, Proof, ServedCertificate, SnapshotCache, Verifier};
 use laneway_routing::proxy::Identity;
-use laneway_validate::Setup;
-use serde_json::Value;
 
-use crate::{
-    Refusal,
-    folder::{Folder, failed},
-    proxies, stored,
-};
+use crate::folder::Folder;
 
-const FILE: &str = "authority.json";
+pub const FILE: &str = "authority.json";
 
 /// The one that is stored, after a rotation if that is due.
 pub fn authority(folder: &Folder) -> Result<Authority, Problem> {
@@ -95,42 +84,4 @@ impl Verifier for Tokens {
         let proof = self.account(token).map(|account| Proof { identity: Identity(account), pod: None, expiry: None });
         Box::pin(async { proof.ok_or_else(|| "the token is not from this state folder".to_owned()) })
     }
-}
-
-/// An Envoy that the user runs.
-pub struct Elsewhere<'a> {
-    pub gateway: Key,
-    /// Where it reaches `--xds-address`; without one it uses the state folder's socket.
-    pub address: Option<(&'a str, u16)>,
-    /// Where it finds a copy of its token.
-    pub token_file: Option<&'a str>,
-    pub token_source: Option<&'a str>,
-}
-
-/// Its configuration, and the file that has its token.
-pub fn bootstrap(state: &Path, elsewhere: &Elsewhere<'_>) -> Result<(Value, String), Refusal> {
-    crate::Client::open(state)?;
-    let make = || {
-        let folder = Folder::new(&std::path::absolute(state).map_err(|error| failed(state, &error))?);
-        let id = ObjectId::new(gateway::KIND, &elsewhere.gateway);
-        if !Setup::read(&stored::load_sources(&folder)?).0.is_external(&id) {
-            let remedy = format!("annotate it `{}: {}`", gateway::EXPOSURE, gateway::EXTERNAL);
-            return Err(Problem::new("", format!("the instance has no {id} whose Envoy runs elsewhere"), remedy));
-        }
-        let authority = folder.read::<Authority>(FILE)?.ok_or_else(|| folder.damaged(FILE, "the file is missing"))?;
-        let node = proxies::name(&id);
-        let token = Tokens::new(&authority).write(&folder, &node, &Identity::of_gateway(&id.key));
-        let path = |name: &str| folder.run().join(name).display().to_string();
-        let token = path(&token.map_err(|error| failed(&folder.run(), &error))?);
-        let socket = path(proxies::XDS_SOCKET);
-        let secured = elsewhere.address.map(|(host, port)| Control::Tls { host, port, anchor: authority.anchor() });
-        let control = secured.unwrap_or(Control::Socket(&socket));
-        let token_file = elsewhere.token_file.unwrap_or(&token);
-        let token_source = elsewhere.token_source;
-        Ok((
-            Bootstrap { node: &node, control, token_file, token_source, admin_socket: None, status: None }.json(),
-            token,
-        ))
-    };
-    make().map_err(|problem| vec![problem])
 }

@@ -10,12 +10,10 @@ use std::{
 };
 
 use laneway_analysis::{Analyst, Guard, Keyring};
-use laneway_api::{meta::Key, problem::Problem, span::Span};
-use laneway_engine::Waker;
+use laneway_api::{problem::Problem, span::Span};
 use laneway_envoy::{Samples, ServedCertificate, Sink, SnapshotCache, TlsListener};
-use laneway_manifest::Source;
 use laneway_validate::Setup;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
     sync::{Notify, mpsc, watch},
@@ -24,19 +22,16 @@ use tokio::{
 };
 
 use crate::{
-    Client, Refusal,
-    control::{self, Pending},
-    envoy,
+    Client, Refusal, control, envoy,
     folder::Folder,
     follow::{self, Files},
     identity::{self, Tokens},
     journal::Store,
-    keys::StoredKeys,
-    platform::Seen,
     probe::Prober,
     proxies::{self, Proxies},
-    publish::{self, Published},
-    stored,
+    publish,
+    state::{Local, Pending, Published, State, Tried},
+    stored::{self, StoredKeys},
 };
 
 const QUOTA_COUNTS: &str = "quotas.json";
@@ -56,71 +51,6 @@ pub struct Options {
     /// Where `/metrics` is served.
     pub metrics_address: Option<SocketAddr>,
     pub certificate_lifetime: Span,
-}
-
-pub(crate) struct Local {
-    pub analyst: Analyst,
-    pub folder: Folder,
-    pub snapshots: SnapshotCache,
-    pub sink: Sink,
-    pub waker: Waker,
-    /// Counts the changes that `status --watch` shows.
-    pub news: watch::Sender<u64>,
-    pub stop: Notify,
-    /// Asks for a publication.
-    pub outdated: Notify,
-    /// The number of the last one.
-    pub publications: watch::Sender<u64>,
-    /// Releases wait here for the disk, one at a time. An abort goes past them.
-    pub turn: tokio::sync::Mutex<()>,
-    state: Mutex<State>,
-}
-
-pub(crate) struct State {
-    pub stored: Store,
-    /// What each release was last told of its endpoints and proxies.
-    pub seen: BTreeMap<Key, Seen>,
-    /// The last manifests that Laneway and Envoy both accepted.
-    pub setup: Arc<Setup>,
-    pub sources: Vec<Source>,
-    /// Counts the accepted edits.
-    pub edition: u64,
-    /// An edit that is being taken in. Releases do not see it yet.
-    pub candidate: Option<(Arc<Setup>, Tried)>,
-    /// Why the files are not in force.
-    pub problems: Vec<Problem>,
-    pub prober: Prober,
-    pub keyring: Keyring,
-    pub stored_keys: StoredKeys,
-    pub published: Published,
-    pub commands: Vec<Pending>,
-    pub samples: Samples,
-}
-
-/// Which proxies have been given an edit to try.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Tried {
-    Nowhere,
-    /// They must serve before another proxy sends them a request.
-    OnNewSidecars,
-    Everywhere,
-}
-
-impl Local {
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
-    }
-
-    pub fn announce(&self) {
-        self.news.send_modify(|count| *count += 1);
-    }
-}
-
-impl State {
-    /// The edit, if its trial has come that far.
-    pub fn tried(&self, least: Tried) -> Option<&Arc<Setup>> {
-        self.candidate.as_ref().filter(|(_, tried)| *tried >= least).map(|(setup, _)| setup)
-    }
 }
 
 /// Dropping it leaves the proxies serving.

@@ -2,36 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use laneway_api::{policy::KeySet, problem::Problem};
-use laneway_routing::keys::{KeyAddress, Keys};
+use laneway_api::problem::Problem;
+use laneway_routing::keys::Keys;
 use laneway_validate::Setup;
-use serde::{Deserialize, Serialize};
 
 use crate::{
     Refusal,
-    folder::Folder,
-    instance::{Local, State, Tried},
+    state::{Local, State, Tried},
+    stored::{KEYS, StoredKeys},
 };
-
-const KEYS: &str = "keys.json";
-
-/// The last good sets. This is a stored format.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-pub struct StoredKeys {
-    sets: Vec<(KeyAddress, KeySet)>,
-}
-
-impl StoredKeys {
-    /// They can be fetched again, so a damaged file stops nothing.
-    pub fn load(folder: &Folder) -> Self {
-        folder
-            .read(KEYS)
-            .inspect_err(|problem| tracing::warn!("{}", problem.message))
-            .ok()
-            .flatten()
-            .unwrap_or_default()
-    }
-}
 
 impl State {
     /// Has the keys fetched that the manifests need, and no others.

@@ -79,7 +79,9 @@ impl Ledger {
         ready: impl Fn(&WorkloadSpec) -> bool,
     ) {
         if self.declared != spec.revision.as_str() {
-            (self.declared, self.undone, self.held) = (spec.revision.to_string(), None, None);
+            self.declared = spec.revision.to_string();
+            self.undone = None;
+            self.held = None;
         }
         let may_replace = |known: Option<&WorkloadSpec>| ready(spec) || !known.is_some_and(&ready);
         let is_free = |owner: &str| Some(owner) == previous && self.live().all(|live| live != owner);

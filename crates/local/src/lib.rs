@@ -3,8 +3,10 @@
 //! This crate is internal.
 
 mod analysis;
+mod client;
 mod control;
 mod edits;
+mod elsewhere;
 mod envoy;
 mod folder;
 mod follow;
@@ -18,10 +20,12 @@ mod platform;
 mod probe;
 mod proxies;
 mod publish;
+mod socket;
+mod state;
 mod stored;
 
-pub use control::Client;
-pub use identity::{Elsewhere, bootstrap};
+pub use client::Client;
+pub use elsewhere::{Elsewhere, bootstrap};
 pub use instance::{Instance, Options, down};
 use laneway_api::problem::Problem;
 

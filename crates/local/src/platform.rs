@@ -22,22 +22,13 @@ use laneway_planner::{
 };
 
 use crate::{
-    control::Pending,
-    instance::{Local, State},
     ledger::{Canary, Ledger},
+    state::{Local, Pending, Seen, State},
     stored::{Change, Filed},
 };
 
 pub struct Context {
     edition: u64,
-}
-
-/// The part of a release's observations that changes without the release being told.
-#[derive(Clone, PartialEq)]
-pub struct Seen {
-    workloads: BTreeMap<String, Workload>,
-    routes: Result<Routes, Blocker>,
-    ahead: Option<String>,
 }
 
 fn is_taken_back(release: &Release) -> bool {
@@ -69,7 +60,7 @@ fn not_stored(problem: Problem) -> Blocker {
 impl State {
     /// Of a workload that is in the files.
     pub fn ledger(&self, workload: &Key) -> Option<&Ledger> {
-        self.stored.workloads.get(workload).filter(|_| self.setup.manifests.workloads.contains_key(workload))
+        self.setup.manifests.workloads.get(workload).and(self.stored.workloads.get(workload))
     }
 
     fn workload(&self, ledger: &Ledger, member: Option<&Member>) -> Workload {

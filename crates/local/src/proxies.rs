@@ -21,9 +21,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
 use crate::{
-    control::exchange,
     folder::{Folder, try_lock},
     identity::Tokens,
+    socket::exchange,
 };
 
 pub const XDS_SOCKET: &str = "xds.sock";
@@ -168,7 +168,9 @@ pub async fn stop(folder: &Folder, name: &str) {
         let pid = fs::read_to_string(lock_path(folder, name))
             .ok()
             .and_then(|text| Pid::from_raw(text.parse().ok().filter(|pid| *pid > 1)?));
-        if let Some(pid) = pid.filter(|_| !asked || began.elapsed() > LAST_REQUESTS) {
+        if let Some(pid) = pid
+            && (!asked || began.elapsed() > LAST_REQUESTS)
+        {
             let _ = kill_process(pid, Signal::KILL);
         }
         sleep(Duration::from_millis(20)).await;

@@ -24,46 +24,11 @@ use laneway_validate::Setup;
 
 use crate::{
     edits::follow_workloads,
-    instance::{Local, State, Tried},
     ledger::Ledger,
     proxies,
-    stored::{self, Change, Stored},
+    state::{Local, State, Tried},
+    stored::{self, Change},
 };
-
-#[derive(Default)]
-pub struct Published {
-    /// The last publication that was begun.
-    begun: u64,
-    /// The first that has every change so far.
-    wanted: u64,
-    /// The last that the proxies were given.
-    number: u64,
-    /// Each release's traffic, and the publication that its proxies must have acknowledged.
-    traffic: BTreeMap<Key, (Traffic, u64)>,
-    services: Services,
-    /// The proxies that route to each Service.
-    concerned: BTreeMap<Key, BTreeSet<ObjectId>>,
-}
-
-impl Published {
-    /// The `aborted` releases get none of the traffic that was last recorded for them.
-    pub fn resume(stored: &Stored, aborted: &[(Key, String)]) -> Self {
-        let recorded = stored
-            .rollouts
-            .iter()
-            .filter_map(|(key, rollout)| Some((key.clone(), (rollout.status.clone()?.traffic, 1))));
-        let mut traffic = BTreeMap::from_iter(recorded);
-        for (key, _) in aborted {
-            traffic.remove(key);
-        }
-        Self { traffic, ..Self::default() }
-    }
-
-    /// To be followed by a publication.
-    pub fn carry(&mut self, release: &Key, traffic: &Traffic) {
-        self.traffic.insert(release.clone(), (traffic.clone(), self.begun + 1));
-    }
-}
 
 /// What the proxies of one set of manifests are made from.
 struct Inputs {
@@ -107,12 +72,11 @@ impl State {
     }
 
     fn pool(&self, setup: &Setup, key: &Key, spec: &WorkloadSpec, version: Version) -> Pool {
-        let workload = setup.manifests.workloads.get(key).filter(|_| setup.local);
-        let sidecar = workload.and_then(|one| setup.topology.sidecar_of(one));
+        let sidecar = setup.manifests.workloads.get(key).and_then(|workload| setup.topology.sidecar_of(workload));
         let own = self.endpoints(spec, version);
-        let endpoints = match sidecar.filter(|_| !own.is_empty()) {
-            Some(sidecar) => vec![Endpoint::Sidecar(sidecar.inbound)],
-            None => own.into_iter().map(Endpoint::Plain).collect(),
+        let endpoints = match sidecar {
+            Some(sidecar) if setup.local && !own.is_empty() => vec![Endpoint::Sidecar(sidecar.inbound)],
+            _ => own.into_iter().map(Endpoint::Plain).collect(),
         };
         Pool { revision: spec.revision.to_string(), http2: spec.app_protocol == AppProtocol::Http2, endpoints }
     }

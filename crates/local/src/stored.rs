@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use laneway_api::{command::CommandSpec, meta::Key, problem::Problem, rollout::Rollout};
+use laneway_api::{command::CommandSpec, meta::Key, policy::KeySet, problem::Problem, rollout::Rollout};
 use laneway_manifest::Source;
+use laneway_routing::keys::KeyAddress;
 use serde::{Deserialize, Serialize};
 
 use crate::{folder::Folder, ledger::Ledger};
 
+pub const KEYS: &str = "keys.json";
 pub const MANIFESTS: &str = "manifests.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,4 +98,22 @@ pub fn load_sources(folder: &Folder) -> Result<Vec<Source>, Problem> {
 
 pub fn save_sources(folder: &Folder, sources: &[Source]) -> Result<(), Problem> {
     folder.write(MANIFESTS, &Accepted { sources: sources.to_vec() })
+}
+
+/// The last good sets of issuers' keys.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredKeys {
+    pub sets: Vec<(KeyAddress, KeySet)>,
+}
+
+impl StoredKeys {
+    /// They can be fetched again, so a damaged file stops nothing.
+    pub fn load(folder: &Folder) -> Self {
+        folder
+            .read(KEYS)
+            .inspect_err(|problem| tracing::warn!("{}", problem.message))
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+    }
 }

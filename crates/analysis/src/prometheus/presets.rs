@@ -83,9 +83,10 @@ pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Resul
         }
         Preset::Nginx => {
             // The canary's requests keep stable's `service`.
-            let labels = match is_canary {
-                true => format!(r#"canary=~"{namespace}-{service}-({ports})""#),
-                false => format!(r#"namespace="{namespace}",service="{service}",canary="""#),
+            let labels = if is_canary {
+                format!(r#"canary=~"{namespace}-{service}-({ports})""#)
+            } else {
+                format!(r#"namespace="{namespace}",service="{service}",canary="""#)
             };
             let failures = vec![r#"nginx_ingress_controller_requests{status=~"5..|499","#.to_owned()];
             (

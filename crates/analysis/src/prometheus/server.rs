@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use super::promql::Reach;
 use crate::{
-    client::{Credentials, Post, filled, shown},
+    client::{Post, filled, shown},
+    credentials::Credentials,
     metric::MetricProvider,
     requester::Requester,
 };

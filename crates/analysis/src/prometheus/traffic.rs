@@ -80,7 +80,9 @@ pub async fn traffic(
         return Ok(Measurement { sample, ..Measurement::new(Finding::Counted, format!("{requests} requests")) });
     }
     let (canary, mut stable) = futures::try_join!(read("canary"), read("stable"))?;
-    if let Some(preset) = source.preset.filter(|_| !canary.requests.is_empty()) {
+    if let Some(preset) = source.preset
+        && !canary.requests.is_empty()
+    {
         let split = BTreeSet::from_iter(canary.requests.iter().map(|series| presets::caller(preset, series)));
         stable.retain(|series| split.contains(&presets::caller(preset, series)));
     }

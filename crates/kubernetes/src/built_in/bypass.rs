@@ -45,7 +45,7 @@ impl Facts<'_> {
 
     /// Why `Enforced` does not hold, if it does not. `served` are the ports of the Service, if one is named.
     pub(super) fn bypass(&self, guarded: &[(&Value, u16)], served: Option<(&Key, &[Port])>) -> Option<Condition> {
-        let bare = served.filter(|_| !guarded.is_empty()).and_then(|(key, ports)| {
+        let bare = served.and_then(|(key, ports)| {
             ports.iter().find_map(|port| {
                 let mut all = pools::addresses(self.reader, key, port).into_iter();
                 all.find(|found| !self.compiled.pods.has_inbound_port(&found.pod, key, port.number))

@@ -38,7 +38,8 @@ impl Carried {
         (compiled, trials): (&Compiled, &Trials<Version>),
         number: u64,
     ) -> Self {
-        let (RecordedRelease { id, traffic, .. }, outcome) = (release, trials.outcome(&release.id));
+        let RecordedRelease { id, traffic, .. } = release;
+        let outcome = trials.outcome(id);
         let since = known.filter(|known| known.serial == traffic.serial).and_then(|known| known.since);
         let refusal = match (outcome, compiled.left_out.get(id).and_then(|problems| problems.first())) {
             (Some(TrialOutcome::Refused(why)), _) => Some(Blocker {
@@ -86,7 +87,9 @@ impl BuiltIn {
                 let known = before.get(&release.id.key);
                 let carried = all.entry(key.clone()).or_insert_with(|| Carried::new(release, known, facts, number));
                 // Its Services are read one by one, and a new status may have come between them.
-                carried.since = carried.since.filter(|_| carried.serial == release.traffic.serial);
+                if carried.serial != release.traffic.serial {
+                    carried.since = None;
+                }
                 if known.is_none_or(|known| {
                     (known.since, known.serial, &known.refusal) != (carried.since, carried.serial, &carried.refusal)
                 }) {

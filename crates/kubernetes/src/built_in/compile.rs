@@ -68,7 +68,9 @@ pub struct Inputs<'a> {
 fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
     let mut all: BTreeMap<ObjectId, Vec<Problem>> = BTreeMap::new();
     for problem in BTreeSet::from_iter(problems) {
-        problem.object.clone().into_iter().for_each(|id| all.entry(id).or_default().push(problem.clone()));
+        if let Some(id) = problem.object.clone() {
+            all.entry(id).or_default().push(problem);
+        }
     }
     all
 }
@@ -96,7 +98,9 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, ta
             };
             let good = last_good(reader, trials, &live, &latest).or_else(sealed);
             let mut choice = choose(good, trials, number, (&live, &latest), &faults);
-            choice.refusal = choice.refusal.or(faults.into_iter().next().filter(|_| !choice.is_latest));
+            if !choice.is_latest {
+                choice.refusal = choice.refusal.or(faults.into_iter().next());
+            }
             objects.extend(choice.in_force.clone());
             choices.insert(live.id(), choice);
         }
@@ -178,9 +182,12 @@ pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, ta
 
 /// A target that the built-in router lacks may be another router's.
 fn blame_the_router(reader: &Reader<'_>, policy: &Value, problem: &mut Problem) {
+    if problem.reason != Reason::TargetNotFound {
+        return;
+    }
     let mut targets = policy["spec"]["targetRefs"].items().iter().enumerate();
     let named = targets.find(|(index, _)| problem.field == format!("spec.targetRefs[{index}].name"));
-    let Some((_, target)) = named.filter(|_| problem.reason == Reason::TargetNotFound) else { return };
+    let Some((_, target)) = named else { return };
     let kind = Kind::new(laneway_api::GATEWAY_GROUP, target["kind"].text());
     let found =
         reader.glance(&kind, Some(&policy.key().namespace), IndexKey::Named(target["name"].text().to_owned())).1;
@@ -286,7 +293,7 @@ impl Compiled {
     }
 
     /// The policies that some route, inbound port or listener has.
-    pub(super) fn screening(&self) -> BTreeSet<&ObjectId> {
+    pub(super) fn carried_policies(&self) -> BTreeSet<&ObjectId> {
         self.gateways
             .iter()
             .chain(&self.sidecars)
@@ -297,11 +304,11 @@ impl Compiled {
 
     /// A warning for each sound policy that none of these proxies has.
     pub fn uncarried(&self) -> Vec<Problem> {
-        let screening = self.screening();
+        let policies = self.carried_policies();
         let idle = self.declared.iter().filter(|(id, object)| {
             [policy::AUTHENTICATION, policy::QUOTA].contains(&id.kind.as_str())
                 && object["spec"]["router"] != "Istio"
-                && !screening.contains(id)
+                && !policies.contains(id)
                 && self.problems.get(id).is_none_or(Vec::is_empty)
         });
         let remedy =

@@ -38,14 +38,16 @@ impl Facts<'_> {
                 json!({"apiVersion": version, "kind": Kind::GATEWAY_CLASS.name, "metadata": metadata, "spec": spec});
             return (access == Access::Ready).then_some(Write::Create(class));
         };
-        let accepted = match class["spec"]["parametersRef"].is_null() {
-            true => Condition::unless(ACCEPTED, []),
-            false => {
-                Condition::new(ACCEPTED, false, "InvalidParameters", "spec.parametersRef: it takes none; remove it")
-            }
+        if class["spec"]["controllerName"] != gateway::CONTROLLER {
+            return None;
+        }
+        let accepted = if class["spec"]["parametersRef"].is_null() {
+            Condition::unless(ACCEPTED, [])
+        } else {
+            Condition::new(ACCEPTED, false, "InvalidParameters", "spec.parametersRef: it takes none; remove it")
         };
         let status = json!({"conditions": conditions(&class, &class["status"], [accepted])});
-        write(&class, status).filter(|_| class["spec"]["controllerName"] == gateway::CONTROLLER)
+        write(&class, status)
     }
 
     pub fn gateways_and_routes(&self) -> Vec<Write> {
@@ -76,10 +78,10 @@ impl Facts<'_> {
             }
         };
         let addresses = self.addresses(gateway);
-        let programmed = self
-            .running(gateway, &addresses)
-            .filter(|_| accepted.holds)
-            .unwrap_or_else(|| self.programmed(&id, accepted.holds));
+        let programmed = match self.not_running(gateway, &addresses) {
+            Some(why) if accepted.holds => why,
+            _ => self.programmed(&id, accepted.holds),
+        };
         let each = gateway["spec"]["listeners"].items().iter().enumerate();
         let each = Vec::from_iter(
             each.map(|(index, listener)| self.listener(gateway, index, &listener["name"], programmed.holds)),
@@ -103,10 +105,9 @@ impl Facts<'_> {
     }
 
     /// Why no Envoy serves it, if that is so.
-    fn running(&self, gateway: &Value, addresses: &[Value]) -> Option<Condition> {
-        let (own, not) = (Identity::of_gateway(&gateway.key()).0, |reason: &str, why: String| {
-            Condition::new(PROGRAMMED, false, reason, why)
-        });
+    fn not_running(&self, gateway: &Value, addresses: &[Value]) -> Option<Condition> {
+        let own = Identity::of_gateway(&gateway.key()).0;
+        let not = |reason: &str, why: String| Condition::new(PROGRAMMED, false, reason, why);
         if let Some(failure) = deploy::KINDS.iter().find_map(|kind| self.failures.get(&ObjectId::new(&kind.name, &own)))
         {
             return Some(not("NoResources", failure.clone()));
@@ -129,10 +130,12 @@ impl Facts<'_> {
         let conflict = own().find(|one| [Reason::ProtocolConflict, Reason::HostnameConflict].contains(&one.reason));
         let mut conflicted = Condition::unless("Conflicted", conflict);
         conflicted.holds = conflict.is_some();
-        let programmed = match read.is_some_and(|listener| listener.is_sound) {
-            false => Condition::new(PROGRAMMED, false, "Invalid", "it is not open"),
-            true if is_programmed => Condition::unless(PROGRAMMED, []),
-            true => Condition::new(PROGRAMMED, false, "Pending", "see the Gateway's conditions"),
+        let programmed = if read.is_none_or(|listener| !listener.is_sound) {
+            Condition::new(PROGRAMMED, false, "Invalid", "it is not open")
+        } else if is_programmed {
+            Condition::unless(PROGRAMMED, [])
+        } else {
+            Condition::new(PROGRAMMED, false, "Pending", "see the Gateway's conditions")
         };
         let wanted = [
             Condition::unless(ACCEPTED, own().filter(|problem| is_fault(problem))),
@@ -158,9 +161,8 @@ impl Facts<'_> {
         let mut entries = route["status"]["parents"].items().to_vec();
         let is_ours = |one: &Value| one["controllerName"] == gateway::CONTROLLER;
         let mut ours = Vec::new();
-        for (index, parent) in
-            route["spec"]["parentRefs"].items().iter().enumerate().filter(|_| declared.contains_key(&id))
-        {
+        let parents = if declared.contains_key(&id) { route["spec"]["parentRefs"].items() } else { &[] };
+        for (index, parent) in parents.iter().enumerate() {
             let Some(key) =
                 gateway_of(route, parent).filter(|key| declared.contains_key(&ObjectId::new(gateway::KIND, key)))
             else {
@@ -171,8 +173,12 @@ impl Facts<'_> {
             ours.push(json!({"parentRef": parent, "controllerName": gateway::CONTROLLER, "conditions": wanted}));
         }
         entries.retain_mut(|entry| {
-            let at = ours.iter().position(|own| own["parentRef"] == entry["parentRef"]).filter(|_| is_ours(entry));
-            at.map(|at| *entry = ours.remove(at)).is_some() || !is_ours(entry)
+            if !is_ours(entry) {
+                return true;
+            }
+            let Some(at) = ours.iter().position(|own| own["parentRef"] == entry["parentRef"]) else { return false };
+            *entry = ours.remove(at);
+            true
         });
         json!({"parents": ([entries, ours].concat())})
     }

@@ -112,14 +112,12 @@ fn with(reader: &Reader<'_>, before: &Split, split: &proxy::Split, route: &Value
         return Err(Problem::new("", format!("a release has made {} for now", route.id()), "let it end"));
     }
     let mut matches = if split.matches.is_empty() { vec![RequestMatch::default()] } else { split.matches.clone() };
-    for one in matches.iter_mut().filter(|_| !split.sources.is_empty()) {
-        if !std::mem::replace(&mut one.source_refs, split.sources.clone()).is_empty() {
-            return Err(Problem::new(
-                "spec.sourceRefs",
-                "one of its matches names callers too, and Istio takes one list",
-                "keep one",
-            ));
+    if !split.sources.is_empty() {
+        if matches.iter().any(|written| !written.source_refs.is_empty()) {
+            let message = "one of its matches names callers too, and Istio takes one list";
+            return Err(Problem::new("spec.sourceRefs", message, "keep one"));
         }
+        matches.iter_mut().for_each(|written| written.source_refs.clone_from(&split.sources));
     }
     let mut edit = before.clone();
     for source in matches.iter().flat_map(|one| &one.source_refs) {

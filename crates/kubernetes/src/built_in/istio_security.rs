@@ -73,7 +73,8 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
         }
         let mut outcome = OnIstio::default();
         let before = rendering.writes.len();
-        for (index, target) in spec["targetRefs"].items().iter().enumerate().filter(|_| has_istio) {
+        let targets = if has_istio { spec["targetRefs"].items() } else { &[] };
+        for (index, target) in targets.iter().enumerate() {
             let Ok(target) = Ref::deserialize(target) else { continue };
             let field = format!("spec.targetRefs[{index}]");
             if policy::target_of(&live.key(), &target).kind == SERVICE {
@@ -161,11 +162,14 @@ impl Rendering<'_> {
             // The last good objects stay. With none, everything is denied.
             let kept =
                 SECURITY_KINDS.iter().filter_map(|kind| self.existing.remove(&ObjectId::new(&kind.name, &key))).count();
-            return (kept == 0).then(|| self.provide(live, &key.name, closed)).map_or((), drop);
+            if kept == 0 {
+                self.provide(live, &key.name, closed);
+            }
+            return;
         };
         for (kind, spec) in specs {
             // Of the PeerAuthentications that select a pod, Istio reads the oldest alone.
-            let section = target.section_name.as_ref().filter(|_| kind != Kind::PEER_AUTHENTICATION);
+            let section = if kind == Kind::PEER_AUTHENTICATION { None } else { target.section_name.as_ref() };
             let place = format!("{}/{section:?}", service.key());
             let (first, name) =
                 self.taken.entry((place, kind.clone())).or_insert((id.clone(), key.name.clone())).clone();

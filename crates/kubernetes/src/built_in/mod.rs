@@ -1,6 +1,7 @@
 //! The built-in router in a cluster: the leader's loop, and what releases are told of it.
 
 mod attached;
+mod background_writes;
 mod bypass;
 mod carried;
 mod compile;
@@ -161,7 +162,9 @@ impl BuiltIn {
     pub fn observe(&self, release: &Key, traffic: &Traffic, depends: bool, observed: &mut Observed) {
         let state = &mut *self.state();
         observed.samples = state.samples.of(release);
-        if let Some(message) = state.standstill.clone().filter(|_| depends) {
+        if let Some(message) = state.standstill.clone()
+            && depends
+        {
             observed.blocker = Some(Blocker { reason: StallReason::Forbidden, message });
         }
         let is_unknown = state.carried.is_none() || state.is_behind;
@@ -210,7 +213,8 @@ impl BuiltIn {
 
     async fn sample(self: Arc<Self>, mut seconds: mpsc::Receiver<Second>) {
         while let Some(second) = seconds.recv().await {
-            let (State { carried, samples, .. }, services) = (&mut *self.state(), second.services());
+            let services = second.services();
+            let State { carried, samples, .. } = &mut *self.state();
             for (release, carried) in carried.iter().flatten() {
                 for (service, member) in carried.members.iter().filter(|(service, _)| services.contains(service)) {
                     if samples.add(release, member, service, &second, carried.has_all_traffic) {

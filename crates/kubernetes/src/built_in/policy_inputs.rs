@@ -61,7 +61,8 @@ impl Supplier for Near<'_> {
     }
 
     fn last_good(&self, place: &Place, usable: Option<&str>) -> Option<String> {
-        let ((memory, unseal), key) = (self.memory?, (self.namespace.to_owned(), place.clone()));
+        let (memory, unseal) = self.memory?;
+        let key = (self.namespace.to_owned(), place.clone());
         let sealed = || unseal(&key_of_text(self.namespace, place)?);
         let text = usable.map(str::to_owned).or_else(|| memory.earlier.get(&key).cloned()).or_else(sealed)?;
         memory.texts.borrow_mut().insert(key, text.clone());
@@ -177,7 +178,8 @@ pub fn store_keys<'a>(
             json!({"apiVersion": "v1", "kind": Kind::CONFIG_MAP.name, "metadata": metadata, "data": {"keys": set}});
         match map {
             None => writes.push(Write::Create(wanted)),
-            Some(map) => writes.extend((!wanted.is_within(&map)).then(|| Write::patch(&map, wanted))),
+            Some(map) if wanted.is_within(&map) => {}
+            Some(map) => writes.push(Write::patch(&map, wanted)),
         }
     }
     writes.extend(maps.values().map(Write::delete));

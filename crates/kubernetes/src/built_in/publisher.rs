@@ -1,5 +1,4 @@
-//! Publishing each change to the proxies, and hearing their answers. The cluster is written to beside it, so that a
-//! slow API server delays no abort.
+//! Publishing each change to the proxies, and hearing their answers.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,15 +21,16 @@ use tokio::{
     runtime::Handle,
     sync::{oneshot, watch},
     task::{JoinSet, spawn_blocking},
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep_until},
 };
 
 use super::{
     BuiltIn, Settings,
     attached::Attachments,
+    background_writes::{self, Failures},
     compile::{Compiled, Inputs, compile},
     configs::Configs,
-    envoy::SIDECAR_NODE,
+    envoy::{Envoy, SIDECAR_NODE},
     gather::{self, is_release},
     istio_security,
     pods::InboundPorts,
@@ -42,18 +42,16 @@ use super::{
 };
 use crate::{
     cluster::resource,
-    store::{Access, Scope, Stale},
+    store::{Access, IndexKey, Reader, Scope, Stale},
     watch::Watches,
     write::Write,
-    writer::{Writer, Written},
+    writer::Writer,
 };
 
 /// How long the proxies get to answer for one suspect, before the next is let in.
 const TRIAL: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_secs(5);
 
-/// Why each object could not be written.
-pub type Failures = BTreeMap<ObjectId, String>;
+type Declared = BTreeMap<ObjectId, Value>;
 
 struct Publisher {
     router: Arc<BuiltIn>,
@@ -74,10 +72,10 @@ struct Publisher {
     published_at: Instant,
     /// The configurations of this publication that some stream has acknowledged, by their address.
     noted: BTreeSet<usize>,
-    /// Why nothing can be published. It is empty while something is only being loaded.
-    blind: Option<String>,
+    /// Nothing can be published, since something is being loaded or cannot be read.
+    is_blind: bool,
     /// The objects of the last pass, until there is another.
-    last_declared: Option<BTreeMap<ObjectId, Value>>,
+    last_declared: Option<Declared>,
     /// The kinds that the last pass could not read.
     unreadable: BTreeSet<Kind>,
 }
@@ -101,10 +99,11 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
     let snapshots = router.sink.snapshots().clone();
     let mut states = snapshots.states();
     let mut authority = settings.certificates.authority.subscribe();
-    let ((writes, due), (failed, failures), mut tasks) =
-        (watch::channel(Vec::new()), watch::channel(Failures::new()), JoinSet::new());
-    tasks.spawn(write(writer.clone(), due, failed));
-    let (secrets, (trials, inbound_ports, configs, noted)) = (Watches::new(&writer.cluster), Default::default());
+    let (writes, due) = watch::channel(Vec::new());
+    let (failed, failures) = watch::channel(Failures::new());
+    let mut tasks = JoinSet::new();
+    tasks.spawn(background_writes::run(writer.clone(), due, failed));
+    let secrets = Watches::new(&writer.cluster);
     let mut secrets_changed = secrets.store().changes();
     let keyring = Keyring::new(guard);
     let mut keys_changed = keyring.changes();
@@ -116,24 +115,28 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
         writer,
         settings,
         secrets,
-        trials,
-        inbound_ports,
+        trials: Trials::default(),
+        inbound_ports: InboundPorts::default(),
         compiled: None,
-        configs,
+        configs: Configs::default(),
         number: 0,
         published_at: Instant::now(),
-        noted,
-        blind: None,
+        noted: BTreeSet::new(),
+        is_blind: false,
         last_declared: None,
         unreadable: BTreeSet::new(),
     };
     loop {
-        authority.borrow_and_update().iter().for_each(|authority| snapshots.trust(authority.clone()));
+        if let Some(authority) = authority.borrow_and_update().clone() {
+            snapshots.trust(authority);
+        }
         if !matches!(changed.take(), Stale::Services(services) if publisher.follow(&services)) {
             // What changes from here on is either seen by this pass, or noted for the next.
             changed.take();
             let failures = failures.borrow().clone();
-            publisher.pass(&failures).into_iter().for_each(|due| _ = writes.send_replace(due));
+            if let Some(due) = publisher.pass(&failures) {
+                writes.send_replace(due);
+            }
         }
         loop {
             let streams = states.borrow_and_update().clone();
@@ -153,40 +156,8 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
                 _ = keys_changed.changed() => changed.everything(),
                 _ = authority.changed() => changed.everything(),
                 _ = states.changed() => {}
-                () = sleep_until(publisher.published_at + TRIAL), if publisher.trials.is_anything_waiting() && publisher.blind.is_none() => {}
+                () = sleep_until(publisher.published_at + TRIAL), if publisher.trials.is_anything_waiting() && !publisher.is_blind => {}
             }
-        }
-    }
-}
-
-/// Carries out the newest writes that are due. What fails, or was out of date, is worked out again.
-async fn write(writer: Writer, mut due: watch::Receiver<Vec<Write>>, failed: watch::Sender<Failures>) {
-    loop {
-        let writes = due.borrow_and_update().clone();
-        let mut failures = Failures::new();
-        let mut is_outdated = false;
-        for write in &writes {
-            match (writer.write(write).await, write.target()) {
-                (Ok(written), _) => is_outdated |= matches!(written, Written::Outdated),
-                (Err(blocker), target) => {
-                    failures.extend(target.map(|(kind, key)| (ObjectId::new(&kind.name, &key), blocker.message)))
-                }
-            }
-        }
-        let is_progress = failures.len() < writes.len();
-        let before = failed.send_replace(failures.clone());
-        failures.values().filter(|why| !before.values().any(|old| old == *why)).for_each(|why| tracing::warn!("{why}"));
-        if !writes.is_empty() {
-            sleep(Duration::from_millis(if is_outdated || !failures.is_empty() { 200 } else { 20 })).await;
-        }
-        // Those that were worked out meanwhile may have been done just now, so they are worked out again.
-        if before != failures || is_progress {
-            due.mark_unchanged();
-            writer.store.router().everything();
-        }
-        tokio::select! {
-            _ = due.changed() => {}
-            () = sleep(RETRY), if !failures.is_empty() => writer.store.router().everything(),
         }
     }
 }
@@ -205,8 +176,6 @@ fn is_dispensable(kind: &Kind) -> bool {
 
 impl Publisher {
     /// Returns the writes that are due.
-    ///
-    /// While a kind cannot be read, its objects stay as they were last seen, and releases go on over them.
     fn pass(&mut self, failures: &Failures) -> Option<Vec<Write>> {
         if let Some(last) = self.compiled.take() {
             self.last_declared = Some(last.declared);
@@ -218,19 +187,11 @@ impl Publisher {
         let secrets = secrets.read();
         let is_watched =
             |namespace: &str| settings.watched.is_empty() || settings.watched.iter().any(|one| one == namespace);
-        let mut declared = gather::declared(&reader, is_watched);
-        let unseen = unreadable(reader.gaps());
-        if let Some(last) = self.last_declared.as_ref().filter(|_| !unseen.keys().all(is_dispensable)) {
-            // A new route must not be served without a policy that cannot be seen.
-            declared.clone_from(last);
-        } else if !unseen.is_empty() {
-            let kept = versions::all_kept(&reader).filter(|one| unseen.contains_key(&Kind::of(one)));
-            kept.for_each(|one| _ = declared.entry(one.id()).or_insert(one));
-        }
+        let declared = self.with_unreadable(&reader, gather::declared(&reader, is_watched));
         let unwatched = std::cell::RefCell::new(BTreeSet::new());
         let secret = |key: &Key| {
             let found = secrets.get(&Kind::SECRET, Some(key).filter(|key| is_watched(&key.namespace))?);
-            if secrets.glance(&Kind::SECRET, Some(&key.namespace), crate::store::IndexKey::Named(key.name.clone())).0
+            if secrets.glance(&Kind::SECRET, Some(&key.namespace), IndexKey::Named(key.name.clone())).0
                 == Access::Missing
             {
                 unwatched.borrow_mut().insert(key.namespace.clone());
@@ -264,28 +225,19 @@ impl Publisher {
         };
         let compiled = compile(inputs, &mut self.trials, self.number + 1, &|_| None);
         let unwatched = unwatched.into_inner();
-        unwatched.iter().for_each(|namespace| {
-            self.secrets.add_where(Scope::new(Kind::SECRET, Some(namespace)), "type=kubernetes.io/tls")
-        });
+        for namespace in &unwatched {
+            self.secrets.add_where(Scope::new(Kind::SECRET, Some(namespace)), "type=kubernetes.io/tls");
+        }
         // Without the right to read Secrets, only the listeners that need one are lost.
         let unseen_secrets = secrets.gaps().into_iter().filter(|(_, access)| !access.is_denied());
         let gaps = BTreeMap::from_iter(reader.gaps().into_iter().chain(unseen_secrets));
         let is_loading = !unwatched.is_empty() || gaps.values().any(|access| *access == Access::Loading);
-        let unseen = unreadable(gaps);
-        for (kind, why) in unseen.iter().filter(|(kind, _)| !self.unreadable.contains(kind)) {
-            tracing::warn!("no {kind} can be read, so the built-in router misses edits: {why}");
-        }
-        // What a first publication lacked, the proxies would drop.
-        let is_needed = |kind: &Kind| *kind == Kind::SECRET || self.number == 0 && !is_dispensable(kind);
-        let stop = unseen.iter().find(|(kind, _)| is_needed(kind)).map(|(kind, why)| {
-            let remedy = format!("let the controller list and watch {}", resource(kind).plural);
-            format!("the built-in router stands still, as no {kind} can be read: {why}; {remedy}")
-        });
-        self.unreadable = unseen.into_keys().collect();
+        let standstill = self.note_unreadable(unreadable(gaps));
         let is_in_doubt = !self.attachments.sweep();
-        self.blind = stop.clone().or((is_loading || is_in_doubt).then(String::new));
-        self.router.stands_still(stop);
-        let Some(envoy) = settings.envoy().filter(|_| self.blind.is_none()) else {
+        self.is_blind = standstill.is_some() || is_loading || is_in_doubt;
+        self.router.stands_still(standstill);
+        let envoy = if self.is_blind { None } else { settings.envoy() };
+        let Some(envoy) = envoy else {
             self.router.state().is_behind = true;
             return None;
         };
@@ -293,38 +245,81 @@ impl Publisher {
         self.publish(&compiled, None);
         self.published_at = Instant::now();
         self.last_declared = None;
-        if !self.unreadable.iter().all(is_dispensable) {
-            // A status would speak of objects that may have changed.
-            self.compiled = Some(compiled);
-            return Some(Vec::new());
-        }
-        let stuck = self.router.state().stuck.clone();
-        let ((on_istio, mut writes), screening) = (istio_security::render(&reader, &compiled), compiled.screening());
-        // Istio says no more than that it has stored them.
-        let stored = on_istio.iter().filter(|(id, outcome)| outcome.is_written && !screening.contains(id));
-        if self.trials.accepted(self.number, stored.map(|(id, _)| id)) {
-            store.router().everything();
-        }
-        let facts =
-            status::Facts { reader: &reader, compiled: &compiled, failures, on_istio: &on_istio, stuck: &stuck };
-        writes.extend(status::writes(&facts, &envoy));
-        if let Some(sealer) = sealer {
-            let mut wanted = versions::certificates(&compiled.choices);
-            wanted.extend(self.policy_inputs.texts(&compiled.declared));
-            writes.extend(sealer.writes(&reader, wanted));
-        }
-        writes.retain(|write| write.target().is_none_or(|(kind, _)| !self.unreadable.contains(&kind)));
+        // Otherwise a status would speak of objects that may have changed.
+        let may_write = self.unreadable.iter().all(is_dispensable);
+        let writes = if may_write { self.writes(&reader, &compiled, failures, &envoy, sealer) } else { Vec::new() };
         self.compiled = Some(compiled);
         Some(writes)
     }
 
+    /// While a kind cannot be read, its objects stay as they were last seen, and releases go on over them.
+    fn with_unreadable(&self, reader: &Reader<'_>, mut declared: Declared) -> Declared {
+        let unseen = unreadable(reader.gaps());
+        match &self.last_declared {
+            _ if unseen.is_empty() => {}
+            // A new route must not be served without a policy that cannot be seen.
+            Some(last) if !unseen.keys().all(is_dispensable) => declared.clone_from(last),
+            _ => {
+                for kept in versions::all_kept(reader).filter(|kept| unseen.contains_key(&Kind::of(kept))) {
+                    declared.entry(kept.id()).or_insert(kept);
+                }
+            }
+        }
+        declared
+    }
+
+    /// Returns why nothing can be published until someone acts, if that is so.
+    fn note_unreadable(&mut self, unseen: BTreeMap<Kind, String>) -> Option<String> {
+        for (kind, why) in unseen.iter().filter(|(kind, _)| !self.unreadable.contains(kind)) {
+            tracing::warn!("no {kind} can be read, so the built-in router misses edits: {why}");
+        }
+        self.unreadable = unseen.keys().cloned().collect();
+        // What a first publication lacked, the proxies would drop.
+        let is_needed = |kind: &Kind| *kind == Kind::SECRET || self.number == 0 && !is_dispensable(kind);
+        let (kind, why) = unseen.iter().find(|(kind, _)| is_needed(kind))?;
+        let remedy = format!("let the controller list and watch {}", resource(kind).plural);
+        Some(format!("the built-in router stands still, as no {kind} can be read: {why}; {remedy}"))
+    }
+
+    /// Statuses, the objects for Istio and for Gateways' pods, and what the next leader needs.
+    fn writes(
+        &mut self,
+        reader: &Reader<'_>,
+        compiled: &Compiled,
+        failures: &Failures,
+        envoy: &Envoy,
+        sealer: Option<Sealer>,
+    ) -> Vec<Write> {
+        let stuck = self.router.state().stuck.clone();
+        let (on_istio, mut writes) = istio_security::render(reader, compiled);
+        let carried = compiled.carried_policies();
+        // Istio says no more than that it has stored them.
+        let stored = on_istio.iter().filter(|(id, outcome)| outcome.is_written && !carried.contains(id));
+        if self.trials.accepted(self.number, stored.map(|(id, _)| id)) {
+            self.writer.store.router().everything();
+        }
+        writes.extend(status::writes(
+            &status::Facts { reader, compiled, failures, on_istio: &on_istio, stuck: &stuck },
+            envoy,
+        ));
+        if let Some(sealer) = sealer {
+            let mut wanted = versions::certificates(&compiled.choices);
+            wanted.extend(self.policy_inputs.texts(&compiled.declared));
+            writes.extend(sealer.writes(reader, wanted));
+        }
+        writes.retain(|write| write.target().is_none_or(|(kind, _)| !self.unreadable.contains(&kind)));
+        writes
+    }
+
     /// Publishes what has changed for some Services. Returns whether that was enough.
     fn follow(&mut self, services: &BTreeSet<Key>) -> bool {
-        let (store, Some(mut compiled)) = (self.writer.store.clone(), self.compiled.take()) else { return false };
+        let Some(mut compiled) = self.compiled.take() else { return false };
+        let store = self.writer.store.clone();
         let reader = store.read();
         let changes = compiled.follow(&reader, services, (&mut self.trials, self.number + 1));
         // An endpoint may be of a pod whose sidecar is not known here yet.
-        let Some(changes) = changes.filter(|_| reader.gaps().is_empty() && !store.router().is_everything()) else {
+        let is_current = reader.gaps().is_empty() && !store.router().is_everything();
+        let (Some(changes), true) = (changes, is_current) else {
             self.last_declared = Some(compiled.declared);
             return false;
         };
@@ -351,18 +346,23 @@ impl Publisher {
         for stream in streams.values() {
             let config = SnapshotCache::config_for(configs, &stream.proxy, stream.pod.as_deref());
             // An earlier publication may have had other objects in it.
-            let config = config.filter(|_| stream.acknowledged == self.number);
-            if let Some(config) = config.filter(|config| self.noted.insert(Arc::as_ptr(config).addr())) {
+            if let Some(config) = config
+                && stream.acknowledged == self.number
+                && self.noted.insert(Arc::as_ptr(config).addr())
+            {
                 // No status tells that a release's table is proven.
                 self.trials.accepted(self.number, config.objects().filter(|id| is_release(id)));
                 is_news |= self.trials.accepted(self.number, config.objects());
             }
             if let Some(rejection) = stream.rejection_since(self.number) {
                 // A sidecar is its tenant's, and has no say in another's objects.
-                let tenant =
-                    stream.pod.as_ref().filter(|_| stream.proxy == SIDECAR_NODE).and_then(|pod| pod.split('/').next());
                 let mut objects = rejection.objects.clone();
-                objects.retain(|object| tenant.is_none_or(|tenant| object.key.namespace == tenant));
+                if let Some(pod) = &stream.pod
+                    && stream.proxy == SIDECAR_NODE
+                {
+                    let tenant = Key::from(pod.clone()).namespace;
+                    objects.retain(|object| object.key.namespace == tenant);
+                }
                 is_news |= self.trials.refused(self.number, &objects, &rejection.message);
                 if !is_news && stream.proxy != SIDECAR_NODE {
                     stuck.insert(stream.proxy.clone(), rejection.clone());
@@ -377,7 +377,7 @@ impl Publisher {
                 is_news = true;
             }
         }
-        let is_due = (is_settled || self.published_at.elapsed() >= TRIAL) && self.blind.is_none();
+        let is_due = (is_settled || self.published_at.elapsed() >= TRIAL) && !self.is_blind;
         is_news || is_due && self.trials.admit_next(self.number + 1)
     }
 }

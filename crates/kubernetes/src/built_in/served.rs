@@ -107,7 +107,8 @@ fn tried(
     number: u64,
     tables: Tables<'_>,
 ) -> Vec<Overlay> {
-    let (RecordedRelease { id, traffic, .. }, recorded) = (release, Version::new(json!(release.traffic.tables)));
+    let RecordedRelease { id, traffic, .. } = release;
+    let recorded = Version::new(json!(traffic.tables));
     trials.offer(id, &recorded, number, || traffic.confirmed_at.map(|_| recorded.clone()));
     let mut own = release.overlays(service, tables(id).as_ref().unwrap_or(&traffic.tables));
     // No table is always safe, and an earlier one may not be.

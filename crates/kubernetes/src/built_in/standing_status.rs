@@ -24,14 +24,14 @@ impl Facts<'_> {
         let proxies = self.compiled.gateways.iter().chain(&self.compiled.sidecars);
         let carried =
             BTreeSet::from_iter(proxies.flat_map(|proxy| proxy.routes()).flat_map(|route| &route.origin.splits));
-        let screening = self.compiled.screening();
+        let policies = self.compiled.carried_policies();
         let status = |(id, object): (&ObjectId, &Value)| {
             let wanted = match id.kind.as_str() {
                 standing::SPLIT => self.split(id, carried.contains(id), on_istio.get(id)),
                 standing::TARGET => self.target(id, object),
                 standing::ROUTE_GROUP => vec![self.accepted(id, self.problems(id))],
                 kind if policy::KINDS.contains(&kind) => {
-                    self.policy(object, screening.contains(id), self.on_istio.get(id))
+                    self.policy(object, policies.contains(id), self.on_istio.get(id))
                 }
                 _ => return None,
             };
@@ -57,15 +57,25 @@ impl Facts<'_> {
             problems.extend(left_out.into_iter().flatten().cloned());
             problems.push(Problem::new("", message, remedy).because(Reason::NoRouter));
         }
-        let by = route.filter(|_| problems.is_empty()).map(|route| format!("It is written into {route}"));
-        let accepted = self.accepted(id, &problems).saying(&by.unwrap_or_default());
-        let programmed = is_carried.then(|| self.programmed(id, accepted.holds));
-        let partly = left_out.filter(|_| accepted.holds).map(|problems| {
-            let mut partly = Condition::unless("PartiallyInvalid", problems);
+        let mut accepted = self.accepted(id, &problems);
+        if let Some(route) = route
+            && problems.is_empty()
+        {
+            accepted = accepted.saying(&format!("It is written into {route}"));
+        }
+        let is_accepted = accepted.holds;
+        let mut conditions = vec![accepted];
+        if is_carried {
+            conditions.push(self.programmed(id, is_accepted));
+        }
+        if let Some(left_out) = left_out
+            && is_accepted
+        {
+            let mut partly = Condition::unless("PartiallyInvalid", left_out);
             partly.holds = true;
-            partly
-        });
-        [accepted].into_iter().chain(programmed).chain(partly).collect()
+            conditions.push(partly);
+        }
+        conditions
     }
 
     fn target(&self, id: &ObjectId, target: &Value) -> Vec<Condition> {
@@ -81,15 +91,14 @@ impl Facts<'_> {
         let key = id.key.sibling(named["name"].text());
         let is_account = named["kind"] == ACCOUNT;
         let ports = self.ports(&key, |port| named.get("port").is_none_or(|only| *only == port.number));
-        let enforced =
-            self.bypass(&guarded, (!is_account).then_some((&key, &ports))).unwrap_or_else(|| match is_account {
-                true => {
-                    let message =
-                        "of an account's pods, Laneway sees only those with a sidecar; name a Service instead";
-                    Condition::new(ENFORCED, false, "Unverified", message)
-                }
-                false => Condition::new(ENFORCED, true, ENFORCED, "NetworkPolicies close the way past the sidecars"),
-            });
+        let enforced = self.bypass(&guarded, (!is_account).then_some((&key, &ports))).unwrap_or_else(|| {
+            if is_account {
+                let message = "of an account's pods, Laneway sees only those with a sidecar; name a Service instead";
+                Condition::new(ENFORCED, false, "Unverified", message)
+            } else {
+                Condition::new(ENFORCED, true, ENFORCED, "NetworkPolicies close the way past the sidecars")
+            }
+        });
         let programmed = self.programmed(id, accepted.holds);
         vec![accepted, programmed, enforced]
     }

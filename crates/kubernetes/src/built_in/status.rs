@@ -8,7 +8,8 @@ use laneway_envoy::Rejection;
 use serde_json::{Value, json};
 
 use super::{
-    Compiled, deploy, envoy::Envoy, istio, istio_security::OnIstio, policy_inputs, publisher::Failures, versions,
+    Compiled, background_writes::Failures, deploy, envoy::Envoy, istio, istio_security::OnIstio, policy_inputs,
+    versions,
 };
 use crate::{
     store::Reader,
@@ -95,11 +96,9 @@ impl Facts<'_> {
     /// With what serves in its place, if it is refused.
     pub fn accepted<'p>(&self, id: &ObjectId, problems: impl IntoIterator<Item = &'p Problem>) -> Condition {
         let accepted = Condition::unless(ACCEPTED, problems);
-        match self.compiled.choices.get(id).and_then(|choice| choice.fallback()).filter(|_| !accepted.holds) {
-            Some(version) => {
-                accepted.saying(&format!("Generation {} stays in force", version["metadata"]["generation"]))
-            }
-            None => accepted,
+        match self.compiled.choices.get(id).and_then(|choice| choice.fallback()?.generation()) {
+            Some(generation) if !accepted.holds => accepted.saying(&format!("Generation {generation} stays in force")),
+            _ => accepted,
         }
     }
 
@@ -114,7 +113,7 @@ impl Facts<'_> {
 
 pub fn writes(facts: &Facts<'_>, envoy: &Envoy) -> Vec<Write> {
     let Facts { reader, compiled, .. } = facts;
-    let mut writes = versions::keep(reader, &compiled.choices, &compiled.screening());
+    let mut writes = versions::keep(reader, &compiled.choices, &compiled.carried_policies());
     let owner = |address: &_| compiled.declared.get(compiled.topology.fetcher_of(address)?);
     writes.extend(policy_inputs::store_keys(reader, &compiled.keys, owner));
     writes.extend(facts.class().into_iter().chain(deploy::abandoned(reader)));

@@ -73,7 +73,7 @@ pub struct Choice {
 impl Choice {
     /// The version that is in force in place of the latest.
     pub fn fallback(&self) -> Option<&Value> {
-        self.in_force.as_deref().filter(|version| !self.is_latest && !version["metadata"]["generation"].is_null())
+        self.in_force.as_deref().filter(|version| !self.is_latest && version.generation().is_some())
     }
 }
 
@@ -194,7 +194,7 @@ pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>, carried: 
     let storable = choices.iter().filter(|(id, _)| ![gateway::SECRET, standing::TARGET].contains(&id.kind.as_str()));
     let mut due = BTreeMap::from_iter(storable.map(|(id, choice)| {
         let is_good = choice.is_proven || id.kind == policy::API_SPEC && !carried.contains(id);
-        (kept_key(id), choice.fallback().or(choice.in_force.as_deref().filter(|_| is_good)))
+        (kept_key(id), if is_good { choice.in_force.as_deref() } else { choice.fallback() })
     }));
     let maps = reader.each(&Kind::CONFIG_MAP, None, IndexKey::BuiltIn);
     let maps = maps.filter(|map| map.label(names::GENERATED) == Some(names::KEPT));
@@ -216,7 +216,7 @@ pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>, carried: 
 pub fn certificates(choices: &BTreeMap<ObjectId, Choice>) -> BTreeMap<Key, Option<(&Value, String)>> {
     let mut wanted = BTreeMap::new();
     for (id, choice) in choices.iter().filter(|(id, _)| id.kind == gateway::SECRET) {
-        let good = choice.in_force.as_deref().filter(|_| choice.is_proven);
+        let good = if choice.is_proven { choice.in_force.as_deref() } else { None };
         wanted.insert(sealed_key(&id.key.namespace, id), good.map(|version| (version, version.to_string())));
     }
     wanted

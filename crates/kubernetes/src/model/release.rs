@@ -9,7 +9,7 @@ use serde_json::Value;
 pub fn member_specs(release: &Value) -> impl Iterator<Item = &Value> {
     let spec = &release["spec"];
     let is_lane = release["kind"] == rollout::LANE;
-    spec["workloadList"].items().iter().filter(move |_| is_lane).chain((!is_lane).then_some(spec))
+    if is_lane { spec["workloadList"].items().iter() } else { std::slice::from_ref(spec).iter() }
 }
 
 /// Those that a Rollout or lane names, or has recorded a table for.
@@ -19,8 +19,11 @@ pub fn split_services(rollout: &Value) -> BTreeSet<&str> {
     let entry = spec["trafficRouting"]["serviceRef"]["name"].as_str().or(spec["workloadRef"]["name"].as_str());
     let members = spec["workloadList"].items().iter();
     let members = members.map(|member| member["serviceRef"]["name"].text_or(member["workloadRef"]["name"].text()));
-    let named = members.chain(entry).filter(|_| spec.get("trafficRouting").is_some());
-    tables.iter().map(|table| table["service"].text()).chain(named).collect()
+    let mut services: BTreeSet<&str> = tables.iter().map(|table| table["service"].text()).collect();
+    if spec.get("trafficRouting").is_some() {
+        services.extend(members.chain(entry));
+    }
+    services
 }
 
 /// The Deployments that a release object names, whatever else is wrong with it.
@@ -28,6 +31,6 @@ pub fn workloads_of(rollout: &Value) -> impl Iterator<Item = &str> {
     member_specs(rollout).map(|member| &member["workloadRef"]).filter_map(|reference| {
         let here = reference["namespace"].as_str().is_none_or(|namespace| namespace == rollout.key().namespace);
         let is_deployment = reference["kind"].text_or(rollout::DEPLOYMENT) == rollout::DEPLOYMENT;
-        reference["name"].as_str().filter(|_| here && is_deployment)
+        if here && is_deployment { reference["name"].as_str() } else { None }
     })
 }

@@ -100,9 +100,10 @@ impl Preview {
         let (errors, remarks): (Vec<_>, _) =
             self.problems_in(&store, &rollout, false).into_iter().partition(Problem::is_error);
         let metadata = object["metadata"].clone();
-        match errors.is_empty() {
-            true => Ok(Draft { api_version: API_VERSION, kind: rollout::KIND, metadata, spec: rollout.spec, remarks }),
-            false => Err(errors),
+        if errors.is_empty() {
+            Ok(Draft { api_version: API_VERSION, kind: rollout::KIND, metadata, spec: rollout.spec, remarks })
+        } else {
+            Err(errors)
         }
     }
 }

@@ -15,7 +15,6 @@ use laneway_api::{
     problem::Problem,
     rollout::Rollout,
     status::ReleaseStatus,
-    table::RouteTable,
 };
 use laneway_manifest::{Manifests, as_declared};
 use laneway_planner::stall::StallReason;
@@ -81,8 +80,9 @@ impl Preview {
             // What is applied keeps its age and its pods.
             let id = (Kind::of(&object), object.key());
             for field in ["uid", "creationTimestamp"] {
-                let kept = objects.get(&id).and_then(|live: &Value| live["metadata"].get(field)).cloned();
-                kept.into_iter().for_each(|kept| object.put(&["metadata", field], kept));
+                if let Some(kept) = objects.get(&id).and_then(|live: &Value| live["metadata"].get(field)) {
+                    object.put(&["metadata", field], kept.clone());
+                }
             }
             objects.remove(&(Kind::CONFIG_MAP, built_in::kept_key(&object.id())));
             objects.insert(id, object);
@@ -158,11 +158,12 @@ impl Preview {
         step: Option<usize>,
     ) -> Result<Vec<RenderedRoute>, Vec<Problem>> {
         let rendered_routes = |view: &ReleaseView<'_>| {
-            let recorded = view.release.status.traffic.tables.iter().filter(|_| step.is_none());
-            let mut tables: Vec<(String, RouteTable)> = recorded.map(|table| (String::new(), table.clone())).collect();
-            if tables.is_empty() {
-                tables = view.release.tables_after(step.unwrap_or(0));
-            }
+            let recorded = &view.release.status.traffic.tables;
+            let tables = if step.is_some() || recorded.is_empty() {
+                view.release.tables_after(step.unwrap_or(0))
+            } else {
+                recorded.iter().map(|table| (String::new(), table.clone())).collect()
+            };
             let each = tables.iter().map(|(field, table)| release::rendered_routes(view, table, field));
             each.collect::<Result<Vec<_>, _>>().map(|all| Vec::from_iter(all.into_iter().flatten()))
         };
@@ -177,7 +178,8 @@ impl Preview {
         for RenderedRoute { route, rendered, supporting_objects, .. } in
             self.rendered_routes(&self.store, rollout, Some(step))?
         {
-            let mut own = self.objects.get(&(Kind::of(&route), route.key())).cloned().filter(|_| !is_implied(&route));
+            let mut own =
+                if is_implied(&route) { None } else { self.objects.get(&(Kind::of(&route), route.key())).cloned() };
             if let Some((own, (edited, _))) = own.as_mut().zip(rendered.edited) {
                 own.put(&["spec"], edited["spec"].clone());
             }

@@ -28,7 +28,7 @@ pub async fn try_sources(cluster: &Cluster, rollout: &Rollout, checks: &[Planned
     let cluster = cluster.within(Duration::from_secs(10));
     let mut problems = Vec::new();
     for ((url, is_prometheus), field) in addresses {
-        let Some(uri) = url.parse::<Uri>().ok().filter(|_| !url.contains("{{")) else { continue };
+        let (Ok(uri), false) = (url.parse::<Uri>(), url.contains("{{")) else { continue };
         let found = match service_of(&cluster, &uri, &rollout.key().namespace).await {
             Some(service) => try_service(&cluster, &uri, &service, is_prometheus).await,
             None => reach(&url).await.err().map(|why| {

@@ -94,9 +94,10 @@ impl Preview {
         match named[..] {
             [only] => Ok(only),
             [] => {
-                let (place, otherwise) = match self.live {
-                    true => (wanted.namespace.unwrap_or(&self.namespace), "check the name and `--namespace`"),
-                    false => ("these files", "check the name, the path and any `--namespace`"),
+                let (place, otherwise) = if self.live {
+                    (wanted.namespace.unwrap_or(&self.namespace), "check the name and `--namespace`")
+                } else {
+                    ("these files", "check the name, the path and any `--namespace`")
                 };
                 let names = all.iter().map(|one| one.name());
                 let message = format!("there is no Deployment {} in {place}", wanted.deployment);

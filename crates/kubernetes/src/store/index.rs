@@ -109,7 +109,9 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
         );
     }
     index_keys.extend(laneway_routers::hosts_of(kind, object).into_iter().map(IndexKey::Hosting));
-    if let Some(backend) = laneway_routers::backend_of(kind).filter(|_| object.label(names::GENERATED).is_none()) {
+    if let Some(backend) = laneway_routers::backend_of(kind)
+        && object.label(names::GENERATED).is_none()
+    {
         let is_edited = object.label(names::EDITED).is_some();
         let services = if is_edited { backend.services(&unedited(object)) } else { backend.services(object) };
         index_keys.extend(BTreeSet::from_iter(services).into_iter().map(IndexKey::LeadingTo));

@@ -158,13 +158,15 @@ impl KindCache {
         let mut changes: Vec<Change> = gone.iter().filter_map(|key| self.remove(key)).collect();
         // After a restore from backup, the cluster's versions may be lower than those known here.
         for entry in &listed {
-            self.entries
-                .get_mut(&entry.key)
-                .into_iter()
-                .filter(|known| !known.ahead)
-                .for_each(|known| known.version = 0);
+            if let Some(known) = self.entries.get_mut(&entry.key)
+                && !known.ahead
+            {
+                known.version = 0;
+            }
         }
-        self.scopes.get_mut(&namespace.map(str::to_owned)).into_iter().for_each(|watched| watched.version = 0);
+        if let Some(watched) = self.scopes.get_mut(&namespace.map(str::to_owned)) {
+            watched.version = 0;
+        }
         changes.extend(listed.into_iter().filter_map(|entry| self.saw(entry)));
         changes
     }

@@ -45,8 +45,9 @@ pub async fn check_with_templates(cluster: &Cluster, request: &Request) -> Answe
     let mut answer = check(request);
     let mut object = request.object.clone();
     object.put(&["metadata", "namespace"], request.namespace.as_str());
-    let rollout = decode::<Rollout>(&manifest::as_declared(object)).ok();
-    let Some(rollout) = rollout.filter(|_| answer.refusal.is_none()) else { return answer };
+    let (Ok(rollout), None) = (decode::<Rollout>(&manifest::as_declared(object)), &answer.refusal) else {
+        return answer;
+    };
     let names = BTreeSet::from_iter(
         checks::analyses(&rollout).into_iter().flat_map(|(.., one)| one.template_refs).map(|one| one.name),
     );

@@ -61,7 +61,7 @@ fn left_behind(request: &Request) -> Answer {
 }
 
 pub fn hold(request: &Request, managed: bool) -> Answer {
-    let Some(rollout) = rollout_of(request).filter(|_| managed) else { return left_behind(request) };
+    let (Some(rollout), true) = (rollout_of(request), managed) else { return left_behind(request) };
     let mut answer = Answer::unchanged(request);
     let old = &request.old_object;
     let new = &mut answer.object;

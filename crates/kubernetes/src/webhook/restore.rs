@@ -22,7 +22,10 @@ pub fn restore(request: &Request, reader: &Reader<'_>) -> Answer {
     let Some(config_map) = reader.get(&Kind::CONFIG_MAP, &key) else { return answer };
     let rollout = config_map.label(names::MANAGED).filter(|name| reader.release(&key.sibling(name)).is_some());
     let is_new = config_map["data"][STABLE_REVISION] != names::revision(template(object)).name;
-    if let Some(rollout) = rollout.filter(|_| is_new && kept_stable(&config_map, object).is_some()) {
+    if let Some(rollout) = rollout
+        && is_new
+        && kept_stable(&config_map, object).is_some()
+    {
         hold(&mut answer.object);
         answer.object.set_label(names::MANAGED, rollout);
         answer.object.set_label(names::STABLE, config_map["data"][STABLE_REVISION].clone());

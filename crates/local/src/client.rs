@@ -1,0 +1,132 @@
+//! How a command reaches a running instance, or reads what it last recorded.
+
+use std::{io, path::Path, time::Duration};
+
+use laneway_api::{
+    command::{CommandSpec, CommandStatus},
+    listing::Listing,
+    meta::Key,
+    problem::Problem,
+    span::Span,
+    traffic::TrafficMetrics,
+};
+use laneway_manifest::Source;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use crate::{
+    Refusal,
+    control::{LONGEST_COMMAND, LONGEST_POLL, SOCKET, listing},
+    folder::Folder,
+    journal,
+    socket::exchange,
+    stored,
+};
+
+/// An instance that has not answered for so long, beyond what the request itself may wait for, is taken to hang.
+const LONGEST_SILENCE: Duration = Duration::from_secs(8);
+/// An edit waits for its writer, for probes and for Envoy.
+const LONGEST_EDIT: Duration = Duration::from_secs(60);
+
+/// Addresses the instance of one state folder.
+pub struct Client {
+    folder: Folder,
+}
+
+impl Client {
+    pub fn open(state: &Path) -> Result<Self, Refusal> {
+        let folder = Folder::new(state);
+        if !folder.exists() {
+            let message = "this is not a state folder, or not yours";
+            let remedy = "give the `--state` that `laneway up` was given";
+            return Err(vec![Problem::in_file(state.display().to_string(), message, remedy)]);
+        }
+        Ok(Self { folder })
+    }
+
+    /// `wait` is how long the instance may rightly take over this request.
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        path: &str,
+        body: Vec<u8>,
+        wait: Duration,
+    ) -> io::Result<T> {
+        let exchanging = exchange(&self.folder, SOCKET, method, path, body);
+        let (status, body) = timeout(wait + LONGEST_SILENCE, exchanging).await??;
+        if !status.is_success() {
+            return Err(io::Error::other(String::from_utf8_lossy(&body)));
+        }
+        Ok(serde_json::from_slice(&body)?)
+    }
+
+    fn unreachable(&self, error: &io::Error) -> Refusal {
+        let (message, remedy) = match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                ("`laneway up` is not running".to_owned(), "start it with this `--state`")
+            }
+            io::ErrorKind::PermissionDenied => {
+                ("the instance is another user's".to_owned(), "ask them to start it with `--group-access`")
+            }
+            // A socket whose queue is full refuses with the second of these.
+            io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => (
+                "`laneway up` does not answer".to_owned(),
+                "end that process and start it again, which leaves Envoy serving, then repeat the command",
+            ),
+            _ => (format!("`laneway up` gave no answer: {error}"), "see its output, and check `laneway status`"),
+        };
+        vec![Problem::in_file(self.folder.root().display().to_string(), message, remedy)]
+    }
+
+    /// The releases, waiting a little for a listing newer than `after`. With `settled`, edits that were just
+    /// saved are taken in first. While the instance is down, this is what it last recorded.
+    pub async fn list(&self, after: Option<u64>, settled: bool) -> Result<Listing, Refusal> {
+        let error = match self.ask_for_listing(after, settled).await {
+            Ok(listing) => return Ok(listing),
+            Err(error) => error,
+        };
+        let why = match error.kind() {
+            io::ErrorKind::PermissionDenied => return Err(self.unreachable(&error)),
+            io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => "does not answer",
+            _ => "is not running",
+        };
+        if after.is_some() {
+            tokio::time::sleep(LONGEST_POLL / 4).await;
+        }
+        let notices = vec![format!("`laneway up` {why}; this is what it last recorded")];
+        Ok(Listing { notices, ..listing(&journal::load(&self.folder).map_err(|problem| vec![problem])?) })
+    }
+
+    /// The releases of an instance that answers.
+    pub async fn list_live(&self) -> Result<Listing, Refusal> {
+        self.ask_for_listing(None, false).await.map_err(|error| self.unreachable(&error))
+    }
+
+    async fn ask_for_listing(&self, after: Option<u64>, settled: bool) -> io::Result<Listing> {
+        let after = after.map(|version| format!("&after={version}")).unwrap_or_default();
+        let wait = if settled { LONGEST_EDIT } else { LONGEST_POLL };
+        self.call("GET", &format!("/releases?settled={settled}{after}"), Vec::new(), wait).await
+    }
+
+    pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<CommandStatus, Refusal> {
+        let sent =
+            async { self.call("POST", "/commands", serde_json::to_vec(&(release, spec))?, LONGEST_COMMAND).await };
+        sent.await.map_err(|error| self.unreachable(&error))
+    }
+
+    pub async fn traffic(&self, window: Span) -> Result<Vec<TrafficMetrics>, Refusal> {
+        self.call("GET", &format!("/traffic?window={window}&operations=true"), Vec::new(), Duration::ZERO)
+            .await
+            .map_err(|error| self.unreachable(&error))
+    }
+
+    /// The last manifests that were valid, which are those in force.
+    pub fn sources(&self) -> Result<Vec<Source>, Refusal> {
+        stored::load_sources(&self.folder).map_err(|problem| vec![problem])
+    }
+
+    pub(crate) async fn stop(&self) {
+        // It may be gone before it has answered, so the folder's lock is what tells.
+        let _ = timeout(LONGEST_POLL, exchange(&self.folder, SOCKET, "POST", "/stop", Vec::new())).await;
+    }
+}

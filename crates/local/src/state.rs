@@ -1,0 +1,161 @@
+//! What the tasks of a running `laneway up` share.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use laneway_analysis::{Analyst, Keyring};
+use laneway_api::{
+    command::{CommandSpec, CommandStatus, Verb},
+    meta::{Key, ObjectId, Ref},
+    problem::Problem,
+    status::Traffic,
+};
+use laneway_engine::Waker;
+use laneway_envoy::{Samples, Services, Sink, SnapshotCache};
+use laneway_manifest::Source;
+use laneway_planner::observed::{Blocker, Command, Routes, Workload};
+use laneway_validate::Setup;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Notify, oneshot, watch};
+
+use crate::{
+    folder::Folder,
+    journal::Store,
+    probe::Prober,
+    stored::{Stored, StoredKeys},
+};
+
+pub struct Local {
+    pub analyst: Analyst,
+    pub folder: Folder,
+    pub snapshots: SnapshotCache,
+    pub sink: Sink,
+    pub waker: Waker,
+    /// Counts the changes that `status --watch` shows.
+    pub news: watch::Sender<u64>,
+    pub stop: Notify,
+    /// Asks for a publication.
+    pub outdated: Notify,
+    /// The number of the last one.
+    pub publications: watch::Sender<u64>,
+    /// Releases wait here for the disk, one at a time. An abort goes past them.
+    pub turn: tokio::sync::Mutex<()>,
+    pub state: Mutex<State>,
+}
+
+pub struct State {
+    pub stored: Store,
+    /// What each release was last told of its endpoints and proxies.
+    pub seen: BTreeMap<Key, Seen>,
+    /// The last manifests that Laneway and Envoy both accepted.
+    pub setup: Arc<Setup>,
+    pub sources: Vec<Source>,
+    /// Counts the accepted edits.
+    pub edition: u64,
+    /// An edit that is being taken in. Releases do not see it yet.
+    pub candidate: Option<(Arc<Setup>, Tried)>,
+    /// Why the files are not in force.
+    pub problems: Vec<Problem>,
+    pub prober: Prober,
+    pub keyring: Keyring,
+    pub stored_keys: StoredKeys,
+    pub published: Published,
+    pub commands: Vec<Pending>,
+    pub samples: Samples,
+}
+
+/// Which proxies have been given an edit to try.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tried {
+    Nowhere,
+    /// They must serve before another proxy sends them a request.
+    OnNewSidecars,
+    Everywhere,
+}
+
+impl Local {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub fn announce(&self) {
+        self.news.send_modify(|count| *count += 1);
+    }
+}
+
+impl State {
+    /// The edit, if its trial has come that far.
+    pub fn tried(&self, least: Tried) -> Option<&Arc<Setup>> {
+        self.candidate.as_ref().filter(|(_, tried)| *tried >= least).map(|(setup, _)| setup)
+    }
+}
+
+/// The part of a release's observations that changes without the release being told.
+#[derive(Clone, PartialEq)]
+pub struct Seen {
+    pub workloads: BTreeMap<String, Workload>,
+    pub routes: Result<Routes, Blocker>,
+    pub ahead: Option<String>,
+}
+
+/// A command that waits for the planner.
+pub struct Pending {
+    pub release: Key,
+    pub command: Command,
+    pub answer: oneshot::Sender<CommandStatus>,
+}
+
+impl Pending {
+    /// Repeats an abort that the last `up` could not record.
+    pub fn abort_again(stored: &Stored, release: &Key, revision: &str) -> Option<Self> {
+        let rollout = stored.rollouts.get(release)?;
+        let spec = CommandSpec {
+            target_ref: Ref::to(&rollout.kind, rollout.metadata.name.clone()),
+            action: Verb::Abort,
+            full: false,
+            revision: revision.parse().ok()?,
+            step: None,
+            before_start: false,
+        };
+        let id = format!("restart-{}", jiff::Timestamp::now().as_nanosecond());
+        let command = Command { id, by: "an earlier `laneway up`, which could not record it".to_owned(), spec };
+        Some(Self { release: release.clone(), command, answer: oneshot::channel().0 })
+    }
+}
+
+#[derive(Default)]
+pub struct Published {
+    /// The last publication that was begun.
+    pub begun: u64,
+    /// The first that has every change so far.
+    pub wanted: u64,
+    /// The last that the proxies were given.
+    pub number: u64,
+    /// Each release's traffic, and the publication that its proxies must have acknowledged.
+    pub traffic: BTreeMap<Key, (Traffic, u64)>,
+    pub services: Services,
+    /// The proxies that route to each Service.
+    pub concerned: BTreeMap<Key, BTreeSet<ObjectId>>,
+}
+
+impl Published {
+    /// The `aborted` releases get none of the traffic that was last recorded for them.
+    pub fn resume(stored: &Stored, aborted: &[(Key, String)]) -> Self {
+        let recorded = stored
+            .rollouts
+            .iter()
+            .filter_map(|(key, rollout)| Some((key.clone(), (rollout.status.clone()?.traffic, 1))));
+        let mut traffic = BTreeMap::from_iter(recorded);
+        for (key, _) in aborted {
+            traffic.remove(key);
+        }
+        Self { traffic, ..Self::default() }
+    }
+
+    /// To be followed by a publication.
+    pub fn carry(&mut self, release: &Key, traffic: &Traffic) {
+        self.traffic.insert(release.clone(), (traffic.clone(), self.begun + 1));
+    }
+}
