@@ -10,6 +10,7 @@ use laneway_api::{
     problem::{Problem, suggest},
     prometheus::Source,
     rollout::{Analysis, Rollout, Step},
+    span::Span,
     status::{Member, ReleaseStatus},
 };
 
@@ -23,6 +24,16 @@ pub struct Planned {
     pub name: String,
     pub check: Check,
     pub arguments: BTreeMap<String, String>,
+}
+
+impl Planned {
+    pub(crate) fn interval(&self) -> Span {
+        self.check.interval.unwrap_or(Span::seconds(30))
+    }
+}
+
+pub(crate) fn scrape_interval(source: &Source) -> Span {
+    source.interval.unwrap_or(Span::seconds(15))
 }
 
 /// One measurement to take. Asking for the same `id` and `serial` again changes nothing.

@@ -2,11 +2,11 @@
 
 use laneway_api::{
     problem::Problem,
-    rollout::{OnInconclusive, RolloutSpec, Step},
+    rollout::{OnInconclusive, RolloutSpec},
     span::Span,
 };
 
-use crate::{intent::Intent, judge, layout::Layout};
+use crate::{checks::scrape_interval, intent::Intent, judge};
 
 /// Few services have more requests in a second.
 const HEAVY_TRAFFIC: f64 = 1000.0;
@@ -14,7 +14,7 @@ const HEAVY_TRAFFIC: f64 = 1000.0;
 /// The gates that cannot finish in their `maxDuration`.
 pub fn warnings(spec: &RolloutSpec, intent: &Intent) -> Vec<Problem> {
     let mut warnings = Vec::new();
-    for step in (0..intent.steps.len()).filter(|at| matches!(intent.steps[*at], Step::Analysis(_))) {
+    for step in (0..intent.steps.len()).filter(|&step| intent.is_analysis_step(step)) {
         if let Some((why, remedy)) = cannot_finish(intent, step) {
             let message = format!("this gate cannot pass in its `maxDuration` of {}: {why}", intent.gate(step).max);
             warnings.push(Problem::new(spec.step_field(step), message, remedy).warning());
@@ -25,13 +25,13 @@ pub fn warnings(spec: &RolloutSpec, intent: &Intent) -> Vec<Problem> {
 
 fn cannot_finish(intent: &Intent, step: usize) -> Option<(String, &'static str)> {
     let gate = intent.gate(step);
-    let weight = Layout::after(&intent.steps, step).weight;
+    let weight = intent.weight_after(step);
     let seconds = |span: Span| span.duration().as_secs_f64();
     for planned in intent.checks.iter().filter(|planned| planned.step == Some(step) && !planned.check.dry_run) {
         let check = &planned.check;
         let first_pass = check.comparison().map_or(0, |_| judge::comparison::FEWEST_FOR_A_PASS - 1) as f64;
         let intervals = first_pass + check.count.map_or(0.0, |count| f64::from(count.get() - 1));
-        let needed = intervals * seconds(check.interval.unwrap_or(Span::seconds(30)));
+        let needed = intervals * seconds(planned.interval());
         if needed > seconds(gate.max) {
             let why = format!("the check {} takes {needed:.0}s", planned.name);
             return Some((why, "raise that, or lower the check's `count` or `interval`"));
@@ -40,7 +40,7 @@ fn cannot_finish(intent: &Intent, step: usize) -> Option<(String, &'static str)>
     if !intent.is_judged(step) || !weight.is_partial() {
         return None;
     }
-    let every = intent.source(step).map_or(1.0, |source| seconds(source.interval.unwrap_or(Span::seconds(15))));
+    let every = intent.source(step).map_or(1.0, |source| seconds(scrape_interval(source)));
     // The first sample only shows stable's latency.
     let needed = every * (1.0 + (judge::FINE_AT.ln() / judge::most_gain(every, intent.evidence_cap(step))).ceil());
     if needed > seconds(gate.max) {

@@ -8,13 +8,13 @@ use laneway_api::{
     rollout::{Analysis, ManagedRoute, MemberSpec, OnInconclusive, Rollout, Start, Step, Tag, TrafficRouting},
     share::Share,
     span::Span,
+    status::{Member, Release, Stage},
     text::Name,
 };
 
 use crate::{
     checks::Planned,
     judge::{Routing, Standard, withdrawal::USUAL_REST},
-    layout::Layout,
 };
 
 #[derive(Clone, Debug)]
@@ -120,6 +120,26 @@ impl Intent {
         self.routing.as_ref().is_some_and(|routing| routing.sticky.is_some())
     }
 
+    /// The canary's weight after the first `count` steps.
+    pub(crate) fn weight_after(&self, count: usize) -> Share {
+        let last = |weight, step: &Step| if let Step::SetWeight(set) = step { *set } else { weight };
+        self.steps.iter().take(count).fold(Share::NONE, last)
+    }
+
+    pub(crate) fn is_analysis_step(&self, step: usize) -> bool {
+        matches!(self.steps.get(step), Some(Step::Analysis(_)))
+    }
+
+    /// The index of the step whose analysis applies. Past the steps, that of the whole release still does.
+    pub(crate) fn analysed_step(&self, release: &Release) -> usize {
+        if release.stage == Stage::Steps { release.passed_steps as usize } else { self.steps.len() }
+    }
+
+    /// A finding about a member. In a lane, it begins with the member's name.
+    pub(crate) fn about(&self, member: &Member, finding: &str) -> String {
+        if self.lane.is_some() { format!("{}: {finding}", member.name) } else { finding.to_owned() }
+    }
+
     /// The analyses that apply at `step`, the most specific first.
     fn analyses(&self, step: usize) -> impl Iterator<Item = &Analysis> {
         let own = match self.steps.get(step) {
@@ -150,7 +170,7 @@ impl Intent {
     /// A warning, if a gate has nothing to go by but some member's pods.
     pub fn pods_only(&self) -> Option<String> {
         let is_blind = |step: &usize| {
-            matches!(self.steps.get(*step), Some(Step::Analysis(_)))
+            self.is_analysis_step(*step)
                 && !self.has_checks(*step)
                 && self.members.iter().any(|member| !self.counts(*step, member.name()))
         };
@@ -180,14 +200,12 @@ impl Intent {
 
     /// The gates after `step`, but for that of `postPromotion`.
     fn later_gates(&self, step: usize) -> impl Iterator<Item = usize> {
-        let is_gate =
-            |at: &usize| matches!(self.steps.get(*at), Some(Step::Analysis(_))) && !self.is_post_promotion(*at);
-        (step + 1..self.steps.len()).filter(is_gate)
+        (step + 1..self.steps.len()).filter(|&later| self.is_analysis_step(later) && !self.is_post_promotion(later))
     }
 
     /// The last gate that compares requests is the strict one.
     pub fn standard(&self, step: usize) -> Standard {
-        let compares = |at: usize| self.is_judged(at) && Layout::after(&self.steps, at).weight.is_partial();
+        let compares = |at: usize| self.is_judged(at) && self.weight_after(at).is_partial();
         if self.later_gates(step).any(compares) { Standard::Fair } else { Standard::Fine }
     }
 
@@ -205,7 +223,7 @@ impl Intent {
         let min = self.analyses(step).find_map(|analysis| analysis.min_duration);
         let max = self.analyses(step).find_map(|analysis| analysis.max_duration);
         // Checks say by their `count` how long they need.
-        let weight = Layout::after(&self.steps, step).weight;
+        let weight = self.weight_after(step);
         let is_timed = self.is_judged(step) || !self.has_checks(step);
         let usual_min = if is_timed && weight.is_partial() { Span::seconds(60) } else { Span::ZERO };
         let min = min.unwrap_or(usual_min.min(max.unwrap_or(usual_min)));

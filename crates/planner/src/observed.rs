@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use laneway_api::{
     command::{CommandSpec, CommandStatus},
-    status::{Confirmation, Revision},
+    status::{Confirmation, Member, Revision},
 };
 
 use crate::{
@@ -38,6 +38,18 @@ pub struct Observed {
     pub blind: bool,
     /// Why the last action failed. It is tried again.
     pub failure: Option<Blocker>,
+}
+
+impl Observed {
+    /// The member's workload, unless it is gone or another has taken its name.
+    pub(crate) fn workload(&self, member: &Member) -> Option<&Workload> {
+        self.workloads.get(&member.name).filter(|workload| workload.uid == member.uid)
+    }
+
+    /// The same, if the release gives that member a canary.
+    pub(crate) fn changed(&self, member: &Member) -> Option<&Workload> {
+        member.canary.as_ref().and(self.workload(member))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -79,6 +91,20 @@ pub struct Workload {
     pub past: Past,
 }
 
+impl Workload {
+    pub(crate) fn ready_canaries(&self) -> u32 {
+        self.canary.map_or(0, |pods| pods.ready)
+    }
+
+    pub(crate) fn wanted_canaries(&self) -> u32 {
+        self.canary.map_or(0, |pods| pods.wanted)
+    }
+
+    pub(crate) fn only_canary_serves(&self) -> bool {
+        self.stable_pods.is_down() && self.ready_canaries() > 0
+    }
+}
+
 /// What a workload itself shows of its past. It counts only where the status does not know the workload, as when a
 /// Rollout is new or was restored from a backup.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -95,6 +121,12 @@ pub struct Past {
 pub struct Pods {
     pub wanted: u32,
     pub ready: u32,
+}
+
+impl Pods {
+    pub(crate) fn is_down(self) -> bool {
+        self.ready == 0 && self.wanted > 0
+    }
 }
 
 /// How far the recorded traffic has come.

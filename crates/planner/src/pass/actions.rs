@@ -5,85 +5,80 @@ use laneway_api::{
     status::{Member, Stage},
 };
 
-use super::{Pass, ready_canaries};
+use super::{Pass, View, notify, state::name};
 use crate::observed::{Action, Routes, Workload};
 
-impl Pass<'_> {
-    /// Traffic comes first, so that nothing slower delays an abort.
-    pub(super) fn actions(&self) -> Vec<Action> {
-        let mut actions = Vec::new();
-        let is_new = self.status.traffic.serial != self.recorded.traffic.serial;
-        if (is_new || self.observed.routes == Routes::Differ) && !self.outgrows_canary() {
-            actions.push(Action::Route);
-        }
-        for member in &self.status.members {
-            if let Some(workload) = self.observed.workloads.get(&member.name) {
-                actions.extend(self.member_actions(member, workload));
-            }
-        }
-        actions.extend(self.probes.iter().map(|probe| Action::Measure(Box::new(probe.clone()))));
-        // A workload that the release object has let go of may still need tidying.
-        let is_member = |name: &&String| self.status.members.iter().any(|member| member.name == **name);
-        let strays =
-            self.observed.workloads.iter().filter(|(name, workload)| workload.needs_maintenance && !is_member(name));
-        actions.extend(strays.map(|(name, _)| Action::Maintain { member: name.clone() }));
-        let at_rest = self.recorded.release.is_none() && self.status.release.is_none();
-        let is_idle = actions.is_empty() && self.status.unsent.is_empty();
-        for command in &self.observed.commands {
-            if let Some(done) = self.status.commands.iter().find(|done| done.id == command.id) {
-                let answer = CommandStatus { applied: done.applied, message: done.message.clone() };
-                actions.push(Action::Answer { command: done.id.clone(), answer });
-            }
-        }
-        if self.intent.deleting && at_rest && is_idle && !self.has_canary() {
-            actions.push(Action::Forget);
-        }
-        actions
+/// Traffic comes first, so that nothing slower delays an abort.
+pub fn actions(pass: &Pass, measurements: Vec<Action>, leftovers_may_go: bool) -> Vec<Action> {
+    let Pass { intent, recorded, observed, status } = pass;
+    let mut actions = Vec::new();
+    let is_new = status.traffic.serial != recorded.traffic.serial;
+    if (is_new || observed.routes == Routes::Differ) && !outgrows_canary(pass.view()) {
+        actions.push(Action::Route);
     }
+    for member in &status.members {
+        if let Some(workload) = observed.workloads.get(&member.name) {
+            actions.extend(member_actions(pass, member, workload, leftovers_may_go));
+        }
+    }
+    actions.extend(measurements);
+    actions.extend(notify::deliveries(pass));
+    // A workload that is no longer a member may still need tidying.
+    for (name, workload) in &observed.workloads {
+        if workload.needs_maintenance && status.members.iter().all(|member| member.name != *name) {
+            actions.push(Action::Maintain { member: name.clone() });
+        }
+    }
+    let at_rest = recorded.release.is_none() && status.release.is_none();
+    let is_idle = actions.is_empty() && status.unsent.is_empty();
+    for command in &observed.commands {
+        if let Some(done) = status.commands.iter().find(|done| done.id == command.id) {
+            let answer = CommandStatus { applied: done.applied, message: done.message.clone() };
+            actions.push(Action::Answer { command: done.id.clone(), answer });
+        }
+    }
+    if intent.deleting && at_rest && is_idle && !pass.view().has_canary() {
+        actions.push(Action::Forget);
+    }
+    actions
+}
 
-    /// Whether pods were lost between recording more traffic for the canary and writing it.
-    fn outgrows_canary(&self) -> bool {
-        let traffic = &self.status.traffic;
-        let is_short = |workload: &Workload| ready_canaries(workload) < traffic.weight.of(workload.replicas).max(1);
-        traffic.routed && traffic.rising && self.changed().any(|(_, workload)| is_short(workload))
-    }
+/// Whether pods were lost between recording more traffic for the canary and writing it.
+fn outgrows_canary(view: View) -> bool {
+    let is_short = |workload: &Workload| workload.ready_canaries() < view.traffic.weight.of(workload.replicas).max(1);
+    view.traffic.routed && view.traffic.rising && view.changed().any(|(_, workload)| is_short(workload))
+}
 
-    fn member_actions(&self, member: &Member, workload: &Workload) -> Vec<Action> {
-        let name = || member.name.clone();
-        let stage = self.status.release.as_ref().map(|release| release.stage);
-        let own = workload.uid == member.uid;
-        let handed_over =
-            workload.stable.as_ref().map(|stable| &stable.name) == member.canary.as_ref().map(|canary| &canary.name);
-        let missized = member.canary_pods != workload.canary.map_or(0, |pods| pods.wanted);
-        let mut actions = Vec::new();
-        // The platform judged this against the old status, so it holds only while the stage is the same.
-        let is_same_stage = stage == self.recorded.release.as_ref().map(|release| release.stage);
-        // An abort is marked on the workload before it is confirmed, so that any later backup has it.
-        let is_newly_aborted = self.status.aborted.is_some() && self.recorded.aborted.is_none();
-        if (workload.needs_maintenance && is_same_stage) || is_newly_aborted {
-            actions.push(Action::Maintain { member: name() });
-        }
-        match stage {
-            // A canary that no release accounts for may still have traffic.
-            None if !self.leftovers_may_go => {}
-            None | Some(Stage::Removing) if workload.canary.is_some() => {
-                actions.push(Action::Remove { member: name() })
-            }
-            Some(Stage::Steps | Stage::Promoting) if own && missized => actions.push(Action::Scale { member: name() }),
-            Some(Stage::HandingOver) if own && member.canary.is_some() && !handed_over => {
-                if missized {
-                    actions.push(Action::Scale { member: name() });
-                }
-                // While only those that roll have begun, all can still go back.
-                let is_rolling = |(other, its): (&Member, &Workload)| its.rolls && its.stable != other.canary;
-                let may_begin = workload.rolls || !self.changed().any(is_rolling);
-                if may_begin {
-                    actions.push(Action::HandOver { member: name() });
-                }
-            }
-            _ => {}
-        }
-        actions.extend(member.undo.as_ref().map(|_| Action::Undo { member: name() }));
-        actions
+fn member_actions(pass: &Pass, member: &Member, workload: &Workload, leftovers_may_go: bool) -> Vec<Action> {
+    let mut actions = Vec::new();
+    let mut add = |action: fn(String) -> Action| actions.push(action(member.name.clone()));
+    let stage = pass.status.release.as_ref().map(|release| release.stage);
+    // The platform judged `needs_maintenance` against the old status, so it holds only while the stage is the same.
+    let is_same_stage = stage == pass.recorded.release.as_ref().map(|release| release.stage);
+    // An abort is marked on the workload before it is confirmed, so that any later backup has it.
+    let is_newly_aborted = pass.status.aborted.is_some() && pass.recorded.aborted.is_none();
+    if (workload.needs_maintenance && is_same_stage) || is_newly_aborted {
+        add(|member| Action::Maintain { member });
     }
+    // A canary that no release accounts for may still have traffic.
+    let may_remove = stage.map_or(leftovers_may_go, |stage| stage == Stage::Removing);
+    if may_remove && workload.canary.is_some() {
+        add(|member| Action::Remove { member });
+    }
+    let is_own = workload.uid == member.uid;
+    let is_handed_over = member.canary.is_none() || name(&workload.stable) == name(&member.canary);
+    let is_handing_over = is_own && stage == Some(Stage::HandingOver) && !is_handed_over;
+    let is_advancing = is_own && matches!(stage, Some(Stage::Steps | Stage::Promoting));
+    if (is_advancing || is_handing_over) && member.canary_pods != workload.wanted_canaries() {
+        add(|member| Action::Scale { member });
+    }
+    // Workloads that roll can fail, so they go first. Until another has begun, all can still go back.
+    let is_rolling = |(member, workload): (&Member, &Workload)| workload.rolls && workload.stable != member.canary;
+    if is_handing_over && (workload.rolls || !pass.view().changed().any(is_rolling)) {
+        add(|member| Action::HandOver { member });
+    }
+    if member.undo.is_some() {
+        add(|member| Action::Undo { member });
+    }
+    actions
 }

@@ -1,195 +1,185 @@
-//! Asking for measurements when they are due, and counting each once.
+//! Running the templates' checks and the judge's Prometheus queries, and what a gate makes of their results.
 
 use laneway_api::{
-    check::Check,
     digest::digest,
     evidence::{CheckState, Finding},
-    rollout::Step,
     share::Share,
     span::Span,
-    status::{Release, Stage},
+    status::{Member, Release},
+    table::Entry,
 };
 
-use super::{Pass, ready_canaries};
+use super::{Abort, Clock, Prober, View, prober};
 use crate::{
-    checks::{Planned, Probe, Probed},
+    checks::{Planned, Probed, scrape_interval},
+    intent::Intent,
     judge::{self, Sample},
 };
 
+/// The name of the judge's source among a release's checks.
 const SOURCE: &str = "compare";
 
-fn is_source(state: &CheckState) -> bool {
-    state.name.split(' ').next() == Some(SOURCE)
+/// A lane has a source for each changed member.
+fn lane_source_name(member: &Member) -> String {
+    format!("{SOURCE} {}", member.name)
 }
 
-/// What a gate's checks still lack.
-pub(super) struct Lack {
-    pub what: String,
-    /// Whether that is data, rather than passes.
-    pub no_data: bool,
-    /// Whether it is only that a comparison has no verdict yet.
+/// Brings `release.checks` up to date. Returns new counts for the judge, or the breach that aborts the release.
+pub fn run(view: View, release: &mut Release, prober: &mut Prober, clock: &mut Clock) -> Result<Vec<Sample>, Abort> {
+    let mut known = std::mem::take(&mut release.checks);
+    let mut breach = None;
+    for (id, planned) in applying(view.intent, release) {
+        let mut state = prober::take_state(&mut known, id, &planned.name, planned.check.dry_run);
+        run_check(view, release, planned, &mut state, prober, clock);
+        if state.breaches > planned.check.failure_limit && !planned.check.dry_run {
+            breach.get_or_insert(Abort(format!("the check {} failed: {}", state.name, state.message)));
+        }
+        release.checks.push(state);
+    }
+    let (sources, samples) = scrape(view, release, &mut known, prober, clock);
+    // A blocked release may lack its templates, so no check's state is forgotten.
+    if view.observed.blocker.is_some() {
+        let is_source =
+            |name: &str| name == SOURCE || view.members.iter().any(|member| name == lane_source_name(member));
+        release.checks.extend(known.into_iter().filter(|state| !is_source(&state.name)));
+    }
+    release.checks.extend(sources);
+    breach.map_or(Ok(samples), Err)
+}
+
+/// The checks of the whole release and of the gate that it has reached, each with its id.
+fn applying<'a>(intent: &'a Intent, release: &Release) -> Vec<(String, &'a Planned)> {
+    let gate = release.reached_at.and(Some(intent.analysed_step(release)));
+    let mut applying = Vec::new();
+    for (index, planned) in intent.checks.iter().enumerate() {
+        let Planned { step, name, check, arguments } = planned;
+        if step.is_none() || *step == gate {
+            let namesakes = intent.checks[..index].iter().filter(|other| other.step == *step && other.name == *name);
+            let visit = step.and(Some(release.entered));
+            applying.push((digest(&(release.started_at, visit, name, namesakes.count(), check, arguments)), planned));
+        }
+    }
+    applying
+}
+
+fn run_check(
+    view: View,
+    release: &Release,
+    planned: &Planned,
+    state: &mut CheckState,
+    prober: &mut Prober,
+    clock: &mut Clock,
+) {
+    // A check that compares has its verdict from all its measurements together.
+    if let Some(result) = prober.count(state, clock.now)
+        && let Some((comparison, [canary, stable])) = planned.check.comparison().zip(result.values)
+    {
+        let (finding, message) = judge::comparison::weigh(&mut state.differences, comparison, canary, stable);
+        prober::note(state, finding, message);
+    }
+    // A gate before any traffic may have no canary pod to wait for.
+    let may_ask = (!view.is_any_canary_down() || planned.step.is_some()) && release.withdrawal.is_none();
+    if may_ask && planned.check.count.is_none_or(|count| state.passes < count.get()) {
+        let is_fresh = state.latest == Some(Finding::Early) && state.fresh_at.is_some_and(|fresh| clock.is_due(fresh));
+        let is_due_at_once = is_fresh || predates_gate(view.intent, release, state);
+        let interval = if is_due_at_once { Span::ZERO } else { planned.interval() };
+        let since = view.traffic.confirmed_at.unwrap_or(clock.now);
+        let subject = Probed::Check { planned: planned.clone(), since, has_breached: state.breaches > 0 };
+        prober.ask(state, interval, subject, clock);
+    }
+}
+
+/// Asks the judge's source about each changed member. Returns the state of each query, and the counts that are new.
+fn scrape(
+    view: View,
+    release: &Release,
+    known: &mut Vec<CheckState>,
+    prober: &mut Prober,
+    clock: &mut Clock,
+) -> (Vec<CheckState>, Vec<Sample>) {
+    let step = view.intent.analysed_step(release);
+    let Some(source) = view.intent.source(step) else { return Default::default() };
+    // Prometheus has the requests of header and mirror routes under the same labels, and they are no random sample.
+    let is_biased =
+        |entry: &Entry| entry.mirror != Share::NONE || !entry.matches.is_empty() && !entry.weighted && !entry.strips;
+    let is_mixed = view.traffic.tables.iter().any(|table| !table.is_inner() && table.entries.iter().any(is_biased));
+    let alone = view.traffic.weight == Share::ALL && view.intent.is_post_promotion(step);
+    let is_countable = !view.is_any_canary_down() && (alone || view.traffic.weight.is_partial() && !is_mixed);
+    let mut states = Vec::new();
+    let mut samples = Vec::new();
+    for (member, _) in view.changed() {
+        let (id, name) = match view.intent.lane {
+            None => (digest(&(release.started_at, source)), SOURCE.to_owned()),
+            Some(_) => (digest(&(release.started_at, source, &member.name)), lane_source_name(member)),
+        };
+        let mut state = prober::take_state(known, id, &name, false);
+        if let Some(sample) = prober.count(&mut state, clock.now).and_then(|result| result.sample.clone()) {
+            state.counted_until = Some(sample.at);
+            samples.push(sample);
+        }
+        if is_countable && let Some(not_before) = view.traffic.confirmed_at {
+            let since = state.counted_until.map_or(not_before, |counted| counted.max(not_before));
+            let subject =
+                Probed::Traffic { member: member.name.clone(), source: source.clone(), since, not_before, alone };
+            prober.ask(&state, scrape_interval(source), subject, clock);
+        }
+        states.push(state);
+    }
+    (states, samples)
+}
+
+/// Whether the latest measurement is of the traffic before the gate that the release is at.
+fn predates_gate(intent: &Intent, release: &Release, state: &CheckState) -> bool {
+    intent.is_analysis_step(intent.analysed_step(release)) && state.at < release.reached_at
+}
+
+/// A check that keeps a gate from passing.
+pub struct Unpassed {
+    pub message: String,
+    /// Whether it compares, and only has no verdict yet.
     pub is_undecided: bool,
+    has_no_data: bool,
 }
 
-impl<'a> Pass<'a> {
-    /// Past the steps, the analysis of the whole release still applies.
-    pub(super) fn analysed_step(&self, release: &Release) -> usize {
-        if release.stage == Stage::Steps { release.passed_steps as usize } else { self.intent.steps.len() }
-    }
-
-    /// Those of the whole release and of the gate that it has reached, each with its id.
-    fn applying(&self, release: &Release) -> Vec<(String, &'a Planned)> {
-        let gate = release.reached_at.map(|_| self.analysed_step(release));
-        let checks = self.intent.checks.iter().enumerate().filter(|(_, one)| one.step.is_none() || one.step == gate);
-        let id = |index: usize, one: &Planned| {
-            let namesakes =
-                self.intent.checks[..index].iter().filter(|other| (other.step, &other.name) == (one.step, &one.name));
-            let visit = one.step.map(|_| release.entered);
-            digest(&(release.started_at, visit, &one.name, namesakes.count(), &one.check, &one.arguments))
+/// The worst of the checks that have not passed.
+pub fn unpassed(intent: &Intent, release: &Release) -> Option<Unpassed> {
+    let mut unpassed = Vec::new();
+    for (id, planned) in applying(intent, release).into_iter().filter(|(_, planned)| !planned.check.dry_run) {
+        let state = release.checks.iter().find(|state| state.id == id).cloned().unwrap_or_default();
+        let needed = planned.check.count.map_or(1, |count| count.get());
+        let why = match state.latest {
+            Some(_) if planned.check.count.is_none() && predates_gate(intent, release, &state) => {
+                "is measured anew".to_owned()
+            }
+            Some(Finding::Pass) if state.passes >= needed => continue,
+            Some(Finding::NoData) => format!("has no data ({})", state.message),
+            Some(Finding::Early) => format!("waits, as {}", state.message),
+            Some(Finding::Breach) => format!("found a breach ({})", state.message),
+            Some(Finding::Counted) => format!("has no verdict yet ({})", state.message),
+            _ => format!("has {} of {needed} passes", state.passes),
         };
-        checks.map(|(index, one)| (id(index, one), one)).collect()
+        unpassed.push(Unpassed {
+            message: format!("the check {} {why}", planned.name),
+            is_undecided: state.latest == Some(Finding::Counted),
+            has_no_data: matches!(state.latest, None | Some(Finding::NoData)),
+        });
     }
+    unpassed.into_iter().max_by_key(|check| (check.has_no_data, !check.is_undecided))
+}
 
-    /// Returns the breach that aborts the release, if any, and new counts for the judge.
-    pub(super) fn measure(&mut self, release: &mut Release) -> (Option<String>, Vec<Sample>) {
-        let applying = self.applying(release);
-        let mut known = std::mem::take(&mut release.checks);
-        let mut recall = |id: String, name: &str, dry_run: bool| {
-            let found = known.iter().position(|state| state.id == id).map(|at| known.swap_remove(at));
-            found.unwrap_or_else(|| CheckState { id, name: name.to_owned(), dry_run, ..CheckState::default() })
-        };
-        let serves = self.changed().all(|(_, workload)| ready_canaries(workload) > 0);
-        let mut breach = None;
-        for (id, planned) in applying {
-            let check = &planned.check;
-            let mut state = recall(id, &planned.name, planned.check.dry_run);
-            self.count_check(&mut state, check);
-            if state.breaches > check.failure_limit && !check.dry_run {
-                breach.get_or_insert(format!("the check {} failed: {}", state.name, state.message));
-            }
-            // A gate before any traffic may have no canary pod to wait for.
-            let may_ask = (serves || planned.step.is_some()) && release.withdrawal.is_none();
-            if may_ask && check.count.is_none_or(|count| state.passes < count.get()) {
-                let is_fresh_by_now =
-                    state.latest == Some(Finding::Early) && state.fresh_at.is_some_and(|fresh| self.is_due(fresh));
-                let is_due_at_once = is_fresh_by_now || self.predates_gate(release, &state);
-                let interval = if is_due_at_once { Span::ZERO } else { check.interval.unwrap_or(Span::seconds(30)) };
-                let since = self.status.traffic.confirmed_at.unwrap_or(self.now);
-                let subject = Probed::Check { planned: planned.clone(), since, has_breached: state.breaches > 0 };
-                self.ask(&state, interval, subject);
-            }
-            release.checks.push(state);
+/// Why the judge's source has given nothing, if it has not.
+pub fn silent_source(members: &[Member], release: &Release) -> Option<String> {
+    release.checks.iter().filter(|state| state.latest == Some(Finding::NoData)).find_map(|state| {
+        if state.name == SOURCE {
+            return Some(format!("no data from Prometheus ({})", state.message));
         }
-        let source = self.intent.source(self.analysed_step(release));
-        let mut sources = Vec::new();
-        for (source, (member, _)) in source.into_iter().flat_map(|source| self.changed().map(move |one| (source, one)))
-        {
-            let (id, name) = match self.intent.lane {
-                None => (digest(&(release.started_at, source)), SOURCE.to_owned()),
-                Some(_) => (digest(&(release.started_at, source, &member.name)), format!("{SOURCE} {}", member.name)),
-            };
-            sources.push((source, member.name.clone(), recall(id, &name, false)));
-        }
-        // The templates may be what is missing, so nothing is forgotten.
-        release.checks.extend(known.into_iter().filter(|state| self.observed.blocker.is_some() && !is_source(state)));
-        // Prometheus has the requests of header and mirror routes under the same labels, and they are no random sample.
-        let traffic = &self.status.traffic;
-        let mut entries = traffic.tables.iter().filter(|table| !table.is_inner()).flat_map(|table| &table.entries);
-        let is_mixed =
-            entries.any(|one| one.mirror != Share::NONE || !one.matches.is_empty() && !one.weighted && !one.strips);
-        let alone = self.is_alone(release);
-        let not_before = traffic.confirmed_at.filter(|_| serves && (alone || self.is_weighted() && !is_mixed));
-        let mut samples = Vec::new();
-        for (source, member, mut state) in sources {
-            let sample = self.count(&mut state);
-            state.counted_until = sample.as_ref().map(|sample| sample.at).or(state.counted_until);
-            if let Some(not_before) = not_before {
-                let since = state.counted_until.map_or(not_before, |counted| counted.max(not_before));
-                let subject = Probed::Traffic { member, source: source.clone(), since, not_before, alone };
-                self.ask(&state, source.interval.unwrap_or(Span::seconds(15)), subject);
-            }
-            release.checks.push(state);
-            samples.extend(sample);
-        }
-        (breach, samples)
-    }
+        let member = members.iter().find(|member| state.name == lane_source_name(member))?;
+        Some(format!("no data from Prometheus for {} ({})", member.name, state.message))
+    })
+}
 
-    /// Whether the latest measurement is of the traffic before the gate that the release is at.
-    fn predates_gate(&self, release: &Release, state: &CheckState) -> bool {
-        let is_gate = matches!(self.intent.steps.get(self.analysed_step(release)), Some(Step::Analysis(_)));
-        is_gate && state.at < release.reached_at
-    }
-
-    pub(super) fn is_weighted(&self) -> bool {
-        self.status.traffic.weight.is_partial()
-    }
-
-    /// A check that compares has its verdict from all its measurements together.
-    fn count_check(&self, state: &mut CheckState, check: &Check) {
-        let result = self.observed.measurements.get(&state.id).filter(|(serial, _)| *serial == state.taken);
-        let values = result.and_then(|(_, result)| result.as_ref()?.values);
-        self.count(state);
-        if let Some((comparison, [canary, stable])) = check.comparison().zip(values) {
-            let (finding, message) = judge::comparison::weigh(&mut state.differences, comparison, canary, stable);
-            state.passes += u32::from(finding == Finding::Pass);
-            state.breaches += u32::from(finding == Finding::Breach);
-            (state.latest, state.message) = (Some(finding), message);
-        }
-    }
-
-    pub(super) fn count(&self, state: &mut CheckState) -> Option<Sample> {
-        let (_, result) = self.observed.measurements.get(&state.id).filter(|(serial, _)| *serial == state.taken)?;
-        let result = result.as_ref()?;
-        state.taken += 1;
-        state.passes += u32::from(result.finding == Finding::Pass);
-        state.breaches += u32::from(result.finding == Finding::Breach);
-        (state.latest, state.message, state.at) = (Some(result.finding), result.message.clone(), Some(self.now));
-        state.fresh_at = result.again_at.or(state.fresh_at);
-        result.sample.clone()
-    }
-
-    pub(super) fn ask(&mut self, state: &CheckState, interval: Span, subject: Probed) {
-        let runs = self.observed.measurements.get(&state.id).is_some_and(|(serial, _)| *serial == state.taken);
-        if !runs && state.at.is_none_or(|last| self.is_due(interval.after(last))) {
-            self.probes.push(Probe { id: state.id.clone(), serial: state.taken, subject });
-        }
-    }
-
-    /// The worst that keeps a gate from passing.
-    pub(super) fn lack(&self, release: &Release) -> Option<Lack> {
-        let lacking = self.applying(release).into_iter().filter(|(_, planned)| !planned.check.dry_run).filter_map(
-            |(id, planned)| {
-                let state = release.checks.iter().find(|state| state.id == id).cloned().unwrap_or_default();
-                let name = &planned.name;
-                let needed = planned.check.count.map_or(1, |count| count.get());
-                let what = match state.latest {
-                    Some(_) if planned.check.count.is_none() && self.predates_gate(release, &state) => {
-                        format!("the check {name} is measured anew")
-                    }
-                    Some(Finding::Pass) if state.passes >= needed => return None,
-                    Some(Finding::NoData) => format!("the check {name} has no data ({})", state.message),
-                    Some(Finding::Early) => format!("the check {name} waits, as {}", state.message),
-                    Some(Finding::Breach) => format!("the check {name} found a breach ({})", state.message),
-                    Some(Finding::Counted) => format!("the check {name} has no verdict yet ({})", state.message),
-                    _ => format!("the check {name} has {} of {needed} passes", state.passes),
-                };
-                let no_data = matches!(state.latest, None | Some(Finding::NoData));
-                Some(Lack { what, no_data, is_undecided: state.latest == Some(Finding::Counted) })
-            },
-        );
-        lacking.max_by_key(|lack| (lack.no_data, !lack.is_undecided))
-    }
-
-    /// Why the judge's source has given nothing, if it has not.
-    pub(super) fn silent_source(&self, release: &Release) -> Option<String> {
-        let state = release.checks.iter().find(|state| is_source(state) && state.latest == Some(Finding::NoData))?;
-        let member = state.name.split_once(' ').map(|(_, member)| format!(" for {member}")).unwrap_or_default();
-        Some(format!("no data from Prometheus{member} ({})", state.message))
-    }
-
-    /// A dry run neither holds nor aborts, but its gate waits a little for its first measurement.
-    pub(super) fn awaits_dry_run(&self, release: &Release) -> bool {
-        let is_measured = |id: &String| release.checks.iter().any(|state| state.id == *id && state.taken > 0);
-        self.applying(release).iter().any(|(id, planned)| planned.check.dry_run && !is_measured(id))
-    }
+/// A dry run neither holds nor aborts, but its gate waits a little for its first measurement.
+pub fn awaits_dry_run(intent: &Intent, release: &Release) -> bool {
+    let is_measured = |id: &String| release.checks.iter().any(|state| state.id == *id && state.taken > 0);
+    applying(intent, release).iter().any(|(id, planned)| planned.check.dry_run && !is_measured(id))
 }

@@ -1,31 +1,51 @@
-//! What only a lane needs: waiting for its members to change, and an order of routes in which versions never mix.
+//! A lane's traffic: an order of routes in which versions never mix, and a warning if requests get lost on the way.
 
 use laneway_api::{
-    digest::digest,
     share::Share,
     span::Span,
-    status::{Outcome, Pending, Phase, Release, Stage, Version},
+    status::{Release, Stage, Version},
     table::RouteTable,
 };
 
-use super::{Pass, Report, traffic::Goal};
+use super::{Clock, Goal, View, state::is_promoted};
 use crate::observed::Routes;
 
-const QUIET: Span = Span::seconds(30);
 /// Once so many requests have entered, a member that has seen none is worth a warning.
-const TELLING: u64 = 20;
-/// Counts arrive without waking anyone.
-const BETWEEN_LOOKS: Span = Span::seconds(3);
+const FEWEST_FOR_A_WARNING: u64 = 20;
+/// New counts do not wake the planner, so it polls them.
+const POLL_INTERVAL: Span = Span::seconds(3);
 
-fn inner(tables: &[RouteTable]) -> impl Iterator<Item = &RouteTable> {
-    tables.iter().filter(|table| table.is_inner())
+/// The routes to record next on the way to `goal`. Inner hops open before the entry, and close after it has drained.
+pub fn next_goal(view: View, goal: &Goal, release: &Release, clock: &mut Clock) -> Goal {
+    let traffic = view.traffic;
+    // With one version left, or with a hop that no router carries, no order would help.
+    if !traffic.is_lane() || is_promoted(release) || view.observed.routes == Routes::Dropped {
+        return goal.clone();
+    }
+    let confirmed = traffic.confirmed_at.is_some();
+    let is_pinned = traffic.pin == Some(Version::Stable) && (confirmed || !traffic.pin_returns);
+    // An untagged request goes by the pins, so every request is tagged until they are all back.
+    if traffic.weight == Share::ALL && goal.weight != Share::ALL && !is_pinned {
+        return Goal::recorded(traffic);
+    }
+    let wants_hops = goal.tables.iter().any(RouteTable::is_inner);
+    let has_hops = traffic.tables.iter().any(RouteTable::is_inner);
+    match (traffic.is_open(), wants_hops) {
+        (false, true) if !has_hops || !confirmed => with_closed_entry(&goal.tables),
+        (true, false) if has_hops => with_closed_entry(&traffic.tables),
+        // Inner hops that were never written have nothing to drain.
+        (false, false) if has_hops && !traffic.rising && !view.is_drained(clock) => Goal::recorded(traffic),
+        _ => goal.clone(),
+    }
 }
 
-/// With nothing of the entry left but what strips clients' tags.
-fn shut(tables: &[RouteTable]) -> Goal {
+/// The entry keeps only the route that strips clients' tags.
+fn with_closed_entry(tables: &[RouteTable]) -> Goal {
     let mut tables = tables.to_vec();
     for table in &mut tables {
-        table.hop.iter_mut().for_each(|hop| hop.compared = false);
+        if let Some(hop) = &mut table.hop {
+            hop.compared = false;
+        }
         if !table.is_inner() {
             table.entries.retain(|entry| entry.strips);
             table.affinity = None;
@@ -34,102 +54,34 @@ fn shut(tables: &[RouteTable]) -> Goal {
     Goal { weight: Share::NONE, tables }
 }
 
-impl Pass<'_> {
-    /// Each member that asks for another revision than it runs, with that one.
-    pub(super) fn asked_changes(&self) -> Vec<(&String, &String)> {
-        let asked =
-            self.status.members.iter().filter_map(|member| Some((member, &self.workload(member)?.desired.name)));
-        let changed =
-            asked.filter(|(member, asked)| member.stable.as_ref().is_none_or(|stable| stable.name != **asked));
-        changed.map(|(member, asked)| (&member.name, asked)).collect()
-    }
+/// The lane that this one waits for. A promotion must tag every request, so two at one entry take turns.
+pub fn waits_for<'a>(view: View<'a>, release: &Release) -> Option<&'a String> {
+    if release.stage == Stage::Promoting { view.observed.ahead.as_ref() } else { None }
+}
 
-    /// One name for such changes in any order. Empty, unless this is a lane.
-    pub(super) fn changes(&self, mut changes: Vec<(&String, &String)>) -> String {
-        changes.sort();
-        self.intent.lane.as_ref().map(|_| digest(&changes)).unwrap_or_default()
-    }
+/// Whether callers of the Services themselves may be moved, which would mix any untagged request still under way.
+pub fn may_move_pins(view: View, clock: &mut Clock) -> bool {
+    !view.traffic.is_lane() || view.traffic.pin != Some(Version::Stable) || view.is_drained(clock)
+}
 
-    /// Nothing, once the release of `revision` may start.
-    pub(super) fn await_start(&mut self, revision: &str) -> Option<Report> {
-        let start = &self.intent.lane.as_ref()?.start;
-        let known = self.status.pending.take().filter(|pending| pending.revision == revision);
-        let pending = known.unwrap_or(Pending { revision: revision.to_owned(), since: self.now, cleared: false });
-        let quiet = start.quiet_period.unwrap_or(QUIET);
-        if pending.cleared || !start.manual && self.is_due(quiet.after(pending.since)) {
-            return None;
-        }
-        self.status.pending = Some(pending);
-        let changed = Vec::from_iter(self.asked_changes().into_iter().map(|(name, _)| name.as_str())).join(", ");
-        Some(match start.manual {
-            true => Report::new(Phase::Paused, format!("{changed} changed; `laneway promote` starts the release")),
-            false => {
-                Report::new(Phase::Progressing, format!("{changed} changed; starting once no member has for {quiet}"))
-            }
-        })
+/// Names the canaries that get none of the requests that enter the lane.
+pub fn unreached_warning(view: View, clock: &mut Clock) -> Option<String> {
+    let tag = &view.intent.lane.as_ref()?.tag;
+    if !view.traffic.is_open() {
+        return None;
     }
-
-    /// Lets the release of `revision` start without that wait.
-    pub(super) fn clear_start(&mut self, revision: String) {
-        self.status.pending = self.intent.lane.as_ref().map(|_| Pending { revision, since: self.now, cleared: true });
-    }
-
-    /// The routes to record next on the way to `goal`. Inner hops open before the entry, and close after it has drained.
-    pub(super) fn staged(&mut self, goal: &Goal, release: Option<&Release>) -> Goal {
-        let traffic = &self.status.traffic;
-        let recorded = self.recorded_goal();
-        let is_promoted =
-            release.and_then(|one| one.ending.as_ref()).is_some_and(|end| end.result == Outcome::Promoted);
-        // With one version left, or with a hop that no router carries, no order would help.
-        if !traffic.is_lane() || is_promoted || release.is_none() || self.observed.routes == Routes::Dropped {
-            return goal.clone();
-        }
-        let confirmed = traffic.confirmed_at.is_some();
-        let is_pinned = traffic.pin == Some(Version::Stable) && (confirmed || !traffic.pin_returns);
-        let wanted = inner(&goal.tables).next().is_some();
-        let laid = inner(&traffic.tables).next().is_some();
-        match (traffic.is_open(), wanted) {
-            // An untagged request goes by the pins, so there is none until they are all back.
-            _ if traffic.weight == Share::ALL && goal.weight != Share::ALL && !is_pinned => recorded,
-            (false, true) if !laid || !confirmed => shut(&goal.tables),
-            (true, false) if laid => shut(&recorded.tables),
-            // Inner hops that were never written have nothing to drain.
-            (false, false) if laid && !traffic.rising && !self.is_drained() => recorded,
-            _ => goal.clone(),
-        }
-    }
-
-    /// A promotion must tag every request, so two at one entry take turns.
-    pub(super) fn yields_to(&self, release: &Release) -> Option<&String> {
-        self.observed.ahead.as_ref().filter(|_| release.stage == Stage::Promoting)
-    }
-
-    /// Whether callers of the Services themselves may be moved, which would mix any untagged request still under way.
-    pub(super) fn may_move_pins(&mut self) -> bool {
-        let traffic = &self.status.traffic;
-        !traffic.is_lane() || traffic.pin != Some(Version::Stable) || self.is_drained()
-    }
-
-    pub(super) fn warnings(&mut self) -> Vec<String> {
-        let mut warnings = self.observed.warnings.clone();
-        let traffic = &self.status.traffic;
-        let arrivals = &self.observed.arrivals;
-        let Some(lane) = self.intent.lane.as_ref().filter(|_| traffic.is_open()) else { return warnings };
-        // Prometheus counts what the built-in router does not see.
-        let scraped = self.changed().filter(|(member, _)| !arrivals.by_member.contains_key(&member.name));
-        let scraped = scraped.filter_map(|(member, _)| Some((&member.name, member.evidence.as_ref()?.canary_requests)));
-        let scraped = Vec::from_iter(scraped);
-        let entered = scraped.iter().map(|(_, requests)| *requests).fold(arrivals.entered, u64::max);
-        let all = scraped.into_iter().chain(arrivals.by_member.iter().map(|(name, requests)| (name, *requests)));
-        let unreached = Vec::from_iter(all.filter(|(_, requests)| *requests == 0).map(|(name, _)| name.as_str()));
-        if entered >= TELLING && !unreached.is_empty() {
-            warnings.push(format!(
-                "requests enter the lane, but none reaches the canary of {}. An application on the way may be dropping {}",
-                unreached.join(", "),
-                lane.tag
-            ));
-        }
-        self.is_due(BETWEEN_LOOKS.after(self.now));
-        warnings
-    }
+    clock.wake_at(POLL_INTERVAL.after(clock.now));
+    let arrivals = &view.observed.arrivals;
+    // Prometheus counts what the built-in router does not see.
+    let scraped = view.changed().filter(|(member, _)| !arrivals.by_member.contains_key(&member.name));
+    let scraped = scraped.filter_map(|(member, _)| Some((&member.name, &member.evidence.as_ref()?.canary_requests)));
+    let scraped = Vec::from_iter(scraped);
+    let entered = scraped.iter().map(|(_, requests)| **requests).fold(arrivals.entered, u64::max);
+    let unreached = scraped.into_iter().chain(&arrivals.by_member).filter(|(_, requests)| **requests == 0);
+    let names = Vec::from_iter(unreached.map(|(name, _)| name.as_str())).join(", ");
+    (entered >= FEWEST_FOR_A_WARNING && !names.is_empty()).then(|| {
+        format!(
+            "requests enter the lane, but none reaches the canary of {names}. An application on the way may be dropping {tag}"
+        )
+    })
 }

@@ -1,94 +1,65 @@
-//! The part of the status that is for people and their tools.
+//! What a stage says of the release, and the phase and conditions that follow from it.
 
-use laneway_api::{
-    share::Share,
-    status::{Condition, Phase, Stage},
-};
+use jiff::Timestamp;
+use laneway_api::status::{Condition, Phase, ReleaseStatus};
 
-use super::{Pass, Report, ready_canaries};
-use crate::stall::StallReason;
+use crate::{observed::Blocker, stall::StallReason};
 
 const LONGEST_MESSAGE: usize = 2000;
+pub const UNCONFIRMED: &str = "waiting for the router to confirm the routes";
 
-impl Pass<'_> {
-    pub(super) fn report(&mut self, mut report: Report) {
-        if let Some(failure) = self.observed.failure.as_ref().filter(|_| report.phase != Phase::Blocked) {
-            let lasting = failure.reason != StallReason::Retrying;
-            if !report.message.contains(&failure.message) {
-                report.message = format!("{}; {}", report.message, failure.message);
-            }
-            report.stalled = report.stalled.or(lasting.then_some(failure.reason));
-            if lasting && report.phase != Phase::Aborting {
-                report.phase = Phase::Blocked;
-            }
-        }
+/// The reason for which the release has to be aborted.
+pub struct Abort(pub String);
 
-        // An abort that cannot reach the router says why.
-        let is_unconfirmed = report.phase == Phase::Aborting && self.status.traffic.confirmed_at.is_none();
-        if let Some(blocker) =
-            self.observed.blocker.as_ref().filter(|one| is_unconfirmed && one.reason == StallReason::Forbidden)
-        {
-            report.message = format!("{}; {}", report.message, blocker.message);
-            report.stalled = report.stalled.or(Some(blocker.reason));
-        }
+/// The phase that a pass ends in, with what is happening or waited for.
+pub struct Report {
+    pub phase: Phase,
+    pub stalled: Option<StallReason>,
+    pub message: String,
+}
 
-        let in_steps = self.status.release.as_ref().is_some_and(|release| release.stage == Stage::Steps);
-        if in_steps
-            && self.changed().any(|(_, workload)| workload.stable_pods.ready < workload.stable_pods.wanted.min(1))
-        {
-            report.message += ". Stable has no ready pod; `laneway promote --full` skips the steps";
-        }
-
-        for index in 0..self.status.members.len() {
-            let member = &self.status.members[index];
-            let ready = self.workload(member).filter(|_| member.canary.is_some()).map_or(0, ready_canaries);
-            self.status.members[index].ready_canary_pods = ready;
-        }
-        let unrouted = self.changed().next().filter(|_| !self.status.traffic.routed);
-        self.status.achieved_weight = unrouted.map(|(_, workload)| {
-            let canary = u64::from(ready_canaries(workload));
-            Share::ratio(canary, canary + u64::from(workload.stable_pods.ready))
-        });
-        self.status.stable_revision = self.stable_revision();
-        self.status.next_revision = self.next_revision(self.status.release.as_ref());
-        self.status.warnings = self.warnings();
-        self.status.warnings.extend(self.status.unchecked());
-        let unapplied = crate::layout::mirror_warnings(self.intent, self.intent.counts_itself);
-        self.status.warnings.extend(unapplied.iter().map(ToString::to_string));
-        self.status.warnings.extend(self.intent.pods_only());
-        let status = &mut self.status;
-        let release = status.release.as_ref();
-        status.step = release.filter(|release| release.stage == Stage::Steps).map(|release| release.passed_steps + 1);
-        status.canary_revision = release
-            .map(|release| &release.revision)
-            .or(status.aborted.as_ref().map(|aborted| &aborted.revision))
-            .or(status.pending.as_ref().map(|pending| &pending.revision))
-            .cloned();
-        self.conclude(report);
+impl Report {
+    pub fn new(phase: Phase, message: impl Into<String>) -> Self {
+        Self { phase, stalled: None, message: message.into() }
     }
 
-    pub(super) fn conclude(&mut self, mut report: Report) {
-        report.message.truncate(report.message.floor_char_boundary(LONGEST_MESSAGE));
-        self.status.observed_generation = self.intent.generation;
-        self.status.conditions = self.conditions(&report);
-        (self.status.phase, self.status.message) = (report.phase, report.message);
+    pub fn stalled(phase: Phase, reason: StallReason, message: String) -> Self {
+        Self { phase, stalled: Some(reason), message }
     }
 
-    fn conditions(&self, report: &Report) -> Vec<Condition> {
-        let ready = report.phase == Phase::Healthy;
-        let stalled = report.stalled.is_some();
+    pub fn blocked(blocker: &Blocker) -> Self {
+        Self::stalled(Phase::Blocked, blocker.reason, blocker.message.clone())
+    }
+
+    /// Sets the phase, the message, the conditions and the generation that they describe.
+    pub fn record(mut self, status: &mut ReleaseStatus, generation: i64, now: Timestamp) {
+        self.message.truncate(self.message.floor_char_boundary(LONGEST_MESSAGE));
+        let ready = self.phase == Phase::Healthy;
+        let stalled = self.stalled.is_some();
         let condition = |(name, holds): (&str, bool)| {
-            let status = if holds { "True" } else { "False" };
-            let before = self.recorded.conditions.iter().find(|old| old.r#type == name && old.status == status);
+            let value = if holds { "True" } else { "False" };
+            let before = status.conditions.iter().find(|old| old.r#type == name && old.status == value);
             Condition {
                 r#type: name.to_owned(),
-                status: status.to_owned(),
-                reason: report.stalled.map_or_else(|| report.phase.to_string(), |reason| reason.to_string()),
-                message: if holds { report.message.clone() } else { String::new() },
-                observed_generation: self.intent.generation,
-                last_transition_time: before.map_or(self.now, |old| old.last_transition_time),
+                status: value.to_owned(),
+                reason: self.stalled.map_or_else(|| self.phase.to_string(), |reason| reason.to_string()),
+                message: if holds { self.message.clone() } else { String::new() },
+                observed_generation: generation,
+                last_transition_time: before.map_or(now, |old| old.last_transition_time),
             }
         };
-        [("Ready", ready), ("Reconciling", !ready && !stalled), ("Stalled", stalled)].map(condition).into()
+        let conditions = [("Ready", ready), ("Reconciling", !ready && !stalled), ("Stalled", stalled)];
+        status.conditions = conditions.map(condition).into();
+        status.observed_generation = generation;
+        status.phase = self.phase;
+        status.message = self.message;
+    }
+}
+
+/// A message with its cause in brackets, if the cause is known.
+pub fn with_cause(message: String, cause: Option<&String>) -> String {
+    match cause {
+        Some(cause) => format!("{message} ({cause})"),
+        None => message,
     }
 }

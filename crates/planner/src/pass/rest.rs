@@ -1,201 +1,185 @@
 //! Between releases: follow the workloads, and start when one asks for a new revision.
 
-use laneway_api::{
-    digest::digest,
-    status::{Member, Phase, Release, Stage, Version},
-};
+use laneway_api::status::{Member, Phase};
 
-use super::{Pass, Report, ready_canaries, with_cause};
+use super::{Clock, Goal, Pass, Report, View, ending::mark_aborted, report::with_cause, start, traffic};
 use crate::{
-    observed::{Routes, Workload},
+    intent::Intent,
+    observed::{Observed, Routes, Workload},
     stall::StallReason,
 };
 
-impl Pass<'_> {
-    pub(super) fn rest(&mut self) -> Report {
-        self.follow_workloads();
-        self.recall_abort();
-        let mut goal = self.closed_goal();
-        goal.tables.retain(|table| !table.entries.is_empty());
-        if self.observed.blocker.is_some() && !self.intent.deleting {
-            // The spec may be what is wrong, so the lasting routes stay as they were.
-            goal.tables =
-                self.status.traffic.tables.iter().filter(|table| !table.entries.is_empty()).cloned().collect();
+/// Also returns whether the canaries that no release accounts for may be removed.
+pub fn rest(pass: &mut Pass, clock: &mut Clock) -> (Report, bool) {
+    pass.status.members = follow_workloads(pass.intent, pass.observed, &pass.status.members);
+    restore_abort(pass);
+    expire_abort(pass);
+    let view = pass.view();
+    let is_wanted = view.desired_revision() != view.stable_revision() && pass.status.aborted.is_none();
+    let mut waiting = None;
+    if is_wanted
+        && may_start(view)
+        && let Some(revision) = view.desired_revision()
+    {
+        waiting = start::wait(pass, &revision, clock);
+        if waiting.is_none() {
+            return (start::start(pass, &revision, clock.now), false);
         }
-        let desired = self.desired_revision();
-        let stable = self.stable_revision();
-        if let Some(asked) = &desired {
-            let changes = self.changes(self.asked_changes());
-            let same = self.status.aborted.as_mut().filter(|aborted| !changes.is_empty() && aborted.changes == changes);
-            same.into_iter().for_each(|aborted| aborted.revision.clone_from(asked));
-            self.status.aborted.take_if(|aborted| Some(&aborted.revision) != desired.as_ref() || desired == stable);
-        }
-        let leftovers = self.observed.workloads.values().any(|workload| workload.canary.is_some());
-        let undoing = self.status.members.iter().any(|member| member.undo.is_some());
-        let mixed =
-            self.status.members.iter().any(|member| self.workload(member).is_none_or(|one| one.stable.is_none()));
-        let free = self.observed.blocker.is_none() && !self.intent.deleting && self.status.aborted.is_none() && !mixed;
-        let due = desired.as_ref().filter(|desired| free && stable.as_ref().is_some_and(|stable| stable != *desired));
-        let mut waiting = None;
-        if let Some(desired) = due.filter(|_| !leftovers && !undoing) {
-            if self.status.skips_steps.is_none() {
-                waiting = self.await_start(desired);
+    } else if !is_wanted && !is_undoing(view) {
+        pass.status.pending = None;
+    }
+    pass.status.traffic = traffic::towards(pass.view(), lasting_routes(pass.view()), None);
+    let leftovers_may_go = has_leftovers(pass.observed) && drain_leftovers(pass, clock);
+    (waiting.unwrap_or_else(|| report(pass)), leftovers_may_go)
+}
+
+/// The members that the spec lists, each with what its workload runs now.
+fn follow_workloads(intent: &Intent, observed: &Observed, known: &[Member]) -> Vec<Member> {
+    let mut known = known.to_vec();
+    let mut members = Vec::new();
+    for spec in &intent.members {
+        let name = spec.name().to_string();
+        let found = known.iter().position(|member| member.name == name).map(|index| known.swap_remove(index));
+        let mut member = found.unwrap_or(Member { name, ..Member::default() });
+        if let Some(workload) = observed.workloads.get(&member.name) {
+            if member.uid != workload.uid {
+                member = Member {
+                    name: member.name,
+                    uid: workload.uid.clone(),
+                    // A workload that takes another's place does not escape its steps by that.
+                    stable: member.stable,
+                    unchecked: member.unchecked || workload.past.unchecked,
+                    previous: workload.past.previous.clone(),
+                    ..Member::default()
+                };
             }
-            if waiting.is_none() {
-                return self.start(desired);
-            }
-        } else if !undoing && (desired == stable || self.status.aborted.is_some()) {
-            self.status.pending = None;
-        }
-
-        self.steer(goal, None, None);
-        if leftovers {
-            self.drain_leftovers();
-        }
-        if let Some(waiting) = waiting {
-            return waiting;
-        }
-        let routed =
-            self.status.traffic == self.recorded.traffic && matches!(self.observed.routes, Routes::Confirmed(_));
-        let is_maintained = !self.observed.workloads.values().any(|workload| workload.needs_maintenance);
-        if let Some(blocker) = self.observed.blocker.as_ref().filter(|_| !self.intent.deleting) {
-            return Report::blocked(blocker);
-        }
-        // Bookkeeping on a workload that is as it was, as after an upgrade, is no change of phase.
-        let is_as_it_was = matches!(self.recorded.phase, Phase::Healthy | Phase::Aborted)
-            && (&self.recorded.members, &self.recorded.aborted) == (&self.status.members, &self.status.aborted);
-        if leftovers || undoing || !routed || !(is_maintained || is_as_it_was) || self.intent.deleting {
-            return match self.recorded.phase {
-                phase @ (Phase::Promoting | Phase::Aborting) => Report::new(phase, &self.recorded.message),
-                _ if !routed => Report::new(Phase::Progressing, "waiting for the router"),
-                _ => {
-                    Report::new(Phase::Progressing, with_cause("preparing the workload".into(), self.stable_trouble()))
-                }
-            };
-        }
-        match (stable.filter(|_| !mixed), &self.status.aborted) {
-            (None, _) => {
-                let waiting = "waiting for the workload's pods to run a single revision".to_owned();
-                Report::new(Phase::Progressing, with_cause(waiting, self.stable_trouble()))
-            }
-            (Some(stable), Some(aborted)) => {
-                let message = format!("{} was aborted: {}. {stable} serves", aborted.revision, aborted.reason);
-                Report { stalled: Some(StallReason::Aborted), ..Report::new(Phase::Aborted, message) }
-            }
-            (Some(stable), None) => self.health(&stable),
-        }
-    }
-
-    /// A canary that no release accounts for, as after a restore, goes as an aborted one does.
-    fn drain_leftovers(&mut self) {
-        let workloads = || self.observed.workloads.values();
-        if workloads().all(|workload| workload.canary.is_none_or(|pods| pods.wanted == 0)) {
-            self.leftovers_may_go = self.status.traffic.confirmed_at.is_some();
-            return;
-        }
-        let serves_alone = |workload: &Workload| {
-            workload.stable_pods.ready < workload.stable_pods.wanted.min(1) && ready_canaries(workload) > 0
-        };
-        let is_needed = !self.intent.deleting && workloads().any(serves_alone);
-        self.status.traffic.routed = self.intent.routing.is_some();
-        self.leftovers_may_go = self.is_drained() && !is_needed;
-    }
-
-    fn stable_trouble(&self) -> Option<&String> {
-        self.status.members.iter().find_map(|member| self.workload(member)?.stable_trouble.as_ref())
-    }
-
-    fn health(&self, stable: &str) -> Report {
-        let pods = || self.status.members.iter().filter_map(|member| Some(self.workload(member)?.stable_pods));
-        let (ready, wanted) = pods().fold((0, 0), |(ready, wanted), pods| (ready + pods.ready, wanted + pods.wanted));
-        if pods().any(|pods| pods.ready == 0 && pods.wanted > 0) {
-            let waiting = format!("waiting for {stable}: {ready} of {wanted} pods are ready");
-            Report::new(Phase::Progressing, with_cause(waiting, self.stable_trouble()))
-        } else if ready < wanted {
-            Report::new(Phase::Healthy, format!("{stable} serves, with {ready} of {wanted} pods ready"))
-        } else {
-            Report::new(Phase::Healthy, format!("{stable} serves"))
-        }
-    }
-
-    fn follow_workloads(&mut self) {
-        let mut known = std::mem::take(&mut self.status.members);
-        for spec in &self.intent.members {
-            let name = &spec.name().to_string();
-            let found = known.iter().position(|member| member.name == *name).map(|at| known.swap_remove(at));
-            let mut member = found.unwrap_or_else(|| Member { name: name.clone(), ..Member::default() });
-            if let Some(workload) = self.observed.workloads.get(name) {
-                if member.uid != workload.uid {
-                    member = Member {
-                        name: name.clone(),
-                        uid: workload.uid.clone(),
-                        // A workload that takes another's place does not escape its steps by that.
-                        stable: member.stable,
-                        unchecked: member.unchecked || workload.past.unchecked,
-                        previous: workload.past.previous.clone(),
-                        ..Member::default()
-                    };
-                }
-                if let Some(running) = &workload.stable
-                    && let Some(replaced) = member.stable.replace(running.clone())
-                    && replaced.name != running.name
-                {
-                    member.previous = Some(replaced);
-                    member.unchecked = true;
-                }
-            }
-            member.service = self.intent.lane.as_ref().map(|_| spec.service().to_string());
-            self.status.members.push(member);
-        }
-    }
-
-    /// A status that is new learns from the workloads that what they ask for was aborted.
-    fn recall_abort(&mut self) {
-        let is_known = |member: &Member| {
-            self.recorded.members.iter().any(|known| known.name == member.name && known.uid == member.uid)
-        };
-        let members = &self.status.members;
-        let was_aborted = members.iter().filter_map(|member| self.workload(member)).any(|one| one.past.aborted);
-        if was_aborted
-            && self.status.aborted.is_none()
-            && !members.iter().all(is_known)
-            && let Some(desired) = self.desired_revision()
-        {
-            self.bar(&desired, "that was before this object was restored or made anew");
-        }
-    }
-
-    fn start(&mut self, revision: &str) -> Report {
-        let mut rollback = true;
-        for member in &mut self.status.members {
-            let desired = self.observed.workloads.get(&member.name).map(|workload| &workload.desired);
-            if let Some(desired) =
-                desired.filter(|desired| member.stable.as_ref().is_none_or(|stable| stable.name != desired.name))
+            if let Some(running) = &workload.stable
+                && let Some(replaced) = member.stable.replace(running.clone())
+                && replaced.name != running.name
             {
-                rollback &= member.previous.as_ref().is_some_and(|previous| previous.name == desired.name);
-                member.canary = Some(desired.clone());
-            } else {
-                // Going back with only some of them would be a mixture that has never run.
-                rollback &= member.previous.is_none();
+                member.previous = Some(replaced);
+                member.unchecked = true;
             }
-            member.evidence = None;
         }
-        let has_steps = self.status.skips_steps.take().is_none() && !rollback;
-        self.status.pending = None;
-        self.status.traffic.routed = self.intent.routing.is_some();
-        self.steer(self.closed_goal(), Some(Version::Stable), None);
-        self.status.release = Some(Release {
-            revision: revision.to_owned(),
-            stage: if has_steps { Stage::Steps } else { Stage::Promoting },
-            started_at: self.now,
-            rollback,
-            shape: self.intent.shape(),
-            passed_digest: digest(&&self.intent.steps[..0]),
-            ..Release::default()
-        });
-        Report::new(
-            if has_steps { Phase::Progressing } else { Phase::Promoting },
-            format!("starting to release {revision}"),
-        )
+        member.service = intent.lane.is_some().then(|| spec.service().to_string());
+        members.push(member);
     }
+    members
+}
+
+/// A status that is new learns from the workloads that what they ask for was aborted.
+fn restore_abort(pass: &mut Pass) {
+    let is_known =
+        |member: &Member| pass.recorded.members.iter().any(|old| old.name == member.name && old.uid == member.uid);
+    if pass.view().present().any(|(_, workload)| workload.past.aborted)
+        && pass.status.aborted.is_none()
+        && !pass.status.members.iter().all(is_known)
+        && let Some(desired) = pass.view().desired_revision()
+    {
+        mark_aborted(pass, &desired, "that was before this object was restored or made anew");
+    }
+}
+
+/// An abort is forgotten once the workloads ask for something else.
+fn expire_abort(pass: &mut Pass) {
+    let view = pass.view();
+    let Some(desired) = view.desired_revision() else { return };
+    let is_stable = view.stable_revision().as_ref() == Some(&desired);
+    let changes = view.digest_of(view.desired_changes());
+    let Some(aborted) = &mut pass.status.aborted else { return };
+    // An edit of a lane's list gives the same changes another revision.
+    if !changes.is_empty() && aborted.changes == changes {
+        aborted.revision.clone_from(&desired);
+    }
+    if is_stable || aborted.revision != desired {
+        pass.status.aborted = None;
+    }
+}
+
+fn may_start(view: View) -> bool {
+    let is_busy = has_leftovers(view.observed) || is_undoing(view) || view.intent.deleting;
+    !is_busy && view.observed.blocker.is_none() && single_revision(view).is_some()
+}
+
+/// The stable revision, unless a workload is missing or runs a mixture.
+fn single_revision(view: View) -> Option<String> {
+    let is_mixed = view.lost().is_some() || view.present().any(|(_, workload)| workload.stable.is_none());
+    if is_mixed { None } else { view.stable_revision() }
+}
+
+fn is_undoing(view: View) -> bool {
+    view.members.iter().any(|member| member.undo.is_some())
+}
+
+/// Whether there is a canary that no release accounts for, as after a restore.
+fn has_leftovers(observed: &Observed) -> bool {
+    observed.workloads.values().any(|workload| workload.canary.is_some())
+}
+
+/// Such a canary goes as an aborted one does. Returns whether it has no traffic left.
+fn drain_leftovers(pass: &mut Pass, clock: &mut Clock) -> bool {
+    let workloads = &pass.observed.workloads;
+    if workloads.values().all(|workload| workload.wanted_canaries() == 0) {
+        return pass.status.traffic.confirmed_at.is_some();
+    }
+    let is_needed = !pass.intent.deleting && workloads.values().any(Workload::only_canary_serves);
+    pass.status.traffic.routed = pass.intent.routing.is_some();
+    pass.view().is_drained(clock) && !is_needed
+}
+
+/// The routes that outlive a release.
+fn lasting_routes(view: View) -> Goal {
+    let mut goal = Goal::closed(view);
+    if view.observed.blocker.is_some() && !view.intent.deleting {
+        // The spec may be what is wrong, so the routes stay as they were.
+        goal.tables.clone_from(&view.traffic.tables);
+    }
+    goal.tables.retain(|table| !table.entries.is_empty());
+    goal
+}
+
+fn report(pass: &Pass) -> Report {
+    let Pass { intent, recorded, observed, status } = pass;
+    let view = pass.view();
+    if !intent.deleting
+        && let Some(blocker) = &observed.blocker
+    {
+        return Report::blocked(blocker);
+    }
+    let is_routed = status.traffic == recorded.traffic && matches!(observed.routes, Routes::Confirmed(_));
+    // Bookkeeping on a workload that is as it was, as after an upgrade, is no change of phase.
+    let is_as_it_was = matches!(recorded.phase, Phase::Healthy | Phase::Aborted)
+        && recorded.members == status.members
+        && recorded.aborted == status.aborted;
+    let is_preparing = !is_as_it_was && observed.workloads.values().any(|workload| workload.needs_maintenance);
+    if has_leftovers(observed) || is_undoing(view) || !is_routed || is_preparing || intent.deleting {
+        return match recorded.phase {
+            Phase::Promoting | Phase::Aborting => Report::new(recorded.phase, &recorded.message),
+            _ if !is_routed => Report::new(Phase::Progressing, "waiting for the router"),
+            _ => waiting_for_stable(view, "preparing the workload"),
+        };
+    }
+    let Some(stable) = single_revision(view) else {
+        return waiting_for_stable(view, "waiting for the workload's pods to run a single revision");
+    };
+    let Some(aborted) = &status.aborted else { return health(view, &stable) };
+    let message = format!("{} was aborted: {}. {stable} serves", aborted.revision, aborted.reason);
+    Report::stalled(Phase::Aborted, StallReason::Aborted, message)
+}
+
+fn health(view: View, stable: &str) -> Report {
+    let ready: u32 = view.present().map(|(_, workload)| workload.stable_pods.ready).sum();
+    let wanted: u32 = view.present().map(|(_, workload)| workload.stable_pods.wanted).sum();
+    if view.present().any(|(_, workload)| workload.stable_pods.is_down()) {
+        waiting_for_stable(view, &format!("waiting for {stable}: {ready} of {wanted} pods are ready"))
+    } else if ready < wanted {
+        Report::new(Phase::Healthy, format!("{stable} serves, with {ready} of {wanted} pods ready"))
+    } else {
+        Report::new(Phase::Healthy, format!("{stable} serves"))
+    }
+}
+
+fn waiting_for_stable(view: View, message: &str) -> Report {
+    let trouble = view.present().find_map(|(_, workload)| workload.stable_trouble.as_ref());
+    Report::new(Phase::Progressing, with_cause(message.to_owned(), trouble))
 }

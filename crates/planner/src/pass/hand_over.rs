@@ -1,0 +1,95 @@
+//! Making the canary's revision the workload's own.
+
+use jiff::Timestamp;
+use laneway_api::status::{Outcome, Phase, Release, Stage, Version};
+
+use super::{Clock, Pass, Report, View, ending, report::with_cause, state::name};
+use crate::stall::StallReason;
+
+/// Returns nothing once every workload runs its new revision, or the hand-over is given up.
+pub fn hand_over(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Option<Report> {
+    if let Some((result, reason)) = why_give_up(pass.view(), release, clock.now) {
+        ending::end(pass, release, result, reason, clock.now);
+        return None;
+    }
+    let mut waiting = None;
+    for member in &mut pass.status.members {
+        let Some(workload) = pass.observed.changed(member) else { continue };
+        if name(&workload.stable) != name(&member.canary) {
+            // Until then the canary carries everything, so it follows the workload's size.
+            member.canary_pods = member.canary_pods.max(workload.replicas);
+            waiting = Some((member.name.clone(), workload.stable_trouble.as_ref()));
+        }
+    }
+    let Some((member, trouble)) = waiting else {
+        complete(pass, release, clock.now);
+        return None;
+    };
+    let since = *release.waiting_since.get_or_insert(clock.now);
+    if !clock.is_due(pass.intent.deadline.after(since)) {
+        return Some(Report::new(
+            Phase::Promoting,
+            with_cause(format!("handing the canary over to {member}"), trouble),
+        ));
+    }
+    let late = with_cause(format!("{member} has not come up on the new revision in {}", pass.intent.deadline), trouble);
+    let remedy = if pass.intent.lane.is_none() || is_reversible(pass.view()) {
+        "give it another revision, or `laneway abort`"
+    } else {
+        "and keep the template of this release, as other members have been handed over"
+    };
+    let message = format!(
+        "the promotion failed: {late}. The canary's pods keep serving; mend what stops the workload's own pods, {remedy}"
+    );
+    Some(Report::stalled(Phase::Blocked, StallReason::PromotionFailed, message))
+}
+
+fn complete(pass: &mut Pass, release: &mut Release, now: Timestamp) {
+    for member in &mut pass.status.members {
+        let replaced = member.canary.clone().and_then(|canary| member.stable.replace(canary));
+        // The revision that was just left for a fault must not come back without its steps.
+        member.previous = if release.rollback { None } else { replaced };
+        member.unchecked = false;
+    }
+    if pass.view().changed().all(|(_, workload)| workload.wanted_canaries() == 0) {
+        // The canary's pods are stable's now, so the pin needs no widening.
+        pass.status.traffic.pin = Some(Version::Stable);
+        pass.status.members.iter_mut().for_each(|member| member.canary_pods = 0);
+    }
+    let reason = if release.rollback {
+        "went back to the previous revision"
+    } else if (release.passed_steps as usize) < pass.intent.steps.len() {
+        "promoted in full by command"
+    } else if release.unproven_steps.is_empty() {
+        "passed every step"
+    } else {
+        "took every step, some of them unproven"
+    };
+    ending::end(pass, release, Outcome::Promoted, reason.to_owned(), now);
+}
+
+fn why_give_up(view: View, release: &Release, now: Timestamp) -> Option<(Outcome, String)> {
+    if !is_reversible(view) {
+        None
+    } else if let Some(member) = view.lost() {
+        Some((Outcome::Aborted, ending::was_lost(member)))
+    } else if view.changed().any(|(_, workload)| workload.cannot_hand_over) {
+        Some((Outcome::Superseded, "another revision arrived during the hand-over".to_owned()))
+    } else if view.changed().any(|(_, workload)| workload.ready_canaries() == 0 && workload.stable_pods.ready > 0) {
+        Some((Outcome::Aborted, "the canary lost all its pods during the hand-over".to_owned()))
+    } else {
+        (view.intent.deleting && has_failed(view, release, now))
+            .then(|| (Outcome::Aborted, ending::was_deleted(view.intent)))
+    }
+}
+
+/// Whether no member has been handed over yet, so that all can still go back.
+fn is_reversible(view: View) -> bool {
+    view.changed().all(|(member, workload)| workload.wanted_canaries() > 0 && workload.stable != member.canary)
+}
+
+/// Whether a hand-over has missed its deadline, and can still be given up.
+pub fn has_failed(view: View, release: &Release, now: Timestamp) -> bool {
+    let overdue = release.waiting_since.is_some_and(|since| view.intent.deadline.after(since) <= now);
+    release.stage == Stage::HandingOver && overdue && is_reversible(view)
+}

@@ -1,0 +1,65 @@
+//! Starting a release. A lane first waits until its members have stopped changing.
+
+use jiff::Timestamp;
+use laneway_api::{
+    digest::digest,
+    span::Span,
+    status::{Pending, Phase, Release, Stage, Version},
+};
+
+use super::{Clock, Goal, Pass, Report, state, traffic};
+
+const QUIET_PERIOD: Span = Span::seconds(30);
+
+/// Returns nothing once the release of `revision` may start.
+pub fn wait(pass: &mut Pass, revision: &str, clock: &mut Clock) -> Option<Report> {
+    let start = &pass.intent.lane.as_ref()?.start;
+    let known = pass.status.pending.take().filter(|pending| pending.revision == revision);
+    let pending = known.unwrap_or(Pending { revision: revision.to_owned(), since: clock.now, cleared: false });
+    let quiet = start.quiet_period.unwrap_or(QUIET_PERIOD);
+    if pass.status.skips_steps.is_some() || pending.cleared || !start.manual && clock.is_due(quiet.after(pending.since))
+    {
+        return None;
+    }
+    pass.status.pending = Some(pending);
+    let changed = Vec::from_iter(pass.view().desired_changes().into_iter().map(|(name, _)| name)).join(", ");
+    if start.manual {
+        return Some(Report::new(Phase::Paused, format!("{changed} changed; `laneway promote` starts the release")));
+    }
+    Some(Report::new(Phase::Progressing, format!("{changed} changed; starting once no member has for {quiet}")))
+}
+
+/// Lets the release of `revision` start without that wait.
+pub fn skip_wait(pass: &mut Pass, revision: String, now: Timestamp) {
+    pass.status.pending = pass.intent.lane.is_some().then_some(Pending { revision, since: now, cleared: true });
+}
+
+pub fn start(pass: &mut Pass, revision: &str, now: Timestamp) -> Report {
+    let mut rollback = true;
+    for member in &mut pass.status.members {
+        if let Some(workload) = pass.observed.workload(member).filter(|workload| state::wants_change(member, workload))
+        {
+            rollback &= state::name(&member.previous) == Some(&workload.desired.name);
+            member.canary = Some(workload.desired.clone());
+        } else {
+            // Going back with only some members would be a mixture that has never run.
+            rollback &= member.previous.is_none();
+        }
+        member.evidence = None;
+    }
+    let has_steps = pass.status.skips_steps.take().is_none() && !rollback;
+    pass.status.pending = None;
+    pass.status.traffic.routed = pass.intent.routing.is_some();
+    pass.status.traffic = traffic::towards(pass.view(), Goal::closed(pass.view()), Some(Version::Stable));
+    pass.status.release = Some(Release {
+        revision: revision.to_owned(),
+        stage: if has_steps { Stage::Steps } else { Stage::Promoting },
+        started_at: now,
+        rollback,
+        shape: pass.intent.shape(),
+        passed_digest: digest(&&pass.intent.steps[..0]),
+        ..Release::default()
+    });
+    let phase = if has_steps { Phase::Progressing } else { Phase::Promoting };
+    Report::new(phase, format!("starting to release {revision}"))
+}

@@ -1,0 +1,65 @@
+//! The part of the status that is for people and their tools.
+
+use laneway_api::{share::Share, status::Phase};
+
+use super::{Clock, Pass, Report, View, lane, next, state::current_step};
+use crate::{layout::mirror_warnings, stall::StallReason};
+
+pub fn write(pass: &mut Pass, mut report: Report, clock: &mut Clock) {
+    pass.status.step = pass.status.release.as_ref().and_then(current_step);
+    pass.status.achieved_weight = achieved_weight(pass.view());
+    pass.status.stable_revision = pass.view().stable_revision();
+    pass.status.canary_revision = pass.canary_revision(pass.status.release.as_ref());
+    pass.status.next_revision = next::revision(pass, pass.status.release.as_ref());
+    pass.status.warnings = warnings(pass, clock);
+    for member in &mut pass.status.members {
+        member.ready_canary_pods = pass.observed.changed(member).map_or(0, |workload| workload.ready_canaries());
+    }
+    add_failures(&mut report, pass.view());
+    if pass.status.step.is_some() && pass.view().changed().any(|(_, workload)| workload.stable_pods.is_down()) {
+        report.message += ". Stable has no ready pod; `laneway promote --full` skips the steps";
+    }
+    report.record(&mut pass.status, pass.intent.generation, clock.now);
+}
+
+/// Adds what the platform could not do.
+fn add_failures(report: &mut Report, view: View) {
+    if let Some(failure) = &view.observed.failure
+        && report.phase != Phase::Blocked
+    {
+        if !report.message.contains(&failure.message) {
+            report.message += &format!("; {}", failure.message);
+        }
+        if failure.reason != StallReason::Retrying {
+            report.stalled.get_or_insert(failure.reason);
+            if report.phase != Phase::Aborting {
+                report.phase = Phase::Blocked;
+            }
+        }
+    }
+    // An abort that cannot reach the router says why.
+    if let Some(blocker) = &view.observed.blocker
+        && blocker.reason == StallReason::Forbidden
+        && report.phase == Phase::Aborting
+        && view.traffic.confirmed_at.is_none()
+    {
+        report.message += &format!("; {}", blocker.message);
+        report.stalled.get_or_insert(blocker.reason);
+    }
+}
+
+/// Without a router, the share that the ready pods give the canary.
+fn achieved_weight(view: View) -> Option<Share> {
+    let (_, workload) = view.changed().next()?;
+    let canary = u64::from(workload.ready_canaries());
+    (!view.traffic.routed).then(|| Share::ratio(canary, canary + u64::from(workload.stable_pods.ready)))
+}
+
+fn warnings(pass: &Pass, clock: &mut Clock) -> Vec<String> {
+    let mut warnings = vec![lane::unreached_warning(pass.view(), clock), pass.status.unchecked()];
+    for problem in mirror_warnings(pass.intent, pass.intent.counts_itself) {
+        warnings.push(Some(problem.to_string()));
+    }
+    warnings.push(pass.intent.pods_only());
+    pass.observed.warnings.iter().cloned().chain(warnings.into_iter().flatten()).collect()
+}

@@ -1,0 +1,76 @@
+//! The last stages of a promotion or an abort: traffic returns to the workload's own pods, and the canary goes.
+
+use jiff::Timestamp;
+use laneway_api::{
+    share::Share,
+    status::{Ending, Outcome, PastRelease, Phase, Release, ReleaseStatus, Stage, Version},
+};
+
+use super::{Clock, Goal, Pass, Report, lane, report::UNCONFIRMED, traffic};
+use crate::stall::StallReason;
+
+const HISTORY: usize = 10;
+
+/// Puts the release back in the status, or in its history once nothing is left of it.
+pub fn wind_down(pass: &mut Pass, mut release: Release, clock: &mut Clock) -> Report {
+    let ending =
+        release.ending.clone().unwrap_or(Ending { result: Outcome::Aborted, reason: String::new(), step: None });
+    let mut report = match ending.result {
+        Outcome::Promoted => Report::new(Phase::Promoting, format!("{} is promoted", release.revision)),
+        _ => Report::new(Phase::Aborting, format!("taking {} back: {}", release.revision, ending.reason)),
+    };
+    let waiting = if release.stage == Stage::Returning { return_traffic(pass, &mut release, clock) } else { None };
+    if waiting.is_none() && !pass.view().has_canary() {
+        finish(&mut pass.status, release, ending, clock.now);
+        return report;
+    }
+    report.message += &format!("; {}", waiting.as_deref().unwrap_or("removing the canary"));
+    let since = *release.waiting_since.get_or_insert(clock.now);
+    if clock.is_due(pass.intent.deadline.after(pass.intent.drain().after(since))) {
+        report.stalled = Some(StallReason::DeadlineExceeded);
+    }
+    pass.status.release = Some(release);
+    report
+}
+
+/// Returns what is waited for, or moves on to the stage `Removing`.
+fn return_traffic(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Option<String> {
+    let view = pass.view();
+    let goal = Goal::closed(view);
+    if let Some(shortfall) = goal.stable_shortfall(view) {
+        return Some(format!("{shortfall}; if it is beyond repair, `laneway promote --full` goes forward"));
+    }
+    pass.status.traffic = traffic::towards(view, lane::next_goal(view, &goal, release, clock), Some(Version::Stable));
+    let view = pass.view();
+    if !traffic::has_reached(view.traffic, &goal, Version::Stable) {
+        return Some(if view.traffic.confirmed_at.is_some() { "draining the lane" } else { UNCONFIRMED }.to_owned());
+    }
+    for member in view.members {
+        let workload = view.observed.workloads.get(&member.name);
+        if workload.is_some_and(|workload| workload.uid != member.uid && workload.only_canary_serves()) {
+            return Some(format!("the canary serves until the new {} has a ready pod", member.name));
+        }
+    }
+    if release.served && view.has_canary() && !view.is_drained(clock) {
+        return Some("draining the canary".to_owned());
+    }
+    release.stage = Stage::Removing;
+    pass.status.members.iter_mut().for_each(|member| member.canary_pods = 0);
+    None
+}
+
+fn finish(status: &mut ReleaseStatus, release: Release, ending: Ending, finished_at: Timestamp) {
+    let since = status.history.last().map(|past| past.finished_at);
+    let mut commands = status.commands.clone();
+    commands.retain(|command| command.applied && since.is_none_or(|since| command.at > since));
+    let mut images = Vec::new();
+    for member in &mut status.members {
+        images.extend(member.canary.take().unwrap_or_default().images);
+        member.evidence = None;
+        member.pod_evidence = None;
+    }
+    let Release { revision, started_at, unproven_steps, .. } = release;
+    status.history.push(PastRelease { revision, images, ending, started_at, finished_at, unproven_steps, commands });
+    status.history.drain(..status.history.len().saturating_sub(HISTORY));
+    status.weight = Share::NONE;
+}
