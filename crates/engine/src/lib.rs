@@ -87,15 +87,14 @@ pub async fn reconcile<P: Platform>(platform: &P, key: &Key, failure: Option<Blo
         return Next { urgency, wake: plan.wake, failure: None };
     }
     // Even an unchanged status is written before acting: the guard proves that it was not read from a stale cache.
-    match platform.record(&seen, &plan.status).await {
-        Ok(Recorded::Written) => {}
-        Ok(Recorded::Conflict) => return Next { urgency: Urgency::Soon, wake: plan.wake, failure },
-        Err(error) => {
-            tracing::warn!(rollout = %key, "the status could not be recorded: {}", error.message);
-            return Next { urgency: Urgency::Soon, wake: plan.wake, failure };
-        }
+    let recorded = platform.record(&seen, &plan.status).await;
+    if let Err(error) = &recorded {
+        tracing::warn!(rollout = %key, "the status could not be recorded: {}", error.message);
     }
-    if (plan.status.phase, &plan.status.message) != (seen.status.phase, &seen.status.message) {
+    if !matches!(recorded, Ok(Recorded::Written)) {
+        return Next { urgency: Urgency::Soon, wake: plan.wake, failure };
+    }
+    if plan.status.phase != seen.status.phase || plan.status.message != seen.status.message {
         tracing::info!(rollout = %key, phase = %plan.status.phase, step = plan.status.step, "{}", plan.status.message);
     }
     let mut failed = None;

@@ -20,7 +20,7 @@ use tokio::{
 use crate::{Next, Platform, Urgency, reconcile};
 
 const MOST_AT_ONCE: usize = 64;
-/// What can wait leaves room for what cannot.
+/// Passes from the backlog leave room for urgent ones.
 const MOST_AT_LEISURE: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(5);
@@ -97,7 +97,8 @@ impl Queue {
         let (_, key) = self.schedule.pop_first()?;
         self.backlog.remove(&key);
         let slot = self.slots.get_mut(&key)?;
-        (slot.running, slot.due) = (true, None);
+        slot.running = true;
+        slot.due = None;
         Some((key, slot.failure.take()))
     }
 
@@ -127,17 +128,17 @@ pub async fn run<P: Platform>(platform: Arc<P>, Wakeups(mut wakeups): Wakeups) {
     let began = Instant::now();
     let mut looked_at = Some(0_u64);
     loop {
-        let due = queue.schedule.first().map(|(at, _)| *at).filter(|_| passes.len() < MOST_AT_ONCE);
+        let has_room = passes.len() < MOST_AT_ONCE;
+        let due = if has_room { queue.schedule.first().map(|(at, _)| *at) } else { None };
         // The timer is only good to a millisecond, which an abort should not wait for.
         if due.is_some_and(|at| at <= Instant::now()) {
-            if let Some((key, failure)) = queue.start() {
-                let platform = platform.clone();
-                let owned = key.clone();
-                running.insert(passes.spawn(async move { reconcile(&*platform, &owned, failure).await }).id(), key);
-            }
+            let Some((key, failure)) = queue.start() else { continue };
+            let platform = platform.clone();
+            let owned = key.clone();
+            running.insert(passes.spawn(async move { reconcile(&*platform, &owned, failure).await }).id(), key);
             continue;
         }
-        if passes.len() < MOST_AT_ONCE
+        if has_room
             && queue.at_leisure.len() < MOST_AT_LEISURE
             && wakeups.is_empty()
             && let Some(key) = queue.backlog.pop_first()
