@@ -7,7 +7,7 @@ use laneway_api::{
     check::{Check, TemplateSpec},
     evidence::Finding,
     notification::{Notice, Notification},
-    problem::{Problem, suggest},
+    problem::{Problem, quoted, suggest},
     prometheus::Source,
     rollout::{Analysis, Rollout, Step},
     span::Span,
@@ -73,11 +73,11 @@ pub enum Probed {
 }
 
 impl Probe {
-    /// The member that its variables speak of. A check is of the first that has changed.
+    /// The member that the probe's variables refer to. For a check, that is the first member that has changed.
     pub fn member<'a>(&self, status: &'a ReleaseStatus) -> Option<&'a Member> {
-        status.members.iter().find(|one| match &self.subject {
-            Probed::Traffic { member, .. } => one.name == *member,
-            _ => one.canary.is_some(),
+        status.members.iter().find(|member| match &self.subject {
+            Probed::Traffic { member: name, .. } => member.name == *name,
+            _ => member.canary.is_some(),
         })
     }
 }
@@ -106,17 +106,17 @@ pub type Measurements = BTreeMap<String, (u32, Option<Measurement>)>;
 /// Each analysis with its step and field.
 pub fn analyses(rollout: &Rollout) -> Vec<(Option<usize>, String, Analysis)> {
     let spec = &rollout.spec;
-    let gate = |(index, step): (usize, Step)| match step {
-        Step::Analysis(analysis) if spec.steps.is_empty() || spec.is_post_promotion(index) => {
-            Some((Some(index), spec.step_field(index), *analysis))
+    let mut analyses = Vec::from_iter(spec.analysis.clone().map(|whole| (None, "spec.analysis".to_owned(), whole)));
+    for (index, step) in spec.all_steps().into_iter().enumerate() {
+        if let Step::Analysis(analysis) = step {
+            let suffix = if spec.steps.is_empty() || spec.is_post_promotion(index) { "" } else { ".analysis" };
+            analyses.push((Some(index), spec.step_field(index) + suffix, *analysis));
         }
-        Step::Analysis(analysis) => Some((Some(index), spec.step_field(index) + ".analysis", *analysis)),
-        _ => None,
-    };
-    let whole = spec.analysis.clone().map(|analysis| (None, "spec.analysis".to_owned(), analysis));
-    whole.into_iter().chain(spec.all_steps().into_iter().enumerate().filter_map(gate)).collect()
+    }
+    analyses
 }
 
+/// The checks that a Rollout's `templateRefs` stand for, and what is wrong with them.
 #[derive(Clone, Debug, Default)]
 pub struct Resolved {
     pub checks: Vec<Planned>,
@@ -132,21 +132,15 @@ pub fn resolve(rollout: &Rollout, template: impl Fn(&str) -> Option<TemplateSpec
             let field = format!("{field}.templateRefs[{index}]");
             let name = &reference.name;
             let Some(spec) = template(name) else {
-                resolved.missing.push(Problem::new(
-                    field,
-                    format!("there is no AnalysisTemplate {name}"),
-                    "add it, or correct the name",
-                ));
+                let message = format!("there is no AnalysisTemplate {name}");
+                resolved.missing.push(Problem::new(field, message, "add it, or correct the name"));
                 continue;
             };
             let mut refuse =
                 |message: String, remedy: String| resolved.problems.push(Problem::new(&field, message, remedy));
             let declared = || spec.args.iter().map(|argument| argument.name.as_str());
             for given in reference.args.keys().filter(|given| declared().all(|known| known != *given)) {
-                refuse(
-                    format!("{name} has no argument {}", laneway_api::problem::quoted(given)),
-                    suggest(given, declared(), "remove it"),
-                );
+                refuse(format!("{name} has no argument {}", quoted(given)), suggest(given, declared(), "remove it"));
             }
             let mut arguments = BTreeMap::new();
             for argument in &spec.args {

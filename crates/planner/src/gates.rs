@@ -29,8 +29,8 @@ fn cannot_finish(intent: &Intent, step: usize) -> Option<(String, &'static str)>
     let seconds = |span: Span| span.duration().as_secs_f64();
     for planned in intent.checks.iter().filter(|planned| planned.step == Some(step) && !planned.check.dry_run) {
         let check = &planned.check;
-        let first_pass = check.comparison().map_or(0, |_| judge::comparison::FEWEST_FOR_A_PASS - 1) as f64;
-        let intervals = first_pass + check.count.map_or(0.0, |count| f64::from(count.get() - 1));
+        let first_pass = if check.comparison().is_some() { judge::comparison::FEWEST_FOR_A_PASS - 1 } else { 0 };
+        let intervals = first_pass as f64 + check.count.map_or(0.0, |count| f64::from(count.get() - 1));
         let needed = intervals * seconds(planned.interval());
         if needed > seconds(gate.max) {
             let why = format!("the check {} takes {needed:.0}s", planned.name);

@@ -17,6 +17,7 @@ use crate::{
     judge::{Routing, Standard, withdrawal::USUAL_REST},
 };
 
+/// The spec of a Rollout or a RolloutLane with its defaults filled in, and what its routers can do.
 #[derive(Clone, Debug)]
 pub struct Intent {
     pub key: Key,
@@ -71,15 +72,14 @@ pub struct Gate {
 impl Intent {
     pub fn of(rollout: &Rollout) -> Self {
         let spec = &rollout.spec;
+        let name = &rollout.metadata.name;
         Self {
             key: rollout.key(),
             generation: rollout.metadata.generation,
             deleting: false,
             members: spec.members(),
-            lane: spec
-                .tag(&rollout.metadata.name)
-                .map(|tag| Lane { tag, start: spec.start.clone().unwrap_or_default() }),
-            service: spec.service().unwrap_or(&rollout.metadata.name).clone(),
+            lane: spec.tag(name).map(|tag| Lane { tag, start: spec.start.clone().unwrap_or_default() }),
+            service: spec.service().unwrap_or(name).clone(),
             routing: spec.traffic_routing.clone(),
             steps: spec.all_steps(),
             analysis: spec.analysis.clone(),
@@ -97,7 +97,7 @@ impl Intent {
         self.members.iter().find(|member| member.name().as_str() == name)
     }
 
-    /// Stands for all that says where a lane's requests go.
+    /// A digest of all that decides where a lane's requests go.
     pub fn shape(&self) -> String {
         let hops = self.members.iter().map(|member| (member.service(), &member.route_refs, member.is_routed()));
         let entry = (&self.service, self.routing.as_ref().map(|routing| &routing.route_refs));
@@ -219,13 +219,13 @@ impl Intent {
 
     pub fn gate(&self, step: usize) -> Gate {
         let last = self.later_gates(step).next().is_none();
-        let (usual_max, usual_end) = if last { (1800, OnInconclusive::Hold) } else { (300, OnInconclusive::Advance) };
+        let usual_max = if last { 1800 } else { 300 };
+        let usual_end = if last { OnInconclusive::Hold } else { OnInconclusive::Advance };
         let min = self.analyses(step).find_map(|analysis| analysis.min_duration);
         let max = self.analyses(step).find_map(|analysis| analysis.max_duration);
         // Checks say by their `count` how long they need.
-        let weight = self.weight_after(step);
         let is_timed = self.is_judged(step) || !self.has_checks(step);
-        let usual_min = if is_timed && weight.is_partial() { Span::seconds(60) } else { Span::ZERO };
+        let usual_min = if is_timed && self.weight_after(step).is_partial() { Span::seconds(60) } else { Span::ZERO };
         let min = min.unwrap_or(usual_min.min(max.unwrap_or(usual_min)));
         Gate {
             min,

@@ -25,7 +25,7 @@ pub fn ahead<'a>(lane: &Key, own: &Traffic, others: impl IntoIterator<Item = &'a
     let entry = |traffic: &Traffic| {
         traffic.tables.iter().find_map(|table| Some((table.service.clone(), table.entry()?.tag.name.clone())))
     };
-    let shared = entry(own).filter(|_| own.pin == Some(Version::Stable))?;
+    let shared = if own.pin == Some(Version::Stable) { entry(own)? } else { return None };
     let is_ahead = |other: &&Rollout| {
         let theirs = other.status.as_ref().map(|status| &status.traffic).filter(|theirs| theirs.weight == Share::ALL);
         other.key().namespace == lane.namespace

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use laneway_api::{
     digest::digest,
     json::Json,
+    matching::RequestMatch,
     problem::Problem,
     rollout::{ManagedRoute, Replicas, Step, Tag},
     share::Share,
@@ -14,6 +15,7 @@ use laneway_api::{
 
 use crate::intent::Intent;
 
+/// The weight, managed routes and canary size that a list of steps leaves in force.
 #[derive(Clone, Debug, Default)]
 pub struct Layout<'a> {
     pub weight: Share,
@@ -79,13 +81,9 @@ impl<'a> Layout<'a> {
         before: &[RouteTable],
         changed: impl Fn(&str) -> bool,
     ) -> Vec<RouteTable> {
-        let mut tables = Vec::from_iter(self.table(intent, revision, before));
+        let Some(mut entry) = self.table(intent, revision, before) else { return Vec::new() };
+        let (Some(lane), Some(first)) = (&intent.lane, intent.members.first()) else { return vec![entry] };
         let own = intent.members.iter().find(|member| *member.service() == intent.service);
-        let (Some(lane), Some(entry), Some(keeper)) =
-            (&intent.lane, tables.first_mut(), own.or(intent.members.first()))
-        else {
-            return tables;
-        };
         let hop = |member: &Name| Hop {
             tag: lane.tag.clone(),
             member: member.to_string(),
@@ -93,8 +91,8 @@ impl<'a> Layout<'a> {
             unchanged: false,
             compared: self.weight.is_partial(),
         };
-        entry.hop =
-            Some(Hop { entry: true, unchanged: own.is_none_or(|own| !changed(own.name())), ..hop(keeper.name()) });
+        let unchanged = own.is_none_or(|own| !changed(own.name()));
+        entry.hop = Some(Hop { entry: true, unchanged, ..hop(own.unwrap_or(first).name()) });
         // An application may follow a client's tag to a canary even while the entry is closed.
         if self.weight != Share::ALL && intent.members.iter().any(|member| changed(member.name())) {
             let name = Tag::FORGED_ROUTE.parse().ok();
@@ -102,19 +100,17 @@ impl<'a> Layout<'a> {
             entry.entries.insert(0, Entry { name, matches, strips: true, ..Entry::default() });
         }
         if !entry.reaches_canary() {
-            return tables;
+            return vec![entry];
         }
         // The tag is set in a route of the lane's own, which can be taken out whole.
-        entry
-            .entries
-            .iter_mut()
-            .filter(|one| one.name.is_none())
-            .for_each(|one| one.name = Tag::LANE_ROUTE.parse().ok());
+        for unnamed in entry.entries.iter_mut().filter(|entry| entry.name.is_none()) {
+            unnamed.name = Tag::LANE_ROUTE.parse().ok();
+        }
         let name = Tag::LANE_ROUTE.parse().ok();
         let matches = Vec::from_iter(lane.tag.carried());
         let follow = Entry { name, matches, canary: Share::ALL, ..Entry::default() };
         let inner = intent.members.iter().filter(|member| member.is_routed() && changed(member.name()));
-        tables.extend(inner.map(|member| RouteTable {
+        let inner = inner.map(|member| RouteTable {
             service: member.service().clone(),
             route_refs: member.route_refs.clone(),
             unsplit_refs: intent.routing.iter().flat_map(|routing| routing.unsplit_refs.clone()).collect(),
@@ -123,69 +119,60 @@ impl<'a> Layout<'a> {
             apart: false,
             in_place: false,
             hop: Some(hop(member.name())),
-        }));
-        tables
+        });
+        [entry].into_iter().chain(inner).collect()
     }
 
     /// `before` has the last table, whose lasting routes carry over.
     fn table(&self, intent: &Intent, revision: &str, before: &[RouteTable]) -> Option<RouteTable> {
         let routing = intent.routing.as_ref()?;
-        let weighted = self.weight != Share::NONE;
-        let plain = Entry { canary: self.weight, weighted, ..Entry::default() };
-        let mut entries: Vec<Entry> = Vec::new();
-        for route in routing.managed_routes.iter().filter(|route| !route.externally_managed) {
-            let named =
-                Entry { name: Some(route.name.clone()), template: route.route_template.clone(), ..plain.clone() };
-            let entry = match self.routes.get(&route.name) {
-                Some(Step::SetHeaderRoute(step)) => {
-                    Some(Entry { matches: step.matches.clone(), canary: Share::ALL, weighted: false, ..named })
-                }
-                Some(Step::SetMirrorRoute(step)) => {
-                    // A canary that serves everything would get each request twice.
-                    let mirror = if self.weight == Share::ALL { Share::NONE } else { step.share() };
-                    // Its callers are served as they would be without it.
-                    let weighted_route = routing.managed_routes.iter().find(|route| route.canary_route && weighted);
-                    Some(Entry {
-                        matches: step.matches.clone(),
-                        mirror,
-                        template: weighted_route.and_then(|route| route.route_template.clone()),
-                        mirror_template: route.route_template.clone(),
-                        ..named
-                    })
-                }
-                Some(_) => None,
-                None if route.canary_route && weighted => Some(named),
-                None if intent
-                    .steps
-                    .iter()
-                    .any(|step| matches!(step, Step::SetHeaderRoute(set) if set.name == route.name)) =>
-                {
-                    lasting(route, before).map(|matches| Entry {
-                        matches,
-                        canary: Share::NONE,
-                        weighted: false,
-                        ..named
-                    })
-                }
-                // Any other may match every request, and must not swallow the weights.
-                None => lasting(route, before).map(|matches| Entry { matches, ..named }),
-            };
-            entries.extend(entry.map(|entry| fully_shifted(entry, self.weight)));
+        let managed = || routing.managed_routes.iter().filter(|route| !route.externally_managed);
+        let mut entries = Vec::from_iter(managed().filter_map(|route| self.entry(intent, route, before)));
+        let apart = managed().any(|route| route.canary_route);
+        if self.weight != Share::NONE && !apart {
+            entries.push(Entry { canary: self.weight, weighted: true, ..Entry::default() });
         }
-        let carried = routing.managed_routes.iter().any(|route| route.canary_route && !route.externally_managed);
-        if weighted && !carried {
-            entries.push(plain);
-        }
-        let affinity = routing.sticky.clone().filter(|_| weighted && self.weight != Share::ALL);
+        let sticky = if self.weight.is_partial() { routing.sticky.clone() } else { None };
         Some(RouteTable {
             service: intent.service.clone(),
             route_refs: routing.route_refs.clone(),
             unsplit_refs: routing.unsplit_refs.clone(),
             entries,
-            affinity: affinity.map(|by| Affinity { by, salt: digest(&(&intent.key, revision)) }),
-            apart: carried,
+            affinity: sticky.map(|by| Affinity { by, salt: digest(&(&intent.key, revision)) }),
+            apart,
             in_place: routing.managed_routes.iter().any(|route| route.externally_managed),
             hop: None,
+        })
+    }
+
+    /// The entry of a managed route, if it has one now.
+    fn entry(&self, intent: &Intent, route: &ManagedRoute, before: &[RouteTable]) -> Option<Entry> {
+        let weighted = self.weight != Share::NONE;
+        let template = route.route_template.clone();
+        let named =
+            Entry { name: Some(route.name.clone()), template, canary: self.weight, weighted, ..Entry::default() };
+        let sets_header = |step: &Step| matches!(step, Step::SetHeaderRoute(set) if set.name == route.name);
+        Some(match self.routes.get(&route.name) {
+            Some(Step::SetHeaderRoute(step)) => {
+                Entry { matches: step.matches.clone(), canary: Share::ALL, weighted: false, ..named }
+            }
+            Some(Step::SetMirrorRoute(step)) => {
+                // A canary that serves everything would get each request twice.
+                let mirror = if self.weight == Share::ALL { Share::NONE } else { step.share() };
+                // The mirror's callers are served as they would be without it.
+                let weighted_route = intent.managed_routes().iter().find(|route| route.canary_route && weighted);
+                let template = weighted_route.and_then(|route| route.route_template.clone());
+                Entry { matches: step.matches.clone(), mirror, template, mirror_template: named.template, ..named }
+            }
+            Some(_) => return None,
+            None if route.canary_route && weighted => named,
+            None if intent.steps.iter().any(sets_header) => {
+                // At 100% the old pods are about to go, so not even a lasting route leads to them.
+                let canary = if self.weight == Share::ALL { Share::ALL } else { Share::NONE };
+                Entry { matches: lasting(route, before)?, canary, weighted: false, ..named }
+            }
+            // Any other lasting route may match every request, and must not swallow the weights.
+            None => Entry { matches: lasting(route, before)?, ..named },
         })
     }
 }
@@ -193,12 +180,12 @@ impl<'a> Layout<'a> {
 /// Warns of what a mirror's template asks of its copies, and the router cannot give them without touching the callers.
 pub fn mirror_warnings(intent: &Intent, is_built_in: bool) -> Vec<Problem> {
     let mut warnings = Vec::new();
-    for (index, route) in intent.routing.iter().flat_map(|routing| &routing.managed_routes).enumerate() {
+    for (index, route) in intent.managed_routes().iter().enumerate() {
         let mirrors = |step: &Step| matches!(step, Step::SetMirrorRoute(set) if set.name == route.name);
-        let Some(template) = route.route_template.as_ref().filter(|_| intent.steps.iter().any(mirrors)) else {
+        if !intent.steps.iter().any(mirrors) {
             continue;
-        };
-        for (field, value) in &template.0 {
+        }
+        for (field, value) in route.route_template.iter().flat_map(|template| &template.0) {
             let edits_requests = || value.items().iter().all(|filter| filter["type"] == "RequestHeaderModifier");
             let is_applied = is_built_in && (field == "timeouts" || field == "filters" && edits_requests());
             if !is_applied {
@@ -212,26 +199,18 @@ pub fn mirror_warnings(intent: &Intent, is_built_in: bool) -> Vec<Problem> {
 }
 
 /// The matches of a route that outlived an earlier release.
-fn lasting(route: &ManagedRoute, before: &[RouteTable]) -> Option<Vec<laneway_api::matching::RequestMatch>> {
-    let mut entries = before.iter().flat_map(|table| &table.entries).filter(|_| route.stays());
+fn lasting(route: &ManagedRoute, before: &[RouteTable]) -> Option<Vec<RequestMatch>> {
+    let mut entries = before.iter().flat_map(|table| &table.entries);
     let entry = entries.find(|entry| entry.name.as_ref() == Some(&route.name))?;
-    (entry.matches.is_empty() || !route.canary_route).then(|| entry.matches.clone())
-}
-
-/// At 100% the old pods are about to go, so not even a lasting route leads to them.
-fn fully_shifted(entry: Entry, weight: Share) -> Entry {
-    if weight == Share::ALL { Entry { canary: Share::ALL, ..entry } } else { entry }
+    (route.stays() && (entry.matches.is_empty() || !route.canary_route)).then(|| entry.matches.clone())
 }
 
 /// Whether `next` sends the canary any request that `now` does not.
 pub fn exposes_more(next: &[RouteTable], now: &[RouteTable]) -> bool {
     let covered = |table: &RouteTable, entry: &Entry| {
-        let same = now.iter().filter(|old| old.service == table.service && old.route_refs == table.route_refs);
-        same.flat_map(|old| &old.entries).any(|old| {
-            (&old.name, &old.matches) == (&entry.name, &entry.matches)
-                && old.canary >= entry.canary
-                && old.mirror >= entry.mirror
-        })
+        let tables = now.iter().filter(|old| old.service == table.service && old.route_refs == table.route_refs);
+        let mut same = tables.flat_map(|old| &old.entries).filter(|old| old.name == entry.name);
+        same.any(|old| old.matches == entry.matches && old.canary >= entry.canary && old.mirror >= entry.mirror)
     };
     next.iter().any(|table| table.entries.iter().any(|entry| entry.reaches_canary() && !covered(table, entry)))
 }

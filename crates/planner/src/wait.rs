@@ -34,26 +34,20 @@ impl Awaited {
     }
 
     pub fn judge(&self, Listed { rollout, desired }: &Listed) -> Waited {
-        let Some(status) =
-            rollout.status.as_ref().filter(|status| status.observed_generation >= rollout.metadata.generation)
-        else {
-            return Waited::NotYet;
-        };
+        let generation = rollout.metadata.generation;
+        let current = rollout.status.as_ref().filter(|status| status.observed_generation >= generation);
+        let Some(status) = current else { return Waited::NotYet };
         if status.phase == Phase::Blocked {
             return Waited::Failed(status.message.clone());
         }
         let Some(desired) = desired else { return Waited::NotYet };
         if self.fits(&desired.name, &desired.images) {
-            if status.stable_revision.as_ref() == Some(&desired.name)
-                && let Some(why) = status.unchecked()
-            {
-                return Waited::Failed(why);
-            }
-            return match status.phase {
-                Phase::Healthy if status.stable_revision.as_ref() == Some(&desired.name) => Waited::Serving,
-                Phase::Aborted if status.canary_revision.as_ref() == Some(&desired.name) => {
-                    Waited::Failed(status.message.clone())
-                }
+            let is_stable = status.stable_revision.as_ref() == Some(&desired.name);
+            let is_canary = status.canary_revision.as_ref() == Some(&desired.name);
+            return match (status.unchecked(), status.phase) {
+                (Some(why), _) if is_stable => Waited::Failed(why),
+                (_, Phase::Healthy) if is_stable => Waited::Serving,
+                (_, Phase::Aborted) if is_canary => Waited::Failed(status.message.clone()),
                 _ => Waited::NotYet,
             };
         }

@@ -23,7 +23,7 @@ pub fn weigh(differences: &mut Vec<f64>, comparison: Comparison, canary: f64, st
     let count = differences.len();
     let n = differences.len() as f64;
     let mean = differences.iter().sum::<f64>() / n;
-    let squares: f64 = differences.iter().map(|one| (one - mean).powi(2)).sum();
+    let squares: f64 = differences.iter().map(|difference| (difference - mean).powi(2)).sum();
     let error = (squares / (n - 1.0).max(1.0) / n).sqrt();
     let finding = if count >= FEWEST_FOR_A_BREACH && mean - tolerance > BREACH_AT * error {
         Finding::Breach

@@ -13,7 +13,8 @@ pub fn total(buckets: &[Bucket]) -> u64 {
 pub fn quantile(buckets: &[Bucket], quantile: f64) -> f64 {
     let mut rank = quantile * total(buckets) as f64;
     for bucket in buckets {
-        let (count, Some(to)) = (bucket.count as f64, bucket.to) else { return bucket.from };
+        let Some(to) = bucket.to else { return bucket.from };
+        let count = bucket.count as f64;
         if rank <= count && count > 0.0 {
             return bucket.from + (to - bucket.from) * rank / count;
         }
@@ -33,6 +34,11 @@ pub fn above(buckets: &[Bucket], cut: f64) -> Tally {
         requests: total(buckets) as f64,
         bad: buckets.iter().map(|bucket| bucket.count as f64 * slow(bucket)).sum(),
     }
+}
+
+/// How slow a request of the canary may be, where `cut` is the limit for stable.
+pub fn tolerated(cut: f64) -> f64 {
+    1.2 * cut + 5.0
 }
 
 pub fn merge(into: &mut Vec<Bucket>, other: &[Bucket]) {

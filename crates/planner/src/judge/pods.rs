@@ -29,7 +29,8 @@ fn count(counted: &mut PodFaults, told: &[PodFault], since: Timestamp) {
     told.sort();
     for fault in told {
         if counted.last.as_ref().is_none_or(|last| fault.at >= SAME_FAULT.after(last.at)) {
-            (counted.count, counted.last) = (counted.count.saturating_add(1), Some(fault.clone()));
+            counted.count = counted.count.saturating_add(1);
+            counted.last = Some(fault.clone());
         }
     }
 }
@@ -43,11 +44,11 @@ pub fn describe(evidence: &PodEvidence) -> Option<String> {
 
 /// What was seen, if that calls for an abort.
 pub fn verdict(evidence: &PodEvidence) -> Option<String> {
-    describe(evidence).filter(|_| evidence.canary.count >= evidence.stable.count.saturating_add(ABORT_AT))
+    if evidence.canary.count >= evidence.stable.count.saturating_add(ABORT_AT) { describe(evidence) } else { None }
 }
 
 /// Until when no gate passes, and why.
 pub fn doubt(evidence: &PodEvidence) -> Option<(Timestamp, String)> {
-    let last = evidence.canary.last.as_ref().filter(|_| evidence.canary.count > evidence.stable.count)?;
-    Some((CALM.after(last.at), describe(evidence)?))
+    let until = CALM.after(evidence.canary.last.as_ref()?.at);
+    if evidence.canary.count > evidence.stable.count { Some((until, describe(evidence)?)) } else { None }
 }

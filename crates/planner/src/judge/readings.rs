@@ -2,14 +2,28 @@
 
 use laneway_api::evidence::{Evidence, Excess, OperationEvidence, Signal, Wealth};
 
-use super::{FINE_AT, Standard, WORSE_AT, latency, operations, tolerated};
+use super::{latency, operations};
+
+pub const WORSE_AT: f64 = 600.0;
+/// Ten points more bad requests than stable has.
+const GROSS_EXCESS: f64 = 0.1;
+const SUSPICIOUS_AT: f64 = 10.0;
+pub const FINE_AT: f64 = 20.0;
+
+/// What a pass has to show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standard {
+    /// That the canary is not far worse. A later gate, with more traffic, finds a small regression sooner.
+    Fair,
+    Fine,
+}
 
 /// About how many clean canary requests a pass takes.
 pub fn requests_for(standard: Standard) -> f64 {
     if standard == Standard::Fine { 1100.0 } else { 110.0 }
 }
 
-/// One signal.
+/// One signal of the evidence, with its name.
 pub struct Reading<'a> {
     pub name: &'static str,
     pub(super) signal: &'a Signal,
@@ -53,45 +67,52 @@ impl Reading<'_> {
     }
 }
 
-fn since(excess: &Excess) -> String {
-    format!("in {:.0} requests since {:.0}", excess.canary.requests, excess.since)
+/// Each version's percentage of bad requests, followed by what made them bad.
+fn describe(excess: &Excess, canary_limit: &str, stable_limit: &str) -> String {
+    let canary = format!("{:.1}%{canary_limit}", 100.0 * excess.canary.part());
+    let stable = format!("{:.1}%{stable_limit}", 100.0 * excess.stable.part());
+    format!("{canary} against {stable} on stable, in {:.0} requests since {:.0}", excess.canary.requests, excess.since)
 }
 
-pub fn describe_operation(one: &OperationEvidence) -> String {
-    let name = if one.client_errors { "client errors" } else { "failures" };
-    let canary = 100.0 * one.excess.canary.part();
-    let stable = 100.0 * one.excess.stable.part();
-    format!("{name} of `{}` {canary:.1}% against {stable:.1}% on stable, {}", one.name, since(&one.excess))
+pub fn describe_operation(operation: &OperationEvidence) -> String {
+    let name = if operation.client_errors { "client errors" } else { "failures" };
+    format!("{name} of `{}` {}", operation.name, describe(&operation.excess, "", ""))
 }
 
 impl std::fmt::Display for Reading<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Some(excess) = &self.signal.excess else { return write!(f, "{} earlier in the release", self.name) };
-        let canary = 100.0 * excess.canary.part();
-        let stable = 100.0 * excess.stable.part();
         if let Kind::Slow(quantile) = self.kind {
-            let cut = latency::quantile(super::stable_latency(self.evidence), quantile);
-            let slow = format!("{canary:.1}% over {:.0} ms against {stable:.1}% over {cut:.0} ms", tolerated(cut));
-            return write!(f, "latency: {slow} on stable, {}", since(excess));
+            let buckets = match &self.evidence.baseline {
+                Some(baseline) if self.evidence.stable_latency.is_empty() => &baseline.latency,
+                _ => &self.evidence.stable_latency,
+            };
+            let cut = latency::quantile(buckets, quantile);
+            let over = |limit: f64| format!(" over {limit:.0} ms");
+            return write!(f, "latency: {}", describe(excess, &over(latency::tolerated(cut)), &over(cut)));
         }
         match operations::behind(&self.evidence.operations, self.kind == Kind::ClientErrors, excess) {
             Some(operation) => f.write_str(&describe_operation(operation)),
-            None => write!(f, "{} {canary:.1}% against {stable:.1}% on stable, {}", self.name, since(excess)),
+            None => write!(f, "{} {}", self.name, describe(excess, "", "")),
         }
     }
 }
 
 /// What has been seen, if that keeps a gate from passing.
 pub fn suspicion(evidence: &Evidence) -> Option<String> {
-    let operation = evidence.operations.iter().find(|one| operations::is_suspicious(one));
-    let signal = readings(evidence).into_iter().find(|one| one.signal.worse.mean() >= super::SUSPICIOUS_AT);
+    let operation = evidence.operations.iter().find(|operation| operations::is_suspicious(operation));
+    let signal = readings(evidence).into_iter().find(|reading| reading.signal.worse.mean() >= SUSPICIOUS_AT);
     operation.map(describe_operation).or(signal.map(|reading| reading.to_string()))
+}
+
+pub fn has_gross_excess(signal: &Signal) -> bool {
+    signal.excess.is_some_and(|seen| seen.canary.part() > seen.stable.part() + GROSS_EXCESS)
 }
 
 /// Far more errors than stable has, from however few requests. It proves nothing, but tells which member to name.
 pub fn gross_excess(evidence: &Evidence) -> Option<String> {
     let [failures, client_errors, ..] = readings(evidence);
-    let gross = [failures, client_errors].into_iter().find(|reading| super::has_gross_excess(reading.signal));
+    let gross = [failures, client_errors].into_iter().find(|reading| has_gross_excess(reading.signal));
     gross.map(|reading| reading.to_string())
 }
 

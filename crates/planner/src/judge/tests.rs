@@ -1,3 +1,5 @@
+use jiff::Timestamp;
+
 use super::{
     traffic::{Case, End, IDENTICAL, RATES, Traffic, histogram, judged},
     *,
@@ -28,7 +30,7 @@ fn the_reference_vectors_are_reproduced() {
     let cut = latency::quantile(&both, 0.5);
     assert_eq!(cut, 75.0);
     assert!((latency::above(&both, cut).bad - 50.0).abs() < 1e-6);
-    assert!((latency::above(&both, tolerated(cut)).bad - 26.0).abs() < 1e-6);
+    assert!((latency::above(&both, latency::tolerated(cut)).bad - 26.0).abs() < 1e-6);
 }
 
 #[test]

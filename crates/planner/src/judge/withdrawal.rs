@@ -6,7 +6,7 @@ use laneway_api::{
     span::Span,
 };
 
-use super::{FIRST_ALARM_AT, bets::limit, has_gross_excess, note_baseline, signals};
+use super::{FIRST_ALARM_AT, bets::limit, note_baseline, readings::has_gross_excess, reset_counts, signals};
 
 pub const USUAL_REST: Span = Span::seconds(90);
 /// With too little traffic to tell, the step's weight returns. Its gate still has to pass.
@@ -44,15 +44,17 @@ pub fn withdraw(evidence: &mut Evidence) {
         operation.wealth = operation.wealth.min(OPERATIONS_KEEP);
         operation.excess = Excess { since: evidence.sampled_at.unwrap_or_default(), ..Excess::default() };
     }
-    (evidence.canary_requests, evidence.stable_requests, evidence.was_withdrawn) = (0, 0, true);
+    reset_counts(evidence);
+    evidence.was_withdrawn = true;
     evidence.in_retest = true;
 }
 
-/// What passed the retest passes no gate.
+/// Ends a retest. Its requests do not count towards a gate.
 pub fn restore(evidence: &mut Evidence) {
     note_baseline(evidence);
     for signal in signals(evidence) {
         signal.fair = SECOND_STAKE;
     }
-    (evidence.canary_requests, evidence.stable_requests, evidence.in_retest) = (0, 0, false);
+    reset_counts(evidence);
+    evidence.in_retest = false;
 }

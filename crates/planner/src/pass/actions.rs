@@ -6,10 +6,13 @@ use laneway_api::{
 };
 
 use super::{Pass, View, notify, state::name};
-use crate::observed::{Action, Routes, Workload};
+use crate::{
+    checks::Probe,
+    observed::{Action, Routes, Workload},
+};
 
 /// Traffic comes first, so that nothing slower delays an abort.
-pub fn actions(pass: &Pass, measurements: Vec<Action>, leftovers_may_go: bool) -> Vec<Action> {
+pub fn actions(pass: &Pass, probes: Vec<Probe>, leftovers_may_go: bool) -> Vec<Action> {
     let Pass { intent, recorded, observed, status } = pass;
     let mut actions = Vec::new();
     let is_new = status.traffic.serial != recorded.traffic.serial;
@@ -21,8 +24,7 @@ pub fn actions(pass: &Pass, measurements: Vec<Action>, leftovers_may_go: bool) -
             actions.extend(member_actions(pass, member, workload, leftovers_may_go));
         }
     }
-    actions.extend(measurements);
-    actions.extend(notify::deliveries(pass));
+    actions.extend(probes.into_iter().chain(notify::deliveries(pass)).map(measure));
     // A workload that is no longer a member may still need tidying.
     for (name, workload) in &observed.workloads {
         if workload.needs_maintenance && status.members.iter().all(|member| member.name != *name) {
@@ -41,6 +43,10 @@ pub fn actions(pass: &Pass, measurements: Vec<Action>, leftovers_may_go: bool) -
         actions.push(Action::Forget);
     }
     actions
+}
+
+pub fn measure(probe: Probe) -> Action {
+    Action::Measure(Box::new(probe))
 }
 
 /// Whether pods were lost between recording more traffic for the canary and writing it.

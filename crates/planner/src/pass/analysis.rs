@@ -7,7 +7,7 @@ use laneway_api::{
     status::{Member, Release, Withdrawal},
 };
 
-use super::{Abort, Pass, View, withdrawal};
+use super::{Abort, Pass, View, withdrawal, withdrawal::Blame};
 use crate::judge::{self, Sample, Verdict};
 
 /// Adds what is new to the members' evidence. A verdict aborts the release, withdraws the canary or records a doubt.
@@ -30,7 +30,7 @@ pub fn judge(pass: &mut Pass, release: &mut Release, scraped: &[Sample], now: Ti
             Some(Verdict::Worse(saw)) => return Err(Abort(blame(view, member, saw).reason)),
             Some(Verdict::Alarm(saw)) => {
                 let blame = blame(view, member, saw);
-                return withdrawal::begin(pass.intent, &mut pass.status, release, blame, now);
+                return withdrawal::begin(pass, release, blame, now);
             }
             Some(Verdict::Doubt(saw)) if !release.doubt_overruled => {
                 release.doubt = Some(blame(view, member, saw).reason)
@@ -41,6 +41,7 @@ pub fn judge(pass: &mut Pass, release: &mut Release, scraped: &[Sample], now: Ti
     Ok(())
 }
 
+/// Adds the new samples to their members' evidence.
 fn weigh(Pass { intent, observed, status, .. }: &mut Pass, release: &Release, scraped: &[Sample]) {
     let step = intent.analysed_step(release);
     let counted: &[Sample] = if intent.source(step).is_none() { &observed.samples } else { &[] };
@@ -75,7 +76,7 @@ fn judge_pods(Pass { intent, observed, status, .. }: &mut Pass, release: &Releas
 }
 
 /// A fault shows in every caller above it at about the same time. So of the members that look bad, the last is named first.
-fn blame(view: View, judged: &Member, saw: String) -> withdrawal::Blame {
+fn blame(view: View, judged: &Member, saw: String) -> Blame {
     let finding = |member: &Member| {
         if member.name == judged.name {
             return Some(saw.clone());
@@ -89,7 +90,7 @@ fn blame(view: View, judged: &Member, saw: String) -> withdrawal::Blame {
     let suspects = Vec::from_iter(view.members.iter().rev().filter_map(|member| Some((member, finding(member)?))));
     let first = suspects.first().map_or(judged, |(member, _)| member);
     let findings = Vec::from_iter(suspects.iter().take(3).map(|(member, saw)| view.intent.about(member, saw)));
-    withdrawal::Blame { member: first.name.clone(), reason: findings.join("; ") }
+    Blame { member: first.name.clone(), reason: findings.join("; ") }
 }
 
 /// Proxies report at different moments, so a caller's counts can raise the alarm before those of the member at fault

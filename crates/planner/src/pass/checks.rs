@@ -9,7 +9,7 @@ use laneway_api::{
     table::Entry,
 };
 
-use super::{Abort, Clock, Prober, View, prober};
+use super::{Abort, Prober, View, prober};
 use crate::{
     checks::{Planned, Probed, scrape_interval},
     intent::Intent,
@@ -19,29 +19,27 @@ use crate::{
 /// The name of the judge's source among a release's checks.
 const SOURCE: &str = "compare";
 
-/// A lane has a source for each changed member.
-fn lane_source_name(member: &Member) -> String {
+/// Its name in a lane, which has one for each changed member.
+fn source_of(member: &Member) -> String {
     format!("{SOURCE} {}", member.name)
 }
 
 /// Brings `release.checks` up to date. Returns new counts for the judge, or the breach that aborts the release.
-pub fn run(view: View, release: &mut Release, prober: &mut Prober, clock: &mut Clock) -> Result<Vec<Sample>, Abort> {
-    let mut known = std::mem::take(&mut release.checks);
+pub fn run(view: View, release: &mut Release, prober: &mut Prober) -> Result<Vec<Sample>, Abort> {
     let mut breach = None;
     for (id, planned) in applying(view.intent, release) {
-        let mut state = prober::take_state(&mut known, id, &planned.name, planned.check.dry_run);
-        run_check(view, release, planned, &mut state, prober, clock);
+        let mut state = prober.take(id, &planned.name, planned.check.dry_run);
+        run_check(view, release, planned, &mut state, prober);
         if state.breaches > planned.check.failure_limit && !planned.check.dry_run {
             breach.get_or_insert(Abort(format!("the check {} failed: {}", state.name, state.message)));
         }
         release.checks.push(state);
     }
-    let (sources, samples) = scrape(view, release, &mut known, prober, clock);
+    let (sources, samples) = scrape(view, release, prober);
     // A blocked release may lack its templates, so no check's state is forgotten.
     if view.observed.blocker.is_some() {
-        let is_source =
-            |name: &str| name == SOURCE || view.members.iter().any(|member| name == lane_source_name(member));
-        release.checks.extend(known.into_iter().filter(|state| !is_source(&state.name)));
+        let is_source = |name: &str| name == SOURCE || view.members.iter().any(|member| name == source_of(member));
+        release.checks.extend(prober.known.drain(..).filter(|state| !is_source(&state.name)));
     }
     release.checks.extend(sources);
     breach.map_or(Ok(samples), Err)
@@ -62,16 +60,9 @@ fn applying<'a>(intent: &'a Intent, release: &Release) -> Vec<(String, &'a Plann
     applying
 }
 
-fn run_check(
-    view: View,
-    release: &Release,
-    planned: &Planned,
-    state: &mut CheckState,
-    prober: &mut Prober,
-    clock: &mut Clock,
-) {
+fn run_check(view: View, release: &Release, planned: &Planned, state: &mut CheckState, prober: &mut Prober) {
     // A check that compares has its verdict from all its measurements together.
-    if let Some(result) = prober.count(state, clock.now)
+    if let Some(result) = prober.count(state)
         && let Some((comparison, [canary, stable])) = planned.check.comparison().zip(result.values)
     {
         let (finding, message) = judge::comparison::weigh(&mut state.differences, comparison, canary, stable);
@@ -80,23 +71,17 @@ fn run_check(
     // A gate before any traffic may have no canary pod to wait for.
     let may_ask = (!view.is_any_canary_down() || planned.step.is_some()) && release.withdrawal.is_none();
     if may_ask && planned.check.count.is_none_or(|count| state.passes < count.get()) {
-        let is_fresh = state.latest == Some(Finding::Early) && state.fresh_at.is_some_and(|fresh| clock.is_due(fresh));
+        let is_fresh = state.latest == Some(Finding::Early) && state.fresh_at.is_some_and(|at| prober.clock.is_due(at));
         let is_due_at_once = is_fresh || predates_gate(view.intent, release, state);
         let interval = if is_due_at_once { Span::ZERO } else { planned.interval() };
-        let since = view.traffic.confirmed_at.unwrap_or(clock.now);
+        let since = view.traffic.confirmed_at.unwrap_or(prober.clock.now);
         let subject = Probed::Check { planned: planned.clone(), since, has_breached: state.breaches > 0 };
-        prober.ask(state, interval, subject, clock);
+        prober.ask(state, interval, subject);
     }
 }
 
 /// Asks the judge's source about each changed member. Returns the state of each query, and the counts that are new.
-fn scrape(
-    view: View,
-    release: &Release,
-    known: &mut Vec<CheckState>,
-    prober: &mut Prober,
-    clock: &mut Clock,
-) -> (Vec<CheckState>, Vec<Sample>) {
+fn scrape(view: View, release: &Release, prober: &mut Prober) -> (Vec<CheckState>, Vec<Sample>) {
     let step = view.intent.analysed_step(release);
     let Some(source) = view.intent.source(step) else { return Default::default() };
     // Prometheus has the requests of header and mirror routes under the same labels, and they are no random sample.
@@ -110,10 +95,10 @@ fn scrape(
     for (member, _) in view.changed() {
         let (id, name) = match view.intent.lane {
             None => (digest(&(release.started_at, source)), SOURCE.to_owned()),
-            Some(_) => (digest(&(release.started_at, source, &member.name)), lane_source_name(member)),
+            Some(_) => (digest(&(release.started_at, source, &member.name)), source_of(member)),
         };
-        let mut state = prober::take_state(known, id, &name, false);
-        if let Some(sample) = prober.count(&mut state, clock.now).and_then(|result| result.sample.clone()) {
+        let mut state = prober.take(id, &name, false);
+        if let Some(sample) = prober.count(&mut state).and_then(|result| result.sample.clone()) {
             state.counted_until = Some(sample.at);
             samples.push(sample);
         }
@@ -121,7 +106,7 @@ fn scrape(
             let since = state.counted_until.map_or(not_before, |counted| counted.max(not_before));
             let subject =
                 Probed::Traffic { member: member.name.clone(), source: source.clone(), since, not_before, alone };
-            prober.ask(&state, scrape_interval(source), subject, clock);
+            prober.ask(&state, scrape_interval(source), subject);
         }
         states.push(state);
     }
@@ -147,10 +132,9 @@ pub fn unpassed(intent: &Intent, release: &Release) -> Option<Unpassed> {
     for (id, planned) in applying(intent, release).into_iter().filter(|(_, planned)| !planned.check.dry_run) {
         let state = release.checks.iter().find(|state| state.id == id).cloned().unwrap_or_default();
         let needed = planned.check.count.map_or(1, |count| count.get());
+        let is_stale = planned.check.count.is_none() && predates_gate(intent, release, &state);
         let why = match state.latest {
-            Some(_) if planned.check.count.is_none() && predates_gate(intent, release, &state) => {
-                "is measured anew".to_owned()
-            }
+            Some(_) if is_stale => "is measured anew".to_owned(),
             Some(Finding::Pass) if state.passes >= needed => continue,
             Some(Finding::NoData) => format!("has no data ({})", state.message),
             Some(Finding::Early) => format!("waits, as {}", state.message),
@@ -173,7 +157,7 @@ pub fn silent_source(members: &[Member], release: &Release) -> Option<String> {
         if state.name == SOURCE {
             return Some(format!("no data from Prometheus ({})", state.message));
         }
-        let member = members.iter().find(|member| state.name == lane_source_name(member))?;
+        let member = members.iter().find(|member| state.name == source_of(member))?;
         Some(format!("no data from Prometheus for {} ({})", member.name, state.message))
     })
 }

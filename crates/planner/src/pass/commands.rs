@@ -7,7 +7,7 @@ use laneway_api::{
     status::{Aborted, CommandRecord, Member, Outcome, Release, Stage, Undo},
 };
 
-use super::{Goal, Pass, View, ending, hand_over, next, start, state, steps};
+use super::{Goal, Pass, View, ending, hand_over, start, state, steps};
 use crate::{
     intent::joint_revision,
     observed::{Command, Observed},
@@ -63,7 +63,7 @@ fn expire_undos(observed: &Observed, members: &mut [Member]) {
 
 fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>, now: Timestamp) -> Answer {
     let spec = &command.spec;
-    let is_for_next = next::revision(pass, release.as_deref()).as_deref() == Some(spec.revision.as_str());
+    let is_for_next = pass.next_revision(release.as_deref()).as_deref() == Some(spec.revision.as_str());
     if is_for_next && spec.step.is_none() && (spec.full || spec.action == Verb::Abort) {
         return decide_next_revision(pass, command, release);
     }
@@ -75,9 +75,9 @@ fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>, 
             Ok(format!("{} starts again at step 1", aborted.revision))
         }
         (Verb::Undo, release) => undo(pass, release.as_deref(), now),
-        (Verb::Abort, None) if pass.status.aborted.is_some() => Ok("it is aborted already".to_owned()),
+        (Verb::Abort, None) if pass.status.aborted.is_some() => Ok("it is aborted already".into()),
         (_, None) if pass.status.aborted.is_some() => {
-            Err("the release was aborted; `laneway retry` starts it again".to_owned())
+            Err("the release was aborted; `laneway retry` starts it again".into())
         }
         (Verb::Promote, None) if spec.full && pass.status.unchecked().is_some() => {
             pass.status.members.iter_mut().for_each(|member| member.unchecked = false);
@@ -85,23 +85,21 @@ fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>, 
         }
         (Verb::Promote, None) if !spec.full && pass.status.pending.is_some() => {
             start::skip_wait(pass, spec.revision.to_string(), now);
-            Ok("the release starts".to_owned())
+            Ok("the release starts".into())
         }
-        (_, None) => Err("no release is under way".to_owned()),
+        (_, None) => Err("no release is under way".into()),
         (Verb::Abort, Some(release)) => abort(pass, release, &command.by, now),
         (Verb::Promote, Some(release)) => promote(pass, release, spec.full),
-        (_, Some(release)) if release.stage > Stage::Promoting => Err("the release is ending".to_owned()),
+        (_, Some(release)) if release.stage > Stage::Promoting => Err("the release is ending".into()),
         (Verb::Pause, Some(release)) => {
             release.paused = true;
-            Ok("paused; `laneway resume` goes on".to_owned())
+            Ok("paused; `laneway resume` goes on".into())
         }
         (Verb::Resume, Some(release)) if release.paused => {
             release.paused = false;
-            Ok("resumed".to_owned())
+            Ok("resumed".into())
         }
-        (Verb::Resume, Some(_)) => {
-            Err("no `pause` command holds the release; `laneway promote` passes a gate".to_owned())
-        }
+        (Verb::Resume, Some(_)) => Err("no `pause` command holds the release; `laneway promote` passes a gate".into()),
     }
 }
 
@@ -113,7 +111,7 @@ fn check_binding(pass: &Pass, spec: &CommandSpec, release: Option<&Release>) -> 
         return Err(format!("the command is for revision {}, but the current one is {current}", spec.revision));
     }
     if spec.before_start && release.is_some() {
-        return Err("the command is for a release that waits to start, but it has started".to_owned());
+        return Err("the command is for a release that waits to start, but it has started".into());
     }
     let Some(given) = spec.step else { return Ok(()) };
     match release.and_then(state::current_step) {
@@ -160,11 +158,11 @@ fn abort(pass: &mut Pass, release: &mut Release, by: &str, now: Timestamp) -> An
         return Ok(format!("{} is being taken back", release.revision));
     }
     let Some(ending) = release.ending.as_ref().filter(|ending| ending.result != Outcome::Promoted) else {
-        return Err("it is too late: the hand-over has begun. `laneway undo` goes back once it is done".to_owned());
+        return Err("it is too late: the hand-over has begun. `laneway undo` goes back once it is done".into());
     };
     // This also cancels a retry that has not started yet.
     ending::mark_aborted(pass, &release.revision, &ending.reason);
-    Ok("it is being taken back already".to_owned())
+    Ok("it is being taken back already".into())
 }
 
 /// With stable down an abort cannot finish, and going on is the only way out.
@@ -197,20 +195,20 @@ fn skip_remaining_steps(pass: &mut Pass, release: &mut Release) {
 
 fn promote(pass: &mut Pass, release: &mut Release, full: bool) -> Answer {
     if release.stage > Stage::Promoting && !(full && is_stranded(pass.view(), release)) {
-        return Err("the release is ending".to_owned());
+        return Err("the release is ending".into());
     }
     if release.paused {
-        return Err("a `pause` command holds the release; `laneway resume` it first".to_owned());
+        return Err("a `pause` command holds the release; `laneway resume` it first".into());
     }
     check_unblocked(pass.observed)?;
     if release.withdrawal.is_some() && !full && release.doubt.is_none() {
-        return Err("the canary is withdrawn; wait for its retest, or overrule the judge with `--full`".to_owned());
+        return Err("the canary is withdrawn; wait for its retest, or overrule the judge with `--full`".into());
     }
     let overruled = release.doubt.take().is_some();
     release.doubt_overruled |= overruled;
     if full {
         skip_remaining_steps(pass, release);
-        return Ok("the remaining steps are skipped".to_owned());
+        return Ok("the remaining steps are skipped".into());
     }
     match state::current_step(release).zip(pass.intent.steps.get(release.passed_steps as usize)) {
         Some((number, step)) if step.is_gate() && release.withdrawal.is_none() => {
@@ -220,16 +218,16 @@ fn promote(pass: &mut Pass, release: &mut Release, full: bool) -> Answer {
             steps::complete(&pass.intent.steps, release);
             Ok(format!("step {number} is passed"))
         }
-        _ if overruled => Ok("the verdict is overruled".to_owned()),
+        _ if overruled => Ok("the verdict is overruled".into()),
         Some((number, step)) => Err(format!("step {number} ({step}) is not a gate; `--full` skips the steps")),
-        None => Err("the promotion is under way already".to_owned()),
+        None => Err("the promotion is under way already".into()),
     }
 }
 
 /// Back to stable while another revision is asked for; otherwise back to the one before stable.
 fn undo(pass: &mut Pass, release: Option<&Release>, now: Timestamp) -> Answer {
     if release.is_some_and(|release| release.stage == Stage::HandingOver || state::is_promoted(release)) {
-        return Err("the hand-over is under way; undo once it is done".to_owned());
+        return Err("the hand-over is under way; undo once it is done".into());
     }
     let to_stable = pass.view().desired_revision() != pass.view().stable_revision();
     let mut targets = Vec::new();
@@ -242,7 +240,7 @@ fn undo(pass: &mut Pass, release: Option<&Release>, now: Timestamp) -> Answer {
         }
     }
     if targets.is_empty() {
-        return Err("there is no earlier revision to go back to".to_owned());
+        return Err("there is no earlier revision to go back to".into());
     }
     let desired = pass.status.members.iter().map(|member| match &member.undo {
         Some(undo) => Some(undo.to.as_str()),

@@ -6,7 +6,10 @@ use laneway_api::{
 };
 
 use super::{Clock, Goal, Pass, View, lane, report, sources, traffic};
-use crate::{layout::Layout, observed::Routes};
+use crate::{
+    layout::Layout,
+    observed::{Observed, Routes},
+};
 
 /// The pods and routes that the release should have now.
 struct Target {
@@ -32,7 +35,8 @@ struct Allowed {
 /// Records the next change of pods and traffic. Returns what the step still waits for, if anything.
 pub fn converge(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Option<String> {
     let target = target(pass.view(), release);
-    grow_canaries(pass, release, &target.pods);
+    let may_start = may_start_pods(pass.view(), release);
+    grow_canaries(&mut pass.status.members, pass.observed, &target.pods, may_start);
 
     let view = pass.view();
     let unready = why_unready(view, release, &target.pods);
@@ -57,8 +61,10 @@ pub fn converge(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Op
         Some(blocker.message.clone())
     } else if allowed.shortfall.is_some() {
         allowed.shortfall
-    } else if view.observed.failure.is_some() && (!confirmed || unready.is_some()) {
-        view.observed.failure.as_ref().map(|failure| failure.message.clone())
+    } else if let Some(failure) = &view.observed.failure
+        && (!confirmed || unready.is_some())
+    {
+        Some(failure.message.clone())
     } else if unready.is_some() && (!is_reached || has_lost_all) {
         unready
     } else {
@@ -85,15 +91,13 @@ fn target(view: View, release: &Release) -> Target {
     if is_promoting {
         layout = layout.promoted();
     }
-    // A retest has no header or mirror route, which would spoil its counts.
-    let withdrawn = release
-        .withdrawal
-        .as_ref()
-        .map(|withdrawal| if withdrawal.retesting { withdrawal.retest_weight } else { Share::NONE });
-    let goal = match withdrawn {
-        _ if is_blocked && withdrawn != Some(Share::NONE) => Goal::recorded(view.traffic),
-        Some(weight) => Goal::new(view, &Layout::weight_alone(weight), &release.revision),
-        None => Goal::new(view, &layout, &release.revision),
+    let goal_of = |layout: &Layout| Goal::new(view, layout, &release.revision);
+    let goal = match &release.withdrawal {
+        Some(held) if !held.retesting || held.retest_weight == Share::NONE => goal_of(&Layout::default()),
+        _ if is_blocked => Goal::recorded(view.traffic),
+        // A retest has no header or mirror route, which would spoil its counts.
+        Some(withdrawal) => goal_of(&Layout::weight_alone(withdrawal.retest_weight)),
+        None => goal_of(&layout),
     };
     let pods = view.members.iter().map(|member| canary_size(view, member, &layout)).collect();
     Target { steps, goal, pods, is_frozen, is_promoting }
@@ -109,12 +113,15 @@ fn canary_size(view: View, member: &Member, layout: &Layout) -> u32 {
     layout.pods(workload.replicas, view.traffic.routed).max(fewest.min(workload.replicas))
 }
 
-fn grow_canaries(Pass { intent, observed, status, .. }: &mut Pass, release: &Release, sizes: &[u32]) {
+fn may_start_pods(view: View, release: &Release) -> bool {
     // The first canary pod waits for the pin, or callers of the Service itself would reach it.
-    let is_pinned = status.traffic.pin == Some(Version::Stable) && status.traffic.confirmed_at.is_some();
+    let is_pinned = view.traffic.pin == Some(Version::Stable) && view.traffic.confirmed_at.is_some();
     // Without a router, a pod has traffic as soon as it is ready.
-    let may_start = is_pinned && (status.traffic.routed || !sources::are_awaited(intent, release));
-    for (member, &size) in status.members.iter_mut().zip(sizes) {
+    is_pinned && (view.traffic.routed || !sources::are_awaited(view.intent, release))
+}
+
+fn grow_canaries(members: &mut [Member], observed: &Observed, sizes: &[u32], may_start: bool) {
+    for (member, &size) in members.iter_mut().zip(sizes) {
         // A shrinking that was recorded but not carried out is decided anew.
         let existing = observed.workloads.get(&member.name).map_or(0, |workload| workload.wanted_canaries());
         if member.canary.is_some() && (may_start || member.canary_pods > 0) {

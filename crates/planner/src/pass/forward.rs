@@ -6,14 +6,14 @@ use laneway_api::{
 };
 
 use super::{
-    Abort, Clock, Pass, Prober, Report, View, analysis, checks, converge::converge, ending, gate::gate, lane, sources,
-    steps, withdrawal,
+    Abort, Clock, Pass, Prober, Report, View, analysis, checks, converge, ending, gate, lane, sources, steps,
+    withdrawal,
 };
-use crate::{judge, stall::StallReason};
+use crate::{checks::Probe, judge, stall::StallReason};
 
 /// Returns nothing once the release has left these stages.
-pub fn go_forward(pass: &mut Pass, release: &mut Release, prober: &mut Prober, clock: &mut Clock) -> Option<Report> {
-    match analyse(pass, release, prober, clock).and_then(|()| progress(pass, release, clock)) {
+pub fn advance(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Probe>, clock: &mut Clock) -> Option<Report> {
+    match analyse(pass, release, probes, clock).and_then(|()| progress(pass, release, clock)) {
         Ok(Some(report)) => return Some(report),
         Ok(None) => {
             release.stage = Stage::HandingOver;
@@ -22,18 +22,20 @@ pub fn go_forward(pass: &mut Pass, release: &mut Release, prober: &mut Prober, c
         }
         Err(Abort(reason)) => ending::end(pass, release, Outcome::Aborted, reason, clock.now),
     }
-    prober.due.clear();
+    probes.clear();
     None
 }
 
 /// Runs the checks and the judge, once their servers have answered.
-fn analyse(pass: &mut Pass, release: &mut Release, prober: &mut Prober, clock: &mut Clock) -> Result<(), Abort> {
+fn analyse(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Probe>, clock: &mut Clock) -> Result<(), Abort> {
+    let known = std::mem::take(&mut release.checks);
+    let mut prober = Prober { results: &pass.observed.measurements, known, probes, clock };
     if sources::are_awaited(pass.intent, release) {
-        sources::try_all(pass.view(), release, prober, clock);
+        sources::try_all(pass.view(), release, &mut prober);
     }
     let mut scraped = Vec::new();
     if !sources::are_awaited(pass.intent, release) {
-        scraped = checks::run(pass.view(), release, prober, clock)?;
+        scraped = checks::run(pass.view(), release, &mut prober)?;
     }
     analysis::judge(pass, release, &scraped, clock.now)?;
     withdrawal::advance(pass, release, clock);
@@ -43,7 +45,7 @@ fn analyse(pass: &mut Pass, release: &mut Release, prober: &mut Prober, clock: &
 /// Moves pods, traffic and the step on. Returns no report once the canary has all the traffic and stable has drained.
 fn progress(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Result<Option<Report>, Abort> {
     let before = pass.status.clone();
-    let waiting = converge(pass, release, clock);
+    let waiting = converge::converge(pass, release, clock);
     if is_overdue(pass.view(), release, waiting.is_some(), clock) {
         // A canary that is late gets no more traffic.
         pass.status = before;
@@ -101,15 +103,14 @@ fn take_step(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Resul
         withdrawal::evidence(&mut pass.status.members).for_each(judge::next_step);
     }
     let reached = *release.reached_at.get_or_insert(clock.now);
+    let paused = |message| Some(Report::new(Phase::Paused, message));
     let wait = match pass.intent.steps.get(release.passed_steps as usize) {
-        Some(Step::Pause(Pause { duration: None })) => {
-            Some(Report::new(Phase::Paused, "waiting for `laneway promote`"))
-        }
+        Some(Step::Pause(Pause { duration: None })) => paused("waiting for `laneway promote`".to_owned()),
         Some(Step::Pause(Pause { duration: Some(duration) })) => {
             let end = duration.after(reached);
-            (!clock.is_due(end)).then(|| Report::new(Phase::Paused, format!("pausing for {duration}, until {end:.0}")))
+            if clock.is_due(end) { None } else { paused(format!("pausing for {duration}, until {end:.0}")) }
         }
-        Some(Step::Analysis(_)) => gate(pass, release, reached, clock)?,
+        Some(Step::Analysis(_)) => gate::gate(pass, release, reached, clock)?,
         _ => None,
     };
     Ok(wait.unwrap_or_else(|| steps::complete(&pass.intent.steps, release)))

@@ -3,7 +3,10 @@
 use laneway_api::{share::Share, status::Traffic, table::RouteTable};
 
 use super::{View, report::with_cause};
-use crate::layout::{Layout, exposes_more};
+use crate::{
+    layout::{Layout, exposes_more},
+    observed::Pods,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Goal {
@@ -48,7 +51,7 @@ impl Goal {
         }
         for member in view.members.iter().filter(|member| member.canary.is_some()) {
             let Some(workload) = view.observed.workloads.get(&member.name) else { continue };
-            let crate::observed::Pods { ready, wanted } = workload.stable_pods;
+            let Pods { ready, wanted } = workload.stable_pods;
             if ready < wanted.div_ceil(2).min(workload.ready_canaries()) {
                 let of = view.of(member);
                 let few = format!("stable{of} has {ready} of {wanted} pods ready, too few to take the traffic back");

@@ -27,10 +27,8 @@ pub fn hand_over(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> O
     };
     let since = *release.waiting_since.get_or_insert(clock.now);
     if !clock.is_due(pass.intent.deadline.after(since)) {
-        return Some(Report::new(
-            Phase::Promoting,
-            with_cause(format!("handing the canary over to {member}"), trouble),
-        ));
+        let message = with_cause(format!("handing the canary over to {member}"), trouble);
+        return Some(Report::new(Phase::Promoting, message));
     }
     let late = with_cause(format!("{member} has not come up on the new revision in {}", pass.intent.deadline), trouble);
     let remedy = if pass.intent.lane.is_none() || is_reversible(pass.view()) {

@@ -15,7 +15,6 @@ mod gate;
 mod goal;
 mod hand_over;
 mod lane;
-mod next;
 mod notify;
 mod prober;
 mod report;
@@ -40,6 +39,7 @@ use self::{
     state::{Pass, View},
 };
 use crate::{
+    checks::Probe,
     intent::Intent,
     observed::{Action, Observed},
 };
@@ -61,29 +61,30 @@ pub fn plan(intent: &Intent, recorded: &ReleaseStatus, observed: &Observed, now:
     {
         Report::blocked(blocker).record(&mut pass.status, intent.generation, now);
         pass.status.unsent = notify::queue(&pass, &mut clock);
-        return Plan { actions: notify::deliveries(&pass), wake: clock.wake, status: pass.status };
+        let actions = notify::deliveries(&pass).into_iter().map(actions::measure).collect();
+        return Plan { actions, wake: clock.wake, status: pass.status };
     }
     traffic::note_confirmation(&mut pass.status, observed.routes, intent.settle(), &mut clock);
     let mut release = pass.status.release.take();
     commands::apply(&mut pass, release.as_mut(), now);
-    let mut prober = Prober { results: &observed.measurements, due: Vec::new() };
+    let mut probes = Vec::new();
     let (report, leftovers_may_go) = match release {
         None => rest::rest(&mut pass, &mut clock),
-        Some(release) => (advance(&mut pass, release, &mut prober, &mut clock), false),
+        Some(release) => (run_stages(&mut pass, release, &mut probes, &mut clock), false),
     };
     summary::write(&mut pass, report, &mut clock);
     pass.status.unsent = notify::queue(&pass, &mut clock);
-    Plan { actions: actions::actions(&pass, prober.due, leftovers_may_go), wake: clock.wake, status: pass.status }
+    Plan { actions: actions::actions(&pass, probes, leftovers_may_go), wake: clock.wake, status: pass.status }
 }
 
 /// Takes a release through as many stages as it can pass now, and puts it back in the status unless it is finished.
-fn advance(pass: &mut Pass, mut release: Release, prober: &mut Prober, clock: &mut Clock) -> Report {
+fn run_stages(pass: &mut Pass, mut release: Release, probes: &mut Vec<Probe>, clock: &mut Clock) -> Report {
     let mut report = None;
     if release.stage <= Stage::Promoting {
         ending::interrupt(pass, &mut release, clock.now);
     }
     if release.stage <= Stage::Promoting {
-        report = forward::go_forward(pass, &mut release, prober, clock);
+        report = forward::advance(pass, &mut release, probes, clock);
     }
     if release.stage == Stage::HandingOver {
         report = hand_over::hand_over(pass, &mut release, clock);

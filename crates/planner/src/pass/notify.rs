@@ -6,7 +6,6 @@ use super::{Clock, Pass};
 use crate::{
     checks::{Probe, Probed},
     notices,
-    observed::Action,
 };
 
 /// After this, a notice would mislead more than it tells.
@@ -39,15 +38,15 @@ fn is_done(Pass { intent, observed, .. }: &Pass, unsent: &Unsent, clock: &mut Cl
 }
 
 /// Sends each receiver its oldest notification, unless that is on its way.
-pub fn deliveries(pass: &Pass) -> Vec<Action> {
-    let mut actions = Vec::new();
+pub fn deliveries(pass: &Pass) -> Vec<Probe> {
+    let mut probes = Vec::new();
     for (index, receiver) in (0..).zip(&pass.intent.notifications) {
         let Some(oldest) = pass.status.unsent.iter().find(|unsent| unsent.to == index) else { continue };
         if !pass.observed.measurements.contains_key(&oldest.id) {
             let deadline = TIMEOUT.after(oldest.at);
             let subject = Probed::Notice { to: receiver.clone(), notice: oldest.notice.clone(), deadline };
-            actions.push(Action::Measure(Box::new(Probe { id: oldest.id.clone(), serial: 0, subject })));
+            probes.push(Probe { id: oldest.id.clone(), serial: 0, subject });
         }
     }
-    actions
+    probes
 }

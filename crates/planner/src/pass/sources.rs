@@ -9,7 +9,7 @@ use laneway_api::{
     status::{Release, Stage},
 };
 
-use super::{Clock, Prober, View, prober::take_state};
+use super::{Prober, View};
 use crate::{checks::Probed, intent::Intent};
 
 const BETWEEN_TRIES: Span = Span::seconds(5);
@@ -37,13 +37,12 @@ fn sources(intent: &Intent) -> BTreeMap<String, (String, Probed)> {
 }
 
 /// Until every server has answered, `release.checks` holds these tries.
-pub fn try_all(view: View, release: &mut Release, prober: &mut Prober, clock: &mut Clock) {
-    let mut known = std::mem::take(&mut release.checks);
+pub fn try_all(view: View, release: &mut Release, prober: &mut Prober) {
     for (id, (name, subject)) in sources(view.intent) {
-        let mut state = take_state(&mut known, id, &name, false);
-        prober.count(&mut state, clock.now);
+        let mut state = prober.take(id, &name, false);
+        prober.count(&mut state);
         if state.passes == 0 {
-            prober.ask(&state, BETWEEN_TRIES, subject, clock);
+            prober.ask(&state, BETWEEN_TRIES, subject);
         }
         release.checks.push(state);
     }
@@ -51,6 +50,7 @@ pub fn try_all(view: View, release: &mut Release, prober: &mut Prober, clock: &m
     if view.observed.blocker.is_none() && release.checks.iter().all(|state| state.passes > 0) {
         release.sources_answered = true;
         release.checks.clear();
+        prober.known.clear();
     }
 }
 

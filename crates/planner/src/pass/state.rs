@@ -32,6 +32,21 @@ impl Pass<'_> {
         let pending = self.status.pending.as_ref().map(|pending| &pending.revision);
         release.map(|release| &release.revision).or(aborted).or(pending).cloned()
     }
+
+    /// What the workloads ask for, unless it is being released, is stable by then, or was aborted.
+    pub fn next_revision(&self, release: Option<&Release>) -> Option<String> {
+        let desired = self.view().desired_revision()?;
+        let mut stable = self.view().stable_revision()?;
+        if let Some(release) = release {
+            if is_promoted(release) || release.forced || release.stage == Stage::HandingOver {
+                stable.clone_from(&release.revision);
+            } else if release.stage <= Stage::Promoting && release.revision == desired {
+                return None;
+            }
+        }
+        let is_aborted = self.status.aborted.as_ref().is_some_and(|aborted| aborted.revision == desired);
+        (desired != stable && !is_aborted).then_some(desired)
+    }
 }
 
 /// A read-only view of the members and the traffic in the new status, beside what is wanted and observed of them.

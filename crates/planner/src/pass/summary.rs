@@ -2,7 +2,7 @@
 
 use laneway_api::{share::Share, status::Phase};
 
-use super::{Clock, Pass, Report, View, lane, next, state::current_step};
+use super::{Clock, Pass, Report, View, lane, state::current_step};
 use crate::{layout::mirror_warnings, stall::StallReason};
 
 pub fn write(pass: &mut Pass, mut report: Report, clock: &mut Clock) {
@@ -10,7 +10,7 @@ pub fn write(pass: &mut Pass, mut report: Report, clock: &mut Clock) {
     pass.status.achieved_weight = achieved_weight(pass.view());
     pass.status.stable_revision = pass.view().stable_revision();
     pass.status.canary_revision = pass.canary_revision(pass.status.release.as_ref());
-    pass.status.next_revision = next::revision(pass, pass.status.release.as_ref());
+    pass.status.next_revision = pass.next_revision(pass.status.release.as_ref());
     pass.status.warnings = warnings(pass, clock);
     for member in &mut pass.status.members {
         member.ready_canary_pods = pass.observed.changed(member).map_or(0, |workload| workload.ready_canaries());

@@ -12,37 +12,31 @@ use crate::observed::Routes;
 /// Records how far the router has come with the recorded traffic, and the weight that it has confirmed.
 pub fn note_confirmation(status: &mut ReleaseStatus, routes: Routes, settle: Span, clock: &mut Clock) {
     let traffic = &mut status.traffic;
-    match routes {
-        Routes::Differ => unconfirm(traffic),
-        Routes::Dropped => {
-            unconfirm(traffic);
-            traffic.rising = traffic.reaches_canary();
-            status.weight = Share::NONE;
+    // What the router has confirmed once stays confirmed, for as long as its routes are the same.
+    let is_in_place = matches!(routes, Routes::Written | Routes::Confirmed(_));
+    if !is_in_place || routes == Routes::Written && traffic.confirmed_at.is_none() {
+        traffic.confirmation = None;
+        traffic.accepted_at = None;
+        traffic.confirmed_at = None;
+    }
+    if let Routes::Confirmed(how) = routes
+        && traffic.confirmed_at.is_none()
+    {
+        traffic.confirmation = Some(how);
+        let accepted = *traffic.accepted_at.get_or_insert(clock.now);
+        if how == Confirmation::Acked || clock.is_due(settle.after(accepted)) {
+            traffic.confirmed_at = Some(clock.now);
         }
-        // What the router has confirmed once stays confirmed.
-        Routes::Written | Routes::Confirmed(_) if traffic.confirmed_at.is_some() => traffic.rising = false,
-        Routes::Written => {
-            unconfirm(traffic);
-            traffic.rising = false;
-        }
-        Routes::Confirmed(how) => {
-            traffic.rising = false;
-            traffic.confirmation = Some(how);
-            let accepted = *traffic.accepted_at.get_or_insert(clock.now);
-            if how == Confirmation::Acked || clock.is_due(settle.after(accepted)) {
-                traffic.confirmed_at = Some(clock.now);
-            }
-        }
+    }
+    if is_in_place {
+        traffic.rising = false;
+    } else if routes == Routes::Dropped {
+        traffic.rising = traffic.reaches_canary();
+        status.weight = Share::NONE;
     }
     if traffic.confirmed_at.is_some() {
         status.weight = traffic.weight;
     }
-}
-
-fn unconfirm(traffic: &mut Traffic) {
-    traffic.confirmation = None;
-    traffic.accepted_at = None;
-    traffic.confirmed_at = None;
 }
 
 /// The traffic to record next on the way to `goal` and `pin`. If nothing changes, it keeps its serial number.

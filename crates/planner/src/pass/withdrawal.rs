@@ -7,16 +7,13 @@ use laneway_api::{
     evidence::Evidence,
     share::Share,
     span::Span,
-    status::{Member, Phase, Release, ReleaseStatus, Stage, Withdrawal},
+    status::{Member, Phase, Release, Stage, Withdrawal},
 };
 
 use super::{Abort, Clock, Pass, Report};
-use crate::{
-    intent::Intent,
-    judge::{
-        self, Standard,
-        withdrawal::{FORGIVEN_AFTER, LONGEST_RETEST, MOST_WITHDRAWALS, restore, retest_weight, withdraw},
-    },
+use crate::judge::{
+    self, Standard,
+    withdrawal::{FORGIVEN_AFTER, LONGEST_RETEST, MOST_WITHDRAWALS, restore, retest_weight, withdraw},
 };
 
 /// The countdown moves in steps of so many seconds, since each is a write.
@@ -33,13 +30,8 @@ pub fn evidence(members: &mut [Member]) -> impl Iterator<Item = &mut Evidence> {
 }
 
 /// Withdraws the canary after an alarm, unless that alarm is final.
-pub fn begin(
-    intent: &Intent,
-    status: &mut ReleaseStatus,
-    release: &mut Release,
-    blame: Blame,
-    now: Timestamp,
-) -> Result<(), Abort> {
+pub fn begin(pass: &mut Pass, release: &mut Release, blame: Blame, now: Timestamp) -> Result<(), Abort> {
+    let Pass { intent, status, .. } = pass;
     let Blame { member, reason } = blame;
     if release.restored_at.is_some_and(|restored| FORGIVEN_AFTER.after(restored) <= now) {
         release.withdrawals = 0;
