@@ -1,51 +1,38 @@
 //! Which rule of a router takes a request, and why.
 
+use std::{cmp::Reverse, collections::BTreeMap};
+
 use laneway_api::{json::Json, kind::Kind, meta::Key, rollout::Router, share::Share, status::Version, table::Entry};
 use laneway_routing::{
+    condition::{Condition, Subject, overlap},
+    explanation::{Destination, Explanation, MOST_LOSERS},
     hosts,
-    proxy::{Destination, Explanation},
     request::Request,
 };
 use serde_json::Value;
 
 use crate::{
     Backend, Caller, Objects, Split, Unknown, backends,
-    condition::{Condition, Subject, Test, overlap},
     line::{Line, full_name},
     narrow::alternatives,
     rendering::is_implied,
 };
 
+/// A request to explain, and its caller if that is in the mesh.
 pub struct Asked<'a> {
     pub request: &'a Request,
     pub from: Option<Caller>,
 }
 
 impl Asked<'_> {
-    fn meets(&self, Condition { subject, test }: &Condition) -> bool {
-        let request = self.request;
-        let port = request.port.unwrap_or(request.scheme.port()).to_string();
-        let grpc = |at| request.path.split('/').nth(at);
-        let values: Vec<&str> = match subject {
-            Subject::Path => vec![&request.path],
-            Subject::Header(name) if name.0 == ":path" => vec![&request.path],
-            Subject::Header(name) => request.headers(&name.0).collect(),
-            Subject::Method => vec![&request.method],
-            Subject::Query(name) => Vec::from_iter(request.parameter(name)),
-            Subject::GrpcService => Vec::from_iter(grpc(1)),
-            Subject::GrpcMethod => Vec::from_iter(grpc(2)),
-            Subject::Host => vec![&request.host],
-            Subject::Scheme => vec![request.scheme.as_str()],
-            Subject::Port => vec![&port],
-            Subject::Caller(None) => Vec::from_iter(self.from.as_ref().map(|from| from.namespace.as_str())),
-            Subject::Caller(Some(label)) => {
-                Vec::from_iter(self.from.as_ref().and_then(|from| Some(from.labels.get(label)?.as_str())))
+    fn meets(&self, condition: &Condition) -> bool {
+        match (&condition.subject, &self.from) {
+            (Subject::Caller(None), Some(from)) => condition.test.accepts_among([from.namespace.as_str()]),
+            (Subject::Caller(Some(label)), Some(from)) => {
+                condition.test.accepts_among(from.labels.get(label).map(String::as_str))
             }
-            Subject::EntryPoint => return true,
-            Subject::Other(_) => Vec::new(),
-        };
-        let passes = |value: &&str| test.accepts(value) == Some(true);
-        if matches!(test, Test::Not(_)) { values.iter().all(passes) } else { values.iter().any(passes) }
+            _ => condition.is_met_by(self.request),
+        }
     }
 
     fn reaches(&self, line: &Line) -> bool {
@@ -63,46 +50,49 @@ impl Asked<'_> {
             && line.conditions.iter().all(|condition| self.meets(condition))
     }
 
-    /// From the winner down, in the place that the URL most likely means.
-    fn takers(&self, objects: &dyn Objects, splits: &[(Value, Split)]) -> Vec<Taker> {
-        let mut takers = Vec::new();
+    /// The lines that match the request, from the winner down, in the place that the URL most likely means.
+    fn candidates(&self, objects: &dyn Objects, splits: &[(Value, Split)]) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
         for backend in backends() {
-            let try_render = || splits.iter().filter(|(route, _)| Kind::of(route) == backend.kind());
-            let implied = try_render().map(|(route, _)| route).filter(|route| is_implied(route));
+            let of_kind = || splits.iter().filter(|(route, _)| Kind::of(route) == backend.kind());
+            let implied = of_kind().map(|(route, _)| route).filter(|route| is_implied(route));
             for object in objects.list(&backend.kind(), None).iter().chain(implied) {
                 // A Rollout may know better which router reads the routes that look like its own.
                 let detected = routers(backend, object, objects);
-                let told = try_render().find(|(route, _)| routers(backend, route, objects) == detected);
+                let told = of_kind().find(|(route, _)| routers(backend, route, objects) == detected);
                 for &router in told.map_or(&detected, |(_, split)| &split.routers) {
                     let lines = backend.lines(router, object, objects).into_iter().filter(|line| self.reaches(line));
-                    takers.extend(lines.map(|line| Taker { backend, router, object: object.clone(), line }));
+                    candidates.extend(lines.map(|line| Candidate { backend, router, object: object.clone(), line }));
                 }
             }
         }
-        let likelihood = |Taker { line, object, .. }: &&Taker| {
+        let likelihood = |Candidate { line, object, .. }: &&Candidate| {
             let usual_port = line.place.port.is_none_or(|port| port == u64::from(self.request.scheme.port()));
             let grpc = (Kind::of(object) == Kind::GRPC_ROUTE) == self.request.is_grpc();
-            let named = line.host != hosts::ANY || line.conditions.iter().any(|one| one.subject == Subject::Host);
+            let tests = |subject: Subject| line.conditions.iter().any(|condition| condition.subject == subject);
+            let named = line.host != hosts::ANY || tests(Subject::Host);
             let released = splits.iter().any(|(route, _)| route.id() == line.object);
-            let for_scheme = line.conditions.iter().any(|one| one.subject == Subject::Scheme);
-            (grpc, named, line.place.is_mesh() == self.from.is_some(), usual_port, for_scheme, released)
+
+            (grpc, named, line.place.is_mesh() == self.from.is_some(), usual_port, tests(Subject::Scheme), released)
         };
-        let Some(likeliest) = takers.iter().max_by_key(likelihood).cloned() else { return takers };
-        takers.retain(|one| {
-            (&one.line.object.kind, one.router, &one.line.place)
-                == (&likeliest.line.object.kind, likeliest.router, &likeliest.line.place)
+        let Some(likeliest) = candidates.iter().max_by_key(likelihood).cloned() else { return candidates };
+        candidates.retain(|Candidate { router, line, .. }| {
+            *router == likeliest.router
+                && line.object.kind == likeliest.line.object.kind
+                && line.place == likeliest.line.place
         });
-        let entrance =
-            Vec::from_iter(likeliest.line.conditions.into_iter().filter(|one| one.subject == Subject::EntryPoint));
-        takers.retain(|one| overlap(&one.line.conditions, &entrance));
-        takers.sort_by_key(|one| std::cmp::Reverse((!is_implied(&one.object), one.line.rank.clone())));
-        takers.dedup_by_key(|one| (one.line.object.clone(), one.line.rule));
-        takers
+        let mut entry_points = likeliest.line.conditions;
+        entry_points.retain(|condition| condition.subject == Subject::EntryPoint);
+        candidates.retain(|candidate| overlap(&candidate.line.conditions, &entry_points));
+        candidates.sort_by_key(|Candidate { object, line, .. }| Reverse((!is_implied(object), line.rank.clone())));
+        candidates.dedup_by_key(|Candidate { line, .. }| (line.object.clone(), line.rule));
+        candidates
     }
 }
 
+/// A line that matches the request, with the route and the router that it belongs to.
 #[derive(Clone)]
-struct Taker {
+struct Candidate {
     backend: &'static dyn Backend,
     router: Router,
     object: Value,
@@ -119,15 +109,15 @@ fn routers(backend: &dyn Backend, route: &Value, objects: &dyn Objects) -> Vec<R
 
 /// `before` has the user's objects, and `after` has them with each split laid over the route that it comes with.
 pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, splits: &[(Value, Split)]) -> Explanation {
-    let own = asked.takers(before, splits);
-    let takers = asked.takers(after, splits);
-    let Some((taker, own)) = takers.first().zip(own.first().or(takers.first())) else {
-        let why = vec![format!("no route matches this request for the host {}", asked.request.host)];
-        return Explanation { status: Some(404), why, ..Explanation::default() };
+    let own = asked.candidates(before, splits);
+    let candidates = asked.candidates(after, splits);
+    let Some((first, own)) = candidates.first().zip(own.first().or(candidates.first())) else {
+        let reason = format!("no route matches this request for the host {}", asked.request.host);
+        return Explanation::refused(404, Vec::new(), reason);
     };
-    let (Taker { backend, router, object, line: winner }, Taker { object: route, line: parent, .. }) = (taker, own);
-    let splits =
-        Vec::from_iter(splits.iter().filter(|(try_render, _)| try_render.id() == route.id()).map(|(_, split)| split));
+    let Candidate { backend, router, object, line: winner } = first;
+    let Candidate { object: route, line: parent, .. } = own;
+    let splits = Vec::from_iter(splits.iter().filter(|(own, _)| own.id() == route.id()).map(|(_, split)| split));
     let covering = splits.iter().filter(|split| backend.covered(split, route).contains(&parent.rule));
     let entries = Vec::from_iter(covering.filter_map(|split| Some((*split, first_entry(asked, split)?))));
 
@@ -140,7 +130,7 @@ pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, spl
         let what = entry.name.as_ref().map_or("the weights".to_owned(), |name| format!("the route `{name}`"));
         why.push(format!("that is {what} of the release of {}, over {parent}", split.workload));
     }
-    for Taker { line: lower, .. } in takers.iter().skip(1).take(5) {
+    for Candidate { line: lower, .. } in candidates.iter().skip(1).take(MOST_LOSERS) {
         let standing = if lower.rank == winner.rank { "ranks the same" } else { "ranks lower" };
         why.push(format!("{lower} matches too, and {standing}: {}", conditions(lower)));
     }
@@ -167,16 +157,12 @@ pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, spl
 }
 
 fn first_entry<'a>(asked: &Asked<'_>, split: &'a Split) -> Option<&'a Entry> {
-    split.entries.iter().find(|entry| {
-        alternatives(split, entry)
-            .unwrap_or_default()
-            .iter()
-            .any(|all| all.iter().all(|condition| asked.meets(condition)))
-    })
+    let meets_all = |conditions: &Vec<Condition>| conditions.iter().all(|condition| asked.meets(condition));
+    split.entries.iter().find(|entry| alternatives(split, entry).unwrap_or_default().iter().any(meets_all))
 }
 
 fn destinations(parts: &[(String, f64)], splits: &[&Split]) -> Vec<Destination> {
-    let mut sums = std::collections::BTreeMap::<(&str, Version), f64>::new();
+    let mut sums = BTreeMap::<(&str, Version), f64>::new();
     for (name, part) in parts {
         let split = splits.iter().find(|split| *name == split.canary || *name == split.twin());
         let version = if split.is_some_and(|split| *name == split.canary) { Version::Canary } else { Version::Stable };

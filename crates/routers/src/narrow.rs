@@ -1,15 +1,16 @@
 //! Narrowing a user's rule by a managed route's match, for the routers whose path prefixes are plain strings.
 
 use laneway_api::{problem::Invalid, table::Entry};
+use laneway_routing::condition::{Condition, Subject, Test, implies, join};
 
-use crate::{
-    Split,
-    condition::{Condition, Subject, Test, implies, join},
-};
+use crate::Split;
 
 /// The entry's matches, in terms that every router has. It has one without conditions if it matches every request.
 pub fn alternatives(split: &Split, entry: &Entry) -> Result<Vec<Vec<Condition>>, Invalid> {
-    let mut alternatives = Vec::from_iter(entry.matches.is_empty().then(Vec::new));
+    if entry.matches.is_empty() {
+        return Ok(vec![Vec::new()]);
+    }
+    let mut alternatives = Vec::new();
     for written in &entry.matches {
         let conditions = Condition::of(written)?;
         let callers = written.source_refs.iter().map(|source| split.caller(source).map(|caller| caller.conditions()));
@@ -18,16 +19,16 @@ pub fn alternatives(split: &Split, entry: &Entry) -> Result<Vec<Vec<Condition>>,
             callers.push(Vec::new());
         }
         for caller in callers {
-            alternatives.extend(plainly([conditions.clone(), caller].concat()));
+            alternatives.extend(without_segments([conditions.clone(), caller].concat()));
         }
     }
     Ok(alternatives)
 }
 
-/// A prefix of whole segments is the path itself, or whatever begins with it and a slash.
-fn plainly(mut conditions: Vec<Condition>) -> Vec<Vec<Condition>> {
+/// Replaces a prefix of whole segments with two alternatives: the exact path, and a plain prefix that ends in a slash.
+fn without_segments(mut conditions: Vec<Condition>) -> Vec<Vec<Condition>> {
     conditions.retain(|condition| !condition.test.is_trivial());
-    let Some(at) = conditions.iter().position(|one| matches!(one.test, Test::Segments(_))) else {
+    let Some(at) = conditions.iter().position(|condition| matches!(condition.test, Test::Segments(_))) else {
         return vec![conditions];
     };
     let stem = conditions.remove(at).test.text().trim_end_matches('/').to_owned();
@@ -39,9 +40,10 @@ fn plainly(mut conditions: Vec<Condition>) -> Vec<Vec<Condition>> {
 pub fn narrowed(parent: &[Condition], alternatives: &[Vec<Condition>]) -> Result<Vec<Vec<Condition>>, Invalid> {
     let mut kept: Vec<Vec<Condition>> = Vec::new();
     for added in alternatives {
-        let Some(both) = join(parent, added)?.filter(|both| !kept.iter().any(|wide| implies(both, wide))) else {
+        let Some(both) = join(parent, added)? else { continue };
+        if kept.iter().any(|wide| implies(&both, wide)) {
             continue;
-        };
+        }
         kept.retain(|narrow| !implies(narrow, &both));
         kept.push(both);
     }

@@ -1,4 +1,6 @@
-//! Conditions on a request: whether they hold, how they rank, and what two of them mean together.
+//! A match of the built-in router, in the shape that Envoy takes, with its rank under Gateway API's precedence.
+//!
+//! What its parts mean is decided by [`crate::condition`].
 
 use std::{fmt, sync::Arc};
 
@@ -8,10 +10,12 @@ use laneway_api::{
     pattern::{Pattern, escape},
     problem::{Invalid, quoted},
     route::{GrpcMatch, GrpcMethod, HttpMatch},
-    text::UrlPath,
 };
 
-use crate::request::{Request, decode_unreserved};
+use crate::{
+    condition::{Condition, HeaderName, Subject, Test},
+    request::{Request, decode_unreserved},
+};
 
 /// Conditions that must all hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,7 +23,7 @@ pub struct Conditions {
     pub path: Path,
     /// Holds as well as `path`.
     pub pattern: Option<Pattern>,
-    /// And so do these.
+    /// These hold as well as `path` too.
     pub rules: Vec<PathRule>,
     pub method: Option<Method>,
     pub headers: Vec<NamedMatch>,
@@ -57,9 +61,11 @@ impl PathRule {
     fn holds(&self, request: &Request) -> bool {
         let path = &request.path;
         match self {
-            Self::Among(templates) => templates.iter().any(|one| one.matches(path)),
-            Self::Outside(templates) => !templates.iter().any(|one| one.matches(path)),
-            Self::AmongWhenDecoded(templates) => templates.iter().any(|one| one.matches(&request.decoded_path())),
+            Self::Among(templates) => templates.iter().any(|template| template.matches(path)),
+            Self::Outside(templates) => !templates.iter().any(|template| template.matches(path)),
+            Self::AmongWhenDecoded(templates) => {
+                templates.iter().any(|template| template.matches(&request.decoded_path()))
+            }
             Self::Plain => !path.contains(';') && !path.to_lowercase().contains("%3b"),
             Self::EncodedSlash => request.has_encoded_slash(),
             Self::NoEncodedSlash => !request.has_encoded_slash(),
@@ -76,35 +82,29 @@ impl Default for Path {
 }
 
 impl Path {
-    fn exact(path: &UrlPath) -> Self {
-        Self::Exact(decode_unreserved(path))
-    }
-
-    fn prefix(path: &UrlPath) -> Self {
-        Self::Prefix(decode_unreserved(path.stem()))
-    }
-
     pub fn text(&self) -> &str {
         let (Self::Exact(text) | Self::Prefix(text)) = self;
         text
     }
 
-    pub fn matches(&self, path: &str) -> bool {
+    fn test(&self) -> Test {
         match self {
-            Self::Exact(exact) => exact == path,
-            Self::Prefix(stem) => path.strip_prefix(stem).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
+            Self::Exact(path) => Test::Exact(path.clone()),
+            Self::Prefix(stem) => Test::Segments(stem.clone()),
         }
     }
 
     /// The paths that both match. One of the two always contains the other, or they share nothing.
     fn and(&self, other: &Self) -> Option<Self> {
-        let inside = |narrow: &Self, wide: &Self| {
-            narrow == wide || matches!(wide, Self::Prefix(_)) && wide.matches(narrow.text())
-        };
-        [(self, other), (other, self)]
-            .into_iter()
-            .find(|(narrow, wide)| inside(narrow, wide))
-            .map(|(narrow, _)| narrow.clone())
+        let ours = self.test();
+        let theirs = other.test();
+        if ours.implies(&theirs) {
+            Some(self.clone())
+        } else if theirs.implies(&ours) {
+            Some(other.clone())
+        } else {
+            None
+        }
     }
 }
 
@@ -146,43 +146,47 @@ impl Conditions {
     }
 
     pub fn matches(&self, request: &Request) -> bool {
-        self.path.matches(&request.path)
-            && self.pattern.as_ref().is_none_or(|pattern| pattern.matches(&request.path))
+        let mut conditions = vec![Condition::path(self.path.test())];
+        if let Some(pattern) = &self.pattern {
+            conditions.push(Condition::path(Test::pattern(pattern)));
+        }
+        if let Some(method) = self.method {
+            conditions.push(Condition::method(&method.to_string()));
+        }
+        conditions.into_iter().chain(self.on_names()).all(|condition| condition.is_met_by(request))
             && self.rules.iter().all(|rule| rule.holds(request))
-            && self.method.is_none_or(|method| method.to_string() == request.method)
-            && self.headers.iter().all(|header| request.headers(&header.name).any(|value| header.value.matches(value)))
-            && self
-                .query
-                .iter()
-                .all(|query| request.parameter(&query.name).is_some_and(|value| query.value.matches(value)))
-            && self
-                .cookies
-                .iter()
-                .all(|cookie| request.cookie(&cookie.name).is_some_and(|value| cookie.value.matches(value)))
             && (!self.grpc || request.is_grpc())
+    }
+
+    /// The conditions on headers, query parameters and cookies.
+    fn on_names(&self) -> impl Iterator<Item = Condition> {
+        let headers = self.headers.iter().map(|header| named(header, |name| Subject::Header(HeaderName(name))));
+        let query = self.query.iter().map(|parameter| named(parameter, Subject::Query));
+        let cookies = self.cookies.iter().map(|cookie| named(cookie, Subject::Cookie));
+        headers.chain(query).chain(cookies)
     }
 
     /// The conditions of both; none if their paths or methods exclude each other.
     pub fn and(&self, other: &Self) -> Result<Option<Self>, Invalid> {
         let Some(path) = self.path.and(&other.path) else { return Ok(None) };
-        if self.method.zip(other.method).is_some_and(|(one, another)| one != another) {
+        if self.method.zip(other.method).is_some_and(|(ours, theirs)| ours != theirs) {
             return Ok(None);
         }
         let mut patterns: Vec<&Pattern> = self.pattern.iter().chain(&other.pattern).collect();
         patterns.dedup();
-        if let Path::Exact(exact) = &path {
-            if !patterns.drain(..).all(|pattern| pattern.matches(exact)) {
+        if matches!(path, Path::Exact(_)) {
+            if patterns.iter().any(|pattern| path.test().excludes(&Test::pattern(pattern))) {
                 return Ok(None);
             }
-        } else if let [one, another] = patterns[..] {
-            return Err(Invalid::new(
-                format!(
-                    "the path cannot be matched against both {} and {}",
-                    quoted(one.as_str()),
-                    quoted(another.as_str())
-                ),
-                "make one of them an `Exact` or `PathPrefix` match",
-            ));
+            // The exact path implies them.
+            patterns.clear();
+        } else if let [ours, theirs] = patterns[..] {
+            let message = format!(
+                "the path cannot be matched against both {} and {}",
+                quoted(ours.as_str()),
+                quoted(theirs.as_str())
+            );
+            return Err(Invalid::new(message, "make one of them an `Exact` or `PathPrefix` match"));
         }
         let both = |ours: &[NamedMatch], theirs: &[NamedMatch]| {
             ours.iter().chain(theirs.iter().filter(|condition| !ours.contains(condition))).cloned().collect()
@@ -209,8 +213,8 @@ impl From<&RequestMatch> for Conditions {
     fn from(written: &RequestMatch) -> Self {
         let (path, pattern) = match &written.path {
             None => (Path::default(), None),
-            Some(PathMatch::Exact(path)) => (Path::exact(path), None),
-            Some(PathMatch::Prefix(path)) => (Path::prefix(path), None),
+            Some(PathMatch::Exact(path)) => (Path::Exact(decode_unreserved(path)), None),
+            Some(PathMatch::Prefix(path)) => (Path::Prefix(decode_unreserved(path.stem())), None),
             Some(PathMatch::Regex(pattern)) => (Path::default(), Some(pattern.clone())),
         };
         let headers = written.headers.clone();
@@ -218,6 +222,14 @@ impl From<&RequestMatch> for Conditions {
         let cookies = written.cookies.clone();
         Self { path, pattern, rules: Vec::new(), method: written.method, headers, query, cookies, grpc: false }
     }
+}
+
+fn named(written: &NamedMatch, subject: fn(String) -> Subject) -> Condition {
+    let test = match &written.value {
+        ValueMatch::Exact(value) => Test::Exact(value.to_string()),
+        ValueMatch::Regex(pattern) => Test::pattern(pattern),
+    };
+    Condition { subject: subject(written.name.to_string()), test }
 }
 
 /// Gateway API ignores all but the first condition on a name.
@@ -240,10 +252,8 @@ fn grpc_path(named: &GrpcMethod) -> Result<PathMatch, Invalid> {
             source.parse::<Pattern>()?;
             // Each part is matched whole, and an anchor inside the joined expression could never hold.
             let bare = source.strip_prefix('^').unwrap_or(&source);
-            Ok::<_, Invalid>(format!(
-                "(?:{})",
-                bare.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(bare)
-            ))
+            let bare = bare.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(bare);
+            Ok::<_, Invalid>(format!("(?:{bare})"))
         };
         return Ok(PathMatch::Regex(format!("/{}/{}", part(service)?, part(method)?).parse()?));
     }
@@ -260,26 +270,27 @@ fn grpc_path(named: &GrpcMethod) -> Result<PathMatch, Invalid> {
 
 impl fmt::Display for Conditions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut parts = Vec::from_iter(self.grpc.then(|| "gRPC".to_owned()));
+        let mut parts = if self.grpc { vec!["gRPC".to_owned()] } else { Vec::new() };
         match &self.path {
             Path::Exact(path) => parts.push(format!("path {path}")),
             Path::Prefix(stem) if stem.is_empty() && self.pattern.is_some() => {}
             Path::Prefix(stem) => parts.push(format!("path under {}", if stem.is_empty() { "/" } else { stem })),
         }
-        parts.extend(self.pattern.iter().map(|pattern| format!("path ~ {}", pattern.as_str())));
-        parts.extend(self.rules.iter().filter_map(|rule| match rule {
-            PathRule::Among(all) if all.len() == 1 => Some(format!("path {}", all[0])),
-            PathRule::Among(all) => Some(format!("the path of one of {} operations", all.len())),
-            PathRule::Outside(_) => Some("no more specific operation".to_owned()),
-            _ => None,
-        }));
-        parts.extend(self.method.map(|method| format!("method {method}")));
-        for (what, conditions) in [("header", &self.headers), ("query", &self.query), ("cookie", &self.cookies)] {
-            parts.extend(conditions.iter().map(|condition| match &condition.value {
-                ValueMatch::Exact(value) => format!("{what} {} = {value}", condition.name),
-                ValueMatch::Regex(pattern) => format!("{what} {} ~ {}", condition.name, pattern.as_str()),
-            }));
+        if let Some(pattern) = &self.pattern {
+            parts.push(format!("path {}", Test::pattern(pattern)));
         }
+        for rule in &self.rules {
+            match rule {
+                PathRule::Among(all) if all.len() == 1 => parts.push(format!("path {}", all[0])),
+                PathRule::Among(all) => parts.push(format!("the path of one of {} operations", all.len())),
+                PathRule::Outside(_) => parts.push("no more specific operation".to_owned()),
+                _ => {}
+            }
+        }
+        if let Some(method) = self.method {
+            parts.push(format!("method {method}"));
+        }
+        parts.extend(self.on_names().map(|condition| condition.to_string()));
         f.write_str(&parts.join(", "))
     }
 }

@@ -2,7 +2,9 @@
 //!
 //! It has no I/O and no Envoy types. This crate is internal.
 
+pub mod condition;
 pub mod conditions;
+pub mod explanation;
 pub mod hosts;
 pub mod keys;
 pub mod lane;

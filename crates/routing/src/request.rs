@@ -61,6 +61,11 @@ impl Request {
         })
     }
 
+    /// The port of the URL, or else that of its scheme.
+    pub fn port_or_default(&self) -> u16 {
+        self.port.unwrap_or(self.scheme.port())
+    }
+
     pub fn headers<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         self.headers.iter().filter(move |(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
     }
@@ -163,8 +168,14 @@ pub(crate) fn decode_unreserved(path: &str) -> String {
     for part in parts {
         let byte = part.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok());
         match byte.filter(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(byte)) {
-            Some(byte) => decoded.extend([char::from(byte)].into_iter().chain(part[2..].chars())),
-            None => decoded.extend(['%'].into_iter().chain(part.chars())),
+            Some(byte) => {
+                decoded.push(char::from(byte));
+                decoded.push_str(&part[2..]);
+            }
+            None => {
+                decoded.push('%');
+                decoded.push_str(part);
+            }
         }
     }
     decoded

@@ -69,7 +69,7 @@ impl InboundPort {
         inbound_ports.iter().filter(|other| other.endpoints == self.endpoints)
     }
 
-    pub fn way(&self, identity: &Identity, request: &Request) -> Option<&AccessRule> {
+    pub fn access_rule(&self, identity: &Identity, request: &Request) -> Option<&AccessRule> {
         let is_for = |way: &AccessRule| way.peers.is_empty() || way.peers.iter().any(|peer| peer.includes(identity));
         self.ways.iter().find(|way| is_for(way) && way.conditions.matches(request))
     }

@@ -26,7 +26,7 @@ pub use access::{AccessRule, InboundPort, Permit};
 pub use behaviour::{Behaviour, Edits, PathEdit, Redirection};
 pub use caller::{Caller, Identity, Peer};
 pub use encoded_slashes::ambiguous_paths;
-pub use explain::{Destination, Explanation, Tagged, explain, explain_call};
+pub use explain::{explain, explain_call};
 pub use gateways::Listener;
 use laneway_api::{
     meta::{Key, ObjectId},
@@ -47,6 +47,7 @@ pub use topology::{Site, Topology, missing};
 pub use trial::{TrialOutcome, Trials};
 
 use crate::conditions::Conditions;
+pub use crate::explanation::{Destination, Explanation};
 
 /// Everything that a Gateway's proxy, or a workload's sidecar, does.
 #[derive(Clone, Debug)]

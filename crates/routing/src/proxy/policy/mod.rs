@@ -3,7 +3,7 @@
 mod apply;
 mod bindings;
 mod mesh;
-mod passage;
+mod outcome;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -18,7 +18,7 @@ use laneway_api::{
     text::{HeaderValue, OperationName, Token},
 };
 pub(super) use mesh::Mesh;
-pub(super) use passage::Passage;
+pub(super) use outcome::PolicyOutcome;
 pub(super) use read::Policies;
 
 use crate::{

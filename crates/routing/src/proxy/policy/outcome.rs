@@ -5,38 +5,45 @@ use laneway_api::policy::{By, Location, Scope};
 use super::{Limit, Refusal, RequiredToken, RoutePolicy};
 use crate::request::Request;
 
+/// The part of an explanation that comes from policies.
 #[derive(Default)]
-pub struct Passage {
+pub struct PolicyOutcome {
     pub operation: Option<String>,
     pub policies: Vec<String>,
-    /// The refusal that it is sure to get.
+    /// The refusal that the request is sure to get.
     pub status: Option<u16>,
     pub why: Vec<String>,
 }
 
-impl Passage {
-    /// `route_policies` are those that it meets, in order.
-    pub fn through(route_policies: &[&RoutePolicy], request: &Request) -> Self {
-        let mut passage = Self::default();
+impl PolicyOutcome {
+    /// `route_policies` are those that the request meets, in order.
+    pub fn of(route_policies: &[&RoutePolicy], request: &Request) -> Self {
+        let mut outcome = Self::default();
         for route_policy in route_policies {
             for policy in route_policy.policies.iter().map(ToString::to_string) {
-                if !passage.policies.contains(&policy) {
-                    passage.policies.push(policy);
+                if !outcome.policies.contains(&policy) {
+                    outcome.policies.push(policy);
                 }
             }
-            if let Some(api) = route_policy.api.as_ref().filter(|_| passage.operation.is_none()) {
-                passage.operation = api.identify(&request.method, &request.path).map(|one| one.name.to_string());
+            if outcome.operation.is_none()
+                && let Some(api) = &route_policy.api
+            {
+                outcome.operation = api.identify(&request.method, &request.path).map(|found| found.name.to_string());
             }
             if let Some(refusal) = &route_policy.refusal {
-                passage.say(refused(refusal), Some(refusal.status()));
+                outcome.say(refused(refusal), Some(refusal.status()));
             }
             if let Some(clients) = &route_policy.certificate {
-                passage.say(format!("{} asks for a client certificate", clients.policy), None);
+                outcome.say(format!("{} asks for a client certificate", clients.policy), None);
             }
-            route_policy.tokens.iter().for_each(|required| passage.required(required, request));
-            route_policy.limits.iter().for_each(|limit| passage.say(counted(limit), None));
+            for required in &route_policy.tokens {
+                outcome.required(required, request);
+            }
+            for limit in &route_policy.limits {
+                outcome.say(counted(limit), None);
+            }
         }
-        passage
+        outcome
     }
 
     fn say(&mut self, why: String, status: Option<u16>) {
@@ -53,13 +60,13 @@ impl Passage {
                 || query_param.as_ref().is_some_and(|name| request.parameter(name).is_some())
                 || cookie.as_ref().is_some_and(|name| request.cookie(name).is_some())
         };
-        let from = Vec::from_iter(issuers.iter().map(|one| one.issuer.as_str())).join(" or ");
-        match issuers.iter().flat_map(|issuer| &issuer.locations).any(is_at) {
-            _ if *is_optional => self.say(format!("{policy} asks no token of this operation"), None),
-            true => {
-                self.say(format!("{policy} asks for a token from {from}; the one given is not verified here"), None)
-            }
-            false => self.say(format!("{policy} asks for a token from {from}, and there is none"), Some(401)),
+        let from = Vec::from_iter(issuers.iter().map(|issuer| issuer.issuer.as_str())).join(" or ");
+        if *is_optional {
+            self.say(format!("{policy} asks no token of this operation"), None);
+        } else if issuers.iter().flat_map(|issuer| &issuer.locations).any(is_at) {
+            self.say(format!("{policy} asks for a token from {from}; the one given is not verified here"), None);
+        } else {
+            self.say(format!("{policy} asks for a token from {from}, and there is none"), Some(401));
         }
     }
 }
