@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
 use crate::{
-    json::Labels,
+    json::{Json, Labels},
     meta::Key,
     problem::Invalid,
     selector::Selector,
@@ -27,6 +27,11 @@ pub const EXPOSURE: &str = "laneway.dev/expose";
 /// The user runs the Envoy.
 pub const EXTERNAL: &str = "External";
 pub const EXPOSURES: [&str; 4] = ["LoadBalancer", "NodePort", "ClusterIP", EXTERNAL];
+
+/// Whether a Gateway is the built-in router's. One that names no class counts, so that the mistake is reported.
+pub fn is_built_in(gateway: &Value) -> bool {
+    gateway["spec"]["gatewayClassName"].text_or(CLASS) == CLASS
+}
 
 /// A field that Gateway API has and the built-in router does not carry. Any value is refused.
 #[derive(Clone, Debug, PartialEq)]

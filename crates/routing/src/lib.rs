@@ -11,3 +11,4 @@ pub mod lane;
 pub mod operations;
 pub mod proxy;
 pub mod request;
+mod rewrite;

@@ -17,7 +17,7 @@ use laneway_api::{
 
 use crate::{
     conditions::{Conditions, PathRule},
-    proxy::PathEdit,
+    rewrite::PathEdit,
 };
 
 /// In lots that one expression can hold. RE2 has a bound on its memory.

@@ -10,10 +10,15 @@ use laneway_api::{
 };
 use laneway_manifest::Manifests;
 
-use super::{ANY_PORT, Identity, Peer, RoutePolicy, Topology, policy::Scope, splits::rules};
+use super::{
+    ANY_PORT, Identity, Peer, RoutePolicy,
+    lookup::named_matches,
+    policy::{MatchResolver, PolicyBuilder, Scope},
+};
 use crate::{
     conditions::{Conditions, PathRule},
     request::Request,
+    rewrite::Rewrite,
 };
 
 /// One port of one Service that leads to a sidecar's application.
@@ -32,6 +37,7 @@ pub struct InboundPort {
     pub ways: Vec<AccessRule>,
 }
 
+/// Lets some callers' requests in, under some policies.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AccessRule {
     /// Any proxy, if there are none.
@@ -40,6 +46,7 @@ pub struct AccessRule {
     pub route_policy: Arc<RoutePolicy>,
 }
 
+/// What one match of a TrafficTarget allows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Permit {
     pub by: ObjectId,
@@ -47,8 +54,9 @@ pub struct Permit {
     pub conditions: Conditions,
 }
 
+/// A TrafficTarget, as it was read.
 #[derive(Clone, Debug)]
-pub(super) struct Guard {
+struct Guard {
     id: ObjectId,
     destination: ObjectId,
     port: Option<u16>,
@@ -70,13 +78,53 @@ impl InboundPort {
     }
 
     pub fn access_rule(&self, identity: &Identity, request: &Request) -> Option<&AccessRule> {
-        let is_for = |way: &AccessRule| way.peers.is_empty() || way.peers.iter().any(|peer| peer.includes(identity));
-        self.ways.iter().find(|way| is_for(way) && way.conditions.matches(request))
+        let is_for = |rule: &AccessRule| rule.peers.is_empty() || rule.peers.iter().any(|peer| peer.includes(identity));
+        self.ways.iter().find(|rule| is_for(rule) && rule.conditions.matches(request))
     }
 
     pub fn permit(&self, identity: &Identity, request: &Request) -> Option<&Permit> {
         let holds = |permit: &Permit| permit.unambiguous().matches(request);
         self.permits.iter().find(|permit| permit.peers.iter().any(|peer| peer.includes(identity)) && holds(permit))
+    }
+
+    /// Its permits together with the policies. `all` are the sidecar's inbound ports, and `gateways` finds those that
+    /// have a route to this one.
+    pub(super) fn access_rules(
+        &self,
+        all: &[Self],
+        policies: PolicyBuilder<'_>,
+        gateways: impl FnOnce() -> Vec<Peer>,
+        problems: &mut Vec<Problem>,
+    ) -> Vec<AccessRule> {
+        let mut permitted = Vec::from_iter(self.permits.iter().map(|permit| (&permit.peers[..], permit.unambiguous())));
+        if self.guards.is_empty() {
+            permitted.push((&[], Conditions::default()));
+        }
+        let scope = Scope { called: self.alike(all).map(Self::served).collect(), ..Scope::default() };
+        let mut checked = Vec::new();
+        for (peers, within) in &permitted {
+            for (conditions, policy) in policies.divide(&scope, within, Rewrite::default(), problems) {
+                // It is the caller that counts requests by operation.
+                let route_policy = Arc::new(RoutePolicy { api: None, operation: None, ..policy });
+                checked.push(AccessRule { peers: peers.to_vec(), conditions, route_policy });
+            }
+        }
+        if checked.iter().all(|rule| rule.route_policy.policies.is_empty()) {
+            return checked;
+        }
+        // A gateway has checked the request already, perhaps by a more specific policy, and has counted it.
+        let gateways = gateways();
+        let mut rules = Vec::new();
+        for (peers, conditions) in permitted {
+            let is_permitted =
+                |gateway: &&Peer| peers.is_empty() || peers.iter().any(|peer| peer.and(gateway).is_some());
+            let peers = Vec::from_iter(gateways.iter().filter(is_permitted).cloned());
+            if !peers.is_empty() {
+                rules.push(AccessRule { peers, conditions, route_policy: Arc::default() });
+            }
+        }
+        rules.extend(checked);
+        rules
     }
 }
 
@@ -94,16 +142,18 @@ impl Permit {
     }
 }
 
-fn permits(topology: &Topology, manifests: &Manifests, target: &TrafficTarget) -> Result<Vec<Permit>, Problem> {
+fn permits(target: &TrafficTarget, manifests: &Manifests, resolver: MatchResolver<'_>) -> Result<Vec<Permit>, Problem> {
     let key = target.key();
     let spec = &target.spec;
     let peers = Vec::from_iter(spec.source_refs.iter().filter_map(|source| Peer::of(source, &key.namespace, ACCOUNT)));
-    let mut matches = rules(manifests, &key, &spec.rule_refs)?;
+    let mut matches = named_matches(manifests, &key, &spec.rule_refs)?;
     if spec.rule_refs.is_empty() {
         matches.push(RequestMatch::default());
     }
-    let permit = |one: &RequestMatch| {
-        let named = one.source_refs.iter().map(|source| Peer::of(source, &key.namespace, SERVICE));
+    let destination = key.sibling(&spec.destination_ref.name);
+    let mut permits = Vec::new();
+    for written in &matches {
+        let named = written.source_refs.iter().map(|source| Peer::of(source, &key.namespace, SERVICE));
         let named: Vec<Peer> = named.collect::<Option<_>>().ok_or_else(|| {
             let kinds = standing::PROVEN.map(|(kind, _)| kind).join(", ");
             let message = "a match names a kind of caller that no certificate proves";
@@ -111,115 +161,77 @@ fn permits(topology: &Topology, manifests: &Manifests, target: &TrafficTarget) -
         })?;
         let both = peers.iter().flat_map(|peer| named.iter().filter_map(|other| peer.and(other)));
         let peers = if named.is_empty() { peers.clone() } else { both.collect() };
-        let alternatives = topology.alternatives(one, &key.sibling(&spec.destination_ref.name), None);
-        let each =
-            alternatives.map_err(|problem| problem.under("spec.ruleRefs"))?.into_iter().filter(|_| !peers.is_empty());
-        Ok(Vec::from_iter(each.map(|conditions| Permit { by: target.id(), peers: peers.clone(), conditions })))
-    };
-    matches.iter().map(permit).collect::<Result<Vec<_>, Problem>>().map(|all| all.concat())
+        let alternatives = resolver.alternatives(written, &destination, None);
+        let alternatives = alternatives.map_err(|problem| problem.under("spec.ruleRefs"))?;
+        if !peers.is_empty() {
+            let permit = |conditions| Permit { by: target.id(), peers: peers.clone(), conditions };
+            permits.extend(alternatives.into_iter().map(permit));
+        }
+    }
+    Ok(permits)
 }
 
-impl Topology {
-    /// One that has a fault still guards its destination, and allows nothing.
-    pub(super) fn add_guards(&mut self, manifests: &Manifests, problems: &mut Vec<Problem>) {
+impl Guard {
+    /// Whether it names this inbound port of a sidecar that has this identity.
+    fn names(&self, inbound: &InboundPort, identity: &Identity) -> bool {
+        let is_any = inbound.port == ANY_PORT;
+        let is_named = |port: u16| self.port.is_none_or(|wanted| wanted == port);
+        if self.destination.kind == ACCOUNT {
+            self.destination.key == identity.0 && (is_any || inbound.endpoints.iter().any(|at| is_named(at.port())))
+        } else {
+            self.destination.key == inbound.service && (is_any || is_named(inbound.port))
+        }
+    }
+}
+
+/// All TrafficTargets.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Guards(Vec<Guard>);
+
+impl Guards {
+    /// A TrafficTarget that has a fault still guards its destination, and allows nothing.
+    pub fn read(manifests: &Manifests, resolver: MatchResolver<'_>, problems: &mut Vec<Problem>) -> Self {
+        let services = resolver.services;
+        let mut guards = Vec::new();
         for (key, target) in &manifests.targets {
-            let id = target.id();
             let named = &target.spec.destination_ref;
             let destination = ObjectId::new(named.kind.as_deref().unwrap_or(SERVICE), &key.sibling(&named.name));
-            let mut port = named.port.map(u16::from);
-            let found = match (destination.kind == SERVICE || self.is_local(), port) {
-                (true, Some(_)) => self.port(&destination.key, port).map(drop),
-                (true, None) => self.service(&destination.key).map(drop),
-                (false, _) => Ok(()),
+            let port = named.port.map(u16::from);
+            let found = if destination.kind != SERVICE && !services.site.is_local() {
+                Ok(())
+            } else if port.is_some() {
+                services.port(&destination.key, port).map(drop)
+            } else {
+                services.get(&destination.key).map(drop)
             };
             // A slip in the port must not leave the right one open.
-            port = port.filter(|_| found.is_ok());
+            let port = if found.is_ok() { port } else { None };
+            let mut guard = Guard { id: target.id(), destination, port, permits: Vec::new() };
             let found = found.map_err(|problem| problem.under("spec.destinationRef"));
-            let permits = found.and_then(|()| permits(self, manifests, target));
-            let mut permits = permits.map_err(|problem| problems.push(problem.of(&id))).unwrap_or_default();
-            permits.retain(|_| target.spec.problems(&key.namespace).is_empty());
-            self.guards.push(Guard { id, destination, port, permits });
+            match found.and_then(|()| permits(target, manifests, resolver)) {
+                Ok(permits) if target.spec.problems(&key.namespace).is_empty() => guard.permits = permits,
+                Ok(_) => {}
+                Err(problem) => problems.push(problem.of(&guard.id)),
+            }
+            guards.push(guard);
         }
+        Self(guards)
     }
 
     /// Whether any TrafficTarget names the Service, or the account, of this name.
-    pub(super) fn is_guarded(&self, key: &Key) -> bool {
-        self.guards.iter().any(|guard| guard.destination.key == *key)
+    pub fn concern(&self, key: &Key) -> bool {
+        self.0.iter().any(|guard| guard.destination.key == *key)
     }
 
-    /// What guards a port of the application guards it under the name of every Service that leads there.
-    pub(super) fn guarded(
-        &self,
-        identity: &Identity,
-        inbound_ports: &[InboundPort],
-        problems: &mut Vec<Problem>,
-    ) -> Vec<InboundPort> {
-        let names = |guard: &Guard, inbound_port: &InboundPort| {
-            let at = |port: u16| inbound_port.port == ANY_PORT || guard.port.is_none_or(|wanted| wanted == port);
-            match guard.destination.kind.as_str() {
-                ACCOUNT => {
-                    guard.destination.key == identity.0
-                        && (inbound_port.port == ANY_PORT || inbound_port.endpoints.iter().any(|one| at(one.port())))
-                }
-                _ => guard.destination.key == inbound_port.service && at(inbound_port.port),
-            }
-        };
-        let guarded = |inbound_port: &InboundPort| {
-            let is_over = |guard: &&Guard| inbound_port.alike(inbound_ports).any(|one| names(guard, one));
-            let guards = Vec::from_iter(self.guards.iter().filter(is_over));
-            let inbound_port = InboundPort {
-                guards: guards.iter().map(|guard| guard.id.clone()).collect(),
-                permits: guards.iter().flat_map(|guard| guard.permits.clone()).collect(),
-                ..inbound_port.clone()
-            };
-            InboundPort { ways: self.ways(&inbound_port, inbound_ports, problems), ..inbound_port }
-        };
-        inbound_ports.iter().map(guarded).collect()
-    }
-
-    fn ways(
-        &self,
-        inbound_port: &InboundPort,
-        inbound_ports: &[InboundPort],
-        problems: &mut Vec<Problem>,
-    ) -> Vec<AccessRule> {
-        let permitted = inbound_port.permits.iter().map(|permit| (permit.peers.clone(), permit.unambiguous()));
-        let permitted = Vec::from_iter(permitted.chain(inbound_port.guards.is_empty().then(Default::default)));
-        let scope =
-            Scope { called: inbound_port.alike(inbound_ports).map(InboundPort::served).collect(), ..Scope::default() };
-        let mut ways = Vec::new();
-        for (peers, within) in &permitted {
-            ways.extend(self.with_policies(&scope, within, ("", None), problems).into_iter().map(
-                |(conditions, route_policy)| {
-                    // It is the caller that counts requests by operation.
-                    let route_policy =
-                        Arc::new(RoutePolicy { api: None, operation: None, ..Arc::unwrap_or_clone(route_policy) });
-                    AccessRule { peers: peers.clone(), conditions, route_policy }
-                },
-            ));
+    /// One of `all` the inbound ports of a sidecar, with its guards and permits. What guards a port of the application
+    /// guards it under the name of every Service that leads there.
+    pub fn guarded(&self, port: &InboundPort, all: &[InboundPort], identity: &Identity) -> InboundPort {
+        let guards =
+            Vec::from_iter(self.0.iter().filter(|guard| port.alike(all).any(|alike| guard.names(alike, identity))));
+        InboundPort {
+            guards: guards.iter().map(|guard| guard.id.clone()).collect(),
+            permits: guards.iter().flat_map(|guard| guard.permits.clone()).collect(),
+            ..port.clone()
         }
-        // A gateway has checked the request already, perhaps by a more specific policy, and has counted it.
-        let gateways = if ways.iter().all(|way| way.route_policy.policies.is_empty()) {
-            Vec::new()
-        } else {
-            self.gateways_to(&inbound_port.service)
-        };
-        let unchecked = permitted.into_iter().filter_map(|(peers, conditions)| {
-            let is_permitted =
-                |gateway: &&Peer| peers.is_empty() || peers.iter().any(|peer| peer.and(gateway).is_some());
-            let peers = Vec::from_iter(gateways.iter().filter(is_permitted).cloned());
-            (!peers.is_empty()).then(|| AccessRule { peers, conditions, route_policy: Arc::default() })
-        });
-        unchecked.chain(ways).collect()
-    }
-
-    /// Those that have a route to the Service, which only its owner can allow.
-    fn gateways_to(&self, service: &Key) -> Vec<Peer> {
-        let leads_there = |id: &ObjectId| {
-            let rules = self.routes.get(id).into_iter().flat_map(|route| &route.rules);
-            rules.flat_map(|rule| &rule.targets).any(|target| self.leads(&target.upstream.service, service))
-        };
-        let routing = self.gateways.iter().filter(|(_, all)| all.iter().flat_map(|one| one.routes()).any(leads_there));
-        routing.map(|(key, _)| Peer::Account(Identity::of_gateway(key))).collect()
     }
 }

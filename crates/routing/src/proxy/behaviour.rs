@@ -9,7 +9,7 @@ use laneway_api::{
     text::{Hostname, UrlPath},
 };
 
-use super::{Mirror, Protocol, Purpose, Upstream, rule::Resolve};
+use super::{Mirror, PathEdit, Protocol, Purpose, Upstream, services::BackendResolver};
 
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Behaviour {
@@ -38,23 +38,17 @@ pub struct Redirection {
     pub status: u16,
 }
 
-#[derive(Clone, Debug, Hash)]
-pub enum PathEdit {
-    Full(UrlPath),
-    Prefix(UrlPath),
-}
-
 /// Reads the filters of one rule or backend.
 pub(super) struct Reader<'a> {
     pub grpc: bool,
     /// Whether the rule has a single `PathPrefix` match, which a prefix rewrite needs.
     pub one_prefix: bool,
-    pub resolve: Resolve<'a>,
+    pub backends: BackendResolver<'a>,
     pub problems: &'a mut Vec<Problem>,
 }
 
 impl Reader<'_> {
-    fn refuse(&mut self, field: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) {
+    pub fn refuse(&mut self, field: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) {
         self.problems.push(Problem::new(field, message, remedy));
     }
 
@@ -207,7 +201,7 @@ impl Reader<'_> {
             );
             self.problems.push(problem.warning());
         }
-        let resolved = (self.resolve)(&mirror.backend_ref);
+        let resolved = self.backends.resolve(&mirror.backend_ref);
         let service =
             resolved.map_err(|problem| self.problems.push(problem.under(&format!("{field}.backendRef")))).ok()?;
         let upstream = Upstream { purpose: Purpose::Mirrored, ..Upstream::new(service, Protocol::of_route(self.grpc)) };

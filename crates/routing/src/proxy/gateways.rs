@@ -8,19 +8,24 @@ use std::{
 use laneway_api::{
     GATEWAY_GROUP,
     decode::{at_most, decode, repeats},
-    gateway::{self, FromNamespaces, GatewaySpec, Protocol, Secret},
+    gateway::{self, FromNamespaces, GatewayRef, GatewaySpec, Protocol, Secret},
+    json::{Json, Labels},
+    kind::Kind,
     meta::{Key, Object, ObjectId},
     problem::{Problem, Reason, quoted, suggest},
     route::{self, ParentRef, RouteSpec, Scheme},
 };
 use laneway_manifest::Manifests;
+use serde_json::Value;
 
-use super::{Certificate, Topology, missing};
+use super::{Certificate, Site, grants::Grants, missing};
 use crate::hosts;
 
+/// A listener of a Gateway, with its certificates and the routes that are attached to it.
 #[derive(Clone, Debug)]
 pub struct Listener {
     pub written: gateway::Listener,
+    /// Where it stands in the Gateway, such as `spec.listeners[0]`.
     pub field: String,
     /// Whether it can be opened.
     pub is_sound: bool,
@@ -45,7 +50,8 @@ impl Listener {
     /// The kinds of route that it takes.
     pub fn kinds(&self) -> impl Iterator<Item = &'static str> {
         let listed = &self.written.allowed_routes.kinds;
-        let takes = |kind: &&str| listed.is_empty() || listed.iter().any(|one| is_carried(one) && one.kind == *kind);
+        let takes =
+            |kind: &&str| listed.is_empty() || listed.iter().any(|given| is_carried(given) && given.kind == *kind);
         [route::HTTP, route::GRPC].into_iter().filter(takes)
     }
 
@@ -56,11 +62,13 @@ impl Listener {
     fn conflict(&self, other: &Self) -> Option<Problem> {
         let port = self.written.port;
         let by_protocol = other.scheme() != self.scheme();
-        (other.written.port == port && (by_protocol || other.host() == self.host())).then(|| {
-            let message = format!("the listener `{}` has port {port} too", other.written.name);
-            Problem::new("port", message, "give them one protocol and different host names, or different ports")
-                .because(if by_protocol { Reason::ProtocolConflict } else { Reason::HostnameConflict })
-        })
+        if other.written.port != port || !by_protocol && other.host() != self.host() {
+            return None;
+        }
+        let message = format!("the listener `{}` has port {port} too", other.written.name);
+        let problem =
+            Problem::new("port", message, "give them one protocol and different host names, or different ports");
+        Some(problem.because(if by_protocol { Reason::ProtocolConflict } else { Reason::HostnameConflict }))
     }
 }
 
@@ -69,160 +77,120 @@ fn is_carried(kind: &gateway::RouteKind) -> bool {
         && kind.group.as_deref().is_none_or(|group| group == GATEWAY_GROUP)
 }
 
-impl Topology {
-    pub fn gateways(&self) -> impl Iterator<Item = &Key> {
-        self.gateways.keys()
+/// The Gateways of the class `laneway`.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Gateways {
+    site: Site,
+    /// The listeners that could be read, of each Gateway that has no fault as a whole.
+    pub listeners: BTreeMap<Key, Vec<Listener>>,
+    /// Every Gateway of the class, even one with a fault.
+    declared: BTreeSet<Key>,
+    /// The labels of each namespace, by which `allowedRoutes` selects.
+    namespaces: BTreeMap<String, Labels>,
+}
+
+impl Gateways {
+    pub fn read(manifests: &Manifests, site: &Site, grants: &Grants, problems: &mut Vec<Problem>) -> Self {
+        let mut gateways = Self { site: site.clone(), ..Self::default() };
+        for namespace in manifests.others().filter(|object| Kind::of(object) == Kind::NAMESPACE) {
+            gateways.namespaces.insert(namespace.key().name, namespace["metadata"]["labels"].labels());
+        }
+        for (id, object) in manifests.foreign() {
+            if id.kind != gateway::KIND || !gateway::is_built_in(object) {
+                continue;
+            }
+            gateways.declared.insert(id.key.clone());
+            let found = match decode(object) {
+                Ok(gateway) => gateways.add(&gateway, manifests, grants),
+                Err(found) => found,
+            };
+            problems.extend(found.into_iter().map(|problem| problem.of(id)));
+        }
+        gateways
     }
 
-    /// Those that could be read. Nothing, if the Gateway as a whole has a fault.
-    pub fn listeners(&self, gateway: &Key) -> Option<&[Listener]> {
-        self.gateways.get(gateway).map(Vec::as_slice)
-    }
-
-    fn gateway_problems(&self, gateway: &Object<GatewaySpec>) -> Vec<Problem> {
-        let spec = &gateway.spec;
-        let mut problems = Vec::from_iter(at_most(64, "spec.listeners", &spec.listeners));
-        if spec.listeners.is_empty() {
-            problems.push(Problem::new("spec.listeners", "the Gateway has no listener", "add one"));
-        }
-        let names = spec.listeners.iter().enumerate().map(|(index, listener)| listener["name"].as_str().ok_or(index));
-        for index in repeats(names) {
-            let field = format!("spec.listeners[{index}].name");
-            problems.push(Problem::new(field, "an earlier listener has this name", "rename one"));
-        }
-        if self.is_local() && spec.infrastructure.is_some() {
-            problems.push(Problem::new("spec.infrastructure", "this applies in a cluster only", "remove it"));
-        }
-        if !self.is_local() && !spec.addresses.is_empty() {
-            let remedy = "ask the load balancer for one, in `spec.infrastructure.annotations`";
-            let problem = Problem::new("spec.addresses", "in a cluster, the Gateway's Service has its address", remedy);
-            problems.push(problem.because(Reason::UnsupportedAddress));
-        }
-        let exposure = gateway.metadata.annotations.get(gateway::EXPOSURE);
-        if let Some(odd) = exposure.filter(|given| !gateway::EXPOSURES.contains(&given.as_str())) {
-            let message = format!("`{}` cannot be {}", gateway::EXPOSURE, quoted(odd));
-            problems.push(Problem::new("metadata.annotations", message, suggest(odd, gateway::EXPOSURES, "remove it")));
-        }
-        problems
-    }
-
-    pub(super) fn add_gateway(&mut self, manifests: &Manifests, gateway: &Object<GatewaySpec>) -> Vec<Problem> {
-        let mut problems = self.gateway_problems(gateway);
+    fn add(&mut self, gateway: &Object<GatewaySpec>, manifests: &Manifests, grants: &Grants) -> Vec<Problem> {
+        let site = &self.site;
+        let mut problems = gateway_problems(gateway, site);
         let is_whole = problems.is_empty();
         let mut ips: BTreeSet<IpAddr> = gateway.spec.addresses.iter().map(|address| address.value).collect();
         if ips.is_empty() {
             ips.insert(Ipv4Addr::UNSPECIFIED.into());
         }
+        let id = gateway.id();
+        let secrets = CertificateResolver { gateway: &id, manifests, grants, site };
         let mut listeners: Vec<Listener> = Vec::new();
         for (index, written) in gateway.spec.listeners.iter().enumerate().take(64) {
             let field = format!("spec.listeners[{index}]");
             let mut found = Vec::new();
-            if let Ok(written) = decode::<gateway::Listener>(written).map_err(|unread| found = unread) {
-                let certificates = self.certificates(manifests, &gateway.id(), &written, &mut found);
-                let addresses = ips.iter().map(|ip| SocketAddr::new(*ip, written.port.get())).collect();
-                let field = field.clone();
-                let attached = BTreeMap::new();
-                let listener = Listener { written, field, is_sound: true, addresses, certificates, attached };
-                found.extend(self.listener_problems(&listener));
-                listeners.push(listener);
+            match decode::<gateway::Listener>(written) {
+                Ok(written) => {
+                    let certificates = secrets.certificates(&written, &mut found);
+                    let addresses = ips.iter().map(|ip| SocketAddr::new(*ip, written.port.get())).collect();
+                    let field = field.clone();
+                    let attached = BTreeMap::new();
+                    let listener = Listener { written, field, is_sound: true, addresses, certificates, attached };
+                    found.extend(listener_problems(&listener, site));
+                    listeners.push(listener);
+                }
+                Err(unread) => found = unread,
             }
-            let placed = |problem: Problem| match problem.field.as_str() {
-                "protocol" => problem.because(Reason::UnsupportedProtocol).under(&field),
-                _ => problem.under(&field),
-            };
-            problems.extend(found.into_iter().map(placed));
+            for mut problem in found {
+                if problem.field == "protocol" {
+                    problem.reason = Reason::UnsupportedProtocol;
+                }
+                problems.push(problem.under(&field));
+            }
         }
         for (index, listener) in listeners.iter().enumerate() {
             // A cluster opens neither of two that conflict. Files are refused whole, so one message is enough.
-            let others = listeners[..index].iter().chain(listeners[index + 1..].iter().filter(|_| !self.is_local()));
-            let conflict = others.into_iter().find_map(|other| listener.conflict(other));
-            problems.extend(conflict.map(|problem| problem.under(&listener.field)));
+            let later = if site.is_local() { &[] } else { &listeners[index + 1..] };
+            if let Some(problem) = listeners[..index].iter().chain(later).find_map(|other| listener.conflict(other)) {
+                problems.push(problem.under(&listener.field));
+            }
         }
         for listener in &mut listeners {
             let closes = |problem: &Problem| problem.reason != Reason::InvalidRouteKinds;
             listener.is_sound = !problems.iter().any(|problem| problem.is_under(&listener.field) && closes(problem));
         }
         if is_whole {
-            self.gateways.insert(gateway.key(), listeners);
+            self.listeners.insert(gateway.key(), listeners);
         }
         problems
     }
 
-    fn listener_problems(&self, listener: &Listener) -> Vec<Problem> {
-        let allowed = &listener.written.allowed_routes;
-        let mut problems = Vec::new();
-        for (index, kind) in allowed.kinds.iter().enumerate().filter(|(_, kind)| !is_carried(kind)) {
-            let message = format!("the built-in router does not carry {}", quoted(&kind.kind));
-            let problem = Problem::new(format!("allowedRoutes.kinds[{index}]"), message, "use HTTPRoute or GRPCRoute");
-            problems.push(problem.because(Reason::InvalidRouteKinds));
-        }
-        if (allowed.namespaces.from == FromNamespaces::Selector) != allowed.namespaces.selector.is_some() {
-            let message = "`selector` goes with `from: Selector`";
-            problems.push(Problem::new("allowedRoutes.namespaces", message, "give both, or neither"));
-        }
-        if !self.is_local() && listener.written.port.get() == Listener::STATUS_PORT {
-            problems.push(Problem::new("port", "the proxy answers its probes there", "use another"));
-        }
-        problems
+    pub fn is_empty(&self) -> bool {
+        self.declared.is_empty()
     }
 
-    fn certificates(
-        &self,
-        manifests: &Manifests,
-        gateway: &ObjectId,
-        listener: &gateway::Listener,
-        problems: &mut Vec<Problem>,
-    ) -> Vec<Certificate> {
-        let references = listener.tls.as_ref().map_or(&[][..], |tls| &tls.certificate_refs);
-        match listener.protocol {
-            Protocol::Http if listener.tls.is_some() => {
-                problems.push(Problem::new("tls", "an HTTP listener has no TLS", "use `protocol: HTTPS`"))
-            }
-            Protocol::Https if references.is_empty() => {
-                let remedy = "name a Secret in `tls.certificateRefs`";
-                problems.push(Problem::new("tls", "an HTTPS listener needs a certificate", remedy));
-            }
-            _ => {}
+    /// Whether an object's `parentRefs` make it the built-in router's to carry. In local mode that is so unless
+    /// they all name Gateways of other classes.
+    pub fn is_responsible_for(&self, id: &ObjectId, object: &Value, manifests: &Manifests) -> bool {
+        let written = object["spec"]["parentRefs"].items();
+        let parents = written.iter().filter_map(|parent| decode::<ParentRef>(parent).ok()?.gateway(&id.key));
+        let (ours, others): (Vec<Key>, Vec<Key>) = parents.partition(|parent| self.declared.contains(parent));
+        if !self.site.is_local() {
+            return !ours.is_empty();
         }
-        let mut certificates = Vec::new();
-        for (index, reference) in references.iter().enumerate() {
-            let certificate = self.permitted(gateway, reference, gateway::SECRET).and_then(|key| {
-                let secret = ObjectId::new(gateway::SECRET, &key);
-                let object = manifests.foreign().get(&secret).ok_or_else(|| match self.is_local() {
-                    true => missing(manifests, &secret),
-                    false => Problem::new(
-                        "name",
-                        format!("there is no {secret} that Envoy takes"),
-                        "add one of the type `kubernetes.io/tls`, whose key fits its certificate",
-                    ),
-                })?;
-                let (chain, private_key) = Secret::read(object).key_pair().map_err(|invalid| invalid.at("name"))?;
-                Ok(Certificate { chain, private_key, secret })
-            });
-            certificates.extend(certificate.map_err(|mut problem| {
-                if problem.reason != Reason::RefNotPermitted {
-                    problem.reason = Reason::InvalidCertificateRef;
-                }
-                problems.push(problem.under(&format!("tls.certificateRefs[{index}]")))
-            }));
-        }
-        certificates
+        let of_other_classes = others.iter().filter(|parent| manifests.has(&ObjectId::new(gateway::KIND, parent)));
+        written.is_empty() || of_other_classes.count() < written.len()
     }
 
-    pub(super) fn attach(
+    /// Attaches a route to each listener of `parent` that takes it.
+    pub fn attach(
         &mut self,
-        manifests: &Manifests,
         route: &Object<RouteSpec>,
         parent: &ParentRef,
+        manifests: &Manifests,
     ) -> Result<(), Problem> {
         let key = route.key();
-        let is_local = self.is_local();
+        let is_local = self.site.is_local();
         let Some(gateway) = parent.gateway(&key) else {
             let message = "the built-in router attaches routes to Gateways only";
             return if is_local { Err(Problem::new("kind", message, "name a Gateway")) } else { Ok(()) };
         };
         let id = ObjectId::new(gateway::KIND, &gateway);
-        let Some(listeners) = self.gateways.get_mut(&gateway) else {
+        let Some(listeners) = self.listeners.get_mut(&gateway) else {
             return if manifests.has(&id) || !is_local { Ok(()) } else { Err(missing(manifests, &id)) };
         };
         let mut labels = self.namespaces.get(&key.namespace).cloned().unwrap_or_default();
@@ -239,12 +207,14 @@ impl Topology {
                 continue;
             }
             let namespaces = &written.allowed_routes.namespaces;
-            let near = match namespaces.from {
+            let is_allowed = match namespaces.from {
                 FromNamespaces::All => true,
                 FromNamespaces::Same => key.namespace == gateway.namespace,
-                FromNamespaces::Selector => namespaces.selector.as_ref().is_some_and(|one| one.matches(&labels)),
+                FromNamespaces::Selector => {
+                    namespaces.selector.as_ref().is_some_and(|selector| selector.matches(&labels))
+                }
             };
-            if !near || listener.kinds().all(|kind| kind != route.kind) {
+            if !is_allowed || listener.kinds().all(|kind| kind != route.kind) {
                 let message = format!("the listener `{}` does not allow this route", written.name);
                 refusal = refuse(Reason::NotAllowedByListeners, message, "widen its `allowedRoutes`");
                 continue;
@@ -261,5 +231,101 @@ impl Topology {
             }
         }
         if attached { Ok(()) } else { Err(refusal) }
+    }
+}
+
+fn gateway_problems(gateway: &Object<GatewaySpec>, site: &Site) -> Vec<Problem> {
+    let spec = &gateway.spec;
+    let mut problems = Vec::from_iter(at_most(64, "spec.listeners", &spec.listeners));
+    if spec.listeners.is_empty() {
+        problems.push(Problem::new("spec.listeners", "the Gateway has no listener", "add one"));
+    }
+    let names = spec.listeners.iter().enumerate().map(|(index, listener)| listener["name"].as_str().ok_or(index));
+    for index in repeats(names) {
+        let field = format!("spec.listeners[{index}].name");
+        problems.push(Problem::new(field, "an earlier listener has this name", "rename one"));
+    }
+    if site.is_local() && spec.infrastructure.is_some() {
+        problems.push(Problem::new("spec.infrastructure", "this applies in a cluster only", "remove it"));
+    }
+    if !site.is_local() && !spec.addresses.is_empty() {
+        let remedy = "ask the load balancer for one, in `spec.infrastructure.annotations`";
+        let problem = Problem::new("spec.addresses", "in a cluster, the Gateway's Service has its address", remedy);
+        problems.push(problem.because(Reason::UnsupportedAddress));
+    }
+    let exposure = gateway.metadata.annotations.get(gateway::EXPOSURE);
+    if let Some(odd) = exposure.filter(|given| !gateway::EXPOSURES.contains(&given.as_str())) {
+        let message = format!("`{}` cannot be {}", gateway::EXPOSURE, quoted(odd));
+        problems.push(Problem::new("metadata.annotations", message, suggest(odd, gateway::EXPOSURES, "remove it")));
+    }
+    problems
+}
+
+fn listener_problems(listener: &Listener, site: &Site) -> Vec<Problem> {
+    let allowed = &listener.written.allowed_routes;
+    let mut problems = Vec::new();
+    for (index, kind) in allowed.kinds.iter().enumerate().filter(|(_, kind)| !is_carried(kind)) {
+        let message = format!("the built-in router does not carry {}", quoted(&kind.kind));
+        let problem = Problem::new(format!("allowedRoutes.kinds[{index}]"), message, "use HTTPRoute or GRPCRoute");
+        problems.push(problem.because(Reason::InvalidRouteKinds));
+    }
+    if (allowed.namespaces.from == FromNamespaces::Selector) != allowed.namespaces.selector.is_some() {
+        let message = "`selector` goes with `from: Selector`";
+        problems.push(Problem::new("allowedRoutes.namespaces", message, "give both, or neither"));
+    }
+    if !site.is_local() && listener.written.port.get() == Listener::STATUS_PORT {
+        problems.push(Problem::new("port", "the proxy answers its probes there", "use another"));
+    }
+    problems
+}
+
+/// Resolves the `certificateRefs` of one Gateway.
+struct CertificateResolver<'a> {
+    gateway: &'a ObjectId,
+    manifests: &'a Manifests,
+    grants: &'a Grants,
+    site: &'a Site,
+}
+
+impl CertificateResolver<'_> {
+    fn certificates(&self, listener: &gateway::Listener, problems: &mut Vec<Problem>) -> Vec<Certificate> {
+        let references = listener.tls.as_ref().map_or(&[][..], |tls| &tls.certificate_refs);
+        match listener.protocol {
+            Protocol::Http if listener.tls.is_some() => {
+                problems.push(Problem::new("tls", "an HTTP listener has no TLS", "use `protocol: HTTPS`"))
+            }
+            Protocol::Https if references.is_empty() => {
+                let remedy = "name a Secret in `tls.certificateRefs`";
+                problems.push(Problem::new("tls", "an HTTPS listener needs a certificate", remedy));
+            }
+            _ => {}
+        }
+        let mut certificates = Vec::new();
+        for (index, reference) in references.iter().enumerate() {
+            match self.resolve(reference) {
+                Ok(certificate) => certificates.push(certificate),
+                Err(mut problem) => {
+                    if problem.reason != Reason::RefNotPermitted {
+                        problem.reason = Reason::InvalidCertificateRef;
+                    }
+                    problems.push(problem.under(&format!("tls.certificateRefs[{index}]")));
+                }
+            }
+        }
+        certificates
+    }
+
+    fn resolve(&self, reference: &GatewayRef) -> Result<Certificate, Problem> {
+        let key = self.grants.permitted(self.gateway, reference, gateway::SECRET)?;
+        let secret = ObjectId::new(gateway::SECRET, &key);
+        let Some(object) = self.manifests.foreign().get(&secret) else {
+            if self.site.is_local() {
+                return Err(missing(self.manifests, &secret));
+            }
+            let remedy = "add one of the type `kubernetes.io/tls`, whose key fits its certificate";
+            return Err(Problem::new("name", format!("there is no {secret} that Envoy takes"), remedy));
+        };
+        let (chain, private_key) = Secret::read(object).key_pair().map_err(|invalid| invalid.at("name"))?;
+        Ok(Certificate { chain, private_key, secret })
     }
 }

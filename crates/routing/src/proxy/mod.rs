@@ -6,11 +6,15 @@ mod access;
 mod behaviour;
 mod build;
 mod caller;
+mod derive;
 mod encoded_slashes;
 mod explain;
 mod gateways;
+mod grants;
+mod lookup;
 mod overlay;
 mod policy;
+mod routes;
 mod rule;
 mod services;
 mod sidecar;
@@ -23,7 +27,7 @@ mod trial;
 use std::{collections::BTreeSet, fmt, net::SocketAddr, sync::Arc};
 
 pub use access::{AccessRule, InboundPort, Permit};
-pub use behaviour::{Behaviour, Edits, PathEdit, Redirection};
+pub use behaviour::{Behaviour, Edits, Redirection};
 pub use caller::{Caller, Identity, Peer};
 pub use encoded_slashes::ambiguous_paths;
 pub use explain::{explain, explain_call};
@@ -38,16 +42,37 @@ use laneway_api::{
     table::Affinity,
     text::{Hostname, Name},
 };
+pub use lookup::missing;
 pub use overlay::Overlay;
 pub use policy::{Clients, Issuer, KeySource, Limit, Refusal, RequiredToken, RoutePolicy};
 pub use services::{ANY_PORT, Port, ports_of};
 pub use sidecar::Sidecar;
 pub use splits::Split;
-pub use topology::{Site, Topology, missing};
+pub use topology::Topology;
 pub use trial::{TrialOutcome, Trials};
 
-use crate::conditions::Conditions;
-pub use crate::explanation::{Destination, Explanation};
+use crate::{conditions::Conditions, rewrite::Rewrite};
+pub use crate::{
+    explanation::{Destination, Explanation},
+    rewrite::PathEdit,
+};
+
+/// Where the objects are meant to run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Site {
+    #[default]
+    Local,
+    /// With its DNS domain. There, an object with a fault is set aside alone.
+    Cluster(String),
+}
+
+impl Site {
+    pub const USUAL_DOMAIN: &str = "cluster.local";
+
+    fn is_local(&self) -> bool {
+        *self == Self::Local
+    }
+}
 
 /// Everything that a Gateway's proxy, or a workload's sidecar, does.
 #[derive(Clone, Debug)]
@@ -93,6 +118,7 @@ impl fmt::Display for Address {
     }
 }
 
+/// One address on which a Gateway listens.
 #[derive(Clone, Debug)]
 pub struct Socket {
     pub address: SocketAddr,
@@ -103,6 +129,7 @@ pub struct Socket {
     pub chains: Vec<Chain>,
 }
 
+/// A filter chain: the connections to a socket that share a server name.
 #[derive(Clone, Debug)]
 pub struct Chain {
     pub server_name: Option<Hostname>,
@@ -112,6 +139,7 @@ pub struct Chain {
     pub hosts: Vec<Arc<VirtualHost>>,
 }
 
+/// A listener's certificate. Its `Debug` leaves out the key.
 #[derive(Clone, Hash)]
 pub struct Certificate {
     pub secret: ObjectId,
@@ -125,6 +153,7 @@ impl fmt::Debug for Certificate {
     }
 }
 
+/// The routes of one host.
 #[derive(Clone, Debug, Hash)]
 pub struct VirtualHost {
     /// A name, `*.suffix` or `*`. The most specific one that covers a request's host takes it.
@@ -145,6 +174,7 @@ impl VirtualHost {
     }
 }
 
+/// One route as Envoy gets it. A match of a user's rule may become several.
 #[derive(Clone, Debug, Hash)]
 pub struct Route {
     pub origin: Origin,
@@ -161,6 +191,10 @@ pub struct Route {
 }
 
 impl Route {
+    fn rewrite(&self) -> Rewrite<'_> {
+        Rewrite { prefix: &self.prefix, edit: self.behaviour.rewrite_path.as_ref() }
+    }
+
     pub fn all_mirrors(&self) -> impl Iterator<Item = &Mirror> {
         self.behaviour.mirrors.iter().chain(&self.mirrors)
     }
@@ -171,6 +205,7 @@ impl Route {
     }
 }
 
+/// The objects that a route comes from.
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Origin {
     /// At a sidecar, the Service that is called.
@@ -194,6 +229,7 @@ impl Origin {
     }
 }
 
+/// One weighted backend of a route.
 #[derive(Clone, Debug, Hash)]
 pub struct Target {
     pub upstream: Upstream,
@@ -204,6 +240,7 @@ pub struct Target {
     pub tags: Vec<Tag>,
 }
 
+/// A backend that gets copies of a route's requests.
 #[derive(Clone, Debug, Hash)]
 pub struct Mirror {
     pub upstream: Upstream,
@@ -213,6 +250,7 @@ pub struct Mirror {
     pub edits: HeaderEdits,
 }
 
+/// One version behind one port of a Service. Each is an Envoy cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Upstream {
     pub service: Key,
@@ -230,6 +268,10 @@ impl Upstream {
     /// Stands for a backend that is not there, or not permitted. Its share gets 500.
     fn unresolved() -> Self {
         Self::new((Key::new("", ""), ANY_PORT), Protocol::Declared)
+    }
+
+    fn service_port(&self) -> (Key, u16) {
+        (self.service.clone(), self.port)
     }
 
     pub fn is_resolved(&self) -> bool {
@@ -271,6 +313,18 @@ impl Purpose {
 }
 
 impl Proxy {
+    fn new(owner: ObjectId, identity: Identity) -> Self {
+        Self {
+            owner,
+            identity,
+            sockets: Vec::new(),
+            outbound: None,
+            inbound: None,
+            strict: BTreeSet::new(),
+            has_ipv6: false,
+        }
+    }
+
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
         let edge = self.sockets.iter().flat_map(|socket| &socket.chains).flat_map(|chain| &chain.hosts);
         edge.chain(self.outbound.iter().flat_map(|outbound| &outbound.hosts)).flat_map(|host| &host.routes)
@@ -280,17 +334,19 @@ impl Proxy {
         self.inbound.iter().flat_map(|inbound| &inbound.inbound_ports)
     }
 
-    /// Those of its routes and of its inbound ports.
+    /// The policies of its routes and of its inbound ports.
     pub fn route_policies(&self) -> impl Iterator<Item = &RoutePolicy> {
-        let ways = self.inbound_ports().flat_map(|inbound_port| &inbound_port.ways).map(|way| &*way.route_policy);
-        self.routes().map(|route| &*route.route_policy).chain(ways)
+        let inbound = self.inbound_ports().flat_map(|port| &port.ways).map(|rule| &*rule.route_policy);
+        self.routes().map(|route| &*route.route_policy).chain(inbound)
     }
 
     /// The ports that it listens on, each with the field that asks for it.
     pub fn addresses(&self) -> Vec<(String, SocketAddr)> {
         let mut all =
             Vec::from_iter(self.sockets.iter().map(|socket| (format!("{}.port", socket.field), socket.address)));
-        all.extend(self.outbound.as_ref().map(|outbound| ("spec.sidecar.outbound".to_owned(), outbound.address)));
+        if let Some(outbound) = &self.outbound {
+            all.push(("spec.sidecar.outbound".to_owned(), outbound.address));
+        }
         if let Some(Inbound { address: Address::Tcp(address), .. }) = self.inbound {
             all.push(("spec.sidecar.inbound".to_owned(), address));
         }

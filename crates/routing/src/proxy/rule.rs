@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use laneway_api::{
     decode::{at_most, decode},
-    gateway::GatewayRef,
     json::Json,
-    meta::Key,
-    problem::{Problem, Reason},
-    route::{self, GrpcMatch, HttpMatch},
+    matching::SERVICE,
+    meta::{Key, ObjectId},
+    problem::{Invalid, Problem, Reason},
+    route,
     text::Name,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Behaviour, Protocol, Target, Upstream, behaviour::Reader};
+use super::{Behaviour, Origin, Protocol, Route, Target, Upstream, behaviour::Reader, services::BackendResolver};
 use crate::conditions::{Conditions, Path, Rank};
 
 #[derive(Clone, Debug)]
@@ -28,44 +28,41 @@ pub(super) struct Rule {
     pub targets: Vec<Target>,
 }
 
-/// Finds the Service and port that a backend names.
-pub(super) type Resolve<'a> = &'a dyn Fn(&GatewayRef) -> Result<(Key, u16), Problem>;
-
+/// The problems of filters that another implementation of Gateway API would carry out.
 fn foreign_filters(rule: &Value) -> Vec<Problem> {
     let backends = rule["backendRefs"].items().iter().enumerate();
     let owners = backends.map(|(index, backend)| (format!("backendRefs[{index}]."), backend));
     let mut problems = Vec::new();
     for (owner, part) in owners.chain([(String::new(), rule)]) {
         for (index, filter) in part["filters"].items().iter().enumerate() {
-            let found = ["extensionRef", "externalAuth"].into_iter().find(|field| filter.get(field).is_some());
-            problems.extend(found.map(|field| {
+            if let Some(field) = ["extensionRef", "externalAuth"].into_iter().find(|field| filter.get(field).is_some())
+            {
                 let message = "the built-in router does not carry this filter, so the rule can only answer 500";
-                Problem::new(format!("{owner}filters[{index}].{field}"), message, "remove it")
-                    .because(Reason::InvalidKind)
-            }));
+                let problem = Problem::new(format!("{owner}filters[{index}].{field}"), message, "remove it");
+                problems.push(problem.because(Reason::InvalidKind));
+            }
         }
     }
     problems
 }
 
 impl Rule {
-    pub fn read(written: &Value, grpc: bool, resolve: Resolve<'_>, problems: &mut Vec<Problem>) -> Option<Self> {
-        // Such a filter may be what authenticates, so its requests must reach neither a backend nor another rule.
-        let known = problems.len();
+    pub fn read(written: &Value, backends: BackendResolver<'_>, problems: &mut Vec<Problem>) -> Option<Self> {
+        let foreign = foreign_filters(written);
         let mut closed = json!({});
-        problems.extend(foreign_filters(written));
-        ["name", "matches"]
-            .into_iter()
-            .filter_map(|field| Some((field, written.get(field)?)))
-            .for_each(|(field, value)| closed.put(&[field], value.clone()));
-        let written = if problems.len() > known { &closed } else { written };
-        if grpc {
-            Self::read_as(written, true, resolve, problems, |one: &GrpcMatch| {
-                Conditions::of_grpc(one).map_err(|invalid| invalid.at("method"))
-            })
+        // Such a filter may be what authenticates, so its requests must reach neither a backend nor another rule.
+        for field in ["name", "matches"] {
+            if let Some(value) = written.get(field) {
+                closed.put(&[field], value.clone());
+            }
+        }
+        let written = if foreign.is_empty() { written } else { &closed };
+        problems.extend(foreign);
+        if backends.route.kind == route::GRPC {
+            Self::read_as(written, backends, problems, Conditions::of_grpc)
         } else {
-            Self::read_as(written, false, resolve, problems, |one: &HttpMatch| {
-                let conditions = Conditions::of_http(one);
+            Self::read_as(written, backends, problems, |written| {
+                let conditions = Conditions::of_http(written);
                 let rank = conditions.rank();
                 Ok((conditions, rank))
             })
@@ -74,11 +71,11 @@ impl Rule {
 
     fn read_as<Match: DeserializeOwned + Default>(
         written: &Value,
-        grpc: bool,
-        resolve: Resolve<'_>,
+        backends: BackendResolver<'_>,
         problems: &mut Vec<Problem>,
-        ranked: impl Fn(&Match) -> Result<(Conditions, Rank), Problem>,
+        ranked: impl Fn(&Match) -> Result<(Conditions, Rank), Invalid>,
     ) -> Option<Self> {
+        let grpc = backends.route.kind == route::GRPC;
         let mut rule: route::Rule<Match> = decode(written).map_err(|found| problems.extend(found)).ok()?;
         problems.extend(at_most(64, "matches", &rule.matches));
         problems.extend(at_most(16, "backendRefs", &rule.backend_refs));
@@ -91,30 +88,32 @@ impl Rule {
             rule.matches.push(Match::default());
         }
         let mut matches = Vec::new();
-        for (index, one) in rule.matches.iter().enumerate() {
-            matches.extend(ranked(one).map_err(|problem| problems.push(problem.under(&format!("matches[{index}]")))));
+        for (index, written) in rule.matches.iter().enumerate() {
+            match ranked(written) {
+                Ok(read) => matches.push(read),
+                Err(invalid) => problems.push(invalid.at(format!("matches[{index}].method"))),
+            }
         }
         let one_prefix = matches!(&matches[..], [(Conditions { path: Path::Prefix(_), pattern: None, .. }, _)]);
-        let mut reader = Reader { grpc, one_prefix, resolve, problems };
+        let mut reader = Reader { grpc, one_prefix, backends, problems };
         let behaviour = reader.rule(&rule.filters, rule.timeouts, rule.retry);
         if behaviour.redirect.is_some() && !rule.backend_refs.is_empty() {
-            reader.problems.push(Problem::new(
-                "backendRefs",
-                "a rule that redirects has no backend",
-                "remove one of the two",
-            ));
+            reader.refuse("backendRefs", "a rule that redirects has no backend", "remove one of the two");
         }
         let mut targets = Vec::new();
         for (index, backend) in rule.backend_refs.iter().enumerate() {
             let field = format!("backendRefs[{index}]");
             let edits = Arc::new(reader.backend(&field, &backend.filters));
             let weight = backend.weight.unwrap_or(1);
-            let resolved = resolve(&backend.target()).map_err(|problem| reader.problems.push(problem.under(&field)));
-            let upstream =
-                resolved.map_or(Upstream::unresolved(), |found| Upstream::new(found, Protocol::of_route(grpc)));
+            let upstream = match backends.resolve(&backend.target()) {
+                Ok(port) => Upstream::new(port, Protocol::of_route(grpc)),
+                Err(problem) => {
+                    reader.problems.push(problem.under(&field));
+                    Upstream::unresolved()
+                }
+            };
             if weight > 1_000_000 {
-                let problem = Problem::new("weight", format!("{weight} is too large"), "use 0 to 1000000");
-                reader.problems.push(problem.under(&field));
+                reader.refuse(format!("{field}.weight"), format!("{weight} is too large"), "use 0 to 1000000");
             } else if weight > 0 {
                 targets.push(Target { upstream, weight, edits, tags: Vec::new() });
             }
@@ -124,10 +123,27 @@ impl Rule {
         Some(Self { written: written.clone(), name: rule.name, matches, behaviour: Arc::new(behaviour), targets })
     }
 
-    /// What a call does where no route is written.
-    pub fn straight_to(upstream: Upstream) -> Self {
+    /// The rule and the route of a sidecar's calls to one port of a Service, for which the user writes neither.
+    pub fn of_calls(service: &Key, port: u16) -> (Self, Route) {
+        let upstream = Upstream::new((service.clone(), port), Protocol::AsCaller);
         let targets = vec![Target { upstream, weight: 1, edits: Arc::default(), tags: Vec::new() }];
-        Self { written: json!({}), name: None, matches: Vec::new(), behaviour: Arc::default(), targets }
+        let rule = Self { written: json!({}), name: None, matches: Vec::new(), behaviour: Arc::default(), targets };
+        let route = rule.route(Origin::new(&ObjectId::new(SERVICE, service), 0), &Conditions::default());
+        (rule, route)
+    }
+
+    /// The route for one of its matches, before any split, release or policy.
+    pub fn route(&self, origin: Origin, conditions: &Conditions) -> Route {
+        Route {
+            origin,
+            conditions: conditions.clone(),
+            prefix: conditions.path.text().to_owned(),
+            behaviour: self.behaviour.clone(),
+            targets: self.targets.clone(),
+            mirrors: Vec::new(),
+            affinity: None,
+            route_policy: Arc::default(),
+        }
     }
 
     pub fn leads_to(&self, service: &Key) -> bool {

@@ -4,20 +4,16 @@ use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
 use laneway_api::{
     digest::digest,
-    matching::SERVICE,
     meta::{Key, ObjectId},
     problem::Problem,
     text::Callee,
-    workload::{self, StaticWorkload},
+    workload,
 };
 
 use super::{
-    ANY_PORT, Address, Caller, Identity, Inbound, InboundPort, Origin, Outbound, Overlay, Protocol, Proxy, Route, Site,
-    Topology, Upstream, VirtualHost,
-    overlay::{Overlays, by_service},
-    rule::Rule,
+    ANY_PORT, Address, Caller, Identity, InboundPort, Outbound, Site, VirtualHost, derive::RouteBuilder,
+    policy::PolicyBuilder,
 };
-use crate::conditions::Conditions;
 
 /// A workload that has a sidecar. Pods that are alike in all of this share one configuration.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +29,20 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
+    /// The sidecar of a StaticWorkload. Its inbound port has no endpoints.
+    pub(super) fn of_workload(key: Key, spec: workload::SidecarSpec) -> Self {
+        let socket = || Address::Unix(format!("./inbound-{}.sock", digest(&key)));
+        Self {
+            owner: ObjectId::new(workload::KIND, &key),
+            identity: Identity(key.clone()),
+            caller: Caller::of_workload(&key),
+            outbound: spec.outbound,
+            inbound: spec.inbound.map_or_else(socket, Address::Tcp),
+            calls: spec.calls,
+            inbound_ports: vec![InboundPort::new(key, ANY_PORT, None, Vec::new())],
+        }
+    }
+
     /// Whether it could route another workload's calls to the Service.
     pub fn may_call(&self, service: &Key) -> bool {
         self.outbound.is_some()
@@ -40,6 +50,7 @@ impl Sidecar {
             && self.inbound_ports.iter().all(|inbound_port| inbound_port.service != *service)
     }
 
+    /// Whether `calls` names the Service, if there is such a list.
     fn names(&self, service: &Key) -> Option<bool> {
         let is_it = |callee: &Callee| {
             let (namespace, name) = callee.parts(&self.identity.0.namespace);
@@ -47,78 +58,44 @@ impl Sidecar {
         };
         self.calls.as_ref().map(|calls| calls.iter().any(is_it))
     }
-}
 
-impl Topology {
-    /// In local mode, a workload has one unasked if a TrafficTarget or mutual TLS needs it. Its inbound port has no endpoints.
-    pub fn sidecar_of(&self, workload: &StaticWorkload) -> Option<Sidecar> {
-        let key = workload.key();
-        let is_needed = || self.is_guarded(&key) || self.is_strict(&(key.clone(), ANY_PORT));
-        let spec = workload.spec.sidecar.clone().or_else(|| is_needed().then(Default::default))?;
-        Some(Sidecar {
-            owner: ObjectId::new(workload::KIND, &key),
-            identity: Identity(key.clone()),
-            caller: Caller::of_workload(&key),
-            outbound: spec.outbound,
-            inbound: spec
-                .inbound
-                .map_or_else(|| Address::Unix(format!("./inbound-{}.sock", digest(&key))), Address::Tcp),
-            calls: spec.calls,
-            inbound_ports: vec![InboundPort::new(key, ANY_PORT, None, Vec::new())],
-        })
-    }
-
-    /// A call to a Service that nothing concerns passes through.
-    pub fn sidecar(&self, sidecar: &Sidecar, overlays: &[Overlay], problems: &mut Vec<Problem>) -> Proxy {
-        let overlays = by_service(overlays);
-        let caller = &sidecar.caller;
-        let domain = if let Site::Cluster(domain) = &self.site { domain } else { Site::USUAL_DOMAIN };
-        let concerned = |service: &Key| {
-            let is_split = self.splits_for(service, caller).next().is_some();
-            let has_policy = self.policies.concern(&ObjectId::new(SERVICE, service));
-            self.is_local() || is_split || has_policy || self.mesh.has(service) || overlays.contains_key(service)
+    /// The routes of its application's calls. A call to a Service that nothing concerns passes through.
+    pub(super) fn build_outbound(
+        &self,
+        routes: &RouteBuilder<'_>,
+        policies: PolicyBuilder<'_>,
+        problems: &mut Vec<Problem>,
+    ) -> Option<Outbound> {
+        let address = self.outbound?;
+        let services = routes.resolver.services;
+        let namespace = &self.identity.0.namespace;
+        let domain = if let Site::Cluster(domain) = &services.site { domain } else { Site::USUAL_DOMAIN };
+        let is_concerned = |service: &Key| {
+            services.site.is_local()
+                || routes.splits.of(service, &self.caller).next().is_some()
+                || routes.overlays.contains_key(service)
+                || policies.concern(service)
         };
         let mut hosts = Vec::new();
         let mut taken = BTreeSet::new();
-        let is_called = |key: &Key| sidecar.outbound.is_some() && sidecar.names(key).unwrap_or_else(|| concerned(key));
-        for (key, service) in self.services.iter().filter(|(key, _)| is_called(key)) {
+        for (key, service) in &services.by_key {
+            if !self.names(key).unwrap_or_else(|| is_concerned(key)) {
+                continue;
+            }
             for port in service.http_ports() {
                 // The name of a StaticWorkload can have dots, and so be another's long name.
-                let mut aliases = service.hosts(key, port, &sidecar.identity.0.namespace, domain);
+                let mut aliases = service.hosts(key, port, namespace, domain);
                 aliases.retain(|host| taken.insert(host.clone()));
-                let calls = self.calls(key, port, caller, &overlays, problems).into_iter();
-                let own = &sidecar.identity.0;
+                let calls = routes.calls(key, port, problems).into_iter();
                 let routes = calls
-                    .flat_map(|route| self.call_with_policies(route, (key.clone(), port), own, problems))
+                    .flat_map(|route| policies.for_call(route, (key.clone(), port), namespace, problems))
                     .collect();
-                hosts.extend(aliases.pop().map(|domain| {
-                    Arc::new(VirtualHost { domain, aliases, misdirected: false, strips: Vec::new(), routes })
-                }));
+                if let Some(domain) = aliases.pop() {
+                    let strips = Vec::new();
+                    hosts.push(Arc::new(VirtualHost { domain, aliases, misdirected: false, strips, routes }));
+                }
             }
         }
-        let inbound_ports = self.guarded(&sidecar.identity, &sidecar.inbound_ports, problems);
-        self.with_strict(Proxy {
-            has_ipv6: false,
-            strict: BTreeSet::new(),
-            owner: sidecar.owner.clone(),
-            identity: sidecar.identity.clone(),
-            sockets: Vec::new(),
-            outbound: sidecar.outbound.map(|address| Outbound { address, hosts }),
-            inbound: Some(Inbound { address: sidecar.inbound.clone(), inbound_ports }),
-        })
-    }
-
-    /// The routes of calls to one port of a Service.
-    pub(super) fn calls(
-        &self,
-        service: &Key,
-        port: u16,
-        caller: &Caller,
-        overlays: &Overlays<'_>,
-        problems: &mut Vec<Problem>,
-    ) -> Vec<Route> {
-        let rule = Rule::straight_to(Upstream::new((service.clone(), port), Protocol::AsCaller));
-        let origin = Origin::new(&ObjectId::new(SERVICE, service), 0);
-        self.derive(origin, &rule, &Conditions::default(), caller, overlays, problems)
+        Some(Outbound { address, hosts })
     }
 }

@@ -1,122 +1,116 @@
-//! What the user declared for the built-in router, and how its objects refer to each other.
+//! What the user declared for the built-in router. This is the entry point for other crates.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use jiff::Timestamp;
 use laneway_api::{
-    GATEWAY_GROUP, GROUP,
-    decode::{at_most, decode, repeats},
-    gateway::{self, GatewayRef, GrantSpec},
-    json::{Json, Labels},
-    kind::Kind,
-    matching::SERVICE,
-    meta::{Key, Object, ObjectId},
-    problem::{Problem, Reason, suggest},
-    route::{self, ParentRef, RouteSpec},
-    standing, workload,
+    decode::decode,
+    gateway,
+    matching::RequestMatch,
+    meta::{Key, ObjectId, Ref},
+    problem::Problem,
+    route,
+    workload::StaticWorkload,
 };
 use laneway_manifest::Manifests;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    Listener, Proxy, Sidecar, Split, Upstream,
-    access::Guard,
-    policy::{Mesh, Policies},
-    rule::Rule,
-    services::Service,
+    ANY_PORT, Caller, Identity, Inbound, Listener, Overlay, Peer, Proxy, Route, Sidecar, Site, Split,
+    access::Guards,
+    build::GatewayBuilder,
+    derive::RouteBuilder,
+    gateways::Gateways,
+    grants::Grants,
+    overlay::{Overlays, by_service},
+    policy::{MatchResolver, Mesh, Policies, PolicyBuilder, PolicyReader},
+    routes::Routes,
+    services::{ServicePort, Services},
+    splits::Splits,
+};
+use crate::{
+    keys::{KeyAddress, KeyFetch, Keys},
+    operations::Api,
 };
 
-/// Where the objects are meant to run.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Site {
-    #[default]
-    Local,
-    /// With its DNS domain. There, an object with a fault is set aside alone.
-    Cluster(String),
-}
-
-impl Site {
-    pub const USUAL_DOMAIN: &str = "cluster.local";
-}
-
-/// It is the same whatever is being released.
+/// The user's objects, read and resolved. It is the same whatever is being released: releases come as [`Overlay`]s
+/// when a proxy is built.
 #[derive(Clone, Debug, Default)]
 pub struct Topology {
-    pub(super) site: Site,
-    pub(super) gateways: BTreeMap<Key, Vec<Listener>>,
-    pub(super) routes: BTreeMap<ObjectId, UserRoute>,
-    pub(super) services: BTreeMap<Key, Service>,
-    /// By destination, in the order in which they are tried.
-    pub(super) splits: BTreeMap<Key, Vec<Split>>,
-    pub(super) guards: Vec<Guard>,
-    pub(super) policies: Policies,
+    services: Services,
+    grants: Grants,
+    gateways: Gateways,
+    routes: Routes,
+    policies: Policies,
+    splits: Splits,
+    guards: Guards,
     pub(super) mesh: Mesh,
-    pub(super) namespaces: BTreeMap<String, Labels>,
-    grants: Vec<(String, GrantSpec)>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct UserRoute {
-    pub created: Option<Timestamp>,
-    pub rules: Vec<Rule>,
 }
 
 impl Topology {
     pub fn read(manifests: &Manifests, site: Site, problems: &mut Vec<Problem>) -> Self {
-        let mut topology = Self { site, ..Self::default() };
-        let workloads = manifests.ids().filter(|id| id.kind == workload::KIND);
-        topology.services.extend(workloads.map(|id| (id.key.clone(), Service::default())));
-        for object in manifests.others() {
-            if Kind::of(object) == Kind::NAMESPACE {
-                topology.namespaces.insert(object.key().name, object["metadata"]["labels"].labels());
-            } else if Kind::of(object) == Kind::SERVICE && !topology.is_local() {
-                topology.services.insert(object.key(), Service::of(object));
+        let grants = Grants::read(manifests, problems);
+        let gateways = Gateways::read(manifests, &site, &grants, problems);
+        let mut topology = Self { services: Services::read(manifests, site), grants, gateways, ..Self::default() };
+        topology.add_routes(manifests, problems);
+        topology.add_policies(manifests, problems);
+        topology.splits = Splits::read(manifests, &topology.grants, topology.resolver(), problems);
+        topology.guards = Guards::read(manifests, topology.resolver(), problems);
+        for workload in manifests.workloads.values() {
+            if let Some(sidecar) = topology.sidecar_of(workload) {
+                topology.add_sidecar(&sidecar);
             }
         }
-        let of_kind = |kind: &'static str| manifests.foreign().iter().filter(move |(id, _)| id.kind == kind);
-        let mut report =
-            |id: &ObjectId, found: Vec<Problem>| problems.extend(found.into_iter().map(|problem| problem.of(id)));
-        for (id, object) in of_kind(gateway::GRANT) {
-            match decode::<Object<GrantSpec>>(object) {
-                Ok(grant) => topology.grants.push((id.key.namespace.clone(), grant.spec)),
-                Err(found) => report(id, found),
-            }
-        }
-        let mut ours = BTreeSet::new();
-        for (id, object) in of_kind(gateway::KIND) {
-            if object["spec"]["gatewayClassName"].text_or(gateway::CLASS) == gateway::CLASS {
-                ours.insert(&id.key);
-                let added = decode(object).map(|gateway| topology.add_gateway(manifests, &gateway));
-                report(id, added.unwrap_or_else(|found| found));
-            }
+        topology
+    }
+
+    fn add_routes(&mut self, manifests: &Manifests, problems: &mut Vec<Problem>) {
+        if self.gateways.is_empty() && self.services.by_key.is_empty() {
+            return;
         }
         for (id, object) in manifests.foreign() {
-            let parents = object["spec"]["parentRefs"].items().iter();
-            let parents: Vec<Option<Key>> =
-                parents.map(|parent| decode::<ParentRef>(parent).ok()?.gateway(&id.key)).collect();
-            let elsewhere =
-                |parent: &Key| !ours.contains(parent) && manifests.has(&ObjectId::new(gateway::KIND, parent));
-            let concerns_us = match topology.site {
-                Site::Cluster(_) => parents.iter().flatten().any(|parent| ours.contains(parent)),
-                Site::Local if ours.is_empty() && topology.services.is_empty() => false,
-                Site::Local => parents.is_empty() || !parents.iter().all(|one| one.as_ref().is_some_and(elsewhere)),
+            if !self.gateways.is_responsible_for(id, object, manifests) {
+                continue;
+            }
+            let found = match id.kind.as_str() {
+                route::HTTP | route::GRPC => self.add_route(manifests, object),
+                gateway::KIND | gateway::GRANT | gateway::SECRET | "GatewayClass" => continue,
+                kind => vec![Problem::new(
+                    "kind",
+                    format!("the built-in router does not carry {kind}"),
+                    "remove the object",
+                )],
             };
-            match id.kind.as_str() {
-                route::HTTP | route::GRPC if concerns_us => report(id, topology.add_route(manifests, object)),
-                gateway::KIND | gateway::GRANT | gateway::SECRET | "GatewayClass" | route::HTTP | route::GRPC => {}
-                kind if concerns_us => {
-                    let message = format!("the built-in router does not carry {kind}");
-                    report(id, vec![Problem::new("kind", message, "remove the object")]);
-                }
-                _ => {}
+            problems.extend(found.into_iter().map(|problem| problem.of(id)));
+        }
+    }
+
+    /// Adds the route unless it has a fault of its own, and attaches it to those of its Gateways that are known.
+    pub fn add_route(&mut self, manifests: &Manifests, object: &Value) -> Vec<Problem> {
+        let route = match decode(object) {
+            Ok(route) => route,
+            Err(problems) => return problems,
+        };
+        let mut problems = self.routes.add(&route, &self.services, &self.grants);
+        for (index, parent) in route.spec.parent_refs.iter().enumerate() {
+            if let Err(problem) = self.gateways.attach(&route, parent, manifests) {
+                problems.push(problem.under(&format!("spec.parentRefs[{index}]")));
             }
         }
-        topology.add_policies(manifests, problems);
-        topology.add_splits(manifests, problems);
-        topology.add_guards(manifests, problems);
-        let sidecars = manifests.workloads.values().filter_map(|workload| topology.sidecar_of(workload));
-        Vec::from_iter(sidecars).iter().for_each(|sidecar| topology.add_sidecar(sidecar));
-        topology
+        problems
+    }
+
+    /// Replaces the policies. Their targets must have been added before.
+    pub fn add_policies(&mut self, manifests: &Manifests, problems: &mut Vec<Problem>) {
+        let Self { services, gateways, routes, .. } = self;
+        self.policies = PolicyReader { services, gateways, routes, problems }.read(manifests);
+    }
+
+    /// Makes the targets of a policy that cannot be used refuse, unless an earlier version of it is bound there.
+    pub fn close_targets_of(&mut self, object: &Value) {
+        self.policies.close_targets_of(object);
     }
 
     /// Every sidecar must be known before any proxy is built, as it spares its callers their checks.
@@ -124,139 +118,170 @@ impl Topology {
         self.mesh.add(&sidecar.inbound_ports);
     }
 
-    /// Where only some pods have a sidecar, callers go on checking.
+    /// Notes which ports have a pod without a sidecar. Their callers go on checking the policies.
     pub fn note_plain_pods(&mut self, has_one: impl Fn(&Key, u16) -> bool) {
         self.mesh.partial = self.with_plain_pods(has_one);
     }
 
-    /// Whether that has changed since it was noted.
+    /// Whether those ports have changed since they were noted.
     pub fn has_other_plain_pods(&self, has_one: impl Fn(&Key, u16) -> bool) -> bool {
         self.mesh.partial != self.with_plain_pods(has_one)
     }
 
-    fn with_plain_pods(&self, has_one: impl Fn(&Key, u16) -> bool) -> BTreeSet<(Key, u16)> {
-        let served = self.mesh.served().filter(|_| !self.policies.is_empty());
-        served.filter(|(service, port)| has_one(service, *port)).cloned().collect()
+    fn with_plain_pods(&self, has_one: impl Fn(&Key, u16) -> bool) -> BTreeSet<ServicePort> {
+        if self.policies.is_empty() {
+            return BTreeSet::new();
+        }
+        self.mesh.served().filter(|(service, port)| has_one(service, *port)).cloned().collect()
     }
 
-    pub(super) fn with_strict(&self, proxy: Proxy) -> Proxy {
-        Proxy { strict: self.strict_among(proxy.routes().flat_map(|route| route.upstreams())), ..proxy }
+    /// One proxy for each Gateway. What cannot be laid over a rule is left out, and is a problem.
+    pub fn proxies(&self, overlays: &[Overlay], problems: &mut Vec<Problem>) -> Vec<Proxy> {
+        let overlays = by_service(overlays);
+        self.gateways().map(|gateway| self.gateway_builder(gateway, &overlays).build(problems)).collect()
     }
 
-    pub(super) fn strict_among<'a>(&self, upstreams: impl Iterator<Item = &'a Upstream>) -> BTreeSet<(Key, u16)> {
-        let reached = BTreeSet::from_iter(upstreams.map(|one| (one.service.clone(), one.port)));
-        reached.into_iter().filter(|one| self.is_strict(one)).collect()
+    /// Lays `overlays` afresh over those of a gateway's hosts that lead to the `changed` Services. The lanes that enter by
+    /// the gateway must be the same as before.
+    pub fn rebuild_hosts(
+        &self,
+        proxy: &mut Proxy,
+        overlays: &[Overlay],
+        changed: &BTreeSet<Key>,
+        problems: &mut Vec<Problem>,
+    ) {
+        let gateway = proxy.owner.key.clone();
+        self.gateway_builder(&gateway, &by_service(overlays)).rebuild_hosts(proxy, changed, problems);
     }
 
-    pub(super) fn is_local(&self) -> bool {
-        self.site == Site::Local
+    /// The sidecar of a StaticWorkload. It has one unasked if a TrafficTarget or mutual TLS needs it.
+    pub fn sidecar_of(&self, workload: &StaticWorkload) -> Option<Sidecar> {
+        let key = workload.key();
+        let is_needed = || self.guards.concern(&key) || self.policy_builder().is_strict(&(key.clone(), ANY_PORT));
+        let spec = workload.spec.sidecar.clone().or_else(|| is_needed().then(Default::default))?;
+        Some(Sidecar::of_workload(key, spec))
+    }
+
+    /// The proxy of a sidecar.
+    pub fn sidecar(&self, sidecar: &Sidecar, overlays: &[Overlay], problems: &mut Vec<Problem>) -> Proxy {
+        let overlays = by_service(overlays);
+        let policies = self.policy_builder();
+        let mut proxy = Proxy::new(sidecar.owner.clone(), sidecar.identity.clone());
+        proxy.outbound =
+            sidecar.build_outbound(&self.route_builder(sidecar.caller.clone(), &overlays), policies, problems);
+        proxy.strict = policies.strict_among(proxy.routes().flat_map(Route::upstreams));
+        let all = &sidecar.inbound_ports;
+        let mut inbound_ports =
+            Vec::from_iter(all.iter().map(|port| self.guards.guarded(port, all, &sidecar.identity)));
+        for port in &mut inbound_ports {
+            port.ways = port.access_rules(all, policies, || self.gateways_to(&port.service), problems);
+        }
+        proxy.inbound = Some(Inbound { address: sidecar.inbound.clone(), inbound_ports });
+        proxy
+    }
+
+    /// The gateways that have a route to the Service, which only its owner can allow.
+    fn gateways_to(&self, service: &Key) -> Vec<Peer> {
+        let leads_there = |id: &ObjectId| {
+            let mut targets = self.routes.rules(id).iter().flat_map(|rule| &rule.targets);
+            targets.any(|target| self.splits.leads(&target.upstream.service, service))
+        };
+        let gateways = self.gateways.listeners.iter();
+        let routing = gateways.filter(|(_, listeners)| listeners.iter().flat_map(Listener::routes).any(leads_there));
+        routing.map(|(key, _)| Peer::Account(Identity::of_gateway(key))).collect()
+    }
+
+    /// Whether the overlay derives any route, or else why it cannot be laid over the rules exactly.
+    pub fn try_overlay(&self, overlay: &Overlay) -> Result<bool, Vec<Problem>> {
+        self.route_builder(Caller::Anyone, &by_service(std::slice::from_ref(overlay))).dry_run(overlay)
+    }
+
+    /// Why the overlay cannot be laid over a route that it adopts.
+    pub fn refusal_to_adopt(&self, overlay: &Overlay, route: &ObjectId) -> Option<Problem> {
+        self.try_overlay(&overlay.naming(route)?).err()?.into_iter().next()
+    }
+
+    /// Why a rule of the route that leads to the Service is not split, if there is one.
+    pub fn why_unsplit(&self, overlay: &Overlay, route: &ObjectId) -> Option<String> {
+        let service = overlay.service();
+        if self.routes.rules(route).iter().all(|rule| !rule.leads_to(&service) || overlay.covers(route, rule)) {
+            None
+        } else if overlay.adopts(route) {
+            Some(self.refusal_to_adopt(overlay, route)?.message)
+        } else {
+            Some("`routeRefs` leaves it out".to_owned())
+        }
+    }
+
+    /// The rules that `reference` selects and that lead to the overlay's Service.
+    pub fn rules_through(&self, overlay: &Overlay, reference: &Ref) -> BTreeSet<(ObjectId, usize)> {
+        let rules = overlay.selected(reference, &self.routes).into_iter();
+        rules.map(|(index, _)| (overlay.route(reference), index)).collect()
+    }
+
+    pub fn gateways(&self) -> impl Iterator<Item = &Key> {
+        self.gateways.listeners.keys()
+    }
+
+    /// The listeners that could be read. Nothing, if the Gateway as a whole has a fault.
+    pub fn listeners(&self, gateway: &Key) -> Option<&[Listener]> {
+        self.gateways.listeners.get(gateway).map(Vec::as_slice)
     }
 
     pub fn has_route(&self, id: &ObjectId) -> bool {
-        self.routes.contains_key(id)
+        self.routes.get(id).is_some()
     }
 
-    /// The object of `kind` that `reference` names, if `referrer` may use it.
-    pub(super) fn permitted(&self, referrer: &ObjectId, reference: &GatewayRef, kind: &str) -> Result<Key, Problem> {
-        if !["", "core"].contains(&reference.group.as_str())
-            || reference.kind.as_deref().is_some_and(|given| given != kind)
-        {
-            let message = format!("only a {kind} can be named here");
-            return Err(Problem::new("kind", message, "leave out `kind` and `group`").because(Reason::InvalidKind));
-        }
-        let key = reference.key(&referrer.key);
-        let group = if referrer.kind == standing::SPLIT { GROUP } else { GATEWAY_GROUP };
-        let granted = self.grants.iter().any(|(namespace, grant)| {
-            let from = grant.from.iter().any(|from| {
-                (from.group.as_str(), &from.kind, from.namespace.as_str())
-                    == (group, &referrer.kind, &referrer.key.namespace)
-            });
-            let to = grant.to.iter().any(|to| {
-                to.group.is_empty() && to.kind == kind && to.name.as_deref().is_none_or(|name| name == key.name)
-            });
-            *namespace == key.namespace && from && to
-        });
-        if key.namespace != referrer.key.namespace && !granted {
-            let remedy = format!("add a ReferenceGrant in `{}` from {} to {kind}", key.namespace, referrer.kind);
-            let problem = Problem::new("namespace", "nothing permits this reference across namespaces", remedy);
-            return Err(problem.because(Reason::RefNotPermitted));
-        }
-        Ok(key)
+    /// The routes that lead to each Service.
+    pub fn routes_by_service(&self) -> BTreeMap<Key, BTreeSet<ObjectId>> {
+        self.routes.by_service()
     }
 
-    /// The port that `number` stands for.
-    pub(super) fn port(&self, key: &Key, number: Option<u16>) -> Result<u16, Problem> {
-        self.service(key)?.port(number).ok_or_else(|| {
-            let number = number.map_or("that is given".to_owned(), |number| number.to_string());
-            Problem::new("port", format!("the Service {key} has no TCP port {number}"), "give one of its ports")
-                .because(Reason::BackendNotFound)
-        })
+    /// The splits that have no fault, for each destination in the order in which they are tried.
+    pub fn splits(&self) -> impl Iterator<Item = &Split> {
+        self.splits.all()
     }
 
-    pub(super) fn service(&self, key: &Key) -> Result<&Service, Problem> {
-        self.services.get(key).ok_or_else(|| {
-            // A cluster's topology has only the Services that something names.
-            let known = self.services.keys().filter(|known| known.namespace == key.namespace && self.is_local());
-            let remedy = suggest(&key.name, known.map(|known| known.name.as_str()), "add it");
-            let kind = if self.is_local() { workload::KIND } else { SERVICE };
-            Problem::new("name", format!("there is no {kind} {key}"), remedy).because(Reason::BackendNotFound)
-        })
+    /// The ApiSpec of the whole Service.
+    pub fn api_of(&self, service: &Key) -> Result<&Arc<Api>, Problem> {
+        self.policies.api_of(service)
     }
 
-    pub(super) fn read_rule(&self, route: &ObjectId, written: &Value, problems: &mut Vec<Problem>) -> Option<Rule> {
-        let resolve = |reference: &GatewayRef| {
-            let key = self.permitted(route, reference, SERVICE)?;
-            self.port(&key, reference.port.map(u16::from)).map(|port| (key, port))
-        };
-        Rule::read(written, route.kind == route::GRPC, &resolve, problems)
+    /// The same matches without operations, for a router that knows none.
+    pub fn spelled_out(&self, matches: &[RequestMatch], service: &Key) -> Result<Vec<RequestMatch>, Problem> {
+        self.resolver().spelled_out(matches, service)
     }
 
-    /// Adds the route unless it has a fault of its own, and attaches it to those of its Gateways that are known.
-    pub fn add_route(&mut self, manifests: &Manifests, object: &Value) -> Vec<Problem> {
-        let route: Object<RouteSpec> = match decode(object) {
-            Ok(route) => route,
-            Err(problems) => return problems,
-        };
-        let id = route.id();
-        let written = route.spec.rules.clone().unwrap_or_else(|| vec![json!({})]);
-        let mut problems = Vec::from_iter(at_most(16, "spec.hostnames", &route.spec.hostnames));
-        let mut rules = Vec::new();
-        for (index, rule) in written.iter().enumerate() {
-            let mut found = Vec::new();
-            rules.extend(self.read_rule(&id, rule, &mut found));
-            problems.extend(found.into_iter().map(|problem| problem.under(&format!("spec.rules[{index}]"))));
-        }
-        for index in repeats(written.iter().enumerate().map(|(index, rule)| rule["name"].as_str().ok_or(index))) {
-            let field = format!("spec.rules[{index}].name");
-            problems.push(Problem::new(field, "an earlier rule has this name", "rename one"));
-        }
-        if route.spec.parent_refs.is_empty() {
-            problems.push(Problem::new("spec", "the route is attached to no Gateway", "add `parentRefs`"));
-        }
-        let is_sound = problems.iter().all(|problem| !problem.is_error() || problem.reason.is_reference());
-        for (index, parent) in route.spec.parent_refs.iter().enumerate() {
-            let problem = self.attach(manifests, &route, parent).err();
-            problems.extend(problem.map(|problem| problem.under(&format!("spec.parentRefs[{index}]"))));
-        }
-        if is_sound {
-            self.routes.insert(id, UserRoute { created: route.metadata.creation_timestamp, rules });
-        }
-        problems
+    /// The keys that are to be fetched. Of several settings for one address, the most frequent counts.
+    pub fn fetches(&self) -> BTreeMap<KeyAddress, KeyFetch> {
+        self.policies.fetches()
     }
-}
 
-/// A reference whose `name` leads nowhere.
-pub fn missing(manifests: &Manifests, id: &ObjectId) -> Problem {
-    let remedy = suggest(&id.key.name, manifests.names(&id.kind, &id.key.namespace), "add it");
-    Problem::new("name", format!("there is no {id}"), remedy)
-}
+    /// The policy that is the first to need these keys.
+    pub fn fetcher_of(&self, address: &KeyAddress) -> Option<&ObjectId> {
+        self.policies.fetcher_of(address)
+    }
 
-/// Those that are sound in themselves, the oldest first. Files have no age, and go by name.
-pub(super) fn by_age<Spec>(
-    all: &BTreeMap<Key, Object<Spec>>,
-    check: fn(&Spec, &str) -> Vec<Problem>,
-) -> Vec<&Object<Spec>> {
-    let mut sound = Vec::from_iter(all.values().filter(|one| check(&one.spec, &one.metadata.namespace).is_empty()));
-    sound.sort_by_key(|one| (one.metadata.creation_timestamp.is_none(), one.metadata.creation_timestamp));
-    sound
+    /// An error for each issuer that has no keys, and a warning for each whose keys could not be refreshed.
+    pub fn key_problems(&self, keys: &Keys) -> Vec<Problem> {
+        self.policies.key_problems(keys)
+    }
+
+    fn resolver(&self) -> MatchResolver<'_> {
+        MatchResolver { services: &self.services, routes: &self.routes, policies: &self.policies }
+    }
+
+    pub(super) fn policy_builder(&self) -> PolicyBuilder<'_> {
+        PolicyBuilder { policies: &self.policies, services: &self.services, mesh: &self.mesh }
+    }
+
+    pub(super) fn route_builder<'a>(&'a self, caller: Caller, overlays: &'a Overlays<'a>) -> RouteBuilder<'a> {
+        RouteBuilder { resolver: self.resolver(), grants: &self.grants, splits: &self.splits, overlays, caller }
+    }
+
+    fn gateway_builder<'a>(&'a self, gateway: &'a Key, overlays: &'a Overlays<'a>) -> GatewayBuilder<'a> {
+        let listeners = self.listeners(gateway).unwrap_or_default();
+        let routes = self.route_builder(Caller::of_gateway(gateway), overlays);
+        GatewayBuilder { gateway, listeners, routes, policies: self.policy_builder() }
+    }
 }

@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 
 use laneway_api::{
     gateway,
-    matching::SERVICE,
     meta::{Key, ObjectId},
     text::Name,
 };
 
-use super::mesh::ServicePort;
-use crate::proxy::Topology;
+use crate::proxy::services::{ServicePort, Services};
 
 /// An object, perhaps narrowed to a port, rule or listener.
 pub type Target = (ObjectId, Option<Name>);
 
+/// What one policy asks for at one target.
 #[derive(Clone, Debug)]
 pub struct Bound<T> {
     pub policy: ObjectId,
@@ -23,6 +22,7 @@ pub struct Bound<T> {
     pub value: Option<T>,
 }
 
+/// The policies that are bound for one feature, such as tokens or quotas.
 #[derive(Clone, Debug)]
 pub struct Bindings<T>(BTreeMap<Target, Bound<T>>);
 
@@ -32,7 +32,7 @@ impl<T> Default for Bindings<T> {
     }
 }
 
-/// Where a request is.
+/// The objects that a request passes, and so the targets whose policies may apply to it.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub listener: Option<(Key, Name)>,
@@ -73,32 +73,28 @@ impl<T> Bindings<T> {
         self.0.get(&(id.clone(), section.clone())).or_else(|| self.0.get(&(id.clone(), None)))
     }
 
-    /// One for each Service, since a request may go to any of them.
-    pub fn winners(&self, topology: &Topology, scope: &Scope) -> Vec<&Bound<T>> {
-        let near = scope.rule.as_ref().and_then(|rule| self.at(rule));
-        let own = |served: &ServicePort| self.at(&topology.target_of(served));
+    /// The policies that hold in `scope`. There can be one for each Service, since a request may go to any of them.
+    pub fn winners(&self, services: &Services, scope: &Scope) -> Vec<&Bound<T>> {
+        let at_service = |port: &ServicePort| self.at(&services.target_of(port));
+        let at_route = scope.rule.as_ref().and_then(|rule| self.at(rule));
         // A route of another namespace cannot lift what a Service's owner has asked for.
-        let stands = |own: &&Bound<T>| near.is_none_or(|near| near.policy.key.namespace != own.policy.key.namespace);
-        let far =
-            scope.listener.as_ref().filter(|_| near.is_none() && scope.called.iter().any(|one| own(one).is_none()));
-        let far = far.and_then(|(key, name)| self.at(&(ObjectId::new(gateway::KIND, key), Some(name.clone()))));
-        let services = scope.called.iter().chain(&scope.reached).filter_map(own).filter(stands);
+        let stands =
+            |own: &&Bound<T>| at_route.is_none_or(|route| route.policy.key.namespace != own.policy.key.namespace);
+        let at_services = scope.called.iter().chain(&scope.reached).filter_map(at_service).filter(stands);
+        let mut at_gateway = None;
+        if let Some((key, name)) = &scope.listener
+            && at_route.is_none()
+            && scope.called.iter().any(|port| at_service(port).is_none())
+        {
+            at_gateway = self.at(&(ObjectId::new(gateway::KIND, key), Some(name.clone())));
+        }
         let mut winners: Vec<&Bound<T>> = Vec::new();
-        for bound in near.into_iter().chain(services).chain(far) {
+        for bound in at_route.into_iter().chain(at_services).chain(at_gateway) {
             // At each of its targets, a policy's names may mean other operations.
-            let is_new = winners.iter().all(|known| (&known.policy, &known.target) != (&bound.policy, &bound.target));
-            if is_new {
+            if !winners.iter().any(|known| known.policy == bound.policy && known.target == bound.target) {
                 winners.push(bound);
             }
         }
         winners
-    }
-}
-
-impl Topology {
-    pub(super) fn target_of(&self, (service, number): &ServicePort) -> Target {
-        let mut ports = self.services.get(service).into_iter().flat_map(|one| one.ports.iter().flatten());
-        let name = ports.find(|port| port.number == *number).and_then(|port| port.name.parse().ok());
-        (ObjectId::new(SERVICE, service), name)
     }
 }

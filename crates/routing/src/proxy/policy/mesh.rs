@@ -4,16 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_api::meta::Key;
 
-use crate::proxy::InboundPort;
+use crate::proxy::{InboundPort, services::ServicePort};
 
-/// A port of a Service.
-pub type ServicePort = (Key, u16);
-
+/// The ports of Services that have a sidecar before them.
 #[derive(Clone, Debug, Default)]
 pub struct Mesh {
-    /// For each port that a sidecar stands before, those whose policies it enforces there.
+    /// For each such port, the ports whose policies the sidecar enforces there.
     inbound_ports: BTreeMap<ServicePort, BTreeSet<ServicePort>>,
-    /// Those that also have a pod without one.
+    /// The ports that also have a pod without a sidecar.
     pub partial: BTreeSet<ServicePort>,
 }
 
@@ -32,13 +30,15 @@ impl Mesh {
         self.inbound_ports.range((service.clone(), 0)..).next().is_some_and(|((known, _), _)| known == service)
     }
 
+    /// The ports whose policies a sidecar may enforce on a request to `served`.
     pub fn behind(&self, served: &ServicePort) -> impl Iterator<Item = &ServicePort> + use<'_> {
         self.inbound_ports.get(served).into_iter().flatten()
     }
 
-    /// Those whose policies are enforced whichever pod takes the request.
+    /// The same, if every pod behind `served` has a sidecar.
     pub fn surely_behind(&self, served: &ServicePort) -> impl Iterator<Item = &ServicePort> + use<'_> {
-        self.inbound_ports.get(served).filter(|_| !self.partial.contains(served)).into_iter().flatten()
+        let enforced = if self.partial.contains(served) { None } else { self.inbound_ports.get(served) };
+        enforced.into_iter().flatten()
     }
 
     pub fn served(&self) -> impl Iterator<Item = &ServicePort> {

@@ -2,14 +2,17 @@
 
 mod apply;
 mod bindings;
+mod matches;
 mod mesh;
 mod outcome;
+mod policies;
 mod read;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+pub(super) use apply::PolicyBuilder;
 pub(super) use bindings::Scope;
 use laneway_api::{
     meta::ObjectId,
@@ -17,9 +20,11 @@ use laneway_api::{
     span::Span,
     text::{HeaderValue, OperationName, Token},
 };
+pub(super) use matches::MatchResolver;
 pub(super) use mesh::Mesh;
 pub(super) use outcome::PolicyOutcome;
-pub(super) use read::Policies;
+pub(super) use policies::Policies;
+pub(super) use read::PolicyReader;
 
 use crate::{
     keys::{KeyAddress, Keys},
@@ -43,6 +48,7 @@ pub struct RoutePolicy {
     pub operation: Option<OperationName>,
 }
 
+/// Why a route refuses every request.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Refusal {
     /// This policy cannot be used, and has no earlier version that can.
@@ -63,6 +69,7 @@ impl Refusal {
     }
 }
 
+/// The client certificates that a listener accepts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Clients {
     pub policy: ObjectId,
@@ -81,9 +88,10 @@ pub struct RequiredToken {
     pub is_optional: bool,
 }
 
+/// An issuer of JWTs, and what a policy asks of its tokens.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Issuer {
-    /// Stands for all of it but the keys, which so change without a change of routes.
+    /// A digest of everything but the keys, so that the keys can change without a change of routes.
     pub name: String,
     pub issuer: HeaderValue,
     pub audiences: Vec<HeaderValue>,
@@ -103,16 +111,19 @@ pub enum KeySource {
 }
 
 impl Issuer {
-    /// With none, no token of this issuer passes.
+    /// The issuer's keys. If there are none, no token of this issuer passes.
     pub fn key_set(&self, fetched: &Keys) -> KeySet {
         let keys = match &self.keys {
             KeySource::Given(keys) => keys.clone(),
-            KeySource::Fetched(address) => fetched.get(address).and_then(|one| one.keys.clone()).unwrap_or_default(),
+            KeySource::Fetched(address) => {
+                fetched.get(address).and_then(|fetched| fetched.keys.clone()).unwrap_or_default()
+            }
         };
         if self.is_abroad { keys.public() } else { keys }
     }
 }
 
+/// One limit of a Quota.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Limit {
     /// Stands for the Quota and all that the limit says, so its counts last until it is itself edited.

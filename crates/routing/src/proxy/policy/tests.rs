@@ -113,9 +113,12 @@ fn a_caller_checks_tokens_until_every_pod_has_a_sidecar_and_counts_no_global_quo
         (topology("edge", &[tokens("edge", "a", json!({"name": "s"})), quota]).0, Key::new("edge", "s"));
     let checks = |topology: &Topology| {
         let caller = crate::proxy::Caller::of_workload(&key.sibling("web"));
-        let route = topology.calls(&key, 80, &caller, &Default::default(), &mut Vec::new()).remove(0);
-        let route_policy =
-            topology.call_with_policies(route, (key.clone(), 80), &key, &mut Vec::new()).remove(0).route_policy;
+        let route = topology.route_builder(caller, &Default::default()).calls(&key, 80, &mut Vec::new()).remove(0);
+        let route_policy = topology
+            .policy_builder()
+            .for_call(route, (key.clone(), 80), "edge", &mut Vec::new())
+            .remove(0)
+            .route_policy;
         (route_policy.tokens.len(), Vec::from_iter(route_policy.limits.iter().map(|limit| limit.scope)))
     };
     assert_eq!(checks(&topology), (1, vec![Scope::Global]));
@@ -138,8 +141,8 @@ fn an_exception_at_one_service_opens_nothing_at_another_of_the_same_policy() {
     let topology = topology("edge", &[second, policy, api("s", "/s"), api("t", "/t")]).0;
     let scope =
         super::Scope { called: ["s", "t"].map(|name| (Key::new("edge", name), 80)).to_vec(), ..Default::default() };
-    let ways = topology.with_policies(&scope, &Conditions::default(), ("", None), &mut Vec::new());
+    let cases = topology.policy_builder().divide(&scope, &Conditions::default(), Default::default(), &mut Vec::new());
     let request = Request::new("GET", "http://a/s", &[]).unwrap();
-    let (_, route_policy) = ways.iter().find(|(conditions, _)| conditions.matches(&request)).unwrap();
+    let (_, route_policy) = cases.iter().find(|(conditions, _)| conditions.matches(&request)).unwrap();
     assert!(route_policy.tokens.iter().any(|required| !required.is_optional), "{route_policy:?}");
 }

@@ -1,0 +1,138 @@
+//! The policies that are in force, by feature and target.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use laneway_api::{
+    gateway,
+    json::Json,
+    matching::SERVICE,
+    meta::{Key, ObjectId, Ref},
+    policy::{self, Mtls},
+    problem::{Invalid, Problem, Reason},
+    text::OperationName,
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    Clients, Issuer, Limit,
+    bindings::{Bindings, Bound},
+};
+use crate::{
+    keys::{KeyAddress, KeyFetch, Keys},
+    operations::Api,
+    rewrite::Rewrite,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Policies {
+    pub(super) apis: Bindings<Arc<Api>>,
+    pub(super) tokens: Bindings<Arc<Tokens>>,
+    pub(super) clients: Bindings<Arc<Clients>>,
+    pub(super) peers: Bindings<Mtls>,
+    pub(super) quotas: Bindings<Arc<[Counted]>>,
+    pub(super) fetches: Vec<Fetch>,
+}
+
+/// The issuers whose tokens a policy accepts, and the operations that need no token.
+#[derive(Debug)]
+pub(super) struct Tokens {
+    pub issuers: Arc<[Issuer]>,
+    pub except: Vec<OperationName>,
+}
+
+/// A limit, with the operations that it counts; all, if there are none.
+pub(super) type Counted = (Arc<Limit>, Vec<OperationName>);
+
+/// Keys that are to be fetched, with the policy and the field that ask for them.
+#[derive(Clone, Debug)]
+pub(super) struct Fetch {
+    pub address: KeyAddress,
+    pub settings: KeyFetch,
+    pub policy: ObjectId,
+    pub field: String,
+}
+
+impl Policies {
+    pub fn is_empty(&self) -> bool {
+        let Self { apis, tokens, clients, peers, quotas, .. } = self;
+        apis.is_empty() && tokens.is_empty() && clients.is_empty() && peers.is_empty() && quotas.is_empty()
+    }
+
+    pub fn api_of(&self, service: &Key) -> Result<&Arc<Api>, Problem> {
+        let id = ObjectId::new(SERVICE, service);
+        self.apis.at(&(id.clone(), None)).and_then(|bound| bound.value.as_ref()).ok_or_else(|| no_api(&id))
+    }
+
+    /// The policy is read as raw JSON, because it may not decode.
+    pub fn close_targets_of(&mut self, object: &Value) {
+        let id = object.id();
+        let spec = &object["spec"];
+        let has_jwt = spec.get("jwt").is_some();
+        for reference in spec["targetRefs"].items().iter().filter_map(|written| Ref::deserialize(written).ok()) {
+            let target = (policy::target_of(&id.key, &reference), reference.section_name);
+            if id.kind == policy::API_SPEC && spec["unknownOperations"].text_or("Allow") != "Allow" {
+                self.apis.bind(&target, &id, None);
+            } else if id.kind == policy::AUTHENTICATION && spec["router"] != "Istio" {
+                let for_clients = spec.get("clientCertificates").is_some() && target.0.kind == gateway::KIND;
+                let for_peers = self.peers.at(&target).is_some_and(|bound| bound.policy == id);
+                if for_clients {
+                    self.clients.bind(&target, &id, None);
+                }
+                if has_jwt || !for_clients && !for_peers {
+                    self.tokens.bind(&target, &id, None);
+                }
+            }
+        }
+    }
+
+    pub fn fetches(&self) -> BTreeMap<KeyAddress, KeyFetch> {
+        let mut all = Vec::from_iter(&self.fetches);
+        all.sort_by_key(|fetch| Reverse(fetch.settings.interval));
+        all.into_iter().map(|fetch| (fetch.address.clone(), fetch.settings.clone())).collect()
+    }
+
+    pub fn fetcher_of(&self, address: &KeyAddress) -> Option<&ObjectId> {
+        self.fetches.iter().find(|fetch| fetch.address == *address).map(|fetch| &fetch.policy)
+    }
+
+    pub fn key_problems(&self, keys: &Keys) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for Fetch { address, policy, field, .. } in &self.fetches {
+            let fetched = keys.get(address).cloned().unwrap_or_default();
+            let failed =
+                |message| Problem::new(field, message, "check the address and its server; Laneway keeps trying");
+            let problem = match (fetched.keys, fetched.failure) {
+                (Some(_), None) => continue,
+                (Some(_), Some(why)) => {
+                    failed(format!("the last good keys stay, as no new ones came: {why}")).warning()
+                }
+                (None, Some(why)) => failed(format!("no keys came, so this version can pass no token: {why}")),
+                (None, None) => Problem::new(field, "its keys are being fetched", "wait a moment"),
+            };
+            problems.push(problem.because(Reason::KeysUnavailable).of(policy));
+        }
+        problems
+    }
+}
+
+impl Bound<Arc<Api>> {
+    /// The API as the clients of a route see it.
+    pub(super) fn seen_through(&self, rewrite: Rewrite<'_>) -> Result<Arc<Api>, Problem> {
+        let api = self.value.as_ref().ok_or_else(|| no_api(&self.target))?;
+        // A Service's ApiSpec has the paths that the Service gets. Any other has the clients' paths already.
+        if self.target.kind != SERVICE {
+            return Ok(api.clone());
+        }
+        api.behind(rewrite.prefix, rewrite.edit).map_err(unknown)
+    }
+}
+
+pub(super) fn no_api(target: &ObjectId) -> Problem {
+    let message = format!("no ApiSpec that can be read gives the operations of {target}");
+    Problem::new("", message, "bind one to it, or correct the one that is").because(Reason::SourceNotFound)
+}
+
+pub(super) fn unknown(operation: Invalid) -> Problem {
+    operation.at("").because(Reason::OperationNotFound)
+}
