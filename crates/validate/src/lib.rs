@@ -2,25 +2,23 @@
 //!
 //! This crate is internal.
 
-mod lanes;
+mod proxies;
 mod rollouts;
-
-use std::{collections::BTreeSet, net::SocketAddr};
+mod routing;
 
 use laneway_api::{
     gateway,
-    json::Json,
     kind::Kind,
-    meta::{ObjectId, Ref},
+    meta::ObjectId,
     problem::Problem,
     rollout::{self, Rollout},
-    standing::Carrier,
     workload,
 };
 use laneway_manifest::{Manifests, Source};
-use laneway_planner::{intent::Intent, layout::Layout};
-use laneway_routing::proxy::{Address, Caller, Identity, Overlay, Proxy, Sidecar, Site, Topology, missing, overlap};
+use laneway_planner::{checks, intent::Intent, layout::Layout};
+use laneway_routing::proxy::{Identity, Overlay, Proxy, Sidecar, Site, Topology, missing};
 
+/// The manifests of some files, and what the built-in router makes of them.
 #[derive(Clone, Default)]
 pub struct Setup {
     pub manifests: Manifests,
@@ -32,13 +30,7 @@ pub struct Setup {
 impl Setup {
     /// The problems come in the order of their files and lines. With an error among them, the set-up is not whole.
     pub fn read(sources: &[Source]) -> (Self, Vec<Problem>) {
-        let refuse = |_: &Manifests, rollout: &Rollout| {
-            vec![Problem::new(
-                rollout.spec.member_field(0, "workloadRef"),
-                "local mode cannot release a Deployment",
-                "name a StaticWorkload",
-            )]
-        };
+        let refuse = |_: &Manifests, rollout: &Rollout| vec![rollouts::not_local(rollout, 0)];
         Self::read_with(sources, |_| true, refuse)
     }
 
@@ -48,14 +40,12 @@ impl Setup {
         let for_cluster =
             manifests.others().any(|object| [Kind::SERVICE, Kind::DEPLOYMENT].contains(&Kind::of(object)))
                 || workloads.any(|member| member.workload_ref.kind.as_deref() == Some(rollout::DEPLOYMENT));
-        let gateways = manifests.others().any(|object| {
-            Kind::of(object) == Kind::GATEWAY
-                && object["spec"]["gatewayClassName"].text_or(gateway::CLASS) == gateway::CLASS
-        });
+        let gateways =
+            manifests.others().any(|object| Kind::of(object) == Kind::GATEWAY && gateway::is_built_in(object));
         manifests.ids().any(|id| id.kind == workload::KIND) || gateways && !for_cluster
     }
 
-    /// The same, where `on_cluster` checks each Rollout that is meant for a cluster. Only local files have a topology.
+    /// Like [`Self::read`], where `on_cluster` checks each Rollout that is meant for a cluster. Only local files have a topology.
     pub fn read_with(
         sources: &[Source],
         is_local: impl FnOnce(&Manifests) -> bool,
@@ -71,54 +61,50 @@ impl Setup {
         problems.retain(|problem| local || !problem.reason.is_absent_source());
         let topology = if local { Topology::read(&manifests, Site::Local, &mut problems) } else { Topology::default() };
         let setup = Self { manifests, topology, local };
-        let proxies = setup.proxies(&[], &mut problems);
-        problems.extend(shared_ports(proxies.iter().filter(|proxy| !setup.is_external(&proxy.owner))));
-        problems.extend(setup.check_standing(&proxies));
-        let mut claims = rollouts::Claims::default();
-        for rollout in setup.manifests.rollouts.values() {
-            let faulty = |problem: &Problem| problem.is_error() && problem.object == Some(rollout.id());
-            let found = match setup.is_local(rollout) {
-                true => setup.check_rollout(rollout, &mut claims, &problems),
-                false if problems.iter().any(faulty) => Vec::new(),
-                false => on_cluster(&setup.manifests, rollout),
+        let Self { manifests, topology, .. } = &setup;
+        let sidecars = Vec::from_iter(setup.sidecars());
+        let callers = proxies::Callers::new(topology, &sidecars);
+        let (external, own): (Vec<_>, Vec<_>) =
+            setup.proxies(&[], &mut problems).into_iter().partition(|proxy| setup.is_external(&proxy.owner));
+        problems.extend(proxies::shared_ports(&own));
+        problems.extend(proxies::unreachable_sidecars(&external, &sidecars));
+        if local {
+            problems.extend(manifests.splits.values().flat_map(|split| callers.split_problems(split)));
+        }
+        let mut checker = rollouts::Checker::new(manifests, topology, &callers);
+        for rollout in manifests.rollouts.values() {
+            let found = if setup.is_local(rollout) {
+                checker.check(rollout, &problems)
+            } else if has_error(&problems, &rollout.id(), "") {
+                Vec::new()
+            } else {
+                on_cluster(manifests, rollout)
             };
             problems.extend(found.into_iter().map(|problem| problem.of(&rollout.id())));
         }
-        for command in setup.manifests.commands.values() {
-            let target = ObjectId::new(rollout::KIND, &command.key().sibling(&command.spec.target_ref.name));
-            if !setup.manifests.has(&target) && !setup.manifests.has(&ObjectId::new(rollout::LANE, &target.key)) {
-                let problem = missing(&setup.manifests, &target).under("spec.targetRef").of(&command.id());
-                // A cluster may well have it.
-                problems.push(if local { problem } else { problem.warning() });
-            }
-        }
+        // A cluster may well have a command's target.
+        problems.extend(missing_targets(manifests).map(|problem| if local { problem } else { problem.warning() }));
         let mut problems: Vec<Problem> = problems.into_iter().map(|problem| setup.manifests.locate(problem)).collect();
         problems.sort();
         problems.dedup();
         (setup, problems)
     }
 
+    /// Whether a Rollout is for local mode: as the kind of its workload says, or else as the files are.
     pub fn is_local(&self, rollout: &Rollout) -> bool {
-        rollout
-            .spec
-            .members()
-            .into_iter()
-            .find_map(|member| member.workload_ref.kind)
-            .map_or(self.local, |kind| kind == workload::KIND)
+        let kind = rollout.spec.members().into_iter().find_map(|member| member.workload_ref.kind);
+        kind.map_or(self.local, |kind| kind == workload::KIND)
     }
 
     pub fn sidecars(&self) -> impl Iterator<Item = Sidecar> {
-        self.manifests
-            .workloads
-            .values()
-            .filter(|_| self.local)
-            .filter_map(|workload| self.topology.sidecar_of(workload))
+        let workloads = self.local.then(|| self.manifests.workloads.values());
+        workloads.into_iter().flatten().filter_map(|workload| self.topology.sidecar_of(workload))
     }
 
     /// The gateways, and the sidecars without their endpoints.
     pub fn proxies(&self, overlays: &[Overlay], problems: &mut Vec<Problem>) -> Vec<Proxy> {
         let mut proxies = self.topology.proxies(overlays, problems);
-        proxies.extend(self.sidecars().map(|one| self.topology.sidecar(&one, overlays, problems)));
+        proxies.extend(self.sidecars().map(|sidecar| self.topology.sidecar(&sidecar, overlays, problems)));
         proxies
     }
 
@@ -135,39 +121,9 @@ impl Setup {
         gateways.chain(self.sidecars().map(|sidecar| (sidecar.owner, sidecar.identity))).collect()
     }
 
-    /// What cannot work in local mode.
-    fn check_standing(&self, proxies: &[Proxy]) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        for split in self.manifests.splits.values().filter(|_| self.local) {
-            if split.spec.router == Some(Carrier::Istio) {
-                problems.push(Problem::new("spec.router", "local mode has no Istio", "remove it").of(&split.id()));
-            }
-            problems.extend(self.unheard(&split.spec.source_refs, &split.id(), "spec"));
-        }
-        let elsewhere = proxies.iter().filter(|proxy| self.is_external(&proxy.owner)).flat_map(Proxy::routes);
-        let reached = BTreeSet::from_iter(elsewhere.flat_map(|route| route.upstreams()).map(|one| &one.service));
-        for sidecar in self.sidecars() {
-            if reached.contains(&sidecar.owner.key) && matches!(sidecar.inbound, Address::Unix(_)) {
-                let message = "an Envoy that runs elsewhere cannot reach this workload's sidecar";
-                problems.push(Problem::new("spec.sidecar", message, "give it an `inbound` address").of(&sidecar.owner));
-            }
-        }
-        problems
-    }
-
-    /// Warns of each source that no proxy acts for.
-    fn unheard(&self, sources: &[Ref], of: &ObjectId, field: &str) -> Vec<Problem> {
-        let sidecars = || self.sidecars().filter(|sidecar| sidecar.outbound.is_some()).map(|sidecar| sidecar.caller);
-        let is_heard = |source: &Ref| {
-            let mut callers = sidecars().chain(self.topology.gateways().map(Caller::of_gateway));
-            callers.any(|caller| caller.is_among(std::slice::from_ref(source), &of.key.namespace))
-        };
-        let warning = |(index, source): (usize, &Ref)| {
-            let message = format!("{} calls through no proxy, so this never matches", source.name);
-            let remedy = "give its StaticWorkload `sidecar.outbound`, or correct the name";
-            Problem::new(format!("{field}.sourceRefs[{index}]"), message, remedy).warning().of(of)
-        };
-        sources.iter().enumerate().filter(|(_, source)| !is_heard(source)).map(warning).collect()
+    /// A Rollout's checks, from its AnalysisTemplates.
+    pub fn checks(&self, rollout: &Rollout) -> checks::Resolved {
+        rollouts::resolve_checks(rollout, &self.manifests)
     }
 
     /// The tables of every release after `step` of its steps, or all that it has. Every member is taken to have changed.
@@ -182,21 +138,18 @@ impl Setup {
     }
 }
 
-/// All proxies of a local instance are on one machine.
-fn shared_ports<'a>(proxies: impl Iterator<Item = &'a Proxy>) -> Vec<Problem> {
-    let mut taken = Vec::<(&ObjectId, String, SocketAddr)>::new();
-    let mut problems = Vec::new();
-    for proxy in proxies {
-        for (field, address) in proxy.addresses() {
-            let clashes = |(owner, own, at): &&(&ObjectId, String, SocketAddr)| {
-                overlap(*at, address) && (*owner, own) != (&proxy.owner, &field)
-            };
-            if let Some((owner, ..)) = taken.iter().find(clashes) {
-                let message = format!("the {owner} has port {} too", address.port());
-                problems.push(Problem::new(&field, message, "use another port or address").of(&proxy.owner));
-            }
-            taken.push((&proxy.owner, field, address));
-        }
-    }
-    problems
+/// Whether an error is known in an object, in a field that starts with `field`.
+fn has_error(known: &[Problem], id: &ObjectId, field: &str) -> bool {
+    known
+        .iter()
+        .any(|problem| problem.is_error() && problem.object.as_ref() == Some(id) && problem.field.starts_with(field))
+}
+
+/// A problem for each RolloutCommand whose release is not there.
+fn missing_targets(manifests: &Manifests) -> impl Iterator<Item = Problem> {
+    manifests.commands.values().filter_map(|command| {
+        let target = ObjectId::new(rollout::KIND, &command.key().sibling(&command.spec.target_ref.name));
+        let exists = manifests.has(&target) || manifests.has(&ObjectId::new(rollout::LANE, &target.key));
+        (!exists).then(|| missing(manifests, &target).under("spec.targetRef").of(&command.id()))
+    })
 }

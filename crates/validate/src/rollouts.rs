@@ -1,53 +1,72 @@
-//! A local Rollout, checked against what it names.
+//! A local Rollout or lane, checked against what it names and against the earlier ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_api::{
-    meta::{Key, ObjectId, Ref},
+    meta::{Key, ObjectId},
     problem::{Problem, Reason},
-    rollout::{CanaryScale, MemberSpec, Replicas, Rollout, Step},
-    route,
-    share::Share,
-    table::{Entry, unsplit_warning},
+    rollout::{CanaryScale, MemberSpec, Replicas, Rollout, RolloutSpec, Step},
     workload,
 };
-use laneway_planner::{checks, intent::Intent, layout::Layout};
-use laneway_routing::proxy::{Overlay, missing};
+use laneway_manifest::Manifests;
+use laneway_planner::{
+    checks, gates,
+    intent::Intent,
+    lane::{shared_tag, unrouted},
+    layout::{Layout, mirror_warnings},
+};
+use laneway_routing::proxy::{Overlay, Topology, missing};
 
-use super::Setup;
+use crate::{
+    has_error,
+    proxies::Callers,
+    routing::{check_entries, check_routes, check_unsplit},
+};
 
-/// Whether an error is known in an object, under a field.
-pub(super) type Faulty<'a> = &'a dyn Fn(&ObjectId, &str) -> bool;
+/// Checks one Rollout after another, and remembers what each has claimed for itself.
+pub struct Checker<'a> {
+    manifests: &'a Manifests,
+    topology: &'a Topology,
+    callers: &'a Callers<'a>,
+    routes_by_service: BTreeMap<Key, BTreeSet<ObjectId>>,
+    claimed_workloads: BTreeMap<Key, ObjectId>,
+    sticky_rules: BTreeMap<(ObjectId, usize), Key>,
+}
 
-impl Setup {
-    pub(super) fn check_rollout(&self, rollout: &Rollout, claims: &mut Claims, known: &[Problem]) -> Vec<Problem> {
-        let key = rollout.key();
+impl<'a> Checker<'a> {
+    pub fn new(manifests: &'a Manifests, topology: &'a Topology, callers: &'a Callers<'a>) -> Self {
+        let routes_by_service = topology.routes_by_service();
+        Self {
+            manifests,
+            topology,
+            callers,
+            routes_by_service,
+            claimed_workloads: BTreeMap::new(),
+            sticky_rules: BTreeMap::new(),
+        }
+    }
+
+    /// What would only follow from a `known` problem is left out.
+    pub fn check(&mut self, rollout: &Rollout, known: &[Problem]) -> Vec<Problem> {
+        let Self { manifests, topology, .. } = *self;
         let spec = &rollout.spec;
         let mut problems = Vec::new();
-        let faulty = |id: &ObjectId, field: &str| {
-            known.iter().any(|problem| {
-                problem.is_error() && problem.object.as_ref() == Some(id) && problem.field.starts_with(field)
-            })
-        };
         let vital = ["spec.workload", "spec.trafficRouting.routeRefs"];
-        if vital.iter().any(|field| faulty(&rollout.id(), field)) || spec.members().is_empty() {
+        if vital.iter().any(|field| has_error(known, &rollout.id(), field)) || spec.members().is_empty() {
             return problems;
         }
-        problems
-            .extend(spec.members().iter().enumerate().flat_map(|member| self.check_member(rollout, member, claims)));
+        for (index, member) in spec.members().iter().enumerate() {
+            problems.extend(self.check_member(rollout, index, member));
+        }
         if problems.iter().any(|problem| problem.reason == Reason::BackendNotFound) {
             return problems;
         }
-        let for_clusters = [
-            ("previewServiceRef", spec.preview_service_ref.is_some()),
-            ("promotion", spec.promotion.is_some()),
-            ("trafficRouting.router", spec.traffic_routing.as_ref().is_some_and(|routing| routing.router.is_some())),
-        ];
-        for (field, _) in for_clusters.into_iter().filter(|(_, given)| *given) {
-            problems.push(Problem::new(format!("spec.{field}"), "this applies to Deployments only", "remove it"));
-        }
-        problems.extend(self.check_callers(rollout));
-        problems.extend(self.check_analyses(rollout));
+        problems.extend(cluster_fields(spec));
+        problems.extend(self.callers.rollout_problems(rollout));
+        let resolved = resolve_checks(rollout, manifests);
+        problems.extend(cluster_checks(rollout, &resolved));
+        problems.extend(resolved.missing);
+        problems.extend(resolved.problems);
         let intent = Intent::of(rollout);
         let Some(table) = Layout::default().tables(&intent, "", &[], |_| true).pop() else {
             let message = "a StaticWorkload cannot be scaled, so only a router can split its traffic";
@@ -55,62 +74,35 @@ impl Setup {
             return problems;
         };
         let overlay = Overlay { release: rollout.id(), table };
-        let refusals = self.check_routes(&overlay, "spec.trafficRouting.routeRefs", &faulty);
-        for (index, reference) in overlay.table.route_refs.iter().enumerate().filter(|_| intent.is_sticky()) {
-            for rule in self.topology.rules_through(&overlay, reference) {
-                if let Some(other) = claims.sticky_rules.insert(rule, key.clone()).filter(|other| *other != key) {
-                    let message = format!("the Rollout {other} is sticky on the same rule, which has one hash");
-                    let field = format!("spec.trafficRouting.routeRefs[{index}]");
-                    problems.push(Problem::new(field, message, "give each Service a rule of its own"));
-                }
-            }
+        if intent.is_sticky() {
+            problems.extend(self.claim_sticky_rules(&overlay));
         }
-        if refusals.is_empty() && overlay.table.route_refs.iter().all(|one| !faulty(&overlay.route(one), "")) {
-            problems.extend(self.check_entries(rollout, &intent, &overlay));
-            problems.extend(laneway_planner::layout::mirror_warnings(&intent, true));
-            let with_checks = Intent { checks: self.checks(rollout).checks, ..intent.clone() };
-            problems.extend(laneway_planner::gates::warnings(spec, &with_checks));
-            problems.extend(self.check_unsplit(rollout, &intent, &overlay, claims));
+        let refusals = check_routes(&overlay, "spec.trafficRouting.routeRefs", manifests, topology, known);
+        let has_faulty_route = overlay.table.route_refs.iter().any(|route| has_error(known, &overlay.route(route), ""));
+        if refusals.is_empty() && !has_faulty_route {
+            problems.extend(check_entries(rollout, &intent, &overlay, topology));
+            problems.extend(mirror_warnings(&intent, true));
+            problems.extend(gates::warnings(spec, &Intent { checks: resolved.checks, ..intent.clone() }));
+            problems.extend(check_unsplit(rollout, &intent, &overlay, topology, &self.routes_by_service));
         }
-        problems.extend(refusals.into_iter().chain(self.check_lane(rollout, &intent, &faulty)));
-        let sizes =
-            intent.members.iter().filter_map(|member| self.manifests.workloads.get(&key.sibling(member.name())));
-        let listed = sizes.map(|workload| workload.spec.endpoints.len()).max().unwrap_or(usize::MAX);
-        for (index, step) in spec.steps.iter().enumerate() {
-            if matches!(step, Step::SetCanaryScale(CanaryScale { replicas: Replicas::Count(count) }) if *count as usize > listed)
-            {
-                let message = format!("the canary never outgrows its workload, which has {listed} endpoints");
-                problems.push(Problem::new(spec.step_field(index), message, "ask for fewer").warning());
-            }
-        }
+        problems.extend(refusals);
+        problems.extend(self.check_lane(rollout, &intent, known));
+        problems.extend(scale_warnings(spec, &intent, manifests));
         problems
     }
 
-    fn check_member(
-        &self,
-        rollout: &Rollout,
-        (index, member): (usize, &MemberSpec),
-        claims: &mut Claims,
-    ) -> Vec<Problem> {
+    fn check_member(&mut self, rollout: &Rollout, index: usize, member: &MemberSpec) -> Vec<Problem> {
         let field = |name: &str| rollout.spec.member_field(index, name);
         let mut problems = Vec::new();
         let workload = ObjectId::new(workload::KIND, &rollout.key().sibling(member.name()));
         if member.workload_ref.kind_or(workload::KIND) != workload::KIND {
-            problems.push(Problem::new(
-                field("workloadRef"),
-                "local mode cannot release a Deployment",
-                "name a StaticWorkload",
-            ));
+            problems.push(not_local(rollout, index));
         } else if !self.manifests.has(&workload) {
-            problems.push(
-                missing(&self.manifests, &workload).under(&field("workloadRef")).because(Reason::BackendNotFound),
-            );
-        } else if let Some(other) = claims.workloads.insert(workload.key.clone(), rollout.id()) {
-            problems.push(Problem::new(
-                field("workloadRef"),
-                format!("the {other} releases {workload} too"),
-                "keep one of them",
-            ));
+            let problem = missing(self.manifests, &workload).because(Reason::BackendNotFound);
+            problems.push(problem.under(&field("workloadRef")));
+        } else if let Some(other) = self.claimed_workloads.insert(workload.key.clone(), rollout.id()) {
+            let message = format!("the {other} releases {workload} too");
+            problems.push(Problem::new(field("workloadRef"), message, "keep one of them"));
         }
         if member.service() != member.name() {
             let message = "a StaticWorkload stands for the Service of its own name";
@@ -122,160 +114,91 @@ impl Setup {
         problems
     }
 
-    /// `list` is the field that has the overlay's `routeRefs`.
-    pub(super) fn check_routes(&self, overlay: &Overlay, list: &str, faulty: Faulty<'_>) -> Vec<Problem> {
-        let check = |(index, reference): (usize, &Ref)| {
-            let field = format!("{list}[{index}]");
-            let id = overlay.route(reference);
-            if ![route::HTTP, route::GRPC].contains(&id.kind.as_str()) {
-                let message = format!("the built-in router reads no {}", id.kind);
-                Some(Problem::new(format!("{field}.kind"), message, "use HTTPRoute or GRPCRoute"))
-            } else if !self.manifests.has(&id) {
-                Some(missing(&self.manifests, &id).under(&field))
-            } else if faulty(&id, "") {
-                None
-            } else if !self.topology.has_route(&id) {
-                Some(Problem::new(
-                    field,
-                    format!("{id} is not on a Gateway of the class `laneway`"),
-                    "attach it to one",
-                ))
-            } else {
-                let named = reference.section_name.as_ref().map(|name| format!(" named `{name}`")).unwrap_or_default();
-                let message = format!("no rule{named} of {id} leads to {}", overlay.table.service);
-                let remedy = "add it to a rule's `backendRefs`, or name another route";
-                self.topology.rules_through(overlay, reference).is_empty().then(|| Problem::new(field, message, remedy))
-            }
-        };
-        overlay.table.route_refs.iter().enumerate().filter_map(check).collect()
-    }
-
-    fn check_callers(&self, rollout: &Rollout) -> Vec<Problem> {
+    fn claim_sticky_rules(&mut self, overlay: &Overlay) -> Vec<Problem> {
+        let key = &overlay.release.key;
         let mut problems = Vec::new();
-        for (index, step) in rollout.spec.steps.iter().enumerate() {
-            let (action, matches) = match step {
-                Step::SetHeaderRoute(route) => ("setHeaderRoute", &route.matches),
-                Step::SetMirrorRoute(route) => ("setMirrorRoute", &route.matches),
-                _ => continue,
-            };
-            for (at, one) in matches.iter().enumerate() {
-                problems.extend(self.unheard(
-                    &one.source_refs,
-                    &rollout.id(),
-                    &format!("spec.steps[{index}].{action}.match[{at}]"),
-                ));
+        for (index, reference) in overlay.table.route_refs.iter().enumerate() {
+            for rule in self.topology.rules_through(overlay, reference) {
+                if let Some(other) = self.sticky_rules.insert(rule, key.clone()).filter(|other| other != key) {
+                    let message = format!("the Rollout {other} is sticky on the same rule, which has one hash");
+                    let field = format!("spec.trafficRouting.routeRefs[{index}]");
+                    problems.push(Problem::new(field, message, "give each Service a rule of its own"));
+                }
             }
-        }
-        if rollout.spec.traffic_routing.as_ref().is_some_and(|routing| routing.route_refs.is_empty())
-            && self.sidecars().all(|sidecar| sidecar.outbound.is_none())
-        {
-            let message = "no route is named, and no workload calls through a sidecar";
-            problems.push(Problem::new(
-                "spec.trafficRouting.routeRefs",
-                message,
-                "name the route that leads to the Service",
-            ));
         }
         problems
     }
 
-    pub fn checks(&self, rollout: &Rollout) -> checks::Resolved {
-        checks::resolve(rollout, |name| Some(self.manifests.templates.get(&rollout.key().sibling(name))?.spec.clone()))
+    /// A lane's tag must be its own, and calls between its members must pass a route.
+    fn check_lane(&self, rollout: &Rollout, intent: &Intent, known: &[Problem]) -> Vec<Problem> {
+        let earlier = self.manifests.rollouts.values().take_while(|other| other.key() != intent.key);
+        let mut problems = Vec::from_iter(shared_tag(intent, earlier));
+        problems.extend(unrouted(rollout, |service| self.callers.may_call(service)));
+        let tables = Layout::default().promoted().tables(intent, "", &[], |_| true);
+        for table in tables.into_iter().filter(|table| table.is_inner()) {
+            let index = intent.members.iter().position(|member| *member.service() == table.service).unwrap_or(0);
+            let field = rollout.spec.member_field(index, "routeRefs");
+            let overlay = Overlay { release: rollout.id(), table };
+            problems.extend(check_routes(&overlay, &field, self.manifests, self.topology, known));
+        }
+        problems
     }
+}
 
-    fn check_analyses(&self, rollout: &Rollout) -> Vec<Problem> {
-        let checks::Resolved { checks, missing, problems } = self.checks(rollout);
-        let jobs = checks.iter().filter(|planned| planned.check.job.is_some());
-        let jobs = jobs.map(|planned| {
-            Problem::new(
-                "spec",
-                format!("the check {} is a Job, which needs a cluster", planned.name),
-                "use a `webhook`",
-            )
-        });
-        let presets = checks::analyses(rollout)
-            .into_iter()
-            .filter(|(.., analysis)| analysis.source().is_some_and(|source| source.preset.is_some()));
-        let presets = presets.map(|(_, field, _)| {
-            Problem::new(
-                format!("{field}.compare.prometheus.preset"),
+/// The problem of a member that is no StaticWorkload.
+pub fn not_local(rollout: &Rollout, member: usize) -> Problem {
+    let field = rollout.spec.member_field(member, "workloadRef");
+    Problem::new(field, "local mode cannot release a Deployment", "name a StaticWorkload")
+}
+
+pub fn resolve_checks(rollout: &Rollout, manifests: &Manifests) -> checks::Resolved {
+    checks::resolve(rollout, |name| Some(manifests.templates.get(&rollout.key().sibling(name))?.spec.clone()))
+}
+
+/// Refuses the fields that only a cluster has a use for.
+fn cluster_fields(spec: &RolloutSpec) -> impl Iterator<Item = Problem> {
+    let fields = [
+        ("spec.previewServiceRef", spec.preview_service_ref.is_some()),
+        ("spec.promotion", spec.promotion.is_some()),
+        ("spec.trafficRouting.router", spec.traffic_routing.as_ref().is_some_and(|routing| routing.router.is_some())),
+    ];
+    let given = fields.into_iter().filter(|(_, is_given)| *is_given);
+    given.map(|(field, _)| Problem::new(field, "this applies to Deployments only", "remove it"))
+}
+
+/// Refuses the checks that need a cluster.
+fn cluster_checks(rollout: &Rollout, resolved: &checks::Resolved) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for planned in resolved.checks.iter().filter(|planned| planned.check.job.is_some()) {
+        let message = format!("the check {} is a Job, which needs a cluster", planned.name);
+        problems.push(Problem::new("spec", message, "use a `webhook`"));
+    }
+    for (_, field, analysis) in checks::analyses(rollout) {
+        if analysis.source().is_some_and(|source| source.preset.is_some()) {
+            let field = format!("{field}.compare.prometheus.preset");
+            problems.push(Problem::new(
+                field,
                 "the presets go by a cluster's Services",
                 "give `queries`, or no source",
-            )
-        });
-        missing.into_iter().chain(problems).chain(jobs).chain(presets).collect()
-    }
-
-    /// Tries each route that the release will ever set, so that none is refused once traffic has moved.
-    fn check_entries(&self, rollout: &Rollout, intent: &Intent, empty: &Overlay) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        for (field, entry) in entries_of(rollout, intent) {
-            let managed = intent.managed_routes().iter().position(|route| Some(&route.name) == entry.name.as_ref());
-            let mut overlay = empty.clone();
-            overlay.table.entries = vec![entry];
-            match self.topology.try_overlay(&overlay) {
-                Ok(true) => {}
-                Ok(false) => {
-                    let message = "this route can never match, because its conditions exclude those of every rule";
-                    problems.push(Problem::new(field, message, "widen its `match`").warning());
-                }
-                Err(found) => problems.extend(found.into_iter().map(|problem| match managed {
-                    Some(index) if !problem.field.is_empty() => {
-                        problem.under(&format!("spec.trafficRouting.managedRoutes[{index}]"))
-                    }
-                    _ => problem.under(&field),
-                })),
-            }
+            ));
         }
-        problems
     }
-
-    /// Warns of each route whose requests would go from stable to the new version without a step.
-    fn check_unsplit(&self, rollout: &Rollout, intent: &Intent, empty: &Overlay, claims: &mut Claims) -> Vec<Problem> {
-        let namespace = &intent.key.namespace;
-        let by_service = claims.routes_by_service.get_or_insert_with(|| self.topology.routes_by_service());
-        let mut overlay = empty.clone();
-        overlay.table.entries = entries_of(rollout, intent).into_iter().map(|(_, entry)| entry).collect();
-        // A lane's member may name a route to the entry's Service too.
-        overlay.table.route_refs.extend(intent.members.iter().flat_map(|member| member.route_refs.clone()));
-        let mut warnings = Vec::new();
-        for route in by_service.get(&overlay.service()).into_iter().flatten() {
-            if overlay.table.leaves_unsplit(namespace, route) {
-                continue;
-            }
-            if let Some(why) = self.topology.why_unsplit(&overlay, route) {
-                let cure =
-                    if overlay.table.adopts(namespace, route) { "correct that" } else { "add it to `routeRefs`" };
-                warnings.push(unsplit_warning(route, &why, cure));
-            }
-        }
-        warnings
-    }
+    problems
 }
 
-/// Each entry that the release will set, with the field that sets it.
-fn entries_of(rollout: &Rollout, intent: &Intent) -> Vec<(String, Entry)> {
-    let table = |layout: Layout<'_>| {
-        let first = layout.tables(intent, "", &[], |_| true).into_iter().take(1);
-        Vec::from_iter(first.flat_map(|table| table.entries).filter(|entry| !entry.strips))
-    };
-    let mut entries = Vec::new();
-    for (index, step) in intent.steps.iter().enumerate() {
-        if matches!(step, Step::SetHeaderRoute(_) | Step::SetMirrorRoute(_)) {
-            let set = table(Layout::after(&intent.steps[index..], 1));
-            entries.extend(set.into_iter().map(|entry| (rollout.spec.step_field(index), entry)));
+/// Warns of each step that asks for more replicas than any member has endpoints.
+fn scale_warnings(spec: &RolloutSpec, intent: &Intent, manifests: &Manifests) -> Vec<Problem> {
+    let workloads =
+        intent.members.iter().filter_map(|member| manifests.workloads.get(&intent.key.sibling(member.name())));
+    let listed = workloads.map(|workload| workload.spec.endpoints.len()).max().unwrap_or(usize::MAX);
+    let mut warnings = Vec::new();
+    for (index, step) in spec.steps.iter().enumerate() {
+        if let Step::SetCanaryScale(CanaryScale { replicas: Replicas::Count(count) }) = step
+            && *count as usize > listed
+        {
+            let message = format!("the canary never outgrows its workload, which has {listed} endpoints");
+            warnings.push(Problem::new(spec.step_field(index), message, "ask for fewer").warning());
         }
     }
-    let weights = table(Layout::after(&[Step::SetWeight(Share::ratio(1, 2))], 1));
-    entries.extend(weights.into_iter().map(|entry| ("spec.trafficRouting".to_owned(), entry)));
-    entries
-}
-
-/// What earlier Rollouts have taken.
-#[derive(Default)]
-pub(super) struct Claims {
-    workloads: BTreeMap<Key, ObjectId>,
-    sticky_rules: BTreeMap<(ObjectId, usize), Key>,
-    /// Found once for all Rollouts.
-    routes_by_service: Option<BTreeMap<Key, BTreeSet<ObjectId>>>,
+    warnings
 }
