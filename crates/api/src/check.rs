@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use crate::{
     decode::{at_most, repeats},
+    endpoint::{endpoint_problems, interval_problem},
     is_default,
     json::Json,
     meta::{Object, Ref},
+    patch::Template,
     problem::{Invalid, Problem},
-    rollout::Template,
     share::Share,
     span::Span,
     text::{Name, Token},
@@ -292,47 +293,4 @@ pub fn job_spec(job: &Template, variables: &Variables) -> Result<Value, Invalid>
         ));
     }
     Ok(spec)
-}
-
-pub(crate) fn interval_problem(interval: Option<Span>) -> Option<Problem> {
-    interval
-        .filter(|interval| *interval < Span::seconds(1))
-        .map(|_| Problem::new("interval", "it is too short", "use at least 1s"))
-}
-
-/// Credentials belong in a Secret, and not where everyone can read them.
-pub(crate) fn url_problem(field: &str, url: &str) -> Option<Problem> {
-    let authority =
-        url.strip_prefix("http://").or(url.strip_prefix("https://")).and_then(|rest| rest.split(['/', '?']).next());
-    let is_sound = authority.is_some_and(|host| !host.is_empty() && !host.contains(['@', '%']))
-        && url.bytes().all(|byte| byte.is_ascii_graphic());
-    (!is_sound).then(|| {
-        Problem::new(
-            field,
-            "this is not a plain HTTP URL",
-            "start with `http://` or `https://`, leave out spaces and credentials, and give a host and its port a variable each",
-        )
-    })
-}
-
-pub(crate) fn endpoint_problems(
-    (field, url): (&str, &str),
-    headers: &BTreeMap<Token, String>,
-    secret: Option<&Ref>,
-    namespace: &str,
-    variables: &Variables,
-) -> Vec<Problem> {
-    let mut problems = Vec::from_iter(
-        variables
-            .fill(url, Landing::Url)
-            .map_or_else(|invalid| Some(invalid.at(field)), |url| url_problem(field, &url)),
-    );
-    problems.extend(
-        secret.into_iter().flat_map(|secret| secret.problems("secretRef", namespace, &[("Secret", "")], false)),
-    );
-    for (name, value) in headers {
-        let checked = variables.fill(value, Landing::Text).and_then(|value| value.parse::<crate::text::HeaderValue>());
-        problems.extend(checked.err().map(|invalid| invalid.at(format!("headers.{name}"))));
-    }
-    problems
 }

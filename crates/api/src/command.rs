@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     GROUP, is_default,
+    kind::Kind,
     meta::{Object, Ref},
     problem::Problem,
-    rollout,
     text::RevisionName,
 };
 
@@ -40,12 +40,8 @@ pub struct CommandSpec {
 
 impl CommandSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let mut problems = self.target_ref.problems(
-            "spec.targetRef",
-            namespace,
-            &[(rollout::KIND, GROUP), (rollout::LANE, GROUP)],
-            false,
-        );
+        let kinds = [(&*Kind::ROLLOUT.name, GROUP), (&*Kind::LANE.name, GROUP)];
+        let mut problems = self.target_ref.problems("spec.targetRef", namespace, &kinds, false);
         if self.full && self.action != Verb::Promote {
             problems.push(Problem::new("spec.full", "only `Promote` can be full", "remove it"));
         }

@@ -1,74 +1,17 @@
 //! What every kind has in common: identity, metadata and references.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{is_default, problem::Problem, text::Name};
-
-pub const DEFAULT_NAMESPACE: &str = "default";
-
-/// An object's namespace and name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", from = "String")]
-pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Key {
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-
-    /// Another object in the same namespace.
-    pub fn sibling(&self, name: &str) -> Self {
-        Self::new(&self.namespace, name)
-    }
-}
-
-impl From<Key> for String {
-    fn from(key: Key) -> Self {
-        format!("{}/{}", key.namespace, key.name)
-    }
-}
-
-impl From<String> for Key {
-    fn from(text: String) -> Self {
-        let (namespace, name) = text.split_once('/').unwrap_or((DEFAULT_NAMESPACE, &text));
-        Self::new(namespace, name)
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.namespace != DEFAULT_NAMESPACE {
-            write!(f, "{}/", self.namespace)?;
-        }
-        f.write_str(&self.name)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ObjectId {
-    pub kind: String,
-    #[serde(rename = "name")]
-    pub key: Key,
-}
-
-impl ObjectId {
-    pub fn new(kind: &str, key: &Key) -> Self {
-        Self { kind: kind.to_owned(), key: key.clone() }
-    }
-}
-
-impl fmt::Display for ObjectId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.key)
-    }
-}
+pub use crate::id::{DEFAULT_NAMESPACE, Key, ObjectId};
+use crate::{
+    is_default,
+    problem::{Problem, quoted},
+    text::Name,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -181,15 +124,15 @@ impl Ref {
         let remedy = || if self.kind.is_some() { "leave it out" } else { "add `kind`" }.to_owned();
         if fitting.is_empty() {
             let names: Vec<&str> = kinds.iter().map(|(kind, _)| *kind).collect();
-            let kind = crate::problem::quoted(self.kind_or(""));
+            let kind = quoted(self.kind_or(""));
             refuse("kind", format!("the kind {kind} is not supported here"), format!("use {}", names.join(" or ")));
         } else if let Some(api_version) =
             self.api_version.as_deref().filter(|given| !fitting.contains(&group_of(given)))
         {
-            let given = crate::problem::quoted(api_version);
+            let given = quoted(api_version);
             refuse("apiVersion", format!("{given} is not that kind's API group"), remedy());
         } else if let Some(group) = self.group.as_deref().filter(|given| !fitting.contains(given)) {
-            refuse("group", format!("{} is not that kind's API group", crate::problem::quoted(group)), remedy());
+            refuse("group", format!("{} is not that kind's API group", quoted(group)), remedy());
         }
         if self.namespace.as_ref().is_some_and(|other| other.as_str() != namespace) {
             let remedy = format!("move both objects into `{namespace}`");

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::meta::ObjectId;
+use crate::id::ObjectId;
 
 /// Why one value cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    check::{endpoint_problems, interval_problem},
+    endpoint::{endpoint_problems, interval_problem},
     is_default,
     meta::Ref,
     problem::Problem,

@@ -7,10 +7,12 @@ use crate::{
     is_default,
     matching::RequestMatch,
     meta::{ObjectId, Ref},
+    patch::Template,
     problem::Problem,
-    rollout::{Sticky, Tag, Template},
     route,
     share::Share,
+    sticky::Sticky,
+    tag::Tag,
     text::Name,
 };
 

@@ -183,7 +183,7 @@ fn is_label_value(text: &str) -> bool {
 
 impl Name {
     pub(crate) fn default_namespace() -> Self {
-        Self(crate::meta::DEFAULT_NAMESPACE.to_owned())
+        Self(crate::id::DEFAULT_NAMESPACE.to_owned())
     }
 }
 

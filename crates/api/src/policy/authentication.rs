@@ -9,8 +9,8 @@ use super::{
     one_of, target_of, target_problems,
 };
 use crate::{
-    check::url_problem,
     decode::{at_most, repeats},
+    endpoint::url_problem,
     gateway, is_default,
     matching::{SERVICE, is_the_proxys},
     meta::{Key, Ref},

@@ -7,7 +7,7 @@ mod step;
 
 use std::collections::BTreeMap;
 
-pub use lane::{MemberSpec, Routing, Start, Tag, TagModifier};
+pub use lane::{MemberSpec, Routing, Start, TagModifier};
 pub use router::{ROUTE_KINDS, Router};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,13 +18,14 @@ use crate::{
     is_default,
     meta::{Object, ObjectId, Ref},
     notification::Notification,
-    problem::{Invalid, Problem},
+    problem::Problem,
     prometheus::Source,
     share::Share,
     span::Span,
     status::ReleaseStatus,
-    text::{LabelKey, LabelValue, Name, Token},
+    text::{LabelKey, LabelValue, Name},
 };
+pub use crate::{patch::Template, sticky::Sticky, tag::Tag};
 
 pub const KIND: &str = "Rollout";
 pub const LANE: &str = "RolloutLane";
@@ -242,52 +243,6 @@ pub struct ManagedRoute {
 impl ManagedRoute {
     pub fn stays(&self) -> bool {
         self.remove_on_rollout_complete == Some(false)
-    }
-}
-
-/// A JSON merge patch.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
-pub struct Template(pub serde_json::Map<String, serde_json::Value>);
-
-/// What tells one user from another.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "WrittenSticky", into = "WrittenSticky")]
-pub enum Sticky {
-    Cookie(Token),
-    Header(Token),
-}
-
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
-struct WrittenSticky {
-    /// A cookie, which the router sets for users who have none.
-    #[serde(skip_serializing_if = "is_default")]
-    cookie: Option<Token>,
-    /// A header. Requests without it are drawn anew.
-    #[serde(skip_serializing_if = "is_default")]
-    header: Option<Token>,
-}
-
-impl TryFrom<WrittenSticky> for Sticky {
-    type Error = Invalid;
-
-    fn try_from(written: WrittenSticky) -> Result<Self, Invalid> {
-        match (written.cookie, written.header) {
-            (Some(cookie), None) => Ok(Self::Cookie(cookie)),
-            (None, Some(header)) => Ok(Self::Header(header)),
-            _ => Err(Invalid::new("users are told apart by one thing", "give either `cookie` or `header`")),
-        }
-    }
-}
-
-impl From<Sticky> for WrittenSticky {
-    fn from(sticky: Sticky) -> Self {
-        match sticky {
-            Sticky::Cookie(cookie) => Self { cookie: Some(cookie), header: None },
-            Sticky::Header(header) => Self { cookie: None, header: Some(header) },
-        }
     }
 }
 

@@ -1,0 +1,47 @@
+//! How a sticky split keeps each user on one version.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{is_default, problem::Invalid, text::Token};
+
+/// What tells one user from another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "WrittenSticky", into = "WrittenSticky")]
+pub enum Sticky {
+    Cookie(Token),
+    Header(Token),
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+struct WrittenSticky {
+    /// A cookie, which the router sets for users who have none.
+    #[serde(skip_serializing_if = "is_default")]
+    cookie: Option<Token>,
+    /// A header. Requests without it are drawn anew.
+    #[serde(skip_serializing_if = "is_default")]
+    header: Option<Token>,
+}
+
+impl TryFrom<WrittenSticky> for Sticky {
+    type Error = Invalid;
+
+    fn try_from(written: WrittenSticky) -> Result<Self, Invalid> {
+        match (written.cookie, written.header) {
+            (Some(cookie), None) => Ok(Self::Cookie(cookie)),
+            (None, Some(header)) => Ok(Self::Header(header)),
+            _ => Err(Invalid::new("users are told apart by one thing", "give either `cookie` or `header`")),
+        }
+    }
+}
+
+impl From<Sticky> for WrittenSticky {
+    fn from(sticky: Sticky) -> Self {
+        match sticky {
+            Sticky::Cookie(cookie) => Self { cookie: Some(cookie), header: None },
+            Sticky::Header(header) => Self { cookie: None, header: Some(header) },
+        }
+    }
+}
