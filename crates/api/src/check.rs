@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    decode::{at_most, repeats},
+    decode::{at_most, repeated_names},
     endpoint::{endpoint_problems, interval_problem},
     is_default,
     json::Json,
     meta::{Object, Ref},
     patch::Template,
-    problem::{Invalid, Problem},
+    problem::{Invalid, Problem, under},
     share::Share,
     span::Span,
     text::{Name, Token},
@@ -169,35 +169,23 @@ pub struct Condition {
 
 impl TemplateSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let arguments = self
-            .args
-            .iter()
-            .map(|argument| (argument.name.to_string(), argument.default.clone().unwrap_or("1".into())));
-        let mut problems = self.problems_with(namespace, &arguments.collect());
+        let example = |argument: &Argument| (argument.name.to_string(), argument.default.clone().unwrap_or("1".into()));
+        let mut problems = self.problems_with(namespace, &self.args.iter().map(example).collect());
         problems.extend(at_most(16, "spec.checks", &self.checks));
         if self.checks.is_empty() {
             problems.push(Problem::new("spec.checks", "there is nothing to measure", "add a check"));
         }
-        let checks = repeats(self.checks.iter().map(|check| &check.name))
-            .into_iter()
-            .map(|at| format!("spec.checks[{at}].name"));
-        let args = repeats(self.args.iter().map(|argument| &argument.name))
-            .into_iter()
-            .map(|at| format!("spec.args[{at}].name"));
-        problems
-            .extend(checks.chain(args).map(|field| Problem::new(field, "an earlier one has this name", "rename one")));
+        problems.extend(repeated_names("spec.checks", "one", self.checks.iter().map(|check| &check.name)));
+        problems.extend(repeated_names("spec.args", "one", self.args.iter().map(|argument| &argument.name)));
         problems
     }
 
     pub fn problems_with(&self, namespace: &str, arguments: &BTreeMap<String, String>) -> Vec<Problem> {
         let variables = Variables::examples(&["canary", "stable"]).with_arguments(arguments);
-        let of = |(index, check): (usize, &Check)| {
-            check
-                .problems(namespace, &variables)
-                .into_iter()
-                .map(move |problem| problem.under(&format!("spec.checks[{index}]")))
-        };
-        self.checks.iter().enumerate().flat_map(of).collect()
+        let checks = self.checks.iter().enumerate();
+        checks
+            .flat_map(|(at, check)| under(&format!("spec.checks[{at}]"), check.problems(namespace, &variables)))
+            .collect()
     }
 }
 
@@ -208,58 +196,61 @@ impl Check {
 
     fn problems(&self, namespace: &str, variables: &Variables) -> Vec<Problem> {
         let mut problems = Vec::from_iter(interval_problem(self.interval));
-        let mut add =
-            |field: &str, found: Vec<Problem>| problems.extend(found.into_iter().map(|problem| problem.under(field)));
-        let bounds = |min: Option<f64>, max: Option<f64>, otherwise_bound: bool| {
-            let is_sound =
-                (min.is_some() || max.is_some() || otherwise_bound) && min.zip(max).is_none_or(|(min, max)| min <= max);
-            (!is_sound).then(|| {
-                Problem::new("", "every value would pass, or none", "give a bound, with `min` no more than `max`")
-            })
-        };
-        match (&self.prometheus, &self.webhook, &self.job) {
-            (Some(Query { address, secret_ref, headers, query, min, max, compare }), None, None) => {
-                let mut found =
-                    endpoint_problems(("address", address), headers, secret_ref.as_ref(), namespace, variables);
-                let variables = if compare.is_some() { variables.of_version("canary") } else { variables.clone() };
-                found.extend(variables.fill(query, Landing::Query).err().map(|invalid| invalid.at("query")));
-                if compare.is_none() {
-                    found.extend(bounds(*min, *max, false));
-                } else if min.is_some() || max.is_some() {
-                    found.push(Problem::new("compare", "`min` or `max` is given too", "make them two checks"));
-                } else if !query.contains("version.") {
-                    let remedy = r#"select by a version's variable, as in `pod=~"{{ version.pods }}"`"#;
-                    found.push(Problem::new("query", "it is the same for both versions", remedy));
-                }
-                add("prometheus", found);
-            }
-            (None, Some(Webhook { url, secret_ref, headers, body, timeout, condition }), None) => {
-                let mut found = endpoint_problems(("url", url), headers, secret_ref.as_ref(), namespace, variables);
-                let body = body.as_ref().and_then(|body| variables.fill_json(&Value::Object(body.0.clone())).err());
-                found.extend(body.map(|invalid| invalid.at("body")));
-                let is_odd = timeout.is_some_and(|timeout| timeout == Span::ZERO || timeout > Span::seconds(600));
-                if is_odd {
-                    found.push(Problem::new("timeout", "it is out of range", "use more than 0s, and at most 10m"));
-                }
-                if let Some(Condition { field, equals, min, max }) = condition {
-                    found.extend(bounds(*min, *max, equals.is_some()).map(|problem| problem.under("condition")));
-                    let is_pointer = field.is_empty() || field.starts_with('/');
-                    found.extend((!is_pointer).then(|| {
-                        Problem::new("condition.field", "this is no JSON pointer", "write it as `/result/ok`")
-                    }));
-                }
-                add("webhook", found);
-            }
-            (None, None, Some(job)) => {
-                add("job", Vec::from_iter(job_spec(job, variables).err().map(|invalid| invalid.at(""))))
-            }
-            _ => add(
-                "",
-                vec![Problem::new("", "a check measures one thing", "give one of `prometheus`, `webhook` and `job`")],
-            ),
+        problems.extend(match (&self.prometheus, &self.webhook, &self.job) {
+            (Some(query), None, None) => under("prometheus", query.problems(namespace, variables)),
+            (None, Some(webhook), None) => under("webhook", webhook.problems(namespace, variables)),
+            (None, None, Some(job)) => Vec::from_iter(job_spec(job, variables).err().map(|invalid| invalid.at("job"))),
+            _ => vec![Problem::new("", "a check measures one thing", "give one of `prometheus`, `webhook` and `job`")],
+        });
+        problems
+    }
+}
+
+impl Query {
+    fn problems(&self, namespace: &str, variables: &Variables) -> Vec<Problem> {
+        let Self { address, secret_ref, headers, query, min, max, compare } = self;
+        let mut problems = endpoint_problems(("address", address), headers, secret_ref.as_ref(), namespace, variables);
+        let variables = if compare.is_some() { variables.of_version("canary") } else { variables.clone() };
+        if let Err(invalid) = variables.fill(query, Landing::Query) {
+            problems.push(invalid.at("query"));
+        }
+        if compare.is_none() {
+            problems.extend(bounds_problem("", *min, *max, false));
+        } else if min.is_some() || max.is_some() {
+            problems.push(Problem::new("compare", "`min` or `max` is given too", "make them two checks"));
+        } else if !query.contains("version.") {
+            let remedy = r#"select by a version's variable, as in `pod=~"{{ version.pods }}"`"#;
+            problems.push(Problem::new("query", "it is the same for both versions", remedy));
         }
         problems
     }
+}
+
+impl Webhook {
+    fn problems(&self, namespace: &str, variables: &Variables) -> Vec<Problem> {
+        let Self { url, secret_ref, headers, body, timeout, condition } = self;
+        let mut problems = endpoint_problems(("url", url), headers, secret_ref.as_ref(), namespace, variables);
+        if let Some(Err(invalid)) = body.as_ref().map(|body| variables.fill_json(&Value::Object(body.0.clone()))) {
+            problems.push(invalid.at("body"));
+        }
+        if timeout.is_some_and(|timeout| timeout == Span::ZERO || timeout > Span::seconds(600)) {
+            problems.push(Problem::new("timeout", "it is out of range", "use more than 0s, and at most 10m"));
+        }
+        if let Some(Condition { field, equals, min, max }) = condition {
+            problems.extend(bounds_problem("condition", *min, *max, equals.is_some()));
+            if !field.is_empty() && !field.starts_with('/') {
+                problems.push(Problem::new("condition.field", "this is no JSON pointer", "write it as `/result/ok`"));
+            }
+        }
+        problems
+    }
+}
+
+fn bounds_problem(field: &str, min: Option<f64>, max: Option<f64>, has_other_bound: bool) -> Option<Problem> {
+    let is_bound = min.is_some() || max.is_some() || has_other_bound;
+    let is_sound = is_bound && min.zip(max).is_none_or(|(min, max)| min <= max);
+    let remedy = "give a bound, with `min` no more than `max`";
+    (!is_sound).then(|| Problem::new(field, "every value would pass, or none", remedy))
 }
 
 /// Variables go into the environment alone. In a command, a shell could take a value for code.

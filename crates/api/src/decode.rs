@@ -130,3 +130,9 @@ pub fn repeats<K: Ord>(keys: impl IntoIterator<Item = K>) -> Vec<usize> {
     let mut seen = BTreeSet::new();
     keys.into_iter().enumerate().filter_map(|(index, key)| (!seen.insert(key)).then_some(index)).collect()
 }
+
+/// A problem for each item of the field `list` whose name an earlier item has too. `noun` says what an item is.
+pub fn repeated_names<K: Ord>(list: &str, noun: &str, names: impl IntoIterator<Item = K>) -> Vec<Problem> {
+    let message = format!("an earlier {noun} has this name");
+    repeats(names).iter().map(|index| Problem::new(format!("{list}[{index}].name"), &message, "rename one")).collect()
+}

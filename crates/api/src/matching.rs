@@ -6,10 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    decode::at_most,
     is_default,
     meta::Ref,
     pattern::Pattern,
-    problem::{Invalid, Problem},
+    problem::{Invalid, Problem, under},
     text::{HeaderValue, OperationName, Token, UrlPath},
 };
 
@@ -30,7 +31,7 @@ pub(crate) fn source_problems(sources: &[Ref], kinds: &[(&str, &str)], most: usi
     let each = sources.iter().enumerate().flat_map(|(index, source)| {
         source.problems(&format!("sourceRefs[{index}]"), source.namespace.as_deref().unwrap_or(""), kinds, false)
     });
-    each.chain(crate::decode::at_most(most, "sourceRefs", sources)).collect()
+    each.chain(at_most(most, "sourceRefs", sources)).collect()
 }
 
 /// Conditions that must all hold.
@@ -68,7 +69,7 @@ pub struct RequestMatch {
 impl RequestMatch {
     pub(crate) fn problems(&self, field: &str) -> Vec<Problem> {
         let mut problems = source_problems(&self.source_refs, &SOURCES, 16);
-        problems.extend(crate::decode::at_most(64, "operations", &self.operations));
+        problems.extend(at_most(64, "operations", &self.operations));
         if !self.operations.is_empty() && (self.path.is_some() || self.method.is_some()) {
             let message = "an operation has a path and a method of its own";
             problems.push(Problem::new("operations", message, "leave out `path` and `method`, or give two matches"));
@@ -76,9 +77,9 @@ impl RequestMatch {
         for (name, list) in
             [("headers", &self.headers), ("queryParams", &self.query_params), ("cookies", &self.cookies)]
         {
-            problems.extend(crate::decode::at_most(16, name, list));
+            problems.extend(at_most(16, name, list));
         }
-        problems.into_iter().map(|problem| problem.under(field)).collect()
+        under(field, problems)
     }
 }
 
@@ -183,15 +184,6 @@ pub struct NamedMatch {
 pub enum ValueMatch {
     Exact(HeaderValue),
     Regex(Pattern),
-}
-
-impl ValueMatch {
-    pub fn matches(&self, value: &str) -> bool {
-        match self {
-            Self::Exact(expected) => expected.as_str() == value,
-            Self::Regex(pattern) => pattern.matches(value),
-        }
-    }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

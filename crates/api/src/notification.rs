@@ -71,7 +71,9 @@ pub struct Unsent {
 impl Notification {
     pub(crate) fn problems(&self, namespace: &str) -> Vec<Problem> {
         let mut problems = self.secret_ref.problems("secretRef", namespace, &[("Secret", "")], false);
-        problems.extend(self.url.as_ref().and_then(|url| url_problem("url", url)));
+        if let Some(url) = &self.url {
+            problems.extend(url_problem("url", url));
+        }
         problems
     }
 }

@@ -31,6 +31,7 @@ pub enum Severity {
     Warning,
 }
 
+/// An error or a warning about a manifest: where it is, what is wrong, and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Problem {
     pub file: Option<String>,
@@ -149,6 +150,11 @@ impl Problem {
     }
 }
 
+/// Moves each of the problems below the field `parent`.
+pub fn under(parent: &str, problems: impl IntoIterator<Item = Problem>) -> Vec<Problem> {
+    problems.into_iter().map(|problem| problem.under(parent)).collect()
+}
+
 pub fn join(parent: &str, field: &str) -> String {
     let dot = if parent.is_empty() || field.is_empty() || field.starts_with('[') { "" } else { "." };
     format!("{parent}{dot}{field}")
@@ -185,7 +191,7 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>, otherwi
     }
 }
 
-/// How many slips of the hand lead from one text to the other, if no more than `most`.
+/// The edit distance between two texts, if it is no more than `most`.
 pub fn slips(one: &str, another: &str, most: usize) -> Option<usize> {
     // Counting them takes memory for the product of the two lengths.
     let is_near = one.len().abs_diff(another.len()) <= most && one.len() <= 512;

@@ -76,24 +76,17 @@ pub enum Unit {
 
 impl Source {
     pub(crate) fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let variables = Variables::examples(&["version"]);
-        let mut problems = endpoint_problems(
-            ("address", &self.address),
-            &self.headers,
-            self.secret_ref.as_ref(),
-            namespace,
-            &Variables::examples(&[]),
-        );
+        let Self { address, headers, secret_ref, .. } = self;
+        let none = Variables::examples(&[]);
+        let mut problems = endpoint_problems(("address", address), headers, secret_ref.as_ref(), namespace, &none);
         problems.extend(interval_problem(self.interval));
         if self.preset.is_some() == self.queries.is_some() {
             problems.push(Problem::new("", "the judge needs one set of metrics", "give either `preset` or `queries`"));
         }
-        let each = self
-            .queries
-            .iter()
-            .flat_map(|all| [("requests", &all.requests), ("failures", &all.failures), ("latency", &all.latency)]);
-        let optional = self.queries.iter().flat_map(|all| &all.client_errors).map(|query| ("clientErrors", query));
-        for (name, query) in each.chain(optional) {
+        let Some(Queries { requests, failures, latency, client_errors, .. }) = &self.queries else { return problems };
+        let variables = Variables::examples(&["version"]);
+        let required = [("requests", requests), ("failures", failures), ("latency", latency)];
+        for (name, query) in required.into_iter().chain(client_errors.iter().map(|query| ("clientErrors", query))) {
             let field = format!("queries.{name}");
             let is_selector =
                 query.trim_end().ends_with('}') && query.split('{').next().is_some_and(|name| !name.contains('('));

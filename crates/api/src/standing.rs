@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     GATEWAY_GROUP, GROUP,
-    decode::{at_most, repeats},
+    decode::{at_most, repeated_names},
     gateway, is_default,
     matching::{ACCOUNT, Method, NAMESPACE, NamedMatch, PathMatch, RequestMatch, SERVICE, SOURCES, source_problems},
     meta::{Object, Ref},
-    problem::Problem,
+    problem::{Problem, under},
     status::Condition,
     text::{Name, OperationName},
 };
@@ -183,10 +183,6 @@ fn rule_problems(rules: &[Ref], namespace: &str) -> Vec<Problem> {
     each.chain(at_most(16, "ruleRefs", rules)).collect()
 }
 
-fn in_spec(problems: Vec<Problem>) -> Vec<Problem> {
-    problems.into_iter().map(|problem| problem.under("spec")).collect()
-}
-
 impl SplitSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
         let mut problems = source_problems(&self.source_refs, &SOURCES, 16);
@@ -212,7 +208,7 @@ impl SplitSpec {
                 refuse("name", "the split loops back on its own destination", "give that share a Service of its own");
             }
         }
-        in_spec(problems)
+        under("spec", problems)
     }
 }
 
@@ -222,7 +218,7 @@ impl TargetSpec {
         problems.extend(rule_problems(&self.rule_refs, namespace));
         let kinds = [(SERVICE, ""), (ACCOUNT, "")];
         problems.extend(self.destination_ref.reference().problems("destinationRef", namespace, &kinds, false));
-        in_spec(problems)
+        under("spec", problems)
     }
 }
 
@@ -232,16 +228,11 @@ impl GroupSpec {
         if self.matches.is_empty() {
             problems.push(Problem::new("matches", "the group has no match", "add one"));
         }
-        for index in repeats(self.matches.iter().enumerate().map(|(index, one)| one.name.as_ref().ok_or(index))) {
-            problems.push(Problem::new(
-                format!("matches[{index}].name"),
-                "an earlier match has this name",
-                "rename one",
-            ));
+        let names = self.matches.iter().enumerate().map(|(index, each)| each.name.as_ref().ok_or(index));
+        problems.extend(repeated_names("matches", "match", names));
+        for (index, each) in self.matches.iter().enumerate() {
+            problems.extend(each.conditions().problems(&format!("matches[{index}]")));
         }
-        for (index, one) in self.matches.iter().enumerate() {
-            problems.extend(one.conditions().problems(&format!("matches[{index}]")));
-        }
-        in_spec(problems)
+        under("spec", problems)
     }
 }

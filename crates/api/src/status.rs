@@ -97,7 +97,7 @@ impl ReleaseStatus {
 
     /// Whether a release is under way in which this member has not changed.
     pub fn leaves_out(&self, member: &str) -> bool {
-        self.release.is_some() && self.members.iter().any(|one| one.name == member && one.canary.is_none())
+        self.release.is_some() && self.members.iter().any(|known| known.name == member && known.canary.is_none())
     }
 }
 

@@ -106,7 +106,7 @@ pub fn unsplit_warning(object: &ObjectId, why: &str, cure: &str) -> Problem {
 }
 
 fn is_among(references: &[Ref], namespace: &str, object: &ObjectId) -> bool {
-    references.iter().any(|one| one.kind_or(route::HTTP) == object.kind && one.key_from(namespace) == object.key)
+    references.iter().any(|each| each.kind_or(route::HTTP) == object.kind && each.key_from(namespace) == object.key)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

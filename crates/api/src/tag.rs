@@ -39,18 +39,22 @@ impl Tag {
 
     /// The requests that have it.
     pub fn carried(&self) -> Option<RequestMatch> {
-        self.on_header(match self.is_baggage() {
-            true => regex(format!(r"(?:.*,)?\s*lane\s*=\s*{}\s*(?:[;,].*)?", escape(&self.value)))?,
-            false => ValueMatch::Exact(self.value.parse().ok()?),
-        })
+        let value = if self.is_baggage() {
+            regex(format!(r"(?:.*,)?\s*lane\s*=\s*{}\s*(?:[;,].*)?", escape(&self.value)))?
+        } else {
+            ValueMatch::Exact(self.value.parse().ok()?)
+        };
+        self.on_header(value)
     }
 
     /// The requests that an application might pass on as having it.
     pub fn claimed(&self) -> Option<RequestMatch> {
-        self.on_header(regex(match self.is_baggage() {
-            true => r"(?:.*,)?\s*lane\s*=.*".to_owned(),
-            false => format!(r"(?:.*,)?\s*{}\s*(?:,.*)?", escape(&self.value)),
-        })?)
+        let source = if self.is_baggage() {
+            r"(?:.*,)?\s*lane\s*=.*".to_owned()
+        } else {
+            format!(r"(?:.*,)?\s*{}\s*(?:,.*)?", escape(&self.value))
+        };
+        self.on_header(regex(source)?)
     }
 
     fn on_header(&self, value: ValueMatch) -> Option<RequestMatch> {

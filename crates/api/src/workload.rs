@@ -82,26 +82,17 @@ impl WorkloadSpec {
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems = Vec::from_iter(at_most(1000, "spec.endpoints", &self.endpoints));
         if self.endpoints.is_empty() {
-            problems.push(Problem::new(
-                "spec.endpoints",
-                "the workload has no endpoint",
-                "give at least one `host:port`",
-            ));
+            let message = "the workload has no endpoint";
+            problems.push(Problem::new("spec.endpoints", message, "give at least one `host:port`"));
         }
         for index in repeats(&self.endpoints) {
-            problems.push(Problem::new(
-                format!("spec.endpoints[{index}]"),
-                "this endpoint is listed twice",
-                "remove one",
-            ));
+            let message = "this endpoint is listed twice";
+            problems.push(Problem::new(format!("spec.endpoints[{index}]"), message, "remove one"));
         }
         for (field, span) in [("interval", self.readiness.interval), ("timeout", self.readiness.timeout)] {
             if span.is_some_and(|span| span < Span::millis(10)) {
-                problems.push(Problem::new(
-                    format!("spec.readiness.{field}"),
-                    "it is too short",
-                    "give at least `10ms`",
-                ));
+                let message = "it is too short";
+                problems.push(Problem::new(format!("spec.readiness.{field}"), message, "give at least `10ms`"));
             }
         }
         let SidecarSpec { outbound, inbound, .. } = self.sidecar.clone().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! What policies read from files, ConfigMaps and Secrets that stand beside them.
+//! What policies read from files, ConfigMaps and Secrets that stand supplier them.
 
 use std::path::{Path, PathBuf};
 
@@ -13,12 +13,12 @@ use serde_json::Value;
 
 use super::{Manifests, Source};
 
-/// What one policy finds.
-struct Beside<'a> {
+/// The ConfigMaps, Secrets and files that one policy can read.
+struct Sources<'a> {
     objects: &'a [&'a Value],
     sources: &'a [Source],
     policy: ObjectId,
-    /// A policy from a cluster has none.
+    /// The policy's own file. A policy from a cluster has none.
     manifest: Option<&'a str>,
 }
 
@@ -26,27 +26,19 @@ fn path_from(manifest: &str, file: &str) -> PathBuf {
     Path::new(manifest).parent().unwrap_or(Path::new("")).join(file)
 }
 
-impl Supplier for Beside<'_> {
+impl Supplier for Sources<'_> {
     fn object(&self, kind: &Kind, entry: &EntryRef) -> Option<Value> {
         let key = self.policy.key.sibling(&entry.name);
-        self.objects.iter().find(|object| Kind::of(object) == *kind && object.key() == key).map(|&one| one.clone())
+        self.objects.iter().find(|object| Kind::of(object) == *kind && object.key() == key).copied().cloned()
     }
 
     fn file(&self, file: &str) -> Result<String, Invalid> {
-        let Some(manifest) = self.manifest else { return Nothing.file(file) };
+        let Some(manifest) = self.manifest else { return Err(policy::only_local_files()) };
         let name = path_from(manifest, file).display().to_string();
         let found = self.sources.iter().find(|source| source.attached && source.name == name);
         found.map(|source| source.text.clone()).ok_or_else(|| {
             Invalid::new(format!("{name} cannot be read"), "check the path, which starts at the manifest's folder")
         })
-    }
-}
-
-struct Nothing;
-
-impl Supplier for Nothing {
-    fn object(&self, _: &Kind, _: &EntryRef) -> Option<Value> {
-        None
     }
 }
 
@@ -64,13 +56,18 @@ impl Manifests {
         let mut problems = Vec::new();
         let mut run = |id: ObjectId, resolve: &mut dyn FnMut(&dyn Supplier) -> Vec<Problem>| {
             if known.iter().all(|problem| problem.object.as_ref() != Some(&id)) {
-                let beside = Beside { objects: &objects, sources, manifest: self.file_of(&id), policy: id.clone() };
-                problems.extend(resolve(&beside).into_iter().map(|problem| self.locate(problem.of(&id))));
+                let supplier = Sources { objects: &objects, sources, manifest: self.file_of(&id), policy: id.clone() };
+                problems.extend(resolve(&supplier).into_iter().map(|problem| self.locate(problem.of(&id))));
             }
         };
-        specs.values_mut().for_each(|one| run(one.id(), &mut |beside| one.spec.resolve(beside)));
-        policies.values_mut().for_each(|one| run(one.id(), &mut |beside| one.spec.resolve(beside)));
-        (self.api_specs, self.authentications) = (specs, policies);
+        for api in specs.values_mut() {
+            run(api.id(), &mut |supplier| api.spec.resolve(supplier));
+        }
+        for policy in policies.values_mut() {
+            run(policy.id(), &mut |supplier| policy.spec.resolve(supplier));
+        }
+        self.api_specs = specs;
+        self.authentications = policies;
         problems
     }
 }
@@ -82,7 +79,7 @@ pub(super) fn files_named_in(source: &Source) -> Vec<(PathBuf, bool)> {
     }
     let (manifests, _) = Manifests::parse(std::slice::from_ref(source));
     let keys = manifests.authentications.values().flat_map(|policy| policy.spec.places()).map(|place| (place, false));
-    let places = manifests.api_specs.values().filter_map(|one| one.spec.place()).chain(keys);
+    let places = manifests.api_specs.values().filter_map(|api| api.spec.place()).chain(keys);
     let file = |(place, is_binary): (Place, bool)| match place {
         Place::File(file) => Some((path_from(&source.name, &file), is_binary)),
         Place::Entry(..) => None,

@@ -19,11 +19,10 @@ impl Document {
         for source in sources.iter().filter(|source| !source.attached) {
             let parsed = documents_of(source).map_err(|problem| problems.push(problem)).unwrap_or_default();
             for node in parsed.iter().flat_map(tree::Node::objects) {
-                match node.text("apiVersion").and(node.text("kind")) {
-                    Some(_) => {
-                        documents.push(Self { value: node.to_json(), file: source.name.clone(), node: node.clone() })
-                    }
-                    None => problems.push(place(no_manifest(), &source.name, node)),
+                if node.text("apiVersion").is_some() && node.text("kind").is_some() {
+                    documents.push(Self { value: node.to_json(), file: source.name.clone(), node: node.clone() });
+                } else {
+                    problems.push(place(no_manifest(), &source.name, node));
                 }
             }
         }

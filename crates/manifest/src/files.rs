@@ -109,7 +109,7 @@ impl Search {
         }
     }
 
-    /// One that is not there is left to its policy to report.
+    /// Reads the files that policies name. A missing one is left to its policy to report.
     fn attach(&mut self) {
         let named = BTreeSet::from_iter(self.sources.iter().flat_map(files_named_in));
         let real = BTreeSet::from_iter(named.iter().filter_map(|(path, _)| path.canonicalize().ok()));
@@ -119,11 +119,10 @@ impl Search {
         self.problems.retain(|problem| !problem.file.as_deref().is_some_and(is_attached));
         for (path, is_binary) in named.iter().filter(|(path, _)| path.is_file()) {
             let name = path.display().to_string();
-            let source =
-                read(&name, fs::File::open(path), LARGEST_SPECIFICATION as u64).and_then(|bytes| match is_binary {
-                    true => Ok(Source { name, text: Place::encoded(&bytes), attached: true, found: false }),
-                    false => Ok(Source { attached: true, ..Source::from_bytes(&name, &bytes)? }),
-                });
+            let source = read(&name, fs::File::open(path), LARGEST_SPECIFICATION as u64).and_then(|bytes| {
+                let text = if *is_binary { Place::encoded(&bytes) } else { Source::from_bytes(&name, &bytes)?.text };
+                Ok(Source { name, text, attached: true, found: false })
+            });
             self.keep(source);
         }
     }
@@ -147,10 +146,11 @@ impl Search {
             Err(error) => return self.keep(Err(unreadable(&name, &error))),
         };
         for entry in entries {
-            let wanted = match entry.is_dir() {
-                true => !is_hidden(&entry) && !entry.join(STATE_MARKER).exists(),
+            let wanted = if entry.is_dir() {
+                !is_hidden(&entry) && !entry.join(STATE_MARKER).exists()
+            } else {
                 // A link that leads nowhere is reported; a pipe would never end.
-                false => is_manifest(&entry) && (entry.is_file() || !entry.exists()),
+                is_manifest(&entry) && (entry.is_file() || !entry.exists())
             };
             if wanted {
                 self.visit(&entry, depth + 1);

@@ -1,4 +1,4 @@
-//! Reading manifests: every object that is Laneway's business, and where each of its fields stands.
+//! Reading manifests: every object of a kind that Laneway reads, and where each of its fields stands.
 //!
 //! This crate is internal.
 
@@ -39,7 +39,7 @@ const KUSTOMIZE_GROUP: &str = "kustomize.config.k8s.io";
 /// The objects of some files. Their order and spelling make no difference.
 #[derive(Clone, Default)]
 pub struct Manifests {
-    /// With the lanes.
+    /// The Rollouts and the RolloutLanes.
     pub rollouts: BTreeMap<Key, Rollout>,
     pub workloads: BTreeMap<Key, StaticWorkload>,
     pub templates: BTreeMap<Key, AnalysisTemplate>,
@@ -52,7 +52,7 @@ pub struct Manifests {
     pub quotas: BTreeMap<Key, Quota>,
     /// Other projects' objects. They are only held to Laneway's limits where they concern its router.
     foreign: BTreeMap<ObjectId, Value>,
-    /// An object from a cluster has none.
+    /// The file and the node of each object. An object from a cluster has neither.
     places: BTreeMap<ObjectId, Option<(String, Node)>>,
     /// What local mode has no use for, though a release on a cluster may.
     passed_over: Vec<Value>,
@@ -71,21 +71,19 @@ impl Manifests {
         let mut problems = Vec::new();
         for source in sources.iter().filter(|source| !source.attached) {
             match documents_of(source) {
-                Ok(documents) => {
-                    documents.into_iter().for_each(|node| manifests.add(&source.name, node, &mut problems))
-                }
+                Ok(documents) => documents.iter().for_each(|node| manifests.add(&source.name, node, &mut problems)),
                 Err(problem) => problems.push(problem),
             }
         }
         (manifests, problems)
     }
 
-    /// The same, of a cluster's objects. What policies refer to is left where it is.
+    /// Like [`Self::read`], for a cluster's objects. The ConfigMaps and Secrets that policies name are not read.
     pub fn of(objects: impl IntoIterator<Item = Value>) -> (Self, Vec<Problem>) {
         let mut manifests = Self::default();
         let mut problems = Vec::new();
         for object in objects.into_iter().map(as_declared) {
-            if is_business(object["apiVersion"].text(), object["kind"].text()) == Ok(true) {
+            if is_read(object["apiVersion"].text(), object["kind"].text()) == Ok(true) {
                 let id = object.id();
                 problems.extend(manifests.insert(&id, object).into_iter().map(|problem| problem.of(&id)));
                 manifests.places.insert(id, None);
@@ -127,7 +125,7 @@ impl Manifests {
         }
     }
 
-    fn add(&mut self, file: &str, node: Node, problems: &mut Vec<Problem>) {
+    fn add(&mut self, file: &str, node: &Node, problems: &mut Vec<Problem>) {
         for node in node.objects() {
             problems.extend(self.add_object(file, node).into_iter().map(|problem| place(problem, file, node)));
         }
@@ -137,7 +135,7 @@ impl Manifests {
         let (Some(api_version), Some(kind)) = (node.text("apiVersion"), node.text("kind")) else {
             return vec![no_manifest()];
         };
-        match is_business(api_version, kind) {
+        match is_read(api_version, kind) {
             Ok(true) => {}
             Ok(false) => {
                 self.passed_over.push(as_declared(node.to_json()));
@@ -186,7 +184,7 @@ pub fn problems_of(object: Value) -> Vec<Problem> {
     let mut alone = Manifests::default();
     let mut problems = alone.insert(&object.id(), as_declared(object));
     if problems.is_empty() {
-        problems = Vec::from_iter(alone.resolve(&[], &[]).into_iter().map(|one| Problem { object: None, ..one }));
+        problems = Vec::from_iter(alone.resolve(&[], &[]).into_iter().map(|found| Problem { object: None, ..found }));
     }
     problems.retain(|problem| !problem.reason.is_absent_source());
     problems
@@ -216,7 +214,7 @@ fn is_meant_as_manifest(object: &Node) -> bool {
 }
 
 /// Whether Laneway reads this kind. What looks like a slip in naming one of its kinds is not passed over in silence.
-fn is_business(api_version: &str, kind: &str) -> Result<bool, Problem> {
+fn is_read(api_version: &str, kind: &str) -> Result<bool, Problem> {
     const GATEWAY_KINDS: [&str; 4] = [gateway::KIND, route::HTTP, route::GRPC, gateway::GRANT];
     let own_kinds = SPECS.map(|(kind, _)| kind);
     let misspelt = |kinds: &[&str]| {

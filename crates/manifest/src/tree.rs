@@ -39,9 +39,7 @@ pub(super) fn parse(source: &Source) -> Result<Vec<Node>, Problem> {
 
 fn parse_here(source: &Source) -> Result<Vec<Node>, Problem> {
     let could_outgrow = source.text.len() > MOST_VALUES || source.text.contains('&');
-    if let Some((line, column)) =
-        could_outgrow.then(|| outgrown_at(&source.text, |values| values.all > MOST_VALUES)).flatten()
-    {
+    if could_outgrow && let Some((line, column)) = outgrown_at(&source.text, |values| values.all > MOST_VALUES) {
         let problem =
             Problem::in_file(&source.name, "this cannot be read as YAML or JSON: it has too many values", LIMITS);
         return Err(Problem { line: Some(line), column: Some(column), ..problem });
@@ -98,7 +96,8 @@ impl Node {
             Shape::Scalar(Value::Null) => return Vec::new(),
             Shape::Map(fields) if fields.is_empty() => return Vec::new(),
             Shape::List(_) => Some(self),
-            _ => self.get("items").filter(|_| is_list),
+            _ if is_list => self.get("items"),
+            _ => None,
         };
         match items.map(|items| &items.shape) {
             Some(Shape::List(items)) => items.iter().flat_map(Self::objects).collect(),

@@ -1,5 +1,5 @@
 //! One condition on a request, in any router's terms: whether a request meets it, and whether it implies or excludes
-//! another. The built-in router's [`Conditions`](crate::conditions::Conditions) are decided here too.
+//! another. The built-in router's `Conditions` are decided here too.
 
 use std::{
     fmt,

@@ -16,8 +16,8 @@ pub fn covering(narrow: &str) -> BTreeSet<String> {
     wider.chain([narrow, ANY].map(str::to_owned)).collect()
 }
 
-pub fn intersection<'a>(one: &'a str, another: &'a str) -> Option<&'a str> {
-    if covers(one, another) { Some(another) } else { covers(another, one).then_some(one) }
+pub fn intersection<'a>(first: &'a str, second: &'a str) -> Option<&'a str> {
+    if covers(first, second) { Some(second) } else { covers(second, first).then_some(first) }
 }
 
 /// Among patterns that cover one host, the greatest is the most specific.

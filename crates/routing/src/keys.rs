@@ -8,7 +8,8 @@ use laneway_api::{
 };
 use serde::{Deserialize, Serialize};
 
-/// What one tenant has fetched or stored is never another's. This is a stored format.
+/// Where an issuer's keys are fetched from. It has the namespace, so that no tenant gets what another has fetched.
+/// This is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct KeyAddress {
     pub namespace: String,
@@ -37,7 +38,10 @@ pub type Keys = BTreeMap<KeyAddress, Fetched>;
 impl KeyAddress {
     /// Nothing, if the issuer's keys are given.
     pub fn of(namespace: &str, issuer: &Issuer) -> Option<(Self, KeyFetch)> {
-        let jwks = Some(&issuer.jwks).filter(|jwks| jwks.is_fetched())?;
+        let jwks = &issuer.jwks;
+        if !jwks.is_fetched() {
+            return None;
+        }
         let url = jwks.uri.clone().unwrap_or_else(|| issuer.issuer.to_string());
         let fetch = KeyFetch {
             interval: jwks.refresh_interval.unwrap_or(Span::seconds(60)),

@@ -20,15 +20,17 @@ use crate::{
     rewrite::PathEdit,
 };
 
-/// In lots that one expression can hold. RE2 has a bound on its memory.
-pub(crate) fn lots(templates: &[Template]) -> impl Iterator<Item = &[Template]> {
-    let longest = templates.iter().map(|one| one.to_string().len()).max().unwrap_or(0).max(1);
+/// Templates in batches that one expression can hold. RE2 has a bound on its memory.
+pub(crate) fn batches(templates: &[Template]) -> impl Iterator<Item = &[Template]> {
+    let longest = templates.iter().map(|template| template.to_string().len()).max().unwrap_or(0).max(1);
     templates.chunks((20_000 / longest).clamp(1, 250))
 }
 
+/// The operations of one ApiSpec, in the order in which they are tried. Two are compared by their digests.
 #[derive(Clone, Debug)]
 pub struct Api {
     pub id: ObjectId,
+    /// Whether a request that is none of the operations is refused.
     pub rejects: bool,
     /// The first that matches is the request's.
     operations: Vec<Operation>,
@@ -51,23 +53,23 @@ impl PartialEq for Api {
 
 impl Eq for Api {}
 
-fn may_overlap(one: &Operation, another: &Operation) -> bool {
-    one.method.zip(another.method).is_none_or(|(ours, theirs)| ours == theirs)
-        && one.path.template().zip(another.path.template()).is_none_or(|(ours, theirs)| ours.overlaps(theirs))
+fn may_overlap(first: &Operation, second: &Operation) -> bool {
+    first.method.zip(second.method).is_none_or(|(ours, theirs)| ours == theirs)
+        && first.path.template().zip(second.path.template()).is_none_or(|(ours, theirs)| ours.overlaps(theirs))
 }
 
+/// Alternatives that hold for a request with this method and one of these paths.
 fn among(method: Option<Method>, templates: &[Template]) -> impl Iterator<Item = Conditions> {
-    let one =
-        move |some: &[Template]| Conditions { method, rules: vec![PathRule::Among(some.into())], ..Default::default() };
-    lots(templates).map(one)
+    batches(templates).map(move |batch| Conditions { method, ..Default::default() }.with(PathRule::Among(batch.into())))
 }
 
-fn alone(operation: &Operation) -> Conditions {
-    let (method, pattern, rules) = match &operation.path {
-        OperationPath::Template(template) => (operation.method, None, vec![PathRule::Among([template.clone()].into())]),
-        OperationPath::Regex(pattern) => (operation.method, Some(pattern.clone()), Vec::new()),
-    };
-    Conditions { method, pattern, rules, ..Conditions::default() }
+/// The conditions of one operation, as if there were no others.
+fn conditions_of(operation: &Operation) -> Conditions {
+    let any_path = Conditions { method: operation.method, ..Conditions::default() };
+    match &operation.path {
+        OperationPath::Template(template) => any_path.with(PathRule::Among([template.clone()].into())),
+        OperationPath::Regex(pattern) => Conditions { pattern: Some(pattern.clone()), ..any_path },
+    }
 }
 
 impl Api {
@@ -75,15 +77,12 @@ impl Api {
     pub fn of(written: &ApiSpec) -> Option<Self> {
         let mut operations = written.spec.rest.clone()?;
         // As in Gateway API: exact paths, then regular expressions, then prefixes.
-        operations.sort_by_cached_key(|one| {
-            let template = one.path.template();
-            (
-                template.map_or(1, |own| 2 * u8::from(own.is_prefix())),
-                template.map(Template::specificity),
-                one.method.is_none(),
-            )
+        operations.sort_by_cached_key(|operation| {
+            let template = operation.path.template();
+            let kind = template.map_or(1, |template| if template.is_prefix() { 2 } else { 0 });
+            (kind, template.map(Template::specificity), operation.method.is_none())
         });
-        let names = Arc::new(operations.iter().map(|one| one.name.clone()).collect());
+        let names = Arc::new(operations.iter().map(|op| op.name.clone()).collect());
         let rejects = written.spec.unknown_operations == UnknownOperations::Reject;
         Some(Self { id: written.id(), rejects, operations: Vec::new(), names, digest: 0 }.with(operations))
     }
@@ -91,13 +90,8 @@ impl Api {
     fn with(&self, operations: Vec<Operation>) -> Self {
         let mut hasher = DefaultHasher::new();
         (&self.id, self.rejects, &operations).hash(&mut hasher);
-        Self {
-            id: self.id.clone(),
-            rejects: self.rejects,
-            operations,
-            names: self.names.clone(),
-            digest: hasher.finish(),
-        }
+        let digest = hasher.finish();
+        Self { id: self.id.clone(), rejects: self.rejects, operations, names: self.names.clone(), digest }
     }
 
     pub fn operations(&self) -> &[Operation] {
@@ -110,40 +104,43 @@ impl Api {
     }
 
     pub fn identify(&self, method: &str, path: &str) -> Option<&Operation> {
-        let is_it = |one: &&Operation| one.method.is_none_or(|own| own.to_string() == method) && one.path.matches(path);
-        self.operations.iter().find(is_it)
+        let takes_method = |operation: &Operation| operation.method.is_none_or(|own| own.to_string() == method);
+        self.operations.iter().find(|operation| takes_method(operation) && operation.path.matches(path))
     }
 
     /// Pairs of operations that no request tells apart. The first of each takes them all.
     pub fn twins(&self) -> Vec<(&OperationName, &OperationName)> {
         let mut first = BTreeMap::new();
-        let each = self
-            .operations
-            .iter()
-            .filter_map(|one| Some((*first.entry((one.method, one.path.template()?)).or_insert(&one.name), &one.name)));
-        each.filter(|(earlier, later)| earlier != later).collect()
+        let mut twins = Vec::new();
+        for Operation { name, method, path } in &self.operations {
+            let Some(template) = path.template() else { continue };
+            let earlier = *first.entry((method, template)).or_insert(name);
+            if earlier != name {
+                twins.push((earlier, name));
+            }
+        }
+        twins
     }
 
     /// A gRPC method may be named without its package or service.
     fn meant_by(&self, given: &OperationName) -> Vec<&OperationName> {
         let ends_so = |name: &&OperationName| {
-            let before =
-                name.strip_suffix(given.as_str()).filter(|_| name.matches('/').count() == 1 && !name.contains(' '));
-            before.is_some_and(|before| before.ends_with(['/', '.']))
+            let is_grpc = name.matches('/').count() == 1 && !name.contains(' ');
+            is_grpc && name.strip_suffix(given.as_str()).is_some_and(|before| before.ends_with(['/', '.']))
         };
         self.names.get(given).map_or_else(|| self.names.iter().filter(ends_so).collect(), |name| vec![name])
     }
 
     /// The same as [`Self::name`], without the cost of finding a remedy.
     pub fn find(&self, given: &OperationName) -> Option<&OperationName> {
-        <[_; 1]>::try_from(self.meant_by(given)).ok().map(|[only]| only)
+        if let [only] = self.meant_by(given)[..] { Some(only) } else { None }
     }
 
     pub fn name(&self, given: &OperationName) -> Result<&OperationName, Invalid> {
         match self.meant_by(given)[..] {
             [only] => Ok(only),
-            [one, another, ..] => {
-                Err(Invalid::new(format!("{} could be `{one}` or `{another}`", quoted(given)), "give the whole name"))
+            [first, second, ..] => {
+                Err(Invalid::new(format!("{} could be `{first}` or `{second}`", quoted(given)), "give the whole name"))
             }
             [] => Err(Invalid::new(
                 format!("{} has no operation {}", self.id, quoted(given)),
@@ -156,26 +153,26 @@ impl Api {
         names.iter().map(|given| self.name(given)).collect()
     }
 
-    /// As it looks to the clients of a route that matches `prefix` and rewrites the path.
+    /// The API as it looks to the clients of a route that matches `prefix` and rewrites the path.
     pub fn behind(self: &Arc<Self>, prefix: &str, edit: Option<&PathEdit>) -> Result<Arc<Self>, Invalid> {
         let moved =
-            |one: &Operation, template: Template| Operation { path: OperationPath::Template(template), ..one.clone() };
+            |op: &Operation, template: Template| Operation { path: OperationPath::Template(template), ..op.clone() };
         let operations = match edit {
             Some(PathEdit::Full(path)) => {
-                let reached = self.operations.iter().filter(|one| one.path.matches(path));
-                reached.map(|one| moved(one, Template::any())).collect()
+                let reached = self.operations.iter().filter(|op| op.path.matches(path));
+                reached.map(|op| moved(op, Template::any())).collect()
             }
             Some(PathEdit::Prefix(new)) if new.stem() != prefix => {
                 let from = Template::prefix(&format!("{prefix}/"))?;
                 let to = Template::prefix(new)?;
-                let before = |one: &Operation| match one.path.template() {
-                    Some(template) => Ok(template.before_rewrite(&from, &to).map(|template| moved(one, template))),
+                let before = |op: &Operation| match op.path.template() {
+                    Some(template) => Ok(template.before_rewrite(&from, &to).map(|template| moved(op, template))),
                     None => Err(Invalid::new(
-                        format!("the regular expression of `{}` cannot be followed through a rewrite", one.name),
+                        format!("the regular expression of `{}` cannot be followed through a rewrite", op.name),
                         "give it an `Exact` path with `{parameters}`, or bind the ApiSpec to the route",
                     )),
                 };
-                self.operations.iter().filter_map(|one| before(one).transpose()).collect::<Result<_, _>>()?
+                self.operations.iter().filter_map(|op| before(op).transpose()).collect::<Result<_, _>>()?
             }
             _ => return Ok(self.clone()),
         };
@@ -184,15 +181,12 @@ impl Api {
 
     /// Each operation that is `chosen`, with the others that take some of its requests.
     pub fn with_rivals(&self, is_chosen: impl Fn(&Operation) -> bool) -> Vec<(&Operation, Vec<&Operation>)> {
-        let rivals = |(index, one): (usize, _)| {
-            (
-                one,
-                Vec::from_iter(
-                    self.operations[..index].iter().filter(|other| may_overlap(one, other) && !is_chosen(other)),
-                ),
-            )
-        };
-        self.operations.iter().enumerate().filter(|(_, one)| is_chosen(one)).map(rivals).collect()
+        let mut all = Vec::new();
+        for (index, chosen) in self.operations.iter().enumerate().filter(|(_, operation)| is_chosen(operation)) {
+            let earlier = self.operations[..index].iter();
+            all.push((chosen, earlier.filter(|other| may_overlap(chosen, other) && !is_chosen(other)).collect()));
+        }
+        all
     }
 
     /// Alternatives that hold for these operations' requests. A regular expression hides no other operation here.
@@ -200,17 +194,19 @@ impl Api {
         let names = self.all_named(names)?;
         let mut all = Vec::new();
         let mut unrivalled: BTreeMap<Option<Method>, Vec<Template>> = BTreeMap::new();
-        for (one, rivals) in self.with_rivals(|one| names.contains(&one.name)) {
-            if let Some(template) = one.path.template().filter(|_| rivals.is_empty()) {
-                unrivalled.entry(one.method).or_default().push(template.clone());
+        for (op, rivals) in self.with_rivals(|op| names.contains(&op.name)) {
+            if rivals.is_empty()
+                && let Some(template) = op.path.template()
+            {
+                unrivalled.entry(op.method).or_default().push(template.clone());
                 continue;
             }
-            let is_by_method = one.method.is_none() && rivals.iter().any(|rival| rival.method.is_some());
-            for method in if is_by_method { Method::ALL.map(Some).to_vec() } else { vec![one.method] } {
+            let is_by_method = op.method.is_none() && rivals.iter().any(|rival| rival.method.is_some());
+            for method in if is_by_method { Method::ALL.map(Some).to_vec() } else { vec![op.method] } {
                 let own = rivals.iter().filter(|rival| rival.method.is_none() || rival.method == method);
                 let hidden = Vec::from_iter(own.filter_map(|rival| rival.path.template().cloned()));
-                let mut conditions = Conditions { method, ..alone(one) };
-                conditions.rules.extend(lots(&hidden).map(|some| PathRule::Outside(some.into())));
+                let mut conditions = Conditions { method, ..conditions_of(op) };
+                conditions.rules.extend(batches(&hidden).map(|some| PathRule::Outside(some.into())));
                 all.push(conditions);
             }
         }
@@ -221,20 +217,20 @@ impl Api {
     /// The same match in paths and methods, for a router that knows no operations.
     pub fn spelled_out(&self, written: &RequestMatch) -> Result<Vec<RequestMatch>, Invalid> {
         let names = self.all_named(&written.operations)?;
-        let spell = |(one, rivals): (&Operation, Vec<&Operation>)| {
+        let spell = |(op, rivals): (&Operation, Vec<&Operation>)| {
             if let Some(rival) = rivals.iter().find(|rival| rival.path.template().is_some()) {
-                let message = format!("only the built-in router can tell `{}` from `{}`", one.name, rival.name);
+                let message = format!("only the built-in router can tell `{}` from `{}`", op.name, rival.name);
                 return Err(Invalid::new(message, "name both, or match by `path` and `method`"));
             }
-            let path = match &one.path {
+            let path = match &op.path {
                 OperationPath::Regex(pattern) => PathMatch::Regex(pattern.clone()),
                 OperationPath::Template(own) if own.has_parameters() => PathMatch::Regex(own.expression().parse()?),
                 OperationPath::Template(own) if own.is_prefix() => PathMatch::Prefix(own.to_string().parse()?),
                 OperationPath::Template(own) => PathMatch::Exact(own.to_string().parse()?),
             };
-            Ok(RequestMatch { path: Some(path), method: one.method, operations: Vec::new(), ..written.clone() })
+            Ok(RequestMatch { path: Some(path), method: op.method, operations: Vec::new(), ..written.clone() })
         };
-        self.with_rivals(|one| names.contains(&one.name)).into_iter().map(spell).collect()
+        self.with_rivals(|op| names.contains(&op.name)).into_iter().map(spell).collect()
     }
 
     /// A few conditions that sort the requests `within` a route by the class of their operation: the first that holds
@@ -247,39 +243,42 @@ impl Api {
     ) -> Vec<(Conditions, Class)> {
         let reach =
             Template::prefix(&format!("{}/", within.path.text().trim_end_matches('/'))).unwrap_or(Template::any());
-        let is_reached = |one: &&Operation| {
-            one.method.zip(within.method).is_none_or(|(own, wanted)| own == wanted)
-                && one.path.template().is_none_or(|template| template.overlaps(&reach))
+        let is_reached = |op: &&Operation| {
+            op.method.zip(within.method).is_none_or(|(own, wanted)| own == wanted)
+                && op.path.template().is_none_or(|template| template.overlaps(&reach))
         };
-        let reached = Vec::from_iter(self.operations.iter().filter(is_reached).map(|one| (one, class_of(one))));
+        let reached = Vec::from_iter(self.operations.iter().filter(is_reached).map(|op| (op, class_of(op))));
         let is_special = |index: &usize| reached[*index].1 != Class::default();
         let special = Vec::from_iter((0..reached.len()).filter(is_special));
         // An operation must come after those of another class that take some of its requests, and may join any other.
         let mut levels = vec![0_usize; reached.len()];
         let mut is_needed = vec![rejects; reached.len()];
-        for (index, (one, class)) in reached.iter().enumerate() {
-            let earlier = match is_special(&index) {
-                true => Vec::from_iter(0..index),
-                false => special[..special.partition_point(|other| *other < index)].to_vec(),
+        for (index, (op, class)) in reached.iter().enumerate() {
+            let earlier = if is_special(&index) {
+                Vec::from_iter(0..index)
+            } else {
+                special[..special.partition_point(|other| *other < index)].to_vec()
             };
-            for other in
-                earlier.into_iter().filter(|other| may_overlap(one, reached[*other].0) && reached[*other].1 != *class)
-            {
-                (levels[index], is_needed[other]) = (levels[index].max(levels[other] + 1), true);
+            for other in earlier {
+                if may_overlap(op, reached[other].0) && reached[other].1 != *class {
+                    levels[index] = levels[index].max(levels[other] + 1);
+                    is_needed[other] = true;
+                }
             }
         }
         let mut groups: BTreeMap<(usize, &Class, Option<Method>), Vec<&Operation>> = BTreeMap::new();
-        for (index, (one, class)) in
-            reached.iter().enumerate().filter(|(index, _)| is_needed[*index] || is_special(index))
-        {
-            groups.entry((levels[index], class, one.method)).or_default().push(one);
+        for (index, (op, class)) in reached.iter().enumerate() {
+            if is_needed[index] || is_special(&index) {
+                groups.entry((levels[index], class, op.method)).or_default().push(op);
+            }
         }
-        let each = groups.into_iter().flat_map(|((_, class, method), operations)| {
-            let templates = Vec::from_iter(operations.iter().filter_map(|one| one.path.template().cloned()));
-            let expressions = operations.iter().filter(|one| one.path.template().is_none()).map(|one| alone(one));
-            Vec::from_iter(among(method, &templates).chain(expressions).map(|conditions| (conditions, class.clone())))
-        });
-        each.collect()
+        let mut classes = Vec::new();
+        for ((_, class, method), operations) in groups {
+            let templates = Vec::from_iter(operations.iter().filter_map(|op| op.path.template().cloned()));
+            let expressions = operations.into_iter().filter(|op| op.path.template().is_none()).map(conditions_of);
+            classes.extend(among(method, &templates).chain(expressions).map(|conditions| (conditions, class.clone())));
+        }
+        classes
     }
 }
 

@@ -176,11 +176,8 @@ fn cluster_checks(rollout: &Rollout, resolved: &checks::Resolved) -> Vec<Problem
     for (_, field, analysis) in checks::analyses(rollout) {
         if analysis.source().is_some_and(|source| source.preset.is_some()) {
             let field = format!("{field}.compare.prometheus.preset");
-            problems.push(Problem::new(
-                field,
-                "the presets go by a cluster's Services",
-                "give `queries`, or no source",
-            ));
+            let message = "the presets go by a cluster's Services";
+            problems.push(Problem::new(field, message, "give `queries`, or no source"));
         }
     }
     problems

@@ -40,17 +40,18 @@ const LONGEST_CHAIN: usize = 32;
 
 pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
     let document = parse(text.trim_start_matches('\u{feff}'))?;
-    let version = |field: &str| document[field].as_str().map_or_else(|| document[field].to_string(), str::to_owned);
-    let is_second = ["2.0", "2"].contains(&version("swagger").as_str());
-    let is_third = matches!(Vec::from_iter(version("openapi").split('.'))[..], ["3", "0" | "1", ..]);
+
+    let is_second = ["2.0", "2"].contains(&as_text(&document["swagger"]).as_str());
+    let is_third = matches!(Vec::from_iter(as_text(&document["openapi"]).split('.'))[..], ["3", "0" | "1", ..]);
     if !is_second && !is_third {
         return Err(Invalid::new("it is not OpenAPI 2.0, 3.0 or 3.1", "give `swagger` or `openapi` its version"));
     }
     let mut operations = Vec::new();
     let mut named = BTreeMap::new();
-    let usual = match is_second {
-        true => Ok(BTreeSet::from([document["basePath"].text().to_owned()])),
-        false => bases(document["servers"].items()),
+    let usual = if is_second {
+        Ok(BTreeSet::from([document["basePath"].text().to_owned()]))
+    } else {
+        bases(document["servers"].items())
     };
     for (path, item) in document["paths"].as_object().into_iter().flatten().filter(|(path, _)| !path.starts_with("x-"))
     {
@@ -60,10 +61,10 @@ pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
         for (field, written) in &item {
             let Ok(method) = Method::deserialize(Value::from(field.to_uppercase())) else { continue };
             let own = [&written["servers"], servers].map(Json::items).into_iter().find(|list| !list.is_empty());
-            let bases = own.filter(|_| !is_second).map_or_else(|| usual.clone(), bases);
+            let bases = if !is_second && let Some(own) = own { bases(own) } else { usual.clone() };
             let name = match &written["operationId"] {
                 Value::Null => format!("{method} {path}"),
-                id => id.as_str().map_or_else(|| id.to_string(), str::to_owned),
+                id => as_text(id),
             };
             // An exception for the one would open the other. Paths that share an item by `$ref` mean to be alike.
             let (first, item) = *named.entry(name.trim().to_owned()).or_insert((path, *written));
@@ -81,6 +82,11 @@ pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
         }
     }
     Ok(operations)
+}
+
+/// YAML reads `2.0` as a number, where text was meant.
+fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 fn template(base: &str, path: &str) -> Result<Template, Invalid> {
@@ -112,7 +118,7 @@ fn bases(servers: &[Value]) -> Result<BTreeSet<String>, Invalid> {
         for (name, variable) in server["variables"].as_object().into_iter().flatten() {
             let mark = format!("{{{name}}}");
             let values = variable["enum"].items().iter().chain(variable.get("default"));
-            let values = Vec::from_iter(values.map(|one| one.as_str().map_or_else(|| one.to_string(), str::to_owned)));
+            let values = Vec::from_iter(values.map(as_text));
             let filled = |url: &String| {
                 // The values of a host make no difference, and there may be many.
                 let count = if path_of(url).contains(&mark) { MOST_BASES + 1 } else { 1 };
@@ -162,8 +168,8 @@ fn parse(text: &str) -> Result<Value, Invalid> {
     if let Ok(Outline(document)) = serde_json::from_str(text) {
         return Ok(document);
     }
-    if let Some((line, _)) =
-        text.contains('&').then(|| outgrown_at(text, |values| values.aliased > MOST_VALUES)).flatten()
+    if text.contains('&')
+        && let Some((line, _)) = outgrown_at(text, |values| values.aliased > MOST_VALUES)
     {
         return Err(unreadable(format!("its aliases stand for too much at line {line}")));
     }

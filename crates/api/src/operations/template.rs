@@ -93,18 +93,18 @@ impl Segment {
 
     /// With `parameter` for each, and its parts as `part` writes them.
     fn written(&self, parameter: &str, part: impl Fn(&[u8]) -> String) -> String {
-        Vec::from_iter(self.0.iter().map(|one| part(one))).join(parameter)
+        Vec::from_iter(self.0.iter().map(|text| part(text))).join(parameter)
     }
 }
 
 /// A character that is not a letter, a digit or `-._~` may come percent-encoded, even after normalisation.
 fn expression_of(part: &[u8]) -> String {
-    let one = |byte: &u8| match char::from(*byte) {
+    let of_byte = |byte: &u8| match char::from(*byte) {
         c if c.is_ascii_alphanumeric() || "-._~".contains(c) => escape(&c.to_string()),
         c if c.is_ascii_graphic() && !"%?#".contains(c) => format!("(?:{}|(?i:%{byte:02x}))", escape(&c.to_string())),
         _ => format!("(?i:%{byte:02x})"),
     };
-    part.iter().map(one).collect()
+    part.iter().map(of_byte).collect()
 }
 
 impl Template {
@@ -117,8 +117,13 @@ impl Template {
     }
 
     fn parse(text: &str, is_prefix: bool) -> Result<Self, Invalid> {
-        let rest = text.strip_prefix('/').filter(|_| text.len() <= LONGEST && !text.contains("//"));
-        let segments = rest.and_then(|rest| rest.split('/').filter(|_| text != "/").map(Segment::parse).collect());
+        let segments = match text.strip_prefix('/') {
+            Some("") => Some([].into()),
+            Some(rest) if text.len() <= LONGEST && !text.contains("//") => {
+                rest.split('/').map(Segment::parse).collect()
+            }
+            _ => None,
+        };
         segments.map(|segments| Self { segments, is_prefix }).ok_or_else(|| {
             let remedy = format!(
                 "start with `/`, close each `{{`, leave out `//`, `..`, `%2F`, `?` and `#`, and use at most {LONGEST} characters"
@@ -155,13 +160,13 @@ impl Template {
         let (short, long) = if self.segments.len() <= other.segments.len() { (self, other) } else { (other, self) };
         let rest = &long.segments[short.segments.len()..];
         (short.is_prefix || rest.iter().all(Segment::is_empty))
-            && short.segments.iter().zip(long.segments.iter()).all(|(one, another)| one.overlaps(another))
+            && short.segments.iter().zip(long.segments.iter()).all(|(ours, theirs)| ours.overlaps(theirs))
     }
 
     /// The least is the most specific: from left to right, text comes before a parameter.
     pub fn specificity(&self) -> impl Ord + use<> {
         let of =
-            |one: &Segment| (u8::from(one.literal().is_none()), Reverse(one.0.iter().map(Vec::len).sum::<usize>()));
+            |each: &Segment| (u8::from(each.literal().is_none()), Reverse(each.0.iter().map(Vec::len).sum::<usize>()));
         let depth = if self.is_prefix { self.segments.len() } else { 0 };
         (Reverse(depth), Vec::from_iter(self.segments.iter().map(of).chain([(2, Reverse(0))])))
     }
@@ -175,7 +180,7 @@ impl Template {
 
     /// In RE2, for a normalised path. It matches no `?`, so it can be followed by an expression for the query.
     pub fn expression(&self) -> String {
-        let segments = self.segments.iter().map(|one| format!("/{}", one.written("[^/?]+", expression_of)));
+        let segments = self.segments.iter().map(|each| format!("/{}", each.written("[^/?]+", expression_of)));
         segments.chain([if self.is_prefix { "(?:/[^?]*)?" } else { "/?" }.to_owned()]).collect()
     }
 
@@ -183,7 +188,7 @@ impl Template {
     pub fn decoding_expression(&self) -> String {
         const SLASHES: &str = "(?:/|%(?i:2f|5c))+";
         const PARAMETER: &str = "(?:[^/?%]|%(?i:[^25/?]|2[^f/?]|5[^c/?]))+";
-        let segments = self.segments.iter().map(|one| format!("{SLASHES}{}", one.written(PARAMETER, expression_of)));
+        let segments = self.segments.iter().map(|each| format!("{SLASHES}{}", each.written(PARAMETER, expression_of)));
         let rest = if self.is_prefix { format!("(?:{SLASHES}[^?]*)?") } else { format!("(?:{SLASHES})?") };
         segments.chain([rest]).collect()
     }
@@ -191,7 +196,8 @@ impl Template {
 
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each = self.segments.iter().map(|one| one.written("{*}", |part| percent_encode(part, ENCODED).to_string()));
+        let each =
+            self.segments.iter().map(|each| each.written("{*}", |part| percent_encode(part, ENCODED).to_string()));
         write!(f, "/{}", Vec::from_iter(each).join("/"))
     }
 }

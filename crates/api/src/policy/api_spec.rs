@@ -13,7 +13,7 @@ use crate::{
     is_default,
     meta::Ref,
     operations::{MOST_OPERATIONS, Operation, from_descriptor_set, from_open_api, from_proto},
-    problem::{Invalid, Problem},
+    problem::{Invalid, Problem, under},
 };
 
 /// Each has a route of its own.
@@ -78,25 +78,27 @@ impl ApiSpecSpec {
             let choices = Vec::from_iter(["inline", "configMapRef", "file", "descriptorSet"].into_iter().zip(given));
             problems.extend(one_of("grpc", &choices));
         }
-        problems.extend(
-            self.document().and_then(|(field, document, ..)| document.problem(field).filter(|_| field != "grpc")),
-        );
-        if let Some((field, ..)) = self.document().filter(|(_, document, ..)| document.secret_ref.is_some()) {
-            let message = "its operations are stored in a ConfigMap, so they can be no secret";
-            problems.push(Problem::new("secretRef", message, "use `configMapRef`").under(field));
+        if let Some((field, document, ..)) = self.document() {
+            if field != "grpc" {
+                problems.extend(document.problem(field));
+            }
+            if document.secret_ref.is_some() {
+                let message = "its operations are stored in a ConfigMap, so they can be no secret";
+                problems.push(Problem::new("secretRef", message, "use `configMapRef`").under(field));
+            }
         }
         if let Some(operations) = &self.rest {
-            let expressions = operations.iter().filter(|one| one.path.template().is_none()).count();
+            let expressions = operations.iter().filter(|operation| operation.path.template().is_none()).count();
             problems.extend(at_most(MOST_OPERATIONS, "rest", operations));
             if operations.is_empty() {
                 problems.push(no_operations().at("rest"));
             }
-            problems.extend((expressions > MOST_EXPRESSIONS).then(|| {
+            if expressions > MOST_EXPRESSIONS {
                 let message = format!("it has more than {MOST_EXPRESSIONS} regular expressions");
-                Problem::new("rest", message, "use `Exact` paths with `{parameters}`")
-            }));
+                problems.push(Problem::new("rest", message, "use `Exact` paths with `{parameters}`"));
+            }
         }
-        problems.into_iter().map(|problem| problem.under("spec")).collect()
+        under("spec", problems)
     }
 
     fn document(&self) -> Option<(&'static str, Document, Usual, Parser)> {

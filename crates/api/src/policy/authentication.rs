@@ -14,7 +14,7 @@ use crate::{
     gateway, is_default,
     matching::{SERVICE, is_the_proxys},
     meta::{Key, Ref},
-    problem::{Invalid, Problem, Reason},
+    problem::{Invalid, Problem, Reason, under},
     span::Span,
     standing::Carrier,
     text::{HeaderValue, OperationName, Token},
@@ -188,8 +188,10 @@ fn certificates(pem: &str) -> Result<String, Invalid> {
     // A key beside them is nothing that a proxy should be sent.
     let blocks = pem.split_inclusive(END).filter(|block| block.ends_with(END));
     let blocks = Vec::from_iter(blocks.filter_map(|block| Some(&block[block.rfind("-----BEGIN CERTIFICATE-----")?..])));
-    let none = || Invalid::new("it holds no PEM certificate", "give the authority's, from `-----BEGIN CERTIFICATE`");
-    Some(blocks.join("\n") + "\n").filter(|_| !blocks.is_empty()).ok_or_else(none)
+    if blocks.is_empty() {
+        return Err(Invalid::new("it holds no PEM certificate", "give the authority's, from `-----BEGIN CERTIFICATE`"));
+    }
+    Ok(blocks.join("\n") + "\n")
 }
 
 impl Issuer {
@@ -219,7 +221,9 @@ impl Issuer {
         if jwks.refresh_interval.is_some_and(|interval| interval < Span::seconds(1)) {
             problems.push(Problem::new("jwks.refreshInterval", "it is too short", "give `1s` or more"));
         }
-        problems.extend(jwks.server_ca.as_ref().and_then(|pem| Some(certificates(pem).err()?.at("jwks.serverCa"))));
+        if let Some(Err(invalid)) = jwks.server_ca.as_deref().map(certificates) {
+            problems.push(invalid.at("jwks.serverCa"));
+        }
         for (index, Location { header, prefix, query_param, cookie }) in self.token_locations.iter().enumerate() {
             let field = format!("tokenLocations[{index}]");
             let given = [("header", header), ("queryParam", query_param), ("cookie", cookie)];
@@ -252,38 +256,35 @@ impl AuthenticationSpec {
             let remedy = "give `jwt`, `peers` or `clientCertificates`; `jwt: []` lifts another policy's tokens";
             problems.push(Problem::new("", "the policy asks for nothing", remedy));
         }
-        let kinds = || self.target_refs.iter().map(|one| target_of(&Key::new(namespace, ""), one).kind);
+        let kinds = || self.target_refs.iter().map(|target| target_of(&Key::new(namespace, ""), target).kind);
         let features = [
             ("peers", self.peers.is_some(), SERVICE),
             ("clientCertificates", self.client_certificates.is_some(), gateway::KIND),
         ];
-        for (field, _, kind) in
-            features.into_iter().filter(|(_, is_given, kind)| *is_given && kinds().any(|one| one != *kind))
-        {
-            let remedy = format!("move it to a policy whose `targetRefs` are all of the kind {kind}");
-            problems.push(Problem::new(field, format!("this can be bound to a {kind} only"), remedy));
+        for (field, is_given, kind) in features {
+            if is_given && kinds().any(|other| other != kind) {
+                let remedy = format!("move it to a policy whose `targetRefs` are all of the kind {kind}");
+                problems.push(Problem::new(field, format!("this can be bound to a {kind} only"), remedy));
+            }
         }
         if let Some(ClientCertificates { ca, names, subject_to_header }) = &self.client_certificates {
             let header = subject_to_header.as_ref().and_then(|header| header_problem("subjectToHeader", header));
             let found = [ca.problem("ca"), at_most(256, "names", names), header];
-            problems.extend(found.into_iter().flatten().map(|problem| problem.under("clientCertificates")));
+            problems.extend(under("clientCertificates", found.into_iter().flatten()));
         }
         problems.extend(at_most(16, "jwt", self.issuers()));
         for (index, issuer) in self.issuers().iter().enumerate() {
-            problems.extend(issuer.problems().into_iter().map(|problem| problem.under(&format!("jwt[{index}]"))));
+            problems.extend(under(&format!("jwt[{index}]"), issuer.problems()));
         }
-        for index in repeats(self.issuers().iter().map(|one| &one.issuer)) {
+        for index in repeats(self.issuers().iter().map(|issuer| &issuer.issuer)) {
             problems.push(Problem::new(format!("jwt[{index}].issuer"), "it is listed twice", "join the two entries"));
         }
         problems.extend(at_most(MOST_NAMED, "exceptOperations", &self.except_operations));
         if !self.except_operations.is_empty() && self.issuers().is_empty() {
-            problems.push(Problem::new(
-                "exceptOperations",
-                "only `jwt` has exceptions",
-                "remove them, or add an issuer",
-            ));
+            let message = "only `jwt` has exceptions";
+            problems.push(Problem::new("exceptOperations", message, "remove them, or add an issuer"));
         }
-        problems.into_iter().map(|problem| problem.under("spec")).collect()
+        under("spec", problems)
     }
 
     /// What it reads from elsewhere.
@@ -298,13 +299,15 @@ impl AuthenticationSpec {
         for (index, issuer) in self.jwt.iter_mut().flatten().enumerate() {
             let Some(document) = issuer.jwks.document() else { continue };
             let (keys, problem) = document.read(supplier, Usual::Text("jwks.json"), str::parse::<KeySet>);
-            keys.into_iter().for_each(|keys| issuer.jwks = Jwks { inline: Some(keys.into()), ..Jwks::default() });
-            problems.extend(problem.map(|problem| problem.under(&format!("spec.jwt[{index}].jwks"))));
+            if let Some(keys) = keys {
+                issuer.jwks = Jwks { inline: Some(keys.into()), ..Jwks::default() };
+            }
+            problems.extend(under(&format!("spec.jwt[{index}].jwks"), problem));
         }
         if let Some(wanted) = &mut self.client_certificates {
             let (pem, problem) = wanted.ca.read(supplier, Usual::Text("ca.crt"), certificates);
             wanted.ca = pem.map_or(Document { inline: None, ..wanted.ca.clone() }, Document::inline);
-            problems.extend(problem.map(|problem| problem.under("spec.clientCertificates.ca")));
+            problems.extend(under("spec.clientCertificates.ca", problem));
         }
         let reason = |given: Reason| {
             if given == Reason::SourceNotFound { Reason::KeysNotFound } else { Reason::KeysUnavailable }

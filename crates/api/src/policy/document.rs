@@ -9,7 +9,7 @@ use super::one_of;
 use crate::{
     gateway::Secret,
     is_default,
-    json::Json,
+    json::{Json, Labels},
     kind::Kind,
     problem::{Invalid, Problem, Reason, suggest},
     text::Name,
@@ -57,13 +57,17 @@ pub trait Supplier {
 
     /// A binary file comes in base64.
     fn file(&self, _: &str) -> Result<String, Invalid> {
-        Err(Invalid::new("only local mode reads a file", "use `inline` or `configMapRef`"))
+        Err(only_local_files())
     }
 
-    /// Hears of text that was usable, or else may answer with the last that was.
+    /// Is given each text that was usable. When one was not, it may return the last that was.
     fn last_good(&self, _: &Place, _usable: Option<&str>) -> Option<String> {
         None
     }
+}
+
+pub fn only_local_files() -> Invalid {
+    Invalid::new("only local mode reads a file", "use `inline` or `configMapRef`")
 }
 
 impl Document {
@@ -135,13 +139,13 @@ fn entry_of(supplier: &dyn Supplier, kind: &Kind, entry: &EntryRef, usual: Usual
         Problem::new("name", format!("there is no {kind} {name}"), "add it").because(Reason::SourceNotFound)
     })?;
     let (plain, encoded) = if *kind == Kind::SECRET { ("stringData", "data") } else { ("data", "binaryData") };
-    let entries = match usual {
+    let mut entries: Labels = match usual {
         Usual::Text(_) => {
             Secret::of(&object[encoded], &object[plain]).entries().map(|(k, v)| (k.into(), v.into())).collect()
         }
         Usual::Binary => object[encoded].labels().into_iter().chain(object[plain].labels()).collect(),
     };
-    let mut entries: crate::json::Labels = entries;
+
     let key = match (&entry.key, entries.keys().next(), usual) {
         (Some(key), ..) => key.clone(),
         (None, Some(only), _) if entries.len() == 1 => only.clone(),
@@ -150,7 +154,7 @@ fn entry_of(supplier: &dyn Supplier, kind: &Kind, entry: &EntryRef, usual: Usual
     };
     entries.remove(&key).ok_or_else(|| {
         // Whoever reads the problem may not be allowed to read the Secret.
-        let known = entries.keys().map(String::as_str).filter(|_| *kind != Kind::SECRET);
+        let known = if *kind == Kind::SECRET { Vec::new() } else { entries.keys().map(String::as_str).collect() };
         let lack = if entry.key.is_some() { "no such entry" } else { "no single entry, nor the usual one" };
         Problem::new("key", format!("the {kind} {name} has {lack}"), suggest(&key, known, "name one that it has"))
     })

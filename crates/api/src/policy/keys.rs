@@ -38,7 +38,7 @@ fn usable(key: &Value) -> Option<Value> {
         ("oct", _) => (&[("k", 1)], &["HS256", "HS384", "HS512"]),
         _ => return None,
     };
-    let signs = key["use"].text_or("sig") == "sig" && key["alg"].as_str().is_none_or(|one| algorithms.contains(&one));
+    let signs = key["use"].text_or("sig") == "sig" && key["alg"].as_str().is_none_or(|alg| algorithms.contains(&alg));
     let named = ["kty", "crv", "kid", "alg"].into_iter().filter(|field| key[field].is_string());
     let mut kept = Map::from_iter(named.map(|field| (field.to_owned(), key[field].clone())));
     for (part, shortest) in parts {

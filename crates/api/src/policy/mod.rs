@@ -10,7 +10,7 @@ pub use api_spec::{ApiSpecSpec, UnknownOperations};
 pub use authentication::{
     AuthenticationSpec, Claim, ClaimToHeader, ClientCertificates, Issuer, Location, Mtls, RequiredClaim,
 };
-pub use document::{EntryRef, Place, Supplier};
+pub use document::{EntryRef, Place, Supplier, only_local_files};
 pub use keys::KeySet;
 pub use quota::{By, LimitSpec, QuotaSpec, Scope};
 
@@ -50,10 +50,10 @@ pub fn target_of(policy: &Key, reference: &Ref) -> ObjectId {
 }
 
 fn target_problems(targets: &[Ref], namespace: &str) -> Vec<Problem> {
-    let each = targets.iter().enumerate();
-    let each = each.flat_map(|(index, one)| one.problems(&format!("targetRefs[{index}]"), namespace, &TARGETS, true));
+    let check =
+        |(index, target): (usize, &Ref)| target.problems(&format!("targetRefs[{index}]"), namespace, &TARGETS, true);
     let none = targets.is_empty().then(|| Problem::new("targetRefs", "it is bound to nothing", "name a Service"));
-    each.chain(none).chain(at_most(16, "targetRefs", targets)).collect()
+    targets.iter().enumerate().flat_map(check).chain(none).chain(at_most(16, "targetRefs", targets)).collect()
 }
 
 /// A problem, unless exactly one of the fields is given.

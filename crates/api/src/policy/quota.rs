@@ -11,7 +11,7 @@ use crate::{
     decode::at_most,
     is_default,
     meta::Ref,
-    problem::Problem,
+    problem::{Problem, under},
     span::Span,
     text::{OperationName, Token},
 };
@@ -96,8 +96,8 @@ impl QuotaSpec {
         let mut problems = target_problems(&self.target_refs, namespace);
         problems.extend(at_most(64, "limits", &self.limits));
         for (index, limit) in self.limits.iter().enumerate() {
-            problems.extend(limit.problems().into_iter().map(|problem| problem.under(&format!("limits[{index}]"))));
+            problems.extend(under(&format!("limits[{index}]"), limit.problems()));
         }
-        problems.into_iter().map(|problem| problem.under("spec")).collect()
+        under("spec", problems)
     }
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use super::{Analysis, DEPLOYMENT, LANE, Promotion, ROUTE_KINDS, RolloutSpec, Step, TrafficRouting};
 use crate::{
     GROUP,
-    decode::{at_most, repeats},
+    decode::{at_most, repeated_names},
     kind::Kind,
     matching::RequestMatch,
     meta::{Ref, group_of},
-    problem::{Problem, suggest},
+    problem::{Problem, suggest, under},
     route,
     share::Share,
     span::Span,
@@ -45,8 +45,7 @@ impl RolloutSpec {
         }
         problems.extend(self.pod_problems(namespace));
         if let Some(routing) = &self.traffic_routing {
-            problems
-                .extend(routing.problems(namespace).into_iter().map(|problem| problem.under("spec.trafficRouting")));
+            problems.extend(under("spec.trafficRouting", routing.problems(namespace)));
         }
         if let Some(analysis) = &self.analysis {
             problems.extend(analysis.problems("spec.analysis", None, namespace));
@@ -59,20 +58,12 @@ impl RolloutSpec {
             }
         }
         if self.progress_deadline == Some(Span::ZERO) {
-            problems.push(Problem::new(
-                "spec.progressDeadline",
-                "no step can meet a deadline of zero",
-                "give a longer time",
-            ));
+            let message = "no step can meet a deadline of zero";
+            problems.push(Problem::new("spec.progressDeadline", message, "give a longer time"));
         }
         problems.extend(at_most(8, "spec.notifications", &self.notifications));
         for (index, notification) in self.notifications.iter().enumerate() {
-            problems.extend(
-                notification
-                    .problems(namespace)
-                    .into_iter()
-                    .map(|one| one.under(&format!("spec.notifications[{index}]"))),
-            );
+            problems.extend(under(&format!("spec.notifications[{index}]"), notification.problems(namespace)));
         }
         problems.extend(at_most(200, "spec.steps", &self.steps));
         problems.extend(at_most(100, "spec.stepWeights", &self.step_weights));
@@ -174,15 +165,17 @@ impl RolloutSpec {
                     problems.extend(analysis.problems(&field("analysis"), self.analysis.as_ref(), namespace));
                     let applying = || [&**analysis].into_iter().chain(&self.analysis);
                     let is_weighted = weight.is_partial();
-                    if let Some(route) =
-                        set.first().filter(|_| is_weighted && applying().any(|one| one.source().is_some()))
+                    let has_source = applying().any(|analysis| analysis.source().is_some());
+                    if is_weighted
+                        && has_source
+                        && let Some(route) = set.first()
                     {
                         let message = format!(
                             "Prometheus cannot tell the requests of `{route}` from the weighted ones that the judge compares"
                         );
                         problems.push(Problem::new(field("analysis"), message, "put a `removeRoute` before it"));
                     }
-                    if !is_weighted && applying().all(|one| one.template_refs.is_empty()) {
+                    if !is_weighted && applying().all(|analysis| analysis.template_refs.is_empty()) {
                         problems.push(Problem::new(
                             field("analysis"),
                             format!("there is nothing to measure: the judge compares weighted traffic, and the weight is {weight}"),
@@ -212,10 +205,10 @@ impl RolloutSpec {
                 problems.push(Problem::new("name", format!("`{name}` is not in `managedRoutes`"), remedy));
             }
         }
-        for (index, one) in matches.iter().enumerate() {
-            problems.extend(one.problems(&format!("match[{index}]")));
+        for (index, written) in matches.iter().enumerate() {
+            problems.extend(written.problems(&format!("match[{index}]")));
         }
-        problems.into_iter().map(|problem| problem.under(field)).collect()
+        under(field, problems)
     }
 }
 
@@ -249,9 +242,8 @@ impl TrafficRouting {
         for (index, unsplit) in self.unsplit_refs.iter().enumerate() {
             let field = format!("unsplitRefs[{index}]");
             if unsplit.section_name.is_some() {
-                problems.push(
-                    Problem::new("sectionName", "this reference cannot be narrowed", "leave it out").under(&field),
-                );
+                let message = "this reference cannot be narrowed";
+                problems.push(Problem::new("sectionName", message, "leave it out").under(&field));
             }
             let is_split_whole = |named: &Ref| {
                 named.section_name.is_none()
@@ -282,41 +274,26 @@ impl TrafficRouting {
             let remedy = "remove the template, or leave this route out, which splits it without the template";
             problems.extend(in_other_namespaces(&self.route_refs, namespace, message, remedy));
         }
-        for index in repeats(self.managed_routes.iter().map(|route| &route.name)) {
-            problems.push(Problem::new(
-                format!("managedRoutes[{index}].name"),
-                "an earlier route has this name",
-                "rename one",
-            ));
-        }
+        problems.extend(repeated_names("managedRoutes", "route", self.managed_routes.iter().map(|route| &route.name)));
         for (index, route) in self.managed_routes.iter().enumerate() {
             let mut refuse = |field: &str, message: &str, remedy: &str| {
                 problems.push(Problem::new(format!("managedRoutes[{index}].{field}"), message, remedy));
             };
             if route.canary_route && index + 1 < self.managed_routes.len() {
-                refuse(
-                    "canaryRoute",
-                    "the canary route takes every request, so no route after it could match",
-                    "put it last",
-                );
+                let message = "the canary route takes every request, so no route after it could match";
+                refuse("canaryRoute", message, "put it last");
             }
             if route.externally_managed && !route.canary_route {
-                refuse(
-                    "externallyManaged",
-                    "only the canary route can be the user's own rule",
-                    "add `canaryRoute: true`, or remove this",
-                );
+                let message = "only the canary route can be the user's own rule";
+                refuse("externallyManaged", message, "add `canaryRoute: true`, or remove this");
             }
             if route.externally_managed && route.route_template.is_some() {
                 refuse("routeTemplate", "an externally managed route is the user's own rule", "edit that rule instead");
             }
             for field in ["matches", "backendRefs", "name"] {
                 if route.route_template.as_ref().is_some_and(|template| template.0.contains_key(field)) {
-                    refuse(
-                        &format!("routeTemplate.{field}"),
-                        "the steps decide this part of a managed route",
-                        "remove it",
-                    );
+                    let message = "the steps decide this part of a managed route";
+                    refuse(&format!("routeTemplate.{field}"), message, "remove it");
                 }
             }
         }
@@ -330,25 +307,24 @@ impl Analysis {
     }
 
     fn problems(&self, field: &str, defaults: Option<&Self>, namespace: &str) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        problems.extend(at_most(4, "templateRefs", &self.template_refs).map(|problem| problem.under(field)));
-        let source = self.source().into_iter().flat_map(|source| source.problems(namespace));
-        problems.extend(source.map(|problem| problem.under("compare.prometheus").under(field)));
+        let mut problems = Vec::from_iter(at_most(4, "templateRefs", &self.template_refs));
+        if let Some(source) = self.source() {
+            problems.extend(under("compare.prometheus", source.problems(namespace)));
+        }
         let min = self.min_duration.or(defaults.and_then(|defaults| defaults.min_duration));
         let max = self.max_duration.or(defaults.and_then(|defaults| defaults.max_duration));
         if let Some((min, max)) = min.zip(max).filter(|(min, max)| min > max) {
             let message = format!("`maxDuration` ({max}) is shorter than `minDuration` ({min})");
-            problems.push(Problem::new(field, message, "raise the one or lower the other"));
+            problems.push(Problem::new("", message, "raise the one or lower the other"));
         }
         if self.compare.as_ref().is_some_and(|compare| compare.rest.is_some_and(|rest| rest < Span::seconds(1))) {
-            problems.push(Problem::new("compare.rest", "that is no rest", "give at least 1s").under(field));
+            problems.push(Problem::new("compare.rest", "that is no rest", "give at least 1s"));
         }
         let cap = self.compare.as_ref().and_then(|compare| compare.max_evidence_per_second);
         if let Some(cap) = cap.filter(|cap| !(0.05..=2.0).contains(cap)) {
-            let problem =
-                Problem::new("compare.maxEvidencePerSecond", format!("{cap} is out of range"), "use 0.05 to 2");
-            problems.push(problem.under(field));
+            let message = format!("{cap} is out of range");
+            problems.push(Problem::new("compare.maxEvidencePerSecond", message, "use 0.05 to 2"));
         }
-        problems
+        under(field, problems)
     }
 }

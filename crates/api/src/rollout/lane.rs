@@ -9,7 +9,7 @@ use crate::{
     is_default,
     matching::{NamedMatch, SERVICE, is_the_proxys},
     meta::Ref,
-    problem::Problem,
+    problem::{Problem, under},
     span::Span,
     tag::Tag,
     text::Name,
@@ -86,9 +86,12 @@ pub struct TagModifier {
 impl RolloutSpec {
     /// The tag of a lane of this name.
     pub fn tag(&self, lane: &Name) -> Option<Tag> {
-        let given = self.traffic_routing.as_ref()?.request_header_modifier.as_ref().and_then(|one| one.set.first());
+        if !self.is_lane() {
+            return None;
+        }
+        let given = self.traffic_routing.as_ref()?.request_header_modifier.as_ref().and_then(|edit| edit.set.first());
         let (name, value) = given.map_or((Tag::BAGGAGE, lane.as_str()), |tag| (&tag.name, &tag.value));
-        Some(Tag { name: name.to_lowercase().parse().ok()?, value: value.parse().ok()? }).filter(|_| self.is_lane())
+        Some(Tag { name: name.to_lowercase().parse().ok()?, value: value.parse().ok()? })
     }
 
     pub(super) fn lane_problems(&self, namespace: &str) -> Vec<Problem> {
@@ -104,18 +107,12 @@ impl RolloutSpec {
             refuse(self.member_field(index, "serviceRef"), "an earlier member has this Service", "give each its own");
         }
         if self.start.as_ref().is_some_and(|start| start.manual && start.quiet_period.is_some()) {
-            refuse(
-                "spec.start.quietPeriod".into(),
-                "a manual start waits for `promote` alone",
-                "remove one of the two",
-            );
+            let message = "a manual start waits for `promote` alone";
+            refuse("spec.start.quietPeriod".into(), message, "remove one of the two");
         }
         let Some(routing) = self.traffic_routing.as_ref().filter(|routing| !routing.route_refs.is_empty()) else {
-            refuse(
-                "spec.trafficRouting".into(),
-                "the lane has no entry",
-                "give `routeRefs`, at which requests are tagged",
-            );
+            let message = "the lane has no entry";
+            refuse("spec.trafficRouting".into(), message, "give `routeRefs`, at which requests are tagged");
             return problems;
         };
         for problem in routes_elsewhere(&routing.route_refs, namespace) {
@@ -137,11 +134,8 @@ impl RolloutSpec {
         let field = "spec.trafficRouting.requestHeaderModifier.set".to_owned();
         match given {
             Some([tag]) if is_the_proxys(&tag.name) || tag.name.eq_ignore_ascii_case(Tag::BAGGAGE) => {
-                refuse(
-                    field,
-                    &format!("`{}` cannot be set as a tag", tag.name),
-                    "use another header, or none for baggage",
-                );
+                let message = format!("`{}` cannot be set as a tag", tag.name);
+                refuse(field, &message, "use another header, or none for baggage");
             }
             None | Some([_]) => {}
             Some(_) => refuse(field, "the tag is one header", "give exactly one"),
@@ -154,7 +148,7 @@ impl RolloutSpec {
                     let message = "a copy has no tag, so its canary would call the old versions";
                     refuse(format!("spec.steps[{index}].setMirrorRoute"), message, "use a small `setWeight`");
                 }
-                Step::SetHeaderRoute(route) if route.matches.iter().flat_map(|one| &one.headers).any(is_tag) => {
+                Step::SetHeaderRoute(route) if route.matches.iter().flat_map(|each| &each.headers).any(is_tag) => {
                     let message = "a client's copy of the tag is removed before matching";
                     refuse(format!("spec.steps[{index}].setHeaderRoute.match"), message, "match another header");
                 }
@@ -162,8 +156,8 @@ impl RolloutSpec {
             }
         }
         for (index, member) in list.iter().enumerate() {
-            let own = member_problems(member, &routing.route_refs, self.service(), namespace).into_iter();
-            problems.extend(own.map(|problem| problem.under(&format!("spec.workloadList[{index}]"))));
+            let own = member_problems(member, &routing.route_refs, self.service(), namespace);
+            problems.extend(under(&format!("spec.workloadList[{index}]"), own));
         }
         problems
     }
@@ -178,8 +172,9 @@ fn member_problems(member: &MemberSpec, entry: &[Ref], entered: Option<&Name>, n
     let mut problems = Vec::from_iter(at_most(8, "routeRefs", &member.route_refs));
     problems.extend(route_ref_problems(&member.route_refs, namespace));
     problems.extend(routes_elsewhere(&member.route_refs, namespace));
-    let service = member.service_ref.iter();
-    problems.extend(service.flat_map(|one| one.problems("serviceRef", namespace, &[(SERVICE, "")], false)));
+    if let Some(service) = &member.service_ref {
+        problems.extend(service.problems("serviceRef", namespace, &[(SERVICE, "")], false));
+    }
     if !member.is_routed() && !member.route_refs.is_empty() {
         problems.push(Problem::new("routeRefs", "with `routing: Application` no route is made", "keep one of the two"));
     }

@@ -156,15 +156,18 @@ impl RolloutSpec {
 
     /// A Rollout is a lane of one.
     pub fn members(&self) -> Vec<MemberSpec> {
-        let only = self.workload_ref.clone().filter(|_| !self.is_lane()).map(|workload_ref| MemberSpec {
+        if self.is_lane() {
+            return self.workload_list.clone();
+        }
+        let Some(workload_ref) = self.workload_ref.clone() else { return Vec::new() };
+        vec![MemberSpec {
             workload_ref,
             service_ref: self.traffic_routing.as_ref().and_then(|routing| routing.service_ref.clone()),
             route_refs: Vec::new(),
             routing: None,
             replicas: None,
             patch_canary_metadata: self.patch_canary_metadata.clone(),
-        });
-        self.workload_list.iter().cloned().chain(only).collect()
+        }]
     }
 
     /// Where a field of the member at `index` is written.
@@ -180,7 +183,7 @@ impl RolloutSpec {
     pub fn service(&self) -> Option<&Name> {
         let named = self.traffic_routing.as_ref().and_then(|routing| routing.service_ref.as_ref());
         let first = || self.workload_list.first().map(MemberSpec::service);
-        named.or(self.workload_ref.as_ref()).map(|one| &one.name).or_else(first)
+        named.or(self.workload_ref.as_ref()).map(|reference| &reference.name).or_else(first)
     }
 }
 

@@ -38,7 +38,7 @@ fn name_of(schema: &Value) -> Option<&str> {
 /// What a list or a map holds.
 fn element(schema: &Value) -> Option<&Value> {
     let by_pattern = schema["patternProperties"].as_object().and_then(|patterns| patterns.values().next());
-    [&schema["items"], &schema["additionalProperties"]].into_iter().chain(by_pattern).find(|one| one.is_object())
+    [&schema["items"], &schema["additionalProperties"]].into_iter().chain(by_pattern).find(|shape| shape.is_object())
 }
 
 fn description(schema: &Value) -> String {
@@ -50,7 +50,9 @@ fn note_uses(schema: &Value, place: &str, uses: &mut BTreeMap<String, BTreeSet<S
     if let Some(name) = name_of(schema) {
         uses.entry(name.to_owned()).or_default().insert(place.to_owned());
     }
-    element(schema).into_iter().for_each(|element| note_uses(element, place, uses));
+    if let Some(element) = element(schema) {
+        note_uses(element, place, uses);
+    }
     fields(schema).for_each(|(name, field)| note_uses(field, &format!("{place}.{name}"), uses));
 }
 
@@ -91,7 +93,7 @@ impl Reference {
         if let Some(element) = element(schema) {
             return self.rows(element, &format!("{parent}{}", if schema["items"].is_object() { "[]" } else { ".*" }));
         }
-        let is_required = |name: &str| schema["required"].items().iter().any(|one| one == name);
+        let is_required = |name: &str| schema["required"].items().iter().any(|field| field == name);
         let mut fields = Vec::from_iter(fields(schema));
         fields.sort_by_key(|(name, _)| !is_required(name));
         let each = fields.into_iter().flat_map(|(name, field)| {
@@ -108,7 +110,7 @@ impl Reference {
 
 fn section(heading: &str, text: &str, rows: &[String]) -> String {
     let paragraphs = [heading, text, &format!("| Field | Type | Meaning |\n|---|---|---|\n{}\n", rows.join("\n"))];
-    Vec::from_iter(paragraphs.into_iter().filter(|one| !one.is_empty())).join("\n\n")
+    Vec::from_iter(paragraphs.into_iter().filter(|text| !text.is_empty())).join("\n\n")
 }
 
 fn page() -> String {

@@ -11,6 +11,7 @@ use laneway_api::{
 
 use super::{Mirror, PathEdit, Protocol, Purpose, Upstream, services::BackendResolver};
 
+/// A rule's filters, time-outs and retries, checked.
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Behaviour {
     pub edits: Edits,
@@ -58,14 +59,11 @@ impl Reader<'_> {
         if behaviour.redirect.is_some()
             && filters.iter().any(|filter| matches!(filter.r#type, FilterType::URLRewrite | FilterType::RequestMirror))
         {
-            self.refuse(
-                "filters",
-                "a request that is redirected is neither rewritten nor mirrored",
-                "keep one of the filters",
-            );
+            let message = "a request that is redirected is neither rewritten nor mirrored";
+            self.refuse("filters", message, "keep one of the filters");
         }
         let Timeouts { request, backend_request } = behaviour.timeouts;
-        if request.zip(backend_request).is_some_and(|(whole, one)| whole != Span::ZERO && one > whole) {
+        if request.zip(backend_request).is_some_and(|(whole, attempt)| whole != Span::ZERO && attempt > whole) {
             self.refuse("timeouts.backendRequest", "it is longer than `request`", "lower it");
         }
         if let Some(retry) = &mut behaviour.retry {
@@ -120,20 +118,14 @@ impl Reader<'_> {
         if matches!(kind, ExternalAuth | ExtensionRef)
             || self.grpc && matches!(kind, RequestRedirect | URLRewrite | CORS)
         {
-            return self.refuse(
-                format!("{field}.type"),
-                format!("the built-in router does not carry {kind:?} here"),
-                "remove the filter",
-            );
+            let message = format!("the built-in router does not carry {kind:?} here");
+            return self.refuse(format!("{field}.type"), message, "remove the filter");
         }
         if let Some((_, name, given)) = settings.iter().find(|(other, _, given)| (*other == kind) != *given) {
-            let (message, remedy) =
+            let (relation, remedy) =
                 if *given { ("does not go with", "remove it") } else { ("is needed for", "add it") };
-            return self.refuse(
-                format!("{field}.{name}"),
-                format!("`{name}` {message} a filter of the type {kind:?}"),
-                remedy,
-            );
+            let message = format!("`{name}` {relation} a filter of the type {kind:?}");
+            return self.refuse(format!("{field}.{name}"), message, remedy);
         }
         if let Some(edits) = &filter.request_header_modifier {
             into.edits.request = self.headers(&format!("{field}.requestHeaderModifier"), edits);
@@ -148,11 +140,8 @@ impl Reader<'_> {
             let field = format!("{field}.requestRedirect");
             let status = redirect.status_code.unwrap_or(302);
             if ![301, 302, 303, 307, 308].contains(&status) {
-                self.refuse(
-                    format!("{field}.statusCode"),
-                    format!("{status} is not a redirect"),
-                    "use 301, 302, 303, 307 or 308",
-                );
+                let message = format!("{status} is not a redirect");
+                self.refuse(format!("{field}.statusCode"), message, "use 301, 302, 303, 307 or 308");
             }
             let (host, path) = self.location(&field, &redirect.hostname, &redirect.path);
             into.redirect =
@@ -194,12 +183,8 @@ impl Reader<'_> {
         if part > whole {
             self.refuse(field, format!("{part} of {whole} is more than all requests"), "lower it");
         } else if u64::from(share.millionths()) * u64::from(whole) != u64::from(part) * 1_000_000 {
-            let problem = Problem::new(
-                field,
-                format!("{part}/{whole} is mirrored as {share}"),
-                "use a whole number of millionths",
-            );
-            self.problems.push(problem.warning());
+            let message = format!("{part}/{whole} is mirrored as {share}");
+            self.problems.push(Problem::new(field, message, "use a whole number of millionths").warning());
         }
         let resolved = self.backends.resolve(&mirror.backend_ref);
         let service =
@@ -254,19 +239,13 @@ impl Reader<'_> {
         for (index, origin) in cors.allow_origins.iter().enumerate() {
             if origin.as_str() != "*" && !is_origin(origin) {
                 let remedy = "give `*`, or a scheme and host with no path, such as `https://*.example.com`";
-                self.refuse(
-                    format!("{field}.allowOrigins[{index}]"),
-                    format!("{} is not an origin", quoted(origin)),
-                    remedy,
-                );
+                let message = format!("{} is not an origin", quoted(origin));
+                self.refuse(format!("{field}.allowOrigins[{index}]"), message, remedy);
             }
         }
         if cors.allow_credentials && cors.expose_headers.iter().any(|header| header.as_str() == "*") {
-            self.refuse(
-                format!("{field}.exposeHeaders"),
-                "browsers ignore `*` when credentials are allowed",
-                "list the headers",
-            );
+            let message = "browsers ignore `*` when credentials are allowed";
+            self.refuse(format!("{field}.exposeHeaders"), message, "list the headers");
         }
         self.problems.extend(at_most(64, &format!("{field}.allowOrigins"), &cors.allow_origins));
         cors.clone()

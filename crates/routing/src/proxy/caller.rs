@@ -85,7 +85,8 @@ fn source_id(source: &Ref, namespace: &str, default: &str) -> ObjectId {
     ObjectId::new(kind, &Key::new(namespace, source.name.as_str()))
 }
 
-/// What `sourceRefs` can call the one that a proxy acts for. Each proxy has routes of its own, so no request can claim it.
+/// The names by which `sourceRefs` can mean the workload or Gateway that a proxy acts for. They decide which routes the
+/// proxy gets, so a request cannot claim another's.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Caller {
     /// Meets every condition on the caller, so that all routes can be checked.
@@ -109,7 +110,7 @@ impl Caller {
         Self::new(&Identity(workload.clone()), [SERVICE, DEPLOYMENT].map(|kind| ObjectId::new(kind, workload)))
     }
 
-    /// No sources stand for all. They were written in `namespace`.
+    /// Whether one of the sources, which were written in `namespace`, names the caller. An empty list names all.
     pub fn is_among(&self, sources: &[Ref], namespace: &str) -> bool {
         let Self::Known(names) = self else { return true };
         sources.is_empty() || sources.iter().any(|source| names.contains(&source_id(source, namespace, SERVICE)))
@@ -117,7 +118,7 @@ impl Caller {
 
     /// The alternatives that this caller can meet; nothing, if there are some and it meets none.
     pub(super) fn narrow(&self, matches: &[RequestMatch], namespace: &str) -> Option<Vec<RequestMatch>> {
-        let met = Vec::from_iter(matches.iter().filter(|one| self.is_among(&one.source_refs, namespace)).cloned());
+        let met = Vec::from_iter(matches.iter().filter(|each| self.is_among(&each.source_refs, namespace)).cloned());
         (matches.is_empty() || !met.is_empty()).then_some(met)
     }
 }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeSet};
 use laneway_api::{
     matching::SERVICE,
     meta::{Key, ObjectId},
-    problem::Problem,
+    problem::{Problem, under},
     rollout::Template,
     route::HeaderEdits,
     share::Share,
@@ -176,7 +176,7 @@ impl RouteBuilder<'_> {
         found.retain(Problem::is_error);
         match patched {
             Some(rule) if found.is_empty() => Ok(rule),
-            _ => Err(found.into_iter().map(|problem| problem.under("routeTemplate")).collect()),
+            _ => Err(under("routeTemplate", found)),
         }
     }
 

@@ -8,18 +8,18 @@ use laneway_api::operations::Template;
 use super::RoutePolicy;
 use crate::{
     conditions::{Conditions, Path, PathRule},
-    operations::lots,
+    operations::batches,
 };
 
 /// What a request must pass, without what only describes it.
-fn required_tokens(route_policy: &RoutePolicy) -> impl PartialEq {
+fn checks(route_policy: &RoutePolicy) -> impl PartialEq {
     (&route_policy.refusal, &route_policy.certificate, &route_policy.tokens, &route_policy.limits)
 }
 
 /// The conditions of the requests to refuse, ahead of these routes.
 pub fn ambiguous_paths<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a RoutePolicy)>) -> Vec<Conditions> {
     let routes = Vec::from_iter(routes);
-    if routes.windows(2).all(|pair| required_tokens(pair[0].1) == required_tokens(pair[1].1)) {
+    if routes.windows(2).all(|pair| checks(pair[0].1) == checks(pair[1].1)) {
         return Vec::new();
     }
     let encoded = Conditions::default().with(PathRule::EncodedSlash);
@@ -30,7 +30,7 @@ pub fn ambiguous_paths<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a Rou
         if conditions.pattern.is_some() {
             return vec![encoded];
         }
-        if required_tokens(route_policy) == required_tokens(&open) {
+        if checks(route_policy) == checks(&open) {
             continue;
         }
         let path = match &conditions.path {
@@ -47,10 +47,11 @@ pub fn ambiguous_paths<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a Rou
         }
     }
     guarded.remove(&Template::any());
-    // One that a path matches as it is must not vouch for another that it matches only when decoded.
+    // Templates are grouped by depth. Otherwise a path that matches a short one as it is would pass, although it
+    // matches a longer one when decoded.
     let mut groups: Vec<Vec<Template>> = Vec::new();
     for template in guarded {
-        let depth = |one: &Template| (one.is_prefix(), one.segments().len());
+        let depth = |template: &Template| (template.is_prefix(), template.segments().len());
         match groups.iter_mut().find(|group| depth(&group[0]) == depth(&template)) {
             Some(group) => group.push(template),
             None => groups.push(vec![template]),
@@ -58,5 +59,5 @@ pub fn ambiguous_paths<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a Rou
     }
     let only_when_decoded =
         |some: &[Template]| encoded.with(PathRule::AmongWhenDecoded(some.into())).with(PathRule::Outside(some.into()));
-    groups.iter().flat_map(|group| lots(group)).map(only_when_decoded).collect()
+    groups.iter().flat_map(|group| batches(group)).map(only_when_decoded).collect()
 }

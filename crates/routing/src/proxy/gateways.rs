@@ -7,7 +7,7 @@ use std::{
 
 use laneway_api::{
     GATEWAY_GROUP,
-    decode::{at_most, decode, repeats},
+    decode::{at_most, decode, repeated_names},
     gateway::{self, FromNamespaces, GatewayRef, GatewaySpec, Protocol, Secret},
     json::{Json, Labels},
     kind::Kind,
@@ -241,10 +241,7 @@ fn gateway_problems(gateway: &Object<GatewaySpec>, site: &Site) -> Vec<Problem> 
         problems.push(Problem::new("spec.listeners", "the Gateway has no listener", "add one"));
     }
     let names = spec.listeners.iter().enumerate().map(|(index, listener)| listener["name"].as_str().ok_or(index));
-    for index in repeats(names) {
-        let field = format!("spec.listeners[{index}].name");
-        problems.push(Problem::new(field, "an earlier listener has this name", "rename one"));
-    }
+    problems.extend(repeated_names("spec.listeners", "listener", names));
     if site.is_local() && spec.infrastructure.is_some() {
         problems.push(Problem::new("spec.infrastructure", "this applies in a cluster only", "remove it"));
     }

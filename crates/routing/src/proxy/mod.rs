@@ -355,7 +355,8 @@ impl Proxy {
 }
 
 /// Whether two sockets cannot both be bound.
-pub fn overlap(one: SocketAddr, another: SocketAddr) -> bool {
-    let everywhere = one.is_ipv4() == another.is_ipv4() && (one.ip().is_unspecified() || another.ip().is_unspecified());
-    one.port() == another.port() && (one.ip() == another.ip() || everywhere)
+pub fn overlap(first: SocketAddr, second: SocketAddr) -> bool {
+    let everywhere =
+        first.is_ipv4() == second.is_ipv4() && (first.ip().is_unspecified() || second.ip().is_unspecified());
+    first.port() == second.port() && (first.ip() == second.ip() || everywhere)
 }

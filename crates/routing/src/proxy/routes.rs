@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use laneway_api::{
-    decode::{at_most, repeats},
+    decode::{at_most, repeated_names},
     meta::{Key, Object, ObjectId},
-    problem::Problem,
+    problem::{Problem, under},
     route::RouteSpec,
 };
 use serde_json::json;
@@ -39,12 +39,10 @@ impl Routes {
             if let Some(rule) = Rule::read(rule, BackendResolver { route: &id, services, grants }, &mut found) {
                 rules.push(rule);
             }
-            problems.extend(found.into_iter().map(|problem| problem.under(&format!("spec.rules[{index}]"))));
+            problems.extend(under(&format!("spec.rules[{index}]"), found));
         }
-        for index in repeats(written.iter().enumerate().map(|(index, rule)| rule["name"].as_str().ok_or(index))) {
-            let field = format!("spec.rules[{index}].name");
-            problems.push(Problem::new(field, "an earlier rule has this name", "rename one"));
-        }
+        let names = written.iter().enumerate().map(|(index, rule)| rule["name"].as_str().ok_or(index));
+        problems.extend(repeated_names("spec.rules", "rule", names));
         if route.spec.parent_refs.is_empty() {
             problems.push(Problem::new("spec", "the route is attached to no Gateway", "add `parentRefs`"));
         }

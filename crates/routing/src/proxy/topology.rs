@@ -18,7 +18,7 @@ use laneway_manifest::Manifests;
 use serde_json::Value;
 
 use super::{
-    ANY_PORT, Caller, Identity, Inbound, Listener, Overlay, Peer, Proxy, Route, Sidecar, Site, Split,
+    ANY_PORT, Caller, Identity, Inbound, InboundPort, Listener, Overlay, Peer, Proxy, Route, Sidecar, Site, Split,
     access::Guards,
     build::GatewayBuilder,
     derive::RouteBuilder,
@@ -77,11 +77,10 @@ impl Topology {
             let found = match id.kind.as_str() {
                 route::HTTP | route::GRPC => self.add_route(manifests, object),
                 gateway::KIND | gateway::GRANT | gateway::SECRET | "GatewayClass" => continue,
-                kind => vec![Problem::new(
-                    "kind",
-                    format!("the built-in router does not carry {kind}"),
-                    "remove the object",
-                )],
+                kind => {
+                    let message = format!("the built-in router does not carry {kind}");
+                    vec![Problem::new("kind", message, "remove the object")]
+                }
             };
             problems.extend(found.into_iter().map(|problem| problem.of(id)));
         }
@@ -115,7 +114,9 @@ impl Topology {
 
     /// Every sidecar must be known before any proxy is built, as it spares its callers their checks.
     pub fn add_sidecar(&mut self, sidecar: &Sidecar) {
-        self.mesh.add(&sidecar.inbound_ports);
+        for port in &sidecar.inbound_ports {
+            self.mesh.add(port.served(), port.alike(&sidecar.inbound_ports).map(InboundPort::served));
+        }
     }
 
     /// Notes which ports have a pod without a sidecar. Their callers go on checking the policies.

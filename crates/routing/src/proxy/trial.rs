@@ -70,11 +70,15 @@ impl<Version: Clone + PartialEq> Trials<Version> {
     pub fn accepted<'a>(&mut self, number: u64, objects: impl IntoIterator<Item = &'a ObjectId>) -> bool {
         // Few are on offer, and the objects may be tens of thousands.
         let mut offered = BTreeMap::from_iter(self.0.iter_mut().filter(|(_, trial)| trial.is_offered_in(number)));
-        let mut objects = objects.into_iter();
         let mut is_news = false;
-        while let Some(id) = objects.next().filter(|_| !offered.is_empty()) {
+        for id in objects {
+            if offered.is_empty() {
+                break;
+            }
             if let Some(trial) = offered.remove(id) {
-                (trial.outcome, trial.good, is_news) = (TrialOutcome::Proven, Some(trial.latest.clone()), true);
+                trial.outcome = TrialOutcome::Proven;
+                trial.good = Some(trial.latest.clone());
+                is_news = true;
             }
         }
         is_news
@@ -93,7 +97,9 @@ impl<Version: Clone + PartialEq> Trials<Version> {
     /// Lets the next of those that wait into the publication `number`. Returns whether there was one.
     pub fn admit_next(&mut self, number: u64) -> bool {
         let next = self.0.values_mut().find(|trial| trial.outcome == TrialOutcome::Waiting);
-        next.map(|trial| trial.outcome = TrialOutcome::Offered(number)).is_some()
+        let Some(trial) = next else { return false };
+        trial.outcome = TrialOutcome::Offered(number);
+        true
     }
 
     pub fn is_anything_waiting(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_api::meta::Key;
 
-use crate::proxy::{InboundPort, services::ServicePort};
+use crate::proxy::services::ServicePort;
 
 /// The ports of Services that have a sidecar before them.
 #[derive(Clone, Debug, Default)]
@@ -16,14 +16,9 @@ pub struct Mesh {
 }
 
 impl Mesh {
-    /// Takes in one sidecar's inbound ports.
-    pub fn add(&mut self, inbound_ports: &[InboundPort]) {
-        for inbound_port in inbound_ports {
-            self.inbound_ports
-                .entry(inbound_port.served())
-                .or_default()
-                .extend(inbound_port.alike(inbound_ports).map(InboundPort::served));
-        }
+    /// Notes a sidecar before the port `served`, which enforces the policies of the ports `enforced` there.
+    pub fn add(&mut self, served: ServicePort, enforced: impl IntoIterator<Item = ServicePort>) {
+        self.inbound_ports.entry(served).or_default().extend(enforced);
     }
 
     pub fn has(&self, service: &Key) -> bool {

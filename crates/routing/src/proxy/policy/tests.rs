@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     conditions::Conditions,
-    proxy::{Explanation, InboundPort, Site, Topology, explain},
+    proxy::{Explanation, Site, Topology, explain},
     request::Request,
 };
 
@@ -122,7 +122,7 @@ fn a_caller_checks_tokens_until_every_pod_has_a_sidecar_and_counts_no_global_quo
         (route_policy.tokens.len(), Vec::from_iter(route_policy.limits.iter().map(|limit| limit.scope)))
     };
     assert_eq!(checks(&topology), (1, vec![Scope::Global]));
-    topology.mesh.add(&[InboundPort::new(key.clone(), 80, None, Vec::new())]);
+    topology.mesh.add((key.clone(), 80), [(key.clone(), 80)]);
     assert_eq!(checks(&topology), (0, vec![]));
     topology.note_plain_pods(|_, _| true);
     assert_eq!(checks(&topology), (1, vec![Scope::Proxy]));
