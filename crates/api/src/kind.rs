@@ -4,9 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use serde_json::Value;
 
-use crate::{
-    GATEWAY_GROUP, GROUP, command, gateway, json::Json, matching, meta::group_of, policy, rollout, route, standing,
-};
+use crate::{GATEWAY_GROUP, GROUP, gateway, json::Json, matching, meta::group_of, route};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
@@ -16,17 +14,17 @@ pub struct Kind {
 }
 
 impl Kind {
-    pub const ROLLOUT: Self = Self::known(GROUP, rollout::KIND);
-    pub const LANE: Self = Self::known(GROUP, rollout::LANE);
+    pub const ROLLOUT: Self = Self::known(GROUP, "Rollout");
+    pub const LANE: Self = Self::known(GROUP, "RolloutLane");
     pub const RELEASES: [Self; 2] = [Self::ROLLOUT, Self::LANE];
-    pub const COMMAND: Self = Self::known(GROUP, command::KIND);
-    pub const TEMPLATE: Self = Self::known(GROUP, crate::check::KIND);
-    pub const SPLIT: Self = Self::known(GROUP, standing::SPLIT);
-    pub const TARGET: Self = Self::known(GROUP, standing::TARGET);
-    pub const ROUTE_GROUP: Self = Self::known(GROUP, standing::ROUTE_GROUP);
-    pub const API_SPEC: Self = Self::known(GROUP, policy::API_SPEC);
-    pub const AUTHENTICATION: Self = Self::known(GROUP, policy::AUTHENTICATION);
-    pub const QUOTA: Self = Self::known(GROUP, policy::QUOTA);
+    pub const COMMAND: Self = Self::known(GROUP, "RolloutCommand");
+    pub const TEMPLATE: Self = Self::known(GROUP, "AnalysisTemplate");
+    pub const SPLIT: Self = Self::known(GROUP, "TrafficSplit");
+    pub const TARGET: Self = Self::known(GROUP, "TrafficTarget");
+    pub const ROUTE_GROUP: Self = Self::known(GROUP, "HTTPRouteGroup");
+    pub const API_SPEC: Self = Self::known(GROUP, "ApiSpec");
+    pub const AUTHENTICATION: Self = Self::known(GROUP, "AuthenticationPolicy");
+    pub const QUOTA: Self = Self::known(GROUP, "Quota");
     /// Those that stand whether or not anything is being released, and get their status from the built-in router.
     pub const STANDING: [Self; 6] =
         [Self::SPLIT, Self::TARGET, Self::ROUTE_GROUP, Self::API_SPEC, Self::AUTHENTICATION, Self::QUOTA];
@@ -37,7 +35,7 @@ impl Kind {
     pub const TOKEN_REVIEW: Self = Self::known("authentication.k8s.io", "TokenReview");
     pub const GRANT: Self = Self::known(GATEWAY_GROUP, gateway::GRANT);
     pub const JOB: Self = Self::known("batch", "Job");
-    pub const DEPLOYMENT: Self = Self::known("apps", rollout::DEPLOYMENT);
+    pub const DEPLOYMENT: Self = Self::known("apps", "Deployment");
     pub const REPLICA_SET: Self = Self::known("apps", "ReplicaSet");
     pub const SERVICE: Self = Self::known("", "Service");
     pub const CONFIG_MAP: Self = Self::known("", "ConfigMap");

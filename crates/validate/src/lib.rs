@@ -18,6 +18,8 @@ use laneway_manifest::{Manifests, Source};
 use laneway_planner::{checks, intent::Intent, layout::Layout};
 use laneway_routing::proxy::{Identity, Overlay, Proxy, Sidecar, Site, Topology, missing};
 
+pub use crate::routing::check_entries;
+
 /// The manifests of some files, and what the built-in router makes of them.
 #[derive(Clone, Default)]
 pub struct Setup {

@@ -1,4 +1,4 @@
-//! A local release's route tables, tried on the user's routes.
+//! A release's route tables, tried on the user's routes of the built-in router.
 
 use std::collections::{BTreeMap, BTreeSet};
 

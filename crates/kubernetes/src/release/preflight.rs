@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{analysis, view::ReleaseView};
 use crate::{
     context::Obstacle,
-    traffic::{preflight, render::RenderedRoute, warnings},
+    traffic::{built_in, preflight, render::RenderedRoute, warnings},
     workload::Driver,
 };
 
@@ -70,6 +70,7 @@ pub fn warnings(view: &ReleaseView<'_>) -> Vec<Problem> {
     let release = &view.release;
     let intent = analysis::intent(view);
     let mut found = traffic_warnings(view);
+    found.extend(built_in::idle_routes(release));
     found.extend(mirror_warnings(release.intent, release.uses_built_in()));
     found.extend(gates::warnings(&release.object.rollout.spec, &intent));
     if intent.pods_only().is_some() {

@@ -72,3 +72,29 @@ fn a_release_of_format_one_is_aborted_and_its_route_is_the_users_again() {
     let rule = json!({"matches": [{"path": {"type": "PathPrefix", "value": "/"}}], "backendRefs": [{"name": "checkout", "port": 80}]});
     assert_eq!(unedited(&route)["spec"]["rules"], json!([rule]));
 }
+
+#[test]
+fn a_route_that_can_never_match_is_warned_of_on_the_built_in_router_too() {
+    let warnings_for = |path: &str| {
+        let mut objects = stored();
+        let rollout = &mut objects[0];
+        rollout.remove(&["status"]);
+        rollout
+            .put(&["spec", "steps"], json!([{"setHeaderRoute": {"name": "a", "match": [{"path": {"value": path}}]}}]));
+        rollout.put(&["spec", "trafficRouting", "managedRoutes"], json!([{"name": "a"}]));
+        let rollout = ReleaseObject::read(rollout.clone()).unwrap();
+        objects.retain(|object| Kind::of(object) != Kind::GATEWAY);
+        let route = objects.iter_mut().find(|object| Kind::of(object) == Kind::HTTP_ROUTE).unwrap();
+        *route = unedited(route);
+        route.remove(&["metadata", "annotations"]);
+        route.put(&["spec", "parentRefs"], json!([{"name": "edge"}]));
+        route["spec"]["rules"][0]["matches"][0]["path"]["value"] = json!("/shop");
+        let metadata = json!({"name": "edge", "namespace": route.key().namespace});
+        let gateway = json!({"apiVersion": route["apiVersion"], "kind": "Gateway", "metadata": metadata, "spec": {"gatewayClassName": "laneway"}});
+        objects.push(gateway);
+        let store = Store::of(&objects);
+        let found = warnings(&ReleaseView::read(&store.read(), &rollout, &ReleaseStatus::default()));
+        found.iter().filter(|problem| problem.message.contains("can never match")).count()
+    };
+    assert_eq!((warnings_for("/shop/cart"), warnings_for("/other")), (0, 1));
+}

@@ -11,6 +11,7 @@ use laneway_api::{
 use laneway_planner::stall::StallReason;
 use laneway_routers::{Acceptance, Objects};
 use laneway_routing::proxy::{Overlay, Site, Topology};
+use laneway_validate::check_entries;
 use serde_json::Value;
 
 use crate::{
@@ -63,6 +64,20 @@ pub fn obstacles(release: &ReleaseContext<'_>, tables: &[(String, RouteTable)]) 
     });
     obstacles.extend(refused.map(refusal));
     obstacles
+}
+
+/// The managed routes that no request could take, by the same check as in local mode.
+pub fn idle_routes(release: &ReleaseContext<'_>) -> Vec<Problem> {
+    let Some((_, table)) = release.tables_after(0).into_iter().next() else { return Vec::new() };
+    let routes: Vec<Value> = routes(release, &table).into_iter().map(|(_, route)| route).collect();
+    if routes.is_empty() || !release.targets(&table).others.is_empty() || !carries(release, &table) {
+        return Vec::new();
+    }
+    let topology = topology_over(release, routes, &table, true);
+    let mut problems = check_entries(&release.object.rollout, release.intent, &overlay(release, &table), &topology);
+    // The errors are obstacles.
+    problems.retain(|problem| !problem.is_error());
+    problems
 }
 
 fn topology_over(
