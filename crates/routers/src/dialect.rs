@@ -9,7 +9,7 @@ use laneway_api::{
     table::Entry,
 };
 
-use crate::Split;
+use crate::split::Split;
 
 /// The finest shares, in millionths.
 pub(crate) const MILLIONTH: u32 = 1;

@@ -3,7 +3,7 @@
 use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid};
 use serde_json::{Value, json};
 
-use crate::{Objects, Split};
+use crate::{objects::Objects, split::Split};
 
 fn targets(policy: &Value) -> impl Iterator<Item = &Value> {
     policy["spec"]["targetRefs"].items().iter().chain(policy["spec"].get("targetRef"))

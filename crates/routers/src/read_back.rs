@@ -8,9 +8,10 @@ use laneway_routing::hosts;
 use serde_json::Value;
 
 use crate::{
-    Origin, Rendered, Split,
     condition::{Subject, implies, overlap},
     line::{Line, Place},
+    rendered::{Origin, Rendered},
+    split::Split,
 };
 
 /// A line after rendering, and the user's rule that it stands for.

@@ -1,55 +1,23 @@
 //! Laying a split over a route: what the dialect lacks is refused, the rest is rendered, and that is read back.
 
-use laneway_api::{
-    json::Json,
-    kind::Kind,
-    meta::{Key, ObjectId},
-    problem::Invalid,
-};
+use laneway_api::{json::Json, problem::Invalid};
 use serde_json::{Value, json};
 
 use crate::{
-    Backend, Objects, Rendered, Split,
+    backend::Backend,
     condition::{implies, overlap},
-    hosts_of, kinds, narrow, read_back,
+    line::Line,
+    narrow,
+    objects::Around,
+    read_back,
+    rendered::Rendered,
+    split::Split,
 };
 
 /// The field that marks a route which is not there, and only stands for what a mesh does without one.
 const IMPLIED: &str = "implied";
 
-/// The objects around a route, without what the release itself has generated.
-pub struct Around<'a> {
-    pub objects: &'a dyn Objects,
-    pub is_own: &'a dyn Fn(&Value) -> bool,
-    /// Every route that the release names.
-    pub named: &'a [ObjectId],
-}
-
-impl Objects for Around<'_> {
-    fn get(&self, kind: &Kind, key: &Key) -> Option<Value> {
-        self.objects.get(kind, key)
-    }
-
-    fn list(&self, kind: &Kind, namespace: Option<&str>) -> Vec<Value> {
-        self.objects.list(kind, namespace).into_iter().filter(|object| !(self.is_own)(object)).collect()
-    }
-
-    fn on_hosts(&self, kind: &Kind, patterns: &[String]) -> Vec<Value> {
-        self.objects.on_hosts(kind, patterns).into_iter().filter(|object| !(self.is_own)(object)).collect()
-    }
-
-    fn policies(&self, namespace: &str) -> (Vec<Value>, Vec<Kind>) {
-        self.objects.policies(namespace)
-    }
-}
-
-pub(crate) fn object(kind: &Kind, key: &Key, spec: Value) -> Value {
-    let metadata = json!({"name": key.name, "namespace": key.namespace});
-    json!({"apiVersion": kinds::api_version(kind), "kind": kind.name, "metadata": metadata, "spec": spec})
-}
-
-pub(crate) fn implied(kind: &Kind, key: &Key, spec: Value) -> Value {
-    let mut route = object(kind, key, spec);
+pub(crate) fn implied(mut route: Value) -> Value {
     route.put(&[IMPLIED], true);
     route
 }
@@ -73,7 +41,7 @@ pub fn render_checked(
     backend.admit(split, route, around)?;
     let read_back = |rendered: Rendered| {
         if rendered.origins.values().any(|origin| origin.entry.is_some()) {
-            let rivals = around.on_hosts(&backend.kind(), &hosts_of(&backend.kind(), route));
+            let rivals = backend.rivals(route, around);
             for &router in &split.routers {
                 read_back::check(router, split, route, &rivals, &rendered, &|object| {
                     backend.lines(router, object, around)
@@ -86,8 +54,13 @@ pub fn render_checked(
     let mut rendered =
         read_back(backend.render(split, route)?).or_else(|refusal: Invalid| otherwise().ok_or(refusal))?;
     if let Some((edited, _)) = rendered.edited.take_if(|_| is_implied(route)) {
-        let key = route.key().sibling(&split.name_beside(&route.key().name));
-        rendered.generated.push(object(&backend.kind(), &key, edited["spec"].clone()));
+        let key = split.key_beside(&route.key());
+        let metadata = json!({"name": key.name, "namespace": key.namespace});
+        let spec = &edited["spec"];
+        let api_version = &route["apiVersion"];
+        rendered
+            .generated
+            .push(json!({"apiVersion": api_version, "kind": route["kind"], "metadata": metadata, "spec": spec}));
     }
     rendered.idle = idle_entries(backend, split, route, around);
     Ok(rendered)
@@ -103,9 +76,8 @@ fn idle_entries(backend: &dyn Backend, split: &Split, route: &Value, around: &Ar
     for (index, entry) in split.entries.iter().enumerate() {
         let own = narrow::alternatives(split, entry).unwrap_or_default();
         let is_reached = |one: &Vec<_>| {
-            let taken = |line: &crate::Line| {
-                earlier.iter().any(|wide: &Vec<_>| implies(line.conditions.iter().chain(one), wide))
-            };
+            let taken =
+                |line: &Line| earlier.iter().any(|wide: &Vec<_>| implies(line.conditions.iter().chain(one), wide));
             overlap(one, one) && parents.iter().any(|line| overlap(&line.conditions, one) && !taken(line))
         };
         if !parents.is_empty() && !own.iter().any(is_reached) {

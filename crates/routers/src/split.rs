@@ -49,13 +49,21 @@ pub struct Split {
     pub routers: Vec<Router>,
     /// For TrafficSplits on Istio: where each entry sends the Service's requests instead.
     #[serde(skip_serializing_if = "is_default")]
-    pub parts: Vec<Vec<crate::Part>>,
+    pub parts: Vec<Vec<Part>>,
     /// At a lane's entry: what the canary's requests are given.
     #[serde(skip_serializing_if = "is_default")]
     pub tag: Option<Tag>,
     /// At an entry that has no canary: that Service only takes the tagged requests, to the user's own pods.
     #[serde(skip_serializing_if = "is_default")]
     pub same_pods: bool,
+}
+
+/// One destination of a TrafficSplit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub service: Key,
+    pub port: Option<u16>,
+    pub weight: u32,
 }
 
 /// The pods of one namespace that have some labels.
@@ -93,6 +101,10 @@ impl Split {
     pub(crate) fn name_beside(&self, route: &str) -> String {
         let stem = route[..route.floor_char_boundary(200)].trim_end_matches(['.', '-']);
         format!("{stem}-{GENERATED}{}", digest(&(&self.workload, route)))
+    }
+
+    pub(crate) fn key_beside(&self, route: &Key) -> Key {
+        route.sibling(&self.name_beside(&route.name))
     }
 
     /// The name of a rule that it generates above the one named `parent`. That name is what marks it as generated.

@@ -4,8 +4,10 @@ use laneway_api::{json::Json, rollout::Tag, share::Share, table::Entry};
 use serde_json::Value;
 
 use crate::{
-    Backend, Objects, Split,
-    backends::{Shape, service_in},
+    backend::Backend,
+    backend_list::{BackendList, service_in},
+    objects::Objects,
+    split::Split,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +38,7 @@ impl Split {
     }
 }
 
-impl Shape {
+impl BackendList {
     /// Those parts of a divided rule that are to make the entry's change: the rule itself where that will do, as every
     /// router can edit headers there, and otherwise its canaries.
     pub fn changing<'a>(&self, split: &Split, entry: &Entry, rule: &'a mut Value) -> Vec<&'a mut Value> {

@@ -4,7 +4,8 @@ use laneway_api::{json::Json, kind::Kind, meta::Key};
 use serde_json::{Value, json};
 
 use super::parents;
-use crate::{Objects, Split, rendering::object};
+use super::view::GRANT;
+use crate::{objects::Objects, split::Split};
 
 /// A mesh's routes need none.
 pub fn is_needed(route: &Value, service: &Key) -> bool {
@@ -36,5 +37,5 @@ pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Option
     let name = split.name_beside(&format!("{}-{}", route.key().namespace, route["kind"].text().to_lowercase()));
     let spec =
         json!({"from": [grantee(route)], "to": [{"group": "", "kind": Kind::SERVICE.name, "name": canary.name}]});
-    Some(object(&Kind::GRANT, &service.sibling(&name), spec))
+    Some(GRANT.object(&service.sibling(&name), spec))
 }

@@ -4,7 +4,11 @@ use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid, shar
 use serde_json::{Value, json};
 
 use super::BACKENDS;
-use crate::{Split, rendering::object, traefik::services};
+use super::view::HTTP_ROUTE;
+use crate::{
+    split::Split,
+    traefik::{services, view::TRAEFIK_SERVICE},
+};
 
 const MOST_FILTERS: usize = 16;
 
@@ -54,5 +58,5 @@ pub fn probe(split: &Split, route: &Value) -> Vec<Value> {
     });
     let mut spec = route["spec"].clone();
     spec.put(&["rules"], json!([{"matches": [matched], "backendRefs": [backend(&json!(key.name))]}]));
-    vec![object(&Kind::TRAEFIK_SERVICE, &key, nothing), object(&Kind::HTTP_ROUTE, &key, spec)]
+    vec![TRAEFIK_SERVICE.object(&key, nothing), HTTP_ROUTE.object(&key, spec)]
 }

@@ -7,18 +7,37 @@ mod parents;
 mod rank;
 mod render;
 mod support;
+mod view;
 
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
 use serde_json::Value;
 
+use self::view::{GRANT, GRPC_ROUTE, HTTP_ROUTE};
 use crate::{
-    Acceptance, Around, Backend, Dialect, Memo, Objects, Rendered, Split, Unknown,
-    backends::{Shape, one_by_default},
-    dialect::{MILLIONTH, Tagging},
+    backend::{Acceptance, Backend, Descriptor, Unknown},
+    backend_list::{BackendList, one_by_default},
+    dialect::{Dialect, MILLIONTH, Tagging},
     istio,
     line::{Flow, Line},
+    objects::{Around, Objects},
     policy,
+    rendered::Rendered,
+    resource::Resource,
+    split::Split,
     traefik::services,
+    weights::Memo,
+};
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    backends: &[&Gateway::Http, &Gateway::Grpc],
+    resources: &[
+        GRANT,
+        Resource::read(Kind::GATEWAY_CLASS, "v1", "gatewayclasses"),
+        Resource::read(Kind::GATEWAY, "v1", "gateways"),
+        HTTP_ROUTE,
+        GRPC_ROUTE,
+        Resource::read(Kind::SERVICE_PROFILE, "v1alpha2", "serviceprofiles"),
+    ],
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +52,7 @@ const TRAEFIK: Dialect = Dialect { starves: true, carried_traffic: true, ..Diale
 const ENVOY_GATEWAY: Dialect = Dialect { router: Router::EnvoyGateway, ..SPECIFIED };
 const LINKERD: Dialect = Dialect::usual(Router::Linkerd, WRITES);
 
-const BACKENDS: Shape = Shape {
+const BACKENDS: BackendList = BackendList {
     list: "backendRefs",
     name: &["name"],
     namespace: |backend, own| {

@@ -12,8 +12,9 @@ use laneway_routing::hosts;
 use serde_json::Value;
 
 use crate::{
-    Acceptance, Objects,
+    backend::Acceptance,
     line::{Place, full_name},
+    objects::Objects,
 };
 
 #[derive(PartialEq)]

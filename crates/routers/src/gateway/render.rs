@@ -3,18 +3,20 @@
 use laneway_api::{json::Json, matching::Method, problem::Invalid, rollout::Router, share::Share, table::Entry};
 use serde_json::{Value, json};
 
+use super::view::{GRPC_ROUTE, HTTP_ROUTE};
 use super::{
     BACKENDS, Gateway,
     matches::{self, Match},
     mirror, rank, rules,
 };
 use crate::{
-    Backend, Memo, Origin, Rendered, Split,
+    backend::Backend,
     condition::{Condition, Subject, Test, implies, join},
     narrow,
-    rendering::object,
-    split::templated,
+    rendered::{Origin, Rendered},
+    split::{Split, templated},
     tag::{Change, push},
+    weights::Memo,
 };
 
 const MOST_RULES: usize = 16;
@@ -69,8 +71,12 @@ pub fn render(kind: Gateway, split: &Split, route: &Value) -> Result<Rendered, I
     if written.is_empty() || written == rules(route) {
         return Ok(Rendered::default());
     }
-    let beside = route.key().sibling(&split.name_beside(&route.key().name));
-    let mut result = if split.apart { object(&kind.kind(), &beside, route["spec"].clone()) } else { route.clone() };
+    let beside = split.key_beside(&route.key());
+    let mut result = if split.apart {
+        (if kind == Gateway::Http { HTTP_ROUTE } else { GRPC_ROUTE }).object(&beside, route["spec"].clone())
+    } else {
+        route.clone()
+    };
     result.put(&["spec", "rules"], written);
     let origins = origins.into_iter().enumerate().map(|(index, origin)| ((result.id(), index), origin)).collect();
     let mut rendered = Rendered { generated: renderer.services, origins, ..Rendered::default() };

@@ -4,7 +4,7 @@ use laneway_api::{json::Json, kind::Kind, matching::PathMatch, problem::Invalid,
 use serde_json::Value;
 
 use super::{Gateway, parents};
-use crate::{Objects, Split, line::full_name};
+use crate::{line::full_name, objects::Objects, split::Split};
 
 /// What Traefik lacks, whatever its class says or leaves unsaid.
 const NOT_ON_TRAEFIK: [&str; 6] = [

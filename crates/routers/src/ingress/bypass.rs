@@ -4,7 +4,7 @@ use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router};
 use serde_json::Value;
 
 use super::{annotations, paths::has_only_default_backend};
-use crate::{Objects, Split};
+use crate::{objects::Objects, split::Split};
 
 pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
     for &router in &split.routers {

@@ -6,6 +6,8 @@ mod paths;
 mod render;
 
 pub use annotations::session_cookie;
+mod view;
+
 use laneway_api::{
     json::Json,
     kind::Kind,
@@ -17,10 +19,24 @@ use laneway_routing::hosts;
 use paths::{Path, paths};
 use serde_json::Value;
 
+use self::view::INGRESS;
 use crate::{
-    Around, Backend, Dialect, Objects, Rendered, Split, Unknown,
-    dialect::{Feature, PERCENT, Tagging},
+    backend::{Backend, Descriptor, Unknown},
+    dialect::{Dialect, Feature, PERCENT, Tagging},
     line::{Flow, Line},
+    objects::{Around, Objects},
+    rendered::Rendered,
+    resource::Resource,
+    split::Split,
+};
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    backends: &[&Ingress],
+    resources: &[
+        Resource::read(Kind::HIGRESS_PLUGIN, "v1alpha1", "wasmplugins"),
+        Resource::read(Kind::INGRESS_CLASS, "v1", "ingressclasses"),
+        INGRESS,
+    ],
 };
 
 pub struct Ingress;

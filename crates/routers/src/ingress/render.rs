@@ -3,7 +3,6 @@
 use laneway_api::{
     digest::digest,
     json::{Json, Labels},
-    kind::Kind,
     matching::{NamedMatch, ValueMatch},
     pattern::escape,
     problem::{Invalid, quoted},
@@ -13,11 +12,17 @@ use laneway_api::{
 };
 use serde_json::{Value, json};
 
+use super::view::INGRESS;
 use super::{
     annotations::{self, HIGRESS, MSE, NGINX},
     paths::{SLOTS, WEIGHT, paths},
 };
-use crate::{Origin, Rendered, Split, dialect::PERCENT, rendering::object, tag::Change};
+use crate::{
+    dialect::PERCENT,
+    rendered::{Origin, Rendered},
+    split::Split,
+    tag::Change,
+};
 
 /// What ingress-nginx takes in a name or a value besides letters and digits, and what more in a pattern.
 const PLAIN: &str = "._~/:-";
@@ -103,8 +108,7 @@ fn canary_of(split: &Split, route: &Value, covered: &[usize], suffix: &str, own:
     }
     let mut spec = json!({"rules": rules});
     route["spec"].get("ingressClassName").into_iter().for_each(|class| spec.put(&["ingressClassName"], class.clone()));
-    let mut ingress =
-        object(&Kind::INGRESS, &route.key().sibling(&(split.name_beside(&route.key().name) + suffix)), spec);
+    let mut ingress = INGRESS.object(&route.key().sibling(&(split.name_beside(&route.key().name) + suffix)), spec);
     // The routers need some of the user's annotations to pair the two. A snippet would be written into their server twice.
     // With `affinity-canary-behavior: legacy`, the canary would not keep its users.
     let shared = annotations::all(route).filter(|(short, ..)| {

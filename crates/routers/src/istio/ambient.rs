@@ -3,7 +3,7 @@
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
 use serde_json::Value;
 
-use crate::{Objects, Split};
+use crate::{objects::Objects, split::Split};
 
 const USE_WAYPOINT: &str = "istio.io/use-waypoint";
 

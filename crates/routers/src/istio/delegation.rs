@@ -4,7 +4,7 @@ use laneway_api::{json::Json, meta::Key, problem::Invalid};
 use serde_json::Value;
 
 use super::{matches, render::mirrors, rules};
-use crate::{Rendered, Split, condition::Test};
+use crate::{condition::Test, rendered::Rendered, split::Split};
 
 pub fn delegate_of(root: &Value, rule: &Value) -> Option<Key> {
     let delegate = rule.get("delegate")?;

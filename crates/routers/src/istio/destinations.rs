@@ -4,7 +4,8 @@ use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
 use serde_json::Value;
 
 use super::host_of;
-use crate::{Objects, Split, backends::renamed, line::full_name, rendering::object};
+use super::view::DESTINATION_RULE;
+use crate::{backend_list::renamed, line::full_name, objects::Objects, split::Split};
 
 pub fn of_service(service: &Key, objects: &dyn Objects) -> Vec<Value> {
     let host = [full_name(&service.name, &service.namespace)];
@@ -32,7 +33,7 @@ pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Vec<Va
         spec.put(&["host"], renamed(spec["host"].text(), &split.canary));
         let subsets = spec.get_mut("subsets").and_then(Value::as_array_mut).into_iter().flatten();
         subsets.filter(|_| !split.same_pods).for_each(|subset| _ = subset.remove(&["labels"]));
-        object(&Kind::DESTINATION_RULE, &rule.key().sibling(&split.name_beside(&rule.key().name)), spec)
+        DESTINATION_RULE.object(&split.key_beside(&rule.key()), spec)
     };
     let rules = of_service(&split.service_key(&route.key().namespace), objects);
     rules.iter().filter(|_| !split.canary.is_empty()).map(copy).collect()

@@ -8,6 +8,7 @@ mod matches;
 mod render;
 mod standing;
 mod subsets;
+mod view;
 
 use std::cmp::Reverse;
 
@@ -15,22 +16,29 @@ pub use ambient::{Mesh, check_waypoint};
 pub use authentication::{Guarded, SECURITY_KINDS};
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
 use serde_json::Value;
-pub use standing::{Part, mesh_routes, plain_route};
+pub use standing::{mesh_routes, plain_route};
 pub use subsets::{Subset, subsets_of, subsets_used};
 
+use self::view::{DESTINATION_RULE, VIRTUAL_SERVICE};
 use crate::{
-    Around, Backend, Dialect, Memo, Objects, Rendered, Split,
-    backends::{Shape, service_in},
-    dialect::{Feature, MILLIONTH},
+    backend::{Backend, Descriptor},
+    backend_list::{BackendList, service_in},
+    dialect::{Dialect, Feature, MILLIONTH},
     line::{Flow, Line, Place, Rank, age, full_name, host_points},
+    objects::{Around, Objects},
+    rendered::Rendered,
     rendering::implied,
-    split::check_templates,
+    split::{Split, check_templates},
+    weights::Memo,
 };
+
+pub const DESCRIPTOR: Descriptor =
+    Descriptor { backends: &[&VirtualService], resources: &[VIRTUAL_SERVICE, DESTINATION_RULE] };
 
 pub struct VirtualService;
 
 const MESH: &str = "mesh";
-const DESTINATIONS: Shape = Shape {
+const DESTINATIONS: BackendList = BackendList {
     list: "route",
     name: &["destination", "host"],
     namespace: |backend, own| {
@@ -122,7 +130,7 @@ impl Backend for VirtualService {
             around.on_hosts(&self.kind(), std::slice::from_ref(&host)),
             around.list(&self.kind(), Some(&key.namespace)),
         ];
-        (!near.iter().flatten().any(taken)).then(|| implied(&self.kind(), key, spec))
+        (!near.iter().flatten().any(taken)).then(|| implied(VIRTUAL_SERVICE.object(key, spec)))
     }
 
     fn delegates(&self, route: &Value) -> Vec<Key> {
@@ -152,7 +160,7 @@ impl Backend for VirtualService {
         if gateways(route) == [MESH] && !hosts(route).is_empty() || !split.callers.is_empty() {
             check_waypoint(split, route, around)?;
         }
-        let others = around.on_hosts(&self.kind(), &crate::hosts_of(&self.kind(), route));
+        let others = self.rivals(route, around);
         let visible = Vec::from_iter(others.iter().filter(|other| is_exported_to(other, &route.key().namespace)));
         // A standing split is for the Service's own name alone.
         let is_meant = |host: &str| split.parts.is_empty() || host == full_name(&split.service, &route.key().namespace);

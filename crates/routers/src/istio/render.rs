@@ -5,11 +5,13 @@ use serde_json::{Value, json};
 
 use super::{DESTINATIONS, VirtualService, matches, rules};
 use crate::{
-    Backend, Memo, Origin, Rendered, Split,
+    backend::Backend,
     narrow::{alternatives, narrowed, rebased},
+    rendered::{Origin, Rendered},
     rendering::is_implied,
-    split::templated,
+    split::{Split, templated},
     tag::{Change, push},
+    weights::Memo,
 };
 
 pub fn render(split: &Split, route: &Value) -> Result<Rendered, Invalid> {

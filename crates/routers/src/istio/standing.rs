@@ -2,19 +2,15 @@
 
 use std::cmp::Reverse;
 
-use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
-use serde::{Deserialize, Serialize};
+use laneway_api::{json::Json, meta::Key, problem::Invalid};
 use serde_json::{Value, json};
 
+use super::view::VIRTUAL_SERVICE;
 use super::{DESTINATIONS, is_for_mesh, seniority};
-use crate::{Split, line::full_name, rendering::object};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Part {
-    pub service: Key,
-    pub port: Option<u16>,
-    pub weight: u32,
-}
+use crate::{
+    line::full_name,
+    split::{Part, Split},
+};
 
 /// Those of `routes` that sidecars could go by for the Service. They go by the first.
 pub fn mesh_routes(service: &Key, routes: &[Value]) -> Vec<Value> {
@@ -27,7 +23,7 @@ pub fn mesh_routes(service: &Key, routes: &[Value]) -> Vec<Value> {
 /// What the mesh does for a Service without one.
 pub fn plain_route(service: &Key) -> Value {
     let spec = json!({"hosts": [service.name], "http": [{"route": [{"destination": {"host": service.name}}]}]});
-    object(&Kind::VIRTUAL_SERVICE, service, spec)
+    VIRTUAL_SERVICE.object(service, spec)
 }
 
 /// Gives the Service's share of a rule to the parts.

@@ -7,7 +7,7 @@ use laneway_api::{
 use serde_json::Value;
 
 use super::{DESTINATIONS, destinations, rules};
-use crate::Objects;
+use crate::objects::Objects;
 
 pub struct Subset {
     /// The DestinationRule that has it.

@@ -5,7 +5,6 @@ use laneway_routing::{proxy::Destination, request::Request};
 use proptest::test_runner::TestRunner;
 
 use super::*;
-use crate::rendering::object;
 
 const PATHS: &[&str] = &["/", "/a", "/a/b", "/ab", "/c"];
 const HEADERS: &[&str] = &["x-a", "x-b"];

@@ -1,9 +1,11 @@
+mod descriptors;
 mod docs;
 mod every;
 mod gateway;
 mod refusals;
 
-use laneway_api::{json::Json, share::Share, table::Entry};
+use laneway_api::{json::Json, meta::Key, problem::Invalid, rollout::Router, share::Share, table::Entry};
+use laneway_routing::hosts;
 use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::json;
 
@@ -21,9 +23,19 @@ impl Objects for Given {
         self.0.iter().filter(|object| object["kind"] == *kind.name).cloned().collect()
     }
 
+    fn on_hosts(&self, kind: &Kind, patterns: &[String]) -> Vec<Value> {
+        let meets = |own: &String| patterns.iter().any(|pattern| hosts::intersection(own, pattern).is_some());
+        self.list(kind, None).into_iter().filter(|object| hosts_of(kind, object).iter().any(meets)).collect()
+    }
+
     fn policies(&self, _: &str) -> (Vec<Value>, Vec<Kind>) {
         (self.0.iter().filter(|object| object["kind"].text().ends_with("Policy")).cloned().collect(), Vec::new())
     }
+}
+
+fn object(kind: &Kind, key: &Key, spec: Value) -> Value {
+    let version = resources().find(|(known, ..)| known == kind).map_or("v1", |(_, version, _)| version);
+    resource::Resource::read(kind.clone(), version, "").object(key, spec)
 }
 
 fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> T {

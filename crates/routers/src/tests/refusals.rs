@@ -1,7 +1,6 @@
 //! What a router would get wrong because of the objects around a route.
 
 use super::*;
-use crate::rendering::object;
 
 const WEIGHTS: &str = "{canary: 10, weighted: true}";
 

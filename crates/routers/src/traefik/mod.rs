@@ -2,21 +2,27 @@
 
 pub mod rule;
 pub mod services;
+pub mod view;
 
 use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid, rollout::Router};
 use laneway_routing::hosts;
 use serde_json::Value;
 use services::SERVICES;
 
+use self::view::{INGRESS_ROUTE, MIDDLEWARE, TRAEFIK_SERVICE};
 use crate::{
-    Around, Backend, Dialect, Objects, Origin, Rendered, Split,
+    backend::{Backend, Descriptor},
     condition::{Condition, Subject, Test, overlap},
-    dialect::{MILLIONTH, Tagging},
+    dialect::{Dialect, MILLIONTH, Tagging},
     line::{Flow, Line, Place, Rank},
     narrow::alternatives,
-    rendering::object,
-    split::{check_templates, templated},
+    objects::{Around, Objects},
+    rendered::{Origin, Rendered},
+    split::{Split, check_templates, templated},
 };
+
+pub const DESCRIPTOR: Descriptor =
+    Descriptor { backends: &[&IngressRoute], resources: &[INGRESS_ROUTE, TRAEFIK_SERVICE, MIDDLEWARE] };
 
 pub struct IngressRoute;
 
@@ -88,10 +94,10 @@ impl Backend for IngressRoute {
     }
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
-        let key = route.key().sibling(&split.name_beside(&route.key().name));
+        let key = split.key_beside(&route.key());
         let mut rendered = Rendered::default();
         let mut written = Vec::<Value>::new();
-        let id = object(&self.kind(), &key, Value::Null).id();
+        let id = INGRESS_ROUTE.object(&key, Value::Null).id();
         for (index, parent) in self.covered(split, route).into_iter().filter_map(|at| Some((at, rules(route).get(at)?)))
         {
             let own = rule::read(parent["match"].text());
@@ -131,7 +137,7 @@ impl Backend for IngressRoute {
         if !written.is_empty() {
             let mut spec = route["spec"].clone();
             spec.put(&["routes"], written);
-            rendered.generated.push(object(&self.kind(), &key, spec));
+            rendered.generated.push(INGRESS_ROUTE.object(&key, spec));
         }
         Ok(rendered)
     }

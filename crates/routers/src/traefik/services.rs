@@ -5,17 +5,18 @@ use laneway_api::{
 };
 use serde_json::{Value, json};
 
+use super::view::{MIDDLEWARE, TRAEFIK_SERVICE};
 use crate::{
-    Objects, Split,
-    backends::{Shape, one_by_default},
+    backend_list::{BackendList, one_by_default},
     dialect::PERCENT,
     line::Flow,
-    rendering::object,
+    objects::Objects,
+    split::Split,
     tag::push,
     weights::{Weighed, divide},
 };
 
-pub const SERVICES: Shape = Shape {
+pub const SERVICES: BackendList = BackendList {
     list: "services",
     name: &["name"],
     namespace: |backend, own| {
@@ -95,7 +96,7 @@ pub fn carry(
         let stem = &split.service[..split.service.floor_char_boundary(30)];
         let name =
             format!("{stem}-{role}-{}", digest(&(&split.workload, route.id(), &entry.name, SERVICES.of(parent))));
-        generated.push(object(&Kind::TRAEFIK_SERVICE, &key.sibling(&name), spec));
+        generated.push(TRAEFIK_SERVICE.object(&key.sibling(&name), spec));
         json!({"kind": Kind::TRAEFIK_SERVICE.name, "name": name})
     };
     // With one cookie for both, each visit to the canary would cost a user their stable pod.
@@ -148,7 +149,7 @@ fn edit_headers(split: &Split, route: &Key, entry: &Entry, rule: &mut Value) -> 
         .changing(split, entry, rule)
         .into_iter()
         .for_each(|part| push(part, &["middlewares"], json!({"name": key.name})));
-    Some(object(&Kind::MIDDLEWARE, &key, json!({"headers": {"customRequestHeaders": {tag.name.as_str(): value}}})))
+    Some(MIDDLEWARE.object(&key, json!({"headers": {"customRequestHeaders": {tag.name.as_str(): value}}})))
 }
 
 /// Where a backend leads, if it is a TraefikService.

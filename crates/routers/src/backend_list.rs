@@ -4,13 +4,13 @@ use laneway_api::{json::Json, meta::Key, problem::Invalid, share::Share};
 use serde_json::Value;
 
 use crate::{
-    Memo, Split,
     line::Flow,
-    weights::{self, Found, Replaced, Weighed},
+    split::Split,
+    weights::{self, Found, Memo, Replaced, Weighed},
 };
 
 /// How one router writes such a list.
-pub struct Shape {
+pub struct BackendList {
     pub list: &'static str,
     /// Where a backend has its name, or a host that begins with it.
     pub name: &'static [&'static str],
@@ -40,7 +40,7 @@ fn subset(backend: &Value) -> &str {
     backend["destination"]["subset"].text()
 }
 
-impl Shape {
+impl BackendList {
     pub fn of<'a>(&self, rule: &'a Value) -> &'a [Value] {
         rule[self.list].items()
     }

@@ -1,21 +1,31 @@
 //! SMI's TrafficSplit, with an HTTPRouteGroup for matches. SMI puts splits in no order, so only one may take a request.
 
+mod view;
+
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router, table::Entry};
 use serde_json::{Value, json};
 
+use self::view::{SMI_ROUTE_GROUP, SMI_SPLIT};
 use crate::{
-    Around, Backend, Dialect, Memo, Objects, Origin, Rendered, Split,
-    backends::Shape,
+    backend::{Backend, Descriptor},
+    backend_list::BackendList,
     condition::{Condition, Subject, Test, join},
-    dialect::{Feature, Tagging},
+    dialect::{Dialect, Feature, Tagging},
     line::{Flow, Line, Place, Rank, full_name},
     narrow::alternatives,
-    rendering::{implied, is_implied, object},
+    objects::{Around, Objects},
+    rendered::{Origin, Rendered},
+    rendering::{implied, is_implied},
+    resource::Resource,
+    split::Split,
+    weights::Memo,
 };
+
+pub const DESCRIPTOR: Descriptor = Descriptor { backends: &[&TrafficSplit], resources: &[SMI_SPLIT, SMI_ROUTE_GROUP] };
 
 pub struct TrafficSplit;
 
-const BACKENDS: Shape = Shape {
+const BACKENDS: BackendList = BackendList {
     list: "backends",
     name: &["service"],
     namespace: |_, own| Some(own.to_owned()),
@@ -46,7 +56,7 @@ impl Backend for TrafficSplit {
         };
         let spec = json!({"service": service, "backends": [{"service": service, "weight": 1}]});
         (!around.list(&self.kind(), Some(&key.namespace)).iter().any(names_it))
-            .then(|| implied(&self.kind(), key, spec))
+            .then(|| implied(SMI_SPLIT.object(key, spec)))
     }
 
     fn hosts(&self, route: &Value) -> Vec<String> {
@@ -87,13 +97,9 @@ impl Backend for TrafficSplit {
         }
         let mut rendered = Rendered::default();
         if !entry.matches.is_empty() {
-            let key = route.key().sibling(&split.name_beside(&route.key().name));
+            let key = split.key_beside(&route.key());
             spec.put(&["matches"], json!([{"kind": Kind::SMI_ROUTE_GROUP.name, "name": key.name}]));
-            rendered.generated.push(object(
-                &Kind::SMI_ROUTE_GROUP,
-                &key,
-                json!({"matches": matches(split, &entries)?}),
-            ));
+            rendered.generated.push(SMI_ROUTE_GROUP.object(&key, json!({"matches": matches(split, &entries)?})));
         }
         let mut edited = route.clone();
         edited.put(&["spec"], spec);
@@ -107,7 +113,10 @@ impl Backend for TrafficSplit {
 
     fn supporting_objects(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
         let model = around.get(&Kind::SERVICE, &route.key().sibling(&split.service)).filter(|_| is_implied(route));
-        Vec::from_iter(model.map(|_| object(&Kind::SERVICE, &route.key().sibling(&split.twin()), Value::Null)))
+        Vec::from_iter(model.map(|_| {
+            Resource::generated(Kind::SERVICE, "v1", "services")
+                .object(&route.key().sibling(&split.twin()), Value::Null)
+        }))
     }
 
     fn lines(&self, _: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {

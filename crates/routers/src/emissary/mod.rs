@@ -1,5 +1,7 @@
 //! Emissary's Mapping. Mappings with one match form a group, and each managed route is a group of its own above the user's.
 
+mod view;
+
 use laneway_api::{
     digest::digest,
     json::Json,
@@ -14,17 +16,21 @@ use laneway_api::{
 use laneway_routing::hosts;
 use serde_json::{Value, json};
 
+use self::view::MAPPING;
 use crate::{
-    Around, Backend, Dialect, Objects, Origin, Rendered, Split,
-    backends::{renamed, service_in},
+    backend::{Backend, Descriptor},
+    backend_list::{renamed, service_in},
     condition::{Condition, Subject, Test},
-    dialect::{PERCENT, Tagging},
+    dialect::{Dialect, PERCENT, Tagging},
     line::{Flow, Line, Place, Rank},
     narrow::{alternatives, narrowed, rebased},
-    rendering::object,
-    split::{check_templates, templated},
+    objects::{Around, Objects},
+    rendered::{Origin, Rendered},
+    split::{Split, check_templates, templated},
     tag::{Change, push},
 };
+
+pub const DESCRIPTOR: Descriptor = Descriptor { backends: &[&Mapping], resources: &[MAPPING] };
 
 pub struct Mapping;
 
@@ -120,7 +126,7 @@ fn group(mapping: &Value, objects: &dyn Objects) -> Vec<Value> {
     let is_member = |other: &Value| {
         rank(&other["spec"]) == rank_of_own && instances(&other["spec"]).iter().any(|id| own.contains(id))
     };
-    objects.on_hosts(&Kind::MAPPING, &crate::hosts_of(&Kind::MAPPING, mapping)).into_iter().filter(is_member).collect()
+    Mapping.rivals(mapping, objects).into_iter().filter(is_member).collect()
 }
 
 impl Backend for Mapping {
@@ -317,7 +323,7 @@ fn members(split: &Split, route: &Value, entry: &Entry, spec: &Value) -> Vec<Val
             spec.put(&["weight"], share.millionths() / PERCENT);
             (role == "shadow").then(|| spec.put(&["shadow"], true));
         }
-        (share != Share::NONE).then(|| object(&Kind::MAPPING, &route.key().sibling(&format!("{stem}-{role}")), spec))
+        (share != Share::NONE).then(|| MAPPING.object(&route.key().sibling(&format!("{stem}-{role}")), spec))
     };
     [member("stable", entry.canary.rest()), member("canary", entry.canary), member("shadow", entry.mirror)]
         .into_iter()
