@@ -66,7 +66,7 @@ const ADMISSION: &str = "admissionregistration.k8s.io";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 pub fn resource(kind: &Kind) -> ApiResource {
-    let known = RESOURCES.into_iter().chain(laneway_routers::RESOURCES).find(|(known, ..)| known == kind);
+    let known = RESOURCES.into_iter().chain(laneway_routers::resources()).find(|(known, ..)| known == kind);
     let (version, plural) = known.map_or(("v1", ""), |(_, version, plural)| (version, plural));
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&kind.group, version, &kind.name), plural)
 }

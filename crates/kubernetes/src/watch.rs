@@ -118,8 +118,7 @@ impl Watches {
 
 /// The kinds that a cluster may lack. Routes of any namespace can compete for a request, so all are watched.
 fn optional_kinds() -> impl Iterator<Item = Kind> {
-    laneway_routers::RESOURCES
-        .into_iter()
+    laneway_routers::resources()
         .map(|(kind, ..)| kind)
         .filter(|kind| !BUILT_IN.contains(kind))
         .chain(laneway_routers::SECURITY_KINDS)

@@ -27,8 +27,7 @@ impl Snapshot {
         let near =
             [Kind::ROLLOUT, Kind::LANE, Kind::TEMPLATE, Kind::DEPLOYMENT, Kind::REPLICA_SET, Kind::ENDPOINT_SLICE];
         // Routes compete across namespaces, and callers can be in any.
-        let anywhere =
-            laneway_routers::RESOURCES.into_iter().map(|(kind, ..)| kind).chain([Kind::SERVICE, Kind::NAMESPACE]);
+        let anywhere = laneway_routers::resources().map(|(kind, ..)| kind).chain([Kind::SERVICE, Kind::NAMESPACE]);
         let list = async |(kind, first): (Kind, &str)| match cluster.list(&kind, first, "").await {
             Err(refusal @ Error::Forbidden(_)) if first != own => {
                 (cluster.list(&kind, own, "").await.unwrap_or_default(), Some(refusal), kind)
