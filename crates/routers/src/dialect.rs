@@ -36,7 +36,7 @@ pub struct Dialect {
     pub carried_traffic: bool,
 }
 
-/// How far it can be a lane's entry.
+/// How far a router can be a lane's entry.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Tagging {
     Never,
@@ -47,6 +47,7 @@ pub(crate) enum Tagging {
     Always,
 }
 
+/// What a step's match can ask of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Feature {
     Path,
@@ -88,12 +89,9 @@ impl Feature {
             (Self::Operation, written.operations.len().min(1)),
             (Self::Caller, written.source_refs.len().min(1)),
         ];
-        let several = counts.iter().map(|(_, count)| count).sum::<usize>() > 1;
-        counts
-            .into_iter()
-            .filter(|(_, count)| *count > 0)
-            .map(|(feature, _)| feature)
-            .chain(several.then_some(Self::Several))
+        let total: usize = counts.iter().map(|(_, count)| count).sum();
+        let counts = counts.into_iter().chain([(Self::Several, total.saturating_sub(1))]);
+        counts.filter(|(_, count)| *count > 0).map(|(feature, _)| feature)
     }
 }
 
@@ -139,10 +137,8 @@ impl Dialect {
         let is_partial = |entry: &Entry| entry.canary.is_partial();
         match (self.tags, &split.tag) {
             (Tagging::Never, Some(_)) => {
-                return cannot(
-                    &format!("tag the requests of one {kind} for a lane"),
-                    "enter the lane by another route",
-                );
+                let what = format!("tag the requests of one {kind} for a lane");
+                return cannot(&what, "enter the lane by another route");
             }
             (Tagging::ByMatch, Some(_)) if split.entries.iter().any(is_partial) => {
                 return cannot("tag a share of a route's requests", "enter the lane by `setHeaderRoute` alone");
@@ -162,7 +158,7 @@ impl Dialect {
             if entry.template.is_some() && !self.templates {
                 return cannot(&format!("treat the requests of one {kind} in two ways"), "remove `routeTemplate`");
             }
-            let mut headers = entry.matches.iter().flat_map(|one| &one.headers);
+            let mut headers = entry.matches.iter().flat_map(|matched| &matched.headers);
             if router == Router::Traefik && headers.any(|header| header.name.as_str().eq_ignore_ascii_case("host")) {
                 return cannot("match `Host` as a header", "give that host a route of its own");
             }
@@ -194,14 +190,15 @@ impl Dialect {
 
     /// Why the canary may get less than so small a share.
     pub fn starvation(&self, weight: Share) -> Option<Invalid> {
-        (self.starves && (1..=PERCENT / 10).contains(&weight.millionths())).then(|| {
-            let requests = Share::ALL.millionths() / weight.millionths();
-            let message = format!(
-                "{} starts counting anew at each reload, so at {weight} a replica that serves fewer than {requests} \
-                 requests between two sends the canary none",
-                self.router
-            );
-            Invalid::new(message, "use a larger share unless traffic is that heavy")
-        })
+        if !self.starves || !(1..=PERCENT / 10).contains(&weight.millionths()) {
+            return None;
+        }
+        let requests = Share::ALL.millionths() / weight.millionths();
+        let message = format!(
+            "{} starts counting anew at each reload, so at {weight} a replica that serves fewer than {requests} \
+             requests between two sends the canary none",
+            self.router
+        );
+        Some(Invalid::new(message, "use a larger share unless traffic is that heavy"))
     }
 }

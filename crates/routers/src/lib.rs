@@ -7,6 +7,7 @@ mod backend;
 mod backend_list;
 mod condition;
 mod dialect;
+mod edit;
 mod emissary;
 mod explain;
 mod gateway;
@@ -26,6 +27,7 @@ mod tag;
 #[cfg(test)]
 mod tests;
 mod traefik;
+mod view;
 mod weights;
 
 use backend::{Descriptor, index_hosts};

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::condition::Condition;
 
+/// One match of one rule, on one host, with its rank among the lines that compete with it.
 #[derive(Clone, Debug)]
 pub struct Line {
     pub(crate) object: ObjectId,
@@ -20,7 +21,7 @@ pub struct Line {
     pub(crate) rank: Rank,
 }
 
-/// Lines compete only in one place, such as a Gateway's port.
+/// Where requests arrive, such as a Gateway's port. Only lines of one place compete.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
     pub name: String,
@@ -28,7 +29,7 @@ pub struct Place {
     pub scheme: Option<Scheme>,
 }
 
-/// The greater wins. Between equals the router picks at random.
+/// A line's precedence. The greater wins. Between equals the router picks at random.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub points: Vec<i64>,

@@ -1,29 +1,46 @@
 //! Policies that are attached by name, which a generated rule, route or Service would escape.
 
 use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{objects::Objects, split::Split};
+use crate::{
+    edit::{with, without},
+    objects::Objects,
+    split::Split,
+    view::{self, Reference},
+};
 
-fn targets(policy: &Value) -> impl Iterator<Item = &Value> {
-    policy["spec"]["targetRefs"].items().iter().chain(policy["spec"].get("targetRef"))
+const IN_PLACE: &str = "set `externallyManaged: true` on the canary route";
+
+/// What a policy is attached to. Its references stay raw, because they are copied.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PolicySpec<'a> {
+    target_refs: Vec<Value>,
+    target_ref: Option<Value>,
+    #[serde(borrow)]
+    target_selectors: Vec<Reference<'a>>,
+}
+
+impl PolicySpec<'_> {
+    fn targets(&self) -> impl Iterator<Item = &Value> {
+        self.target_refs.iter().chain(&self.target_ref)
+    }
 }
 
 /// The same policy for the Service `twin`, if this one is attached to `service`.
 pub fn copy_for(policy: &Value, service: &str, twin: &str) -> Option<Value> {
     let is_service = |target: &&Value| {
-        target["kind"] == *Kind::SERVICE.name
-            && ["", "core"].contains(&target["group"].text())
-            && target["name"] == service
+        let target: Reference<'_> = view::read(target);
+        target.is_kind(&Kind::SERVICE) && target.is_in_core_group() && target.name == service
     };
-    let mut own = Vec::from_iter(targets(policy).filter(is_service).cloned());
-    own.iter_mut().for_each(|target| target.put(&["name"], twin));
-    let first = own.first()?.clone();
-    let mut spec = policy["spec"].clone();
-    spec.remove(&["targetSelectors"]);
-    spec.remove(&["targetRef"]);
+    let attached: PolicySpec<'_> = view::spec(policy);
+    let targets = Vec::from_iter(attached.targets().filter(is_service).map(|target| with(target, &["name"], twin)));
+    let first = targets.first()?.clone();
+    let mut spec = without(&policy["spec"], &["targetSelectors", "targetRef"]);
     if spec["targetRefs"].is_array() {
-        spec.put(&["targetRefs"], own);
+        spec.put(&["targetRefs"], targets);
     } else {
         spec.put(&["targetRef"], first);
     }
@@ -37,15 +54,13 @@ pub fn check(split: &Split, route: &Value, rules: &[&str], objects: &dyn Objects
     let derives = split.has_managed_routes();
     let (policies, unreadable) = objects.policies(&id.key.namespace);
     for policy in &policies {
-        let spec = &policy["spec"];
+        let spec: PolicySpec<'_> = view::spec(policy);
         let escape = |what: String, remedy: &str| {
             Err(Invalid::new(format!("{} is attached to {what} would escape it", policy.id()), remedy))
         };
-        for target in targets(policy) {
-            let kind = target["kind"].text();
-            let name = target["name"].text();
-            let on_route = derives && kind == id.kind && name == id.key.name;
-            match target["sectionName"].as_str() {
+        for target in spec.targets().map(view::read::<Reference<'_>>) {
+            let on_route = derives && target.kind == Some(&id.kind) && target.name == id.key.name;
+            match target.section_name {
                 Some(section) if on_route && rules.contains(&section) => {
                     let what = format!("the rule `{section}`, and a managed route");
                     return escape(what, "attach it to the whole route, and give that rule a route of its own");
@@ -54,18 +69,12 @@ pub fn check(split: &Split, route: &Value, rules: &[&str], objects: &dyn Objects
                 _ => {}
             }
         }
-        if derives && split.apart && spec["targetSelectors"].items().iter().any(|selector| selector["kind"] == id.kind)
-        {
+        if derives && split.apart && spec.target_selectors.iter().any(|selector| selector.kind == Some(&id.kind)) {
             return escape("routes by label, and an overlay".to_owned(), IN_PLACE);
         }
     }
-    match unreadable.first() {
-        Some(kind) => Err(Invalid::new(
-            format!("the canary might escape a {kind}, which Laneway may not read"),
-            format!("let the controller list, watch, create and delete that kind of `{}`", kind.group),
-        )),
-        None => Ok(()),
-    }
+    let Some(kind) = unreadable.first() else { return Ok(()) };
+    let message = format!("the canary might escape a {kind}, which Laneway may not read");
+    let remedy = format!("let the controller list, watch, create and delete that kind of `{}`", kind.group);
+    Err(Invalid::new(message, remedy))
 }
-
-const IN_PLACE: &str = "set `externallyManaged: true` on the canary route";

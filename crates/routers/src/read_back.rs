@@ -35,6 +35,7 @@ fn same_rule(one: &Line, another: &Line) -> bool {
     (&one.object, one.rule) == (&another.object, another.rule)
 }
 
+/// Refuses a rendering under which `router` would give a request to the wrong rule.
 pub fn check(
     router: Router,
     split: &Split,
@@ -52,7 +53,7 @@ pub fn check(
     // A route for some callers is not sent to a gateway.
     written.retain(|line| {
         let entry = rendered.origins.get(&(line.object.clone(), line.rule)).and_then(|origin| origin.entry);
-        let is_for_callers = line.conditions.iter().any(|one| matches!(one.subject, Subject::Caller(_)));
+        let is_for_callers = line.conditions.iter().any(|condition| matches!(condition.subject, Subject::Caller(_)));
         entry.is_none() || !is_for_callers || line.place.is_mesh()
     });
     let ours = written.iter().map(|line| {
@@ -81,11 +82,8 @@ pub fn check(
                 Some(origin) => parent.object == id && origin.rule == parent.rule,
                 None => same_rule(traced.line, parent),
             });
-            let Some(due) =
-                heirs.max_by_key(|heir| (std::cmp::Reverse(heir.entry().unwrap_or(usize::MAX)), &heir.line.rank))
-            else {
-                continue;
-            };
+            let due = heirs.max_by_key(|heir| (std::cmp::Reverse(heir.entry().unwrap_or(usize::MAX)), &heir.line.rank));
+            let Some(due) = due else { continue };
             let astray = taking.iter().filter(|traced| traced.line.rank >= due.line.rank && !traced.is_like(due));
             if let Some(winner) = astray.max_by_key(|traced| &traced.line.rank) {
                 return Err(refusal(router, split, parent, due, winner));
@@ -110,12 +108,12 @@ fn refusal(router: Router, split: &Split, parent: &Line, due: &Traced<'_>, winne
         None => traced.line.to_string(),
     };
     let siblings = winner.origin.zip(due.origin).is_some_and(|(winner, due)| winner.rule == due.rule);
-    let remedy = match () {
-        () if split.apart => {
-            "set `externallyManaged: true` on the canary route, or make the matches exclude each other"
-        }
-        () if siblings => "make their matches exclude each other, or change the order of `managedRoutes`",
-        () => "make the two matches exclude each other",
+    let remedy = if split.apart {
+        "set `externallyManaged: true` on the canary route, or make the matches exclude each other"
+    } else if siblings {
+        "make their matches exclude each other, or change the order of `managedRoutes`"
+    } else {
+        "make the two matches exclude each other"
     };
     let winner_name = name(winner);
     let due_name = name(due);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_api::meta::ObjectId;
+use laneway_api::{json::Json, meta::ObjectId, problem::Invalid};
 use serde_json::Value;
 
 use crate::weights::Memo;
@@ -26,4 +26,23 @@ pub(crate) struct Origin {
     pub rule: usize,
     /// The index of the table's entry; none for the user's rule itself.
     pub entry: Option<usize>,
+}
+
+impl Rendered {
+    /// Records where each rule of `object` came from, in order.
+    pub(crate) fn trace(&mut self, object: &Value, origins: Vec<Origin>) {
+        self.origins.extend(origins.into_iter().enumerate().map(|(index, origin)| ((object.id(), index), origin)));
+    }
+
+    /// Adds an object, unless it is there already.
+    pub(crate) fn generate(&mut self, object: Value) {
+        if !self.generated.contains(&object) {
+            self.generated.push(object);
+        }
+    }
+}
+
+/// For `map_err`: says which of the user's rules a refusal is about.
+pub(crate) fn on_rule(index: usize) -> impl Fn(Invalid) -> Invalid {
+    move |invalid| Invalid::new(format!("on rule {}, {}", index + 1, invalid.message), invalid.remedy)
 }

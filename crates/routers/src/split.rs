@@ -1,4 +1,4 @@
-//! What one release asks of one route object.
+//! The input of a rendering, and the names of what it generates.
 
 use laneway_api::{
     digest::digest,
@@ -6,7 +6,7 @@ use laneway_api::{
     json::Labels,
     meta::{Key, Ref},
     problem::Invalid,
-    rollout::{Router, Tag},
+    rollout::{Router, Sticky, Tag},
     share::Share,
     table::{Affinity, Entry},
     text::Name,
@@ -16,6 +16,8 @@ use serde_json::Value;
 
 use crate::condition::{Condition, Subject};
 
+/// What one release asks of one route object.
+///
 /// It is stored on the routes that it edits. Fields may be added, with a default; none may change its meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -84,6 +86,15 @@ impl Caller {
 pub(crate) const GENERATED: &str = "laneway-";
 
 impl Split {
+    pub(crate) fn is_on(&self, router: Router) -> bool {
+        self.routers.contains(&router)
+    }
+
+    pub(crate) fn sticky_cookie(&self) -> Option<&str> {
+        let Sticky::Cookie(name) = &self.affinity.as_ref()?.by else { return None };
+        Some(name.as_str())
+    }
+
     /// The Service, for a route in `namespace`.
     pub(crate) fn service_key(&self, namespace: &str) -> Key {
         Key::new(self.namespace.as_deref().unwrap_or(namespace), self.service.as_str())
@@ -122,7 +133,10 @@ impl Split {
     /// Whether it lies over a rule of this name, if that leads to the Service.
     pub(crate) fn takes_in(&self, rule: &str) -> bool {
         // What another release derived from a named rule ends in that name.
-        let name = rule.split_once('.').filter(|_| rule.starts_with(GENERATED)).map_or(rule, |(_, parent)| parent);
+        let name = match rule.split_once('.') {
+            Some((_, parent)) if rule.starts_with(GENERATED) => parent,
+            _ => rule,
+        };
         self.sections.is_empty() || self.sections.iter().any(|section| section.as_str() == name)
     }
 
@@ -133,9 +147,8 @@ impl Split {
 
     pub(crate) fn caller(&self, source: &Ref) -> Result<&Caller, Invalid> {
         let found = self.callers.iter().find(|(known, _)| known == source).map(|(_, caller)| caller);
-        found.ok_or_else(|| {
-            Invalid::new(format!("the caller {} is not known", source.name), "add it, or correct the name")
-        })
+        let message = || format!("the caller {} is not known", source.name);
+        found.ok_or_else(|| Invalid::new(message(), "add it, or correct the name"))
     }
 
     /// The entries that change where a request goes, for the routers that have few routes to spend.
@@ -145,7 +158,8 @@ impl Split {
         for (index, entry) in self.entries.iter().enumerate().rev().filter(|(_, entry)| !entry.strips) {
             let plain = (entry.template.is_none() && entry.mirror == Share::NONE).then_some(entry.canary);
             if entry.matches.is_empty() {
-                (kept, below) = (Vec::from_iter((plain != Some(Share::NONE)).then_some((index, entry))), plain);
+                kept = if plain == Some(Share::NONE) { Vec::new() } else { vec![(index, entry)] };
+                below = plain;
             } else if plain.is_none() || plain != below {
                 kept.insert(0, (index, entry));
                 below = None;
@@ -172,17 +186,16 @@ impl Split {
 /// The rule that a managed route starts from.
 pub(crate) fn templated(rule: &Value, entry: &Entry) -> Value {
     let mut rule = rule.clone();
-    entry.template.iter().for_each(|template| json_patch::merge(&mut rule, &Value::Object(template.0.clone())));
+    if let Some(template) = &entry.template {
+        json_patch::merge(&mut rule, &Value::Object(template.0.clone()));
+    }
     rule
 }
 
 /// Refuses a template that sets what the steps decide.
 pub(crate) fn check_templates(split: &Split, decided: &[&str]) -> Result<(), Invalid> {
     let mut fields = split.entries.iter().flat_map(|entry| &entry.template).flat_map(|template| template.0.keys());
-    fields.find(|field| decided.contains(&field.as_str())).map_or(Ok(()), |field| {
-        Err(Invalid::new(
-            format!("the steps decide the `{field}` of a managed route"),
-            "remove it from `routeTemplate`",
-        ))
-    })
+    let Some(field) = fields.find(|field| decided.contains(&field.as_str())) else { return Ok(()) };
+    let message = format!("the steps decide the `{field}` of a managed route");
+    Err(Invalid::new(message, "remove it from `routeTemplate`"))
 }

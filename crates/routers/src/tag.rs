@@ -6,10 +6,12 @@ use serde_json::Value;
 use crate::{
     backend::Backend,
     backend_list::{BackendList, service_in},
+    edit::items_mut,
     objects::Objects,
     split::Split,
 };
 
+/// An edit to the header that carries the tag.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change<'a> {
     Set(&'a Tag),
@@ -30,41 +32,38 @@ impl Split {
     /// For the requests of `entry` that go to the canary, or that it strips.
     pub(crate) fn change(&self, entry: &Entry) -> Option<Change<'_>> {
         let tag = self.tag.as_ref()?;
-        match entry.strips {
-            true => Some(Change::Remove(tag)),
-            false if entry.canary == Share::NONE => None,
-            false => Some(if tag.is_baggage() { Change::Add(tag) } else { Change::Set(tag) }),
+        if entry.strips {
+            Some(Change::Remove(tag))
+        } else if entry.canary == Share::NONE {
+            None
+        } else if tag.is_baggage() {
+            Some(Change::Add(tag))
+        } else {
+            Some(Change::Set(tag))
         }
     }
 }
 
 impl BackendList {
-    /// Those parts of a divided rule that are to make the entry's change: the rule itself where that will do, as every
-    /// router can edit headers there, and otherwise its canaries.
+    /// The parts of a divided rule that must make the entry's change. That is the rule itself if all its requests
+    /// need the change, since every router can edit headers there. Otherwise it is the rule's canary backends.
     pub fn changing<'a>(&self, split: &Split, entry: &Entry, rule: &'a mut Value) -> Vec<&'a mut Value> {
         let is_canary = |backend: &Value| service_in(self.name_of(backend)) == split.canary;
         if entry.strips || self.of(rule).iter().all(is_canary) {
             return vec![rule];
         }
-        let backends = rule.get_mut(self.list).and_then(Value::as_array_mut).into_iter().flatten();
-        backends.filter(|backend| is_canary(backend)).collect()
+        items_mut(rule, self.list).iter_mut().filter(|backend| is_canary(backend)).collect()
     }
 }
 
 /// Where a client's own tag gets past an entry's route, if it does.
 pub fn unguarded(backend: &dyn Backend, split: &Split, route: &Value, objects: &dyn Objects) -> Option<String> {
-    let mut dialects = backend.dialects().iter().filter(|dialect| split.routers.contains(&dialect.router));
+    let mut dialects = backend.dialects().iter().filter(|dialect| split.is_on(dialect.router));
     if let Some(dialect) = dialects.find(|dialect| !dialect.strips) {
         return Some(format!("cannot be removed by {}", dialect.router));
     }
     let covered = backend.covered(split, route);
-    let mut lines = split.routers.iter().flat_map(|one| backend.lines(*one, route, objects));
+    let mut lines = split.routers.iter().flat_map(|router| backend.lines(*router, route, objects));
     let other = lines.find(|line| !covered.contains(&line.rule))?;
     Some(format!("is not removed on rule {} of {}", other.rule + 1, route.id()))
-}
-
-/// Adds `item` to the list at `path`.
-pub fn push(node: &mut Value, path: &[&str], item: impl Into<Value>) {
-    let known = node.remove(path).unwrap_or_default();
-    node.put(path, [known.items(), &[item.into()]].concat());
 }

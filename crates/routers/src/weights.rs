@@ -39,6 +39,7 @@ struct RuleMemo {
     backends: Vec<Replaced>,
 }
 
+/// The weight that the user wrote for one backend, and the one that replaced it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Replaced {
     pub backend: String,
@@ -54,10 +55,14 @@ impl Memo {
 
     /// The note for a rule with these backends. The rule may have been moved meanwhile.
     fn find(&self, rule: usize, backends: &[Found]) -> Option<&[Replaced]> {
-        let has_them =
-            |memo: &&RuleMemo| memo.backends.iter().map(|old| &old.backend).eq(backends.iter().map(|one| &one.backend));
+        let has_them = |memo: &&RuleMemo| {
+            memo.backends.iter().map(|old| &old.backend).eq(backends.iter().map(|found| &found.backend))
+        };
         let likeness = |memo: &&RuleMemo| {
-            (memo.backends.iter().zip(backends).filter(|(old, one)| old.set == one.weight).count(), memo.rule == rule)
+            (
+                memo.backends.iter().zip(backends).filter(|(old, found)| old.set == found.weight).count(),
+                memo.rule == rule,
+            )
         };
         self.0.iter().filter(has_them).max_by_key(likeness).map(|memo| &memo.backends[..])
     }
@@ -72,13 +77,14 @@ impl Memo {
     /// on the scale on which the user changed it.
     pub(crate) fn recall(&self, rule: usize, backends: &[Found]) -> Vec<Option<u64>> {
         let Some(noted) = self.find(rule, backends) else {
-            return backends.iter().map(|one| Some(one.weight)).collect();
+            return backends.iter().map(|found| Some(found.weight)).collect();
         };
         let pairs = || noted.iter().zip(backends);
-        let unchanged = pairs().all(|(old, one)| one.split || old.set == one.weight);
-        pairs()
-            .map(|(old, one)| if unchanged { old.written } else { Some(if one.split { old.set } else { one.weight }) })
-            .collect()
+        let unchanged = pairs().all(|(old, found)| found.split || old.set == found.weight);
+        if unchanged {
+            return noted.iter().map(|old| old.written).collect();
+        }
+        pairs().map(|(old, found)| Some(if found.split { old.set } else { found.weight })).collect()
     }
 }
 

@@ -3,9 +3,11 @@
 use laneway_api::{json::Json, kind::Kind, meta::Key};
 use serde_json::{Value, json};
 
-use super::parents;
-use super::view::GRANT;
-use crate::{objects::Objects, split::Split};
+use super::{
+    parents,
+    view::{GRANT, GrantSpec, GrantTarget},
+};
+use crate::{objects::Objects, split::Split, view};
 
 /// A mesh's routes need none.
 pub fn is_needed(route: &Value, service: &Key) -> bool {
@@ -17,13 +19,12 @@ fn grantee(route: &Value) -> Value {
 }
 
 pub fn allow(route: &Value, service: &Key, objects: &dyn Objects) -> bool {
-    let is_service = |to: &Value| {
-        to["group"].text().is_empty()
-            && to["kind"] == *Kind::SERVICE.name
-            && to["name"].text_or(&service.name) == service.name
+    let is_service = |to: &GrantTarget<'_>| {
+        to.group.is_empty() && to.kind == Kind::SERVICE.name && to.name.is_none_or(|name| name == service.name)
     };
     objects.list(&Kind::GRANT, Some(&service.namespace)).iter().any(|grant| {
-        grant["spec"]["from"].items().contains(&grantee(route)) && grant["spec"]["to"].items().iter().any(is_service)
+        let GrantSpec { from, to } = view::spec(grant);
+        from.contains(&grantee(route)) && to.iter().any(is_service)
     })
 }
 

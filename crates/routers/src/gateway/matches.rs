@@ -3,9 +3,14 @@
 use laneway_api::{json::Json, matching::RequestMatch, problem::Invalid};
 use serde_json::{Value, json};
 
-use super::Gateway;
-use crate::condition::{Condition, Subject, Test};
+use super::view::{RouteKind, RouteMatch, ValueMatch};
+use crate::{
+    condition::{Condition, Subject, Test},
+    edit::without,
+    view,
+};
 
+/// One of a rule's matches, which can be narrowed and written back.
 #[derive(Clone, Debug)]
 pub struct Match {
     pub conditions: Vec<Condition>,
@@ -14,43 +19,44 @@ pub struct Match {
 }
 
 /// `anywhere` is whether the router looks for an expression anywhere in a value.
-pub fn read(kind: Gateway, rule: &Value, anywhere: bool) -> Vec<Match> {
-    let every = [json!({})];
-    let written = Some(rule["matches"].items()).filter(|matches| !matches.is_empty()).unwrap_or(&every);
-    written.iter().map(|written| Match::read(kind, written, anywhere)).collect()
+pub fn of_rule(kind: RouteKind, rule: &Value, anywhere: bool) -> Vec<Match> {
+    match rule["matches"].items() {
+        [] => vec![Match::read(kind, &json!({}), anywhere)],
+        matches => matches.iter().map(|written| Match::read(kind, written, anywhere)).collect(),
+    }
 }
 
 impl Match {
-    fn read(kind: Gateway, written: &Value, anywhere: bool) -> Self {
-        let test = |r#type: &str, value: &str| match r#type {
-            "RegularExpression" => Test::regex(value, anywhere),
-            "PathPrefix" => Test::Segments(value.to_owned()),
+    fn read(kind: RouteKind, written: &Value, anywhere: bool) -> Self {
+        let test = |r#type: Option<&str>, value: &str| match r#type {
+            Some("RegularExpression") => Test::regex(value, anywhere),
+            Some("PathPrefix") => Test::Segments(value.to_owned()),
             _ => Test::Exact(value.to_owned()),
         };
-        let path = &written["path"];
-        let method = &written["method"];
+        let matched: RouteMatch<'_> = view::read(written);
         let mut conditions = Vec::new();
-        if kind == Gateway::Http {
-            let test = test(path["type"].text_or("PathPrefix"), path["value"].text_or("/"));
-            conditions.push(Condition { subject: Subject::Path, test });
-            conditions.extend(method.as_str().map(Condition::method));
+        if kind == RouteKind::Http {
+            let path = matched.path;
+            conditions.push(Condition::path(test(path.r#type.or(Some("PathPrefix")), path.value.unwrap_or("/"))));
+            if let Some(method) = matched.method {
+                conditions.push(Condition::method(method));
+            }
         }
-        for (subject, field) in [(Subject::GrpcService, "service"), (Subject::GrpcMethod, "method")] {
-            let name = method[field].as_str().filter(|name| !name.is_empty());
-            conditions.extend(name.map(|name| Condition { subject, test: test(method["type"].text(), name) }));
+        for (subject, name) in
+            [(Subject::GrpcService, matched.grpc_service), (Subject::GrpcMethod, matched.grpc_method)]
+        {
+            if !name.is_empty() {
+                conditions.push(Condition { subject, test: test(matched.grpc_type, name) });
+            }
         }
-        let named = |one: &Value| test(one["type"].text(), one["value"].text());
-        for header in written["headers"].items() {
-            conditions.push(Condition::header(header["name"].text(), named(header)));
+        let test_of = |named: &ValueMatch<'_>| test(named.r#type, named.value.unwrap_or(""));
+        for header in &matched.headers {
+            conditions.push(Condition::header(header.name, test_of(header)));
         }
-        for query in written["queryParams"].items() {
-            conditions.push(Condition { subject: Subject::Query(query["name"].text().to_owned()), test: named(query) });
+        for query in &matched.query_params {
+            conditions.push(Condition { subject: Subject::Query(query.name.to_owned()), test: test_of(query) });
         }
-        let mut rest = written.clone();
-        for known in ["path", "method", "headers", "queryParams"] {
-            rest.remove(&[known]);
-        }
-        Self { conditions, rest }
+        Self { conditions, rest: without(written, &["path", "method", "headers", "queryParams"]) }
     }
 
     pub fn with(&self, conditions: Vec<Condition>) -> Self {
@@ -84,10 +90,8 @@ impl Match {
                         return Err(Invalid::new(message, "leave `path` out of the step's match"));
                     }
                     written.put(&["method", "type"], r#type);
-                    written.put(
-                        &["method", if *subject == Subject::GrpcService { "service" } else { "method" }],
-                        test.text(),
-                    );
+                    let field = if *subject == Subject::GrpcService { "service" } else { "method" };
+                    written.put(&["method", field], test.text());
                 }
             }
         }
@@ -103,9 +107,9 @@ impl Match {
 }
 
 /// The conditions of a step's match, in the route's terms. Nothing, if no request on such a route can meet them.
-pub fn of_step(kind: Gateway, written: &RequestMatch) -> Result<Option<Vec<Condition>>, Invalid> {
+pub fn of_step(kind: RouteKind, written: &RequestMatch) -> Result<Option<Vec<Condition>>, Invalid> {
     let conditions = Condition::of(written)?;
-    if kind == Gateway::Http {
+    if kind == RouteKind::Http {
         return Ok(Some(conditions));
     }
     let mut translated = Vec::new();
@@ -123,8 +127,7 @@ pub fn of_step(kind: Gateway, written: &RequestMatch) -> Result<Option<Vec<Condi
                     return Ok(None);
                 }
                 let named = [Subject::GrpcService, Subject::GrpcMethod].into_iter().zip(parts);
-                translated
-                    .extend(named.map(|(subject, name)| Condition { subject, test: Test::Exact(name.to_owned()) }));
+                translated.extend(named.map(|(subject, name)| Condition::exact(subject, name)));
             }
             _ => translated.push(condition),
         }

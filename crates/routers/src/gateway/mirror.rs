@@ -1,19 +1,26 @@
 //! Copying a rule's requests to the canary: by a filter, or on Traefik, where that fails the rule, by a TraefikService.
 
-use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid, share::Share, table::Entry};
+use laneway_api::{
+    digest::digest, json::Json, kind::Kind, problem::Invalid, rollout::Router, share::Share, table::Entry,
+};
 use serde_json::{Value, json};
 
-use super::BACKENDS;
-use super::view::HTTP_ROUTE;
+use super::view::{BACKENDS, HTTP_ROUTE, Rule};
 use crate::{
+    edit::{push, with},
     split::Split,
     traefik::{services, view::TRAEFIK_SERVICE},
+    view,
 };
 
 const MOST_FILTERS: usize = 16;
 
+pub fn is_by_traefik(split: &Split) -> bool {
+    split.is_on(Router::Traefik) && split.mirrors().next().is_some()
+}
+
 fn port<'a>(split: &Split, namespace: &str, rule: &'a Value) -> Result<&'a Value, Invalid> {
-    if BACKENDS.of(rule).iter().any(|backend| !backend["filters"].items().is_empty()) {
+    if view::read::<Rule<'_>>(rule).backend_refs.iter().any(|backend| !backend.filters.is_empty()) {
         return Err(Invalid::new("a mirror's copies would miss the backend's own filters", "move them to the rule"));
     }
     Ok(&BACKENDS.mirrored(split, namespace, rule, "/port")?["port"])
@@ -25,19 +32,18 @@ pub fn by_filter(split: &Split, namespace: &str, share: Share, rule: &mut Value)
     if share != Share::ALL {
         mirror.put(&["fraction"], json!({"numerator": share.millionths(), "denominator": Share::ALL.millionths()}));
     }
-    let mut filters = rule["filters"].items().to_vec();
-    filters.push(json!({"type": "RequestMirror", "requestMirror": mirror}));
-    if filters.len() > MOST_FILTERS {
+    if view::read::<Rule<'_>>(rule).filters.len() >= MOST_FILTERS {
         return Err(Invalid::new(format!("the rule would have more than {MOST_FILTERS} filters"), "give it fewer"));
     }
-    rule.put(&["filters"], filters);
+    push(rule, &["filters"], json!({"type": "RequestMirror", "requestMirror": mirror}));
     Ok(())
 }
 
 /// Returns the TraefikServices, which carry the entry's weights too.
 pub fn by_traefik(split: &Split, route: &Value, entry: &Entry, rule: &mut Value) -> Result<Vec<Value>, Invalid> {
-    let backends = json!({"services": [{"name": split.service, "port": port(split, &route.key().namespace, rule)?}]});
-    let (entrance, generated) = services::carry(split, route, entry, &mut backends.clone())?;
+    let mut backends =
+        json!({"services": [{"name": split.service, "port": port(split, &route.key().namespace, rule)?}]});
+    let (entrance, generated) = services::carry(split, route, entry, &mut backends)?;
     rule.put(&[BACKENDS.list], Vec::from_iter(entrance.iter().map(|service| backend(&service["name"]))));
     Ok(generated)
 }
@@ -56,7 +62,7 @@ pub fn probe(split: &Split, route: &Value) -> Vec<Value> {
         "path": {"type": "Exact", "value": format!("/{}", key.name)},
         "headers": [{"type": "Exact", "name": "laneway-probe", "value": mark}],
     });
-    let mut spec = route["spec"].clone();
-    spec.put(&["rules"], json!([{"matches": [matched], "backendRefs": [backend(&json!(key.name))]}]));
+    let rules = json!([{"matches": [matched], "backendRefs": [backend(&json!(key.name))]}]);
+    let spec = with(&route["spec"], &["rules"], rules);
     vec![TRAEFIK_SERVICE.object(&key, nothing), HTTP_ROUTE.object(&key, spec)]
 }

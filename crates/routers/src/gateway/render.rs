@@ -3,19 +3,19 @@
 use laneway_api::{json::Json, matching::Method, problem::Invalid, rollout::Router, share::Share, table::Entry};
 use serde_json::{Value, json};
 
-use super::view::{GRPC_ROUTE, HTTP_ROUTE};
 use super::{
-    BACKENDS, Gateway,
     matches::{self, Match},
-    mirror, rank, rules,
+    mirror, rank,
+    view::{BACKENDS, RouteKind},
 };
 use crate::{
-    backend::Backend,
+    backend_list::rule_name,
     condition::{Condition, Subject, Test, implies, join},
+    edit::{push, with},
     narrow,
-    rendered::{Origin, Rendered},
+    rendered::{Origin, Rendered, on_rule},
     split::{Split, templated},
-    tag::{Change, push},
+    tag::Change,
     weights::Memo,
 };
 
@@ -24,12 +24,12 @@ const MOST_MATCHES: usize = 128;
 const MOST_MATCHES_IN_A_RULE: usize = 64;
 
 struct Renderer<'a> {
-    kind: Gateway,
+    kind: RouteKind,
     split: &'a Split,
     route: &'a Value,
     namespace: String,
-    /// What the rules so far lead to, besides Services.
-    services: Vec<Value>,
+    /// Collects the TraefikServices that the rules so far lead to.
+    rendered: Rendered,
 }
 
 /// A managed route's match, with the user's match that it narrows.
@@ -39,50 +39,49 @@ struct Derived<'a> {
     conditions: Vec<Condition>,
 }
 
-pub fn render(kind: Gateway, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
-    let mut renderer = Renderer { kind, split, route, namespace: route.key().namespace, services: Vec::new() };
-    let covered = kind.covered(split, route);
+pub fn render(kind: RouteKind, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
+    let mut renderer = Renderer { kind, split, route, namespace: route.key().namespace, rendered: Rendered::default() };
+    let rules = BACKENDS.rules(route);
+    let covered = BACKENDS.covered(split, route, |name| split.takes_in(name));
     let weights = split.entries.iter().find(|entry| entry.name.is_none());
     let mut written = Vec::new();
     let mut memo = Memo::default();
-    for (index, rule) in rules(route).iter().enumerate() {
-        let on_rule =
-            |invalid: Invalid| Invalid::new(format!("on rule {}, {}", index + 1, invalid.message), invalid.remedy);
+    for (index, rule) in rules.iter().enumerate() {
         let mut own = rule.clone();
         if covered.contains(&index) {
-            let derived = renderer.derive(rule).map_err(on_rule)?;
+            let derived = renderer.derive(rule).map_err(on_rule(index))?;
             written.extend(derived.into_iter().map(|(entry, rule)| (Origin { rule: index, entry: Some(entry) }, rule)));
             if let Some(entry) = weights {
-                memo.note(index, BACKENDS.divide(split, &renderer.namespace, entry.canary, &mut own).map_err(on_rule)?);
+                let replaced = BACKENDS.divide(split, &renderer.namespace, entry.canary, &mut own);
+                memo.note(index, replaced.map_err(on_rule(index))?);
             }
         }
         if !split.apart {
             written.push((Origin { rule: index, entry: None }, own));
         }
     }
-    if split.apart && kind == Gateway::Http && split.routers.contains(&Router::Traefik) {
-        pad(&mut written, rules(route).len());
+    if split.apart && kind == RouteKind::Http && split.is_on(Router::Traefik) {
+        pad(&mut written, rules.len());
     }
     for (number, (origin, rule)) in written.iter_mut().enumerate() {
-        origin.entry.iter().for_each(|entry| rule.put(&["name"], split.rule_name(*entry, number, rule["name"].text())));
+        if let Some(entry) = origin.entry {
+            rule.put(&["name"], split.rule_name(entry, number, rule_name(rule)));
+        }
     }
     let (origins, written): (Vec<Origin>, Vec<Value>) = written.into_iter().unzip();
     check_size(&written)?;
-    if written.is_empty() || written == rules(route) {
+    if written.is_empty() || written == rules {
         return Ok(Rendered::default());
     }
-    let beside = split.key_beside(&route.key());
-    let mut result = if split.apart {
-        (if kind == Gateway::Http { HTTP_ROUTE } else { GRPC_ROUTE }).object(&beside, route["spec"].clone())
+    let mut rendered = renderer.rendered;
+    let spec = with(&route["spec"], &["rules"], written);
+    if split.apart {
+        let overlay = kind.resource().object(&split.key_beside(&route.key()), spec);
+        rendered.trace(&overlay, origins);
+        rendered.generated.push(overlay);
     } else {
-        route.clone()
-    };
-    result.put(&["spec", "rules"], written);
-    let origins = origins.into_iter().enumerate().map(|(index, origin)| ((result.id(), index), origin)).collect();
-    let mut rendered = Rendered { generated: renderer.services, origins, ..Rendered::default() };
-    match split.apart {
-        true => rendered.generated.push(result),
-        false => rendered.edited = Some((result, memo)),
+        rendered.trace(route, origins);
+        rendered.edited = Some((with(route, &["spec"], spec), memo));
     }
     Ok(rendered)
 }
@@ -101,10 +100,8 @@ fn check_size(rules: &[Value]) -> Result<(), Invalid> {
     for (count, most, what) in [(rules.len(), MOST_RULES, "rules"), (matches, MOST_MATCHES, "matches")] {
         if count > most {
             let message = format!("the route would need {count} {what}, and Gateway API allows {most}");
-            return Err(Invalid::new(
-                message,
-                "move the Service's rules into a route of their own, or use fewer managed routes",
-            ));
+            let remedy = "move the Service's rules into a route of their own, or use fewer managed routes";
+            return Err(Invalid::new(message, remedy));
         }
     }
     Ok(())
@@ -113,7 +110,7 @@ fn check_size(rules: &[Value]) -> Result<(), Invalid> {
 impl Renderer<'_> {
     /// The rules that go directly above `rule`, each with the index of its entry.
     fn derive(&mut self, rule: &Value) -> Result<Vec<(usize, Value)>, Invalid> {
-        let parents = matches::read(self.kind, rule, self.split.routers.contains(&Router::Traefik));
+        let parents = matches::of_rule(self.kind, rule, self.split.is_on(Router::Traefik));
         let split = self.split;
         let managed = split.entries.iter().enumerate().filter(|(_, entry)| entry.name.is_some());
         let mut lower: Vec<(usize, &Entry, Vec<Derived<'_>>)> = Vec::new();
@@ -147,14 +144,16 @@ impl Renderer<'_> {
     fn outranks(&self, later: &[Condition], earlier: &[Condition]) -> bool {
         self.split.routers.iter().any(|&router| {
             let order = rank::points(self.kind, router, later).cmp(&rank::points(self.kind, router, earlier));
-            order.is_gt() || order.is_eq() && (self.kind, router) == (Gateway::Grpc, Router::Traefik)
+            order.is_gt() || order.is_eq() && (self.kind, router) == (RouteKind::Grpc, Router::Traefik)
         })
     }
 
     fn narrow<'m>(&self, parents: &'m [Match], entry: &Entry) -> Result<Vec<Derived<'m>>, Invalid> {
-        let mut alternatives = Vec::from_iter(entry.matches.is_empty().then(Vec::new));
+        let mut alternatives = if entry.matches.is_empty() { vec![Vec::new()] } else { Vec::new() };
         for written in &entry.matches {
-            alternatives.extend(matches::of_step(self.kind, written)?);
+            if let Some(conditions) = matches::of_step(self.kind, written)? {
+                alternatives.push(conditions);
+            }
         }
         let mut derived = Vec::new();
         for (parent, added) in parents.iter().flat_map(|parent| alternatives.iter().map(move |added| (parent, added))) {
@@ -163,7 +162,7 @@ impl Renderer<'_> {
             let by_age = self.split.apart && self.split.routers.iter().any(|router| *router != Router::Traefik);
             if !by_age || self.outranks(&conditions, &parent.conditions) {
                 derived.push(Derived { parent, conditions });
-            } else if self.kind == Gateway::Grpc || conditions.iter().any(|one| one.subject == Subject::Method) {
+            } else if self.kind == RouteKind::Grpc || conditions.iter().any(|each| each.subject == Subject::Method) {
                 let message = "an overlay cannot outrank a match that names a method, or one of a GRPCRoute";
                 return Err(Invalid::new(message, "set `externallyManaged: true` on the canary route"));
             } else {
@@ -176,10 +175,10 @@ impl Renderer<'_> {
 
     fn write(&mut self, parent: &Value, entry: &Entry, derived: &[Derived<'_>]) -> Result<Vec<Value>, Invalid> {
         let mut rule = templated(parent, entry);
-        if entry.mirror != Share::NONE && self.split.routers.contains(&Router::Traefik) {
-            let mut services = mirror::by_traefik(self.split, self.route, entry, &mut rule)?;
-            services.retain(|service| !self.services.contains(service));
-            self.services.extend(services);
+        if entry.mirror != Share::NONE && self.split.is_on(Router::Traefik) {
+            for service in mirror::by_traefik(self.split, self.route, entry, &mut rule)? {
+                self.rendered.generate(service);
+            }
         } else {
             if entry.mirror != Share::NONE {
                 mirror::by_filter(self.split, &self.namespace, entry.mirror, &mut rule)?;
@@ -189,16 +188,18 @@ impl Renderer<'_> {
             }
         }
         if let Some(change) = self.split.change(entry) {
-            BACKENDS.changing(self.split, entry, &mut rule).into_iter().for_each(|part| edit_headers(part, change));
+            for part in BACKENDS.changing(self.split, entry, &mut rule) {
+                edit_headers(part, change);
+            }
         }
         // A rule that replaces a prefix may have one match only.
         let size = if prefix_rewrites(&mut rule).is_empty() { MOST_MATCHES_IN_A_RULE } else { 1 };
         let write = |chunk: &[Derived<'_>]| {
             let mut rule = rule.clone();
-            let matches: Vec<Match> = chunk.iter().map(|one| one.parent.with(one.conditions.clone())).collect();
-            for (one, narrowed) in chunk.iter().zip(&matches) {
+            let matches: Vec<Match> = chunk.iter().map(|each| each.parent.with(each.conditions.clone())).collect();
+            for (Derived { parent, .. }, narrowed) in chunk.iter().zip(&matches) {
                 for rewrite in prefix_rewrites(&mut rule) {
-                    *rewrite = rebased(rewrite["replacePrefixMatch"].text(), one.parent.path(), narrowed.path())?;
+                    *rewrite = rebased(rewrite["replacePrefixMatch"].text(), parent.path(), narrowed.path())?;
                 }
             }
             rule.put(&["matches"], matches.iter().map(Match::write).collect::<Result<Vec<_>, _>>()?);
@@ -208,7 +209,7 @@ impl Renderer<'_> {
     }
 }
 
-/// A rule or backend has one such filter at most, and that names a header once.
+/// Merges the change into the header filter of a rule or backend. There may be only one, which names a header once.
 fn edit_headers(part: &mut Value, change: Change<'_>) {
     const FILTER: &str = "RequestHeaderModifier";
     let mut filters = part["filters"].items().to_vec();
@@ -219,10 +220,12 @@ fn edit_headers(part: &mut Value, change: Change<'_>) {
     let mut value = tag.text();
     for own in ["set", "add", "remove"] {
         let Some(items) = edits.get_mut(own).and_then(Value::as_array_mut) else { continue };
-        for old in items.extract_if(.., |one| one["name"].text_or(one.text()).eq_ignore_ascii_case(&tag.name)) {
+        for old in items.extract_if(.., |old| old["name"].text_or(old.text()).eq_ignore_ascii_case(&tag.name)) {
             if let Change::Add(_) = change {
                 list = if own == "add" { list } else { "set" };
-                old["value"].as_str().into_iter().for_each(|theirs| value = format!("{theirs},{value}"));
+                if let Some(theirs) = old["value"].as_str() {
+                    value = format!("{theirs},{value}");
+                }
             }
         }
     }
@@ -259,8 +262,8 @@ fn rebased(replacement: &str, parent: Option<&Test>, narrowed: Option<&Test>) ->
     };
     match narrowed {
         Some(Test::Exact(path)) => {
-            let whole = Some(extended(path)).filter(|whole| !whole.is_empty());
-            Ok(json!({"type": "ReplaceFullPath", "replaceFullPath": whole.as_deref().unwrap_or("/")}))
+            let whole = extended(path);
+            Ok(json!({"type": "ReplaceFullPath", "replaceFullPath": if whole.is_empty() { "/" } else { &whole }}))
         }
         Some(Test::Segments(_)) => {
             Ok(json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": extended(&stem(narrowed))}))

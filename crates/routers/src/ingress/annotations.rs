@@ -1,8 +1,11 @@
 //! Reading the annotations of an Ingress.
 
-use laneway_api::{
-    json::{Json, Labels},
-    rollout::Router,
+use std::collections::BTreeMap;
+
+use laneway_api::rollout::Router;
+use serde::{
+    Deserialize,
+    de::value::{BorrowedStrDeserializer, Error, MapDeserializer},
 };
 use serde_json::Value;
 
@@ -11,61 +14,102 @@ use crate::condition::{Condition, Test};
 pub const NGINX: &str = "nginx.ingress.kubernetes.io/";
 pub const HIGRESS: &str = "higress.io/";
 pub const MSE: &str = "mse.ingress.kubernetes.io/";
+const PREFIXES: [&str; 3] = [NGINX, HIGRESS, MSE];
 
-pub fn get<'a>(ingress: &'a Value, name: &str) -> Option<&'a str> {
-    let annotations = &ingress["metadata"]["annotations"];
-    [NGINX, HIGRESS, MSE]
-        .iter()
-        .find_map(|prefix| annotations[format!("{prefix}{name}")].as_str())
-        .filter(|value| !value.is_empty())
+/// The annotations that Laneway reads, under any router's prefix. One that is absent is empty.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct Annotations<'a> {
+    canary: &'a str,
+    pub canary_by_header: &'a str,
+    pub canary_by_header_value: &'a str,
+    pub canary_by_header_pattern: &'a str,
+    pub canary_by_cookie: &'a str,
+    canary_weight: &'a str,
+    canary_weight_total: &'a str,
+    affinity: &'a str,
+    session_cookie_name: &'a str,
+    pub use_regex: &'a str,
+    pub rewrite_target: &'a str,
+    pub ssl_passthrough: &'a str,
+    pub upstream_hash_by: &'a str,
+    pub upstream_hash_by_subset: &'a str,
+    pub request_header_control_add: &'a str,
+    pub request_header_control_update: &'a str,
 }
 
-/// Each with its name after the router's prefix.
-pub fn all(ingress: &Value) -> impl Iterator<Item = (String, String, String)> {
-    let annotations: Labels = ingress["metadata"]["annotations"].labels();
-    annotations.into_iter().filter_map(|(name, value)| {
-        let short = [NGINX, HIGRESS, MSE].iter().find_map(|prefix| name.strip_prefix(prefix))?.to_owned();
-        Some((short, name, value))
+/// Whether a router is Higress, or its hosted form.
+pub fn is_higress(router: Router) -> bool {
+    matches!(router, Router::Higress | Router::Mse)
+}
+
+/// An annotation by its full name.
+pub fn get<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
+    object["metadata"]["annotations"][name].as_str()
+}
+
+/// The routers' annotations: each one's name after the prefix, its full name and its value.
+pub fn all(ingress: &Value) -> impl Iterator<Item = (&str, &str, &str)> {
+    ingress["metadata"]["annotations"].as_object().into_iter().flatten().filter_map(|(name, value)| {
+        let short = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?;
+        Some((short, name.as_str(), value.as_str()?))
     })
 }
 
 pub fn is_canary(ingress: &Value) -> bool {
-    get(ingress, "canary") == Some("true")
+    Annotations::of(ingress).canary == "true"
 }
 
 pub fn session_cookie(ingress: &Value) -> Option<&str> {
-    (get(ingress, "affinity") == Some("cookie")).then(|| get(ingress, "session-cookie-name").unwrap_or("INGRESSCOOKIE"))
+    let annotations = Annotations::of(ingress);
+    match (annotations.affinity, annotations.session_cookie_name) {
+        ("cookie", "") => Some("INGRESSCOOKIE"),
+        ("cookie", name) => Some(name),
+        _ => None,
+    }
 }
 
 /// An annotation by which Higress narrows the Ingress to some methods, headers or queries.
-pub fn matching(ingress: &Value) -> Option<String> {
+pub fn matching(ingress: &Value) -> Option<&str> {
     let matchers = ["match-method", "exact-match-", "prefix-match-", "regex-match-"];
     all(ingress).find(|(short, ..)| matchers.iter().any(|start| short.starts_with(start))).map(|(_, name, _)| name)
 }
 
-pub fn header(router: Router, canary: &Value) -> Option<Condition> {
-    let test = match (get(canary, "canary-by-header-value"), get(canary, "canary-by-header-pattern")) {
-        (Some(value), _) if [Router::Higress, Router::Mse].contains(&router) => {
-            Test::regex(&format!("always|{value}"), false)
+impl<'a> Annotations<'a> {
+    /// Where one is written under several prefixes, the first of [`PREFIXES`] counts.
+    pub fn of(ingress: &'a Value) -> Self {
+        let mut values = BTreeMap::new();
+        for prefix in PREFIXES {
+            for (short, _, value) in all(ingress).filter(|(_, name, _)| name.starts_with(prefix)) {
+                values.entry(short).or_insert(BorrowedStrDeserializer::<Error>::new(value));
+            }
         }
-        (None, Some(pattern)) => Test::regex(pattern, true),
-        (value, _) => Test::Exact(value.unwrap_or("always").to_owned()),
-    };
-    Some(Condition::header(get(canary, "canary-by-header")?, test))
-}
+        Self::deserialize(MapDeserializer::new(values.into_iter())).unwrap_or_default()
+    }
 
-pub fn cookie(canary: &Value) -> Option<Condition> {
-    get(canary, "canary-by-cookie").map(|name| Condition::cookie(name, "always"))
-}
+    pub fn header(&self, router: Router) -> Option<Condition> {
+        let test = match (self.canary_by_header_value, self.canary_by_header_pattern) {
+            ("", "") => Test::Exact("always".to_owned()),
+            ("", pattern) => Test::regex(pattern, true),
+            (value, _) if is_higress(router) => Test::regex(&format!("always|{value}"), false),
+            (value, _) => Test::Exact(value.to_owned()),
+        };
+        (!self.canary_by_header.is_empty()).then(|| Condition::header(self.canary_by_header, test))
+    }
 
-/// The canary's part of the whole.
-pub fn weight(router: Router, canary: &Value) -> Option<f64> {
-    let number = |name: &str| get(canary, name)?.parse::<u32>().ok();
-    let (weight, total) = (number("canary-weight")?, number("canary-weight-total").unwrap_or(100).max(100));
-    Some(match router {
-        Router::Higress | Router::Mse => f64::from(whole_percent(weight, total)) / 100.0,
-        _ => (f64::from(weight) / f64::from(total)).min(1.0),
-    })
+    pub fn cookie(&self) -> Option<Condition> {
+        (!self.canary_by_cookie.is_empty()).then(|| Condition::cookie(self.canary_by_cookie, "always"))
+    }
+
+    /// The canary's part of the whole.
+    pub fn weight(&self, router: Router) -> Option<f64> {
+        let weight: u32 = self.canary_weight.parse().ok()?;
+        let total: u32 = self.canary_weight_total.parse().unwrap_or(100).max(100);
+        if is_higress(router) {
+            return Some(f64::from(whole_percent(weight, total)) / 100.0);
+        }
+        Some((f64::from(weight) / f64::from(total)).min(1.0))
+    }
 }
 
 /// What Higress makes of a weight.

@@ -3,8 +3,11 @@
 use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router};
 use serde_json::Value;
 
-use super::{annotations, paths::has_only_default_backend};
-use crate::{objects::Objects, split::Split};
+use super::{
+    annotations::{self, Annotations},
+    view::{PluginSpec, has_only_default_backend},
+};
+use crate::{objects::Objects, split::Split, view};
 
 pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
     for &router in &split.routers {
@@ -12,7 +15,7 @@ pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), 
             let message = format!("{router} has no canary for a `defaultBackend`");
             return Err(Invalid::new(message, "write it as a rule with the path `/`"));
         }
-        if annotations::get(route, "ssl-passthrough") == Some("true") {
+        if Annotations::of(route).ssl_passthrough == "true" {
             let message = format!("with `ssl-passthrough`, {router} sends every connection to stable");
             return Err(Invalid::new(message, "end TLS at the Ingress, with `backend-protocol: HTTPS`"));
         }
@@ -30,8 +33,8 @@ fn has_matches(split: &Split) -> bool {
 }
 
 fn check_balancer(split: &Split, route: &Value) -> Result<(), Invalid> {
-    let is_hashed = annotations::get(route, "upstream-hash-by").is_some();
-    if is_hashed && annotations::get(route, "upstream-hash-by-subset") == Some("true") {
+    let Annotations { upstream_hash_by, upstream_hash_by_subset, .. } = Annotations::of(route);
+    if !upstream_hash_by.is_empty() && upstream_hash_by_subset == "true" {
         let message =
             "with `upstream-hash-by-subset`, ingress-nginx does not notice a canary or a change of its weight";
         return Err(Invalid::new(message, "remove that annotation; `upstream-hash-by` can stay"));
@@ -43,15 +46,13 @@ fn check_balancer(split: &Split, route: &Value) -> Result<(), Invalid> {
     }
     if split.affinity.is_none() && split.entries.iter().any(|entry| entry.canary.is_partial()) {
         let message = "with `affinity: cookie`, ingress-nginx applies a weight to new users only";
-        return Err(Invalid::new(
-            message,
-            format!("say so with `sticky: {{cookie: {cookie}}}`, or remove the affinity"),
-        ));
+        let remedy = format!("say so with `sticky: {{cookie: {cookie}}}`, or remove the affinity");
+        return Err(Invalid::new(message, remedy));
     }
     Ok(())
 }
 
-/// A canary that is matched is a route of its own name. One that is weighted stays in the user's.
+/// Higress makes a canary with a match into a route of another name. A weighted canary stays in the user's route.
 fn check_plugins(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
     let key = route.key();
     let full_name = format!("{}/{}", key.namespace, key.name);
@@ -59,14 +60,14 @@ fn check_plugins(split: &Split, route: &Value, objects: &dyn Objects) -> Result<
     for plugin in objects.list(&Kind::HIGRESS_PLUGIN, None) {
         // An Ingress in Higress's own namespace goes by its name alone.
         let is_ingress =
-            |name: &Value| *name == full_name || *name == key.name && plugin.key().namespace == key.namespace;
-        for rule in plugin["spec"]["matchRules"].items().iter().filter(|rule| rule["configDisable"] != true) {
-            if has_matches(split) && rule["ingress"].items().iter().any(is_ingress) {
+            |name: &&str| *name == full_name || *name == key.name && plugin.key().namespace == key.namespace;
+        for rule in view::spec::<PluginSpec<'_>>(&plugin).match_rules.iter().filter(|rule| !rule.config_disable) {
+            if has_matches(split) && rule.ingress.iter().any(is_ingress) {
                 let message =
                     format!("{} is bound to the Ingress by name, and a header route would escape it", plugin.id());
                 return Err(Invalid::new(message, "bind it by `domain`, or release by `setWeight` alone"));
             }
-            if rule["service"].items().iter().any(|service| service.text().starts_with(&host)) {
+            if rule.service.iter().any(|service| service.starts_with(&host)) {
                 let message =
                     format!("{} is bound to the Service by name, and the canary would escape it", plugin.id());
                 return Err(Invalid::new(message, "bind it by `domain`"));

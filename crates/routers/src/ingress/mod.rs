@@ -2,7 +2,7 @@
 
 mod annotations;
 mod bypass;
-mod paths;
+mod lines;
 mod render;
 
 pub use annotations::session_cookie;
@@ -13,13 +13,15 @@ use laneway_api::{
     kind::Kind,
     meta::{Key, ObjectId},
     problem::Invalid,
-    rollout::{Router, Sticky},
+    rollout::Router,
 };
 use laneway_routing::hosts;
-use paths::{Path, paths};
 use serde_json::Value;
 
-use self::view::INGRESS;
+use self::{
+    annotations::Annotations,
+    view::{ClassSpec, INGRESS, IngressSpec, default_backend, paths},
+};
 use crate::{
     backend::{Backend, Descriptor, Unknown},
     dialect::{Dialect, Feature, PERCENT, Tagging},
@@ -28,6 +30,7 @@ use crate::{
     rendered::Rendered,
     resource::Resource,
     split::Split,
+    view::spec,
 };
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -62,25 +65,16 @@ const HIGRESS: Dialect = Dialect {
 };
 const MSE: Dialect = Dialect { router: Router::Mse, ..HIGRESS };
 
-fn class(ingress: &Value) -> Option<&str> {
-    ingress["spec"]["ingressClassName"]
-        .as_str()
-        .or(ingress["metadata"]["annotations"]["kubernetes.io/ingress.class"].as_str())
-}
-
-fn default_class(objects: &dyn Objects) -> Option<Value> {
+/// The name of the class of an Ingress, or else of the cluster's default class.
+fn class_of(ingress: &Value, objects: &dyn Objects) -> String {
+    let named = spec::<IngressSpec<'_>>(ingress).ingress_class_name;
+    if let Some(name) = named.or(annotations::get(ingress, "kubernetes.io/ingress.class")) {
+        return name.to_owned();
+    }
     let is_default =
-        |one: &Value| one["metadata"]["annotations"]["ingressclass.kubernetes.io/is-default-class"] == "true";
-    objects.list(&Kind::INGRESS_CLASS, None).into_iter().find(is_default)
-}
-
-fn class_or_default(ingress: &Value, objects: &dyn Objects) -> String {
-    let named = class(ingress).map(str::to_owned).or_else(|| Some(default_class(objects)?.key().name));
-    named.unwrap_or_else(|| "(the default)".to_owned())
-}
-
-fn is_service(path: &Path<'_>, split: &Split) -> bool {
-    path.service() == split.service
+        |class: &Value| annotations::get(class, "ingressclass.kubernetes.io/is-default-class") == Some("true");
+    let default = objects.list(&Kind::INGRESS_CLASS, None).into_iter().find(is_default);
+    default.map_or_else(|| "(the default)".to_owned(), |class| class.key().name)
 }
 
 impl Backend for Ingress {
@@ -93,14 +87,16 @@ impl Backend for Ingress {
     }
 
     fn routers(&self, route: &Value, objects: &dyn Objects) -> Result<Vec<Router>, Unknown> {
-        let name = class_or_default(route, objects);
+        let name = class_of(route, objects);
         let Some(found) = objects.get(&Kind::INGRESS_CLASS, &Key::new("", &name)) else {
-            let likely =
-                [("higress", Router::Higress), ("mse", Router::Mse)].into_iter().find(|(usual, _)| name == *usual);
-            let missing = ObjectId::new(&Kind::INGRESS_CLASS.name, &Key::from(name));
-            return Err(Unknown::Missing(missing, likely.map_or(Router::Nginx, |(_, router)| router)));
+            let likely = match name.as_str() {
+                "higress" => Router::Higress,
+                "mse" => Router::Mse,
+                _ => Router::Nginx,
+            };
+            return Err(Unknown::Missing(ObjectId::new(&Kind::INGRESS_CLASS.name, &Key::from(name)), likely));
         };
-        match found["spec"]["controller"].text() {
+        match spec::<ClassSpec<'_>>(&found).controller {
             "k8s.io/ingress-nginx" => Ok(vec![Router::Nginx]),
             "higress.io/higress-controller" => Ok(vec![Router::Higress]),
             "mse.alibabacloud.com/ingress" => Ok(vec![Router::Mse]),
@@ -116,47 +112,47 @@ impl Backend for Ingress {
     }
 
     fn services(&self, route: &Value) -> Vec<Key> {
-        let default = route["spec"]["defaultBackend"]["service"]["name"].as_str();
+        let default = spec::<IngressSpec<'_>>(route).default_service;
         let names = paths(route).into_iter().map(|path| path.service()).chain(default);
         names.map(|name| route.key().sibling(name)).collect()
     }
 
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
-        let own = paths(route).into_iter().enumerate().filter(|(_, path)| is_service(path, split));
-        own.filter(|_| !annotations::is_canary(route) && split.namespace.is_none()).map(|(index, _)| index).collect()
+        if annotations::is_canary(route) || split.namespace.is_some() {
+            return Vec::new();
+        }
+        let own = paths(route).into_iter().enumerate().filter(|(_, path)| path.service() == split.service);
+        own.map(|(index, _)| index).collect()
     }
 
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
-        let own = Vec::from_iter(paths(route).into_iter().filter(|path| is_service(path, split)));
+        let own = Vec::from_iter(paths(route).into_iter().filter(|path| path.service() == split.service));
+        let is_own = |backend: &Value| own.iter().any(|ours| ours.leads_to(backend));
         let by_service = split.routers.iter().find(|router| [Router::Nginx, Router::Traefik].contains(router));
-        for other in around
-            .list(&self.kind(), Some(&route.key().namespace))
-            .iter()
-            .filter(|other| class_or_default(other, around) == class_or_default(route, around))
-        {
+        let others = around.list(&self.kind(), Some(&route.key().namespace));
+        for other in others.iter().filter(|other| class_of(other, around) == class_of(route, around)) {
             if annotations::is_canary(other) {
                 if paths(other).iter().any(|theirs| own.iter().any(|ours| ours.is_at(theirs))) {
                     return Err(Invalid::new(format!("{} is a canary for it already", other.id()), "delete that one"));
                 }
-            } else if let Some(router) = by_service.filter(|_| !around.named.contains(&other.id()))
-                && (paths(other).iter().map(Path::backend).chain([&other["spec"]["defaultBackend"]["service"]]))
-                    .any(|theirs| own.iter().any(|ours| ours.backend() == theirs))
+            } else if let Some(router) = by_service
+                && !around.named.contains(&other.id())
+                && (paths(other).iter().any(|theirs| is_own(theirs.backend)) || is_own(default_backend(other)))
             {
                 let message =
                     format!("{router} splits a Service wherever it is used, so {} would be split too", other.id());
                 return Err(Invalid::new(message, "name it in `routeRefs` as well"));
             }
         }
-        if let Some(Sticky::Cookie(name)) = split.affinity.as_ref().map(|affinity| &affinity.by)
+        if let Some(name) = split.sticky_cookie()
             && annotations::session_cookie(route) != Some(name)
         {
             let remedy = format!("annotate it with `affinity: cookie` and `session-cookie-name: {name}`");
             return Err(Invalid::new("a canary has the affinity of your own Ingress", remedy));
         }
         bypass::check(split, route, around)?;
-        annotations::matching(route).map_or(Ok(()), |annotation| {
-            Err(Invalid::new(format!("a canary's match would replace `{annotation}`"), "use an HTTPRoute"))
-        })
+        let Some(annotation) = annotations::matching(route) else { return Ok(()) };
+        Err(Invalid::new(format!("a canary's match would replace `{annotation}`"), "use an HTTPRoute"))
     }
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
@@ -164,24 +160,23 @@ impl Backend for Ingress {
     }
 
     fn lines(&self, router: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {
-        paths::lines(router, object, &class_or_default(object, objects))
+        lines::lines(router, object, &class_of(object, objects))
     }
 
     fn flow(&self, router: Router, object: &Value, rule: usize, objects: &dyn Objects) -> Flow {
         let own = paths(object);
-        let slots = if annotations::is_canary(object) { paths::SLOTS } else { 1 };
+        let slots = if annotations::is_canary(object) { lines::SLOTS } else { 1 };
         let Some(path) = own.get(rule / slots) else { return Flow::default() };
-        let weighted = slots > 1 && rule % slots == paths::WEIGHT;
-        let Some(share) = annotations::weight(router, object).filter(|_| weighted) else {
-            return Flow::to(path.service());
+        let share = match Annotations::of(object).weight(router) {
+            Some(share) if slots > 1 && rule % slots == lines::WEIGHT => share,
+            _ => return Flow::to(path.service()),
         };
         let others = objects.list(&self.kind(), Some(&object.key().namespace));
-        let main =
-            others.iter().filter(|other| !annotations::is_canary(other)).flat_map(paths).find(|main| main.is_at(path));
-        Flow::divided(
-            main.map(|main| (Flow::to(main.service()), 1.0 - share))
-                .into_iter()
-                .chain([(Flow::to(path.service()), share)]),
-        )
+        let mut stable_paths = others.iter().filter(|other| !annotations::is_canary(other)).flat_map(paths);
+        let canary = (Flow::to(path.service()), share);
+        match stable_paths.find(|stable| stable.is_at(path)) {
+            Some(stable) => Flow::divided([(Flow::to(stable.service()), 1.0 - share), canary]),
+            None => Flow::divided([canary]),
+        }
     }
 }

@@ -12,13 +12,14 @@ use laneway_api::{
 };
 use serde_json::{Value, json};
 
-use super::view::INGRESS;
 use super::{
-    annotations::{self, HIGRESS, MSE, NGINX},
-    paths::{SLOTS, WEIGHT, paths},
+    annotations::{self, Annotations, HIGRESS, MSE, NGINX, is_higress},
+    lines::{SLOTS, WEIGHT},
+    view::{INGRESS, paths},
 };
 use crate::{
     dialect::PERCENT,
+    edit::push,
     rendered::{Origin, Rendered},
     split::Split,
     tag::Change,
@@ -41,7 +42,7 @@ struct Canary<'a> {
 
 pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendered, Invalid> {
     let router = split.routers.first().copied().unwrap_or(Router::Nginx);
-    let several = [Router::Higress, Router::Mse].contains(&router);
+    let several = is_higress(router);
     let mut canaries = vec![Canary::default()];
     let entries = split.effective();
     let first = entries.iter().find(|(_, entry)| !entry.matches.is_empty());
@@ -51,17 +52,10 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
                 format!("{router} can only send requests to the canary, and {} keeps some from it", split.describe(at));
             return Err(Invalid::new(message, "remove `removeOnRolloutComplete`, or set that route before any weight"));
         }
-        let mut template = template(router, entry)?;
-        if let Some(change) = split.change(entry) {
-            let prefix = if router == Router::Mse { MSE } else { HIGRESS };
-            let tag = change.tag();
-            let name = format!("request-header-control-{}", if let Change::Add(_) = change { "add" } else { "update" });
-            let theirs = annotations::get(route, &name).unwrap_or("");
-            let lines = template.entry(format!("{prefix}{name}")).or_insert_with(|| theirs.to_owned());
-            *lines = format!("{}\n{} {}", lines.trim_end(), tag.name, tag.text()).trim_start().to_owned();
-        }
+        let template = header_edits(router, split, route, entry)?;
         if entry.matches.is_empty() {
-            (canaries[0].weight, canaries[0].template) = (Some((at, entry.canary)), template.clone());
+            canaries[0].weight = Some((at, entry.canary));
+            canaries[0].template = template.clone();
         } else if first.is_some_and(|(_, first)| first.template != entry.template) {
             let message =
                 format!("{router} orders canaries by age, so it may not rank {} as declared", split.describe(at));
@@ -71,11 +65,11 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
             if several {
                 canaries.push(Canary { template: template.clone(), ..Canary::default() });
             }
-            canaries.last_mut().into_iter().for_each(|canary| {
+            if let Some(canary) = canaries.last_mut() {
                 canary.headers.extend(&written.headers);
                 canary.cookies.extend(&written.cookies);
                 canary.matched = first.map(|(at, _)| *at);
-            });
+            }
         }
     }
     let mut rendered = Rendered::default();
@@ -86,12 +80,12 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
         for (index, &rule) in covered.iter().enumerate() {
             for slot in 0..SLOTS {
                 let entry = if slot == WEIGHT { canary.weight.map(|(at, _)| at) } else { canary.matched };
-                rendered.origins.extend(entry.map(|_| ((ingress.id(), index * SLOTS + slot), Origin { rule, entry })));
+                if entry.is_some() {
+                    rendered.origins.insert((ingress.id(), index * SLOTS + slot), Origin { rule, entry });
+                }
             }
         }
-        if !rendered.generated.contains(&ingress) {
-            rendered.generated.push(ingress);
-        }
+        rendered.generate(ingress);
     }
     Ok(rendered)
 }
@@ -103,29 +97,45 @@ fn canary_of(split: &Split, route: &Value, covered: &[usize], suffix: &str, own:
         let written = path.leading_to(&split.canary);
         let same_host = rules.pop_if(|last| last["host"].as_str() == path.host);
         let mut rule = same_host.unwrap_or_else(|| path.host.map_or(json!({}), |host| json!({"host": host})));
-        rule.put(&["http", "paths"], [rule["http"]["paths"].items(), &[written]].concat());
+        push(&mut rule, &["http", "paths"], written);
         rules.push(rule);
     }
     let mut spec = json!({"rules": rules});
-    route["spec"].get("ingressClassName").into_iter().for_each(|class| spec.put(&["ingressClassName"], class.clone()));
+    if let Some(class) = route["spec"].get("ingressClassName") {
+        spec.put(&["ingressClassName"], class.clone());
+    }
     let mut ingress = INGRESS.object(&route.key().sibling(&(split.name_beside(&route.key().name) + suffix)), spec);
     // The routers need some of the user's annotations to pair the two. A snippet would be written into their server twice.
     // With `affinity-canary-behavior: legacy`, the canary would not keep its users.
     let shared = annotations::all(route).filter(|(short, ..)| {
-        !short.starts_with("canary") && !short.ends_with("-snippet") && short != "affinity-canary-behavior"
+        !short.starts_with("canary") && !short.ends_with("-snippet") && *short != "affinity-canary-behavior"
     });
-    let annotations = Labels::from_iter(shared.map(|(_, name, value)| (name, value)).chain(own));
+    let annotations = Labels::from_iter(shared.map(|(_, name, value)| (name.to_owned(), value.to_owned())).chain(own));
     ingress.put(&["metadata", "annotations"], json!(annotations));
     ingress
 }
 
+/// The annotations by which an entry's canary changes headers: those of its template, and a lane's tag.
+fn header_edits(router: Router, split: &Split, route: &Value, entry: &Entry) -> Result<Labels, Invalid> {
+    let prefix = if router == Router::Mse { MSE } else { HIGRESS };
+    let mut edits = template(router, prefix, entry)?;
+    if let Some(change) = split.change(entry) {
+        let (verb, theirs) = match change {
+            Change::Add(_) => ("add", Annotations::of(route).request_header_control_add),
+            _ => ("update", Annotations::of(route).request_header_control_update),
+        };
+        let lines = edits.entry(format!("{prefix}request-header-control-{verb}")).or_insert_with(|| theirs.to_owned());
+        *lines = format!("{}\n{} {}", lines.trim_end(), change.tag().name, change.tag().text()).trim_start().to_owned();
+    }
+    Ok(edits)
+}
+
 /// A template is a merge patch on the canary Ingress, and may set the annotations that change headers.
-fn template(router: Router, entry: &Entry) -> Result<Labels, Invalid> {
+fn template(router: Router, prefix: &str, entry: &Entry) -> Result<Labels, Invalid> {
     let Some(template) = entry.template.as_ref().map(|template| Value::Object(template.0.clone())) else {
         return Ok(Labels::new());
     };
     let annotations = template["metadata"]["annotations"].labels();
-    let prefix = if router == Router::Mse { MSE } else { HIGRESS };
     let changes = ["request", "response"]
         .map(|side| ["add", "update", "remove"].map(|verb| format!("{prefix}{side}-header-control-{verb}")));
     if template == json!({"metadata": {"annotations": annotations}})
@@ -148,39 +158,28 @@ impl Canary<'_> {
             [("canary-by-header", "header", &self.headers), ("canary-by-cookie", "cookie", &self.cookies)]
         {
             let Some(first) = list.first() else { continue };
-            let same = |one: &&NamedMatch| {
-                one.name == first.name || what == "header" && one.name.eq_ignore_ascii_case(&first.name)
-            };
-            if !list.iter().all(same) {
-                return Err(Invalid::new(
-                    format!("{router} knows a canary by one {what}"),
-                    format!("match `{}` in every route", first.name),
-                ));
+            let name = &first.name;
+            let is_same =
+                |other: &&NamedMatch| other.name == *name || what == "header" && other.name.eq_ignore_ascii_case(name);
+            if !list.iter().all(is_same) {
+                let message = format!("{router} knows a canary by one {what}");
+                return Err(Invalid::new(message, format!("match `{name}` in every route")));
             }
-            if !is_plain(&first.name, "") {
-                return Err(Invalid::new(
-                    format!("{router} ignores the name {}", quoted(&first.name)),
-                    "use letters, digits, `-` and `_`",
-                ));
+            if !is_plain(name, "") {
+                let message = format!("{router} ignores the name {}", quoted(name));
+                return Err(Invalid::new(message, "use letters, digits, `-` and `_`"));
             }
-            own.push((field, first.name.to_string()));
+            own.push((field, name.to_string()));
         }
-        if self
-            .cookies
-            .iter()
-            .any(|cookie| !matches!(&cookie.value, ValueMatch::Exact(value) if value.as_str() == "always"))
-        {
-            return Err(Invalid::new(
-                format!("{router} knows one value of a canary's cookie"),
-                "match the value `always`",
-            ));
+        let is_always = |value: &ValueMatch| matches!(value, ValueMatch::Exact(value) if value.as_str() == "always");
+        if !self.cookies.iter().all(|cookie| is_always(&cookie.value)) {
+            let message = format!("{router} knows one value of a canary's cookie");
+            return Err(Invalid::new(message, "match the value `always`"));
         }
         match self.headers[..] {
             [] => {}
             // Higress takes a value for an expression, and lets `always` pass too.
-            [NamedMatch { value: ValueMatch::Exact(value), .. }]
-                if is_plain(value, "") && ![Router::Higress, Router::Mse].contains(&router) =>
-            {
+            [NamedMatch { value: ValueMatch::Exact(value), .. }] if is_plain(value, "") && !is_higress(router) => {
                 own.push(("canary-by-header-value", value.to_string()));
             }
             _ => own.push(("canary-by-header-pattern", self.pattern(router)?)),
@@ -192,14 +191,11 @@ impl Canary<'_> {
                 own.push(("canary-weight-total", total.to_string()));
             }
         }
-        Ok(own
-            .into_iter()
-            .map(|(name, value)| (format!("{NGINX}{name}"), value))
-            .chain(self.template.clone())
-            .collect())
+        let prefixed = own.into_iter().map(|(name, value)| (format!("{NGINX}{name}"), value));
+        Ok(prefixed.chain(self.template.clone()).collect())
     }
 
-    /// For the whole value, as every router looks for a pattern anywhere in it.
+    /// An expression for the headers' values. It is anchored, as every router looks for a pattern anywhere in it.
     fn pattern(&self, router: Router) -> Result<String, Invalid> {
         let each = self.headers.iter().map(|header| match &header.value {
             ValueMatch::Exact(value) => escape(value),
@@ -230,15 +226,15 @@ impl Canary<'_> {
     }
 }
 
-/// With the smallest power of ten that holds it.
+/// A share as a weight and a total, which is the smallest power of ten that holds it.
 fn fraction(router: Router, share: Share) -> (u32, u32) {
     let mut weight = share.millionths();
     let mut total = Share::ALL.millionths();
     while total > 100 && weight.is_multiple_of(10) {
-        (weight, total) = (weight / 10, total / 10);
+        weight /= 10;
+        total /= 10;
     }
     // In Higress's floats 53 of 100 is just under 53%, which it cuts to 52.
-    let cut = [Router::Higress, Router::Mse].contains(&router)
-        && annotations::whole_percent(weight, total) != share.millionths() / PERCENT;
+    let cut = is_higress(router) && annotations::whole_percent(weight, total) != share.millionths() / PERCENT;
     if cut { (10 * weight + 1, 1000) } else { (weight, total) }
 }

@@ -1,7 +1,105 @@
 //! An Ingress and its class, as far as Laneway reads them.
 
-use laneway_api::kind::Kind;
+use laneway_api::{json::Json, kind::Kind};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use crate::resource::Resource;
+use crate::{edit::with, resource::Resource, view};
 
 pub const INGRESS: Resource = Resource::generated(Kind::INGRESS, "v1", "ingresses");
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct IngressSpec<'a> {
+    pub ingress_class_name: Option<&'a str>,
+    #[serde(rename = "defaultBackend.service.name")]
+    pub default_service: Option<&'a str>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PathSpec<'a> {
+    path: Option<&'a str>,
+    path_type: Option<&'a str>,
+}
+
+/// One path of an Ingress, on its host.
+pub struct Path<'a> {
+    pub host: Option<&'a str>,
+    pub text: &'a str,
+    pub path_type: &'a str,
+    /// The raw JSON, which a canary copies. Null for the default backend.
+    written: &'a Value,
+    pub backend: &'a Value,
+}
+
+pub fn default_backend(ingress: &Value) -> &Value {
+    &ingress["spec"]["defaultBackend"]
+}
+
+/// The default backend of an Ingress without rules is the server of last resort, as the path `/` of any host is.
+pub fn has_only_default_backend(ingress: &Value) -> bool {
+    ingress["spec"]["rules"].items().is_empty() && default_backend(ingress).is_object()
+}
+
+pub fn paths(ingress: &Value) -> Vec<Path<'_>> {
+    if has_only_default_backend(ingress) {
+        return vec![Path::new(None, &Value::Null, default_backend(ingress))];
+    }
+    let mut paths = Vec::new();
+    for rule in ingress["spec"]["rules"].items() {
+        for written in rule["http"]["paths"].items() {
+            paths.push(Path::new(rule["host"].as_str(), written, &written["backend"]));
+        }
+    }
+    paths
+}
+
+impl<'a> Path<'a> {
+    fn new(host: Option<&'a str>, written: &'a Value, backend: &'a Value) -> Self {
+        let PathSpec { path, path_type } = view::read(written);
+        Self { host, text: path.unwrap_or("/"), path_type: path_type.unwrap_or("Prefix"), written, backend }
+    }
+
+    pub fn service(&self) -> &'a str {
+        self.backend["service"]["name"].text()
+    }
+
+    /// Whether it leads to the same Service and port as that backend.
+    pub fn leads_to(&self, backend: &Value) -> bool {
+        self.backend["service"] == backend["service"]
+    }
+
+    pub fn is_at(&self, other: &Path<'_>) -> bool {
+        (self.host, self.text, self.path_type) == (other.host, other.text, other.path_type)
+    }
+
+    /// The same path, leading to another Service.
+    pub fn leading_to(&self, service: &str) -> Value {
+        let of_default = json!({"path": "/", "pathType": "Prefix", "backend": self.backend});
+        let written = if self.written.is_null() { &of_default } else { self.written };
+        with(written, &["backend", "service", "name"], service)
+    }
+}
+
+#[derive(Default, Deserialize)]
+pub struct ClassSpec<'a> {
+    pub controller: &'a str,
+}
+
+/// One of Higress's WasmPlugins.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PluginSpec<'a> {
+    #[serde(borrow)]
+    pub match_rules: Vec<PluginRule<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PluginRule<'a> {
+    pub config_disable: bool,
+    #[serde(borrow)]
+    pub ingress: Vec<&'a str>,
+    pub service: Vec<&'a str>,
+}

@@ -28,33 +28,33 @@ pub struct Guarded<'a> {
     pub api: Option<&'a Api>,
 }
 
-/// Istio takes an empty list for a mistake.
+/// Removes the fields that are null or an empty list, which Istio takes for a mistake.
 fn tidy(mut object: Value) -> Value {
-    object
-        .as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|_, value| !value.is_null() && *value != json!([])));
+    if let Value::Object(fields) = &mut object {
+        fields.retain(|_, value| !value.is_null() && *value != json!([]));
+    }
     object
 }
 
-/// At either end of a value, Istio reads a `*` as a wildcard.
+/// Refuses a `*` at either end of a value, which Istio reads as a wildcard.
 fn literal(text: &str) -> Result<&str, Invalid> {
-    let refused =
-        || Invalid::new(format!("Istio would read the `*` in {} as a wildcard", quoted(text)), "use another value");
-    Some(text).filter(|text| text.trim_matches('*') == *text).ok_or_else(refused)
+    if text.trim_matches('*') == text {
+        return Ok(text);
+    }
+    Err(Invalid::new(format!("Istio would read the `*` in {} as a wildcard", quoted(text)), "use another value"))
 }
 
 fn claim_key(claim: &Claim) -> Result<String, Invalid> {
-    let refused = || Invalid::new(format!("Istio cannot name the claim {}", quoted(claim)), "use one without brackets");
+    if claim.contains(['[', ']']) {
+        return Err(Invalid::new(format!("Istio cannot name the claim {}", quoted(claim)), "use one without brackets"));
+    }
     let keys = claim.path().into_iter().map(|key| format!("[{key}]"));
-    Some(format!("request.auth.claims{}", String::from_iter(keys)))
-        .filter(|_| !claim.contains(['[', ']']))
-        .ok_or_else(refused)
+    Ok(format!("request.auth.claims{}", String::from_iter(keys)))
 }
 
 fn paths(operation: &Operation) -> Result<Vec<String>, Invalid> {
     let is_whole = |parts: &[Vec<u8>]| parts.len() == 1 || parts.len() == 2 && parts.concat().is_empty();
-    let template = operation.path.template().filter(|own| own.segments().iter().all(|one| is_whole(one.parts())));
+    let template = operation.path.template().filter(|own| own.segments().iter().all(|each| is_whole(each.parts())));
     let template = template.ok_or_else(|| {
         let message = format!("Istio has only parameters that fill a segment, so it cannot tell `{}`", operation.name);
         Invalid::new(message, "leave it, and what it overlaps, out of the exceptions")
@@ -75,34 +75,41 @@ impl Guarded<'_> {
         json!({"operation": tidy(fields)})
     }
 
-    /// Alternatives that cover every request but those of the excepted operations. None stands for all.
+    /// Alternatives that cover every request to the ports. An empty list stands for all ports.
+    fn everything(&self) -> Vec<Value> {
+        if self.ports.is_empty() { Vec::new() } else { vec![self.operation(json!({}))] }
+    }
+
+    /// Alternatives that cover every request but those of the excepted operations. An empty list stands for all.
     fn protected(&self, spec: &AuthenticationSpec) -> Result<Vec<Value>, Invalid> {
-        let Some(api) = self.api.filter(|_| !spec.except_operations.is_empty()) else {
-            return Ok(Vec::from_iter((!self.ports.is_empty()).then(|| self.operation(json!({})))));
+        let api = match self.api {
+            Some(api) if !spec.except_operations.is_empty() => api,
+            _ => return Ok(self.everything()),
         };
         let names = BTreeSet::from_iter(spec.except_operations.iter().flat_map(|name| api.name(name)));
-        let excepted = api.with_rivals(|one| names.contains(&one.name));
+        let is_excepted = |operation: &Operation| names.contains(&operation.name);
+        let takes = |operation: &Operation, method| operation.method.is_none() || operation.method == method;
         let open = |method: Option<Method>, among: &[Operation]| {
-            let own =
-                among.iter().filter(|one| names.contains(&one.name) && (one.method.is_none() || one.method == method));
+            let own = among.iter().filter(|operation| is_excepted(operation) && takes(operation, method));
             own.map(paths).collect::<Result<Vec<_>, _>>().map(|all| all.concat())
         };
+        let excepted = api.with_rivals(is_excepted);
         let rivals = Vec::from_iter(excepted.iter().flat_map(|(_, rivals)| rivals.iter().copied()));
-        let methods = BTreeSet::from_iter(
-            excepted.iter().map(|(one, _)| *one).chain(rivals.clone()).filter_map(|one| one.method),
-        );
+        let involved = excepted.iter().map(|(operation, _)| operation).chain(&rivals);
+        let methods = BTreeSet::from_iter(involved.filter_map(|operation| operation.method));
         let mut all = Vec::new();
         for method in methods.iter().copied().map(Some).chain([None]) {
+            let others = if method.is_none() { Vec::from_iter(&methods) } else { Vec::new() };
             let mut add = |paths: Vec<String>, but: Vec<String>| {
-                let others = Vec::from_iter(methods.iter().filter(|_| method.is_none()));
-                all.push(self.operation(
-                    json!({"methods": Vec::from_iter(method), "notMethods": others, "paths": paths, "notPaths": but}),
-                ));
+                let own = Vec::from_iter(method);
+                all.push(
+                    self.operation(json!({"methods": own, "notMethods": others, "paths": paths, "notPaths": but})),
+                );
             };
             add(Vec::new(), open(method, api.operations())?);
-            for (index, one) in api.operations().iter().enumerate().filter(|(_, one)| rivals.contains(one)) {
-                if one.method.is_none() || one.method == method {
-                    add(paths(one)?, open(method, &api.operations()[..index])?);
+            for (index, operation) in api.operations().iter().enumerate() {
+                if rivals.contains(&operation) && takes(operation, method) {
+                    add(paths(operation)?, open(method, &api.operations()[..index])?);
                 }
             }
         }
@@ -119,7 +126,7 @@ impl Guarded<'_> {
             issuers.push(literal(&issuer.issuer).map_err(at)?);
             for required in &issuer.required_claims {
                 let values: Vec<&str> =
-                    required.values.iter().map(|one| literal(one)).collect::<Result<_, _>>().map_err(at)?;
+                    required.values.iter().map(|value| literal(value)).collect::<Result<_, _>>().map_err(at)?;
                 let values = if values.is_empty() { vec!["*"] } else { values };
                 let lacks = json!({"key": claim_key(&required.claim).map_err(at)?, "notValues": values});
                 rules.push(json!({"to": to, "when": [{"key": ISSUER, "values": [issuer.issuer]}, lacks]}));
@@ -127,7 +134,7 @@ impl Guarded<'_> {
         }
         // Another RequestAuthentication of these pods may take this issuer's tokens for any audience.
         for (index, issuer) in spec.issuers().iter().enumerate().filter(|(_, issuer)| !issuer.audiences.is_empty()) {
-            let audiences: Result<Vec<&str>, Invalid> = issuer.audiences.iter().map(|one| literal(one)).collect();
+            let audiences: Result<Vec<&str>, Invalid> = issuer.audiences.iter().map(|value| literal(value)).collect();
             let audiences = audiences.map_err(|invalid| invalid.at(format!("spec.jwt[{index}].audiences")))?;
             let lacks = json!({"key": "request.auth.claims[aud]", "notValues": audiences});
             rules.push(json!({"to": to, "when": [{"key": ISSUER, "values": [issuer.issuer]}, lacks]}));
@@ -138,7 +145,7 @@ impl Guarded<'_> {
 
     /// What stands in for a policy that cannot be used.
     pub fn closed(&self) -> (Kind, Value) {
-        let to = Vec::from_iter((!self.ports.is_empty()).then(|| self.operation(json!({}))));
+        let to = self.everything();
         (Kind::AUTHORIZATION_POLICY, self.spec(json!({"action": "DENY", "rules": [tidy(json!({"to": to}))]})))
     }
 
@@ -155,19 +162,16 @@ impl Guarded<'_> {
                 let keys = keys(issuer);
                 if keys.public() != keys {
                     let message = "Istio would get a symmetric key in an object that is no Secret";
-                    return Err(Problem::new(
-                        format!("spec.jwt[{index}].jwks"),
-                        message,
-                        "sign with RSA, EC or Ed25519",
-                    ));
+                    let field = format!("spec.jwt[{index}].jwks");
+                    return Err(Problem::new(field, message, "sign with RSA, EC or Ed25519"));
                 }
                 if !keys.keys().is_empty() {
                     rules.push(jwt_rule(issuer, keys));
                 }
             }
             specs.push((Kind::REQUEST_AUTHENTICATION, self.spec(json!({"jwtRules": rules}))));
-            specs
-                .push((Kind::AUTHORIZATION_POLICY, self.spec(json!({"action": "DENY", "rules": self.denials(spec)?}))));
+            let denials = self.denials(spec)?;
+            specs.push((Kind::AUTHORIZATION_POLICY, self.spec(json!({"action": "DENY", "rules": denials}))));
         }
         if let Some(peers) = &spec.peers {
             let mode = json!({"mode": format!("{:?}", peers.mtls).to_uppercase()});

@@ -3,38 +3,46 @@
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
 use serde_json::Value;
 
-use super::host_of;
-use super::view::DESTINATION_RULE;
-use crate::{backend_list::renamed, line::full_name, objects::Objects, split::Split};
+use super::view::{DESTINATION_RULE, DestinationRuleSpec, host_of};
+use crate::{
+    backend_list::renamed,
+    edit::{items_mut, with},
+    line::full_name,
+    objects::Objects,
+    split::Split,
+    view,
+};
 
 pub fn of_service(service: &Key, objects: &dyn Objects) -> Vec<Value> {
     let host = [full_name(&service.name, &service.namespace)];
     objects.on_hosts(&Kind::DESTINATION_RULE, &host).into_iter().filter(|rule| host_of(rule) == host[0]).collect()
 }
 
-/// A standing split has no canary to carry them to.
+/// Refuses a DestinationRule that cannot be copied for the canary. A standing split has no canary, and needs no copy.
 pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
-    let service = split.service_key(&route.key().namespace);
-    let namespace = &service.namespace;
     if !split.parts.is_empty() {
         return Ok(());
     }
-    of_service(&service, objects).iter().find(|rule| rule.key().namespace != *namespace).map_or(Ok(()), |rule| {
-        let message =
-            format!("{} is for the Service, and cannot be carried to the canary from another namespace", rule.id());
-        Err(Invalid::new(message, format!("move it to `{namespace}`, or give it a wildcard `host`")))
-    })
+    let service = split.service_key(&route.key().namespace);
+    let rules = of_service(&service, objects);
+    let Some(rule) = rules.iter().find(|rule| rule.key().namespace != service.namespace) else { return Ok(()) };
+    let id = rule.id();
+    let message = format!("{id} is for the Service, and cannot be carried to the canary from another namespace");
+    Err(Invalid::new(message, format!("move it to `{}`, or give it a wildcard `host`", service.namespace)))
 }
 
-/// A subset keeps its name and policy. It loses its labels, if the canary's Service has chosen the pods already.
+/// Copies of them for the canary. A subset loses its labels, if the canary's Service has chosen the pods already.
 pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Vec<Value> {
     let copy = |rule: &Value| {
-        let mut spec = rule["spec"].clone();
-        spec.put(&["host"], renamed(spec["host"].text(), &split.canary));
-        let subsets = spec.get_mut("subsets").and_then(Value::as_array_mut).into_iter().flatten();
-        subsets.filter(|_| !split.same_pods).for_each(|subset| _ = subset.remove(&["labels"]));
+        let host = renamed(view::spec::<DestinationRuleSpec<'_>>(rule).host, &split.canary);
+        let mut spec = with(&rule["spec"], &["host"], host);
+        if !split.same_pods {
+            for subset in items_mut(&mut spec, "subsets") {
+                subset.remove(&["labels"]);
+            }
+        }
         DESTINATION_RULE.object(&split.key_beside(&rule.key()), spec)
     };
     let rules = of_service(&split.service_key(&route.key().namespace), objects);
-    rules.iter().filter(|_| !split.canary.is_empty()).map(copy).collect()
+    if split.canary.is_empty() { Vec::new() } else { rules.iter().map(copy).collect() }
 }

@@ -3,52 +3,70 @@
 use laneway_api::{json::Json, problem::Invalid};
 use serde_json::{Value, json};
 
-use crate::condition::{Condition, Subject, Test};
+use super::view::{MESH, Match, StringMatch};
+use crate::{
+    condition::{Condition, Subject, Test},
+    view,
+};
 
 const LONGEST_REGEX: usize = 1024;
 
-/// A rule without any has one that every request meets.
-pub fn of(rule: &Value) -> Vec<Value> {
-    let written = rule["match"].items();
-    if written.is_empty() { vec![json!({})] } else { written.to_vec() }
+pub fn written(rule: &Value) -> &[Value] {
+    rule["match"].items()
 }
 
-pub fn test(written: &Value) -> Test {
-    match (written["exact"].as_str(), written["prefix"].as_str()) {
+/// A rule's matches. A rule without any has one that every request meets.
+pub fn of(rule: &Value) -> Vec<Value> {
+    if written(rule).is_empty() { vec![json!({})] } else { written(rule).to_vec() }
+}
+
+pub fn test(written: &StringMatch<'_>) -> Test {
+    match (written.exact, written.prefix) {
         (Some(exact), _) => Test::Exact(exact.to_owned()),
         (_, Some(prefix)) => Test::Prefix(prefix.to_owned()),
-        _ => Test::regex(written["regex"].text_or(".*"), false),
+        _ => Test::regex(written.regex.unwrap_or(".*"), false),
     }
 }
 
 pub fn read(written: &Value) -> Vec<Condition> {
-    let named = |field: &str| written[field].as_object().into_iter().flatten();
+    let matched: Match<'_> = view::read(written);
     let mut conditions = Vec::new();
-    for (field, subject) in
-        [("uri", Subject::Path), ("method", Subject::Method), ("authority", Subject::Host), ("scheme", Subject::Scheme)]
-    {
-        let Some(test) = written.get(field).map(test) else { continue };
-        let folded = field == "uri" && written["ignoreUriCase"] == true && !matches!(test, Test::Regex(_));
-        let test = if folded { Test::regex(&format!("(?i){}", test.as_regex()), false) } else { test };
-        conditions.push(Condition { subject, test });
+    if let Some(path) = matched.uri.as_ref().map(test) {
+        let folded = matched.ignore_uri_case && !matches!(path, Test::Regex(_));
+        let path = if folded { Test::regex(&format!("(?i){}", path.as_regex()), false) } else { path };
+        conditions.push(Condition::path(path));
     }
-    conditions.extend(named("headers").map(|(name, one)| Condition::header(name, test(one))));
-    conditions.extend(named("withoutHeaders").map(|(name, one)| Condition::header(name, test(one).negated())));
-    conditions.extend(
-        named("queryParams").map(|(name, one)| Condition { subject: Subject::Query(name.clone()), test: test(one) }),
-    );
-    conditions.extend(written["port"].as_u64().map(|port| Condition::exact(Subject::Port, &port.to_string())));
+    let parts =
+        [(Subject::Method, matched.method), (Subject::Host, matched.authority), (Subject::Scheme, matched.scheme)];
+    conditions
+        .extend(parts.into_iter().filter_map(|(subject, value)| Some(Condition { subject, test: test(&value?) })));
+    for (name, value) in &matched.headers {
+        conditions.push(Condition::header(name, test(value)));
+    }
+    for (name, value) in &matched.without_headers {
+        conditions.push(Condition::header(name, test(value).negated()));
+    }
+    for (name, value) in matched.query_params {
+        conditions.push(Condition { subject: Subject::Query(name), test: test(&value) });
+    }
+    if let Some(port) = matched.port {
+        conditions.push(Condition::exact(Subject::Port, &port.to_string()));
+    }
     // Beside `gateways`, Istio ignores the caller.
-    if written["gateways"].items().is_empty() {
-        let labels = named("sourceLabels").map(|(name, value)| (Some(name.clone()), value.text()));
-        let callers = labels.chain(written["sourceNamespace"].as_str().map(|namespace| (None, namespace)));
-        conditions.extend(callers.map(|(label, value)| Condition::exact(Subject::Caller(label), value)));
+    if matched.gateways.is_empty() {
+        for (label, value) in matched.source_labels {
+            conditions.push(Condition::exact(Subject::Caller(Some(label)), value.text()));
+        }
+        if let Some(namespace) = matched.source_namespace {
+            conditions.push(Condition::exact(Subject::Caller(None), namespace));
+        }
     }
     conditions
 }
 
 pub fn is_catch_all(conditions: &[Condition]) -> bool {
-    conditions.iter().all(|one| one.subject == Subject::Path && (one.test.is_trivial() || one.test.text() == ".*"))
+    let takes_any_path = |test: &Test| test.is_trivial() || test.text() == ".*";
+    conditions.iter().all(|condition| condition.subject == Subject::Path && takes_any_path(&condition.test))
 }
 
 /// `parent` with what `conditions` add to it. Nothing, if they ask for a caller and it is for gateways alone.
@@ -79,16 +97,14 @@ pub fn narrowed(parent: &Value, conditions: &[Condition]) -> Result<Option<Value
             }
             Subject::Query(name) => written.put(&["queryParams", name], value),
             Subject::Caller(label) => {
-                if written
-                    .remove(&["gateways"])
-                    .is_some_and(|listed| listed.items().iter().all(|one| one != super::MESH))
-                {
+                let gateways = written.remove(&["gateways"]);
+                if gateways.is_some_and(|listed| listed.items().iter().all(|gateway| gateway != MESH)) {
                     return Ok(None);
                 }
-                written.put(
-                    &label.as_ref().map_or(vec!["sourceNamespace"], |label| vec!["sourceLabels", label]),
-                    test.text(),
-                );
+                match label {
+                    Some(label) => written.put(&["sourceLabels", label], test.text()),
+                    None => written.put(&["sourceNamespace"], test.text()),
+                }
             }
             _ => written.put(&["method"], value),
         }

@@ -3,52 +3,57 @@
 use laneway_api::{json::Json, problem::Invalid, share::Share, table::Entry};
 use serde_json::{Value, json};
 
-use super::{DESTINATIONS, VirtualService, matches, rules};
+use super::{
+    matches, standing,
+    view::{DESTINATIONS, Destination, Match, Rule},
+};
 use crate::{
-    backend::Backend,
+    backend_list::rule_name,
+    edit::{push, with, without},
     narrow::{alternatives, narrowed, rebased},
-    rendered::{Origin, Rendered},
+    rendered::{Origin, Rendered, on_rule},
     rendering::is_implied,
     split::{Split, templated},
-    tag::{Change, push},
+    tag::Change,
+    view,
     weights::Memo,
 };
 
-pub fn render(split: &Split, route: &Value) -> Result<Rendered, Invalid> {
-    let covered = VirtualService.covered(split, route);
+pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendered, Invalid> {
     let namespace = route.key().namespace;
     let mut written = Vec::new();
     let mut memo = Memo::default();
-    for (index, rule) in rules(route).iter().enumerate() {
-        let on_rule =
-            |invalid: Invalid| Invalid::new(format!("on rule {}, {}", index + 1, invalid.message), invalid.remedy);
+    for (index, rule) in DESTINATIONS.rules(route).iter().enumerate() {
         let mut own = rule.clone();
-        for (at, entry) in split.entries.iter().enumerate().filter(|_| covered.contains(&index)) {
+        let entries = if covered.contains(&index) { &split.entries[..] } else { &[] };
+        for (at, entry) in entries.iter().enumerate() {
             if entry.name.is_none() && (split.in_place || is_implied(route)) {
-                memo.note(index, DESTINATIONS.divide(split, &namespace, entry.canary, &mut own).map_err(on_rule)?);
+                let replaced = DESTINATIONS.divide(split, &namespace, entry.canary, &mut own);
+                memo.note(index, replaced.map_err(on_rule(index))?);
                 continue;
             }
-            for mut derived in derive(split, &namespace, rule, (at, entry)).map_err(on_rule)? {
-                derived.put(&["name"], split.rule_name(at, written.len(), rule["name"].text()));
+            for mut derived in derive(split, &namespace, rule, (at, entry)).map_err(on_rule(index))? {
+                derived.put(&["name"], split.rule_name(at, written.len(), rule_name(rule)));
                 written.push((Origin { rule: index, entry: Some(at) }, derived));
             }
         }
         written.push((Origin { rule: index, entry: None }, own));
     }
     let (origins, written): (Vec<Origin>, Vec<Value>) = written.into_iter().unzip();
-    if written == rules(route) {
-        return Ok(Rendered::default());
+    let mut rendered = Rendered::default();
+    if written != DESTINATIONS.rules(route) {
+        rendered.trace(route, origins);
+        rendered.edited = Some((with(route, &["spec", "http"], written), memo));
     }
-    let mut edited = route.clone();
-    edited.put(&["spec", "http"], written);
-    let origins = origins.into_iter().enumerate().map(|(index, origin)| ((route.id(), index), origin)).collect();
-    Ok(Rendered { edited: Some((edited, memo)), origins, ..Rendered::default() })
+    Ok(rendered)
 }
 
 /// One route, or one for each rewrite that its narrower paths need.
 fn derive(split: &Split, namespace: &str, parent: &Value, (at, entry): (usize, &Entry)) -> Result<Vec<Value>, Invalid> {
     let mut rule = templated(parent, entry);
-    split.parts.get(at).map_or(Ok(()), |parts| super::standing::redirect(split, namespace, parts, &mut rule))?;
+    if let Some(parts) = split.parts.get(at) {
+        standing::redirect(split, namespace, parts, &mut rule)?;
+    }
     if entry.mirror != Share::NONE {
         mirror(split, namespace, entry.mirror, &mut rule)?;
     }
@@ -56,7 +61,9 @@ fn derive(split: &Split, namespace: &str, parent: &Value, (at, entry): (usize, &
         DESTINATIONS.divide(split, namespace, entry.canary, &mut rule)?;
     }
     if let Some(change) = split.change(entry) {
-        DESTINATIONS.changing(split, entry, &mut rule).into_iter().for_each(|part| edit_headers(part, change));
+        for part in DESTINATIONS.changing(split, entry, &mut rule) {
+            edit_headers(part, change);
+        }
     }
     if entry.matches.is_empty() {
         return Ok(vec![rule]);
@@ -68,12 +75,11 @@ fn derive(split: &Split, namespace: &str, parent: &Value, (at, entry): (usize, &
         for conditions in narrowed(&known, &alternatives)? {
             let Some(matched) = matches::narrowed(&outer, &conditions)? else { continue };
             let mut rule = rule.clone();
-            if let Some(replacement) = rule["rewrite"]["uri"].as_str() {
-                if outer["ignoreUriCase"] == true && matched["uri"] != outer["uri"] {
-                    return Err(Invalid::new(
-                        "the rule rewrites a path whose case it ignores",
-                        "leave `path` out of the match",
-                    ));
+            if let Some(replacement) = view::read::<Rule<'_>>(&rule).rewritten_uri() {
+                let before: Match<'_> = view::read(&outer);
+                if before.ignore_uri_case && before.uri != view::read::<Match<'_>>(&matched).uri {
+                    let message = "the rule rewrites a path whose case it ignores";
+                    return Err(Invalid::new(message, "leave `path` out of the match"));
                 }
                 rule.put(&["rewrite", "uri"], rebased(replacement, &known, &conditions)?);
             }
@@ -83,12 +89,9 @@ fn derive(split: &Split, namespace: &str, parent: &Value, (at, entry): (usize, &
             }
         }
     }
-    let whole = |(mut rule, matches): (Value, Vec<Value>)| {
-        // Istio refuses a match without conditions.
-        if !matches.contains(&json!({})) {
-            rule.put(&["match"], matches);
-        }
-        rule
+    // Istio refuses a match without conditions.
+    let whole = |(rule, matches): (Value, Vec<Value>)| {
+        if matches.contains(&json!({})) { rule } else { with(&rule, &["match"], matches) }
     };
     Ok(derived.into_iter().map(whole).collect())
 }
@@ -116,11 +119,9 @@ pub fn mirrors(rule: &Value) -> Vec<Value> {
 
 fn mirror(split: &Split, namespace: &str, share: Share, rule: &mut Value) -> Result<(), Invalid> {
     let backend = DESTINATIONS.mirrored(split, namespace, rule, "/destination/port")?;
-    if DESTINATIONS.of(rule).iter().any(|one| one["headers"].get("request").is_some()) {
-        return Err(Invalid::new(
-            "a mirror's copies would miss the destination's own headers",
-            "move them to the route",
-        ));
+    if DESTINATIONS.of(rule).iter().any(|backend| view::read::<Destination<'_>>(backend).request_headers.is_some()) {
+        let message = "a mirror's copies would miss the destination's own headers";
+        return Err(Invalid::new(message, "move them to the route"));
     }
     let destination = DESTINATIONS.as_canary(split, backend)["destination"].clone();
     // Istio cuts a percentage off at millionths, so one that a float falls just short of gets half a millionth more.
@@ -128,9 +129,7 @@ fn mirror(split: &Split, namespace: &str, share: Share, rule: &mut Value) -> Res
     let percentage =
         json!({"value": if exact { json!(share) } else { json!((f64::from(share.millionths()) + 0.5) / 1e4) }});
     let theirs = mirrors(rule);
-    for field in ["mirror", "mirrorPercentage", "mirrorPercent", "mirror_percent"] {
-        rule.remove(&[field]);
-    }
+    *rule = without(rule, &["mirror", "mirrorPercentage", "mirrorPercent", "mirror_percent"]);
     if theirs.is_empty() {
         rule.put(&["mirror"], destination);
         rule.put(&["mirrorPercentage"], percentage);

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use laneway_api::{json::Json, meta::Key, problem::Invalid};
 use serde_json::{Value, json};
 
-use super::view::VIRTUAL_SERVICE;
-use super::{DESTINATIONS, is_for_mesh, seniority};
+use super::view::{DESTINATIONS, VIRTUAL_SERVICE, is_for_mesh, seniority};
 use crate::{
+    edit::with,
     line::full_name,
     split::{Part, Split},
 };
@@ -20,7 +20,7 @@ pub fn mesh_routes(service: &Key, routes: &[Value]) -> Vec<Value> {
     found
 }
 
-/// What the mesh does for a Service without one.
+/// What the mesh does for a Service without a VirtualService.
 pub fn plain_route(service: &Key) -> Value {
     let spec = json!({"hosts": [service.name], "http": [{"route": [{"destination": {"host": service.name}}]}]});
     VIRTUAL_SERVICE.object(service, spec)
@@ -39,23 +39,21 @@ pub fn redirect(split: &Split, namespace: &str, parts: &[Part], rule: &mut Value
             continue;
         }
         for Part { service, port, weight: share } in parts {
-            let mut part = backend.clone();
-            let host = if service.namespace == namespace {
-                service.name.clone()
-            } else {
-                full_name(&service.name, &service.namespace)
-            };
-            part.put(&["destination", "host"], host);
-            // A subset is one of the Service that was called.
+            let Key { name, namespace: theirs } = service;
+            let host = if theirs == namespace { name.clone() } else { full_name(name, theirs) };
+            let mut part = with(backend, DESTINATIONS.name, host);
+            // The subset belongs to the Service that was called, not to this one.
             part.remove(&["destination", "subset"]);
-            port.iter().for_each(|port| part.put(&["destination", "port", "number"], *port));
+            if let Some(port) = port {
+                part.put(&["destination", "port", "number"], *port);
+            }
             divided.push((part, weight.saturating_mul((*share).into())));
         }
     }
     if divided.iter().fold(0_u64, |sum, (_, weight)| sum.saturating_add(*weight)) > DESTINATIONS.largest_weight {
         return Err(Invalid::new("the shares become too fine", "use smaller weights"));
     }
-    divided.iter_mut().for_each(|(backend, weight)| backend.put(&["weight"], *weight));
-    rule.put(&[DESTINATIONS.list], Vec::from_iter(divided.into_iter().map(|(backend, _)| backend)));
+    let weighted = divided.iter().map(|(backend, weight)| with(backend, &["weight"], *weight));
+    rule.put(&[DESTINATIONS.list], Vec::from_iter(weighted));
     Ok(())
 }

@@ -6,8 +6,11 @@ use laneway_api::{
 };
 use serde_json::Value;
 
-use super::{DESTINATIONS, destinations, rules};
-use crate::objects::Objects;
+use super::{
+    destinations,
+    view::{DESTINATIONS, Destination, DestinationRuleSpec},
+};
+use crate::{objects::Objects, view};
 
 pub struct Subset {
     /// The DestinationRule that has it.
@@ -32,10 +35,8 @@ impl Subset {
 pub fn subsets_of(service: &Key, objects: &dyn Objects, as_written: fn(&Value) -> Value) -> Vec<Subset> {
     let mut subsets = Vec::new();
     for rule in destinations::of_service(service, objects).iter().map(as_written) {
-        for subset in rule["spec"]["subsets"].items() {
-            let name = subset["name"].text().to_owned();
-            let labels = subset["labels"].labels();
-            subsets.push(Subset { rule: rule.key(), name, labels });
+        for subset in view::spec::<DestinationRuleSpec<'_>>(&rule).subsets {
+            subsets.push(Subset { rule: rule.key(), name: subset.name.to_owned(), labels: subset.labels });
         }
     }
     subsets
@@ -44,9 +45,9 @@ pub fn subsets_of(service: &Key, objects: &dyn Objects, as_written: fn(&Value) -
 /// The subset of each destination that is the Service; none where it is the whole Service.
 pub fn subsets_used(route: &Value, service: &Key) -> Vec<Option<String>> {
     let namespace = route.key().namespace;
-    let destinations = rules(route).iter().flat_map(|rule| DESTINATIONS.of(rule));
+    let destinations = DESTINATIONS.rules(route).iter().flat_map(|rule| DESTINATIONS.of(rule));
     destinations
-        .filter(|one| DESTINATIONS.service(one, &namespace).as_ref() == Some(service))
-        .map(|one| one["destination"]["subset"].as_str().map(str::to_owned))
+        .filter(|backend| DESTINATIONS.service(backend, &namespace).as_ref() == Some(service))
+        .map(|backend| view::read::<Destination<'_>>(backend).subset.map(str::to_owned))
         .collect()
 }

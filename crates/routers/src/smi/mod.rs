@@ -5,12 +5,12 @@ mod view;
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router, table::Entry};
 use serde_json::{Value, json};
 
-use self::view::{SMI_ROUTE_GROUP, SMI_SPLIT};
+use self::view::{BACKENDS, GroupMatch, RouteGroupSpec, SMI_ROUTE_GROUP, SMI_SPLIT, SplitSpec};
 use crate::{
     backend::{Backend, Descriptor},
-    backend_list::BackendList,
     condition::{Condition, Subject, Test, join},
     dialect::{Dialect, Feature, Tagging},
+    edit::{items_mut, push, with},
     line::{Flow, Line, Place, Rank, full_name},
     narrow::alternatives,
     objects::{Around, Objects},
@@ -18,21 +18,13 @@ use crate::{
     rendering::{implied, is_implied},
     resource::Resource,
     split::Split,
+    view::spec,
     weights::Memo,
 };
 
 pub const DESCRIPTOR: Descriptor = Descriptor { backends: &[&TrafficSplit], resources: &[SMI_SPLIT, SMI_ROUTE_GROUP] };
 
 pub struct TrafficSplit;
-
-const BACKENDS: BackendList = BackendList {
-    list: "backends",
-    name: &["service"],
-    namespace: |_, own| Some(own.to_owned()),
-    weight: |backend, _| backend["weight"].as_f64().unwrap_or(0.0) as u64,
-    largest_weight: 1_000_000_000,
-    most: usize::MAX,
-};
 
 impl Backend for TrafficSplit {
     fn kind(&self) -> Kind {
@@ -51,30 +43,30 @@ impl Backend for TrafficSplit {
 
     fn implied(&self, key: &Key, service: &str, around: &Around<'_>) -> Option<Value> {
         let names_it = |other: &Value| {
-            let leads_there = BACKENDS.of(&other["spec"]).iter().any(|backend| backend["service"] == service);
-            other["spec"]["service"] == service || leads_there && !around.named.contains(&other.id())
+            let other_spec: SplitSpec<'_> = spec(other);
+            let leads_there = other_spec.backends.iter().any(|backend| backend.service == service);
+            other_spec.service == service || leads_there && !around.named.contains(&other.id())
         };
-        let spec = json!({"service": service, "backends": [{"service": service, "weight": 1}]});
-        (!around.list(&self.kind(), Some(&key.namespace)).iter().any(names_it))
-            .then(|| implied(SMI_SPLIT.object(key, spec)))
+        let plain = SMI_SPLIT.object(key, json!({"service": service, "backends": [{"service": service, "weight": 1}]}));
+        if around.list(&self.kind(), Some(&key.namespace)).iter().any(names_it) { None } else { Some(implied(&plain)) }
     }
 
     fn hosts(&self, route: &Value) -> Vec<String> {
-        vec![full_name(route["spec"]["service"].text(), &route.key().namespace)]
+        vec![host(route)]
     }
 
     fn services(&self, route: &Value) -> Vec<Key> {
-        BACKENDS.services(&route.key().namespace, std::slice::from_ref(&route["spec"]))
+        BACKENDS.services(route)
     }
 
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
-        Vec::from_iter((!BACKENDS.serving(split, "", &route["spec"]).is_empty()).then_some(0))
+        if BACKENDS.serving(split, "", BACKENDS.rule(route, 0)).is_empty() { Vec::new() } else { vec![0] }
     }
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
         let entries = split.effective();
         let Some(&(at, entry)) = entries.first() else { return Ok(Rendered::default()) };
-        if BACKENDS.of(&route["spec"]).iter().any(|backend| !backend["weight"].is_u64()) {
+        if spec::<SplitSpec<'_>>(route).backends.iter().any(|backend| !backend.weight.is_u64()) {
             return Err(Invalid::new("SMI's weights are whole numbers", "multiply yours until they are"));
         }
         let alike = entries.iter().all(|(_, other)| other.canary == entry.canary && !other.matches.is_empty());
@@ -82,18 +74,17 @@ impl Backend for TrafficSplit {
         if !is_alone {
             let other = entries.get(1).map_or("your split".to_owned(), |(at, _)| split.describe(*at));
             let message = format!("SMI puts splits in no order, so {} would not outrank {other}", split.describe(at));
-            return Err(Invalid::new(
-                message,
-                "use `removeRoute` before any weight, and name a TrafficSplit that does not exist",
-            ));
+            let remedy = "use `removeRoute` before any weight, and name a TrafficSplit that does not exist";
+            return Err(Invalid::new(message, remedy));
         }
         let mut spec = route["spec"].clone();
         let mut memo = Memo::default();
         memo.note(0, BACKENDS.divide(split, "", entry.canary, &mut spec)?);
-        // The Service that a split is for cannot be one of its backends.
-        let backends = spec.get_mut(BACKENDS.list).and_then(Value::as_array_mut).filter(|_| is_implied(route));
-        for backend in backends.into_iter().flatten().filter(|backend| backend["service"] == split.service) {
-            backend.put(BACKENDS.name, split.twin());
+        for backend in items_mut(&mut spec, BACKENDS.list) {
+            // The Service that a split is for cannot be one of its backends.
+            if is_implied(route) && BACKENDS.name_of(backend) == split.service {
+                backend.put(BACKENDS.name, split.twin());
+            }
         }
         let mut rendered = Rendered::default();
         if !entry.matches.is_empty() {
@@ -101,55 +92,56 @@ impl Backend for TrafficSplit {
             spec.put(&["matches"], json!([{"kind": Kind::SMI_ROUTE_GROUP.name, "name": key.name}]));
             rendered.generated.push(SMI_ROUTE_GROUP.object(&key, json!({"matches": matches(split, &entries)?})));
         }
-        let mut edited = route.clone();
-        edited.put(&["spec"], spec);
-        rendered.origins.insert((route.id(), 0), Origin { rule: 0, entry: None });
-        Ok(Rendered { edited: Some((edited, memo)), ..rendered })
+        rendered.trace(route, vec![Origin { rule: 0, entry: None }]);
+        Ok(Rendered { edited: Some((with(route, &["spec"], spec), memo)), ..rendered })
     }
 
     fn strip(&self, split: &Split, memo: &Memo, route: &mut Value) {
-        route.get_mut("spec").into_iter().for_each(|spec| BACKENDS.reunite(split, memo, 0, spec));
+        BACKENDS.strip(split, memo, route);
     }
 
     fn supporting_objects(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
-        let model = around.get(&Kind::SERVICE, &route.key().sibling(&split.service)).filter(|_| is_implied(route));
-        Vec::from_iter(model.map(|_| {
-            Resource::generated(Kind::SERVICE, "v1", "services")
-                .object(&route.key().sibling(&split.twin()), Value::Null)
-        }))
+        let has_service = around.get(&Kind::SERVICE, &route.key().sibling(&split.service)).is_some();
+        let twin =
+            Resource::read(Kind::SERVICE, "v1", "services").object(&route.key().sibling(&split.twin()), Value::Null);
+        if has_service && is_implied(route) { vec![twin] } else { Vec::new() }
     }
 
     fn lines(&self, _: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {
-        let key = object.key();
-        let named = object["spec"]["matches"].items();
-        let groups =
-            named.iter().filter_map(|group| objects.get(&Kind::SMI_ROUTE_GROUP, &key.sibling(group["name"].text())));
-        let mut alternatives = Vec::from_iter(named.is_empty().then(Vec::new));
-        groups.for_each(|group| alternatives.extend(group["spec"]["matches"].items().iter().map(conditions)));
-        let line = |conditions: Vec<Condition>| Line {
-            object: object.id(),
-            rule: 0,
-            place: Place::mesh(),
-            host: full_name(object["spec"]["service"].text(), &key.namespace),
-            conditions,
-            rank: Rank::of([i64::from(!is_implied(object))]),
+        let groups = spec::<SplitSpec<'_>>(object).matches;
+        let mut alternatives = if groups.is_empty() { vec![Vec::new()] } else { Vec::new() };
+        for group in groups {
+            let group = objects.get(&Kind::SMI_ROUTE_GROUP, &object.key().sibling(group.name)).unwrap_or_default();
+            alternatives.extend(spec::<RouteGroupSpec<'_>>(&group).matches.iter().map(conditions));
+        }
+        let line = |conditions: Vec<Condition>| {
+            let rank = Rank::of([i64::from(!is_implied(object))]);
+            Line { object: object.id(), rule: 0, place: Place::mesh(), host: host(object), conditions, rank }
         };
         alternatives.into_iter().map(line).collect()
     }
 
     fn flow(&self, _: Router, object: &Value, _: usize, _: &dyn Objects) -> Flow {
-        BACKENDS.flow(&object["spec"], |_| None)
+        BACKENDS.flow(BACKENDS.rule(object, 0), |_| None)
     }
 }
 
-fn conditions(written: &Value) -> Vec<Condition> {
-    let path =
-        written["pathRegex"].as_str().map(|regex| Condition::path(Test::regex(&format!("(?:{regex}).*"), false)));
-    let methods = Vec::from_iter(written["methods"].items().iter().map(Json::text));
-    let method = Condition { subject: Subject::Method, test: Test::regex(&methods.join("|"), false) };
-    let headers = written["headers"].items().iter().flat_map(Json::labels);
-    let headers = headers.map(|(name, regex)| Condition::header(&name, Test::regex(&regex, false)));
-    path.into_iter().chain((!methods.is_empty() && !methods.contains(&"*")).then_some(method)).chain(headers).collect()
+fn host(route: &Value) -> String {
+    full_name(spec::<SplitSpec<'_>>(route).service, &route.key().namespace)
+}
+
+fn conditions(matched: &GroupMatch<'_>) -> Vec<Condition> {
+    let mut conditions = Vec::new();
+    if let Some(regex) = matched.path_regex {
+        conditions.push(Condition::path(Test::regex(&format!("(?:{regex}).*"), false)));
+    }
+    if !matched.methods.is_empty() && !matched.methods.contains(&"*") {
+        conditions.push(Condition { subject: Subject::Method, test: Test::regex(&matched.methods.join("|"), false) });
+    }
+    for (name, regex) in matched.headers.iter().flat_map(Json::labels) {
+        conditions.push(Condition::header(&name, Test::regex(&regex, false)));
+    }
+    conditions
 }
 
 fn matches(split: &Split, entries: &[(usize, &Entry)]) -> Result<Vec<Value>, Invalid> {
@@ -159,15 +151,15 @@ fn matches(split: &Split, entries: &[(usize, &Entry)]) -> Result<Vec<Value>, Inv
             let Some(conditions) = join(&[], &alternative)? else { continue };
             let name = format!("{}-{}", entry.name.as_deref().unwrap_or("weights"), matches.len());
             let mut written = json!({"name": name, "methods": ["*"]});
-            let mut headers = Vec::new();
             for Condition { subject, test } in conditions {
                 match subject {
-                    Subject::Header(name) => headers.push(json!({name.0.to_lowercase(): test.as_regex()})),
+                    Subject::Header(name) => {
+                        push(&mut written, &["headers"], json!({name.0.to_lowercase(): test.as_regex()}))
+                    }
                     Subject::Method => written.put(&["methods"], json!([test.text()])),
                     _ => written.put(&["pathRegex"], test.as_regex()),
                 }
             }
-            (!headers.is_empty()).then(|| written.put(&["headers"], headers));
             matches.push(written);
         }
     }

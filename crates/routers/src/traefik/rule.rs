@@ -4,7 +4,7 @@ use laneway_api::pattern::escape;
 
 use crate::condition::{Condition, Subject, Test, overlap};
 
-/// A rule that goes past either is taken as a whole, with nothing known of it.
+/// A rule that exceeds either limit is read as one condition of which nothing is known.
 const DEEPEST: usize = 32;
 const MOST_ALTERNATIVES: usize = 256;
 
@@ -12,8 +12,10 @@ type Alternatives = Vec<Vec<Condition>>;
 
 pub fn read(rule: &str) -> Alternatives {
     let mut parser = Parser { rest: rule };
-    let read = parser.any(false, 0).filter(|_| parser.rest.trim().is_empty());
-    read.unwrap_or_else(|| vec![vec![unknown(rule)]])
+    match parser.any(false, 0) {
+        Some(read) if parser.rest.trim().is_empty() => read,
+        _ => vec![vec![unknown(rule)]],
+    }
 }
 
 fn unknown(written: &str) -> Condition {
@@ -27,7 +29,9 @@ struct Parser<'a> {
 /// Negations are pushed down to the matchers as the text is read.
 impl Parser<'_> {
     fn take(&mut self, token: &str) -> bool {
-        self.rest.trim_start().strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.trim_start().strip_prefix(token) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn any(&mut self, negated: bool, depth: usize) -> Option<Alternatives> {
@@ -52,10 +56,14 @@ impl Parser<'_> {
         } else if self.take("!") {
             return self.one(!negated, depth + 1);
         } else if self.take("(") {
-            return self.any(negated, depth + 1).filter(|_| self.take(")"));
+            let inner = self.any(negated, depth + 1)?;
+            return self.take(")").then_some(inner);
         }
         let (name, rest) = self.rest.split_once('(')?;
-        let name = Some(name.trim()).filter(|name| name.chars().all(|c| c.is_ascii_alphabetic()))?;
+        let name = name.trim();
+        if !name.chars().all(|c| c.is_ascii_alphabetic()) {
+            return None;
+        }
         self.rest = rest;
         let mut values = vec![self.text()?];
         while self.take(",") {
@@ -69,10 +77,9 @@ impl Parser<'_> {
 
     fn text(&mut self) -> Option<String> {
         if self.take("`") {
-            return self.rest.split_once('`').map(|(text, rest)| {
-                self.rest = rest;
-                text.to_owned()
-            });
+            let (text, rest) = self.rest.split_once('`')?;
+            self.rest = rest;
+            return Some(text.to_owned());
         }
         // Go's quoted strings are JSON's, but for some rare escapes.
         let mut strings = serde_json::Deserializer::from_str(self.rest).into_iter::<String>();
@@ -88,13 +95,9 @@ fn combine(one: Alternatives, another: Alternatives, both: bool) -> Option<Alter
     } else if !both {
         return Some([one, another].concat());
     }
-    let pairs = one.iter().flat_map(|one| another.iter().map(move |another| (one, another)));
-    Some(
-        pairs
-            .filter(|(one, another)| overlap(one, another))
-            .map(|(one, another)| [&one[..], another].concat())
-            .collect(),
-    )
+    let pairs = one.iter().flat_map(|left| another.iter().map(move |right| (left, right)));
+    let possible = pairs.filter(|(left, right)| overlap(left, right));
+    Some(possible.map(|(left, right)| [&left[..], right].concat()).collect())
 }
 
 fn matcher(name: &str, values: &[String]) -> Option<Condition> {
@@ -121,10 +124,8 @@ fn matcher(name: &str, values: &[String]) -> Option<Condition> {
 
 /// Nothing inside either form of quotes can end them.
 fn quoted(text: &str) -> String {
-    match text.contains(|c: char| c == '`' || c.is_control()) {
-        true => serde_json::Value::from(text).to_string(),
-        false => format!("`{text}`"),
-    }
+    let needs_escapes = text.contains(|c: char| c == '`' || c.is_control());
+    if needs_escapes { serde_json::Value::from(text).to_string() } else { format!("`{text}`") }
 }
 
 fn write(Condition { subject, test }: &Condition) -> String {
