@@ -25,19 +25,28 @@ pub struct Parent<'a> {
     section: Option<&'a str>,
     port: Option<u64>,
     route: &'a Value,
+    hostnames: Vec<&'a str>,
 }
 
 const LINKERD: &str = "linkerd.io/policy-controller";
 
-pub fn of(route: &Value) -> Vec<Parent<'_>> {
-    view::spec::<RouteSpec<'_>>(route).parent_refs.iter().map(|reference| Parent::new(route, reference)).collect()
+pub fn of<'a>(route: &'a Value) -> Vec<Parent<'a>> {
+    let RouteSpec { parent_refs, hostnames } = view::spec(route);
+    let namespace = route.key().namespace;
+    let parent = |reference: Reference<'a>| {
+        let id = id_of(&reference, &namespace);
+        Parent { id, section: reference.section_name, port: reference.port, route, hostnames: hostnames.clone() }
+    };
+    parent_refs.into_iter().map(parent).collect()
 }
 
-impl<'a> Parent<'a> {
-    fn new(route: &'a Value, reference: &Reference<'a>) -> Self {
-        let key = reference.key_from(&route.key().namespace);
-        let id = ObjectId::new(reference.kind.unwrap_or(&Kind::GATEWAY.name), &key);
-        Self { id, section: reference.section_name, port: reference.port, route }
+fn id_of(parent: &Reference<'_>, namespace: &str) -> ObjectId {
+    ObjectId::new(parent.kind.unwrap_or(&Kind::GATEWAY.name), &parent.key_from(namespace))
+}
+
+impl Parent<'_> {
+    fn is_named_by(&self, reference: &Reference<'_>) -> bool {
+        id_of(reference, &self.route.key().namespace) == self.id
     }
 
     fn is_gateway(&self) -> bool {
@@ -76,7 +85,7 @@ impl<'a> Parent<'a> {
     pub fn is_istio(&self, objects: &dyn Objects) -> bool {
         let class = self.class(objects).unwrap_or_default();
         let status: RouteStatus<'_> = view::read(self.route);
-        let own = status.reports.iter().filter(|report| Parent::new(self.route, &report.parent_ref).id == self.id);
+        let own = status.reports.iter().filter(|report| self.is_named_by(&report.parent_ref));
         let of_class = view::read::<GatewayClass<'_>>(&class).controller;
         own.map(|report| report.controller_name).chain([of_class]).any(|name| name.starts_with("istio.io/"))
     }
@@ -91,8 +100,8 @@ impl<'a> Parent<'a> {
         if self.is_own_service() {
             return vec![full_name(&self.id.key.name, &self.id.key.namespace)];
         }
-        let named = view::spec::<RouteSpec<'_>>(self.route).hostnames;
-        if named.is_empty() { vec![hosts::ANY.to_owned()] } else { named.into_iter().map(str::to_owned).collect() }
+        let named = if self.hostnames.is_empty() { &[hosts::ANY] } else { &self.hostnames[..] };
+        named.iter().copied().map(str::to_owned).collect()
     }
 
     /// Each port on which the route is served, with its hosts there.
@@ -129,8 +138,9 @@ impl<'a> Parent<'a> {
         let RouteStatus { generation, reports } = view::read(self.route);
         let reports = reports.iter().filter(|report| {
             // Linkerd leaves the section out.
-            let theirs = Parent::new(self.route, &report.parent_ref);
-            theirs.id == self.id && (self.is_service() || (theirs.section, theirs.port) == (self.section, self.port))
+            let theirs = &report.parent_ref;
+            self.is_named_by(theirs)
+                && (self.is_service() || (theirs.section_name, theirs.port) == (self.section, self.port))
         });
         let conditions = reports.flat_map(|report| &report.conditions);
         conditions.filter_map(|condition| self.judge(condition, generation, canary)).max().unwrap_or(Acceptance::Silent)
