@@ -4,7 +4,7 @@
 //!
 //! - A field that is absent, null or of the wrong type is empty, `false` or `None`. So a number must be an `Option`.
 //! - A list keeps its length, so an index into it is also an index into the raw JSON.
-//! - `#[serde(rename = "spec.host")]` reaches a nested field.
+//! - `#[serde(rename = "spec.host")]` reaches a nested field, and `rename = ""` reads a second view of the same map.
 
 use laneway_api::{
     json::{Json, Labels},
@@ -96,7 +96,8 @@ impl<'a> Deserializer<'a> for Lenient<'a> {
 
     /// Looks up each of the view's fields in turn, so that unknown fields cost nothing.
     fn deserialize_struct<V: Visitor<'a>>(self, _: &str, fields: &[&str], visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_seq(Items(fields.iter().map(|path| path.split('.').fold(self.0, |node, field| &node[field]))))
+        let find = |path: &&str| path.split_terminator('.').fold(self.0, |node, field| &node[field]);
+        visitor.visit_seq(Items(fields.iter().map(find)))
     }
 
     serde::forward_to_deserialize_any! {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use self::{
     render::render,
-    view::{MAPPING, MATCH, MappingSpec},
+    view::{MAPPING, MATCH, MappingSpec, Target},
 };
 use crate::{
     backend::{Backend, Descriptor},
@@ -27,6 +27,10 @@ pub const DESCRIPTOR: Descriptor = Descriptor { backends: &[&Mapping], resources
 pub struct Mapping;
 
 fn spec(mapping: &Value) -> MappingSpec<'_> {
+    crate::view::spec(mapping)
+}
+
+fn target(mapping: &Value) -> Target<'_> {
     crate::view::spec(mapping)
 }
 
@@ -58,17 +62,17 @@ impl Backend for Mapping {
     }
 
     fn hosts(&self, route: &Value) -> Vec<String> {
-        vec![spec(route).host_pattern()]
+        vec![target(route).host_pattern()]
     }
 
     fn services(&self, route: &Value) -> Vec<Key> {
-        let spec = spec(route);
+        let target = target(route);
         let namespace = route.key().namespace;
-        let mut labels = spec.address().1.split(':').next().unwrap_or("").split('.');
+        let mut labels = target.address().1.split(':').next().unwrap_or("").split('.');
         let name = labels.next().unwrap_or("");
         let namespace = labels.next().unwrap_or(&namespace);
         let is_service = labels.next().is_none_or(|label| label == "svc");
-        if is_service && !spec.shadow && !spec.host_redirect { vec![Key::new(namespace, name)] } else { Vec::new() }
+        if is_service && !target.shadow && !target.host_redirect { vec![Key::new(namespace, name)] } else { Vec::new() }
     }
 
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
@@ -92,7 +96,7 @@ impl Backend for Mapping {
         // Emissary's own probes and diagnostics are Mappings too, of precedence 0 and for every host.
         let spec = spec(route);
         let built_in = Condition::path(Test::Prefix("/ambassador/v0/".to_owned()));
-        let for_every_host = spec.host().is_none_or(|host| host == hosts::ANY) && spec.precedence() <= 0;
+        let for_every_host = spec.target.host().is_none_or(|host| host == hosts::ANY) && spec.precedence() <= 0;
         render(split, route, for_every_host && spec.conditions().iter().all(|own| built_in.implies(own)))
     }
 
@@ -107,21 +111,21 @@ impl Backend for Mapping {
             object: object.id(),
             rule: 0,
             place: Place::named(format!("Emissary {instance}")),
-            host: spec.host_pattern(),
+            host: spec.target.host_pattern(),
             conditions: spec.conditions(),
             rank: spec.rank(),
         };
-        if spec.shadow { Vec::new() } else { spec.instances().iter().map(line).collect() }
+        if spec.target.shadow { Vec::new() } else { spec.instances().iter().map(line).collect() }
     }
 
     fn flow(&self, _: Router, object: &Value, _: usize, objects: &dyn Objects) -> Flow {
         let members = group(object, objects);
-        let (shadows, serving): (Vec<_>, Vec<_>) = members.iter().map(spec).partition(|spec| spec.shadow);
+        let (shadows, serving): (Vec<_>, Vec<_>) = members.iter().map(spec).partition(|spec| spec.target.shadow);
         let written = |spec: &MappingSpec<'_>| spec.weight.as_ref()?.as_f64();
         let given: f64 = serving.iter().filter_map(written).sum();
         let rest = (100.0 - given) / serving.iter().filter(|spec| spec.weight.is_none()).count().max(1) as f64;
         let weight = |spec: &MappingSpec<'_>| if serving.len() == 1 { 1.0 } else { written(spec).unwrap_or(rest) };
-        let name = |spec: &MappingSpec<'_>| service_in(spec.address().1).to_owned();
+        let name = |spec: &MappingSpec<'_>| service_in(spec.target.address().1).to_owned();
         let mirrors = shadows.iter().map(|spec| (name(spec), written(spec).unwrap_or(100.0) / 100.0)).collect();
         Flow { mirrors, ..Flow::divided(serving.iter().map(|spec| (Flow::to(&name(spec)), weight(spec)))) }
     }

@@ -10,7 +10,7 @@ use laneway_api::{
 };
 use serde_json::{Value, json};
 
-use super::view::{MAPPING, MATCH, MappingSpec};
+use super::view::{MAPPING, MATCH, MappingSpec, Target};
 use crate::{
     backend_list::renamed,
     condition::{Condition, Subject, Test},
@@ -125,7 +125,7 @@ fn members(split: &Split, route: &Value, entry: &Entry, spec: &Value) -> Vec<Val
         }
         None => {}
     }
-    let (scheme, host) = view::read::<MappingSpec<'_>>(spec).address();
+    let (scheme, host) = view::read::<Target<'_>>(spec).address();
     let canary = with(&stable, &["service"], format!("{scheme}{}", renamed(host, &split.canary)));
     let weighted = |share: Share| with(&canary, &["weight"], share.millionths() / PERCENT);
     let members = [

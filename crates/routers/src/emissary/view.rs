@@ -31,40 +31,18 @@ pub const MATCH: [&str; 13] = [
     "precedence",
 ];
 
+/// A Mapping's host and Service. The controller's index reads only these, for every Mapping.
 #[derive(Default, Deserialize)]
-pub struct MappingSpec<'a> {
-    prefix: &'a str,
-    prefix_exact: bool,
-    prefix_regex: bool,
-    pub case_sensitive: Option<bool>,
-    method: Option<&'a str>,
-    method_regex: bool,
+pub struct Target<'a> {
     hostname: Option<&'a str>,
     host: Option<&'a str>,
     host_regex: bool,
-    #[serde(deserialize_with = "view::labels")]
-    headers: Labels,
-    #[serde(deserialize_with = "view::labels")]
-    regex_headers: Labels,
-    #[serde(deserialize_with = "view::labels")]
-    query_parameters: Labels,
-    #[serde(deserialize_with = "view::labels")]
-    regex_query_parameters: Labels,
-    precedence: Option<i64>,
-    ambassador_id: Vec<&'a str>,
     service: &'a str,
-    pub weight: Option<Value>,
     pub shadow: bool,
     pub host_redirect: bool,
-    pub add_linkerd_headers: bool,
-    pub rewrite: Option<&'a str>,
-    pub regex_rewrite: Option<Value>,
 }
 
-/// A header or query parameter that is matched: its name, its value, and whether that is an expression.
-type Named<'a> = (&'a str, &'a str, bool);
-
-impl<'a> MappingSpec<'a> {
+impl<'a> Target<'a> {
     /// The scheme of its Service, if any, and what follows it.
     pub fn address(&self) -> (&'a str, &'a str) {
         self.service.split_at(self.service.find("://").map_or(0, |at| at + 3))
@@ -77,7 +55,38 @@ impl<'a> MappingSpec<'a> {
     pub fn host_pattern(&self) -> String {
         if self.host_regex { hosts::ANY.to_owned() } else { self.host().unwrap_or(hosts::ANY).to_lowercase() }
     }
+}
 
+#[derive(Default, Deserialize)]
+pub struct MappingSpec<'a> {
+    #[serde(rename = "")]
+    pub target: Target<'a>,
+    prefix: &'a str,
+    prefix_exact: bool,
+    prefix_regex: bool,
+    pub case_sensitive: Option<bool>,
+    method: Option<&'a str>,
+    method_regex: bool,
+    #[serde(deserialize_with = "view::labels")]
+    headers: Labels,
+    #[serde(deserialize_with = "view::labels")]
+    regex_headers: Labels,
+    #[serde(deserialize_with = "view::labels")]
+    query_parameters: Labels,
+    #[serde(deserialize_with = "view::labels")]
+    regex_query_parameters: Labels,
+    precedence: Option<i64>,
+    ambassador_id: Vec<&'a str>,
+    pub weight: Option<Value>,
+    pub add_linkerd_headers: bool,
+    pub rewrite: Option<&'a str>,
+    pub regex_rewrite: Option<Value>,
+}
+
+/// A header or query parameter that is matched: its name, its value, and whether that is an expression.
+type Named<'a> = (&'a str, &'a str, bool);
+
+impl<'a> MappingSpec<'a> {
     /// The installations of Emissary that read it.
     pub fn instances(&self) -> &[&'a str] {
         if self.ambassador_id.is_empty() { &["default"] } else { &self.ambassador_id }
@@ -98,8 +107,8 @@ impl<'a> MappingSpec<'a> {
         if let Some(method) = self.method {
             conditions.push(Condition { subject: Subject::Method, test: test(method, self.method_regex) });
         }
-        if self.host_regex
-            && let Some(host) = self.host()
+        if self.target.host_regex
+            && let Some(host) = self.target.host()
         {
             conditions.push(Condition { subject: Subject::Host, test: test(host, true) });
         }
@@ -115,8 +124,8 @@ impl<'a> MappingSpec<'a> {
     /// To Emissary the host and the method are headers too.
     fn all_headers(&self) -> Vec<Named<'_>> {
         let mut headers = named(&self.headers, &self.regex_headers);
-        if let Some(host) = self.host() {
-            headers.push((":authority", host, self.host_regex));
+        if let Some(host) = self.target.host() {
+            headers.push((":authority", host, self.target.host_regex));
         }
         if let Some(method) = self.method {
             headers.push((":method", method, self.method_regex));
