@@ -12,10 +12,13 @@ use laneway_routing::{
 use serde_json::Value;
 
 use crate::{
-    Backend, Caller, Objects, Split, Unknown, backends,
+    backend::{Backend, Unknown},
+    backends,
     line::{Line, full_name},
     narrow::alternatives,
+    objects::Objects,
     rendering::is_implied,
+    split::{Caller, Split},
 };
 
 /// A request to explain, and its caller if that is in the mesh.

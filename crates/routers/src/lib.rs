@@ -5,7 +5,6 @@
 
 mod backend;
 mod backend_list;
-mod condition;
 mod dialect;
 mod edit;
 mod emissary;

@@ -4,10 +4,8 @@ use std::{cmp::Reverse, fmt};
 
 use jiff::Timestamp;
 use laneway_api::{json::Json, meta::ObjectId, route::Scheme};
-use laneway_routing::hosts;
+use laneway_routing::{condition::Condition, hosts};
 use serde_json::Value;
-
-use crate::condition::Condition;
 
 /// One match of one rule, on one host, with its rank among the lines that compete with it.
 #[derive(Clone, Debug)]

@@ -4,11 +4,13 @@
 //! for each pair of lines, the request that meets just those two.
 
 use laneway_api::{json::Json, problem::Invalid, rollout::Router};
-use laneway_routing::hosts;
+use laneway_routing::{
+    condition::{Subject, implies, overlap},
+    hosts,
+};
 use serde_json::Value;
 
 use crate::{
-    condition::{Subject, implies, overlap},
     line::{Line, Place},
     rendered::{Origin, Rendered},
     split::Split,

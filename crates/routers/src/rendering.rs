@@ -1,11 +1,11 @@
 //! Laying a split over a route: what the dialect lacks is refused, the rest is rendered, and that is read back.
 
 use laneway_api::{json::Json, problem::Invalid};
+use laneway_routing::condition::{implies, overlap};
 use serde_json::{Value, json};
 
 use crate::{
     backend::Backend,
-    condition::{implies, overlap},
     edit::{with, without},
     line::Line,
     narrow,

@@ -11,10 +11,9 @@ use laneway_api::{
     table::{Affinity, Entry},
     text::Name,
 };
+use laneway_routing::condition::{Condition, Subject};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::condition::{Condition, Subject};
 
 /// What one release asks of one route object.
 ///

@@ -3,7 +3,7 @@
 //! The Rollout must not own them: deleting it would then remove a canary that still has traffic.
 
 use laneway_api::{digest::digest, json::Json, kind::Kind, meta::Key};
-use laneway_routers::{GENERATED_KINDS, Objects};
+use laneway_routers::{Objects, generated_kinds};
 use serde_json::{Value, json};
 
 use super::object::ReleaseObject;
@@ -94,7 +94,7 @@ impl<'a> Generated<'a> {
         let owner = workload.sibling(&names::config_map(&workload.name));
         let owned = || IndexKey::OwnedBy(owner.name.clone());
         let optional = |kind: &Kind| reader.glance(kind, Some(&owner.namespace), owned()).1;
-        let mut all: Vec<Value> = GENERATED_KINDS.iter().chain([&Kind::BUDGET]).flat_map(optional).collect();
+        let mut all: Vec<Value> = generated_kinds().chain([Kind::BUDGET]).flat_map(|kind| optional(&kind)).collect();
         all.extend(reader.find(&Kind::SERVICE, Some(&owner.namespace), owned()));
         all.extend(reader.policy_kinds().iter().flat_map(optional));
         all.retain(|object| !object.is_being_deleted());

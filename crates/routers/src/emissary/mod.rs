@@ -4,7 +4,10 @@ mod render;
 mod view;
 
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
-use laneway_routing::hosts;
+use laneway_routing::{
+    condition::{Condition, Test},
+    hosts,
+};
 use serde_json::Value;
 
 use self::{
@@ -14,7 +17,6 @@ use self::{
 use crate::{
     backend::{Backend, Descriptor},
     backend_list::service_in,
-    condition::{Condition, Test},
     dialect::{Dialect, PERCENT, Tagging},
     line::{Flow, Line, Place},
     objects::{Around, Objects},

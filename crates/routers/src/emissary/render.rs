@@ -8,12 +8,12 @@ use laneway_api::{
     share::Share,
     table::Entry,
 };
+use laneway_routing::condition::{Condition, Subject, Test};
 use serde_json::{Value, json};
 
 use super::view::{MAPPING, MATCH, MappingSpec, Target};
 use crate::{
     backend_list::renamed,
-    condition::{Condition, Subject, Test},
     dialect::PERCENT,
     edit::{push, with},
     narrow::{alternatives, narrowed, rebased},
@@ -37,7 +37,7 @@ pub fn render(split: &Split, route: &Value, by_length: bool) -> Result<Rendered,
         for conditions in narrowed(&known, &alternatives(split, entry)?)? {
             specs.push(narrowed_spec(templated(&route["spec"], entry), &known, &conditions)?);
         }
-        precedence += i64::from(!by_length && !specs.is_empty());
+        precedence = precedence.saturating_add(i64::from(!by_length && !specs.is_empty()));
         for spec in &mut specs {
             let mut padding = String::new();
             while by_length && headers_length(spec) <= length {

@@ -1,16 +1,14 @@
 //! A Mapping, as far as Laneway reads it.
 
 use laneway_api::{json::Labels, kind::Kind};
-use laneway_routing::hosts;
+use laneway_routing::{
+    condition::{Condition, Subject, Test},
+    hosts,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    condition::{Condition, Subject, Test},
-    line::Rank,
-    resource::Resource,
-    view,
-};
+use crate::{line::Rank, resource::Resource, view};
 
 pub const MAPPING: Resource = Resource::generated(Kind::MAPPING, "v3alpha1", "mappings");
 

@@ -1,14 +1,11 @@
 //! A rule's matches as conditions, and back.
 
 use laneway_api::{json::Json, matching::RequestMatch, problem::Invalid};
+use laneway_routing::condition::{Condition, Subject, Test};
 use serde_json::{Value, json};
 
 use super::view::{RouteKind, RouteMatch, ValueMatch};
-use crate::{
-    condition::{Condition, Subject, Test},
-    edit::without,
-    view,
-};
+use crate::{edit::without, view};
 
 /// One of a rule's matches, which can be narrowed and written back.
 #[derive(Clone, Debug)]

@@ -29,6 +29,9 @@ fn port<'a>(split: &Split, namespace: &str, rule: &'a Value) -> Result<&'a Value
 pub fn by_filter(split: &Split, namespace: &str, share: Share, rule: &mut Value) -> Result<(), Invalid> {
     let port = port(split, namespace, rule)?;
     let mut mirror = json!({"backendRef": {"group": "", "kind": "Service", "name": split.canary, "port": port}});
+    if let Some(home) = &split.namespace {
+        mirror.put(&["backendRef", "namespace"], home.as_str());
+    }
     if share != Share::ALL {
         mirror.put(&["fraction"], json!({"numerator": share.millionths(), "denominator": Share::ALL.millionths()}));
     }

@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 
 use laneway_api::{json::Json, rollout::Router};
-use laneway_routing::hosts;
+use laneway_routing::{
+    condition::{Condition, Subject, Test},
+    hosts,
+};
 use serde_json::Value;
 
 use super::view::{BACKENDS, RouteKind};
-use crate::{
-    condition::{Condition, Subject, Test},
-    line::{Rank, age, host_points},
-};
+use crate::line::{Rank, age, host_points};
 
 /// What decides a match's rank besides its conditions.
 pub struct Standing<'a> {

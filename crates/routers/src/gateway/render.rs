@@ -1,6 +1,7 @@
 //! Laying a split over a route: in place, or as an overlay beside it.
 
 use laneway_api::{json::Json, matching::Method, problem::Invalid, rollout::Router, share::Share, table::Entry};
+use laneway_routing::condition::{Condition, Subject, Test, implies, join};
 use serde_json::{Value, json};
 
 use super::{
@@ -10,7 +11,6 @@ use super::{
 };
 use crate::{
     backend_list::rule_name,
-    condition::{Condition, Subject, Test, implies, join},
     edit::{push, with},
     narrow,
     rendered::{Origin, Rendered, on_rule},

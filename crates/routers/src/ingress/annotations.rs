@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use laneway_api::rollout::Router;
+use laneway_routing::condition::{Condition, Test};
 use serde::{
     Deserialize,
     de::value::{BorrowedStrDeserializer, Error, MapDeserializer},
 };
 use serde_json::Value;
-
-use crate::condition::{Condition, Test};
 
 pub const NGINX: &str = "nginx.ingress.kubernetes.io/";
 pub const HIGRESS: &str = "higress.io/";

@@ -1,17 +1,17 @@
 //! How each router ranks the paths of an Ingress.
 
 use laneway_api::{json::Json, rollout::Router};
-use laneway_routing::hosts;
+use laneway_routing::{
+    condition::{Condition, Subject, Test},
+    hosts,
+};
 use serde_json::Value;
 
 use super::{
     annotations::{self, Annotations},
     view::{Path, paths},
 };
-use crate::{
-    condition::{Condition, Subject, Test},
-    line::{Line, Place, Rank, host_points},
-};
+use crate::line::{Line, Place, Rank, host_points};
 
 /// Each path of a canary Ingress counts as three rules, from the lowest: its weight, its cookie and its header.
 pub const SLOTS: usize = 3;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use laneway_api::{json::Json, meta::Key, problem::Invalid};
+use laneway_routing::condition::Test;
 use serde_json::Value;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
     render::mirrors,
     view::{DESTINATIONS, Match, Rule, StringMatch},
 };
-use crate::{condition::Test, rendered::Rendered, split::Split, view};
+use crate::{rendered::Rendered, split::Split, view};
 
 pub fn delegate_of(root: &Value, rule: &Value) -> Option<Key> {
     Some(view::read::<Rule<'_>>(rule).delegate?.key_from(&root.key().namespace))

@@ -1,13 +1,11 @@
 //! Istio's matches as conditions, and narrowing them.
 
 use laneway_api::{json::Json, problem::Invalid};
+use laneway_routing::condition::{Condition, Subject, Test};
 use serde_json::{Value, json};
 
 use super::view::{MESH, Match, StringMatch};
-use crate::{
-    condition::{Condition, Subject, Test},
-    view,
-};
+use crate::view;
 
 const LONGEST_REGEX: usize = 1024;
 

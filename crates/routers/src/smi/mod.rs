@@ -3,12 +3,12 @@
 mod view;
 
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router, table::Entry};
+use laneway_routing::condition::{Condition, Subject, Test, join};
 use serde_json::{Value, json};
 
 use self::view::{BACKENDS, GroupMatch, RouteGroupSpec, SMI_ROUTE_GROUP, SMI_SPLIT, SplitSpec};
 use crate::{
     backend::{Backend, Descriptor},
-    condition::{Condition, Subject, Test, join},
     dialect::{Dialect, Feature, Tagging},
     edit::{items_mut, push, with},
     line::{Flow, Line, Place, Rank, full_name},

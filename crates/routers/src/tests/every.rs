@@ -178,7 +178,7 @@ proptest! {
 
     #[test]
     fn a_value_in_a_traefik_rule_stays_that_value(value in "[`\"\\\\ ()|&!a\n,]{1,12}") {
-        use crate::condition::{Condition, Test};
+        use laneway_routing::condition::{Condition, Test};
         let added = vec![Condition::header("x-a", Test::Exact(value))];
         let written = traefik::rule::narrowed("Path(`/`)", &vec![added.clone()], std::iter::empty());
         prop_assert_eq!(traefik::rule::read(&written), [[vec![Condition::path(Test::Exact("/".into()))], added].concat()]);

@@ -29,6 +29,16 @@ fn a_mirror_with_no_one_port_is_refused() {
 }
 
 #[test]
+fn a_mirror_on_a_route_of_another_namespace_names_the_canarys_namespace() {
+    let mirror = split(Router::GatewayApi, vec![yaml("{name: copy, canary: 0, mirror: 5}")]);
+    let mirror = Split { namespace: Some("home".into()), ..mirror };
+    let written = route("shop", yaml("[{backendRefs: [{name: shop, namespace: home, port: 80}]}]"));
+    let (edited, _) = backend_of(&Kind::HTTP_ROUTE).unwrap().render(&mirror, &written).unwrap().edited.unwrap();
+    let copies_to = &edited["spec"]["rules"][0]["filters"][0]["requestMirror"]["backendRef"];
+    assert!(yaml::<Value>("{name: shop-2, namespace: home}").is_within(copies_to), "{edited}");
+}
+
+#[test]
 fn what_a_class_does_not_list_is_refused() {
     let gateway = yaml::<Value>("{kind: Gateway, metadata: {name: public}, spec: {gatewayClassName: small}}");
     let class = yaml(

@@ -6,13 +6,15 @@ pub mod services;
 pub mod view;
 
 use laneway_api::{digest::digest, json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
-use laneway_routing::hosts;
+use laneway_routing::{
+    condition::{Condition, Subject, Test},
+    hosts,
+};
 use serde_json::Value;
 
 use self::view::{INGRESS_ROUTE, MIDDLEWARE, RouteSpec, Rule, SERVICES, TRAEFIK_SERVICE, TraefikServiceSpec};
 use crate::{
     backend::{Backend, Descriptor},
-    condition::{Condition, Subject, Test},
     dialect::{Dialect, MILLIONTH, Tagging},
     line::{Flow, Line, Place, Rank},
     objects::{Around, Objects},

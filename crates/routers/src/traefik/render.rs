@@ -1,6 +1,7 @@
 //! Writing the overlay: for each entry, a copy of the user's rule with a narrower match and a higher priority.
 
 use laneway_api::{json::Json, problem::Invalid};
+use laneway_routing::condition::overlap;
 use serde_json::Value;
 
 use super::{
@@ -8,7 +9,6 @@ use super::{
     view::{INGRESS_ROUTE, RouteSpec, Rule, SERVICES},
 };
 use crate::{
-    condition::overlap,
     edit::with,
     narrow::alternatives,
     rendered::{Origin, Rendered},
@@ -31,8 +31,10 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
                 continue;
             }
             // The least that wins. A priority of zero would stand for none.
-            priority += if priority == -1 { 2 } else { 1 };
-            let passed = rules.iter().filter(|other| (parent.priority() + 1..=priority).contains(&other.priority()));
+            priority = priority.saturating_add(if priority == -1 { 2 } else { 1 });
+            let passed = rules
+                .iter()
+                .filter(|other| (parent.priority().saturating_add(1)..=priority).contains(&other.priority()));
             let overtaken = passed.filter(|other| rule::read(other.r#match).iter().any(meets_own));
             if overtaken.clone().any(|other| !reads_alike_in(parent, other)) {
                 let message = format!("rule {} would overtake one in another rule syntax", index + 1);

@@ -1,8 +1,7 @@
 //! Traefik's rule language: reading a rule as alternatives of conditions, and writing one with values kept as text.
 
 use laneway_api::pattern::escape;
-
-use crate::condition::{Condition, Subject, Test, overlap};
+use laneway_routing::condition::{Condition, Subject, Test, overlap};
 
 /// A rule that exceeds either limit is read as one condition of which nothing is known.
 const DEEPEST: usize = 32;
