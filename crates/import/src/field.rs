@@ -14,7 +14,7 @@ use laneway_manifest::Document;
 use serde_json::Value;
 
 /// The names of some fields, with spaces between; why they are lost; and the remedy.
-pub type Known = (&'static str, &'static str, &'static str);
+pub type KnownLoss = (&'static str, &'static str, &'static str);
 
 pub struct Input {
     document: Document,
@@ -47,7 +47,7 @@ impl Input {
         self.root().get("spec")
     }
 
-    pub fn lose_the_rest(&self, known: &[Known]) {
+    pub fn lose_the_rest(&self, known: &[KnownLoss]) {
         for field in self.root().rest() {
             let name =
                 if field.path.is_empty() { &self.kind.name } else { field.path.rsplit('.').next().unwrap_or("") };

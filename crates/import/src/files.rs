@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use laneway_api::{API_VERSION, GROUP, json::Json, kind::Kind, meta::Key, problem::Problem};
 use serde_json::{Map, Value, json};
 
-use crate::{
-    field::{Input, compact},
-    tool_of,
-};
+use crate::field::{Input, compact};
 
 /// What an API server adds.
 const BOOKKEEPING: [&str; 6] =
@@ -34,7 +31,7 @@ pub struct Files<'a> {
 
 impl<'a> Files<'a> {
     /// What is no tool's business starts out in the result as it is.
-    pub fn new(inputs: &'a [Input]) -> Self {
+    pub fn new(inputs: &'a [Input], belongs_to_a_tool: impl Fn(&Kind) -> bool) -> Self {
         let mut files = Self { inputs: BTreeMap::new(), result: BTreeMap::new(), added: 0, refusals: Vec::new() };
         for input in inputs {
             let root = input.root();
@@ -44,10 +41,10 @@ impl<'a> Files<'a> {
             } else if files.inputs.insert((input.kind.clone(), input.key.clone()), input).is_some() {
                 root.skip();
                 files.refusals.push(root.error("it is defined twice", "remove or rename one of them"));
-            } else if let Some(owner) = owners.iter().map(Kind::of).find(|owner| tool_of(owner).is_some()) {
+            } else if let Some(owner) = owners.iter().map(Kind::of).find(&belongs_to_a_tool) {
                 root.skip();
                 root.note(format!("it is left out, as its {owner} made it"), "see that nothing else needs it");
-            } else if tool_of(&input.kind).is_none() {
+            } else if !belongs_to_a_tool(&input.kind) {
                 files.add(input, declared(root.value.clone()));
             }
         }

@@ -14,14 +14,14 @@ mod routes;
 mod smi;
 #[cfg(test)]
 mod tests;
+mod tool;
 
-use field::{Input, Known};
+use field::Input;
 use files::Files;
 use laneway_api::{kind::Kind, problem::Problem};
 use laneway_manifest::{Document, Manifests, Source};
 use serde_json::Value;
-
-const SCALED_OBJECT: Kind = Kind::known("keda.sh", "ScaledObject");
+use tool::Tool;
 
 pub struct Imported {
     /// What takes the place of the files, or why nothing can.
@@ -35,14 +35,6 @@ pub struct Imported {
 pub struct Printed {
     pub objects: Vec<Value>,
     pub yaml: String,
-}
-
-struct Tool {
-    /// Whether a kind is the tool's, and so has no place in the result.
-    owns: fn(&Kind) -> bool,
-    translate: fn(&mut Files<'_>),
-    /// What is said of a field that the translation has left.
-    known: &'static [Known],
 }
 
 /// SMI comes last, as the others take the splits that they made out of its way.
@@ -62,7 +54,7 @@ pub fn import(sources: &[Source]) -> Imported {
         let message = "there is no object of Argo Rollouts, Flagger, Kruise Rollouts or SMI here";
         return refused(vec![Problem::new("", message, "check the path")]);
     }
-    let mut files = Files::new(&inputs);
+    let mut files = Files::new(&inputs, |kind| tool_of(kind).is_some());
     TOOLS.iter().for_each(|tool| (tool.translate)(&mut files));
     let result = files.finish().and_then(print);
     let mut losses = Vec::new();

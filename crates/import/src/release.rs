@@ -10,6 +10,9 @@ use crate::{
     matches::Anchoring,
 };
 
+pub const SCALED_OBJECT: Kind = Kind::known("keda.sh", "ScaledObject");
+
+/// The `trafficRouting` of a release.
 pub struct Routing {
     pub service: String,
     /// Without any, the Service itself moves at the promotion.

@@ -6,12 +6,12 @@ use laneway_api::{json::Json, kind::Kind, matching::Method, meta::Key};
 use serde_json::{Value, json};
 
 use crate::{
-    Tool,
     checks::name_of,
     field::{Field, Input, compact, plain},
     files::{Files, metadata, object},
     matches::{self, Anchoring},
     routes::service_of,
+    tool::Tool,
 };
 
 const TARGET: Kind = Kind::known("access.smi-spec.io", "TrafficTarget");

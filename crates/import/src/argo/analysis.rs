@@ -8,7 +8,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use laneway_api::{json::Json, kind::Kind, meta::Key, pattern::Pattern, span::Span};
 use serde_json::{Map, Value, json};
 
-use super::{CLUSTER_TEMPLATE, TEMPLATE, metric::Reading};
+use super::{
+    metric::Reading,
+    names::{CLUSTER_TEMPLATE, TEMPLATE},
+};
 use crate::{
     checks::Checks,
     field::{Field, Input, compact, plain, span_of},

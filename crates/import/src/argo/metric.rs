@@ -6,8 +6,8 @@ use laneway_api::{json::Json, problem::Invalid};
 use serde_json::{Map, Value, json};
 
 use super::{
-    HASH,
     condition::{Condition, pointer},
+    names::HASH,
 };
 use crate::{
     checks::{fill, other_provider, rename_in_query},

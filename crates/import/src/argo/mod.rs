@@ -3,6 +3,7 @@
 mod analysis;
 mod condition;
 mod metric;
+mod names;
 mod routing;
 mod steps;
 mod workload;
@@ -11,19 +12,13 @@ use laneway_api::kind::Kind;
 use serde_json::json;
 
 use crate::{
-    Tool,
     field::{Field, Input, compact},
     files::{Files, metadata, object},
     release::{ImportedRelease, Routing, pod_metadata, workload_ref},
+    tool::Tool,
 };
 use analysis::Analyses;
-
-const GROUP: &str = "argoproj.io";
-const ROLLOUT: Kind = Kind::known(GROUP, "Rollout");
-const TEMPLATE: Kind = Kind::known(GROUP, "AnalysisTemplate");
-const CLUSTER_TEMPLATE: Kind = Kind::known(GROUP, "ClusterAnalysisTemplate");
-/// The label by which Argo tells the versions apart.
-const HASH: &str = "rollouts-pod-template-hash";
+use names::{CLUSTER_TEMPLATE, GROUP, ROLLOUT, TEMPLATE};
 
 pub const TOOL: Tool = Tool {
     owns: |kind| {

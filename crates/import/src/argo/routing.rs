@@ -3,7 +3,7 @@
 use laneway_api::{json::Json, kind::Kind, span::Span};
 use serde_json::{Value, json};
 
-use super::HASH;
+use super::names::{GATEWAY_PLUGIN, HASH};
 use crate::{
     checks::name_of,
     field::{Field, compact, each, retain},
@@ -11,8 +11,6 @@ use crate::{
     release::{Routing, lose_router},
     routes::{add_gateway_route, bypass_traefik_service, reunite, service_of},
 };
-
-pub const GATEWAY_PLUGIN: &str = "argoproj-labs/gatewayAPI";
 
 pub fn read(files: &mut Files<'_>, strategy: &Field<'_>, stable: &str, canary: Option<&str>) -> Option<Routing> {
     let written = strategy.get("trafficRouting");

@@ -3,12 +3,11 @@
 use laneway_api::{json::Json, kind::Kind, meta::Key};
 use serde_json::{Value, json};
 
-use super::{HASH, ROLLOUT};
+use super::names::{HASH, ROLLOUT};
 use crate::{
-    SCALED_OBJECT,
     field::{Input, compact},
     files::{Files, object},
-    release::{self, workload_ref},
+    release::{self, SCALED_OBJECT, workload_ref},
 };
 
 /// What can name a workload, and the field in which it does.

@@ -3,7 +3,7 @@
 use laneway_api::json::Json;
 use serde_json::{Value, json};
 
-use super::Canary;
+use super::canary::Canary;
 use crate::field::{Field, compact};
 
 const TYPES: [(&str, &str); 3] = [("regex", "RegularExpression"), ("exact", "Exact"), ("prefix", "PathPrefix")];

@@ -3,16 +3,17 @@
 //! Under Flagger the Deployment ran the canary alone. Here it runs both versions, so a query has to name the canary's
 //! pods or Service instead.
 
-use laneway_api::{json::Json, meta::Key, problem::Invalid};
+use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
 use serde_json::{Map, Value, json};
 
-use super::{Canary, METRIC_TEMPLATE};
+use super::canary::{Canary, GROUP};
 use crate::{
     checks::{fill, other_provider, rename_in_query},
     field::{Field, compact},
     files::{Files, metadata},
 };
 
+const METRIC_TEMPLATE: Kind = Kind::known(GROUP, "MetricTemplate");
 const SUCCESS_RATE: &str = "request-success-rate";
 const DURATION: &str = "request-duration";
 /// What follows the Deployment's name in the usual expressions for its pods.

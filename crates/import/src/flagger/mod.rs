@@ -1,5 +1,6 @@
 //! Flagger.
 
+mod canary;
 mod gateway;
 mod metrics;
 mod routing;
@@ -10,15 +11,14 @@ use laneway_api::{json::Json, kind::Kind};
 use serde_json::json;
 
 use crate::{
-    SCALED_OBJECT, Tool,
     field::{Field, Input},
     files::{Files, metadata, object},
-    release::{self, ImportedRelease, workload_ref},
+    release::{ImportedRelease, SCALED_OBJECT, workload_ref},
+    tool::Tool,
 };
+use canary::{Canary, GROUP};
 
-const GROUP: &str = "flagger.app";
 const CANARY: Kind = Kind::known(GROUP, "Canary");
-const METRIC_TEMPLATE: Kind = Kind::known(GROUP, "MetricTemplate");
 
 pub const TOOL: Tool = Tool {
     owns: |kind| kind.group == GROUP,
@@ -36,29 +36,10 @@ pub const TOOL: Tool = Tool {
     ],
 };
 
-/// A Canary, and what all its parts need to know of it.
-struct Canary<'a> {
-    spec: Field<'a>,
-    target: &'a str,
-    /// The name of the Service that callers use.
-    apex: &'a str,
-    /// Without its version.
-    provider: &'a str,
-}
-
-impl Canary<'_> {
-    /// The Service at which Flagger's tests reach the canary.
-    fn preview(&self) -> String {
-        format!("{}-canary", self.apex)
-    }
-}
-
 fn canary<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
     let metadata = metadata(input);
     let spec = input.spec();
-    let target = release::deployment(&spec.get("targetRef"))?;
-    let apex = spec.get("service").get("name").text().unwrap_or(target);
-    let canary = Canary { spec: spec.clone(), target, apex, provider: provider(&spec) };
+    let canary = Canary::read(&spec)?;
     service::add(files, &canary);
     let mut release = ImportedRelease::new(routing::read(files, &canary));
     steps::add(files, &canary, &mut release);
@@ -66,7 +47,7 @@ fn canary<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
     spec.get("revertOnDeletion").flag();
     spec.get("suspend").is(false);
     let spec = release.spec(json!({
-        "workloadRef": workload_ref(target),
+        "workloadRef": workload_ref(canary.target),
         "previewServiceRef": {"name": canary.preview()},
         "progressDeadline": spec.get("progressDeadlineSeconds").span(),
     }));
@@ -86,17 +67,4 @@ fn autoscaler(files: &mut Files<'_>, reference: &Field<'_>) {
     }
     let remedy = format!("once the Canary is deleted, run `kubectl annotate scaledobject {name} {PAUSED}-`");
     reference.note("Flagger has paused it at zero pods", remedy);
-}
-
-fn provider<'a>(spec: &Field<'a>) -> &'a str {
-    let named = spec.get("provider").text().and_then(|provider| provider.split(':').next());
-    named.unwrap_or_else(|| {
-        let has = |pointer: &str| spec.value.pointer(pointer).is_some();
-        let signs =
-            [("/ingressRef", "nginx"), ("/service/gatewayRefs", "gatewayapi"), ("/service/meshName", "appmesh")];
-        let likely = signs.iter().find(|(pointer, _)| has(pointer)).map_or("istio", |(_, provider)| provider);
-        let message = format!("it is left to Flagger's `-mesh-provider`, which is taken to be `{likely}`");
-        spec.get("provider").note(message, "give it if that is wrong");
-        likely
-    })
 }

@@ -3,7 +3,7 @@
 use laneway_api::{json::Json, kind::Kind, rollout::Router};
 use serde_json::json;
 
-use super::{Canary, gateway, service::apex_metadata};
+use super::{canary::Canary, gateway, service::apex_metadata};
 use crate::{
     field::compact,
     files::{Files, beside, object},

@@ -3,7 +3,7 @@
 use laneway_api::{json::Json, kind::Kind};
 use serde_json::{Value, json};
 
-use super::Canary;
+use super::canary::Canary;
 use crate::{
     field::{Field, compact, each},
     files::{Files, beside, object},

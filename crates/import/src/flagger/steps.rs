@@ -3,7 +3,7 @@
 use laneway_api::{json::Json, kind::Kind, share::Share, span::Span};
 use serde_json::{Value, json};
 
-use super::{Canary, metrics};
+use super::{canary::Canary, metrics};
 use crate::{
     checks::Checks,
     field::{Field, compact},

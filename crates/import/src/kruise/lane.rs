@@ -3,7 +3,10 @@
 use laneway_api::{json::Json, kind::Kind, span::Span};
 use serde_json::{Value, json};
 
-use super::{Rollout, pause, replicas, traffic};
+use super::{
+    rollout::{Rollout, pause, replicas},
+    traffic,
+};
 use crate::{
     field::{Field, Input, compact},
     files::{Files, metadata, object},

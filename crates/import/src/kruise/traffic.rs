@@ -3,7 +3,6 @@
 use laneway_api::{json::Json, kind::Kind, pattern::escape, rollout::Router, share::Share, span::Span};
 use serde_json::{Map, Value, json};
 
-use super::percentage;
 use crate::{
     field::{Field, compact},
     files::Files,
@@ -45,6 +44,10 @@ pub fn routing(files: &Files<'_>, written: &Field<'_>) -> Option<Routing> {
         ["apiVersion", "kind"].iter().for_each(|field| custom.get(field).skip());
     }
     Some(routing).filter(|routing| !routing.routes.is_empty())
+}
+
+pub fn percentage(text: &str) -> Option<Share> {
+    Share::from_percent(text.strip_suffix('%')?.parse().ok()?).ok()
 }
 
 pub fn weight(step: &Field<'_>) -> Option<Share> {
