@@ -101,11 +101,11 @@ pub enum Command {
     /// Show which route takes a request, and why
     Explain(Explain),
     /// Print the manifests of Argo Rollouts, Flagger, Kruise Rollouts or SMI as Laneway's
-    Import(crate::import::Import),
+    Import(Import),
     /// Show the traffic through the built-in router, by Service, version and caller
     Metrics(Metrics),
     /// Serve a live view of the releases to a browser on this machine
-    Dashboard(crate::dashboard::Options),
+    Dashboard(Dashboard),
     /// Print the configuration of an Envoy that you run yourself for a Gateway
     Bootstrap(Bootstrap),
     /// Print the JSON Schema of Laneway's manifests, for an editor
@@ -210,6 +210,25 @@ pub struct Metrics {
     /// How far back to count, from 5s to 5m
     #[arg(long, default_value_t = traffic::USUAL_WINDOW, value_parser = within(traffic::SHORTEST_WINDOW, traffic::LONGEST_WINDOW))]
     pub window: Span,
+    /// Where Laneway is installed
+    #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
+    pub controller_namespace: Name,
+}
+
+#[derive(Args)]
+pub struct Import {
+    #[command(flatten)]
+    pub files: Files,
+    /// Print the manifests even if something cannot be carried over
+    #[arg(long)]
+    pub allow_lossy: bool,
+}
+
+#[derive(Args)]
+pub struct Dashboard {
+    /// The port on 127.0.0.1 [default: any that is free]
+    #[arg(long)]
+    pub port: Option<u16>,
     /// Where Laneway is installed
     #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
     pub controller_namespace: Name,

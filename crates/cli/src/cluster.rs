@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     arguments::{Controller, Format, GitOps, Install, Place},
     output::{self, Failure, Outcome, count},
-    run::{interruption, start_logging},
+    process::{interruption, start_logging},
     target::connect,
 };
 

@@ -1,23 +1,13 @@
 //! `import`.
 
-use clap::Args;
 use laneway_manifest as manifest;
 use serde_json::json;
 
 use crate::{
-    arguments::{Files, Format},
+    arguments::{Format, Import},
     output::{self, Failure, Outcome, count},
     reading::Reading,
 };
-
-#[derive(Args)]
-pub struct Import {
-    #[command(flatten)]
-    files: Files,
-    /// Print the manifests even if something cannot be carried over
-    #[arg(long)]
-    allow_lossy: bool,
-}
 
 pub fn run(options: &Import, format: Format) -> Outcome {
     let imported = laneway_import::import(&manifest::gather(&options.files.paths)?);

@@ -1,46 +1,13 @@
 //! `up` and `down`.
 
-use std::io::IsTerminal;
-
 use laneway_local::{Instance, Options};
-use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 use crate::{
     arguments::{Format, Place, Up},
     output::{self, Outcome, count},
+    process::{interruption, start_logging},
     target::state_folder,
 };
-
-/// Logs go to standard error; `LANEWAY_LOG` takes a filter such as `debug`.
-pub fn start_logging(format: Format) {
-    let filter =
-        EnvFilter::try_from_env("LANEWAY_LOG").unwrap_or_else(|_| EnvFilter::new("warn,laneway=info,kube=off"));
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    match format {
-        Format::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        Format::Json => logs.json().flatten_event(true).init(),
-    }
-}
-
-/// Ends on Ctrl-C, a termination or a closed terminal. Signals count from this call on.
-pub fn interruption() -> impl Future<Output = ()> {
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    // Under `nohup`, a hang-up is meant to be ignored.
-    let kinds = kinds.into_iter().take(if std::io::stderr().is_terminal() { 3 } else { 2 });
-    let signals = kinds.filter_map(|kind| signal(kind).ok());
-    let mut arrivals: futures::stream::FuturesUnordered<_> =
-        signals.map(async |mut signal| signal.recv().await).collect();
-    async move {
-        if futures::StreamExt::next(&mut arrivals).await.is_none() {
-            std::future::pending::<()>().await;
-        }
-    }
-}
 
 pub async fn up(up: Up, place: &Place, format: Format) -> Outcome {
     let state = state_folder(place)?;

@@ -15,8 +15,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{
     arguments::{Format, Place, Status},
     output::{self, Failure, Outcome},
+    screen::Screen,
     target::{Target, find},
-    view::{self, Screen},
+    view,
 };
 
 /// How long `--wait` allows for a `laneway up` that was started just before it.

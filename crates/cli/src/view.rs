@@ -1,6 +1,6 @@
 //! Releases as text.
 
-use console::{Alignment, Style, Term, measure_text_width, pad_str, style};
+use console::{Alignment, Style, measure_text_width, pad_str, style};
 use laneway_api::{
     listing::{Listed, Listing},
     rollout::Rollout,
@@ -11,8 +11,6 @@ use laneway_planner::{
     intent::Intent,
     judge::{self, Standard},
 };
-
-use crate::output;
 
 const BAR: usize = 40;
 
@@ -267,43 +265,4 @@ pub fn remarks(listing: &Listing) -> Vec<String> {
         rollout.status.iter().flat_map(|status| &status.warnings).map(|warning| format!("{}: {warning}", rollout.id()))
     });
     refused.chain(listing.notices.iter().cloned()).chain(warned).map(|remark| format!("warning: {remark}")).collect()
-}
-
-/// Redraws in place on a terminal. Elsewhere it prints each new picture below the last.
-pub struct Screen {
-    terminal: Term,
-    shown: String,
-    height: usize,
-}
-
-impl Screen {
-    pub fn new() -> Self {
-        Self { terminal: Term::buffered_stdout(), shown: String::new(), height: 0 }
-    }
-
-    pub fn is_live(&self) -> bool {
-        self.terminal.is_term()
-    }
-
-    /// Returns whether anyone still reads.
-    pub fn show(&mut self, picture: &str) -> bool {
-        if std::mem::replace(&mut self.shown, picture.to_owned()) == picture {
-            return true;
-        }
-        if !self.is_live() {
-            return output::say(format!("{picture}\n"));
-        }
-        let (rows, columns) = self.terminal.size();
-        let mut drawn = self.terminal.clear_last_lines(std::mem::take(&mut self.height));
-        for line in picture.lines() {
-            // What scrolled off the top could not be cleared again.
-            let height = measure_text_width(line).div_ceil(columns.max(1).into()).max(1);
-            if self.height + height >= rows.into() {
-                break;
-            }
-            self.height += height;
-            drawn = drawn.and_then(|()| self.terminal.write_line(line));
-        }
-        drawn.and_then(|()| self.terminal.flush()).is_ok()
-    }
 }

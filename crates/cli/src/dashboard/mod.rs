@@ -7,38 +7,22 @@ mod page;
 mod question;
 mod series;
 mod server;
+mod state;
 
 use std::{net::Ipv4Addr, sync::Arc};
 
-use laneway_api::text::Name;
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use crate::{
-    arguments::{Format, Place},
+    arguments::{self, Format, Place},
     output::{self, Failure, Outcome},
-    run::interruption,
+    process::interruption,
     target::Target,
 };
+use state::Dashboard;
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// The port on 127.0.0.1 [default: any that is free]
-    #[arg(long)]
-    port: Option<u16>,
-    /// Where Laneway is installed
-    #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
-    controller_namespace: Name,
-}
-
-struct Dashboard {
-    place: Place,
-    target: Target,
-    feed: feed::Feed,
-    site: page::Site,
-}
-
-pub async fn run(options: Options, place: &Place, format: Format) -> Outcome {
+pub async fn run(options: arguments::Dashboard, place: &Place, format: Format) -> Outcome {
     let target = Target::open(place, false).await?;
     let feed = feed::Feed::new(target.list(None, false).await?);
     let port = options.port.unwrap_or(0);

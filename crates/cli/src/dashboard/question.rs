@@ -9,7 +9,7 @@ use laneway_routing::{
 use laneway_validate::Setup;
 use serde::Deserialize;
 
-use super::Dashboard;
+use super::state::Dashboard;
 use crate::{
     arguments::{self, Sources},
     explain,

@@ -18,9 +18,10 @@ use laneway_api::{
 use serde::Deserialize;
 
 use super::{
-    Dashboard, guard,
+    guard,
     page::{self, Filter, TrafficPanel},
     question::{self, Question},
+    state::Dashboard,
 };
 
 const FILES: [(&str, &str, &str); 3] = [

@@ -20,8 +20,9 @@ use traffic::{Load, Next, REQUESTS_PER_SECOND, Tally};
 use crate::{
     arguments::{Demo, Format, Shown},
     output::{self, Failure, Outcome},
-    run::interruption,
-    view::{self, Screen},
+    process::interruption,
+    screen::Screen,
+    view,
 };
 
 const LONGEST_RELEASE: Duration = Duration::from_secs(300);

@@ -7,7 +7,7 @@ use laneway_api::{
 use laneway_planner::judge::{self, Standard};
 use maud::{Markup, html};
 
-use super::prose;
+use super::layout::prose;
 
 const COLUMNS: [&str; 5] = ["Signal", "Stable", "Canary", "Towards a pass", "Towards an abort"];
 

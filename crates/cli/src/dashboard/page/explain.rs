@@ -3,7 +3,7 @@
 use laneway_routing::proxy::{Destination, Explanation};
 use maud::{Markup, html};
 
-use super::{Site, prose};
+use super::layout::{Site, prose};
 
 pub fn form(site: &Site) -> Markup {
     html! {

@@ -8,7 +8,10 @@ use laneway_api::{
 use maud::{Markup, html};
 
 use super::{
-    Site, TrafficPanel, badge, card, commands, evidence, explain, history, lane, prose, remarks, routes, split,
+    commands, evidence, explain, history, lane,
+    layout::{Site, badge, card, prose, remarks, split},
+    routes,
+    traffic::TrafficPanel,
 };
 use crate::view::{self, Progress};
 
