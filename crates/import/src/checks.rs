@@ -13,7 +13,7 @@ use crate::field::Field;
 const MOST_CHECKS: usize = 16;
 const LONGEST_TEXT: usize = 1 << 16;
 
-/// Other tools allow any text as a name.
+/// Makes a valid name, since other tools allow any text as one.
 pub fn name_of(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let name: String = Vec::from_iter(words).join("-").to_lowercase().chars().take(60).collect();
@@ -53,7 +53,8 @@ pub fn rename_in_query(query: &str, name: &str, to: &str) -> String {
         let length = match (after, variable) {
             (_, Some(inside)) => inside.len() + 2,
             (Some(after), _) if quote.is_some() && !last.is_alphanumeric() && !name.is_empty() => {
-                (renamed, rest) = (renamed + to, after);
+                renamed += to;
+                rest = after;
                 continue;
             }
             _ => c.len_utf8(),
@@ -64,7 +65,9 @@ pub fn rename_in_query(query: &str, name: &str, to: &str) -> String {
             _ => {}
         }
         let (same, after) = rest.split_at(length);
-        (renamed, rest, last) = (renamed + same, after, c);
+        renamed += same;
+        rest = after;
+        last = c;
     }
     renamed
 }
@@ -74,7 +77,7 @@ pub fn rename_in_query(query: &str, name: &str, to: &str) -> String {
 pub struct Checks {
     pub args: Vec<Value>,
     pub kept: Vec<Value>,
-    /// Whether there was any to keep.
+    /// Whether the old tool had any check here, kept or lost.
     pub wanted: bool,
 }
 
@@ -82,22 +85,23 @@ impl Checks {
     /// Keeps the check that was read from `field` if Laneway takes it, and otherwise loses the field.
     pub fn add(&mut self, field: &Field<'_>, check: Result<Value, Invalid>) {
         self.wanted = true;
-        let name = name_of(field.get("name").text().unwrap_or(""));
+        let name = name_of(field.name().unwrap_or(""));
         let is_taken = |name: &str| self.kept.iter().any(|other| other["name"] == name);
         let name = if is_taken(&name) { format!("{name}-{}", self.kept.len() + 1) } else { name };
-        let sound = check.and_then(|mut check| {
-            if self.kept.len() == MOST_CHECKS {
-                return Err(Invalid::new(format!("a template has at most {MOST_CHECKS}"), "put it into another"));
-            }
-            check.put(&["name"], name);
-            let alone = decode::<TemplateSpec>(&json!({"args": self.args, "checks": [check]}));
-            let problems = alone.map_or_else(|problems| problems, |spec| spec.problems(&field.input.key.namespace));
-            problems.into_iter().next().map_or(Ok(check), |problem| Err(Invalid::new(problem.message, problem.remedy)))
-        });
-        match sound {
+        match check.and_then(|check| self.validate(check, name, &field.input.key.namespace)) {
             Ok(check) => self.kept.push(check),
             Err(Invalid { message, remedy }) => field.lose(format!("this check is left out: {message}"), remedy),
         }
+    }
+
+    fn validate(&self, mut check: Value, name: String, namespace: &str) -> Result<Value, Invalid> {
+        if self.kept.len() == MOST_CHECKS {
+            return Err(Invalid::new(format!("a template has at most {MOST_CHECKS}"), "put it into another"));
+        }
+        check.put(&["name"], name);
+        let alone = decode::<TemplateSpec>(&json!({"args": self.args, "checks": [check]}));
+        let problems = alone.map_or_else(|problems| problems, |spec| spec.problems(namespace));
+        problems.into_iter().next().map_or(Ok(check), |problem| Err(Invalid::new(problem.message, problem.remedy)))
     }
 
     pub fn spec(&self) -> Option<Value> {

@@ -16,6 +16,7 @@ use serde_json::Value;
 /// The names of some fields, with spaces between; why they are lost; and the remedy.
 pub type KnownLoss = (&'static str, &'static str, &'static str);
 
+/// One object of the files, with a record of which of its fields have been read.
 pub struct Input {
     document: Document,
     pub kind: Kind,
@@ -35,8 +36,14 @@ impl Input {
     pub fn new(document: Document) -> Self {
         let kind = Kind::of(&document.value);
         let key = document.value.key();
-        let (taken, entered, remarks) = Default::default();
-        Self { document, kind, key, taken, entered, remarks }
+        Self {
+            document,
+            kind,
+            key,
+            taken: RefCell::default(),
+            entered: RefCell::default(),
+            remarks: RefCell::default(),
+        }
     }
 
     pub fn root(&self) -> Field<'_> {
@@ -47,6 +54,7 @@ impl Input {
         self.root().get("spec")
     }
 
+    /// Reports each field that no translation has taken as a loss.
     pub fn lose_the_rest(&self, known: &[KnownLoss]) {
         for field in self.root().rest() {
             let name =
@@ -71,7 +79,7 @@ impl Input {
 #[derive(Clone)]
 pub struct Field<'a> {
     pub input: &'a Input,
-    /// Looking at it takes nothing.
+    /// Reading this directly does not mark the field as taken.
     pub value: &'a Value,
     path: String,
 }
@@ -120,12 +128,16 @@ impl<'a> Field<'a> {
         self.input.taken.borrow_mut().insert(address(self.value));
     }
 
+    pub fn skip_fields(&self, names: &[&str]) {
+        names.iter().for_each(|name| self.get(name).skip());
+    }
+
     /// Takes the field if `read` can make something of it.
     pub fn read<T>(&self, read: impl FnOnce(&'a Value) -> Option<T>) -> Option<T> {
         read(self.value).inspect(|_| self.skip())
     }
 
-    /// Whole and unchecked, for a place where it means the same.
+    /// Takes the whole field unchecked, for a place where it means the same.
     pub fn copy(&self) -> Value {
         self.skip();
         self.value.clone()
@@ -136,11 +148,16 @@ impl<'a> Field<'a> {
         self.read(Value::as_str).filter(|text| !text.is_empty())
     }
 
+    /// The text of its field `name`.
+    pub fn name(&self) -> Option<&'a str> {
+        self.get("name").text()
+    }
+
     pub fn texts(&self) -> Vec<&'a str> {
         self.items().iter().filter_map(Self::text).collect()
     }
 
-    pub fn whole(&self) -> Option<u32> {
+    pub fn integer(&self) -> Option<u32> {
         self.read(|value| value.as_u64()?.try_into().ok())
     }
 
@@ -217,7 +234,9 @@ pub fn compact(mut object: Value) -> Value {
         Value::Object(fields) => fields.is_empty(),
         other => other.is_null(),
     };
-    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !is_empty(value)));
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !is_empty(value));
+    }
     object
 }
 

@@ -21,6 +21,8 @@ const RECORDS: [&str; 7] = [
     "batchrelease.rollouts.kruise.io/",
 ];
 
+/// The inputs and the result so far, by kind and key. The tools' translations edit it in turn.
+#[derive(Default)]
 pub struct Files<'a> {
     inputs: BTreeMap<(Kind, Key), &'a Input>,
     /// Each with its place in the order.
@@ -30,9 +32,9 @@ pub struct Files<'a> {
 }
 
 impl<'a> Files<'a> {
-    /// What is no tool's business starts out in the result as it is.
+    /// An object that belongs to no tool starts out in the result, without what a cluster has added to it.
     pub fn new(inputs: &'a [Input], belongs_to_a_tool: impl Fn(&Kind) -> bool) -> Self {
-        let mut files = Self { inputs: BTreeMap::new(), result: BTreeMap::new(), added: 0, refusals: Vec::new() };
+        let mut files = Self::default();
         for input in inputs {
             let root = input.root();
             let owners = root.value["metadata"]["ownerReferences"].items();
@@ -66,7 +68,7 @@ impl<'a> Files<'a> {
 
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
         let from = self.result.range((kind.clone(), Key::new("", ""))..);
-        from.take_while(move |((other, _), _)| *other == kind).map(|(_, (_, one))| one)
+        from.take_while(move |((other, _), _)| *other == kind).map(|(_, (_, object))| object)
     }
 
     pub fn edit(&mut self, kind: &Kind, key: &Key) -> Option<&mut Value> {
@@ -75,7 +77,8 @@ impl<'a> Files<'a> {
 
     pub fn edit_all(&mut self, kind: &Kind, namespace: &str) -> impl Iterator<Item = &mut Value> {
         let from = self.result.range_mut((kind.clone(), Key::new(namespace, ""))..);
-        from.take_while(move |((other, key), _)| other == kind && key.namespace == namespace).map(|(_, (_, one))| one)
+        from.take_while(move |((other, key), _)| other == kind && key.namespace == namespace)
+            .map(|(_, (_, object))| object)
     }
 
     pub fn remove(&mut self, kind: &Kind, key: &Key) -> Option<Value> {
@@ -135,8 +138,9 @@ fn declared(mut object: Value) -> Value {
     object.remove(&["status"]);
     if let Some(mut metadata) = object.remove(&["metadata"]) {
         BOOKKEEPING.iter().for_each(|field| _ = metadata.remove(&[field]));
-        let annotations = metadata.get_mut("annotations").and_then(Value::as_object_mut);
-        annotations.into_iter().for_each(|annotations| annotations.retain(|name, _| !is_record(name)));
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations.retain(|name, _| !is_record(name));
+        }
         object.put(&["metadata"], compact(metadata));
     }
     object
@@ -145,28 +149,33 @@ fn declared(mut object: Value) -> Value {
 /// Takes all of a tool's object that says what it is, and returns the metadata of its successor.
 pub fn metadata(input: &Input) -> Value {
     let root = input.root();
-    let metadata = input.root().get("metadata");
-    ["apiVersion", "kind", "status"].iter().for_each(|field| root.get(field).skip());
-    BOOKKEEPING.iter().chain(&["finalizers"]).for_each(|field| metadata.get(field).skip());
+    let metadata = root.get("metadata");
+    root.skip_fields(&["apiVersion", "kind", "status"]);
+    metadata.skip_fields(&BOOKKEEPING);
+    metadata.get("finalizers").skip();
     let mut labels = Map::new();
     let mut annotations = Map::new();
     for (name, label) in metadata.get("labels").entries() {
-        labels.extend(label.read(Value::as_str).map(|value| (name.to_owned(), value.into())));
+        if let Some(value) = label.read(Value::as_str) {
+            labels.insert(name.to_owned(), value.into());
+        }
     }
     for (name, annotation) in metadata.get("annotations").entries() {
         if name.contains("notifications.argoproj.io") {
             annotation.lose("Argo's subscriptions are not read", "give the Rollout `notifications`");
-        } else if let Some(value) = annotation.read(Value::as_str).filter(|_| !is_record(name)) {
+        } else if let Some(value) = annotation.read(Value::as_str)
+            && !is_record(name)
+        {
             annotations.insert(name.to_owned(), value.into());
         }
     }
-    let name = metadata.get("name").text();
+
     let namespace = metadata.get("namespace").text();
-    compact(json!({"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}))
+    compact(json!({"name": metadata.name(), "namespace": namespace, "labels": labels, "annotations": annotations}))
 }
 
 /// The metadata of another object in the same namespace, whether or not that is spelt out.
-pub fn beside(input: &Input, name: &str) -> Value {
+pub fn sibling_metadata(input: &Input, name: &str) -> Value {
     compact(json!({"name": name, "namespace": input.root().value["metadata"]["namespace"].as_str()}))
 }
 

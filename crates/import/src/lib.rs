@@ -57,16 +57,12 @@ pub fn import(sources: &[Source]) -> Imported {
     let mut files = Files::new(&inputs, |kind| tool_of(kind).is_some());
     TOOLS.iter().for_each(|tool| (tool.translate)(&mut files));
     let result = files.finish().and_then(print);
-    let mut losses = Vec::new();
-    let mut notes = Vec::new();
     for input in &inputs {
         if let Some(tool) = tool_of(&input.kind) {
             input.lose_the_rest(tool.known);
         }
-        for remark in input.remarks() {
-            if remark.is_error() { losses.push(remark) } else { notes.push(remark) }
-        }
     }
+    let (losses, notes) = inputs.iter().flat_map(Input::remarks).partition(Problem::is_error);
     Imported { result, losses, notes }
 }
 
@@ -77,10 +73,10 @@ fn print(objects: Vec<Value>) -> Result<Printed, Vec<Problem>> {
     let source = Source { text: documents.map_err(unwritable)?.join("---\n"), ..Source::default() };
     let (_, mut problems) = Manifests::read(std::slice::from_ref(&source));
     problems.retain(|problem| problem.is_error() && !problem.reason.is_absent_source());
-    match problems.is_empty() {
-        true => Ok(Printed { objects, yaml: source.text }),
-        false => Err(problems.into_iter().map(of_the_result).collect()),
+    if !problems.is_empty() {
+        return Err(problems.into_iter().map(of_the_result).collect());
     }
+    Ok(Printed { objects, yaml: source.text })
 }
 
 /// A problem of the result has no place in a file.

@@ -2,6 +2,7 @@
 
 use laneway_api::{
     decode::decode,
+    json::Json,
     matching::{Method, RequestMatch},
     pattern::{Pattern, escape},
 };
@@ -10,8 +11,9 @@ use serde_json::{Value, json};
 use crate::field::{Field, compact};
 
 /// Where the old router looked for a regular expression.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Anchoring {
+    #[default]
     Whole,
     Start,
     Anywhere,
@@ -27,9 +29,10 @@ impl Anchoring {
         let ends = is_simple && source.ends_with('$') && !source.ends_with(r"\$");
         let before = if self == Self::Anywhere && !starts { ".*" } else { "" };
         let after = if matches!(self, Self::Anywhere | Self::Start) && !ends { ".*" } else { "" };
-        match is_simple || after.is_empty() {
-            true => format!("{before}{source}{after}"),
-            false => format!("{before}(?:{source}){after}"),
+        if is_simple || after.is_empty() {
+            format!("{before}{source}{after}")
+        } else {
+            format!("{before}(?:{source}){after}")
         }
     }
 
@@ -48,6 +51,7 @@ impl Anchoring {
     }
 }
 
+/// How a path, a header or a query parameter is compared.
 pub enum Test {
     Exact(String),
     Regex(String),
@@ -112,26 +116,27 @@ pub fn of_istio(field: &Field<'_>, path: &str, anchoring: Anchoring) -> Vec<Valu
         let optional = |field: Field<'_>| if field.exists() { test(&field).map(Some) } else { Some(None) };
         field.get("name").skip();
         let path = optional(field.get(path))?.map(Test::path);
-        let one = json!({"path": path, "headers": named("headers")?, "queryParams": named("queryParams")?});
-        Some(for_methods(&compact(one), optional(field.get("method"))?.map(|test| test.methods())))
+        let conditions = json!({"path": path, "headers": named("headers")?, "queryParams": named("queryParams")?});
+        Some(for_methods(&compact(conditions), optional(field.get("method"))?.map(|test| test.methods())))
     };
     checked(field, read())
 }
 
 pub fn for_methods(conditions: &Value, methods: Option<Vec<String>>) -> Vec<Value> {
-    let with = |method: String| {
-        let mut one = conditions.clone();
-        one.as_object_mut().map(|fields| fields.insert("method".to_owned(), method.into()));
-        one
+    let Some(methods) = methods else { return vec![conditions.clone()] };
+    let with_method = |method: String| {
+        let mut alternative = conditions.clone();
+        alternative.put(&["method"], method);
+        alternative
     };
-    methods.map_or_else(|| vec![conditions.clone()], |methods| methods.into_iter().map(with).collect())
+    methods.into_iter().map(with_method).collect()
 }
 
 /// The alternatives that were read from `field`, if they say all that it did. Without one of its conditions a match
 /// would take more requests than before, so then it is left out whole.
 pub fn checked(field: &Field<'_>, alternatives: Option<Vec<Value>>) -> Vec<Value> {
     let alternatives = alternatives.unwrap_or_default();
-    let problem = alternatives.iter().find_map(|one| decode::<RequestMatch>(one).err()?.into_iter().next());
+    let problem = alternatives.iter().find_map(|entry| decode::<RequestMatch>(entry).err()?.into_iter().next());
     if let Some(problem) = problem {
         field.lose(format!("this match is left out: {}", problem.message), problem.remedy);
     } else if alternatives.is_empty() || !field.rest().is_empty() {

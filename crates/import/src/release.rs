@@ -13,6 +13,7 @@ use crate::{
 pub const SCALED_OBJECT: Kind = Kind::known("keda.sh", "ScaledObject");
 
 /// The `trafficRouting` of a release.
+#[derive(Default)]
 pub struct Routing {
     pub service: String,
     /// Without any, the Service itself moves at the promotion.
@@ -26,10 +27,7 @@ pub struct Routing {
 
 impl Routing {
     pub fn to(service: &str) -> Self {
-        let routes = Vec::new();
-        let managed = Vec::new();
-        let anchoring = Anchoring::Whole;
-        Self { service: service.to_owned(), routes, router: None, anchoring, managed, drain: None, settle: None }
+        Self { service: service.to_owned(), ..Self::default() }
     }
 
     pub fn add(&mut self, kind: &Kind, name: &str, section: Option<&str>) {
@@ -74,17 +72,20 @@ pub fn lose_router(field: &Field<'_>) {
     );
 }
 
+/// A Rollout's or a lane's spec, built a step at a time.
+#[derive(Default)]
 pub struct ImportedRelease {
     pub routing: Option<Routing>,
     steps: Vec<Value>,
     post_promotion: Option<Value>,
     pub weight: Share,
-    set: BTreeSet<String>,
+    /// The managed routes that are in force after the steps so far.
+    active_routes: BTreeSet<String>,
 }
 
 impl ImportedRelease {
     pub fn new(routing: Option<Routing>) -> Self {
-        Self { routing, steps: Vec::new(), post_promotion: None, weight: Share::NONE, set: BTreeSet::new() }
+        Self { routing, ..Self::default() }
     }
 
     pub fn anchoring(&self) -> Anchoring {
@@ -133,20 +134,20 @@ impl ImportedRelease {
     pub fn set_header_route(&mut self, field: &Field<'_>, name: &str, mut matches: Vec<Value>) {
         if matches.contains(&json!({})) {
             field.differs("a match without conditions is left out", "give it a condition, or use a weight");
-            matches.retain(|one| *one != json!({}));
+            matches.retain(|entry| *entry != json!({}));
         }
-        match matches.is_empty() {
-            true => self.remove_route(name),
-            false => self.set_route(field, "setHeaderRoute", name, json!({"name": name, "match": matches})),
+        if matches.is_empty() {
+            return self.remove_route(name);
         }
+        self.set_route(field, "setHeaderRoute", name, json!({"name": name, "match": matches}));
     }
 
     pub fn set_mirror_route(&mut self, field: &Field<'_>, name: &str, percentage: Option<u32>, matches: Vec<Value>) {
-        let route = compact(json!({"name": name, "percentage": percentage, "match": matches}));
-        match self.routing.as_ref().is_none_or(Routing::mirrors) {
-            true => self.set_route(field, "setMirrorRoute", name, route),
-            false => field.lose("this router does not mirror", "use a small weight instead"),
+        if self.routing.as_ref().is_some_and(|routing| !routing.mirrors()) {
+            return field.lose("this router does not mirror", "use a small weight instead");
         }
+        let route = compact(json!({"name": name, "percentage": percentage, "match": matches}));
+        self.set_route(field, "setMirrorRoute", name, route);
     }
 
     fn set_route(&mut self, field: &Field<'_>, action: &str, name: &str, route: Value) {
@@ -154,12 +155,12 @@ impl ImportedRelease {
             return field.lose("this needs a router", "give the Rollout `trafficRouting`, and add the step");
         };
         routing.manage(name);
-        self.set.insert(name.to_owned());
+        self.active_routes.insert(name.to_owned());
         self.steps.push(json!({action: route}));
     }
 
     pub fn remove_route(&mut self, name: &str) {
-        if self.set.remove(name) {
+        if self.active_routes.remove(name) {
             self.steps.push(json!({"removeRoute": {"name": name}}));
         }
     }
@@ -184,10 +185,11 @@ pub fn at_most_a_year(seconds: u64) -> Span {
 pub fn deployment<'a>(reference: &Field<'a>) -> Option<&'a str> {
     let api_version = reference.get("apiVersion").text().unwrap_or("apps/v1");
     let is_deployment = reference.get("kind").text().unwrap_or("Deployment") == "Deployment";
-    let name = reference.get("name").text().filter(|_| is_deployment && api_version.starts_with("apps/"));
-    if name.is_none() {
+    let name = reference.name();
+    if name.is_none() || !is_deployment || !api_version.starts_with("apps/") {
         reference.input.root().skip();
         reference.lose("this names no Deployment, so the whole object is left out", "run the pods from a Deployment");
+        return None;
     }
     name
 }

@@ -4,37 +4,36 @@ use laneway_api::{gateway, json::Json, kind::Kind, meta::Key};
 use serde_json::{Value, json};
 
 use crate::{
-    field::{Field, each},
+    field::{Field, compact, each},
     files::Files,
     matches::Anchoring,
     release::Routing,
 };
 
-/// Where a rule has both, the canary's backend goes, and stable's gets its weight. `usual` is that of one without.
-pub fn reunite(
+/// Removes the canary's backend from a rule that also has stable's, and adds its weight to stable's.
+pub fn merge_canary(
     backends: &mut Value,
-    usual: u64,
+    default_weight: u64,
     is_stable: impl Fn(&Value) -> bool,
     is_canary: impl Fn(&Value) -> bool,
 ) {
     let Some(backends) = backends.as_array_mut().filter(|all| all.iter().any(&is_stable)) else { return };
-    let weight = |backend: &Value| backend["weight"].as_u64().unwrap_or(usual);
-    let gone = backends.extract_if(.., |one| is_canary(one) && !is_stable(one)).map(|one| weight(&one));
-    let Some(freed) = gone.reduce(u64::saturating_add) else { return };
-    match &mut backends[..] {
-        [only] => _ = only.remove(&["weight"]),
-        several => {
-            let stable = several.iter_mut().find(|one| is_stable(one));
-            stable.into_iter().for_each(|one| one.put(&["weight"], weight(one).saturating_add(freed)));
-        }
+    let weight = |backend: &Value| backend["weight"].as_u64().unwrap_or(default_weight);
+    let removed = backends.extract_if(.., |backend| is_canary(backend) && !is_stable(backend));
+    let Some(freed) = removed.map(|backend| weight(&backend)).reduce(u64::saturating_add) else { return };
+    if let [only] = &mut backends[..] {
+        only.remove(&["weight"]);
+    } else if let Some(stable) = backends.iter_mut().find(|backend| is_stable(backend)) {
+        stable.put(&["weight"], weight(stable).saturating_add(freed));
     }
 }
 
 /// The Service of this namespace that a host stands for.
 pub fn service_of<'a>(host: &'a str, namespace: &str) -> Option<&'a str> {
     let mut labels = host.split('.');
-    let name = labels.next().filter(|name| !name.is_empty());
-    name.filter(|_| labels.next().is_none_or(|other| other == namespace))
+    let name = labels.next()?;
+    let is_here = labels.next().is_none_or(|other| other == namespace);
+    (is_here && !name.is_empty()).then_some(name)
 }
 
 /// How the Gateways that a route in `namespace` names read a regular expression.
@@ -75,11 +74,12 @@ pub fn bypass_traefik_service(
             if is_reference(service, &key.namespace, &key) {
                 let mut plain = backend.clone();
                 plain.put(&["weight"], json!(service["weight"]));
-                (*service, leads_there) = (crate::field::compact(plain), true);
+                *service = compact(plain);
+                leads_there = true;
             }
         }
         if leads_there {
-            routing.add(&Kind::INGRESS_ROUTE, &route.key().name, None);
+            routing.add(&Kind::INGRESS_ROUTE, route.name(), None);
         }
     }
     if routing.routes.len() == before {

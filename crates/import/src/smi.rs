@@ -28,10 +28,16 @@ pub const TOOL: Tool = Tool {
 type Groups<'a> = BTreeMap<&'a Key, BTreeMap<&'a str, Vec<String>>>;
 
 fn translate(files: &mut Files<'_>) {
-    let groups =
-        Groups::from_iter(files.all_given(&Kind::SMI_ROUTE_GROUP).into_iter().map(|one| (&one.key, group(files, one))));
-    files.all_given(&Kind::SMI_SPLIT).into_iter().for_each(|input| _ = split(files, &groups, input));
-    files.all_given(&TARGET).into_iter().for_each(|input| target(files, &groups, input));
+    let mut groups = Groups::new();
+    for input in files.all_given(&Kind::SMI_ROUTE_GROUP) {
+        groups.insert(&input.key, group(files, input));
+    }
+    for input in files.all_given(&Kind::SMI_SPLIT) {
+        split(files, &groups, input);
+    }
+    for input in files.all_given(&TARGET) {
+        target(files, &groups, input);
+    }
 }
 
 /// For a split that belonged to another tool's release.
@@ -52,12 +58,14 @@ fn group<'a>(files: &mut Files<'_>, input: &'a Input) -> BTreeMap<&'a str, Vec<S
     let mut all = Vec::new();
     let mut names = BTreeMap::new();
     for entry in body(input).get("matches").items() {
-        let name = entry.get("name").text();
+        let name = entry.name();
         let mut alternatives = matches::checked(&entry, conditions(&entry));
         let are_several = alternatives.len() > 1;
-        for (one, name) in alternatives.iter_mut().zip(std::iter::repeat(name).flatten()) {
-            let new = name_of(&if are_several { format!("{name}-{}", one["method"].text()) } else { name.to_owned() });
-            one.put(&["name"], new.as_str());
+        for alternative in &mut alternatives {
+            let Some(name) = name else { break };
+            let method = alternative["method"].text();
+            let new = if are_several { name_of(&format!("{name}-{method}")) } else { name_of(name) };
+            alternative.put(&["name"], new.as_str());
             names.entry(name).or_insert_with(Vec::new).push(new);
         }
         all.extend(alternatives);
@@ -75,10 +83,10 @@ fn conditions(entry: &Field<'_>) -> Option<Vec<Value>> {
     let headers = entry.get("headers");
     let path = if path.exists() { Some(Anchoring::Start.read(&path)?.path()) } else { None };
     // The specification has a map, and its definitions a list of maps.
-    let headers =
-        headers.entries().into_iter().chain(headers.items().iter().flat_map(Field::entries).collect::<Vec<_>>());
-    let headers: Option<Vec<Value>> =
-        headers.map(|(name, regex)| Some(Anchoring::Whole.read(&regex)?.named(name))).collect();
+    let mut entries = headers.entries();
+    entries.extend(headers.items().iter().flat_map(Field::entries));
+    let named = entries.iter().map(|(name, regex)| Some(Anchoring::Whole.read(regex)?.named(name)));
+    let headers: Option<Vec<Value>> = named.collect();
     let mut methods = Vec::from_iter(entry.get("methods").texts().iter().map(|method| method.to_uppercase()));
     methods.sort();
     methods.dedup();
@@ -88,11 +96,12 @@ fn conditions(entry: &Field<'_>) -> Option<Vec<Value>> {
 }
 
 fn rule_refs(files: &Files<'_>, groups: &Groups<'_>, rule: &Field<'_>) -> Vec<Value> {
-    let name = rule.get("name").text().unwrap_or("");
+    let name = rule.name().unwrap_or("");
     let wanted = rule.get("matches");
-    let (key, lose) = (rule.input.key.sibling(name), |field: &Field<'_>, why: &str| {
-        field.lose(format!("{why}, so this rule takes no request"), "name an HTTPRouteGroup and its matches")
-    });
+    let key = rule.input.key.sibling(name);
+    let lose = |field: &Field<'_>, why: &str| {
+        field.lose(format!("{why}, so this rule takes no request"), "name an HTTPRouteGroup and its matches");
+    };
     rule.get("apiGroup").skip();
     let known = groups.get(&key);
     if rule.get("kind").text().is_some_and(|kind| kind != "HTTPRouteGroup") || name.is_empty() {
@@ -122,7 +131,7 @@ fn rule_refs(files: &Files<'_>, groups: &Groups<'_>, rule: &Field<'_>) -> Vec<Va
 fn source_refs(sources: &Field<'_>, kinds: &[&str]) -> Vec<Value> {
     let source = |source: &Field<'_>| {
         let kind = source.get("kind").text().unwrap_or(kinds[0]);
-        let name = source.get("name").text();
+        let name = source.name();
         source.get("apiVersion").skip();
         if name.is_none() || !kinds.contains(&kind) {
             source.lose("Laneway does not know such a caller", format!("name a {}", kinds.join(" or a ")));
@@ -143,7 +152,8 @@ fn weight(value: &Value) -> Option<f64> {
 /// Whole numbers in the same proportion.
 fn whole_weights(field: &Field<'_>, weights: &[f64]) -> Vec<u32> {
     let fits = |scale: &f64| {
-        weights.iter().map(|one| one * scale).all(|one| (one - one.round()).abs() < 1e-9 && one <= LARGEST_WEIGHT)
+        let mut scaled = weights.iter().map(|weight| weight * scale);
+        scaled.all(|weight| (weight - weight.round()).abs() < 1e-9 && weight <= LARGEST_WEIGHT)
     };
     let scale = [1.0, 10.0, 100.0, 1000.0].into_iter().find(fits).unwrap_or_else(|| {
         field.differs("the weights are rounded to millionths of the largest", "use whole numbers up to 1000000");
@@ -161,10 +171,10 @@ fn split(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) -> Option<()
     };
     let service = |field: &Field<'_>| {
         let name = field.text().and_then(|host| service_of(host, &input.key.namespace)).map(str::to_owned);
-        name.or_else(|| {
+        if name.is_none() {
             leave_out(field, "this is no Service of the split's namespace", "name one");
-            None
-        })
+        }
+        name
     };
     let destination = spec.get("destination");
     destination.get("kind").is("Service");
@@ -213,8 +223,10 @@ fn target(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) {
         rules.differs("without a rule, the target allows no caller", "give it an HTTPRouteGroup");
         sources.clear();
     }
-    for rule in tcp.iter().filter(|_| allows_all) {
-        rule.lose("of all that this allowed, HTTP and gRPC are left", "use a NetworkPolicy for the rest");
+    if allows_all {
+        for rule in &tcp {
+            rule.lose("of all that this allowed, HTTP and gRPC are left", "use a NetworkPolicy for the rest");
+        }
     }
     let port = only_port(files, &destination.get("port"), &tcp).unwrap_or_else(|field| {
         let message = "this gives no single port by its number, so the target allows no caller";
@@ -224,7 +236,7 @@ fn target(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) {
     });
     let destination = compact(json!({
         "kind": destination.get("kind").text().unwrap_or("ServiceAccount"),
-        "name": destination.get("name").text(),
+        "name": destination.name(),
         "namespace": destination.get("namespace").text(),
         "port": port,
     }));
@@ -238,7 +250,7 @@ fn target(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) {
 fn only_port<'a>(files: &Files<'_>, own: &Field<'a>, rules: &[Field<'a>]) -> Result<Option<u16>, Field<'a>> {
     let number = |port: &Value| plain(port)?.parse::<u16>().ok();
     rules.iter().for_each(Field::skip);
-    let own = own.exists().then(|| own.read(number).ok_or_else(|| own.clone())).transpose()?;
+    let own = if own.exists() { Some(own.read(number).ok_or_else(|| own.clone())?) } else { None };
     let mut open = BTreeSet::new();
     for rule in rules {
         let route = files.given(&TCP_ROUTE, &rule.input.key.sibling(rule.value["name"].text()));

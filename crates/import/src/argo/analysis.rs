@@ -9,19 +9,20 @@ use laneway_api::{json::Json, kind::Kind, meta::Key, pattern::Pattern, span::Spa
 use serde_json::{Map, Value, json};
 
 use super::{
-    metric::Reading,
+    metric::MetricReader,
     names::{CLUSTER_TEMPLATE, TEMPLATE},
 };
 use crate::{
     checks::Checks,
-    field::{Field, Input, compact, plain, span_of},
-    files::{Files, beside, metadata, object},
+    field::{Field, Input, compact, each, plain, span_of},
+    files::{Files, metadata, object, sibling_metadata},
     matches::Anchoring,
-    release::ImportedRelease,
+    release::{ImportedRelease, at_most_a_year},
 };
 
 const MOST_REFERENCES: usize = 4;
 
+/// Translates the analyses of one Rollout, and adds their templates to the files.
 pub struct Analyses<'f, 'a> {
     pub files: &'f mut Files<'a>,
     pub rollout: &'a Input,
@@ -30,15 +31,16 @@ pub struct Analyses<'f, 'a> {
 
 /// What a Rollout asks of its templates.
 #[derive(Default)]
-struct Asked<'a> {
+struct Usage<'a> {
     args: BTreeMap<&'a str, String>,
     dry_runs: Vec<&'a str>,
     canary_service: Option<&'a str>,
     is_gate: bool,
 }
 
+/// One analysis: its templates, how long it waits to begin, and the seconds that it takes if all goes well.
 #[derive(Default)]
-struct Used {
+struct Imported {
     references: Vec<Value>,
     delay: Span,
     seconds: u64,
@@ -47,9 +49,9 @@ struct Used {
 impl<'a> Analyses<'_, 'a> {
     pub fn gate(&mut self, release: &mut ImportedRelease, analysis: &Field<'a>) {
         if analysis.exists() {
-            let used = self.read(analysis, true);
-            release.pause(Some(used.delay));
-            release.gate(used.references, used.seconds);
+            let imported = self.read(analysis, true);
+            release.pause(Some(imported.delay));
+            release.gate(imported.references, imported.seconds);
         }
     }
 
@@ -57,11 +59,11 @@ impl<'a> Analyses<'_, 'a> {
         if !analysis.exists() {
             return;
         }
-        let used = self.read(analysis, true);
-        let duration = crate::release::at_most_a_year(used.seconds.saturating_add(used.delay.duration().as_secs()));
-        release.check_after_promotion(&used.references, duration);
+        let imported = self.read(analysis, true);
+        let duration = at_most_a_year(imported.seconds.saturating_add(imported.delay.duration().as_secs()));
+        release.check_after_promotion(&imported.references, duration);
         // It could abort the release, so someone decides in place of checks that are all lost.
-        if used.references.is_empty() {
+        if imported.references.is_empty() {
             release.pause(None);
         }
     }
@@ -71,10 +73,10 @@ impl<'a> Analyses<'_, 'a> {
         self.read(analysis, false).references
     }
 
-    fn read(&mut self, analysis: &Field<'a>, is_gate: bool) -> Used {
+    fn read(&mut self, analysis: &Field<'a>, is_gate: bool) -> Imported {
         let args = analysis.get("args").items().iter().filter_map(|arg| self.argument(arg)).collect();
-        let asked = Asked { args, dry_runs: dry_runs(analysis), canary_service: self.canary_service, is_gate };
-        let mut used = Used::default();
+        let usage = Usage { args, dry_runs: dry_runs(analysis), canary_service: self.canary_service, is_gate };
+        let mut imported = Imported::default();
         let mut seen = BTreeSet::new();
         let mut references = VecDeque::from(analysis.get("templates").items());
         let is_alone = references.len() == 1;
@@ -82,30 +84,32 @@ impl<'a> Analyses<'_, 'a> {
             let name = reference.get("templateName").text();
             let is_shared = reference.get("clusterScope").flag();
             let Some(name) = name.filter(|name| seen.insert((*name, is_shared))) else { continue };
-            let template = match is_shared {
-                true => self.files.given(&CLUSTER_TEMPLATE, &Key::from(name.to_owned())),
-                false => self.files.given(&TEMPLATE, &self.rollout.key.sibling(name)),
+            let template = if is_shared {
+                self.files.given(&CLUSTER_TEMPLATE, &Key::from(name.to_owned()))
+            } else {
+                self.files.given(&TEMPLATE, &self.rollout.key.sibling(name))
             };
-            if used.references.len() == MOST_REFERENCES {
+            if imported.references.len() == MOST_REFERENCES {
                 reference.lose(format!("an analysis has at most {MOST_REFERENCES} templates"), "merge some");
             } else if let Some(template) = template {
                 references.extend(template.spec().get("templates").items());
-                self.add(template, &asked, &mut used);
+                self.add(template, &usage, &mut imported);
             } else {
                 let is_sure =
-                    asked.args.is_empty() || is_alone && asked.args.values().all(|value| asked.is_plain(value));
-                match is_sure && asked.dry_runs.is_empty() {
-                    true => reference.note("the template is not in these files", "import it too"),
-                    false => reference.differs("its arguments and dry runs need the template", "add that to the files"),
+                    usage.args.is_empty() || is_alone && usage.args.values().all(|value| usage.is_plain(value));
+                if is_sure && usage.dry_runs.is_empty() {
+                    reference.note("the template is not in these files", "import it too");
+                } else {
+                    reference.differs("its arguments and dry runs need the template", "add that to the files");
                 }
-                used.references.push(compact(json!({"name": name, "args": is_sure.then_some(&asked.args)})));
+                imported.references.push(compact(json!({"name": name, "args": is_sure.then_some(&usage.args)})));
             }
         }
-        used
+        imported
     }
 
     fn argument(&self, arg: &Field<'a>) -> Option<(&'a str, String)> {
-        let name = arg.get("name").text()?;
+        let name = arg.name()?;
         let from = arg.get("valueFrom");
         if !from.exists() {
             return Some((name, arg.get("value").read(plain).unwrap_or_default()));
@@ -135,28 +139,28 @@ impl<'a> Analyses<'_, 'a> {
         Some(value.to_owned())
     }
 
-    fn add(&mut self, template: &'a Input, asked: &Asked<'a>, used: &mut Used) {
+    fn add(&mut self, template: &'a Input, usage: &Usage<'a>, imported: &mut Imported) {
         let mut metadata = metadata(template);
-        let Translated { checks, args, is_special, delay } = translate(template, asked);
+        let Translated { checks, args, is_specific, delay } = translate(template, usage);
         let Some(spec) = checks.spec() else { return };
-        if is_special {
+        if is_specific {
             metadata.put(&["name"], format!("{}-{}", template.key.name, self.rollout.key.name));
         }
         if template.kind == CLUSTER_TEMPLATE {
-            metadata.put(&["namespace"], beside(self.rollout, "")["namespace"].clone());
+            metadata.put(&["namespace"], sibling_metadata(self.rollout, "")["namespace"].clone());
         }
         let name = self.files.add_template(template, object(&Kind::TEMPLATE, compact(metadata), spec));
-        used.references.push(compact(json!({"name": name, "args": args})));
-        used.delay = used.delay.max(delay);
+        imported.references.push(compact(json!({"name": name, "args": args})));
+        imported.delay = imported.delay.max(delay);
         for check in &checks.kept {
             let interval = span_of(check["interval"].text()).map_or(30, |span| span.duration().as_secs());
             let waits = check["count"].as_u64().unwrap_or(1) - 1 + check["failureLimit"].as_u64().unwrap_or(0);
-            used.seconds = used.seconds.max(interval.saturating_mul(waits));
+            imported.seconds = imported.seconds.max(interval.saturating_mul(waits));
         }
     }
 }
 
-impl Asked<'_> {
+impl Usage<'_> {
     /// Whether the value means the same as one of Laneway's arguments.
     fn is_plain(&self, value: &str) -> bool {
         value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -165,61 +169,71 @@ impl Asked<'_> {
 }
 
 fn dry_runs<'a>(parent: &Field<'a>) -> Vec<&'a str> {
-    parent.get("dryRun").items().iter().filter_map(|one| one.get("metricName").text()).collect()
+    parent.get("dryRun").items().iter().filter_map(|entry| entry.get("metricName").text()).collect()
 }
 
+/// A template as one Rollout uses it.
+#[derive(Default)]
 struct Translated {
     checks: Checks,
     /// Those that the Rollout still gives.
     args: Map<String, Value>,
     /// Whether it fits this Rollout alone.
-    is_special: bool,
+    is_specific: bool,
     delay: Span,
 }
 
-fn translate<'a>(template: &'a Input, asked: &Asked<'a>) -> Translated {
+fn translate<'a>(template: &'a Input, usage: &Usage<'a>) -> Translated {
     let spec = template.spec();
-    let metrics = template.spec().get("metrics").items();
-    let mut done = Translated { checks: Checks::default(), args: Map::new(), is_special: false, delay: Span::ZERO };
-    let mut reading = Reading { args: BTreeMap::new(), canary_service: asked.canary_service };
+    let metrics = spec.get("metrics").items();
+    let mut done = Translated::default();
+    let mut reader = MetricReader { args: BTreeMap::new(), canary_service: usage.canary_service };
     let settings = String::from_iter(metrics.iter().map(|metric| outside_texts(metric.value)));
     for arg in spec.get("args").items() {
-        let Some(name) = arg.get("name").text() else { continue };
-        let given = asked.args.get(name);
+        let Some(name) = arg.name() else { continue };
+        let given = usage.args.get(name);
         let default = arg.get("value").read(plain);
         let value = given.or(default.as_ref());
         if value.is_none() && arg.get("valueFrom").exists() {
             arg.lose("an argument cannot come from a Secret or a field", "give the check a `secretRef`");
-        } else if settings.contains(&format!("args.{name}}}}}")) || value.is_some_and(|value| !asked.is_plain(value)) {
-            done.is_special |= given.is_some();
-            reading.args.extend(value.map(|value| (name, value.clone())));
+        } else if settings.contains(&format!("args.{name}}}}}")) || value.is_some_and(|value| !usage.is_plain(value)) {
+            done.is_specific |= given.is_some();
+            if let Some(value) = value {
+                reader.args.insert(name, value.clone());
+            }
         } else {
             done.checks.args.push(compact(json!({"name": name, "default": default})));
-            done.args.extend(given.map(|value| (name.to_owned(), json!(value))));
-            reading.args.insert(name, format!("{{{{ args.{name} }}}}"));
+            if let Some(given) = given {
+                done.args.insert(name.to_owned(), json!(given));
+            }
+            reader.args.insert(name, format!("{{{{ args.{name} }}}}"));
         }
     }
-    let patterns =
-        |sources: &[&str]| Vec::from_iter(sources.iter().filter_map(|one| Anchoring::Anywhere.whole(one).parse().ok()));
-    let (own, wished): (Vec<Pattern>, _) = (patterns(&dry_runs(&spec)), patterns(&asked.dry_runs));
+    let dry_in_template = patterns(&dry_runs(&spec));
+    let dry_in_rollout = patterns(&usage.dry_runs);
     for metric in &metrics {
-        let is_named = |patterns: &[Pattern]| patterns.iter().any(|one| one.matches(metric.value["name"].text()));
-        let check = reading.check(metric).map(|mut check| {
-            if is_named(&own) || is_named(&wished) {
+        let name = metric.value["name"].text();
+        let is_named = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
+        let check = reader.check(metric).map(|mut check| {
+            if is_named(&dry_in_template) || is_named(&dry_in_rollout) {
                 check.put(&["dryRun"], true);
             }
-            done.is_special |= is_named(&wished) || check.to_string().contains("canary.service");
+            done.is_specific |= is_named(&dry_in_rollout) || check.to_string().contains("canary.service");
             check
         });
         let delay = metric.get("initialDelay");
-        if asked.is_gate {
-            done.delay = done.delay.max(reading.setting(&delay, span_of).unwrap_or_default());
+        if usage.is_gate {
+            done.delay = done.delay.max(reader.setting(&delay, span_of).unwrap_or_default());
         } else if delay.exists() {
             delay.lose("only a gate's checks can begin late", "put a `pause` before the step that uses them");
         }
         done.checks.add(metric, check);
     }
     done
+}
+
+fn patterns(sources: &[&str]) -> Vec<Pattern> {
+    sources.iter().filter_map(|source| Anchoring::Anywhere.whole(source).parse().ok()).collect()
 }
 
 /// All of a metric in which Laneway takes no variables, without spaces.
@@ -229,8 +243,9 @@ fn outside_texts(metric: &Value) -> String {
         rest.remove(&["provider", provider]);
     }
     for list in ["containers", "initContainers"] {
-        let containers = crate::field::each(&mut rest, &format!("/provider/job/spec/template/spec/{list}"));
-        containers.for_each(|container| _ = container.remove(&["env"]));
+        for container in each(&mut rest, &format!("/provider/job/spec/template/spec/{list}")) {
+            container.remove(&["env"]);
+        }
     }
     rest.to_string().replace(' ', "")
 }
@@ -249,7 +264,7 @@ pub fn add_unused(files: &mut Files<'_>) {
         if template.kind == CLUSTER_TEMPLATE {
             template.root().note("Laneway's templates have a namespace", "apply it in each that needs it");
         }
-        if let Some(spec) = translate(template, &Asked::default()).checks.spec() {
+        if let Some(spec) = translate(template, &Usage::default()).checks.spec() {
             files.add_template(template, object(&Kind::TEMPLATE, metadata, spec));
         }
     }

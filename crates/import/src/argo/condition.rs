@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use crate::field::compact;
 
-/// What passes.
+/// The results that pass.
 #[derive(Debug, Default, PartialEq)]
 pub struct Condition {
-    /// The way into the result, as in a JSON pointer.
+    /// The part of the result that is compared, as a JSON pointer.
     pub pointer: String,
     pub equals: Option<Value>,
     pub min: Option<f64>,
@@ -19,28 +19,27 @@ pub struct Condition {
 impl Condition {
     /// Of a `successCondition`, or with `fails` of a `failureCondition`.
     pub fn parse(text: &str, fails: bool) -> Option<Self> {
-        let mut condition = Self::default();
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ").replace(" and ", "&&").replace(" or ", "||");
-        let (joint, other) = if fails { ("||", "&&") } else { ("&&", "||") };
-        let is_guard = |term: &&str| ["len(result)", "isNaN(", "isInf("].iter().any(|guard| term.contains(guard));
-        let mut pointers = Vec::new();
-        let alternatives = text.split("||").map(|all| all.split("&&").filter(|term| !is_guard(term)).collect());
-        let alternatives: Vec<Vec<&str>> = alternatives.filter(|all: &Vec<&str>| !all.is_empty()).collect();
-        let is_joined =
-            |by: &str| if by == "||" { alternatives.len() > 1 } else { alternatives.iter().any(|all| all.len() > 1) };
-        if is_joined(other) || alternatives.is_empty() {
+        let is_guard = |term: &str| ["len(result)", "isNaN(", "isInf("].iter().any(|guard| term.contains(guard));
+        let alternatives = text.split("||").map(|all| Vec::from_iter(all.split("&&").filter(|term| !is_guard(term))));
+        let alternatives = Vec::from_iter(alternatives.filter(|terms| !terms.is_empty()));
+        // Bounds can say that all comparisons must hold, or that any one is a failure.
+        let fits = if fails { alternatives.iter().all(|terms| terms.len() == 1) } else { alternatives.len() == 1 };
+        if !fits || alternatives.is_empty() {
             return None;
         }
-        condition.judges_no_data = text.split(joint).flat_map(|part| part.split(other)).any(|term| is_guard(&term));
+        let mut condition = Self { judges_no_data: is_guard(&text), ..Self::default() };
+        let mut pointers = Vec::new();
         for term in alternatives.concat() {
             pointers.push(condition.narrow(term.trim(), fails)?);
         }
         pointers.dedup();
-        condition.pointer = pointers.pop().filter(|_| pointers.is_empty())?;
+        let [pointer] = pointers.try_into().ok()?;
+        condition.pointer = pointer;
         Some(condition)
     }
 
-    /// Returns what the term is about.
+    /// Adds one comparison. Returns the pointer to what it compares.
     fn narrow(&mut self, term: &str, fails: bool) -> Option<String> {
         let every = if fails { "any(result," } else { "all(result," };
         let inside = term.strip_prefix(every).and_then(|rest| rest.strip_suffix(')'));
@@ -59,7 +58,10 @@ impl Condition {
             (">", Some(number)) => self.min = raise(self.min, number.next_up()),
             ("<=", Some(number)) => self.max = lower(self.max, number),
             ("<", Some(number)) => self.max = lower(self.max, number.next_down()),
-            ("==", Some(number)) => (self.min, self.max) = (raise(self.min, number), lower(self.max, number)),
+            ("==", Some(number)) => {
+                self.min = raise(self.min, number);
+                self.max = lower(self.max, number);
+            }
             ("==", None) if self.equals.is_none() => {
                 self.equals = Some(serde_json::from_str(&constant.replace('\'', "\"")).ok()?)
             }
@@ -76,10 +78,10 @@ impl Condition {
     }
 }
 
-/// A plain way such as `.data[0].ok` as a JSON pointer.
-pub fn pointer(way: &str) -> Option<String> {
-    let way = way.replace('[', ".").replace(']', "");
+/// A plain path such as `.data[0].ok` as a JSON pointer.
+pub fn pointer(path: &str) -> Option<String> {
+    let path = path.replace('[', ".").replace(']', "");
     let is_plain = |key: &str| !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let mut keys = way.split('.');
-    (keys.next() == Some("") && keys.all(is_plain)).then(|| way.replace('.', "/"))
+    let mut keys = path.split('.');
+    (keys.next() == Some("") && keys.all(is_plain)).then(|| path.replace('.', "/"))
 }

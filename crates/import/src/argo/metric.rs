@@ -14,15 +14,15 @@ use crate::{
     field::{Field, compact, plain, span_of},
 };
 
-/// What a metric is read with.
-pub struct Reading<'a> {
+/// Reads the metrics of a template, with its arguments filled in.
+pub struct MetricReader<'a> {
     /// What stands for each argument: its value, or one of Laneway's variables.
     pub args: BTreeMap<&'a str, String>,
     /// The Service to which Argo's routes sent the canary's requests.
     pub canary_service: Option<&'a str>,
 }
 
-impl Reading<'_> {
+impl MetricReader<'_> {
     fn fill(&self, text: &str) -> Result<String, Invalid> {
         fill(text, |name| self.args.get(name.strip_prefix("args.")?).cloned())
     }
@@ -85,8 +85,8 @@ impl Reading<'_> {
     }
 
     fn headers(&self, provider: &Field<'_>) -> Result<Map<String, Value>, Invalid> {
-        let header = |one: &Field<'_>| {
-            Ok((one.get("key").text().unwrap_or("").to_owned(), self.text(&one.get("value"))?.into()))
+        let header = |entry: &Field<'_>| {
+            Ok((entry.get("key").text().unwrap_or("").to_owned(), self.text(&entry.get("value"))?.into()))
         };
         provider.get("insecure").is(false);
         provider.get("authentication").read(|given| (!given.to_string().contains(":\"")).then_some(()));
@@ -97,7 +97,8 @@ impl Reading<'_> {
         if provider.get("rangeQuery").exists() {
             return Err(Invalid::new("Laneway asks for one instant", "use `min_over_time` or `max_over_time`"));
         }
-        let bounds = self.condition(metric)?.filter(|one| one.equals.is_none() && ["", "/0"].contains(&&*one.pointer));
+        let is_bounds = |condition: &Condition| condition.equals.is_none() && ["", "/0"].contains(&&*condition.pointer);
+        let bounds = self.condition(metric)?.filter(is_bounds);
         let bounds = bounds.ok_or_else(|| Invalid::new("it has no bounds on its result", "give it `min` or `max`"))?;
         let written = self.text(&provider.get("query"))?.unwrap_or_default();
         let mut query =
@@ -112,9 +113,9 @@ impl Reading<'_> {
         let address = self.text(&provider.get("address"))?;
         let headers = self.headers(provider)?;
         let address = address.ok_or_else(|| Invalid::new("it has no address", "give it that of Prometheus"))?;
-        Ok(compact(
-            json!({"address": address, "headers": headers, "query": query, "min": bounds.min, "max": bounds.max}),
-        ))
+        let check =
+            json!({"address": address, "headers": headers, "query": query, "min": bounds.min, "max": bounds.max});
+        Ok(compact(check))
     }
 
     fn web(&self, metric: &Field<'_>, provider: &Field<'_>) -> Result<Value, Invalid> {
@@ -127,8 +128,8 @@ impl Reading<'_> {
             }
             None => provider.get("jsonBody").copy(),
         };
-        let way = provider.get("jsonPath").text().unwrap_or("").trim_matches(['{', '}']).trim_start_matches('$');
-        let above = pointer(way).ok_or_else(|| Invalid::new("`jsonPath` names no single field", "name one"))?;
+        let path = provider.get("jsonPath").text().unwrap_or("").trim_matches(['{', '}']).trim_start_matches('$');
+        let above = pointer(path).ok_or_else(|| Invalid::new("`jsonPath` names no single field", "name one"))?;
         let mut headers = self.headers(provider)?;
         headers.retain(|name, value| !name.eq_ignore_ascii_case("content-type") || value != "application/json");
         Ok(compact(json!({

@@ -52,7 +52,9 @@ pub const TOOL: Tool = Tool {
 };
 
 fn translate(files: &mut Files<'_>) {
-    files.all_given(&ROLLOUT).into_iter().for_each(|input| _ = rollout(files, input));
+    for input in files.all_given(&ROLLOUT) {
+        rollout(files, input);
+    }
     analysis::add_unused(files);
 }
 
@@ -63,23 +65,20 @@ fn rollout<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
     let canary = spec.get("strategy").get("canary");
     let blue_green = spec.get("strategy").get("blueGreen");
     let is_blue_green = blue_green.exists() && !canary.exists();
-    let (strategy, [stable, preview, patch]) = match is_blue_green {
-        true => (blue_green, ["activeService", "previewService", "previewMetadata"]),
-        false => (canary, ["stableService", "canaryService", "canaryMetadata"]),
-    };
-    let stable = strategy.get(stable).text();
-    let preview = strategy.get(preview).text();
+    let strategy = if is_blue_green { blue_green } else { canary };
+    let stable = strategy.get(if is_blue_green { "activeService" } else { "stableService" }).text();
+    let preview = strategy.get(if is_blue_green { "previewService" } else { "canaryService" }).text();
+    let patch = strategy.get(if is_blue_green { "previewMetadata" } else { "canaryMetadata" });
     stable.iter().chain(&preview).for_each(|name| workload::unpin(files, &input.key.sibling(name)));
-    let routing = match is_blue_green {
-        true => Some(Routing::to(stable.unwrap_or(workload))),
-        false => routing::read(files, &strategy, stable.unwrap_or(workload), preview),
-    };
+    let service = stable.unwrap_or(workload);
+    let routing =
+        if is_blue_green { Some(Routing::to(service)) } else { routing::read(files, &strategy, service, preview) };
     if routing.is_none() && stable.is_some() && !strategy.get("trafficRouting").exists() {
         let message = "without a router no Service is kept to the stable pods, so this one reaches the canary too";
         strategy.get("stableService").lose(message, "give the Rollout `trafficRouting`");
     }
     let routed = routing.as_ref().is_some_and(|routing| !routing.routes.is_empty());
-    let mut analyses = Analyses { files, rollout: input, canary_service: preview.filter(|_| routed) };
+    let mut analyses = Analyses { files, rollout: input, canary_service: if routed { preview } else { None } };
     let mut release = ImportedRelease::new(routing);
     let mut background = Vec::new();
     if is_blue_green {
@@ -94,7 +93,7 @@ fn rollout<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
         "analysis": compact(json!({"templateRefs": background})),
         "progressDeadline": spec.get("progressDeadlineSeconds").span(),
         "previewServiceRef": preview.map(|name| json!({"name": name})),
-        "patchCanaryMetadata": pod_metadata(&strategy.get(patch)),
+        "patchCanaryMetadata": pod_metadata(&patch),
     }));
     files.add(input, object(&Kind::ROLLOUT, metadata, spec));
     Some(())

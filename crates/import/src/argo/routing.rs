@@ -9,13 +9,13 @@ use crate::{
     field::{Field, compact, each, retain},
     files::Files,
     release::{Routing, lose_router},
-    routes::{add_gateway_route, bypass_traefik_service, reunite, service_of},
+    routes::{add_gateway_route, bypass_traefik_service, merge_canary, service_of},
 };
 
 pub fn read(files: &mut Files<'_>, strategy: &Field<'_>, stable: &str, canary: Option<&str>) -> Option<Routing> {
     let written = strategy.get("trafficRouting");
     let mut routing = Routing::to(stable);
-    let managed = Vec::from_iter(written.get("managedRoutes").items().iter().filter_map(|one| one.get("name").text()));
+    let managed = Vec::from_iter(written.get("managedRoutes").items().iter().filter_map(Field::name));
     managed.iter().take(100).for_each(|name| routing.manage(&name_of(name)));
     for (name, router) in written.entries() {
         match name {
@@ -26,10 +26,10 @@ pub fn read(files: &mut Files<'_>, strategy: &Field<'_>, stable: &str, canary: O
                 names.for_each(|name| routing.add(&Kind::INGRESS, name, None));
             }
             "ambassador" => {
-                router.get("mappings").texts().iter().for_each(|one| routing.add(&Kind::MAPPING, one, None))
+                router.get("mappings").texts().iter().for_each(|name| routing.add(&Kind::MAPPING, name, None))
             }
             "smi" => smi(files, &mut routing, &router),
-            "traefik" => _ = traefik(files, &mut routing, &router),
+            "traefik" => traefik(files, &mut routing, &router),
             "plugins" => {
                 for (name, plugin) in router.entries() {
                     match name {
@@ -43,7 +43,7 @@ pub fn read(files: &mut Files<'_>, strategy: &Field<'_>, stable: &str, canary: O
         }
     }
     if routing.routes.is_empty() {
-        if written.exists() && written.rest().is_empty() && !written.entries().iter().any(|(_, one)| one.exists()) {
+        if written.exists() && written.rest().is_empty() && !written.entries().iter().any(|(_, entry)| entry.exists()) {
             written.lose("it names no route, so the Rollout gets no `trafficRouting`", "name one");
         }
         return None;
@@ -62,7 +62,7 @@ fn istio(files: &mut Files<'_>, routing: &mut Routing, istio: &Field<'_>, canary
     let key = &istio.input.key;
     let rule = istio.get("destinationRule");
     let subsets = rule.get("stableSubsetName").text().zip(rule.get("canarySubsetName").text());
-    let rule_key = key.sibling(rule.get("name").text().unwrap_or(""));
+    let rule_key = key.sibling(rule.name().unwrap_or(""));
     let host = files.get(&Kind::DESTINATION_RULE, &rule_key).map(|rule| rule["spec"]["host"].text());
     match host.and_then(|host| service_of(host, &key.namespace)) {
         Some(service) => routing.service = service.to_owned(),
@@ -88,7 +88,7 @@ fn istio(files: &mut Files<'_>, routing: &mut Routing, istio: &Field<'_>, canary
     let single = Some(istio.get("virtualService")).filter(Field::exists);
     let mut still_used = false;
     for reference in single.into_iter().chain(istio.get("virtualServices").items()) {
-        let Some(name) = reference.get("name").text().and_then(|name| service_of(name, &key.namespace)) else {
+        let Some(name) = reference.name().and_then(|name| service_of(name, &key.namespace)) else {
             reference.lose("a route must be in the Rollout's namespace", "move it there, or delegate to one that is");
             continue;
         };
@@ -104,7 +104,7 @@ fn istio(files: &mut Files<'_>, routing: &mut Routing, istio: &Field<'_>, canary
         retain(route, "/spec/http", |rule| !managed.contains(&rule["name"].text()));
         for list in ["/spec/http", "/spec/tls", "/spec/tcp"] {
             for backends in each(route, list).filter_map(|rule| rule.get_mut("route")) {
-                reunite(backends, 0, is_stable, is_canary);
+                merge_canary(backends, 0, is_stable, is_canary);
                 still_used |= backends.items().iter().any(is_canary);
             }
         }
@@ -134,20 +134,18 @@ fn smi(files: &Files<'_>, routing: &mut Routing, smi: &Field<'_>) {
     crate::smi::leave_out(files, &smi.input.key.sibling(name));
 }
 
-fn traefik(files: &mut Files<'_>, routing: &mut Routing, traefik: &Field<'_>) -> Option<()> {
+fn traefik(files: &mut Files<'_>, routing: &mut Routing, traefik: &Field<'_>) {
     let field = traefik.get("weightedTraefikServiceName");
-    let name = field.text()?;
+    let Some(name) = field.text() else { return };
     let weighted = files.get(&Kind::TRAEFIK_SERVICE, &field.input.key.sibling(name));
-    let backends = weighted.map_or(&[][..], |one| one["spec"]["weighted"]["services"].items());
-    let stable = backends.iter().find(|one| one["name"] == *routing.service).filter(|_| backends.len() <= 2);
-    match stable.cloned().map(compact) {
-        Some(stable) => bypass_traefik_service(files, routing, &field, name, &stable),
-        None => field.lose(
+    let backends = weighted.map_or(&[][..], |service| service["spec"]["weighted"]["services"].items());
+    match backends.iter().find(|backend| backend["name"] == *routing.service).cloned() {
+        Some(stable) if backends.len() <= 2 => bypass_traefik_service(files, routing, &field, name, &compact(stable)),
+        _ => field.lose(
             "these files have no such TraefikService of the stable and the canary Service alone",
             "add it and its IngressRoutes to the files",
         ),
     }
-    Some(())
 }
 
 fn gateway(files: &mut Files<'_>, routing: &mut Routing, plugin: &Field<'_>, canary: Option<&str>) {
@@ -158,12 +156,10 @@ fn gateway(files: &mut Files<'_>, routing: &mut Routing, plugin: &Field<'_>, can
         return plugin.lose("a route must be in the Rollout's namespace", "move it there");
     }
     let stable = json!(routing.service);
-    for (kind, one, several) in
-        [(Kind::HTTP_ROUTE, "httpRoute", "httpRoutes"), (Kind::GRPC_ROUTE, "grpcRoute", "grpcRoutes")]
-    {
-        let listed = plugin.get(several).items();
+    for (kind, single) in [(Kind::HTTP_ROUTE, "httpRoute"), (Kind::GRPC_ROUTE, "grpcRoute")] {
+        let listed = plugin.get(&format!("{single}s")).items();
         listed.iter().for_each(|route| _ = route.get("useHeaderRoutes").is(true));
-        for field in listed.iter().map(|route| route.get("name")).chain([plugin.get(one)]) {
+        for field in listed.iter().map(|route| route.get("name")).chain([plugin.get(single)]) {
             let Some(key) = field.text().map(|name| key.sibling(name)) else { continue };
             add_gateway_route(files, routing, &kind, &key);
             let Some(route) = files.edit(&kind, &key) else {
@@ -171,7 +167,7 @@ fn gateway(files: &mut Files<'_>, routing: &mut Routing, plugin: &Field<'_>, can
                 continue;
             };
             for backends in each(route, "/spec/rules").filter_map(|rule| rule.get_mut("backendRefs")) {
-                reunite(backends, 1, |one| one["name"] == stable, |one| one["name"].as_str() == canary);
+                merge_canary(backends, 1, |to| to["name"] == stable, |to| to["name"].as_str() == canary);
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub fn blue_green<'a>(release: &mut ImportedRelease, analyses: &mut Analyses<'_, 'a>, strategy: &Field<'a>) {
-    let size = strategy.get("previewReplicaCount").whole().map_or(json!("100%"), Value::from);
+    let size = strategy.get("previewReplicaCount").integer().map_or(json!("100%"), Value::from);
     release.set_scale(strategy, size);
     analyses.gate(release, &strategy.get("prePromotionAnalysis"));
     analyses.after_promotion(release, &strategy.get("postPromotionAnalysis"));
@@ -27,7 +27,7 @@ pub fn blue_green<'a>(release: &mut ImportedRelease, analyses: &mut Analyses<'_,
 
 pub fn canary<'a>(release: &mut ImportedRelease, analyses: &mut Analyses<'_, 'a>, strategy: &Field<'a>) {
     let routing = strategy.get("trafficRouting");
-    let total = routing.get("maxTrafficWeight").whole().unwrap_or(100);
+    let total = routing.get("maxTrafficWeight").integer().unwrap_or(100);
     // Istio takes any of a step's headers, and the Gateway API plugin wants all.
     let wants_all = !routing.value["plugins"][GATEWAY_PLUGIN].is_null();
     if release.routing.as_ref().is_some_and(|routing| routing.has(&Kind::INGRESS)) {
@@ -36,15 +36,14 @@ pub fn canary<'a>(release: &mut ImportedRelease, analyses: &mut Analyses<'_, 'a>
     for step in strategy.get("steps").items() {
         for (action, field) in step.entries() {
             match action {
-                "setWeight" => share(&field, total).into_iter().for_each(|weight| release.set_weight(&field, weight)),
+                "setWeight" => {
+                    if let Some(weight) = share(&field, total) {
+                        release.set_weight(&field, weight);
+                    }
+                }
                 "pause" => release.pause(field.get("duration").span()),
                 "analysis" => analyses.gate(release, &field),
-                "setCanaryScale" => {
-                    let replicas = (field.get("matchTrafficWeight").flag().then_some(json!(0)))
-                        .or_else(|| field.get("replicas").whole().map(Value::from))
-                        .or_else(|| share(&field.get("weight"), total).map(|part| json!(part.to_string())));
-                    replicas.into_iter().for_each(|replicas| release.set_scale(&field, replicas));
-                }
+                "setCanaryScale" => canary_scale(release, &field, total),
                 "setHeaderRoute" => header_route(release, &field, wants_all),
                 "setMirrorRoute" => mirror_route(release, &field),
                 // These were gates, so someone decides in their place.
@@ -52,6 +51,16 @@ pub fn canary<'a>(release: &mut ImportedRelease, analyses: &mut Analyses<'_, 'a>
                 _ => {}
             }
         }
+    }
+}
+
+fn canary_scale(release: &mut ImportedRelease, scale: &Field<'_>, total: u32) {
+    if scale.get("matchTrafficWeight").flag() {
+        release.set_scale(scale, json!(0));
+    } else if let Some(replicas) = scale.get("replicas").integer() {
+        release.set_scale(scale, json!(replicas));
+    } else if let Some(share) = share(&scale.get("weight"), total) {
+        release.set_scale(scale, json!(share.to_string()));
     }
 }
 
@@ -71,23 +80,25 @@ fn header_route(release: &mut ImportedRelease, route: &Field<'_>, wants_all: boo
         Some(test.named(entry.get("headerName").text()?))
     };
     let list = route.get("match");
-    let entries = route.get("match").items();
+    let entries = list.items();
     let together = |field: &Field<'_>, entries: &[Field<'_>]| {
         let headers: Option<Vec<Value>> = entries.iter().map(header).collect();
         matches::checked(field, headers.map(|headers| vec![json!({"headers": headers})]))
     };
-    let matches = match wants_all && !entries.is_empty() {
-        true => together(&list, &entries),
-        false => entries.iter().flat_map(|entry| together(entry, std::slice::from_ref(entry))).collect(),
+    let matches = if wants_all && !entries.is_empty() {
+        together(&list, &entries)
+    } else {
+        entries.iter().flat_map(|entry| together(entry, std::slice::from_ref(entry))).collect()
     };
-    release.set_header_route(route, &name_of(route.get("name").text().unwrap_or("")), matches);
+    release.set_header_route(route, &name_of(route.name().unwrap_or("")), matches);
 }
 
 fn mirror_route(release: &mut ImportedRelease, route: &Field<'_>) {
-    let name = name_of(route.get("name").text().unwrap_or(""));
-    let percentage = route.get("percentage").whole();
+    let name = name_of(route.name().unwrap_or(""));
+    let percentage = route.get("percentage").integer();
     let entries = route.get("match").items();
-    let matches = Vec::from_iter(entries.iter().flat_map(|one| matches::of_istio(one, "path", release.anchoring())));
+    let matches =
+        Vec::from_iter(entries.iter().flat_map(|entry| matches::of_istio(entry, "path", release.anchoring())));
     // Without a match, Argo removes the route.
     if matches.is_empty() {
         release.remove_route(&name)

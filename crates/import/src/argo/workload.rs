@@ -17,10 +17,10 @@ const SCALERS: [(Kind, &str); 3] = [
     (Kind::known("autoscaling.k8s.io", "VerticalPodAutoscaler"), "targetRef"),
 ];
 
-/// Returns its name.
+/// Makes the Deployment, or completes the one that the Rollout names. Returns its name.
 pub fn deployment<'a>(files: &mut Files<'_>, input: &'a Input, metadata: &Value) -> Option<&'a str> {
     let spec = input.spec();
-    let reference = input.spec().get("workloadRef");
+    let reference = spec.get("workloadRef");
     let canary = spec.get("strategy").get("canary");
     let rolling =
         json!({"maxSurge": canary.get("maxSurge").copy(), "maxUnavailable": canary.get("maxUnavailable").copy()});
@@ -29,9 +29,9 @@ pub fn deployment<'a>(files: &mut Files<'_>, input: &'a Input, metadata: &Value)
         history.lose("Laneway needs the Deployment to keep a revision", "use 1 or more");
     }
     let mut own = compact(json!({
-        "replicas": spec.get("replicas").whole(),
-        "minReadySeconds": spec.get("minReadySeconds").whole(),
-        "revisionHistoryLimit": history.whole().filter(|limit| *limit > 0),
+        "replicas": spec.get("replicas").integer(),
+        "minReadySeconds": spec.get("minReadySeconds").integer(),
+        "revisionHistoryLimit": history.integer().filter(|limit| *limit > 0),
         "strategy": compact(json!({"rollingUpdate": compact(rolling)})),
     }));
     let name = if reference.exists() || !spec.get("template").exists() {
@@ -60,7 +60,8 @@ pub fn deployment<'a>(files: &mut Files<'_>, input: &'a Input, metadata: &Value)
         &input.key.name
     };
     for (kind, field) in &SCALERS {
-        let targets = files.edit_all(kind, &input.key.namespace).filter_map(|one| one.get_mut("spec")?.get_mut(field));
+        let targets =
+            files.edit_all(kind, &input.key.namespace).filter_map(|scaler| scaler.get_mut("spec")?.get_mut(field));
         for target in targets.filter(|target| Kind::of(target) == ROLLOUT && target["name"] == *input.key.name) {
             *target = workload_ref(name);
             target.put(&["apiVersion"], "apps/v1");
@@ -69,6 +70,7 @@ pub fn deployment<'a>(files: &mut Files<'_>, input: &'a Input, metadata: &Value)
     Some(name)
 }
 
+/// Takes Argo's hash out of a Service's selector.
 pub fn unpin(files: &mut Files<'_>, service: &Key) {
     files.edit(&Kind::SERVICE, service).and_then(|service| service.remove(&["spec", "selector", HASH]));
 }

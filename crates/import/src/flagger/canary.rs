@@ -18,7 +18,7 @@ impl<'a> Canary<'a> {
     /// None if it names no Deployment.
     pub fn read(spec: &Field<'a>) -> Option<Self> {
         let target = release::deployment(&spec.get("targetRef"))?;
-        let apex = spec.get("service").get("name").text().unwrap_or(target);
+        let apex = spec.get("service").name().unwrap_or(target);
         Some(Self { spec: spec.clone(), target, apex, provider: provider(spec) })
     }
 

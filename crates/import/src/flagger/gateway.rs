@@ -20,7 +20,7 @@ pub fn route(canary: &Canary<'_>) -> Value {
         "matches": matches,
         "filters": filters(&service),
         "timeouts": compact(timeouts),
-        "backendRefs": [{"name": canary.apex, "port": service.get("port").whole()}],
+        "backendRefs": [{"name": canary.apex, "port": service.get("port").integer()}],
     });
     json!({"parentRefs": service.get("gatewayRefs").copy(), "hostnames": service.get("hosts").texts(), "rules": [compact(rule)]})
 }
@@ -30,12 +30,12 @@ fn conditions(entry: &Field<'_>) -> Value {
         types.iter().find_map(|(name, written)| Some(json!({"type": written, "value": field.get(name).text()?})))
     };
     let named = |list: &str| {
-        let one = |(name, field): (&str, Field<'_>)| {
+        let condition = |(name, field): (&str, Field<'_>)| {
             let mut condition = typed(&field, &TYPES[..2])?;
             condition.put(&["name"], name);
             Some(condition)
         };
-        Vec::from_iter(entry.get(list).entries().into_iter().filter_map(one))
+        Vec::from_iter(entry.get(list).entries().into_iter().filter_map(condition))
     };
     compact(json!({
         "path": typed(&entry.get("uri"), &TYPES),
@@ -62,13 +62,11 @@ fn filters(service: &Field<'_>) -> Vec<Value> {
         ("ResponseHeaderModifier", "responseHeaderModifier", headers("response")),
         ("URLRewrite", "urlRewrite", json!({"hostname": rewrite.get("authority").text(), "path": path})),
     ];
-    filters.extend(service.get("mirror").items().iter().map(|one| ("RequestMirror", "requestMirror", one.copy())));
+    filters.extend(service.get("mirror").items().iter().map(|to| ("RequestMirror", "requestMirror", to.copy())));
     filters.push(("CORS", "cors", cors(&service.get("corsPolicy"))));
     let filters = filters.into_iter().map(|(name, field, settings)| (name, field, compact(settings)));
-    filters
-        .filter(|(.., settings)| *settings != json!({}))
-        .map(|(name, field, one)| json!({"type": name, field: one}))
-        .collect()
+    let filters = filters.filter(|(.., settings)| *settings != json!({}));
+    filters.map(|(name, field, settings)| json!({"type": name, field: settings})).collect()
 }
 
 fn cors(policy: &Field<'_>) -> Value {

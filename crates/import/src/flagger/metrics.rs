@@ -20,7 +20,7 @@ const DURATION: &str = "request-duration";
 const POD_ENDINGS: [&str; 2] = ["-[0-9a-zA-Z]+(-[0-9a-zA-Z]+)", "-[0-9a-zA-Z]+-[0-9a-zA-Z]+"];
 
 pub fn check(files: &Files<'_>, canary: &Canary<'_>, metric: &Field<'_>) -> Result<Value, Invalid> {
-    let name = metric.get("name").text().unwrap_or("");
+    let name = metric.name().unwrap_or("");
     let reference = metric.get("templateRef");
     let window = metric.get("interval").span().map_or("1m".to_owned(), |span| span.to_string());
     let mut check = if reference.exists() {
@@ -52,7 +52,7 @@ fn address<'a>(canary: &Canary<'a>) -> &'a str {
 fn from_template(files: &Files<'_>, canary: &Canary<'_>, metric: &Field<'_>, window: &str) -> Result<Value, Invalid> {
     let reference = metric.get("templateRef");
     let own = &canary.spec.input.key.namespace;
-    let key = Key::new(reference.get("namespace").text().unwrap_or(own), reference.get("name").text().unwrap_or(""));
+    let key = Key::new(reference.get("namespace").text().unwrap_or(own), reference.name().unwrap_or(""));
     let absent = || Invalid::new("its MetricTemplate is not in these files", "add it");
     let template = files.given(&METRIC_TEMPLATE, &key).ok_or_else(absent)?;
     let provider = template.spec().get("provider");
@@ -62,7 +62,7 @@ fn from_template(files: &Files<'_>, canary: &Canary<'_>, metric: &Field<'_>, win
         return Err(other_provider());
     }
     provider.get("insecureSkipVerify").is(false);
-    let secret = provider.get("secretRef").get("name").text().map(|name| {
+    let secret = provider.get("secretRef").name().map(|name| {
         let remedy = "label it `laneway.dev/credentials: \"true\"`, and keep it in the Rollout's namespace";
         provider.get("secretRef").note("Laneway reads only Secrets that are meant for it", remedy);
         json!({"name": name})
@@ -97,9 +97,10 @@ fn query(canary: &Canary<'_>, metric: &Field<'_>, written: &Field<'_>, window: &
     if rename_in_query(&query, canary.target, "") != query {
         let message = format!("`{}` stood for the canary in this query, and now runs both versions", canary.target);
         // Beside the canary's pods, it may well be a container's name.
-        match query.contains("{{ canary.") {
-            true => metric.note(message, "see that every series in the result is selected by a `canary.` variable"),
-            false => metric.differs(message, "select by `canary.pods` or `canary.service` in the result"),
+        if query.contains("{{ canary.") {
+            metric.note(message, "see that every series in the result is selected by a `canary.` variable");
+        } else {
+            metric.differs(message, "select by `canary.pods` or `canary.service` in the result");
         }
     }
     if query.contains("-primary") {

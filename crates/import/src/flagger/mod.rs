@@ -55,13 +55,15 @@ fn canary<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
     Some(())
 }
 
-/// It already names the Deployment. Between releases, Flagger has KEDA keep that at zero.
+/// Resumes a KEDA autoscaler, which Flagger pauses at zero pods between releases. It names the Deployment already.
 fn autoscaler(files: &mut Files<'_>, reference: &Field<'_>) {
     const PAUSED: &str = "autoscaling.keda.sh/paused-replicas";
     reference.get("apiVersion").skip();
     let kind = reference.get("kind").text();
-    let name = reference.get("name").text();
-    let Some(name) = name.filter(|_| kind == Some(&SCALED_OBJECT.name)) else { return };
+    let Some(name) = reference.name() else { return };
+    if kind != Some(&SCALED_OBJECT.name) {
+        return;
+    }
     if let Some(scaler) = files.edit(&SCALED_OBJECT, &reference.input.key.sibling(name)) {
         scaler.remove(&["metadata", "annotations", PAUSED]);
     }

@@ -6,16 +6,17 @@ use serde_json::json;
 use super::{canary::Canary, gateway, service::apex_metadata};
 use crate::{
     field::compact,
-    files::{Files, beside, object},
+    files::{Files, object, sibling_metadata},
     release::{Routing, lose_router},
     routes::{anchoring_at, bypass_traefik_service},
+    smi,
 };
 
 pub fn read(files: &mut Files<'_>, canary: &Canary<'_>) -> Option<Routing> {
     let input = canary.spec.input;
     let service = canary.spec.get("service");
     let mut routing = Routing::to(canary.apex);
-    let port = service.get("port").whole();
+    let port = service.get("port").integer();
     match canary.provider {
         "kubernetes" => return Some(routing),
         "istio" if service.value["appProtocol"].text().eq_ignore_ascii_case("tcp") => {
@@ -40,16 +41,16 @@ pub fn read(files: &mut Files<'_>, canary: &Canary<'_>) -> Option<Routing> {
             files.overwrite(input, object(&Kind::HTTP_ROUTE, apex_metadata(canary), spec));
             routing.add(&Kind::HTTP_ROUTE, canary.apex, None);
             routing.router = Some(Router::Linkerd);
-            crate::smi::leave_out(files, &input.key.sibling(canary.apex));
+            smi::leave_out(files, &input.key.sibling(canary.apex));
         }
         "smi" | "osm" => {
             routing.add(&Kind::SMI_SPLIT, canary.apex, None);
-            crate::smi::leave_out(files, &input.key.sibling(canary.apex));
+            smi::leave_out(files, &input.key.sibling(canary.apex));
         }
         "nginx" => {
             let ingress = canary.spec.get("ingressRef");
-            ["apiVersion", "kind"].iter().for_each(|field| ingress.get(field).skip());
-            match ingress.get("name").text() {
+            ingress.skip_fields(&["apiVersion", "kind"]);
+            match ingress.name() {
                 Some(name) => routing.add(&Kind::INGRESS, name, None),
                 None => ingress.lose("no Ingress is named, so the Rollout gets no `trafficRouting`", "name one"),
             }
@@ -75,7 +76,7 @@ fn add_virtual_service(files: &mut Files<'_>, canary: &Canary<'_>) {
     let mut destination = json!({"host": canary.apex});
     // From a gateway, Istio cannot choose among several ports.
     if service.get("portDiscovery").flag() && (is_delegate || gateways.iter().any(|gateway| *gateway != "mesh")) {
-        destination.put(&["port", "number"], service.get("port").whole());
+        destination.put(&["port", "number"], service.get("port").integer());
     }
     let rewrite = service.get("rewrite");
     rewrite.get("type").skip();
@@ -88,6 +89,6 @@ fn add_virtual_service(files: &mut Files<'_>, canary: &Canary<'_>) {
     files.overwrite(input, object(&Kind::VIRTUAL_SERVICE, apex_metadata(canary), spec));
     if service.get("trafficPolicy").exists() {
         let spec = json!({"host": canary.apex, "trafficPolicy": service.get("trafficPolicy").copy()});
-        files.overwrite(input, object(&Kind::DESTINATION_RULE, beside(input, canary.apex), spec));
+        files.overwrite(input, object(&Kind::DESTINATION_RULE, sibling_metadata(input, canary.apex), spec));
     }
 }

@@ -5,16 +5,16 @@ use serde_json::{Value, json};
 
 use super::canary::Canary;
 use crate::{
-    field::{Field, compact, each},
-    files::{Files, beside, object},
+    field::{compact, each},
+    files::{Files, object, sibling_metadata},
 };
 
 /// Flagger selects pods by the first of these that the Deployment does.
 const LABELS: [&str; 3] = ["app", "name", "app.kubernetes.io/name"];
 
-/// That of the Service and the route.
+/// The metadata of the Service and of the route.
 pub fn apex_metadata(canary: &Canary<'_>) -> Value {
-    let mut metadata = beside(canary.spec.input, canary.apex);
+    let mut metadata = sibling_metadata(canary.spec.input, canary.apex);
     let apex = canary.spec.get("service").get("apex");
     ["labels", "annotations"].iter().for_each(|list| metadata.put(&[list], apex.get(list).copy()));
     compact(metadata)
@@ -23,7 +23,7 @@ pub fn apex_metadata(canary: &Canary<'_>) -> Value {
 pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
     let key = &canary.spec.input.key;
     let service = canary.spec.get("service");
-    let deployment = wake(files, canary);
+    let deployment = restore_replicas(files, canary);
     let selector = deployment["spec"]["selector"]["matchLabels"].clone();
     let by = LABELS.iter().find_map(|label| Some(json!({*label: selector[label].as_str()?})));
     let selector = by.or(selector.is_object().then_some(selector)).unwrap_or_else(|| {
@@ -31,7 +31,7 @@ pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
         canary.spec.get("targetRef").differs(message, "add it to the files");
         json!({"app": canary.target})
     });
-    let port = service.get("port").whole();
+    let port = service.get("port").integer();
     if port.is_none() {
         return service.get("port").lose("no Service can be made without a port", "give one");
     }
@@ -43,7 +43,9 @@ pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
         "targetPort": target,
         "appProtocol": service.get("appProtocol").text(),
     }))];
-    ports.extend(discovered(&service.get("portDiscovery"), &deployment, &target));
+    if service.get("portDiscovery").flag() {
+        ports.extend(other_ports(&deployment, &target));
+    }
     service.get("unmanagedMetadata").skip();
     let spec = json!({
         "selector": selector,
@@ -57,21 +59,21 @@ pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
         Some(own) => {
             for port in each(&mut made, "/spec/ports") {
                 let before = own["spec"]["ports"].items().iter().find(|before| before["name"] == port["name"]);
-                let node_port = before.and_then(|before| before["nodePort"].as_u64());
-                node_port.into_iter().for_each(|number| port.put(&["nodePort"], number));
+                if let Some(node_port) = before.and_then(|before| before["nodePort"].as_u64()) {
+                    port.put(&["nodePort"], node_port);
+                }
             }
             ["selector", "ports"].iter().for_each(|field| own.put(&["spec", field], made["spec"][field].take()));
-            for list in ["labels", "annotations"] {
-                let entries = made["metadata"][list].labels();
-                entries.into_iter().for_each(|(name, value)| own.put(&["metadata", list, &name], value));
-            }
+            made.all_labels().into_iter().for_each(|(name, value)| own.set_label(&name, value));
+            let annotations = made["metadata"]["annotations"].labels();
+            annotations.into_iter().for_each(|(name, value)| own.set_annotation(&name, value));
         }
         None => files.add(canary.spec.input, made),
     }
 }
 
 /// Gives a Deployment that was read from a cluster the size of Flagger's copy. Returns it, or null.
-fn wake(files: &mut Files<'_>, canary: &Canary<'_>) -> Value {
+fn restore_replicas(files: &mut Files<'_>, canary: &Canary<'_>) -> Value {
     let key = canary.spec.input.key.sibling(canary.target);
     let primary = files.given(&Kind::DEPLOYMENT, &key.sibling(&format!("{}-primary", key.name)));
     let Some(deployment) = files.edit(&Kind::DEPLOYMENT, &key) else { return Value::Null };
@@ -87,11 +89,11 @@ fn wake(files: &mut Files<'_>, canary: &Canary<'_>) -> Value {
     deployment.clone()
 }
 
-fn discovered(discovery: &Field<'_>, deployment: &Value, main: &Value) -> Vec<Value> {
-    let is_on = discovery.flag();
-    let containers = deployment["spec"]["template"]["spec"]["containers"].items().iter().filter(|_| is_on);
+/// The containers' ports besides `main`, as Flagger's `portDiscovery` finds them.
+fn other_ports(deployment: &Value, main: &Value) -> Vec<Value> {
+    let containers = deployment["spec"]["template"]["spec"]["containers"].items().iter();
     let mut ports = Vec::new();
-    for container in containers.filter(|one| !["istio-proxy", "envoy"].contains(&one["name"].text())) {
+    for container in containers.filter(|container| !["istio-proxy", "envoy"].contains(&container["name"].text())) {
         for (index, port) in container["ports"].items().iter().enumerate() {
             let number = &port["containerPort"];
             let unnamed = format!("tcp-{}-{index}", container["name"].text());

@@ -7,7 +7,7 @@ use super::{canary::Canary, metrics};
 use crate::{
     checks::Checks,
     field::{Field, compact},
-    files::{Files, beside, object},
+    files::{Files, object, sibling_metadata},
     matches::{self, Anchoring, Test},
     release::{ImportedRelease, at_most_a_year},
 };
@@ -20,6 +20,7 @@ const ENDLESS: u32 = 1_000_000;
 /// None where Flagger had nothing to check. The list is empty if all that it had is lost.
 type Gate = Option<Vec<Value>>;
 
+/// Turns one Canary's `analysis` into steps and templates.
 struct Rounds<'f, 'a> {
     files: &'f mut Files<'a>,
     canary: &'f Canary<'a>,
@@ -31,34 +32,37 @@ struct Rounds<'f, 'a> {
 pub fn add<'a>(files: &mut Files<'a>, canary: &Canary<'a>, release: &mut ImportedRelease) {
     let analysis = canary.spec.get("analysis").or(canary.spec.get("canaryAnalysis"));
     canary.spec.get("metricsServer").text();
-    if canary.spec.get("skipAnalysis").flag() || !analysis.exists() {
-        if analysis.exists() {
-            analysis.lose("it is skipped, so the Rollout promotes at once", "remove `skipAnalysis` to import it");
-        }
+    let is_skipped = canary.spec.get("skipAnalysis").flag();
+    if !analysis.exists() {
         return;
     }
+    if is_skipped {
+        return analysis.lose("it is skipped, so the Rollout promotes at once", "remove `skipAnalysis` to import it");
+    }
     let interval = analysis.get("interval").span().map_or(Span::seconds(60), |span| span.max(Span::seconds(10)));
-    let failure_limit = analysis.get("threshold").whole().unwrap_or(1).clamp(1, ENDLESS) - 1;
+    let failure_limit = analysis.get("threshold").integer().unwrap_or(1).clamp(1, ENDLESS) - 1;
     ["primaryReadyThreshold", "canaryReadyThreshold"].iter().for_each(|field| _ = analysis.get(field).is(100));
     let mut rounds = Rounds { files, canary, analysis: analysis.clone(), interval, failure_limit };
-    let iterations = analysis.get("iterations").whole().filter(|count| *count > 0);
+    let iterations = analysis.get("iterations").integer().filter(|count| *count > 0);
     let iterations = iterations.or((canary.provider == "kubernetes").then_some(10));
     rounds.lose_other_webhooks();
-    pass(release, &rounds.hooks("confirm-rollout", ENDLESS));
-    pass(release, &rounds.hooks("pre-rollout", failure_limit));
+    add_gate(release, &rounds.hooks("confirm-rollout", ENDLESS));
+    add_gate(release, &rounds.hooks("pre-rollout", failure_limit));
     match iterations {
         Some(iterations) => rounds.iterate(release, iterations),
         None => rounds.shift(release),
     }
-    pass(release, &rounds.hooks("confirm-promotion", ENDLESS));
+    add_gate(release, &rounds.hooks("confirm-promotion", ENDLESS));
     rounds.after_promotion(release);
 }
 
-fn pass(release: &mut ImportedRelease, gate: &Gate) {
-    gate.iter().for_each(|templates| release.gate(templates.clone(), 0));
+fn add_gate(release: &mut ImportedRelease, gate: &Gate) {
+    if let Some(templates) = gate {
+        release.gate(templates.clone(), 0);
+    }
 }
 
-impl Rounds<'_, '_> {
+impl<'a> Rounds<'_, 'a> {
     /// An A/B test, or a blue-green release with or without a mirror.
     fn iterate(&mut self, release: &mut ImportedRelease, iterations: u32) {
         let list = self.analysis.get("match");
@@ -82,15 +86,16 @@ impl Rounds<'_, '_> {
         }
     }
 
+    /// A canary release, by weights.
     fn shift(&mut self, release: &mut ImportedRelease) {
         let gate = self.measurements(None);
         let increase = self.hooks("confirm-traffic-increase", ENDLESS);
-        let round = |release: &mut ImportedRelease, interval: Span| {
-            release.pause(Some(interval));
-            pass(release, &gate);
+        let round = |release: &mut ImportedRelease| {
+            release.pause(Some(self.interval));
+            add_gate(release, &gate);
         };
         if self.mirror(release) {
-            round(release, self.interval);
+            round(release);
             release.remove_route("mirror");
         }
         let (field, weights) = self.weights();
@@ -105,19 +110,19 @@ impl Rounds<'_, '_> {
             field.differs(format!("a Rollout has at most 200 steps, so one weight in {stride} is kept"), "use fewer");
         }
         for weight in weights.iter().rev().step_by(stride).rev() {
-            pass(release, &increase);
+            add_gate(release, &increase);
             release.set_weight(&field, Share::ratio((*weight).into(), 100));
-            round(release, self.interval);
+            round(release);
         }
     }
 
     fn weights(&self) -> (Field<'_>, Vec<u32>) {
         let step = self.analysis.get("stepWeight");
         let list = self.analysis.get("stepWeights");
-        let listed = Vec::from_iter(list.items().iter().filter_map(Field::whole).map(|weight| weight.min(100)));
-        let most = self.analysis.get("maxWeight").whole().filter(|most| *most > 0);
+        let listed = Vec::from_iter(list.items().iter().filter_map(Field::integer).map(|weight| weight.min(100)));
+        let most = self.analysis.get("maxWeight").integer().filter(|most| *most > 0);
         let most = listed.last().copied().or(most).unwrap_or(100).min(100);
-        match step.whole().filter(|step| *step > 0) {
+        match step.integer().filter(|step| *step > 0) {
             // The last may lie above `maxWeight`, as it does in Flagger.
             Some(by) => (step, (1..=most.div_ceil(by)).map(|round| round.saturating_mul(by).min(100)).collect()),
             None => (list.or(step), listed),
@@ -126,7 +131,7 @@ impl Rounds<'_, '_> {
 
     fn mirror(&self, release: &mut ImportedRelease) -> bool {
         let mirror = self.analysis.get("mirror");
-        let weight = self.analysis.get("mirrorWeight").whole();
+        let weight = self.analysis.get("mirrorWeight").integer();
         if mirror.flag() {
             release.set_mirror_route(&mirror, "mirror", weight.filter(|weight| *weight > 0), Vec::new());
         }
@@ -162,11 +167,14 @@ impl Rounds<'_, '_> {
         self.template(kind, &checks)
     }
 
+    fn webhooks(&self, kind: &str) -> Vec<Field<'a>> {
+        let all = self.analysis.get("webhooks").items().into_iter();
+        all.filter(|hook| hook.value["type"].text_or("rollout") == kind).collect()
+    }
+
     fn add_webhooks(&self, checks: &mut Checks, kind: &str, count: Option<u32>, failure_limit: u32) {
-        for hook in
-            self.analysis.get("webhooks").items().iter().filter(|hook| hook.value["type"].text_or("rollout") == kind)
-        {
-            ["type", "muteAlert"].iter().for_each(|field| hook.get(field).skip());
+        for hook in &self.webhooks(kind) {
+            hook.skip_fields(&["type", "muteAlert"]);
             hook.get("disableTLS").is(false);
             hook.get("retries").is(0);
             let body = json!({
@@ -187,13 +195,10 @@ impl Rounds<'_, '_> {
 
     /// Flagger only logs what these hooks answer, so they are dry runs.
     fn after_promotion(&mut self, release: &mut ImportedRelease) {
-        let mut hooks = self.analysis.get("webhooks").items();
-        hooks.retain(|hook| hook.value["type"] == "post-rollout");
+        let hooks = self.webhooks("post-rollout");
         if release.routing.is_none() {
-            let remedy = "give the Rollout `notifications`";
-            return hooks
-                .iter()
-                .for_each(|hook| hook.lose("without a router, nothing is called after a promotion", remedy));
+            let message = "without a router, nothing is called after a promotion";
+            return hooks.iter().for_each(|hook| hook.lose(message, "give the Rollout `notifications`"));
         }
         let mut templates = self.hooks("post-rollout", 0).unwrap_or_default();
         templates.iter_mut().for_each(|template| template.put(&["dryRun"], true));
@@ -204,12 +209,11 @@ impl Rounds<'_, '_> {
     }
 
     fn lose_other_webhooks(&self) {
-        for hook in self.analysis.get("webhooks").items() {
-            match hook.value["type"].text() {
-                "event" => hook.lose("nothing is called in this form", "give the Rollout `notifications`"),
-                "rollback" => hook.lose("no webhook is asked whether to abort", "let it run `laneway abort`"),
-                _ => {}
-            }
+        for hook in self.webhooks("event") {
+            hook.lose("nothing is called in this form", "give the Rollout `notifications`");
+        }
+        for hook in self.webhooks("rollback") {
+            hook.lose("no webhook is asked whether to abort", "let it run `laneway abort`");
         }
     }
 
@@ -222,7 +226,7 @@ impl Rounds<'_, '_> {
 
     fn template(&mut self, purpose: &str, checks: &Checks) -> Gate {
         let input = self.canary.spec.input;
-        let metadata = beside(input, &format!("{}-{purpose}", input.key.name));
+        let metadata = sibling_metadata(input, &format!("{}-{purpose}", input.key.name));
         let name = checks.spec().map(|spec| self.files.add_template(input, object(&Kind::TEMPLATE, metadata, spec)));
         checks.wanted.then(|| Vec::from_iter(name.map(|name| json!({"name": name}))))
     }

@@ -34,7 +34,9 @@ pub fn of_shared(files: &mut Files<'_>, shared: &Input, rollouts: &[Rollout<'_>]
             later.lose("the members of a lane have no steps of their own", "add `setCanaryScale` steps to the lane");
         }
         // The lane waits as long as its slowest member.
-        steps.iter().for_each(|step| wait = wait.zip(pause(step)).map(|(one, other)| one.max(other)));
+        for step in &steps {
+            wait = wait.zip(pause(step)).map(|(longest, own)| longest.max(own));
+        }
         let replicas = steps.first().and_then(|step| replicas(&step.get("replicas")));
         members.push(Member { workload: rollout.workload, replicas, patch: rollout.patch() });
     }
@@ -59,7 +61,7 @@ pub fn of_proposal(files: &mut Files<'_>, input: &Input) -> Option<()> {
 }
 
 fn entry(files: &Files<'_>, input: &Input, written: &Field<'_>) -> Option<Routing> {
-    let routing = traffic::routing(files, written).filter(|one| !one.has(&Kind::INGRESS) || one.router.is_some());
+    let routing = traffic::routing(files, written).filter(|entry| !entry.has(&Kind::INGRESS) || entry.router.is_some());
     if routing.is_none() {
         input.root().skip();
         let remedy = "enter by Gateway API, Istio, Higress or MSE";
@@ -77,7 +79,7 @@ fn add(
     wait: Option<Span>,
 ) {
     let service = routing.service.clone();
-    let selector = files.get(&Kind::SERVICE, &input.key.sibling(&service)).map(|one| &one["spec"]["selector"]);
+    let selector = files.get(&Kind::SERVICE, &input.key.sibling(&service)).map(|found| &found["spec"]["selector"]);
     let is_entered = |member: &Member<'_>| {
         let pods = files.get(&Kind::DEPLOYMENT, &input.key.sibling(member.workload));
         let labels = pods.map(|deployment| &deployment["spec"]["template"]["metadata"]["labels"]);
@@ -99,13 +101,15 @@ fn add(
     traffic::steer(&mut release, strategy);
     release.pause(wait);
     let mut spec = release.spec(list);
-    tag.into_iter().for_each(|tag| spec.put(&["trafficRouting", "requestHeaderModifier", "set"], json!([tag])));
+    if let Some(tag) = tag {
+        spec.put(&["trafficRouting", "requestHeaderModifier", "set"], json!([tag]));
+    }
     files.add(input, object(&Kind::LANE, metadata(input), spec));
 }
 
 fn tag(modifier: &Field<'_>) -> Option<Value> {
     let first = modifier.get("set").items().into_iter().next();
-    let tag = first.and_then(|one| Some(json!({"name": one.get("name").text()?, "value": one.get("value").text()?})));
+    let tag = first.and_then(|header| Some(json!({"name": header.name()?, "value": header.get("value").text()?})));
     for other in modifier.rest() {
         other.lose("a lane sets one header, which is its tag", "set the others in your route");
     }

@@ -46,5 +46,7 @@ fn translate(files: &mut Files<'_>) {
             }
         }
     }
-    files.all_given(&LANE).into_iter().for_each(|input| _ = lane::of_proposal(files, input));
+    for input in files.all_given(&LANE) {
+        lane::of_proposal(files, input);
+    }
 }

@@ -53,7 +53,9 @@ impl<'a> Rollout<'a> {
             let weight = traffic::weight(step);
             let is_routed = release.routing.is_some() && (weight.is_some() || !step.get("matches").items().is_empty());
             if is_routed {
-                replicas(&field).into_iter().for_each(|replicas| release.set_scale(&field, replicas));
+                if let Some(replicas) = replicas(&field) {
+                    release.set_scale(&field, replicas);
+                }
                 traffic::steer(&mut release, step);
             } else {
                 // The pods' number gave the share.
@@ -62,11 +64,10 @@ impl<'a> Rollout<'a> {
                     Some(Value::String(part)) => percentage(&part),
                     Some(count) => count.as_u64().zip(size).map(|(count, size)| Share::ratio(count, size)),
                 };
-                match share {
-                    Some(share) => release.set_weight(step, share),
-                    None => {
-                        field.lose("this share is not known", "give a percentage, or add the Deployment with its size")
-                    }
+                if let Some(share) = share {
+                    release.set_weight(step, share);
+                } else {
+                    field.lose("this share is not known", "give a percentage, or add the Deployment with its size");
                 }
                 release.remove_route(traffic::ROUTE);
             }
@@ -84,7 +85,7 @@ impl<'a> Rollout<'a> {
 
 /// A count or a percentage.
 pub fn replicas(field: &Field<'_>) -> Option<Value> {
-    field.whole().map(Value::from).or_else(|| field.read(|value| percentage(value.as_str()?).map(|_| value.clone())))
+    field.integer().map(Value::from).or_else(|| field.read(|value| percentage(value.as_str()?).map(|_| value.clone())))
 }
 
 /// None if the step waits for a person.

@@ -20,7 +20,7 @@ pub fn routing(files: &Files<'_>, written: &Field<'_>) -> Option<Routing> {
     let mut routing = Routing::to(entry.get("service").text()?);
     routing.settle = entry.get("gracePeriodSeconds").span().filter(|span| *span > Span::ZERO);
     let ingress = entry.get("ingress");
-    if let Some(name) = ingress.get("name").text() {
+    if let Some(name) = ingress.name() {
         let class = ingress.get("classType").text().unwrap_or("nginx");
         let routers = [("nginx", None), ("higress", Some(Router::Higress)), ("mse", Some(Router::Mse))];
         match routers.iter().find(|(known, _)| *known == class) {
@@ -35,13 +35,13 @@ pub fn routing(files: &Files<'_>, written: &Field<'_>) -> Option<Routing> {
         add_gateway_route(files, &mut routing, &Kind::HTTP_ROUTE, &entry.input.key.sibling(name));
     }
     for custom in entry.get("customNetworkRefs").items() {
-        match (Kind::of(custom.value), custom.get("name").text()) {
+        match (Kind::of(custom.value), custom.name()) {
             (kind, Some(name)) if kind == Kind::VIRTUAL_SERVICE => routing.add(&kind, name, None),
             // Laneway finds a Service's rules by itself.
             (kind, _) if kind == Kind::DESTINATION_RULE => {}
             _ => lose_router(&custom),
         }
-        ["apiVersion", "kind"].iter().for_each(|field| custom.get(field).skip());
+        custom.skip_fields(&["apiVersion", "kind"]);
     }
     Some(routing).filter(|routing| !routing.routes.is_empty())
 }
@@ -80,7 +80,7 @@ pub fn steer(release: &mut ImportedRelease, step: &Field<'_>) {
 }
 
 fn alternatives(routing: &Routing, entry: &Field<'_>) -> Option<Vec<Value>> {
-    let named = |field: &Field<'_>| Some(Test::of_gateway(field, routing.anchoring)?.named(field.get("name").text()?));
+    let named = |field: &Field<'_>| Some(Test::of_gateway(field, routing.anchoring)?.named(field.name()?));
     if routing.has(&Kind::INGRESS) {
         let header = entry.get("headers").items().into_iter().next()?;
         if header.get("name").is("canary-by-cookie") {
@@ -105,9 +105,12 @@ fn alternatives(routing: &Routing, entry: &Field<'_>) -> Option<Vec<Value>> {
 
 /// Kruise changes headers on Istio and MSE alone. A lane has taken the field for its tag.
 fn modify_headers(release: &mut ImportedRelease, modifier: &Field<'_>, is_first: bool) {
-    let Some(routing) = release.routing.as_mut().filter(|_| !modifier.exists() || !modifier.is_taken()) else { return };
+    let Some(routing) = &mut release.routing else { return };
+    if modifier.exists() && modifier.is_taken() {
+        return;
+    }
     let pairs = |verb: &str| {
-        let pair = |one: &Field<'_>| Some((one.get("name").text()?.to_owned(), json!(one.get("value").text()?)));
+        let pair = |entry: &Field<'_>| Some((entry.name()?.to_owned(), json!(entry.get("value").text()?)));
         Map::from_iter(modifier.get(verb).items().iter().filter_map(pair))
     };
     let template = if !modifier.exists() {
