@@ -252,7 +252,7 @@ pub struct Bootstrap {
 fn within(least: Span, most: Span) -> impl Fn(&str) -> Result<Span, String> + Clone {
     move |text| {
         let span: Span = text.parse().map_err(|invalid: Invalid| invalid.to_string())?;
-        Some(span).filter(|span| (least..=most).contains(span)).ok_or_else(|| format!("give {least} to {most}"))
+        if (least..=most).contains(&span) { Ok(span) } else { Err(format!("give {least} to {most}")) }
     }
 }
 

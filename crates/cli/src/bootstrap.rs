@@ -26,18 +26,17 @@ pub async fn run(options: &Bootstrap, place: &Place) -> Outcome {
         let elsewhere =
             laneway_kubernetes::Elsewhere { gateway: gateway(cluster.namespace()), address, token_file, token_source };
         let (bootstrap, command) = laneway_kubernetes::bootstrap(&cluster, &elsewhere).await?;
-        (
-            bootstrap,
-            token_file.to_owned(),
-            Some(format!("that Envoy needs a token that has not expired: {command} > {token_file}")),
-        )
+        let advice = format!("that Envoy needs a token that has not expired: {command} > {token_file}");
+        (bootstrap, token_file.to_owned(), Some(advice))
     };
     if let Some(path) = token_source {
         std::fs::write(path, laneway_envoy::token_source(&token_file).to_string()).map_err(|error| {
             Failure::refused(format!("{path} cannot be written: {error}"), "correct `--token-source`")
         })?;
     }
-    advice.into_iter().for_each(output::note);
+    if let Some(advice) = advice {
+        output::note(advice);
+    }
     output::json(&bootstrap);
     Ok(())
 }

@@ -22,13 +22,11 @@ pub fn install(options: Install, place: &Place, format: Format) -> Outcome {
         watched: options.watched.namespaces,
         networks: options.watched.networks,
     };
-    let printed = match format {
-        Format::Text => installation.yaml().map(|yaml| _ = output::say(yaml.trim_end())),
-        Format::Json => installation
-            .objects()
-            .map(|items| output::json(&json!({"apiVersion": "v1", "kind": "List", "items": items}))),
-    };
-    printed.map_err(|invalid| Failure::refused(invalid.message, invalid.remedy))
+    match format {
+        Format::Text => output::say(installation.yaml()?.trim_end()),
+        Format::Json => output::json(&output::list(installation.objects()?)),
+    }
+    Ok(())
 }
 
 fn print_settings(tool: GitOps, format: Format) -> Outcome {
@@ -37,12 +35,10 @@ fn print_settings(tool: GitOps, format: Format) -> Outcome {
         GitOps::Flux => gitops::flux(),
     };
     match format {
-        Format::Text => {
-            _ = output::say(Vec::from_iter(patches.iter().map(gitops::Patch::yaml)).join("---\n").trim_end())
-        }
+        Format::Text => output::say(Vec::from_iter(patches.iter().map(gitops::Patch::yaml)).join("---\n").trim_end()),
         Format::Json => {
             let patches: Result<Vec<_>, _> = patches.iter().map(gitops::Patch::json).collect();
-            output::json(&json!({"patches": patches.map_err(|invalid| vec![invalid.at("")])?}));
+            output::json(&json!({"patches": patches?}));
         }
     }
     Ok(())
@@ -77,14 +73,9 @@ pub async fn uninstall(timeout: Span, place: &Place, format: Format) -> Outcome 
                 ));
             }
             let keys = |all: Vec<(Key, String)>| Vec::from_iter(all.into_iter().map(|(key, _)| key));
-            match format {
-                Format::Json => output::json(
-                    &json!({"removed": removed, "putBack": keys(put_back), "leftPaused": keys(left_paused)}),
-                ),
-                Format::Text => {
-                    _ = output::say(format!("removed {}; the namespace stays", count(removed.len(), "object")))
-                }
-            }
+            let text = format!("removed {}; the namespace stays", count(removed.len(), "object"));
+            let result = json!({"removed": removed, "putBack": keys(put_back), "leftPaused": keys(left_paused)});
+            output::print(format, text, &result);
             Ok(())
         }
     }

@@ -21,18 +21,18 @@ use crate::{
 /// How long `abort` stays to see the router confirm it.
 const CONFIRMATION: Duration = Duration::from_secs(20);
 /// How long `promote --full` waits for the status to show a new revision. It is enough for a change of leader.
-const NEWS: Duration = Duration::from_secs(30);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format: Format) -> Outcome {
-    let awaits_news = full && bound.revision.is_none();
-    let target = Target::open(place, awaits_news).await?;
-    let listing = if awaits_news { up_to_date(&target, &bound.name).await? } else { target.list_live().await? };
+    let awaits_status = full && bound.revision.is_none();
+    let target = Target::open(place, awaits_status).await?;
+    let listing = if awaits_status { up_to_date(&target, &bound.name).await? } else { target.list_live().await? };
     let rollout = &find(&listing, &bound.name)?.rollout;
     let spec = bind(rollout, action, full, &bound)?;
     let mut answer = target.command(&rollout.key(), &spec).await?;
     let mut is_pending = false;
     if answer.applied && action == Verb::Abort {
-        match await_traffic_home(&target, &bound.name).await {
+        match await_abort(&target, &bound.name).await {
             Ok(()) => answer.message += "; stable has all the traffic",
             Err(why) => {
                 answer.message += &format!("; the canary may still have traffic: {why}");
@@ -40,11 +40,10 @@ pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format:
             }
         }
     }
+    let result = json!({"name": bound.name, "action": action, "applied": answer.applied, "message": answer.message});
     match format {
-        Format::Json => output::json(
-            &json!({"name": bound.name, "action": action, "applied": answer.applied, "message": answer.message}),
-        ),
-        Format::Text if answer.applied => _ = output::say(format!("{}: {}", bound.name, answer.message)),
+        Format::Json => output::json(&result),
+        Format::Text if answer.applied => output::say(format!("{}: {}", bound.name, answer.message)),
         Format::Text => output::note(format!("error: {}: {action} is refused: {}", bound.name, answer.message)),
     }
     if is_pending {
@@ -64,7 +63,7 @@ async fn up_to_date(target: &Target, name: &Name) -> Result<Listing, Failure> {
         if known.into_iter().flatten().any(|revision| *revision == desired.name) {
             return Ok(listing);
         }
-        if began.elapsed() > NEWS {
+        if began.elapsed() > STATUS_TIMEOUT {
             let message =
                 format!("{name} asks for {}, which its status does not show: {}", desired.name, status.message);
             return Err(Failure::refused(message, "check that Laneway runs, and see `laneway status`"));
@@ -81,20 +80,15 @@ pub fn bind(rollout: &Rollout, action: Verb, full: bool, bound: &Bound) -> Resul
         .ok_or_else(|| Failure::refused(format!("{} has no revision yet", rollout.id()), "see `laneway status`"))?;
     // Passing a gate that nobody saw would be wrong, while an abort is right at any step.
     let passes_gate = action == Verb::Promote && !full;
-    let step = bound.step.or(seen.step.filter(|_| passes_gate).and_then(|step| step.try_into().ok()));
+    let seen_step = if passes_gate { seen.step.and_then(|step| step.try_into().ok()) } else { None };
+    let step = bound.step.or(seen_step);
     let before_start = passes_gate && step.is_none() && seen.release.is_none() && seen.pending.is_some();
-    Ok(CommandSpec {
-        target_ref: Ref::to(&rollout.kind, bound.name.clone()),
-        action,
-        full,
-        revision,
-        step,
-        before_start,
-    })
+    let target_ref = Ref::to(&rollout.kind, bound.name.clone());
+    Ok(CommandSpec { target_ref, action, full, revision, step, before_start })
 }
 
 /// Fails with the status' message once the abort is seen to be stuck, or after [`CONFIRMATION`].
-async fn await_traffic_home(target: &Target, name: &Name) -> Result<(), String> {
+async fn await_abort(target: &Target, name: &Name) -> Result<(), String> {
     let mut after = None;
     let mut message = "its status cannot be read".to_owned();
     let watching = async {
@@ -102,14 +96,15 @@ async fn await_traffic_home(target: &Target, name: &Name) -> Result<(), String> 
             if let Some(status) = find(&listing, name).ok().and_then(|listed| listed.rollout.status.as_ref()) {
                 let is_forward = status.release.as_ref().is_some_and(|release| release.ending.is_none());
                 let is_promoted = status.phase == Phase::Promoting && !is_forward;
-                if status.release.is_none()
-                    || is_promoted
-                    || status.traffic.confirmed_at.is_some() && !status.traffic.is_open()
-                {
+                let is_back = status.traffic.confirmed_at.is_some() && !status.traffic.is_open();
+                if status.release.is_none() || is_promoted || is_back {
                     return true;
                 }
                 message.clone_from(&status.message);
-                if !is_forward && status.conditions.iter().any(|one| one.r#type == "Stalled" && one.status == "True") {
+                let mut conditions = status.conditions.iter();
+                if !is_forward
+                    && conditions.any(|condition| condition.r#type == "Stalled" && condition.status == "True")
+                {
                     return false;
                 }
             }

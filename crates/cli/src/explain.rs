@@ -1,11 +1,8 @@
 //! `explain`.
 
-use laneway_api::{
-    meta::{DEFAULT_NAMESPACE, Key, Ref},
-    rollout::Rollout,
-};
-use laneway_routing::lane;
+use laneway_api::meta::{DEFAULT_NAMESPACE, Key, Ref};
 use laneway_routing::{
+    lane,
     proxy::{Destination, Explanation, Overlay, Proxy, explain, explain_call},
     request::Request,
 };
@@ -17,38 +14,40 @@ use crate::{
 };
 
 pub async fn run(options: &Explain, place: &Place, format: Format) -> Outcome {
-    let request = Request::new(&options.method, &options.url, &options.headers);
-    let request = request.map_err(|invalid| Failure::usage(invalid.message, invalid.remedy))?;
-    let reading = Reading::of(&options.sources, place, true).await?.sound(options.step)?;
+    let request = Request::new(&options.method, &options.url, &options.headers).map_err(Failure::invalid_usage)?;
+    let reading = Reading::of(&options.sources, place, true).await?.checked(options.step)?;
     let overlays = reading.setup.overlays_after(options.step.unwrap_or(0));
     let explanation = answer(reading, &overlays, &request, options.from.as_ref(), options.step)?;
-    match format {
-        Format::Json => output::json(&explanation),
-        Format::Text => _ = output::say(text(&explanation)),
-    }
+    output::print(format, text(&explanation), &explanation);
     Ok(())
 }
 
 /// `overlays` are the tables of local releases. Those of a cluster follow from `step`, or else from their status.
 pub fn answer(
-    Reading { setup, preview, rollouts, .. }: Reading,
+    Reading { setup, preview, mut rollouts, .. }: Reading,
     overlays: &[Overlay],
     request: &Request,
     from: Option<&Ref>,
     step: Option<usize>,
 ) -> Result<Explanation, Failure> {
     let proxies = setup.proxies(overlays, &mut Vec::new());
-    let mut explanation = match (from.filter(|_| setup.local), explain(&proxies, request)) {
-        (Some(from), _) => call(&proxies, from, request)?,
-        (None, Ok(explanation)) => explanation,
+    let mut explanation = match (from, explain(&proxies, request)) {
+        (Some(from), _) if setup.local => call(&proxies, from, request)?,
+        (_, Ok(explanation)) => explanation,
         // Where no listener of the built-in router fits, another router's route may.
-        (None, Err(invalid)) => Some(preview.explain(request, from, step)?)
-            .filter(|explanation| proxies.is_empty() || explanation.route.is_some())
-            .ok_or_else(|| Failure::refused(invalid.message, invalid.remedy))?,
+        (_, Err(invalid)) => {
+            let explanation = preview.explain(request, from, step)?;
+            if !proxies.is_empty() && explanation.route.is_none() {
+                return Err(invalid.into());
+            }
+            explanation
+        }
     };
     // After a given step, every member is taken to have changed.
-    let lanes = rollouts.into_iter().map(|one| Rollout { status: one.status.filter(|_| step.is_none()), ..one });
-    explanation.members = lanes.flat_map(|lane| lane::versions(&lane, request, &explanation)).collect();
+    if step.is_some() {
+        rollouts.iter_mut().for_each(|rollout| rollout.status = None);
+    }
+    explanation.members = rollouts.iter().flat_map(|lane| lane::versions(lane, request, &explanation)).collect();
     Ok(explanation)
 }
 
@@ -65,18 +64,18 @@ fn call(proxies: &[Proxy], from: &Ref, request: &Request) -> Result<Explanation,
 fn text(explanation: &Explanation) -> String {
     let line = |label: &str, to: &Destination| format!("{label:8} {} ({}) {}", to.service, to.version, to.weight);
     let mut lines = vec![format!("route    {}", explanation.route.as_deref().unwrap_or("none"))];
-    lines.extend(explanation.operation.iter().map(|operation| format!("calls    {operation}")));
+    if let Some(operation) = &explanation.operation {
+        lines.push(format!("calls    {operation}"));
+    }
     lines.extend(explanation.policies.iter().map(|policy| format!("policy   {policy}")));
-    lines.extend(explanation.status.map(|status| format!("answer   {status}")));
+    if let Some(status) = explanation.status {
+        lines.push(format!("answer   {status}"));
+    }
     lines.extend(explanation.backends.iter().map(|backend| line("backend", backend)));
     lines.extend(explanation.mirrors.iter().map(|mirror| line("mirror", mirror)));
     lines.extend(explanation.members.iter().map(|member| line("member", member)));
-    lines.extend(
-        explanation
-            .why
-            .iter()
-            .enumerate()
-            .map(|(index, why)| format!("{:8} {why}", if index == 0 { "because" } else { "" })),
-    );
+    for (index, why) in explanation.why.iter().enumerate() {
+        lines.push(format!("{:8} {why}", if index == 0 { "because" } else { "" }));
+    }
     lines.join("\n")
 }

@@ -1,7 +1,6 @@
 //! `import`.
 
 use laneway_manifest as manifest;
-use serde_json::json;
 
 use crate::{
     arguments::{Format, Import},
@@ -24,9 +23,6 @@ pub fn run(options: &Import, format: Format) -> Outcome {
         let message = format!("{} cannot be carried over", count(imported.losses.len(), "thing"));
         return Err(Failure::refused(message, "change the files, or accept that with `--allow-lossy`"));
     }
-    match format {
-        Format::Text => _ = output::say(printed.yaml.trim_end()),
-        Format::Json => output::json(&json!({"apiVersion": "v1", "kind": "List", "items": printed.objects})),
-    }
+    output::print(format, printed.yaml.trim_end(), &output::list(&printed.objects));
     Ok(())
 }

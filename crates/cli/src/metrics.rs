@@ -16,11 +16,10 @@ pub async fn run(options: &Metrics, place: &Place, format: Format) -> Outcome {
     if let Some(name) = &options.name {
         let mut services = vec![name.clone()];
         if items.iter().all(|item| item.resource.name != name.as_str()) {
-            let named =
-                target.list(None, false).await?.releases.into_iter().find(|one| one.rollout.metadata.name == *name);
-            services = named.map_or(services, |one| {
-                one.rollout.spec.members().iter().map(|member| member.service().clone()).collect()
-            });
+            let releases = target.list(None, false).await?.releases;
+            if let Some(listed) = releases.iter().find(|listed| listed.rollout.metadata.name == *name) {
+                services = listed.rollout.spec.members().iter().map(|member| member.service().clone()).collect();
+            }
         }
         items.retain(|item| services.iter().any(|service| item.resource.name == service.as_str()));
     }
@@ -34,39 +33,35 @@ pub async fn run(options: &Metrics, place: &Place, format: Format) -> Outcome {
         Format::Text if tables.is_empty() => {
             output::note(format!("no such traffic went through the built-in router in the last {}", options.window))
         }
-        Format::Text => _ = output::say(tables.join("\n\n")),
+        Format::Text => output::say(tables.join("\n\n")),
     }
     Ok(())
 }
 
 fn table(items: &[TrafficMetrics], namespace: &str) -> String {
-    let name = |one: &Resource| {
-        if one.namespace == namespace { one.name.clone() } else { format!("{}/{}", one.namespace, one.name) }
+    let name = |of: &Resource| {
+        if of.namespace == namespace { of.name.clone() } else { format!("{}/{}", of.namespace, of.name) }
     };
-    let row = |item: &TrafficMetrics| {
+    let mut head = vec!["SERVICE", "VERSION", "CALLER", "SUCCESSES", "FAILURES", "P50", "P90", "P99"];
+    if items.iter().any(|item| item.operation.is_some()) {
+        head.insert(1, "OPERATION");
+    }
+    let mut rows = vec![Vec::from_iter(head.into_iter().map(str::to_owned))];
+    for item in items {
         let count = |metric: &str| item.value(metric).unwrap_or(0.0).to_string();
         let latency = |quantile: &str| {
-            item.value(&format!("{quantile}_response_latency"))
-                .map_or("-".to_owned(), |seconds| format!("{:.1}ms", seconds * 1e3))
+            let seconds = item.value(&format!("{quantile}_response_latency"));
+            seconds.map_or("-".to_owned(), |seconds| format!("{:.1}ms", seconds * 1e3))
         };
-        let version = Some(&*item.version).filter(|version| !version.is_empty());
+        let version = if item.version.is_empty() { "-" } else { &*item.version };
         let caller = &item.edge.resource;
-        let caller = format!("{} {}", caller.kind, name(caller));
-        let mut row = vec![
-            name(&item.resource),
-            version.unwrap_or("-").to_owned(),
-            caller,
-            count("success_count"),
-            count("failure_count"),
-            latency("p50"),
-            latency("p90"),
-            latency("p99"),
-        ];
-        row.splice(1..1, item.operation.as_ref().map(|name| name.replace(char::is_control, " ")));
-        row
-    };
-    let mut head =
-        ["SERVICE", "VERSION", "CALLER", "SUCCESSES", "FAILURES", "P50", "P90", "P99"].map(str::to_owned).to_vec();
-    head.splice(1..1, items.iter().any(|item| item.operation.is_some()).then(|| "OPERATION".to_owned()));
-    view::columns(&Vec::from_iter([head].into_iter().chain(items.iter().map(row))))
+        let mut row = vec![name(&item.resource), version.to_owned(), format!("{} {}", caller.kind, name(caller))];
+        row.extend(["success_count", "failure_count"].map(count));
+        row.extend(["p50", "p90", "p99"].map(latency));
+        if let Some(operation) = &item.operation {
+            row.insert(1, operation.replace(char::is_control, " "));
+        }
+        rows.push(row);
+    }
+    view::columns(&rows)
 }

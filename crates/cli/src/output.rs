@@ -6,13 +6,20 @@ use std::{
     process::ExitCode,
 };
 
-use laneway_api::{gateway, problem::Problem};
+use laneway_api::{
+    gateway,
+    problem::{Invalid, Problem},
+};
 use laneway_manifest as manifest;
 use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Severity, SourceOffset};
 use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::arguments::Format;
 
 pub type Outcome = Result<(), Failure>;
 
+/// Why a command did not succeed. Each variant has its own exit code.
 #[derive(Debug)]
 pub enum Failure {
     /// The problems may have been reported already.
@@ -27,6 +34,12 @@ impl From<Vec<Problem>> for Failure {
     }
 }
 
+impl From<Invalid> for Failure {
+    fn from(invalid: Invalid) -> Self {
+        Self::refused(invalid.message, invalid.remedy)
+    }
+}
+
 impl Failure {
     pub fn refused(message: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::Refused(vec![Problem::new("", message, remedy)])
@@ -34,6 +47,10 @@ impl Failure {
 
     pub fn usage(message: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::Usage(Box::new(Problem::new("", message, remedy)))
+    }
+
+    pub fn invalid_usage(invalid: Invalid) -> Self {
+        Self::usage(invalid.message, invalid.remedy)
     }
 
     /// For a reader who is not at the terminal.
@@ -59,8 +76,12 @@ impl Failure {
     }
 }
 
+pub fn say(text: impl Display) {
+    try_say(text);
+}
+
 /// Returns whether anyone still reads. A closed pipe is no reason to panic.
-pub fn say(text: impl Display) -> bool {
+pub fn try_say(text: impl Display) -> bool {
     writeln!(io::stdout(), "{text}").is_ok()
 }
 
@@ -72,12 +93,24 @@ pub fn json(value: &impl Serialize) {
     say(serde_json::to_string_pretty(value).unwrap_or_default());
 }
 
+/// Prints a result in the format that was asked for.
+pub fn print(format: Format, text: impl Display, value: &impl Serialize) {
+    match format {
+        Format::Text => say(text),
+        Format::Json => json(value),
+    }
+}
+
+/// Objects as Kubernetes lists them.
+pub fn list(items: impl Serialize) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": items})
+}
+
 /// One line for programs and logs; on a terminal, with the place in the file.
 pub fn complain(problem: &Problem) {
     let word = if problem.is_error() { "error" } else { "warning" };
-    note(
-        io::stderr().is_terminal().then(|| excerpt(problem)).flatten().unwrap_or_else(|| format!("{word}: {problem}")),
-    );
+    let excerpt = if io::stderr().is_terminal() { excerpt(problem) } else { None };
+    note(excerpt.unwrap_or_else(|| format!("{word}: {problem}")));
 }
 
 fn excerpt(problem: &Problem) -> Option<String> {

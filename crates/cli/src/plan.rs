@@ -1,6 +1,6 @@
 //! `plan`.
 
-use laneway_api::{json::Json, problem::suggest, rollout::Rollout};
+use laneway_api::{json::Json, rollout::Rollout};
 use serde::Serialize;
 use serde_json::{Value, json};
 use similar::TextDiff;
@@ -9,8 +9,10 @@ use crate::{
     arguments::{Format, Place, Plan},
     output::{self, Failure, Outcome},
     reading::Reading,
+    target::no_such_rollout,
 };
 
+/// One step, with the router's objects as they stand after it.
 #[derive(Serialize)]
 struct Planned {
     /// None for the promotion.
@@ -23,20 +25,16 @@ struct Planned {
 pub async fn run(options: &Plan, place: &Place, format: Format) -> Outcome {
     let mut reading = Reading::of(&options.sources, place, true).await?;
     if let Some(name) = &options.name {
-        let remedy = suggest(
-            name,
-            reading.rollouts.iter().map(|one| one.metadata.name.as_str()),
-            "check the name and namespace",
-        );
-        let others = Vec::from_iter(
-            reading.rollouts.extract_if(.., |rollout| rollout.metadata.name != *name).map(|one| one.id()),
-        );
+        let known = reading.rollouts.iter().map(|rollout| rollout.metadata.name.as_str());
+        let unknown = no_such_rollout(name, known);
+        let others = reading.rollouts.extract_if(.., |rollout| rollout.metadata.name != *name);
+        let others = Vec::from_iter(others.map(|rollout| rollout.id()));
         reading.problems.retain(|problem| problem.object.as_ref().is_none_or(|object| !others.contains(object)));
         if reading.rollouts.is_empty() && reading.problems.is_empty() {
-            return Err(Failure::refused(format!("there is no Rollout {name}"), remedy));
+            return Err(unknown);
         }
     }
-    let reading = reading.sound(options.step)?;
+    let reading = reading.checked(options.step)?;
     if reading.rollouts.is_empty() {
         return Err(Failure::refused("there is no Rollout to plan", "check the path, or the namespace"));
     }
@@ -65,9 +63,9 @@ fn print_objects(reading: &Reading, step: usize, format: Format) -> Outcome {
         }
     }
     match format {
-        Format::Json => output::json(&json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        Format::Json => output::json(&output::list(objects)),
         Format::Text if objects.is_empty() => output::note("no router's object is written at this step"),
-        Format::Text => _ = output::say(Vec::from_iter(objects.iter().map(yaml)).join("---\n").trim_end()),
+        Format::Text => output::say(Vec::from_iter(objects.iter().map(yaml)).join("---\n").trim_end()),
     }
     Ok(())
 }
@@ -81,7 +79,8 @@ fn print_steps(reading: &Reading, format: Format) -> Outcome {
         let mut planned = Vec::new();
         for (step, description) in descriptions.chain([(None, "promotion".to_owned())]) {
             let objects = objects_after(reading, rollout, step.unwrap_or(steps.len() + 1))?;
-            let diff = diff(&std::mem::replace(&mut before, objects.clone()), &objects);
+            let diff = diff(&before, &objects);
+            before.clone_from(&objects);
             planned.push(Planned { step, description, objects, diff });
         }
         plans.push((rollout, planned));
@@ -92,18 +91,12 @@ fn print_steps(reading: &Reading, format: Format) -> Outcome {
         return Ok(());
     }
     for (rollout, steps) in plans {
-        let unchanged = if reading.setup.is_local(rollout) {
-            "the built-in router needs no object\n"
-        } else {
-            "no object changes\n"
-        };
+        let is_local = reading.setup.is_local(rollout);
+        let unchanged = if is_local { "the built-in router needs no object\n" } else { "no object changes\n" };
         for Planned { step, description, diff, .. } in steps {
             let step = step.map(|step| format!("step {step}: ")).unwrap_or_default();
-            output::say(format!(
-                "# {}, {step}{description}\n{}",
-                rollout.id(),
-                if diff.is_empty() { unchanged } else { &diff }
-            ));
+            let changes = if diff.is_empty() { unchanged } else { &diff };
+            output::say(format!("# {}, {step}{description}\n{changes}", rollout.id()));
         }
     }
     Ok(())
@@ -117,8 +110,8 @@ fn diff(before: &[Value], after: &[Value]) -> String {
     let gone = before.iter().filter(|old| after.iter().all(|new| new.id() != old.id()));
     let each = after.iter().chain(gone).map(|object| {
         let id = object.id();
-        let name = object.id().to_string();
-        let [old, new] = [before, after].map(|objects| objects.iter().find(|one| one.id() == id).map(yaml));
+        let name = id.to_string();
+        let [old, new] = [before, after].map(|objects| objects.iter().find(|other| other.id() == id).map(yaml));
         let label = |text: &Option<String>| if text.is_some() { name.as_str() } else { "/dev/null" };
         let lines = TextDiff::from_lines(old.as_deref().unwrap_or(""), new.as_deref().unwrap_or(""));
         lines.unified_diff().header(label(&old), label(&new)).to_string()

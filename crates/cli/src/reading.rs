@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use laneway_api::{problem::Problem, rollout::Rollout};
+use laneway_api::{meta::ObjectId, problem::Problem, rollout::Rollout};
 use laneway_kubernetes::{Preview, Snapshot};
-use laneway_manifest as manifest;
-use laneway_manifest::Source;
+use laneway_manifest::{self as manifest, Source};
 use laneway_validate::Setup;
 
 use crate::{
@@ -14,6 +13,7 @@ use crate::{
     target::connect,
 };
 
+/// The objects of some files or of a cluster, read and validated.
 pub struct Reading {
     pub setup: Setup,
     pub preview: Preview,
@@ -71,36 +71,32 @@ impl Reading {
             Some(_) => {}
         }
         if !setup.local && !problems.iter().any(|problem| problem.is_error() && problem.object.is_none()) {
-            let is_asked = |problem: &Problem| {
-                path.is_none()
-                    || problem.object.as_ref().is_some_and(|id| {
-                        setup.manifests.ids().any(|own| (&own.kind, &own.key.name) == (&id.kind, &id.key.name))
-                    })
-            };
-            let found =
-                preview.built_in_problems().into_iter().filter(is_asked).map(|problem| setup.manifests.locate(problem));
-            // In a cluster one that has a fault is set aside, and the others' routes can still be told.
-            let found = Vec::from_iter(
-                found.filter(|one| !problems.contains(one)).map(|one| if routes_only { one.warning() } else { one }),
-            );
-            problems.extend(found);
+            let is_in_files =
+                |id: &ObjectId| setup.manifests.ids().any(|own| own.kind == id.kind && own.key.name == id.key.name);
+            let mut found = preview.built_in_problems();
+            found.retain(|problem| path.is_none() || problem.object.as_ref().is_some_and(is_in_files));
+            let found = found.into_iter().map(|problem| setup.manifests.locate(problem));
+            let found = Vec::from_iter(found.filter(|problem| !problems.contains(problem)));
+            // A cluster sets a faulty object aside, so the routes of the others can still be shown.
+            problems.extend(found.into_iter().map(|problem| if routes_only { problem.warning() } else { problem }));
         }
-        problems.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.warnings));
+        if let Some(snapshot) = snapshot {
+            problems.extend(snapshot.warnings);
+        }
         Self { setup, preview, rollouts, problems }
     }
 
-    /// Reports the problems, and fails if the routes cannot be told for them, or no Rollout has that step.
-    pub fn sound(self, step: Option<usize>) -> Result<Self, Failure> {
+    /// Reports the warnings. Fails if there is an error, or if no Rollout has that step.
+    pub fn checked(self, step: Option<usize>) -> Result<Self, Failure> {
         if self.problems.iter().any(Problem::is_error) {
             return Err(self.problems.into());
         }
         self.problems.iter().for_each(output::complain);
         let most = self.rollouts.iter().map(|rollout| rollout.spec.all_steps().len()).max().unwrap_or(0);
-        match step.filter(|step| *step > most) {
-            Some(step) => {
-                Err(Failure::usage(format!("no Rollout has a step {step}"), format!("give `--step` from 0 to {most}")))
-            }
-            None => Ok(self),
+        if let Some(step) = step.filter(|step| *step > most) {
+            let remedy = format!("give `--step` from 0 to {most}");
+            return Err(Failure::usage(format!("no Rollout has a step {step}"), remedy));
         }
+        Ok(self)
     }
 }

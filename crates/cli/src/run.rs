@@ -35,9 +35,7 @@ pub async fn up(up: Up, place: &Place, format: Format) -> Outcome {
 
 pub async fn down(place: &Place, format: Format) -> Outcome {
     let stopped = laneway_local::down(state_folder(place)?).await?;
-    match format {
-        Format::Text => _ = output::say(format!("stopped, with {}", count(stopped, "Envoy"))),
-        Format::Json => output::json(&serde_json::json!({"stoppedProxies": stopped})),
-    }
+    let text = format!("stopped, with {}", count(stopped, "Envoy"));
+    output::print(format, text, &serde_json::json!({"stoppedProxies": stopped}));
     Ok(())
 }

@@ -6,6 +6,6 @@ use crate::output::{self, Failure, Outcome};
 
 pub fn run(kind: Option<&str>) -> Outcome {
     let schema = kind.map_or_else(|| Ok(schema::for_all_kinds()), schema::for_kind);
-    output::json(&schema.map_err(|invalid| Failure::usage(invalid.message, invalid.remedy))?);
+    output::json(&schema.map_err(Failure::invalid_usage)?);
     Ok(())
 }

@@ -22,11 +22,12 @@ impl Screen {
 
     /// Returns whether anyone still reads.
     pub fn show(&mut self, picture: &str) -> bool {
-        if std::mem::replace(&mut self.shown, picture.to_owned()) == picture {
+        if self.shown == picture {
             return true;
         }
+        self.shown = picture.to_owned();
         if !self.is_live() {
-            return output::say(format!("{picture}\n"));
+            return output::try_say(format!("{picture}\n"));
         }
         let (rows, columns) = self.terminal.size();
         let mut drawn = self.terminal.clear_last_lines(std::mem::take(&mut self.height));

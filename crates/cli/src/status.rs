@@ -41,12 +41,13 @@ pub async fn run(options: Status, place: &Place, format: Format) -> Outcome {
             let awaited = named.map(|named| format!(", waiting for {named}")).unwrap_or_default();
             // Even the shortest wait looks once.
             let end = Instant::now() + limit.duration().max(Duration::from_millis(200));
-            timeout_at(end, following)
-                .await
-                .unwrap_or_else(|_| Err(Failure::Undecided(format!("still undecided after {limit}{awaited}"))))
+            let undecided = Failure::Undecided(format!("still undecided after {limit}{awaited}"));
+            timeout_at(end, following).await.unwrap_or(Err(undecided))
         }
     };
-    if let Some(listing) = last.filter(|_| !options.watch) {
+    if let Some(listing) = last
+        && !options.watch
+    {
         // The outcome already says what is wrong, if the Rollout is not there.
         let _ = report.once(&listing);
     }
@@ -62,6 +63,7 @@ fn note_if_adopted(Listed { rollout, .. }: &Listed) {
     }
 }
 
+/// Prints listings as the options ask, and remembers what it has printed.
 struct Report<'a> {
     options: &'a Status,
     format: Format,
@@ -82,7 +84,7 @@ impl Report<'_> {
     fn as_json(&self, rollouts: &[&Rollout]) -> Value {
         match rollouts {
             [only] if self.options.name.is_some() => json!(only),
-            _ => json!({"apiVersion": "v1", "kind": "List", "items": rollouts}),
+            _ => output::list(rollouts),
         }
     }
 
@@ -98,9 +100,9 @@ impl Report<'_> {
             (Format::Json, _) => output::json(&self.as_json(&rollouts)),
             (Format::Text, []) => output::note("there are no Rollouts here; `-n` and `-A` look in other namespaces"),
             (Format::Text, [only]) if self.options.name.is_some() => {
-                _ = output::say(format!("{}\n\n{}", view::table(&rollouts), view::release(only)))
+                output::say(format!("{}\n\n{}", view::table(&rollouts), view::release(only)))
             }
-            (Format::Text, _) => _ = output::say(view::table(&rollouts)),
+            (Format::Text, _) => output::say(view::table(&rollouts)),
         }
         Ok(())
     }
@@ -116,15 +118,15 @@ impl Report<'_> {
             Format::Json if self.options.watch => {
                 self.remark(view::remarks(listing));
                 let value = self.as_json(rollouts);
-                std::mem::replace(&mut self.printed, value.clone()) == value || output::say(value)
+                if self.printed == value {
+                    return true;
+                }
+                self.printed = value;
+                output::try_say(&self.printed)
             }
             _ => {
-                self.remark(
-                    view::remarks(listing)
-                        .into_iter()
-                        .chain(rollouts.iter().map(|rollout| view::summary(rollout)))
-                        .collect(),
-                );
+                let summaries = rollouts.iter().map(|rollout| view::summary(rollout));
+                self.remark(view::remarks(listing).into_iter().chain(summaries).collect());
                 true
             }
         }
@@ -150,13 +152,12 @@ impl Report<'_> {
         loop {
             let listing = target.list(last.as_ref().map(|last| last.version), !settled).await?;
             let listing = last.insert(listing);
-            if !std::mem::replace(&mut settled, listing.live) && self.options.wait && !listing.problems.is_empty() {
+            if !settled && self.options.wait && !listing.problems.is_empty() {
                 self.remark(view::remarks(listing));
-                return Err(Failure::refused(
-                    "the files are not in force, so there is nothing to wait for",
-                    "correct them",
-                ));
+                let message = "the files are not in force, so there is nothing to wait for";
+                return Err(Failure::refused(message, "correct them"));
             }
+            settled = listing.live;
             let chosen = if listing.live { self.chosen(listing)? } else { self.chosen(listing).unwrap_or_default() };
             if !self.show(listing, &Vec::from_iter(chosen.iter().map(|listed| &listed.rollout))) {
                 return Ok(());
@@ -166,18 +167,15 @@ impl Report<'_> {
             }
             let mut waiting = false;
             for listed in chosen {
+                let key = listed.rollout.key();
                 // Objects that are applied together arrive one by one, and the first may lack the others for a moment.
                 if listed.rollout.status.as_ref().is_none_or(|status| status.phase != Phase::Blocked) {
-                    blocked.remove(&listed.rollout.key());
-                } else if blocked.entry(listed.rollout.key()).or_insert_with(Instant::now).elapsed() < target.lag() {
+                    blocked.remove(&key);
+                } else if blocked.entry(key.clone()).or_insert_with(Instant::now).elapsed() < target.lag() {
                     waiting = true;
                     continue;
                 }
-                match awaited
-                    .entry(listed.rollout.key())
-                    .or_insert_with(|| named.clone().or_current(listed))
-                    .judge(listed)
-                {
+                match awaited.entry(key).or_insert_with(|| named.clone().or_current(listed)).judge(listed) {
                     Waited::Serving => {}
                     Waited::NotYet => waiting = true,
                     Waited::Failed(why) => {

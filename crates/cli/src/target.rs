@@ -15,25 +15,24 @@ use laneway_kubernetes::{Cluster, Remote};
 
 use crate::{arguments::Place, output::Failure};
 
+/// A local instance or a cluster, behind the same calls.
 pub enum Target {
     Local { client: laneway_local::Client, namespace: Option<Name> },
     Cluster(Box<Remote>),
 }
 
 pub fn state_folder(place: &Place) -> Result<&Path, Failure> {
-    place
-        .state
-        .as_deref()
-        .ok_or_else(|| Failure::usage("no state folder is named", "give `--state DIR`, such as `--state .laneway`"))
+    let unnamed = || Failure::usage("no state folder is named", "give `--state DIR`, such as `--state .laneway`");
+    place.state.as_deref().ok_or_else(unnamed)
 }
 
 pub async fn connect(place: &Place) -> Result<Cluster, Failure> {
     let connected = Cluster::connect(place.kubeconfig.as_deref(), place.context.as_deref()).await;
-    connected.map_err(|problem| Failure::Usage(Box::new(problem.at(""))))
+    connected.map_err(Failure::invalid_usage)
 }
 
 impl Target {
-    /// Only `with_workloads` need a listing say what each asks for.
+    /// Without `with_workloads`, a listing may leave out the revision that each workload asks for.
     pub async fn open(place: &Place, with_workloads: bool) -> Result<Self, Failure> {
         match &place.state {
             Some(_) if place.context.is_some() || place.kubeconfig.is_some() => {
@@ -84,7 +83,7 @@ impl Target {
         }
     }
 
-    /// Nothing stands for all of them.
+    /// None means every namespace.
     pub fn namespace(&self) -> Option<&str> {
         match self {
             Self::Local { namespace, .. } => namespace.as_deref(),
@@ -117,10 +116,11 @@ pub fn find<'a>(listing: &'a Listing, name: &Name) -> Result<&'a Listed, Failure
         }
         (None, _) => {
             let known = listing.releases.iter().map(|listed| listed.rollout.metadata.name.as_str());
-            Err(Failure::refused(
-                format!("there is no Rollout {name}"),
-                suggest(name, known, "check the name and namespace"),
-            ))
+            Err(no_such_rollout(name, known))
         }
     }
+}
+
+pub fn no_such_rollout<'a>(name: &Name, known: impl Iterator<Item = &'a str>) -> Failure {
+    Failure::refused(format!("there is no Rollout {name}"), suggest(name, known, "check the name and namespace"))
 }

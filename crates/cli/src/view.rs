@@ -2,8 +2,9 @@
 
 use console::{Alignment, Style, measure_text_width, pad_str, style};
 use laneway_api::{
+    evidence::CheckState,
     listing::{Listed, Listing},
-    rollout::Rollout,
+    rollout::{Rollout, Step},
     share::Share,
     status::{Member, Phase, ReleaseStatus, Revision, Stage},
 };
@@ -101,7 +102,7 @@ pub fn release(rollout: &Rollout) -> String {
 }
 
 fn bar(part: f64, width: usize, colour: &Style) -> String {
-    // Anything above nothing shows, and anything below all does too.
+    // The bar is empty only at 0, and full only at 1.
     let filled = if part >= 1.0 { width } else { ((part * width as f64).ceil() as usize).min(width - 1) };
     format!("{}{}", colour.apply_to("█".repeat(filled)), style("·".repeat(width - filled)).dim())
 }
@@ -114,17 +115,10 @@ fn shares(status: &ReleaseStatus) -> String {
     };
     let mut rows = vec![row("stable", &status.stable_revision, canary.rest(), Style::new().blue(), String::new())];
     if status.release.is_some() {
-        let (ready, wanted) = status
-            .members
-            .iter()
-            .fold((0, 0), |sum, member| (sum.0 + member.ready_canary_pods, sum.1 + member.canary_pods));
-        rows.push(row(
-            "canary",
-            &status.canary_revision,
-            canary,
-            Style::new().magenta(),
-            format!("{ready} ready, {wanted} needed"),
-        ));
+        let ready: u32 = status.members.iter().map(|member| member.ready_canary_pods).sum();
+        let needed: u32 = status.members.iter().map(|member| member.canary_pods).sum();
+        let pods = format!("{ready} ready, {needed} needed");
+        rows.push(row("canary", &status.canary_revision, canary, Style::new().magenta(), pods));
     }
     columns(&rows)
 }
@@ -163,8 +157,7 @@ pub fn progress(status: &ReleaseStatus, number: u32) -> Progress {
 }
 
 fn steps(rollout: &Rollout, status: &ReleaseStatus) -> String {
-    let line = |(index, step): (usize, laneway_api::rollout::Step)| {
-        let number = index as u32 + 1;
+    let line = |(number, step): (u32, Step)| {
         let text = format!("{number:>2}  {step}");
         match progress(status, number) {
             Progress::Unproven => format!("  {} {text} (unproven)", style("?").yellow()),
@@ -174,7 +167,7 @@ fn steps(rollout: &Rollout, status: &ReleaseStatus) -> String {
             Progress::Ahead => format!("    {}", style(text).dim()),
         }
     };
-    Vec::from_iter(rollout.spec.all_steps().into_iter().enumerate().map(line)).join("\n")
+    Vec::from_iter((1..).zip(rollout.spec.all_steps()).map(line)).join("\n")
 }
 
 /// What a pass has to show at the current step.
@@ -185,12 +178,10 @@ pub fn standard(rollout: &Rollout) -> Standard {
 
 /// What the judge holds against single operations, and what it has seen of the pods.
 pub fn findings(member: &Member) -> Vec<String> {
-    let operations =
-        member.evidence.iter().flat_map(|evidence| &evidence.operations).filter(|one| one.excess.canary.bad >= 3.0);
-    operations
-        .map(judge::describe_operation)
-        .chain(member.pod_evidence.as_ref().and_then(judge::pods::describe))
-        .collect()
+    let operations = member.evidence.iter().flat_map(|evidence| &evidence.operations);
+    let suspects = operations.filter(|operation| operation.excess.canary.bad >= 3.0);
+    let pods = member.pod_evidence.as_ref().and_then(judge::pods::describe);
+    suspects.map(judge::describe_operation).chain(pods).collect()
 }
 
 fn evidence(status: &ReleaseStatus, standard: Standard) -> Option<String> {
@@ -200,26 +191,16 @@ fn evidence(status: &ReleaseStatus, standard: Standard) -> Option<String> {
             continue;
         }
         let whose = if member.service.is_some() { format!("{}: ", member.name) } else { String::new() };
-        rows.push(heading(&[
-            &format!("  {whose}{} canary requests", evidence.canary_requests),
-            "canary",
-            "stable",
-            "to pass",
-            "to take back",
-        ]));
+        let title = format!("  {whose}{} canary requests", evidence.canary_requests);
+        rows.push(heading(&[&title, "canary", "stable", "to pass", "to take back"]));
         for reading in judge::readings(evidence) {
             let (fine, worse) = reading.progress(standard);
-            let seen = reading
-                .percentages()
-                .map(|(canary, stable)| (format!("{canary:.1}%"), format!("{stable:.1}%")))
-                .unwrap_or_default();
-            rows.push(vec![
-                format!("  {}", reading.name),
-                seen.0,
-                seen.1,
-                bar(fine, 12, &Style::new().green()),
-                bar(worse, 12, &Style::new().red()),
-            ]);
+            let percentages = reading.percentages();
+            let canary = percentages.map(|(canary, _)| format!("{canary:.1}%")).unwrap_or_default();
+            let stable = percentages.map(|(_, stable)| format!("{stable:.1}%")).unwrap_or_default();
+            let to_pass = bar(fine, 12, &Style::new().green());
+            let to_abort = bar(worse, 12, &Style::new().red());
+            rows.push(vec![format!("  {}", reading.name), canary, stable, to_pass, to_abort]);
         }
     }
     let mut lines = Vec::from_iter((!rows.is_empty()).then(|| columns(&rows)));
@@ -228,15 +209,11 @@ fn evidence(status: &ReleaseStatus, standard: Standard) -> Option<String> {
 }
 
 fn checks(status: &ReleaseStatus) -> Option<String> {
-    let row = |state: &laneway_api::evidence::CheckState| {
+    let row = |state: &CheckState| {
         let latest = state.latest.map_or("waiting".to_owned(), |latest| format!("{latest:?}"));
         let counts = format!("{} taken, {} passed, {} breached", state.taken, state.passes, state.breaches);
-        vec![
-            format!("  {}{}", state.name, if state.dry_run { " (dry run)" } else { "" }),
-            counts,
-            latest,
-            state.message.clone(),
-        ]
+        let name = format!("  {}{}", state.name, if state.dry_run { " (dry run)" } else { "" });
+        vec![name, counts, latest, state.message.clone()]
     };
     let rows = Vec::from_iter(status.release.iter().flat_map(|release| &release.checks).map(row));
     (!rows.is_empty()).then(|| columns(&rows))
@@ -244,23 +221,16 @@ fn checks(status: &ReleaseStatus) -> Option<String> {
 
 fn history(status: &ReleaseStatus) -> Option<String> {
     let rows = status.history.iter().rev().take(5).map(|past| {
-        vec![
-            format!("  {:.0}", past.finished_at),
-            past.revision.clone(),
-            format!("{:?}", past.ending.result),
-            past.ending.reason.clone(),
-        ]
+        let result = format!("{:?}", past.ending.result);
+        vec![format!("  {:.0}", past.finished_at), past.revision.clone(), result, past.ending.reason.clone()]
     });
     (!status.history.is_empty()).then(|| columns(&Vec::from_iter(rows)))
 }
 
 /// What a listing has to say besides its releases.
 pub fn remarks(listing: &Listing) -> Vec<String> {
-    let refused = listing
-        .problems
-        .iter()
-        .filter(|problem| problem.is_error())
-        .map(|problem| format!("the last edit is not in force: {problem}"));
+    let errors = listing.problems.iter().filter(|problem| problem.is_error());
+    let refused = errors.map(|problem| format!("the last edit is not in force: {problem}"));
     let warned = listing.releases.iter().flat_map(|Listed { rollout, .. }| {
         rollout.status.iter().flat_map(|status| &status.warnings).map(|warning| format!("{}: {warning}", rollout.id()))
     });

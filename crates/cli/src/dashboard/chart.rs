@@ -12,6 +12,7 @@ const STABLE: RGBColor = RGBColor(0, 0, 255);
 const CANARY: RGBColor = RGBColor(255, 0, 0);
 const SIZE: (u32, u32) = (300, 150);
 
+/// What one chart shows.
 pub struct Measure {
     pub title: &'static str,
     pub unit: &'static str,
@@ -33,7 +34,7 @@ pub fn draw(measure: &Measure, samples: &[Sample], now: i64) -> Option<Markup> {
     let age = now - samples.first()?.second;
     let seconds = [60, 120, 240].into_iter().find(|span| age <= *span).unwrap_or(KEPT_SECONDS);
     let mut svg = String::new();
-    plot(&mut svg, measure, samples, now, (seconds, top)).ok()?;
+    plot(&mut svg, measure, samples, now, seconds, top).ok()?;
     // It holds numbers and our own units, and no text of a user's.
     Some(PreEscaped(svg))
 }
@@ -41,11 +42,8 @@ pub fn draw(measure: &Measure, samples: &[Sample], now: i64) -> Option<Markup> {
 /// To a number whose half is round too.
 fn round_up(value: f32) -> f32 {
     let magnitude = 10f32.powf(value.max(1.0).log10().floor());
-    [1.0, 2.0, 4.0, 6.0, 8.0]
-        .map(|lead| lead * magnitude)
-        .into_iter()
-        .find(|top| *top >= value)
-        .unwrap_or(10.0 * magnitude)
+    let tops = [1.0, 2.0, 4.0, 6.0, 8.0].map(|lead| lead * magnitude);
+    tops.into_iter().find(|top| *top >= value).unwrap_or(10.0 * magnitude)
 }
 
 fn plot(
@@ -53,7 +51,8 @@ fn plot(
     measure: &Measure,
     samples: &[Sample],
     now: i64,
-    (seconds, top): (i64, f32),
+    seconds: i64,
+    top: f32,
 ) -> Result<(), Box<dyn Error>> {
     let area = SVGBackend::with_string(svg, SIZE).into_drawing_area();
     // Both axes run over 0 to 1, so that the grid is always at their ends and their middle.

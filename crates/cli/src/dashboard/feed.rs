@@ -10,9 +10,10 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use super::series::{self, Recorder};
 use crate::{output::Failure, target::Target};
 
-/// A busy platform has a new listing at any moment.
+/// A busy platform always has a newer listing, so the feed would never rest without this pause.
 const BETWEEN_LISTINGS: Duration = Duration::from_millis(250);
 
+/// The latest listing, and the recent samples of traffic.
 pub struct Feed {
     listing: Mutex<Arc<Listing>>,
     recorder: Mutex<Recorder>,

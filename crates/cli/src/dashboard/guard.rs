@@ -53,7 +53,7 @@ fn refusal(headers: &HeaderMap, path: &str, root: &str) -> Option<&'static str> 
     }
 }
 
-/// Takes as long wherever they differ.
+/// Compares in constant time, so that timing does not reveal the token.
 fn begins_with_secret(path: &str, secret: &str) -> bool {
     let difference = path.bytes().zip(secret.bytes()).fold(0, |sum, (a, b)| std::hint::black_box(sum | (a ^ b)));
     path.len() >= secret.len() && difference == 0

@@ -34,8 +34,8 @@ pub async fn run(options: arguments::Dashboard, place: &Place, format: Format) -
     let dashboard = Arc::new(Dashboard { place: place.clone(), target, feed, site });
     let interrupted = interruption();
     match format {
-        Format::Text => _ = output::say(&url),
-        Format::Json => _ = output::say(json!({"url": url})),
+        Format::Text => output::say(&url),
+        Format::Json => output::say(json!({"url": url})),
     }
     output::note("Open this address in a browser. Whoever has it can promote and abort as you. Ctrl-C stops it.");
     let Dashboard { target, feed, .. } = &*dashboard;

@@ -1,6 +1,6 @@
 //! What the explain box asks, answered for the routes as they are now.
 
-use laneway_api::{problem::Invalid, rollout::Rollout, text::Token};
+use laneway_api::{rollout::Rollout, text::Token};
 use laneway_kubernetes::Preview;
 use laneway_routing::{
     proxy::{Explanation, Overlay},
@@ -29,37 +29,34 @@ pub struct Question {
 }
 
 pub async fn answer(dashboard: &Dashboard, question: &Question) -> Result<Explanation, Failure> {
-    let wrong = |invalid: Invalid| Failure::usage(invalid.message, invalid.remedy);
     let lines = question.headers.lines().filter(|line| !line.trim().is_empty());
     let headers: Result<Vec<_>, _> = lines.map(arguments::header).collect();
     let headers = headers.map_err(|remedy| Failure::usage("a header cannot be read", remedy))?;
     let method: Token =
         question.method.trim().parse().map_err(|_| Failure::usage("that is not a method", "give one such as GET"))?;
-    let request = Request::new(&method, question.url.trim(), &headers).map_err(wrong)?;
+    let request = Request::new(&method, question.url.trim(), &headers).map_err(Failure::invalid_usage)?;
     let from = Some(question.from.trim()).filter(|from| !from.is_empty());
-    let from = from.map(arguments::caller).transpose().map_err(wrong)?;
+    let from = from.map(arguments::caller).transpose().map_err(Failure::invalid_usage)?;
     let (reading, overlays) = match &dashboard.target {
         Target::Local { client, .. } => {
             // Releases of every namespace shape the routes, whichever the dashboard shows.
-            let rollouts = Vec::from_iter(client.list(None, false).await?.releases.into_iter().map(|one| one.rollout));
+            let releases = client.list(None, false).await?.releases;
+            let rollouts = Vec::from_iter(releases.into_iter().map(|listed| listed.rollout));
             let sources = client.sources()?;
             let (setup, _) = tokio::task::block_in_place(|| Setup::read(&sources));
-            let overlays = overlays(&rollouts);
+            let overlays = rollouts.iter().flat_map(overlays).collect::<Vec<_>>();
             let preview = Preview::new(&setup.manifests, None);
             (Reading { setup, preview, rollouts, problems: Vec::new() }, overlays)
         }
         Target::Cluster(_) => {
             let cluster = Sources { paths: Vec::new(), live: true };
-            (Reading::of(&cluster, &dashboard.place, true).await?.sound(None)?, Vec::new())
+            (Reading::of(&cluster, &dashboard.place, true).await?.checked(None)?, Vec::new())
         }
     };
     tokio::task::block_in_place(|| explain::answer(reading, &overlays, &request, from.as_ref(), None))
 }
 
-fn overlays(rollouts: &[Rollout]) -> Vec<Overlay> {
-    let of = |rollout: &Rollout| {
-        let tables = rollout.status.iter().flat_map(|status| &status.traffic.tables);
-        Vec::from_iter(tables.map(|table| Overlay { release: rollout.id(), table: table.clone() }))
-    };
-    rollouts.iter().flat_map(of).collect()
+fn overlays(rollout: &Rollout) -> Vec<Overlay> {
+    let tables = rollout.status.iter().flat_map(|status| &status.traffic.tables);
+    tables.map(|table| Overlay { release: rollout.id(), table: table.clone() }).collect()
 }

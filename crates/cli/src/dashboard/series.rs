@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use laneway_api::{
-    listing::Listing,
+    listing::{Listed, Listing},
     meta::Key,
     span::Span,
     status::{Member, ReleaseStatus, Revision},
@@ -63,7 +63,8 @@ impl Recorder {
             by_service.entry(Key::new(&item.resource.namespace, &item.resource.name)).or_default().push(item);
         }
         let second = now.as_second();
-        for rollout in listing.releases.iter().map(|listed| &listed.rollout).filter(|_| listing.live) {
+        let releases = if listing.live { &listing.releases[..] } else { &[] };
+        for Listed { rollout, .. } in releases {
             let (Some(status), Some(only)) = (&rollout.status, rollout.spec.service()) else { continue };
             for member in &status.members {
                 let edges = by_service.get(&rollout.key().sibling(member.service_or(only)));
@@ -82,17 +83,20 @@ impl Recorder {
     /// They are all of one source, since the two have different units. The router's are preferred.
     pub fn samples(&self, release: &Key, member: &str) -> Vec<Sample> {
         let all = self.samples.get(&(release.clone(), member.to_owned()));
-        let from = |source| Vec::from_iter(all.into_iter().flatten().filter(|one| one.source == source).copied());
-        Some(from(Source::Router)).filter(|measured| !measured.is_empty()).unwrap_or_else(|| from(Source::Status))
+        let from = |source| Vec::from_iter(all.into_iter().flatten().filter(|sample| sample.source == source).copied());
+        let measured = from(Source::Router);
+        if measured.is_empty() { from(Source::Status) } else { measured }
     }
 }
 
 fn measured(member: &Member, edges: &[&TrafficMetrics], second: i64) -> Option<Sample> {
     let of = |revision: Option<&Revision>| {
-        Vec::from_iter(edges.iter().copied().filter(|edge| revision.is_some_and(|one| one.name == edge.version)))
+        Vec::from_iter(
+            edges.iter().copied().filter(|edge| revision.is_some_and(|revision| revision.name == edge.version)),
+        )
     };
     // After the hand-over, both name the same pods.
-    let apart = member.canary.as_ref().filter(|_| member.canary != member.stable);
+    let apart = member.canary.as_ref().filter(|canary| member.stable.as_ref() != Some(canary));
     let stable = of(member.stable.as_ref());
     let canary = of(apart);
     let sum =
@@ -117,7 +121,8 @@ fn measured(member: &Member, edges: &[&TrafficMetrics], second: i64) -> Option<S
 fn recorded(status: &ReleaseStatus, member: &Member, second: i64) -> Option<Sample> {
     status.release.as_ref().and(member.canary.as_ref())?;
     let share = status.achieved_weight.unwrap_or(status.weight);
-    let readings = member.evidence.as_ref().map(|evidence| judge::readings(evidence).map(|one| one.percentages()));
+    let readings =
+        member.evidence.as_ref().map(|evidence| judge::readings(evidence).map(|reading| reading.percentages()));
     let figures = |share: f64, side: fn((f64, f64)) -> f64| {
         let [failures, _, p50, p99] = readings.unwrap_or_default().map(|both| Some(side(both?) as f32));
         Figures { share: Some(share as f32), failures, p50, p99 }

@@ -29,10 +29,8 @@ const LONGEST_RELEASE: Duration = Duration::from_secs(300);
 const BAD_FAILS_ONE_IN: u64 = 10;
 
 fn unprepared(error: io::Error) -> Failure {
-    Failure::refused(
-        format!("the demo cannot be set up: {error}"),
-        "check the temporary folder and the loopback address",
-    )
+    let message = format!("the demo cannot be set up: {error}");
+    Failure::refused(message, "check the temporary folder and the loopback address")
 }
 
 pub async fn run(options: Demo, format: Format) -> Outcome {
@@ -48,7 +46,8 @@ pub async fn run(options: Demo, format: Format) -> Outcome {
     outcome
 }
 
-struct Stage {
+/// The demo's manifest and addresses.
+struct Scenario {
     file: PathBuf,
     gateway: SocketAddr,
     format: Format,
@@ -69,11 +68,11 @@ async fn perform(folder: &Path, state: &Path, Demo { subject, envoy }: Demo, for
         Shown::Lane => Some(Chain { cart: serve("v1", None, Some((proxies[1], "stock"))).await?, proxies }),
         Shown::Rollout => None,
     };
-    let stage = Stage { file: folder.join("shop.yaml"), gateway, format, chain };
-    stage.deploy("v1", None).await?;
+    let scenario = Scenario { file: folder.join("shop.yaml"), gateway, format, chain };
+    scenario.deploy("v1", None).await?;
     drop(spare);
     let options = Options {
-        files: vec![stage.file.clone()],
+        files: vec![scenario.file.clone()],
         state: state.to_owned(),
         envoy,
         group_access: false,
@@ -84,11 +83,11 @@ async fn perform(folder: &Path, state: &Path, Demo { subject, envoy }: Demo, for
     let instance = Instance::start(options).await?;
     let client = Client::open(state)?;
     let play = async {
-        stage.say(format!(
+        scenario.say(format!(
             "Envoy serves v1 of a small shop on http://{gateway}, under {REQUESTS_PER_SECOND} requests a second."
         ));
-        let good = stage.release(&client, "v2", None, "A good release").await?;
-        let bad = stage.release(&client, "v3", Some(BAD_FAILS_ONE_IN), "A bad release").await?;
+        let good = scenario.release(&client, "v2", None, "A good release").await?;
+        let bad = scenario.release(&client, "v3", Some(BAD_FAILS_ONE_IN), "A bad release").await?;
         conclude(&good, &bad, format)
     };
     tokio::select! {
@@ -109,7 +108,7 @@ async fn serve(revision: &str, fails_one_in: Option<u64>, next: Option<Next>) ->
     Ok(address)
 }
 
-impl Stage {
+impl Scenario {
     fn say(&self, text: String) {
         if self.format == Format::Text {
             output::say(text);
@@ -124,10 +123,8 @@ impl Stage {
             Some(Chain { cart, proxies }) => {
                 let front = serve(revision, None, Some((proxies[0], "cart"))).await?;
                 let names = ["$ENDPOINT", "$CART", "$STOCK", "$FRONT_PROXY", "$PROXY_OF_CART"];
-                (
-                    include_str!("lane.yaml"),
-                    names.into_iter().zip([front, *cart, last, proxies[0], proxies[1]]).collect(),
-                )
+                let addresses = [front, *cart, last, proxies[0], proxies[1]];
+                (include_str!("lane.yaml"), names.into_iter().zip(addresses).collect())
             }
         };
         let text = text.replace("$PORT", &self.gateway.port().to_string()).replace("$REVISION", revision);
@@ -142,12 +139,8 @@ impl Stage {
         fails_one_in: Option<u64>,
         title: &str,
     ) -> Result<(Rollout, Tally), Failure> {
-        let flaw = fails_one_in
-            .map(|one_in| {
-                let which = if self.chain.is_some() { "whose last hop" } else { "which" };
-                format!(", {which} fails one request in {one_in}")
-            })
-            .unwrap_or_default();
+        let which = if self.chain.is_some() { "whose last hop" } else { "which" };
+        let flaw = fails_one_in.map(|one_in| format!(", {which} fails one request in {one_in}")).unwrap_or_default();
         self.say(format!("\n{}\n", style(format!("{title}: {revision}{flaw}")).bold().underlined()));
         let load = Load::start(self.gateway);
         self.deploy(revision, fails_one_in).await?;
@@ -165,11 +158,12 @@ impl Stage {
                 let counted = format!("  {} requests sent, {} failed{}", tally.sent, tally.failed, tally.chains());
                 if self.format == Format::Text && screen.is_live() {
                     screen.show(&format!("{}\n\n{}\n\n{counted}", view::headline(rollout), view::release(rollout)));
-                } else if std::mem::replace(&mut said, view::summary(rollout)) != said {
+                } else if view::summary(rollout) != said {
+                    said = view::summary(rollout);
                     self.say(format!("  {said}"));
                 }
-                if awaited.get_or_insert_with(|| Awaited::default().or_current(listed)).judge(listed) != Waited::NotYet
-                {
+                let awaited = awaited.get_or_insert_with(|| Awaited::default().or_current(listed));
+                if awaited.judge(listed) != Waited::NotYet {
                     return Ok((rollout.clone(), tally));
                 }
             }
@@ -186,11 +180,8 @@ fn conclude(good: &(Rollout, Tally), bad: &(Rollout, Tally), format: Format) -> 
     let mut lines = vec![String::new()];
     for (rollout, tally) in [good, bad] {
         let Some(past) = rollout.status.as_ref().and_then(|status| status.history.last()) else { continue };
-        let own: String = tally
-            .failed_by_revision
-            .iter()
-            .map(|(revision, count)| format!(" ({count} by {revision} itself)"))
-            .collect();
+        let failures = tally.failed_by_revision.iter();
+        let own = String::from_iter(failures.map(|(revision, count)| format!(" ({count} by {revision} itself)")));
         let result = format!("{:?}", past.ending.result).to_lowercase();
         lines.push(format!("{} was {result}: {}", past.revision, past.ending.reason));
         lines.push(format!("   {} requests sent, {} failed{own}{}", tally.sent, tally.failed, tally.chains()));
@@ -198,16 +189,11 @@ fn conclude(good: &(Rollout, Tally), bad: &(Rollout, Tally), format: Format) -> 
     }
     let lost = good.1.lost() + bad.1.lost();
     lines.push(format!("Requests that failed in routing: {lost}"));
-    match format {
-        Format::Text => _ = output::say(lines.join("\n")),
-        Format::Json => output::json(&json!({"releases": releases, "failedInRouting": lost})),
-    }
+    output::print(format, lines.join("\n"), &json!({"releases": releases, "failedInRouting": lost}));
     let is_mixed = good.1.is_mixed() || bad.1.is_mixed();
-    if is_mixed || (phase(&good.0), phase(&bad.0), lost) != (Some(Phase::Healthy), Some(Phase::Aborted), 0) {
-        return Err(Failure::refused(
-            "the demo did not go as it should",
-            "run it again on a machine that is less busy",
-        ));
+    let ended_right = phase(&good.0) == Some(Phase::Healthy) && phase(&bad.0) == Some(Phase::Aborted);
+    if ended_right && lost == 0 && !is_mixed {
+        return Ok(());
     }
-    Ok(())
+    Err(Failure::refused("the demo did not go as it should", "run it again on a machine that is less busy"))
 }

@@ -24,8 +24,11 @@ fn promotion(rollout: &Rollout, status: &ReleaseStatus) -> Offer {
     let index = release.passed_steps as usize;
     let next = steps.get(index + 1).map_or("the promotion to all traffic".to_owned(), Step::to_string);
     let overrules = if release.doubt.is_some() { "The judge's verdict will be overruled. " } else { "" };
-    match steps.get(index).filter(|_| release.stage == Stage::Steps) {
-        _ if release.paused => Err("A pause command holds the release; laneway resume ends it"),
+    if release.paused {
+        return Err("A pause command holds the release; laneway resume ends it");
+    }
+    let current = if release.stage == Stage::Steps { steps.get(index) } else { None };
+    match current {
         Some(Step::Analysis(_)) => {
             Ok(format!("{overrules}Step {number} (analysis) will be passed as unproven. Next comes {next}."))
         }

@@ -8,6 +8,7 @@ use laneway_planner::judge::{self, Standard};
 use maud::{Markup, html};
 
 use super::layout::prose;
+use crate::view;
 
 const COLUMNS: [&str; 5] = ["Signal", "Stable", "Canary", "Towards a pass", "Towards an abort"];
 
@@ -22,7 +23,7 @@ pub fn all(status: &ReleaseStatus, standard: Standard) -> Markup {
             p.empty { "The judge has compared no request in this step." }
         }
         @for (member, evidence) in judged { (readings(member, evidence, standard)) }
-        @for finding in status.members.iter().flat_map(crate::view::findings) { p.note.waiting { (prose(&finding)) } }
+        @for finding in status.members.iter().flat_map(view::findings) { p.note.waiting { (prose(&finding)) } }
         @if !checks.is_empty() {
             table.stacked {
                 thead { tr { th { "Check" } th { "Latest" } th { "Passed" } th { "Breached" } th { "Message" } } }

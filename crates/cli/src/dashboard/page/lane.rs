@@ -32,16 +32,16 @@ pub fn picture(lane: &Rollout, status: &ReleaseStatus, charted: &str) -> Markup 
 fn versions(member: &Member, is_open: bool) -> Markup {
     let stable = member.stable.as_ref().map_or("none", |revision| &revision.name);
     html! {
-        @match member.canary.as_ref().filter(|_| is_open) {
-            None if is_open => div.node.both { code { (stable) } small { "unchanged, serves both" } },
-            None => div.node.stable { code { (stable) } small { "stable" } },
-            Some(canary) => {
+        @match &member.canary {
+            Some(canary) if is_open => {
                 div.node.stable { code { (stable) } small { "stable" } }
                 div.node.canary {
                     code { (canary.name) }
                     small { "canary, " (member.ready_canary_pods) " of " (member.canary_pods) " ready" }
                 }
             }
+            None if is_open => div.node.both { code { (stable) } small { "unchanged, serves both" } },
+            _ => div.node.stable { code { (stable) } small { "stable" } },
         }
     }
 }

@@ -46,7 +46,7 @@ pub fn list(site: &Site, listing: &Listing, filter: &Filter) -> Markup {
     let named = Vec::from_iter(all.filter(|rollout| String::from(rollout.key()).contains(&sought)));
     let mut chosen = named.clone();
     chosen.retain(|rollout| filter.phase.is_none_or(|wanted| phase(rollout) == wanted));
-    chosen.sort_by_cached_key(|rollout| (BY_URGENCY.iter().position(|one| *one == phase(rollout)), rollout.key()));
+    chosen.sort_by_cached_key(|rollout| (BY_URGENCY.iter().position(|rank| *rank == phase(rollout)), rollout.key()));
     let pages = chosen.len().div_ceil(PAGE).max(1);
     let page = filter.page.clamp(1, pages);
     let tab = |wanted: Option<Phase>| {

@@ -38,7 +38,7 @@ pub fn release(site: &Site, listing: &Listing, listed: &Listed, traffic: &Traffi
         div.columns {
             (card("steps", "Steps", steps(rollout, status)))
             div {
-                (card("evidence", "Evidence", evidence::all(status, crate::view::standard(rollout))))
+                (card("evidence", "Evidence", evidence::all(status, view::standard(rollout))))
                 (card("routes", "Routes", routes::tables(rollout, status)))
             }
         }
@@ -97,7 +97,7 @@ fn steps(rollout: &Rollout, status: &ReleaseStatus) -> Markup {
     let all = rollout.spec.all_steps();
     html! {
         ol.steps {
-            @for (number, one) in (1..).zip(&all) { (step(number, &one.to_string(), view::progress(status, number))) }
+            @for (number, each) in (1..).zip(&all) { (step(number, &each.to_string(), view::progress(status, number))) }
             li.(if is_promoting { "current" } else { "ahead" }) aria-current=[is_promoting.then_some("step")] {
                 span.mark aria-hidden="true" { "→" } span { "promotion" }
             }

@@ -20,7 +20,7 @@ pub fn tables(rollout: &Rollout, status: &ReleaseStatus) -> Markup {
         } @else if status.traffic.confirmed_at.is_none() {
             p.note.waiting { "The router has not confirmed these routes yet." }
         }
-        @for one in tables { (table(one)) }
+        @for routes in tables { (table(routes)) }
     }
 }
 
@@ -44,8 +44,8 @@ fn table(table: &RouteTable) -> Markup {
                         th scope="row" { span.rank { (rank) } (entry.name.as_deref().unwrap_or("your rule")) }
                         td.wide {
                             @if entry.matches.is_empty() { "every request" }
-                            @for (index, one) in entry.matches.iter().enumerate() {
-                                div { @if index > 0 { "or " } (condition(table, one)) }
+                            @for (index, request) in entry.matches.iter().enumerate() {
+                                div { @if index > 0 { "or " } (condition(table, request)) }
                             }
                         }
                         td { (destination(table, entry)) }
@@ -75,7 +75,8 @@ fn condition(table: &RouteTable, of: &RequestMatch) -> Markup {
 fn conditions(of: &RequestMatch) -> String {
     let own = Conditions::from(of).to_string();
     // A match without a path has the root as its prefix, which says nothing.
-    let own = own.strip_prefix("path under /").filter(|_| of.path.is_none()).unwrap_or(&own).trim_start_matches(", ");
+    let own = if of.path.is_none() { own.strip_prefix("path under /").unwrap_or(&own) } else { &own };
+    let own = own.trim_start_matches(", ");
     let either = |what: &str, all: Vec<String>| (!all.is_empty()).then(|| format!("{what} {}", all.join(" or ")));
     let callers = of.source_refs.iter().map(|source| format!("{} {}", source.kind_or(SERVICE), source.name));
     let parts = [
