@@ -7,7 +7,7 @@ use laneway_api::{
     listing::{Listed, Listing},
     meta::Ref,
     rollout::Rollout,
-    status::Phase,
+    status::{Condition, Phase},
     text::Name,
 };
 use serde_json::json;
@@ -101,10 +101,8 @@ async fn await_abort(target: &Target, name: &Name) -> Result<(), String> {
                     return true;
                 }
                 message.clone_from(&status.message);
-                let mut conditions = status.conditions.iter();
-                if !is_forward
-                    && conditions.any(|condition| condition.r#type == "Stalled" && condition.status == "True")
-                {
+                let is_stalled = |condition: &Condition| condition.r#type == "Stalled" && condition.status == "True";
+                if !is_forward && status.conditions.iter().any(is_stalled) {
                     return false;
                 }
             }

@@ -1,6 +1,6 @@
 //! `explain`.
 
-use laneway_api::meta::{DEFAULT_NAMESPACE, Key, Ref};
+use laneway_api::meta::{DEFAULT_NAMESPACE, Ref};
 use laneway_routing::{
     lane,
     proxy::{Destination, Explanation, Overlay, Proxy, explain, explain_call},
@@ -52,7 +52,7 @@ pub fn answer(
 }
 
 fn call(proxies: &[Proxy], from: &Ref, request: &Request) -> Result<Explanation, Failure> {
-    let key = Key::new(from.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE), from.name.as_str());
+    let key = from.key_from(DEFAULT_NAMESPACE);
     let sidecar = proxies.iter().find(|proxy| proxy.owner.key == key && proxy.outbound.is_some());
     let sidecar = sidecar.ok_or_else(|| {
         Failure::refused(format!("no workload {key} calls through a sidecar"), "give it `sidecar.outbound`")

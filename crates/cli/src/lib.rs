@@ -33,18 +33,17 @@ use output::{Failure, Outcome};
 pub fn main(name: &'static str) -> ExitCode {
     let mut matches = Arguments::command().bin_name(name).get_matches();
     let arguments = Arguments::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
-    let outcome = match tokio::runtime::Runtime::new() {
-        Ok(runtime) => {
-            let outcome = runtime.block_on(dispatch(arguments));
-            // A name lookup that hangs must not keep the process alive.
-            runtime.shutdown_background();
-            outcome
-        }
-        Err(error) => {
-            Err(Failure::refused(format!("no threads can be started: {error}"), "raise the limit on processes"))
-        }
-    };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    execute(arguments).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn execute(arguments: Arguments) -> Outcome {
+    let refusal =
+        |error| Failure::refused(format!("no threads can be started: {error}"), "raise the limit on processes");
+    let runtime = tokio::runtime::Runtime::new().map_err(refusal)?;
+    let outcome = runtime.block_on(dispatch(arguments));
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {

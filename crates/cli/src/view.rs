@@ -2,7 +2,7 @@
 
 use console::{Alignment, Style, measure_text_width, pad_str, style};
 use laneway_api::{
-    evidence::CheckState,
+    evidence::{CheckState, Evidence},
     listing::{Listed, Listing},
     rollout::{Rollout, Step},
     share::Share,
@@ -184,12 +184,15 @@ pub fn findings(member: &Member) -> Vec<String> {
     suspects.map(judge::describe_operation).chain(pods).collect()
 }
 
+/// The members whose canary has had requests in this step.
+pub fn judged(status: &ReleaseStatus) -> Vec<(&Member, &Evidence)> {
+    let all = status.members.iter().filter_map(|member| Some((member, member.evidence.as_ref()?)));
+    all.filter(|(_, evidence)| evidence.canary_requests > 0).collect()
+}
+
 fn evidence(status: &ReleaseStatus, standard: Standard) -> Option<String> {
     let mut rows = Vec::new();
-    for (member, evidence) in status.members.iter().filter_map(|member| Some((member, member.evidence.as_ref()?))) {
-        if evidence.canary_requests == 0 {
-            continue;
-        }
+    for (member, evidence) in judged(status) {
         let whose = if member.service.is_some() { format!("{}: ", member.name) } else { String::new() };
         let title = format!("  {whose}{} canary requests", evidence.canary_requests);
         rows.push(heading(&[&title, "canary", "stable", "to pass", "to take back"]));

@@ -1,15 +1,11 @@
 //! Keeps other sites, and other users of this machine, away from the dashboard.
 
-use std::sync::Arc;
-
 use axum::{
     extract::{Request, State},
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use http::{HeaderMap, HeaderValue, StatusCode, header};
-
-use super::state::Dashboard;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -27,8 +23,8 @@ pub fn secret_root() -> String {
     format!("/{:032x}", rand::random::<u128>())
 }
 
-pub async fn check(State(dashboard): State<Arc<Dashboard>>, request: Request, next: Next) -> Response {
-    let mut response = match refusal(request.headers(), request.uri().path(), &dashboard.site.root) {
+pub async fn check(State(root): State<String>, request: Request, next: Next) -> Response {
+    let mut response = match refusal(request.headers(), request.uri().path(), &root) {
         Some(why) => (StatusCode::FORBIDDEN, why).into_response(),
         None => next.run(request).await,
     };

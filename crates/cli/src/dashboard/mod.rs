@@ -7,7 +7,6 @@ mod page;
 mod question;
 mod series;
 mod server;
-mod state;
 
 use std::{net::Ipv4Addr, sync::Arc};
 
@@ -20,7 +19,7 @@ use crate::{
     process::interruption,
     target::Target,
 };
-use state::Dashboard;
+use server::Dashboard;
 
 pub async fn run(options: arguments::Dashboard, place: &Place, format: Format) -> Outcome {
     let target = Target::open(place, false).await?;

@@ -9,9 +9,8 @@ use laneway_routing::{
 use laneway_validate::Setup;
 use serde::Deserialize;
 
-use super::state::Dashboard;
 use crate::{
-    arguments::{self, Sources},
+    arguments::{self, Place, Sources},
     explain,
     output::Failure,
     reading::Reading,
@@ -28,7 +27,7 @@ pub struct Question {
     from: String,
 }
 
-pub async fn answer(dashboard: &Dashboard, question: &Question) -> Result<Explanation, Failure> {
+pub async fn answer(target: &Target, place: &Place, question: &Question) -> Result<Explanation, Failure> {
     let lines = question.headers.lines().filter(|line| !line.trim().is_empty());
     let headers: Result<Vec<_>, _> = lines.map(arguments::header).collect();
     let headers = headers.map_err(|remedy| Failure::usage("a header cannot be read", remedy))?;
@@ -37,7 +36,7 @@ pub async fn answer(dashboard: &Dashboard, question: &Question) -> Result<Explan
     let request = Request::new(&method, question.url.trim(), &headers).map_err(Failure::invalid_usage)?;
     let from = Some(question.from.trim()).filter(|from| !from.is_empty());
     let from = from.map(arguments::caller).transpose().map_err(Failure::invalid_usage)?;
-    let (reading, overlays) = match &dashboard.target {
+    let (reading, overlays) = match target {
         Target::Local { client, .. } => {
             // Releases of every namespace shape the routes, whichever the dashboard shows.
             let releases = client.list(None, false).await?.releases;
@@ -50,7 +49,7 @@ pub async fn answer(dashboard: &Dashboard, question: &Question) -> Result<Explan
         }
         Target::Cluster(_) => {
             let cluster = Sources { paths: Vec::new(), live: true };
-            (Reading::of(&cluster, &dashboard.place, true).await?.checked(None)?, Vec::new())
+            (Reading::of(&cluster, place, true).await?.checked(None)?, Vec::new())
         }
     };
     tokio::task::block_in_place(|| explain::answer(reading, &overlays, &request, from.as_ref(), None))

@@ -91,9 +91,8 @@ impl Recorder {
 
 fn measured(member: &Member, edges: &[&TrafficMetrics], second: i64) -> Option<Sample> {
     let of = |revision: Option<&Revision>| {
-        Vec::from_iter(
-            edges.iter().copied().filter(|edge| revision.is_some_and(|revision| revision.name == edge.version)),
-        )
+        let Some(revision) = revision else { return Vec::new() };
+        edges.iter().copied().filter(|edge| edge.version == revision.name).collect()
     };
     // After the hand-over, both name the same pods.
     let apart = member.canary.as_ref().filter(|canary| member.stable.as_ref() != Some(canary));

@@ -18,17 +18,26 @@ use laneway_api::{
 use serde::Deserialize;
 
 use super::{
+    feed::Feed,
     guard,
-    page::{self, Filter, TrafficPanel},
+    page::{self, Filter, Site, TrafficPanel},
     question::{self, Question},
-    state::Dashboard,
 };
+use crate::{arguments::Place, target::Target};
 
 const FILES: [(&str, &str, &str); 3] = [
     ("dashboard.css", "text/css; charset=utf-8", include_str!("../../web/dashboard.css")),
     ("dashboard.js", "text/javascript; charset=utf-8", include_str!("../../web/dashboard.js")),
     ("icon.svg", "image/svg+xml", include_str!("../../web/icon.svg")),
 ];
+
+/// What the handlers share.
+pub struct Dashboard {
+    pub place: Place,
+    pub target: Target,
+    pub feed: Feed,
+    pub site: Site,
+}
 
 type Shared = State<Arc<Dashboard>>;
 
@@ -46,7 +55,7 @@ pub fn routes(dashboard: Arc<Dashboard>) -> Router {
     }
     routes
         .fallback(async |State(dashboard): Shared| missing(&dashboard, "There is no such page."))
-        .layer(middleware::from_fn_with_state(dashboard.clone(), guard::check))
+        .layer(middleware::from_fn_with_state(root.clone(), guard::check))
         .with_state(dashboard)
 }
 
@@ -105,7 +114,7 @@ async fn command(State(dashboard): Shared, Path(namespace): Path<String>, Json(s
 }
 
 async fn explain(State(dashboard): Shared, Json(question): Json<Question>) -> (StatusCode, Html<String>) {
-    match question::answer(&dashboard, &question).await {
+    match question::answer(&dashboard.target, &dashboard.place, &question).await {
         Ok(explanation) => (StatusCode::OK, Html(page::explanation(&explanation).0)),
         Err(failure) => (StatusCode::UNPROCESSABLE_ENTITY, Html(page::failure(&failure).0)),
     }

@@ -13,8 +13,7 @@ use crate::view;
 const COLUMNS: [&str; 5] = ["Signal", "Stable", "Canary", "Towards a pass", "Towards an abort"];
 
 pub fn all(status: &ReleaseStatus, standard: Standard) -> Markup {
-    let judged = status.members.iter().filter_map(|member| Some((member, member.evidence.as_ref()?)));
-    let judged = Vec::from_iter(judged.filter(|(_, evidence)| evidence.canary_requests > 0));
+    let judged = view::judged(status);
     let checks = status.release.as_ref().map_or(&[][..], |release| &release.checks);
     html! {
         @if status.release.is_none() {

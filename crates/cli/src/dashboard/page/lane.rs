@@ -8,12 +8,13 @@ use maud::{Markup, html};
 
 pub fn picture(lane: &Rollout, status: &ReleaseStatus, charted: &str) -> Markup {
     let is_open = status.release.is_some();
+    let tag = if is_open { lane.spec.tag(&lane.metadata.name) } else { None };
     html! {
         ol.lane.open[is_open] {
             li {
                 span.name { "Entry" }
                 div.node.stable { (if is_open { "untagged" } else { "all" }) small { (status.weight.rest()) } }
-                @if let Some(tag) = lane.spec.tag(&lane.metadata.name).filter(|_| is_open) {
+                @if let Some(tag) = tag {
                     div.node.canary { code { (tag.name) ": " (tag.text()) } small { (status.weight) " by weight" } }
                 }
             }

@@ -33,13 +33,12 @@ pub struct TrafficPanel<'a> {
 
 impl TrafficPanel<'_> {
     pub(super) fn card(&self, is_lane: bool) -> Markup {
-        let source = self.samples.first().map(|sample| sample.source);
         let absence = match &self.unreadable {
             Some(why) => format!("The built-in router's metrics cannot be read: {why}."),
             None => "The built-in router has counted no request to this Service.".to_owned(),
         };
         let content = html! {
-            @match source {
+            @match self.samples.first().map(|sample| sample.source) {
                 None => p.empty { "No data. " (prose(&absence)) },
                 Some(Source::Router) => {
                     div.charts { @for measure in &OF_ROUTER { (self.figure(measure)) } }
