@@ -54,6 +54,11 @@ impl Input {
         self.root().get("spec")
     }
 
+    /// None if the manifest leaves it to whoever applies it, in which case `key` has the default.
+    pub fn namespace(&self) -> Option<&str> {
+        self.document.value["metadata"]["namespace"].as_str()
+    }
+
     /// Reports each field that no translation has taken as a loss.
     pub fn lose_the_rest(&self, known: &[KnownLoss]) {
         for field in self.root().rest() {

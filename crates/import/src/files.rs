@@ -176,7 +176,7 @@ pub fn metadata(input: &Input) -> Value {
 
 /// The metadata of another object in the same namespace, whether or not that is spelt out.
 pub fn sibling_metadata(input: &Input, name: &str) -> Value {
-    compact(json!({"name": name, "namespace": input.root().value["metadata"]["namespace"].as_str()}))
+    compact(json!({"name": name, "namespace": input.namespace()}))
 }
 
 pub fn object(kind: &Kind, metadata: Value, spec: Value) -> Value {

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     checks::Checks,
     field::{Field, Input, compact, each, plain, span_of},
-    files::{Files, metadata, object, sibling_metadata},
+    files::{Files, metadata, object},
     matches::Anchoring,
     release::{ImportedRelease, at_most_a_year},
 };
@@ -147,7 +147,7 @@ impl<'a> Analyses<'_, 'a> {
             metadata.put(&["name"], format!("{}-{}", template.key.name, self.rollout.key.name));
         }
         if template.kind == CLUSTER_TEMPLATE {
-            metadata.put(&["namespace"], sibling_metadata(self.rollout, "")["namespace"].clone());
+            metadata.put(&["namespace"], self.rollout.namespace());
         }
         let name = self.files.add_template(template, object(&Kind::TEMPLATE, compact(metadata), spec));
         imported.references.push(compact(json!({"name": name, "args": args})));

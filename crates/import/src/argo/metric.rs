@@ -113,9 +113,8 @@ impl MetricReader<'_> {
         let address = self.text(&provider.get("address"))?;
         let headers = self.headers(provider)?;
         let address = address.ok_or_else(|| Invalid::new("it has no address", "give it that of Prometheus"))?;
-        let check =
-            json!({"address": address, "headers": headers, "query": query, "min": bounds.min, "max": bounds.max});
-        Ok(compact(check))
+        let Condition { min, max, .. } = bounds;
+        Ok(compact(json!({"address": address, "headers": headers, "query": query, "min": min, "max": max})))
     }
 
     fn web(&self, metric: &Field<'_>, provider: &Field<'_>) -> Result<Value, Invalid> {

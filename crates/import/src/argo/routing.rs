@@ -150,9 +150,8 @@ fn traefik(files: &mut Files<'_>, routing: &mut Routing, traefik: &Field<'_>) {
 
 fn gateway(files: &mut Files<'_>, routing: &mut Routing, plugin: &Field<'_>, canary: Option<&str>) {
     let key = &plugin.input.key;
-    let namespace = plugin.get("namespace");
-    let is_placed = plugin.input.root().value["metadata"]["namespace"].is_string();
-    if namespace.text().is_some_and(|other| is_placed && other != key.namespace) {
+    let named = plugin.get("namespace").text();
+    if named.zip(plugin.input.namespace()).is_some_and(|(named, own)| named != own) {
         return plugin.lose("a route must be in the Rollout's namespace", "move it there");
     }
     let stable = json!(routing.service);
