@@ -241,6 +241,14 @@ fn an_smi_targets_rules_add_up() {
 }
 
 #[test]
+fn an_smi_match_without_a_name_is_imported() {
+    let spec = json!({"matches": [{"pathRegex": "/metrics"}]});
+    let imported = of_objects(&json!([named("specs.smi-spec.io/v1alpha4", "HTTPRouteGroup", "paths", spec)]));
+    let matches = json!([{"path": {"type": "RegularExpression", "value": "/metrics.*"}}]);
+    assert_eq!(found(&imported, "HTTPRouteGroup", "paths")["spec"]["matches"], matches);
+}
+
+#[test]
 fn files_without_anything_to_import_or_with_an_object_twice_are_refused() {
     let refusal = |objects: Value| of_objects(&objects).result.err().unwrap()[0].message.clone();
     let objects = objects_of("flagger");
