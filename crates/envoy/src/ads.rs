@@ -9,10 +9,6 @@ use std::{
     time::Instant,
 };
 
-use envoy_types::pb::envoy::service::discovery::v3::{
-    DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
-    aggregated_discovery_service_server::AggregatedDiscoveryService,
-};
 use jiff::Timestamp;
 use laneway_api::{problem::quoted, span::Span};
 use laneway_routing::proxy::{Identity, Limit};
@@ -20,10 +16,15 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming, metadata::MetadataMap};
 
+use crate::pb::service::discovery::v3::{
+    DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
+    aggregated_discovery_service_server::AggregatedDiscoveryService,
+};
 use crate::{
-    Authority, Config, Proof, Verifier,
-    mutual_tls::Credentials,
-    proof::{Proofs, until},
+    authority::Authority,
+    config::Config,
+    credentials::Credentials,
+    proof::{Proof, Proofs, Verifier, until},
     session::{Rejection, Session},
 };
 
@@ -211,7 +212,7 @@ impl SnapshotCache {
                     None => Credentials::issue(&config, authority, self.lifetime)
                         .map_err(|error| Status::internal(error.to_string()))?,
                 };
-                let config = session.adapted(config.with_secrets(own.secrets()));
+                let config = session.adapted(config.with_secrets(&own.secrets));
                 renewal = Some(credentials.insert(own).renewal);
                 for response in session.responses(&config, Instant::now()) {
                     responses.send(Ok(response)).map_err(|_| Status::cancelled(""))?;

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     authority::SERVER_NAME,
-    metrics::statistics,
-    operation_times,
+    cluster_stats, operation_times,
     wire::{CONTROL_CLUSTER, WEIGHTS},
 };
 
@@ -70,7 +69,7 @@ impl Bootstrap<'_> {
         ];
         let mut patterns: Vec<Value> = kept.iter().map(|prefix| json!({"prefix": prefix})).collect();
         patterns.extend(
-            statistics()
+            cluster_stats::names()
                 .chain(["upstream_cx_active", "ssl.handshake", "ratelimit.error"].map(str::to_owned))
                 .map(|name| json!({"suffix": format!(".{name}")})),
         );

@@ -3,7 +3,10 @@
 use std::fmt;
 
 use laneway_api::meta::Key;
-use laneway_routing::proxy::{Protocol, Purpose};
+use laneway_routing::proxy::{Protocol, Purpose, Upstream};
+
+/// Gives the name of the cluster behind an upstream.
+pub type ClusterNames<'a> = &'a dyn Fn(&Upstream) -> String;
 
 /// One revision of a Service's port, for one purpose and protocol.
 #[derive(Clone, Debug, PartialEq)]

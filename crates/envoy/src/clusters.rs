@@ -1,111 +1,33 @@
 //! Clusters and their endpoints.
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::time::Duration;
 
-use envoy_types::{
-    pb::{
-        envoy::{
-            config::{
-                cluster::v3::{CircuitBreakers, Cluster, circuit_breakers::Thresholds, cluster},
-                core::v3::{self as core, ConfigSource, Http2ProtocolOptions},
-                endpoint::v3::{
-                    self as endpoint, ClusterLoadAssignment, LbEndpoint, LocalityLbEndpoints,
-                    lb_endpoint::HostIdentifier,
-                },
-            },
-            extensions::upstreams::http::v3::{
-                HttpProtocolOptions,
-                http_protocol_options::{
-                    ExplicitHttpConfig, UpstreamProtocolOptions, UseDownstreamHttpConfig,
-                    explicit_http_config::ProtocolConfig,
-                },
-            },
-        },
-        google::protobuf::{Struct, Value, value::Kind},
-    },
-    util::pack_any,
+use laneway_routing::proxy::{Protocol, Purpose};
+
+use crate::pb::cluster::{CircuitBreakers, Cluster, circuit_breakers::Thresholds, cluster};
+use crate::pb::core::{self, ConfigSource, Http2ProtocolOptions};
+use crate::pb::endpoint::{self, ClusterLoadAssignment, LbEndpoint, LocalityLbEndpoints, lb_endpoint::HostIdentifier};
+use crate::pb::extensions::clusters::dynamic_forward_proxy::v3::{ClusterConfig, cluster_config};
+use crate::pb::extensions::upstreams::http::v3::http_protocol_options::{
+    ExplicitHttpConfig, UpstreamProtocolOptions, UseDownstreamHttpConfig, explicit_http_config::ProtocolConfig,
 };
-use laneway_api::{meta::Key, status::Version};
-use laneway_routing::proxy::{ANY_PORT, Address, Protocol, Purpose, Upstream};
-
+use crate::pb::extensions::{
+    common::dynamic_forward_proxy::v3::DnsCacheConfig, upstreams::http::v3::HttpProtocolOptions,
+};
+use crate::pb::pack_any;
+use crate::pb::protobuf::{Struct, Value, value::Kind};
 use crate::{
     cluster_name::ClusterName,
-    mirrors, mutual_tls, protocol, sidecar,
+    mirrors, mutual_tls,
+    pools::Endpoint,
+    protocol,
     wire::{address, ads, duration, number, seconds},
 };
 
 /// Always present, so that a proxy that reconnects lists its clusters before anything else is sent to it.
 pub const ANCHOR: &str = "anchor";
-
-/// By Service and port.
-impl Service {
-    /// A pin to the canary sends stable's share there too. A cluster is named after its revision, so that share cannot
-    /// wait for the Service's own endpoints to follow the pin.
-    pub fn new(stable: Pool, canary: Option<Pool>, pin: Option<Version>) -> Self {
-        match canary {
-            Some(canary) if pin == Some(Version::Canary) => Self { stable: canary.clone(), canary: Some(canary) },
-            canary => Self { stable, canary },
-        }
-    }
-}
-
-pub type Services = BTreeMap<(Key, u16), Service>;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Service {
-    /// What a route that names the Service itself reaches.
-    pub stable: Pool,
-    pub canary: Option<Pool>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pool {
-    pub revision: String,
-    pub http2: bool,
-    pub endpoints: Vec<Endpoint>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Endpoint {
-    Plain(SocketAddr),
-    Sidecar(Address),
-}
-
-impl Endpoint {
-    pub(crate) fn address(&self) -> Address {
-        match self {
-            Self::Plain(address) => Address::Tcp(*address),
-            Self::Sidecar(address) => address.clone(),
-        }
-    }
-}
-
-/// The pool behind `upstream`. Once a canary has been handed over, its routes lead to the same pods as stable.
-pub fn pool<'a>(services: &'a Services, upstream: &Upstream) -> &'a Pool {
-    static EMPTY: Pool = Pool { revision: String::new(), http2: false, endpoints: Vec::new() };
-    services.get(&(upstream.service.clone(), upstream.port)).map_or(&EMPTY, |service| {
-        service.canary.as_ref().filter(|_| upstream.version == Version::Canary).unwrap_or(&service.stable)
-    })
-}
-
-/// Whether `upstream` leads to the canary of a StaticWorkload, as the Service itself does once it is pinned there.
-pub fn is_relayed(services: &Services, upstream: &Upstream) -> bool {
-    if upstream.port != ANY_PORT || upstream.purpose == Purpose::Mirrored {
-        return false;
-    }
-    let service = services.get(&(upstream.service.clone(), upstream.port));
-    let canary = service.and_then(|service| service.canary.as_ref());
-    canary.is_some_and(|canary| canary.revision == pool(services, upstream).revision)
-}
-
-pub fn name(services: &Services, upstream: &Upstream) -> String {
-    let pool = pool(services, upstream);
-    let relayed = is_relayed(services, upstream);
-    let Upstream { service, port, purpose, protocol, .. } = upstream.clone();
-    let protocol = if pool.http2 { Protocol::Http2 } else { protocol };
-    let meshed = pool.endpoints.iter().any(|endpoint| matches!(endpoint, Endpoint::Sidecar(_)));
-    ClusterName { purpose, protocol, meshed, relayed, service, port, revision: pool.revision.clone() }.to_string()
-}
+/// The cluster of every host that Laneway does not know.
+pub const PASS_THROUGH: &str = "pass-through";
 
 /// What marks an endpoint as a sidecar. A Service's pods may have one or not.
 fn sidecar_mark() -> Struct {
@@ -183,7 +105,37 @@ pub fn cluster(name: &str) -> Cluster {
         },
         ..Default::default()
     };
-    if name == sidecar::PASS_THROUGH { sidecar::passing_through(cluster) } else { cluster }
+    if name == PASS_THROUGH { passing_through(cluster) } else { cluster }
+}
+
+/// The pass-through cluster and its HTTP filter share this cache.
+pub fn dns_cache() -> DnsCacheConfig {
+    DnsCacheConfig {
+        name: PASS_THROUGH.to_owned(),
+        dns_lookup_family: cluster::DnsLookupFamily::V4Preferred.into(),
+        dns_min_refresh_rate: seconds(1),
+        dns_refresh_rate: seconds(5),
+        max_hosts: number(16_384),
+        ..Default::default()
+    }
+}
+
+fn passing_through(plain: Cluster) -> Cluster {
+    let cache = cluster_config::ClusterImplementationSpecifier::DnsCacheConfig(dns_cache());
+    let config = ClusterConfig {
+        cluster_implementation_specifier: Some(cache),
+        // It starts no TLS of its own: the application's passes through a CONNECT.
+        allow_insecure_cluster_options: true,
+        ..Default::default()
+    };
+    let name = "envoy.clusters.dynamic_forward_proxy".to_owned();
+    let kind = cluster::CustomClusterType { name, typed_config: Some(pack_any(config)) };
+    Cluster {
+        cluster_discovery_type: Some(cluster::ClusterDiscoveryType::ClusterType(kind)),
+        eds_cluster_config: None,
+        lb_policy: cluster::LbPolicy::ClusterProvided.into(),
+        ..plain
+    }
 }
 
 pub fn assignment(name: &str, endpoints: &[Endpoint]) -> ClusterLoadAssignment {

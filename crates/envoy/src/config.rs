@@ -7,17 +7,6 @@ use std::{
     sync::Arc,
 };
 
-use envoy_types::{
-    pb::{
-        envoy::config::{
-            core::v3::TypedExtensionConfig,
-            listener::v3::Listener,
-            route::v3::{self as envoy, RouteConfiguration},
-        },
-        google::protobuf::Any,
-    },
-    util::pack_any,
-};
 use laneway_api::{
     meta::{Key, ObjectId},
     policy::Scope,
@@ -28,21 +17,19 @@ use laneway_routing::{
     proxy::{Chain, Identity, Inbound, Limit, Outbound, Proxy, Socket, VirtualHost},
 };
 
+use crate::pb::{listener::Listener, pack_any, protobuf::Any, route as envoy};
 use crate::{
-    clusters::{self, Endpoint, Services},
-    filters,
-    host::{Cluster, Host, Pools},
-    listeners, mutual_tls,
-    policy::{
-        Side, limits, script,
-        tokens::{self, Requirements},
-    },
+    cluster_name::ClusterNames,
+    clusters, filters,
+    hashing::{Parts, hash, mix},
+    host, listeners, mutual_tls,
+    policy::{Side, limits, script, tokens, tokens::Requirements},
+    pools::{Endpoint, Pools, Services},
     relay,
-    resource::{Kind, Parts, Resource, Resources, hash, mix},
-    routes::{self, Clusters},
-    sidecar,
-    weights::{self, Shares},
-    wire::WEIGHTS,
+    resource::{Cluster, Host, Kind, Resource, Resources},
+    routes, secrets, sidecar,
+    weights::Shares,
+    wire::{WEIGHTS, extension},
 };
 
 #[derive(Clone)]
@@ -63,12 +50,8 @@ pub struct Config {
     sums: [u64; 2],
 }
 
-fn filter(name: &str, settings: Any) -> Any {
-    pack_any(TypedExtensionConfig { name: name.to_owned(), typed_config: Some(settings) })
-}
-
 fn token_filter(current: &Requirements, lingering: &Requirements) -> Arc<Resource> {
-    let encoded = filter(filters::TOKENS, pack_any(tokens::filter(current, lingering)));
+    let encoded = pack_any(extension(filters::TOKENS, pack_any(tokens::filter(current, lingering))));
     let mut parts = Parts::new();
     for (required, requirement) in
         current.values().flat_map(|one| one.required_tokens.iter().map(move |required| (required, one)))
@@ -113,7 +96,7 @@ impl Config {
             resources: Default::default(),
             sums: [0; 2],
         };
-        config.add_cluster(Cluster::new(clusters::ANCHOR.to_owned(), &[]));
+        config.add_cluster(Cluster::new(clusters::ANCHOR, &[]));
         proxy.sockets.iter().for_each(|socket| config.add_socket(socket, sources, leaving));
         proxy.outbound.iter().for_each(|outbound| config.add_outbound(outbound, sources));
         proxy.inbound.iter().for_each(|inbound| config.add_inbound(inbound));
@@ -132,7 +115,7 @@ impl Config {
             }
         }
         let shares = config.of(Kind::Routes).values().flat_map(|routes| routes.shares());
-        config.add(Kind::Weights, WEIGHTS.to_owned(), weights::layer(shares.flat_map(Shares::weights).collect()));
+        config.add(Kind::Weights, WEIGHTS.to_owned(), Resource::weights(shares.flat_map(Shares::weights).collect()));
         config
     }
 
@@ -175,7 +158,7 @@ impl Config {
         let requirements = tokens::requirements(proxy.route_policies(), keys);
         self.add(Kind::Filter, filters::TOKENS.to_owned(), token_filter(&requirements, &Requirements::new()));
         let mut add = |name: &str, model: u64, settings: Any| {
-            self.add(Kind::Filter, name.to_owned(), Resource::of(None, model, filter(name, settings)));
+            self.add(Kind::Filter, name.to_owned(), Resource::of(None, model, pack_any(extension(name, settings))));
         };
         let apis = BTreeMap::from_iter(
             proxy.route_policies().filter_map(|one| one.api.as_deref()).map(|api| (api.digest(), api)),
@@ -249,7 +232,7 @@ impl Config {
         for chain in &socket.chains {
             let arrival = (socket.scheme, socket.address.port());
             let frame = routes::configuration(listeners::routes_name(socket, chain), Vec::new());
-            let frame = RouteConfiguration { ignore_port_in_host_matching: true, ..frame };
+            let frame = envoy::RouteConfiguration { ignore_port_in_host_matching: true, ..frame };
             self.add_routes((frame, 0), &chain.hosts, sources, |host, clusters| {
                 routes::virtual_host(host, arrival, Side::Gateway, clusters)
             });
@@ -257,19 +240,19 @@ impl Config {
                 let name = listeners::clients_name(socket, chain);
                 let clients = chain.clients.as_deref();
                 let pem = clients.map(|clients| clients.authorities.as_str());
-                let secret = pack_any(listeners::authorities(name.clone(), pem));
+                let secret = secrets::authorities(name.clone(), pem);
                 self.add(Kind::Secret, name, Resource::of(clients.map(|clients| &clients.policy), pem, secret));
             }
             for certificate in &chain.certificates {
                 let name = listeners::secret_name(certificate);
-                let pair = listeners::key_pair(name.clone(), &certificate.chain, &certificate.private_key);
-                self.add(Kind::Secret, name, Resource::of(Some(&certificate.secret), certificate, pack_any(pair)));
+                let pair = secrets::key_pair(name.clone(), &certificate.chain, &certificate.private_key);
+                self.add(Kind::Secret, name, Resource::of(Some(&certificate.secret), certificate, pair));
             }
         }
     }
 
     fn add_outbound(&mut self, outbound: &Outbound, sources: Sources<'_>) {
-        for name in [sidecar::PASS_THROUGH, sidecar::TUNNEL] {
+        for name in [clusters::PASS_THROUGH, sidecar::TUNNEL] {
             self.add(Kind::Cluster, name.to_owned(), Resource::cluster(name));
         }
         self.add(
@@ -291,7 +274,7 @@ impl Config {
         let mut whole = DefaultHasher::new();
         for inbound_port in &inbound.inbound_ports {
             let endpoints = Vec::from_iter(inbound_port.endpoints.iter().copied().map(Endpoint::Plain));
-            self.add_cluster(Cluster::new(sidecar::cluster_of(inbound_port), &endpoints));
+            self.add_cluster(Cluster::new(&sidecar::cluster_of(inbound_port), &endpoints));
             (sidecar::cluster_of(inbound_port), &inbound_port.ways).hash(&mut whole);
             for route_policy in inbound_port.ways.iter().map(|way| &way.route_policy) {
                 route_policy.policies.iter().for_each(|policy| mix(&mut parts, policy, hash(route_policy)));
@@ -306,10 +289,10 @@ impl Config {
     /// `more` is all that the frame depends on, besides its name.
     fn add_routes(
         &mut self,
-        (frame, more): (RouteConfiguration, u16),
+        (frame, more): (envoy::RouteConfiguration, u16),
         hosts: &[Arc<VirtualHost>],
         Sources { pools, earlier, is_rerouted }: Sources<'_>,
-        render: impl Fn(&VirtualHost, Clusters<'_>) -> envoy::VirtualHost,
+        render: impl Fn(&VirtualHost, ClusterNames<'_>) -> envoy::VirtualHost,
     ) {
         let known = earlier.and_then(|earlier| earlier.of(Kind::Routes).get(&frame.name));
         let known = known.map_or(&[][..], |routes| &routes.hosts);
@@ -322,8 +305,8 @@ impl Config {
             }
             let in_place = in_place.filter(|host| host.model.domain == model.domain);
             let known = in_place.or_else(|| by_domain.get(model.domain.as_str()).copied());
-            let new = || Arc::new(Host::new(model, pools, |clusters| render(model, clusters)));
-            known.and_then(|host| host.reused_for(model, pools)).unwrap_or_else(new)
+            let new = || host::encode(model, pools, |clusters| render(model, clusters));
+            known.and_then(|host| host::reuse(host, model, pools)).unwrap_or_else(new)
         };
         let hosts = hosts.iter().enumerate().map(encoded).collect();
         self.add(Kind::Routes, frame.name.clone(), Resource::routes(pack_any(frame), more, hosts));

@@ -2,43 +2,32 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use envoy_types::{
-    pb::{
-        envoy::{
-            config::{
-                accesslog::v3::{AccessLogFilter, ResponseFlagFilter, access_log_filter::FilterSpecifier},
-                core::v3 as core,
-                listener::v3 as listener,
-                route::v3::HeaderMatcher,
-            },
-            extensions::{
-                filters::{
-                    http::fault::v3::{FaultAbort, HttpFault, fault_abort::ErrorType},
-                    listener::tls_inspector::v3::TlsInspector,
-                    network::http_connection_manager::v3::{
-                        HttpConnectionManager, HttpFilter, LocalReplyConfig, Rds, ResponseMapper,
-                        http_connection_manager as manager,
-                    },
-                },
-                transport_sockets::tls::v3::{self as tls, common_tls_context::ValidationContextType},
-            },
-        },
-        google::protobuf::Any,
-    },
-    util::pack_any,
-};
 use laneway_api::{route::Scheme, share::Share};
 use laneway_routing::{
     conditions::PathRule,
     proxy::{Address, Certificate, Chain, Socket},
 };
 
+use crate::pb::hcm::{
+    HttpConnectionManager, HttpFilter, LocalReplyConfig, Rds, ResponseMapper, http_connection_manager as manager,
+};
+use crate::pb::http::fault::v3::{FaultAbort, HttpFault, fault_abort::ErrorType};
+use crate::pb::http::{
+    cors::v3::Cors, grpc_stats::v3::FilterConfig as GrpcStats, jwt_authn::v3::JwtAuthentication,
+    local_ratelimit::v3::LocalRateLimit, lua::v3::Lua, rbac::v3::Rbac, router::v3::Router,
+};
+use crate::pb::tls::{self, common_tls_context::ValidationContextType};
+use crate::pb::{
+    core, extensions::filters::listener::tls_inspector::v3::TlsInspector, listener, pack_any, route::HeaderMatcher,
+};
 use crate::{
-    filters,
+    filters::{self, discovered, fixed},
     matchers::path_rule,
     operation_times,
+    policy::limits,
     protocol::{self, HeaderLimits},
-    wire::{address, ads, flag, fraction, inline, number, seconds},
+    secrets::{sds, tls_socket},
+    wire::{address, ads, chain_of, flag, flagged, fraction, inline, number, seconds},
 };
 
 pub fn routes_name(socket: &Socket, chain: &Chain) -> String {
@@ -89,35 +78,22 @@ pub fn listener(at: &Address, filter_chains: Vec<listener::FilterChain>) -> list
     }
 }
 
-pub fn tls_socket(context: Any) -> core::TransportSocket {
-    let config_type = Some(core::transport_socket::ConfigType::TypedConfig(context));
-    core::TransportSocket { name: "envoy.transport_sockets.tls".to_owned(), config_type }
+pub fn filter_chain(manager: HttpConnectionManager) -> listener::FilterChain {
+    chain_of("envoy.filters.network.http_connection_manager", pack_any(manager))
 }
 
-pub fn filter_chain(
-    manager: HttpConnectionManager,
-    transport_socket: Option<core::TransportSocket>,
-) -> listener::FilterChain {
-    let filter = listener::Filter {
-        name: "envoy.filters.network.http_connection_manager".to_owned(),
-        config_type: Some(listener::filter::ConfigType::TypedConfig(pack_any(manager))),
-    };
-    listener::FilterChain { filters: vec![filter], transport_socket, ..Default::default() }
+fn gateway_tls(socket: &Socket, chain: &Chain) -> core::TransportSocket {
+    let clients = sds(clients_name(socket, chain));
+    let common_tls_context = Some(tls::CommonTlsContext {
+        tls_certificate_sds_secret_configs: chain.certificates.iter().map(secret_name).map(sds).collect(),
+        validation_context_type: Some(ValidationContextType::ValidationContextSdsSecretConfig(clients)),
+        alpn_protocols: vec!["h2".to_owned(), "http/1.1".to_owned()],
+        ..Default::default()
+    });
+    tls_socket(pack_any(tls::DownstreamTlsContext { common_tls_context, ..Default::default() }))
 }
 
 fn gateway_chain(socket: &Socket, chain: &Chain, leaving: bool) -> listener::FilterChain {
-    let secret = |certificate: &Certificate| tls::SdsSecretConfig { name: secret_name(certificate), sds_config: ads() };
-    let context = tls::DownstreamTlsContext {
-        common_tls_context: Some(tls::CommonTlsContext {
-            tls_certificate_sds_secret_configs: chain.certificates.iter().map(secret).collect(),
-            validation_context_type: Some(ValidationContextType::ValidationContextSdsSecretConfig(
-                tls::SdsSecretConfig { name: clients_name(socket, chain), sds_config: ads() },
-            )),
-            alpn_protocols: vec!["h2".to_owned(), "http/1.1".to_owned()],
-            ..Default::default()
-        }),
-        ..Default::default()
-    };
     let mut manager = HttpConnectionManager {
         // At the edge, a client's word counts for neither its address nor its request id.
         use_remote_address: flag(true),
@@ -135,7 +111,8 @@ fn gateway_chain(socket: &Socket, chain: &Chain, leaving: bool) -> listener::Fil
     listener::FilterChain {
         filter_chain_match: (chain.server_name.as_ref())
             .map(|name| listener::FilterChainMatch { server_names: vec![name.to_string()], ..Default::default() }),
-        ..filter_chain(manager, (socket.scheme == Scheme::Https).then(|| tls_socket(pack_any(context))))
+        transport_socket: (socket.scheme == Scheme::Https).then(|| gateway_tls(socket, chain)),
+        ..filter_chain(manager)
     }
 }
 
@@ -149,13 +126,12 @@ fn dot_segment_filter() -> HttpFilter {
     };
     let has_dot_segment = HeaderMatcher { invert_match: false, ..path_rule(&PathRule::NoDotSegment) };
     let fault = HttpFault { abort: Some(abort), headers: vec![has_dot_segment], ..Default::default() };
-    filters::fixed("envoy.filters.http.fault", pack_any(fault))
+    fixed("envoy.filters.http.fault", pack_any(fault))
 }
 
 fn dot_segment_reply() -> LocalReplyConfig {
-    let by_the_filter = FilterSpecifier::ResponseFlagFilter(ResponseFlagFilter { flags: vec!["FI".to_owned()] });
     let mapper = ResponseMapper {
-        filter: Some(AccessLogFilter { filter_specifier: Some(by_the_filter) }),
+        filter: Some(flagged(&["FI"])),
         body: Some(inline("the path hides a `.` or `..` segment behind an encoded character\n")),
         ..Default::default()
     };
@@ -167,7 +143,7 @@ pub fn connection_manager(port: &str, routes: String, limits: HeaderLimits) -> H
     HttpConnectionManager {
         stat_prefix: format!("port_{port}"),
         route_specifier: Some(manager::RouteSpecifier::Rds(Rds { config_source: ads(), route_config_name: routes })),
-        http_filters: filters::all(),
+        http_filters: http_filters(),
         access_log: vec![operation_times::logger()],
         server_header_transformation: manager::ServerHeaderTransformation::PassThrough.into(),
         upgrade_configs: vec![manager::UpgradeConfig {
@@ -190,15 +166,21 @@ pub fn connection_manager(port: &str, routes: String, limits: HeaderLimits) -> H
     }
 }
 
-/// With no authority, no client is asked for a certificate.
-pub fn authorities(name: String, pem: Option<&str>) -> tls::Secret {
-    let trusted = tls::CertificateValidationContext { trusted_ca: pem.map(inline), ..Default::default() };
-    tls::Secret { name, r#type: Some(tls::secret::Type::ValidationContext(trusted)) }
-}
-
-pub fn key_pair(name: String, chain: &str, private_key: &str) -> tls::Secret {
-    let certificate_chain = Some(inline(chain));
-    let private_key = Some(inline(private_key));
-    let pair = tls::TlsCertificate { certificate_chain, private_key, ..Default::default() };
-    tls::Secret { name, r#type: Some(tls::secret::Type::TlsCertificate(pair)) }
+/// Adding a filter would drain the listener's connections, so all are there from the start.
+///
+/// The first Lua's edits choose the route again, which must not happen after authentication. A request that a proxy's
+/// own quota refuses never reaches the global count.
+fn http_filters() -> Vec<HttpFilter> {
+    vec![
+        fixed(filters::LUA, pack_any(Lua::default())),
+        fixed(filters::CORS, pack_any(Cors::default())),
+        discovered(filters::TOKENS, pack_any(JwtAuthentication::default())),
+        fixed(filters::ACCESS, pack_any(Rbac::default())),
+        discovered(filters::SCRIPT, pack_any(Lua::default())),
+        discovered(filters::PROXY_QUOTA, pack_any(LocalRateLimit::default())),
+        fixed(filters::GLOBAL_QUOTA, pack_any(limits::global_filter())),
+        discovered(filters::FALLBACK_QUOTA, pack_any(LocalRateLimit::default())),
+        fixed(filters::GRPC_COUNTS, pack_any(GrpcStats::default())),
+        fixed("envoy.filters.http.router", pack_any(Router { suppress_envoy_headers: true, ..Default::default() })),
+    ]
 }

@@ -1,19 +1,17 @@
 //! Conditions as Envoy's matchers.
 
-use envoy_types::pb::envoy::{
-    config::route::v3::{
-        CookieMatcher, HeaderMatcher, QueryParameterMatcher, RouteMatch, header_matcher::HeaderMatchSpecifier,
-        query_parameter_matcher::QueryParameterMatchSpecifier, route_match,
-    },
-    r#type::matcher::v3::{
-        MetadataMatcher, RegexMatchAndSubstitute, RegexMatcher, StringMatcher, ValueMatcher,
-        metadata_matcher::{PathSegment, path_segment::Segment},
-        string_matcher::MatchPattern,
-        value_matcher,
-    },
-};
 use laneway_api::{matching::ValueMatch, operations::Template, pattern::escape};
 use laneway_routing::conditions::{Conditions, Path, PathRule};
+
+use crate::pb::matcher::metadata_matcher::{PathSegment, path_segment::Segment};
+use crate::pb::matcher::{
+    MetadataMatcher, RegexMatchAndSubstitute, RegexMatcher, StringMatcher, ValueMatcher, string_matcher::MatchPattern,
+    value_matcher,
+};
+use crate::pb::route::{
+    CookieMatcher, HeaderMatcher, QueryParameterMatcher, RouteMatch, header_matcher::HeaderMatchSpecifier,
+    query_parameter_matcher::QueryParameterMatchSpecifier, route_match,
+};
 
 fn regex(source: &str) -> RegexMatcher {
     RegexMatcher { regex: source.to_owned(), ..Default::default() }
@@ -44,19 +42,13 @@ pub fn header_name(name: &str) -> String {
 }
 
 pub fn header(name: &str, matcher: StringMatcher) -> HeaderMatcher {
-    HeaderMatcher {
-        name: header_name(name),
-        header_match_specifier: Some(HeaderMatchSpecifier::StringMatch(matcher)),
-        ..Default::default()
-    }
+    let header_match_specifier = Some(HeaderMatchSpecifier::StringMatch(matcher));
+    HeaderMatcher { name: header_name(name), header_match_specifier, ..Default::default() }
 }
 
 pub fn present(name: &str) -> HeaderMatcher {
-    HeaderMatcher {
-        name: header_name(name),
-        header_match_specifier: Some(HeaderMatchSpecifier::PresentMatch(true)),
-        ..Default::default()
-    }
+    let header_match_specifier = Some(HeaderMatchSpecifier::PresentMatch(true));
+    HeaderMatcher { name: header_name(name), header_match_specifier, ..Default::default() }
 }
 
 pub fn cookie(name: &str, matcher: StringMatcher) -> CookieMatcher {

@@ -5,26 +5,17 @@
 
 use std::time::Duration;
 
-use envoy_types::{
-    pb::envoy::{
-        config::{
-            common::mutation_rules::v3::{HeaderMutation, header_mutation::Action},
-            core::v3::header_value_option::HeaderAppendAction::OverwriteIfExistsOrAdd,
-            route::v3::route_action::RequestMirrorPolicy,
-        },
-        extensions::filters::{
-            http::{body_size_limit::v3::BodySizeLimit, upstream_codec::v3::UpstreamCodec},
-            network::http_connection_manager::v3::HttpFilter,
-        },
-    },
-    util::pack_any,
-};
 use laneway_api::span::Span;
 use laneway_routing::proxy::Mirror;
 
+use crate::pb::http::{body_size_limit::v3::BodySizeLimit, upstream_codec::v3::UpstreamCodec};
+use crate::pb::{
+    hcm::HttpFilter, mutation::header_mutation::Action, pack_any, route::route_action::RequestMirrorPolicy,
+};
 use crate::{
+    cluster_name::ClusterNames,
     filters::fixed,
-    routes::{Clusters, additions, header_option, removals},
+    headers::{additions, mutations, overwrite, removals},
     wire::{fraction, large_number},
 };
 
@@ -35,10 +26,10 @@ pub const BUFFER: u32 = 2 * LARGEST_BODY;
 const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `timeout` is that of the request which is copied.
-pub fn policy(mirror: &Mirror, timeout: Option<Duration>, clusters: Clusters<'_>) -> RequestMirrorPolicy {
+pub fn policy(mirror: &Mirror, timeout: Option<Duration>, clusters: ClusterNames<'_>) -> RequestMirrorPolicy {
     let own_timeout = mirror.timeout.filter(|span| *span != Span::ZERO).map(Span::duration);
     let milliseconds = own_timeout.or(timeout).unwrap_or(USUAL_TIMEOUT).as_millis().max(1);
-    let timeout = header_option("x-envoy-upstream-rq-timeout-ms", milliseconds.to_string(), OverwriteIfExistsOrAdd);
+    let timeout = overwrite("x-envoy-upstream-rq-timeout-ms", &milliseconds.to_string());
 
     let mut actions = Vec::from_iter(removals(&mirror.edits).into_iter().map(Action::Remove));
     actions.extend(additions(&mirror.edits).into_iter().map(Action::Append));
@@ -47,7 +38,7 @@ pub fn policy(mirror: &Mirror, timeout: Option<Duration>, clusters: Clusters<'_>
         cluster: clusters(&mirror.upstream),
         runtime_fraction: Some(fraction(mirror.share)),
         disable_shadow_host_suffix_append: true,
-        request_headers_mutations: actions.into_iter().map(|action| HeaderMutation { action: Some(action) }).collect(),
+        request_headers_mutations: mutations(actions),
         ..Default::default()
     }
 }

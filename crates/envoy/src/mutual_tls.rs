@@ -1,31 +1,19 @@
-//! Mutual TLS between proxies, and the two secrets that each has for it.
+//! Mutual TLS between proxies.
 
-use std::{collections::BTreeSet, sync::Arc};
+use laneway_api::{digest::digest, meta::Key};
 
-use envoy_types::{
-    pb::envoy::{
-        config::core::v3::TransportSocket,
-        extensions::transport_sockets::tls::v3::{
-            self as tls, common_tls_context, downstream_tls_context::SessionTicketKeysType,
-            subject_alt_name_matcher::SanType, tls_parameters::TlsProtocol,
-        },
-        r#type::matcher::v3::StringMatcher,
-    },
-    util::pack_any,
+use crate::pb::tls::{
+    self, common_tls_context, downstream_tls_context::SessionTicketKeysType, subject_alt_name_matcher::SanType,
+    tls_parameters::TlsProtocol,
 };
-use jiff::Timestamp;
-use laneway_api::{digest::digest, meta::Key, span::Span};
-use laneway_routing::proxy::Identity;
-
+use crate::pb::{core::TransportSocket, matcher::StringMatcher, pack_any};
 use crate::{
-    Authority, Config,
-    listeners::{authorities, key_pair, tls_socket},
     matchers::{exactly, matching},
-    resource::{Resource, Resources},
-    wire::{ads, flag, number},
+    secrets::{sds, tls_socket},
+    wire::{flag, number},
 };
 
-/// A Secret of the user's has a `/` in its name.
+/// The secrets that every proxy has for this. A user's Secret has a `/` in its name, so none can clash with them.
 pub const OWN_SECRETS: [&str; 2] = ["identity", "trust"];
 
 /// A sidecar's certificate has this name for each Service that selects its pod.
@@ -45,7 +33,7 @@ pub fn inbound_port_matcher(service: &Key, port: u16, revision: Option<&str>) ->
 }
 
 fn common(kind: SanType, name: StringMatcher) -> Option<tls::CommonTlsContext> {
-    let [identity, trust] = OWN_SECRETS.map(|name| tls::SdsSecretConfig { name: name.to_owned(), sds_config: ads() });
+    let [identity, trust] = OWN_SECRETS.map(|name| sds(name.to_owned()));
     let names = vec![tls::SubjectAltNameMatcher { san_type: kind.into(), matcher: Some(name), ..Default::default() }];
     let validation = common_tls_context::CombinedCertificateValidationContext {
         default_validation_context: Some(tls::CertificateValidationContext {
@@ -86,43 +74,4 @@ pub fn from_proxies() -> TransportSocket {
         disable_stateful_session_resumption: true,
         ..Default::default()
     }))
-}
-
-/// One stream's own key and certificate.
-pub struct Credentials {
-    pub renewal: Timestamp,
-    authority: Arc<Authority>,
-    subject: (Identity, BTreeSet<String>),
-    secrets: Resources,
-}
-
-impl Credentials {
-    pub fn issue(config: &Config, authority: Arc<Authority>, lifetime: Span) -> Result<Self, rcgen::Error> {
-        let (now, [identity, trust]) = (Timestamp::now(), OWN_SECRETS.map(str::to_owned));
-        let pair = authority.issue(&config.identity, &config.hosts, now, lifetime)?;
-        let bundle = authority.bundle();
-        let trusted = authorities(trust.clone(), Some(&bundle));
-        let own = key_pair(identity.clone(), &pair.certificate, &pair.key);
-        let secrets = [
-            (identity, Resource::of(None, &pair.certificate, pack_any(own))),
-            (trust, Resource::of(None, bundle, pack_any(trusted))),
-        ];
-        let renewal = now.saturating_add(lifetime.duration() / 3).unwrap_or(now);
-        Ok(Self {
-            renewal,
-            authority,
-            subject: (config.identity.clone(), config.hosts.clone()),
-            secrets: secrets.into(),
-        })
-    }
-
-    pub fn are_current(&self, config: &Config, authority: &Authority) -> bool {
-        (&self.subject.0, &self.subject.1) == (&config.identity, &config.hosts)
-            && *self.authority == *authority
-            && Timestamp::now() < self.renewal
-    }
-
-    pub(crate) fn secrets(&self) -> &Resources {
-        &self.secrets
-    }
 }

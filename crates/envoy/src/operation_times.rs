@@ -1,25 +1,18 @@
 //! The statistic by which requests are counted for each operation and version: how it is kept, and read back.
 
-use envoy_types::{
-    pb::{
-        envoy::{
-            config::accesslog::v3::{AccessLog, AccessLogFilter, MetadataFilter, access_log, access_log_filter},
-            extensions::access_loggers::stats::v3::{Config, config},
-            r#type::{matcher::v3::value_matcher::MatchPattern, v3::Scope},
-        },
-        io::prometheus::client::MetricFamily,
-    },
-    util::pack_any,
-};
 use laneway_api::traffic::{GRPC_CLIENT_ERRORS, GRPC_FAILURES};
 use laneway_planner::judge::Counts;
 
+use crate::pb::accesslog::{AccessLog, MetadataFilter, access_log, access_log_filter::FilterSpecifier};
+use crate::pb::extensions::access_loggers::stats::v3::{Config, config};
+use crate::pb::{matcher::value_matcher::MatchPattern, pack_any, prometheus::MetricFamily, types::Scope};
 use crate::{
     cluster_name::{ClusterName, unescaped},
+    cluster_stats::buckets,
+    filters::METADATA,
     matchers::metadata,
-    metrics::buckets,
-    policy::script::{NOTES, OPERATION},
-    wire::{flag, number},
+    policy::script::OPERATION,
+    wire::{flag, log_filter, number},
 };
 
 pub const PREFIX: &str = "operation";
@@ -31,7 +24,7 @@ pub fn logger() -> AccessLog {
     let tag = |(name, format): (&str, String)| config::Tag { name: name.to_owned(), value_format: format, rules: None };
     let tags = [
         ("cluster", "%UPSTREAM_CLUSTER%".to_owned()),
-        ("name", format!("%DYNAMIC_METADATA({NOTES}:{OPERATION})%")),
+        ("name", format!("%DYNAMIC_METADATA({METADATA}:{OPERATION})%")),
         ("outcome", "%RESPONSE_CODE%_%GRPC_STATUS_NUMBER%_%RESPONSE_FLAGS%".to_owned()),
     ];
     let time = config::Histogram {
@@ -45,14 +38,12 @@ pub fn logger() -> AccessLog {
         max_histograms: number(MOST_HISTOGRAMS),
         ..Default::default()
     };
-    let matcher = Some(metadata(NOTES, &[OPERATION], MatchPattern::PresentMatch(true)));
+    let matcher = Some(metadata(METADATA, &[OPERATION], MatchPattern::PresentMatch(true)));
     let named = MetadataFilter { matcher, match_if_key_not_found: flag(false) };
     let config = Config { stats_scope: Some(scope), histograms: vec![time], ..Default::default() };
     AccessLog {
         name: "envoy.access_loggers.stats".to_owned(),
-        filter: Some(AccessLogFilter {
-            filter_specifier: Some(access_log_filter::FilterSpecifier::MetadataFilter(named)),
-        }),
+        filter: Some(log_filter(FilterSpecifier::MetadataFilter(named))),
         config_type: Some(access_log::ConfigType::TypedConfig(pack_any(config))),
     }
 }

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use envoy_types::pb::envoy::{
-    config::core::v3::{Http1ProtocolOptions, HttpProtocolOptions},
-    r#type::matcher::v3::StringMatcher,
+use crate::pb::{
+    core::{Http1ProtocolOptions, HttpProtocolOptions},
+    matcher::StringMatcher,
 };
-
 use crate::{
     matchers::matching,
     wire::{duration, number},

@@ -8,20 +8,17 @@ use std::{
 };
 
 use aws_lc_rs::digest::{SHA256, digest};
-use envoy_types::pb::envoy::{
-    config::core::v3::HeaderValue,
-    extensions::common::ratelimit::v3::RateLimitDescriptor,
-    service::ratelimit::v3::{
-        RateLimitRequest, RateLimitResponse, rate_limit_response::Code, rate_limit_service_server::RateLimitService,
-    },
-};
 use jiff::Timestamp;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tonic::{Request, Response, Status};
 
+use crate::pb::service::ratelimit::v3::{
+    RateLimitRequest, RateLimitResponse, rate_limit_response::Code, rate_limit_service_server::RateLimitService,
+};
+use crate::pb::{core::HeaderValue, extensions::common::ratelimit::v3::RateLimitDescriptor};
 use crate::{
-    SnapshotCache,
+    ads::SnapshotCache,
     policy::limits::{COUNTED, KEY, LIMIT},
     quota_window::{Decision, Saved, Tally},
     wire::structure,

@@ -6,24 +6,18 @@
 
 use std::collections::BTreeMap;
 
-use envoy_types::{
-    pb::envoy::{
-        config::{
-            endpoint::v3::ClusterLoadAssignment,
-            listener::v3::{Filter, FilterChain, Listener, filter::ConfigType, listener::ListenerSpecifier},
-        },
-        extensions::filters::network::tcp_proxy::v3::{TcpProxy, tcp_proxy::ClusterSpecifier},
-    },
-    util::pack_any,
-};
 use laneway_api::meta::Key;
 use laneway_routing::proxy::{ANY_PORT, Protocol, Purpose};
 
+use crate::pb::extensions::filters::network::tcp_proxy::v3::{TcpProxy, tcp_proxy::ClusterSpecifier};
+use crate::pb::listener::{Listener, listener::ListenerSpecifier};
+use crate::pb::{endpoint::ClusterLoadAssignment, pack_any};
 use crate::{
     cluster_name::{ClusterName, escaped, unescaped},
-    clusters::{Endpoint, assignment_of, endpoint_at, lb_endpoint},
-    resource::hash,
-    wire::{address, flag, internal_address, number, seconds},
+    clusters::{assignment_of, endpoint_at, lb_endpoint},
+    hashing::hash,
+    pools::Endpoint,
+    wire::{address, chain_of, flag, internal_address, number, seconds},
 };
 
 const PREFIX: &str = "relay_";
@@ -71,15 +65,11 @@ pub fn listener(name: &str) -> Listener {
         check_drain_close: flag(true),
         ..Default::default()
     };
-    let filter = Filter {
-        name: "envoy.filters.network.tcp_proxy".to_owned(),
-        config_type: Some(ConfigType::TypedConfig(pack_any(proxy))),
-    };
     Listener {
         name: name.to_owned(),
         stat_prefix: "relay".to_owned(),
         listener_specifier: Some(ListenerSpecifier::InternalListener(Default::default())),
-        filter_chains: vec![FilterChain { filters: vec![filter], ..Default::default() }],
+        filter_chains: vec![chain_of("envoy.filters.network.tcp_proxy", pack_any(proxy))],
         ..Default::default()
     }
 }

@@ -1,20 +1,19 @@
 //! One xDS resource, encoded once for every stream that is sent it.
 
-use std::{
-    collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, hash::Hash, sync::Arc};
 
-use envoy_types::{pb::google::protobuf::Any, util::pack_any};
 use laneway_api::meta::ObjectId;
+use laneway_routing::proxy::{Upstream, VirtualHost};
 
+use crate::pb::{endpoint::ClusterLoadAssignment, pack_any, protobuf::Any, service::runtime::v3::Runtime};
 use crate::{
     clusters,
-    host::Host,
+    hashing::{Parts, hash, mix},
     policy::tokens::Requirements,
+    pools::{Endpoint, Pool, Reach},
     relay,
     weights::{Shares, Weights},
+    wire::{WEIGHTS, structure},
 };
 
 /// In the order in which changes are sent.
@@ -47,8 +46,6 @@ impl Kind {
 }
 
 pub type Resources = BTreeMap<String, Arc<Resource>>;
-/// What each object contributed, so that a rejection can be traced to the ones that changed.
-pub type Parts = BTreeMap<ObjectId, u64>;
 
 #[derive(Clone)]
 pub struct Resource {
@@ -92,8 +89,11 @@ impl Resource {
         Arc::new(Self { requirements, ..self })
     }
 
-    pub fn with_layer(self, layer: Weights) -> Arc<Self> {
-        Arc::new(Self { layer, ..self })
+    pub fn weights(weights: Weights) -> Arc<Self> {
+        let layer = structure(&weights.iter().map(|(key, weight)| (key.clone(), (*weight).into())).collect());
+        let runtime = pack_any(Runtime { name: WEIGHTS.to_owned(), layer: Some(layer) });
+        let digest = hash(&weights);
+        Arc::new(Self { layer: weights, ..Self::new(runtime, digest, Parts::new()) })
     }
 
     pub fn shares(&self) -> impl Iterator<Item = &Shares> {
@@ -124,13 +124,38 @@ impl Resource {
     }
 }
 
-pub fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+/// A cluster's two resources, for CDS and for EDS.
+#[derive(Clone)]
+pub struct Cluster {
+    pub name: String,
+    pub settings: Arc<Resource>,
+    pub endpoints: Arc<Resource>,
 }
 
-pub fn mix(parts: &mut Parts, object: &ObjectId, digest: u64) {
-    let part = parts.entry(object.clone()).or_default();
-    *part = hash((*part, digest));
+impl Cluster {
+    pub fn new(name: &str, endpoints: &[Endpoint]) -> Self {
+        Self::assigned(clusters::assignment(name, endpoints), endpoints)
+    }
+
+    /// `assignment` depends on nothing but its name and `endpoints`.
+    pub fn assigned(assignment: ClusterLoadAssignment, endpoints: &[Endpoint]) -> Self {
+        let name = assignment.cluster_name.clone();
+        let endpoints = Resource::of(None, endpoints, pack_any(assignment));
+        Self { settings: Resource::cluster(&name), endpoints, name }
+    }
+}
+
+/// One virtual host of a route configuration, encoded, with the clusters that it needs.
+#[derive(Clone)]
+pub struct Host {
+    pub model: Arc<VirtualHost>,
+    /// Where its upstreams led when it was encoded.
+    pub pools: Vec<(Upstream, Pool, Reach)>,
+    pub clusters: Vec<Cluster>,
+    /// A route configuration that has nothing else.
+    pub encoded: Vec<u8>,
+    /// The digest of all but the weights in `shares`.
+    pub shape: u64,
+    pub shares: Vec<Shares>,
+    pub parts: Vec<(ObjectId, u64)>,
 }

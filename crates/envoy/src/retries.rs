@@ -3,28 +3,21 @@
 
 use std::time::Duration;
 
-use envoy_types::{
-    pb::envoy::{
-        config::{
-            accesslog::v3::{
-                AccessLogFilter, AndFilter, HeaderFilter, ResponseFlagFilter, access_log_filter::FilterSpecifier,
-            },
-            core::v3::{HeaderValueOption, header_value_option::HeaderAppendAction::OverwriteIfExistsOrAdd},
-            route::v3::{HeaderMatcher, RetryPolicy, retry_policy},
-        },
-        extensions::{
-            filters::network::http_connection_manager::v3::{LocalReplyConfig, ResponseMapper},
-            retry::host::previous_hosts::v3::PreviousHostsPredicate,
-        },
-    },
-    util::pack_any,
-};
 use laneway_api::route::Retry;
 
+use crate::pb::accesslog::{AndFilter, HeaderFilter, access_log_filter::FilterSpecifier};
+use crate::pb::hcm::{LocalReplyConfig, ResponseMapper};
+use crate::pb::route::{
+    HeaderMatcher, RetryPolicy,
+    retry_policy::{RetryHostPredicate, retry_host_predicate::ConfigType},
+};
+use crate::pb::{
+    core::HeaderValueOption, extensions::retry::host::previous_hosts::v3::PreviousHostsPredicate, pack_any,
+};
 use crate::{
+    headers::overwrite,
     matchers::{exactly, header, matching},
-    routes::header_option,
-    wire::{duration, number},
+    wire::{duration, flagged, log_filter, number},
 };
 
 /// By RFC 9110 and RFC 10008.
@@ -39,11 +32,9 @@ pub const FINAL: &str = "x-envoy-ratelimited";
 
 /// For every method. [`after_a_reset`] adds to it.
 pub fn policy(retry: Option<&Retry>, per_try: Option<Duration>, to_sidecars: bool) -> RetryPolicy {
-    let another_host = retry_policy::RetryHostPredicate {
+    let another_host = RetryHostPredicate {
         name: "envoy.retry_host_predicates.previous_hosts".to_owned(),
-        config_type: Some(retry_policy::retry_host_predicate::ConfigType::TypedConfig(pack_any(
-            PreviousHostsPredicate {},
-        ))),
+        config_type: Some(ConfigType::TypedConfig(pack_any(PreviousHostsPredicate {}))),
     };
     let mut policy = RetryPolicy {
         retry_on: "connect-failure,refused-stream,reset-before-request".to_owned(),
@@ -70,31 +61,25 @@ pub fn policy(retry: Option<&Retry>, per_try: Option<Duration>, to_sidecars: boo
 pub fn after_a_reset() -> HeaderValueOption {
     let methods = IDEMPOTENT.map(|method| format!("'{method}'")).join(",");
     let value = format!("%CEL(request.method in [{methods}] ? 'reset' : '')%");
-    header_option("x-envoy-retry-on", value, OverwriteIfExistsOrAdd)
+    overwrite("x-envoy-retry-on", &value)
 }
 
 /// To its caller, a sidecar's own answer looks like the application's. These marks tell the two apart.
 pub fn marks_of_a_sidecar() -> LocalReplyConfig {
-    let filter = |specifier| AccessLogFilter { filter_specifier: Some(specifier) };
-    let flagged = |flags: [&str; 3]| {
-        filter(FilterSpecifier::ResponseFlagFilter(ResponseFlagFilter { flags: flags.map(str::to_owned).into() }))
-    };
-    let mark = |name: &str| vec![header_option(name, "true".to_owned(), OverwriteIfExistsOrAdd)];
-
     let not_idempotent = HeaderMatcher { invert_match: true, ..header(":method", matching(&IDEMPOTENT.join("|"))) };
-    let not_idempotent = filter(FilterSpecifier::HeaderFilter(HeaderFilter { header: Some(not_idempotent) }));
+    let not_idempotent = log_filter(FilterSpecifier::HeaderFilter(HeaderFilter { header: Some(not_idempotent) }));
     // A closed connection, a reset stream, or an answer that is not HTTP.
-    let filters = vec![flagged(["UC", "UR", "UPE"]), not_idempotent];
+    let filters = vec![flagged(&["UC", "UR", "UPE"]), not_idempotent];
     let broken_off = ResponseMapper {
-        filter: Some(filter(FilterSpecifier::AndFilter(AndFilter { filters }))),
-        headers_to_add: mark(FINAL),
+        filter: Some(log_filter(FilterSpecifier::AndFilter(AndFilter { filters }))),
+        headers_to_add: vec![overwrite(FINAL, "true")],
         ..Default::default()
     };
     // No connection, no endpoint or no route: the caller may try another pod.
     let unsent = ResponseMapper {
-        filter: Some(flagged(["UF", "UH", "NR"])),
+        filter: Some(flagged(&["UF", "UH", "NR"])),
         status_code: number(503),
-        headers_to_add: mark(UNSENT),
+        headers_to_add: vec![overwrite(UNSENT, "true")],
         ..Default::default()
     };
     LocalReplyConfig { mappers: vec![broken_off, unsent], ..Default::default() }

@@ -2,42 +2,29 @@
 
 use std::time::Duration;
 
-use envoy_types::{
-    pb::envoy::{
-        config::{
-            core::v3::{HeaderValue, HeaderValueOption, header_value_option::HeaderAppendAction},
-            route::v3::{self as envoy, redirect_action, route::Action, route_action, weighted_cluster},
-        },
-        extensions::filters::http::{
-            cors::v3::CorsPolicy,
-            lua::v3::{LuaPerRoute, lua_per_route},
-        },
-        r#type::matcher::v3::RegexMatchAndSubstitute,
-    },
-    util::pack_any,
-};
 use laneway_api::{
     pattern::escape,
     rollout::Sticky,
-    route::{Cors, HeaderEdits, Scheme},
+    route::{Cors, Scheme},
     span::Span,
     text::Token,
 };
 use laneway_routing::{
     conditions::Conditions,
-    proxy::{
-        Behaviour, PathEdit, Protocol, Redirection, Route, RoutePolicy, Target, Upstream, VirtualHost, ambiguous_paths,
-    },
+    proxy::{Behaviour, PathEdit, Protocol, Redirection, Route, RoutePolicy, Target, VirtualHost, ambiguous_paths},
 };
 
+use crate::pb::route::{self as envoy, redirect_action, route::Action, route_action, weighted_cluster};
+use crate::pb::{http::cors::v3::CorsPolicy, matcher::RegexMatchAndSubstitute, pack_any};
 use crate::{
-    cluster_name::ClusterName,
+    cluster_name::{ClusterName, ClusterNames},
     filters::{self, CORS, LUA},
+    headers::{additions, append, literal, removals},
     matchers::{cookie, header, header_name, matching, present, route_match, substitute},
     mirrors,
     policy::{Side, with_policies},
     retries, tags,
-    wire::{duration, flag, inline, large_number, number},
+    wire::{direct_response, duration, flag, large_number, lua_source, number},
 };
 
 const REQUEST_ID: &str = "x-request-id";
@@ -48,9 +35,6 @@ const DROP_PORT: &str = r#"function envoy_on_request(request)
   headers:replace(":authority", (headers:get(":authority"):gsub(":%d+$", "")))
 end"#;
 
-/// The name of the cluster behind an upstream.
-pub type Clusters<'a> = &'a dyn Fn(&Upstream) -> String;
-
 /// The scheme and port on which a request arrived.
 pub type Arrival = (Scheme, u16);
 
@@ -58,7 +42,7 @@ pub fn virtual_host(
     host: &VirtualHost,
     arrival: Arrival,
     side: Side<'_>,
-    clusters: Clusters<'_>,
+    clusters: ClusterNames<'_>,
 ) -> envoy::VirtualHost {
     let rendered = |route: &Route| {
         let variants = routes(route, arrival, clusters).into_iter().flat_map(sparing_upgrades);
@@ -67,16 +51,15 @@ pub fn virtual_host(
     let mut rendered = envoy::VirtualHost {
         name: host.domain.clone(),
         domains: [&host.domain].into_iter().chain(&host.aliases).cloned().collect(),
-        typed_per_filter_config: tags::stripping(&host.strips)
-            .map(|lua| (LUA.to_owned(), pack_any(lua)))
-            .into_iter()
-            .collect(),
         routes: match host.misdirected {
-            true => vec![for_all(answer(421))],
+            true => vec![for_all(direct_response(421))],
             false => host.routes.iter().flat_map(rendered).collect(),
         },
         ..Default::default()
     };
+    if !host.strips.is_empty() {
+        rendered.typed_per_filter_config.insert(LUA.to_owned(), lua_source(&tags::strip_script(&host.strips)));
+    }
     rendered.routes.splice(0..0, guards(host.routes.iter().map(|route| (&route.conditions, &*route.route_policy))));
     filters::switch_on_if_used(&mut rendered);
     let is_http1 = |name: ClusterName| name.protocol == Protocol::Declared;
@@ -112,21 +95,19 @@ pub fn straight_to(cluster: &str) -> envoy::RouteAction {
     }
 }
 
-pub fn answer(status: u32) -> Action {
-    Action::DirectResponse(envoy::DirectResponseAction { status, ..Default::default() })
-}
-
 /// The routes that refuse what a backend could take for a request to a route with other policies.
 pub fn guards<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a RoutePolicy)> + Clone) -> Vec<envoy::Route> {
-    let refusing =
-        |conditions: &Conditions| envoy::Route { r#match: Some(route_match(conditions)), ..for_all(answer(400)) };
+    let refusing = |conditions: &Conditions| envoy::Route {
+        r#match: Some(route_match(conditions)),
+        ..for_all(direct_response(400))
+    };
     let mut guards = Vec::from_iter(ambiguous_paths(routes.clone()).iter().map(refusing));
     // Some servers take `post` for `POST`.
     if routes
         .into_iter()
         .any(|(conditions, route_policy)| conditions.method.is_some() && !route_policy.policies.is_empty())
     {
-        let mut guard = for_all(answer(400));
+        let mut guard = for_all(direct_response(400));
         guard.r#match.get_or_insert_default().headers.push(header(":method", matching(".*[a-z].*")));
         guards.push(guard);
     }
@@ -149,7 +130,7 @@ fn sparing_upgrades(mut route: envoy::Route) -> Vec<envoy::Route> {
 }
 
 /// One route, or two where a cookie tells users apart: for those who have it, and for those who are given it.
-fn routes(route: &Route, arrival: Arrival, clusters: Clusters<'_>) -> Vec<envoy::Route> {
+fn routes(route: &Route, arrival: Arrival, clusters: ClusterNames<'_>) -> Vec<envoy::Route> {
     let hashing = |header: &str, pattern: &str, salt: &str| {
         let header = route_action::hash_policy::Header {
             header_name: header_name(header),
@@ -173,7 +154,7 @@ fn routes(route: &Route, arrival: Arrival, clusters: Clusters<'_>) -> Vec<envoy:
             known.r#match.get_or_insert_default().cookies.push(cookie(name, matching(".+")));
             let mut new = with(hashing(REQUEST_ID, whole, &affinity.salt));
             let set = format!("{}=%REQ({REQUEST_ID})%; {COOKIE_ATTRIBUTES}", literal(name));
-            new.response_headers_to_add.push(header_option("set-cookie", set, HeaderAppendAction::AppendIfExistsOrAdd));
+            new.response_headers_to_add.push(append("set-cookie", &set));
             vec![known, new]
         }
     }
@@ -187,7 +168,7 @@ pub fn name(route: &Route) -> String {
 fn one_route(
     route: &Route,
     arrival: Arrival,
-    clusters: Clusters<'_>,
+    clusters: ClusterNames<'_>,
     hash: Option<route_action::HashPolicy>,
 ) -> envoy::Route {
     let Behaviour { edits, redirect, cors, .. } = &*route.behaviour;
@@ -205,14 +186,11 @@ fn one_route(
         Some(redirect) => {
             let action = redirection(redirect, &route.prefix, arrival);
             if action.port_redirect == 0 && action.host_redirect.is_empty() {
-                let code = lua_per_route::Override::SourceCode(inline(DROP_PORT));
-                envoy
-                    .typed_per_filter_config
-                    .insert(LUA.to_owned(), pack_any(LuaPerRoute { r#override: Some(code), ..Default::default() }));
+                envoy.typed_per_filter_config.insert(LUA.to_owned(), lua_source(DROP_PORT));
             }
             Action::Redirect(action)
         }
-        None if route.targets.is_empty() => answer(500),
+        None if route.targets.is_empty() => direct_response(500),
         None => Action::Route(forwarding(route, clusters, hash)),
     });
     if leads_to_sidecars(route, clusters) {
@@ -221,17 +199,17 @@ fn one_route(
     envoy
 }
 
-fn leads_to_sidecars(route: &Route, clusters: Clusters<'_>) -> bool {
+fn leads_to_sidecars(route: &Route, clusters: ClusterNames<'_>) -> bool {
     route.targets.iter().any(|target| ClusterName::parse(&clusters(&target.upstream)).is_some_and(|name| name.meshed))
 }
 
-fn forwarding(route: &Route, clusters: Clusters<'_>, hash: Option<route_action::HashPolicy>) -> envoy::RouteAction {
+fn forwarding(route: &Route, clusters: ClusterNames<'_>, hash: Option<route_action::HashPolicy>) -> envoy::RouteAction {
     let behaviour = &*route.behaviour;
     let weighted = |target: &Target| weighted_cluster::ClusterWeight {
         name: clusters(&target.upstream),
         weight: number(target.weight),
         request_headers_to_add: (additions(&target.edits.request).into_iter())
-            .chain(target.tags.iter().map(|tag| tags::setting(tag, [&behaviour.edits.request, &target.edits.request])))
+            .chain(target.tags.iter().map(|tag| tags::header(tag, [&behaviour.edits.request, &target.edits.request])))
             .collect(),
         request_headers_to_remove: removals(&target.edits.request),
         response_headers_to_add: additions(&target.edits.response),
@@ -329,24 +307,4 @@ fn cors_policy(cors: &Cors) -> CorsPolicy {
         forward_not_matching_preflights: flag(false),
         ..Default::default()
     }
-}
-
-/// Envoy reads `%…%` in a header's value as a command.
-fn literal(text: &str) -> String {
-    text.replace('%', "%%")
-}
-
-pub fn header_option(name: &str, value: String, action: HeaderAppendAction) -> HeaderValueOption {
-    let header = HeaderValue { key: name.to_lowercase(), value, ..Default::default() };
-    HeaderValueOption { header: Some(header), append_action: action.into(), ..Default::default() }
-}
-
-pub fn additions(edits: &HeaderEdits) -> Vec<HeaderValueOption> {
-    let set = edits.set.iter().map(|header| (header, HeaderAppendAction::OverwriteIfExistsOrAdd));
-    let added = edits.add.iter().map(|header| (header, HeaderAppendAction::AppendIfExistsOrAdd));
-    set.chain(added).map(|(header, action)| header_option(&header.name, literal(&header.value), action)).collect()
-}
-
-pub fn removals(edits: &HeaderEdits) -> Vec<String> {
-    edits.remove.iter().map(|name| name.to_lowercase()).collect()
 }

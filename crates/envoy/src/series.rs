@@ -10,8 +10,8 @@ use prometheus_client::{
 };
 
 use crate::{
-    Sink,
     meter::{Meter, QUANTILES},
+    metrics::Sink,
 };
 
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -9,18 +9,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use laneway_api::meta::ObjectId;
 use laneway_planner::{observed::Blocker, stall::StallReason};
 use laneway_routing::proxy::overlap;
 
+use crate::pb::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use crate::{
     config::Config,
     filters,
     mutual_tls::OWN_SECRETS,
     relay,
     resource::{Kind, Resource, Resources},
-    weights,
     wire::WEIGHTS,
 };
 
@@ -218,7 +217,7 @@ impl Session {
         if layer == *before {
             None
         } else {
-            self.send(Kind::Weights, [(WEIGHTS.to_owned(), weights::layer(layer))].into())
+            self.send(Kind::Weights, [(WEIGHTS.to_owned(), Resource::weights(layer))].into())
         }
     }
 

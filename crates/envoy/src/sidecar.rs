@@ -1,80 +1,35 @@
 //! A sidecar's listeners and routes: for its application's calls, and for other proxies' calls to it.
 
-use envoy_types::{
-    pb::envoy::{
-        config::{
-            cluster::v3::{Cluster, cluster},
-            common::mutation_rules::v3::{HeaderMutation, header_mutation},
-            core::v3::{self as core, header_value_option::HeaderAppendAction::OverwriteIfExistsOrAdd},
-            endpoint::v3::ClusterLoadAssignment,
-            listener::v3::{Listener, listener},
-            route::v3::{self as envoy, route::Action, route_action, route_match},
-        },
-        extensions::{
-            clusters::dynamic_forward_proxy::v3::{ClusterConfig, cluster_config::ClusterImplementationSpecifier},
-            common::dynamic_forward_proxy::v3::DnsCacheConfig,
-            filters::{
-                http::dynamic_forward_proxy::v3::{FilterConfig, filter_config::ImplementationSpecifier},
-                network::http_connection_manager::v3::{HttpConnectionManager, http_connection_manager::UpgradeConfig},
-            },
-            http::early_header_mutation::header_mutation::v3::HeaderMutation as EarlyMutation,
-        },
-    },
-    util::pack_any,
-};
 use laneway_api::{digest::digest, route::Scheme};
 use laneway_routing::proxy::{AccessRule, Address, Identity, Inbound, InboundPort, Outbound, Peer, VirtualHost};
 
+use crate::pb::extensions::http::early_header_mutation::header_mutation::v3::HeaderMutation as EarlyMutation;
+use crate::pb::hcm::{HttpConnectionManager, http_connection_manager::UpgradeConfig};
+use crate::pb::http::dynamic_forward_proxy::v3::{FilterConfig, filter_config::ImplementationSpecifier};
+use crate::pb::listener::{FilterChain, Listener, listener};
+use crate::pb::route::{self as envoy, route::Action, route_action, route_match};
+use crate::pb::{endpoint::ClusterLoadAssignment, mutation::header_mutation, pack_any};
 use crate::{
-    clusters::{assignment_of, endpoint_at},
+    cluster_name::ClusterNames,
+    clusters::{PASS_THROUGH, assignment_of, dns_cache, endpoint_at},
     filters::fixed,
+    headers::{PEER, mutations, overwrite},
     listeners::{connection_manager, filter_chain, listener},
     matchers::{header, matching, route_match},
     mutual_tls::{from_proxies, inbound_port_matcher},
     policy::{Side, with_policies},
     protocol::HeaderLimits,
     retries,
-    routes::{self, Clusters, answer, for_all, guards, header_option, straight_to},
-    wire::{flag, internal_address, number, seconds},
+    routes::{self, for_all, guards, straight_to},
+    wire::{direct_response, extension, flag, internal_address, seconds},
 };
 
 pub const OUTBOUND: &str = "outbound";
 pub const INBOUND: &str = "inbound";
-/// The cluster of every host that Laneway does not know.
-pub const PASS_THROUGH: &str = "pass-through";
 /// The cluster and the listener in which a CONNECT to a known Service ends, so that its calls are routed one by one.
 pub const TUNNEL: &str = "tunnel";
 /// Set from the connection before any route is chosen, whatever the request says, and removed again.
 const INBOUND_PORT_HEADER: &str = "x-laneway-door";
-pub const PEER: &str = "x-laneway-peer";
-
-fn name_lookup() -> DnsCacheConfig {
-    DnsCacheConfig {
-        name: PASS_THROUGH.to_owned(),
-        dns_lookup_family: cluster::DnsLookupFamily::V4Preferred.into(),
-        dns_min_refresh_rate: seconds(1),
-        dns_refresh_rate: seconds(5),
-        max_hosts: number(16_384),
-        ..Default::default()
-    }
-}
-
-pub fn passing_through(plain: Cluster) -> Cluster {
-    let config = ClusterConfig {
-        cluster_implementation_specifier: Some(ClusterImplementationSpecifier::DnsCacheConfig(name_lookup())),
-        // It starts no TLS of its own: the application's passes through a CONNECT.
-        allow_insecure_cluster_options: true,
-        ..Default::default()
-    };
-    let name = "envoy.clusters.dynamic_forward_proxy".to_owned();
-    let kind = cluster::CustomClusterType { name, typed_config: Some(pack_any(config)) };
-    Cluster {
-        cluster_discovery_type: Some(cluster::ClusterDiscoveryType::ClusterType(kind)),
-        eds_cluster_config: None,
-        lb_policy: cluster::LbPolicy::ClusterProvided.into(),
-        ..plain
-    }
-}
 
 pub fn tunnel_endpoint() -> ClusterLoadAssignment {
     assignment_of(TUNNEL, vec![endpoint_at(internal_address(TUNNEL, String::new()))])
@@ -85,13 +40,13 @@ pub fn outbound_listeners(outbound: &Outbound) -> [Listener; 2] {
     let chain = |port: &str| {
         let mut manager = connection_manager(port, OUTBOUND.to_owned(), HeaderLimits::USUAL);
         let lookup = FilterConfig {
-            implementation_specifier: Some(ImplementationSpecifier::DnsCacheConfig(name_lookup())),
+            implementation_specifier: Some(ImplementationSpecifier::DnsCacheConfig(dns_cache())),
             ..Default::default()
         };
         let before_router = manager.http_filters.len().saturating_sub(1);
         manager.http_filters.insert(before_router, fixed("envoy.filters.http.dynamic_forward_proxy", pack_any(lookup)));
         manager.upgrade_configs.push(UpgradeConfig { upgrade_type: "CONNECT".to_owned(), ..Default::default() });
-        vec![filter_chain(manager, None)]
+        vec![filter_chain(manager)]
     };
     let tunnel = Listener {
         name: TUNNEL.to_owned(),
@@ -120,7 +75,7 @@ fn host(domain: String, routes: Vec<envoy::Route>) -> envoy::VirtualHost {
     envoy::VirtualHost { name: domain.clone(), domains: vec![domain], routes, ..Default::default() }
 }
 
-pub fn known_host(known: &VirtualHost, caller: &Identity, clusters: Clusters<'_>) -> envoy::VirtualHost {
+pub fn known_host(known: &VirtualHost, caller: &Identity, clusters: ClusterNames<'_>) -> envoy::VirtualHost {
     let mut host = routes::virtual_host(known, (Scheme::Http, 80), Side::Outbound(caller), clusters);
     host.routes.insert(0, connect_to(TUNNEL));
     host
@@ -129,23 +84,19 @@ pub fn known_host(known: &VirtualHost, caller: &Identity, clusters: Clusters<'_>
 /// Without the known hosts.
 pub fn outbound_routes(outbound: &Outbound) -> envoy::RouteConfiguration {
     // A request that names the sidecar itself would pass through to it without end.
-    let own = host(format!("*:{}", outbound.address.port()), vec![for_all(answer(404))]);
+    let own = host(format!("*:{}", outbound.address.port()), vec![for_all(direct_response(404))]);
     let unknown =
         host("*".to_owned(), vec![connect_to(PASS_THROUGH), for_all(Action::Route(straight_to(PASS_THROUGH)))]);
     routes::configuration(OUTBOUND.to_owned(), vec![own, unknown])
 }
 
 pub fn inbound_listener(inbound: &Inbound) -> Listener {
-    let set = |(name, value): (&str, &str)| {
-        let option = header_option(name, value.to_owned(), OverwriteIfExistsOrAdd);
-        [header_mutation::Action::Remove(name.to_owned()), header_mutation::Action::Append(option)]
-    };
-    let facts = [(INBOUND_PORT_HEADER, "%REQUESTED_SERVER_NAME%"), (PEER, "%DOWNSTREAM_PEER_URI_SAN%")];
-    let mutations = facts.into_iter().flat_map(set).map(|action| HeaderMutation { action: Some(action) }).collect();
-    let early = core::TypedExtensionConfig {
-        name: "facts".to_owned(),
-        typed_config: Some(pack_any(EarlyMutation { mutations })),
-    };
+    let mut actions = Vec::new();
+    for (name, value) in [(INBOUND_PORT_HEADER, "%REQUESTED_SERVER_NAME%"), (PEER, "%DOWNSTREAM_PEER_URI_SAN%")] {
+        actions.push(header_mutation::Action::Remove(name.to_owned()));
+        actions.push(header_mutation::Action::Append(overwrite(name, value)));
+    }
+    let early = extension("facts", pack_any(EarlyMutation { mutations: mutations(actions) }));
     let mut manager = HttpConnectionManager {
         // `/open/../admin` must not pass for a path under `/open`.
         normalize_path: flag(true),
@@ -157,7 +108,7 @@ pub fn inbound_listener(inbound: &Inbound) -> Listener {
     };
     // A certificate is checked only as a connection begins.
     manager.common_http_protocol_options.get_or_insert_default().max_connection_duration = seconds(3600);
-    listener(&inbound.address, vec![filter_chain(manager, Some(from_proxies()))])
+    listener(&inbound.address, vec![FilterChain { transport_socket: Some(from_proxies()), ..filter_chain(manager) }])
 }
 
 pub fn cluster_of(inbound_port: &InboundPort) -> String {
@@ -184,7 +135,12 @@ fn inbound_port_routes(inbound_port: &InboundPort) -> Vec<envoy::Route> {
             Side::Inbound,
         )
     };
-    inbound_port.ways.iter().flat_map(allow).chain([route(route_match(&Default::default()), answer(403))]).collect()
+    inbound_port
+        .ways
+        .iter()
+        .flat_map(allow)
+        .chain([route(route_match(&Default::default()), direct_response(403))])
+        .collect()
 }
 
 pub fn inbound_routes(inbound: &Inbound) -> envoy::RouteConfiguration {

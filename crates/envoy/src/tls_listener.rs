@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use crate::Pair;
+use crate::authority::Pair;
 
 const HANDSHAKE: Duration = Duration::from_secs(5);
 

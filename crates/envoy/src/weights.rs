@@ -1,24 +1,11 @@
 //! The weights of releases under way. They travel apart from the routes, which take Envoy far longer to read.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use envoy_types::{
-    pb::envoy::{
-        config::route::v3::{self as envoy, route::Action, route_action::ClusterSpecifier},
-        service::runtime::v3::Runtime,
-    },
-    util::pack_any,
-};
 use laneway_routing::proxy::Route;
 
-use crate::{
-    resource::{Parts, Resource, Resources, hash},
-    routes::Clusters,
-    wire::{WEIGHTS, structure},
-};
+use crate::cluster_name::ClusterNames;
+use crate::pb::route::{self as envoy, route::Action, route_action::ClusterSpecifier};
 
 /// By their keys in Envoy's runtime, which come before the weights in the routes.
 pub type Weights = BTreeMap<String, u32>;
@@ -72,7 +59,7 @@ impl Shares {
     }
 
     /// Gives stable the share of each canary that is no longer among `clusters`.
-    pub fn recall(&self, clusters: &Resources, weights: &mut Weights) {
+    pub fn recall<T>(&self, clusters: &BTreeMap<String, T>, weights: &mut Weights) {
         let stays = |version: &Names| clusters.contains_key(&version.judged) || clusters.contains_key(&version.direct);
         for Pair { canary, stable } in self.pairs.iter().filter(|pair| !stays(&pair.canary) && stays(&pair.stable)) {
             self.weights().for_each(|(key, weight)| _ = weights.entry(key).or_insert(weight));
@@ -86,19 +73,14 @@ impl Shares {
     }
 }
 
-pub fn layer(weights: Weights) -> Arc<Resource> {
-    let layer = structure(&weights.iter().map(|(key, weight)| (key.clone(), (*weight).into())).collect());
-    let runtime = pack_any(Runtime { name: WEIGHTS.to_owned(), layer: Some(layer) });
-    Resource::new(runtime, hash(&weights), Parts::new()).with_layer(weights)
-}
-
 /// Envoy looks a weight up by its cluster's name, so no two of a route may share one.
-pub fn are_apart(route: &Route, name_of: Clusters<'_>) -> bool {
+pub fn travel_by_rtds(route: &Route, name_of: ClusterNames<'_>) -> bool {
     let clusters = || BTreeSet::from_iter(route.targets.iter().map(|target| name_of(&target.upstream)));
     route.origin.release.is_some() && route.targets.len() > 1 && clusters().len() == route.targets.len()
 }
 
-pub fn left_out(route: &Route) -> Route {
+/// `route` with every weight at zero.
+pub fn zeroed(route: &Route) -> Route {
     let mut route = route.clone();
     route.targets.iter_mut().for_each(|target| target.weight = 0);
     route

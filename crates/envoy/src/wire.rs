@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use envoy_types::pb::{
-    envoy::{
-        config::core::v3 as core,
-        r#type::v3::{FractionalPercent, fractional_percent::DenominatorType},
-    },
-    google::protobuf::{self, BoolValue, UInt32Value, UInt64Value, value::Kind},
-};
 use laneway_api::share::Share;
 use laneway_routing::proxy::Address;
 use serde_json::{Map, Value};
+
+use crate::pb::accesslog::{AccessLogFilter, ResponseFlagFilter, access_log_filter::FilterSpecifier};
+use crate::pb::http::lua::v3::{LuaPerRoute, lua_per_route};
+use crate::pb::protobuf::{self, Any, BoolValue, UInt32Value, UInt64Value, value::Kind};
+use crate::pb::types::{FractionalPercent, fractional_percent::DenominatorType};
+use crate::pb::{core, listener, pack_any, route};
 
 /// The cluster in the bootstrap that leads back to Laneway.
 pub const CONTROL_CLUSTER: &str = "laneway";
@@ -60,10 +59,40 @@ pub fn structure(fields: &Map<String, Value>) -> protobuf::Struct {
 }
 
 pub fn inline(text: &str) -> core::DataSource {
-    core::DataSource {
-        specifier: Some(core::data_source::Specifier::InlineString(text.to_owned())),
+    let specifier = Some(core::data_source::Specifier::InlineString(text.to_owned()));
+    core::DataSource { specifier, ..Default::default() }
+}
+
+pub fn extension(name: &str, config: Any) -> core::TypedExtensionConfig {
+    core::TypedExtensionConfig { name: name.to_owned(), typed_config: Some(config) }
+}
+
+/// A filter chain with one network filter.
+pub fn chain_of(name: &str, config: Any) -> listener::FilterChain {
+    let config_type = Some(listener::filter::ConfigType::TypedConfig(config));
+    listener::FilterChain {
+        filters: vec![listener::Filter { name: name.to_owned(), config_type }],
         ..Default::default()
     }
+}
+
+/// The Lua filter's settings for a route or host that runs `code`.
+pub fn lua_source(code: &str) -> Any {
+    pack_any(LuaPerRoute { r#override: Some(lua_per_route::Override::SourceCode(inline(code))), ..Default::default() })
+}
+
+pub fn direct_response(status: u32) -> route::route::Action {
+    route::route::Action::DirectResponse(route::DirectResponseAction { status, ..Default::default() })
+}
+
+pub fn log_filter(specifier: FilterSpecifier) -> AccessLogFilter {
+    AccessLogFilter { filter_specifier: Some(specifier) }
+}
+
+/// Matches a response that has any of these response flags.
+pub fn flagged(flags: &[&str]) -> AccessLogFilter {
+    let flags = flags.iter().map(ToString::to_string).collect();
+    log_filter(FilterSpecifier::ResponseFlagFilter(ResponseFlagFilter { flags }))
 }
 
 /// The one stream. A resource is waited for without end, so that nothing serves half configured.

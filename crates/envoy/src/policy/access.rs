@@ -1,19 +1,15 @@
 //! Required claims and client certificates. Unlike a script, these rules fail closed.
 
-use envoy_types::pb::envoy::{
-    config::rbac::v3::{
-        self as rbac, Permission, Principal, permission,
-        principal::{Authenticated, Identifier, Set},
-    },
-    extensions::filters::http::rbac::v3::{Rbac, RbacPerRoute},
-    r#type::matcher::v3::{
-        DoubleMatcher, ListMatcher, OrMatcher, StringMatcher, ValueMatcher, double_matcher, list_matcher,
-        value_matcher::MatchPattern,
-    },
-};
 use laneway_api::{pattern::escape, policy::RequiredClaim};
 use laneway_routing::proxy::{Clients, Issuer, RequiredToken, RoutePolicy};
 
+use crate::pb::http::rbac::v3::{Rbac, RbacPerRoute};
+use crate::pb::matcher::{
+    DoubleMatcher, ListMatcher, OrMatcher, StringMatcher, ValueMatcher, double_matcher, list_matcher,
+    value_matcher::MatchPattern,
+};
+use crate::pb::rbac::principal::{Authenticated, Identifier, Set};
+use crate::pb::rbac::{self, Permission, Principal, permission};
 use crate::{
     filters::TOKENS,
     matchers::{exactly, matching, metadata},

@@ -2,34 +2,20 @@
 
 use std::time::Duration;
 
-use envoy_types::pb::envoy::{
-    config::{
-        core::v3 as core,
-        ratelimit::v3::RateLimitServiceConfig,
-        route::v3::{
-            self as route,
-            rate_limit::{
-                Action,
-                action::{ActionSpecifier, MetaData, meta_data::Source},
-            },
-        },
-    },
-    extensions::{
-        common::ratelimit::v3::{LocalRateLimitDescriptor, XRateLimitHeadersRfcVersion, rate_limit_descriptor::Entry},
-        filters::http::{local_ratelimit::v3::LocalRateLimit, ratelimit::v3::RateLimit},
-    },
-    r#type::{
-        metadata::v3::{MetadataKey, metadata_key},
-        v3::TokenBucket,
-    },
-};
 use laneway_api::{policy::Scope, share::Share};
 use laneway_routing::proxy::{Limit, RoutePolicy};
 use serde_json::Map;
 
-use super::script::NOTES;
+use crate::pb::extensions::common::ratelimit::v3::{
+    LocalRateLimitDescriptor, XRateLimitHeadersRfcVersion, rate_limit_descriptor::Entry,
+};
+use crate::pb::http::{local_ratelimit::v3::LocalRateLimit, ratelimit::v3::RateLimit};
+use crate::pb::metadata::{MetadataKey, metadata_key::PathSegment, metadata_key::path_segment::Segment};
+use crate::pb::route::rate_limit::Action;
+use crate::pb::route::rate_limit::action::{ActionSpecifier, MetaData, meta_data::Source};
+use crate::pb::{core, ratelimit::RateLimitServiceConfig, route, types::TokenBucket};
 use crate::{
-    filters::GLOBAL_QUOTA,
+    filters::{GLOBAL_QUOTA, METADATA},
     wire::{CONTROL_CLUSTER, duration, flag, fraction, number, structure},
 };
 
@@ -55,8 +41,7 @@ fn slot(scope: Scope, index: usize) -> String {
 
 /// Without a default, a descriptor that lacks this entry is left out.
 fn entry_from(entry: &str, source: Source, (namespace, name): (&str, &str), default: &str) -> Action {
-    let path =
-        vec![metadata_key::PathSegment { segment: Some(metadata_key::path_segment::Segment::Key(name.to_owned())) }];
+    let path = vec![PathSegment { segment: Some(Segment::Key(name.to_owned())) }];
     let note = MetaData {
         descriptor_key: entry.to_owned(),
         metadata_key: Some(MetadataKey { key: namespace.to_owned(), path }),
@@ -69,8 +54,8 @@ fn entry_from(entry: &str, source: Source, (namespace, name): (&str, &str), defa
 
 fn descriptor(slot: &str) -> route::RateLimit {
     let actions = vec![
-        entry_from(LIMIT, Source::RouteEntry, (NOTES, slot), ""),
-        entry_from(KEY, Source::Dynamic, (NOTES, slot), ABSENT),
+        entry_from(LIMIT, Source::RouteEntry, (METADATA, slot), ""),
+        entry_from(KEY, Source::Dynamic, (METADATA, slot), ABSENT),
     ];
     route::RateLimit { actions, ..Default::default() }
 }
@@ -80,7 +65,7 @@ pub fn add_to(route: &mut route::Route, route_policy: &RoutePolicy) {
     if let Some(route::route::Action::Route(action)) = route.action.as_mut().filter(|_| !names.is_empty()) {
         let global = slots(route_policy).filter(|(_, limit)| limit.scope == Scope::Global);
         action.rate_limits = global.map(|(slot, _)| descriptor(&slot)).collect();
-        route.metadata.get_or_insert_default().filter_metadata.insert(NOTES.to_owned(), structure(&names));
+        route.metadata.get_or_insert_default().filter_metadata.insert(METADATA.to_owned(), structure(&names));
     }
 }
 

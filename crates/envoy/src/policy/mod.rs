@@ -6,23 +6,15 @@ pub mod limits;
 pub mod script;
 pub mod tokens;
 
-use envoy_types::{pb::envoy::config::route::v3 as envoy, util::pack_any};
-use laneway_routing::proxy::{Identity, RoutePolicy};
+use laneway_routing::proxy::RoutePolicy;
+pub use script::Side;
 
+use crate::pb::{pack_any, route as envoy};
 use crate::{
     filters::{ACCESS, CORS, SCRIPT, TOKENS},
     matchers::{exactly, header},
-    routes::answer,
+    wire::direct_response,
 };
-
-/// Where a request is, which says what its caller is.
-#[derive(Clone, Copy)]
-pub enum Side<'a> {
-    Gateway,
-    /// At the sidecar of this caller.
-    Outbound(&'a Identity),
-    Inbound,
-}
 
 /// `route` with what its requests must pass.
 pub fn with_policies(mut route: envoy::Route, route_policy: &RoutePolicy, side: Side<'_>) -> Vec<envoy::Route> {
@@ -34,7 +26,7 @@ pub fn with_policies(mut route: envoy::Route, route_policy: &RoutePolicy, side: 
             preflight.typed_per_filter_config.insert(ACCESS.to_owned(), pack_any(access::for_nobody()));
             preflight
         });
-        route.action = Some(answer(refusal.status().into()));
+        route.action = Some(direct_response(refusal.status().into()));
         return preflight.into_iter().chain([route]).collect();
     }
     let settings = [

@@ -3,29 +3,37 @@
 
 use std::collections::BTreeMap;
 
-use envoy_types::pb::envoy::extensions::filters::http::lua::v3::{Lua, LuaPerRoute, lua_per_route::Override};
 use laneway_api::{
     operations::{Operation, Segment},
     policy::By,
 };
 use laneway_routing::{
     operations::Api,
-    proxy::{Issuer, RoutePolicy},
+    proxy::{Identity, Issuer, RoutePolicy},
 };
 use serde_json::{Value, json};
 
-use super::{Side, limits::slots};
+use super::limits::slots;
+use crate::pb::http::lua::v3::{Lua, LuaPerRoute, lua_per_route::Override};
 use crate::{
     cluster_name::escaped,
+    headers::PEER,
     matchers::header_name,
-    sidecar::PEER,
     wire::{flag, inline, structure},
 };
 
 const NAME: &str = "screen";
-/// The namespace of what the script notes of a request.
-pub const NOTES: &str = "laneway";
+/// The key in the request's metadata under which the script names its operation.
 pub const OPERATION: &str = "operation";
+
+/// Which kind of listener a request is on. That decides how its caller is known.
+#[derive(Clone, Copy)]
+pub enum Side<'a> {
+    Gateway,
+    /// At the sidecar of this caller.
+    Outbound(&'a Identity),
+    Inbound,
+}
 
 fn line(operation: &Operation) -> Option<String> {
     let template = operation.path.template()?;

@@ -2,11 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use envoy_types::pb::envoy::extensions::filters::http::jwt_authn::v3::{
-    JwtAuthentication, JwtCacheConfig, JwtHeader, JwtProvider, JwtRequirement, JwtRequirementAndList,
-    JwtRequirementOrList, PerRouteConfig, jwt_provider::JwksSourceSpecifier, jwt_requirement::RequiresType,
-    per_route_config::RequirementSpecifier,
-};
 use laneway_api::{
     digest::digest,
     policy::{KeySet, Location},
@@ -17,6 +12,11 @@ use laneway_routing::{
 };
 use serde_json::json;
 
+use crate::pb::http::jwt_authn::v3::{
+    JwtAuthentication, JwtCacheConfig, JwtHeader, JwtProvider, JwtRequirement, JwtRequirementAndList,
+    JwtRequirementOrList, PerRouteConfig, jwt_provider::JwksSourceSpecifier, jwt_requirement::RequiresType,
+    per_route_config::RequirementSpecifier,
+};
 use crate::wire::inline;
 
 /// Envoy refuses a set in which it can use no key, and with it every tenant's. This one is always usable, and nobody

@@ -1,0 +1,90 @@
+//! The proxies' counts as samples for the judge.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use laneway_api::{
+    meta::Key,
+    span::Span,
+    status::{Member, Revision},
+};
+use laneway_planner::judge::{Counts, Sample};
+
+use crate::cluster_name::ClusterName;
+
+/// How long a second waits to be weighed.
+const STALE: Span = Span::seconds(64);
+
+/// One flush of every proxy, summed by Service and revision.
+#[derive(Debug, Default)]
+pub struct Second(BTreeMap<(Key, String), RevisionCounts>);
+
+#[derive(Debug, Default)]
+pub(crate) struct RevisionCounts {
+    /// The requests that were drawn by a weight.
+    pub judged: Counts,
+    pub by_operation: BTreeMap<String, Counts>,
+    /// All but mirrored copies.
+    pub all: Counts,
+}
+
+impl Second {
+    pub fn services(&self) -> BTreeSet<&Key> {
+        self.0.keys().map(|(service, _)| service).collect()
+    }
+
+    pub(crate) fn of(&mut self, cluster: &ClusterName) -> &mut RevisionCounts {
+        self.0.entry((cluster.service.clone(), cluster.revision.clone())).or_default()
+    }
+}
+
+/// The seconds that each release has yet to weigh.
+#[derive(Default)]
+pub struct Samples(BTreeMap<Key, Vec<Sample>>);
+
+impl Samples {
+    /// Returns whether the member, which serves `service`, had any traffic. A canary that is `alone` has all of it.
+    pub fn add(&mut self, release: &Key, member: &Member, service: &Key, second: &Second, alone: bool) -> bool {
+        let none = RevisionCounts::default();
+        let served = |revision: &Revision| second.0.get(&(service.clone(), revision.name.clone())).unwrap_or(&none);
+        let Some((canary, stable)) = member.canary.as_ref().map(served).zip(member.stable.as_ref().map(served)) else {
+            return false;
+        };
+        let mut operations: BTreeMap<String, [Counts; 2]> = BTreeMap::new();
+        for (side, served) in [canary, stable].into_iter().enumerate() {
+            for (name, counts) in &served.by_operation {
+                operations.entry(name.clone()).or_default()[side] = counts.clone();
+            }
+        }
+        let canary = if alone { &canary.all } else { &canary.judged }.clone();
+        let stable = stable.judged.clone();
+        if canary.requests + stable.requests == 0 {
+            return false;
+        }
+        let samples = self.0.entry(release.clone()).or_default();
+        samples.drain(..samples.partition_point(|sample| STALE.after(sample.at) < Timestamp::now()));
+        samples.push(Sample {
+            member: member.name.clone(),
+            at: Timestamp::now(),
+            seconds: 1.0,
+            canary,
+            stable,
+            operations,
+        });
+        true
+    }
+
+    pub fn of(&self, release: &Key) -> Vec<Sample> {
+        self.0.get(release).cloned().unwrap_or_default()
+    }
+
+    /// Drops those that have been weighed, and recorded.
+    pub fn spend(&mut self, release: &Key, weighed: &[Sample]) {
+        if let Some((samples, last)) = self.0.get_mut(release).zip(weighed.last()) {
+            samples.retain(|sample| sample.at > last.at);
+            if samples.is_empty() {
+                self.0.remove(release);
+            }
+        }
+    }
+}
