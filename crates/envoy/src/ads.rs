@@ -28,14 +28,14 @@ use crate::{
     session::{Rejection, Session},
 };
 
-/// Of one stream. Each of a Gateway's pods has its own.
+/// What one ADS stream has acknowledged or refused. Each of a Gateway's pods has its own.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProxyState {
     pub proxy: String,
     pub pod: Option<String>,
     /// The newest publication that it has acknowledged in full.
     pub acknowledged: u64,
-    /// With the publication that it refuses.
+    /// The number of the publication that it refuses, and why.
     pub rejection: Option<(u64, Rejection)>,
 }
 
@@ -50,6 +50,7 @@ impl ProxyState {
     }
 }
 
+/// One numbered snapshot of every proxy's configuration.
 #[derive(Default)]
 struct Publication {
     number: u64,
@@ -71,6 +72,7 @@ pub struct SnapshotCache {
     lifetime: Span,
 }
 
+/// Ends every stream when it is dropped.
 pub(crate) struct Closing(watch::Sender<bool>);
 
 impl Drop for Closing {
@@ -91,7 +93,7 @@ impl Publication {
 }
 
 impl SnapshotCache {
-    /// A pod can have one of its own, which comes before its proxy's.
+    /// The pod's own configuration if it has one, or else its proxy's.
     pub fn config_for<'a>(
         configs: &'a BTreeMap<String, Arc<Config>>,
         proxy: &str,
@@ -102,8 +104,14 @@ impl SnapshotCache {
 
     /// `lifetime` is that of the proxies' certificates.
     pub fn new(verifier: Arc<dyn Verifier>, lifetime: Span) -> Self {
-        let (published, states, streams, closed) = Default::default();
-        Self { published, states, streams, closed, proofs: Arc::new(Proofs::new(verifier)), lifetime }
+        Self {
+            published: Default::default(),
+            states: Default::default(),
+            streams: Arc::default(),
+            closed: Default::default(),
+            proofs: Arc::new(Proofs::new(verifier)),
+            lifetime,
+        }
     }
 
     /// The name of a configuration that only this pod's token gets.
@@ -115,15 +123,15 @@ impl SnapshotCache {
     pub fn publish(&self, configs: BTreeMap<String, Arc<Config>>) -> u64 {
         let mut number = 0;
         let mut limits = HashMap::new();
-        for (config, limit) in
-            configs.values().flat_map(|config| config.global_limits.iter().map(move |one| (config, one)))
-        {
-            let (_, proxies) = limits.entry(limit.name.clone()).or_insert_with(|| (limit.clone(), BTreeSet::new()));
-            proxies.insert(config.identity.clone());
+        for config in configs.values() {
+            for limit in config.global_limits.iter() {
+                let (_, proxies) = limits.entry(limit.name.clone()).or_insert_with(|| (limit.clone(), BTreeSet::new()));
+                proxies.insert(config.identity.clone());
+            }
         }
         self.published.send_modify(|published| {
             number = published.number + 1;
-            (published.number, published.configs, published.limits) = (number, configs, limits);
+            *published = Publication { number, configs, limits, authority: published.authority.take() };
         });
         number
     }
@@ -138,7 +146,7 @@ impl SnapshotCache {
         self.published.send_if_modified(|published| published.authority.replace(authority.clone()) != Some(authority));
     }
 
-    /// Those of one proxy.
+    /// The state of each stream of one proxy.
     pub fn streams(&self, proxy: &str) -> Vec<ProxyState> {
         self.states.borrow().values().filter(|state| state.proxy == proxy).cloned().collect()
     }
@@ -161,17 +169,14 @@ impl SnapshotCache {
         self.proofs.prove(metadata).await
     }
 
-    pub(crate) async fn recall(&self, metadata: MetadataMap) -> Result<Identity, Status> {
-        self.proofs.clone().recall(metadata).await
+    pub(crate) async fn cached_identity(&self, metadata: MetadataMap) -> Result<Identity, Status> {
+        self.proofs.clone().cached_identity(metadata).await
     }
 
     pub(crate) fn limit(&self, name: &str, proxy: &Identity) -> Option<Arc<Limit>> {
-        self.published
-            .borrow()
-            .limits
-            .get(name)
-            .filter(|(_, proxies)| proxies.contains(proxy))
-            .map(|(limit, _)| limit.clone())
+        let published = self.published.borrow();
+        let (limit, proxies) = published.limits.get(name)?;
+        proxies.contains(proxy).then(|| limit.clone())
     }
 
     pub(crate) fn config(&self, proxy: &str, proof: &Proof) -> Result<Option<Arc<Config>>, Status> {
@@ -182,7 +187,7 @@ impl SnapshotCache {
         self.streams.fetch_add(1, Ordering::Relaxed)
     }
 
-    async fn converse(
+    async fn serve_stream(
         &self,
         stream: u64,
         proof: &Proof,
@@ -261,11 +266,13 @@ impl AggregatedDiscoveryService for SnapshotCache {
         tokio::spawn(async move {
             let stream = snapshots.next_stream();
             let ended = tokio::select! {
-                ended = snapshots.converse(stream, &proof, requests, &responses) => ended,
+                ended = snapshots.serve_stream(stream, &proof, requests, &responses) => ended,
                 () = proof.expired() => Ok(()),
                 () = snapshots.closed() => Ok(()),
             };
-            ended.err().into_iter().for_each(|status| _ = responses.send(Err(status)));
+            if let Err(status) = ended {
+                let _ = responses.send(Err(status));
+            }
             snapshots.states.send_if_modified(|states| states.remove(&stream).is_some());
         });
         Ok(Response::new(UnboundedReceiverStream::new(receiver)))

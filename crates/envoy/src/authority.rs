@@ -16,7 +16,7 @@ use rustls::{
 };
 use serde::{Deserialize, Serialize};
 
-/// Of a proxy's certificate, which is renewed when a third of it has passed.
+/// The lifetime of a proxy's certificate, which is renewed when a third of it has passed.
 pub const USUAL_LIFETIME: Span = Span::seconds(24 * 3600);
 /// What proxies call the xDS server, at whichever address they reach it.
 pub(crate) const SERVER_NAME: &str = "xds.laneway.local";
@@ -24,7 +24,7 @@ const PERIOD: SignedDuration = SignedDuration::from_hours(24 * 90);
 const IN_A_RING: Duration = Duration::from_secs(5 * PERIOD.as_secs() as u64);
 const TEN_YEARS: Duration = Duration::from_secs(3653 * 24 * 3600);
 
-/// In PEM. It has no `Debug`.
+/// A certificate and its private key, in PEM. It has no `Debug`, so that the key is never logged.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pair {
     pub certificate: String,
@@ -59,17 +59,16 @@ impl Pair {
 
     fn authority(now: Timestamp, lifetime: Duration) -> Result<Self, Error> {
         let key = KeyPair::generate()?;
-        Ok(Self {
-            certificate: valid(as_authority(&key), now, lifetime).self_signed(&key)?.pem(),
-            key: key.serialize_pem(),
-        })
+        let certificate = valid(as_authority(&key), now, lifetime).self_signed(&key)?.pem();
+        Ok(Self { certificate, key: key.serialize_pem() })
     }
 
     fn sign(&self, mut params: CertificateParams) -> Result<Self, Error> {
         let own = KeyPair::from_pem(&self.key)?;
         let key = KeyPair::generate()?;
         params.distinguished_name.push(DnType::CommonName, "Laneway");
-        (params.is_ca, params.use_authority_key_identifier_extension) = (IsCa::ExplicitNoCa, true);
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let certificate = params.signed_by(&key, &Issuer::new(as_authority(&own), own))?.pem();
@@ -123,6 +122,7 @@ impl Ring {
     }
 }
 
+/// Laneway's certificate authorities.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Authority {
     /// Vouches for the xDS server alone. Each proxy has it in its bootstrap, so it does not take turns.

@@ -68,16 +68,18 @@ impl Bootstrap<'_> {
             &operations,
         ];
         let mut patterns: Vec<Value> = kept.iter().map(|prefix| json!({"prefix": prefix})).collect();
-        patterns.extend(
-            cluster_stats::names()
-                .chain(["upstream_cx_active", "ssl.handshake", "ratelimit.error"].map(str::to_owned))
-                .map(|name| json!({"suffix": format!(".{name}")})),
-        );
+        let others = ["upstream_cx_active", "ssl.handshake", "ratelimit.error"].map(str::to_owned);
+        patterns.extend(cluster_stats::names().chain(others).map(|name| json!({"suffix": format!(".{name}")})));
         let sink = json!({"transport_api_version": "V3", "grpc_service": laneway, "report_counters_as_deltas": true, "histogram_emit_mode": "HISTOGRAM"});
         let admin = self.admin_socket.map(|path| json!({"pipe": {"path": path, "mode": 0o600}}));
-        let status = self.status.zip(admin.clone());
-        let clusters =
-            [self.control_cluster()].into_iter().chain(status.clone().map(|(_, admin)| cluster("admin", admin)));
+        let mut clusters = vec![self.control_cluster()];
+        let mut listeners = Vec::new();
+        if let Some(address) = self.status
+            && let Some(admin) = &admin
+        {
+            clusters.push(cluster("admin", admin.clone()));
+            listeners.push(status_listener(address));
+        }
         // The routes have the weights too, so Envoy can start without an answer.
         let weights = json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "1s"});
         json!({
@@ -98,8 +100,8 @@ impl Bootstrap<'_> {
                 "lds_config": {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"},
             },
             "static_resources": {
-                "clusters": Vec::from_iter(clusters),
-                "listeners": Vec::from_iter(status.map(|(address, _)| status_listener(address))),
+                "clusters": clusters,
+                "listeners": listeners,
                 "secrets": Vec::from_iter(self.token_source.is_none().then(|| token(self.token_file))),
             },
             "stats_flush_interval": "1s",
@@ -121,9 +123,10 @@ impl Bootstrap<'_> {
     }
 
     fn control_cluster(&self) -> Value {
-        let source = self.token_source.map(|path| json!({"path_config_source": {"path": path}}));
-        let credential =
-            source.map_or(json!({"name": "token"}), |source| json!({"name": "token", "sds_config": source}));
+        let credential = match self.token_source {
+            Some(path) => json!({"name": "token", "sds_config": {"path_config_source": {"path": path}}}),
+            None => json!({"name": "token"}),
+        };
         let credential =
             filter("token", "http.injected_credentials.generic.v3.Generic", json!({"credential": credential}));
         let options = json!({
@@ -137,10 +140,8 @@ impl Bootstrap<'_> {
         let name = "extensions.upstreams.http.v3.HttpProtocolOptions";
         let mut fields = json!({"typed_extension_protocol_options": {format!("envoy.{name}"): typed(name, options)}});
         // Each request under a global quota is a call to Laneway.
-        fields.put(
-            &["circuit_breakers"],
-            json!({"thresholds": [{"max_requests": 65536, "max_pending_requests": 65536, "max_retries": 1024}]}),
-        );
+        let thresholds = json!([{"max_requests": 65536, "max_pending_requests": 65536, "max_retries": 1024}]);
+        fields.put(&["circuit_breakers"], json!({"thresholds": thresholds}));
         let address = match self.control {
             Control::Socket(path) => json!({"pipe": {"path": path}}),
             Control::Tls { host, port, anchor } => {

@@ -32,10 +32,8 @@ const PROTOCOLS: [(Protocol, &str); 3] =
 /// Safe in the name of a statistic.
 pub fn escaped(text: impl AsRef<[u8]>) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
-    text.as_ref()
-        .iter()
-        .map(|&byte| if plain(byte) { char::from(byte).to_string() } else { format!("~{byte:02x}") })
-        .collect()
+    let escape = |&byte: &u8| if plain(byte) { char::from(byte).to_string() } else { format!("~{byte:02x}") };
+    text.as_ref().iter().map(escape).collect()
 }
 
 pub fn unescaped(text: &str) -> Option<String> {
@@ -75,9 +73,9 @@ impl fmt::Display for ClusterName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let purpose = match self.purpose {
             Purpose::Entering(mark) => format!("{ENTERING}{mark}"),
-            plain => PURPOSES.into_iter().find(|(one, _)| *one == plain).map_or("", |(_, word)| word).to_owned(),
+            plain => PURPOSES.into_iter().find(|(known, _)| *known == plain).map_or("", |(_, word)| word).to_owned(),
         };
-        let protocol = PROTOCOLS.into_iter().find(|(one, _)| *one == self.protocol).map_or("", |(_, word)| word);
+        let protocol = PROTOCOLS.into_iter().find(|(known, _)| *known == self.protocol).map_or("", |(_, word)| word);
         let [namespace, service, revision] = [&self.service.namespace, &self.service.name, &self.revision].map(escaped);
         let security = if self.meshed { "-mtls" } else { "" };
         let relay = if self.relayed { "-relayed" } else { "" };

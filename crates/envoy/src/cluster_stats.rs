@@ -50,12 +50,8 @@ impl Statistics {
         // A gRPC call that Envoy fails itself shows in both.
         let failures = self.counts.failures.max(self.grpc_failures);
         let client_errors = self.counts.client_errors.max(self.grpc_client_errors).saturating_sub(self.over_quota);
-        Counts {
-            requests: self.counts.requests + abandoned,
-            failures: failures + abandoned,
-            client_errors,
-            ..self.counts
-        }
+        let requests = self.counts.requests + abandoned;
+        Counts { requests, failures: failures + abandoned, client_errors, ..self.counts }
     }
 }
 
@@ -86,10 +82,10 @@ pub fn read(families: &[MetricFamily]) -> impl Iterator<Item = (ClusterName, Cou
     }
     by_cluster.into_iter().filter_map(|(cluster, seen)| {
         let counts = seen.total();
-        Some(cluster)
-            .filter(|_| counts.requests > 0 || counts.failures > 0)
-            .and_then(ClusterName::parse)
-            .zip(Some(counts))
+        if counts.requests == 0 && counts.failures == 0 {
+            return None;
+        }
+        Some((ClusterName::parse(cluster)?, counts))
     })
 }
 
@@ -103,7 +99,8 @@ pub fn buckets(histogram: &Histogram) -> Vec<Bucket> {
         if count > 0 {
             buckets.push(Bucket { from, to, count });
         }
-        (from, below) = (to.unwrap_or(from), below + count);
+        from = to.unwrap_or(from);
+        below += count;
     }
     buckets
 }

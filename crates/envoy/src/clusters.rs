@@ -28,6 +28,7 @@ use crate::{
 pub const ANCHOR: &str = "anchor";
 /// The cluster of every host that Laneway does not know.
 pub const PASS_THROUGH: &str = "pass-through";
+const PROTOCOL_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
 
 /// What marks an endpoint as a sidecar. A Service's pods may have one or not.
 fn sidecar_mark() -> Struct {
@@ -84,25 +85,18 @@ pub fn cluster(name: &str) -> Cluster {
     });
     // One that an earlier Laneway left warming gets no endpoints from this one, and would hold up all others.
     let eds_config = ads().map(|source| ConfigSource { initial_fetch_timeout: seconds(10), ..source });
+    // Many copies can share one HTTP/2 connection, and fill its buffer together.
+    let full_buffer_timeout = if mirrored { duration(Duration::from_millis(100)) } else { None };
     let cluster = Cluster {
         name: name.to_owned(),
         cluster_discovery_type: Some(cluster::ClusterDiscoveryType::Type(cluster::DiscoveryType::Eds.into())),
         eds_cluster_config: Some(cluster::EdsClusterConfig { eds_config, service_name: String::new() }),
         connect_timeout: seconds(5),
         circuit_breakers: Some(CircuitBreakers { thresholds: vec![limits], ..Default::default() }),
-        typed_extension_protocol_options: [(
-            "envoy.extensions.upstreams.http.v3.HttpProtocolOptions".to_owned(),
-            pack_any(options),
-        )]
-        .into(),
+        typed_extension_protocol_options: [(PROTOCOL_OPTIONS.to_owned(), pack_any(options))].into(),
         transport_socket_matches: Vec::from_iter(secured),
         per_connection_buffer_limit_bytes: number(if mirrored { mirrors::BUFFER } else { 1 << 20 }),
-        // Many copies can share one HTTP/2 connection, and fill its buffer together.
-        per_connection_buffer_high_watermark_timeout: if mirrored {
-            duration(Duration::from_millis(100))
-        } else {
-            None
-        },
+        per_connection_buffer_high_watermark_timeout: full_buffer_timeout,
         ..Default::default()
     };
     if name == PASS_THROUGH { passing_through(cluster) } else { cluster }
@@ -139,13 +133,13 @@ fn passing_through(plain: Cluster) -> Cluster {
 }
 
 pub fn assignment(name: &str, endpoints: &[Endpoint]) -> ClusterLoadAssignment {
-    assignment_of(name, endpoints.iter().map(|one| lb_endpoint(one, address(&one.address()))).collect())
+    assignment_of(name, endpoints.iter().map(|endpoint| lb_endpoint(endpoint, address(&endpoint.address()))).collect())
 }
 
 /// `endpoint`, as it is reached at `address`.
 pub fn lb_endpoint(endpoint: &Endpoint, address: Option<core::Address>) -> LbEndpoint {
     let mut reached = endpoint_at(address);
-    if let Endpoint::Sidecar(_) = endpoint {
+    if endpoint.is_sidecar() {
         let filter_metadata = [("envoy.transport_socket_match".to_owned(), sidecar_mark())].into();
         reached.metadata = Some(core::Metadata { filter_metadata, ..Default::default() });
     }

@@ -43,20 +43,22 @@ pub struct Config {
     /// The Services that it routes to.
     pub services: Arc<BTreeSet<Key>>,
     has_ipv6: bool,
-    /// Those that Laneway counts for it.
+    /// The limits that Laneway counts for it.
     pub(crate) global_limits: Arc<[Arc<Limit>]>,
     resources: [Arc<Resources>; Kind::ALL.len()],
-    /// The digests of all its clusters, and of all their endpoints.
-    sums: [u64; 2],
+    /// The digest of all its clusters.
+    clusters_digest: u64,
+    /// The digest of all its clusters with their endpoints.
+    endpoints_digest: u64,
 }
 
 fn token_filter(current: &Requirements, lingering: &Requirements) -> Arc<Resource> {
     let encoded = pack_any(extension(filters::TOKENS, pack_any(tokens::filter(current, lingering))));
     let mut parts = Parts::new();
-    for (required, requirement) in
-        current.values().flat_map(|one| one.required_tokens.iter().map(move |required| (required, one)))
-    {
-        mix(&mut parts, &required.policy, hash(requirement));
+    for requirement in current.values() {
+        for required in &requirement.required_tokens {
+            mix(&mut parts, &required.policy, hash(requirement));
+        }
     }
     let requirements = Requirements::from_iter(lingering.clone().into_iter().chain(current.clone()));
     Resource::new(encoded, hash(&requirements), parts).with_requirements(requirements)
@@ -94,12 +96,17 @@ impl Config {
             has_ipv6: proxy.has_ipv6,
             global_limits: Arc::default(),
             resources: Default::default(),
-            sums: [0; 2],
+            clusters_digest: 0,
+            endpoints_digest: 0,
         };
         config.add_cluster(Cluster::new(clusters::ANCHOR, &[]));
         proxy.sockets.iter().for_each(|socket| config.add_socket(socket, sources, leaving));
-        proxy.outbound.iter().for_each(|outbound| config.add_outbound(outbound, sources));
-        proxy.inbound.iter().for_each(|inbound| config.add_inbound(inbound));
+        if let Some(outbound) = &proxy.outbound {
+            config.add_outbound(outbound, sources);
+        }
+        if let Some(inbound) = &proxy.inbound {
+            config.add_inbound(inbound);
+        }
         match sources.earlier.filter(|earlier| sources.is_rerouted && earlier.shapes().eq(config.shapes())) {
             Some(earlier) => {
                 let routes = config.of(Kind::Routes).clone();
@@ -110,7 +117,7 @@ impl Config {
                 if !proxy.addresses().is_empty() || proxy.inbound.is_some() {
                     config.add_filters(proxy, keys);
                 }
-                config.add_what_the_hosts_need(sources.earlier);
+                config.add_hosts_clusters(sources.earlier);
                 config.add_relays(sources.earlier);
             }
         }
@@ -119,7 +126,7 @@ impl Config {
         config
     }
 
-    /// Where these are the same, routes differ in their weights alone.
+    /// The digest of each route configuration. Where these are equal, routes differ in their weights alone.
     fn shapes(&self) -> impl Iterator<Item = (&String, u64)> {
         self.of(Kind::Routes).iter().map(|(name, routes)| (name, routes.digest))
     }
@@ -144,7 +151,7 @@ impl Config {
         relay::successors(cluster).iter().any(|name| self.of(Kind::Cluster).contains_key(name))
     }
 
-    /// With what `before` let routes ask of tokens, for as long as the proxy may still have those routes.
+    /// Keeps the JWT requirements of the filter `before`, for as long as the proxy may have routes that name them.
     pub(crate) fn with_lingering(mut self, before: &Resource) -> Self {
         let current = self.of(Kind::Filter).get(filters::TOKENS).map(|own| &own.requirements);
         if let Some(current) = current.filter(|own| before.requirements.keys().any(|name| !own.contains_key(name))) {
@@ -161,15 +168,16 @@ impl Config {
             self.add(Kind::Filter, name.to_owned(), Resource::of(None, model, pack_any(extension(name, settings))));
         };
         let apis = BTreeMap::from_iter(
-            proxy.route_policies().filter_map(|one| one.api.as_deref()).map(|api| (api.digest(), api)),
+            proxy.route_policies().filter_map(|policy| policy.api.as_deref()).map(|api| (api.digest(), api)),
         );
         add(filters::SCRIPT, hash(&apis), pack_any(script::filter(&apis)));
-        let all =
-            BTreeMap::from_iter(proxy.route_policies().flat_map(|one| &one.limits).map(|limit| (&limit.name, limit)));
+        let all = BTreeMap::from_iter(
+            proxy.route_policies().flat_map(|policy| &policy.limits).map(|limit| (&limit.name, limit)),
+        );
         for (name, scope) in [(filters::PROXY_QUOTA, Scope::Proxy), (filters::FALLBACK_QUOTA, Scope::Global)] {
             let own = Vec::from_iter(all.values().map(|limit| &***limit).filter(|limit| limit.scope == scope));
             let counts =
-                proxy.route_policies().map(|one| one.limits.iter().filter(|limit| limit.scope == scope).count());
+                proxy.route_policies().map(|policy| policy.limits.iter().filter(|limit| limit.scope == scope).count());
             // Rounded up, so that a new route seldom changes it.
             let most = counts.max().unwrap_or(0).next_multiple_of(16).min(own.len());
             add(name, hash((&own, most)), pack_any(limits::buckets(&own, scope, most)));
@@ -187,22 +195,30 @@ impl Config {
     }
 
     /// A stream sees at a glance that a kind is unchanged if it is the very same as before.
-    fn add_what_the_hosts_need(&mut self, earlier: Option<&Self>) {
+    fn add_hosts_clusters(&mut self, earlier: Option<&Self>) {
         let tables = self.of(Kind::Routes).clone();
         let hosts = || tables.values().flat_map(|routes| &routes.hosts);
         let clusters = || hosts().flat_map(|host| &host.clusters);
-        for (at, kind) in [Kind::Cluster, Kind::Endpoints].into_iter().enumerate() {
-            let own = self.of(kind).clone();
-            let all = || own.iter().chain(clusters().map(|one| (&one.name, [&one.settings, &one.endpoints][at])));
-            self.sums[at] = hash((self.sums[0], Vec::from_iter(all().map(|(_, resource)| resource.digest))));
-            self.resources[kind as usize] = match earlier.filter(|earlier| earlier.sums[at] == self.sums[at]) {
-                Some(earlier) => earlier.of(kind).clone(),
-                None => Arc::new(all().map(|(name, resource)| (name.clone(), resource.clone())).collect()),
-            };
+        let settings = Vec::from_iter(clusters().map(|cluster| (&cluster.name, &cluster.settings)));
+        let endpoints = Vec::from_iter(clusters().map(|cluster| (&cluster.name, &cluster.endpoints)));
+        let digests = |kind, added: &[(&String, &Arc<Resource>)]| {
+            Vec::from_iter(self.of(kind).iter().chain(added.iter().copied()).map(|(_, resource)| resource.digest))
+        };
+        let clusters_digest = hash(digests(Kind::Cluster, &settings));
+        self.endpoints_digest = hash((clusters_digest, digests(Kind::Endpoints, &endpoints)));
+        self.clusters_digest = clusters_digest;
+        let same_clusters = earlier.filter(|earlier| earlier.clusters_digest == self.clusters_digest);
+        let same_endpoints = earlier.filter(|earlier| earlier.endpoints_digest == self.endpoints_digest);
+        for (kind, added, same) in
+            [(Kind::Cluster, settings, same_clusters), (Kind::Endpoints, endpoints, same_endpoints)]
+        {
+            let all = self.of(kind).iter().chain(added).map(|(name, resource)| (name.clone(), resource.clone()));
+            self.resources[kind as usize] = same.map_or_else(|| Arc::new(all.collect()), |same| same.of(kind).clone());
         }
-        self.services = match earlier.filter(|earlier| earlier.sums[0] == self.sums[0]) {
+        let upstreams = hosts().flat_map(|host| host.model.upstreams());
+        self.services = match same_clusters {
             Some(earlier) => earlier.services.clone(),
-            None => Arc::new(hosts().flat_map(|host| host.model.upstreams()).map(|one| one.service.clone()).collect()),
+            None => Arc::new(upstreams.map(|upstream| upstream.service.clone()).collect()),
         };
     }
 
@@ -216,7 +232,7 @@ impl Config {
 
     /// `shape` is all that it depends on, besides its name.
     fn add_listener(&mut self, listener: Listener, shape: impl Hash) {
-        let twin = listeners::on_ipv6(&listener).filter(|_| self.has_ipv6);
+        let twin = if self.has_ipv6 { listeners::on_ipv6(&listener) } else { None };
         for listener in twin.into_iter().chain([listener]) {
             let name = listener.name.clone();
             self.add(Kind::Listener, name.clone(), Resource::of(Some(&self.owner), (name, &shape), pack_any(listener)));
@@ -255,14 +271,11 @@ impl Config {
         for name in [clusters::PASS_THROUGH, sidecar::TUNNEL] {
             self.add(Kind::Cluster, name.to_owned(), Resource::cluster(name));
         }
-        self.add(
-            Kind::Endpoints,
-            sidecar::TUNNEL.to_owned(),
-            Resource::of(None, (), pack_any(sidecar::tunnel_endpoint())),
-        );
-        sidecar::outbound_listeners(outbound)
-            .into_iter()
-            .for_each(|listener| self.add_listener(listener, sidecar::OUTBOUND));
+        let tunnel = Resource::of(None, (), pack_any(sidecar::tunnel_endpoint()));
+        self.add(Kind::Endpoints, sidecar::TUNNEL.to_owned(), tunnel);
+        for listener in sidecar::outbound_listeners(outbound) {
+            self.add_listener(listener, sidecar::OUTBOUND);
+        }
         let frame = (sidecar::outbound_routes(outbound), outbound.address.port());
         let caller = self.identity.clone();
         self.add_routes(frame, &outbound.hosts, sources, |host, clusters| sidecar::known_host(host, &caller, clusters));
@@ -276,7 +289,7 @@ impl Config {
             let endpoints = Vec::from_iter(inbound_port.endpoints.iter().copied().map(Endpoint::Plain));
             self.add_cluster(Cluster::new(&sidecar::cluster_of(inbound_port), &endpoints));
             (sidecar::cluster_of(inbound_port), &inbound_port.ways).hash(&mut whole);
-            for route_policy in inbound_port.ways.iter().map(|way| &way.route_policy) {
+            for route_policy in inbound_port.ways.iter().map(|rule| &rule.route_policy) {
                 route_policy.policies.iter().for_each(|policy| mix(&mut parts, policy, hash(route_policy)));
             }
             inbound_port.guards.iter().for_each(|guard| mix(&mut parts, guard, 0));

@@ -54,8 +54,8 @@ pub fn switch_on_if_used(host: &mut VirtualHost) {
     let uses_any = |route: &Route| route.metadata.is_some() || !route.typed_per_filter_config.is_empty();
     if !host.typed_per_filter_config.is_empty() || host.routes.iter().any(uses_any) {
         let on = pack_any(FilterConfig { config: Some(Any::default()), ..Default::default() });
-        ON_DEMAND
-            .into_iter()
-            .for_each(|name| _ = host.typed_per_filter_config.entry(name.to_owned()).or_insert(on.clone()));
+        for name in ON_DEMAND {
+            host.typed_per_filter_config.entry(name.to_owned()).or_insert(on.clone());
+        }
     }
 }

@@ -119,11 +119,8 @@ fn gateway_chain(socket: &Socket, chain: &Chain, leaving: bool) -> listener::Fil
 /// Refuses the dot segments that normalising leaves. A backend that decodes slashes would take `/open/..%2Fadmin` for
 /// `/admin`, which no route may lead to. One filter costs less than a route for each host.
 fn dot_segment_filter() -> HttpFilter {
-    let abort = FaultAbort {
-        percentage: fraction(Share::ALL).default_value,
-        error_type: Some(ErrorType::HttpStatus(400)),
-        ..Default::default()
-    };
+    let error_type = Some(ErrorType::HttpStatus(400));
+    let abort = FaultAbort { percentage: fraction(Share::ALL).default_value, error_type, ..Default::default() };
     let has_dot_segment = HeaderMatcher { invert_match: false, ..path_rule(&PathRule::NoDotSegment) };
     let fault = HttpFault { abort: Some(abort), headers: vec![has_dot_segment], ..Default::default() };
     fixed("envoy.filters.http.fault", pack_any(fault))
@@ -138,7 +135,11 @@ fn dot_segment_reply() -> LocalReplyConfig {
     LocalReplyConfig { mappers: vec![mapper], ..Default::default() }
 }
 
-/// What every listener has.
+pub fn upgrade(kind: &str) -> manager::UpgradeConfig {
+    manager::UpgradeConfig { upgrade_type: kind.to_owned(), ..Default::default() }
+}
+
+/// The settings that every listener has.
 pub fn connection_manager(port: &str, routes: String, limits: HeaderLimits) -> HttpConnectionManager {
     HttpConnectionManager {
         stat_prefix: format!("port_{port}"),
@@ -146,10 +147,7 @@ pub fn connection_manager(port: &str, routes: String, limits: HeaderLimits) -> H
         http_filters: http_filters(),
         access_log: vec![operation_times::logger()],
         server_header_transformation: manager::ServerHeaderTransformation::PassThrough.into(),
-        upgrade_configs: vec![manager::UpgradeConfig {
-            upgrade_type: protocol::WEBSOCKET.to_owned(),
-            ..Default::default()
-        }],
+        upgrade_configs: vec![upgrade(protocol::WEBSOCKET)],
         http_protocol_options: Some(protocol::http1_from_callers()),
         common_http_protocol_options: Some(core::HttpProtocolOptions {
             max_headers_count: number(limits.count),

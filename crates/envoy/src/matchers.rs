@@ -92,8 +92,10 @@ pub fn route_match(conditions: &Conditions) -> RouteMatch {
         let escape = StringMatcher { match_pattern: Some(MatchPattern::Contains("%".to_owned())), ignore_case: false };
         headers.push(header(":path", escape));
     }
-    headers.extend(conditions.headers.iter().map(|one| header(&one.name, value(&one.value))));
-    headers.extend(conditions.method.map(|method| header(":method", exactly(&method.to_string()))));
+    headers.extend(conditions.headers.iter().map(|named| header(&named.name, value(&named.value))));
+    if let Some(method) = conditions.method {
+        headers.push(header(":method", exactly(&method.to_string())));
+    }
     headers.extend(conditions.rules.iter().map(path_rule));
     let path = match (&conditions.pattern, &conditions.path) {
         (None, Path::Exact(path)) => PathSpecifier::Path(path.clone()),
@@ -109,15 +111,15 @@ pub fn route_match(conditions: &Conditions) -> RouteMatch {
             PathSpecifier::SafeRegex(regex(pattern.as_str()))
         }
     };
-    let parameter = |one: &laneway_api::matching::NamedMatch| QueryParameterMatcher {
-        name: one.name.to_string(),
-        query_parameter_match_specifier: Some(QueryParameterMatchSpecifier::StringMatch(value(&one.value))),
+    let parameter = |named: &laneway_api::matching::NamedMatch| QueryParameterMatcher {
+        name: named.name.to_string(),
+        query_parameter_match_specifier: Some(QueryParameterMatchSpecifier::StringMatch(value(&named.value))),
     };
     RouteMatch {
         path_specifier: Some(path),
         headers,
         query_parameters: conditions.query.iter().map(parameter).collect(),
-        cookies: conditions.cookies.iter().map(|one| cookie(&one.name, value(&one.value))).collect(),
+        cookies: conditions.cookies.iter().map(|named| cookie(&named.name, value(&named.value))).collect(),
         grpc: conditions.grpc.then_some(route_match::GrpcRouteMatchOptions {}),
         ..Default::default()
     }

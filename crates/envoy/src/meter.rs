@@ -17,6 +17,7 @@ const MOST_EDGES: usize = 20_000;
 /// The seconds that are kept as one.
 const SLOT: i64 = 2;
 
+/// One caller and the version of a Service that it calls.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Edge {
     pub service: Key,
@@ -74,7 +75,7 @@ impl Meter {
         }
     }
 
-    /// If so, no new edge is counted.
+    /// A full meter counts no new edge.
     pub fn is_full(&self) -> bool {
         self.edges.len() >= MOST_EDGES
     }
@@ -103,12 +104,9 @@ impl Meter {
                 let value = Number::from_f64((counts.quantile(quantile)? * 1e3).round() / 1e6)?;
                 Some(Metric { name: format!("{name}_response_latency"), unit: Some("seconds".to_owned()), value })
             };
-            let outcomes = [
-                ("success_count", counts.requests.saturating_sub(counts.failures)),
-                ("failure_count", counts.failures),
-            ];
-            let outcomes =
-                outcomes.map(|(name, count)| Metric { name: name.to_owned(), unit: None, value: count.into() });
+            let count = |name: &str, count: u64| Metric { name: name.to_owned(), unit: None, value: count.into() };
+            let successes = counts.requests.saturating_sub(counts.failures);
+            let outcomes = [count("success_count", successes), count("failure_count", counts.failures)];
             Some(TrafficMetrics {
                 api_version: API_VERSION.to_owned(),
                 kind: "TrafficMetrics".to_owned(),

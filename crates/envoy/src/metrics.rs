@@ -21,7 +21,6 @@ use crate::pb::service::metrics::v3::{
 };
 use crate::{
     ads::SnapshotCache,
-    cluster_name::ClusterName,
     cluster_stats,
     config::Config,
     meter::{Edge, Meter},
@@ -34,6 +33,7 @@ use crate::{
 /// By then every proxy has reported a request.
 const REPORTED: Span = Span::seconds(6);
 
+/// Takes the proxies' statistics, and counts them for the judge and for the meters.
 #[derive(Clone)]
 pub struct Sink {
     snapshots: SnapshotCache,
@@ -46,6 +46,7 @@ pub struct Sink {
     seconds: mpsc::Sender<Second>,
 }
 
+/// One flush from each connected proxy, summed into one second.
 /// The judge caps what one second may prove, so several proxies must not make several seconds of it.
 #[derive(Default)]
 struct Round {
@@ -57,8 +58,17 @@ struct Round {
 impl Sink {
     pub fn new(snapshots: SnapshotCache) -> (Self, mpsc::Receiver<Second>) {
         let (seconds, receiver) = mpsc::channel(16);
-        let (quotas, (round, meter, entered, operations)) = (Quotas::new(snapshots.clone()), Default::default());
-        (Self { snapshots, round, meter, entered, operations, quotas, seconds }, receiver)
+        let quotas = Quotas::new(snapshots.clone());
+        let sink = Self {
+            snapshots,
+            round: Arc::default(),
+            meter: Arc::default(),
+            entered: Arc::default(),
+            operations: Arc::default(),
+            quotas,
+            seconds,
+        };
+        (sink, receiver)
     }
 
     pub fn snapshots(&self) -> &SnapshotCache {
@@ -71,8 +81,7 @@ impl Sink {
 
     pub fn report(&self, asked: &Asked) -> Vec<TrafficMetrics> {
         let now = Timestamp::now();
-        let mut report = Vec::new();
-        report.extend(self.meter().report(asked.window, now));
+        let mut report = self.meter().report(asked.window, now);
         if asked.operations {
             report.extend(self.operations().report(asked.window, now));
         }
@@ -92,31 +101,38 @@ impl Sink {
     pub fn arrivals(&self, lane: &Key, status: &ReleaseStatus) -> Arrivals {
         let mut arrivals = Arrivals::default();
         let now = Timestamp::now();
-        let Some(release) = status.release.as_ref().filter(|_| status.traffic.is_lane()) else { return arrivals };
+        let Some(release) = &status.release else { return arrivals };
+        if !status.traffic.is_lane() {
+            return arrivals;
+        }
         let since = |time: Timestamp| {
             Span::seconds(now.duration_since(time).as_secs().try_into().unwrap_or(0)).min(LONGEST_WINDOW)
         };
         let traffic = &status.traffic;
-        for (table, hop) in traffic.tables.iter().filter_map(|table| Some((table, table.hop.as_ref()?))) {
-            let member = status.members.iter().find(|one| one.name == hop.member);
+        for table in &traffic.tables {
+            let Some(hop) = &table.hop else { continue };
+            let member = status.members.iter().find(|member| member.name == hop.member);
             let service = lane.sibling(&table.service);
             // All of them, and those that every proxy has had time to report.
             let count = |meter: MutexGuard<'_, Meter>, version: &str, from: Timestamp| {
                 let [all, recent] = [since(from), REPORTED].map(|span| meter.requests(&service, version, span, now));
                 (all, all.saturating_sub(recent))
             };
-            let (all, entered) = match member.and_then(|one| one.canary.as_ref()).filter(|_| !hop.unchanged) {
-                Some(canary) => count(self.meter(), &canary.name, release.started_at),
-                None => count(self.entered.lock(), &Purpose::mark_of(&hop.tag).to_string(), release.started_at),
+            let (all, entered) = match member.and_then(|member| member.canary.as_ref()) {
+                Some(canary) if !hop.unchanged => count(self.meter(), &canary.name, release.started_at),
+                _ => count(self.entered.lock(), &Purpose::mark_of(&hop.tag).to_string(), release.started_at),
             };
             arrivals.entered = arrivals.entered.max(entered);
-            let is_entered = traffic.tables.iter().any(|one| one.entry().is_some() && one.service == table.service);
+            let is_entered =
+                traffic.tables.iter().any(|other| other.entry().is_some() && other.service == table.service);
             if is_entered || !table.route_refs.is_empty() {
                 continue;
             }
             arrivals.by_member.insert(hop.member.clone(), all);
             // Another router's entry counts nothing here, but the weight says how many of stable's requests it tagged.
-            if let Some((stable, confirmed)) = member.and_then(|one| one.stable.as_ref()).zip(traffic.confirmed_at) {
+            if let Some((stable, confirmed)) =
+                member.and_then(|member| member.stable.as_ref()).zip(traffic.confirmed_at)
+            {
                 let untagged = count(self.meter(), &stable.name, confirmed).1.try_into().unwrap_or(u32::MAX);
                 arrivals.entered = arrivals.entered.max(traffic.weight.of(untagged).into());
             }
@@ -136,11 +152,8 @@ impl Sink {
             if cluster.purpose == Purpose::Judged {
                 round.second.of(&cluster).by_operation.entry(name.clone()).or_default().add(&counts);
             }
-            self.operations().add(
-                Edge { operation: Some(name), ..edge(cluster.service, cluster.revision) },
-                &counts,
-                now,
-            );
+            let edge = Edge { operation: Some(name), ..edge(cluster.service, cluster.revision) };
+            self.operations().add(edge, &counts, now);
         }
         for (cluster, counts) in
             cluster_stats::read(families).filter(|(cluster, _)| config.services.contains(&cluster.service))
@@ -148,15 +161,12 @@ impl Sink {
             if cluster.purpose == Purpose::Judged {
                 round.second.of(&cluster).judged.add(&counts);
             }
+            if let Purpose::Entering(mark) = cluster.purpose {
+                self.entered.lock().add(edge(cluster.service.clone(), mark.to_string()), &counts, now);
+            }
             if cluster.purpose != Purpose::Mirrored {
                 round.second.of(&cluster).all.add(&counts);
-            }
-            let ClusterName { purpose, service, revision, .. } = cluster;
-            if let Purpose::Entering(mark) = purpose {
-                self.entered.lock().add(edge(service.clone(), mark.to_string()), &counts, now);
-            }
-            if purpose != Purpose::Mirrored {
-                meter.add(edge(service, revision), &counts, now);
+                meter.add(edge(cluster.service, cluster.revision), &counts, now);
             }
         }
         round.connected.insert(stream);
@@ -178,7 +188,9 @@ impl Sink {
     ) -> Result<(), Status> {
         let mut proxy = String::new();
         while let Some(message) = messages.message().await? {
-            message.identifier.and_then(|identifier| identifier.node).into_iter().for_each(|node| proxy = node.id);
+            if let Some(node) = message.identifier.and_then(|identifier| identifier.node) {
+                proxy = node.id;
+            }
             if let Some(config) = self.snapshots.config(&proxy, proof)? {
                 self.flush(stream, &config, &message.envoy_metrics);
             }

@@ -53,7 +53,10 @@ pub fn read(family: &MetricFamily) -> Option<(ClusterName, String, Counts)> {
     let name = family.name.as_deref()?.strip_prefix(PREFIX)?;
     let ["", "time", _, cluster, _, operation, _, outcome] = Vec::from_iter(name.split('.'))[..] else { return None };
     let [status, grpc, flags] = Vec::from_iter(outcome.split('_'))[..] else { return None };
-    let histogram = family.metric.first()?.histogram.as_ref().filter(|_| flags.split(',').all(|flag| flag != "RL"))?;
+    if flags.split(',').any(|flag| flag == "RL") {
+        return None;
+    }
+    let histogram = family.metric.first()?.histogram.as_ref()?;
     let requests = histogram.sample_count.filter(|count| *count > 0)?;
     let is_failure = status.starts_with(['5', '0']) || grpc.parse().is_ok_and(|code| GRPC_FAILURES.contains(&code));
     let is_client_error = status.starts_with('4') || grpc.parse().is_ok_and(|code| GRPC_CLIENT_ERRORS.contains(&code));

@@ -42,7 +42,7 @@ impl Proofs {
         Self { verifier, known: Mutex::default() }
     }
 
-    /// It is verified anew.
+    /// Verifies the token, even if it is known.
     pub async fn prove(&self, metadata: &MetadataMap) -> Result<Proof, Status> {
         let token = token_in(metadata);
         if token.is_empty() || token.len() > LONGEST_TOKEN {
@@ -61,15 +61,11 @@ impl Proofs {
     }
 
     /// For calls that come with every request, and cannot each wait for a verification.
-    pub async fn recall(self: Arc<Self>, metadata: MetadataMap) -> Result<Identity, Status> {
-        let known = self
-            .known
-            .lock()
-            .get(token_in(&metadata))
-            .filter(|proof| proof.is_live())
-            .map(|proof| proof.identity.clone());
-        if let Some(identity) = known {
-            return Ok(identity);
+    pub async fn cached_identity(self: Arc<Self>, metadata: MetadataMap) -> Result<Identity, Status> {
+        if let Some(proof) = self.known.lock().get(token_in(&metadata))
+            && proof.is_live()
+        {
+            return Ok(proof.identity.clone());
         }
         // In a task of its own, so that the next call gains by it even if this one is given up.
         let proved = tokio::spawn(async move { self.prove(&metadata).await }).await;
@@ -90,7 +86,7 @@ impl Proof {
     }
 }
 
-/// By the time of day, which goes on while a machine is suspended.
+/// Sleeps until `time` by the wall clock, which goes on while a machine is suspended.
 pub(crate) async fn until(time: Timestamp) {
     while let Ok(left) = std::time::Duration::try_from(time.duration_since(Timestamp::now())) {
         tokio::time::sleep(left.min(std::time::Duration::from_secs(60))).await;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 /// Over all limits. With so many, the oldest key of the limit that has the most is forgotten.
 pub const MOST_KEYS: usize = 500_000;
 
+/// The count of every key of every global limit.
 #[derive(Default)]
 pub struct Tally {
     limits: HashMap<String, Counts>,
@@ -34,7 +35,8 @@ struct Counts {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Saved(u64, u64, u32);
 
-/// Of the limit that is nearest to its end, or that refuses for the longest.
+/// Whether a request is admitted. The figures are those of the limit with the fewest requests left, or of the one
+/// that refuses for the longest.
 #[derive(Debug, PartialEq)]
 pub struct Decision {
     pub is_admitted: bool,
@@ -110,20 +112,24 @@ impl Tally {
             standing.push((limit.requests.saturating_sub(used), std::cmp::Reverse(end - now), limit.requests));
         }
         let (left, reset, limit) = standing.into_iter().min()?;
-        hits.iter().filter(|_| left > 0).for_each(|(limit, key)| self.count(limit, *key, now));
-        self.admitted += u64::from(left > 0);
+        if left > 0 {
+            hits.iter().for_each(|(limit, key)| self.count(limit, *key, now));
+            self.admitted += 1;
+        }
         Some(Decision { is_admitted: left > 0, limit, remaining: left.saturating_sub(1), reset: reset.0 })
     }
 
     fn count(&mut self, limit: &Limit, key: u64, now: Duration) {
         if let Some((_, used)) = self.limits.get_mut(&limit.name).and_then(|counts| counts.by_key.get_mut(&key)) {
-            return *used = used.saturating_add(1);
+            *used = used.saturating_add(1);
+            return;
         }
-        let largest =
-            self.limits.values_mut().filter(|_| self.keys >= MOST_KEYS).max_by_key(|counts| counts.order.len());
-        if let Some(counts) = largest {
+        if self.keys >= MOST_KEYS
+            && let Some(counts) = self.limits.values_mut().max_by_key(|counts| counts.order.len())
+        {
             counts.forget_oldest();
-            (self.keys, self.forgotten) = (self.keys - 1, self.forgotten + 1);
+            self.keys -= 1;
+            self.forgotten += 1;
         }
         let counts = self.limits.entry(limit.name.clone()).or_default();
         counts.by_key.insert(key, (now + limit.per.duration(), 1));

@@ -76,7 +76,7 @@ impl Quotas {
         *self.state.lock() = State { tally: Tally::restored(limits, age), seed, began: Instant::now(), saved_at: 0 };
     }
 
-    /// Nothing, unless they have changed since the last call and are worth keeping.
+    /// The counts, if they have changed since the last call and are worth keeping.
     pub fn unsaved(&self) -> Option<QuotaCounts> {
         let mut state = self.state.lock();
         let admitted = state.tally.admitted;
@@ -113,10 +113,16 @@ fn entry<'a>(descriptor: &'a RateLimitDescriptor, key: &str) -> Option<&'a str> 
 
 fn headers(Decision { is_admitted, limit, remaining, reset }: &Decision) -> Vec<HeaderValue> {
     let seconds = reset.as_millis().div_ceil(1000).to_string();
-    let usual = [("limit", limit.to_string()), ("remaining", remaining.to_string()), ("reset", seconds.clone())];
-    let all = usual.map(|(name, value)| (format!("x-ratelimit-{name}"), value)).into_iter();
-    let all = all.chain((!is_admitted).then(|| ("retry-after".to_owned(), seconds)));
-    all.map(|(key, value)| HeaderValue { key, value, ..Default::default() }).collect()
+    let header = |key: &str, value| HeaderValue { key: key.to_owned(), value, ..Default::default() };
+    let mut headers = vec![
+        header("x-ratelimit-limit", limit.to_string()),
+        header("x-ratelimit-remaining", remaining.to_string()),
+        header("x-ratelimit-reset", seconds.clone()),
+    ];
+    if !is_admitted {
+        headers.push(header("retry-after", seconds));
+    }
+    headers
 }
 
 #[tonic::async_trait]
@@ -126,7 +132,7 @@ impl RateLimitService for Quotas {
         request: Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
         let (metadata, _, asked) = request.into_parts();
-        let identity = self.snapshots.recall(metadata).await?;
+        let identity = self.snapshots.cached_identity(metadata).await?;
         let seed = self.state.lock().seed;
         // A proxy has no say in a count that is not in its configuration.
         let hit = |descriptor: &RateLimitDescriptor| {

@@ -30,12 +30,11 @@ pub const UNSENT: &str = "x-laneway-unsent";
 /// broke off a request that must not be repeated.
 pub const FINAL: &str = "x-envoy-ratelimited";
 
-/// For every method. [`after_a_reset`] adds to it.
+/// The retry policy for every method. [`after_a_reset`] adds to it.
 pub fn policy(retry: Option<&Retry>, per_try: Option<Duration>, to_sidecars: bool) -> RetryPolicy {
-    let another_host = RetryHostPredicate {
-        name: "envoy.retry_host_predicates.previous_hosts".to_owned(),
-        config_type: Some(ConfigType::TypedConfig(pack_any(PreviousHostsPredicate {}))),
-    };
+    let config_type = Some(ConfigType::TypedConfig(pack_any(PreviousHostsPredicate {})));
+    let another_host =
+        RetryHostPredicate { name: "envoy.retry_host_predicates.previous_hosts".to_owned(), config_type };
     let mut policy = RetryPolicy {
         retry_on: "connect-failure,refused-stream,reset-before-request".to_owned(),
         num_retries: number(USUAL_RETRIES),
@@ -70,11 +69,8 @@ pub fn marks_of_a_sidecar() -> LocalReplyConfig {
     let not_idempotent = log_filter(FilterSpecifier::HeaderFilter(HeaderFilter { header: Some(not_idempotent) }));
     // A closed connection, a reset stream, or an answer that is not HTTP.
     let filters = vec![flagged(&["UC", "UR", "UPE"]), not_idempotent];
-    let broken_off = ResponseMapper {
-        filter: Some(log_filter(FilterSpecifier::AndFilter(AndFilter { filters }))),
-        headers_to_add: vec![overwrite(FINAL, "true")],
-        ..Default::default()
-    };
+    let filter = Some(log_filter(FilterSpecifier::AndFilter(AndFilter { filters })));
+    let broken_off = ResponseMapper { filter, headers_to_add: vec![overwrite(FINAL, "true")], ..Default::default() };
     // No connection, no endpoint or no route: the caller may try another pod.
     let unsent = ResponseMapper {
         filter: Some(flagged(&["UF", "UH", "NR"])),

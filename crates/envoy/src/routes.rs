@@ -15,7 +15,7 @@ use laneway_routing::{
 };
 
 use crate::pb::route::{self as envoy, redirect_action, route::Action, route_action, weighted_cluster};
-use crate::pb::{http::cors::v3::CorsPolicy, matcher::RegexMatchAndSubstitute, pack_any};
+use crate::pb::{http::cors::v3::CorsPolicy, matcher::RegexMatchAndSubstitute, pack_any, protobuf::BoolValue};
 use crate::{
     cluster_name::{ClusterName, ClusterNames},
     filters::{self, CORS, LUA},
@@ -45,22 +45,24 @@ pub fn virtual_host(
     clusters: ClusterNames<'_>,
 ) -> envoy::VirtualHost {
     let rendered = |route: &Route| {
-        let variants = routes(route, arrival, clusters).into_iter().flat_map(sparing_upgrades);
-        Vec::from_iter(variants.flat_map(|one| with_policies(one, &route.route_policy, side)))
+        let variants = variants(route, arrival, clusters).into_iter().flat_map(sparing_upgrades);
+        Vec::from_iter(variants.flat_map(|variant| with_policies(variant, &route.route_policy, side)))
     };
+    let mut routes = guards(host.routes.iter().map(|route| (&route.conditions, &*route.route_policy)));
+    if host.misdirected {
+        routes.push(for_all(direct_response(421)));
+    } else {
+        routes.extend(host.routes.iter().flat_map(rendered));
+    }
     let mut rendered = envoy::VirtualHost {
         name: host.domain.clone(),
         domains: [&host.domain].into_iter().chain(&host.aliases).cloned().collect(),
-        routes: match host.misdirected {
-            true => vec![for_all(direct_response(421))],
-            false => host.routes.iter().flat_map(rendered).collect(),
-        },
+        routes,
         ..Default::default()
     };
     if !host.strips.is_empty() {
         rendered.typed_per_filter_config.insert(LUA.to_owned(), lua_source(&tags::strip_script(&host.strips)));
     }
-    rendered.routes.splice(0..0, guards(host.routes.iter().map(|route| (&route.conditions, &*route.route_policy))));
     filters::switch_on_if_used(&mut rendered);
     let is_http1 = |name: ClusterName| name.protocol == Protocol::Declared;
     if host.upstreams().all(|upstream| ClusterName::parse(&clusters(upstream)).is_some_and(is_http1)) {
@@ -96,17 +98,14 @@ pub fn straight_to(cluster: &str) -> envoy::RouteAction {
 }
 
 /// The routes that refuse what a backend could take for a request to a route with other policies.
-pub fn guards<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a RoutePolicy)> + Clone) -> Vec<envoy::Route> {
+pub fn guards<'a>(mut routes: impl Iterator<Item = (&'a Conditions, &'a RoutePolicy)> + Clone) -> Vec<envoy::Route> {
     let refusing = |conditions: &Conditions| envoy::Route {
         r#match: Some(route_match(conditions)),
         ..for_all(direct_response(400))
     };
     let mut guards = Vec::from_iter(ambiguous_paths(routes.clone()).iter().map(refusing));
     // Some servers take `post` for `POST`.
-    if routes
-        .into_iter()
-        .any(|(conditions, route_policy)| conditions.method.is_some() && !route_policy.policies.is_empty())
-    {
+    if routes.any(|(conditions, route_policy)| conditions.method.is_some() && !route_policy.policies.is_empty()) {
         let mut guard = for_all(direct_response(400));
         guard.r#match.get_or_insert_default().headers.push(header(":method", matching(".*[a-z].*")));
         guards.push(guard);
@@ -130,7 +129,7 @@ fn sparing_upgrades(mut route: envoy::Route) -> Vec<envoy::Route> {
 }
 
 /// One route, or two where a cookie tells users apart: for those who have it, and for those who are given it.
-fn routes(route: &Route, arrival: Arrival, clusters: ClusterNames<'_>) -> Vec<envoy::Route> {
+fn variants(route: &Route, arrival: Arrival, clusters: ClusterNames<'_>) -> Vec<envoy::Route> {
     let hashing = |header: &str, pattern: &str, salt: &str| {
         let header = route_action::hash_policy::Header {
             header_name: header_name(header),
@@ -141,10 +140,13 @@ fn routes(route: &Route, arrival: Arrival, clusters: ClusterNames<'_>) -> Vec<en
     };
     let with = |hash: Option<route_action::HashPolicy>| one_route(route, arrival, clusters, hash);
     let whole = "^(.*)$";
-    let Some(affinity) = route.affinity.as_ref().filter(|_| route.targets.len() > 1) else {
+    if route.targets.len() <= 1 {
+        return vec![with(None)];
+    }
+    let Some(affinity) = &route.affinity else {
         // Mirrors and splits draw the same random number, which would mirror one version's requests only.
-        let sampled = route.all_mirrors().next().is_some() && route.targets.len() > 1;
-        return vec![with(hashing(REQUEST_ID, whole, "").filter(|_| sampled))];
+        let is_mirrored = route.all_mirrors().next().is_some();
+        return vec![with(if is_mirrored { hashing(REQUEST_ID, whole, "") } else { None })];
     };
     match &affinity.by {
         Sticky::Header(header) => vec![with(hashing(header, whole, &affinity.salt))],
@@ -216,16 +218,14 @@ fn forwarding(route: &Route, clusters: ClusterNames<'_>, hash: Option<route_acti
         response_headers_to_remove: removals(&target.edits.response),
         ..Default::default()
     };
+    let by_hash = weighted_cluster::RandomValueSpecifier::UseHashPolicy(BoolValue { value: true });
     let destination = match &route.targets[..] {
         [only] if *only.edits == Default::default() && only.tags.is_empty() => {
             route_action::ClusterSpecifier::Cluster(clusters(&only.upstream))
         }
         targets => route_action::ClusterSpecifier::WeightedClusters(envoy::WeightedCluster {
             clusters: targets.iter().map(weighted).collect(),
-            random_value_specifier: hash
-                .as_ref()
-                .and(flag(true))
-                .map(weighted_cluster::RandomValueSpecifier::UseHashPolicy),
+            random_value_specifier: hash.is_some().then_some(by_hash),
             ..Default::default()
         }),
     };
@@ -234,15 +234,13 @@ fn forwarding(route: &Route, clusters: ClusterNames<'_>, hash: Option<route_acti
     let each = limit(behaviour.timeouts.backend_request);
     // A try's own time-out ends with the response's headers, so a single try is bounded as the whole.
     let timeout = if behaviour.retry.is_some() { whole } else { each.or(whole) };
+    let new_host = behaviour.rewrite_host.as_ref().map(ToString::to_string);
     envoy::RouteAction {
         cluster_specifier: Some(destination),
         hash_policy: Vec::from_iter(hash),
         request_mirror_policies: route.all_mirrors().map(|mirror| mirrors::policy(mirror, timeout, clusters)).collect(),
         regex_rewrite: behaviour.rewrite_path.as_ref().map(|edit| path_edit(edit, &route.prefix)),
-        host_rewrite_specifier: behaviour
-            .rewrite_host
-            .as_ref()
-            .map(|host| route_action::HostRewriteSpecifier::HostRewriteLiteral(host.to_string())),
+        host_rewrite_specifier: new_host.map(route_action::HostRewriteSpecifier::HostRewriteLiteral),
         timeout: duration(timeout.unwrap_or(Duration::ZERO)),
         retry_policy: Some(retries::policy(behaviour.retry.as_ref(), each, leads_to_sidecars(route, clusters))),
         cluster_not_found_response_code: route_action::ClusterNotFoundResponseCode::InternalServerError.into(),
@@ -261,16 +259,13 @@ fn redirection(redirect: &Redirection, prefix: &str, arrival: Arrival) -> envoy:
         308 => PermanentRedirect,
         _ => Found,
     };
+    let scheme = redirect.scheme.map(|scheme| scheme.as_str().to_owned());
+    let path = redirect.path.as_ref().map(|edit| path_edit(edit, prefix));
     envoy::RedirectAction {
-        scheme_rewrite_specifier: redirect
-            .scheme
-            .map(|scheme| SchemeRewriteSpecifier::SchemeRedirect(scheme.as_str().to_owned())),
+        scheme_rewrite_specifier: scheme.map(SchemeRewriteSpecifier::SchemeRedirect),
         host_redirect: redirect.host.as_ref().map(ToString::to_string).unwrap_or_default(),
         port_redirect: if implied { 0 } else { port.into() },
-        path_rewrite_specifier: redirect
-            .path
-            .as_ref()
-            .map(|edit| PathRewriteSpecifier::RegexRewrite(path_edit(edit, prefix))),
+        path_rewrite_specifier: path.map(PathRewriteSpecifier::RegexRewrite),
         response_code: code.into(),
         strip_query: false,
     }
@@ -293,9 +288,9 @@ fn cors_policy(cors: &Cors) -> CorsPolicy {
         let port = if bare.matches(':').count() == 1 { format!("(?:{implied})?") } else { String::new() };
         matching(&if origin == "*" { ".+".to_owned() } else { escape(bare).replace(r"\*", "[a-z0-9._-]+") + &port })
     };
-    let list = |names: &[Token]| match names.iter().any(|name| name.as_str() == "*") {
-        true => "*".to_owned(),
-        false => names.iter().map(Token::as_str).collect::<Vec<&str>>().join(", "),
+    let list = |names: &[Token]| {
+        let names = Vec::from_iter(names.iter().map(Token::as_str));
+        if names.contains(&"*") { "*".to_owned() } else { names.join(", ") }
     };
     CorsPolicy {
         allow_origin_string_match: cors.allow_origins.iter().map(origin).collect(),

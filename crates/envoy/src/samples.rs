@@ -63,14 +63,8 @@ impl Samples {
         }
         let samples = self.0.entry(release.clone()).or_default();
         samples.drain(..samples.partition_point(|sample| STALE.after(sample.at) < Timestamp::now()));
-        samples.push(Sample {
-            member: member.name.clone(),
-            at: Timestamp::now(),
-            seconds: 1.0,
-            canary,
-            stable,
-            operations,
-        });
+        let member = member.name.clone();
+        samples.push(Sample { member, at: Timestamp::now(), seconds: 1.0, canary, stable, operations });
         true
     }
 

@@ -30,17 +30,14 @@ pub fn register_traffic(sink: &Sink, registry: &mut Registry) {
     keys.set(tally.keys() as i64);
     forgotten.inc_by(tally.forgotten);
     registry.register("quota_keys", "The keys that global quotas are counting", keys);
-    registry.register(
-        "quota_keys_forgotten",
-        "Keys whose count was dropped early, because there were too many",
-        forgotten,
-    );
+    let help = "Keys whose count was dropped early, because there were too many";
+    registry.register("quota_keys_forgotten", help, forgotten);
 }
 
 /// Returns whether it is full.
 pub fn register_meter(meter: &Meter, registry: &mut Registry) -> bool {
-    let (requests, latency) =
-        (Family::<Labels, Counter>::default(), Family::<Labels, Gauge<f64, AtomicU64>>::default());
+    let requests = Family::<Labels, Counter>::default();
+    let latency = Family::<Labels, Gauge<f64, AtomicU64>>::default();
     for (edge, history) in meter.edges() {
         let labels = |name: &'static str, value: &str| -> Labels {
             let all = [
@@ -59,9 +56,8 @@ pub fn register_meter(meter: &Meter, registry: &mut Registry) -> bool {
         requests.get_or_create(&labels("outcome", "success")).inc_by(history.successes);
         requests.get_or_create(&labels("outcome", "failure")).inc_by(history.failures);
         let recent = history.within(USUAL_WINDOW, Timestamp::now());
-        for (quantile, millis) in
-            QUANTILES.into_iter().filter_map(|(_, quantile)| Some((quantile, recent.quantile(quantile)?)))
-        {
+        for (_, quantile) in QUANTILES {
+            let Some(millis) = recent.quantile(quantile) else { continue };
             latency.get_or_create(&labels("quantile", &quantile.to_string())).set(millis / 1e3);
         }
     }

@@ -37,13 +37,12 @@ impl Rejection {
     pub fn blocker(&self) -> Blocker {
         let objects = Vec::from_iter(self.objects.iter().map(ToString::to_string)).join(", ");
         let objects = if objects.is_empty() { "its configuration" } else { &objects };
-        Blocker {
-            reason: StallReason::Rejected,
-            message: format!("Envoy refuses {objects}: {}; correct it", self.message),
-        }
+        let message = format!("Envoy refuses {objects}: {}; correct it", self.message);
+        Blocker { reason: StallReason::Rejected, message }
     }
 }
 
+/// What a proxy has asked for, been sent and accepted, of one kind of resource.
 #[derive(Default)]
 struct Subscription {
     names: BTreeSet<String>,
@@ -52,7 +51,7 @@ struct Subscription {
     /// The nonce that awaits an answer, and the names that went with it.
     awaited: Option<(String, Vec<String>)>,
     rejected: BTreeMap<String, Rejection>,
-    /// It is known to have all of these, so they need not be compared one by one.
+    /// The proxy is known to have all of these, so they need not be compared one by one.
     held: Option<Arc<Resources>>,
 }
 
@@ -75,8 +74,8 @@ struct Retired {
     endpoints: Option<Arc<Resource>>,
 }
 
-fn same(one: Option<&Arc<Resource>>, another: &Resource) -> bool {
-    one.is_some_and(|one| one.digest == another.digest)
+fn same(known: Option<&Arc<Resource>>, wanted: &Resource) -> bool {
+    known.is_some_and(|known| known.digest == wanted.digest)
 }
 
 impl Session {
@@ -104,9 +103,9 @@ impl Session {
     pub fn adapted(&self, config: Config) -> Config {
         // A route whose requirement the filter lacks refuses every request, so an old one goes only after its routes.
         let before = self.subscriptions.get(&Kind::Filter).and_then(|all| all.accepted.get(filters::TOKENS));
-        match before.filter(|_| !self.has(&config, &[Kind::Routes])) {
-            Some(before) => config.with_lingering(before),
-            None => config,
+        match before {
+            Some(before) if !self.has(&config, &[Kind::Routes]) => config.with_lingering(before),
+            _ => config,
         }
     }
 
@@ -161,27 +160,29 @@ impl Session {
         held.is_some_and(|held| Arc::ptr_eq(held, config.of(kind)))
     }
 
+    /// Whether the proxy has accepted all that `config` has of these kinds.
     fn has(&self, config: &Config, kinds: &[Kind]) -> bool {
-        kinds.iter().all(|kind| {
-            self.holds(config, *kind)
-                || config.of(*kind).iter().all(|(name, wanted)| {
-                    let subscription = self.subscriptions.get(kind);
-                    // A proxy asks for its own certificate only once it has a use for it.
-                    let is_spare = *kind == Kind::Secret
-                        && OWN_SECRETS.contains(&name.as_str())
-                        && subscription.is_none_or(|has| !has.names.contains(name));
-                    is_spare
-                        || subscription
-                            .is_some_and(|has| same(has.accepted.get(name), wanted) && same(has.sent.get(name), wanted))
-                })
-        })
+        let has_all = |kind| config.of(kind).iter().all(|(name, wanted)| self.has_resource(kind, name, wanted));
+        kinds.iter().all(|&kind| self.holds(config, kind) || has_all(kind))
+    }
+
+    fn has_resource(&self, kind: Kind, name: &str, wanted: &Resource) -> bool {
+        // A proxy asks for its own certificate only once it has a use for it.
+        let is_optional = kind == Kind::Secret && OWN_SECRETS.contains(&name);
+        match self.subscriptions.get(&kind) {
+            Some(Subscription { names, .. }) if is_optional && !names.contains(name) => true,
+            Some(Subscription { accepted, sent, .. }) => {
+                same(accepted.get(name), wanted) && same(sent.get(name), wanted)
+            }
+            None => is_optional,
+        }
     }
 
     fn response(&mut self, kind: Kind, config: &Config) -> Option<DiscoveryResponse> {
         let subscription = self.subscriptions.get(&kind)?;
         // Without their keys, the routes that it still has would go back to the weights that they came with.
         if kind == Kind::Weights && !self.awaits_weights && !self.has(config, &[Kind::Routes]) {
-            return self.recall(config);
+            return self.abort_weights(config);
         }
         // A cluster is only acknowledged once it has its endpoints, so those never wait.
         if subscription.awaited.is_some() && kind != Kind::Endpoints {
@@ -208,17 +209,17 @@ impl Session {
     }
 
     /// Empties the canaries that the routes to come no longer have, so that an abort does not wait for those routes.
-    fn recall(&mut self, config: &Config) -> Option<DiscoveryResponse> {
+    fn abort_weights(&mut self, config: &Config) -> Option<DiscoveryResponse> {
         let before = &self.subscriptions.get(&Kind::Weights)?.sent.get(WEIGHTS)?.layer;
-        let (Subscription { sent, accepted, .. }, mut layer) = (self.subscriptions.get(&Kind::Routes)?, before.clone());
+        let Subscription { sent, accepted, .. } = self.subscriptions.get(&Kind::Routes)?;
+        let mut layer = before.clone();
         for shares in accepted.values().chain(sent.values()).flat_map(|routes| routes.shares()) {
-            shares.recall(config.of(Kind::Cluster), &mut layer);
+            shares.return_to_stable(config.of(Kind::Cluster), &mut layer);
         }
         if layer == *before {
-            None
-        } else {
-            self.send(Kind::Weights, [(WEIGHTS.to_owned(), Resource::weights(layer))].into())
+            return None;
         }
+        self.send(Kind::Weights, [(WEIGHTS.to_owned(), Resource::weights(layer))].into())
     }
 
     fn has_warm_clusters(&self, config: &Config) -> bool {

@@ -4,7 +4,7 @@ use laneway_api::{digest::digest, route::Scheme};
 use laneway_routing::proxy::{AccessRule, Address, Identity, Inbound, InboundPort, Outbound, Peer, VirtualHost};
 
 use crate::pb::extensions::http::early_header_mutation::header_mutation::v3::HeaderMutation as EarlyMutation;
-use crate::pb::hcm::{HttpConnectionManager, http_connection_manager::UpgradeConfig};
+use crate::pb::hcm::HttpConnectionManager;
 use crate::pb::http::dynamic_forward_proxy::v3::{FilterConfig, filter_config::ImplementationSpecifier};
 use crate::pb::listener::{FilterChain, Listener, listener};
 use crate::pb::route::{self as envoy, route::Action, route_action, route_match};
@@ -14,7 +14,7 @@ use crate::{
     clusters::{PASS_THROUGH, assignment_of, dns_cache, endpoint_at},
     filters::fixed,
     headers::{PEER, mutations, overwrite},
-    listeners::{connection_manager, filter_chain, listener},
+    listeners::{connection_manager, filter_chain, listener, upgrade},
     matchers::{header, matching, route_match},
     mutual_tls::{from_proxies, inbound_port_matcher},
     policy::{Side, with_policies},
@@ -39,13 +39,11 @@ pub fn tunnel_endpoint() -> ClusterLoadAssignment {
 pub fn outbound_listeners(outbound: &Outbound) -> [Listener; 2] {
     let chain = |port: &str| {
         let mut manager = connection_manager(port, OUTBOUND.to_owned(), HeaderLimits::USUAL);
-        let lookup = FilterConfig {
-            implementation_specifier: Some(ImplementationSpecifier::DnsCacheConfig(dns_cache())),
-            ..Default::default()
-        };
+        let implementation_specifier = Some(ImplementationSpecifier::DnsCacheConfig(dns_cache()));
+        let lookup = FilterConfig { implementation_specifier, ..Default::default() };
         let before_router = manager.http_filters.len().saturating_sub(1);
         manager.http_filters.insert(before_router, fixed("envoy.filters.http.dynamic_forward_proxy", pack_any(lookup)));
-        manager.upgrade_configs.push(UpgradeConfig { upgrade_type: "CONNECT".to_owned(), ..Default::default() });
+        manager.upgrade_configs.push(upgrade("CONNECT"));
         vec![filter_chain(manager)]
     };
     let tunnel = Listener {
@@ -115,37 +113,30 @@ pub fn cluster_of(inbound_port: &InboundPort) -> String {
     format!("{INBOUND}_{}", digest(&(&inbound_port.service, inbound_port.port, &inbound_port.revision)))
 }
 
-fn inbound_port_routes(inbound_port: &InboundPort) -> Vec<envoy::Route> {
+/// A route for each access rule, and one that refuses all other requests to the port.
+fn inbound_port_routes(port: &InboundPort) -> Vec<envoy::Route> {
     let route = |mut matched: envoy::RouteMatch, action: Action| {
-        matched.headers.push(header(
-            INBOUND_PORT_HEADER,
-            inbound_port_matcher(&inbound_port.service, inbound_port.port, inbound_port.revision.as_deref()),
-        ));
+        let server_name = inbound_port_matcher(&port.service, port.port, port.revision.as_deref());
+        matched.headers.push(header(INBOUND_PORT_HEADER, server_name));
         envoy::Route { r#match: Some(matched), action: Some(action), ..Default::default() }
     };
-    let allow = |AccessRule { peers, conditions, route_policy }: &AccessRule| {
+    let mut routes = Vec::new();
+    for AccessRule { peers, conditions, route_policy } in &port.ways {
         let mut matched = route_match(conditions);
-        let callers = Vec::from_iter(peers.iter().map(Peer::pattern));
         if !peers.is_empty() {
+            let callers = Vec::from_iter(peers.iter().map(Peer::pattern));
             matched.headers.push(header(PEER, matching(&callers.join("|"))));
         }
-        with_policies(
-            route(matched, Action::Route(straight_to(&cluster_of(inbound_port)))),
-            route_policy,
-            Side::Inbound,
-        )
-    };
-    inbound_port
-        .ways
-        .iter()
-        .flat_map(allow)
-        .chain([route(route_match(&Default::default()), direct_response(403))])
-        .collect()
+        let allowed = route(matched, Action::Route(straight_to(&cluster_of(port))));
+        routes.extend(with_policies(allowed, route_policy, Side::Inbound));
+    }
+    routes.push(route(route_match(&Default::default()), direct_response(403)));
+    routes
 }
 
 pub fn inbound_routes(inbound: &Inbound) -> envoy::RouteConfiguration {
-    let ways = inbound.inbound_ports.iter().flat_map(|inbound_port| &inbound_port.ways);
-    let guards = guards(ways.map(|way| (&way.conditions, &*way.route_policy)));
+    let rules = inbound.inbound_ports.iter().flat_map(|port| &port.ways);
+    let guards = guards(rules.map(|rule| (&rule.conditions, &*rule.route_policy)));
     let routes = guards.into_iter().chain(inbound.inbound_ports.iter().flat_map(inbound_port_routes)).collect();
     envoy::RouteConfiguration {
         name: INBOUND.to_owned(),

@@ -7,10 +7,10 @@ use laneway_routing::proxy::Route;
 use crate::cluster_name::ClusterNames;
 use crate::pb::route::{self as envoy, route::Action, route_action::ClusterSpecifier};
 
-/// By their keys in Envoy's runtime, which come before the weights in the routes.
+/// Weights by their keys in Envoy's runtime. They override the weights in the routes.
 pub type Weights = BTreeMap<String, u32>;
 
-/// One route of a release.
+/// The weights of one route of a release.
 #[derive(Clone)]
 pub struct Shares {
     prefix: String,
@@ -25,6 +25,7 @@ pub struct Pair {
     pub stable: Names,
 }
 
+/// The names of one version's clusters.
 #[derive(Clone)]
 pub struct Names {
     /// While the version has a part of a route.
@@ -41,7 +42,8 @@ impl Shares {
         for (index, route) in host.routes.iter_mut().enumerate().filter(|(_, route)| released.contains(&route.name)) {
             let Some(Action::Route(forwarding)) = &mut route.action else { continue };
             let Some(ClusterSpecifier::WeightedClusters(split)) = &mut forwarding.cluster_specifier else { continue };
-            let weights = split.clusters.iter().map(|one| (one.name.clone(), one.weight.map_or(0, |own| own.value)));
+            let weights =
+                split.clusters.iter().map(|entry| (entry.name.clone(), entry.weight.unwrap_or_default().value));
             let by_cluster = BTreeMap::from_iter(weights);
             if by_cluster.len() == split.clusters.len() {
                 split.runtime_key_prefix = format!("{shape:x}-{index}");
@@ -59,7 +61,7 @@ impl Shares {
     }
 
     /// Gives stable the share of each canary that is no longer among `clusters`.
-    pub fn recall<T>(&self, clusters: &BTreeMap<String, T>, weights: &mut Weights) {
+    pub fn return_to_stable<T>(&self, clusters: &BTreeMap<String, T>, weights: &mut Weights) {
         let stays = |version: &Names| clusters.contains_key(&version.judged) || clusters.contains_key(&version.direct);
         for Pair { canary, stable } in self.pairs.iter().filter(|pair| !stays(&pair.canary) && stays(&pair.stable)) {
             self.weights().for_each(|(key, weight)| _ = weights.entry(key).or_insert(weight));

@@ -19,7 +19,7 @@ use crate::{
 const SCOPES: [&str; 2] = ["scope", "scp"];
 
 fn set(identifiers: impl IntoIterator<Item = Identifier>) -> Set {
-    Set { ids: identifiers.into_iter().map(|one| Principal { identifier: Some(one) }).collect() }
+    Set { ids: identifiers.into_iter().map(|id| Principal { identifier: Some(id) }).collect() }
 }
 
 fn value(pattern: MatchPattern) -> ValueMatcher {
@@ -34,23 +34,25 @@ fn claim(issuer: &Issuer, path: &[&str], pattern: MatchPattern) -> Identifier {
 fn required(issuer: &Issuer, RequiredClaim { claim: name, values }: &RequiredClaim) -> Identifier {
     let mut patterns = Vec::new();
     for text in values {
-        let listed = || matching(&format!("(?:.* )?{}(?: .*)?", escape(text)));
-        patterns.push(MatchPattern::StringMatch(if SCOPES.contains(&name.as_str()) {
-            listed()
-        } else {
-            exactly(text)
-        }));
-        patterns.extend(text.parse().map(MatchPattern::BoolMatch));
-        let number = |number| DoubleMatcher { match_pattern: Some(double_matcher::MatchPattern::Exact(number)) };
-        let parsed =
-            text.parse::<f64>().ok().filter(|parsed| parsed.is_finite() && parsed.to_string() == text.as_str());
-        patterns.extend(parsed.map(number).map(MatchPattern::DoubleMatch));
+        let is_list = SCOPES.contains(&name.as_str());
+        let string = if is_list { matching(&format!("(?:.* )?{}(?: .*)?", escape(text))) } else { exactly(text) };
+        patterns.push(MatchPattern::StringMatch(string));
+        if let Ok(flag) = text.parse() {
+            patterns.push(MatchPattern::BoolMatch(flag));
+        }
+        if let Ok(number) = text.parse::<f64>()
+            && number.is_finite()
+            && number.to_string() == text.as_str()
+        {
+            let match_pattern = Some(double_matcher::MatchPattern::Exact(number));
+            patterns.push(MatchPattern::DoubleMatch(DoubleMatcher { match_pattern }));
+        }
     }
-    let in_list = |one: &MatchPattern| {
-        let match_pattern = Some(list_matcher::MatchPattern::OneOf(Box::new(value(one.clone()))));
-        MatchPattern::ListMatch(Box::new(ListMatcher { match_pattern }))
+    let alone_or_in_list = |pattern: MatchPattern| {
+        let match_pattern = Some(list_matcher::MatchPattern::OneOf(Box::new(value(pattern.clone()))));
+        [pattern, MatchPattern::ListMatch(Box::new(ListMatcher { match_pattern }))]
     };
-    let value_matchers = Vec::from_iter(patterns.iter().flat_map(|one| [one.clone(), in_list(one)]).map(value));
+    let value_matchers = Vec::from_iter(patterns.into_iter().flat_map(alone_or_in_list).map(value));
     let any = if values.is_empty() {
         MatchPattern::PresentMatch(true)
     } else {
@@ -62,7 +64,7 @@ fn required(issuer: &Issuer, RequiredClaim { claim: name, values }: &RequiredCla
 fn claims(token: &RequiredToken) -> Option<Identifier> {
     let of = |issuer: &Issuer| {
         let is_verified = claim(issuer, &["iss"], MatchPattern::PresentMatch(true));
-        Identifier::AndIds(set(issuer.required.iter().map(|one| required(issuer, one)).chain([is_verified])))
+        Identifier::AndIds(set(issuer.required.iter().map(|wanted| required(issuer, wanted)).chain([is_verified])))
     };
     let has_any = !token.is_optional && token.issuers.iter().any(|issuer| !issuer.required.is_empty());
     has_any.then(|| Identifier::OrIds(set(token.issuers.iter().map(of))))
@@ -87,11 +89,10 @@ pub fn for_nobody() -> RbacPerRoute {
 pub fn for_route(route_policy: &RoutePolicy) -> Option<RbacPerRoute> {
     let all =
         set(route_policy.tokens.iter().filter_map(claims).chain(route_policy.certificate.as_deref().map(certificate)));
-    (!all.ids.is_empty()).then(|| {
-        let permissions = vec![Permission { rule: Some(permission::Rule::Any(true)) }];
-        allowing([(
-            "policy".to_owned(),
-            rbac::Policy { permissions, principals: set([Identifier::AndIds(all)]).ids, ..Default::default() },
-        )])
-    })
+    if all.ids.is_empty() {
+        return None;
+    }
+    let permissions = vec![Permission { rule: Some(permission::Rule::Any(true)) }];
+    let policy = rbac::Policy { permissions, principals: set([Identifier::AndIds(all)]).ids, ..Default::default() };
+    Some(allowing([("policy".to_owned(), policy)]))
 }

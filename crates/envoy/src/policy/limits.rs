@@ -27,7 +27,7 @@ pub const COUNTED: &str = "counted";
 const ABSENT: &str = "-";
 /// For each limit. Past it, the key that has been idle for longest is forgotten.
 const MOST_KEYS: u32 = 50_000;
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A route's limits of each scope are numbered. Under that name the route has the limit, and the script notes its key.
 pub fn slots(route_policy: &RoutePolicy) -> impl Iterator<Item = (String, &Limit)> {
@@ -62,7 +62,9 @@ fn descriptor(slot: &str) -> route::RateLimit {
 
 pub fn add_to(route: &mut route::Route, route_policy: &RoutePolicy) {
     let names = Map::from_iter(slots(route_policy).map(|(slot, limit)| (slot, limit.name.clone().into())));
-    if let Some(route::route::Action::Route(action)) = route.action.as_mut().filter(|_| !names.is_empty()) {
+    if let Some(route::route::Action::Route(action)) = &mut route.action
+        && !names.is_empty()
+    {
         let global = slots(route_policy).filter(|(_, limit)| limit.scope == Scope::Global);
         action.rate_limits = global.map(|(slot, _)| descriptor(&slot)).collect();
         route.metadata.get_or_insert_default().filter_metadata.insert(METADATA.to_owned(), structure(&names));
@@ -71,29 +73,26 @@ pub fn add_to(route: &mut route::Route, route_policy: &RoutePolicy) {
 
 /// The proxy's own buckets for its limits of that scope, of which no route has more than `most`.
 pub fn buckets(limits: &[&Limit], scope: Scope, most: usize) -> LocalRateLimit {
-    let uncounted =
-        (scope == Scope::Global).then(|| entry_from(COUNTED, Source::Dynamic, (GLOBAL_QUOTA, COUNTED), ABSENT));
+    let is_fallback = scope == Scope::Global;
     let at = |index: usize| {
-        let mut own = descriptor(&slot(scope, index));
-        own.actions.extend(uncounted.clone());
-        own
+        let mut descriptor = descriptor(&slot(scope, index));
+        if is_fallback {
+            descriptor.actions.push(entry_from(COUNTED, Source::Dynamic, (GLOBAL_QUOTA, COUNTED), ABSENT));
+        }
+        descriptor
     };
     let entry = |key: &str, value: &str| Entry { key: key.to_owned(), value: value.to_owned() };
-    let bucket = |limit: &&Limit| LocalRateLimitDescriptor {
+    let bucket = |limit: &&Limit| {
         // An entry without a value gives each value a bucket.
-        entries: [Some(entry(LIMIT, &limit.name)), Some(entry(KEY, if limit.by.is_some() { "" } else { ABSENT }))]
-            .into_iter()
-            .chain([(scope == Scope::Global).then(|| entry(COUNTED, ABSENT))])
-            .flatten()
-            .collect(),
-        token_bucket: Some(TokenBucket {
-            max_tokens: limit.requests,
-            tokens_per_fill: number(limit.requests),
-            fill_interval: duration(limit.per.duration()),
-        }),
-        ..Default::default()
+        let mut entries = vec![entry(LIMIT, &limit.name), entry(KEY, if limit.by.is_some() { "" } else { ABSENT })];
+        if is_fallback {
+            entries.push(entry(COUNTED, ABSENT));
+        }
+        let fill_interval = duration(limit.per.duration());
+        let bucket = TokenBucket { max_tokens: limit.requests, tokens_per_fill: number(limit.requests), fill_interval };
+        LocalRateLimitDescriptor { entries, token_bucket: Some(bucket), ..Default::default() }
     };
-    let name = if scope == Scope::Global { "fallback" } else { "proxy" };
+    let name = if is_fallback { "fallback" } else { "proxy" };
     let always = (!limits.is_empty()).then(|| fraction(Share::ALL));
     LocalRateLimit {
         stat_prefix: format!("quota.{name}"),
@@ -114,7 +113,7 @@ pub fn global_filter() -> RateLimit {
     let laneway = core::grpc_service::EnvoyGrpc { cluster_name: CONTROL_CLUSTER.to_owned(), ..Default::default() };
     // Envoy takes the longest pause for the time-out of each try too.
     let base_interval = duration(Duration::from_millis(1));
-    let max_interval = duration(PATIENCE);
+    let max_interval = duration(TIMEOUT);
     let service = core::GrpcService {
         target_specifier: Some(core::grpc_service::TargetSpecifier::EnvoyGrpc(laneway)),
         // A new connection may meet a replica that does not lead, and so does not listen.
@@ -128,7 +127,7 @@ pub fn global_filter() -> RateLimit {
     };
     RateLimit {
         domain: "laneway".to_owned(),
-        timeout: duration(PATIENCE),
+        timeout: duration(TIMEOUT),
         rate_limit_service: Some(RateLimitServiceConfig {
             grpc_service: Some(service),
             transport_api_version: core::ApiVersion::V3.into(),

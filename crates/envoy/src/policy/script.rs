@@ -9,7 +9,7 @@ use laneway_api::{
 };
 use laneway_routing::{
     operations::Api,
-    proxy::{Identity, Issuer, RoutePolicy},
+    proxy::{Identity, RoutePolicy},
 };
 use serde_json::{Value, json};
 
@@ -37,7 +37,7 @@ pub enum Side<'a> {
 
 fn line(operation: &Operation) -> Option<String> {
     let template = operation.path.template()?;
-    let segment = |one: &Segment| format!("/{}", Vec::from_iter(one.parts().iter().map(escaped)).join("*"));
+    let segment = |segment: &Segment| format!("/{}", Vec::from_iter(segment.parts().iter().map(escaped)).join("*"));
     let name = escaped(operation.name.as_str());
     let path = String::from_iter(template.segments().iter().map(segment));
     let method = operation.method.map_or("*".to_owned(), |method| method.to_string());
@@ -60,16 +60,16 @@ pub fn filter(apis: &BTreeMap<u64, &Api>) -> Lua {
 
 pub fn for_route(route_policy: &RoutePolicy, side: Side<'_>) -> Option<LuaPerRoute> {
     let issuers = Vec::from_iter(route_policy.tokens.iter().flat_map(|required| required.issuers.iter()));
-    let copies = |issuer: &&Issuer| {
-        let each = issuer.copies.iter();
-        Vec::from_iter(
-            each.map(|copy| json!({"issuer": issuer.name, "claim": copy.claim.path(), "header": copy.header})),
-        )
-    };
+    let mut copies = Vec::new();
+    for issuer in &issuers {
+        for copy in &issuer.copies {
+            copies.push(json!({"issuer": issuer.name, "claim": copy.claim.path(), "header": copy.header}));
+        }
+    }
     let key = |(slot, by): (String, &By)| {
         let mut key = match (by, side) {
             (By { claim: Some(claim), .. }, _) => {
-                json!({"claim": claim.path(), "issuers": Vec::from_iter(issuers.iter().map(|one| &one.name))})
+                json!({"claim": claim.path(), "issuers": Vec::from_iter(issuers.iter().map(|issuer| &issuer.name))})
             }
             (By { header: Some(header), .. }, _) => json!({"header": header_name(header)}),
             (_, Side::Gateway) => json!({"address": true}),
@@ -80,7 +80,6 @@ pub fn for_route(route_policy: &RoutePolicy, side: Side<'_>) -> Option<LuaPerRou
         key
     };
     let keyed = slots(route_policy).filter_map(|(slot, limit)| Some((slot, limit.by.as_ref()?)));
-    let copies = Vec::from_iter(issuers.iter().flat_map(copies));
     let keys = Vec::from_iter(keyed.map(key));
     let has_claims = !copies.is_empty() || keys.iter().any(|key| key.get("claim").is_some());
     let has_both_scopes = route_policy.limits.windows(2).any(|pair| pair[0].scope != pair[1].scope);

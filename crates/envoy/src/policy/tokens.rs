@@ -24,7 +24,7 @@ use crate::wire::inline;
 const INERT_KEY: &str = "TGFuZXdheTogbm9ib2R5IGhhcyB0aGlzIHNlY3JldC4";
 const CLOCK_SKEW_SECONDS: u32 = 5;
 
-/// What some routes ask for, with the keys of each issuer in it.
+/// The tokens that some routes require, with the keys of each issuer in it.
 #[derive(Hash)]
 pub struct Requirement {
     pub required_tokens: Vec<RequiredToken>,
@@ -36,7 +36,7 @@ pub type Requirements = BTreeMap<String, Arc<Requirement>>;
 /// An edited policy gets a new name, so that a route's checks change all at once.
 fn name(route_policy: &RoutePolicy) -> Option<String> {
     let names = |required: &RequiredToken| {
-        (Vec::from_iter(required.issuers.iter().map(|one| one.name.clone())), required.is_optional)
+        (Vec::from_iter(required.issuers.iter().map(|issuer| issuer.name.clone())), required.is_optional)
     };
     (!route_policy.tokens.is_empty()).then(|| digest(&Vec::from_iter(route_policy.tokens.iter().map(names))))
 }
@@ -47,7 +47,8 @@ fn issuers(required_tokens: &[RequiredToken]) -> impl Iterator<Item = &Issuer> {
 
 pub fn requirements<'a>(route_policies: impl Iterator<Item = &'a RoutePolicy>, fetched: &Keys) -> Requirements {
     let mut all = Requirements::new();
-    for (name, route_policy) in route_policies.filter_map(|route_policy| Some((name(route_policy)?, route_policy))) {
+    for route_policy in route_policies {
+        let Some(name) = name(route_policy) else { continue };
         let keys = || issuers(&route_policy.tokens).map(|issuer| issuer.key_set(fetched)).collect();
         all.entry(name)
             .or_insert_with(|| Arc::new(Requirement { required_tokens: route_policy.tokens.clone(), keys: keys() }));
@@ -63,10 +64,8 @@ fn provider(issuer: &Issuer, keys: &KeySet) -> JwtProvider {
     let inert = json!({"kty": "OKP", "crv": "Ed25519", "kid": "laneway", "x": INERT_KEY});
     let keys = json!({"keys": Vec::from_iter(keys.keys().iter().chain([&inert]))});
     let in_header = |Location { header, prefix, .. }: &Location| {
-        Some(JwtHeader {
-            name: header.as_ref()?.to_lowercase(),
-            value_prefix: prefix.as_deref().unwrap_or("").to_owned(),
-        })
+        let value_prefix = prefix.as_deref().unwrap_or("").to_owned();
+        Some(JwtHeader { name: header.as_ref()?.to_lowercase(), value_prefix })
     };
     let locations = || issuer.locations.iter();
     JwtProvider {
@@ -105,12 +104,11 @@ fn rule(required_tokens: &[RequiredToken]) -> JwtRequirement {
 /// Of an issuer that is in both, the `current` keys count.
 pub fn filter(current: &Requirements, lingering: &Requirements) -> JwtAuthentication {
     let mut filter = JwtAuthentication::default();
-    for (name, Requirement { required_tokens, keys }) in
-        lingering.iter().chain(current).map(|(name, one)| (name, &**one))
-    {
-        filter.providers.extend(
-            issuers(required_tokens).zip(keys).map(|(issuer, keys)| (issuer.name.clone(), provider(issuer, keys))),
-        );
+    for (name, requirement) in lingering.iter().chain(current) {
+        let Requirement { required_tokens, keys } = &**requirement;
+        for (issuer, keys) in issuers(required_tokens).zip(keys) {
+            filter.providers.insert(issuer.name.clone(), provider(issuer, keys));
+        }
         filter.requirement_map.insert(name.clone(), rule(required_tokens));
     }
     filter
