@@ -29,7 +29,7 @@ const ENTERING: &str = "entering";
 const PROTOCOLS: [(Protocol, &str); 3] =
     [(Protocol::Declared, "h1"), (Protocol::Http2, "h2"), (Protocol::AsCaller, "auto")];
 
-/// Safe in the name of a statistic.
+/// `text` in a form that is safe in the name of a statistic.
 pub fn escaped(text: impl AsRef<[u8]>) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
     let escape = |&byte: &u8| if plain(byte) { char::from(byte).to_string() } else { format!("~{byte:02x}") };
@@ -47,7 +47,7 @@ pub fn unescaped(text: &str) -> Option<String> {
 }
 
 impl ClusterName {
-    /// Nothing, for a cluster that leads to no Service.
+    /// Gives `None` for a cluster that leads to no Service.
     pub fn parse(name: &str) -> Option<Self> {
         let [kind, namespace, service, port, revision] = Vec::from_iter(name.split('_'))[..] else { return None };
         let mut words = kind.split('-');

@@ -24,7 +24,7 @@ use crate::{
     wire::{address, ads, duration, number, seconds},
 };
 
-/// Always present, so that a proxy that reconnects lists its clusters before anything else is sent to it.
+/// An empty cluster. It is always present, so that a proxy that reconnects lists its clusters before anything else is sent to it.
 pub const ANCHOR: &str = "anchor";
 /// The cluster of every host that Laneway does not know.
 pub const PASS_THROUGH: &str = "pass-through";
@@ -83,7 +83,7 @@ pub fn cluster(name: &str) -> Cluster {
         r#match: Some(sidecar_mark()),
         transport_socket: Some(mutual_tls::to_sidecar(&name.service, name.port, &name.revision)),
     });
-    // One that an earlier Laneway left warming gets no endpoints from this one, and would hold up all others.
+    // Without a time-out, a cluster that an earlier Laneway left warming would get no endpoints and hold up all others.
     let eds_config = ads().map(|source| ConfigSource { initial_fetch_timeout: seconds(10), ..source });
     // Many copies can share one HTTP/2 connection, and fill its buffer together.
     let full_buffer_timeout = if mirrored { duration(Duration::from_millis(100)) } else { None };

@@ -36,9 +36,9 @@ use crate::{
 pub struct Config {
     /// The Gateway or workload, whose calls are counted under this name.
     pub owner: ObjectId,
-    /// Only a proxy that proves this gets it.
+    /// Only a proxy that proves this identity gets the configuration.
     pub identity: Identity,
-    /// The names that its certificate has for the Services that it stands before.
+    /// The DNS names in the proxy's certificate: one for each Service that selects its pod.
     pub(crate) hosts: BTreeSet<String>,
     /// The Services that it routes to.
     pub services: Arc<BTreeSet<Key>>,
@@ -81,7 +81,7 @@ impl Config {
         Self::build(proxy, keys, leaving, Sources { pools, earlier, is_rerouted: false })
     }
 
-    /// The same and quicker, where nothing but releases' tables has changed since this one was made.
+    /// A quicker [`Self::new`], for when nothing but releases' tables has changed since this one was made.
     pub fn rerouted(&self, proxy: &Proxy, services: &Services, keys: &Keys, leaving: bool) -> Self {
         let pools = Pools { services, strict: &proxy.strict };
         Self::build(proxy, keys, leaving, Sources { pools, earlier: Some(self), is_rerouted: true })
@@ -131,7 +131,7 @@ impl Config {
         self.of(Kind::Routes).iter().map(|(name, routes)| (name, routes.digest))
     }
 
-    /// The objects that have a say in it.
+    /// The objects that it was made from.
     pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {
         self.resources.iter().flat_map(|resources| resources.values()).flat_map(|resource| resource.objects())
     }
@@ -160,7 +160,7 @@ impl Config {
         self
     }
 
-    /// Each is resent, and so reset, only when its own settings change.
+    /// The filters that travel by ECDS. Each is resent, and so reset, only when its own settings change.
     fn add_filters(&mut self, proxy: &Proxy, keys: &Keys) {
         let requirements = tokens::requirements(proxy.route_policies(), keys);
         self.add(Kind::Filter, filters::TOKENS.to_owned(), token_filter(&requirements, &Requirements::new()));
@@ -194,7 +194,8 @@ impl Config {
         self.add(Kind::Endpoints, name, endpoints);
     }
 
-    /// A stream sees at a glance that a kind is unchanged if it is the very same as before.
+    /// Adds the clusters and endpoints that the hosts need. An unchanged kind keeps the `Arc` of `earlier`, so that a
+    /// stream can compare pointers.
     fn add_hosts_clusters(&mut self, earlier: Option<&Self>) {
         let tables = self.of(Kind::Routes).clone();
         let hosts = || tables.values().flat_map(|routes| &routes.hosts);
@@ -230,7 +231,7 @@ impl Config {
         }
     }
 
-    /// `shape` is all that it depends on, besides its name.
+    /// `shape` is all that the listener depends on, besides its name.
     fn add_listener(&mut self, listener: Listener, shape: impl Hash) {
         let twin = if self.has_ipv6 { listeners::on_ipv6(&listener) } else { None };
         for listener in twin.into_iter().chain([listener]) {

@@ -24,21 +24,21 @@ pub fn fixed(name: &str, config: Any) -> HttpFilter {
     HttpFilter { name: name.to_owned(), config_type: Some(ConfigType::TypedConfig(config)), ..Default::default() }
 }
 
-/// Its settings, of the type of `model`, travel by ECDS.
+/// A filter whose settings, of the type of `model`, travel by ECDS.
 pub fn discovered(name: &str, model: Any) -> HttpFilter {
     let source =
         core::ExtensionConfigSource { config_source: ads(), type_urls: vec![model.type_url], ..Default::default() };
     HttpFilter { name: name.to_owned(), config_type: Some(ConfigType::ConfigDiscovery(source)), ..Default::default() }
 }
 
-/// Those that do nothing unless a route or its host has settings for them. Each would still cost every request time.
+/// The filters that do nothing unless a route or its host has settings for them. Left on, each would slow every request.
 const ON_DEMAND: [&str; 8] = [LUA, CORS, TOKENS, ACCESS, SCRIPT, PROXY_QUOTA, GLOBAL_QUOTA, FALLBACK_QUOTA];
 
 fn off(name: &str) -> (String, Any) {
     (name.to_owned(), pack_any(FilterConfig { disabled: true, ..Default::default() }))
 }
 
-/// For a route configuration.
+/// A route configuration's settings, which switch those filters off.
 pub fn switched_off() -> HashMap<String, Any> {
     ON_DEMAND.map(off).into()
 }

@@ -43,7 +43,7 @@ pub fn policy(mirror: &Mirror, timeout: Option<Duration>, clusters: ClusterNames
     }
 }
 
-/// For a mirror's cluster.
+/// The HTTP filters of a mirror's cluster.
 pub fn upstream_filters() -> Vec<HttpFilter> {
     let limit = BodySizeLimit { max_request_bytes: large_number(LARGEST_BODY.into()) };
     vec![

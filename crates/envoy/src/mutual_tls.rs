@@ -26,7 +26,7 @@ pub fn inbound_port_name(service: &Key, port: u16, revision: &str) -> String {
     format!("p{port}.s{}.r{}", digest(service), digest(&revision))
 }
 
-/// Without a revision, for that of any.
+/// Matches [`inbound_port_name`]. Without a revision, it matches that of any.
 pub fn inbound_port_matcher(service: &Key, port: u16, revision: Option<&str>) -> StringMatcher {
     let any = || matching(&format!(r"p{port}\.s{}\.r\w+", digest(service)));
     revision.map_or_else(any, |revision| exactly(&inbound_port_name(service, port, revision)))

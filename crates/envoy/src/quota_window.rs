@@ -8,7 +8,7 @@ use std::{
 use laneway_routing::proxy::Limit;
 use serde::{Deserialize, Serialize};
 
-/// Over all limits. With so many, the oldest key of the limit that has the most is forgotten.
+/// The most keys of all limits together. With so many, the oldest key of the limit that has the most is forgotten.
 pub const MOST_KEYS: usize = 500_000;
 
 /// The count of every key of every global limit.

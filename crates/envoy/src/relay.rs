@@ -22,7 +22,7 @@ use crate::{
 
 const PREFIX: &str = "relay_";
 
-/// That of the listener, and of the cluster that leads from it to the canary.
+/// The name of the relay's listener, and of the cluster that leads from it to the canary.
 pub fn name(service: &Key, revision: &str) -> String {
     format!("{PREFIX}{}_{}_{}", escaped(&service.namespace), escaped(&service.name), escaped(revision))
 }

@@ -16,7 +16,7 @@ use crate::{
     wire::{WEIGHTS, structure},
 };
 
-/// In the order in which changes are sent.
+/// The types of xDS resource, in the order in which changes are sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Cluster,
@@ -49,15 +49,15 @@ pub type Resources = BTreeMap<String, Arc<Resource>>;
 
 #[derive(Clone)]
 pub struct Resource {
-    /// Without its hosts.
+    /// The message, without a route configuration's `hosts`.
     encoded: Any,
-    /// Of the model, because the encoding of a map has no fixed order.
+    /// A digest of the model and not of the bytes, because the encoding of a map has no fixed order.
     pub digest: u64,
     parts: Parts,
     pub hosts: Vec<Arc<Host>>,
-    /// What it lets routes ask of tokens.
+    /// For the JWT filter: the requirements that routes may name.
     pub requirements: Requirements,
-    /// What it sets in Envoy's runtime.
+    /// For the RTDS layer: the weights that it sets.
     pub layer: Weights,
 }
 
@@ -100,7 +100,7 @@ impl Resource {
         self.hosts.iter().flat_map(|host| &host.shares)
     }
 
-    /// Protocol Buffers that follow each other are read as one message.
+    /// The whole message. Concatenated protobufs are read as one, so the hosts are appended as they are.
     pub fn encoded(&self) -> Any {
         let hosts = self.hosts.iter().map(|host| host.encoded.as_slice());
         let value = Vec::from_iter([self.encoded.value.as_slice()].into_iter().chain(hosts)).concat();
@@ -112,7 +112,7 @@ impl Resource {
         self.parts.iter().map(|(object, digest)| (object, *digest)).chain(of_hosts)
     }
 
-    /// Some of them several times.
+    /// The objects that it was made from, with repeats.
     pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {
         self.each_part().map(|(object, _)| object)
     }

@@ -20,11 +20,11 @@ use crate::{
     wire::{duration, flagged, log_filter, number},
 };
 
-/// By RFC 9110 and RFC 10008.
+/// The idempotent methods of RFC 9110 and RFC 10008.
 const IDEMPOTENT: [&str; 7] = ["GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PUT", "DELETE"];
 const USUAL_RETRIES: u32 = 2;
 
-/// A sidecar's answer has it if the request never reached the application.
+/// A sidecar's response has this header if the request never reached the application.
 pub const UNSENT: &str = "x-laneway-unsent";
 /// Envoy retries no answer that has this header, whatever its status. A sidecar's answer has it if the application
 /// broke off a request that must not be repeated.
@@ -55,7 +55,9 @@ pub fn policy(retry: Option<&Retry>, per_try: Option<Duration>, to_sidecars: boo
     policy
 }
 
-/// For a route configuration. A policy cannot depend on the method, and two routes for each rule would double the table.
+/// The header that allows an idempotent request to be retried after a reset.
+///
+/// A retry policy cannot depend on the method, and two routes for each rule would double the table.
 /// The router adds this header's conditions to the policy's, and does not send it on.
 pub fn after_a_reset() -> HeaderValueOption {
     let methods = IDEMPOTENT.map(|method| format!("'{method}'")).join(",");

@@ -87,7 +87,7 @@ pub fn for_all(action: Action) -> envoy::Route {
     envoy::Route { r#match: Some(route_match(&Conditions::default())), action: Some(action), ..Default::default() }
 }
 
-/// With no time-out, and no more than the retries that are always safe.
+/// Forwards to `cluster` with no time-out, and no more than the retries that are always safe.
 pub fn straight_to(cluster: &str) -> envoy::RouteAction {
     envoy::RouteAction {
         cluster_specifier: Some(route_action::ClusterSpecifier::Cluster(cluster.to_owned())),
@@ -271,7 +271,7 @@ fn redirection(redirect: &Redirection, prefix: &str, arrival: Arrival) -> envoy:
     }
 }
 
-/// By expression, because a managed route may match a narrower path than the prefix that is replaced.
+/// A rewrite by regular expression, because a managed route may match a narrower path than the prefix that is replaced.
 fn path_edit(edit: &PathEdit, prefix: &str) -> RegexMatchAndSubstitute {
     match edit {
         PathEdit::Full(path) => substitute("^.+$", path),

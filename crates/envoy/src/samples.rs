@@ -12,7 +12,7 @@ use laneway_planner::judge::{Counts, Sample};
 
 use crate::cluster_name::ClusterName;
 
-/// How long a second waits to be weighed.
+/// A sample that the judge has not weighed by this age is dropped.
 const STALE: Span = Span::seconds(64);
 
 /// One flush of every proxy, summed by Service and revision.
@@ -72,7 +72,7 @@ impl Samples {
         self.0.get(release).cloned().unwrap_or_default()
     }
 
-    /// Drops those that have been weighed, and recorded.
+    /// Drops the samples that the judge has weighed, once its result is recorded.
     pub fn spend(&mut self, release: &Key, weighed: &[Sample]) {
         if let Some((samples, last)) = self.0.get_mut(release).zip(weighed.last()) {
             samples.retain(|sample| sample.at > last.at);

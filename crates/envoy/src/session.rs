@@ -23,6 +23,7 @@ use crate::{
     wire::WEIGHTS,
 };
 
+/// How long a retired cluster stays after the proxy has acknowledged everything else.
 const LINGER: Duration = Duration::from_secs(30);
 
 /// Envoy's refusal of a change. It keeps what it had.
@@ -70,7 +71,7 @@ pub(crate) struct Session {
 #[derive(Default)]
 struct Retired {
     expiry: Option<Instant>,
-    /// It may still be warming, and the proxy takes no other cluster until it has these.
+    /// The cluster may still be warming, and the proxy takes no other cluster until it has these endpoints.
     endpoints: Option<Arc<Resource>>,
 }
 

@@ -28,7 +28,7 @@ pub const OUTBOUND: &str = "outbound";
 pub const INBOUND: &str = "inbound";
 /// The cluster and the listener in which a CONNECT to a known Service ends, so that its calls are routed one by one.
 pub const TUNNEL: &str = "tunnel";
-/// Set from the connection before any route is chosen, whatever the request says, and removed again.
+/// The port that the caller named by SNI. The listener overwrites this header before routing, and the routes remove it.
 const INBOUND_PORT_HEADER: &str = "x-laneway-door";
 
 pub fn tunnel_endpoint() -> ClusterLoadAssignment {
@@ -79,7 +79,7 @@ pub fn known_host(known: &VirtualHost, caller: &Identity, clusters: ClusterNames
     host
 }
 
-/// Without the known hosts.
+/// The outbound route configuration, without the known hosts.
 pub fn outbound_routes(outbound: &Outbound) -> envoy::RouteConfiguration {
     // A request that names the sidecar itself would pass through to it without end.
     let own = host(format!("*:{}", outbound.address.port()), vec![for_all(direct_response(404))]);

@@ -95,7 +95,7 @@ pub fn flagged(flags: &[&str]) -> AccessLogFilter {
     log_filter(FilterSpecifier::ResponseFlagFilter(ResponseFlagFilter { flags }))
 }
 
-/// The one stream. A resource is waited for without end, so that nothing serves half configured.
+/// The ADS stream as a source. Envoy waits for a resource without a time-out, so that nothing serves half configured.
 pub fn ads() -> Option<core::ConfigSource> {
     Some(core::ConfigSource {
         config_source_specifier: Some(core::config_source::ConfigSourceSpecifier::Ads(core::AggregatedConfigSource {})),

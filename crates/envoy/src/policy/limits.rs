@@ -22,14 +22,15 @@ use crate::{
 /// The entries of a descriptor.
 pub const LIMIT: &str = "limit";
 pub const KEY: &str = "key";
-/// Laneway says so of a request that it has counted. Any other goes into the proxy's own bucket.
+/// The metadata that Laneway sets on a request that it has counted. Any other request goes into the proxy's own bucket.
 pub const COUNTED: &str = "counted";
 const ABSENT: &str = "-";
-/// For each limit. Past it, the key that has been idle for longest is forgotten.
+/// The most keys of one limit. Past it, the key that has been idle for longest is forgotten.
 const MOST_KEYS: u32 = 50_000;
 const TIMEOUT: Duration = Duration::from_millis(500);
 
-/// A route's limits of each scope are numbered. Under that name the route has the limit, and the script notes its key.
+/// A route's limits, each with its slot: its scope and a number, as in `Global0`. Under the slot's name, the route's
+/// metadata has the limit's name and the script writes the request's key.
 pub fn slots(route_policy: &RoutePolicy) -> impl Iterator<Item = (String, &Limit)> {
     let of = move |scope: Scope| route_policy.limits.iter().filter(move |limit| limit.scope == scope).enumerate();
     of(Scope::Proxy).chain(of(Scope::Global)).map(|(index, limit)| (slot(limit.scope, index), &**limit))
