@@ -37,6 +37,7 @@ mod tag;
 pub mod text;
 pub mod traffic;
 pub mod variables;
+pub mod view;
 pub mod workload;
 
 pub const GROUP: &str = "laneway.dev";

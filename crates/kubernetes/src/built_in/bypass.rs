@@ -45,6 +45,11 @@ impl Facts<'_> {
 
     /// Why `Enforced` does not hold, if it does not. `served` are the ports of the Service, if one is named.
     pub(super) fn bypass(&self, guarded: &[(&Value, u16)], served: Option<(&Key, &[Port])>) -> Option<Condition> {
+        // This comes first, since whatever is read here has each of its changes compile everything again.
+        if guarded.is_empty() {
+            let message = format!("a caller can reach the Service by no proxy; {}", add_sidecars());
+            return Some(Condition::new(ENFORCED, false, "NoSidecar", message));
+        }
         let bare = served.and_then(|(key, ports)| {
             ports.iter().find_map(|port| {
                 let mut all = pools::addresses(self.reader, key, port).into_iter();
@@ -53,9 +58,6 @@ impl Facts<'_> {
             })
         });
         let (reason, message) = match bare {
-            _ if guarded.is_empty() => {
-                ("NoSidecar", format!("a caller can reach the Service by no proxy; {}", add_sidecars()))
-            }
             Some(pod) => ("NoSidecar", format!("the pod {pod} has no sidecar; {}", add_sidecars())),
             None => {
                 let (_, port) = guarded.iter().find(|(pod, port)| self.is_open(pod, *port))?;

@@ -1,13 +1,12 @@
 //! Deployments and ReplicaSets, and the marks by which Laneway holds a Deployment.
 
-use k8s_openapi::{api::apps::v1::DeploymentStrategy, apimachinery::pkg::apis::meta::v1::LabelSelector};
 use laneway_api::{
     json::{Json, Labels},
     selector::Selector,
     status::Revision,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::view;
 use crate::names;
@@ -17,13 +16,22 @@ pub const REVISION: &str = "revision";
 
 /// The spec of either kind, but for its template.
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Spec {
+#[serde(rename_all = "camelCase")]
+pub struct Spec<'a> {
     pub replicas: Option<u32>,
-    pub min_ready_seconds: u32,
+    pub min_ready_seconds: Option<u32>,
     pub revision_history_limit: Option<u32>,
-    pub strategy: DeploymentStrategy,
-    pub selector: LabelSelector,
+    #[serde(rename = "strategy.type")]
+    pub strategy: &'a str,
+    #[serde(rename = "selector.matchLabels")]
+    pub match_labels: Option<Map<String, Value>>,
+    #[serde(rename = "selector.matchExpressions")]
+    pub match_expressions: Vec<Expression<'a>>,
+}
+
+#[derive(Deserialize)]
+pub struct Expression<'a> {
+    pub key: &'a str,
 }
 
 /// The status of either kind, as the store keeps it.
@@ -38,8 +46,8 @@ pub struct Status {
     pub failure: Option<String>,
 }
 
-pub fn spec(object: &Value) -> Spec {
-    view(&object["spec"])
+pub fn spec(object: &Value) -> Spec<'_> {
+    laneway_api::view::spec(object)
 }
 
 pub fn status(object: &Value) -> Status {

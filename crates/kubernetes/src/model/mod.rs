@@ -13,7 +13,8 @@ pub mod service;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// A part of an object, such as its `spec`. A part that is missing or malformed reads as empty.
+/// A part of an object that an API server has checked, as one of Kubernetes' own types. A missing part reads as empty.
+/// What may come from a user's file is read by `laneway_api::view`, which forgives one bad field.
 pub fn view<T: DeserializeOwned + Default>(part: &Value) -> T {
     T::deserialize(part).unwrap_or_default()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{ContainerPort, PodCondition, PodStatus};
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -27,7 +27,7 @@ pub enum Phase {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 pub struct Spec {
     pub service_account_name: Option<String>,
     pub host_network: bool,
@@ -35,10 +35,16 @@ pub struct Spec {
     pub init_containers: Vec<Container>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct Container {
     pub ports: Vec<ContainerPort>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerPort {
+    pub name: Option<String>,
+    pub container_port: Option<i32>,
 }
 
 impl PodSummary {
@@ -49,7 +55,7 @@ impl PodSummary {
         let ports = spec.containers.into_iter().chain(spec.init_containers).flat_map(|container| container.ports);
         Self {
             account: spec.service_account_name.unwrap_or_else(|| "default".to_owned()),
-            ports: ports.filter_map(|port| Some((port.name?, port.container_port))).collect(),
+            ports: ports.filter_map(|port| Some((port.name?, port.container_port?))).collect(),
             phase: match status.phase.as_deref() {
                 Some("Running") => Phase::Running,
                 Some("Succeeded" | "Failed") => Phase::Ended,
@@ -66,7 +72,7 @@ impl PodSummary {
 }
 
 pub fn spec(pod: &Value) -> Spec {
-    view(&pod["spec"])
+    laneway_api::view::spec(pod)
 }
 
 pub fn status(pod: &Value) -> PodStatus {

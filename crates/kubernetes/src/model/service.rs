@@ -1,13 +1,25 @@
 //! Services.
 
-use k8s_openapi::api::core::v1::ServiceSpec;
 use laneway_api::json::{Json, Labels};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::view;
+#[derive(Default, Deserialize)]
+pub struct Spec<'a> {
+    pub r#type: &'a str,
+    #[serde(rename = "clusterIP")]
+    pub cluster_ip: Option<&'a str>,
+    pub ports: Vec<Port<'a>>,
+}
 
-pub fn spec(service: &Value) -> ServiceSpec {
-    view(&service["spec"])
+#[derive(Deserialize)]
+pub struct Port<'a> {
+    pub name: Option<&'a str>,
+    pub port: Option<u16>,
+}
+
+pub fn spec(service: &Value) -> Spec<'_> {
+    laneway_api::view::spec(service)
 }
 
 pub fn selector(service: &Value) -> Labels {

@@ -65,22 +65,23 @@ async fn try_service(cluster: &Cluster, uri: &Uri, key: &Key, is_prometheus: boo
             .warning()
     };
     let service = match cluster.get(&Kind::SERVICE, key).await {
-        Ok(Some(found)) => service::spec(&found),
+        Ok(Some(service)) => service,
         Ok(None) => return Some(Problem::new("", format!("there is no Service {key}"), "correct the address")),
         Err(error) => return Some(untried(error)),
     };
+    let service = service::spec(&service);
     let scheme = uri.scheme_str().unwrap_or("http");
     let port = uri.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
     if service.cluster_ip.is_none_or(|ip| ip == "None") {
         return None;
     }
-    let Some(declared) = service.ports.iter().flatten().find(|declared| declared.port == i32::from(port)) else {
+    let Some(declared) = service.ports.iter().find(|declared| declared.port == Some(port)) else {
         return Some(Problem::new("", format!("the Service {key} has no port {port}"), "correct the address"));
     };
     if !is_prometheus {
         return None;
     }
-    let proxied = key.sibling(&format!("{scheme}:{}:{}", key.name, declared.name.as_deref().unwrap_or("")));
+    let proxied = key.sibling(&format!("{scheme}:{}:{}", key.name, declared.name.unwrap_or("")));
     let page = format!("{}/api/v1/query", uri.path().trim_matches('/'));
     match cluster.page(&proxied, page.trim_start_matches('/'), "&query=1").await {
         Ok(answer) if answer["status"] == "success" => None,

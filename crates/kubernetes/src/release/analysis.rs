@@ -102,9 +102,10 @@ pub fn variables(view: &ReleaseView<'_>, probe: &Probe) -> Variables {
     let release = &view.release;
     let workload = probe.member(release.status).and_then(|member| view.workload(&member.name));
     let called = workload.map_or(&release.intent.service, |workload| workload.member().service());
-    let ports = service::spec(&release.service(called).unwrap_or_default()).ports.unwrap_or_default();
-    let ports: Vec<_> =
-        ports.into_iter().flat_map(|port| port.name.into_iter().chain([port.port.to_string()])).collect();
+    let service = release.service(called).unwrap_or_default();
+    let spellings =
+        |port: service::Port<'_>| [port.name.map(str::to_owned), port.port.map(|number| number.to_string())];
+    let ports: Vec<String> = service::spec(&service).ports.into_iter().flat_map(spellings).flatten().collect();
     let mut variables = Variables::of_release(&release.intent.key);
     variables.0.insert("service.ports".to_owned(), ports.join("|"));
 

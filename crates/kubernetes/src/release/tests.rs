@@ -98,3 +98,14 @@ fn a_route_that_can_never_match_is_warned_of_on_the_built_in_router_too() {
     };
     assert_eq!((warnings_for("/shop/cart"), warnings_for("/other")), (0, 1));
 }
+
+#[test]
+fn one_mistyped_field_of_a_deployment_hides_no_obstacle() {
+    let mut objects = stored();
+    let deployment = objects.iter_mut().find(|object| Kind::of(object) == Kind::DEPLOYMENT).unwrap();
+    deployment.put(&["spec", "replicas"], "${REPLICAS}");
+    deployment.put(&["spec", "strategy"], json!({"type": "Recreate"}));
+    let (store, rollout) = (Store::of(&objects), ReleaseObject::read(objects[0].clone()).unwrap());
+    let found = obstacles(&ReleaseView::read(&store.read(), &rollout, &ReleaseStatus::default()));
+    assert!(found.iter().any(|obstacle| obstacle.problem.message.contains("Recreate")), "{found:?}");
+}

@@ -41,7 +41,7 @@ pub fn unsplit(view: TableView<'_>, hops: &[RouteTable]) -> Vec<Problem> {
     for service in pins::services_selecting(release, [&live.template_labels; 2]).iter().filter(|one| !is_preview(one)) {
         if hops.iter().all(|hop| hop.service.as_str() != service.name()) {
             warn(&service.id(), "it selects the same pods", &format!("call {} instead", table.service));
-        } else if service::spec(service).type_.as_deref() == Some("LoadBalancer") {
+        } else if service::spec(service).r#type == "LoadBalancer" {
             warn(&service.id(), "its load balancer leads straight to the pods", "enter by a route");
         }
     }

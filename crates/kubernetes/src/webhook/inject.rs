@@ -46,7 +46,8 @@ fn refusal(pod: &Value) -> Option<Problem> {
         let message = "a sidecar here would let the whole node call as this pod";
         return Some(Problem::new("spec.hostNetwork", message, "do without one of the two"));
     }
-    let mut ports = spec.containers.iter().flat_map(|container| &container.ports).map(|port| port.container_port);
+    let mut ports =
+        spec.containers.iter().flat_map(|container| &container.ports).filter_map(|port| port.container_port);
     let taken = ports.find(|port| RESERVED_PORTS.map(i32::from).contains(port));
     let taken =
         taken.map(|port| Problem::new("spec.containers", format!("the sidecar needs port {port}"), "use another"));

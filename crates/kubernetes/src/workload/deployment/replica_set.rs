@@ -89,7 +89,7 @@ impl ReplicaSet {
 pub fn new_replica_set(deployment: &Value, metadata: Value, template: &Value, replicas: u32) -> Value {
     let mut selector = deployment["spec"]["selector"].clone();
     selector.put(&["matchLabels", names::HASH], template.label(names::HASH));
-    let min_ready_seconds = deployment::spec(deployment).min_ready_seconds;
+    let min_ready_seconds = deployment::spec(deployment).min_ready_seconds.unwrap_or(0);
     json!({
         "apiVersion": "apps/v1",
         "kind": "ReplicaSet",

@@ -37,7 +37,7 @@ fn live(object: Value) -> LiveWorkload {
         desired: deployment::revision(&object),
         replicas: spec.replicas.unwrap_or(1),
         template_labels: deployment::pod_labels(&object),
-        match_labels: spec.selector.match_labels,
+        match_labels: spec.match_labels.map(|labels| Value::from(labels).labels()),
         is_held: deployment::is_held(&object),
         object,
     }
@@ -45,14 +45,14 @@ fn live(object: Value) -> LiveWorkload {
 
 /// Whether its strategy says that two versions must never run at once.
 pub fn recreates(deployment: &LiveWorkload) -> bool {
-    deployment::spec(&deployment.object).strategy.type_.as_deref() == Some("Recreate")
+    deployment::spec(&deployment.object).strategy == "Recreate"
 }
 
 /// Whether its selector looks at this label.
 pub fn selects_by(deployment: &LiveWorkload, label: &str) -> bool {
-    let expressions = deployment::spec(&deployment.object).selector.match_expressions;
-    deployment.match_labels.as_ref().is_some_and(|labels| labels.contains_key(label))
-        || expressions.iter().flatten().any(|expression| expression.key == label)
+    let spec = deployment::spec(&deployment.object);
+    spec.match_labels.is_some_and(|labels| labels.contains_key(label))
+        || spec.match_expressions.iter().any(|expression| expression.key == label)
 }
 
 impl<'a> DeploymentDriver<'a> {
