@@ -2320,6 +2320,9 @@ spec:
                       at:
                         description: When.
                         type: string
+                      member:
+                        description: The member that the reason names first.
+                        type: string
                       reason:
                         description: What it saw.
                         type: string
@@ -2336,6 +2339,7 @@ spec:
                         type: boolean
                     required:
                     - reason
+                    - member
                     - at
                     - retestAt
                     - retestWeight
@@ -5292,6 +5296,9 @@ spec:
                       at:
                         description: When.
                         type: string
+                      member:
+                        description: The member that the reason names first.
+                        type: string
                       reason:
                         description: What it saw.
                         type: string
@@ -5308,6 +5315,7 @@ spec:
                         type: boolean
                     required:
                     - reason
+                    - member
                     - at
                     - retestAt
                     - retestWeight
