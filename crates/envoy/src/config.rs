@@ -56,8 +56,8 @@ fn token_filter(current: &Requirements, lingering: &Requirements) -> Arc<Resourc
     let encoded = pack_any(extension(filters::TOKENS, pack_any(tokens::filter(current, lingering))));
     let mut parts = Parts::new();
     for requirement in current.values() {
-        for required in &requirement.required_tokens {
-            mix(&mut parts, &required.policy, hash(requirement));
+        for policy in requirement.policies() {
+            mix(&mut parts, policy, hash(requirement));
         }
     }
     let requirements = Requirements::from_iter(lingering.clone().into_iter().chain(current.clone()));
@@ -151,11 +151,16 @@ impl Config {
         relay::successors(cluster).iter().any(|name| self.of(Kind::Cluster).contains_key(name))
     }
 
-    /// Keeps the JWT requirements of the filter `before`, for as long as the proxy may have routes that name them.
-    pub(crate) fn with_lingering(mut self, before: &Resource) -> Self {
-        let current = self.of(Kind::Filter).get(filters::TOKENS).map(|own| &own.requirements);
-        if let Some(current) = current.filter(|own| before.requirements.keys().any(|name| !own.contains_key(name))) {
-            self.add(Kind::Filter, filters::TOKENS.to_owned(), token_filter(current, &before.requirements));
+    pub(crate) fn requirements(&self) -> Option<&Requirements> {
+        self.of(Kind::Filter).get(filters::TOKENS).map(|filter| &filter.requirements)
+    }
+
+    /// Keeps the JWT requirements `before`, for as long as the proxy may have routes that name them.
+    pub(crate) fn with_lingering(mut self, before: &Requirements) -> Self {
+        if let Some(current) = self.requirements()
+            && before.keys().any(|name| !current.contains_key(name))
+        {
+            self.add(Kind::Filter, filters::TOKENS.to_owned(), token_filter(current, before));
         }
         self
     }

@@ -18,6 +18,7 @@ use crate::{
     config::Config,
     filters,
     mutual_tls::OWN_SECRETS,
+    policy::tokens,
     relay,
     resource::{Kind, Resource, Resources},
     wire::WEIGHTS,
@@ -63,6 +64,8 @@ pub(crate) struct Session {
     resumed: bool,
     /// The proxy is starting, and asks for nothing else until it has its weights.
     awaits_weights: bool,
+    /// The version of the filters that the proxy had from an earlier stream.
+    earlier_filters: String,
     retired: BTreeMap<String, Retired>,
     nonce: u64,
 }
@@ -85,6 +88,9 @@ impl Session {
         let first = !self.subscriptions.contains_key(&kind);
         self.resumed |= first && kind == Kind::Cluster && !request.version_info.is_empty();
         self.awaits_weights |= first && kind == Kind::Weights && request.version_info.is_empty();
+        if first && kind == Kind::Filter {
+            self.earlier_filters = request.version_info;
+        }
         if first && kind == Kind::Endpoints {
             request.resource_names.iter().for_each(|name| _ = self.retired.entry(name.clone()).or_default());
         }
@@ -103,10 +109,17 @@ impl Session {
     /// What this proxy is to have, given what it has.
     pub fn adapted(&self, config: Config) -> Config {
         // A route whose requirement the filter lacks refuses every request, so an old one goes only after its routes.
-        let before = self.subscriptions.get(&Kind::Filter).and_then(|all| all.accepted.get(filters::TOKENS));
-        match before {
-            Some(before) if !self.has(&config, &[Kind::Routes]) => config.with_lingering(before),
-            _ => config,
+        if self.has(&config, &[Kind::Routes]) {
+            return config;
+        }
+        let accepted = self.subscriptions.get(&Kind::Filter).and_then(|all| all.accepted.get(filters::TOKENS));
+        match (accepted, config.requirements()) {
+            (Some(filter), _) => config.with_lingering(&filter.requirements),
+            (None, Some(current)) => {
+                let earlier = tokens::from_version(&self.earlier_filters, current);
+                config.with_lingering(&earlier)
+            }
+            (None, None) => config,
         }
     }
 
@@ -301,6 +314,7 @@ impl Session {
         self.awaits_weights &= kind != Kind::Weights;
         let subscription = self.subscriptions.get_mut(&kind)?;
         subscription.held = None;
+        let jwt_filter = resources.get(filters::TOKENS).or(subscription.accepted.get(filters::TOKENS)).cloned();
         let encoded = resources.values().map(|resource| resource.encoded()).collect();
         // An answer to the newest response stands for those before it.
         let mut names = subscription.awaited.take().map(|(_, names)| names).unwrap_or_default();
@@ -311,8 +325,15 @@ impl Session {
             subscription.sent.clear();
         }
         subscription.sent.extend(resources);
+        let version_info = match kind {
+            Kind::Filter => match jwt_filter {
+                Some(filter) => tokens::to_version(&filter.requirements),
+                None => self.earlier_filters.clone(),
+            },
+            _ => nonce.clone(),
+        };
         Some(DiscoveryResponse {
-            version_info: nonce.clone(),
+            version_info,
             resources: encoded,
             type_url: kind.type_url().to_owned(),
             nonce,

@@ -17,8 +17,10 @@ use laneway_manifest::Source;
 use laneway_routing::proxy::Proxy;
 use laneway_validate::Setup;
 use prost::Message;
+use serde_json::json;
 
-use crate::{Config, Pool, Service, Services, resource::Kind, session::Session};
+use crate::pb::{core::TypedExtensionConfig, http::jwt_authn::v3::JwtAuthentication};
+use crate::{Config, Pool, Service, Services, filters, resource::Kind, session::Session};
 
 /// The example's gateway, with the canary at that weight.
 fn config(stable: &str, weight: u32, earlier: Option<&Config>) -> Config {
@@ -190,4 +192,41 @@ fn a_refused_listener_is_not_kept_beside_its_correction() {
     let answer = request(Kind::Listener, &refused, listeners(&mut session, &refused).nonce);
     session.receive(DiscoveryRequest { error_detail: Some(Default::default()), ..answer });
     assert_eq!(listeners(&mut session, &corrected).resources.len(), 1 + corrected.of(Kind::Listener).len());
+}
+
+/// The example's gateway, with a policy that accepts tokens for `audience`.
+fn authenticating(audience: &str) -> Config {
+    let keys = json!({"keys": [{"kty": "oct", "k": SYMMETRIC_KEY}]}).to_string();
+    let jwt = json!([{"issuer": "shop", "audiences": [audience], "jwks": {"inline": keys}}]);
+    let spec = json!({"targetRefs": [{"kind": "Gateway", "name": "edge"}], "jwt": jwt});
+    let policy = json!({
+        "apiVersion": "laneway.dev/v1alpha1", "kind": "AuthenticationPolicy", "metadata": {"name": "a"}, "spec": spec,
+    });
+    let text = format!("{}---\n{policy}\n", include_str!("../../../examples/local.yaml"));
+    let (setup, problems) = Setup::read(&[Source { name: "example".into(), text, ..Source::default() }]);
+    assert!(problems.is_empty(), "{problems:?}");
+    let proxy = setup.proxies(&setup.overlays_after(0), &mut Vec::new()).remove(0);
+    Config::new(&proxy, &Default::default(), &Default::default(), false, None)
+}
+
+const SYMMETRIC_KEY: &str = "bm90IGEgcmVhbCBzZWNyZXQsIGJ1dCBsb25nIGVub3VnaA";
+
+/// The first JWT filter that a new stream is sent, and its version.
+fn first_jwt_filter(config: &Config, version_info: String) -> (JwtAuthentication, String) {
+    let mut session = Session::default();
+    let resource_names = vec![filters::TOKENS.to_owned()];
+    session.receive(DiscoveryRequest { version_info, resource_names, ..request(Kind::Filter, config, String::new()) });
+    let [response] = session.responses(&session.adapted(config.clone()), Instant::now()).try_into().unwrap();
+    let extension = TypedExtensionConfig::decode(&response.resources[0].value[..]).unwrap();
+    (JwtAuthentication::decode(&extension.typed_config.unwrap().value[..]).unwrap(), response.version_info)
+}
+
+#[test]
+fn a_proxy_that_missed_a_policys_edit_keeps_the_requirement_that_its_routes_name() {
+    let (old, version) = first_jwt_filter(&authenticating("before"), String::new());
+    assert!(!version.contains(SYMMETRIC_KEY));
+    let (both, _) = first_jwt_filter(&authenticating("after"), version);
+    assert_eq!((old.requirement_map.len(), both.requirement_map.len()), (1, 2));
+    assert!(old.requirement_map.iter().all(|(name, rule)| both.requirement_map.get(name) == Some(rule)));
+    assert!(old.providers.iter().all(|(name, provider)| both.providers.get(name) == Some(provider)));
 }

@@ -278,6 +278,27 @@ async fn the_last_good_keys_and_policy_stay_and_with_none_the_route_refuses() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_policy_that_is_edited_or_deleted_while_laneway_is_down_fails_no_request() {
+    let (mut site, _v1, _v2) = Site::releasing("", "steps: [{pause: {}}]").await;
+    let signer = Signer::new();
+    let accepting = |audience: &str| {
+        let jwt = [issuer(&signer, json!({"audiences": ["shop", audience]}))];
+        policy("AuthenticationPolicy", "tokens", "{kind: Gateway, name: edge}", json!({"jwt": jwt}))
+    };
+    site.put_in_force("policy.yaml", &accepting("first")).await;
+    let headers = vec![("authorization", &*signer.bearer(json!({})).leak())].leak();
+    let loads = [(); 4].map(|()| Load::start(&site.http, "GET", "/", headers));
+    for text in [accepting("second"), accepting("third"), accepting("fourth"), String::new()] {
+        site.kill();
+        site.write("policy.yaml", &text);
+        site.start().await;
+        assert_eq!(site.settle().await["problems"], json!([]));
+        loads[0].reaches("v1").await;
+    }
+    assert_eq!(loads.iter().flat_map(Load::failures).collect::<Vec<_>>(), []);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_global_quota_admits_its_limit_over_two_proxies_and_no_weight_step_refills_any() {
     let steps = "steps: [{setWeight: 10}, {pause: {}}, {setWeight: 60}, {pause: {}}]";
     let (mut site, _v1, _v2) = Site::releasing("", steps).await;
