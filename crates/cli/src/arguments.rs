@@ -76,7 +76,7 @@ pub enum Command {
     Init(Init),
     /// Show the releases, watch them, or wait for one to end
     Status(Status),
-    /// Pass the gate that a release waits at
+    /// Pass the `pause` or `analysis` step that a release waits at
     Promote {
         #[command(flatten)]
         bound: Bound,
@@ -92,7 +92,8 @@ pub enum Command {
     Resume(Bound),
     /// Start an aborted release again
     Retry(Bound),
-    /// Go back to the revision before, without steps
+    /// Roll back to the revision before, without steps
+    #[command(alias = "rollback")]
     Undo(Bound),
     /// List every problem in some manifests, or in a cluster's Rollouts
     Validate(Sources),

@@ -17,8 +17,12 @@ pub async fn run(options: &Explain, place: &Place, format: Format) -> Outcome {
     let request = Request::new(&options.method, &options.url, &options.headers).map_err(Failure::invalid_usage)?;
     let reading = Reading::of(&options.sources, place, true).await?.checked(options.step)?;
     let overlays = reading.setup.overlays_after(options.step.unwrap_or(0));
+    let is_before_release = options.step.is_none() && reading.rollouts.iter().any(|rollout| rollout.status.is_none());
     let explanation = answer(reading, &overlays, &request, options.from.as_ref(), options.step)?;
     output::print(format, text(&explanation), &explanation);
+    if is_before_release && format == Format::Text {
+        output::note("these are the routes before any release; `--step N` shows them after step N");
+    }
     Ok(())
 }
 

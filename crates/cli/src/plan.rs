@@ -64,7 +64,7 @@ fn print_objects(reading: &Reading, step: usize, format: Format) -> Outcome {
     }
     match format {
         Format::Json => output::json(&output::list(objects)),
-        Format::Text if objects.is_empty() => output::note("no router's object is written at this step"),
+        Format::Text if objects.is_empty() => output::note("Laneway edits none of the router's objects at this step"),
         Format::Text => output::say(Vec::from_iter(objects.iter().map(yaml)).join("---\n").trim_end()),
     }
     Ok(())
@@ -92,7 +92,11 @@ fn print_steps(reading: &Reading, format: Format) -> Outcome {
     }
     for (rollout, steps) in plans {
         let is_local = reading.setup.is_local(rollout);
-        let unchanged = if is_local { "the built-in router needs no object\n" } else { "no object changes\n" };
+        let unchanged = if is_local {
+            "the built-in router edits no object; see `laneway explain --step`\n"
+        } else {
+            "no object changes\n"
+        };
         for Planned { step, description, diff, .. } in steps {
             let step = step.map(|step| format!("step {step}: ")).unwrap_or_default();
             let changes = if diff.is_empty() { unchanged } else { &diff };

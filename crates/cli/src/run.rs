@@ -35,7 +35,10 @@ pub async fn up(up: Up, place: &Place, format: Format) -> Outcome {
 
 pub async fn down(place: &Place, format: Format) -> Outcome {
     let stopped = laneway_local::down(state_folder(place)?).await?;
-    let text = format!("stopped, with {}", count(stopped, "Envoy"));
+    let text = match stopped {
+        0 => "stopped; no Envoy was running".to_owned(),
+        _ => format!("stopped Laneway and {}", count(stopped, "Envoy")),
+    };
     output::print(format, text, &serde_json::json!({"stoppedProxies": stopped}));
     Ok(())
 }

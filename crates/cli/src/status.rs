@@ -154,8 +154,8 @@ impl Report<'_> {
             let listing = last.insert(listing);
             if !settled && self.options.wait && !listing.problems.is_empty() {
                 self.remark(view::remarks(listing));
-                let message = "the files are not in force, so there is nothing to wait for";
-                return Err(Failure::refused(message, "correct them"));
+                let message = "Laneway refused the last edit of the files, so there is nothing to wait for";
+                return Err(Failure::refused(message, "correct the errors above"));
             }
             settled = listing.live;
             let chosen = if listing.live { self.chosen(listing)? } else { self.chosen(listing).unwrap_or_default() };

@@ -39,6 +39,7 @@ impl Client {
         if !folder.exists() {
             let message = "this is not a state folder, or not yours";
             let remedy = "give the `--state` that `laneway up` was given";
+            let state = std::path::absolute(state).unwrap_or_else(|_| state.to_owned());
             return Err(vec![Problem::in_file(state.display().to_string(), message, remedy)]);
         }
         Ok(Self { folder })

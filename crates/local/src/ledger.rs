@@ -126,18 +126,26 @@ impl Ledger {
         self.revisions.retain(|revision, _| kept.contains(revision));
     }
 
+    fn endpoints_of(&self, revision: &str) -> String {
+        let endpoints = self.revisions.get(revision).into_iter().flat_map(|known| &known.endpoints);
+        Vec::from_iter(endpoints.map(Endpoint::to_string)).join(", ")
+    }
+
     /// Where what serves differs from the files, and no release explains it.
     pub fn remark(&self, spec: &WorkloadSpec, released: bool) -> Option<String> {
         let Self { declared, stable, .. } = self;
         if let Some(undone) = &self.undone {
-            Some(format!("its file says {declared}, but `laneway undo` asked for {}; put that in the file", undone.to))
+            let (to, endpoints) = (&undone.to, self.endpoints_of(&undone.to));
+            Some(format!(
+                "its file says {declared}, but `laneway undo` asked for {to}; set `revision` to {to}, and `endpoints` \
+                 to {endpoints}"
+            ))
         } else if self.held.is_some() {
             Some(format!(
                 "{stable} serves, because the Rollout was deleted before {declared} was promoted; change `revision` to go on"
             ))
         } else if let Some((owner, endpoint)) = self.borrowed(spec, released).next() {
-            let known = self.revisions.get(declared).into_iter().flat_map(|known| &known.endpoints);
-            let known = Vec::from_iter(known.map(Endpoint::to_string)).join(", ");
+            let known = self.endpoints_of(declared);
             Some(format!(
                 "its file gives {declared} the address {endpoint}, which is {owner}'s, so {declared} stays at {known}; \
                  put that in `endpoints`"

@@ -74,6 +74,7 @@ impl State {
         };
         let faults =
             |revision: &str| ledger.revisions.get(revision).map(|spec| self.prober.faults(spec)).unwrap_or_default();
+        let trouble = |revision: &str| self.prober.trouble(ledger.revisions.get(revision)?);
         let revision = |name: &str| Revision { name: name.to_owned(), images: Vec::new() };
         Workload {
             uid: ledger.created.to_string(),
@@ -82,6 +83,8 @@ impl State {
             stable: Some(revision(&ledger.stable)),
             stable_pods: pods(&ledger.stable),
             canary: ledger.canary.as_ref().map(|canary| Pods { wanted: canary.pods, ..pods(&canary.revision) }),
+            stable_trouble: trouble(&ledger.stable),
+            canary_trouble: ledger.canary.as_ref().and_then(|canary| trouble(&canary.revision)),
             previous_is_gone: previous.is_some_and(|previous| !ledger.revisions.contains_key(&previous.name)),
             faults: Some(match &ledger.canary {
                 Some(canary) => Faults { canary: faults(&canary.revision), stable: faults(&ledger.stable) },

@@ -112,6 +112,15 @@ impl Prober {
         spec.endpoints.iter().zip(self.health(spec)).filter_map(fault).collect()
     }
 
+    /// Names an endpoint of `spec` that is not ready.
+    pub fn trouble(&self, spec: &WorkloadSpec) -> Option<String> {
+        let (endpoint, _) = spec.endpoints.iter().zip(self.health(spec)).find(|(_, health)| health.ready.is_empty())?;
+        Some(match &spec.readiness.path {
+            Some(path) => format!("{endpoint} fails its readiness probe on {path}"),
+            None => format!("{endpoint} accepts no connection"),
+        })
+    }
+
     pub fn ready(&self, spec: &WorkloadSpec) -> u32 {
         self.health(spec).filter(|health| !health.ready.is_empty()).count() as u32
     }

@@ -103,7 +103,7 @@ async fn command(State(dashboard): Shared, Path(namespace): Path<String>, Json(s
     let answer = match listing.releases.iter().map(|listed| &listed.rollout).find(|rollout| rollout.key() == key) {
         None => refuse(format!("there is no release {key}; see the list of releases")),
         Some(_) if spec.full || ![Verb::Promote, Verb::Abort].contains(&spec.action) => {
-            refuse("the dashboard only passes a gate or aborts; use the command line".to_owned())
+            refuse("the dashboard only promotes past one step, or aborts; use the command line".to_owned())
         }
         Some(_) => {
             dashboard.target.command(&key, &spec).await.unwrap_or_else(|failure| refuse(failure.sentences().join("; ")))

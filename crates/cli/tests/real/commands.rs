@@ -134,7 +134,7 @@ async fn commands_are_bound_to_what_was_seen_and_status_shows_it() {
     site.run("status --wait --timeout 300ms").await.expect(3, "still undecided after 300ms");
     site.run("promote checkout --step 3").await.expect(1, "the release is at step 2");
     site.run("promote checkout --revision v3").await.expect(1, "the current one is v2");
-    site.run("resume checkout").await.expect(1, "`laneway promote` passes a gate");
+    site.run("resume checkout").await.expect(1, "to pass a `pause` step, run `laneway promote`");
     site.run("pause checkout").await.expect(0, "paused");
     site.run("promote checkout").await.expect(1, "`laneway resume` it first");
     site.run("resume checkout").await.expect(0, "resumed");

@@ -111,7 +111,7 @@ async fn a_clock_that_jumps_fails_no_request_and_holds_up_no_abort() {
     site.reach("Paused", Some(3)).await;
     load.reaches("v2").await;
     jump("-2d");
-    site.run("abort checkout").await.expect(0, "taken back");
+    site.run("abort checkout").await.expect(0, "aborting v");
     site.reach("Aborted", None).await;
     site.run("retry checkout").await.expect(0, "");
     load.reaches("v2").await;

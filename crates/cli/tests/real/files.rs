@@ -35,12 +35,12 @@ async fn a_bad_edit_leaves_the_last_good_configuration_serving_even_across_a_res
         site.write("shop.yaml", &good.replace(from, to));
         site.settle().await;
         site.run("status").await.expect(0, complaint).expect(0, "Paused");
-        site.run("status --wait").await.expect(1, "the files are not in force");
+        site.run("status --wait").await.expect(1, "Laneway refused the last edit");
         load.reaches("v2").await;
     }
     site.kill();
     site.start().await;
-    site.run("abort checkout").await.expect(0, "taken back");
+    site.run("abort checkout").await.expect(0, "aborting v");
     site.write("shop.yaml", &good);
     assert_eq!(site.settle().await["problems"], json!([]));
     assert_eq!(load.failures(), []);

@@ -143,5 +143,5 @@ fn local_mode_refuses_what_only_other_routers_have() {
     let validate = |old: &str, new: &str| run(&["validate"], &EXAMPLE.replace(old, new));
     validate("{method: GET}", "{sourceRefs: [{name: a}]}").expect(0, "calls through no proxy");
     validate("kind: HTTPRoute, name: shop", "kind: Ingress, name: shop").expect(1, "reads no Ingress");
-    run(&["plan"], EXAMPLE).expect(0, "the built-in router needs no object");
+    run(&["plan"], EXAMPLE).expect(0, "the built-in router edits no object");
 }

@@ -87,7 +87,7 @@ async fn abort_retry_a_third_revision_and_undo_fail_no_request() {
     site.deploy(2);
     site.reach("Paused", Some(2)).await;
     load.reaches("v2").await;
-    site.run("abort checkout").await.expect(0, "is being taken back");
+    site.run("abort checkout").await.expect(0, "aborting v2");
     site.run("status checkout --wait").await.expect(1, "v2 was aborted: aborted by");
     let served = v2.count();
     load.reaches("v1").await;
@@ -232,7 +232,9 @@ async fn a_canary_gets_traffic_only_while_it_is_ready_and_fails_by_the_deadline(
     v2.unready.store(true, Relaxed);
     site.deploy(2);
     until("it is waited for", async || {
-        site.status().await["message"] == "waiting for the canary: 0 of 1 pods are ready"
+        let message = site.status().await["message"].to_string();
+        message.contains("waiting for the canary: 0 of 1 pods are ready")
+            && message.contains("fails its readiness probe")
     })
     .await;
     load.reaches("v1").await;
@@ -400,4 +402,18 @@ async fn a_route_of_another_namespace_is_split_too_and_a_forgotten_one_is_report
     site.reach("Paused", Some(2)).await;
     let load = Load::start(&site.http, "GET", "/partners", &[]);
     until("both versions serve", async || load.backends() == ["v1", "v2"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn after_an_abort_the_status_says_when_stable_stops_serving() {
+    let (site, v1, _v2) = Site::releasing("", HALF).await;
+    site.deploy(2);
+    site.reach("Paused", None).await;
+    site.run("abort checkout").await.expect(0, "aborting v2");
+    site.run("status checkout --wait").await.expect(1, "v1 serves");
+    v1.unready.store(true, Relaxed);
+    let says = async |words: &str| site.status().await["message"].to_string().contains(words);
+    until("the outage shows", async || says("v1 is not serving: 0 of 1 pods are ready").await).await;
+    v1.unready.store(false, Relaxed);
+    until("it is over", async || says("v1 serves").await).await;
 }

@@ -141,7 +141,7 @@ fn after_a_restore_a_release_starts_again_an_abort_stands_and_undo_goes_back() {
     ended(&mut run, 1);
     assert!(run.world().restore());
     ended(&mut run, 0);
-    assert_eq!(answer(&mut run, Verb::Undo, false), (true, "going back to v1".into()));
+    assert_eq!(answer(&mut run, Verb::Undo, false), (true, "going back to v1 once that is ready".into()));
 }
 
 #[test]

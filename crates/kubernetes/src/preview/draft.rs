@@ -55,8 +55,8 @@ impl Preview {
             remarks.push(Problem::new("", message, remedy).warning());
         }
         if judged.is_none() {
-            let message = "only the built-in router gives the judge counts, so each step waits for `laneway promote`";
-            let remedy = "to have releases judged, give `spec.analysis` a `compare.prometheus` or `templateRefs`";
+            let message = "the judge has no metrics of this router, so each step waits for `laneway promote`";
+            let remedy = "for automatic verdicts, set `spec.analysis.compare.prometheus`, and replace the pauses with `analysis` steps";
             remarks.push(Problem::new("", message, remedy).warning());
         }
         let mut draft = judged.map_or_else(|| self.attempt(&survey, &routes, Gate::Person), Ok)?;

@@ -98,7 +98,7 @@ impl<'a> TableView<'a> {
                 (dialects().next(), Obstacle::new(StallReason::Unsupported, invalid.at(&target.field)))
             }
             Err(Unknown::Missing(missing, assumed)) => {
-                let message = format!("{missing} is not there to tell which router reads {}", route.id());
+                let message = format!("{missing} is missing, so Laneway cannot tell which router reads {}", route.id());
                 let problem = Problem::new(&target.field, message, "add it, or set `spec.trafficRouting.router`");
                 (Some(assumed), Obstacle::new(StallReason::NotFound, problem))
             }

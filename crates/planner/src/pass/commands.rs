@@ -87,20 +87,31 @@ fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>, 
             start::skip_wait(pass, spec.revision.to_string(), now);
             Ok("the release starts".into())
         }
+        (Verb::Abort, None) if pass.status.members.iter().any(|member| member.previous.is_some()) => {
+            Err("no release is under way; to go back to the revision before, run `laneway undo`".into())
+        }
         (_, None) => Err("no release is under way".into()),
         (Verb::Abort, Some(release)) => abort(pass, release, &command.by, now),
         (Verb::Promote, Some(release)) => promote(pass, release, spec.full),
-        (_, Some(release)) if release.stage > Stage::Promoting => Err("the release is ending".into()),
+        (_, Some(release)) if release.stage > Stage::Promoting => Err(too_late(release)),
         (Verb::Pause, Some(release)) => {
             release.paused = true;
-            Ok("paused; `laneway resume` goes on".into())
+            Ok("paused; run `laneway resume` to continue".into())
         }
         (Verb::Resume, Some(release)) if release.paused => {
             release.paused = false;
             Ok("resumed".into())
         }
-        (Verb::Resume, Some(_)) => Err("no `pause` command holds the release; `laneway promote` passes a gate".into()),
+        (Verb::Resume, Some(_)) => {
+            Err("`resume` only ends a `laneway pause`; to pass a `pause` step, run `laneway promote`".into())
+        }
     }
+}
+
+fn too_late(release: &Release) -> String {
+    let outcome =
+        if release.stage == Stage::HandingOver || state::is_promoted(release) { "promoted" } else { "aborted" };
+    format!("{} is being {outcome} already", release.revision)
 }
 
 /// Refuses a command that names another revision or step than the current one.
@@ -155,14 +166,14 @@ fn decide_next_revision(pass: &mut Pass, command: &Command, release: Option<&mut
 fn abort(pass: &mut Pass, release: &mut Release, by: &str, now: Timestamp) -> Answer {
     if release.stage <= Stage::Promoting || hand_over::has_failed(pass.view(), release, now) {
         ending::end(pass, release, Outcome::Aborted, format!("aborted by {by}"), now);
-        return Ok(format!("{} is being taken back", release.revision));
+        return Ok(format!("aborting {}", release.revision));
     }
     let Some(ending) = release.ending.as_ref().filter(|ending| ending.result != Outcome::Promoted) else {
         return Err("it is too late: the hand-over has begun. `laneway undo` goes back once it is done".into());
     };
     // This also cancels a retry that has not started yet.
     ending::mark_aborted(pass, &release.revision, &ending.reason);
-    Ok("it is being taken back already".into())
+    Ok("it is being aborted already".into())
 }
 
 /// With stable down an abort cannot finish, and going on is the only way out.
@@ -195,7 +206,7 @@ fn skip_remaining_steps(pass: &mut Pass, release: &mut Release) {
 
 fn promote(pass: &mut Pass, release: &mut Release, full: bool) -> Answer {
     if release.stage > Stage::Promoting && !(full && is_stranded(pass.view(), release)) {
-        return Err("the release is ending".into());
+        return Err(too_late(release));
     }
     if release.paused {
         return Err("a `pause` command holds the release; `laneway resume` it first".into());
@@ -219,7 +230,9 @@ fn promote(pass: &mut Pass, release: &mut Release, full: bool) -> Answer {
             Ok(format!("step {number} is passed"))
         }
         _ if overruled => Ok("the verdict is overruled".into()),
-        Some((number, step)) => Err(format!("step {number} ({step}) is not a gate; `--full` skips the steps")),
+        Some((number, step)) => {
+            Err(format!("step {number} ({step}) waits for no approval; `laneway status` says what it waits for"))
+        }
         None => Err("the promotion is under way already".into()),
     }
 }
@@ -249,5 +262,6 @@ fn undo(pass: &mut Pass, release: Option<&Release>, now: Timestamp) -> Answer {
     if !to_stable && let Some(revision) = joint_revision(desired) {
         start::skip_wait(pass, revision, now);
     }
-    Ok(format!("going back to {}", targets.join(", ")))
+    let proviso = if to_stable { "" } else { " once that is ready" };
+    Ok(format!("going back to {}{proviso}", targets.join(", ")))
 }

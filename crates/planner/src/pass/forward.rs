@@ -88,7 +88,7 @@ fn why_held(view: View, release: &Release, waiting: Option<String>, clock: &mut 
     } else if let Some(withdrawal) = &release.withdrawal {
         withdrawal::report(withdrawal, release.paused, waiting, clock)
     } else if release.paused {
-        Report::new(Phase::Paused, "paused by command; `laneway resume` goes on")
+        Report::new(Phase::Paused, "paused by command; run `laneway resume` to continue")
     } else if let Some(other) = lane::waits_for(view, release) {
         Report::new(phase, format!("waiting for the lane {other}, which has all the entry's requests"))
     } else {

@@ -162,8 +162,9 @@ fn report(pass: &Pass) -> Report {
     let Some(stable) = single_revision(view) else {
         return waiting_for_stable(view, "waiting for the workload's pods to run a single revision");
     };
-    let Some(aborted) = &status.aborted else { return health(view, &stable) };
-    let message = format!("{} was aborted: {}. {stable} serves", aborted.revision, aborted.reason);
+    let health = health(view, &stable);
+    let Some(aborted) = &status.aborted else { return health };
+    let message = format!("{} was aborted: {}. {}", aborted.revision, aborted.reason, health.message);
     Report::stalled(Phase::Aborted, StallReason::Aborted, message)
 }
 
@@ -171,7 +172,7 @@ fn health(view: View, stable: &str) -> Report {
     let ready: u32 = view.present().map(|(_, workload)| workload.stable_pods.ready).sum();
     let wanted: u32 = view.present().map(|(_, workload)| workload.stable_pods.wanted).sum();
     if view.present().any(|(_, workload)| workload.stable_pods.is_down()) {
-        waiting_for_stable(view, &format!("waiting for {stable}: {ready} of {wanted} pods are ready"))
+        waiting_for_stable(view, &format!("{stable} is not serving: {ready} of {wanted} pods are ready"))
     } else if ready < wanted {
         Report::new(Phase::Healthy, format!("{stable} serves, with {ready} of {wanted} pods ready"))
     } else {

@@ -36,7 +36,7 @@ fn promotion(rollout: &Rollout, status: &ReleaseStatus) -> Offer {
             Ok(format!("{overrules}Step {number} ({step}) will be passed. Next comes {next}."))
         }
         _ if release.doubt.is_some() => Ok(overrules.to_owned()),
-        _ => Err("The release waits at no gate"),
+        _ => Err("The release waits for no approval"),
     }
 }
 
