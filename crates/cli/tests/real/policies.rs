@@ -287,7 +287,7 @@ async fn a_policy_that_is_edited_or_deleted_while_laneway_is_down_fails_no_reque
     };
     site.put_in_force("policy.yaml", &accepting("first")).await;
     let headers = vec![("authorization", &*signer.bearer(json!({})).leak())].leak();
-    let loads = [(); 4].map(|()| Load::start(&site.http, "GET", "/", headers));
+    let loads = [(); 4].map(|()| Load::start(&site.http, "GET", "/checkout", headers));
     for text in [accepting("second"), accepting("third"), accepting("fourth"), String::new()] {
         site.kill();
         site.write("policy.yaml", &text);

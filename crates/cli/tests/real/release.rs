@@ -408,7 +408,7 @@ async fn a_route_of_another_namespace_is_split_too_and_a_forgotten_one_is_report
 async fn after_an_abort_the_status_says_when_stable_stops_serving() {
     let (site, v1, _v2) = Site::releasing("", HALF).await;
     site.deploy(2);
-    site.reach("Paused", None).await;
+    site.reach("Paused", Some(2)).await;
     site.run("abort checkout").await.expect(0, "aborting v2");
     site.run("status checkout --wait").await.expect(1, "v1 serves");
     v1.unready.store(true, Relaxed);
