@@ -64,7 +64,7 @@ impl Client {
     fn unreachable(&self, error: &io::Error) -> Refusal {
         let (message, remedy) = match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                ("`laneway up` is not running".to_owned(), "start it with this `--state`")
+                ("`laneway up` is not running".to_owned(), "run `laneway up -f PATH` with this state folder")
             }
             io::ErrorKind::PermissionDenied => {
                 ("the instance is another user's".to_owned(), "ask them to start it with `--group-access`")

@@ -103,5 +103,5 @@ async fn the_first_release_from_files_goes_as_written() {
     shell.current_dir(site.path("")).env("PATH", path).env("no_proxy", "*");
     let ran = Ran::of(shell).await.expect(0, "checkout (canary) 25%");
     let answers = Vec::from_iter(ran.out.lines().filter(|line| ["one", "two"].contains(line)));
-    assert_eq!(answers, ["one", "one", "two", "one", "two"]);
+    assert_eq!(answers, ["one", "one", "two", "one", "two", "one"]);
 }

@@ -219,7 +219,7 @@ fn promote(pass: &mut Pass, release: &mut Release, full: bool) -> Answer {
     release.doubt_overruled |= overruled;
     if full {
         skip_remaining_steps(pass, release);
-        return Ok("the remaining steps are skipped".into());
+        return Ok(format!("the remaining steps are skipped; {} gets all traffic once it is ready", release.revision));
     }
     match state::current_step(release).zip(pass.intent.steps.get(release.passed_steps as usize)) {
         Some((number, step)) if step.is_gate() && release.withdrawal.is_none() => {
@@ -253,7 +253,7 @@ fn undo(pass: &mut Pass, release: Option<&Release>, now: Timestamp) -> Answer {
         }
     }
     if targets.is_empty() {
-        return Err("there is no earlier revision to go back to".into());
+        return Err("there is no earlier revision to go back to; `undo` goes back one promotion at most".into());
     }
     let desired = pass.status.members.iter().map(|member| match &member.undo {
         Some(undo) => Some(undo.to.as_str()),

@@ -59,7 +59,13 @@ pub fn interrupt(pass: &mut Pass, release: &mut Release, now: Timestamp) {
     } else if let Some(running) = overtaken {
         (Outcome::Superseded, format!("the workload came to run {running} by other means"))
     } else if desired == view.stable_revision() {
-        end(pass, release, Outcome::Aborted, "the workload went back to the stable revision".to_owned(), now);
+        end(
+            pass,
+            release,
+            Outcome::Aborted,
+            "an edit or `laneway undo` went back to the stable revision".to_owned(),
+            now,
+        );
         // Nothing was found against the revision, so asking for it again needs no `retry`.
         pass.status.aborted = None;
         return;

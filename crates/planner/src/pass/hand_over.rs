@@ -27,7 +27,7 @@ pub fn hand_over(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> O
     };
     let since = *release.waiting_since.get_or_insert(clock.now);
     if !clock.is_due(pass.intent.deadline.after(since)) {
-        let message = with_cause(format!("handing the canary over to {member}"), trouble);
+        let message = with_cause(format!("making the canary the stable version of {member}"), trouble);
         return Some(Report::new(Phase::Promoting, message));
     }
     let late = with_cause(format!("{member} has not come up on the new revision in {}", pass.intent.deadline), trouble);
