@@ -175,7 +175,7 @@ async fn a_dead_envoy_is_started_again_with_the_same_split() {
     let load = Load::start(&site.http, "GET", "/checkout", &[]);
     load.reaches("v1").await;
     load.reaches("v2").await;
-    site.run("down").await.expect(0, "with 1 Envoy");
+    site.run("down").await.expect(0, "stopped Laneway and 1 Envoy");
     assert!(tokio::net::TcpStream::connect((site.ip, 8080)).await.is_err());
 }
 
