@@ -7,6 +7,8 @@ use serde_json::Value;
 pub const MANAGED: &str = "laneway.dev/managed";
 /// On a Deployment that Laneway paused.
 pub const HELD: &str = "laneway.dev/held";
+/// The value of [`HELD`] on a Deployment that had no pods when it was held.
+pub const FROM_ZERO: &str = "from-zero";
 /// On a Deployment, for a backup to keep: the revision that is stable, and the one that was before it.
 pub const STABLE: &str = "laneway.dev/stable";
 pub const PREVIOUS: &str = "laneway.dev/previous";

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{
     Faults, Simulation,
     api_server::{ApiServer, Author},
-    controllers::endpoints,
+    controllers::{self, endpoints},
     story,
 };
 use crate::names;
@@ -111,10 +111,17 @@ impl Release {
         self.simulation.apply(deployment);
     }
 
+    fn scale(&self, replicas: usize) {
+        let mut deployment = self.simulation.get(&Kind::DEPLOYMENT);
+        deployment["spec"]["replicas"] = replicas.into();
+        self.simulation.apply(deployment);
+    }
+
     fn command(&self, action: &str) {
         self.is_promoted.store(action == "Promote", Relaxed);
         let spec = json!({"targetRef": {"name": "shop"}, "action": action, "revision": self.simulation.status()["canaryRevision"]});
-        let metadata = json!({"name": action.to_lowercase()});
+        let metadata =
+            json!({"name": format!("{}-{}", action.to_lowercase(), self.simulation.server.lock().log.len())});
         self.simulation.apply(
             json!({"apiVersion": "laneway.dev/v1alpha1", "kind": "RolloutCommand", "metadata": metadata, "spec": spec}),
         );
@@ -171,6 +178,34 @@ async fn after_an_abort_or_a_deletion_stable_has_the_pods_that_it_had() {
         release.assert_only_serving("v1");
         assert!(release.pods().is_subset(&at_the_gate), "{faults:?}");
         assert_eq!(release.simulation.get(&Kind::DEPLOYMENT)["spec"]["paused"], true, "{faults:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_old_version_that_fills_from_zero_before_laneway_acts_does_not_become_stable() {
+    for faults in all_faults() {
+        let mut release = Release::at_its_gate(faults, "Swap").await;
+        release.command("Promote");
+        release.simulation.settle(|status| status["phase"] == "Healthy").await;
+        release.simulation.server.lock().check = None;
+        let proven = release.simulation.status()["stableRevision"].take();
+        release.scale(0);
+        release.simulation.settle(|_| true).await;
+
+        release.deploy("v1");
+        release.scale(REPLICAS);
+        for controller in controllers::ALL.iter().cycle().take(20) {
+            controller(&mut release.simulation.server.lock());
+        }
+        assert_eq!(images(&release.simulation.server.lock(), "shop"), ["v1"; REPLICAS]);
+        release.simulation.settle(|status| status["phase"] == "Paused").await;
+        assert_eq!(release.simulation.status()["stableRevision"], proven);
+        assert_eq!(images(&release.simulation.server.lock(), "shop"), ["v2"; REPLICAS], "{faults:?}");
+
+        release.simulation.server.lock().check = Some(Box::new(check_capacity));
+        release.command("Promote");
+        release.simulation.settle(|status| status["phase"] == "Healthy").await;
+        release.assert_only_serving("v1");
     }
 }
 

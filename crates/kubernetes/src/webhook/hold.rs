@@ -9,7 +9,7 @@ use crate::{
         deployment::{self, is_held, is_paused, set_free, template},
         release::workloads_of,
     },
-    names::{HELD, LEFT_PAUSED, MANAGED, PAST, revision},
+    names::{FROM_ZERO, HELD, LEFT_PAUSED, MANAGED, PAST, revision},
 };
 
 /// `kubectl replace` drops the label, so the old object has the first word.
@@ -30,6 +30,10 @@ fn is_by_hand(request: &Request) -> bool {
 
 fn changes_template(request: &Request) -> bool {
     revision(template(&request.old_object)) != revision(template(&request.object))
+}
+
+fn has_no_pods(deployment: &Value) -> bool {
+    deployment::spec(deployment).replicas == Some(0) || deployment::status(deployment).replicas == 0
 }
 
 /// What the labels say of the past is the controller's to change.
@@ -75,6 +79,10 @@ pub fn hold(request: &Request, managed: bool) -> Answer {
     // One write can come here several times, so it may be held already.
     if was_held || is_held(new) || !paused && (changed || was_paused) {
         deployment::hold(new);
+        let is_from_zero = if was_held { old.label(HELD) == Some(FROM_ZERO) } else { has_no_pods(old) };
+        if is_from_zero {
+            new.set_label(HELD, FROM_ZERO);
+        }
     } else {
         new.remove(&["metadata", "labels", HELD]);
     }

@@ -109,10 +109,12 @@ impl<'a> DeploymentDriver<'a> {
 
     /// The one ReplicaSet that a held Deployment is left with.
     pub(super) fn retained_set(&self) -> Option<&ReplicaSet> {
-        // A Deployment that comes up from zero may have begun to fill the wrong ReplicaSet.
-        let none_serves = self.own.iter().all(|set| set.available == 0);
+        // A paused Deployment that comes up from zero may fill the wrong ReplicaSet. Those pods replace nothing.
+        let is_from_zero = self.deployment()?.object.label(names::HELD) == Some(names::FROM_ZERO);
+        let is_handing_over = self.member.stage() == Some(Stage::HandingOver);
+        let may_be_empty = (is_from_zero && !is_handing_over) || self.own.iter().all(|set| set.available == 0);
         let proven = self.own.iter().filter(|set| self.known_stable() == Some(&set.revision.name));
-        if let Some(set) = proven.filter(|set| set.wanted > 0 || none_serves).max_by_key(|set| set.wanted) {
+        if let Some(set) = proven.filter(|set| set.wanted > 0 || may_be_empty).max_by_key(|set| set.wanted) {
             return Some(set);
         }
         let active = || self.own.iter().filter(|set| set.wanted > 0);
