@@ -61,7 +61,8 @@ pub fn policy(retry: Option<&Retry>, per_try: Option<Duration>, to_sidecars: boo
 /// The router adds this header's conditions to the policy's, and does not send it on.
 pub fn after_a_reset() -> HeaderValueOption {
     let methods = IDEMPOTENT.map(|method| format!("'{method}'")).join(",");
-    let value = format!("%CEL(request.method in [{methods}] ? 'reset' : '')%");
+    // Envoy builds the list anew for each request, so the commonest method goes round it.
+    let value = format!("%CEL(request.method == 'GET' || request.method in [{methods}] ? 'reset' : '')%");
     overwrite("x-envoy-retry-on", &value)
 }
 
