@@ -52,7 +52,9 @@ fn deployments(server: &mut ApiServer) {
         let (replicas, wanted) = (count(&spec["replicas"]), revision(&spec["template"]));
         let new = sets.iter().find(|set| revision(&set["spec"]["template"]) == wanted);
         let active = Vec::from_iter(sets.iter().filter(|set| count(&set["spec"]["replicas"]) > 0));
-        let is_saturated = new.is_some_and(|new| count(&new["status"]["availableReplicas"]) >= replicas);
+        let is_saturated = new.is_some_and(|new| {
+            count(&new["spec"]["replicas"]) == replicas && count(&new["status"]["availableReplicas"]) >= replicas
+        });
         match (spec["paused"] == true, new, &active[..]) {
             // A paused Deployment still scales: its only active ReplicaSet, or else its newest.
             (true, _, []) => new
