@@ -60,41 +60,36 @@ pub struct TemplateRef {
 }
 
 /// It has exactly one of `prometheus`, `webhook` and `job`.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Check {
     /// What status calls it.
+    #[serde_with(skip_apply)]
     pub name: Name,
     /// The time between measurements; 30s by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub interval: Option<Span>,
     /// It stops after so many passes, and a gate needs them all. By default it goes on, and a gate needs its latest.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub count: Option<NonZeroU32>,
     /// How many breaches are tolerated. The next aborts the release.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub failure_limit: u32,
     /// It is reported, never aborts, and holds a gate for 10s at most.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub dry_run: bool,
     /// Holds every series of a query within bounds.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub prometheus: Option<Query>,
     /// Asks a service. A reply outside 2xx is a breach.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub webhook: Option<Webhook>,
     /// The `spec` of a Kubernetes Job. A failed Job is a breach.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub job: Option<Template>,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Query {
     /// The URL of Prometheus, or of anything with its query API.
     pub address: String,
     /// A Secret with credentials.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub secret_ref: Option<Ref>,
     /// More headers for each request.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -102,13 +97,10 @@ pub struct Query {
     /// PromQL.
     pub query: String,
     /// The least that passes.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub min: Option<f64>,
     /// The most that passes.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub max: Option<f64>,
     /// Instead of bounds: the query is asked for both versions, which the `version` variables tell apart.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub compare: Option<Comparison>,
 }
 
@@ -128,42 +120,37 @@ pub enum Better {
     Lower,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Webhook {
     /// Where the POST goes.
     pub url: String,
     /// A Secret with credentials.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub secret_ref: Option<Ref>,
     /// More headers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub headers: BTreeMap<Token, String>,
     /// Sent as JSON.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub body: Option<Template>,
     /// With no reply by then there is no data; 10s by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub timeout: Option<Span>,
     /// What the JSON reply must hold.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub condition: Option<Condition>,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Condition {
     /// A JSON pointer, such as `/result/ok`.
     pub field: String,
     /// The value that passes.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
     pub equals: Option<Value>,
     /// The least that passes.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub min: Option<f64>,
     /// The most that passes.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub max: Option<f64>,
 }
 

@@ -18,6 +18,7 @@ pub const KIND: &str = "RolloutCommand";
 pub type RolloutCommand = Object<CommandSpec, CommandStatus>;
 
 /// One instruction to a release. It is carried out or refused once.
+#[serde_with::apply(bool => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CommandSpec {
@@ -26,7 +27,6 @@ pub struct CommandSpec {
     /// What to do.
     pub action: Verb,
     /// With `Promote`, skips every step that is left.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub full: bool,
     /// The revision that was seen: `canaryRevision`, or `stableRevision` when there is none.
     pub revision: RevisionName,
@@ -34,7 +34,6 @@ pub struct CommandSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: Option<NonZeroU32>,
     /// The command holds only while a lane waits to start.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub before_start: bool,
 }
 

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::is_default;
 
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "is_default")])]
+#[serde_with::apply(Option => #[serde(skip_serializing_if = "is_default")])]
+#[serde_with::apply(bool => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Evidence {
@@ -23,25 +26,19 @@ pub struct Evidence {
     /// Requests slower than stable's 99th percentile, with some tolerance.
     pub slow_p99: Signal,
     /// Stable's latency in this step.
-    #[serde(skip_serializing_if = "is_default")]
     pub stable_latency: Vec<Bucket>,
     /// The operations that look worst on the canary.
-    #[serde(skip_serializing_if = "is_default")]
     pub operations: Vec<OperationEvidence>,
     /// The requests of both versions in a second, lately.
     #[serde(skip_serializing_if = "is_default")]
     pub rate: f64,
     /// When the last sample ended.
-    #[serde(skip_serializing_if = "is_default")]
     pub sampled_at: Option<Timestamp>,
     /// Whether the canary has been withdrawn in this release.
-    #[serde(skip_serializing_if = "is_default")]
     pub was_withdrawn: bool,
     /// Whether it has yet to pass the retest.
-    #[serde(skip_serializing_if = "is_default")]
     pub in_retest: bool,
     /// How stable did when it last had traffic.
-    #[serde(skip_serializing_if = "is_default")]
     pub baseline: Option<Baseline>,
 }
 
@@ -183,6 +180,7 @@ pub struct Bucket {
 }
 
 /// What one check has found in this release.
+#[serde_with::apply(Option => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct CheckState {
@@ -200,19 +198,15 @@ pub struct CheckState {
     /// Those that were breaches.
     pub breaches: u32,
     /// What the latest found.
-    #[serde(skip_serializing_if = "is_default")]
     pub latest: Option<Finding>,
     /// The same in words.
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
     /// When it was recorded.
-    #[serde(skip_serializing_if = "is_default")]
     pub at: Option<Timestamp>,
     /// For the judge's source, the last scrape that has been counted.
-    #[serde(skip_serializing_if = "is_default")]
     pub counted_until: Option<Timestamp>,
     /// When a check that was early can first have nothing but this step's data.
-    #[serde(skip_serializing_if = "is_default")]
     pub fresh_at: Option<Timestamp>,
     /// For a check that compares, by what part of stable's value the canary's was worse in the last measurements.
     #[serde(skip_serializing_if = "is_default")]

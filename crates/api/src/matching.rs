@@ -35,33 +35,27 @@ pub(crate) fn source_problems(sources: &[Ref], kinds: &[(&str, &str)], most: usi
 }
 
 /// Conditions that must all hold.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct RequestMatch {
     /// The path, without the query.
-    #[serde(skip_serializing_if = "is_default")]
     pub path: Option<PathMatch>,
     /// The HTTP method.
-    #[serde(skip_serializing_if = "is_default")]
     pub method: Option<Method>,
     /// Operations of the Service's ApiSpec, as alternatives, in place of `path` and `method`.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 64))]
     pub operations: Vec<OperationName>,
     /// Headers, whose names ignore case.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub headers: Vec<NamedMatch>,
     /// Query parameters, compared as they were sent.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub query_params: Vec<NamedMatch>,
     /// Cookies.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub cookies: Vec<NamedMatch>,
     /// The callers, as alternatives: Services by default, or Deployments, ServiceAccounts, Namespaces or Gateways.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub source_refs: Vec<Ref>,
 }

@@ -13,15 +13,14 @@ use crate::{
     text::Name,
 };
 
+#[serde_with::apply(BTreeMap => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Metadata {
     pub name: Name,
     #[serde(default = "Name::default_namespace")]
     pub namespace: Name,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub generation: i64,
@@ -70,25 +69,21 @@ impl<Spec, Status> Object<Spec, Status> {
 }
 
 /// A reference to another object.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Ref {
     /// The group and version; the kind implies it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub api_version: Option<String>,
     /// The group alone, as Gateway API writes it; the kind implies it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<String>,
     /// The kind; each field has a default.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub kind: Option<String>,
     /// The object's name.
     pub name: Name,
     /// The referrer's namespace by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub namespace: Option<Name>,
     /// Narrows a route to one named rule.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub section_name: Option<Name>,
 }
 

@@ -15,28 +15,24 @@ use crate::{
     variables::{Landing, Variables},
 };
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Source {
     /// The URL of Prometheus, or of anything with its query API.
     pub address: String,
     /// A Secret with credentials.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub secret_ref: Option<Ref>,
     /// More headers for each request.
     #[serde(default, skip_serializing_if = "is_default")]
     pub headers: BTreeMap<Token, String>,
     /// The router whose own metrics are compared.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub preset: Option<Preset>,
     /// Instead of a preset, the series to compare.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub queries: Option<Queries>,
     /// The label of the requests' series that names their operation. Each operation is then judged too.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub operation_label: Option<Token>,
     /// How often it is asked; 15s by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub interval: Option<Span>,
 }
 
@@ -51,6 +47,7 @@ pub enum Preset {
 }
 
 /// Series selectors, with no function around them. Each is asked for both versions, which the `version` variables tell apart.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Queries {
@@ -59,12 +56,10 @@ pub struct Queries {
     /// Counters of those that failed.
     pub failures: String,
     /// Counters of the client errors; by default, those of `requests` whose status label is a 4xx.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub client_errors: Option<String>,
     /// The `_bucket` series of a histogram of their durations.
     pub latency: String,
     /// The unit of its `le` label; `Seconds` by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub latency_unit: Option<Unit>,
 }
 

@@ -54,22 +54,19 @@ pub enum Carrier {
     Istio,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Backend {
     /// Only `Service`.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub kind: Option<String>,
     /// The Service's name.
     pub name: Name,
     /// Another namespace needs a ReferenceGrant there.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub namespace: Option<Name>,
     /// The port that was called, by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<NonZeroU16>,
     /// Relative to the others; 1 by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 1_000_000))]
     pub weight: Option<u32>,
 }
@@ -81,37 +78,33 @@ impl Backend {
 }
 
 /// Allows some requests to a destination. Once one names a destination, what none allows is denied.
+#[serde_with::apply(Vec => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TargetSpec {
     /// The callers that are allowed; nobody, if there are none. ServiceAccounts by default, or Namespaces or Gateways.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 64))]
     pub source_refs: Vec<Ref>,
     /// The requests that they may send; all by default. HTTPRouteGroups, which `sectionName` narrows to one match.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub rule_refs: Vec<Ref>,
     /// The pods that are guarded.
     pub destination_ref: Destination,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Destination {
     /// The kind implies it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub api_version: Option<String>,
     /// `Service` by default, or `ServiceAccount`.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub kind: Option<String>,
     /// The object's name.
     pub name: Name,
     /// Only the referrer's namespace.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub namespace: Option<Name>,
     /// Narrows it to a port of the Service, or of the account's pods.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<NonZeroU16>,
 }
 
@@ -132,32 +125,25 @@ pub struct GroupSpec {
 }
 
 /// Conditions that must all hold.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct GroupMatch {
     /// What a `sectionName` calls it.
-    #[serde(skip_serializing_if = "is_default")]
     pub name: Option<Name>,
     /// The path, without the query.
-    #[serde(skip_serializing_if = "is_default")]
     path: Option<PathMatch>,
     /// The HTTP method.
-    #[serde(skip_serializing_if = "is_default")]
     method: Option<Method>,
     /// Operations of the destination's ApiSpec, as alternatives, in place of `path` and `method`.
-    #[serde(skip_serializing_if = "is_default")]
     operations: Vec<OperationName>,
     /// Headers, whose names ignore case.
-    #[serde(skip_serializing_if = "is_default")]
     headers: Vec<NamedMatch>,
     /// Query parameters, compared as they were sent.
-    #[serde(skip_serializing_if = "is_default")]
     query_params: Vec<NamedMatch>,
     /// Cookies.
-    #[serde(skip_serializing_if = "is_default")]
     cookies: Vec<NamedMatch>,
     /// The callers, as alternatives; Services by default.
-    #[serde(skip_serializing_if = "is_default")]
     source_refs: Vec<Ref>,
 }
 

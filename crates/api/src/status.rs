@@ -17,27 +17,23 @@ use crate::{
 };
 
 /// Where the release stands.
+#[serde_with::apply(Option => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ReleaseStatus {
     /// The state in one word.
     pub phase: Phase,
     /// The current step, from 1.
-    #[serde(skip_serializing_if = "is_default")]
     pub step: Option<u32>,
     /// The canary's weight, as last confirmed by the router.
     pub weight: Share,
     /// Without a router, the share that the ready pods really give the canary.
-    #[serde(skip_serializing_if = "is_default")]
     pub achieved_weight: Option<Share>,
     /// The revision that serves unless a release says otherwise.
-    #[serde(skip_serializing_if = "is_default")]
     pub stable_revision: Option<String>,
     /// The revision being released, or the aborted one that the workload still asks for.
-    #[serde(skip_serializing_if = "is_default")]
     pub canary_revision: Option<String>,
     /// The revision that the workload asks for, while its release cannot start yet.
-    #[serde(skip_serializing_if = "is_default")]
     pub next_revision: Option<String>,
     /// What is happening, or what is waited for.
     pub message: String,
@@ -53,18 +49,14 @@ pub struct ReleaseStatus {
     /// The workloads.
     pub members: Vec<Member>,
     /// A lane's release that has yet to start.
-    #[serde(skip_serializing_if = "is_default")]
     pub pending: Option<Pending>,
     /// The release under way.
-    #[serde(skip_serializing_if = "is_default")]
     pub release: Option<Release>,
     /// What the routers and Services are to carry.
     pub traffic: Traffic,
     /// A revision that is not started again until `laneway retry`.
-    #[serde(skip_serializing_if = "is_default")]
     pub aborted: Option<Aborted>,
     /// A revision that was promoted in full before its release started, and so will take no step.
-    #[serde(skip_serializing_if = "is_default")]
     pub skips_steps: Option<String>,
     /// The notifications that have not been delivered yet, oldest first.
     #[serde(skip_serializing_if = "is_default")]
@@ -145,42 +137,35 @@ pub struct Revision {
     pub images: Vec<String>,
 }
 
+#[serde_with::apply(Option => #[serde(skip_serializing_if = "is_default")])]
+#[serde_with::apply(u32 => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Member {
     /// The workload's name.
     pub name: String,
     /// In a lane, the Service by which it is called.
-    #[serde(skip_serializing_if = "is_default")]
     pub service: Option<String>,
     /// Tells the workload from a later one of the same name.
     pub uid: String,
     /// What its own pods run.
-    #[serde(skip_serializing_if = "is_default")]
     pub stable: Option<Revision>,
     /// Whether that replaced another revision without a release, and nobody has accepted it since.
     #[serde(skip_serializing_if = "is_default")]
     pub unchecked: bool,
     /// What they ran before, which can be gone back to without steps.
-    #[serde(skip_serializing_if = "is_default")]
     pub previous: Option<Revision>,
     /// What it is being moved to.
-    #[serde(skip_serializing_if = "is_default")]
     pub canary: Option<Revision>,
     /// How many pods the canary is to have.
-    #[serde(skip_serializing_if = "is_default")]
     pub canary_pods: u32,
     /// How many of them are ready.
-    #[serde(skip_serializing_if = "is_default")]
     pub ready_canary_pods: u32,
     /// What the judge has seen.
-    #[serde(skip_serializing_if = "is_default")]
     pub evidence: Option<Evidence>,
     /// What it has seen of the pods.
-    #[serde(skip_serializing_if = "is_default")]
     pub pod_evidence: Option<PodEvidence>,
     /// An `undo` that has not reached the workload yet.
-    #[serde(skip_serializing_if = "is_default")]
     pub undo: Option<Undo>,
 }
 
@@ -210,6 +195,9 @@ pub struct Undo {
     pub to: String,
 }
 
+#[serde_with::apply(bool => #[serde(skip_serializing_if = "is_default")])]
+#[serde_with::apply(Option => #[serde(skip_serializing_if = "is_default")])]
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Release {
@@ -220,10 +208,8 @@ pub struct Release {
     /// When it began.
     pub started_at: Timestamp,
     /// Whether it goes back to the previous revision, and so has no steps.
-    #[serde(skip_serializing_if = "is_default")]
     pub rollback: bool,
     /// Whether it is promoted because stable is down, whatever the workload asks for by now.
-    #[serde(skip_serializing_if = "is_default")]
     pub forced: bool,
     /// How many steps have been passed.
     pub passed_steps: u32,
@@ -238,46 +224,33 @@ pub struct Release {
     /// How many steps the recorded traffic reflects.
     pub routed_steps: u32,
     /// Whether the canary was ever given traffic. If not, it has nothing to drain.
-    #[serde(skip_serializing_if = "is_default")]
     pub served: bool,
     /// Whether every source of its checks has answered, which comes before any traffic.
-    #[serde(skip_serializing_if = "is_default")]
     pub sources_answered: bool,
     /// When the current step's pods and routes were first in place.
-    #[serde(skip_serializing_if = "is_default")]
     pub reached_at: Option<Timestamp>,
     /// When the wait that `progressDeadline` bounds began.
-    #[serde(skip_serializing_if = "is_default")]
     pub waiting_since: Option<Timestamp>,
     /// Whether a `pause` command holds it.
-    #[serde(skip_serializing_if = "is_default")]
     pub paused: bool,
     /// Why the current gate waits for a person.
-    #[serde(skip_serializing_if = "is_default")]
     pub held: Option<String>,
     /// A narrow verdict under `sticky`, which waits for a person.
-    #[serde(skip_serializing_if = "is_default")]
     pub doubt: Option<String>,
     /// Whether a person has overruled such a verdict.
-    #[serde(skip_serializing_if = "is_default")]
     pub doubt_overruled: bool,
     /// Why the canary is kept from its traffic for now.
-    #[serde(skip_serializing_if = "is_default")]
     pub withdrawal: Option<Withdrawal>,
     /// How often that has lately happened in this step.
     #[serde(skip_serializing_if = "is_default")]
     pub withdrawals: u32,
     /// When the canary last got its traffic back.
-    #[serde(skip_serializing_if = "is_default")]
     pub restored_at: Option<Timestamp>,
     /// The analysis steps that were left without a pass.
-    #[serde(skip_serializing_if = "is_default")]
     pub unproven_steps: Vec<u32>,
     /// The checks that run now, and the judge's source.
-    #[serde(skip_serializing_if = "is_default")]
     pub checks: Vec<CheckState>,
     /// How it ends, once that is decided.
-    #[serde(skip_serializing_if = "is_default")]
     pub ending: Option<Ending>,
 }
 
@@ -344,6 +317,7 @@ pub struct Aborted {
     pub changes: String,
 }
 
+#[serde_with::apply(Option => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Traffic {
@@ -354,7 +328,6 @@ pub struct Traffic {
     /// The canary's weight.
     pub weight: Share,
     /// The version that callers of the Service itself reach. Without a pin they reach any pod.
-    #[serde(skip_serializing_if = "is_default")]
     pub pin: Option<Version>,
     /// Whether this change brings the pin back to stable, while a lane has all the traffic.
     #[serde(skip_serializing_if = "is_default")]
@@ -366,13 +339,10 @@ pub struct Traffic {
     #[serde(skip_serializing_if = "is_default")]
     pub tables: Vec<RouteTable>,
     /// How the router confirmed it.
-    #[serde(skip_serializing_if = "is_default")]
     pub confirmation: Option<Confirmation>,
     /// When the router took it.
-    #[serde(skip_serializing_if = "is_default")]
     pub accepted_at: Option<Timestamp>,
     /// When it was known or assumed to be in force. `drain` counts from here.
-    #[serde(skip_serializing_if = "is_default")]
     pub confirmed_at: Option<Timestamp>,
 }
 
@@ -415,13 +385,13 @@ pub enum Confirmation {
     Assumed,
 }
 
+#[serde_with::apply(Vec => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PastRelease {
     /// The revision.
     pub revision: String,
     /// Its images.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub images: Vec<String>,
     #[serde(flatten)]
     pub ending: Ending,
@@ -430,10 +400,8 @@ pub struct PastRelease {
     /// When nothing was left of it.
     pub finished_at: Timestamp,
     /// The analysis steps that were left without a pass.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub unproven_steps: Vec<u32>,
     /// Who commanded what.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub commands: Vec<CommandRecord>,
 }
 

@@ -13,15 +13,14 @@ pub enum Sticky {
     Header(Token),
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 #[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
 struct WrittenSticky {
     /// A cookie, which the router sets for users who have none.
-    #[serde(skip_serializing_if = "is_default")]
     cookie: Option<Token>,
     /// A header. Requests without it are drawn anew.
-    #[serde(skip_serializing_if = "is_default")]
     header: Option<Token>,
 }
 

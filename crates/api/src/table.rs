@@ -16,33 +16,31 @@ use crate::{
     text::Name,
 };
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RouteTable {
     /// The Service whose traffic is split.
+    #[serde_with(skip_apply)]
     pub service: Name,
     /// The user's routes that the table lies over.
+    #[serde_with(skip_apply)]
     pub route_refs: Vec<Ref>,
     /// The routes and Services whose traffic stays on stable until promotion.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub unsplit_refs: Vec<Ref>,
     /// The first that matches wins; a request that matches none takes the user's rule.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub entries: Vec<Entry>,
     /// Keeps each user on one version.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub affinity: Option<Affinity>,
     /// Whether the entries go into objects of their own, so that the user's routes are not edited.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub apart: bool,
     /// Whether the weights must go into the user's own rule, even on a router where they usually do not.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub in_place: bool,
     /// Its part in a lane.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub hop: Option<Hop>,
 }
 
+#[serde_with::apply(bool => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hop {
     /// The lane's tag.
@@ -50,13 +48,10 @@ pub struct Hop {
     /// The member that answers for what is generated.
     pub member: String,
     /// Whether the tag is set here, rather than followed.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub entry: bool,
     /// Whether the entry's Service has no canary, so that its share is only tagged.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub unchanged: bool,
     /// Whether requests are drawn into the lane at random, so that tagged ones can be compared with the others.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub compared: bool,
 }
 
@@ -109,31 +104,26 @@ fn is_among(references: &[Ref], namespace: &str, object: &ObjectId) -> bool {
     references.iter().any(|each| each.kind_or(route::HTTP) == object.kind && each.key_from(namespace) == object.key)
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     /// The managed route. Without one, the weights go into the user's own rule.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub name: Option<Name>,
     /// Alternatives; none means every request.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub matches: Vec<RequestMatch>,
     /// The percentage that the canary serves.
+    #[serde_with(skip_apply)]
     pub canary: Share,
     /// Whether that percentage is the release's weight, so that the two versions can be compared.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub weighted: bool,
     /// The percentage that is copied to the canary.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub mirror: Share,
     /// A merge patch on the user's rule.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub template: Option<Template>,
     /// A merge patch on the user's rule, for the copies alone.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub mirror_template: Option<Template>,
     /// Whether it takes a lane's tag off the requests that come with it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub strips: bool,
 }
 

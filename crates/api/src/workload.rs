@@ -37,34 +37,29 @@ pub struct WorkloadSpec {
     pub sidecar: Option<SidecarSpec>,
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct SidecarSpec {
     /// Where the application sends its calls, as its `http_proxy`.
-    #[serde(skip_serializing_if = "is_default")]
     pub outbound: Option<SocketAddr>,
     /// Where other proxies reach it; a socket in the state folder by default.
-    #[serde(skip_serializing_if = "is_default")]
     pub inbound: Option<SocketAddr>,
     /// The only Services that it is told of.
-    #[serde(skip_serializing_if = "is_default")]
     pub calls: Option<Vec<Callee>>,
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Readiness {
     /// Must answer a GET with 200 to 399. Without it, the port must accept a connection.
-    #[serde(skip_serializing_if = "is_default")]
     pub path: Option<RequestTarget>,
     /// The time between probes; 1s by default.
-    #[serde(skip_serializing_if = "is_default")]
     pub interval: Option<Span>,
     /// How long a probe may take; 1s by default.
-    #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Span>,
     /// How many probes in a row a ready endpoint must fail; 2 by default.
-    #[serde(skip_serializing_if = "is_default")]
     pub failure_threshold: Option<NonZeroU32>,
 }
 

@@ -20,6 +20,7 @@ use crate::{
 const MOST_EXPRESSIONS: usize = 256;
 
 /// A service's operations, which matches, policies and metrics can then name.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ApiSpecSpec {
@@ -30,13 +31,10 @@ pub struct ApiSpecSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub unknown_operations: UnknownOperations,
     /// OpenAPI 2.0, 3.0 or 3.1, in YAML or JSON.
-    #[serde(default, skip_serializing_if = "is_default")]
     open_api: Option<Document>,
     /// gRPC services.
-    #[serde(default, skip_serializing_if = "is_default")]
     grpc: Option<Grpc>,
     /// The operations themselves.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub rest: Option<Vec<Operation>>,
 }
 
@@ -48,20 +46,17 @@ pub enum UnknownOperations {
 }
 
 /// Give one field.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 struct Grpc {
     /// The `.proto` source itself.
-    #[serde(skip_serializing_if = "is_default")]
     inline: Option<String>,
     /// A ConfigMap that has the source.
-    #[serde(skip_serializing_if = "is_default")]
     config_map_ref: Option<super::EntryRef>,
     /// In local mode, the source's file, relative to the manifest.
-    #[serde(skip_serializing_if = "is_default")]
     file: Option<String>,
     /// What `protoc --descriptor_set_out` writes; in base64, if it is inline.
-    #[serde(skip_serializing_if = "is_default")]
     descriptor_set: Option<Document>,
 }
 

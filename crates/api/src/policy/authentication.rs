@@ -23,6 +23,7 @@ use crate::{
 pub use crate::text::Claim;
 
 /// Who the caller is. Each of `peers`, `clientCertificates` and `jwt` comes from the most specific policy that has it.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AuthenticationSpec {
@@ -30,13 +31,10 @@ pub struct AuthenticationSpec {
     #[schemars(length(min = 1, max = 16))]
     pub target_refs: Vec<Ref>,
     /// How other workloads reach a Service.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub peers: Option<Peers>,
     /// The certificates that a Gateway's clients must have.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub client_certificates: Option<ClientCertificates>,
     /// The issuers, from one of which a request needs a token. An empty list lifts a less specific policy's.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub jwt: Option<Vec<Issuer>>,
     /// The operations of an ApiSpec that need no token.
@@ -44,7 +42,6 @@ pub struct AuthenticationSpec {
     #[schemars(length(max = 1000))]
     pub except_operations: Vec<OperationName>,
     /// The router that is to carry it; by default each one that the target has.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub router: Option<Carrier>,
 }
 
@@ -75,73 +72,61 @@ pub struct ClientCertificates {
     pub subject_to_header: Option<Token>,
 }
 
+#[serde_with::apply(Vec => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Issuer {
     /// The token's `iss`.
     pub issuer: HeaderValue,
     /// The token's `aud` must have one of these; any by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 64))]
     pub audiences: Vec<HeaderValue>,
     /// Its keys; by default where its OpenID configuration says.
     #[serde(default, skip_serializing_if = "is_default")]
     pub jwks: Jwks,
     /// Where a token may be; `Authorization: Bearer` by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub token_locations: Vec<Location>,
     /// What the token must also say.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub required_claims: Vec<RequiredClaim>,
     /// What the backend is told. A client's own copies of these headers are removed.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub claims_to_headers: Vec<ClaimToHeader>,
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Jwks {
     /// Where Laneway fetches the key set.
-    #[serde(skip_serializing_if = "is_default")]
     pub uri: Option<String>,
     /// How often it is fetched; every minute by default.
-    #[serde(skip_serializing_if = "is_default")]
     pub refresh_interval: Option<Span>,
     /// The authorities that sign that server's certificate, in PEM; the system's by default.
-    #[serde(skip_serializing_if = "is_default")]
     pub server_ca: Option<String>,
     /// The key set itself, as JSON text.
-    #[serde(skip_serializing_if = "is_default")]
     pub inline: Option<String>,
     /// A ConfigMap that has it.
-    #[serde(skip_serializing_if = "is_default")]
     config_map_ref: Option<EntryRef>,
     /// A Secret that has it.
-    #[serde(skip_serializing_if = "is_default")]
     pub secret_ref: Option<EntryRef>,
     /// In local mode, its file, relative to the manifest.
-    #[serde(skip_serializing_if = "is_default")]
     file: Option<String>,
 }
 
 /// Give one of `header`, `queryParam` and `cookie`.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Location {
     /// A header.
-    #[serde(skip_serializing_if = "is_default")]
     pub header: Option<Token>,
     /// What stands before the token in that header, such as `Bearer` and a space.
-    #[serde(skip_serializing_if = "is_default")]
     pub prefix: Option<HeaderValue>,
     /// A query parameter.
-    #[serde(skip_serializing_if = "is_default")]
     pub query_param: Option<Token>,
     /// A cookie.
-    #[serde(skip_serializing_if = "is_default")]
     pub cookie: Option<Token>,
 }
 

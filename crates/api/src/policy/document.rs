@@ -27,20 +27,17 @@ pub struct EntryRef {
 }
 
 /// Where some text is. Give one field.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Document {
     /// The text itself.
-    #[serde(skip_serializing_if = "is_default")]
     pub inline: Option<String>,
     /// A ConfigMap that has it.
-    #[serde(skip_serializing_if = "is_default")]
     pub config_map_ref: Option<EntryRef>,
     /// A Secret that has it.
-    #[serde(skip_serializing_if = "is_default")]
     pub secret_ref: Option<EntryRef>,
     /// In local mode, a file, relative to the manifest.
-    #[serde(skip_serializing_if = "is_default")]
     pub file: Option<String>,
 }
 

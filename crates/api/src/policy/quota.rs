@@ -48,17 +48,15 @@ pub struct LimitSpec {
 }
 
 /// Give one field.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct By {
     /// A claim of the verified token.
-    #[serde(skip_serializing_if = "is_default")]
     pub claim: Option<Claim>,
     /// A header.
-    #[serde(skip_serializing_if = "is_default")]
     pub header: Option<Token>,
     /// `true` for the caller: its identity at a sidecar, and its address at a gateway.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(schema_with = "any_value")]
     pub source: Option<Value>,
 }

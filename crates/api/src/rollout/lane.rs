@@ -16,26 +16,23 @@ use crate::{
 };
 
 /// One workload of a release.
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct MemberSpec {
     /// A Deployment, or in local mode a StaticWorkload.
     pub workload_ref: Ref,
     /// The Service by which it is called; by default the one named like the workload.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub service_ref: Option<Ref>,
     /// The routes of a mesh that lead to that Service. Laneway's sidecars need none.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 8))]
     pub route_refs: Vec<Ref>,
     /// With `Application`, its callers follow the tag by themselves, and no route is made for it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub routing: Option<Routing>,
     /// The fewest pods that its canary has: a count, or a percentage of the workload's.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub replicas: Option<Replicas>,
     /// Labels and annotations that only its canary's pods get.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub patch_canary_metadata: Option<PodMetadata>,
 }
 
@@ -64,14 +61,13 @@ impl MemberSpec {
     }
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Start {
     /// How long no member may have changed before the release starts; 30s by default.
-    #[serde(skip_serializing_if = "is_default")]
     pub quiet_period: Option<Span>,
     /// Waits for `laneway promote` instead.
-    #[serde(skip_serializing_if = "is_default")]
     pub manual: bool,
 }
 

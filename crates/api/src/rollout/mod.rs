@@ -39,50 +39,38 @@ pub fn namesake(other: &ObjectId) -> Problem {
 }
 
 /// How one workload is released.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RolloutSpec {
     /// The workload to release: a Deployment, or in local mode a StaticWorkload.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub workload_ref: Option<Ref>,
     /// The workloads to release as one, in the order in which they call each other.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(min = 1, max = 50))]
     pub workload_list: Vec<MemberSpec>,
     /// When a release starts, once a member has changed.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub start: Option<Start>,
     /// The routes that carry its traffic.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub traffic_routing: Option<TrafficRouting>,
     /// What happens, in order. Promotion follows the last step.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 200))]
     pub steps: Vec<Step>,
     /// A shorter form of `steps`: for each entry, that weight and then an analysis.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 100))]
     pub step_weights: Vec<Share>,
     /// Judges the canary for the whole release, and gives `analysis` steps their defaults.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub analysis: Option<Analysis>,
     /// Goes on checking at 100% for a while, and keeps the old pods meanwhile.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub post_promotion: Option<PostPromotion>,
     /// How long a step may wait for pods and routes before the release is aborted; 10m by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub progress_deadline: Option<Span>,
     /// A Service that leads to the canary alone. If it does not exist, it is made for the length of each release.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub preview_service_ref: Option<Ref>,
     /// How the Deployment comes to run the new revision; `Swap` by default, and `Rolling` with `patchCanaryMetadata`.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub promotion: Option<Promotion>,
     /// Labels and annotations that only the canary's pods get.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub patch_canary_metadata: Option<PodMetadata>,
     /// Who is told when a release starts, waits for a person, and ends.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 8))]
     pub notifications: Vec<Notification>,
 }
@@ -95,14 +83,13 @@ pub enum Promotion {
     Rolling,
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct PodMetadata {
     /// Labels to add or replace.
-    #[serde(skip_serializing_if = "is_default")]
     pub labels: BTreeMap<LabelKey, LabelValue>,
     /// Annotations to add or replace.
-    #[serde(skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<LabelKey, String>,
 }
 
@@ -187,59 +174,51 @@ impl RolloutSpec {
     }
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 // A Rollout and a lane differ in its fields, so they cannot share its schema.
 #[schemars(inline)]
 pub struct TrafficRouting {
     /// The Service that the routes lead to; by default the workload's, or the first member's.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub service_ref: Option<Ref>,
     /// The user's routes; the kind is `HTTPRoute` by default. With none, only calls through Laneway's sidecars are split.
     #[serde(default)]
     #[schemars(length(max = 32))]
+    #[serde_with(skip_apply)]
     pub route_refs: Vec<Ref>,
     /// Routes and Services whose traffic is meant to stay on stable until promotion; the kind is `HTTPRoute` by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 64))]
     pub unsplit_refs: Vec<Ref>,
     /// Which router reads the routes; by default their class tells.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub router: Option<Router>,
     /// The routes that steps may set. The order is their precedence, and the first match wins.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub managed_routes: Vec<ManagedRoute>,
     /// The lane's tag. By default it is the member `lane=NAME` of W3C baggage.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub request_header_modifier: Option<TagModifier>,
     /// Keeps each user on one version. By default each request is drawn anew.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub sticky: Option<Sticky>,
     /// How long pods stay after their traffic is confirmed gone; 30s by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub drain: Option<Span>,
     /// How long a router that does not acknowledge changes is given to apply one; 10s by default.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub settle: Option<Span>,
 }
 
+#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
+#[serde_with::apply(bool => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ManagedRoute {
     /// What steps call it.
     pub name: Name,
     /// A JSON merge patch on the rule that the route derives from, in the router's own schema.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub route_template: Option<Template>,
     /// Makes this the route that carries the weights. It comes last.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub canary_route: bool,
     /// With `canaryRoute`, writes the weights into the user's own rule.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub externally_managed: bool,
     /// With `false`, the route outlives the release and leads to the stable version.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub remove_on_rollout_complete: Option<bool>,
 }
 
@@ -249,50 +228,43 @@ impl ManagedRoute {
     }
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Analysis {
     /// Settings of the judge, which compares the canary's errors, latency and pods with stable's.
-    #[serde(skip_serializing_if = "is_default")]
     pub compare: Option<Compare>,
     /// The checks of these AnalysisTemplates.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 4))]
     pub template_refs: Vec<TemplateRef>,
     /// How long a gate lasts at least; 60s by default.
-    #[serde(skip_serializing_if = "is_default")]
     pub min_duration: Option<Span>,
     /// When a gate without a verdict is inconclusive; 5m by default, and 30m for the last gate.
-    #[serde(skip_serializing_if = "is_default")]
     pub max_duration: Option<Span>,
     /// What an inconclusive gate does; by default the last holds and earlier ones advance.
-    #[serde(skip_serializing_if = "is_default")]
     pub on_inconclusive: Option<OnInconclusive>,
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Compare {
     /// The most log-evidence that one second may add; 0.5 by default. Less forgives longer bursts, and acts later.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(range(min = 0.05, max = 2))]
     pub max_evidence_per_second: Option<f64>,
     /// How long a canary that was withdrawn goes without traffic before it is tried again; 90s by default.
-    #[serde(skip_serializing_if = "is_default")]
     pub rest: Option<Span>,
     /// Where the counts come from. The built-in router needs no source.
-    #[serde(skip_serializing_if = "is_default")]
     pub prometheus: Option<Source>,
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct PostPromotion {
     /// How long it lasts at least; 5m by default.
-    #[serde(skip_serializing_if = "is_default")]
     pub duration: Option<Span>,
     /// The checks of these AnalysisTemplates.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 4))]
     pub template_refs: Vec<TemplateRef>,
 }
