@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    decode::{at_most, repeated_names},
-    endpoint::{endpoint_problems, interval_problem},
+    endpoint::validate_endpoint,
     is_default,
     json::Json,
     meta::{Object, Ref},
     patch::Template,
-    problem::{Invalid, Problem, under},
+    problem::{Invalid, Problem},
     share::Share,
     span::Span,
     text::{Name, Token},
+    validation::Field,
     variables::{Landing, Variables},
 };
 
@@ -157,22 +157,34 @@ pub struct Condition {
 impl TemplateSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
         let example = |argument: &Argument| (argument.name.to_string(), argument.default.clone().unwrap_or("1".into()));
-        let mut problems = self.problems_with(namespace, &self.args.iter().map(example).collect());
-        problems.extend(at_most(16, "spec.checks", &self.checks));
+        let spec = Field::spec(namespace);
+        self.validate_checks(&spec, &self.args.iter().map(example).collect());
+        spec.at_most(16, "checks", &self.checks);
         if self.checks.is_empty() {
-            problems.push(Problem::new("spec.checks", "there is nothing to measure", "add a check"));
+            spec.refuse("checks", "there is nothing to measure", "add a check");
         }
-        problems.extend(repeated_names("spec.checks", "one", self.checks.iter().map(|check| &check.name)));
-        problems.extend(repeated_names("spec.args", "one", self.args.iter().map(|argument| &argument.name)));
-        problems
+        spec.unique_names("checks", "one", self.checks.iter().map(|check| &check.name));
+        spec.unique_names("args", "one", self.args.iter().map(|argument| &argument.name));
+        spec.into_problems()
     }
 
     pub fn problems_with(&self, namespace: &str, arguments: &BTreeMap<String, String>) -> Vec<Problem> {
+        let spec = Field::spec(namespace);
+        self.validate_checks(&spec, arguments);
+        spec.into_problems()
+    }
+
+    fn validate_checks(&self, spec: &Field, arguments: &BTreeMap<String, String>) {
         let variables = Variables::examples(&["canary", "stable"]).with_arguments(arguments);
-        let checks = self.checks.iter().enumerate();
-        checks
-            .flat_map(|(at, check)| under(&format!("spec.checks[{at}]"), check.problems(namespace, &variables)))
-            .collect()
+        for (check, field) in spec.items("checks", &self.checks) {
+            field.at_least(Span::seconds(1), "interval", check.interval);
+            match (&check.prometheus, &check.webhook, &check.job) {
+                (Some(query), None, None) => query.validate(&field.child("prometheus"), &variables),
+                (None, Some(webhook), None) => webhook.validate(&field.child("webhook"), &variables),
+                (None, None, Some(job)) => _ = field.check("job", job_spec(job, &variables)),
+                _ => field.refuse("", "a check measures one thing", "give one of `prometheus`, `webhook` and `job`"),
+            }
+        }
     }
 }
 
@@ -180,64 +192,47 @@ impl Check {
     pub fn comparison(&self) -> Option<Comparison> {
         self.prometheus.as_ref()?.compare
     }
-
-    fn problems(&self, namespace: &str, variables: &Variables) -> Vec<Problem> {
-        let mut problems = Vec::from_iter(interval_problem(self.interval));
-        problems.extend(match (&self.prometheus, &self.webhook, &self.job) {
-            (Some(query), None, None) => under("prometheus", query.problems(namespace, variables)),
-            (None, Some(webhook), None) => under("webhook", webhook.problems(namespace, variables)),
-            (None, None, Some(job)) => Vec::from_iter(job_spec(job, variables).err().map(|invalid| invalid.at("job"))),
-            _ => vec![Problem::new("", "a check measures one thing", "give one of `prometheus`, `webhook` and `job`")],
-        });
-        problems
-    }
 }
 
 impl Query {
-    fn problems(&self, namespace: &str, variables: &Variables) -> Vec<Problem> {
-        let Self { address, secret_ref, headers, query, min, max, compare } = self;
-        let mut problems = endpoint_problems(("address", address), headers, secret_ref.as_ref(), namespace, variables);
-        let variables = if compare.is_some() { variables.of_version("canary") } else { variables.clone() };
-        if let Err(invalid) = variables.fill(query, Landing::Query) {
-            problems.push(invalid.at("query"));
-        }
-        if compare.is_none() {
-            problems.extend(bounds_problem("", *min, *max, false));
-        } else if min.is_some() || max.is_some() {
-            problems.push(Problem::new("compare", "`min` or `max` is given too", "make them two checks"));
-        } else if !query.contains("version.") {
+    fn validate(&self, field: &Field, variables: &Variables) {
+        validate_endpoint(field, "address", &self.address, &self.headers, self.secret_ref.as_ref(), variables);
+        let variables = if self.compare.is_some() { &variables.of_version("canary") } else { variables };
+        field.check("query", variables.fill(&self.query, Landing::Query));
+        if self.compare.is_none() {
+            validate_bounds(field, self.min, self.max, false);
+        } else if self.min.is_some() || self.max.is_some() {
+            field.refuse("compare", "`min` or `max` is given too", "make them two checks");
+        } else if !self.query.contains("version.") {
             let remedy = r#"select by a version's variable, as in `pod=~"{{ version.pods }}"`"#;
-            problems.push(Problem::new("query", "it is the same for both versions", remedy));
+            field.refuse("query", "it is the same for both versions", remedy);
         }
-        problems
     }
 }
 
 impl Webhook {
-    fn problems(&self, namespace: &str, variables: &Variables) -> Vec<Problem> {
-        let Self { url, secret_ref, headers, body, timeout, condition } = self;
-        let mut problems = endpoint_problems(("url", url), headers, secret_ref.as_ref(), namespace, variables);
-        if let Some(Err(invalid)) = body.as_ref().map(|body| variables.fill_json(&Value::Object(body.0.clone()))) {
-            problems.push(invalid.at("body"));
+    fn validate(&self, field: &Field, variables: &Variables) {
+        validate_endpoint(field, "url", &self.url, &self.headers, self.secret_ref.as_ref(), variables);
+        if let Some(body) = &self.body {
+            field.check("body", variables.fill_json(&Value::Object(body.0.clone())));
         }
-        if timeout.is_some_and(|timeout| timeout == Span::ZERO || timeout > Span::seconds(600)) {
-            problems.push(Problem::new("timeout", "it is out of range", "use more than 0s, and at most 10m"));
+        if self.timeout.is_some_and(|timeout| timeout == Span::ZERO || timeout > Span::seconds(600)) {
+            field.refuse("timeout", "it is out of range", "use more than 0s, and at most 10m");
         }
-        if let Some(Condition { field, equals, min, max }) = condition {
-            problems.extend(bounds_problem("condition", *min, *max, equals.is_some()));
-            if !field.is_empty() && !field.starts_with('/') {
-                problems.push(Problem::new("condition.field", "this is no JSON pointer", "write it as `/result/ok`"));
+        if let Some(condition) = &self.condition {
+            validate_bounds(&field.child("condition"), condition.min, condition.max, condition.equals.is_some());
+            if !condition.field.is_empty() && !condition.field.starts_with('/') {
+                field.refuse("condition.field", "this is no JSON pointer", "write it as `/result/ok`");
             }
         }
-        problems
     }
 }
 
-fn bounds_problem(field: &str, min: Option<f64>, max: Option<f64>, has_other_bound: bool) -> Option<Problem> {
+fn validate_bounds(field: &Field, min: Option<f64>, max: Option<f64>, has_other_bound: bool) {
     let is_bound = min.is_some() || max.is_some() || has_other_bound;
-    let is_sound = is_bound && min.zip(max).is_none_or(|(min, max)| min <= max);
-    let remedy = "give a bound, with `min` no more than `max`";
-    (!is_sound).then(|| Problem::new(field, "every value would pass, or none", remedy))
+    if !is_bound || min.zip(max).is_some_and(|(min, max)| min > max) {
+        field.refuse("", "every value would pass, or none", "give a bound, with `min` no more than `max`");
+    }
 }
 
 /// Variables go into the environment alone. In a command, a shell could take a value for code.

@@ -11,6 +11,7 @@ use crate::{
     meta::{Object, Ref},
     problem::Problem,
     text::RevisionName,
+    validation::Field,
 };
 
 pub const KIND: &str = "RolloutCommand";
@@ -39,12 +40,13 @@ pub struct CommandSpec {
 
 impl CommandSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let kinds = [(&*Kind::ROLLOUT.name, GROUP), (&*Kind::LANE.name, GROUP)];
-        let mut problems = self.target_ref.problems("spec.targetRef", namespace, &kinds, false);
+        let spec = Field::spec(namespace);
+        self.target_ref
+            .validate(&spec.child("targetRef"), &[(&*Kind::ROLLOUT.name, GROUP), (&*Kind::LANE.name, GROUP)]);
         if self.full && self.action != Verb::Promote {
-            problems.push(Problem::new("spec.full", "only `Promote` can be full", "remove it"));
+            spec.refuse("full", "only `Promote` can be full", "remove it");
         }
-        problems
+        spec.into_problems()
     }
 }
 

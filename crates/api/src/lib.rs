@@ -36,6 +36,7 @@ pub mod table;
 mod tag;
 pub mod text;
 pub mod traffic;
+mod validation;
 pub mod variables;
 pub mod view;
 pub mod workload;

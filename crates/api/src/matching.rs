@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    decode::at_most,
     is_default,
     meta::Ref,
     pattern::Pattern,
-    problem::{Invalid, Problem, under},
+    problem::Invalid,
     text::{HeaderValue, OperationName, Token, UrlPath},
+    validation::Field,
 };
 
 pub const SERVICE: &str = "Service";
@@ -27,11 +27,12 @@ pub(crate) const SOURCES: [(&str, &str); 5] = [
 ];
 
 /// A caller can be in any namespace.
-pub(crate) fn source_problems(sources: &[Ref], kinds: &[(&str, &str)], most: usize) -> Vec<Problem> {
-    let each = sources.iter().enumerate().flat_map(|(index, source)| {
-        source.problems(&format!("sourceRefs[{index}]"), source.namespace.as_deref().unwrap_or(""), kinds, false)
-    });
-    each.chain(at_most(most, "sourceRefs", sources)).collect()
+pub(crate) fn validate_sources(field: &Field, sources: &[Ref], kinds: &[(&str, &str)], most: usize) {
+    for (source, field) in field.items("sourceRefs", sources) {
+        source.validate_kind(&field, kinds);
+        source.validate_whole(&field);
+    }
+    field.at_most(most, "sourceRefs", sources);
 }
 
 /// Conditions that must all hold.
@@ -61,19 +62,16 @@ pub struct RequestMatch {
 }
 
 impl RequestMatch {
-    pub(crate) fn problems(&self, field: &str) -> Vec<Problem> {
-        let mut problems = source_problems(&self.source_refs, &SOURCES, 16);
-        problems.extend(at_most(64, "operations", &self.operations));
+    pub(crate) fn validate(&self, field: &Field) {
+        validate_sources(field, &self.source_refs, &SOURCES, 16);
+        field.at_most(64, "operations", &self.operations);
         if !self.operations.is_empty() && (self.path.is_some() || self.method.is_some()) {
             let message = "an operation has a path and a method of its own";
-            problems.push(Problem::new("operations", message, "leave out `path` and `method`, or give two matches"));
+            field.refuse("operations", message, "leave out `path` and `method`, or give two matches");
         }
-        for (name, list) in
-            [("headers", &self.headers), ("queryParams", &self.query_params), ("cookies", &self.cookies)]
-        {
-            problems.extend(at_most(16, name, list));
-        }
-        under(field, problems)
+        field.at_most(16, "headers", &self.headers);
+        field.at_most(16, "queryParams", &self.query_params);
+        field.at_most(16, "cookies", &self.cookies);
     }
 }
 

@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::id::{DEFAULT_NAMESPACE, Key, ObjectId};
-use crate::{
-    is_default,
-    problem::{Problem, quoted},
-    text::Name,
-};
+use crate::{is_default, problem::quoted, text::Name, validation::Field};
 
 #[serde_with::apply(BTreeMap => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,42 +98,47 @@ impl Ref {
         Key::new(self.namespace.as_deref().unwrap_or(namespace), self.name.as_str())
     }
 
-    /// Checks a reference that must stay in `namespace` and name one of `kinds`, given as kind and group. The
-    /// first is meant if it names none.
-    pub(crate) fn problems(
-        &self,
-        field: &str,
-        namespace: &str,
-        kinds: &[(&str, &str)],
-        sections: bool,
-    ) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        let mut refuse = |part: &str, message: String, remedy: String| {
-            problems.push(Problem::new(part, message, remedy).under(field));
-        };
+    /// It must name a whole object of one of `kinds`, in the referrer's namespace.
+    pub(crate) fn validate(&self, field: &Field, kinds: &[(&str, &str)]) {
+        self.validate_kind(field, kinds);
+        self.validate_namespace(field);
+        self.validate_whole(field);
+    }
+
+    /// Each of `kinds` is a kind and its group. The first is meant if the reference names none.
+    pub(crate) fn validate_kind(&self, field: &Field, kinds: &[(&str, &str)]) {
         let meant = self.kind.as_deref().or(kinds.first().map(|(usual, _)| *usual));
-        let fitting = Vec::from_iter(kinds.iter().filter(|(kind, _)| Some(*kind) == meant).map(|(_, group)| *group));
-        let remedy = || if self.kind.is_some() { "leave it out" } else { "add `kind`" }.to_owned();
-        if fitting.is_empty() {
-            let names: Vec<&str> = kinds.iter().map(|(kind, _)| *kind).collect();
-            let kind = quoted(self.kind_or(""));
-            refuse("kind", format!("the kind {kind} is not supported here"), format!("use {}", names.join(" or ")));
-        } else if let Some(api_version) =
-            self.api_version.as_deref().filter(|given| !fitting.contains(&group_of(given)))
-        {
-            let given = quoted(api_version);
-            refuse("apiVersion", format!("{given} is not that kind's API group"), remedy());
-        } else if let Some(group) = self.group.as_deref().filter(|given| !fitting.contains(given)) {
-            refuse("group", format!("{} is not that kind's API group", quoted(group)), remedy());
+        let remedy = if self.kind.is_some() { "leave it out" } else { "add `kind`" };
+        let Some(&(_, group)) = kinds.iter().find(|(kind, _)| Some(*kind) == meant) else {
+            let remedy = format!("use {}", kinds.iter().map(|(kind, _)| kind).join(" or "));
+            return field.refuse(
+                "kind",
+                format!("the kind {} is not supported here", quoted(self.kind_or(""))),
+                remedy,
+            );
+        };
+        if let Some(given) = self.api_version.as_deref().filter(|given| group_of(given) != group) {
+            field.refuse("apiVersion", format!("{} is not that kind's API group", quoted(given)), remedy);
+        } else if let Some(given) = self.group.as_deref().filter(|given| *given != group) {
+            field.refuse("group", format!("{} is not that kind's API group", quoted(given)), remedy);
         }
-        if self.namespace.as_ref().is_some_and(|other| other.as_str() != namespace) {
-            let remedy = format!("move both objects into `{namespace}`");
-            refuse("namespace", "this reference cannot cross namespaces".into(), remedy);
+    }
+
+    pub(crate) fn leaves(&self, namespace: &str) -> bool {
+        self.namespace.as_deref().is_some_and(|other| other != namespace)
+    }
+
+    pub(crate) fn validate_namespace(&self, field: &Field) {
+        if self.leaves(field.namespace) {
+            let remedy = format!("move both objects into `{}`", field.namespace);
+            field.refuse("namespace", "this reference cannot cross namespaces", remedy);
         }
-        if !sections && self.section_name.is_some() {
-            refuse("sectionName", "this reference cannot be narrowed".into(), "leave it out".into());
+    }
+
+    pub(crate) fn validate_whole(&self, field: &Field) {
+        if self.section_name.is_some() {
+            field.refuse("sectionName", "this reference cannot be narrowed", "leave it out");
         }
-        problems
     }
 }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{endpoint::url_problem, is_default, meta::Ref, problem::Problem};
+use crate::{endpoint::validate_url, is_default, meta::Ref, validation::Field};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -69,11 +69,10 @@ pub struct Unsent {
 }
 
 impl Notification {
-    pub(crate) fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let mut problems = self.secret_ref.problems("secretRef", namespace, &[("Secret", "")], false);
+    pub(crate) fn validate(&self, field: &Field) {
+        self.secret_ref.validate(&field.child("secretRef"), &[("Secret", "")]);
         if let Some(url) = &self.url {
-            problems.extend(url_problem("url", url));
+            validate_url(field, "url", url);
         }
-        problems
     }
 }

@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    endpoint::{endpoint_problems, interval_problem},
+    endpoint::validate_endpoint,
     is_default,
     meta::Ref,
-    problem::Problem,
     span::Span,
     text::Token,
+    validation::Field,
     variables::{Landing, Variables},
 };
 
@@ -70,31 +70,29 @@ pub enum Unit {
 }
 
 impl Source {
-    pub(crate) fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let Self { address, headers, secret_ref, .. } = self;
-        let none = Variables::examples(&[]);
-        let mut problems = endpoint_problems(("address", address), headers, secret_ref.as_ref(), namespace, &none);
-        problems.extend(interval_problem(self.interval));
+    pub(crate) fn validate(&self, field: &Field) {
+        let variables = Variables::examples(&[]);
+        validate_endpoint(field, "address", &self.address, &self.headers, self.secret_ref.as_ref(), &variables);
+        field.at_least(Span::seconds(1), "interval", self.interval);
         if self.preset.is_some() == self.queries.is_some() {
-            problems.push(Problem::new("", "the judge needs one set of metrics", "give either `preset` or `queries`"));
+            field.refuse("", "the judge needs one set of metrics", "give either `preset` or `queries`");
         }
-        let Some(Queries { requests, failures, latency, client_errors, .. }) = &self.queries else { return problems };
-        let variables = Variables::examples(&["version"]);
-        let required = [("requests", requests), ("failures", failures), ("latency", latency)];
-        for (name, query) in required.into_iter().chain(client_errors.iter().map(|query| ("clientErrors", query))) {
-            let field = format!("queries.{name}");
-            let is_selector =
-                query.trim_end().ends_with('}') && query.split('{').next().is_some_and(|name| !name.contains('('));
-            match variables.fill(query, Landing::Query) {
-                Err(invalid) => problems.push(invalid.at(field)),
-                Ok(_) if !is_selector || !query.contains("version.") => problems.push(Problem::new(
-                    field,
-                    "the judge reads the raw counters of each version",
-                    r#"give a selector such as `requests_total{pod=~"{{ version.pods }}"}`"#,
-                )),
-                Ok(_) => {}
-            }
+        let Some(queries) = &self.queries else { return };
+        validate_selector(field, "queries.requests", &queries.requests);
+        validate_selector(field, "queries.failures", &queries.failures);
+        validate_selector(field, "queries.latency", &queries.latency);
+        if let Some(query) = &queries.client_errors {
+            validate_selector(field, "queries.clientErrors", query);
         }
-        problems
+    }
+}
+
+fn validate_selector(field: &Field, name: &str, query: &str) {
+    let filled = field.check(name, Variables::examples(&["version"]).fill(query, Landing::Query));
+    let is_selector =
+        query.trim_end().ends_with('}') && query.split('{').next().is_some_and(|name| !name.contains('('));
+    if filled.is_some() && !(is_selector && query.contains("version.")) {
+        let remedy = r#"give a selector such as `requests_total{pod=~"{{ version.pods }}"}`"#;
+        field.refuse(name, "the judge reads the raw counters of each version", remedy);
     }
 }

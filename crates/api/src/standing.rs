@@ -6,14 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    GATEWAY_GROUP, GROUP,
-    decode::{at_most, repeated_names},
-    gateway, is_default,
-    matching::{ACCOUNT, Method, NAMESPACE, NamedMatch, PathMatch, RequestMatch, SERVICE, SOURCES, source_problems},
+    GATEWAY_GROUP, GROUP, gateway, is_default,
+    matching::{ACCOUNT, Method, NAMESPACE, NamedMatch, PathMatch, RequestMatch, SERVICE, SOURCES, validate_sources},
     meta::{Object, Ref},
-    problem::{Problem, under},
+    problem::Problem,
     status::Condition,
     text::{Name, OperationName},
+    validation::Field,
 };
 
 pub const SPLIT: &str = "TrafficSplit";
@@ -108,13 +107,6 @@ pub struct Destination {
     pub port: Option<NonZeroU16>,
 }
 
-impl Destination {
-    pub fn reference(&self) -> Ref {
-        let Self { api_version, kind, name, namespace, .. } = self.clone();
-        Ref { api_version, group: None, kind, name, namespace, section_name: None }
-    }
-}
-
 /// Named matches, for splits and access rules to share.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -162,63 +154,65 @@ pub struct StandingStatus {
     pub conditions: Vec<Condition>,
 }
 
-fn rule_problems(rules: &[Ref], namespace: &str) -> Vec<Problem> {
-    let each = rules.iter().enumerate().flat_map(|(index, rule)| {
-        rule.problems(&format!("ruleRefs[{index}]"), namespace, &[(ROUTE_GROUP, GROUP)], true)
-    });
-    each.chain(at_most(16, "ruleRefs", rules)).collect()
+fn validate_rules(spec: &Field, rules: &[Ref]) {
+    for (rule, field) in spec.items("ruleRefs", rules) {
+        rule.validate_kind(&field, &[(ROUTE_GROUP, GROUP)]);
+        rule.validate_namespace(&field);
+    }
+    spec.at_most(16, "ruleRefs", rules);
 }
 
 impl SplitSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let mut problems = source_problems(&self.source_refs, &SOURCES, 16);
-        problems.extend(rule_problems(&self.rule_refs, namespace));
-        problems.extend(self.destination_ref.problems("destinationRef", namespace, &[(SERVICE, "")], false));
-        problems.extend(at_most(16, "backendRefs", &self.backend_refs));
+        let spec = Field::spec(namespace);
+        validate_sources(&spec, &self.source_refs, &SOURCES, 16);
+        validate_rules(&spec, &self.rule_refs);
+        self.destination_ref.validate(&spec.child("destinationRef"), &[(SERVICE, "")]);
+        spec.at_most(16, "backendRefs", &self.backend_refs);
         if self.backend_refs.iter().all(|backend| backend.weight() == 0) {
-            problems.push(Problem::new("backendRefs", "the weights sum to zero", "give a backend a weight above 0"));
+            spec.refuse("backendRefs", "the weights sum to zero", "give a backend a weight above 0");
         }
-        for (index, backend) in self.backend_refs.iter().enumerate() {
-            let mut refuse = |field: &str, message: &str, remedy: &str| {
-                problems.push(Problem::new(format!("backendRefs[{index}].{field}"), message, remedy));
-            };
+        for (backend, field) in spec.items("backendRefs", &self.backend_refs) {
             if backend.kind.as_deref().is_some_and(|kind| kind != SERVICE) {
-                refuse("kind", "only a Service can be named here", "leave it out");
+                field.refuse("kind", "only a Service can be named here", "leave it out");
             }
             if backend.weight() > 1_000_000 {
-                refuse("weight", "it is too large", "use 0 to 1000000");
+                field.refuse("weight", "it is too large", "use 0 to 1000000");
             }
-            if backend.name == self.destination_ref.name
-                && backend.namespace.as_deref().is_none_or(|at| at == namespace)
-            {
-                refuse("name", "the split loops back on its own destination", "give that share a Service of its own");
+            let is_here = backend.namespace.as_deref().is_none_or(|other| other == namespace);
+            if is_here && backend.name == self.destination_ref.name {
+                let message = "the split loops back on its own destination";
+                field.refuse("name", message, "give that share a Service of its own");
             }
         }
-        under("spec", problems)
+        spec.into_problems()
     }
 }
 
 impl TargetSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let mut problems = source_problems(&self.source_refs, &PROVEN, 64);
-        problems.extend(rule_problems(&self.rule_refs, namespace));
-        let kinds = [(SERVICE, ""), (ACCOUNT, "")];
-        problems.extend(self.destination_ref.reference().problems("destinationRef", namespace, &kinds, false));
-        under("spec", problems)
+        let spec = Field::spec(namespace);
+        validate_sources(&spec, &self.source_refs, &PROVEN, 64);
+        validate_rules(&spec, &self.rule_refs);
+        let Destination { api_version, kind, name, namespace, .. } = self.destination_ref.clone();
+        let destination = Ref { api_version, group: None, kind, name, namespace, section_name: None };
+        destination.validate(&spec.child("destinationRef"), &[(SERVICE, ""), (ACCOUNT, "")]);
+        spec.into_problems()
     }
 }
 
 impl GroupSpec {
     pub fn problems(&self) -> Vec<Problem> {
-        let mut problems = Vec::from_iter(at_most(64, "matches", &self.matches));
+        let spec = Field::spec("");
+        spec.at_most(64, "matches", &self.matches);
         if self.matches.is_empty() {
-            problems.push(Problem::new("matches", "the group has no match", "add one"));
+            spec.refuse("matches", "the group has no match", "add one");
         }
         let names = self.matches.iter().enumerate().map(|(index, each)| each.name.as_ref().ok_or(index));
-        problems.extend(repeated_names("matches", "match", names));
-        for (index, each) in self.matches.iter().enumerate() {
-            problems.extend(each.conditions().problems(&format!("matches[{index}]")));
+        spec.unique_names("matches", "match", names);
+        for (each, field) in spec.items("matches", &self.matches) {
+            each.conditions().validate(&field);
         }
-        under("spec", problems)
+        spec.into_problems()
     }
 }

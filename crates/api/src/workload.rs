@@ -6,12 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    decode::{at_most, repeats},
+    decode::repeats,
     is_default,
     meta::Object,
     problem::Problem,
     span::Span,
     text::{Callee, Endpoint, RequestTarget, RevisionName},
+    validation::Field,
 };
 
 pub const KIND: &str = "StaticWorkload";
@@ -75,32 +76,26 @@ pub enum AppProtocol {
 
 impl WorkloadSpec {
     pub fn problems(&self) -> Vec<Problem> {
-        let mut problems = Vec::from_iter(at_most(1000, "spec.endpoints", &self.endpoints));
+        let spec = Field::spec("");
+        spec.at_most(1000, "endpoints", &self.endpoints);
         if self.endpoints.is_empty() {
-            let message = "the workload has no endpoint";
-            problems.push(Problem::new("spec.endpoints", message, "give at least one `host:port`"));
+            spec.refuse("endpoints", "the workload has no endpoint", "give at least one `host:port`");
         }
         for index in repeats(&self.endpoints) {
-            let message = "this endpoint is listed twice";
-            problems.push(Problem::new(format!("spec.endpoints[{index}]"), message, "remove one"));
+            spec.item("endpoints", index).refuse("", "this endpoint is listed twice", "remove one");
         }
-        for (field, span) in [("interval", self.readiness.interval), ("timeout", self.readiness.timeout)] {
-            if span.is_some_and(|span| span < Span::millis(10)) {
-                let message = "it is too short";
-                problems.push(Problem::new(format!("spec.readiness.{field}"), message, "give at least `10ms`"));
-            }
-        }
+        spec.at_least(Span::millis(10), "readiness.interval", self.readiness.interval);
+        spec.at_least(Span::millis(10), "readiness.timeout", self.readiness.timeout);
         let SidecarSpec { outbound, inbound, .. } = self.sidecar.clone().unwrap_or_default();
         if outbound.is_some_and(|address| !address.ip().is_loopback()) {
             let message = "whoever reaches this address calls as this workload, and through it any host";
-            problems.push(Problem::new("spec.sidecar.outbound", message, "use a loopback address"));
+            spec.refuse("sidecar.outbound", message, "use a loopback address");
         }
-        for (field, address) in [("outbound", outbound), ("inbound", inbound)] {
+        for (name, address) in [("sidecar.outbound", outbound), ("sidecar.inbound", inbound)] {
             if address.is_some_and(|address| address.port() == 0 || address.ip().is_unspecified()) {
-                let remedy = "give one such as `127.0.0.1:15001`";
-                problems.push(Problem::new(format!("spec.sidecar.{field}"), "nobody can call this address", remedy));
+                spec.refuse(name, "nobody can call this address", "give one such as `127.0.0.1:15001`");
             }
         }
-        problems
+        spec.into_problems()
     }
 }

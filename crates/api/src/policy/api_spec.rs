@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 use super::{
     Place, Supplier,
     document::{Document, Usual},
-    one_of, target_problems,
+    validate_targets,
 };
 use crate::{
-    decode::at_most,
     is_default,
     meta::Ref,
     operations::{MOST_OPERATIONS, Operation, from_descriptor_set, from_open_api, from_proto},
     problem::{Invalid, Problem, under},
+    validation::Field,
 };
 
 /// Each has a route of its own.
@@ -64,36 +64,34 @@ type Parser = fn(&str) -> Result<Vec<Operation>, Invalid>;
 
 impl ApiSpecSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let mut problems = target_problems(&self.target_refs, namespace);
+        let spec = Field::spec(namespace);
+        validate_targets(&spec, &self.target_refs);
         let forms =
             [("openApi", self.open_api.is_some()), ("grpc", self.grpc.is_some()), ("rest", self.rest.is_some())];
-        problems.extend(one_of("", &forms));
+        spec.one_of("", &forms);
         if let Some(Grpc { inline, config_map_ref, file, descriptor_set }) = &self.grpc {
             let given = [inline.is_some(), config_map_ref.is_some(), file.is_some(), descriptor_set.is_some()];
             let choices = Vec::from_iter(["inline", "configMapRef", "file", "descriptorSet"].into_iter().zip(given));
-            problems.extend(one_of("grpc", &choices));
+            spec.one_of("grpc", &choices);
         }
-        if let Some((field, document, ..)) = self.document() {
-            if field != "grpc" {
-                problems.extend(document.problem(field));
+        if let Some((name, document, ..)) = self.document() {
+            if name != "grpc" {
+                spec.one_of(name, &document.choices());
             }
             if document.secret_ref.is_some() {
                 let message = "its operations are stored in a ConfigMap, so they can be no secret";
-                problems.push(Problem::new("secretRef", message, "use `configMapRef`").under(field));
+                spec.child(name).refuse("secretRef", message, "use `configMapRef`");
             }
         }
         if let Some(operations) = &self.rest {
-            let expressions = operations.iter().filter(|operation| operation.path.template().is_none()).count();
-            problems.extend(at_most(MOST_OPERATIONS, "rest", operations));
-            if operations.is_empty() {
-                problems.push(no_operations().at("rest"));
-            }
-            if expressions > MOST_EXPRESSIONS {
+            spec.at_most(MOST_OPERATIONS, "rest", operations);
+            spec.check("rest", require_operations(operations));
+            if operations.iter().filter(|operation| operation.path.template().is_none()).count() > MOST_EXPRESSIONS {
                 let message = format!("it has more than {MOST_EXPRESSIONS} regular expressions");
-                problems.push(Problem::new("rest", message, "use `Exact` paths with `{parameters}`"));
+                spec.refuse("rest", message, "use `Exact` paths with `{parameters}`");
             }
         }
-        under("spec", problems)
+        spec.into_problems()
     }
 
     fn document(&self) -> Option<(&'static str, Document, Usual, Parser)> {
@@ -117,15 +115,19 @@ impl ApiSpecSpec {
     /// Reads its specification into `rest`. One that cannot be read stays as it is.
     pub fn resolve(&mut self, supplier: &dyn Supplier) -> Vec<Problem> {
         let Some((field, document, usual, parse)) = self.document() else { return Vec::new() };
-        let some = |text: &str| Some(parse(text)?).filter(|all| !all.is_empty()).ok_or_else(no_operations);
-        let (operations, problem) = document.read(supplier, usual, some);
+        let (operations, problem) = document.read(supplier, usual, |text| require_operations(parse(text)?));
         if operations.is_some() {
-            (self.open_api, self.grpc, self.rest) = (None, None, operations);
+            self.open_api = None;
+            self.grpc = None;
+            self.rest = operations;
         }
-        Vec::from_iter(problem.map(|problem| problem.under(field).under("spec")))
+        under(&format!("spec.{field}"), problem)
     }
 }
 
-fn no_operations() -> Invalid {
-    Invalid::new("it has no operation", "add one, or give the file that has the paths or services")
+fn require_operations<T: AsRef<[Operation]>>(operations: T) -> Result<T, Invalid> {
+    if operations.as_ref().is_empty() {
+        return Err(Invalid::new("it has no operation", "add one, or give the file that has the paths or services"));
+    }
+    Ok(operations)
 }

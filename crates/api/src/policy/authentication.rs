@@ -6,21 +6,20 @@ use serde::{Deserialize, Serialize};
 use super::{
     KeySet, MOST_NAMED, Place, Supplier,
     document::{Document, EntryRef, Usual},
-    one_of, target_of, target_problems,
+    target_of, validate_targets,
 };
 use crate::{
-    decode::{at_most, repeats},
-    endpoint::url_problem,
+    decode::repeats,
+    endpoint::{NO_PLAIN_URL, is_plain_url},
     gateway, is_default,
     matching::{SERVICE, is_the_proxys},
     meta::{Key, Ref},
     problem::{Invalid, Problem, Reason, under},
     span::Span,
     standing::Carrier,
-    text::{HeaderValue, OperationName, Token},
+    text::{Claim, HeaderValue, OperationName, Token},
+    validation::Field,
 };
-
-pub use crate::text::Claim;
 
 /// Who the caller is. Each of `peers`, `clientCertificates` and `jwt` comes from the most specific policy that has it.
 #[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
@@ -160,12 +159,31 @@ impl Jwks {
     pub fn is_fetched(&self) -> bool {
         self.document().is_none()
     }
+
+    fn validate(&self, field: &Field, issuer: &str) {
+        if let Some(document) = self.document() {
+            field.one_of("", &[&[("uri", self.uri.is_some())], &document.choices()[..]].concat());
+            let settings =
+                [("refreshInterval", self.refresh_interval.is_some()), ("serverCa", self.server_ca.is_some())];
+            field.none_of(settings, "this applies to keys that are fetched", "remove it");
+        } else if self.uri.as_deref().is_some_and(|uri| !is_plain_url(uri)) {
+            let remedy = "start with `https://` or `http://`, and leave out spaces and credentials";
+            field.refuse("uri", NO_PLAIN_URL, remedy);
+        } else if self.uri.is_none() && !is_plain_url(issuer) {
+            field.refuse("", "the issuer is no URL at which its keys could be found", "give `uri` or `inline`");
+        }
+        field.at_least(Span::seconds(1), "refreshInterval", self.refresh_interval);
+        if let Some(pem) = &self.server_ca {
+            field.check("serverCa", certificates(pem));
+        }
+    }
 }
 
-fn header_problem(field: &str, header: &Token) -> Option<Problem> {
-    let name = header.to_lowercase();
-    (is_the_proxys(&name) || name.starts_with("x-laneway-"))
-        .then(|| Problem::new(field, format!("the proxy needs `{name}` for itself"), "choose another header"))
+fn validate_header(field: &Field, name: &str, header: &Token) {
+    let header = header.to_lowercase();
+    if is_the_proxys(&header) || header.starts_with("x-laneway-") {
+        field.refuse(name, format!("the proxy needs `{header}` for itself"), "choose another header");
+    }
 }
 
 fn certificates(pem: &str) -> Result<String, Invalid> {
@@ -180,53 +198,31 @@ fn certificates(pem: &str) -> Result<String, Invalid> {
 }
 
 impl Issuer {
-    fn problems(&self) -> Vec<Problem> {
-        let jwks = &self.jwks;
-        let mut problems = Vec::from_iter(at_most(64, "audiences", &self.audiences));
-        problems.extend(at_most(16, "tokenLocations", &self.token_locations));
-        problems.extend(at_most(16, "requiredClaims", &self.required_claims));
-        problems.extend(at_most(16, "claimsToHeaders", &self.claims_to_headers));
-        match (jwks.document(), &jwks.uri) {
-            (Some(document), uri) => {
-                problems.extend(one_of("jwks", &[&[("uri", uri.is_some())], &document.choices()[..]].concat()));
-                let settings =
-                    [("refreshInterval", jwks.refresh_interval.is_some()), ("serverCa", jwks.server_ca.is_some())];
-                problems.extend(settings.into_iter().filter(|(_, is_given)| *is_given).map(|(field, _)| {
-                    Problem::new(field, "this applies to keys that are fetched", "remove it").under("jwks")
-                }));
-            }
-            (None, Some(uri)) => problems.extend(url_problem("jwks.uri", uri).map(|problem| Problem {
-                remedy: "start with `https://` or `http://`, and leave out spaces and credentials".to_owned(),
-                ..problem
-            })),
-            (None, None) => problems.extend(url_problem("", &self.issuer).map(|_| {
-                Problem::new("jwks", "the issuer is no URL at which its keys could be found", "give `uri` or `inline`")
-            })),
-        }
-        if jwks.refresh_interval.is_some_and(|interval| interval < Span::seconds(1)) {
-            problems.push(Problem::new("jwks.refreshInterval", "it is too short", "give `1s` or more"));
-        }
-        if let Some(Err(invalid)) = jwks.server_ca.as_deref().map(certificates) {
-            problems.push(invalid.at("jwks.serverCa"));
-        }
-        for (index, Location { header, prefix, query_param, cookie }) in self.token_locations.iter().enumerate() {
-            let field = format!("tokenLocations[{index}]");
+    fn validate(&self, field: &Field) {
+        field.at_most(64, "audiences", &self.audiences);
+        field.at_most(16, "tokenLocations", &self.token_locations);
+        field.at_most(16, "requiredClaims", &self.required_claims);
+        field.at_most(16, "claimsToHeaders", &self.claims_to_headers);
+        self.jwks.validate(&field.child("jwks"), &self.issuer);
+        for (Location { header, prefix, query_param, cookie }, field) in
+            field.items("tokenLocations", &self.token_locations)
+        {
             let given = [("header", header), ("queryParam", query_param), ("cookie", cookie)];
-            problems.extend(one_of(&field, &given.map(|(name, token)| (name, token.is_some()))));
+            field.one_of("", &given.map(|(name, token)| (name, token.is_some())));
             if prefix.is_some() && header.is_none() {
-                problems.push(Problem::new("prefix", "only a header has one", "remove it").under(&field));
+                field.refuse("prefix", "only a header has one", "remove it");
             }
         }
-        for (index, required) in self.required_claims.iter().enumerate() {
-            problems.extend(at_most(64, &format!("requiredClaims[{index}].values"), &required.values));
+        for (required, field) in field.items("requiredClaims", &self.required_claims) {
+            field.at_most(64, "values", &required.values);
         }
-        let headers = || self.claims_to_headers.iter().map(|copy| &copy.header);
-        let field = |index: usize| format!("claimsToHeaders[{index}].header");
-        problems.extend(headers().enumerate().filter_map(|(index, header)| header_problem(&field(index), header)));
-        for index in repeats(headers().map(|header| header.to_lowercase())) {
-            problems.push(Problem::new(field(index), "an earlier claim goes into this header", "choose another"));
+        for (copy, field) in field.items("claimsToHeaders", &self.claims_to_headers) {
+            validate_header(&field, "header", &copy.header);
         }
-        problems
+        for index in repeats(self.claims_to_headers.iter().map(|copy| copy.header.to_lowercase())) {
+            let message = "an earlier claim goes into this header";
+            field.item("claimsToHeaders", index).refuse("header", message, "choose another");
+        }
     }
 }
 
@@ -236,40 +232,41 @@ impl AuthenticationSpec {
     }
 
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let mut problems = target_problems(&self.target_refs, namespace);
+        let spec = Field::spec(namespace);
+        validate_targets(&spec, &self.target_refs);
         if self.peers.is_none() && self.client_certificates.is_none() && self.jwt.is_none() {
             let remedy = "give `jwt`, `peers` or `clientCertificates`; `jwt: []` lifts another policy's tokens";
-            problems.push(Problem::new("", "the policy asks for nothing", remedy));
+            spec.refuse("", "the policy asks for nothing", remedy);
         }
-        let kinds = || self.target_refs.iter().map(|target| target_of(&Key::new(namespace, ""), target).kind);
-        let features = [
-            ("peers", self.peers.is_some(), SERVICE),
-            ("clientCertificates", self.client_certificates.is_some(), gateway::KIND),
-        ];
-        for (field, is_given, kind) in features {
-            if is_given && kinds().any(|other| other != kind) {
+        let require_targets = |name: &str, kind: &str| {
+            if self.target_refs.iter().any(|target| target_of(&Key::new(namespace, ""), target).kind != kind) {
                 let remedy = format!("move it to a policy whose `targetRefs` are all of the kind {kind}");
-                problems.push(Problem::new(field, format!("this can be bound to a {kind} only"), remedy));
+                spec.refuse(name, format!("this can be bound to a {kind} only"), remedy);
+            }
+        };
+        if self.peers.is_some() {
+            require_targets("peers", SERVICE);
+        }
+        if let Some(wanted) = &self.client_certificates {
+            require_targets("clientCertificates", gateway::KIND);
+            spec.one_of("clientCertificates.ca", &wanted.ca.choices());
+            spec.at_most(256, "clientCertificates.names", &wanted.names);
+            if let Some(header) = &wanted.subject_to_header {
+                validate_header(&spec, "clientCertificates.subjectToHeader", header);
             }
         }
-        if let Some(ClientCertificates { ca, names, subject_to_header }) = &self.client_certificates {
-            let header = subject_to_header.as_ref().and_then(|header| header_problem("subjectToHeader", header));
-            let found = [ca.problem("ca"), at_most(256, "names", names), header];
-            problems.extend(under("clientCertificates", found.into_iter().flatten()));
-        }
-        problems.extend(at_most(16, "jwt", self.issuers()));
-        for (index, issuer) in self.issuers().iter().enumerate() {
-            problems.extend(under(&format!("jwt[{index}]"), issuer.problems()));
+        spec.at_most(16, "jwt", self.issuers());
+        for (issuer, field) in spec.items("jwt", self.issuers()) {
+            issuer.validate(&field);
         }
         for index in repeats(self.issuers().iter().map(|issuer| &issuer.issuer)) {
-            problems.push(Problem::new(format!("jwt[{index}].issuer"), "it is listed twice", "join the two entries"));
+            spec.item("jwt", index).refuse("issuer", "it is listed twice", "join the two entries");
         }
-        problems.extend(at_most(MOST_NAMED, "exceptOperations", &self.except_operations));
+        spec.at_most(MOST_NAMED, "exceptOperations", &self.except_operations);
         if !self.except_operations.is_empty() && self.issuers().is_empty() {
-            let message = "only `jwt` has exceptions";
-            problems.push(Problem::new("exceptOperations", message, "remove them, or add an issuer"));
+            spec.refuse("exceptOperations", "only `jwt` has exceptions", "remove them, or add an issuer");
         }
-        under("spec", problems)
+        spec.into_problems()
     }
 
     /// What it reads from elsewhere.
@@ -294,9 +291,10 @@ impl AuthenticationSpec {
             wanted.ca = pem.map_or(Document { inline: None, ..wanted.ca.clone() }, Document::inline);
             problems.extend(under("spec.clientCertificates.ca", problem));
         }
-        let reason = |given: Reason| {
-            if given == Reason::SourceNotFound { Reason::KeysNotFound } else { Reason::KeysUnavailable }
-        };
-        problems.into_iter().map(|problem| Problem { reason: reason(problem.reason), ..problem }).collect()
+        for problem in &mut problems {
+            let is_absent = problem.reason == Reason::SourceNotFound;
+            problem.reason = if is_absent { Reason::KeysNotFound } else { Reason::KeysUnavailable };
+        }
+        problems
     }
 }

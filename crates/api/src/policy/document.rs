@@ -5,7 +5,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::one_of;
 use crate::{
     gateway::Secret,
     is_default,
@@ -79,10 +78,6 @@ impl Document {
             ("secretRef", self.secret_ref.is_some()),
             ("file", self.file.is_some()),
         ]
-    }
-
-    pub(super) fn problem(&self, field: &str) -> Option<Problem> {
-        one_of(field, &self.choices())
     }
 
     pub(super) fn place(&self) -> Option<Place> {

@@ -8,20 +8,20 @@ mod quota;
 
 pub use api_spec::{ApiSpecSpec, UnknownOperations};
 pub use authentication::{
-    AuthenticationSpec, Claim, ClaimToHeader, ClientCertificates, Issuer, Location, Mtls, RequiredClaim,
+    AuthenticationSpec, ClaimToHeader, ClientCertificates, Issuer, Location, Mtls, RequiredClaim,
 };
 pub use document::{EntryRef, Place, Supplier, only_local_files};
 pub use keys::KeySet;
 pub use quota::{By, LimitSpec, QuotaSpec, Scope};
 
+pub use crate::text::Claim;
 use crate::{
-    GATEWAY_GROUP, GROUP,
-    decode::at_most,
-    gateway,
+    GATEWAY_GROUP, GROUP, gateway,
     matching::SERVICE,
     meta::{Key, Object, ObjectId, Ref},
-    problem::Problem,
-    route, workload,
+    route,
+    validation::Field,
+    workload,
 };
 
 pub const API_SPEC: &str = "ApiSpec";
@@ -49,19 +49,13 @@ pub fn target_of(policy: &Key, reference: &Ref) -> ObjectId {
     ObjectId::new(kind.unwrap_or(SERVICE), &policy.sibling(&reference.name))
 }
 
-fn target_problems(targets: &[Ref], namespace: &str) -> Vec<Problem> {
-    let check =
-        |(index, target): (usize, &Ref)| target.problems(&format!("targetRefs[{index}]"), namespace, &TARGETS, true);
-    let none = targets.is_empty().then(|| Problem::new("targetRefs", "it is bound to nothing", "name a Service"));
-    targets.iter().enumerate().flat_map(check).chain(none).chain(at_most(16, "targetRefs", targets)).collect()
-}
-
-/// A problem, unless exactly one of the fields is given.
-fn one_of(field: &str, choices: &[(&str, bool)]) -> Option<Problem> {
-    let given = choices.iter().filter(|(_, is_given)| *is_given).count();
-    (given != 1).then(|| {
-        let names = Vec::from_iter(choices.iter().map(|(name, _)| *name)).join("`, `");
-        let message = if given == 0 { "something is missing here" } else { "these fields exclude each other" };
-        Problem::new(field, message, format!("give one of `{names}`"))
-    })
+fn validate_targets(spec: &Field, targets: &[Ref]) {
+    for (target, field) in spec.items("targetRefs", targets) {
+        target.validate_kind(&field, &TARGETS);
+        target.validate_namespace(&field);
+    }
+    if targets.is_empty() {
+        spec.refuse("targetRefs", "it is bound to nothing", "name a Service");
+    }
+    spec.at_most(16, "targetRefs", targets);
 }

@@ -6,14 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Claim, MOST_NAMED, one_of, target_problems};
+use super::{Claim, MOST_NAMED, validate_targets};
 use crate::{
-    decode::at_most,
     is_default,
     meta::Ref,
-    problem::{Problem, under},
+    problem::Problem,
     span::Span,
     text::{OperationName, Token},
+    validation::Field,
 };
 
 /// How much may be called. A request must be within every limit that covers it.
@@ -72,30 +72,23 @@ pub enum Scope {
     Global,
 }
 
-impl LimitSpec {
-    fn problems(&self) -> Vec<Problem> {
-        let mut problems = Vec::from_iter(at_most(MOST_NAMED, "operations", &self.operations));
-        if self.per < Span::seconds(1) {
-            problems.push(Problem::new("per", "it is too short", "give `1s` or more"));
-        }
-        if let Some(By { claim, header, source }) = &self.by {
-            let choices = [("claim", claim.is_some()), ("header", header.is_some()), ("source", source.is_some())];
-            problems.extend(one_of("by", &choices));
-            if source.as_ref().is_some_and(|given| *given != true && *given != json!({})) {
-                problems.push(Problem::new("by.source", "it has no settings", "write `source: true`"));
-            }
-        }
-        problems
-    }
-}
-
 impl QuotaSpec {
     pub fn problems(&self, namespace: &str) -> Vec<Problem> {
-        let mut problems = target_problems(&self.target_refs, namespace);
-        problems.extend(at_most(64, "limits", &self.limits));
-        for (index, limit) in self.limits.iter().enumerate() {
-            problems.extend(under(&format!("limits[{index}]"), limit.problems()));
+        let spec = Field::spec(namespace);
+        validate_targets(&spec, &self.target_refs);
+        spec.at_most(64, "limits", &self.limits);
+        for (limit, field) in spec.items("limits", &self.limits) {
+            field.at_most(MOST_NAMED, "operations", &limit.operations);
+            field.at_least(Span::seconds(1), "per", Some(limit.per));
+            let Some(By { claim, header, source }) = &limit.by else { continue };
+            field.one_of(
+                "by",
+                &[("claim", claim.is_some()), ("header", header.is_some()), ("source", source.is_some())],
+            );
+            if source.as_ref().is_some_and(|given| *given != true && *given != json!({})) {
+                field.refuse("by.source", "it has no settings", "write `source: true`");
+            }
         }
-        under("spec", problems)
+        spec.into_problems()
     }
 }

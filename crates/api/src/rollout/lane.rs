@@ -3,16 +3,17 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PodMetadata, Replicas, RolloutSpec, Step, check::route_ref_problems};
+use super::{PodMetadata, Replicas, RolloutSpec, Step, check::validate_routes};
 use crate::{
-    decode::{at_most, repeats},
+    decode::repeats,
     is_default,
     matching::{NamedMatch, SERVICE, is_the_proxys},
     meta::Ref,
-    problem::{Problem, under},
+    route,
     span::Span,
     tag::Tag,
     text::Name,
+    validation::Field,
 };
 
 /// One workload of a release.
@@ -90,96 +91,91 @@ impl RolloutSpec {
         Some(Tag { name: name.to_lowercase().parse().ok()?, value: value.parse().ok()? })
     }
 
-    pub(super) fn lane_problems(&self, namespace: &str) -> Vec<Problem> {
-        let mut problems = Vec::from_iter(at_most(50, "spec.workloadList", &self.workload_list));
-        let mut refuse =
-            |field: String, message: &str, remedy: &str| problems.push(Problem::new(field, message, remedy));
+    pub(super) fn validate_lane(&self, spec: &Field) {
         let list = &self.workload_list;
+        spec.at_most(50, "workloadList", list);
         let twins = repeats(list.iter().map(MemberSpec::name));
         for &index in &twins {
-            refuse(self.member_field(index, "workloadRef"), "an earlier member is this workload", "remove one");
+            spec.item("workloadList", index).refuse("workloadRef", "an earlier member is this workload", "remove one");
         }
         for index in repeats(list.iter().map(MemberSpec::service)).into_iter().filter(|at| !twins.contains(at)) {
-            refuse(self.member_field(index, "serviceRef"), "an earlier member has this Service", "give each its own");
+            let message = "an earlier member has this Service";
+            spec.item("workloadList", index).refuse("serviceRef", message, "give each its own");
         }
         if self.start.as_ref().is_some_and(|start| start.manual && start.quiet_period.is_some()) {
-            let message = "a manual start waits for `promote` alone";
-            refuse("spec.start.quietPeriod".into(), message, "remove one of the two");
+            spec.refuse("start.quietPeriod", "a manual start waits for `promote` alone", "remove one of the two");
         }
+        let field = spec.child("trafficRouting");
         let Some(routing) = self.traffic_routing.as_ref().filter(|routing| !routing.route_refs.is_empty()) else {
-            let message = "the lane has no entry";
-            refuse("spec.trafficRouting".into(), message, "give `routeRefs`, at which requests are tagged");
-            return problems;
+            return field.refuse("", "the lane has no entry", "give `routeRefs`, at which requests are tagged");
         };
-        for problem in routes_elsewhere(&routing.route_refs, namespace) {
-            refuse(format!("spec.trafficRouting.{}", problem.field), &problem.message, &problem.remedy);
-        }
-        for (index, route) in routing.managed_routes.iter().enumerate() {
-            let field = |name: &str| format!("spec.trafficRouting.managedRoutes[{index}].{name}");
+        refuse_other_namespaces(&field, &routing.route_refs);
+        for (route, field) in field.items("managedRoutes", &routing.managed_routes) {
             if [Tag::LANE_ROUTE, Tag::FORGED_ROUTE].contains(&route.name.as_str()) {
-                refuse(field("name"), "a lane makes a route of this name by itself", "use another");
+                field.refuse("name", "a lane makes a route of this name by itself", "use another");
             }
             if route.externally_managed {
-                refuse(field("externallyManaged"), "a lane sets its tag in routes of its own", "remove it");
+                field.refuse("externallyManaged", "a lane sets its tag in routes of its own", "remove it");
             }
             if route.stays() {
-                refuse(field("removeOnRolloutComplete"), "a lane's routes end with its tag", "remove it");
+                field.refuse("removeOnRolloutComplete", "a lane's routes end with its tag", "remove it");
             }
         }
         let given = routing.request_header_modifier.as_ref().map(|modifier| &modifier.set[..]);
-        let field = "spec.trafficRouting.requestHeaderModifier.set".to_owned();
+        let field = field.child("requestHeaderModifier.set");
         match given {
             Some([tag]) if is_the_proxys(&tag.name) || tag.name.eq_ignore_ascii_case(Tag::BAGGAGE) => {
                 let message = format!("`{}` cannot be set as a tag", tag.name);
-                refuse(field, &message, "use another header, or none for baggage");
+                field.refuse("", message, "use another header, or none for baggage");
             }
             None | Some([_]) => {}
-            Some(_) => refuse(field, "the tag is one header", "give exactly one"),
+            Some(_) => field.refuse("", "the tag is one header", "give exactly one"),
         }
         let is_tag =
             |header: &NamedMatch| given.into_iter().flatten().any(|tag| tag.name.eq_ignore_ascii_case(&header.name));
-        for (index, step) in self.steps.iter().enumerate() {
+        for (step, field) in spec.items("steps", &self.steps) {
             match step {
                 Step::SetMirrorRoute(_) => {
                     let message = "a copy has no tag, so its canary would call the old versions";
-                    refuse(format!("spec.steps[{index}].setMirrorRoute"), message, "use a small `setWeight`");
+                    field.refuse("setMirrorRoute", message, "use a small `setWeight`");
                 }
                 Step::SetHeaderRoute(route) if route.matches.iter().flat_map(|each| &each.headers).any(is_tag) => {
                     let message = "a client's copy of the tag is removed before matching";
-                    refuse(format!("spec.steps[{index}].setHeaderRoute.match"), message, "match another header");
+                    field.refuse("setHeaderRoute.match", message, "match another header");
                 }
                 _ => {}
             }
         }
-        for (index, member) in list.iter().enumerate() {
-            let own = member_problems(member, &routing.route_refs, self.service(), namespace);
-            problems.extend(under(&format!("spec.workloadList[{index}]"), own));
+        for (member, field) in spec.items("workloadList", list) {
+            validate_member(&field, member, &routing.route_refs, self.service());
         }
-        problems
     }
 }
 
-fn routes_elsewhere(routes: &[Ref], namespace: &str) -> Vec<Problem> {
-    let remedy = format!("move the route into `{namespace}`");
-    super::check::in_other_namespaces(routes, namespace, "a lane cannot cross namespaces", &remedy)
+fn refuse_other_namespaces(field: &Field, routes: &[Ref]) {
+    for (route, field) in field.items("routeRefs", routes) {
+        if route.leaves(field.namespace) {
+            let remedy = format!("move the route into `{}`", field.namespace);
+            field.refuse("namespace", "a lane cannot cross namespaces", remedy);
+        }
+    }
 }
 
-fn member_problems(member: &MemberSpec, entry: &[Ref], entered: Option<&Name>, namespace: &str) -> Vec<Problem> {
-    let mut problems = Vec::from_iter(at_most(8, "routeRefs", &member.route_refs));
-    problems.extend(route_ref_problems(&member.route_refs, namespace));
-    problems.extend(routes_elsewhere(&member.route_refs, namespace));
+/// `entry` has the routes by which requests enter the lane, and `entered` is the Service that they lead to.
+fn validate_member(field: &Field, member: &MemberSpec, entry: &[Ref], entered: Option<&Name>) {
+    field.at_most(8, "routeRefs", &member.route_refs);
+    validate_routes(field, &member.route_refs);
+    refuse_other_namespaces(field, &member.route_refs);
     if let Some(service) = &member.service_ref {
-        problems.extend(service.problems("serviceRef", namespace, &[(SERVICE, "")], false));
+        service.validate(&field.child("serviceRef"), &[(SERVICE, "")]);
     }
     if !member.is_routed() && !member.route_refs.is_empty() {
-        problems.push(Problem::new("routeRefs", "with `routing: Application` no route is made", "keep one of the two"));
+        field.refuse("routeRefs", "with `routing: Application` no route is made", "keep one of the two");
     }
-    let kind = |route: &Ref| route.kind_or(crate::route::HTTP).to_owned();
-    let is_entry = |route: &Ref| entry.iter().any(|other| (&other.name, kind(other)) == (&route.name, kind(route)));
-    if let Some(index) = member.route_refs.iter().position(is_entry) {
+    let is_same = |a: &Ref, b: &Ref| a.name == b.name && a.kind_or(route::HTTP) == b.kind_or(route::HTTP);
+    if let Some(index) = member.route_refs.iter().position(|own| entry.iter().any(|other| is_same(own, other))) {
         let remedy =
             if entered == Some(member.service()) { "remove it here" } else { "give the hop a route of its own" };
-        problems.push(Problem::new(format!("routeRefs[{index}]"), "this route is the lane's entry", remedy));
+        field.item("routeRefs", index).refuse("", "this route is the lane's entry", remedy);
     }
-    problems
 }
