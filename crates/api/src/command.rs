@@ -1,7 +1,8 @@
 //! The `RolloutCommand` kind: one instruction to a release.
 
-use std::{fmt, num::NonZeroU32};
+use std::num::NonZeroU32;
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +51,8 @@ impl CommandSpec {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
+#[display(rename_all = "lowercase")]
 pub enum Verb {
     Promote,
     Abort,
@@ -58,12 +60,6 @@ pub enum Verb {
     Resume,
     Retry,
     Undo,
-}
-
-impl fmt::Display for Verb {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
 }
 
 /// The answer.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_NAMESPACE: &str = "default";
@@ -48,7 +49,8 @@ impl fmt::Display for Key {
 }
 
 /// An object's kind, namespace and name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
+#[display("{kind} {key}")]
 pub struct ObjectId {
     pub kind: String,
     #[serde(rename = "name")]
@@ -58,11 +60,5 @@ pub struct ObjectId {
 impl ObjectId {
     pub fn new(kind: &str, key: &Key) -> Self {
         Self { kind: kind.to_owned(), key: key.clone() }
-    }
-}
-
-impl fmt::Display for ObjectId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.key)
     }
 }

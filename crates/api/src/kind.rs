@@ -1,12 +1,14 @@
 //! The kinds of object in a cluster.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
+use derive_more::Display;
 use serde_json::Value;
 
 use crate::{GATEWAY_GROUP, GROUP, gateway, json::Json, matching, meta::group_of, route};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{name}")]
 pub struct Kind {
     /// Empty for Kubernetes' core group.
     pub group: Cow<'static, str>,
@@ -77,11 +79,5 @@ impl Kind {
 
     pub fn of(object: &Value) -> Self {
         Self::new(group_of(object["apiVersion"].text()), object["kind"].text())
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
     }
 }

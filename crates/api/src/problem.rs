@@ -24,15 +24,16 @@ impl Invalid {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Severity {
+    #[default]
     Error,
     Warning,
 }
 
 /// An error or a warning about a manifest: where it is, what is wrong, and the remedy.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Problem {
     pub file: Option<String>,
     pub line: Option<u64>,
@@ -103,17 +104,7 @@ impl Reason {
 
 impl Problem {
     pub fn new(field: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self {
-            file: None,
-            line: None,
-            column: None,
-            severity: Severity::Error,
-            object: None,
-            field: field.into(),
-            message: message.into(),
-            remedy: remedy.into(),
-            reason: Reason::default(),
-        }
+        Self { field: field.into(), message: message.into(), remedy: remedy.into(), ..Self::default() }
     }
 
     pub fn because(self, reason: Reason) -> Self {

@@ -1,14 +1,16 @@
 //! A percentage with four decimals, held exactly.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
+use derive_more::Display;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::problem::{Invalid, quoted};
 
 /// A part of some traffic, in millionths.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}%", self.percent())]
 pub struct Share(u32);
 
 impl Share {
@@ -56,12 +58,6 @@ impl Share {
     /// This share of `count` things, rounded up.
     pub fn of(self, count: u32) -> u32 {
         (u64::from(count) * u64::from(self.0)).div_ceil(u64::from(Self::ALL.0)) as u32
-    }
-}
-
-impl fmt::Display for Share {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}%", self.percent())
     }
 }
 

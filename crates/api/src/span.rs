@@ -4,12 +4,13 @@ use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, de};
+use serde_with::SerializeDisplay;
 
 use crate::problem::{Invalid, quoted};
 
 /// A whole number of milliseconds, up to a year.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay)]
 pub struct Span(Duration);
 
 impl Span {
@@ -71,12 +72,6 @@ impl fmt::Display for Span {
             }
         }
         Ok(())
-    }
-}
-
-impl Serialize for Span {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 

@@ -1,7 +1,6 @@
 //! A lane's tag, and the requests that carry it.
 
-use std::fmt;
-
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,8 +11,9 @@ use crate::{
 };
 
 /// What marks a request as being in a lane.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(deny_unknown_fields)]
+#[display("`{name}: {}`", self.text())]
 pub struct Tag {
     /// The header's name.
     pub name: Word,
@@ -64,10 +64,4 @@ impl Tag {
 
 fn regex(source: String) -> Option<ValueMatch> {
     source.parse().ok().map(ValueMatch::Regex)
-}
-
-impl fmt::Display for Tag {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}: {}`", self.name, self.text())
-    }
 }

@@ -1,7 +1,8 @@
 //! Strings that have been checked for the place where they will land.
 
-use std::{borrow::Cow, fmt, ops::Deref, str::FromStr};
+use std::{borrow::Cow, str::FromStr};
 
+use derive_more::{Deref, Display};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,8 @@ use crate::problem::{Invalid, quoted};
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $what:literal, $longest:literal, $remedy:literal, $valid:expr) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Deref, Display)]
+        #[deref(forward)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -44,20 +46,6 @@ macro_rules! checked_text {
             }
         }
 
-        impl Deref for $name {
-            type Target = str;
-
-            fn deref(&self) -> &str {
-                &self.0
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(&self.0)
-            }
-        }
-
         impl JsonSchema for $name {
             fn schema_name() -> Cow<'static, str> {
                 stringify!($name).into()
@@ -86,10 +74,8 @@ checked_text!(
     |text| !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&b))
 );
 checked_text!(
-    HeaderValue,
-    "a header value",
-    4096,
-    "give some text without line breaks or control characters",
+    /// The value of a header, cookie, query parameter or claim.
+    HeaderValue, "a header value", 4096, "give some text without line breaks or control characters",
     |text| !text.is_empty() && text.chars().all(|c| c == '\t' || !c.is_control())
 );
 checked_text!(
@@ -123,10 +109,8 @@ checked_text!(
     }
 );
 checked_text!(
-    LabelValue,
-    "a label value",
-    63,
-    "use letters, digits, `-`, `_` and `.`, starting and ending with a letter or digit",
+    /// The value of a label.
+    LabelValue, "a label value", 63, "use letters, digits, `-`, `_` and `.`, starting and ending with a letter or digit",
     is_label_value
 );
 

@@ -3,16 +3,17 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
+use serde_with::DeserializeFromStr;
 
 use crate::{json::Json, problem::Invalid};
 
 const LARGEST: usize = 256 << 10;
 
 /// The keys of a set that can check a signature, with no field that is not needed for that.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, DeserializeFromStr)]
+#[serde(into = "String")]
 pub struct KeySet(Arc<[Value]>);
 
 impl KeySet {
@@ -58,24 +59,17 @@ impl FromStr for KeySet {
             return Err(Invalid::new("the key set is larger than 256 KiB", "remove the keys that are not in use"));
         }
         let set: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+        if !set["keys"].is_array() {
+            return Err(Invalid::new("it is not a JSON Web Key Set", r#"give JSON such as `{"keys": […]}`"#));
+        }
         let mut keys = Vec::from_iter(set["keys"].items().iter().filter_map(usable));
+        if keys.is_empty() {
+            let remedy = "add an RSA, EC, Ed25519 or HMAC key, in base64url";
+            return Err(Invalid::new("it has no key for signatures", remedy));
+        }
         // A server may list them in any order, which is no change.
         keys.sort_by_cached_key(Value::to_string);
-        match (set["keys"].is_array(), keys.is_empty()) {
-            (false, _) => Err(Invalid::new("it is not a JSON Web Key Set", r#"give JSON such as `{"keys": […]}`"#)),
-            (_, true) => {
-                Err(Invalid::new("it has no key for signatures", "add an RSA, EC, Ed25519 or HMAC key, in base64url"))
-            }
-            _ => Ok(Self(keys.into())),
-        }
-    }
-}
-
-impl TryFrom<String> for KeySet {
-    type Error = Invalid;
-
-    fn try_from(text: String) -> Result<Self, Invalid> {
-        text.parse()
+        Ok(Self(keys.into()))
     }
 }
 

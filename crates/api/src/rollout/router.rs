@@ -1,29 +1,32 @@
 //! The routers that Laneway drives, other than its own.
 
-use std::fmt;
-
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::kind::Kind;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
 pub enum Router {
     // Any that follows the specification.
     #[serde(rename = "GatewayAPI")]
+    #[display("Gateway API")]
     GatewayApi,
     Traefik,
     Linkerd,
     Istio,
     Emissary,
-    // ingress-nginx.
     #[serde(rename = "NGINX")]
+    #[display("ingress-nginx")]
     Nginx,
     Higress,
     #[serde(rename = "MSE")]
+    #[display("MSE")]
     Mse,
     #[serde(rename = "SMI")]
+    #[display("SMI")]
     Smi,
+    #[display("Envoy Gateway")]
     EnvoyGateway,
 }
 
@@ -37,20 +40,3 @@ pub const ROUTE_KINDS: [Kind; 7] = [
     Kind::INGRESS,
     Kind::SMI_SPLIT,
 ];
-
-impl fmt::Display for Router {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::GatewayApi => "Gateway API",
-            Self::Traefik => "Traefik",
-            Self::Linkerd => "Linkerd",
-            Self::Istio => "Istio",
-            Self::Emissary => "Emissary",
-            Self::Nginx => "ingress-nginx",
-            Self::Higress => "Higress",
-            Self::Mse => "MSE",
-            Self::Smi => "SMI",
-            Self::EnvoyGateway => "Envoy Gateway",
-        })
-    }
-}
