@@ -9,9 +9,8 @@ use serde_json::Value;
 use crate::{
     endpoint::validate_endpoint,
     is_default,
-    json::Json,
+    json::{Json, Template},
     meta::{Object, Ref},
-    patch::Template,
     problem::{Invalid, Problem},
     share::Share,
     span::Span,

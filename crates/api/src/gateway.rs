@@ -195,12 +195,8 @@ impl Secret {
             let encoded: String = value.as_str()?.split_whitespace().collect();
             String::from_utf8(base64::engine::general_purpose::STANDARD.decode(encoded).ok()?).ok()
         };
-        let data = encoded.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), decode(value)));
-        let plain = plain
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(name, value)| (name.clone(), value.as_str().map(str::to_owned)));
+        let data = encoded.entries().map(|(name, value)| (name.clone(), decode(value)));
+        let plain = plain.entries().map(|(name, value)| (name.clone(), value.as_str().map(str::to_owned)));
         Self(data.chain(plain).collect())
     }
 

@@ -1,62 +1,45 @@
 //! Reading and changing objects that are kept as raw JSON, so that unknown fields survive. Nothing here panics.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Index};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::meta::{DEFAULT_NAMESPACE, Key, ObjectId};
+use crate::id::{DEFAULT_NAMESPACE, Key, ObjectId};
 
 pub type Labels = BTreeMap<String, String>;
 
-pub trait Json {
+// Also any other free-form JSON in a spec: a webhook's body or a Job.
+/// A JSON merge patch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct Template(pub Map<String, Value>);
+
+pub trait Json: for<'a> Index<&'a str, Output = Value> {
     /// The items of a list; none for anything else.
     fn items(&self) -> &[Value];
-    /// The text of a string; empty for anything else.
-    fn text(&self) -> &str;
+    /// The entries of a map; none for anything else.
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
     fn text_or<'a>(&'a self, default: &'a str) -> &'a str;
-    /// The entries of a map that are strings.
-    fn labels(&self) -> Labels;
-    /// An object's namespace and name.
-    fn key(&self) -> Key;
-    fn id(&self) -> ObjectId;
-    fn name(&self) -> &str;
-    fn uid(&self) -> &str;
-    fn resource_version(&self) -> &str;
-    fn generation(&self) -> Option<i64>;
-    fn created(&self) -> Option<Timestamp>;
-    fn is_being_deleted(&self) -> bool;
-    /// One of an object's labels.
-    fn label(&self, name: &str) -> Option<&str>;
-    fn all_labels(&self) -> Labels;
-    fn annotation(&self, name: &str) -> Option<&str>;
-    fn set_label(&mut self, name: &str, value: impl Into<Value>);
-    fn set_annotation(&mut self, name: &str, value: impl Into<Value>);
     /// Sets a field, and makes maps of what lies on the way to it.
     fn put(&mut self, path: &[&str], value: impl Into<Value>);
     fn remove(&mut self, path: &[&str]) -> Option<Value>;
     /// Whether `other` has everything that this has. It may have more fields, such as an API server's defaults.
     fn is_within(&self, other: &Value) -> bool;
-}
 
-impl Json for Value {
-    fn items(&self) -> &[Value] {
-        self.as_array().map_or(&[], Vec::as_slice)
-    }
-
+    /// The text of a string; empty for anything else.
     fn text(&self) -> &str {
         self.text_or("")
     }
 
-    fn text_or<'a>(&'a self, default: &'a str) -> &'a str {
-        self.as_str().unwrap_or(default)
-    }
-
+    /// The entries of a map that are strings.
     fn labels(&self) -> Labels {
-        let entries = self.as_object().into_iter().flatten();
-        entries.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))).collect()
+        self.entries().filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))).collect()
     }
 
+    /// An object's namespace and name.
     fn key(&self) -> Key {
         Key::new(self["metadata"]["namespace"].text_or(DEFAULT_NAMESPACE), self.name())
     }
@@ -65,6 +48,7 @@ impl Json for Value {
         ObjectId::new(self["kind"].text(), &self.key())
     }
 
+    /// One of an object's labels.
     fn label(&self, name: &str) -> Option<&str> {
         self["metadata"]["labels"][name].as_str()
     }
@@ -107,6 +91,20 @@ impl Json for Value {
 
     fn set_annotation(&mut self, name: &str, value: impl Into<Value>) {
         self.put(&["metadata", "annotations", name], value);
+    }
+}
+
+impl Json for Value {
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.as_object().into_iter().flatten()
+    }
+
+    fn text_or<'a>(&'a self, default: &'a str) -> &'a str {
+        self.as_str().unwrap_or(default)
     }
 
     fn put(&mut self, path: &[&str], value: impl Into<Value>) {

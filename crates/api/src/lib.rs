@@ -18,7 +18,6 @@ pub mod matching;
 pub mod meta;
 pub mod notification;
 pub mod operations;
-mod patch;
 pub mod pattern;
 pub mod policy;
 pub mod problem;

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     is_default,
+    json::Template,
     matching::RequestMatch,
     meta::{ObjectId, Ref},
-    patch::Template,
     problem::Problem,
     route,
     share::Share,

@@ -49,8 +49,7 @@ impl<'a> Deserializer<'a> for Lenient<'a> {
     }
 
     fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
-        let entries = self.0.as_object().into_iter().flatten();
-        visitor.visit_map(MapDeserializer::new(entries.map(|(name, value)| (name.as_str(), Lenient(value)))))
+        visitor.visit_map(MapDeserializer::new(self.0.entries().map(|(name, value)| (name.as_str(), Lenient(value)))))
     }
 
     /// Looks up each of the view's fields in turn, so that unknown fields cost nothing.

@@ -5,6 +5,7 @@ use std::{
     fmt,
 };
 
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 use serde::{
     Deserialize, Deserializer,
@@ -53,8 +54,7 @@ pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
     } else {
         bases(document["servers"].items())
     };
-    for (path, item) in document["paths"].as_object().into_iter().flatten().filter(|(path, _)| !path.starts_with("x-"))
-    {
+    for (path, item) in document["paths"].entries().filter(|(path, _)| !path.starts_with("x-")) {
         let at = |invalid: Invalid| Invalid::new(format!("at {}, {}", quoted(path), invalid.message), invalid.remedy);
         let item = followed(&document, item).map_err(at)?;
         let servers = item.get("servers").copied().unwrap_or(&Value::Null);
@@ -92,7 +92,7 @@ fn as_text(value: &Value) -> String {
 fn template(base: &str, path: &str) -> Result<Template, Invalid> {
     // Generated documents tell operations of one path apart by a query or fragment.
     let path = path.split(['?', '#']).next().unwrap_or(path);
-    let base = Vec::from_iter(base.split('/').filter(|segment| !["", "."].contains(segment))).join("/");
+    let base = base.split('/').filter(|segment| !["", "."].contains(segment)).join("/");
     let whole = if base.is_empty() || !path.starts_with('/') { path.to_owned() } else { format!("/{base}{path}") };
     // A server's own path is called with or without the slash that joins `/` to it.
     let whole = whole.strip_suffix('/').filter(|stem| path == "/" && !stem.is_empty()).unwrap_or(&whole);
@@ -115,17 +115,18 @@ fn bases(servers: &[Value]) -> Result<BTreeSet<String>, Invalid> {
     let mut all = BTreeSet::from_iter(servers.is_empty().then(String::new));
     for server in servers {
         let mut urls = BTreeSet::from([server["url"].text().to_owned()]);
-        for (name, variable) in server["variables"].as_object().into_iter().flatten() {
+        for (name, variable) in server["variables"].entries() {
             let mark = format!("{{{name}}}");
             let values = variable["enum"].items().iter().chain(variable.get("default"));
             let values = Vec::from_iter(values.map(as_text));
             let filled = |url: &String| {
                 // The values of a host make no difference, and there may be many.
                 let count = if path_of(url).contains(&mark) { MOST_BASES + 1 } else { 1 };
-                let each = values.iter().take(count).map(|value| url.replacen(&mark, value, 4));
-                Vec::from_iter(each.chain(values.is_empty().then(|| url.clone())))
+                Vec::from_iter(values.iter().take(count).map(|value| url.replacen(&mark, value, 4)))
             };
-            urls = urls.iter().flat_map(filled).collect();
+            if !values.is_empty() {
+                urls = urls.iter().flat_map(filled).collect();
+            }
             if urls.len() > MOST_BASES || urls.iter().any(|url| url.len() > 4096) {
                 return Err(refused());
             }
@@ -144,7 +145,7 @@ type Item<'a> = BTreeMap<&'a str, &'a Value>;
 fn followed<'a>(document: &'a Value, mut item: &'a Value) -> Result<Item<'a>, Invalid> {
     let mut fields = Item::new();
     for _ in 0..LONGEST_CHAIN {
-        for (name, value) in item.as_object().into_iter().flatten().filter(|(name, _)| !name.starts_with("x-")) {
+        for (name, value) in item.entries().filter(|(name, _)| !name.starts_with("x-")) {
             fields.entry(name).or_insert(value);
         }
         let Some(reference) = item["$ref"].as_str() else { return Ok(fields) };

@@ -25,7 +25,7 @@ use crate::{
     status::ReleaseStatus,
     text::{LabelKey, LabelValue, Name},
 };
-pub use crate::{patch::Template, sticky::Sticky, tag::Tag};
+pub use crate::{json::Template, sticky::Sticky, tag::Tag};
 
 pub const KIND: &str = "Rollout";
 pub const LANE: &str = "RolloutLane";

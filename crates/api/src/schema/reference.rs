@@ -23,7 +23,7 @@ struct Reference {
 }
 
 fn fields(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    schema["properties"].as_object().into_iter().flatten()
+    schema["properties"].entries()
 }
 
 /// Without the wrappers that make it optional or give it a description.
