@@ -241,28 +241,23 @@ pub fn job_spec(job: &Template, variables: &Variables) -> Result<Value, Invalid>
         return Err(Invalid::new("the Job has no container", "give `template.spec.containers`"));
     }
     let mut rest = spec.clone();
-    let mut pointers = Vec::new();
     for list in ["containers", "initContainers"] {
-        for (index, container) in spec["template"]["spec"][list].items().iter().enumerate() {
-            pointers.extend(
-                (0..container["env"].items().len()).map(|at| format!("/template/spec/{list}/{index}/env/{at}/value")),
-            );
-        }
-    }
-    for pointer in &pointers {
-        rest.pointer_mut(pointer).map(Value::take);
-        if let Some(Value::String(value)) = spec.pointer_mut(pointer) {
-            *value = variables.fill(value, Landing::Environment)?;
+        for container in 0..rest["template"]["spec"][list].items().len() {
+            for entry in 0..rest["template"]["spec"][list][container]["env"].items().len() {
+                let pointer = format!("/template/spec/{list}/{container}/env/{entry}/value");
+                rest.pointer_mut(&pointer).map(Value::take);
+                if let Some(Value::String(value)) = spec.pointer_mut(&pointer) {
+                    *value = variables.fill(value, Landing::Environment)?;
+                }
+            }
         }
     }
     let is_variable = |after: &str| {
         ["args.", "canary.", "stable.", "rollout."].iter().any(|start| after.trim_start().starts_with(start))
     };
     if rest.to_string().split("{{").skip(1).any(is_variable) {
-        return Err(Invalid::new(
-            "a Job takes variables in `env` alone",
-            "put it there, and use the environment variable",
-        ));
+        let remedy = "put it there, and use the environment variable";
+        return Err(Invalid::new("a Job takes variables in `env` alone", remedy));
     }
     Ok(spec)
 }

@@ -43,6 +43,27 @@ impl Pattern {
     pub fn re2_program_size(&self) -> usize {
         regex_syntax::parse(self.whole.as_str()).map_or(usize::MAX, |tree| program::size(&tree))
     }
+
+    fn compile(source: &str) -> Result<Self, Invalid> {
+        let refuse = |why: &dyn fmt::Display, remedy: &str| {
+            Invalid::new(format!("the regular expression {} cannot be used: {why}", quoted(source)), remedy)
+        };
+        if source.is_empty() || source.len() > LONGEST {
+            return Err(refuse(&format!("it must have 1 to {LONGEST} characters"), "use several matches instead"));
+        }
+        let in_re2 = "write it in RE2 syntax (https://github.com/google/re2/wiki/Syntax)";
+        let tree = ast::parse::Parser::new().parse(source).map_err(|error| refuse(error.kind(), in_re2))?;
+        let ascii = ast::visit(&tree, Re2::default()).map_err(|why| refuse(&why, in_re2))?;
+        let mut local = source.to_owned();
+        for (range, replacement) in ascii.into_iter().rev() {
+            local.replace_range(range, replacement);
+        }
+        match RegexBuilder::new(&format!(r"\A(?:{local})\z")).size_limit(LARGEST_PROGRAM).build() {
+            Ok(whole) => Ok(Self { source: source.to_owned(), whole: Arc::new(whole) }),
+            Err(regex::Error::CompiledTooBig(_)) => Err(refuse(&"it is too large", "lower its repeat counts")),
+            Err(_) => Err(refuse(&"it names an unknown class", in_re2)),
+        }
+    }
 }
 
 /// An expression that matches exactly `text`, on every router.
@@ -73,29 +94,6 @@ impl FromStr for Pattern {
             }
             Self::compile(source).inspect(|new| _ = recent.insert(source.to_owned(), new.clone()))
         })
-    }
-}
-
-impl Pattern {
-    fn compile(source: &str) -> Result<Self, Invalid> {
-        let refuse = |why: &dyn fmt::Display, remedy: &str| {
-            Invalid::new(format!("the regular expression {} cannot be used: {why}", quoted(source)), remedy)
-        };
-        if source.is_empty() || source.len() > LONGEST {
-            return Err(refuse(&format!("it must have 1 to {LONGEST} characters"), "use several matches instead"));
-        }
-        let in_re2 = "write it in RE2 syntax (https://github.com/google/re2/wiki/Syntax)";
-        let tree = ast::parse::Parser::new().parse(source).map_err(|error| refuse(error.kind(), in_re2))?;
-        let ascii = ast::visit(&tree, Re2::default()).map_err(|why| refuse(&why, in_re2))?;
-        let mut local = source.to_owned();
-        for (range, replacement) in ascii.into_iter().rev() {
-            local.replace_range(range, replacement);
-        }
-        match RegexBuilder::new(&format!(r"\A(?:{local})\z")).size_limit(LARGEST_PROGRAM).build() {
-            Ok(whole) => Ok(Self { source: source.to_owned(), whole: Arc::new(whole) }),
-            Err(regex::Error::CompiledTooBig(_)) => Err(refuse(&"it is too large", "lower its repeat counts")),
-            Err(_) => Err(refuse(&"it names an unknown class", in_re2)),
-        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::{
@@ -11,9 +12,11 @@ use crate::{
 };
 
 /// What is known of each version. `pods` is a regular expression already.
-pub const OF_A_VERSION: [&str; 5] = ["service", "revision", "hash", "image", "pods"];
-pub const OF_A_RELEASE: [&str; 2] = ["rollout.name", "rollout.namespace"];
+const OF_A_VERSION: [&str; 5] = ["service", "revision", "hash", "image", "pods"];
+const OF_A_RELEASE: [&str; 2] = ["rollout.name", "rollout.namespace"];
 const MOST_USES: usize = 256;
+/// What is percent-encoded in a URL.
+pub(crate) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Landing {
@@ -27,7 +30,7 @@ pub enum Landing {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Variables(pub BTreeMap<String, String>);
 
-/// What a platform knows of one version, for the variables in [`OF_A_VERSION`].
+/// What a platform knows of one version, for the variables in `OF_A_VERSION`.
 #[derive(Default)]
 pub struct VersionFacts {
     pub service: String,
@@ -112,11 +115,7 @@ impl Variables {
 }
 
 pub fn in_url(value: &str) -> String {
-    let byte = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    value.bytes().map(byte).collect()
+    utf8_percent_encode(value, RESERVED).to_string()
 }
 
 fn in_query(before: &str, name: &str, value: &str) -> Result<String, Invalid> {

@@ -2,27 +2,19 @@
 
 use std::{cmp::Reverse, fmt, sync::Arc};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use itertools::Itertools;
+use percent_encoding::{AsciiSet, percent_decode_str, percent_encode};
 
 use crate::{
     pattern::escape,
     problem::{Invalid, quoted},
+    variables::RESERVED,
 };
 
 const LONGEST: usize = 1024;
 /// What cannot stand for itself in a segment.
-const ENCODED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'.')
-    .remove(b'_')
-    .remove(b'~')
-    .remove(b':')
-    .remove(b'@')
-    .remove(b'$')
-    .remove(b'(')
-    .remove(b')')
-    .remove(b',')
-    .remove(b'=');
+const ENCODED: &AsciiSet =
+    &RESERVED.remove(b':').remove(b'@').remove(b'$').remove(b'(').remove(b')').remove(b',').remove(b'=');
 
 /// A request's path may have one more `/` at its end, as most servers take it for the same.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,17 +35,15 @@ fn decoded(text: &str) -> Vec<u8> {
 impl Segment {
     fn parse(text: &str) -> Option<Self> {
         let mut pieces = text.split('{');
-        let after = |piece: &str| {
-            let (name, rest) = piece.split_once('}')?;
-            (!name.is_empty()).then(|| rest.to_owned())
-        };
-        let first = pieces.next().map(str::to_owned);
-        let parts: Vec<String> = [first].into_iter().chain(pieces.map(after)).collect::<Option<_>>()?;
-        let is_odd = |part: &String| {
-            part.contains(['}', '?', '#']) || decoded(part).iter().any(|b| b"/\\".contains(b) || b.is_ascii_control())
-        };
-        let segment = Self(parts.iter().map(|part| decoded(part)).collect());
-        (!parts.iter().any(is_odd) && !matches!(segment.literal(), Some(b"." | b".."))).then_some(segment)
+        let mut parts = vec![pieces.next()?];
+        for piece in pieces {
+            let (_, after) = piece.split_once('}').filter(|(name, _)| !name.is_empty())?;
+            parts.push(after);
+        }
+        let segment = Self(parts.iter().copied().map(decoded).collect());
+        let is_odd = parts.iter().any(|part| part.contains(['}', '?', '#']))
+            || segment.0.iter().flatten().any(|b| b"/\\".contains(b) || b.is_ascii_control());
+        (!is_odd && !matches!(segment.literal(), Some(b"." | b".."))).then_some(segment)
     }
 
     pub fn parts(&self) -> &[Vec<u8>] {
@@ -93,7 +83,7 @@ impl Segment {
 
     /// With `parameter` for each, and its parts as `part` writes them.
     fn written(&self, parameter: &str, part: impl Fn(&[u8]) -> String) -> String {
-        Vec::from_iter(self.0.iter().map(|text| part(text))).join(parameter)
+        self.0.iter().map(|text| part(text)).join(parameter)
     }
 }
 
@@ -196,8 +186,7 @@ impl Template {
 
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each =
-            self.segments.iter().map(|each| each.written("{*}", |part| percent_encode(part, ENCODED).to_string()));
-        write!(f, "/{}", Vec::from_iter(each).join("/"))
+        let encoded = |part: &[u8]| percent_encode(part, ENCODED).to_string();
+        write!(f, "/{}", self.segments.iter().map(|each| each.written("{*}", encoded)).join("/"))
     }
 }

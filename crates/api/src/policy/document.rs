@@ -94,7 +94,7 @@ impl Document {
         parse: impl Fn(&str) -> Result<T, Invalid>,
     ) -> (Option<T>, Option<Problem>) {
         let place = self.place();
-        let field = self.choices().into_iter().find(|(_, given)| *given);
+        let field = self.choices().into_iter().find(|(_, given)| *given).map_or("", |(name, _)| name);
         let text = match &place {
             None => Ok(self.inline.clone().unwrap_or_default()),
             Some(Place::File(name)) => supplier.file(name).map_err(|invalid| invalid.at("")),
@@ -109,9 +109,7 @@ impl Document {
         let stand_in = place.and_then(|place| supplier.last_good(&place, usable));
         match parsed {
             Ok((value, _)) => (Some(value), None),
-            Err(problem) => {
-                (stand_in.and_then(|text| parse(&text).ok()), Some(problem.under(field.map_or("", |(name, _)| name))))
-            }
+            Err(problem) => (stand_in.and_then(|text| parse(&text).ok()), Some(problem.under(field))),
         }
     }
 }
