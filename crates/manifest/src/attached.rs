@@ -1,4 +1,4 @@
-//! What policies read from files, ConfigMaps and Secrets that stand supplier them.
+//! What policies read from files, ConfigMaps and Secrets that stand beside them.
 
 use std::path::{Path, PathBuf};
 
@@ -43,10 +43,6 @@ impl Supplier for Sources<'_> {
 }
 
 impl Manifests {
-    fn file_of(&self, id: &ObjectId) -> Option<&str> {
-        self.places.get(id)?.as_ref().map(|(file, _)| file.as_str())
-    }
-
     /// Puts into each policy that has no `known` error what it refers to.
     pub(super) fn resolve(&mut self, sources: &[Source], known: &[Problem]) -> Vec<Problem> {
         let mut specs = std::mem::take(&mut self.api_specs);
@@ -56,7 +52,8 @@ impl Manifests {
         let mut problems = Vec::new();
         let mut run = |id: ObjectId, resolve: &mut dyn FnMut(&dyn Supplier) -> Vec<Problem>| {
             if known.iter().all(|problem| problem.object.as_ref() != Some(&id)) {
-                let supplier = Sources { objects: &objects, sources, manifest: self.file_of(&id), policy: id.clone() };
+                let manifest = self.origin(&id).map(|origin| origin.file.as_str());
+                let supplier = Sources { objects: &objects, sources, manifest, policy: id.clone() };
                 problems.extend(resolve(&supplier).into_iter().map(|problem| self.locate(problem.of(&id))));
             }
         };

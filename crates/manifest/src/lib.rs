@@ -18,7 +18,7 @@ use laneway_api::{
     decode::decode,
     gateway,
     json::Json,
-    meta::{DEFAULT_NAMESPACE, Key, Metadata, Object, ObjectId, group_of},
+    meta::{Key, Metadata, Object, ObjectId, group_of},
     policy::{self, ApiSpec, AuthenticationPolicy, Quota},
     problem::{Problem, quoted, slips, suggest},
     rollout::{self, Rollout},
@@ -28,13 +28,11 @@ use laneway_api::{
     workload::{self, StaticWorkload},
 };
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-use tree::Node;
+use serde_json::{Value, json};
 
 pub use document::Document;
+use document::{Origin, documents_of};
 pub use files::{STATE_MARKER, Source, gather, is_manifest};
-
-const KUSTOMIZE_GROUP: &str = "kustomize.config.k8s.io";
 
 /// The objects of some files. Their order and spelling make no difference.
 #[derive(Clone, Default)]
@@ -52,8 +50,8 @@ pub struct Manifests {
     pub quotas: BTreeMap<Key, Quota>,
     /// Other projects' objects. They are only held to Laneway's limits where they concern its router.
     foreign: BTreeMap<ObjectId, Value>,
-    /// The file and the node of each object. An object from a cluster has neither.
-    places: BTreeMap<ObjectId, Option<(String, Node)>>,
+    /// Every object that was found. One from a cluster has no origin.
+    origins: BTreeMap<ObjectId, Option<Origin>>,
     /// What local mode has no use for, though a release on a cluster may.
     passed_over: Vec<Value>,
 }
@@ -69,9 +67,9 @@ impl Manifests {
     fn parse(sources: &[Source]) -> (Self, Vec<Problem>) {
         let mut manifests = Self::default();
         let mut problems = Vec::new();
-        for source in sources.iter().filter(|source| !source.attached) {
-            match documents_of(source) {
-                Ok(documents) => documents.iter().for_each(|node| manifests.add(&source.name, node, &mut problems)),
+        for document in sources.iter().flat_map(documents_of) {
+            match document {
+                Ok(document) => problems.extend(manifests.add(document)),
                 Err(problem) => problems.push(problem),
             }
         }
@@ -83,10 +81,10 @@ impl Manifests {
         let mut manifests = Self::default();
         let mut problems = Vec::new();
         for object in objects.into_iter().map(as_declared) {
-            if is_read(object["apiVersion"].text(), object["kind"].text()) == Ok(true) {
+            if is_read(&object) == Ok(true) {
                 let id = object.id();
                 problems.extend(manifests.insert(&id, object).into_iter().map(|problem| problem.of(&id)));
-                manifests.places.insert(id, None);
+                manifests.origins.insert(id, None);
             } else {
                 manifests.passed_over.push(object);
             }
@@ -96,11 +94,11 @@ impl Manifests {
 
     /// Every object that was found, whether or not it could be read.
     pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {
-        self.places.keys()
+        self.origins.keys()
     }
 
     pub fn has(&self, id: &ObjectId) -> bool {
-        self.places.contains_key(id)
+        self.origins.contains_key(id)
     }
 
     /// The names of the objects of `kind` in `namespace`.
@@ -119,40 +117,35 @@ impl Manifests {
 
     /// Adds the file, line and column of the problem's object and field.
     pub fn locate(&self, problem: Problem) -> Problem {
-        match problem.object.as_ref().and_then(|id| self.places.get(id)?.as_ref()) {
-            Some((file, node)) if problem.file.is_none() => place(problem, file, node),
+        match problem.object.as_ref().and_then(|id| self.origin(id)) {
+            Some(origin) if problem.file.is_none() => origin.locate(problem),
             _ => problem,
         }
     }
 
-    fn add(&mut self, file: &str, node: &Node, problems: &mut Vec<Problem>) {
-        for node in node.objects() {
-            problems.extend(self.add_object(file, node).into_iter().map(|problem| place(problem, file, node)));
-        }
+    fn origin(&self, id: &ObjectId) -> Option<&Origin> {
+        self.origins.get(id)?.as_ref()
     }
 
-    fn add_object(&mut self, file: &str, node: &Node) -> Vec<Problem> {
-        let (Some(api_version), Some(kind)) = (node.text("apiVersion"), node.text("kind")) else {
-            return vec![no_manifest()];
-        };
-        match is_read(api_version, kind) {
+    fn add(&mut self, Document { value, origin }: Document) -> Vec<Problem> {
+        let value = as_declared(value);
+        match is_read(&value) {
             Ok(true) => {}
             Ok(false) => {
-                self.passed_over.push(as_declared(node.to_json()));
+                self.passed_over.push(value);
                 return Vec::new();
             }
-            Err(problem) => return vec![problem],
+            Err(problem) => return vec![origin.locate(problem)],
         }
-        let named = |field: &str| node.get("metadata").and_then(|metadata| metadata.text(field));
-        let key = Key::new(named("namespace").unwrap_or(DEFAULT_NAMESPACE), named("name").unwrap_or("(unnamed)"));
-        let id = ObjectId::new(kind, &key);
-        if let Some(Some((other, first))) = self.places.get(&id) {
-            let message = format!("it is also defined at {other}:{}", first.line);
-            return vec![Problem::new("metadata.name", message, "remove or rename one of them").of(&id)];
+        let mut id = value.id();
+        id.key.name = value["metadata"]["name"].text_or("(unnamed)").to_owned();
+        if let Some(first) = self.origin(&id) {
+            let message = format!("it is also defined at {}:{}", first.file, first.node.line);
+            return vec![origin.locate(Problem::new("metadata.name", message, "remove or rename one of them").of(&id))];
         }
-        self.places.insert(id.clone(), Some((file.to_owned(), node.clone())));
-        let value = as_declared(node.to_json());
-        self.insert(&id, value).into_iter().map(|problem| problem.of(&id)).collect()
+        let problems = self.insert(&id, value).into_iter().map(|problem| origin.locate(problem.of(&id))).collect();
+        self.origins.insert(id, Some(origin));
+        problems
     }
 
     fn insert(&mut self, id: &ObjectId, value: Value) -> Vec<Problem> {
@@ -190,32 +183,11 @@ pub fn problems_of(object: Value) -> Vec<Problem> {
     problems
 }
 
-/// The documents of a file. One that was only found in a folder has none unless something in it is meant as a manifest.
-fn documents_of(source: &Source) -> Result<Vec<Node>, Problem> {
-    let mut documents = tree::parse(source)?;
-    if source.found && !documents.iter().flat_map(Node::objects).any(is_meant_as_manifest) {
-        documents.clear();
-    }
-    Ok(documents)
-}
-
-/// A manifest that has lost a line must be refused, while a kustomization, a JSON schema or Helm's values are passed over.
-fn is_meant_as_manifest(object: &Node) -> bool {
-    let api_version = object.text("apiVersion");
-    let kind = object.text("kind");
-    if kind == Some("Kustomization") && api_version.is_none_or(|version| group_of(version) == KUSTOMIZE_GROUP) {
-        return false;
-    }
-    let is_our_group = api_version.is_some_and(|version| [GROUP, GATEWAY_GROUP].contains(&group_of(version)));
-    let is_our_kind = SPECS.iter().any(|(own, _)| kind == Some(own));
-    let has_body = ["metadata", "spec"].iter().any(|field| object.get(field).is_some());
-    let is_typed = api_version.is_some() && kind.is_some();
-    is_typed || is_our_group || is_our_kind || has_body
-}
-
 /// Whether Laneway reads this kind. What looks like a slip in naming one of its kinds is not passed over in silence.
-fn is_read(api_version: &str, kind: &str) -> Result<bool, Problem> {
+fn is_read(object: &Value) -> Result<bool, Problem> {
     const GATEWAY_KINDS: [&str; 4] = [gateway::KIND, route::HTTP, route::GRPC, gateway::GRANT];
+    let api_version = object["apiVersion"].text();
+    let kind = object["kind"].text();
     let own_kinds = SPECS.map(|(kind, _)| kind);
     let misspelt = |kinds: &[&str]| {
         kinds.iter().any(|known| *known != kind && slips(&known.to_lowercase(), &kind.to_lowercase(), 1).is_some())
@@ -256,39 +228,26 @@ fn insert<Spec: DeserializeOwned, Status: DeserializeOwned>(
     }
 }
 
-fn no_manifest() -> Problem {
-    Problem::new(
-        "",
-        "this is not a manifest",
-        "give it an `apiVersion` and a `kind`, name it in a policy's `file`, or move it away",
-    )
-}
-
-fn place(problem: Problem, file: &str, object: &Node) -> Problem {
-    let node = object.find(&problem.field);
-    Problem { file: Some(file.to_owned()), line: Some(node.line), column: Some(node.column), ..problem }
-}
-
 /// An object as its author declared it: without its status, an API server's bookkeeping, or empty fields.
 pub fn as_declared(mut object: Value) -> Value {
-    if let Some(fields) = object.as_object_mut() {
-        fields.remove("status");
-    }
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|field, _| !Metadata::BOOKKEEPING.contains(&field.as_str()));
+    object.remove(&["status"]);
+    for field in Metadata::BOOKKEEPING {
+        object.remove(&["metadata", field]);
     }
     for step in object.pointer_mut("/spec/steps").and_then(Value::as_array_mut).into_iter().flatten() {
-        for gate in ["pause", "analysis"] {
-            if let Some(settings) = step.get_mut(gate).filter(|settings| settings.is_null()) {
-                *settings = Value::Object(serde_json::Map::new());
-            }
-        }
+        fill_null(step, "/pause");
+        fill_null(step, "/analysis");
     }
-    if let Some(sidecar) = object.pointer_mut("/spec/sidecar").filter(|sidecar| sidecar.is_null()) {
-        *sidecar = Value::Object(serde_json::Map::new());
-    }
+    fill_null(&mut object, "/spec/sidecar");
     drop_nulls(&mut object);
     object
+}
+
+/// A bare `pause:` is null in YAML, and means `pause: {}`.
+fn fill_null(value: &mut Value, pointer: &str) {
+    if let Some(settings @ Value::Null) = value.pointer_mut(pointer) {
+        *settings = json!({});
+    }
 }
 
 fn drop_nulls(value: &mut Value) {

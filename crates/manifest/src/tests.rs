@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use super::*;
+use super::{tree::Node, *};
 
 const EXAMPLE: &str = include_str!("../../../examples/local.yaml");
 
