@@ -1,16 +1,16 @@
 //! A percentage with four decimals, held exactly.
 
-use std::borrow::Cow;
-
 use derive_more::Display;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::Value;
 
 use crate::problem::{Invalid, quoted};
 
 /// A part of some traffic, in millionths.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, JsonSchema)]
 #[display("{}%", self.percent())]
+#[schemars(with = "Value", description = "", extend("type" = "number", "minimum" = 0, "maximum" = 100))]
 pub struct Share(u32);
 
 impl Share {
@@ -72,7 +72,7 @@ impl Serialize for Share {
 
 impl<'de> Deserialize<'de> for Share {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = serde_json::Value::deserialize(deserializer)?;
+        let value = Value::deserialize(deserializer)?;
         let share = match value.as_f64() {
             Some(percent) => Self::from_percent(percent),
             None => Err(Invalid::new(
@@ -81,16 +81,6 @@ impl<'de> Deserialize<'de> for Share {
             )),
         };
         share.map_err(de::Error::custom)
-    }
-}
-
-impl JsonSchema for Share {
-    fn schema_name() -> Cow<'static, str> {
-        "Share".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "number", "minimum": 0, "maximum": 100})
     }
 }
 

@@ -1,16 +1,17 @@
 //! Lengths of time, written as Kubernetes writes them.
 
-use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use serde_with::SerializeDisplay;
 
 use crate::problem::{Invalid, quoted};
 
 /// A whole number of milliseconds, up to a year.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, JsonSchema)]
+#[schemars(with = "String", rename = "Duration", description = "", extend("maxLength" = 32))]
 pub struct Span(Duration);
 
 impl Span {
@@ -79,16 +80,6 @@ impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = serde_json::Value::deserialize(deserializer)?;
         value.as_str().map_or_else(|| value.to_string().parse(), str::parse).map_err(de::Error::custom)
-    }
-}
-
-impl JsonSchema for Span {
-    fn schema_name() -> Cow<'static, str> {
-        "Duration".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "maxLength": 32})
     }
 }
 

@@ -1,9 +1,9 @@
 //! Strings that have been checked for the place where they will land.
 
-use std::{borrow::Cow, str::FromStr};
+use std::str::FromStr;
 
 use derive_more::{Deref, Display};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::problem::{Invalid, quoted};
@@ -11,9 +11,10 @@ use crate::problem::{Invalid, quoted};
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $what:literal, $longest:literal, $remedy:literal, $valid:expr) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Deref, Display)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Deref, Display, JsonSchema)]
         #[deref(forward)]
         #[serde(try_from = "String")]
+        #[schemars(with = "String", description = "", extend("maxLength" = $longest))]
         pub struct $name(String);
 
         impl $name {
@@ -43,16 +44,6 @@ macro_rules! checked_text {
 
             fn from_str(text: &str) -> Result<Self, Invalid> {
                 text.to_owned().try_into()
-            }
-        }
-
-        impl JsonSchema for $name {
-            fn schema_name() -> Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!({"type": "string", "maxLength": $longest})
             }
         }
     };

@@ -1,8 +1,8 @@
 //! The steps of a release.
 
-use std::{borrow::Cow, fmt};
+use std::fmt;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -149,8 +149,9 @@ pub struct Pause {
     pub duration: Option<Span>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Value", into = "Value")]
+#[schemars(with = "Value", extend("x-kubernetes-int-or-string" = true))]
 pub enum Replicas {
     Count(u32),
     Part(Share),
@@ -188,15 +189,5 @@ impl From<Replicas> for Value {
             Replicas::Count(count) => count.into(),
             Replicas::Part(part) => part.to_string().into(),
         }
-    }
-}
-
-impl JsonSchema for Replicas {
-    fn schema_name() -> Cow<'static, str> {
-        "Replicas".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"x-kubernetes-int-or-string": true})
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
 use super::{SPECS, editor};
@@ -94,23 +95,22 @@ impl Reference {
             return self.rows(element, &format!("{parent}{}", if schema["items"].is_object() { "[]" } else { ".*" }));
         }
         let is_required = |name: &str| schema["required"].items().iter().any(|field| field == name);
-        let mut fields = Vec::from_iter(fields(schema));
-        fields.sort_by_key(|(name, _)| !is_required(name));
-        let each = fields.into_iter().flat_map(|(name, field)| {
+        let mut rows = Vec::new();
+        for (name, field) in fields(schema).sorted_by_key(|(name, _)| !is_required(name)) {
             let path = format!("{parent}.{name}").trim_start_matches('.').to_owned();
             let bold = if is_required(name) { "**" } else { "" };
             let meaning = description(field);
             assert!(!meaning.is_empty(), "the field {path} needs a doc comment");
-            let row = format!("| {bold}`{path}`{bold} | {} | {meaning} |", self.type_of(field));
-            [row].into_iter().chain(self.rows(field, &path))
-        });
-        each.collect()
+            rows.push(format!("| {bold}`{path}`{bold} | {} | {meaning} |", self.type_of(field)));
+            rows.extend(self.rows(field, &path));
+        }
+        rows
     }
 }
 
 fn section(heading: &str, text: &str, rows: &[String]) -> String {
     let paragraphs = [heading, text, &format!("| Field | Type | Meaning |\n|---|---|---|\n{}\n", rows.join("\n"))];
-    Vec::from_iter(paragraphs.into_iter().filter(|text| !text.is_empty())).join("\n\n")
+    paragraphs.into_iter().filter(|text| !text.is_empty()).join("\n\n")
 }
 
 fn page() -> String {
