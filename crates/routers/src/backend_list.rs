@@ -1,12 +1,14 @@
 //! A rule's list of weighted backends: dividing the Service's part between the versions, and putting it back.
 
-use laneway_api::{json::Json, meta::Key, problem::Invalid, share::Share};
+use itertools::Itertools;
+use laneway_api::{json::Json, meta::Key, problem::Invalid, rollout::Tag, share::Share, table::Entry};
 use serde_json::Value;
 
 use crate::{
-    edit::with,
+    edit::{items_mut, with},
     line::Flow,
-    split::Split,
+    rendered::{Origin, Rules},
+    split::{Change, Split},
     weights::{self, Found, Memo, Replaced, Weighed},
 };
 
@@ -26,6 +28,15 @@ pub struct BackendList {
     pub most_backends: usize,
 }
 
+/// Applies one split to the backend lists of one route.
+pub struct Splitter<'a> {
+    list: &'a BackendList,
+    pub split: &'a Split,
+    pub route: &'a Value,
+    /// The route's.
+    pub namespace: String,
+}
+
 pub fn written_weight(backend: &Value) -> Option<u64> {
     backend["weight"].as_u64()
 }
@@ -39,7 +50,7 @@ pub fn service_in(host: &str) -> &str {
     host.split(['.', ':']).next().unwrap_or(host)
 }
 
-pub fn rule_name(rule: &Value) -> &str {
+fn rule_name(rule: &Value) -> &str {
     rule["name"].text()
 }
 
@@ -67,15 +78,15 @@ impl BackendList {
         self.name.iter().fold(backend, |node, field| &node[field]).text()
     }
 
-    fn weighed<'a>(&self, rule: &'a Value) -> impl Iterator<Item = (&'a Value, u64)> {
+    /// A rule's backends, each with the weight that the router gives it.
+    pub fn weighed<'a>(&self, rule: &'a Value) -> impl Iterator<Item = (&'a Value, u64)> {
         let backends = self.of(rule);
         let weight = self.weight;
         backends.iter().map(move |backend| (backend, weight(backend, backends.len())))
     }
 
-    fn is_split(&self, split: &Split, namespace: &str, (backend, weight): (&Value, u64)) -> bool {
-        let is_own_subset = split.subsets.as_ref().is_none_or(|own| own.iter().any(|name| subset(backend) == name));
-        weight > 0 && is_own_subset && self.service(backend, namespace) == Some(split.service_key(namespace))
+    pub fn splitter<'a>(&'a self, split: &'a Split, route: &'a Value) -> Splitter<'a> {
+        Splitter { list: self, split, route, namespace: route.key().namespace }
     }
 
     pub fn service(&self, backend: &Value, namespace: &str) -> Option<Key> {
@@ -89,53 +100,7 @@ impl BackendList {
         serving.filter_map(|(backend, _)| self.service(backend, namespace)).collect()
     }
 
-    /// The backends that are the Service, and get any request.
-    pub fn serving<'a>(&self, split: &Split, namespace: &str, rule: &'a Value) -> Vec<&'a Value> {
-        self.weighed(rule).filter(|pair| self.is_split(split, namespace, *pair)).map(|(backend, _)| backend).collect()
-    }
-
-    /// The indexes of the rules that lead to the Service, and whose name is accepted.
-    pub fn covered(&self, split: &Split, route: &Value, accepts: impl Fn(&str) -> bool) -> Vec<usize> {
-        let namespace = route.key().namespace;
-        let is_covered = |rule: &Value| accepts(rule_name(rule)) && !self.serving(split, &namespace, rule).is_empty();
-        self.rules(route).iter().enumerate().filter(|(_, rule)| is_covered(rule)).map(|(index, _)| index).collect()
-    }
-
-    pub fn as_canary(&self, split: &Split, backend: &Value) -> Value {
-        with(backend, self.name, renamed(self.name_of(backend), &split.canary))
-    }
-
-    /// A version without a share is left out, since some routers fail a rule that names a Service with no endpoint.
-    pub fn divide(
-        &self,
-        split: &Split,
-        namespace: &str,
-        canary: Share,
-        rule: &mut Value,
-    ) -> Result<Vec<Replaced>, Invalid> {
-        let weigh = |(backend, weight)| Weighed { weight, split: self.is_split(split, namespace, (backend, weight)) };
-        let parts = weights::divide(&Vec::from_iter(self.weighed(rule).map(weigh)), canary, self.largest_weight)?;
-        let mut divided = Vec::new();
-        let mut replaced = Vec::new();
-        for (backend, (kept, given)) in self.of(rule).iter().zip(parts) {
-            let name = self.name_of(backend).to_owned();
-            replaced.push(Replaced { backend: name, written: written_weight(backend), set: kept + given });
-            if kept > 0 || given == 0 {
-                divided.push(with(backend, &["weight"], kept));
-            }
-            if given > 0 {
-                divided.push(with(&self.as_canary(split, backend), &["weight"], given));
-            }
-        }
-        if divided.len() > self.most_backends {
-            let message = format!("the rule would have more than {} backends", self.most_backends);
-            return Err(Invalid::new(message, "give it fewer"));
-        }
-        rule.put(&[self.list], divided);
-        Ok(replaced)
-    }
-
-    /// The reverse of [`Self::divide`].
+    /// The reverse of [`Splitter::divide`].
     fn reunite(&self, split: &Split, memo: &Memo, index: usize, rule: &mut Value) {
         if !self.of(rule).iter().any(|backend| self.is_canary(split, backend)) {
             return;
@@ -195,29 +160,129 @@ impl BackendList {
         }
     }
 
-    /// The one backend whose requests a mirror would copy. `port` is where a backend has its port.
-    pub fn mirrored<'a>(
-        &self,
-        split: &Split,
-        namespace: &str,
-        rule: &'a Value,
-        port: &str,
-    ) -> Result<&'a Value, Invalid> {
-        let serving = self.serving(split, namespace, rule);
-        let remedy = "give the Service a rule of its own, with one port";
-        let first = match serving.first() {
-            Some(first) if serving.len() == self.weighed(rule).filter(|(_, weight)| *weight > 0).count() => first,
-            _ => return Err(Invalid::new("a mirror would copy another backend's requests too", remedy)),
-        };
-        if serving.iter().any(|backend| backend.pointer(port) != first.pointer(port)) {
-            return Err(Invalid::new("the rule leads to several ports, and a mirror has one", remedy));
-        }
-        Ok(first)
-    }
-
     /// `follow` looks into a backend that is no Service.
     pub fn flow(&self, rule: &Value, follow: impl Fn(&Value) -> Option<Flow>) -> Flow {
         let flow = |backend: &Value| follow(backend).unwrap_or_else(|| Flow::to(service_in(self.name_of(backend))));
         Flow::divided(self.weighed(rule).map(|(backend, weight)| (flow(backend), weight as f64)))
+    }
+}
+
+impl Splitter<'_> {
+    fn is_serving(&self, backend: &Value, weight: u64) -> bool {
+        let Self { list, split, route, namespace } = self;
+        let is_own_subset = split.subsets.as_ref().is_none_or(|own| own.iter().any(|name| subset(backend) == name));
+        weight > 0 && is_own_subset && list.service(backend, namespace) == Some(split.service_key(route))
+    }
+
+    /// The backends that are the Service, and get any request.
+    pub fn serving<'r>(&self, rule: &'r Value) -> Vec<&'r Value> {
+        let serving = self.list.weighed(rule).filter(|(backend, weight)| self.is_serving(backend, *weight));
+        serving.map(|(backend, _)| backend).collect()
+    }
+
+    fn covers(&self, rule: &Value) -> bool {
+        self.split.takes_in(rule_name(rule)) && !self.serving(rule).is_empty()
+    }
+
+    /// The indexes of the rules that the split lies over.
+    pub fn covered(&self) -> Vec<usize> {
+        self.list.rules(self.route).iter().positions(|rule| self.covers(rule)).collect()
+    }
+
+    pub fn covered_rules(&self) -> impl Iterator<Item = &Value> {
+        self.list.rules(self.route).iter().filter(|rule| self.covers(rule))
+    }
+
+    pub fn as_canary(&self, backend: &Value) -> Value {
+        with(backend, self.list.name, renamed(self.list.name_of(backend), &self.split.canary))
+    }
+
+    /// A version without a share is left out, since some routers fail a rule that names a Service with no endpoint.
+    pub fn divide(&self, canary: Share, rule: &mut Value) -> Result<Vec<Replaced>, Invalid> {
+        let list = self.list;
+        let weigh = |(backend, weight)| Weighed { weight, split: self.is_serving(backend, weight) };
+        let parts = weights::divide(&Vec::from_iter(list.weighed(rule).map(weigh)), canary, list.largest_weight)?;
+        let mut divided = Vec::new();
+        let mut replaced = Vec::new();
+        for (backend, (kept, given)) in list.of(rule).iter().zip(parts) {
+            let name = list.name_of(backend).to_owned();
+            replaced.push(Replaced { backend: name, written: written_weight(backend), set: kept + given });
+            if kept > 0 || given == 0 {
+                divided.push(with(backend, &["weight"], kept));
+            }
+            if given > 0 {
+                divided.push(with(&self.as_canary(backend), &["weight"], given));
+            }
+        }
+        if divided.len() > list.most_backends {
+            let message = format!("the rule would have more than {} backends", list.most_backends);
+            return Err(Invalid::new(message, "give it fewer"));
+        }
+        rule.put(&[list.list], divided);
+        Ok(replaced)
+    }
+
+    /// Gives the canary the entry's share of a derived rule. Without a share, the user's weights stay as written.
+    pub fn apply_share(&self, entry: &Entry, rule: &mut Value) -> Result<(), Invalid> {
+        if entry.canary == Share::NONE { Ok(()) } else { self.divide(entry.canary, rule).map(drop) }
+    }
+
+    /// Calls `edit` on the parts of a divided rule that must change a lane's tag. That is the rule itself if all its
+    /// requests need the change, since every router can edit headers there. Otherwise it is the rule's canary backends.
+    pub fn edit_headers(&self, entry: &Entry, rule: &mut Value, edit: impl Fn(&mut Value, Change, &Tag)) {
+        let Some((change, tag)) = self.split.change(entry) else { return };
+        let is_canary = |backend: &Value| service_in(self.list.name_of(backend)) == self.split.canary;
+        if entry.strips || self.list.of(rule).iter().all(is_canary) {
+            return edit(rule, change, tag);
+        }
+        for backend in items_mut(rule, self.list.list).iter_mut().filter(|backend| is_canary(backend)) {
+            edit(backend, change, tag);
+        }
+    }
+
+    /// The one backend whose requests a mirror would copy. `port` is where a backend has its port.
+    pub fn mirrored<'r>(&self, rule: &'r Value, port: &str) -> Result<&'r Value, Invalid> {
+        let serving = self.serving(rule);
+        let remedy = "give the Service a rule of its own, with one port";
+        if serving.is_empty() || serving.len() < self.list.weighed(rule).filter(|(_, weight)| *weight > 0).count() {
+            return Err(Invalid::new("a mirror would copy another backend's requests too", remedy));
+        }
+        if !serving.iter().map(|backend| backend.pointer(port)).all_equal() {
+            return Err(Invalid::new("the rule leads to several ports, and a mirror has one", remedy));
+        }
+        Ok(serving[0])
+    }
+
+    /// The route's rules with the split laid over them. Above each covered rule go those that `derive` makes from it,
+    /// each with the index of its entry. The entry `in_place` divides the user's own rule instead.
+    pub fn lay_over(
+        &self,
+        in_place: Option<&Entry>,
+        mut derive: impl FnMut(&Value) -> Result<Vec<(usize, Value)>, Invalid>,
+    ) -> Result<(Rules, Memo), Invalid> {
+        let mut rules = Vec::new();
+        let mut memo = Memo::default();
+        for (index, mut rule) in self.list.rules(self.route).iter().cloned().enumerate() {
+            let on_rule = |why: Invalid| Invalid::new(format!("on rule {}, {}", index + 1, why.message), why.remedy);
+            if self.covers(&rule) {
+                for (entry, derived) in derive(&rule).map_err(on_rule)? {
+                    rules.push((Origin { rule: index, entry: Some(entry) }, derived));
+                }
+                if let Some(entry) = in_place {
+                    memo.note(index, self.divide(entry.canary, &mut rule).map_err(on_rule)?);
+                }
+            }
+            rules.push((Origin { rule: index, entry: None }, rule));
+        }
+        Ok((rules, memo))
+    }
+
+    /// Gives each derived rule the name by which [`BackendList::strip`] knows it.
+    pub fn name_rules(&self, rules: &mut Rules) {
+        for (number, (origin, rule)) in rules.iter_mut().enumerate() {
+            if let Some(entry) = origin.entry {
+                rule.put(&["name"], self.split.rule_name(entry, number, rule_name(rule)));
+            }
+        }
     }
 }

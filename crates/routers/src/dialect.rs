@@ -1,12 +1,12 @@
 //! What one router can do with one kind of route. Refusals and the table in the docs both come from this.
 
+use derive_more::Display;
 use laneway_api::{
     kind::Kind,
     matching::RequestMatch,
     problem::Invalid,
     rollout::{Router, Sticky},
     share::Share,
-    table::Entry,
 };
 
 use crate::split::Split;
@@ -48,7 +48,8 @@ pub(crate) enum Tagging {
 }
 
 /// What a step's match can ask of a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Display, PartialEq)]
+#[display(rename_all = "lowercase")]
 pub(crate) enum Feature {
     Path,
     Method,
@@ -59,26 +60,11 @@ pub(crate) enum Feature {
     /// No router has it. It is spelled out before a back end sees it.
     Operation,
     /// More than one condition in a match.
+    #[display("several at once")]
     Several,
 }
 
 impl Feature {
-    pub(crate) const USUAL: &[Self] =
-        &[Self::Path, Self::Method, Self::Header, Self::Query, Self::Cookie, Self::Several];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Path => "path",
-            Self::Method => "method",
-            Self::Header => "header",
-            Self::Query => "query",
-            Self::Cookie => "cookie",
-            Self::Caller => "caller",
-            Self::Operation => "operation",
-            Self::Several => "several at once",
-        }
-    }
-
     fn of(written: &RequestMatch) -> impl Iterator<Item = Self> {
         let counts = [
             (Self::Path, usize::from(written.path.is_some())),
@@ -102,12 +88,13 @@ pub(crate) fn share(millionths: u32) -> Share {
 impl Dialect {
     /// The most common abilities, for a dialect to differ from.
     pub(crate) const fn usual(router: Router, writes: &'static str) -> Self {
+        use Feature::{Cookie, Header, Method, Path, Query, Several};
         Self {
             router,
             writes,
             finest: MILLIONTH,
             finest_mirror: None,
-            matches: Feature::USUAL,
+            matches: &[Path, Method, Header, Query, Cookie, Several],
             sticky_cookie: false,
             templates: true,
             tags: Tagging::Always,
@@ -134,13 +121,12 @@ impl Dialect {
             }
             _ => {}
         }
-        let is_partial = |entry: &Entry| entry.canary.is_partial();
         match (self.tags, &split.tag) {
             (Tagging::Never, Some(_)) => {
                 let what = format!("tag the requests of one {kind} for a lane");
                 return cannot(&what, "enter the lane by another route");
             }
-            (Tagging::ByMatch, Some(_)) if split.entries.iter().any(is_partial) => {
+            (Tagging::ByMatch, Some(_)) if split.has_partial_weight() => {
                 return cannot("tag a share of a route's requests", "enter the lane by `setHeaderRoute` alone");
             }
             (Tagging::NoBaggage, Some(tag)) if tag.is_baggage() => {
@@ -164,9 +150,7 @@ impl Dialect {
             }
             match entry.matches.iter().flat_map(Feature::of).find(|feature| !self.matches.contains(feature)) {
                 Some(Feature::Several) => return cannot("hold a request to two conditions", "give each match one"),
-                Some(feature) => {
-                    return cannot(&format!("match a canary's requests by {}", feature.name()), "match by a header");
-                }
+                Some(other) => return cannot(&format!("match a canary's requests by {other}"), "match by a header"),
                 None => {}
             }
         }

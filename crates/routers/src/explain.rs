@@ -2,7 +2,8 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use laneway_api::{json::Json, kind::Kind, meta::Key, rollout::Router, share::Share, status::Version, table::Entry};
+use itertools::Itertools;
+use laneway_api::{json::Json, kind::Kind, rollout::Router, share::Share, status::Version, table::Entry};
 use laneway_routing::{
     condition::{Condition, Subject, overlap},
     explanation::{Destination, Explanation, MOST_LOSERS},
@@ -14,6 +15,7 @@ use serde_json::Value;
 use crate::{
     backend::{Backend, Unknown},
     backends,
+    dialect::share,
     line::{Line, full_name},
     narrow::alternatives,
     objects::Objects,
@@ -124,7 +126,7 @@ pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, spl
     let covering = splits.iter().filter(|split| backend.covered(split, route).contains(&parent.rule));
     let entries = Vec::from_iter(covering.filter_map(|split| Some((*split, first_entry(asked, split)?))));
 
-    let conditions = |line: &Line| Vec::from_iter(line.conditions.iter().map(Condition::to_string)).join(", ");
+    let conditions = |line: &Line| line.conditions.iter().join(", ");
     let mut why = vec![
         format!("{router} reads it, for {}", winner.place.name),
         format!("{winner} matches: {}", conditions(winner)),
@@ -139,23 +141,19 @@ pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, spl
     }
     let flow = backend.flow(*router, object, winner.rule, after);
     let managed = entries.iter().find_map(|(_, entry)| entry.name.as_deref());
-    let Key { name, .. } = route.key();
     let tagged = |split: &&Split| {
         let entry = entries.iter().find(|(own, _)| own == split).map(|(_, entry)| entry.canary);
         Some((split.tag.clone()?, entry.unwrap_or(Share::NONE)))
     };
     Explanation {
-        operation: None,
-        policies: Vec::new(),
         tagged: splits.iter().filter_map(tagged).collect(),
-        members: Vec::new(),
-        route: Some(managed.map_or(name, str::to_owned)),
+        route: Some(managed.unwrap_or(route.name()).to_owned()),
         object: Some(route.id()),
         rule: Some(parent.rule + 1),
         backends: destinations(&flow.backends, &splits),
         mirrors: destinations(&flow.mirrors, &splits),
-        status: None,
         why,
+        ..Explanation::default()
     }
 }
 
@@ -165,15 +163,13 @@ fn first_entry<'a>(asked: &Asked<'_>, split: &'a Split) -> Option<&'a Entry> {
 }
 
 fn destinations(parts: &[(String, f64)], splits: &[&Split]) -> Vec<Destination> {
-    let mut sums = BTreeMap::<(&str, Version), f64>::new();
+    let mut sums = BTreeMap::<(String, Version), f64>::new();
     for (name, part) in parts {
         let split = splits.iter().find(|split| *name == split.canary || *name == split.twin());
         let version = if split.is_some_and(|split| *name == split.canary) { Version::Canary } else { Version::Stable };
-        *sums.entry((split.map_or(name, |split| &split.service), version)).or_default() += part;
+        *sums.entry((split.map_or(name, |split| &split.service).clone(), version)).or_default() += part;
     }
-    let destination = |((service, version), part): ((&str, Version), f64)| {
-        let weight = Share::ratio((part * 1e6).round() as u64, Share::ALL.millionths().into());
-        Destination { service: service.to_owned(), version, weight }
-    };
+    let weight = |part: f64| share((part * 1e6).round() as u32);
+    let destination = |((service, version), part)| Destination { service, version, weight: weight(part) };
     sums.into_iter().map(destination).collect()
 }

@@ -19,17 +19,15 @@ mod policy;
 mod read_back;
 mod rendered;
 mod rendering;
-mod resource;
 mod smi;
 mod split;
-mod tag;
 #[cfg(test)]
 mod tests;
 mod traefik;
 mod view;
 mod weights;
 
-use backend::{Descriptor, index_hosts};
+use backend::index_hosts;
 use laneway_api::{kind::Kind, meta::Ref, route};
 use serde_json::Value;
 
@@ -41,22 +39,22 @@ pub use istio::{Guarded, Mesh, SECURITY_KINDS, Subset, mesh_routes, plain_route,
 pub use objects::{Around, Objects};
 pub use policy::copy_for;
 pub use rendered::Rendered;
-pub use rendering::{is_implied, render_checked};
+pub use rendering::{is_implied, render_checked, unguarded};
 pub use split::{Caller, Part, Split};
-pub use tag::unguarded;
 pub use weights::Memo;
 
-const DESCRIPTORS: &[Descriptor] = &[
-    gateway::DESCRIPTOR,
-    istio::DESCRIPTOR,
-    traefik::DESCRIPTOR,
-    emissary::DESCRIPTOR,
-    ingress::DESCRIPTOR,
-    smi::DESCRIPTOR,
+const BACKENDS: &[&dyn Backend] = &[
+    &gateway::RouteKind::Http,
+    &gateway::RouteKind::Grpc,
+    &istio::VirtualService,
+    &traefik::IngressRoute,
+    &emissary::Mapping,
+    &ingress::Ingress,
+    &smi::TrafficSplit,
 ];
 
 pub fn backends() -> impl Iterator<Item = &'static dyn Backend> {
-    DESCRIPTORS.iter().flat_map(|descriptor| descriptor.backends).copied()
+    BACKENDS.iter().copied()
 }
 
 pub fn backend_of(kind: &Kind) -> Option<&'static dyn Backend> {
@@ -69,14 +67,14 @@ pub fn backend_for(reference: &Ref) -> Option<&'static dyn Backend> {
 
 /// Each kind that a back end reads or writes, with its version and plural.
 pub fn resources() -> impl Iterator<Item = (Kind, &'static str, &'static str)> {
-    let resources = DESCRIPTORS.iter().flat_map(|descriptor| descriptor.resources);
+    let resources = backends().flat_map(|backend| backend.descriptor().resources);
     resources.map(|resource| (resource.kind.clone(), resource.version, resource.plural))
 }
 
 /// The kinds that a release generates. Delete them in this order, and the objects of one kind by name.
 /// Routes come first, because they refer to the other kinds.
 pub fn generated_kinds() -> impl Iterator<Item = Kind> {
-    let resources = DESCRIPTORS.iter().rev().flat_map(|descriptor| descriptor.resources);
+    let resources = BACKENDS.iter().rev().flat_map(|backend| backend.descriptor().resources);
     let others = resources.filter(|resource| resource.is_generated && backend_of(&resource.kind).is_none());
     backends().map(Backend::kind).chain(others.map(|resource| resource.kind.clone()))
 }

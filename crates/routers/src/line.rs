@@ -1,14 +1,16 @@
 //! A router's rules, flattened: one line for each place, host and match.
 
-use std::{cmp::Reverse, fmt};
+use std::cmp::Reverse;
 
+use derive_more::Display;
 use jiff::Timestamp;
 use laneway_api::{json::Json, meta::ObjectId, route::Scheme};
 use laneway_routing::{condition::Condition, hosts};
 use serde_json::Value;
 
 /// One match of one rule, on one host, with its rank among the lines that compete with it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display("rule {} of {object}", rule + 1)]
 pub struct Line {
     pub(crate) object: ObjectId,
     pub(crate) rule: usize,
@@ -82,7 +84,7 @@ pub fn host_points(host: &str) -> [i64; 2] {
 
 /// Greater for an older object. What has not been created yet will be the newest.
 pub fn age(object: &Value) -> i64 {
-    -object["metadata"]["creationTimestamp"].text().parse().unwrap_or(Timestamp::MAX).as_second()
+    -object.created().unwrap_or(Timestamp::MAX).as_second()
 }
 
 impl Flow {
@@ -101,11 +103,5 @@ impl Flow {
             flow.mirrors.extend(part.mirrors.into_iter().map(scaled));
         }
         flow
-    }
-}
-
-impl fmt::Display for Line {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rule {} of {}", self.rule + 1, self.object)
     }
 }

@@ -3,7 +3,7 @@
 use laneway_api::{problem::Invalid, table::Entry};
 use laneway_routing::condition::{Condition, Subject, Test, implies, join};
 
-use crate::Split;
+use crate::split::Split;
 
 /// The entry's matches, in terms that every router has. It has one without conditions if it matches every request.
 pub fn alternatives(split: &Split, entry: &Entry) -> Result<Vec<Vec<Condition>>, Invalid> {
@@ -13,13 +13,11 @@ pub fn alternatives(split: &Split, entry: &Entry) -> Result<Vec<Vec<Condition>>,
     let mut alternatives = Vec::new();
     for written in &entry.matches {
         let conditions = Condition::of(written)?;
-        let callers = written.source_refs.iter().map(|source| split.caller(source).map(|caller| caller.conditions()));
-        let mut callers = callers.collect::<Result<Vec<_>, _>>()?;
-        if callers.is_empty() {
-            callers.push(Vec::new());
+        if written.source_refs.is_empty() {
+            alternatives.extend(without_segments(conditions.clone()));
         }
-        for caller in callers {
-            alternatives.extend(without_segments([conditions.clone(), caller].concat()));
+        for source in &written.source_refs {
+            alternatives.extend(without_segments([conditions.clone(), split.caller(source)?.conditions()].concat()));
         }
     }
     Ok(alternatives)
@@ -59,10 +57,9 @@ pub fn rebased(replacement: &str, parent: &[Condition], narrowed: &[Condition]) 
     let parent = path_of(parent);
     let narrowed = path_of(narrowed);
     let prefix = match parent {
-        _ if parent == narrowed => return Ok(replacement.to_owned()),
-        Some(Test::Prefix(prefix)) => prefix,
-        None => "/",
-        Some(_) => return Ok(replacement.to_owned()),
+        Some(Test::Prefix(prefix)) if parent != narrowed => prefix,
+        None if narrowed.is_some() => "/",
+        _ => return Ok(replacement.to_owned()),
     };
     match narrowed {
         Some(Test::Exact(path) | Test::Prefix(path)) => {
@@ -73,8 +70,6 @@ pub fn rebased(replacement: &str, parent: &[Condition], narrowed: &[Condition]) 
 }
 
 pub fn no_prefix() -> Invalid {
-    Invalid::new(
-        "the rule replaces a prefix, which an expression does not have",
-        "give the step a `PathPrefix` or `Exact` path",
-    )
+    let message = "the rule replaces a prefix, which an expression does not have";
+    Invalid::new(message, "give the step a `PathPrefix` or `Exact` path")
 }

@@ -5,9 +5,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
+    backend_list::Splitter,
     edit::{with, without},
     objects::Objects,
-    split::Split,
     view::{self, Reference},
 };
 
@@ -48,10 +48,11 @@ pub fn copy_for(policy: &Value, service: &str, twin: &str) -> Option<Value> {
     Some(json!({"apiVersion": policy["apiVersion"], "kind": policy["kind"], "metadata": {"name": name}, "spec": spec}))
 }
 
-/// Refuses a split whose requests would get past a policy. `rules` are the names of the rules that it derives from.
-pub fn check(split: &Split, route: &Value, rules: &[&str], objects: &dyn Objects) -> Result<(), Invalid> {
+/// Refuses a split whose requests would get past a policy.
+pub fn check(splitter: &Splitter<'_>, objects: &dyn Objects) -> Result<(), Invalid> {
+    let Splitter { split, route, .. } = *splitter;
     let id = route.id();
-    let derives = split.has_managed_routes();
+    let derives = split.entries.iter().any(|entry| entry.name.is_some());
     let (policies, unreadable) = objects.policies(&id.key.namespace);
     for policy in &policies {
         let spec: PolicySpec<'_> = view::spec(policy);
@@ -61,7 +62,7 @@ pub fn check(split: &Split, route: &Value, rules: &[&str], objects: &dyn Objects
         for target in spec.targets().map(view::read::<Reference<'_>>) {
             let on_route = derives && target.kind == Some(&id.kind) && target.name == id.key.name;
             match target.section_name {
-                Some(section) if on_route && rules.contains(&section) => {
+                Some(section) if on_route && splitter.covered_rules().any(|rule| rule["name"] == section) => {
                     let what = format!("the rule `{section}`, and a managed route");
                     return escape(what, "attach it to the whole route, and give that rule a route of its own");
                 }

@@ -51,20 +51,20 @@ pub fn check(
     let mut others: Vec<Line> = rivals.iter().filter(|rival| rival.id() != id).flat_map(lines).collect();
     others.retain(|other| own.iter().any(|line| meeting(line, other).is_some()));
     let edited = rendered.edited.as_ref().map_or(route, |(edited, _)| edited);
-    let mut written: Vec<Line> = [edited].into_iter().chain(&rendered.generated).flat_map(lines).collect();
-    // A route for some callers is not sent to a gateway.
-    written.retain(|line| {
-        let entry = rendered.origins.get(&(line.object.clone(), line.rule)).and_then(|origin| origin.entry);
+    let written: Vec<Line> = [edited].into_iter().chain(&rendered.generated).flat_map(lines).collect();
+    let mut after = Vec::new();
+    for line in &written {
+        let origin = rendered.origins.get(&(line.object.clone(), line.rule)).copied();
+        let traced = Traced { line, origin: origin.or(Some(Origin { rule: line.rule, entry: None })) };
+        // A route for some callers is not sent to a gateway.
         let is_for_callers = line.conditions.iter().any(|condition| matches!(condition.subject, Subject::Caller(_)));
-        entry.is_none() || !is_for_callers || line.place.is_mesh()
-    });
-    let ours = written.iter().map(|line| {
-        let known = rendered.origins.get(&(line.object.clone(), line.rule)).copied();
-        Traced { line, origin: known.or(Some(Origin { rule: line.rule, entry: None })) }
-    });
-    let after: Vec<Traced<'_>> = ours.chain(others.iter().map(|line| Traced { line, origin: None })).collect();
+        if traced.entry().is_none() || !is_for_callers || line.place.is_mesh() {
+            after.push(traced);
+        }
+    }
+    after.extend(others.iter().map(|line| Traced { line, origin: None }));
 
-    for (index, one) in after.iter().take(written.len()).enumerate() {
+    for (index, one) in after.iter().take_while(|traced| traced.origin.is_some()).enumerate() {
         for another in &after[index..] {
             let Some((place, host)) = meeting(one.line, another.line) else { continue };
             let takes = |line: &Line| {

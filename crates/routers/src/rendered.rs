@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use laneway_api::{json::Json, meta::ObjectId, problem::Invalid};
+use laneway_api::{json::Json, meta::ObjectId};
 use serde_json::Value;
 
-use crate::weights::Memo;
+use crate::{edit::with, weights::Memo};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rendered {
@@ -21,17 +21,35 @@ pub struct Rendered {
 
 /// What a rendered rule stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Origin {
+pub struct Origin {
     /// The index of the user's rule.
     pub rule: usize,
     /// The index of the table's entry; none for the user's rule itself.
     pub entry: Option<usize>,
 }
 
+/// The rules of a rendered route, in order.
+pub type Rules = Vec<(Origin, Value)>;
+
 impl Rendered {
-    /// Records where each rule of `object` came from, in order.
-    pub(crate) fn trace(&mut self, object: &Value, origins: Vec<Origin>) {
-        self.origins.extend(origins.into_iter().enumerate().map(|(index, origin)| ((object.id(), index), origin)));
+    /// Puts `rules` in the place of the user's, which are in that `field` of the spec, unless they are the same.
+    pub(crate) fn edit(&mut self, route: &Value, field: &str, rules: Rules, memo: Memo) {
+        if rules.iter().map(|(_, rule)| rule).ne(route["spec"][field].items()) {
+            self.edited = Some((self.with_rules(route, field, rules), memo));
+        }
+    }
+
+    /// Adds a route of the release's own with `rules` in that `field` of its spec, unless there are none.
+    pub(crate) fn overlay(&mut self, route: &Value, field: &str, rules: Rules) {
+        if !rules.is_empty() {
+            let overlay = self.with_rules(route, field, rules);
+            self.generated.push(overlay);
+        }
+    }
+
+    fn with_rules(&mut self, route: &Value, field: &str, rules: Rules) -> Value {
+        self.origins.extend(rules.iter().enumerate().map(|(index, (origin, _))| ((route.id(), index), *origin)));
+        with(route, &["spec", field], Vec::from_iter(rules.into_iter().map(|(_, rule)| rule)))
     }
 
     /// Adds an object, unless it is there already.
@@ -40,9 +58,4 @@ impl Rendered {
             self.generated.push(object);
         }
     }
-}
-
-/// For `map_err`: says which of the user's rules a refusal is about.
-pub(crate) fn on_rule(index: usize) -> impl Fn(Invalid) -> Invalid {
-    move |invalid| Invalid::new(format!("on rule {}, {}", index + 1, invalid.message), invalid.remedy)
 }

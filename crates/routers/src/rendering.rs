@@ -1,6 +1,6 @@
 //! Laying a split over a route: what the dialect lacks is refused, the rest is rendered, and that is read back.
 
-use laneway_api::{json::Json, problem::Invalid};
+use laneway_api::problem::Invalid;
 use laneway_routing::condition::{implies, overlap};
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use crate::{
     edit::{with, without},
     line::Line,
     narrow,
-    objects::Around,
+    objects::{Around, Objects},
     read_back,
     rendered::Rendered,
     split::Split,
@@ -40,7 +40,7 @@ pub fn render_checked(
         return Ok(Rendered::default());
     }
     backend.admit(split, route, around)?;
-    let read_back = |rendered: Rendered| {
+    let verified = |rendered: Rendered| -> Result<Rendered, Invalid> {
         if rendered.origins.values().any(|origin| origin.entry.is_some()) {
             let rivals = backend.rivals(route, around);
             for &router in &split.routers {
@@ -50,13 +50,12 @@ pub fn render_checked(
         }
         Ok(rendered)
     };
-    let otherwise = || read_back(backend.render_otherwise(split, route)?).ok();
-    let mut rendered =
-        read_back(backend.render(split, route)?).or_else(|refusal: Invalid| otherwise().ok_or(refusal))?;
+    let otherwise = || verified(backend.render_otherwise(split, route)?).ok();
+    let mut rendered = verified(backend.render(split, route)?).or_else(|refusal| otherwise().ok_or(refusal))?;
     if is_implied(route)
         && let Some((edited, _)) = rendered.edited.take()
     {
-        let key = split.key_beside(&route.key());
+        let key = split.key_beside(route);
         let metadata = json!({"name": key.name, "namespace": key.namespace});
         rendered.generated.push(with(&without(&edited, &[IMPLIED]), &["metadata"], metadata));
     }
@@ -83,4 +82,15 @@ fn idle_entries(backend: &dyn Backend, split: &Split, route: &Value, around: &Ar
         earlier.extend(own);
     }
     idle
+}
+
+/// Where a client's own tag gets past an entry's route, if it does.
+pub fn unguarded(backend: &dyn Backend, split: &Split, route: &Value, objects: &dyn Objects) -> Option<String> {
+    let mut dialects = backend.dialects().iter().filter(|dialect| split.is_on(dialect.router));
+    if let Some(dialect) = dialects.find(|dialect| !dialect.strips) {
+        return Some(format!("cannot be removed by {}", dialect.router));
+    }
+    let covered = backend.covered(split, route);
+    let mut lines = split.routers.iter().flat_map(|router| backend.lines(*router, route, objects));
+    lines.find(|line| !covered.contains(&line.rule)).map(|other| format!("is not removed on {other}"))
 }

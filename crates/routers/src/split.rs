@@ -3,7 +3,7 @@
 use laneway_api::{
     digest::digest,
     is_default,
-    json::Labels,
+    json::{Json, Labels},
     meta::{Key, Ref},
     problem::Invalid,
     rollout::{Router, Sticky, Tag},
@@ -82,7 +82,17 @@ impl Caller {
     }
 }
 
-pub(crate) const GENERATED: &str = "laneway-";
+/// What a lane's entry does to the header that carries the tag.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    Set,
+    /// Adds the tag to the baggage that the request has.
+    Add,
+    /// Removes the whole header.
+    Remove,
+}
+
+const GENERATED: &str = "laneway-";
 
 impl Split {
     pub(crate) fn is_on(&self, router: Router) -> bool {
@@ -94,9 +104,24 @@ impl Split {
         Some(name.as_str())
     }
 
-    /// The Service, for a route in `namespace`.
-    pub(crate) fn service_key(&self, namespace: &str) -> Key {
-        Key::new(self.namespace.as_deref().unwrap_or(namespace), self.service.as_str())
+    /// The Service, with the namespace of `route` unless it has another.
+    pub(crate) fn service_key(&self, route: &Value) -> Key {
+        Key::new(self.namespace.clone().unwrap_or_else(|| route.key().namespace), &self.service)
+    }
+
+    /// The change to the requests of `entry` that go to the canary, or that it strips.
+    pub(crate) fn change(&self, entry: &Entry) -> Option<(Change, &Tag)> {
+        let tag = self.tag.as_ref()?;
+        if entry.strips {
+            return Some((Change::Remove, tag));
+        }
+        let change = if tag.is_baggage() { Change::Add } else { Change::Set };
+        (entry.canary != Share::NONE).then_some((change, tag))
+    }
+
+    /// Whether the requests of `entry` get a lane's tag.
+    pub(crate) fn tags(&self, entry: &Entry) -> bool {
+        !entry.strips && self.change(entry).is_some()
     }
 
     /// What the name of each rule that it generates starts with.
@@ -113,8 +138,8 @@ impl Split {
         format!("{stem}-{GENERATED}{}", digest(&(&self.workload, route)))
     }
 
-    pub(crate) fn key_beside(&self, route: &Key) -> Key {
-        route.sibling(&self.name_beside(&route.name))
+    pub(crate) fn key_beside(&self, route: &Value) -> Key {
+        route.key().sibling(&self.name_beside(route.name()))
     }
 
     /// The name of a rule that it generates above the one named `parent`. That name is what marks it as generated.
@@ -125,7 +150,7 @@ impl Split {
             name => format!(".{name}"),
         };
         let entry = self.entries.get(entry).and_then(|entry| entry.name.as_deref()).unwrap_or("weights");
-        let entry: String = entry.chars().take(30).map(|c| if c == '.' { '-' } else { c }).collect();
+        let entry = entry[..entry.floor_char_boundary(30)].replace('.', "-");
         format!("{}{entry}-{number}{parent}", self.mark())
     }
 
@@ -167,8 +192,9 @@ impl Split {
         kept
     }
 
-    pub(crate) fn has_managed_routes(&self) -> bool {
-        self.entries.iter().any(|entry| entry.name.is_some())
+    /// Whether an entry divides its requests between the two versions.
+    pub(crate) fn has_partial_weight(&self) -> bool {
+        self.entries.iter().any(|entry| entry.canary.is_partial())
     }
 
     pub(crate) fn mirrors(&self) -> impl Iterator<Item = Share> {

@@ -1,18 +1,8 @@
 //! What the views of all routers share.
 
 pub use laneway_api::view::{read, spec};
-use laneway_api::{
-    json::{Json, Labels},
-    kind::Kind,
-    meta::Key,
-};
-use serde::{Deserialize, Deserializer};
-use serde_json::Value;
-
-/// For `deserialize_with`: the entries of a map that are strings.
-pub fn labels<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Labels, D::Error> {
-    Ok(Value::deserialize(deserializer)?.labels())
-}
+use laneway_api::{kind::Kind, meta::Key};
+use serde::Deserialize;
 
 /// A reference to an object, as most routers write a backend, a parent or a policy's target.
 #[derive(Default, Deserialize)]

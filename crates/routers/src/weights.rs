@@ -59,10 +59,8 @@ impl Memo {
             memo.backends.iter().map(|old| &old.backend).eq(backends.iter().map(|found| &found.backend))
         };
         let likeness = |memo: &&RuleMemo| {
-            (
-                memo.backends.iter().zip(backends).filter(|(old, found)| old.set == found.weight).count(),
-                memo.rule == rule,
-            )
+            let same = memo.backends.iter().zip(backends).filter(|(old, found)| old.set == found.weight);
+            (same.count(), memo.rule == rule)
         };
         self.0.iter().filter(has_them).max_by_key(likeness).map(|memo| &memo.backends[..])
     }

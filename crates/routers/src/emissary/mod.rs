@@ -24,15 +24,19 @@ use crate::{
     split::{Split, check_templates},
 };
 
-pub const DESCRIPTOR: Descriptor = Descriptor { backends: &[&Mapping], resources: &[MAPPING] };
+const EMISSARY: Dialect = Dialect {
+    finest: PERCENT,
+    finest_mirror: Some(PERCENT),
+    in_place: false,
+    tags: Tagging::ByMatch,
+    ..Dialect::usual(Router::Emissary, "An overlay of Mappings")
+};
+static DESCRIPTOR: Descriptor =
+    Descriptor { kind: Kind::MAPPING, resources: &[MAPPING], dialects: &[EMISSARY], list: None };
 
 pub struct Mapping;
 
 fn spec(mapping: &Value) -> MappingSpec<'_> {
-    crate::view::spec(mapping)
-}
-
-fn target(mapping: &Value) -> Target<'_> {
     crate::view::spec(mapping)
 }
 
@@ -48,27 +52,16 @@ fn group(mapping: &Value, objects: &dyn Objects) -> Vec<Value> {
 }
 
 impl Backend for Mapping {
-    fn kind(&self) -> Kind {
-        Kind::MAPPING
-    }
-
-    fn dialects(&self) -> &'static [Dialect] {
-        const EMISSARY: Dialect = Dialect {
-            finest: PERCENT,
-            finest_mirror: Some(PERCENT),
-            in_place: false,
-            tags: Tagging::ByMatch,
-            ..Dialect::usual(Router::Emissary, "An overlay of Mappings")
-        };
-        &[EMISSARY]
+    fn descriptor(&self) -> &'static Descriptor {
+        &DESCRIPTOR
     }
 
     fn hosts(&self, route: &Value) -> Vec<String> {
-        vec![target(route).host_pattern()]
+        vec![crate::view::spec::<Target<'_>>(route).host_pattern()]
     }
 
     fn services(&self, route: &Value) -> Vec<Key> {
-        let target = target(route);
+        let target: Target<'_> = crate::view::spec(route);
         let namespace = route.key().namespace;
         let mut labels = target.address().1.split(':').next().unwrap_or("").split('.');
         let name = labels.next().unwrap_or("");
@@ -78,12 +71,12 @@ impl Backend for Mapping {
     }
 
     fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
-        if self.services(route).contains(&split.service_key(&route.key().namespace)) { vec![0] } else { Vec::new() }
+        if self.services(route).contains(&split.service_key(route)) { vec![0] } else { Vec::new() }
     }
 
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
         check_templates(split, &[&MATCH[..], &["service", "weight", "shadow"]].concat())?;
-        if spec(route).add_linkerd_headers && split.entries.iter().any(|entry| entry.canary.is_partial()) {
+        if spec(route).add_linkerd_headers && split.has_partial_weight() {
             let message = "with `add_linkerd_headers`, Emissary names one Service to Linkerd for both versions";
             return Err(Invalid::new(message, "split on Linkerd's route instead"));
         }

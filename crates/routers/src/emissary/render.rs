@@ -15,11 +15,10 @@ use super::view::{MAPPING, MATCH, MappingSpec, Target};
 use crate::{
     backend_list::renamed,
     dialect::PERCENT,
-    edit::{push, with},
+    edit::{push, with, without},
     narrow::{alternatives, narrowed, rebased},
     rendered::{Origin, Rendered},
-    split::{Split, templated},
-    tag::Change,
+    split::{Change, Split, templated},
     view,
 };
 
@@ -50,7 +49,7 @@ pub fn render(split: &Split, route: &Value, by_length: bool) -> Result<Rendered,
         }
         length = specs.iter().map(headers_length).fold(length, i64::max);
         for mapping in specs.iter().flat_map(|spec| members(split, route, entry, spec)) {
-            rendered.trace(&mapping, vec![Origin { rule: 0, entry: Some(at) }]);
+            rendered.origins.insert((mapping.id(), 0), Origin { rule: 0, entry: Some(at) });
             rendered.generated.push(mapping);
         }
     }
@@ -95,8 +94,7 @@ fn narrowed_spec(mut spec: Value, known: &[Condition], conditions: &[Condition])
                     spec.put(&["rewrite"], if same { String::new() } else { rebased(replacement, known, conditions)? });
                 }
                 spec.put(&["prefix"], test.text());
-                spec.remove(&["prefix_regex"]);
-                spec.remove(&["prefix_exact"]);
+                spec = without(&spec, &["prefix_regex", "prefix_exact"]);
                 match test {
                     Test::Regex(_) => spec.put(&["prefix_regex"], true),
                     Test::Exact(_) => spec.put(&["prefix_exact"], true),
@@ -115,12 +113,12 @@ fn narrowed_spec(mut spec: Value, known: &[Condition], conditions: &[Condition])
 /// A Mapping that is alone in its group gets everything. So stable's comes first, and its name sorts last for deletion.
 /// The names follow from the match, so that no group is ever changed in place, one Mapping at a time.
 fn members(split: &Split, route: &Value, entry: &Entry, spec: &Value) -> Vec<Value> {
-    let stem = format!("{}-{}", split.name_beside(&route.key().name), digest(&MATCH.map(|field| &spec[field])));
+    let stem = format!("{}-{}", split.name_beside(route.name()), digest(&MATCH.map(|field| &spec[field])));
     let mut stable = spec.clone();
     match split.change(entry) {
-        Some(Change::Remove(tag)) => push(&mut stable, &["remove_request_headers"], tag.name.as_str()),
-        Some(change @ (Change::Set(tag) | Change::Add(tag))) => {
-            let header = json!({"value": tag.text(), "append": change == Change::Add(tag)});
+        Some((Change::Remove, tag)) => push(&mut stable, &["remove_request_headers"], tag.name.as_str()),
+        Some((change, tag)) => {
+            let header = json!({"value": tag.text(), "append": change == Change::Add});
             stable.put(&["add_request_headers", &tag.name], header);
         }
         None => {}

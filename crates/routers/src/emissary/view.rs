@@ -1,6 +1,6 @@
 //! A Mapping, as far as Laneway reads it.
 
-use laneway_api::{json::Labels, kind::Kind};
+use laneway_api::kind::Kind;
 use laneway_routing::{
     condition::{Condition, Subject, Test},
     hosts,
@@ -8,7 +8,7 @@ use laneway_routing::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{line::Rank, resource::Resource, view};
+use crate::{backend::Resource, line::Rank};
 
 pub const MAPPING: Resource = Resource::generated(Kind::MAPPING, "v3alpha1", "mappings");
 
@@ -65,14 +65,10 @@ pub struct MappingSpec<'a> {
     pub case_sensitive: Option<bool>,
     method: Option<&'a str>,
     method_regex: bool,
-    #[serde(deserialize_with = "view::labels")]
-    headers: Labels,
-    #[serde(deserialize_with = "view::labels")]
-    regex_headers: Labels,
-    #[serde(deserialize_with = "view::labels")]
-    query_parameters: Labels,
-    #[serde(deserialize_with = "view::labels")]
-    regex_query_parameters: Labels,
+    headers: Value,
+    regex_headers: Value,
+    query_parameters: Value,
+    regex_query_parameters: Value,
     precedence: Option<i64>,
     ambassador_id: Vec<&'a str>,
     pub weight: Option<Value>,
@@ -146,9 +142,12 @@ impl<'a> MappingSpec<'a> {
     }
 }
 
-fn named<'a>(exact: &'a Labels, regex: &'a Labels) -> Vec<Named<'a>> {
-    let exact = exact.iter().map(|(name, value)| (name.as_str(), value.as_str(), false));
-    exact.chain(regex.iter().map(|(name, value)| (name.as_str(), value.as_str(), true))).collect()
+fn named<'a>(exact: &'a Value, regex: &'a Value) -> Vec<Named<'a>> {
+    let entries = |map: &'a Value, is_regex: bool| {
+        let fields = map.as_object().into_iter().flatten();
+        fields.filter_map(move |(name, value)| Some((name.as_str(), value.as_str()?, is_regex)))
+    };
+    entries(exact, false).chain(entries(regex, true)).collect()
 }
 
 fn length(list: &[Named<'_>]) -> i64 {

@@ -11,7 +11,7 @@ use crate::{objects::Objects, split::Split, view};
 
 /// A mesh's routes need none.
 pub fn is_needed(route: &Value, service: &Key) -> bool {
-    route.key().namespace != service.namespace && !parents::of(route).iter().all(parents::Parent::is_service)
+    route.key().namespace != service.namespace && !parents::are_services(route)
 }
 
 fn grantee(route: &Value) -> Value {
@@ -30,13 +30,12 @@ pub fn allow(route: &Value, service: &Key, objects: &dyn Objects) -> bool {
 
 /// A grant that names the Service does not cover the canary's.
 pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Option<Value> {
-    let service = split.service_key(&route.key().namespace);
+    let service = split.service_key(route);
     let canary = service.sibling(&split.canary);
     if !is_needed(route, &service) || !allow(route, &service, objects) || allow(route, &canary, objects) {
         return None;
     }
     let name = split.name_beside(&format!("{}-{}", route.key().namespace, route["kind"].text().to_lowercase()));
-    let spec =
-        json!({"from": [grantee(route)], "to": [{"group": "", "kind": Kind::SERVICE.name, "name": canary.name}]});
+    let spec = json!({"from": [grantee(route)], "to": [{"group": "", "kind": "Service", "name": canary.name}]});
     Some(GRANT.object(&service.sibling(&name), spec))
 }

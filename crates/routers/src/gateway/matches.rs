@@ -8,7 +8,6 @@ use super::view::{RouteKind, RouteMatch, ValueMatch};
 use crate::{edit::without, view};
 
 /// One of a rule's matches, which can be narrowed and written back.
-#[derive(Clone, Debug)]
 pub struct Match {
     pub conditions: Vec<Condition>,
     /// The fields that are not known here.
@@ -39,12 +38,9 @@ impl Match {
                 conditions.push(Condition::method(method));
             }
         }
-        for (subject, name) in
-            [(Subject::GrpcService, matched.grpc_service), (Subject::GrpcMethod, matched.grpc_method)]
-        {
-            if !name.is_empty() {
-                conditions.push(Condition { subject, test: test(matched.grpc_type, name) });
-            }
+        let names = [(Subject::GrpcService, matched.grpc_service), (Subject::GrpcMethod, matched.grpc_method)];
+        for (subject, name) in names.into_iter().filter(|(_, name)| !name.is_empty()) {
+            conditions.push(Condition { subject, test: test(matched.grpc_type, name) });
         }
         let test_of = |named: &ValueMatch<'_>| test(named.r#type, named.value.unwrap_or(""));
         for header in &matched.headers {
@@ -56,20 +52,12 @@ impl Match {
         Self { conditions, rest: without(written, &["path", "method", "headers", "queryParams"]) }
     }
 
-    pub fn with(&self, conditions: Vec<Condition>) -> Self {
-        Self { conditions, rest: self.rest.clone() }
-    }
-
-    pub fn path(&self) -> Option<&Test> {
-        crate::narrow::path_of(&self.conditions)
-    }
-
-    /// With every default spelt out, as an API server stores it.
-    pub fn write(&self) -> Result<Value, Invalid> {
+    /// The match with other conditions, and every default spelt out as an API server stores it.
+    pub fn write(&self, conditions: &[Condition]) -> Result<Value, Invalid> {
         let mut written = self.rest.clone();
         let mut headers = Vec::new();
         let mut query = Vec::new();
-        for Condition { subject, test } in &self.conditions {
+        for Condition { subject, test } in conditions {
             let r#type = match test {
                 Test::Exact(_) => "Exact",
                 Test::Segments(_) => "PathPrefix",

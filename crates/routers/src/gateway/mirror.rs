@@ -7,9 +7,14 @@ use serde_json::{Value, json};
 
 use super::view::{BACKENDS, HTTP_ROUTE, Rule};
 use crate::{
+    backend_list::Splitter,
     edit::{push, with},
+    rendered::Rendered,
     split::Split,
-    traefik::{services, view::TRAEFIK_SERVICE},
+    traefik::{
+        services,
+        view::{SERVICES, TRAEFIK_SERVICE},
+    },
     view,
 };
 
@@ -19,15 +24,16 @@ pub fn is_by_traefik(split: &Split) -> bool {
     split.is_on(Router::Traefik) && split.mirrors().next().is_some()
 }
 
-fn port<'a>(split: &Split, namespace: &str, rule: &'a Value) -> Result<&'a Value, Invalid> {
+fn port<'a>(splitter: &Splitter<'_>, rule: &'a Value) -> Result<&'a Value, Invalid> {
     if view::read::<Rule<'_>>(rule).backend_refs.iter().any(|backend| !backend.filters.is_empty()) {
         return Err(Invalid::new("a mirror's copies would miss the backend's own filters", "move them to the rule"));
     }
-    Ok(&BACKENDS.mirrored(split, namespace, rule, "/port")?["port"])
+    Ok(&splitter.mirrored(rule, "/port")?["port"])
 }
 
-pub fn by_filter(split: &Split, namespace: &str, share: Share, rule: &mut Value) -> Result<(), Invalid> {
-    let port = port(split, namespace, rule)?;
+pub fn by_filter(splitter: &Splitter<'_>, share: Share, rule: &mut Value) -> Result<(), Invalid> {
+    let split = splitter.split;
+    let port = port(splitter, rule)?;
     let mut mirror = json!({"backendRef": {"group": "", "kind": "Service", "name": split.canary, "port": port}});
     if let Some(home) = &split.namespace {
         mirror.put(&["backendRef", "namespace"], home.as_str());
@@ -42,13 +48,12 @@ pub fn by_filter(split: &Split, namespace: &str, share: Share, rule: &mut Value)
     Ok(())
 }
 
-/// Returns the TraefikServices, which carry the entry's weights too.
-pub fn by_traefik(split: &Split, route: &Value, entry: &Entry, rule: &mut Value) -> Result<Vec<Value>, Invalid> {
-    let mut backends =
-        json!({"services": [{"name": split.service, "port": port(split, &route.key().namespace, rule)?}]});
-    let (entrance, generated) = services::carry(split, route, entry, &mut backends)?;
-    rule.put(&[BACKENDS.list], Vec::from_iter(entrance.iter().map(|service| backend(&service["name"]))));
-    Ok(generated)
+/// Leads the rule to TraefikServices, which carry the entry's weights too, and adds those to `out`.
+pub fn by_traefik(splitter: &Splitter<'_>, entry: &Entry, rule: &mut Value, out: &mut Rendered) -> Result<(), Invalid> {
+    let mut carrier = json!({"services": [{"name": splitter.split.service, "port": port(splitter, rule)?}]});
+    services::carry(&SERVICES.splitter(splitter.split, splitter.route), entry, &mut carrier, out)?;
+    rule.put(&[BACKENDS.list], Vec::from_iter(SERVICES.of(&carrier).iter().map(|service| backend(&service["name"]))));
+    Ok(())
 }
 
 fn backend(name: &Value) -> Value {

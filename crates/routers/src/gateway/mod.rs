@@ -9,35 +9,23 @@ mod render;
 mod support;
 mod view;
 
+use itertools::Itertools;
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
 use serde_json::Value;
 
-use self::view::{BACKENDS, GRANT, GRPC_ROUTE, HTTP_ROUTE, RouteKind, Rule};
+pub use self::view::RouteKind;
+use self::view::{BACKENDS, GRANT, GRPC_ROUTE, HTTP_ROUTE, Rule};
 use crate::{
-    backend::{Acceptance, Backend, Descriptor, Unknown},
+    backend::{Acceptance, Backend, Descriptor, Resource, Unknown},
     dialect::{Dialect, MILLIONTH, Tagging},
     istio,
-    line::{Flow, Line},
+    line::{Flow, Line, Rank},
     objects::{Around, Objects},
     policy,
     rendered::Rendered,
-    resource::Resource,
     split::Split,
     traefik::services,
     view::read,
-    weights::Memo,
-};
-
-pub const DESCRIPTOR: Descriptor = Descriptor {
-    backends: &[&RouteKind::Http, &RouteKind::Grpc],
-    resources: &[
-        GRANT,
-        Resource::read(Kind::GATEWAY_CLASS, "v1", "gatewayclasses"),
-        Resource::read(Kind::GATEWAY, "v1", "gateways"),
-        HTTP_ROUTE,
-        GRPC_ROUTE,
-        Resource::read(Kind::SERVICE_PROFILE, "v1alpha2", "serviceprofiles"),
-    ],
 };
 
 const WRITES: &str = "Your route; with `canaryRoute`, an overlay";
@@ -46,59 +34,55 @@ const TRAEFIK: Dialect = Dialect { starves: true, carried_traffic: true, ..Diale
 const ENVOY_GATEWAY: Dialect = Dialect { router: Router::EnvoyGateway, ..SPECIFIED };
 const LINKERD: Dialect = Dialect::usual(Router::Linkerd, WRITES);
 
-impl Backend for RouteKind {
-    fn kind(&self) -> Kind {
-        self.resource().kind
-    }
+static HTTP: Descriptor = Descriptor {
+    kind: Kind::HTTP_ROUTE,
+    resources: &[
+        GRANT,
+        Resource::read(Kind::GATEWAY_CLASS, "v1", "gatewayclasses"),
+        Resource::read(Kind::GATEWAY, "v1", "gateways"),
+        HTTP_ROUTE,
+    ],
+    dialects: &[SPECIFIED, ENVOY_GATEWAY, Dialect { finest_mirror: Some(MILLIONTH), ..TRAEFIK }, LINKERD],
+    list: Some(&BACKENDS),
+};
+static GRPC: Descriptor = Descriptor {
+    kind: Kind::GRPC_ROUTE,
+    resources: &[GRPC_ROUTE, Resource::read(Kind::SERVICE_PROFILE, "v1alpha2", "serviceprofiles")],
+    dialects: &[SPECIFIED, ENVOY_GATEWAY, Dialect { tags: Tagging::ByMatch, ..TRAEFIK }, LINKERD],
+    list: Some(&BACKENDS),
+};
 
-    fn dialects(&self) -> &'static [Dialect] {
-        match self {
-            Self::Http => &[SPECIFIED, ENVOY_GATEWAY, Dialect { finest_mirror: Some(MILLIONTH), ..TRAEFIK }, LINKERD],
-            Self::Grpc => &[SPECIFIED, ENVOY_GATEWAY, Dialect { tags: Tagging::ByMatch, ..TRAEFIK }, LINKERD],
-        }
+impl Backend for RouteKind {
+    fn descriptor(&self) -> &'static Descriptor {
+        if *self == Self::Http { &HTTP } else { &GRPC }
     }
 
     fn routers(&self, route: &Value, objects: &dyn Objects) -> Result<Vec<Router>, Unknown> {
-        let routers = parents::of(route).into_iter().map(|parent| parent.router(objects));
-        let mut routers =
-            routers.collect::<Result<Vec<_>, _>>().map_err(|missing| Unknown::Missing(missing, Router::GatewayApi))?;
-        routers.sort();
-        routers.dedup();
-        Ok(if routers.is_empty() { vec![Router::GatewayApi] } else { routers })
+        let missing = |id| Unknown::Missing(id, Router::GatewayApi);
+        let routers = parents::of(route).into_iter().map(|parent| parent.router(objects).map_err(missing));
+        let routers: Vec<Router> = routers.try_collect()?;
+        Ok(if routers.is_empty() { vec![Router::GatewayApi] } else { routers.into_iter().sorted().dedup().collect() })
     }
 
     fn hosts(&self, route: &Value) -> Vec<String> {
         parents::of(route).iter().flat_map(parents::Parent::hosts).collect()
     }
 
-    fn services(&self, route: &Value) -> Vec<Key> {
-        BACKENDS.services(route)
-    }
-
     fn may_reach(&self, route: &Value, service: &Key, objects: &dyn Objects) -> bool {
         !grants::is_needed(route, service) || grants::allow(route, service, objects)
     }
 
-    fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
-        BACKENDS.covered(split, route, |name| split.takes_in(name))
-    }
-
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
-        let covered: Vec<Rule<'_>> =
-            self.covered(split, route).iter().map(|at| read(BACKENDS.rule(route, *at))).collect();
-        if parents::of(route).iter().all(parents::Parent::is_service) {
+        let splitter = BACKENDS.splitter(split, route);
+        if parents::are_services(route) {
             istio::check_waypoint(split, route, around)?;
         }
-        support::check(*self, split, route, &covered, around)?;
-        policy::check(split, route, &Vec::from_iter(covered.iter().filter_map(|rule| rule.name)), around)
+        support::check(*self, &splitter, around)?;
+        policy::check(&splitter, around)
     }
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
-        render::render(*self, split, route)
-    }
-
-    fn strip(&self, split: &Split, memo: &Memo, route: &mut Value) {
-        BACKENDS.strip(split, memo, route);
+        render::render(*self, &BACKENDS.splitter(split, route))
     }
 
     fn supporting_objects(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
@@ -113,14 +97,12 @@ impl Backend for RouteKind {
         let mut lines = Vec::new();
         for (place, hosts) in parents::of(object).iter().flat_map(|parent| parent.places(objects)) {
             for (rule, written) in BACKENDS.rules(object).iter().enumerate() {
-                for matched in matches::of_rule(*self, written, router == Router::Traefik) {
-                    for host in &hosts {
-                        let conditions = matched.conditions.clone();
-                        let standing = rank::Standing { route: object, rule, host, hosts: &hosts };
-                        let rank = standing.rank(*self, router, &conditions);
-                        let host = host.clone();
-                        lines.push(Line { object: object.id(), rule, place: place.clone(), host, conditions, rank });
-                    }
+                let matches = matches::of_rule(*self, written, router == Router::Traefik);
+                for (matched, host) in matches.iter().cartesian_product(hosts.clone()) {
+                    let place = place.clone();
+                    let conditions = matched.conditions.clone();
+                    let line = Line { object: object.id(), rule, place, host, conditions, rank: Rank::default() };
+                    lines.push(Line { rank: rank::of(*self, router, object, &line, &hosts), ..line });
                 }
             }
         }

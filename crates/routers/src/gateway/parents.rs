@@ -25,30 +25,25 @@ pub struct Parent<'a> {
     section: Option<&'a str>,
     port: Option<u64>,
     route: &'a Value,
-    hostnames: Vec<&'a str>,
 }
 
 const LINKERD: &str = "linkerd.io/policy-controller";
 
 pub fn of<'a>(route: &'a Value) -> Vec<Parent<'a>> {
-    let RouteSpec { parent_refs, hostnames } = view::spec(route);
-    let namespace = route.key().namespace;
-    let parent = |reference: Reference<'a>| {
-        let id = id_of(&reference, &namespace);
-        Parent { id, section: reference.section_name, port: reference.port, route, hostnames: hostnames.clone() }
-    };
-    parent_refs.into_iter().map(parent).collect()
+    let parent = |to: &Reference<'a>| Parent { id: id_of(to, route), section: to.section_name, port: to.port, route };
+    view::spec::<RouteSpec<'_>>(route).parent_refs.iter().map(parent).collect()
 }
 
-fn id_of(parent: &Reference<'_>, namespace: &str) -> ObjectId {
-    ObjectId::new(parent.kind.unwrap_or(&Kind::GATEWAY.name), &parent.key_from(namespace))
+/// Whether the route is for a mesh alone.
+pub fn are_services(route: &Value) -> bool {
+    of(route).iter().all(Parent::is_service)
+}
+
+fn id_of(parent: &Reference<'_>, route: &Value) -> ObjectId {
+    ObjectId::new(parent.kind.unwrap_or(&Kind::GATEWAY.name), &parent.key_from(&route.key().namespace))
 }
 
 impl Parent<'_> {
-    fn is_named_by(&self, reference: &Reference<'_>) -> bool {
-        id_of(reference, &self.route.key().namespace) == self.id
-    }
-
     fn is_gateway(&self) -> bool {
         self.id.kind == Kind::GATEWAY.name
     }
@@ -85,7 +80,7 @@ impl Parent<'_> {
     pub fn is_istio(&self, objects: &dyn Objects) -> bool {
         let class = self.class(objects).unwrap_or_default();
         let status: RouteStatus<'_> = view::read(self.route);
-        let own = status.reports.iter().filter(|report| self.is_named_by(&report.parent_ref));
+        let own = status.reports.iter().filter(|report| id_of(&report.parent_ref, self.route) == self.id);
         let of_class = view::read::<GatewayClass<'_>>(&class).controller;
         own.map(|report| report.controller_name).chain([of_class]).any(|name| name.starts_with("istio.io/"))
     }
@@ -100,8 +95,8 @@ impl Parent<'_> {
         if self.is_own_service() {
             return vec![full_name(&self.id.key.name, &self.id.key.namespace)];
         }
-        let named = if self.hostnames.is_empty() { &[hosts::ANY] } else { &self.hostnames[..] };
-        named.iter().copied().map(str::to_owned).collect()
+        let named = view::spec::<RouteSpec<'_>>(self.route).hostnames;
+        if named.is_empty() { vec![hosts::ANY.to_owned()] } else { named.into_iter().map(str::to_owned).collect() }
     }
 
     /// Each port on which the route is served, with its hosts there.
@@ -139,7 +134,7 @@ impl Parent<'_> {
         let reports = reports.iter().filter(|report| {
             // Linkerd leaves the section out.
             let theirs = &report.parent_ref;
-            self.is_named_by(theirs)
+            id_of(theirs, self.route) == self.id
                 && (self.is_service() || (theirs.section_name, theirs.port) == (self.section, self.port))
         });
         let conditions = reports.flat_map(|report| &report.conditions);

@@ -10,31 +10,18 @@ use laneway_routing::{
 use serde_json::Value;
 
 use super::view::{BACKENDS, RouteKind};
-use crate::line::{Rank, age, host_points};
+use crate::line::{Line, Rank, age, host_points};
 
-/// What decides a match's rank besides its conditions.
-pub struct Standing<'a> {
-    pub route: &'a Value,
-    pub rule: usize,
-    pub host: &'a str,
-    /// All the hosts that the route has on this listener.
-    pub hosts: &'a [String],
-}
-
-impl Standing<'_> {
-    pub fn rank(&self, kind: RouteKind, router: Router, conditions: &[Condition]) -> Rank {
-        let own = points(kind, router, conditions);
-        if router == Router::Traefik {
-            let longest = self.hosts.iter().filter(|host| *host != hosts::ANY).map(String::len).max().unwrap_or(0);
-            let position = if kind == RouteKind::Http { BACKENDS.rules(self.route).len() - self.rule } else { 0 };
-            return Rank::of([own.iter().sum::<i64>() + (longest + position) as i64]);
-        }
-        Rank {
-            points: host_points(self.host).into_iter().chain(own).chain([age(self.route)]).collect(),
-            name: Reverse(self.route.key().into()),
-            position: Reverse(self.rule),
-        }
+/// The rank of a line of `route`. `all_hosts` are those that the route has on the line's listener.
+pub fn of(kind: RouteKind, router: Router, route: &Value, line: &Line, all_hosts: &[String]) -> Rank {
+    let own = points(kind, router, &line.conditions);
+    if router == Router::Traefik {
+        let longest = all_hosts.iter().filter(|host| *host != hosts::ANY).map(String::len).max().unwrap_or(0);
+        let position = if kind == RouteKind::Http { BACKENDS.rules(route).len() - line.rule } else { 0 };
+        return Rank::of([own.iter().sum::<i64>() + (longest + position) as i64]);
     }
+    let points = host_points(&line.host).into_iter().chain(own).chain([age(route)]).collect();
+    Rank { points, name: Reverse(route.key().into()), position: Reverse(line.rule) }
 }
 
 /// The rank of a match among those of one rule.

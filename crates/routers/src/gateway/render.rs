@@ -1,22 +1,28 @@
 //! Laying a split over a route: in place, or as an overlay beside it.
 
-use laneway_api::{json::Json, matching::Method, problem::Invalid, rollout::Router, share::Share, table::Entry};
+use itertools::Itertools;
+use laneway_api::{
+    json::Json,
+    matching::Method,
+    problem::Invalid,
+    rollout::{Router, Tag},
+    share::Share,
+    table::Entry,
+};
 use laneway_routing::condition::{Condition, Subject, Test, implies, join};
 use serde_json::{Value, json};
 
 use super::{
     matches::{self, Match},
     mirror, rank,
-    view::{BACKENDS, RouteKind},
+    view::{BACKENDS, GRPC_ROUTE, HTTP_ROUTE, RouteKind},
 };
 use crate::{
-    backend_list::rule_name,
-    edit::{push, with},
-    narrow,
-    rendered::{Origin, Rendered, on_rule},
-    split::{Split, templated},
-    tag::Change,
-    weights::Memo,
+    backend_list::Splitter,
+    edit::push,
+    narrow::{no_prefix, path_of},
+    rendered::{Rendered, Rules},
+    split::{Change, Split, templated},
 };
 
 const MOST_RULES: usize = 16;
@@ -26,8 +32,7 @@ const MOST_MATCHES_IN_A_RULE: usize = 64;
 struct Renderer<'a> {
     kind: RouteKind,
     split: &'a Split,
-    route: &'a Value,
-    namespace: String,
+    splitter: &'a Splitter<'a>,
     /// Collects the TraefikServices that the rules so far lead to.
     rendered: Rendered,
 }
@@ -39,55 +44,30 @@ struct Derived<'a> {
     conditions: Vec<Condition>,
 }
 
-pub fn render(kind: RouteKind, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
-    let mut renderer = Renderer { kind, split, route, namespace: route.key().namespace, rendered: Rendered::default() };
-    let rules = BACKENDS.rules(route);
-    let covered = BACKENDS.covered(split, route, |name| split.takes_in(name));
+pub fn render(kind: RouteKind, splitter: &Splitter<'_>) -> Result<Rendered, Invalid> {
+    let Splitter { split, route, .. } = *splitter;
+    let mut renderer = Renderer { kind, split, splitter, rendered: Rendered::default() };
     let weights = split.entries.iter().find(|entry| entry.name.is_none());
-    let mut written = Vec::new();
-    let mut memo = Memo::default();
-    for (index, rule) in rules.iter().enumerate() {
-        let mut own = rule.clone();
-        if covered.contains(&index) {
-            let derived = renderer.derive(rule).map_err(on_rule(index))?;
-            written.extend(derived.into_iter().map(|(entry, rule)| (Origin { rule: index, entry: Some(entry) }, rule)));
-            if let Some(entry) = weights {
-                let replaced = BACKENDS.divide(split, &renderer.namespace, entry.canary, &mut own);
-                memo.note(index, replaced.map_err(on_rule(index))?);
-            }
-        }
-        if !split.apart {
-            written.push((Origin { rule: index, entry: None }, own));
-        }
-    }
-    if split.apart && kind == RouteKind::Http && split.is_on(Router::Traefik) {
-        pad(&mut written, rules.len());
-    }
-    for (number, (origin, rule)) in written.iter_mut().enumerate() {
-        if let Some(entry) = origin.entry {
-            rule.put(&["name"], split.rule_name(entry, number, rule_name(rule)));
-        }
-    }
-    let (origins, written): (Vec<Origin>, Vec<Value>) = written.into_iter().unzip();
-    check_size(&written)?;
-    if written.is_empty() || written == rules {
-        return Ok(Rendered::default());
-    }
-    let mut rendered = renderer.rendered;
-    let spec = with(&route["spec"], &["rules"], written);
+    let (mut rules, memo) = splitter.lay_over(weights, |rule| renderer.derive(rule))?;
     if split.apart {
-        let overlay = kind.resource().object(&split.key_beside(&route.key()), spec);
-        rendered.trace(&overlay, origins);
-        rendered.generated.push(overlay);
-    } else {
-        rendered.trace(route, origins);
-        rendered.edited = Some((with(route, &["spec"], spec), memo));
+        rules.retain(|(origin, _)| origin.entry.is_some());
+        if kind == RouteKind::Http && split.is_on(Router::Traefik) {
+            pad(&mut rules, BACKENDS.rules(route).len());
+        }
     }
-    Ok(rendered)
+    splitter.name_rules(&mut rules);
+    check_size(&rules)?;
+    if split.apart {
+        let resource = if kind == RouteKind::Http { HTTP_ROUTE } else { GRPC_ROUTE };
+        renderer.rendered.overlay(&resource.object(&split.key_beside(route), route["spec"].clone()), "rules", rules);
+    } else {
+        renderer.rendered.edit(route, "rules", rules, memo);
+    }
+    Ok(renderer.rendered)
 }
 
 /// Traefik gives a rule a point for each rule after it, so copies of the last one lift the others above the user's.
-fn pad(overlay: &mut Vec<(Origin, Value)>, users: usize) {
+fn pad(overlay: &mut Rules, users: usize) {
     let needed = overlay.iter().enumerate().map(|(index, (origin, _))| index + users - origin.rule + 1).max();
     if let (Some(needed), Some((origin, mut last))) = (needed, overlay.last().cloned()) {
         last.put(&["matches"], Vec::from_iter(last["matches"].items().first().cloned()));
@@ -95,8 +75,8 @@ fn pad(overlay: &mut Vec<(Origin, Value)>, users: usize) {
     }
 }
 
-fn check_size(rules: &[Value]) -> Result<(), Invalid> {
-    let matches: usize = rules.iter().map(|rule| rule["matches"].items().len().max(1)).sum();
+fn check_size(rules: &Rules) -> Result<(), Invalid> {
+    let matches: usize = rules.iter().map(|(_, rule)| rule["matches"].items().len().max(1)).sum();
     for (count, most, what) in [(rules.len(), MOST_RULES, "rules"), (matches, MOST_MATCHES, "matches")] {
         if count > most {
             let message = format!("the route would need {count} {what}, and Gateway API allows {most}");
@@ -111,8 +91,7 @@ impl Renderer<'_> {
     /// The rules that go directly above `rule`, each with the index of its entry.
     fn derive(&mut self, rule: &Value) -> Result<Vec<(usize, Value)>, Invalid> {
         let parents = matches::of_rule(self.kind, rule, self.split.is_on(Router::Traefik));
-        let split = self.split;
-        let managed = split.entries.iter().enumerate().filter(|(_, entry)| entry.name.is_some());
+        let managed = self.split.entries.iter().enumerate().filter(|(_, entry)| entry.name.is_some());
         let mut lower: Vec<(usize, &Entry, Vec<Derived<'_>>)> = Vec::new();
         for (index, entry) in managed.rev() {
             let mut own = self.narrow(&parents, entry)?;
@@ -156,7 +135,7 @@ impl Renderer<'_> {
             }
         }
         let mut derived = Vec::new();
-        for (parent, added) in parents.iter().flat_map(|parent| alternatives.iter().map(move |added| (parent, added))) {
+        for (parent, added) in parents.iter().cartesian_product(&alternatives) {
             let Some(conditions) = join(&parent.conditions, added)? else { continue };
             // A newer route loses a tie, but naming every method outranks a match that names none.
             let by_age = self.split.apart && self.split.routers.iter().any(|router| *router != Router::Traefik);
@@ -176,33 +155,25 @@ impl Renderer<'_> {
     fn write(&mut self, parent: &Value, entry: &Entry, derived: &[Derived<'_>]) -> Result<Vec<Value>, Invalid> {
         let mut rule = templated(parent, entry);
         if entry.mirror != Share::NONE && self.split.is_on(Router::Traefik) {
-            for service in mirror::by_traefik(self.split, self.route, entry, &mut rule)? {
-                self.rendered.generate(service);
-            }
+            mirror::by_traefik(self.splitter, entry, &mut rule, &mut self.rendered)?;
         } else {
             if entry.mirror != Share::NONE {
-                mirror::by_filter(self.split, &self.namespace, entry.mirror, &mut rule)?;
+                mirror::by_filter(self.splitter, entry.mirror, &mut rule)?;
             }
-            if entry.canary != Share::NONE {
-                BACKENDS.divide(self.split, &self.namespace, entry.canary, &mut rule)?;
-            }
+            self.splitter.apply_share(entry, &mut rule)?;
         }
-        if let Some(change) = self.split.change(entry) {
-            for part in BACKENDS.changing(self.split, entry, &mut rule) {
-                edit_headers(part, change);
-            }
-        }
+        self.splitter.edit_headers(entry, &mut rule, edit_headers);
         // A rule that replaces a prefix may have one match only.
         let size = if prefix_rewrites(&mut rule).is_empty() { MOST_MATCHES_IN_A_RULE } else { 1 };
         let write = |chunk: &[Derived<'_>]| {
             let mut rule = rule.clone();
-            let matches: Vec<Match> = chunk.iter().map(|each| each.parent.with(each.conditions.clone())).collect();
-            for (Derived { parent, .. }, narrowed) in chunk.iter().zip(&matches) {
+            for Derived { parent, conditions } in chunk {
                 for rewrite in prefix_rewrites(&mut rule) {
-                    *rewrite = rebased(rewrite["replacePrefixMatch"].text(), parent.path(), narrowed.path())?;
+                    *rewrite = rebased(rewrite["replacePrefixMatch"].text(), &parent.conditions, conditions)?;
                 }
             }
-            rule.put(&["matches"], matches.iter().map(Match::write).collect::<Result<Vec<_>, _>>()?);
+            let matches = chunk.iter().map(|each| each.parent.write(&each.conditions));
+            rule.put(&["matches"], matches.collect::<Result<Vec<_>, _>>()?);
             Ok(rule)
         };
         derived.chunks(size).map(write).collect()
@@ -210,18 +181,17 @@ impl Renderer<'_> {
 }
 
 /// Merges the change into the header filter of a rule or backend. There may be only one, which names a header once.
-fn edit_headers(part: &mut Value, change: Change<'_>) {
+fn edit_headers(part: &mut Value, change: Change, tag: &Tag) {
     const FILTER: &str = "RequestHeaderModifier";
     let mut filters = part["filters"].items().to_vec();
-    let tag = change.tag();
     let at = filters.iter().position(|filter| filter["type"] == FILTER).unwrap_or(filters.len());
     let mut edits = filters.get(at).map_or(json!({}), |filter| filter["requestHeaderModifier"].clone());
-    let mut list = if let Change::Set(_) = change { "set" } else { "add" };
+    let mut list = if change == Change::Set { "set" } else { "add" };
     let mut value = tag.text();
     for own in ["set", "add", "remove"] {
         let Some(items) = edits.get_mut(own).and_then(Value::as_array_mut) else { continue };
         for old in items.extract_if(.., |old| old["name"].text_or(old.text()).eq_ignore_ascii_case(&tag.name)) {
-            if let Change::Add(_) = change {
+            if change == Change::Add {
                 list = if own == "add" { list } else { "set" };
                 if let Some(theirs) = old["value"].as_str() {
                     value = format!("{theirs},{value}");
@@ -230,7 +200,7 @@ fn edit_headers(part: &mut Value, change: Change<'_>) {
         }
     }
     match change {
-        Change::Remove(_) => push(&mut edits, &["remove"], tag.name.as_str()),
+        Change::Remove => push(&mut edits, &["remove"], tag.name.as_str()),
         _ => push(&mut edits, &[list], json!({"name": tag.name, "value": value})),
     }
     filters.splice(at..filters.len().min(at + 1), [json!({"type": FILTER, "requestHeaderModifier": edits})]);
@@ -254,20 +224,20 @@ fn prefix_rewrites(node: &mut Value) -> Vec<&mut Value> {
 }
 
 /// The modifier that gives the same path, now that more of it is matched.
-fn rebased(replacement: &str, parent: Option<&Test>, narrowed: Option<&Test>) -> Result<Value, Invalid> {
-    let stem = |test: Option<&Test>| test.map_or("", Test::text).trim_end_matches('/').to_owned();
-    let extended = |path: &str| match path.strip_prefix(&stem(parent)).unwrap_or("") {
+fn rebased(replacement: &str, parent: &[Condition], narrowed: &[Condition]) -> Result<Value, Invalid> {
+    let stem = path_of(parent).map_or("", Test::text).trim_end_matches('/');
+    let extended = |path: &str| match path.strip_prefix(stem).unwrap_or("") {
         "" => replacement.to_owned(),
         rest => format!("{}{rest}", replacement.trim_end_matches('/')),
     };
-    match narrowed {
+    match path_of(narrowed) {
         Some(Test::Exact(path)) => {
             let whole = extended(path);
             Ok(json!({"type": "ReplaceFullPath", "replaceFullPath": if whole.is_empty() { "/" } else { &whole }}))
         }
-        Some(Test::Segments(_)) => {
-            Ok(json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": extended(&stem(narrowed))}))
+        Some(Test::Segments(prefix)) => {
+            Ok(json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": extended(prefix.trim_end_matches('/'))}))
         }
-        _ => Err(narrow::no_prefix()),
+        _ => Err(no_prefix()),
     }
 }

@@ -1,14 +1,14 @@
 //! Whether a route's classes support what a split would write. An unsupported filter can fail every request.
 
 use laneway_api::{json::Json, kind::Kind, matching::PathMatch, problem::Invalid, rollout::Router, share::Share};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     mirror,
     parents::{self, Parent},
-    view::{GatewayClass, RouteKind, Rule, ServiceProfileSpec, ServiceSpec},
+    view::{GatewayClass, RouteKind, Rule},
 };
-use crate::{line::full_name, objects::Objects, split::Split, view};
+use crate::{backend_list::Splitter, line::full_name, objects::Objects, split::Split, view};
 
 /// What Traefik lacks, whatever its class says or leaves unsaid.
 const NOT_ON_TRAEFIK: [&str; 6] = [
@@ -35,14 +35,9 @@ const FILTER_FEATURES: [(&str, &str); 5] = [
     ("/urlRewrite/path", "HTTPRoutePathRewrite"),
 ];
 
-/// `rules` are those that the split lies over.
-pub fn check(
-    kind: RouteKind,
-    split: &Split,
-    route: &Value,
-    rules: &[Rule<'_>],
-    objects: &dyn Objects,
-) -> Result<(), Invalid> {
+pub fn check(kind: RouteKind, splitter: &Splitter<'_>, objects: &dyn Objects) -> Result<(), Invalid> {
+    let rules = &Vec::from_iter(splitter.covered_rules().map(view::read));
+    let Splitter { split, route, .. } = *splitter;
     if mirror::is_by_traefik(split) {
         check_traefik_mirror(split, route, objects)?;
     }
@@ -59,12 +54,11 @@ pub fn check(
             check_service_profile(route, &parent, objects)?;
         }
         if has_expression && rules.iter().any(has_prefix) && parent.is_istio(objects) {
-            let message =
-                "Istio ranks a path's regular expression below the rule's own prefix, so it would never match";
-            return Err(Invalid::new(message, "match an exact path, a prefix or a header, or use a VirtualService"));
+            let why = "Istio ranks a path's regular expression below the rule's own prefix, so it would never match";
+            return Err(Invalid::new(why, "match an exact path, a prefix or a header, or use a VirtualService"));
         }
         let class = parent.class(objects).unwrap_or_default();
-        let who = format!("the GatewayClass {}", class.key().name);
+        let who = format!("the GatewayClass {}", class.name());
         let class: GatewayClass<'_> = view::read(&class);
         check_features(&who, &needed, |feature| class.supports(feature))?;
     }
@@ -87,8 +81,7 @@ fn has_prefix(rule: &Rule<'_>) -> bool {
 fn check_service_profile(route: &Value, parent: &Parent<'_>, objects: &dyn Objects) -> Result<(), Invalid> {
     let key = route.key().sibling(&full_name(&parent.id.key.name, &parent.id.key.namespace));
     let profile = objects.get(&Kind::SERVICE_PROFILE, &key).unwrap_or_default();
-    let ServiceProfileSpec { routes, dst_overrides } = view::spec(&profile);
-    if routes.is_empty() && dst_overrides.is_empty() {
+    if ["routes", "dstOverrides"].iter().all(|list| profile["spec"][list].items().is_empty()) {
         return Ok(());
     }
     let message = format!("Linkerd goes by {} instead", profile.id());
@@ -104,8 +97,7 @@ fn check_traefik_grpc(split: &Split, rules: &[Rule<'_>]) -> Result<(), Invalid> 
             return Err(Invalid::new(message, "match the whole service, or a header"));
         }
     }
-    let tags = split.entries.iter().any(|entry| !entry.strips && split.change(entry).is_some());
-    if tags && rules.iter().any(|rule| rule.backend_refs.len() > 1) {
+    if split.entries.iter().any(|entry| split.tags(entry)) && rules.iter().any(|rule| rule.backend_refs.len() > 1) {
         let message = "Traefik cannot tag the calls to one of a GRPCRoute's several backends";
         return Err(Invalid::new(message, "enter the lane by a rule that leads to the Service alone"));
     }
@@ -118,7 +110,7 @@ fn check_traefik_mirror(split: &Split, route: &Value, objects: &dyn Objects) -> 
         return Err(Invalid::new(message, "give each router a route of its own"));
     }
     let service = objects.get(&Kind::SERVICE, &route.key().sibling(&split.service)).unwrap_or_default();
-    let mut protocols = view::spec::<ServiceSpec<'_>>(&service).ports.into_iter().filter_map(|port| port.app_protocol);
+    let mut protocols = service["spec"]["ports"].items().iter().filter_map(|port| port["appProtocol"].as_str());
     let Some(protocol) = protocols.find(|name| !["http", "kubernetes.io/ws"].contains(name)) else { return Ok(()) };
     let message = format!("Traefik mirrors by a TraefikService, which ignores the Service's `appProtocol: {protocol}`");
     Err(Invalid::new(message, "use an IngressRoute with a `scheme`"))
@@ -147,12 +139,11 @@ fn features(kind: RouteKind, split: &Split, rules: &[Rule<'_>]) -> Vec<(&'static
             let has_method = entry.matches.iter().any(|matched| matched.method.is_some());
             let has_query = entry.matches.iter().any(|matched| !matched.query_params.is_empty());
             let is_shared = entry.canary != Share::ALL || rules.iter().any(|rule| rule.backend_refs.len() > 1);
-            let tags_a_share = is_shared && !entry.strips && split.change(entry).is_some();
             need("HTTPRouteMethodMatching", names_every_method || has_method, by);
             need("HTTPRouteQueryParamMatching", has_query, by);
-            need("HTTPRouteBackendRequestHeaderModification", tags_a_share, by);
+            need("HTTPRouteBackendRequestHeaderModification", is_shared && split.tags(entry), by);
         }
-        let template = entry.template.as_ref().map_or(Value::Null, |template| Value::Object(template.0.clone()));
+        let template = json!(entry.template);
         let has = |node: &Value, pointer: &str| node.pointer(pointer).is_some_and(|found| !found.is_null());
         for (pointer, feature) in TEMPLATE_FEATURES {
             need(feature, has(&template, pointer), by);

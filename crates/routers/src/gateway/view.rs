@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    backend::Resource,
     backend_list::{BackendList, written_weight},
-    resource::Resource,
     view::{self, Reference},
 };
 
@@ -27,16 +27,10 @@ pub const BACKENDS: BackendList = BackendList {
     most_backends: 16,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum RouteKind {
     Http,
     Grpc,
-}
-
-impl RouteKind {
-    pub fn resource(self) -> Resource {
-        if self == Self::Http { HTTP_ROUTE } else { GRPC_ROUTE }
-    }
 }
 
 /// Where a route asks to be served.
@@ -51,7 +45,7 @@ pub struct RouteSpec<'a> {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rule<'a> {
-    pub name: Option<&'a str>,
+    #[serde(borrow)]
     pub matches: Vec<RouteMatch<'a>>,
     pub filters: Vec<Filter<'a>>,
     pub backend_refs: Vec<BackendRef>,
@@ -173,24 +167,4 @@ pub struct GrantTarget<'a> {
     pub group: &'a str,
     pub kind: &'a str,
     pub name: Option<&'a str>,
-}
-
-/// Linkerd's older configuration of a Service.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ServiceProfileSpec {
-    pub routes: Vec<Value>,
-    pub dst_overrides: Vec<Value>,
-}
-
-#[derive(Default, Deserialize)]
-pub struct ServiceSpec<'a> {
-    #[serde(borrow)]
-    pub ports: Vec<ServicePort<'a>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ServicePort<'a> {
-    pub app_protocol: Option<&'a str>,
 }

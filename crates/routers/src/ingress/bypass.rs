@@ -4,8 +4,8 @@ use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router};
 use serde_json::Value;
 
 use super::{
-    annotations::{self, Annotations},
-    view::{PluginSpec, has_only_default_backend},
+    annotations::{self, get},
+    view::{PluginRule, has_only_default_backend},
 };
 use crate::{objects::Objects, split::Split, view};
 
@@ -15,7 +15,7 @@ pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), 
             let message = format!("{router} has no canary for a `defaultBackend`");
             return Err(Invalid::new(message, "write it as a rule with the path `/`"));
         }
-        if Annotations::of(route).ssl_passthrough == "true" {
+        if get(route, "ssl-passthrough") == "true" {
             let message = format!("with `ssl-passthrough`, {router} sends every connection to stable");
             return Err(Invalid::new(message, "end TLS at the Ingress, with `backend-protocol: HTTPS`"));
         }
@@ -33,8 +33,7 @@ fn has_matches(split: &Split) -> bool {
 }
 
 fn check_balancer(split: &Split, route: &Value) -> Result<(), Invalid> {
-    let Annotations { upstream_hash_by, upstream_hash_by_subset, .. } = Annotations::of(route);
-    if !upstream_hash_by.is_empty() && upstream_hash_by_subset == "true" {
+    if !get(route, "upstream-hash-by").is_empty() && get(route, "upstream-hash-by-subset") == "true" {
         let message =
             "with `upstream-hash-by-subset`, ingress-nginx does not notice a canary or a change of its weight";
         return Err(Invalid::new(message, "remove that annotation; `upstream-hash-by` can stay"));
@@ -44,7 +43,7 @@ fn check_balancer(split: &Split, route: &Value) -> Result<(), Invalid> {
         let message = "with `affinity: cookie`, ingress-nginx keeps a user on stable whatever a header route says";
         return Err(Invalid::new(message, "release by `setWeight` alone, or remove the affinity"));
     }
-    if split.affinity.is_none() && split.entries.iter().any(|entry| entry.canary.is_partial()) {
+    if split.affinity.is_none() && split.has_partial_weight() {
         let message = "with `affinity: cookie`, ingress-nginx applies a weight to new users only";
         let remedy = format!("say so with `sticky: {{cookie: {cookie}}}`, or remove the affinity");
         return Err(Invalid::new(message, remedy));
@@ -61,15 +60,15 @@ fn check_plugins(split: &Split, route: &Value, objects: &dyn Objects) -> Result<
         // An Ingress in Higress's own namespace goes by its name alone.
         let is_ingress =
             |name: &&str| *name == full_name || *name == key.name && plugin.key().namespace == key.namespace;
-        for rule in view::spec::<PluginSpec<'_>>(&plugin).match_rules.iter().filter(|rule| !rule.config_disable) {
+        let id = plugin.id();
+        let rules: Vec<PluginRule<'_>> = view::read(&plugin["spec"]["matchRules"]);
+        for rule in rules.iter().filter(|rule| !rule.config_disable) {
             if has_matches(split) && rule.ingress.iter().any(is_ingress) {
-                let message =
-                    format!("{} is bound to the Ingress by name, and a header route would escape it", plugin.id());
+                let message = format!("{id} is bound to the Ingress by name, and a header route would escape it");
                 return Err(Invalid::new(message, "bind it by `domain`, or release by `setWeight` alone"));
             }
             if rule.service.iter().any(|service| service.starts_with(&host)) {
-                let message =
-                    format!("{} is bound to the Service by name, and the canary would escape it", plugin.id());
+                let message = format!("{id} is bound to the Service by name, and the canary would escape it");
                 return Err(Invalid::new(message, "bind it by `domain`"));
             }
         }

@@ -8,7 +8,7 @@ use laneway_routing::{
 use serde_json::Value;
 
 use super::{
-    annotations::{self, Annotations},
+    annotations::{self, get},
     view::{Path, paths},
 };
 use crate::line::{Line, Place, Rank, host_points};
@@ -18,15 +18,11 @@ pub const SLOTS: usize = 3;
 pub const WEIGHT: usize = 0;
 
 pub fn lines(router: Router, ingress: &Value, class: &str) -> Vec<Line> {
-    let annotations = Annotations::of(ingress);
     // For each slot that is in use, the conditions that it adds to the path.
     let slots = if annotations::is_canary(ingress) {
-        let weight = annotations.weight(router).map(|_| Vec::new());
-        vec![
-            weight,
-            annotations.cookie().map(|cookie| vec![cookie]),
-            annotations.header(router).map(|header| vec![header]),
-        ]
+        let weight = annotations::weight(ingress, router).map(|_| Vec::new());
+        let cookie = annotations::cookie(ingress).map(|name| vec![Condition::cookie(name, "always")]);
+        vec![weight, cookie, annotations::header(ingress, router).map(|header| vec![header])]
     } else {
         let unknown = annotations::matching(ingress).map(|name| Condition::exact(Subject::Other(name.to_owned()), ""));
         vec![Some(Vec::from_iter(unknown))]
@@ -34,12 +30,12 @@ pub fn lines(router: Router, ingress: &Value, class: &str) -> Vec<Line> {
     let mut lines = Vec::new();
     for (index, path) in paths(ingress).iter().enumerate() {
         let host = path.host.unwrap_or(hosts::ANY);
-        let test = test_of(path, router, &annotations);
+        let test = test_of(path, router, ingress);
         for (slot, conditions) in slots.iter().enumerate() {
             let Some(conditions) = conditions else { continue };
             let tier = if slots.len() > 1 { slot as i64 + 1 } else { 0 };
             let rank = if router == Router::Traefik {
-                let added = if tier > 1 { traefik_condition(&annotations).len() } else { 0 };
+                let added = if tier > 1 { traefik_condition(ingress).len() } else { 0 };
                 Rank::of([(traefik_rule(path, &test).len() + added) as i64, tier])
             } else {
                 let exact = i64::from(matches!(test, Test::Exact(_)));
@@ -54,8 +50,8 @@ pub fn lines(router: Router, ingress: &Value, class: &str) -> Vec<Line> {
     lines
 }
 
-fn test_of(path: &Path<'_>, router: Router, annotations: &Annotations<'_>) -> Test {
-    let is_regex = annotations.use_regex == "true" || !annotations.rewrite_target.is_empty();
+fn test_of(path: &Path<'_>, router: Router, ingress: &Value) -> Test {
+    let is_regex = get(ingress, "use-regex") == "true" || !get(ingress, "rewrite-target").is_empty();
     match path.path_type {
         "Exact" => Test::Exact(path.text.to_owned()),
         _ if is_regex => Test::regex(&format!("(?i)^{}", path.text), true),
@@ -77,16 +73,16 @@ fn traefik_rule(path: &Path<'_>, test: &Test) -> String {
 }
 
 /// What Traefik adds to that rule for a canary's header and cookie.
-fn traefik_condition(canary: &Annotations<'_>) -> String {
+fn traefik_condition(canary: &Value) -> String {
     let mut parts = Vec::new();
-    match (canary.canary_by_header, canary.canary_by_header_value, canary.canary_by_header_pattern) {
-        ("", ..) => {}
-        (name, "", "") => parts.push(format!("Header({name:?}, \"always\")")),
-        (name, "", pattern) => parts.push(format!("HeaderRegexp({name:?}, {pattern:?})")),
-        (name, value, _) => parts.push(format!("Header({name:?}, {value:?})")),
+    match annotations::by_header(canary) {
+        ["", ..] => {}
+        [name, "", ""] => parts.push(format!("Header({name:?}, \"always\")")),
+        [name, "", pattern] => parts.push(format!("HeaderRegexp({name:?}, {pattern:?})")),
+        [name, value, _] => parts.push(format!("Header({name:?}, {value:?})")),
     }
-    if !canary.canary_by_cookie.is_empty() {
-        let pattern = format!(r"(^|;\s*){}=always(;|$)", canary.canary_by_cookie);
+    if let Some(name) = annotations::cookie(canary) {
+        let pattern = format!(r"(^|;\s*){name}=always(;|$)");
         parts.push(format!("HeaderRegexp(\"Cookie\", {pattern:?})"));
     }
     format!("() && ({})", parts.join(" || "))

@@ -4,10 +4,9 @@ mod annotations;
 mod bypass;
 mod lines;
 mod render;
-
-pub use annotations::session_cookie;
 mod view;
 
+pub use annotations::session_cookie;
 use laneway_api::{
     json::Json,
     kind::Kind,
@@ -18,28 +17,25 @@ use laneway_api::{
 use laneway_routing::hosts;
 use serde_json::Value;
 
-use self::{
-    annotations::Annotations,
-    view::{ClassSpec, INGRESS, IngressSpec, default_backend, paths},
-};
+use self::view::{INGRESS, default_backend, paths};
 use crate::{
-    backend::{Backend, Descriptor, Unknown},
+    backend::{Backend, Descriptor, Resource, Unknown},
     dialect::{Dialect, Feature, PERCENT, Tagging},
     line::{Flow, Line},
     objects::{Around, Objects},
     rendered::Rendered,
-    resource::Resource,
     split::Split,
-    view::spec,
 };
 
-pub const DESCRIPTOR: Descriptor = Descriptor {
-    backends: &[&Ingress],
+static DESCRIPTOR: Descriptor = Descriptor {
+    kind: Kind::INGRESS,
     resources: &[
         Resource::read(Kind::HIGRESS_PLUGIN, "v1alpha1", "wasmplugins"),
         Resource::read(Kind::INGRESS_CLASS, "v1", "ingressclasses"),
         INGRESS,
     ],
+    dialects: &[NGINX, TRAEFIK, HIGRESS, MSE],
+    list: None,
 };
 
 pub struct Ingress;
@@ -67,23 +63,18 @@ const MSE: Dialect = Dialect { router: Router::Mse, ..HIGRESS };
 
 /// The name of the class of an Ingress, or else of the cluster's default class.
 fn class_of(ingress: &Value, objects: &dyn Objects) -> String {
-    let named = spec::<IngressSpec<'_>>(ingress).ingress_class_name;
-    if let Some(name) = named.or(annotations::get(ingress, "kubernetes.io/ingress.class")) {
+    let named = ingress["spec"]["ingressClassName"].as_str();
+    if let Some(name) = named.or(ingress.annotation("kubernetes.io/ingress.class")) {
         return name.to_owned();
     }
-    let is_default =
-        |class: &Value| annotations::get(class, "ingressclass.kubernetes.io/is-default-class") == Some("true");
+    let is_default = |class: &Value| class.annotation("ingressclass.kubernetes.io/is-default-class") == Some("true");
     let default = objects.list(&Kind::INGRESS_CLASS, None).into_iter().find(is_default);
     default.map_or_else(|| "(the default)".to_owned(), |class| class.key().name)
 }
 
 impl Backend for Ingress {
-    fn kind(&self) -> Kind {
-        Kind::INGRESS
-    }
-
-    fn dialects(&self) -> &'static [Dialect] {
-        &[NGINX, TRAEFIK, HIGRESS, MSE]
+    fn descriptor(&self) -> &'static Descriptor {
+        &DESCRIPTOR
     }
 
     fn routers(&self, route: &Value, objects: &dyn Objects) -> Result<Vec<Router>, Unknown> {
@@ -96,7 +87,7 @@ impl Backend for Ingress {
             };
             return Err(Unknown::Missing(ObjectId::new(&Kind::INGRESS_CLASS.name, &Key::from(name)), likely));
         };
-        match spec::<ClassSpec<'_>>(&found).controller {
+        match found["spec"]["controller"].text() {
             "k8s.io/ingress-nginx" => Ok(vec![Router::Nginx]),
             "higress.io/higress-controller" => Ok(vec![Router::Higress]),
             "mse.alibabacloud.com/ingress" => Ok(vec![Router::Mse]),
@@ -112,7 +103,7 @@ impl Backend for Ingress {
     }
 
     fn services(&self, route: &Value) -> Vec<Key> {
-        let default = spec::<IngressSpec<'_>>(route).default_service;
+        let default = default_backend(route)["service"]["name"].as_str();
         let names = paths(route).into_iter().map(|path| path.service()).chain(default);
         names.map(|name| route.key().sibling(name)).collect()
     }
@@ -131,16 +122,16 @@ impl Backend for Ingress {
         let by_service = split.routers.iter().find(|router| [Router::Nginx, Router::Traefik].contains(router));
         let others = around.list(&self.kind(), Some(&route.key().namespace));
         for other in others.iter().filter(|other| class_of(other, around) == class_of(route, around)) {
+            let id = other.id();
             if annotations::is_canary(other) {
                 if paths(other).iter().any(|theirs| own.iter().any(|ours| ours.is_at(theirs))) {
-                    return Err(Invalid::new(format!("{} is a canary for it already", other.id()), "delete that one"));
+                    return Err(Invalid::new(format!("{id} is a canary for it already"), "delete that one"));
                 }
             } else if let Some(router) = by_service
-                && !around.named.contains(&other.id())
+                && !around.named.contains(&id)
                 && (paths(other).iter().any(|theirs| is_own(theirs.backend)) || is_own(default_backend(other)))
             {
-                let message =
-                    format!("{router} splits a Service wherever it is used, so {} would be split too", other.id());
+                let message = format!("{router} splits a Service wherever it is used, so {id} would be split too");
                 return Err(Invalid::new(message, "name it in `routeRefs` as well"));
             }
         }
@@ -167,7 +158,7 @@ impl Backend for Ingress {
         let own = paths(object);
         let slots = if annotations::is_canary(object) { lines::SLOTS } else { 1 };
         let Some(path) = own.get(rule / slots) else { return Flow::default() };
-        let share = match Annotations::of(object).weight(router) {
+        let share = match annotations::weight(object, router) {
             Some(share) if slots > 1 && rule % slots == lines::WEIGHT => share,
             _ => return Flow::to(path.service()),
         };

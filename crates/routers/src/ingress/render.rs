@@ -1,5 +1,6 @@
 //! Writing canary Ingresses. A router drops an annotation that it dislikes in silence, so each value is checked here.
 
+use itertools::Itertools;
 use laneway_api::{
     digest::digest,
     json::{Json, Labels},
@@ -13,7 +14,7 @@ use laneway_api::{
 use serde_json::{Value, json};
 
 use super::{
-    annotations::{self, Annotations, HIGRESS, MSE, NGINX, is_higress},
+    annotations::{self, HIGRESS, MSE, NGINX, is_higress},
     lines::{SLOTS, WEIGHT},
     view::{INGRESS, paths},
 };
@@ -21,8 +22,7 @@ use crate::{
     dialect::PERCENT,
     edit::push,
     rendered::{Origin, Rendered},
-    split::Split,
-    tag::Change,
+    split::{Change, Split},
 };
 
 /// What ingress-nginx takes in a name or a value besides letters and digits, and what more in a pattern.
@@ -104,7 +104,7 @@ fn canary_of(split: &Split, route: &Value, covered: &[usize], suffix: &str, own:
     if let Some(class) = route["spec"].get("ingressClassName") {
         spec.put(&["ingressClassName"], class.clone());
     }
-    let mut ingress = INGRESS.object(&route.key().sibling(&(split.name_beside(&route.key().name) + suffix)), spec);
+    let mut ingress = INGRESS.object(&route.key().sibling(&(split.name_beside(route.name()) + suffix)), spec);
     // The routers need some of the user's annotations to pair the two. A snippet would be written into their server twice.
     // With `affinity-canary-behavior: legacy`, the canary would not keep its users.
     let shared = annotations::all(route).filter(|(short, ..)| {
@@ -119,22 +119,17 @@ fn canary_of(split: &Split, route: &Value, covered: &[usize], suffix: &str, own:
 fn header_edits(router: Router, split: &Split, route: &Value, entry: &Entry) -> Result<Labels, Invalid> {
     let prefix = if router == Router::Mse { MSE } else { HIGRESS };
     let mut edits = template(router, prefix, entry)?;
-    if let Some(change) = split.change(entry) {
-        let (verb, theirs) = match change {
-            Change::Add(_) => ("add", Annotations::of(route).request_header_control_add),
-            _ => ("update", Annotations::of(route).request_header_control_update),
-        };
-        let lines = edits.entry(format!("{prefix}request-header-control-{verb}")).or_insert_with(|| theirs.to_owned());
-        *lines = format!("{}\n{} {}", lines.trim_end(), change.tag().name, change.tag().text()).trim_start().to_owned();
+    if let Some((change, tag)) = split.change(entry) {
+        let name = format!("request-header-control-{}", if change == Change::Add { "add" } else { "update" });
+        let lines = edits.entry(format!("{prefix}{name}")).or_insert_with(|| annotations::get(route, &name).to_owned());
+        *lines = format!("{}\n{} {}", lines.trim_end(), tag.name, tag.text()).trim_start().to_owned();
     }
     Ok(edits)
 }
 
 /// A template is a merge patch on the canary Ingress, and may set the annotations that change headers.
 fn template(router: Router, prefix: &str, entry: &Entry) -> Result<Labels, Invalid> {
-    let Some(template) = entry.template.as_ref().map(|template| Value::Object(template.0.clone())) else {
-        return Ok(Labels::new());
-    };
+    let Some(template) = entry.template.as_ref().map(|template| json!(template)) else { return Ok(Labels::new()) };
     let annotations = template["metadata"]["annotations"].labels();
     let changes = ["request", "response"]
         .map(|side| ["add", "update", "remove"].map(|verb| format!("{prefix}{side}-header-control-{verb}")));
@@ -197,11 +192,11 @@ impl Canary<'_> {
 
     /// An expression for the headers' values. It is anchored, as every router looks for a pattern anywhere in it.
     fn pattern(&self, router: Router) -> Result<String, Invalid> {
-        let each = self.headers.iter().map(|header| match &header.value {
+        let mut each = self.headers.iter().map(|header| match &header.value {
             ValueMatch::Exact(value) => escape(value),
             ValueMatch::Regex(pattern) => format!("(?:{})", pattern.as_str()),
         });
-        let source = format!("^(?:{})$", Vec::from_iter(each).join("|"));
+        let source = format!("^(?:{})$", each.join("|"));
         if router != Router::Nginx && router != Router::Traefik {
             return Ok(source);
         }

@@ -1,27 +1,12 @@
-//! An Ingress and its class, as far as Laneway reads them.
+//! An Ingress and the objects around it, as far as Laneway reads them.
 
 use laneway_api::{json::Json, kind::Kind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{edit::with, resource::Resource, view};
+use crate::{backend::Resource, edit::with};
 
 pub const INGRESS: Resource = Resource::generated(Kind::INGRESS, "v1", "ingresses");
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct IngressSpec<'a> {
-    pub ingress_class_name: Option<&'a str>,
-    #[serde(rename = "defaultBackend.service.name")]
-    pub default_service: Option<&'a str>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PathSpec<'a> {
-    path: Option<&'a str>,
-    path_type: Option<&'a str>,
-}
 
 /// One path of an Ingress, on its host.
 pub struct Path<'a> {
@@ -57,8 +42,8 @@ pub fn paths(ingress: &Value) -> Vec<Path<'_>> {
 
 impl<'a> Path<'a> {
     fn new(host: Option<&'a str>, written: &'a Value, backend: &'a Value) -> Self {
-        let PathSpec { path, path_type } = view::read(written);
-        Self { host, text: path.unwrap_or("/"), path_type: path_type.unwrap_or("Prefix"), written, backend }
+        let path_type = written["pathType"].text_or("Prefix");
+        Self { host, text: written["path"].text_or("/"), path_type, written, backend }
     }
 
     pub fn service(&self) -> &'a str {
@@ -82,19 +67,7 @@ impl<'a> Path<'a> {
     }
 }
 
-#[derive(Default, Deserialize)]
-pub struct ClassSpec<'a> {
-    pub controller: &'a str,
-}
-
-/// One of Higress's WasmPlugins.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PluginSpec<'a> {
-    #[serde(borrow)]
-    pub match_rules: Vec<PluginRule<'a>>,
-}
-
+/// One of the `matchRules` of a WasmPlugin of Higress.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PluginRule<'a> {

@@ -38,7 +38,7 @@ impl Mesh {
 
 /// For a route that is for calls within the mesh.
 pub fn check_waypoint(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
-    match Mesh::of(&split.service_key(&route.key().namespace), objects) {
+    match Mesh::of(&split.service_key(route), objects) {
         Mesh::Tunnel => Err(Invalid::new(
             "in Istio's ambient mode only a waypoint follows routes, and the Service has none",
             format!("make one with `istioctl waypoint apply`, and label the Service `{USE_WAYPOINT}`"),

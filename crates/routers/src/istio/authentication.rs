@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use laneway_api::{
     json::{Json, Labels},
     kind::Kind,
@@ -91,7 +92,7 @@ impl Guarded<'_> {
         let takes = |operation: &Operation, method| operation.method.is_none() || operation.method == method;
         let open = |method: Option<Method>, among: &[Operation]| {
             let own = among.iter().filter(|operation| is_excepted(operation) && takes(operation, method));
-            own.map(paths).collect::<Result<Vec<_>, _>>().map(|all| all.concat())
+            own.map(paths).flatten_ok().collect::<Result<Vec<_>, _>>()
         };
         let excepted = api.with_rivals(is_excepted);
         let rivals = Vec::from_iter(excepted.iter().flat_map(|(_, rivals)| rivals.iter().copied()));
@@ -101,10 +102,8 @@ impl Guarded<'_> {
         for method in methods.iter().copied().map(Some).chain([None]) {
             let others = if method.is_none() { Vec::from_iter(&methods) } else { Vec::new() };
             let mut add = |paths: Vec<String>, but: Vec<String>| {
-                let own = Vec::from_iter(method);
-                all.push(
-                    self.operation(json!({"methods": own, "notMethods": others, "paths": paths, "notPaths": but})),
-                );
+                let to = json!({"methods": method.as_slice(), "notMethods": others, "paths": paths, "notPaths": but});
+                all.push(self.operation(to));
             };
             add(Vec::new(), open(method, api.operations())?);
             for (index, operation) in api.operations().iter().enumerate() {
@@ -125,8 +124,7 @@ impl Guarded<'_> {
             let at = |invalid: Invalid| invalid.at(format!("spec.jwt[{index}]"));
             issuers.push(literal(&issuer.issuer).map_err(at)?);
             for required in &issuer.required_claims {
-                let values: Vec<&str> =
-                    required.values.iter().map(|value| literal(value)).collect::<Result<_, _>>().map_err(at)?;
+                let values: Vec<_> = required.values.iter().map(|value| literal(value)).try_collect().map_err(at)?;
                 let values = if values.is_empty() { vec!["*"] } else { values };
                 let lacks = json!({"key": claim_key(&required.claim).map_err(at)?, "notValues": values});
                 rules.push(json!({"to": to, "when": [{"key": ISSUER, "values": [issuer.issuer]}, lacks]}));
@@ -134,8 +132,8 @@ impl Guarded<'_> {
         }
         // Another RequestAuthentication of these pods may take this issuer's tokens for any audience.
         for (index, issuer) in spec.issuers().iter().enumerate().filter(|(_, issuer)| !issuer.audiences.is_empty()) {
-            let audiences: Result<Vec<&str>, Invalid> = issuer.audiences.iter().map(|value| literal(value)).collect();
-            let audiences = audiences.map_err(|invalid| invalid.at(format!("spec.jwt[{index}].audiences")))?;
+            let at = |invalid: Invalid| invalid.at(format!("spec.jwt[{index}].audiences"));
+            let audiences: Vec<_> = issuer.audiences.iter().map(|value| literal(value)).try_collect().map_err(at)?;
             let lacks = json!({"key": "request.auth.claims[aud]", "notValues": audiences});
             rules.push(json!({"to": to, "when": [{"key": ISSUER, "values": [issuer.issuer]}, lacks]}));
         }

@@ -59,7 +59,7 @@ fn conflict(outer: &Value, parent: &Value, derived: &Value) -> Option<(&'static 
     let own_uris = Vec::from_iter(own.iter().map(|own| view::read::<Match<'_>>(own).uri));
     let moves_path = added.iter().any(|inner| !own_uris.contains(&inner.uri));
     let leans_on_root = view::read::<Rule<'_>>(derived).rewrite.is_none() || own_uris.contains(&None);
-    let rewrites = [outer, derived].iter().any(|rule| view::read::<Rule<'_>>(rule).rewritten_uri().is_some());
+    let rewrites = [outer, derived].iter().any(|rule| view::read::<Rule<'_>>(rule).rewritten_uri.is_some());
     if moves_path && rewrites && leans_on_root {
         return Some(("would change the path that is rewritten under", "leave `path` out of its match"));
     }

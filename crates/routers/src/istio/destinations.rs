@@ -1,9 +1,14 @@
-//! The Service's DestinationRules, which go by its name and so would miss the canary.
+//! The Service's DestinationRules and their subsets. A rule goes by the Service's name, and so would miss the canary.
 
-use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
+use laneway_api::{
+    json::{Json, Labels},
+    kind::Kind,
+    meta::Key,
+    problem::Invalid,
+};
 use serde_json::Value;
 
-use super::view::{DESTINATION_RULE, DestinationRuleSpec, host_of};
+use super::view::{DESTINATION_RULE, DESTINATIONS, Destination, DestinationRuleSpec, host_of};
 use crate::{
     backend_list::renamed,
     edit::{items_mut, with},
@@ -13,7 +18,26 @@ use crate::{
     view,
 };
 
-pub fn of_service(service: &Key, objects: &dyn Objects) -> Vec<Value> {
+pub struct Subset {
+    /// The DestinationRule that has it.
+    pub rule: Key,
+    pub name: String,
+    pub labels: Labels,
+}
+
+impl Subset {
+    /// Whether Istio, and not a pod's template, gives an endpoint this label.
+    pub fn is_added_later(label: &str) -> bool {
+        let prefixes = ["topology.istio.io/", "topology.kubernetes.io/", "security.istio.io/", "service.istio.io/"];
+        prefixes.iter().any(|prefix| label.starts_with(prefix))
+    }
+
+    pub fn selects(&self, pod: &Labels) -> bool {
+        self.labels.iter().all(|(name, value)| pod.get(name).map_or(Self::is_added_later(name), |own| own == value))
+    }
+}
+
+fn of_service(service: &Key, objects: &dyn Objects) -> Vec<Value> {
     let host = [full_name(&service.name, &service.namespace)];
     objects.on_hosts(&Kind::DESTINATION_RULE, &host).into_iter().filter(|rule| host_of(rule) == host[0]).collect()
 }
@@ -23,7 +47,7 @@ pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), 
     if !split.parts.is_empty() {
         return Ok(());
     }
-    let service = split.service_key(&route.key().namespace);
+    let service = split.service_key(route);
     let rules = of_service(&service, objects);
     let Some(rule) = rules.iter().find(|rule| rule.key().namespace != service.namespace) else { return Ok(()) };
     let id = rule.id();
@@ -41,8 +65,29 @@ pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Vec<Va
                 subset.remove(&["labels"]);
             }
         }
-        DESTINATION_RULE.object(&split.key_beside(&rule.key()), spec)
+        DESTINATION_RULE.object(&split.key_beside(rule), spec)
     };
-    let rules = of_service(&split.service_key(&route.key().namespace), objects);
+    let rules = of_service(&split.service_key(route), objects);
     if split.canary.is_empty() { Vec::new() } else { rules.iter().map(copy).collect() }
+}
+
+/// `as_written` gives a DestinationRule without what releases have put into it.
+pub fn subsets_of(service: &Key, objects: &dyn Objects, as_written: fn(&Value) -> Value) -> Vec<Subset> {
+    let mut subsets = Vec::new();
+    for rule in of_service(service, objects).iter().map(as_written) {
+        for subset in view::spec::<DestinationRuleSpec<'_>>(&rule).subsets {
+            subsets.push(Subset { rule: rule.key(), name: subset.name.to_owned(), labels: subset.labels.labels() });
+        }
+    }
+    subsets
+}
+
+/// The subset of each destination that is the Service; none where it is the whole Service.
+pub fn subsets_used(route: &Value, service: &Key) -> Vec<Option<String>> {
+    let namespace = route.key().namespace;
+    let destinations = DESTINATIONS.rules(route).iter().flat_map(|rule| DESTINATIONS.of(rule));
+    destinations
+        .filter(|backend| DESTINATIONS.service(backend, &namespace).as_ref() == Some(service))
+        .map(|backend| view::read::<Destination<'_>>(backend).subset.map(str::to_owned))
+        .collect()
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use laneway_api::json::Json;
 use serde_json::Value;
 
@@ -27,8 +28,7 @@ pub fn under(root: &Value, at: Option<usize>, object: &Value) -> Vec<Line> {
         }
         let position = Reverse(at.map_or(rule << 16, |at| (at << 16) + rule));
         let mut closing = Vec::new();
-        for (outer, inner) in outer_matches.iter().flat_map(|outer| std::iter::repeat(outer).zip(matches::of(written)))
-        {
+        for (outer, inner) in outer_matches.iter().cartesian_product(matches::of(written)) {
             let conditions = [matches::read(outer), matches::read(&inner)].concat();
             let catch_all = matches::is_catch_all(&conditions);
             let listed = [&inner, outer].map(|matched| view::read::<Match<'_>>(matched).gateways);

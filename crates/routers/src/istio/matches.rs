@@ -34,10 +34,11 @@ pub fn read(written: &Value) -> Vec<Condition> {
         let path = if folded { Test::regex(&format!("(?i){}", path.as_regex()), false) } else { path };
         conditions.push(Condition::path(path));
     }
-    let parts =
-        [(Subject::Method, matched.method), (Subject::Host, matched.authority), (Subject::Scheme, matched.scheme)];
-    conditions
-        .extend(parts.into_iter().filter_map(|(subject, value)| Some(Condition { subject, test: test(&value?) })));
+    let Match { method, authority, scheme, .. } = &matched;
+    for (subject, value) in [(Subject::Method, method), (Subject::Host, authority), (Subject::Scheme, scheme)] {
+        let Some(value) = value else { continue };
+        conditions.push(Condition { subject, test: test(value) });
+    }
     for (name, value) in &matched.headers {
         conditions.push(Condition::header(name, test(value)));
     }

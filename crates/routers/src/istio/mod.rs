@@ -8,11 +8,11 @@ mod lines;
 mod matches;
 mod render;
 mod standing;
-mod subsets;
 mod view;
 
 pub use ambient::{Mesh, check_waypoint};
 pub use authentication::{Guarded, SECURITY_KINDS};
+pub use destinations::{Subset, subsets_of, subsets_used};
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
 use serde_json::Value;
 pub use view::host_of;
@@ -24,36 +24,32 @@ use self::view::{
 use crate::{
     backend::{Backend, Descriptor},
     backend_list::service_in,
-    dialect::{Dialect, Feature, MILLIONTH},
+    dialect::{Dialect, Feature::*, MILLIONTH},
     line::{Flow, Line, full_name},
     objects::{Around, Objects},
     rendered::Rendered,
     rendering::implied,
     split::{Split, check_templates},
     view::read,
-    weights::Memo,
 };
 pub use standing::{mesh_routes, plain_route};
-pub use subsets::{Subset, subsets_of, subsets_used};
 
-pub const DESCRIPTOR: Descriptor =
-    Descriptor { backends: &[&VirtualService], resources: &[VIRTUAL_SERVICE, DESTINATION_RULE] };
+static DESCRIPTOR: Descriptor = Descriptor {
+    kind: Kind::VIRTUAL_SERVICE,
+    resources: &[VIRTUAL_SERVICE, DESTINATION_RULE],
+    dialects: &[Dialect {
+        finest_mirror: Some(MILLIONTH),
+        matches: &[Path, Method, Header, Query, Cookie, Caller, Several],
+        ..Dialect::usual(Router::Istio, "Routes above your own, and a DestinationRule")
+    }],
+    list: Some(&DESTINATIONS),
+};
 
 pub struct VirtualService;
 
 impl Backend for VirtualService {
-    fn kind(&self) -> Kind {
-        Kind::VIRTUAL_SERVICE
-    }
-
-    fn dialects(&self) -> &'static [Dialect] {
-        use Feature::{Caller, Cookie, Header, Method, Path, Query, Several};
-        const ISTIO: Dialect = Dialect {
-            finest_mirror: Some(MILLIONTH),
-            matches: &[Path, Method, Header, Query, Cookie, Caller, Several],
-            ..Dialect::usual(Router::Istio, "Routes above your own, and a DestinationRule")
-        };
-        &[ISTIO]
+    fn descriptor(&self) -> &'static Descriptor {
+        &DESCRIPTOR
     }
 
     /// Nothing, if another VirtualService leads to the Service: then the missing one is more likely misspelt.
@@ -80,14 +76,6 @@ impl Backend for VirtualService {
     fn hosts(&self, route: &Value) -> Vec<String> {
         let own = hosts(route);
         if own.is_empty() { vec![laneway_routing::hosts::ANY.to_owned()] } else { own }
-    }
-
-    fn services(&self, route: &Value) -> Vec<Key> {
-        DESTINATIONS.services(route)
-    }
-
-    fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
-        DESTINATIONS.covered(split, route, |name| split.takes_in(name))
     }
 
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
@@ -119,11 +107,7 @@ impl Backend for VirtualService {
     }
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
-        render::render(split, route, &self.covered(split, route))
-    }
-
-    fn strip(&self, split: &Split, memo: &Memo, route: &mut Value) {
-        DESTINATIONS.strip(split, memo, route);
+        render::render(&DESTINATIONS.splitter(split, route))
     }
 
     fn supporting_objects(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
@@ -135,10 +119,8 @@ impl Backend for VirtualService {
             return lines::under(object, None, object);
         }
         let all = objects.list(&self.kind(), None);
-        delegation::roots(object, &all)
-            .into_iter()
-            .flat_map(|(root, at)| lines::under(root, Some(at), object))
-            .collect()
+        let roots = delegation::roots(object, &all);
+        roots.into_iter().flat_map(|(root, at)| lines::under(root, Some(at), object)).collect()
     }
 
     fn flow(&self, _: Router, object: &Value, rule: usize, _: &dyn Objects) -> Flow {

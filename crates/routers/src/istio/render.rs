@@ -1,6 +1,6 @@
 //! Deriving routes from each of the user's that leads to the Service.
 
-use laneway_api::{json::Json, problem::Invalid, share::Share, table::Entry};
+use laneway_api::{json::Json, problem::Invalid, rollout::Tag, share::Share, table::Entry};
 use serde_json::{Value, json};
 
 use super::{
@@ -8,74 +8,53 @@ use super::{
     view::{DESTINATIONS, Destination, Match, Rule},
 };
 use crate::{
-    backend_list::rule_name,
+    backend_list::Splitter,
     edit::{push, with, without},
     narrow::{alternatives, narrowed, rebased},
-    rendered::{Origin, Rendered, on_rule},
+    rendered::Rendered,
     rendering::is_implied,
-    split::{Split, templated},
-    tag::Change,
+    split::{Change, templated},
     view,
-    weights::Memo,
 };
 
-pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendered, Invalid> {
-    let namespace = route.key().namespace;
-    let mut written = Vec::new();
-    let mut memo = Memo::default();
-    for (index, rule) in DESTINATIONS.rules(route).iter().enumerate() {
-        let mut own = rule.clone();
-        let entries = if covered.contains(&index) { &split.entries[..] } else { &[] };
-        for (at, entry) in entries.iter().enumerate() {
-            if entry.name.is_none() && (split.in_place || is_implied(route)) {
-                let replaced = DESTINATIONS.divide(split, &namespace, entry.canary, &mut own);
-                memo.note(index, replaced.map_err(on_rule(index))?);
-                continue;
-            }
-            for mut derived in derive(split, &namespace, rule, (at, entry)).map_err(on_rule(index))? {
-                derived.put(&["name"], split.rule_name(at, written.len(), rule_name(rule)));
-                written.push((Origin { rule: index, entry: Some(at) }, derived));
-            }
+pub fn render(splitter: &Splitter<'_>) -> Result<Rendered, Invalid> {
+    let Splitter { split, route, .. } = *splitter;
+    let is_in_place = |entry: &Entry| entry.name.is_none() && (split.in_place || is_implied(route));
+    let (mut rules, memo) = splitter.lay_over(split.entries.iter().find(|entry| is_in_place(entry)), |parent| {
+        let mut derived = Vec::new();
+        for (at, entry) in split.entries.iter().enumerate().filter(|(_, entry)| !is_in_place(entry)) {
+            derived.extend(derive(splitter, parent, at, entry)?.into_iter().map(|rule| (at, rule)));
         }
-        written.push((Origin { rule: index, entry: None }, own));
-    }
-    let (origins, written): (Vec<Origin>, Vec<Value>) = written.into_iter().unzip();
+        Ok(derived)
+    })?;
+    splitter.name_rules(&mut rules);
     let mut rendered = Rendered::default();
-    if written != DESTINATIONS.rules(route) {
-        rendered.trace(route, origins);
-        rendered.edited = Some((with(route, &["spec", "http"], written), memo));
-    }
+    rendered.edit(route, "http", rules, memo);
     Ok(rendered)
 }
 
-/// One route, or one for each rewrite that its narrower paths need.
-fn derive(split: &Split, namespace: &str, parent: &Value, (at, entry): (usize, &Entry)) -> Result<Vec<Value>, Invalid> {
+/// One route for the entry `at`, or one for each rewrite that its narrower paths need.
+fn derive(splitter: &Splitter<'_>, parent: &Value, at: usize, entry: &Entry) -> Result<Vec<Value>, Invalid> {
     let mut rule = templated(parent, entry);
-    if let Some(parts) = split.parts.get(at) {
-        standing::redirect(split, namespace, parts, &mut rule)?;
+    if let Some(parts) = splitter.split.parts.get(at) {
+        standing::redirect(splitter, parts, &mut rule)?;
     }
     if entry.mirror != Share::NONE {
-        mirror(split, namespace, entry.mirror, &mut rule)?;
+        mirror(splitter, entry.mirror, &mut rule)?;
     }
-    if entry.canary != Share::NONE {
-        DESTINATIONS.divide(split, namespace, entry.canary, &mut rule)?;
-    }
-    if let Some(change) = split.change(entry) {
-        for part in DESTINATIONS.changing(split, entry, &mut rule) {
-            edit_headers(part, change);
-        }
-    }
+    splitter.apply_share(entry, &mut rule)?;
+    splitter.edit_headers(entry, &mut rule, edit_headers);
     if entry.matches.is_empty() {
         return Ok(vec![rule]);
     }
-    let alternatives = alternatives(split, entry)?;
+    let alternatives = alternatives(splitter.split, entry)?;
     let mut derived = Vec::<(Value, Vec<Value>)>::new();
     for outer in matches::of(parent) {
         let known = matches::read(&outer);
         for conditions in narrowed(&known, &alternatives)? {
             let Some(matched) = matches::narrowed(&outer, &conditions)? else { continue };
             let mut rule = rule.clone();
-            if let Some(replacement) = view::read::<Rule<'_>>(&rule).rewritten_uri() {
+            if let Some(replacement) = view::read::<Rule<'_>>(&rule).rewritten_uri {
                 let before: Match<'_> = view::read(&outer);
                 if before.ignore_uri_case && before.uri != view::read::<Match<'_>>(&matched).uri {
                     let message = "the rule rewrites a path whose case it ignores";
@@ -96,11 +75,11 @@ fn derive(split: &Split, namespace: &str, parent: &Value, (at, entry): (usize, &
     Ok(derived.into_iter().map(whole).collect())
 }
 
-fn edit_headers(part: &mut Value, change: Change<'_>) {
+fn edit_headers(part: &mut Value, change: Change, tag: &Tag) {
     match change {
-        Change::Remove(tag) => push(part, &["headers", "request", "remove"], tag.name.as_str()),
-        Change::Set(tag) => part.put(&["headers", "request", "set", &tag.name], tag.text()),
-        Change::Add(tag) => {
+        Change::Remove => push(part, &["headers", "request", "remove"], tag.name.as_str()),
+        Change::Set => part.put(&["headers", "request", "set", &tag.name], tag.text()),
+        Change::Add => {
             let theirs = part.remove(&["headers", "request", "add", &tag.name]);
             let theirs = theirs.map(|theirs| format!("{},", theirs.text())).unwrap_or_default();
             part.put(&["headers", "request", "add", &tag.name], theirs + &tag.text());
@@ -117,24 +96,24 @@ pub fn mirrors(rule: &Value) -> Vec<Value> {
     single.into_iter().chain(rule["mirrors"].items().iter().cloned()).collect()
 }
 
-fn mirror(split: &Split, namespace: &str, share: Share, rule: &mut Value) -> Result<(), Invalid> {
-    let backend = DESTINATIONS.mirrored(split, namespace, rule, "/destination/port")?;
+fn mirror(splitter: &Splitter<'_>, share: Share, rule: &mut Value) -> Result<(), Invalid> {
+    let backend = splitter.mirrored(rule, "/destination/port")?;
     if DESTINATIONS.of(rule).iter().any(|backend| view::read::<Destination<'_>>(backend).request_headers.is_some()) {
         let message = "a mirror's copies would miss the destination's own headers";
         return Err(Invalid::new(message, "move them to the route"));
     }
-    let destination = DESTINATIONS.as_canary(split, backend)["destination"].clone();
+    let destination = splitter.as_canary(backend)["destination"].clone();
     // Istio cuts a percentage off at millionths, so one that a float falls just short of gets half a millionth more.
     let exact = (share.percent() * 1e4) as u32 == share.millionths();
-    let percentage =
-        json!({"value": if exact { json!(share) } else { json!((f64::from(share.millionths()) + 0.5) / 1e4) }});
+    let percent = if exact { json!(share) } else { json!((f64::from(share.millionths()) + 0.5) / 1e4) };
     let theirs = mirrors(rule);
     *rule = without(rule, &["mirror", "mirrorPercentage", "mirrorPercent", "mirror_percent"]);
     if theirs.is_empty() {
         rule.put(&["mirror"], destination);
-        rule.put(&["mirrorPercentage"], percentage);
+        rule.put(&["mirrorPercentage", "value"], percent);
     } else {
-        rule.put(&["mirrors"], [theirs, vec![json!({"destination": destination, "percentage": percentage})]].concat());
+        rule.put(&["mirrors"], theirs);
+        push(rule, &["mirrors"], json!({"destination": destination, "percentage": {"value": percent}}));
     }
     Ok(())
 }

@@ -2,22 +2,18 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use laneway_api::{json::Json, meta::Key, problem::Invalid};
 use serde_json::{Value, json};
 
 use super::view::{DESTINATIONS, VIRTUAL_SERVICE, is_for_mesh, seniority};
-use crate::{
-    edit::with,
-    line::full_name,
-    split::{Part, Split},
-};
+use crate::{backend_list::Splitter, edit::with, line::full_name, split::Part};
 
 /// Those of `routes` that sidecars could go by for the Service. They go by the first.
 pub fn mesh_routes(service: &Key, routes: &[Value]) -> Vec<Value> {
     let host = full_name(&service.name, &service.namespace);
-    let mut found = Vec::from_iter(routes.iter().filter(|route| is_for_mesh(route, &host)).cloned());
-    found.sort_by_key(|route| Reverse(seniority(route)));
-    found
+    let found = routes.iter().filter(|route| is_for_mesh(route, &host));
+    found.sorted_by_key(|route| Reverse(seniority(route))).cloned().collect()
 }
 
 /// What the mesh does for a Service without a VirtualService.
@@ -27,20 +23,18 @@ pub fn plain_route(service: &Key) -> Value {
 }
 
 /// Gives the Service's share of a rule to the parts.
-pub fn redirect(split: &Split, namespace: &str, parts: &[Part], rule: &mut Value) -> Result<(), Invalid> {
-    let serving = DESTINATIONS.serving(split, namespace, rule);
-    let all = DESTINATIONS.of(rule);
+pub fn redirect(splitter: &Splitter<'_>, parts: &[Part], rule: &mut Value) -> Result<(), Invalid> {
+    let serving = splitter.serving(rule);
     let total: u64 = parts.iter().map(|part| u64::from(part.weight)).sum();
     let mut divided = Vec::new();
-    for backend in all {
-        let weight = (DESTINATIONS.weight)(backend, all.len());
+    for (backend, weight) in DESTINATIONS.weighed(rule) {
         if !serving.contains(&backend) {
             divided.push((backend.clone(), weight.saturating_mul(total)));
             continue;
         }
         for Part { service, port, weight: share } in parts {
             let Key { name, namespace: theirs } = service;
-            let host = if theirs == namespace { name.clone() } else { full_name(name, theirs) };
+            let host = if *theirs == splitter.namespace { name.clone() } else { full_name(name, theirs) };
             let mut part = with(backend, DESTINATIONS.name, host);
             // The subset belongs to the Service that was called, not to this one.
             part.remove(&["destination", "subset"]);

@@ -2,17 +2,14 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use laneway_api::{
-    json::{Json, Labels},
-    kind::Kind,
-};
+use laneway_api::{json::Json, kind::Kind};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    backend::Resource,
     backend_list::{BackendList, service_in, written_weight},
     line::{age, full_name},
-    resource::Resource,
     view::{self, Reference},
 };
 
@@ -52,18 +49,9 @@ struct Scope<'a> {
 pub struct Rule<'a> {
     #[serde(borrow)]
     pub delegate: Option<Reference<'a>>,
-    pub rewrite: Option<Rewrite<'a>>,
-}
-
-#[derive(Deserialize)]
-pub struct Rewrite<'a> {
-    pub uri: Option<&'a str>,
-}
-
-impl<'a> Rule<'a> {
-    pub fn rewritten_uri(&self) -> Option<&'a str> {
-        self.rewrite.as_ref()?.uri
-    }
+    pub rewrite: Option<Value>,
+    #[serde(rename = "rewrite.uri")]
+    pub rewritten_uri: Option<&'a str>,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,8 +100,7 @@ pub struct DestinationRuleSpec<'a> {
 #[derive(Deserialize)]
 pub struct SubsetSpec<'a> {
     pub name: &'a str,
-    #[serde(deserialize_with = "view::labels")]
-    pub labels: Labels,
+    pub labels: Value,
 }
 
 /// Only a name without a dot is short. A cluster's domain can be anything, so the usual one stands for it.

@@ -7,7 +7,7 @@ use super::*;
 #[test]
 fn the_back_ends_are_for_the_kinds_that_route_refs_can_name() {
     let kinds = Vec::from_iter(backends().map(Backend::kind));
-    assert_eq!(kinds, ROUTE_KINDS, "`DESCRIPTORS` and `ROUTE_KINDS` in crates/api/src/rollout/router.rs differ");
+    assert_eq!(kinds, ROUTE_KINDS, "`BACKENDS` and `ROUTE_KINDS` in crates/api/src/rollout/router.rs differ");
 }
 
 #[test]
@@ -26,11 +26,9 @@ fn each_kind_is_described_once_and_each_route_as_generated() {
     for (kind, ..) in resources() {
         assert_eq!(resources().filter(|(other, ..)| *other == kind).count(), 1, "{kind} is described twice");
     }
-    for descriptor in DESCRIPTORS {
-        for kind in descriptor.backends.iter().map(|backend| backend.kind()) {
-            let is_listed = descriptor.resources.iter().any(|resource| resource.kind == kind && resource.is_generated);
-            assert!(is_listed, "{kind} is not among its descriptor's generated resources");
-        }
+    for backend::Descriptor { kind, resources, .. } in backends().map(Backend::descriptor) {
+        let is_listed = resources.iter().any(|resource| resource.kind == *kind && resource.is_generated);
+        assert!(is_listed, "{kind} is not among its descriptor's generated resources");
     }
 }
 

@@ -14,7 +14,7 @@ fn table() -> String {
     {
         let Dialect { router, writes, finest, .. } = dialect;
         let mirror = dialect.finest_mirror.map_or("none".to_owned(), |finest| share(finest).to_string());
-        let matches = Vec::from_iter(dialect.matches.iter().map(|feature| feature.name())).join(", ");
+        let matches = Vec::from_iter(dialect.matches.iter().map(|feature| feature.to_string())).join(", ");
         let sticky = if dialect.sticky_cookie { "cookie" } else { "no" };
         let tested = if dialect.carried_traffic { "**real traffic**" } else { "schema only" };
         rows.push(format!(

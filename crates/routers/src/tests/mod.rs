@@ -36,7 +36,7 @@ impl Objects for Given {
 
 fn object(kind: &Kind, key: &Key, spec: Value) -> Value {
     let version = resources().find(|(known, ..)| known == kind).map_or("v1", |(_, version, _)| version);
-    resource::Resource::read(kind.clone(), version, "").object(key, spec)
+    backend::Resource::read(kind.clone(), version, "").object(key, spec)
 }
 
 fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> T {

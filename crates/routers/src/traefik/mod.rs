@@ -1,49 +1,48 @@
 //! Traefik's IngressRoute. A second one outranks the user's by `priority`, so theirs is never written.
 
-mod render;
 pub mod rule;
 pub mod services;
 pub mod view;
 
-use laneway_api::{digest::digest, json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
+use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid, rollout::Router};
 use laneway_routing::{
-    condition::{Condition, Subject, Test},
+    condition::{Condition, Subject, Test, overlap},
     hosts,
 };
 use serde_json::Value;
 
-use self::view::{INGRESS_ROUTE, MIDDLEWARE, RouteSpec, Rule, SERVICES, TRAEFIK_SERVICE, TraefikServiceSpec};
+use self::view::{INGRESS_ROUTE, MIDDLEWARE, RouteSpec, Rule, SERVICES, TRAEFIK_SERVICE};
 use crate::{
     backend::{Backend, Descriptor},
     dialect::{Dialect, MILLIONTH, Tagging},
     line::{Flow, Line, Place, Rank},
+    narrow::alternatives,
     objects::{Around, Objects},
-    rendered::Rendered,
-    split::{Split, check_templates},
+    rendered::{Origin, Rendered, Rules},
+    split::{Split, check_templates, templated},
     view::{read, spec},
 };
 
-pub const DESCRIPTOR: Descriptor =
-    Descriptor { backends: &[&IngressRoute], resources: &[INGRESS_ROUTE, TRAEFIK_SERVICE, MIDDLEWARE] };
+static DESCRIPTOR: Descriptor = Descriptor {
+    kind: Kind::INGRESS_ROUTE,
+    resources: &[INGRESS_ROUTE, TRAEFIK_SERVICE, MIDDLEWARE],
+    dialects: &[Dialect {
+        finest_mirror: Some(MILLIONTH),
+        sticky_cookie: true,
+        in_place: false,
+        tags: Tagging::NoBaggage,
+        starves: true,
+        carried_traffic: true,
+        ..Dialect::usual(Router::Traefik, "An overlay, and TraefikServices")
+    }],
+    list: Some(&SERVICES),
+};
 
 pub struct IngressRoute;
 
 impl Backend for IngressRoute {
-    fn kind(&self) -> Kind {
-        Kind::INGRESS_ROUTE
-    }
-
-    fn dialects(&self) -> &'static [Dialect] {
-        const TRAEFIK: Dialect = Dialect {
-            finest_mirror: Some(MILLIONTH),
-            sticky_cookie: true,
-            in_place: false,
-            tags: Tagging::NoBaggage,
-            starves: true,
-            carried_traffic: true,
-            ..Dialect::usual(Router::Traefik, "An overlay, and TraefikServices")
-        };
-        &[TRAEFIK]
+    fn descriptor(&self) -> &'static Descriptor {
+        &DESCRIPTOR
     }
 
     fn hosts(&self, route: &Value) -> Vec<String> {
@@ -55,36 +54,57 @@ impl Backend for IngressRoute {
         alternatives.map(|all| all.into_iter().find_map(named).unwrap_or_else(|| hosts::ANY.to_owned())).collect()
     }
 
-    fn services(&self, route: &Value) -> Vec<Key> {
-        SERVICES.services(route)
-    }
-
-    /// Traefik's rules have no names.
-    fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
-        SERVICES.covered(split, route, |_| true)
-    }
-
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {
         check_templates(split, &["match", "services", "priority", "syntax"])?;
-        let covered = Vec::from_iter(self.covered(split, route).into_iter().map(|at| SERVICES.rule(route, at)));
-        let has_v2 = covered.iter().any(|rule| read::<Rule<'_>>(rule).is_v2());
+        let splitter = SERVICES.splitter(split, route);
+        let has_v2 = splitter.covered_rules().any(|rule| read::<Rule<'_>>(rule).is_v2());
         if has_v2 && split.entries.iter().any(|entry| !entry.matches.is_empty()) {
             let message = "a managed route is written in the rule syntax of Traefik 3";
             return Err(Invalid::new(message, "remove `syntax: v2`"));
         }
-        let namespace = route.key().namespace;
-        let mut sharing = Vec::new();
-        for other in around.list(&self.kind(), Some(&namespace)) {
-            let is_split = |rule: &&Value| around.named.contains(&other.id()) || SERVICES.of(rule).len() > 1;
-            sharing.extend(SERVICES.rules(&other).iter().filter(is_split).cloned());
-        }
-        let services = around.list(&Kind::TRAEFIK_SERVICE, Some(&namespace));
-        sharing.extend(services.iter().filter_map(|service| spec::<TraefikServiceSpec>(service).weighted));
-        services::check(split, &namespace, &covered, &sharing)
+        services::check(&splitter, around)
     }
 
+    /// The overlay has, for each entry, a copy of the user's rule with a narrower match and a higher priority.
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
-        render::render(split, route, &self.covered(split, route))
+        let splitter = SERVICES.splitter(split, route);
+        let rules = spec::<RouteSpec<'_>>(route).routes;
+        let mut rendered = Rendered::default();
+        let mut written = Rules::new();
+        for index in splitter.covered() {
+            let parent = &rules[index];
+            let own = rule::read(parent.r#match);
+            let meets_own = |conditions: &Vec<_>| own.iter().any(|own| overlap(own, conditions));
+            let mut priority = parent.priority();
+            for (at, entry) in split.entries.iter().enumerate().rev() {
+                let mut added = alternatives(split, entry)?;
+                added.retain(|added| overlap(added, added) && meets_own(added));
+                if added.is_empty() {
+                    continue;
+                }
+                // The least that wins. A priority of zero would stand for none.
+                priority = priority.saturating_add(if priority == -1 { 2 } else { 1 });
+                let passed = parent.priority().saturating_add(1)..=priority;
+                let overtaken = rules.iter().filter(|other| passed.contains(&other.priority()));
+                let overtaken = overtaken.filter(|other| rule::read(other.r#match).iter().any(meets_own));
+                if overtaken.clone().any(|other| !other.reads_alike_in(parent)) {
+                    let message = format!("rule {} would overtake one in another rule syntax", index + 1);
+                    return Err(Invalid::new(message, "remove `syntax: v2`, or set their priorities further apart"));
+                }
+                let mut rule = templated(SERVICES.rule(route, index), entry);
+                services::carry(&splitter, entry, &mut rule, &mut rendered)?;
+                rule.put(&["match"], rule::narrowed(parent.r#match, &added, overtaken.map(|other| other.r#match)));
+                rule.put(&["priority"], priority);
+                // Traefik knows a rule by its match, so of two that are alike only the higher may be written.
+                let origin = Origin { rule: index, entry: Some(at) };
+                match written.iter_mut().find(|(_, known)| known["match"] == rule["match"]) {
+                    Some(slot) => *slot = (origin, rule),
+                    None => written.push((origin, rule)),
+                }
+            }
+        }
+        rendered.overlay(&INGRESS_ROUTE.object(&split.key_beside(route), route["spec"].clone()), "routes", written);
+        Ok(rendered)
     }
 
     fn lines(&self, _: Router, object: &Value, _: &dyn Objects) -> Vec<Line> {

@@ -1,5 +1,6 @@
 //! Traefik's rule language: reading a rule as alternatives of conditions, and writing one with values kept as text.
 
+use itertools::Itertools;
 use laneway_api::pattern::escape;
 use laneway_routing::condition::{Condition, Subject, Test, overlap};
 
@@ -94,8 +95,7 @@ fn combine(one: Alternatives, another: Alternatives, both: bool) -> Option<Alter
     } else if !both {
         return Some([one, another].concat());
     }
-    let pairs = one.iter().flat_map(|left| another.iter().map(move |right| (left, right)));
-    let possible = pairs.filter(|(left, right)| overlap(left, right));
+    let possible = one.iter().cartesian_product(&another).filter(|(left, right)| overlap(left, right));
     Some(possible.map(|(left, right)| [&left[..], right].concat()).collect())
 }
 
@@ -149,8 +149,8 @@ pub fn narrowed<'a>(rule: &str, added: &Alternatives, overtaken: impl Iterator<I
     let rule = rule.trim();
     let mut parts = Vec::new();
     if !added.iter().any(Vec::is_empty) {
-        let each = added.iter().map(|conditions| Vec::from_iter(conditions.iter().map(write)).join(" && "));
-        parts.push(format!("({})", Vec::from_iter(each).join(" || ")));
+        let mut each = added.iter().map(|conditions| conditions.iter().map(write).join(" && "));
+        parts.push(format!("({})", each.join(" || ")));
     }
     parts.extend(overtaken.map(|other| format!("!({})", other.trim())));
     if parts.is_empty() { rule.to_owned() } else { format!("({rule}) && {}", parts.join(" && ")) }

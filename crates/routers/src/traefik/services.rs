@@ -1,14 +1,17 @@
 //! TraefikServices: weights, sticky cookies and mirrors.
 
-use laneway_api::{digest::digest, json::Json, kind::Kind, meta::Key, problem::Invalid, share::Share, table::Entry};
+use itertools::Itertools;
+use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid, share::Share, table::Entry};
 use serde_json::{Value, json};
 
 use super::view::{MIDDLEWARE, SERVICES, Service, TRAEFIK_SERVICE, TraefikServiceSpec};
 use crate::{
+    backend_list::Splitter,
     dialect::PERCENT,
     edit::{push, with, without},
     line::Flow,
-    objects::Objects,
+    objects::{Around, Objects},
+    rendered::Rendered,
     split::Split,
     view::{self, Reference},
     weights::{Weighed, divide},
@@ -23,12 +26,20 @@ fn unweighted(backend: &Value) -> Value {
 }
 
 /// Inside a TraefikService, Traefik has one set of options, and one name in a cookie, for each Service and port.
-/// `sharing` are the other lists that end up in one.
-pub fn check(split: &Split, namespace: &str, rules: &[&Value], sharing: &[Value]) -> Result<(), Invalid> {
-    let serving = |rule| SERVICES.serving(split, namespace, rule);
+pub fn check(splitter: &Splitter<'_>, around: &Around<'_>) -> Result<(), Invalid> {
+    let split = splitter.split;
+    // The other lists of services that end up in a TraefikService.
+    let mut sharing = Vec::new();
+    for other in around.list(&Kind::INGRESS_ROUTE, Some(&splitter.namespace)) {
+        let is_split = |rule: &&Value| around.named.contains(&other.id()) || SERVICES.of(rule).len() > 1;
+        sharing.extend(SERVICES.rules(&other).iter().filter(is_split).cloned());
+    }
+    let services = around.list(&Kind::TRAEFIK_SERVICE, Some(&splitter.namespace));
+    sharing.extend(services.iter().filter_map(|service| view::spec::<TraefikServiceSpec>(service).weighted));
+    let serving = |rule| splitter.serving(rule);
     let with_options =
         |backend| (view::read::<Service<'_>>(backend), without(backend, &["weight", "kind", "namespace"]));
-    let own = Vec::from_iter(rules.iter().copied().flat_map(serving).map(with_options));
+    let own = Vec::from_iter(splitter.covered_rules().flat_map(serving).map(with_options));
     let others = Vec::from_iter(sharing.iter().flat_map(serving).map(with_options));
     for (service, options) in &own {
         if own.iter().chain(&others).any(|(other, theirs)| other.port == service.port && theirs != options) {
@@ -42,40 +53,36 @@ pub fn check(split: &Split, namespace: &str, rules: &[&Value], sharing: &[Value]
         let message = format!("the cookie `{name}` keeps a user on one pod already");
         return Err(Invalid::new(message, "give `sticky` another name"));
     }
-    let has_one_port = own.windows(2).all(|pair| pair[0].0.port == pair[1].0.port);
-    if split.affinity.is_some() && !(has_one_port && rules.iter().all(|rule| SERVICES.of(rule).len() == 1)) {
+    let has_one_port = own.iter().map(|(service, _)| &service.port).all_equal();
+    if split.affinity.is_some() && !(has_one_port && splitter.covered_rules().all(|rule| SERVICES.of(rule).len() == 1))
+    {
         let message = "Traefik's cookie names one Service and port";
         return Err(Invalid::new(message, "lead every rule to that alone, or remove `sticky`"));
     }
     Ok(())
 }
 
-/// The services with which `derived` does what `entry` says, and the objects that they need.
-pub fn carry(
-    split: &Split,
-    route: &Value,
-    entry: &Entry,
-    derived: &mut Value,
-) -> Result<(Vec<Value>, Vec<Value>), Invalid> {
-    let key = route.key();
-    let parent = &derived.clone();
-    let mut rule = derived.clone();
-    if entry.canary != Share::NONE {
-        SERVICES.divide(split, &key.namespace, entry.canary, &mut rule)?;
-    }
-    let mut generated = Vec::from_iter(edit_headers(split, &key, entry, &mut rule));
-    if let Some(middlewares) = rule.get("middlewares") {
-        derived.put(&["middlewares"], middlewares.clone());
+/// Makes `rule` do what `entry` says, and adds the objects that it then needs to `out`.
+pub fn carry(splitter: &Splitter<'_>, entry: &Entry, rule: &mut Value, out: &mut Rendered) -> Result<(), Invalid> {
+    let Splitter { split, route, .. } = *splitter;
+    let parent = &rule.clone();
+    splitter.apply_share(entry, rule)?;
+    if let Some((_, tag)) = split.change(entry) {
+        // An empty value removes a header.
+        let (role, value) = if entry.strips { ("strip", String::new()) } else { ("tag", tag.text()) };
+        let name = format!("{}-{role}", split.name_beside(route.name()));
+        splitter.edit_headers(entry, rule, |part, _, _| push(part, &["middlewares"], json!({"name": name})));
+        let spec = json!({"headers": {"customRequestHeaders": {tag.name.as_str(): value}}});
+        out.generate(MIDDLEWARE.object(&route.key().sibling(&name), spec));
     }
     // A name stays the same from step to step, so that a new weight is one write.
+    let mark = digest(&(&split.workload, route.id(), &entry.name, SERVICES.of(parent)));
     let mut add = |role: &str, spec: Value| {
-        let stem = &split.service[..split.service.floor_char_boundary(30)];
-        let name =
-            format!("{stem}-{role}-{}", digest(&(&split.workload, route.id(), &entry.name, SERVICES.of(parent))));
-        generated.push(TRAEFIK_SERVICE.object(&key.sibling(&name), spec));
+        let name = format!("{}-{role}-{mark}", &split.service[..split.service.floor_char_boundary(30)]);
+        out.generate(TRAEFIK_SERVICE.object(&route.key().sibling(&name), spec));
         json!({"kind": Kind::TRAEFIK_SERVICE.name, "name": name})
     };
-    let mut services = Vec::from_iter(SERVICES.of(&rule).iter().map(|backend| with_own_cookie(split, backend)));
+    let mut services = Vec::from_iter(SERVICES.of(rule).iter().map(|backend| with_own_cookie(split, backend)));
     if services.len() > 1 {
         let mut weighted = json!({"services": services});
         if entry.weighted
@@ -90,7 +97,7 @@ pub fn carry(
     if entry.mirror != Share::NONE
         && let [main] = &services[..]
     {
-        let canary = SERVICES.as_canary(split, SERVICES.mirrored(split, &key.namespace, parent, "/port")?);
+        let canary = splitter.as_canary(splitter.mirrored(parent, "/port")?);
         let mut copy = with_own_cookie(split, &unweighted(&canary));
         // A mirror takes whole percentages. A finer share is a weighted branch that is mirrored whole.
         let whole = entry.mirror.millionths().is_multiple_of(PERCENT);
@@ -103,7 +110,8 @@ pub fn carry(
         }
         services = vec![entrance];
     }
-    Ok((services, generated))
+    rule.put(&[SERVICES.list], services);
+    Ok(())
 }
 
 /// Renames the canary's sticky cookie. With one name for both, a visit to the canary would cost a user their stable pod.
@@ -115,17 +123,6 @@ fn with_own_cookie(split: &Split, backend: &Value) -> Value {
         }
         _ => backend.clone(),
     }
-}
-
-/// Returns the Middleware that the rule, or its canary, now names. An empty value removes a header.
-fn edit_headers(split: &Split, route: &Key, entry: &Entry, rule: &mut Value) -> Option<Value> {
-    let tag = split.change(entry).and(split.tag.as_ref())?;
-    let (role, value) = if entry.strips { ("strip", String::new()) } else { ("tag", tag.text()) };
-    let key = route.sibling(&format!("{}-{role}", split.name_beside(&route.name)));
-    for part in SERVICES.changing(split, entry, rule) {
-        push(part, &["middlewares"], json!({"name": key.name}));
-    }
-    Some(MIDDLEWARE.object(&key, json!({"headers": {"customRequestHeaders": {tag.name.as_str(): value}}})))
 }
 
 /// Where a backend leads, if it is a TraefikService.

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    backend::Resource,
     backend_list::{BackendList, written_weight},
-    resource::Resource,
     view::{self, Reference},
 };
 
@@ -49,6 +49,12 @@ impl Rule<'_> {
 
     pub fn is_v2(&self) -> bool {
         self.syntax == "v2"
+    }
+
+    /// Whether its match means the same as a part of the match of `other`.
+    pub fn reads_alike_in(&self, other: &Self) -> bool {
+        const CHANGED_IN_V3: [&str; 5] = [",", "{", "Header", "Query", "Regexp"];
+        self.is_v2() == other.is_v2() || !CHANGED_IN_V3.iter().any(|part| self.r#match.contains(part))
     }
 }
 

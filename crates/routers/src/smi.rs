@@ -1,50 +1,80 @@
 //! SMI's TrafficSplit, with an HTTPRouteGroup for matches. SMI puts splits in no order, so only one may take a request.
 
-mod view;
-
 use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router, table::Entry};
 use laneway_routing::condition::{Condition, Subject, Test, join};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::view::{BACKENDS, GroupMatch, RouteGroupSpec, SMI_ROUTE_GROUP, SMI_SPLIT, SplitSpec};
 use crate::{
-    backend::{Backend, Descriptor},
+    backend::{Backend, Descriptor, Resource},
+    backend_list::{BackendList, written_weight},
     dialect::{Dialect, Feature, Tagging},
     edit::{items_mut, push, with},
-    line::{Flow, Line, Place, Rank, full_name},
+    line::{Line, Place, Rank, full_name},
     narrow::alternatives,
     objects::{Around, Objects},
-    rendered::{Origin, Rendered},
+    rendered::Rendered,
     rendering::{implied, is_implied},
-    resource::Resource,
     split::Split,
-    view::spec,
+    view::{Reference, read, spec},
     weights::Memo,
 };
 
-pub const DESCRIPTOR: Descriptor = Descriptor { backends: &[&TrafficSplit], resources: &[SMI_SPLIT, SMI_ROUTE_GROUP] };
+const SMI_SPLIT: Resource = Resource::generated(Kind::SMI_SPLIT, "v1alpha4", "trafficsplits");
+const SMI_ROUTE_GROUP: Resource = Resource::generated(Kind::SMI_ROUTE_GROUP, "v1alpha4", "httproutegroups");
+
+const BACKENDS: BackendList = BackendList {
+    rules: None,
+    list: "backends",
+    name: &["service"],
+    namespace: |_, own| Some(own.to_owned()),
+    // It may have been written as a fraction.
+    weight: |backend, _| backend["weight"].as_f64().unwrap_or(0.0) as u64,
+    largest_weight: 1_000_000_000,
+    most_backends: usize::MAX,
+};
+
+static DESCRIPTOR: Descriptor = Descriptor {
+    kind: Kind::SMI_SPLIT,
+    resources: &[SMI_SPLIT, SMI_ROUTE_GROUP],
+    dialects: &[Dialect {
+        matches: &[Feature::Path, Feature::Method, Feature::Header, Feature::Cookie, Feature::Several],
+        templates: false,
+        tags: Tagging::Never,
+        ..Dialect::usual(Router::Smi, "Your split, or one of its own with an HTTPRouteGroup")
+    }],
+    list: Some(&BACKENDS),
+};
+
+#[derive(Default, Deserialize)]
+struct SplitSpec<'a> {
+    service: &'a str,
+    backends: Vec<Value>,
+    /// Its HTTPRouteGroups.
+    matches: Vec<Reference<'a>>,
+}
+
+/// One of the `matches` of an HTTPRouteGroup.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct GroupMatch<'a> {
+    path_regex: Option<&'a str>,
+    methods: Vec<&'a str>,
+    /// Maps from a header's name to an expression.
+    headers: Vec<Value>,
+}
 
 pub struct TrafficSplit;
 
 impl Backend for TrafficSplit {
-    fn kind(&self) -> Kind {
-        Kind::SMI_SPLIT
-    }
-
-    fn dialects(&self) -> &'static [Dialect] {
-        const SMI: Dialect = Dialect {
-            matches: &[Feature::Path, Feature::Method, Feature::Header, Feature::Cookie, Feature::Several],
-            templates: false,
-            tags: Tagging::Never,
-            ..Dialect::usual(Router::Smi, "Your split, or one of its own with an HTTPRouteGroup")
-        };
-        &[SMI]
+    fn descriptor(&self) -> &'static Descriptor {
+        &DESCRIPTOR
     }
 
     fn implied(&self, key: &Key, service: &str, around: &Around<'_>) -> Option<Value> {
         let names_it = |other: &Value| {
             let other_spec: SplitSpec<'_> = spec(other);
-            let leads_there = other_spec.backends.iter().any(|backend| backend.service == service);
+            let leads_there = other_spec.backends.iter().any(|backend| BACKENDS.name_of(backend) == service);
             other_spec.service == service || leads_there && !around.named.contains(&other.id())
         };
         let plain = SMI_SPLIT.object(key, json!({"service": service, "backends": [{"service": service, "weight": 1}]}));
@@ -55,18 +85,10 @@ impl Backend for TrafficSplit {
         vec![host(route)]
     }
 
-    fn services(&self, route: &Value) -> Vec<Key> {
-        BACKENDS.services(route)
-    }
-
-    fn covered(&self, split: &Split, route: &Value) -> Vec<usize> {
-        if BACKENDS.serving(split, "", BACKENDS.rule(route, 0)).is_empty() { Vec::new() } else { vec![0] }
-    }
-
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {
         let entries = split.effective();
         let Some(&(at, entry)) = entries.first() else { return Ok(Rendered::default()) };
-        if spec::<SplitSpec<'_>>(route).backends.iter().any(|backend| !backend.weight.is_u64()) {
+        if spec::<SplitSpec<'_>>(route).backends.iter().any(|backend| written_weight(backend).is_none()) {
             return Err(Invalid::new("SMI's weights are whole numbers", "multiply yours until they are"));
         }
         let alike = entries.iter().all(|(_, other)| other.canary == entry.canary && !other.matches.is_empty());
@@ -79,7 +101,7 @@ impl Backend for TrafficSplit {
         }
         let mut spec = route["spec"].clone();
         let mut memo = Memo::default();
-        memo.note(0, BACKENDS.divide(split, "", entry.canary, &mut spec)?);
+        memo.note(0, BACKENDS.splitter(split, route).divide(entry.canary, &mut spec)?);
         for backend in items_mut(&mut spec, BACKENDS.list) {
             // The Service that a split is for cannot be one of its backends.
             if is_implied(route) && BACKENDS.name_of(backend) == split.service {
@@ -88,23 +110,17 @@ impl Backend for TrafficSplit {
         }
         let mut rendered = Rendered::default();
         if !entry.matches.is_empty() {
-            let key = split.key_beside(&route.key());
+            let key = split.key_beside(route);
             spec.put(&["matches"], json!([{"kind": Kind::SMI_ROUTE_GROUP.name, "name": key.name}]));
             rendered.generated.push(SMI_ROUTE_GROUP.object(&key, json!({"matches": matches(split, &entries)?})));
         }
-        rendered.trace(route, vec![Origin { rule: 0, entry: None }]);
         Ok(Rendered { edited: Some((with(route, &["spec"], spec), memo)), ..rendered })
     }
 
-    fn strip(&self, split: &Split, memo: &Memo, route: &mut Value) {
-        BACKENDS.strip(split, memo, route);
-    }
-
     fn supporting_objects(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
-        let has_service = around.get(&Kind::SERVICE, &route.key().sibling(&split.service)).is_some();
-        let twin =
-            Resource::read(Kind::SERVICE, "v1", "services").object(&route.key().sibling(&split.twin()), Value::Null);
-        if has_service && is_implied(route) { vec![twin] } else { Vec::new() }
+        let service = route.key().sibling(&split.service);
+        let twin = Resource::read(Kind::SERVICE, "v1", "services").object(&service.sibling(&split.twin()), Value::Null);
+        if around.get(&Kind::SERVICE, &service).is_some() && is_implied(route) { vec![twin] } else { Vec::new() }
     }
 
     fn lines(&self, _: Router, object: &Value, objects: &dyn Objects) -> Vec<Line> {
@@ -112,7 +128,7 @@ impl Backend for TrafficSplit {
         let mut alternatives = if groups.is_empty() { vec![Vec::new()] } else { Vec::new() };
         for group in groups {
             let group = objects.get(&Kind::SMI_ROUTE_GROUP, &object.key().sibling(group.name)).unwrap_or_default();
-            alternatives.extend(spec::<RouteGroupSpec<'_>>(&group).matches.iter().map(conditions));
+            alternatives.extend(group["spec"]["matches"].items().iter().map(read).map(conditions));
         }
         let line = |conditions: Vec<Condition>| {
             let rank = Rank::of([i64::from(!is_implied(object))]);
@@ -120,17 +136,13 @@ impl Backend for TrafficSplit {
         };
         alternatives.into_iter().map(line).collect()
     }
-
-    fn flow(&self, _: Router, object: &Value, _: usize, _: &dyn Objects) -> Flow {
-        BACKENDS.flow(BACKENDS.rule(object, 0), |_| None)
-    }
 }
 
 fn host(route: &Value) -> String {
     full_name(spec::<SplitSpec<'_>>(route).service, &route.key().namespace)
 }
 
-fn conditions(matched: &GroupMatch<'_>) -> Vec<Condition> {
+fn conditions(matched: GroupMatch<'_>) -> Vec<Condition> {
     let mut conditions = Vec::new();
     if let Some(regex) = matched.path_regex {
         conditions.push(Condition::path(Test::regex(&format!("(?:{regex}).*"), false)));
