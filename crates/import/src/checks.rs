@@ -1,5 +1,6 @@
 //! What the checks of every tool have in common.
 
+use itertools::Itertools;
 use laneway_api::{
     check::TemplateSpec,
     decode::decode,
@@ -15,8 +16,8 @@ const LONGEST_TEXT: usize = 1 << 16;
 
 /// Makes a valid name, since other tools allow any text as one.
 pub fn name_of(text: &str) -> String {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let name: String = Vec::from_iter(words).join("-").to_lowercase().chars().take(60).collect();
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let name: String = words.join("-").to_lowercase().chars().take(60).collect();
     if name.is_empty() { "unnamed".to_owned() } else { name.trim_end_matches('-').to_owned() }
 }
 
@@ -24,8 +25,8 @@ pub fn name_of(text: &str) -> String {
 pub fn fill(text: &str, mut value: impl FnMut(&str) -> Option<String>) -> Result<String, Invalid> {
     let mut filled = String::new();
     let mut rest = text;
-    while let Some((before, (name, after))) =
-        rest.split_once("{{").and_then(|(before, after)| Some((before, after.split_once("}}")?)))
+    while let Some((before, inside)) = rest.split_once("{{")
+        && let Some((name, after)) = inside.split_once("}}")
     {
         let unknown = || {
             let message = format!("the value of {} is not known here", quoted(name.trim()));

@@ -11,7 +11,7 @@ use laneway_api::{
     span::Span,
 };
 use laneway_manifest::Document;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// The names of some fields, with spaces between; why they are lost; and the remedy.
 pub type KnownLoss = (&'static str, &'static str, &'static str);
@@ -21,11 +21,16 @@ pub struct Input {
     document: Document,
     pub kind: Kind,
     pub key: Key,
+    marks: RefCell<Marks>,
+}
+
+#[derive(Default)]
+struct Marks {
     /// Values, by their address: those that are accounted for whole, and those that were looked into.
-    taken: RefCell<BTreeSet<usize>>,
-    entered: RefCell<BTreeSet<usize>>,
+    taken: BTreeSet<usize>,
+    entered: BTreeSet<usize>,
     /// Losses are errors, and notes are warnings.
-    remarks: RefCell<BTreeSet<Problem>>,
+    remarks: BTreeSet<Problem>,
 }
 
 fn address(value: &Value) -> usize {
@@ -34,16 +39,7 @@ fn address(value: &Value) -> usize {
 
 impl Input {
     pub fn new(document: Document) -> Self {
-        let kind = Kind::of(&document.value);
-        let key = document.value.key();
-        Self {
-            document,
-            kind,
-            key,
-            taken: RefCell::default(),
-            entered: RefCell::default(),
-            remarks: RefCell::default(),
-        }
+        Self { kind: Kind::of(&document.value), key: document.value.key(), document, marks: RefCell::default() }
     }
 
     pub fn root(&self) -> Field<'_> {
@@ -75,8 +71,8 @@ impl Input {
         }
     }
 
-    pub fn remarks(&self) -> Vec<Problem> {
-        self.remarks.take().into_iter().collect()
+    pub fn remarks(&self) -> BTreeSet<Problem> {
+        self.marks.take().remarks
     }
 }
 
@@ -101,7 +97,7 @@ impl<'a> Field<'a> {
 
     fn enter(&self, fits: bool) {
         if fits {
-            self.input.entered.borrow_mut().insert(address(self.value));
+            self.input.marks.borrow_mut().entered.insert(address(self.value));
         }
     }
 
@@ -130,7 +126,7 @@ impl<'a> Field<'a> {
 
     /// Accounts for a field that says nothing which Laneway needs to know.
     pub fn skip(&self) {
-        self.input.taken.borrow_mut().insert(address(self.value));
+        self.input.marks.borrow_mut().taken.insert(address(self.value));
     }
 
     pub fn skip_fields(&self, names: &[&str]) {
@@ -184,10 +180,6 @@ impl<'a> Field<'a> {
         self.read(|value| span_of(&plain(value)?))
     }
 
-    fn remark(&self, problem: Problem) {
-        self.input.remarks.borrow_mut().insert(self.input.document.locate(problem));
-    }
-
     pub fn error(&self, message: impl Into<String>, remedy: impl Into<String>) -> Problem {
         self.input.document.locate(Problem::new(&self.path, message, remedy))
     }
@@ -200,22 +192,22 @@ impl<'a> Field<'a> {
 
     /// A loss in a field that is translated nonetheless.
     pub fn differs(&self, message: impl Into<String>, remedy: impl Into<String>) {
-        self.remark(Problem::new(&self.path, message, remedy));
+        self.input.marks.borrow_mut().remarks.insert(self.error(message, remedy));
     }
 
     pub fn note(&self, message: impl Into<String>, remedy: impl Into<String>) {
-        self.remark(Problem::new(&self.path, message, remedy).warning());
+        self.input.marks.borrow_mut().remarks.insert(self.error(message, remedy).warning());
     }
 
     pub fn is_taken(&self) -> bool {
-        self.input.taken.borrow().contains(&address(self.value))
+        self.input.marks.borrow().taken.contains(&address(self.value))
     }
 
     /// The parts of it that have not been taken.
     pub fn rest(&self) -> Vec<Self> {
         if !self.exists() || self.is_taken() {
             return Vec::new();
-        } else if !self.input.entered.borrow().contains(&address(self.value)) {
+        } else if !self.input.marks.borrow().entered.contains(&address(self.value)) {
             return vec![self.clone()];
         }
         let parts = self.entries().into_iter().map(|(_, field)| field).chain(self.items());
@@ -234,13 +226,8 @@ pub fn span_of(text: &str) -> Option<Span> {
 
 /// Without the fields that hold nothing. It does not look into them, since they may be the user's.
 pub fn compact(mut object: Value) -> Value {
-    let is_empty = |value: &Value| match value {
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-        other => other.is_null(),
-    };
     if let Some(fields) = object.as_object_mut() {
-        fields.retain(|_, value| !is_empty(value));
+        fields.retain(|_, value| ![Value::Null, json!([]), json!({})].contains(value));
     }
     object
 }

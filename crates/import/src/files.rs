@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use laneway_api::{API_VERSION, GROUP, json::Json, kind::Kind, meta::Key, problem::Problem};
 use serde_json::{Map, Value, json};
 
-use crate::field::{Input, compact};
+use crate::field::{Input, KnownLoss, compact};
 
 /// What an API server adds.
 const BOOKKEEPING: [&str; 6] =
@@ -20,6 +20,15 @@ const RECORDS: [&str; 7] = [
     "rollouts.kruise.io/",
     "batchrelease.rollouts.kruise.io/",
 ];
+
+/// What the importer knows of one tool.
+pub struct Tool {
+    /// Whether a kind is the tool's, and so has no place in the result.
+    pub owns: fn(&Kind) -> bool,
+    pub translate: fn(&mut Files<'_>),
+    /// What is said of a field that the translation has left.
+    pub known: &'static [KnownLoss],
+}
 
 /// The inputs and the result so far, by kind and key. The tools' translations edit it in turn.
 #[derive(Default)]
@@ -153,13 +162,9 @@ pub fn metadata(input: &Input) -> Value {
     root.skip_fields(&["apiVersion", "kind", "status"]);
     metadata.skip_fields(&BOOKKEEPING);
     metadata.get("finalizers").skip();
-    let mut labels = Map::new();
+    let labels = metadata.get("labels").entries().into_iter();
+    let labels = Value::from_iter(labels.filter_map(|(name, label)| Some((name, label.read(Value::as_str)?))));
     let mut annotations = Map::new();
-    for (name, label) in metadata.get("labels").entries() {
-        if let Some(value) = label.read(Value::as_str) {
-            labels.insert(name.to_owned(), value.into());
-        }
-    }
     for (name, annotation) in metadata.get("annotations").entries() {
         if name.contains("notifications.argoproj.io") {
             annotation.lose("Argo's subscriptions are not read", "give the Rollout `notifications`");

@@ -14,14 +14,12 @@ mod routes;
 mod smi;
 #[cfg(test)]
 mod tests;
-mod tool;
 
 use field::Input;
-use files::Files;
+use files::{Files, Tool};
 use laneway_api::{kind::Kind, problem::Problem};
 use laneway_manifest::{Document, Manifests, Source};
 use serde_json::Value;
-use tool::Tool;
 
 pub struct Imported {
     /// What takes the place of the files, or why nothing can.

@@ -53,7 +53,7 @@ impl Routing {
         !self.has(&Kind::INGRESS) && !self.has(&Kind::SMI_SPLIT) && self.router != Some(Router::Linkerd)
     }
 
-    pub fn written(&self) -> Value {
+    fn written(&self) -> Value {
         compact(json!({
             "serviceRef": {"name": self.service},
             "routeRefs": self.routes,
@@ -66,10 +66,8 @@ impl Routing {
 }
 
 pub fn lose_router(field: &Field<'_>) {
-    field.lose(
-        "Laneway does not drive this router; a Rollout that has no other gets no `trafficRouting`",
-        "put a Gateway API route or another that Laneway drives before the Service",
-    );
+    let message = "Laneway does not drive this router; a Rollout that has no other gets no `trafficRouting`";
+    field.lose(message, "put a Gateway API route or another that Laneway drives before the Service");
 }
 
 /// A Rollout's or a lane's spec, built a step at a time.

@@ -36,10 +36,10 @@ pub fn service_of<'a>(host: &'a str, namespace: &str) -> Option<&'a str> {
     (is_here && !name.is_empty()).then_some(name)
 }
 
-/// How the Gateways that a route in `namespace` names read a regular expression.
-pub fn anchoring_at(files: &Files<'_>, namespace: &str, parents: &Value) -> Anchoring {
-    let of = |parent: &Value| {
-        let key = Key::new(parent["namespace"].text_or(namespace), parent["name"].text());
+/// Adds a route of Gateway API, and notes how its Gateways read a regular expression.
+pub fn add_gateway_route(files: &Files<'_>, routing: &mut Routing, kind: &Kind, route: &Key) {
+    let anchoring = |parent: &Value| {
+        let key = Key::new(parent["namespace"].text_or(&route.namespace), parent["name"].text());
         let class = files.get(&Kind::GATEWAY, &key)?["spec"]["gatewayClassName"].text();
         let known = files.get(&Kind::GATEWAY_CLASS, &Key::from(class.to_owned()));
         match known.map(|known| known["spec"]["controllerName"].text()) {
@@ -49,13 +49,9 @@ pub fn anchoring_at(files: &Files<'_>, namespace: &str, parents: &Value) -> Anch
             None => (class == gateway::CLASS).then_some(Anchoring::Whole),
         }
     };
-    parents.items().iter().find_map(of).unwrap_or(Anchoring::Unknown)
-}
-
-pub fn add_gateway_route(files: &Files<'_>, routing: &mut Routing, kind: &Kind, key: &Key) {
-    routing.add(kind, &key.name, None);
-    let parents = files.get(kind, key).map_or(&Value::Null, |route| &route["spec"]["parentRefs"]);
-    routing.anchoring = anchoring_at(files, &key.namespace, parents);
+    let parents = files.get(kind, route).map_or(&Value::Null, |route| &route["spec"]["parentRefs"]);
+    routing.add(kind, &route.name, None);
+    routing.anchoring = parents.items().iter().find_map(anchoring).unwrap_or(Anchoring::Unknown);
 }
 
 /// Points the IngressRoutes that lead to the old tool's TraefikService at the Service, as `backend` names it.

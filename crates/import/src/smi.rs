@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use laneway_api::{json::Json, kind::Kind, matching::Method, meta::Key};
 use serde_json::{Value, json};
 
 use crate::{
     checks::name_of,
     field::{Field, Input, compact, plain},
-    files::{Files, metadata, object},
+    files::{Files, Tool, metadata, object},
     matches::{self, Anchoring},
     routes::service_of,
-    tool::Tool,
 };
 
 const TARGET: Kind = Kind::known("access.smi-spec.io", "TrafficTarget");
@@ -87,9 +87,8 @@ fn conditions(entry: &Field<'_>) -> Option<Vec<Value>> {
     entries.extend(headers.items().iter().flat_map(Field::entries));
     let named = entries.iter().map(|(name, regex)| Some(Anchoring::Whole.read(regex)?.named(name)));
     let headers: Option<Vec<Value>> = named.collect();
-    let mut methods = Vec::from_iter(entry.get("methods").texts().iter().map(|method| method.to_uppercase()));
-    methods.sort();
-    methods.dedup();
+    let methods = entry.get("methods").texts().into_iter().map(str::to_uppercase);
+    let mut methods = Vec::from_iter(methods.sorted().dedup());
     let is_any = methods.is_empty() || methods.contains(&"*".to_owned());
     methods.truncate(Method::ALL.len() + 1);
     Some(matches::for_methods(&compact(json!({"path": path, "headers": headers?})), (!is_any).then_some(methods)))

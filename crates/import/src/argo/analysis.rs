@@ -8,10 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use laneway_api::{json::Json, kind::Kind, meta::Key, pattern::Pattern, span::Span};
 use serde_json::{Map, Value, json};
 
-use super::{
-    metric::MetricReader,
-    names::{CLUSTER_TEMPLATE, TEMPLATE},
-};
+use super::{metric::MetricReader, workload::GROUP};
 use crate::{
     checks::Checks,
     field::{Field, Input, compact, each, plain, span_of},
@@ -20,6 +17,8 @@ use crate::{
     release::{ImportedRelease, at_most_a_year},
 };
 
+const TEMPLATE: Kind = Kind::known(GROUP, "AnalysisTemplate");
+const CLUSTER_TEMPLATE: Kind = Kind::known(GROUP, "ClusterAnalysisTemplate");
 const MOST_REFERENCES: usize = 4;
 
 /// Translates the analyses of one Rollout, and adds their templates to the files.
@@ -128,13 +127,11 @@ impl<'a> Analyses<'_, 'a> {
         let value = match list {
             "name" => self.rollout.key.name.as_str(),
             "namespace" => "{{ rollout.namespace }}",
-            _ => {
-                let value = self.rollout.root().value["metadata"][list][key].as_str()?;
-                field
-                    .differs("the argument keeps the value that this has now", "use a variable such as `canary.image`");
-                value
-            }
+            _ => self.rollout.root().value["metadata"][list][key].as_str()?,
         };
+        if !["name", "namespace"].contains(&list) {
+            field.differs("the argument keeps the value that this has now", "use a variable such as `canary.image`");
+        }
         field.skip();
         Some(value.to_owned())
     }
@@ -252,7 +249,7 @@ fn outside_texts(metric: &Value) -> String {
 
 /// The templates that no Rollout in the files has used.
 pub fn add_unused(files: &mut Files<'_>) {
-    for template in [TEMPLATE, CLUSTER_TEMPLATE].iter().flat_map(|kind| files.all_given(kind)).collect::<Vec<_>>() {
+    for template in [files.all_given(&TEMPLATE), files.all_given(&CLUSTER_TEMPLATE)].concat() {
         if template.root().get("kind").is_taken() {
             continue;
         }

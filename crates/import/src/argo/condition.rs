@@ -1,5 +1,6 @@
 //! Those of Argo's conditions that compare one result with constants.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::field::compact;
@@ -19,7 +20,7 @@ pub struct Condition {
 impl Condition {
     /// Of a `successCondition`, or with `fails` of a `failureCondition`.
     pub fn parse(text: &str, fails: bool) -> Option<Self> {
-        let text = text.split_whitespace().collect::<Vec<_>>().join(" ").replace(" and ", "&&").replace(" or ", "||");
+        let text = text.split_whitespace().join(" ").replace(" and ", "&&").replace(" or ", "||");
         let is_guard = |term: &str| ["len(result)", "isNaN(", "isInf("].iter().any(|guard| term.contains(guard));
         let alternatives = text.split("||").map(|all| Vec::from_iter(all.split("&&").filter(|term| !is_guard(term))));
         let alternatives = Vec::from_iter(alternatives.filter(|terms| !terms.is_empty()));
@@ -29,13 +30,8 @@ impl Condition {
             return None;
         }
         let mut condition = Self { judges_no_data: is_guard(&text), ..Self::default() };
-        let mut pointers = Vec::new();
-        for term in alternatives.concat() {
-            pointers.push(condition.narrow(term.trim(), fails)?);
-        }
-        pointers.dedup();
-        let [pointer] = pointers.try_into().ok()?;
-        condition.pointer = pointer;
+        let pointers = alternatives.iter().flatten().map(|term| condition.narrow(term.trim(), fails));
+        condition.pointer = pointers.collect::<Option<Vec<_>>>()?.into_iter().all_equal_value().ok()?;
         Some(condition)
     }
 
@@ -45,15 +41,14 @@ impl Condition {
         let inside = term.strip_prefix(every).and_then(|rest| rest.strip_suffix(')'));
         let term = inside.map_or(term.to_owned(), |inside| inside.trim_matches([' ', '{', '}']).replace('#', "result"));
         let pairs = [(">=", "<"), ("<=", ">"), ("==", "!="), ("!=", "=="), (">", "<="), ("<", ">=")];
-        let split = pairs
-            .iter()
-            .find_map(|(sign, opposite)| Some((term.split_once(sign)?, if fails { opposite } else { sign })));
-        let ((subject, constant), sign) = split.unwrap_or(((&term, "true"), if fails { &"!=" } else { &"==" }));
+        // A term without a sign stands for `term == true`.
+        let (sign, opposite) = pairs.into_iter().find(|(sign, _)| term.contains(sign)).unwrap_or(("==", "!="));
+        let (subject, constant) = term.split_once(sign).unwrap_or((&term, "true"));
         let constant = constant.trim();
         let number = constant.parse::<f64>().ok().filter(|number| number.is_finite());
         let raise = |bound: Option<f64>, to: f64| Some(bound.map_or(to, |bound| bound.max(to)));
         let lower = |bound: Option<f64>, to: f64| Some(bound.map_or(to, |bound| bound.min(to)));
-        match (*sign, number) {
+        match (if fails { opposite } else { sign }, number) {
             (">=", Some(number)) => self.min = raise(self.min, number),
             (">", Some(number)) => self.min = raise(self.min, number.next_up()),
             ("<=", Some(number)) => self.max = lower(self.max, number),

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     condition::{Condition, pointer},
-    names::HASH,
+    workload::HASH,
 };
 use crate::{
     checks::{fill, other_provider, rename_in_query},

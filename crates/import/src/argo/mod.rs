@@ -3,28 +3,26 @@
 mod analysis;
 mod condition;
 mod metric;
-mod names;
 mod routing;
 mod steps;
 mod workload;
 
-use laneway_api::kind::Kind;
+use laneway_api::{json::Json, kind::Kind};
 use serde_json::json;
 
 use crate::{
     field::{Field, Input, compact},
-    files::{Files, metadata, object},
+    files::{Files, Tool, metadata, object},
     release::{ImportedRelease, Routing, pod_metadata, workload_ref},
-    tool::Tool,
 };
 use analysis::Analyses;
-use names::{CLUSTER_TEMPLATE, GROUP, ROLLOUT, TEMPLATE};
+use workload::{GROUP, HASH, ROLLOUT};
+
+/// Argo's other projects have kinds in the same group.
+const KINDS: [&str; 5] = ["Rollout", "AnalysisTemplate", "ClusterAnalysisTemplate", "Experiment", "AnalysisRun"];
 
 pub const TOOL: Tool = Tool {
-    owns: |kind| {
-        let others = kind.group == GROUP && ["Experiment", "AnalysisRun"].contains(&&*kind.name);
-        others || [ROLLOUT, TEMPLATE, CLUSTER_TEMPLATE].contains(kind)
-    },
+    owns: |kind| kind.group == GROUP && KINDS.contains(&&*kind.name),
     translate,
     known: &[
         ("experiment Experiment", "Laneway runs no experiments", "use a small weight, and let the judge compare"),
@@ -69,7 +67,11 @@ fn rollout<'a>(files: &mut Files<'a>, input: &'a Input) -> Option<()> {
     let stable = strategy.get(if is_blue_green { "activeService" } else { "stableService" }).text();
     let preview = strategy.get(if is_blue_green { "previewService" } else { "canaryService" }).text();
     let patch = strategy.get(if is_blue_green { "previewMetadata" } else { "canaryMetadata" });
-    stable.iter().chain(&preview).for_each(|name| workload::unpin(files, &input.key.sibling(name)));
+    for name in stable.iter().chain(&preview) {
+        if let Some(service) = files.edit(&Kind::SERVICE, &input.key.sibling(name)) {
+            service.remove(&["spec", "selector", HASH]);
+        }
+    }
     let service = stable.unwrap_or(workload);
     let routing =
         if is_blue_green { Some(Routing::to(service)) } else { routing::read(files, &strategy, service, preview) };

@@ -3,7 +3,7 @@
 use laneway_api::{json::Json, kind::Kind, span::Span};
 use serde_json::{Value, json};
 
-use super::names::{GATEWAY_PLUGIN, HASH};
+use super::workload::HASH;
 use crate::{
     checks::name_of,
     field::{Field, compact, each, retain},
@@ -11,6 +11,8 @@ use crate::{
     release::{Routing, lose_router},
     routes::{add_gateway_route, bypass_traefik_service, merge_canary, service_of},
 };
+
+pub const GATEWAY_PLUGIN: &str = "argoproj-labs/gatewayAPI";
 
 pub fn read(files: &mut Files<'_>, strategy: &Field<'_>, stable: &str, canary: Option<&str>) -> Option<Routing> {
     let written = strategy.get("trafficRouting");
@@ -111,17 +113,16 @@ fn istio(files: &mut Files<'_>, routing: &mut Routing, istio: &Field<'_>, canary
     }
     let Some((written, (_, canary))) = files.edit(&Kind::DESTINATION_RULE, &rule_key).zip(subsets) else { return };
     each(written, "/spec/subsets").for_each(|subset| _ = subset.remove(&["labels", HASH]));
-    let has_policy = |subset: &Value| subset["name"] == canary && !subset["trafficPolicy"].is_null();
     if still_used {
         let message = "a rule leads to this subset alone, which now has the stable pods";
-        rule.get("canarySubsetName").lose(message, "replace that rule by a `setHeaderRoute` step");
-    } else {
-        if written["spec"]["subsets"].items().iter().any(has_policy) {
-            let message = "the canary gets the policy of the stable subset, and not this one's";
-            rule.get("canarySubsetName").lose(message, "give both the same");
-        }
-        retain(written, "/spec/subsets", |subset| subset["name"] != canary);
+        return rule.get("canarySubsetName").lose(message, "replace that rule by a `setHeaderRoute` step");
     }
+    let has_policy = |subset: &Value| subset["name"] == canary && !subset["trafficPolicy"].is_null();
+    if written["spec"]["subsets"].items().iter().any(has_policy) {
+        let message = "the canary gets the policy of the stable subset, and not this one's";
+        rule.get("canarySubsetName").lose(message, "give both the same");
+    }
+    retain(written, "/spec/subsets", |subset| subset["name"] != canary);
 }
 
 /// Laneway makes a split for each release, as Argo did.

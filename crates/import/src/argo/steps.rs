@@ -3,7 +3,7 @@
 use laneway_api::{kind::Kind, share::Share};
 use serde_json::{Value, json};
 
-use super::{analysis::Analyses, names::GATEWAY_PLUGIN};
+use super::{analysis::Analyses, routing::GATEWAY_PLUGIN};
 use crate::{
     checks::name_of,
     field::Field,

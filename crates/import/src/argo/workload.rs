@@ -1,14 +1,18 @@
 //! The plain Deployment in the place of Argo's Rollout.
 
-use laneway_api::{json::Json, kind::Kind, meta::Key};
+use laneway_api::{json::Json, kind::Kind};
 use serde_json::{Value, json};
 
-use super::names::{HASH, ROLLOUT};
 use crate::{
     field::{Input, compact},
     files::{Files, object},
     release::{self, SCALED_OBJECT, workload_ref},
 };
+
+pub const GROUP: &str = "argoproj.io";
+pub const ROLLOUT: Kind = Kind::known(GROUP, "Rollout");
+/// The label by which Argo tells the versions apart.
+pub const HASH: &str = "rollouts-pod-template-hash";
 
 /// What can name a workload, and the field in which it does.
 const SCALERS: [(Kind, &str); 3] = [
@@ -68,9 +72,4 @@ pub fn deployment<'a>(files: &mut Files<'_>, input: &'a Input, metadata: &Value)
         }
     }
     Some(name)
-}
-
-/// Takes Argo's hash out of a Service's selector.
-pub fn unpin(files: &mut Files<'_>, service: &Key) {
-    files.edit(&Kind::SERVICE, service).and_then(|service| service.remove(&["spec", "selector", HASH]));
 }

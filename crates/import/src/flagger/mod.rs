@@ -12,9 +12,8 @@ use serde_json::json;
 
 use crate::{
     field::{Field, Input},
-    files::{Files, metadata, object},
+    files::{Files, Tool, metadata, object},
     release::{ImportedRelease, SCALED_OBJECT, workload_ref},
-    tool::Tool,
 };
 use canary::{Canary, GROUP};
 

@@ -8,7 +8,7 @@ use crate::{
     field::compact,
     files::{Files, object, sibling_metadata},
     release::{Routing, lose_router},
-    routes::{anchoring_at, bypass_traefik_service},
+    routes::{add_gateway_route, bypass_traefik_service},
     smi,
 };
 
@@ -17,6 +17,7 @@ pub fn read(files: &mut Files<'_>, canary: &Canary<'_>) -> Option<Routing> {
     let service = canary.spec.get("service");
     let mut routing = Routing::to(canary.apex);
     let port = service.get("port").integer();
+    let backend = json!({"name": canary.apex, "port": port});
     match canary.provider {
         "kubernetes" => return Some(routing),
         "istio" if service.value["appProtocol"].text().eq_ignore_ascii_case("tcp") => {
@@ -28,16 +29,13 @@ pub fn read(files: &mut Files<'_>, canary: &Canary<'_>) -> Option<Routing> {
             routing.add(&Kind::VIRTUAL_SERVICE, canary.apex, None);
         }
         "gatewayapi" => {
-            let spec = gateway::route(canary);
-            routing.anchoring = anchoring_at(files, &input.key.namespace, &spec["parentRefs"]);
-            files.overwrite(input, object(&Kind::HTTP_ROUTE, apex_metadata(canary), spec));
-            routing.add(&Kind::HTTP_ROUTE, canary.apex, None);
+            files.overwrite(input, object(&Kind::HTTP_ROUTE, apex_metadata(canary), gateway::route(canary)));
+            add_gateway_route(files, &mut routing, &Kind::HTTP_ROUTE, &input.key.sibling(canary.apex));
         }
         // Linkerd reads Gateway API, and has given up SMI.
         "linkerd" => {
             let parent = json!({"group": "core", "kind": "Service", "name": canary.apex, "port": port});
-            let spec =
-                json!({"parentRefs": [parent], "rules": [{"backendRefs": [{"name": canary.apex, "port": port}]}]});
+            let spec = json!({"parentRefs": [parent], "rules": [{"backendRefs": [backend]}]});
             files.overwrite(input, object(&Kind::HTTP_ROUTE, apex_metadata(canary), spec));
             routing.add(&Kind::HTTP_ROUTE, canary.apex, None);
             routing.router = Some(Router::Linkerd);
@@ -55,10 +53,7 @@ pub fn read(files: &mut Files<'_>, canary: &Canary<'_>) -> Option<Routing> {
                 None => ingress.lose("no Ingress is named, so the Rollout gets no `trafficRouting`", "name one"),
             }
         }
-        "traefik" => {
-            let backend = json!({"name": canary.apex, "port": port});
-            bypass_traefik_service(files, &mut routing, &canary.spec.get("provider"), canary.apex, &backend);
-        }
+        "traefik" => bypass_traefik_service(files, &mut routing, &canary.spec.get("provider"), canary.apex, &backend),
         _ => lose_router(&canary.spec.get("provider")),
     }
     Some(routing).filter(|routing| !routing.routes.is_empty())

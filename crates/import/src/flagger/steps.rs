@@ -45,7 +45,12 @@ pub fn add<'a>(files: &mut Files<'a>, canary: &Canary<'a>, release: &mut Importe
     let mut rounds = Rounds { files, canary, analysis: analysis.clone(), interval, failure_limit };
     let iterations = analysis.get("iterations").integer().filter(|count| *count > 0);
     let iterations = iterations.or((canary.provider == "kubernetes").then_some(10));
-    rounds.lose_other_webhooks();
+    for hook in rounds.webhooks("event") {
+        hook.lose("nothing is called in this form", "give the Rollout `notifications`");
+    }
+    for hook in rounds.webhooks("rollback") {
+        hook.lose("no webhook is asked whether to abort", "let it run `laneway abort`");
+    }
     add_gate(release, &rounds.hooks("confirm-rollout", ENDLESS));
     add_gate(release, &rounds.hooks("pre-rollout", failure_limit));
     match iterations {
@@ -205,15 +210,6 @@ impl<'a> Rounds<'_, 'a> {
         release.check_after_promotion(&templates, Span::ZERO);
         for hook in hooks {
             hook.differs("it is called at 100%, and not after an abort", "give the Rollout `notifications` for those");
-        }
-    }
-
-    fn lose_other_webhooks(&self) {
-        for hook in self.webhooks("event") {
-            hook.lose("nothing is called in this form", "give the Rollout `notifications`");
-        }
-        for hook in self.webhooks("rollback") {
-            hook.lose("no webhook is asked whether to abort", "let it run `laneway abort`");
         }
     }
 

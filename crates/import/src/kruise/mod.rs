@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use laneway_api::{kind::Kind, meta::Key};
 
-use crate::{files::Files, tool::Tool};
+use crate::files::{Files, Tool};
 use rollout::Rollout;
 
 const GROUP: &str = "rollouts.kruise.io";

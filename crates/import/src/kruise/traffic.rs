@@ -1,5 +1,6 @@
 //! Kruise's routes, weights and matches.
 
+use itertools::Itertools;
 use laneway_api::{json::Json, kind::Kind, pattern::escape, rollout::Router, share::Share, span::Span};
 use serde_json::{Map, Value, json};
 
@@ -119,8 +120,8 @@ fn modify_headers(release: &mut ImportedRelease, modifier: &Field<'_>, is_first:
         let request = json!({"set": pairs("set"), "add": pairs("add"), "remove": modifier.get("remove").texts()});
         json!({"headers": {"request": compact(request)}})
     } else if routing.router == Some(Router::Mse) {
-        let lines = Vec::from_iter(pairs("set").iter().map(|(name, value)| format!("{name} {}", value.text())));
-        json!({"metadata": {"annotations": {"mse.ingress.kubernetes.io/request-header-control-update": lines.join("\n")}}})
+        let lines = pairs("set").iter().map(|(name, value)| format!("{name} {}", value.text())).join("\n");
+        json!({"metadata": {"annotations": {"mse.ingress.kubernetes.io/request-header-control-update": lines}}})
     } else {
         return;
     };
