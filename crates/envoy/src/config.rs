@@ -294,8 +294,8 @@ impl Config {
         for inbound_port in &inbound.inbound_ports {
             let endpoints = Vec::from_iter(inbound_port.endpoints.iter().copied().map(Endpoint::Plain));
             self.add_cluster(Cluster::new(&sidecar::cluster_of(inbound_port), &endpoints));
-            (sidecar::cluster_of(inbound_port), &inbound_port.ways).hash(&mut whole);
-            for route_policy in inbound_port.ways.iter().map(|rule| &rule.route_policy) {
+            (sidecar::cluster_of(inbound_port), &inbound_port.rules).hash(&mut whole);
+            for route_policy in inbound_port.rules.iter().map(|rule| &rule.route_policy) {
                 route_policy.policies.iter().for_each(|policy| mix(&mut parts, policy, hash(route_policy)));
             }
             inbound_port.guards.iter().for_each(|guard| mix(&mut parts, guard, 0));

@@ -10,8 +10,8 @@ use laneway_api::{
     text::Token,
 };
 use laneway_routing::{
-    conditions::Conditions,
-    proxy::{Behaviour, PathEdit, Protocol, Redirection, Route, RoutePolicy, Target, VirtualHost, ambiguous_paths},
+    conditions::{Conditions, PathEdit},
+    proxy::{Behaviour, Protocol, Redirection, Route, RoutePolicy, Target, VirtualHost, ambiguous_paths},
 };
 
 use crate::pb::route::{self as envoy, redirect_action, route::Action, route_action, weighted_cluster};

@@ -121,7 +121,7 @@ fn inbound_port_routes(port: &InboundPort) -> Vec<envoy::Route> {
         envoy::Route { r#match: Some(matched), action: Some(action), ..Default::default() }
     };
     let mut routes = Vec::new();
-    for AccessRule { peers, conditions, route_policy } in &port.ways {
+    for AccessRule { peers, conditions, route_policy } in &port.rules {
         let mut matched = route_match(conditions);
         if !peers.is_empty() {
             let callers = Vec::from_iter(peers.iter().map(Peer::pattern));
@@ -135,7 +135,7 @@ fn inbound_port_routes(port: &InboundPort) -> Vec<envoy::Route> {
 }
 
 pub fn inbound_routes(inbound: &Inbound) -> envoy::RouteConfiguration {
-    let rules = inbound.inbound_ports.iter().flat_map(|port| &port.ways);
+    let rules = inbound.inbound_ports.iter().flat_map(|port| &port.rules);
     let guards = guards(rules.map(|rule| (&rule.conditions, &*rule.route_policy)));
     let routes = guards.into_iter().chain(inbound.inbound_ports.iter().flat_map(inbound_port_routes)).collect();
     envoy::RouteConfiguration {

@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use derive_more::Display;
 use laneway_api::{
     matching::{PathMatch, RequestMatch, ValueMatch},
     pattern::{Pattern, escape},
@@ -22,22 +23,30 @@ pub struct Condition {
 }
 
 /// The part of a request that a condition tests.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display(rename_all = "lowercase")]
 pub enum Subject {
     Path,
     Method,
+    #[display("header {}", _0.0)]
     Header(HeaderName),
+    #[display("query {_0}")]
     Query(String),
     /// One cookie. Only the built-in router matches on it; the others test the `Cookie` header.
+    #[display("cookie {_0}")]
     Cookie(String),
+    #[display("gRPC service")]
     GrpcService,
+    #[display("gRPC method")]
     GrpcMethod,
     Host,
     Scheme,
     Port,
     /// The caller's namespace, or one of its labels.
+    #[display("caller's {}", _0.as_ref().map_or("namespace".to_owned(), |label| format!("label {label}")))]
     Caller(Option<String>),
     /// The name of the router's port, which a URL does not tell.
+    #[display("entry point")]
     EntryPoint,
     /// A matcher that is not understood here, as it was written.
     Other(String),
@@ -54,15 +63,20 @@ impl PartialEq for HeaderName {
 }
 
 /// What a condition asks of a value.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Display)]
 pub enum Test {
+    #[display("= {_0}")]
     Exact(String),
     /// A prefix of whole path segments.
+    #[display("under {_0}")]
     Segments(String),
     /// A prefix of any length.
+    #[display("begins with {_0}")]
     Prefix(String),
+    #[display("~ {}", _0.source)]
     Regex(Regex),
     /// It also holds where there is no value.
+    #[display("not {_0}")]
     Not(Box<Test>),
 }
 
@@ -166,8 +180,8 @@ impl Test {
             (Self::Not(wide), test) | (test, Self::Not(wide)) => wide.is_trivial() || test.implies(wide),
             (Self::Exact(value), test) | (test, Self::Exact(value)) => test.accepts(value) == Some(false),
             (Self::Segments(_), Self::Segments(_)) => !self.implies(other) && !other.implies(self),
-            (Self::Prefix(one) | Self::Segments(one), Self::Prefix(another) | Self::Segments(another)) => {
-                !one.starts_with(another) && !another.starts_with(one)
+            (Self::Prefix(ours) | Self::Segments(ours), Self::Prefix(theirs) | Self::Segments(theirs)) => {
+                !ours.starts_with(theirs) && !theirs.starts_with(ours)
             }
             _ => false,
         }
@@ -300,37 +314,10 @@ pub fn join(parent: &[Condition], extra: &[Condition]) -> Result<Option<Vec<Cond
 
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.subject {
-            Subject::Path => f.write_str("path")?,
-            Subject::Method => f.write_str("method")?,
-            Subject::Header(name) => write!(f, "header {}", name.0)?,
-            Subject::Query(name) => write!(f, "query {name}")?,
-            Subject::Cookie(name) => write!(f, "cookie {name}")?,
-            Subject::GrpcService => f.write_str("gRPC service")?,
-            Subject::GrpcMethod => f.write_str("gRPC method")?,
-            Subject::Host => f.write_str("host")?,
-            Subject::Scheme => f.write_str("scheme")?,
-            Subject::Port => f.write_str("port")?,
-            Subject::Caller(None) => f.write_str("caller's namespace")?,
-            Subject::Caller(Some(label)) => write!(f, "caller's label {label}")?,
-            Subject::EntryPoint => f.write_str("entry point")?,
-            Subject::Other(written) => {
-                return write!(f, "{}{written}", if matches!(self.test, Test::Not(_)) { "not " } else { "" });
-            }
+        match (&self.subject, &self.test) {
+            (Subject::Other(written), Test::Not(_)) => write!(f, "not {written}"),
+            (Subject::Other(written), _) => f.write_str(written),
+            (subject, test) => write!(f, "{subject} {test}"),
         }
-        write!(f, " {}", self.test)
-    }
-}
-
-impl fmt::Display for Test {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let relation = match self {
-            Self::Exact(_) => "=",
-            Self::Segments(_) => "under",
-            Self::Prefix(_) => "begins with",
-            Self::Regex(_) => "~",
-            Self::Not(test) => return write!(f, "not {test}"),
-        };
-        write!(f, "{relation} {}", self.text())
     }
 }

@@ -4,12 +4,14 @@
 
 use std::{fmt, sync::Arc};
 
+use itertools::Itertools;
 use laneway_api::{
     matching::{Method, NamedMatch, PathMatch, RequestMatch, ValueMatch},
     operations::Template,
     pattern::{Pattern, escape},
     problem::{Invalid, quoted},
     route::{GrpcMatch, GrpcMethod, HttpMatch},
+    text::UrlPath,
 };
 
 use crate::{
@@ -39,6 +41,13 @@ pub enum Path {
     Prefix(String),
 }
 
+/// The path of a rewrite or a redirect.
+#[derive(Clone, Debug, Hash)]
+pub enum PathEdit {
+    Full(UrlPath),
+    Prefix(UrlPath),
+}
+
 /// What operations and policies ask of a path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PathRule {
@@ -60,12 +69,11 @@ pub enum PathRule {
 impl PathRule {
     fn holds(&self, request: &Request) -> bool {
         let path = &request.path;
+        let is_among = |templates: &[Template], path: &str| templates.iter().any(|template| template.matches(path));
         match self {
-            Self::Among(templates) => templates.iter().any(|template| template.matches(path)),
-            Self::Outside(templates) => !templates.iter().any(|template| template.matches(path)),
-            Self::AmongWhenDecoded(templates) => {
-                templates.iter().any(|template| template.matches(&request.decoded_path()))
-            }
+            Self::Among(templates) => is_among(templates, path),
+            Self::Outside(templates) => !is_among(templates, path),
+            Self::AmongWhenDecoded(templates) => is_among(templates, &request.decoded_path()),
             Self::Plain => !path.contains(';') && !path.to_lowercase().contains("%3b"),
             Self::EncodedSlash => request.has_encoded_slash(),
             Self::NoEncodedSlash => !request.has_encoded_slash(),
@@ -98,13 +106,7 @@ impl Path {
     fn and(&self, other: &Self) -> Option<Self> {
         let ours = self.test();
         let theirs = other.test();
-        if ours.implies(&theirs) {
-            Some(self.clone())
-        } else if theirs.implies(&ours) {
-            Some(other.clone())
-        } else {
-            None
-        }
+        if ours.implies(&theirs) { Some(self.clone()) } else { theirs.implies(&ours).then(|| other.clone()) }
     }
 }
 
@@ -116,13 +118,8 @@ impl Conditions {
     pub fn of_http(written: &HttpMatch) -> Self {
         let HttpMatch { path, method, headers, query_params } = written.clone();
         let headers = first_of_each(headers, str::to_lowercase);
-        Self::from(&RequestMatch {
-            path,
-            method,
-            headers,
-            query_params: first_of_each(query_params, str::to_owned),
-            ..RequestMatch::default()
-        })
+        let query_params = first_of_each(query_params, str::to_owned);
+        Self::from(&RequestMatch { path, method, headers, query_params, ..RequestMatch::default() })
     }
 
     pub fn of_grpc(written: &GrpcMatch) -> Result<(Self, Rank), Invalid> {
@@ -172,20 +169,16 @@ impl Conditions {
         if self.method.zip(other.method).is_some_and(|(ours, theirs)| ours != theirs) {
             return Ok(None);
         }
-        let mut patterns: Vec<&Pattern> = self.pattern.iter().chain(&other.pattern).collect();
-        patterns.dedup();
+        let mut patterns = Vec::from_iter(self.pattern.iter().chain(&other.pattern).dedup());
         if matches!(path, Path::Exact(_)) {
             if patterns.iter().any(|pattern| path.test().excludes(&Test::pattern(pattern))) {
                 return Ok(None);
             }
             // The exact path implies them.
             patterns.clear();
-        } else if let [ours, theirs] = patterns[..] {
-            let message = format!(
-                "the path cannot be matched against both {} and {}",
-                quoted(ours.as_str()),
-                quoted(theirs.as_str())
-            );
+        } else if patterns.len() > 1 {
+            let both = patterns.iter().map(|pattern| quoted(pattern.as_str())).join(" and ");
+            let message = format!("the path cannot be matched against both {both}");
             return Err(Invalid::new(message, "make one of them an `Exact` or `PathPrefix` match"));
         }
         let both = |ours: &[NamedMatch], theirs: &[NamedMatch]| {
@@ -211,16 +204,14 @@ impl Conditions {
 /// All but its `operations`, which take an ApiSpec to read.
 impl From<&RequestMatch> for Conditions {
     fn from(written: &RequestMatch) -> Self {
-        let (path, pattern) = match &written.path {
+        let RequestMatch { path, method, headers, query_params: query, cookies, .. } = written.clone();
+        let (path, pattern) = match path {
             None => (Path::default(), None),
-            Some(PathMatch::Exact(path)) => (Path::Exact(decode_unreserved(path)), None),
+            Some(PathMatch::Exact(path)) => (Path::Exact(decode_unreserved(&path)), None),
             Some(PathMatch::Prefix(path)) => (Path::Prefix(decode_unreserved(path.stem())), None),
-            Some(PathMatch::Regex(pattern)) => (Path::default(), Some(pattern.clone())),
+            Some(PathMatch::Regex(pattern)) => (Path::default(), Some(pattern)),
         };
-        let headers = written.headers.clone();
-        let query = written.query_params.clone();
-        let cookies = written.cookies.clone();
-        Self { path, pattern, rules: Vec::new(), method: written.method, headers, query, cookies, grpc: false }
+        Self { path, pattern, method, headers, query, cookies, ..Self::default() }
     }
 }
 
@@ -233,10 +224,8 @@ fn named(written: &NamedMatch, subject: fn(String) -> Subject) -> Condition {
 }
 
 /// Gateway API ignores all but the first condition on a name.
-fn first_of_each(mut conditions: Vec<NamedMatch>, fold: fn(&str) -> String) -> Vec<NamedMatch> {
-    let mut seen = std::collections::BTreeSet::new();
-    conditions.retain(|condition| seen.insert(fold(&condition.name)));
-    conditions
+fn first_of_each(conditions: Vec<NamedMatch>, fold: fn(&str) -> String) -> Vec<NamedMatch> {
+    conditions.into_iter().unique_by(|condition| fold(&condition.name)).collect()
 }
 
 fn grpc_path(named: &GrpcMethod) -> Result<PathMatch, Invalid> {

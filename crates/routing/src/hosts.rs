@@ -31,8 +31,6 @@ pub fn best<'a, T>(
     pattern: impl Fn(&'a T) -> &'a str,
     host: &str,
 ) -> Option<&'a T> {
-    candidates
-        .into_iter()
-        .filter(|candidate| covers(pattern(candidate), host))
-        .max_by_key(|candidate| specificity(pattern(candidate)))
+    let covering = candidates.into_iter().filter(|candidate| covers(pattern(candidate), host));
+    covering.max_by_key(|candidate| specificity(pattern(candidate)))
 }

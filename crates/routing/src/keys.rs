@@ -43,10 +43,8 @@ impl KeyAddress {
             return None;
         }
         let url = jwks.uri.clone().unwrap_or_else(|| issuer.issuer.to_string());
-        let fetch = KeyFetch {
-            interval: jwks.refresh_interval.unwrap_or(Span::seconds(60)),
-            server_ca: jwks.server_ca.clone(),
-        };
+        let interval = jwks.refresh_interval.unwrap_or(Span::seconds(60));
+        let fetch = KeyFetch { interval, server_ca: jwks.server_ca.clone() };
         Some((Self { namespace: namespace.to_owned(), url, discovers: jwks.uri.is_none() }, fetch))
     }
 }

@@ -11,4 +11,3 @@ pub mod lane;
 pub mod operations;
 pub mod proxy;
 pub mod request;
-mod rewrite;

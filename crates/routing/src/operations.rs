@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
@@ -15,10 +15,7 @@ use laneway_api::{
     text::OperationName,
 };
 
-use crate::{
-    conditions::{Conditions, PathRule},
-    rewrite::PathEdit,
-};
+use crate::conditions::{Conditions, PathEdit, PathRule};
 
 /// Templates in batches that one expression can hold. RE2 has a bound on its memory.
 pub(crate) fn batches(templates: &[Template]) -> impl Iterator<Item = &[Template]> {
@@ -88,9 +85,7 @@ impl Api {
     }
 
     fn with(&self, operations: Vec<Operation>) -> Self {
-        let mut hasher = DefaultHasher::new();
-        (&self.id, self.rejects, &operations).hash(&mut hasher);
-        let digest = hasher.finish();
+        let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.id, self.rejects, &operations));
         Self { id: self.id.clone(), rejects: self.rejects, operations, names: self.names.clone(), digest }
     }
 
@@ -241,8 +236,8 @@ impl Api {
         rejects: bool,
         class_of: impl Fn(&Operation) -> Class,
     ) -> Vec<(Conditions, Class)> {
-        let reach =
-            Template::prefix(&format!("{}/", within.path.text().trim_end_matches('/'))).unwrap_or(Template::any());
+        let stem = within.path.text().trim_end_matches('/');
+        let reach = Template::prefix(&format!("{stem}/")).unwrap_or(Template::any());
         let is_reached = |op: &&Operation| {
             op.method.zip(within.method).is_none_or(|(own, wanted)| own == wanted)
                 && op.path.template().is_none_or(|template| template.overlaps(&reach))
@@ -254,11 +249,8 @@ impl Api {
         let mut levels = vec![0_usize; reached.len()];
         let mut is_needed = vec![rejects; reached.len()];
         for (index, (op, class)) in reached.iter().enumerate() {
-            let earlier = if is_special(&index) {
-                Vec::from_iter(0..index)
-            } else {
-                special[..special.partition_point(|other| *other < index)].to_vec()
-            };
+            let special_before = &special[..special.partition_point(|other| *other < index)];
+            let earlier = if is_special(&index) { Vec::from_iter(0..index) } else { special_before.to_vec() };
             for other in earlier {
                 if may_overlap(op, reached[other].0) && reached[other].1 != *class {
                     levels[index] = levels[index].max(levels[other] + 1);

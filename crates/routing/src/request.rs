@@ -1,5 +1,6 @@
 //! A request, as a router sees it when it picks a route.
 
+use itertools::Itertools;
 use laneway_api::{
     problem::{Invalid, quoted},
     rollout::Tag,
@@ -24,12 +25,8 @@ pub struct Request {
 
 impl Request {
     pub fn new(method: &str, url: &str, headers: &[(String, String)]) -> Result<Self, Invalid> {
-        let invalid = || {
-            Invalid::new(
-                format!("{} is not a URL", quoted(url)),
-                "give one such as `http://shop.example.com/cart?id=1`",
-            )
-        };
+        let remedy = "give one such as `http://shop.example.com/cart?id=1`";
+        let invalid = || Invalid::new(format!("{} is not a URL", quoted(url)), remedy);
         let (scheme, rest) = match url.split_once("://") {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (Scheme::Http, rest),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (Scheme::Https, rest),
@@ -84,10 +81,7 @@ impl Request {
     }
 
     pub fn is_grpc(&self) -> bool {
-        let grpc = |value: &str| {
-            value.strip_prefix("application/grpc").is_some_and(|rest| rest.is_empty() || rest.starts_with('+'))
-        };
-        self.headers("content-type").any(grpc)
+        self.headers("content-type").any(|value| value == "application/grpc" || value.starts_with("application/grpc+"))
     }
 
     /// Takes off what could pass for a lane's tag, as its entry does. Returns whether there was any.
@@ -98,7 +92,7 @@ impl Request {
                 return true;
             }
             let is_kept = |member: &&str| tag.is_baggage() && member.split('=').next().map(str::trim) != Some("lane");
-            *value = Vec::from_iter(value.split(',').filter(is_kept)).join(",");
+            *value = value.split(',').filter(is_kept).join(",");
             !value.is_empty()
         });
         self.headers != before
@@ -168,14 +162,8 @@ pub(crate) fn decode_unreserved(path: &str) -> String {
     for part in parts {
         let byte = part.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok());
         match byte.filter(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(byte)) {
-            Some(byte) => {
-                decoded.push(char::from(byte));
-                decoded.push_str(&part[2..]);
-            }
-            None => {
-                decoded.push('%');
-                decoded.push_str(part);
-            }
+            Some(byte) => decoded += &format!("{}{}", char::from(byte), &part[2..]),
+            None => decoded += &format!("%{part}"),
         }
     }
     decoded

@@ -18,7 +18,6 @@ use super::{
 use crate::{
     conditions::{Conditions, PathRule},
     request::Request,
-    rewrite::Rewrite,
 };
 
 /// One port of one Service that leads to a sidecar's application.
@@ -34,7 +33,7 @@ pub struct InboundPort {
     pub guards: Vec<ObjectId>,
     pub permits: Vec<Permit>,
     /// The permits together with the policies. The first that matches counts, and a request that meets none gets 403.
-    pub ways: Vec<AccessRule>,
+    pub rules: Vec<AccessRule>,
 }
 
 /// Lets some callers' requests in, under some policies.
@@ -65,7 +64,7 @@ struct Guard {
 
 impl InboundPort {
     pub fn new(service: Key, port: u16, revision: Option<String>, endpoints: Vec<SocketAddr>) -> Self {
-        Self { service, port, revision, endpoints, guards: Vec::new(), permits: Vec::new(), ways: Vec::new() }
+        Self { service, port, revision, endpoints, guards: Vec::new(), permits: Vec::new(), rules: Vec::new() }
     }
 
     pub(super) fn served(&self) -> (Key, u16) {
@@ -79,7 +78,7 @@ impl InboundPort {
 
     pub fn access_rule(&self, identity: &Identity, request: &Request) -> Option<&AccessRule> {
         let is_for = |rule: &AccessRule| rule.peers.is_empty() || rule.peers.iter().any(|peer| peer.includes(identity));
-        self.ways.iter().find(|rule| is_for(rule) && rule.conditions.matches(request))
+        self.rules.iter().find(|rule| is_for(rule) && rule.conditions.matches(request))
     }
 
     pub fn permit(&self, identity: &Identity, request: &Request) -> Option<&Permit> {
@@ -103,7 +102,7 @@ impl InboundPort {
         let scope = Scope { called: self.alike(all).map(Self::served).collect(), ..Scope::default() };
         let mut checked = Vec::new();
         for (peers, within) in &permitted {
-            for (conditions, policy) in policies.divide(&scope, within, Rewrite::default(), problems) {
+            for (conditions, policy) in policies.divide(&scope, within, None, problems) {
                 // It is the caller that counts requests by operation.
                 let route_policy = Arc::new(RoutePolicy { api: None, operation: None, ..policy });
                 checked.push(AccessRule { peers: peers.to_vec(), conditions, route_policy });
@@ -223,15 +222,14 @@ impl Guards {
         self.0.iter().any(|guard| guard.destination.key == *key)
     }
 
-    /// One of `all` the inbound ports of a sidecar, with its guards and permits. What guards a port of the application
+    /// Gives one of `all` the inbound ports of a sidecar its guards and permits. What guards a port of the application
     /// guards it under the name of every Service that leads there.
-    pub fn guarded(&self, port: &InboundPort, all: &[InboundPort], identity: &Identity) -> InboundPort {
-        let guards =
-            Vec::from_iter(self.0.iter().filter(|guard| port.alike(all).any(|alike| guard.names(alike, identity))));
-        InboundPort {
-            guards: guards.iter().map(|guard| guard.id.clone()).collect(),
-            permits: guards.iter().flat_map(|guard| guard.permits.clone()).collect(),
-            ..port.clone()
+    pub fn apply(&self, port: &mut InboundPort, all: &[InboundPort], identity: &Identity) {
+        for guard in &self.0 {
+            if port.alike(all).any(|alike| guard.names(alike, identity)) {
+                port.guards.push(guard.id.clone());
+                port.permits.extend_from_slice(&guard.permits);
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use laneway_api::{
     decode::{at_most, repeats},
+    gateway::GatewayRef,
     problem::{Invalid, Problem, quoted},
     route::{self, Cors, Filter, FilterType, HeaderEdits, PathModifier, PathModifierType, Retry, Scheme, Timeouts},
     share::Share,
@@ -9,7 +10,8 @@ use laneway_api::{
     text::{Hostname, UrlPath},
 };
 
-use super::{Mirror, PathEdit, Protocol, Purpose, Upstream, services::BackendResolver};
+use super::{Mirror, Protocol, Purpose, Upstream, services::BackendResolver};
+use crate::conditions::PathEdit;
 
 /// A rule's filters, time-outs and retries, checked.
 #[derive(Clone, Debug, Default, Hash)]
@@ -90,6 +92,11 @@ impl Reader<'_> {
         self.filters(&field, filters).edits
     }
 
+    pub fn upstream(&mut self, field: &str, reference: &GatewayRef) -> Option<Upstream> {
+        let port = self.backends.resolve(reference).map_err(|problem| self.problems.push(problem.under(field))).ok()?;
+        Some(Upstream::new(port, if self.grpc { Protocol::Http2 } else { Protocol::Declared }))
+    }
+
     fn filters(&mut self, field: &str, filters: &[Filter]) -> Behaviour {
         self.problems.extend(at_most(16, field, filters));
         for index in repeats(filters.iter().map(|filter| filter.r#type)) {
@@ -133,8 +140,10 @@ impl Reader<'_> {
         if let Some(edits) = &filter.response_header_modifier {
             into.edits.response = self.headers(&format!("{field}.responseHeaderModifier"), edits);
         }
-        if let Some(mirror) = &filter.request_mirror {
-            into.mirrors.extend(self.mirror(&format!("{field}.requestMirror"), mirror));
+        if let Some(written) = &filter.request_mirror
+            && let Some(mirror) = self.mirror(&format!("{field}.requestMirror"), written)
+        {
+            into.mirrors.push(mirror);
         }
         if let Some(redirect) = &filter.request_redirect {
             let field = format!("{field}.requestRedirect");
@@ -143,13 +152,15 @@ impl Reader<'_> {
                 let message = format!("{status} is not a redirect");
                 self.refuse(format!("{field}.statusCode"), message, "use 301, 302, 303, 307 or 308");
             }
-            let (host, path) = self.location(&field, &redirect.hostname, &redirect.path);
+            let host = self.hostname(&field, &redirect.hostname);
+            let path = self.path(&field, &redirect.path);
             into.redirect =
                 Some(Redirection { scheme: redirect.scheme, host, port: redirect.port.map(u16::from), path, status });
         }
         if let Some(rewrite) = &filter.url_rewrite {
-            (into.rewrite_host, into.rewrite_path) =
-                self.location(&format!("{field}.urlRewrite"), &rewrite.hostname, &rewrite.path);
+            let field = format!("{field}.urlRewrite");
+            into.rewrite_host = self.hostname(&field, &rewrite.hostname);
+            into.rewrite_path = self.path(&field, &rewrite.path);
         }
         if let Some(cors) = &filter.cors {
             into.cors = Some(self.cors(&format!("{field}.cors"), cors));
@@ -186,38 +197,32 @@ impl Reader<'_> {
             let message = format!("{part}/{whole} is mirrored as {share}");
             self.problems.push(Problem::new(field, message, "use a whole number of millionths").warning());
         }
-        let resolved = self.backends.resolve(&mirror.backend_ref);
-        let service =
-            resolved.map_err(|problem| self.problems.push(problem.under(&format!("{field}.backendRef")))).ok()?;
-        let upstream = Upstream { purpose: Purpose::Mirrored, ..Upstream::new(service, Protocol::of_route(self.grpc)) };
+        let mut upstream = self.upstream(&format!("{field}.backendRef"), &mirror.backend_ref)?;
+        upstream.purpose = Purpose::Mirrored;
         (share != Share::NONE).then_some(Mirror { upstream, share, timeout: None, edits: HeaderEdits::default() })
     }
 
-    fn location(
-        &mut self,
-        field: &str,
-        host: &Option<Hostname>,
-        path: &Option<PathModifier>,
-    ) -> (Option<Hostname>, Option<PathEdit>) {
+    fn hostname(&mut self, field: &str, host: &Option<Hostname>) -> Option<Hostname> {
         if host.as_ref().is_some_and(|host| host.starts_with('*')) {
             self.refuse(format!("{field}.hostname"), "a wildcard is not a place to send a request to", "give one host");
         }
-        let edit = path.as_ref().map(|path| self.path_edit(path)).transpose();
-        let edit = edit.map_err(|invalid| self.problems.push(invalid.at(format!("{field}.path"))));
-        (host.clone(), edit.ok().flatten())
+        host.clone()
+    }
+
+    fn path(&mut self, field: &str, path: &Option<PathModifier>) -> Option<PathEdit> {
+        self.path_edit(path.as_ref()?).map_err(|invalid| self.problems.push(invalid.at(format!("{field}.path")))).ok()
     }
 
     fn path_edit(&self, path: &PathModifier) -> Result<PathEdit, Invalid> {
+        use PathModifierType::*;
         match (path.r#type, &path.replace_full_path, &path.replace_prefix_match) {
-            (PathModifierType::ReplaceFullPath, Some(full), None) => Ok(PathEdit::Full(full.clone())),
-            (PathModifierType::ReplacePrefixMatch, None, Some(_)) if !self.one_prefix => Err(Invalid::new(
+            (ReplaceFullPath, Some(full), None) => Ok(PathEdit::Full(full.clone())),
+            (ReplacePrefixMatch, None, Some(_)) if !self.one_prefix => Err(Invalid::new(
                 "a prefix can only be replaced in a rule with one `PathPrefix` match",
                 "split the rule",
             )),
-            (PathModifierType::ReplacePrefixMatch, None, Some(prefix)) if prefix.is_empty() => {
-                Ok(PathEdit::Prefix(UrlPath::root()))
-            }
-            (PathModifierType::ReplacePrefixMatch, None, Some(prefix)) => Ok(PathEdit::Prefix(prefix.parse()?)),
+            (ReplacePrefixMatch, None, Some(prefix)) if prefix.is_empty() => Ok(PathEdit::Prefix(UrlPath::root())),
+            (ReplacePrefixMatch, None, Some(prefix)) => Ok(PathEdit::Prefix(prefix.parse()?)),
             _ => Err(Invalid::new(
                 "the fields do not fit `type`",
                 "give `replaceFullPath` or `replacePrefixMatch`, as `type` says",
@@ -227,14 +232,10 @@ impl Reader<'_> {
 
     fn cors(&mut self, field: &str, cors: &Cors) -> Cors {
         let is_origin = |origin: &str| {
-            let Some(authority) = origin.strip_prefix("http://").or(origin.strip_prefix("https://")) else {
-                return false;
-            };
+            let Some(("http" | "https", authority)) = origin.split_once("://") else { return false };
             let (host, port) = authority.split_once(':').unwrap_or((authority, "80"));
-            let named = host == "*"
-                || host.to_lowercase().parse::<Hostname>().is_ok()
-                || host.parse::<std::net::Ipv4Addr>().is_ok();
-            named && port.parse::<u16>().is_ok()
+            let is_host = host.to_lowercase().parse::<Hostname>().is_ok() || host.parse::<std::net::Ipv4Addr>().is_ok();
+            (is_host || host == "*") && port.parse::<u16>().is_ok()
         };
         for (index, origin) in cors.allow_origins.iter().enumerate() {
             if origin.as_str() != "*" && !is_origin(origin) {

@@ -7,7 +7,6 @@ use std::{
 };
 
 use laneway_api::{
-    gateway,
     meta::{Key, ObjectId},
     problem::Problem,
     route::Scheme,
@@ -22,7 +21,7 @@ use crate::hosts;
 
 /// Builds the proxy of one Gateway.
 pub(super) struct GatewayBuilder<'a> {
-    pub gateway: &'a Key,
+    pub gateway: ObjectId,
     pub listeners: &'a [Listener],
     pub routes: RouteBuilder<'a>,
     pub policies: PolicyBuilder<'a>,
@@ -33,31 +32,27 @@ impl GatewayBuilder<'_> {
         let mut sockets = Vec::new();
         for sharing in self.listeners_by_port().values() {
             let first = sharing[0];
+            let scheme = first.scheme();
             let mut chains = Vec::new();
-            if first.scheme() == Scheme::Http {
+            if scheme == Scheme::Http {
                 let hosts = self.hosts(sharing, None, problems);
                 chains.push(Chain { server_name: None, certificates: Vec::new(), clients: None, hosts });
             } else {
                 chains.extend(sharing.iter().map(|listener| Chain {
                     server_name: listener.written.hostname.clone(),
                     certificates: listener.certificates.clone(),
-                    clients: self.policies.clients_of(self.gateway, &listener.written.name),
+                    clients: self.policies.clients_of(&(self.gateway.clone(), Some(listener.written.name.clone()))),
                     hosts: self.hosts(sharing, Some(listener), problems),
                 }));
             }
             for &address in &first.addresses {
-                sockets.push(Socket {
-                    address,
-                    field: first.field.clone(),
-                    scheme: first.scheme(),
-                    chains: chains.clone(),
-                });
+                sockets.push(Socket { address, field: first.field.clone(), scheme, chains: chains.clone() });
             }
         }
-        let mut proxy = Proxy::new(ObjectId::new(gateway::KIND, self.gateway), Identity::of_gateway(self.gateway));
-        proxy.sockets = sockets;
-        proxy.strict = self.policies.strict_among(proxy.routes().flat_map(Route::upstreams));
-        proxy
+        let hosts = sockets.iter().flat_map(|socket| &socket.chains).flat_map(|chain| &chain.hosts);
+        let strict = self.policies.strict_among(hosts.flat_map(|host| host.upstreams()));
+        let identity = Identity::of_gateway(&self.gateway.key);
+        Proxy { owner: self.gateway.clone(), identity, sockets, outbound: None, inbound: None, strict, has_ipv6: false }
     }
 
     /// Builds the routes of those hosts again that lead to the `changed` Services.
@@ -138,7 +133,7 @@ impl GatewayBuilder<'_> {
         let mut routes = Vec::new();
         for ((.., index), id, rule, conditions) in matches {
             let scope = Scope {
-                listener: Some((self.gateway.clone(), listener.written.name.clone())),
+                listener: Some((self.gateway.clone(), Some(listener.written.name.clone()))),
                 rule: Some((id.clone(), rule.name.clone())),
                 called: rule.targets.iter().map(|target| target.upstream.service_port()).collect(),
                 ..Scope::default()

@@ -1,7 +1,8 @@
 //! Who is calling.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
+use derive_more::Display;
 use laneway_api::{
     digest::digest,
     gateway,
@@ -10,10 +11,9 @@ use laneway_api::{
     rollout::DEPLOYMENT,
 };
 
-const TRUST_DOMAIN: &str = "spiffe://laneway.local";
-
 /// What a proxy's token and certificate prove: a ServiceAccount. In local mode each workload is one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("spiffe://laneway.local/ns/{}/sa/{}", _0.namespace, _0.name)]
 pub struct Identity(pub Key);
 
 impl Identity {
@@ -25,12 +25,6 @@ impl Identity {
         }
         let stem: String = name.replace('.', "-").chars().take(40).collect();
         Self(gateway.sibling(&format!("g-{stem}-{}-{}", digest(name), gateway::CLASS)))
-    }
-}
-
-impl fmt::Display for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{TRUST_DOMAIN}/ns/{}/sa/{}", self.0.namespace, self.0.name)
     }
 }
 

@@ -19,7 +19,7 @@ use super::{
     grants::Grants,
     overlay::Overlays,
     policy::MatchResolver,
-    rule::Rule,
+    routes::Rule,
     services::{BackendResolver, Service},
     splits::Splits,
 };

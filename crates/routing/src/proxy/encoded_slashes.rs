@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use laneway_api::operations::Template;
 
 use super::RoutePolicy;
@@ -19,7 +20,7 @@ fn checks(route_policy: &RoutePolicy) -> impl PartialEq {
 /// The conditions of the requests to refuse, ahead of these routes.
 pub fn ambiguous_paths<'a>(routes: impl Iterator<Item = (&'a Conditions, &'a RoutePolicy)>) -> Vec<Conditions> {
     let routes = Vec::from_iter(routes);
-    if routes.windows(2).all(|pair| checks(pair[0].1) == checks(pair[1].1)) {
+    if routes.iter().map(|(_, route_policy)| checks(route_policy)).all_equal() {
         return Vec::new();
     }
     let encoded = Conditions::default().with(PathRule::EncodedSlash);

@@ -1,9 +1,17 @@
 //! Which route of the built-in router takes a request, and why.
 
-use laneway_api::{matching::SERVICE, problem::Invalid, rollout::Tag, share::Share};
+use itertools::Itertools;
+use laneway_api::{
+    matching::SERVICE,
+    policy::{By, Location, Scope},
+    problem::Invalid,
+    rollout::Tag,
+    share::Share,
+};
 
 use super::{
-    ANY_PORT, InboundPort, Proxy, Route, Socket, Upstream, VirtualHost, ambiguous_paths, policy::PolicyOutcome,
+    ANY_PORT, InboundPort, Limit, Proxy, Refusal, RequiredToken, Route, RoutePolicy, Socket, Upstream, VirtualHost,
+    ambiguous_paths,
 };
 use crate::{
     explanation::{Destination, Explanation, MOST_LOSERS},
@@ -16,7 +24,7 @@ pub fn explain(proxies: &[Proxy], request: &Request) -> Result<Explanation, Inva
     let (proxy, socket) = socket_for(proxies, request)?;
     let mut why = vec![format!("{} listens on {}", proxy.owner, socket.address)];
     let Some(mut normal) = request.normalised() else {
-        return Ok(Explanation::refused(400, why, "the path hides a dot segment or a zero, which is refused"));
+        return Ok(Explanation::refused(400, why, "the path hides a dot segment or has `%00`, which is refused"));
     };
     if normal.path != request.path {
         why.push(format!("the path is matched as {}", normal.path));
@@ -91,13 +99,14 @@ fn explain_at(
             denied += 1;
         }
     }
-    let outcome = PolicyOutcome::of(&route_policies, &arriving);
-    why.extend(outcome.why);
-    if outcome.status.is_some() {
+    let checks = Vec::from_iter(route_policies.iter().flat_map(|policy| checks(policy, &arriving)));
+    let refusal = checks.iter().find_map(|(_, status)| *status);
+    why.extend(checks.into_iter().map(|(check, _)| check).unique());
+    if refusal.is_some() {
         backends.clear();
     }
     backends.sort_by_key(|(upstream, _)| (&upstream.service, upstream.version));
-    let status = match (&winner.behaviour.redirect, outcome.status) {
+    let status = match (&winner.behaviour.redirect, refusal) {
         (Some(redirect), _) => Some(redirect.status),
         (None, Some(refusal)) => Some(refusal),
         (None, None) if backends.is_empty() => Some(500),
@@ -111,9 +120,11 @@ fn explain_at(
         (tag.clone(), Share::ratio(own.map(|target| u64::from(target.weight)).sum(), total))
     };
     let managed = origin.release.as_ref().and_then(|(_, name)| name.as_deref());
+    let operation =
+        route_policies.iter().find_map(|policy| policy.api.as_ref()?.identify(&arriving.method, &arriving.path));
     Explanation {
-        operation: outcome.operation,
-        policies: outcome.policies,
+        operation: operation.map(|operation| operation.name.to_string()),
+        policies: route_policies.iter().flat_map(|policy| &policy.policies).map(ToString::to_string).unique().collect(),
         tagged: host.strips.iter().map(tagged).collect(),
         members: Vec::new(),
         route: Some(managed.unwrap_or(&origin.splits.last().unwrap_or(&origin.route).key.name).to_owned()),
@@ -124,6 +135,57 @@ fn explain_at(
         mirrors: winner.all_mirrors().map(|mirror| destination(&mirror.upstream, mirror.share)).collect(),
         why,
     }
+}
+
+/// What the policies ask of the request, in words. A check that it is sure to fail has the status of the refusal.
+fn checks(policy: &RoutePolicy, request: &Request) -> Vec<(String, Option<u16>)> {
+    let mut checks = Vec::new();
+    if let Some(refusal) = &policy.refusal {
+        checks.push((why_refused(refusal), Some(refusal.status())));
+    }
+    if let Some(clients) = &policy.certificate {
+        checks.push((format!("{} asks for a client certificate", clients.policy), None));
+    }
+    checks.extend(policy.tokens.iter().map(|required| token_check(required, request)));
+    checks.extend(policy.limits.iter().map(|limit| (counted(limit), None)));
+    checks
+}
+
+fn token_check(required: &RequiredToken, request: &Request) -> (String, Option<u16>) {
+    let RequiredToken { policy, issuers, is_optional } = required;
+    let is_at = |Location { header, prefix, query_param, cookie }: &Location| {
+        let begins = |value: &str| value.starts_with(prefix.as_deref().unwrap_or(""));
+        header.as_ref().is_some_and(|name| request.headers(name).any(begins))
+            || query_param.as_ref().is_some_and(|name| request.parameter(name).is_some())
+            || cookie.as_ref().is_some_and(|name| request.cookie(name).is_some())
+    };
+    let from = issuers.iter().map(|issuer| issuer.issuer.as_str()).join(" or ");
+    if *is_optional {
+        (format!("{policy} asks no token of this operation"), None)
+    } else if issuers.iter().flat_map(|issuer| &issuer.locations).any(is_at) {
+        (format!("{policy} asks for a token from {from}; the one given is not verified here"), None)
+    } else {
+        (format!("{policy} asks for a token from {from}, and there is none"), Some(401))
+    }
+}
+
+fn why_refused(refusal: &Refusal) -> String {
+    match refusal {
+        Refusal::Closed(policy) => format!("{policy} cannot be used, so the route refuses"),
+        Refusal::Unknown(api) => format!("it is none of the operations of {api}, which rejects all others"),
+        Refusal::Ambiguous => "the path is not normalised, so its operation cannot be told".to_owned(),
+    }
+}
+
+fn counted(limit: &Limit) -> String {
+    let each = match &limit.by {
+        None => String::new(),
+        Some(By { claim: Some(claim), .. }) => format!(" for each value of the claim `{claim}`"),
+        Some(By { header: Some(header), .. }) => format!(" for each value of the header `{header}`"),
+        Some(_) => " for each caller".to_owned(),
+    };
+    let place = if limit.scope == Scope::Global { "over all proxies" } else { "at each proxy" };
+    format!("a Quota admits {} in {}{each}, {place}", limit.requests, limit.per)
 }
 
 /// A route's backends that exist, with their weights. Targets that differ only in their purpose are added up.
@@ -162,11 +224,10 @@ fn describe(route: &Route) -> String {
 
 fn socket_for<'a>(proxies: &'a [Proxy], request: &Request) -> Result<(&'a Proxy, &'a Socket), Invalid> {
     let all = || proxies.iter().flat_map(|proxy| proxy.sockets.iter().map(move |socket| (proxy, socket)));
-    let mut fitting: Vec<(&Proxy, &Socket)> = all()
-        .filter(|(_, socket)| {
-            socket.scheme == request.scheme && request.port.is_none_or(|port| port == socket.address.port())
-        })
-        .collect();
+    let fits = |socket: &Socket| {
+        socket.scheme == request.scheme && request.port.is_none_or(|port| port == socket.address.port())
+    };
+    let mut fitting = Vec::from_iter(all().filter(|(_, socket)| fits(socket)));
     let addressed = |socket: &Socket| request.host.trim_matches(['[', ']']).parse() == Ok(socket.address.ip());
     if fitting.iter().any(|(_, socket)| addressed(socket)) {
         fitting.retain(|(_, socket)| addressed(socket));
@@ -178,10 +239,8 @@ fn socket_for<'a>(proxies: &'a [Proxy], request: &Request) -> Result<(&'a Proxy,
     if let [only] = fitting[..] {
         return Ok(only);
     }
-    let known: Vec<String> =
-        all().map(|(_, socket)| format!("{}://{}", socket.scheme.as_str(), socket.address)).collect();
+    let known = all().map(|(_, socket)| format!("{}://{}", socket.scheme.as_str(), socket.address)).join(", ");
     let message = if fitting.is_empty() { "no listener fits the URL" } else { "several listeners fit the URL" };
-    let remedy =
-        if known.is_empty() { "add a Gateway".to_owned() } else { format!("name one of {}", known.join(", ")) };
+    let remedy = if known.is_empty() { "add a Gateway".to_owned() } else { format!("name one of {known}") };
     Err(Invalid::new(message, remedy))
 }

@@ -8,7 +8,7 @@ use std::{
 use laneway_api::{
     GATEWAY_GROUP,
     decode::{at_most, decode, repeated_names},
-    gateway::{self, FromNamespaces, GatewayRef, GatewaySpec, Protocol, Secret},
+    gateway::{self, FromNamespaces, GatewayRef, GatewaySpec, Protocol, RouteNamespaces, Secret},
     json::{Json, Labels},
     kind::Kind,
     meta::{Key, Object, ObjectId},
@@ -93,7 +93,7 @@ impl Gateways {
     pub fn read(manifests: &Manifests, site: &Site, grants: &Grants, problems: &mut Vec<Problem>) -> Self {
         let mut gateways = Self { site: site.clone(), ..Self::default() };
         for namespace in manifests.others().filter(|object| Kind::of(object) == Kind::NAMESPACE) {
-            gateways.namespaces.insert(namespace.key().name, namespace["metadata"]["labels"].labels());
+            gateways.namespaces.insert(namespace.key().name, namespace.all_labels());
         }
         for (id, object) in manifests.foreign() {
             if id.kind != gateway::KIND || !gateway::is_built_in(object) {
@@ -117,15 +117,16 @@ impl Gateways {
         if ips.is_empty() {
             ips.insert(Ipv4Addr::UNSPECIFIED.into());
         }
-        let id = gateway.id();
-        let secrets = CertificateResolver { gateway: &id, manifests, grants, site };
+        let resolve = |reference: &GatewayRef| {
+            self.certificate(&grants.permitted(&gateway.id(), reference, gateway::SECRET)?, manifests)
+        };
         let mut listeners: Vec<Listener> = Vec::new();
         for (index, written) in gateway.spec.listeners.iter().enumerate().take(64) {
             let field = format!("spec.listeners[{index}]");
             let mut found = Vec::new();
             match decode::<gateway::Listener>(written) {
                 Ok(written) => {
-                    let certificates = secrets.certificates(&written, &mut found);
+                    let certificates = certificates(&written, resolve, &mut found);
                     let addresses = ips.iter().map(|ip| SocketAddr::new(*ip, written.port.get())).collect();
                     let field = field.clone();
                     let attached = BTreeMap::new();
@@ -157,6 +158,19 @@ impl Gateways {
             self.listeners.insert(gateway.key(), listeners);
         }
         problems
+    }
+
+    fn certificate(&self, key: &Key, manifests: &Manifests) -> Result<Certificate, Problem> {
+        let secret = ObjectId::new(gateway::SECRET, key);
+        let Some(object) = manifests.foreign().get(&secret) else {
+            if self.site.is_local() {
+                return Err(missing(manifests, &secret));
+            }
+            let remedy = "add one of the type `kubernetes.io/tls`, whose key fits its certificate";
+            return Err(Problem::new("name", format!("there is no {secret} that Envoy takes"), remedy));
+        };
+        let (chain, private_key) = Secret::read(object).key_pair().map_err(|invalid| invalid.at("name"))?;
+        Ok(Certificate { chain, private_key, secret })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -206,13 +220,11 @@ impl Gateways {
             {
                 continue;
             }
-            let namespaces = &written.allowed_routes.namespaces;
-            let is_allowed = match namespaces.from {
+            let RouteNamespaces { from, selector } = &written.allowed_routes.namespaces;
+            let is_allowed = match from {
                 FromNamespaces::All => true,
                 FromNamespaces::Same => key.namespace == gateway.namespace,
-                FromNamespaces::Selector => {
-                    namespaces.selector.as_ref().is_some_and(|selector| selector.matches(&labels))
-                }
+                FromNamespaces::Selector => selector.as_ref().is_some_and(|selector| selector.matches(&labels)),
             };
             if !is_allowed || listener.kinds().all(|kind| kind != route.kind) {
                 let message = format!("the listener `{}` does not allow this route", written.name);
@@ -276,53 +288,29 @@ fn listener_problems(listener: &Listener, site: &Site) -> Vec<Problem> {
     problems
 }
 
-/// Resolves the `certificateRefs` of one Gateway.
-struct CertificateResolver<'a> {
-    gateway: &'a ObjectId,
-    manifests: &'a Manifests,
-    grants: &'a Grants,
-    site: &'a Site,
-}
-
-impl CertificateResolver<'_> {
-    fn certificates(&self, listener: &gateway::Listener, problems: &mut Vec<Problem>) -> Vec<Certificate> {
-        let references = listener.tls.as_ref().map_or(&[][..], |tls| &tls.certificate_refs);
-        match listener.protocol {
-            Protocol::Http if listener.tls.is_some() => {
-                problems.push(Problem::new("tls", "an HTTP listener has no TLS", "use `protocol: HTTPS`"))
-            }
-            Protocol::Https if references.is_empty() => {
-                let remedy = "name a Secret in `tls.certificateRefs`";
-                problems.push(Problem::new("tls", "an HTTPS listener needs a certificate", remedy));
-            }
-            _ => {}
-        }
-        let mut certificates = Vec::new();
-        for (index, reference) in references.iter().enumerate() {
-            match self.resolve(reference) {
-                Ok(certificate) => certificates.push(certificate),
-                Err(mut problem) => {
-                    if problem.reason != Reason::RefNotPermitted {
-                        problem.reason = Reason::InvalidCertificateRef;
-                    }
-                    problems.push(problem.under(&format!("tls.certificateRefs[{index}]")));
+fn certificates(
+    listener: &gateway::Listener,
+    resolve: impl Fn(&GatewayRef) -> Result<Certificate, Problem>,
+    problems: &mut Vec<Problem>,
+) -> Vec<Certificate> {
+    let references = listener.tls.as_ref().map_or(&[][..], |tls| &tls.certificate_refs);
+    if listener.protocol == Protocol::Http && listener.tls.is_some() {
+        problems.push(Problem::new("tls", "an HTTP listener has no TLS", "use `protocol: HTTPS`"));
+    } else if listener.protocol == Protocol::Https && references.is_empty() {
+        let remedy = "name a Secret in `tls.certificateRefs`";
+        problems.push(Problem::new("tls", "an HTTPS listener needs a certificate", remedy));
+    }
+    let mut certificates = Vec::new();
+    for (index, reference) in references.iter().enumerate() {
+        match resolve(reference) {
+            Ok(certificate) => certificates.push(certificate),
+            Err(mut problem) => {
+                if problem.reason != Reason::RefNotPermitted {
+                    problem.reason = Reason::InvalidCertificateRef;
                 }
+                problems.push(problem.under(&format!("tls.certificateRefs[{index}]")));
             }
         }
-        certificates
     }
-
-    fn resolve(&self, reference: &GatewayRef) -> Result<Certificate, Problem> {
-        let key = self.grants.permitted(self.gateway, reference, gateway::SECRET)?;
-        let secret = ObjectId::new(gateway::SECRET, &key);
-        let Some(object) = self.manifests.foreign().get(&secret) else {
-            if self.site.is_local() {
-                return Err(missing(self.manifests, &secret));
-            }
-            let remedy = "add one of the type `kubernetes.io/tls`, whose key fits its certificate";
-            return Err(Problem::new("name", format!("there is no {secret} that Envoy takes"), remedy));
-        };
-        let (chain, private_key) = Secret::read(object).key_pair().map_err(|invalid| invalid.at("name"))?;
-        Ok(Certificate { chain, private_key, secret })
-    }
+    certificates
 }

@@ -50,8 +50,7 @@ impl Grants {
         let is_to = |to: &GrantTo| {
             to.group.is_empty() && to.kind == kind && to.name.as_deref().is_none_or(|name| name == key.name)
         };
-        self.0.iter().any(|(namespace, grant)| {
-            *namespace == key.namespace && grant.from.iter().any(is_from) && grant.to.iter().any(is_to)
-        })
+        let mut there = self.0.iter().filter(|(namespace, _)| *namespace == key.namespace);
+        there.any(|(_, grant)| grant.from.iter().any(is_from) && grant.to.iter().any(is_to))
     }
 }

@@ -15,7 +15,6 @@ mod lookup;
 mod overlay;
 mod policy;
 mod routes;
-mod rule;
 mod services;
 mod sidecar;
 mod splits;
@@ -29,6 +28,7 @@ use std::{collections::BTreeSet, fmt, net::SocketAddr, sync::Arc};
 pub use access::{AccessRule, InboundPort, Permit};
 pub use behaviour::{Behaviour, Edits, Redirection};
 pub use caller::{Caller, Identity, Peer};
+use derive_more::Display;
 pub use encoded_slashes::ambiguous_paths;
 pub use explain::{explain, explain_call};
 pub use gateways::Listener;
@@ -51,11 +51,8 @@ pub use splits::Split;
 pub use topology::Topology;
 pub use trial::{TrialOutcome, Trials};
 
-use crate::{conditions::Conditions, rewrite::Rewrite};
-pub use crate::{
-    explanation::{Destination, Explanation},
-    rewrite::PathEdit,
-};
+use crate::conditions::Conditions;
+pub use crate::explanation::{Destination, Explanation};
 
 /// Where the objects are meant to run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -103,19 +100,10 @@ pub struct Inbound {
     pub inbound_ports: Vec<InboundPort>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum Address {
     Tcp(SocketAddr),
     Unix(String),
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(address) => address.fmt(f),
-            Self::Unix(path) => path.fmt(f),
-        }
-    }
 }
 
 /// One address on which a Gateway listens.
@@ -191,10 +179,6 @@ pub struct Route {
 }
 
 impl Route {
-    fn rewrite(&self) -> Rewrite<'_> {
-        Rewrite { prefix: &self.prefix, edit: self.behaviour.rewrite_path.as_ref() }
-    }
-
     pub fn all_mirrors(&self) -> impl Iterator<Item = &Mirror> {
         self.behaviour.mirrors.iter().chain(&self.mirrors)
     }
@@ -289,12 +273,6 @@ pub enum Protocol {
     AsCaller,
 }
 
-impl Protocol {
-    fn of_route(grpc: bool) -> Self {
-        if grpc { Self::Http2 } else { Self::Declared }
-    }
-}
-
 /// Traffic is counted apart by purpose, because only randomly split requests can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Purpose {
@@ -313,18 +291,6 @@ impl Purpose {
 }
 
 impl Proxy {
-    fn new(owner: ObjectId, identity: Identity) -> Self {
-        Self {
-            owner,
-            identity,
-            sockets: Vec::new(),
-            outbound: None,
-            inbound: None,
-            strict: BTreeSet::new(),
-            has_ipv6: false,
-        }
-    }
-
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
         let edge = self.sockets.iter().flat_map(|socket| &socket.chains).flat_map(|chain| &chain.hosts);
         edge.chain(self.outbound.iter().flat_map(|outbound| &outbound.hosts)).flat_map(|host| &host.routes)
@@ -336,7 +302,7 @@ impl Proxy {
 
     /// The policies of its routes and of its inbound ports.
     pub fn route_policies(&self) -> impl Iterator<Item = &RoutePolicy> {
-        let inbound = self.inbound_ports().flat_map(|port| &port.ways).map(|rule| &*rule.route_policy);
+        let inbound = self.inbound_ports().flat_map(|port| &port.rules).map(|rule| &*rule.route_policy);
         self.routes().map(|route| &*route.route_policy).chain(inbound)
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use laneway_api::{
     matching::SERVICE,
     meta::{Key, ObjectId, Ref},
@@ -10,7 +11,7 @@ use laneway_api::{
     table::RouteTable,
 };
 
-use super::{routes::Routes, rule::Rule};
+use super::routes::{Routes, Rule};
 
 /// The table of one release.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,10 +26,9 @@ pub(super) type Overlays<'a> = BTreeMap<Key, Vec<&'a Overlay>>;
 pub(super) fn by_service(overlays: &[Overlay]) -> Overlays<'_> {
     let takes_all =
         |table: &RouteTable| table.entries.iter().any(|entry| entry.matches.is_empty() && entry.canary == Share::ALL);
-    let mut sorted = Vec::from_iter(overlays);
+    let rank = |overlay: &&Overlay| (overlay.table.entry().is_none(), !takes_all(&overlay.table));
     let mut all = Overlays::new();
-    sorted.sort_by_key(|overlay| (overlay.table.entry().is_none(), !takes_all(&overlay.table)));
-    for overlay in sorted {
+    for overlay in overlays.iter().sorted_by_key(rank) {
         all.entry(overlay.service()).or_default().push(overlay);
     }
     all

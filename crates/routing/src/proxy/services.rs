@@ -136,8 +136,10 @@ impl Services {
         if let Some(port) = ports.iter().find(|port| Some(port.number) == number) {
             return Ok(port.number);
         }
-        let number = number.map_or("that is given".to_owned(), |number| number.to_string());
-        let message = format!("the Service {key} has no TCP port {number}");
+        let message = match number {
+            Some(number) => format!("the Service {key} has no TCP port {number}"),
+            None => format!("no port of the Service {key} is given"),
+        };
         Err(Problem::new("port", message, "give one of its ports").because(Reason::BackendNotFound))
     }
 

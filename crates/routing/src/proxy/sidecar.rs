@@ -45,9 +45,8 @@ impl Sidecar {
 
     /// Whether it could route another workload's calls to the Service.
     pub fn may_call(&self, service: &Key) -> bool {
-        self.outbound.is_some()
-            && self.names(service) != Some(false)
-            && self.inbound_ports.iter().all(|inbound_port| inbound_port.service != *service)
+        let serves = self.inbound_ports.iter().any(|port| port.service == *service);
+        self.outbound.is_some() && self.names(service) != Some(false) && !serves
     }
 
     /// Whether `calls` names the Service, if there is such a list.
@@ -87,9 +86,8 @@ impl Sidecar {
                 let mut aliases = service.hosts(key, port, namespace, domain);
                 aliases.retain(|host| taken.insert(host.clone()));
                 let calls = routes.calls(key, port, problems).into_iter();
-                let routes = calls
-                    .flat_map(|route| policies.for_call(route, (key.clone(), port), namespace, problems))
-                    .collect();
+                let checked = |route| policies.for_call(route, (key.clone(), port), namespace, problems);
+                let routes = calls.flat_map(checked).collect();
                 if let Some(domain) = aliases.pop() {
                     let strips = Vec::new();
                     hosts.push(Arc::new(VirtualHost { domain, aliases, misdirected: false, strips, routes }));

@@ -7,7 +7,7 @@ use laneway_api::{
     matching::{RequestMatch, SERVICE},
     meta::{Key, ObjectId, Ref},
     problem::{Problem, Reason},
-    standing::{Carrier, SplitSpec, TrafficSplit},
+    standing::{Backend, Carrier, SplitSpec, TrafficSplit},
 };
 use laneway_manifest::Manifests;
 
@@ -16,7 +16,7 @@ use super::{
     grants::Grants,
     lookup::{named_matches, valid_by_age},
     policy::MatchResolver,
-    rule::Rule,
+    routes::Rule,
     services::Services,
 };
 
@@ -75,9 +75,7 @@ impl Splits {
         }
         let mut backends = Vec::new();
         for (index, backend) in spec.backend_refs.iter().enumerate().filter(|(_, backend)| backend.weight() > 0) {
-            let name = backend.name.clone();
-            let namespace = backend.namespace.clone();
-            let port = backend.port;
+            let Backend { name, namespace, port, .. } = backend.clone();
             let at = |problem: Problem| problem.under(&format!("spec.backendRefs[{index}]"));
             let reference = GatewayRef { group: String::new(), kind: None, name, namespace, port };
             let key = grants.permitted(&id, &reference, SERVICE).map_err(at)?;
@@ -130,9 +128,8 @@ impl Splits {
     /// The splits of a Service that the built-in router carries for this caller.
     pub fn of<'a>(&'a self, service: &Key, caller: &'a Caller) -> impl Iterator<Item = &'a Split> + use<'a> {
         let splits = self.0.get(service).into_iter().flatten();
-        splits.filter(|split| {
-            split.router != Some(Carrier::Istio) && caller.is_among(&split.sources, &split.id.key.namespace)
-        })
+        let carried = splits.filter(|split| split.router != Some(Carrier::Istio));
+        carried.filter(|split| caller.is_among(&split.sources, &split.id.key.namespace))
     }
 
     /// The routes that splits derive from `route`, and then `route` itself.

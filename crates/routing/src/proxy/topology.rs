@@ -1,10 +1,12 @@
 //! What the user declared for the built-in router. This is the entry point for other crates.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
+use itertools::Itertools;
 use laneway_api::{
     decode::decode,
     gateway,
@@ -18,7 +20,7 @@ use laneway_manifest::Manifests;
 use serde_json::Value;
 
 use super::{
-    ANY_PORT, Caller, Identity, Inbound, InboundPort, Listener, Overlay, Peer, Proxy, Route, Sidecar, Site, Split,
+    ANY_PORT, Caller, Identity, Inbound, InboundPort, Listener, Overlay, Peer, Proxy, Sidecar, Site, Split,
     access::Guards,
     build::GatewayBuilder,
     derive::RouteBuilder,
@@ -151,8 +153,7 @@ impl Topology {
         changed: &BTreeSet<Key>,
         problems: &mut Vec<Problem>,
     ) {
-        let gateway = proxy.owner.key.clone();
-        self.gateway_builder(&gateway, &by_service(overlays)).rebuild_hosts(proxy, changed, problems);
+        self.gateway_builder(&proxy.owner.key, &by_service(overlays)).rebuild_hosts(proxy, changed, problems);
     }
 
     /// The sidecar of a StaticWorkload. It has one unasked if a TrafficTarget or mutual TLS needs it.
@@ -167,18 +168,18 @@ impl Topology {
     pub fn sidecar(&self, sidecar: &Sidecar, overlays: &[Overlay], problems: &mut Vec<Problem>) -> Proxy {
         let overlays = by_service(overlays);
         let policies = self.policy_builder();
-        let mut proxy = Proxy::new(sidecar.owner.clone(), sidecar.identity.clone());
-        proxy.outbound =
+        let outbound =
             sidecar.build_outbound(&self.route_builder(sidecar.caller.clone(), &overlays), policies, problems);
-        proxy.strict = policies.strict_among(proxy.routes().flat_map(Route::upstreams));
+        let hosts = outbound.iter().flat_map(|outbound| &outbound.hosts);
+        let strict = policies.strict_among(hosts.flat_map(|host| host.upstreams()));
+        let Sidecar { owner, identity, inbound: address, mut inbound_ports, .. } = sidecar.clone();
         let all = &sidecar.inbound_ports;
-        let mut inbound_ports =
-            Vec::from_iter(all.iter().map(|port| self.guards.guarded(port, all, &sidecar.identity)));
         for port in &mut inbound_ports {
-            port.ways = port.access_rules(all, policies, || self.gateways_to(&port.service), problems);
+            self.guards.apply(port, all, &identity);
+            port.rules = port.access_rules(all, policies, || self.gateways_to(&port.service), problems);
         }
-        proxy.inbound = Some(Inbound { address: sidecar.inbound.clone(), inbound_ports });
-        proxy
+        let inbound = Some(Inbound { address, inbound_ports });
+        Proxy { owner, identity, sockets: Vec::new(), outbound, inbound, strict, has_ipv6: false }
     }
 
     /// The gateways that have a route to the Service, which only its owner can allow.
@@ -230,12 +231,18 @@ impl Topology {
     }
 
     pub fn has_route(&self, id: &ObjectId) -> bool {
-        self.routes.get(id).is_some()
+        self.routes.contains_key(id)
     }
 
     /// The routes that lead to each Service.
     pub fn routes_by_service(&self) -> BTreeMap<Key, BTreeSet<ObjectId>> {
-        self.routes.by_service()
+        let mut by_service: BTreeMap<Key, BTreeSet<ObjectId>> = BTreeMap::new();
+        for (id, route) in self.routes.iter() {
+            for target in route.rules.iter().flat_map(|rule| &rule.targets) {
+                by_service.entry(target.upstream.service.clone()).or_default().insert(id.clone());
+            }
+        }
+        by_service
     }
 
     /// The splits that have no fault, for each destination in the order in which they are tried.
@@ -250,22 +257,23 @@ impl Topology {
 
     /// The same matches without operations, for a router that knows none.
     pub fn spelled_out(&self, matches: &[RequestMatch], service: &Key) -> Result<Vec<RequestMatch>, Problem> {
-        self.resolver().spelled_out(matches, service)
+        matches.iter().map(|written| self.policies.spelled_out(written, service)).flatten_ok().collect()
     }
 
     /// The keys that are to be fetched. Of several settings for one address, the most frequent counts.
     pub fn fetches(&self) -> BTreeMap<KeyAddress, KeyFetch> {
-        self.policies.fetches()
+        let all = self.policies.fetches.iter().sorted_by_key(|fetch| Reverse(fetch.settings.interval));
+        all.map(|fetch| (fetch.address.clone(), fetch.settings.clone())).collect()
     }
 
     /// The policy that is the first to need these keys.
     pub fn fetcher_of(&self, address: &KeyAddress) -> Option<&ObjectId> {
-        self.policies.fetcher_of(address)
+        self.policies.fetches.iter().find(|fetch| fetch.address == *address).map(|fetch| &fetch.policy)
     }
 
     /// An error for each issuer that has no keys, and a warning for each whose keys could not be refreshed.
     pub fn key_problems(&self, keys: &Keys) -> Vec<Problem> {
-        self.policies.key_problems(keys)
+        self.policies.fetches.iter().filter_map(|fetch| fetch.problem(keys)).collect()
     }
 
     fn resolver(&self) -> MatchResolver<'_> {
@@ -280,9 +288,14 @@ impl Topology {
         RouteBuilder { resolver: self.resolver(), grants: &self.grants, splits: &self.splits, overlays, caller }
     }
 
-    fn gateway_builder<'a>(&'a self, gateway: &'a Key, overlays: &'a Overlays<'a>) -> GatewayBuilder<'a> {
+    fn gateway_builder<'a>(&'a self, gateway: &Key, overlays: &'a Overlays<'a>) -> GatewayBuilder<'a> {
         let listeners = self.listeners(gateway).unwrap_or_default();
         let routes = self.route_builder(Caller::of_gateway(gateway), overlays);
-        GatewayBuilder { gateway, listeners, routes, policies: self.policy_builder() }
+        GatewayBuilder {
+            gateway: ObjectId::new(gateway::KIND, gateway),
+            listeners,
+            routes,
+            policies: self.policy_builder(),
+        }
     }
 }

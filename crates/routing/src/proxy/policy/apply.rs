@@ -6,17 +6,17 @@ use std::{
 };
 
 use laneway_api::{
-    gateway,
     matching::SERVICE,
     meta::{Key, ObjectId},
     operations::Operation,
     policy::{self, Mtls},
     problem::Problem,
-    text::{Name, OperationName, Token},
+    text::{OperationName, Token},
 };
 
 use super::{
-    Clients, Issuer, Limit, Mesh, Policies, Refusal, RequiredToken, RoutePolicy, Scope, bindings::Bound,
+    Clients, Issuer, Limit, Mesh, Policies, Refusal, RequiredToken, RoutePolicy, Scope,
+    bindings::{Bound, Target, distinct},
     policies::unknown,
 };
 use crate::{
@@ -26,7 +26,6 @@ use crate::{
         Route, Upstream,
         services::{ServicePort, Services},
     },
-    rewrite::Rewrite,
 };
 
 /// Parts of a route's requests, each with what it must pass. The first that matches counts.
@@ -57,8 +56,8 @@ impl OperationRules<'_> {
     }
 
     /// Divides each case by the class of its operations.
-    fn divide(&self, cases: Cases, rewrite: Rewrite<'_>) -> Result<Cases, Problem> {
-        let api = self.api.seen_through(rewrite)?;
+    fn divide(&self, cases: Cases, route: Option<&Route>) -> Result<Cases, Problem> {
+        let api = self.api.seen_through(route)?;
         let mut effects_on: BTreeMap<&OperationName, BTreeSet<usize>> = BTreeMap::new();
         for (index, (names, _)) in self.effects.iter().enumerate() {
             for name in names.iter().filter_map(|name| api.find(name)) {
@@ -114,28 +113,22 @@ impl<'a> PolicyBuilder<'a> {
             mirrored: self.with_ports_behind(route.behaviour.mirrors.iter().map(|mirror| &mirror.upstream)),
             ..scope.clone()
         };
-        routes_of(&route, self.divide(&scope, &route.conditions, route.rewrite(), problems))
+        routes_of(&route, self.divide(&scope, &route.conditions, Some(&route), problems))
     }
 
-    /// The sidecar of a caller in `namespace` checks what no sidecar on the other side will.
-    pub fn for_call(
-        &self,
-        route: Route,
-        called: ServicePort,
-        namespace: &str,
-        problems: &mut Vec<Problem>,
-    ) -> Vec<Route> {
+    /// A caller's sidecar checks what no sidecar on the other side will. `caller` is its namespace.
+    pub fn for_call(&self, route: Route, called: ServicePort, caller: &str, problems: &mut Vec<Problem>) -> Vec<Route> {
         let targets = Vec::from_iter(route.targets.iter().map(|target| target.upstream.service_port()));
         let is_checked_later = targets.iter().all(|target| self.mesh.surely_behind(target).any(|port| *port == called));
         let scope = Scope {
             called: if is_checked_later { Vec::new() } else { vec![called.clone()] },
             counted_later: targets.iter().flat_map(|target| self.mesh.behind(target)).cloned().collect(),
             reached: targets.iter().filter(|to| self.mesh.surely_behind(to).next().is_none()).cloned().collect(),
-            caller: Some(namespace.to_owned()),
+            caller: Some(caller.to_owned()),
             ..Scope::default()
         };
         if !scope.called.is_empty() || !scope.reached.is_empty() {
-            return routes_of(&route, self.divide(&scope, &route.conditions, route.rewrite(), problems));
+            return routes_of(&route, self.divide(&scope, &route.conditions, Some(&route), problems));
         }
         // It is still the caller that counts requests by operation.
         let whole = Scope { called: vec![called], reached: targets, ..Scope::default() };
@@ -144,25 +137,25 @@ impl<'a> PolicyBuilder<'a> {
         let policy = RoutePolicy { policies: vec![api.policy.clone()], api: api.value.clone(), ..Default::default() };
         let cases = vec![(route.conditions.clone(), policy)];
         let rules = OperationRules { api, rejects: false, effects: Vec::new() };
-        routes_of(&route, rules.divide(cases.clone(), Rewrite::default()).unwrap_or(cases))
+        routes_of(&route, rules.divide(cases.clone(), None).unwrap_or(cases))
     }
 
-    /// The cases into which the policies divide the requests `within` a route.
+    /// The cases into which the policies divide the requests `within` a route. An inbound port has no `route`.
     pub fn divide(
         &self,
         scope: &Scope,
         within: &Conditions,
-        rewrite: Rewrite<'_>,
+        route: Option<&Route>,
         problems: &mut Vec<Problem>,
     ) -> Cases {
         let (mut policy, by_operation) = self.requirements(scope);
         if let Some(refusal) = policy.refusal.clone() {
             return vec![(within.clone(), policy.refusing(refusal))];
         }
-        policy.api = by_operation.first().and_then(|first| first.api.seen_through(rewrite).ok());
+        policy.api = by_operation.first().and_then(|first| first.api.seen_through(route).ok());
         let mut cases = vec![(within.clone(), policy.clone())];
         for rules in &by_operation {
-            match rules.divide(cases.clone(), rewrite) {
+            match rules.divide(cases.clone(), route) {
                 Ok(divided) => cases = divided,
                 Err(why) => {
                     let id = &rules.api.policy;
@@ -214,7 +207,7 @@ impl<'a> PolicyBuilder<'a> {
             let Some(tokens) = bound.value.as_ref().filter(|tokens| !tokens.issuers.is_empty()) else { continue };
             let mut issuers = tokens.issuers.clone();
             if scope.caller.as_ref().is_some_and(|caller| *caller != bound.policy.key.namespace) {
-                issuers = issuers.iter().map(|issuer| Issuer { is_abroad: true, ..issuer.clone() }).collect();
+                issuers = issuers.iter().map(|issuer| Issuer { public_keys_only: true, ..issuer.clone() }).collect();
             }
             // With several ApiSpecs, one Service's exception could be another's secret.
             if let [api] = self.apis_meant_by(bound, scope, &apis)[..] {
@@ -247,7 +240,7 @@ impl<'a> PolicyBuilder<'a> {
                 None => by_operation.push(OperationRules { api, rejects: false, effects: vec![(names, effect)] }),
             }
         }
-        if let Some(bound) = scope.listener.as_ref().and_then(|(gateway, name)| self.clients_at(gateway, name)) {
+        if let Some(bound) = scope.listener.as_ref().and_then(|listener| policies.clients.at(listener)) {
             policy.note(bound);
             policy.certificate.clone_from(&bound.value);
         }
@@ -269,12 +262,11 @@ impl<'a> PolicyBuilder<'a> {
         let ports = scope.called.iter().chain(&scope.reached).chain(&scope.mirrored);
         let mut sections = ports.map(|port| self.services.target_of(port)).chain(scope.rule.clone());
         let target = sections.find(|(id, _)| *id == bound.target).unwrap_or((bound.target.clone(), None));
+        let is_of_same_tenant = |api: &&Bound<_>| api.policy.key.namespace == bound.policy.key.namespace;
         match self.policies.apis.at(&target) {
             Some(own) => vec![own],
             None if bound.target.kind == SERVICE => Vec::new(),
-            None => {
-                in_force.iter().copied().filter(|api| api.policy.key.namespace == bound.policy.key.namespace).collect()
-            }
+            None => in_force.iter().copied().filter(is_of_same_tenant).collect(),
         }
     }
 
@@ -287,8 +279,8 @@ impl<'a> PolicyBuilder<'a> {
         let issuers = trusted.chain(required.iter().map(|token| &token.issuers)).flat_map(|all| all.iter());
         let mut headers = BTreeSet::from_iter(issuers.flat_map(|issuer| &issuer.copies).map(|copy| &copy.header));
         // A backend cannot tell by which listener a request came.
-        let gateway = scope.listener.as_ref().map(|(key, _)| ObjectId::new(gateway::KIND, key));
-        let siblings = self.policies.clients.all().filter(|bound| Some(&bound.target) == gateway.as_ref());
+        let gateway = scope.listener.as_ref().map(|(gateway, _)| gateway);
+        let siblings = self.policies.clients.all().filter(|bound| Some(&bound.target) == gateway);
         headers.extend(siblings.filter_map(|bound| bound.value.as_ref()?.subject_header.as_ref()));
         headers.into_iter().cloned().collect()
     }
@@ -310,13 +302,9 @@ impl<'a> PolicyBuilder<'a> {
         apis.concern(id) || tokens.concern(id) || peers.concern(id) || quotas.concern(id) || self.mesh.has(service)
     }
 
-    fn clients_at(&self, gateway: &Key, listener: &Name) -> Option<&Bound<Arc<Clients>>> {
-        self.policies.clients.at(&(ObjectId::new(gateway::KIND, gateway), Some(listener.clone())))
-    }
-
     /// Whose certificates a listener asks for.
-    pub fn clients_of(&self, gateway: &Key, listener: &Name) -> Option<Arc<Clients>> {
-        self.clients_at(gateway, listener)?.value.clone()
+    pub fn clients_of(&self, listener: &Target) -> Option<Arc<Clients>> {
+        self.policies.clients.at(listener)?.value.clone()
     }
 
     /// Whether the port takes nothing but mutual TLS.
@@ -360,15 +348,4 @@ fn push_new<T: Clone + PartialEq>(list: &mut Vec<T>, item: &T) {
     if !list.contains(item) {
         list.push(item.clone());
     }
-}
-
-/// Keeps the first of the items that are the same.
-fn distinct<T>(all: Vec<T>, is_same: impl Fn(&T, &T) -> bool) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in all {
-        if !kept.iter().any(|known| is_same(known, &item)) {
-            kept.push(item);
-        }
-    }
-    kept
 }

@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_api::{
-    gateway,
-    meta::{Key, ObjectId},
-    text::Name,
-};
+use laneway_api::{meta::ObjectId, text::Name};
 
 use crate::proxy::services::{ServicePort, Services};
 
@@ -35,7 +31,7 @@ impl<T> Default for Bindings<T> {
 /// The objects that a request passes, and so the targets whose policies may apply to it.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
-    pub listener: Option<(Key, Name)>,
+    pub listener: Option<Target>,
     pub rule: Option<Target>,
     /// What it was sent to.
     pub called: Vec<ServicePort>,
@@ -69,8 +65,8 @@ impl<T> Bindings<T> {
         self.0.range((id.clone(), None)..).next().is_some_and(|((known, _), _)| known == id)
     }
 
-    pub fn at(&self, (id, section): &Target) -> Option<&Bound<T>> {
-        self.0.get(&(id.clone(), section.clone())).or_else(|| self.0.get(&(id.clone(), None)))
+    pub fn at(&self, target: &Target) -> Option<&Bound<T>> {
+        self.0.get(target).or_else(|| self.0.get(&(target.0.clone(), None)))
     }
 
     /// The policies that hold in `scope`. There can be one for each Service, since a request may go to any of them.
@@ -82,19 +78,25 @@ impl<T> Bindings<T> {
             |own: &&Bound<T>| at_route.is_none_or(|route| route.policy.key.namespace != own.policy.key.namespace);
         let at_services = scope.called.iter().chain(&scope.reached).filter_map(at_service).filter(stands);
         let mut at_gateway = None;
-        if let Some((key, name)) = &scope.listener
+        if let Some(listener) = &scope.listener
             && at_route.is_none()
             && scope.called.iter().any(|port| at_service(port).is_none())
         {
-            at_gateway = self.at(&(ObjectId::new(gateway::KIND, key), Some(name.clone())));
+            at_gateway = self.at(listener);
         }
-        let mut winners: Vec<&Bound<T>> = Vec::new();
-        for bound in at_route.into_iter().chain(at_services).chain(at_gateway) {
-            // At each of its targets, a policy's names may mean other operations.
-            if !winners.iter().any(|known| known.policy == bound.policy && known.target == bound.target) {
-                winners.push(bound);
-            }
-        }
-        winners
+        let all = at_route.into_iter().chain(at_services).chain(at_gateway);
+        // At each of its targets, a policy's names may mean other operations.
+        distinct(all, |ours, theirs| ours.policy == theirs.policy && ours.target == theirs.target)
     }
+}
+
+/// Keeps the first of the items that are the same. They are too few to be worth hashing.
+pub fn distinct<T>(all: impl IntoIterator<Item = T>, is_same: impl Fn(&T, &T) -> bool) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in all {
+        if !kept.iter().any(|known| is_same(known, &item)) {
+            kept.push(item);
+        }
+    }
+    kept
 }

@@ -38,8 +38,7 @@ impl MatchResolver<'_> {
             let name = self.routes.rules(&origin.route).get(origin.rule).and_then(|rule| rule.name.clone());
             bound = self.policies.apis.at(&(origin.route.clone(), name));
         }
-        let api =
-            bound.ok_or_else(|| no_api(&target.0))?.seen_through(route.map(Route::rewrite).unwrap_or_default())?;
+        let api = bound.ok_or_else(|| no_api(&target.0))?.seen_through(route)?;
         let named = api.conditions(&written.operations).map_err(unknown)?;
         named.iter().filter_map(|conditions| conditions.and(&own).map_err(unknown).transpose()).collect()
     }
@@ -55,18 +54,6 @@ impl MatchResolver<'_> {
                 if let Some(both) = route.conditions.and(&alternative).map_err(|invalid| invalid.at(""))? {
                     all.push(both);
                 }
-            }
-        }
-        Ok(all)
-    }
-
-    pub fn spelled_out(&self, matches: &[RequestMatch], service: &Key) -> Result<Vec<RequestMatch>, Problem> {
-        let mut all = Vec::new();
-        for written in matches {
-            if written.operations.is_empty() {
-                all.push(written.clone());
-            } else {
-                all.extend(self.policies.api_of(service)?.spelled_out(written).map_err(unknown)?);
             }
         }
         Ok(all)

@@ -4,7 +4,6 @@ mod apply;
 mod bindings;
 mod matches;
 mod mesh;
-mod outcome;
 mod policies;
 mod read;
 #[cfg(test)]
@@ -22,7 +21,6 @@ use laneway_api::{
 };
 pub(super) use matches::MatchResolver;
 pub(super) use mesh::Mesh;
-pub(super) use outcome::PolicyOutcome;
 pub(super) use policies::Policies;
 pub(super) use read::PolicyReader;
 
@@ -100,8 +98,8 @@ pub struct Issuer {
     pub required: Vec<RequiredClaim>,
     pub copies: Vec<ClaimToHeader>,
     pub keys: KeySource,
-    /// Whether the proxy is another tenant's, who must not learn a symmetric key.
-    pub is_abroad: bool,
+    /// For another tenant's proxy, which must not learn a symmetric key.
+    pub public_keys_only: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -119,7 +117,7 @@ impl Issuer {
                 fetched.get(address).and_then(|fetched| fetched.keys.clone()).unwrap_or_default()
             }
         };
-        if self.is_abroad { keys.public() } else { keys }
+        if self.public_keys_only { keys.public() } else { keys }
     }
 }
 

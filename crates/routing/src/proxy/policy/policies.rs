@@ -1,11 +1,11 @@
 //! The policies that are in force, by feature and target.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use laneway_api::{
     gateway,
     json::Json,
-    matching::SERVICE,
+    matching::{RequestMatch, SERVICE},
     meta::{Key, ObjectId, Ref},
     policy::{self, Mtls},
     problem::{Invalid, Problem, Reason},
@@ -21,7 +21,7 @@ use super::{
 use crate::{
     keys::{KeyAddress, KeyFetch, Keys},
     operations::Api,
-    rewrite::Rewrite,
+    proxy::Route,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -31,7 +31,7 @@ pub struct Policies {
     pub(super) clients: Bindings<Arc<Clients>>,
     pub(super) peers: Bindings<Mtls>,
     pub(super) quotas: Bindings<Arc<[Counted]>>,
-    pub(super) fetches: Vec<Fetch>,
+    pub fetches: Vec<Fetch>,
 }
 
 /// The issuers whose tokens a policy accepts, and the operations that need no token.
@@ -46,7 +46,7 @@ pub(super) type Counted = (Arc<Limit>, Vec<OperationName>);
 
 /// Keys that are to be fetched, with the policy and the field that ask for them.
 #[derive(Clone, Debug)]
-pub(super) struct Fetch {
+pub struct Fetch {
     pub address: KeyAddress,
     pub settings: KeyFetch,
     pub policy: ObjectId,
@@ -62,6 +62,13 @@ impl Policies {
     pub fn api_of(&self, service: &Key) -> Result<&Arc<Api>, Problem> {
         let id = ObjectId::new(SERVICE, service);
         self.apis.at(&(id.clone(), None)).and_then(|bound| bound.value.as_ref()).ok_or_else(|| no_api(&id))
+    }
+
+    pub fn spelled_out(&self, written: &RequestMatch, service: &Key) -> Result<Vec<RequestMatch>, Problem> {
+        if written.operations.is_empty() {
+            return Ok(vec![written.clone()]);
+        }
+        self.api_of(service)?.spelled_out(written).map_err(unknown)
     }
 
     /// The policy is read as raw JSON, because it may not decode.
@@ -85,46 +92,34 @@ impl Policies {
             }
         }
     }
+}
 
-    pub fn fetches(&self) -> BTreeMap<KeyAddress, KeyFetch> {
-        let mut all = Vec::from_iter(&self.fetches);
-        all.sort_by_key(|fetch| Reverse(fetch.settings.interval));
-        all.into_iter().map(|fetch| (fetch.address.clone(), fetch.settings.clone())).collect()
-    }
-
-    pub fn fetcher_of(&self, address: &KeyAddress) -> Option<&ObjectId> {
-        self.fetches.iter().find(|fetch| fetch.address == *address).map(|fetch| &fetch.policy)
-    }
-
-    pub fn key_problems(&self, keys: &Keys) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        for Fetch { address, policy, field, .. } in &self.fetches {
-            let fetched = keys.get(address).cloned().unwrap_or_default();
-            let failed =
-                |message| Problem::new(field, message, "check the address and its server; Laneway keeps trying");
-            let problem = match (fetched.keys, fetched.failure) {
-                (Some(_), None) => continue,
-                (Some(_), Some(why)) => {
-                    failed(format!("the last good keys stay, as no new ones came: {why}")).warning()
-                }
-                (None, Some(why)) => failed(format!("no keys came, so this version can pass no token: {why}")),
-                (None, None) => Problem::new(field, "its keys are being fetched", "wait a moment"),
-            };
-            problems.push(problem.because(Reason::KeysUnavailable).of(policy));
-        }
-        problems
+impl Fetch {
+    pub fn problem(&self, keys: &Keys) -> Option<Problem> {
+        let fetched = keys.get(&self.address).cloned().unwrap_or_default();
+        let failed =
+            |message| Problem::new(&self.field, message, "check the address and its server; Laneway keeps trying");
+        let problem = match (fetched.keys, fetched.failure) {
+            (Some(_), None) => return None,
+            (Some(_), Some(why)) => failed(format!("the last good keys stay, as no new ones came: {why}")).warning(),
+            (None, Some(why)) => failed(format!("no keys came, so this version can pass no token: {why}")),
+            (None, None) => Problem::new(&self.field, "its keys are being fetched", "wait a moment"),
+        };
+        Some(problem.because(Reason::KeysUnavailable).of(&self.policy))
     }
 }
 
 impl Bound<Arc<Api>> {
-    /// The API as the clients of a route see it.
-    pub(super) fn seen_through(&self, rewrite: Rewrite<'_>) -> Result<Arc<Api>, Problem> {
+    /// The API as the clients of `route` see it, before the route rewrites their paths.
+    pub(super) fn seen_through(&self, route: Option<&Route>) -> Result<Arc<Api>, Problem> {
         let api = self.value.as_ref().ok_or_else(|| no_api(&self.target))?;
         // A Service's ApiSpec has the paths that the Service gets. Any other has the clients' paths already.
-        if self.target.kind != SERVICE {
-            return Ok(api.clone());
+        match route {
+            Some(route) if self.target.kind == SERVICE => {
+                api.behind(&route.prefix, route.behaviour.rewrite_path.as_ref()).map_err(unknown)
+            }
+            _ => Ok(api.clone()),
         }
-        api.behind(rewrite.prefix, rewrite.edit).map_err(unknown)
     }
 }
 

@@ -43,7 +43,7 @@ fn issuer(id: &ObjectId, written: &policy::Issuer) -> Issuer {
         required: written.required_claims.clone(),
         copies: written.claims_to_headers.clone(),
         keys: fetched.unwrap_or_else(|| KeySource::Given(given())),
-        is_abroad: false,
+        public_keys_only: false,
     }
 }
 
@@ -134,10 +134,8 @@ impl PolicyReader<'_> {
 
     fn warn_of_plain_listeners(&mut self, targets: &Targets) {
         for (field, (gateway, section)) in &targets.all {
-            let listeners = self.gateways.listeners.get(&gateway.key).into_iter().flatten();
-            let mut named = listeners
-                .map(|listener| &listener.written)
-                .filter(|listener| section.as_ref().is_none_or(|name| *name == listener.name));
+            let all = self.gateways.listeners.get(&gateway.key).into_iter().flatten().map(|listener| &listener.written);
+            let mut named = all.filter(|listener| section.as_ref().is_none_or(|name| *name == listener.name));
             if let Some(plain) = named.find(|listener| listener.tls.is_none()) {
                 let message = format!("the listener `{}` has no TLS, so it will only redirect or refuse", plain.name);
                 let problem = Problem::new(field, message, "name an HTTPS listener in `sectionName`");
@@ -211,14 +209,10 @@ impl PolicyReader<'_> {
                 let listeners = self.gateways.listeners.get(&target.key).ok_or_else(absent)?;
                 listeners.iter().map(|listener| listener.written.name.as_str()).collect()
             }
-            _ => self
-                .routes
-                .get(target)
-                .ok_or_else(absent)?
-                .rules
-                .iter()
-                .filter_map(|rule| rule.name.as_deref())
-                .collect(),
+            _ => {
+                let route = self.routes.get(target).ok_or_else(absent)?;
+                route.rules.iter().filter_map(|rule| rule.name.as_deref()).collect()
+            }
         })
     }
 
