@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use itertools::Itertools;
 use laneway_api::meta::ObjectId;
 use laneway_planner::{observed::Blocker, stall::StallReason};
 use laneway_routing::proxy::overlap;
@@ -18,7 +19,7 @@ use crate::{
     config::Config,
     filters,
     mutual_tls::OWN_SECRETS,
-    policy::tokens,
+    policy::tokens::{self, Requirements},
     relay,
     resource::{Kind, Resource, Resources},
     wire::WEIGHTS,
@@ -37,7 +38,7 @@ pub struct Rejection {
 
 impl Rejection {
     pub fn blocker(&self) -> Blocker {
-        let objects = Vec::from_iter(self.objects.iter().map(ToString::to_string)).join(", ");
+        let objects = self.objects.iter().join(", ");
         let objects = if objects.is_empty() { "its configuration" } else { &objects };
         let message = format!("Envoy refuses {objects}: {}; correct it", self.message);
         Blocker { reason: StallReason::Rejected, message }
@@ -64,8 +65,9 @@ pub(crate) struct Session {
     resumed: bool,
     /// The proxy is starting, and asks for nothing else until it has its weights.
     awaits_weights: bool,
-    /// The version of the filters that the proxy had from an earlier stream.
-    earlier_filters: String,
+    /// The version of the filters that the proxy had from an earlier stream, and the JWT requirements that it lists.
+    earlier_version: String,
+    earlier_requirements: Requirements,
     retired: BTreeMap<String, Retired>,
     nonce: u64,
 }
@@ -89,7 +91,8 @@ impl Session {
         self.resumed |= first && kind == Kind::Cluster && !request.version_info.is_empty();
         self.awaits_weights |= first && kind == Kind::Weights && request.version_info.is_empty();
         if first && kind == Kind::Filter {
-            self.earlier_filters = request.version_info;
+            self.earlier_requirements = serde_json::from_str(&request.version_info).unwrap_or_default();
+            self.earlier_version = request.version_info;
         }
         if first && kind == Kind::Endpoints {
             request.resource_names.iter().for_each(|name| _ = self.retired.entry(name.clone()).or_default());
@@ -112,14 +115,23 @@ impl Session {
         if self.has(&config, &[Kind::Routes]) {
             return config;
         }
-        let accepted = self.subscriptions.get(&Kind::Filter).and_then(|all| all.accepted.get(filters::TOKENS));
-        match (accepted, config.requirements()) {
-            (Some(filter), _) => config.with_lingering(&filter.requirements),
-            (None, Some(current)) => {
-                let earlier = tokens::from_version(&self.earlier_filters, current);
-                config.with_lingering(&earlier)
-            }
-            (None, None) => config,
+        if let Some(filter) = self.accepted_jwt_filter() {
+            return config.with_lingering(&filter.requirements);
+        }
+        let Some(current) = config.requirements() else { return config };
+        let earlier = tokens::with_symmetric_keys(self.earlier_requirements.clone(), current);
+        config.with_lingering(&earlier)
+    }
+
+    fn accepted_jwt_filter(&self) -> Option<&Arc<Resource>> {
+        self.subscriptions.get(&Kind::Filter)?.accepted.get(filters::TOKENS)
+    }
+
+    /// All filters share one version. It lists the JWT requirements that the proxy has once it takes `resources`.
+    fn filters_version(&self, resources: &Resources) -> String {
+        match resources.get(filters::TOKENS).or(self.accepted_jwt_filter()) {
+            Some(filter) => tokens::to_version(&filter.requirements),
+            None => self.earlier_version.clone(),
         }
     }
 
@@ -145,11 +157,9 @@ impl Session {
 
     /// Whether the proxy has acknowledged all of `config`, or why it will not.
     pub fn progress(&self, config: &Config) -> Result<bool, Rejection> {
-        for (kind, subscription) in &self.subscriptions {
-            let current = |name: &String| {
-                config.of(*kind).get(name).is_some_and(|wanted| same(subscription.sent.get(name), wanted))
-            };
-            if let Some((_, rejection)) = subscription.rejected.iter().find(|(name, _)| current(name)) {
+        for (kind, Subscription { sent, rejected, .. }) in &self.subscriptions {
+            let is_current = |name| config.of(*kind).get(name).is_some_and(|wanted| same(sent.get(name), wanted));
+            if let Some((_, rejection)) = rejected.iter().find(|(name, _)| is_current(*name)) {
                 return Err(rejection.clone());
             }
         }
@@ -183,13 +193,10 @@ impl Session {
     fn has_resource(&self, kind: Kind, name: &str, wanted: &Resource) -> bool {
         // A proxy asks for its own certificate only once it has a use for it.
         let is_optional = kind == Kind::Secret && OWN_SECRETS.contains(&name);
-        match self.subscriptions.get(&kind) {
-            Some(Subscription { names, .. }) if is_optional && !names.contains(name) => true,
-            Some(Subscription { accepted, sent, .. }) => {
-                same(accepted.get(name), wanted) && same(sent.get(name), wanted)
-            }
-            None => is_optional,
-        }
+        let Some(Subscription { names, accepted, sent, .. }) = self.subscriptions.get(&kind) else {
+            return is_optional;
+        };
+        is_optional && !names.contains(name) || same(accepted.get(name), wanted) && same(sent.get(name), wanted)
     }
 
     fn response(&mut self, kind: Kind, config: &Config) -> Option<DiscoveryResponse> {
@@ -202,7 +209,7 @@ impl Session {
         if subscription.awaited.is_some() && kind != Kind::Endpoints {
             return None;
         }
-        let wanted = (!self.holds(config, kind)).then(|| config.of(kind).iter()).into_iter().flatten();
+        let wanted = if self.holds(config, kind) { Default::default() } else { config.of(kind).iter() };
         let asked_for = |(name, resource): (&String, &Arc<Resource>)| {
             let due = subscription.names.contains(name) && !same(subscription.sent.get(name), resource);
             due.then(|| (name.clone(), resource.clone()))
@@ -215,9 +222,7 @@ impl Session {
             Kind::Listener => return self.send(kind, self.listeners(config, subscription)?),
             Kind::Endpoints => wanted.chain(retired).filter_map(asked_for).collect(),
             // One at a time, so that a refusal names its resource and holds up no other.
-            Kind::Secret | Kind::Filter | Kind::Routes | Kind::Weights => {
-                wanted.filter_map(asked_for).take(1).collect()
-            }
+            _ => wanted.filter_map(asked_for).take(1).collect(),
         };
         if resources.is_empty() { None } else { self.send(kind, resources) }
     }
@@ -252,12 +257,12 @@ impl Session {
 
     /// An old listener closes only once all that replaces it is accepted, unless it is in the way.
     fn listeners(&self, config: &Config, Subscription { sent, accepted, .. }: &Subscription) -> Option<Resources> {
-        let mut listeners = Resources::clone(config.of(Kind::Listener));
+        let wanted = config.of(Kind::Listener);
+        let mut listeners = Resources::clone(wanted);
         for name in self.promoted_relays(config) {
             listeners.insert(name.clone(), sent.get(name).cloned().unwrap_or_else(|| Resource::relay(name)));
         }
         if !self.has(config, &Kind::ALL) {
-            let wanted = config.of(Kind::Listener);
             let is_in_the_way = |old: &str| {
                 let Ok(old) = old.parse() else { return false };
                 wanted.keys().any(|new| new.parse().is_ok_and(|new| overlap(old, new)))
@@ -276,8 +281,8 @@ impl Session {
         }
         let sent = &self.subscriptions.get(&Kind::Cluster)?.sent;
         let has_no_others = sent.len() == config.of(Kind::Cluster).len() + self.retired.len();
-        if self.holds(config, Kind::Cluster) && has_no_others && self.retired.keys().all(|name| sent.contains_key(name))
-        {
+        let has_retired = self.retired.keys().all(|name| sent.contains_key(name));
+        if self.holds(config, Kind::Cluster) && has_no_others && has_retired {
             return None;
         }
         let mut resources = Resources::clone(config.of(Kind::Cluster));
@@ -301,20 +306,21 @@ impl Session {
         if Arc::ptr_eq(before.of(Kind::Cluster), after.of(Kind::Cluster)) {
             return;
         }
-        let sent = self.subscriptions.get(&Kind::Cluster).map(|clusters| &clusters.sent);
-        let left = before.of(Kind::Cluster).keys().filter(|name| !after.of(Kind::Cluster).contains_key(*name));
-        let had = left.filter(|name| sent.is_some_and(|sent| sent.contains_key(*name)));
-        let endpoints = |name: &String| before.of(Kind::Endpoints).get(name).cloned();
-        self.retired.extend(had.map(|name| (name.clone(), Retired { expiry: None, endpoints: endpoints(name) })));
+        let Some(Subscription { sent, .. }) = self.subscriptions.get(&Kind::Cluster) else { return };
+        let gone = before.of(Kind::Cluster).keys().filter(|name| !after.of(Kind::Cluster).contains_key(*name));
+        for name in gone.filter(|name| sent.contains_key(*name)) {
+            let endpoints = before.of(Kind::Endpoints).get(name).cloned();
+            self.retired.insert(name.clone(), Retired { expiry: None, endpoints });
+        }
     }
 
     fn send(&mut self, kind: Kind, resources: Resources) -> Option<DiscoveryResponse> {
         self.nonce += 1;
         let nonce = self.nonce.to_string();
+        let version_info = if kind == Kind::Filter { self.filters_version(&resources) } else { nonce.clone() };
         self.awaits_weights &= kind != Kind::Weights;
         let subscription = self.subscriptions.get_mut(&kind)?;
         subscription.held = None;
-        let jwt_filter = resources.get(filters::TOKENS).or(subscription.accepted.get(filters::TOKENS)).cloned();
         let encoded = resources.values().map(|resource| resource.encoded()).collect();
         // An answer to the newest response stands for those before it.
         let mut names = subscription.awaited.take().map(|(_, names)| names).unwrap_or_default();
@@ -325,33 +331,21 @@ impl Session {
             subscription.sent.clear();
         }
         subscription.sent.extend(resources);
-        let version_info = match kind {
-            Kind::Filter => match jwt_filter {
-                Some(filter) => tokens::to_version(&filter.requirements),
-                None => self.earlier_filters.clone(),
-            },
-            _ => nonce.clone(),
-        };
-        Some(DiscoveryResponse {
-            version_info,
-            resources: encoded,
-            type_url: kind.type_url().to_owned(),
-            nonce,
-            ..Default::default()
-        })
+        let type_url = kind.type_url().to_owned();
+        Some(DiscoveryResponse { version_info, resources: encoded, type_url, nonce, ..Default::default() })
     }
 }
 
 impl Subscription {
     fn answer(&mut self, kind: Kind, names: Vec<String>, error: Option<String>) {
-        let answered = names.into_iter().filter_map(|name| Some((self.sent.get(&name)?.clone(), name)));
+        let answered = names.into_iter().filter_map(|name| self.sent.get(&name).map(|sent| (name, sent.clone())));
         let Some(message) = error else {
             if matches!(kind, Kind::Cluster | Kind::Listener) {
                 self.accepted.clear();
             }
-            return self.accepted.extend(answered.map(|(resource, name)| (name, resource)));
+            return self.accepted.extend(answered);
         };
-        for (resource, name) in answered.filter(|(resource, name)| !same(self.accepted.get(name), resource)) {
+        for (name, resource) in answered.filter(|(name, resource)| !same(self.accepted.get(name), resource)) {
             let before = self.accepted.get(&name).map(|accepted| accepted.parts()).unwrap_or_default();
             let changed = resource.parts().into_iter().filter(|(object, digest)| before.get(object) != Some(digest));
             let objects = changed.map(|(object, _)| object).collect();

@@ -82,35 +82,32 @@ impl Provider {
 /// The xDS version of a filter with these requirements. A proxy repeats it when it reconnects, which tells any
 /// controller what the proxy's routes still name.
 pub fn to_version(requirements: &Requirements) -> String {
-    let borrowed = BTreeMap::from_iter(requirements.iter().map(|(name, requirement)| (name, &**requirement)));
-    json!(borrowed).to_string()
+    json!(requirements).to_string()
 }
 
-/// The reverse of [`to_version`]. Symmetric keys come from the same policy and issuer in `current`.
-pub fn from_version(version: &str, current: &Requirements) -> Requirements {
-    let mut held: BTreeMap<String, Requirement> = serde_json::from_str(version).unwrap_or_default();
+/// Gives the requirements from a proxy's version their symmetric keys, from the same policy and issuer in `current`.
+pub fn with_symmetric_keys(mut held: Requirements, current: &Requirements) -> Requirements {
     let mut symmetric_keys = BTreeMap::new();
     for OneOf { policy, providers, .. } in current.values().flat_map(|requirement| &requirement.0) {
         for provider in providers {
             symmetric_keys.insert((policy, provider.issuer.as_str()), &provider.symmetric_keys);
         }
     }
-    for OneOf { policy, providers, .. } in held.values_mut().flat_map(|requirement| &mut requirement.0) {
+    for OneOf { policy, providers, .. } in held.values_mut().flat_map(|requirement| &mut Arc::make_mut(requirement).0) {
         for provider in providers {
             if let Some(keys) = symmetric_keys.get(&(&*policy, provider.issuer.as_str())) {
                 provider.symmetric_keys = keys.to_vec();
             }
         }
     }
-    held.into_iter().map(|(name, requirement)| (name, Arc::new(requirement))).collect()
+    held
 }
 
 /// An edited policy gets a new name, so that a route's checks change all at once.
 fn name(route_policy: &RoutePolicy) -> Option<String> {
-    let names = |required: &RequiredToken| {
-        (Vec::from_iter(required.issuers.iter().map(|issuer| issuer.name.clone())), required.is_optional)
-    };
-    (!route_policy.tokens.is_empty()).then(|| digest(&Vec::from_iter(route_policy.tokens.iter().map(names))))
+    let names = |required: &RequiredToken| Vec::from_iter(required.issuers.iter().map(|issuer| issuer.name.clone()));
+    let all = Vec::from_iter(route_policy.tokens.iter().map(|required| (names(required), required.is_optional)));
+    (!all.is_empty()).then(|| digest(&all))
 }
 
 pub fn requirements<'a>(route_policies: impl Iterator<Item = &'a RoutePolicy>, fetched: &Keys) -> Requirements {
@@ -128,8 +125,7 @@ pub fn for_route(route_policy: &RoutePolicy) -> Option<PerRouteConfig> {
 
 fn jwt_provider(provider: &Provider) -> JwtProvider {
     let inert = json!({"kty": "OKP", "crv": "Ed25519", "kid": "laneway", "x": INERT_KEY});
-    let keys =
-        json!({"keys": Vec::from_iter(provider.public_keys.iter().chain(&provider.symmetric_keys).chain([&inert]))});
+    let keys = json!({"keys": ([&provider.public_keys[..], &provider.symmetric_keys, &[inert]].concat())});
     let in_header = |Location { header, prefix, .. }: &Location| {
         let value_prefix = prefix.as_deref().unwrap_or("").to_owned();
         Some(JwtHeader { name: header.as_ref()?.to_lowercase(), value_prefix })
