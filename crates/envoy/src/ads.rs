@@ -14,7 +14,7 @@ use laneway_api::{problem::quoted, span::Span};
 use laneway_routing::proxy::{Identity, Limit};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::{Request, Response, Status, Streaming, metadata::MetadataMap};
+use tonic::{Request, Response, Result, Status, Streaming};
 
 use crate::pb::service::discovery::v3::{
     DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
@@ -67,25 +67,16 @@ pub struct SnapshotCache {
     /// By stream.
     states: watch::Sender<BTreeMap<u64, ProxyState>>,
     streams: Arc<AtomicU64>,
-    closed: watch::Sender<bool>,
-    proofs: Arc<Proofs>,
+    /// Setting it ends every stream.
+    pub(crate) closed: watch::Sender<bool>,
+    pub(crate) proofs: Arc<Proofs>,
     lifetime: Span,
 }
 
-/// Ends every stream when it is dropped.
-pub(crate) struct Closing(watch::Sender<bool>);
-
-impl Drop for Closing {
-    fn drop(&mut self) {
-        self.0.send_replace(true);
-    }
-}
-
 impl Publication {
-    fn config(&self, proxy: &str, proof: &Proof) -> Result<Option<Arc<Config>>, Status> {
+    fn config(&self, proxy: &str, proof: &Proof) -> Result<Option<Arc<Config>>> {
         let config = SnapshotCache::config_for(&self.configs, proxy, proof.pod.as_deref());
-        let is_anothers = proxy.contains('@') || config.is_some_and(|config| config.identity != proof.identity);
-        if is_anothers {
+        if proxy.contains('@') || config.is_some_and(|config| config.identity != proof.identity) {
             return Err(Status::permission_denied(format!("{} is not the proxy {}", proof.identity, quoted(proxy))));
         }
         Ok(config.cloned())
@@ -156,21 +147,14 @@ impl SnapshotCache {
         self.states.subscribe()
     }
 
-    pub(crate) fn closing(&self) -> Closing {
-        Closing(self.closed.clone())
-    }
-
-    pub(crate) fn closed(&self) -> impl Future<Output = ()> + use<> {
+    /// Awaits `stream` until its proof expires or the server closes.
+    pub(crate) async fn while_open(&self, proof: &Proof, stream: impl Future<Output = Result<()>>) -> Result<()> {
         let mut closed = self.closed.subscribe();
-        async move { _ = closed.wait_for(|closed| *closed).await }
-    }
-
-    pub(crate) async fn prove(&self, metadata: &MetadataMap) -> Result<Proof, Status> {
-        self.proofs.prove(metadata).await
-    }
-
-    pub(crate) async fn cached_identity(&self, metadata: MetadataMap) -> Result<Identity, Status> {
-        self.proofs.clone().cached_identity(metadata).await
+        tokio::select! {
+            ended = stream => ended,
+            () = until(proof.expiry.unwrap_or(Timestamp::MAX)) => Ok(()),
+            _ = closed.wait_for(|closed| *closed) => Ok(()),
+        }
     }
 
     pub(crate) fn limit(&self, name: &str, proxy: &Identity) -> Option<Arc<Limit>> {
@@ -179,7 +163,7 @@ impl SnapshotCache {
         proxies.contains(proxy).then(|| limit.clone())
     }
 
-    pub(crate) fn config(&self, proxy: &str, proof: &Proof) -> Result<Option<Arc<Config>>, Status> {
+    pub(crate) fn config(&self, proxy: &str, proof: &Proof) -> Result<Option<Arc<Config>>> {
         self.published.borrow().config(proxy, proof)
     }
 
@@ -193,7 +177,7 @@ impl SnapshotCache {
         proof: &Proof,
         mut requests: Streaming<DiscoveryRequest>,
         responses: &Responses,
-    ) -> Result<(), Status> {
+    ) -> Result<()> {
         let Some(first) = requests.message().await? else { return Ok(()) };
         let proxy = first.node.as_ref().map(|node| node.id.clone()).unwrap_or_default();
         let mut session = Session::default();
@@ -206,7 +190,7 @@ impl SnapshotCache {
                 let publication = published.borrow_and_update();
                 (publication.number, publication.config(&proxy, proof)?, publication.authority.clone())
             };
-            let mut renewal = None;
+            let mut renewal = Timestamp::MAX;
             // A proxy without a configuration keeps what it has.
             if let Some((config, authority)) = config.zip(authority) {
                 if let Some(before) = current.replace(config.clone()).filter(|before| !Arc::ptr_eq(before, &config)) {
@@ -218,7 +202,7 @@ impl SnapshotCache {
                         .map_err(|error| Status::internal(error.to_string()))?,
                 };
                 let config = session.adapted(config.with_secrets(&own.secrets));
-                renewal = Some(credentials.insert(own).renewal);
+                renewal = credentials.insert(own).renewal;
                 for response in session.responses(&config, Instant::now()) {
                     responses.send(Ok(response)).map_err(|_| Status::cancelled(""))?;
                 }
@@ -231,7 +215,7 @@ impl SnapshotCache {
                     None => return Ok(()),
                 },
                 _ = published.changed() => {}
-                () = until(renewal.unwrap_or(Timestamp::MAX)) => {}
+                () = until(renewal) => {}
                 () = tokio::time::sleep_until(expiry.unwrap_or_else(Instant::now).into()), if expiry.is_some() => {}
             }
         }
@@ -248,29 +232,25 @@ impl SnapshotCache {
     }
 }
 
-type Responses = mpsc::UnboundedSender<Result<DiscoveryResponse, Status>>;
+type Responses = mpsc::UnboundedSender<Result<DiscoveryResponse>>;
 
 #[tonic::async_trait]
 impl AggregatedDiscoveryService for SnapshotCache {
-    type StreamAggregatedResourcesStream = UnboundedReceiverStream<Result<DiscoveryResponse, Status>>;
-    type DeltaAggregatedResourcesStream = futures::stream::Empty<Result<DeltaDiscoveryResponse, Status>>;
+    type StreamAggregatedResourcesStream = UnboundedReceiverStream<Result<DiscoveryResponse>>;
+    type DeltaAggregatedResourcesStream = futures::stream::Empty<Result<DeltaDiscoveryResponse>>;
 
     async fn stream_aggregated_resources(
         &self,
         request: Request<Streaming<DiscoveryRequest>>,
-    ) -> Result<Response<Self::StreamAggregatedResourcesStream>, Status> {
+    ) -> Result<Response<Self::StreamAggregatedResourcesStream>> {
         let (metadata, _, requests) = request.into_parts();
         let snapshots = self.clone();
-        let proof = self.prove(&metadata).await?;
+        let proof = self.proofs.prove(&metadata).await?;
         let (responses, receiver) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             let stream = snapshots.next_stream();
-            let ended = tokio::select! {
-                ended = snapshots.serve_stream(stream, &proof, requests, &responses) => ended,
-                () = proof.expired() => Ok(()),
-                () = snapshots.closed() => Ok(()),
-            };
-            if let Err(status) = ended {
+            let serving = snapshots.serve_stream(stream, &proof, requests, &responses);
+            if let Err(status) = snapshots.while_open(&proof, serving).await {
                 let _ = responses.send(Err(status));
             }
             snapshots.states.send_if_modified(|states| states.remove(&stream).is_some());
@@ -281,7 +261,7 @@ impl AggregatedDiscoveryService for SnapshotCache {
     async fn delta_aggregated_resources(
         &self,
         _: Request<Streaming<DeltaDiscoveryRequest>>,
-    ) -> Result<Response<Self::DeltaAggregatedResourcesStream>, Status> {
+    ) -> Result<Response<Self::DeltaAggregatedResourcesStream>> {
         Err(Status::unimplemented("Laneway speaks state-of-the-world xDS; use `api_type: GRPC`"))
     }
 }

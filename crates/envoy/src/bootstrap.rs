@@ -56,18 +56,10 @@ impl Bootstrap<'_> {
         // Edges this close together keep the judge's tolerance for latency sharp.
         let edges: Vec<f64> = (0..52).map(|step| (1.25_f64.powi(step) * 100.0).round() / 100.0).collect();
         let operations = format!("{}.", operation_times::PREFIX);
-        let kept = [
-            "server.",
-            "listener.",
-            "listener_manager.",
-            "cluster_manager.",
-            "control_plane.",
-            "http.",
-            "sds.",
-            "quota.",
-            &operations,
-        ];
-        let mut patterns: Vec<Value> = kept.iter().map(|prefix| json!({"prefix": prefix})).collect();
+        let kept =
+            ["server", "listener", "listener_manager", "cluster_manager", "control_plane", "http", "sds", "quota"];
+        let mut patterns = Vec::from(kept.map(|scope| json!({"prefix": format!("{scope}.")})));
+        patterns.push(json!({"prefix": operations}));
         let others = ["upstream_cx_active", "ssl.handshake", "ratelimit.error"].map(str::to_owned);
         patterns.extend(cluster_stats::names().chain(others).map(|name| json!({"suffix": format!(".{name}")})));
         let sink = json!({"transport_api_version": "V3", "grpc_service": laneway, "report_counters_as_deltas": true, "histogram_emit_mode": "HISTOGRAM"});

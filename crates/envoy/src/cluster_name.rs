@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use laneway_api::meta::Key;
 use laneway_routing::proxy::{Protocol, Purpose, Upstream};
 
@@ -49,7 +50,7 @@ pub fn unescaped(text: &str) -> Option<String> {
 impl ClusterName {
     /// Gives `None` for a cluster that leads to no Service.
     pub fn parse(name: &str) -> Option<Self> {
-        let [kind, namespace, service, port, revision] = Vec::from_iter(name.split('_'))[..] else { return None };
+        let [kind, namespace, service, port, revision] = name.split('_').collect_array()?;
         let mut words = kind.split('-');
         let purpose = words.next()?;
         let protocol = words.next()?;

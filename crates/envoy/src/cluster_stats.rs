@@ -80,13 +80,9 @@ pub fn read(families: &[MetricFamily]) -> impl Iterator<Item = (ClusterName, Cou
             _ => {}
         }
     }
-    by_cluster.into_iter().filter_map(|(cluster, seen)| {
-        let counts = seen.total();
-        if counts.requests == 0 && counts.failures == 0 {
-            return None;
-        }
-        Some((ClusterName::parse(cluster)?, counts))
-    })
+    let totals = by_cluster.into_iter().map(|(cluster, seen)| (cluster, seen.total()));
+    let busy = totals.filter(|(_, counts)| counts.requests > 0 || counts.failures > 0);
+    busy.filter_map(|(cluster, counts)| Some((ClusterName::parse(cluster)?, counts)))
 }
 
 pub fn buckets(histogram: &Histogram) -> Vec<Bucket> {

@@ -21,7 +21,7 @@ use crate::{
     mirrors, mutual_tls,
     pools::Endpoint,
     protocol,
-    wire::{address, ads, duration, number, seconds},
+    wire::{ads, duration, number, seconds},
 };
 
 /// An empty cluster. It is always present, so that a proxy that reconnects lists its clusters before anything else is sent to it.
@@ -35,10 +35,9 @@ fn sidecar_mark() -> Struct {
     Struct { fields: [("sidecar".to_owned(), Value { kind: Some(Kind::BoolValue(true)) })].into() }
 }
 
-fn protocol_options(name: Option<&ClusterName>) -> HttpProtocolOptions {
+fn protocol_options(name: Option<&ClusterName>, is_mirror: bool) -> HttpProtocolOptions {
     let protocol = name.map_or(Protocol::AsCaller, |name| name.protocol);
     let has_sidecars = name.is_some_and(|name| name.meshed);
-    let is_mirror = name.is_some_and(|name| name.purpose == Purpose::Mirrored);
     let http1 = protocol::http1();
     let http2 = Http2ProtocolOptions {
         allow_connect: true,
@@ -67,8 +66,8 @@ fn protocol_options(name: Option<&ClusterName>) -> HttpProtocolOptions {
 
 pub fn cluster(name: &str) -> Cluster {
     let parsed = ClusterName::parse(name);
-    let options = protocol_options(parsed.as_ref());
     let mirrored = parsed.as_ref().is_some_and(|name| name.purpose == Purpose::Mirrored);
+    let options = protocol_options(parsed.as_ref(), mirrored);
     // Envoy's defaults would fail real requests at 1,024 connections or 3 retries. Copies are expendable.
     let most = number(if mirrored { 1024 } else { 1 << 20 });
     let limits = Thresholds {
@@ -130,10 +129,6 @@ fn passing_through(plain: Cluster) -> Cluster {
         lb_policy: cluster::LbPolicy::ClusterProvided.into(),
         ..plain
     }
-}
-
-pub fn assignment(name: &str, endpoints: &[Endpoint]) -> ClusterLoadAssignment {
-    assignment_of(name, endpoints.iter().map(|endpoint| lb_endpoint(endpoint, address(&endpoint.address()))).collect())
 }
 
 /// `endpoint`, as it is reached at `address`.

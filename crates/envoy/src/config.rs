@@ -3,7 +3,7 @@
 use std::{
     cell::LazyCell,
     collections::{BTreeMap, BTreeSet, HashMap},
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::Hash,
     sync::Arc,
 };
 
@@ -27,9 +27,9 @@ use crate::{
     pools::{Endpoint, Pools, Services},
     relay,
     resource::{Cluster, Host, Kind, Resource, Resources},
-    routes, secrets, sidecar,
+    routes, sidecar,
     weights::Shares,
-    wire::{WEIGHTS, extension},
+    wire::{WEIGHTS, authorities, extension, key_pair},
 };
 
 #[derive(Clone)]
@@ -53,15 +53,13 @@ pub struct Config {
 }
 
 fn token_filter(current: &Requirements, lingering: &Requirements) -> Arc<Resource> {
-    let encoded = pack_any(extension(filters::TOKENS, pack_any(tokens::filter(current, lingering))));
-    let mut parts = Parts::new();
+    let message = pack_any(extension(filters::TOKENS, pack_any(tokens::filter(current, lingering))));
+    let mut own_parts = Parts::new();
     for requirement in current.values() {
-        for policy in requirement.policies() {
-            mix(&mut parts, policy, hash(requirement));
-        }
+        requirement.policies().for_each(|policy| mix(&mut own_parts, policy, hash(requirement)));
     }
     let requirements = Requirements::from_iter(lingering.clone().into_iter().chain(current.clone()));
-    Resource::new(encoded, hash(&requirements), parts).with_requirements(requirements)
+    Arc::new(Resource { message, digest: hash(&requirements), own_parts, requirements, ..Resource::default() })
 }
 
 /// What the hosts are made from.
@@ -122,7 +120,7 @@ impl Config {
             }
         }
         let shares = config.of(Kind::Routes).values().flat_map(|routes| routes.shares());
-        config.add(Kind::Weights, WEIGHTS.to_owned(), Resource::weights(shares.flat_map(Shares::weights).collect()));
+        config.add(Kind::Weights, WEIGHTS, Resource::weights(shares.flat_map(Shares::weights).collect()));
         config
     }
 
@@ -133,7 +131,8 @@ impl Config {
 
     /// The objects that it was made from.
     pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {
-        self.resources.iter().flat_map(|resources| resources.values()).flat_map(|resource| resource.objects())
+        let resources = self.resources.iter().flat_map(|resources| resources.values());
+        resources.flat_map(|resource| resource.each_part()).map(|(object, _)| object)
     }
 
     pub(crate) fn of(&self, kind: Kind) -> &Arc<Resources> {
@@ -142,7 +141,7 @@ impl Config {
 
     pub(crate) fn with_secrets(&self, secrets: &Resources) -> Self {
         let mut config = self.clone();
-        secrets.iter().for_each(|(name, secret)| config.add(Kind::Secret, name.clone(), secret.clone()));
+        secrets.iter().for_each(|(name, secret)| config.add(Kind::Secret, name, secret.clone()));
         config
     }
 
@@ -160,29 +159,25 @@ impl Config {
         if let Some(current) = self.requirements()
             && before.keys().any(|name| !current.contains_key(name))
         {
-            self.add(Kind::Filter, filters::TOKENS.to_owned(), token_filter(current, before));
+            self.add(Kind::Filter, filters::TOKENS, token_filter(current, before));
         }
         self
     }
 
     /// The filters that travel by ECDS. Each is resent, and so reset, only when its own settings change.
     fn add_filters(&mut self, proxy: &Proxy, keys: &Keys) {
-        let requirements = tokens::requirements(proxy.route_policies(), keys);
-        self.add(Kind::Filter, filters::TOKENS.to_owned(), token_filter(&requirements, &Requirements::new()));
+        let policies = || proxy.route_policies();
+        let requirements = tokens::requirements(policies(), keys);
+        self.add(Kind::Filter, filters::TOKENS, token_filter(&requirements, &Requirements::new()));
         let mut add = |name: &str, model: u64, settings: Any| {
-            self.add(Kind::Filter, name.to_owned(), Resource::of(None, model, pack_any(extension(name, settings))));
+            self.add(Kind::Filter, name, Resource::of(None, model, pack_any(extension(name, settings))));
         };
-        let apis = BTreeMap::from_iter(
-            proxy.route_policies().filter_map(|policy| policy.api.as_deref()).map(|api| (api.digest(), api)),
-        );
+        let apis = policies().filter_map(|policy| policy.api.as_deref()).map(|api| (api.digest(), api)).collect();
         add(filters::SCRIPT, hash(&apis), pack_any(script::filter(&apis)));
-        let all = BTreeMap::from_iter(
-            proxy.route_policies().flat_map(|policy| &policy.limits).map(|limit| (&limit.name, limit)),
-        );
+        let all = BTreeMap::from_iter(policies().flat_map(|policy| &policy.limits).map(|limit| (&limit.name, limit)));
         for (name, scope) in [(filters::PROXY_QUOTA, Scope::Proxy), (filters::FALLBACK_QUOTA, Scope::Global)] {
             let own = Vec::from_iter(all.values().map(|limit| &***limit).filter(|limit| limit.scope == scope));
-            let counts =
-                proxy.route_policies().map(|policy| policy.limits.iter().filter(|limit| limit.scope == scope).count());
+            let counts = policies().map(|policy| policy.limits.iter().filter(|limit| limit.scope == scope).count());
             // Rounded up, so that a new route seldom changes it.
             let most = counts.max().unwrap_or(0).next_multiple_of(16).min(own.len());
             add(name, hash((&own, most)), pack_any(limits::buckets(&own, scope, most)));
@@ -190,13 +185,13 @@ impl Config {
         self.global_limits = all.into_values().filter(|limit| limit.scope == Scope::Global).cloned().collect();
     }
 
-    fn add(&mut self, kind: Kind, name: String, resource: Arc<Resource>) {
-        Arc::make_mut(&mut self.resources[kind as usize]).insert(name, resource);
+    fn add(&mut self, kind: Kind, name: &str, resource: Arc<Resource>) {
+        Arc::make_mut(&mut self.resources[kind as usize]).insert(name.to_owned(), resource);
     }
 
     fn add_cluster(&mut self, Cluster { name, settings, endpoints }: Cluster) {
-        self.add(Kind::Cluster, name.clone(), settings);
-        self.add(Kind::Endpoints, name, endpoints);
+        self.add(Kind::Cluster, &name, settings);
+        self.add(Kind::Endpoints, &name, endpoints);
     }
 
     /// Adds the clusters and endpoints that the hosts need. An unchanged kind keeps the `Arc` of `earlier`, so that a
@@ -232,7 +227,7 @@ impl Config {
         let clusters = self.of(Kind::Cluster).clone();
         for name in relay::among(&clusters) {
             let known = earlier.and_then(|earlier| earlier.of(Kind::Listener).get(name));
-            self.add(Kind::Listener, name.clone(), known.cloned().unwrap_or_else(|| Resource::relay(name)));
+            self.add(Kind::Listener, name, known.cloned().unwrap_or_else(|| Resource::relay(name)));
         }
     }
 
@@ -241,79 +236,78 @@ impl Config {
         let twin = if self.has_ipv6 { listeners::on_ipv6(&listener) } else { None };
         for listener in twin.into_iter().chain([listener]) {
             let name = listener.name.clone();
-            self.add(Kind::Listener, name.clone(), Resource::of(Some(&self.owner), (name, &shape), pack_any(listener)));
+            self.add(Kind::Listener, &name, Resource::of(Some(&self.owner), (&name, &shape), pack_any(listener)));
         }
     }
 
     fn add_socket(&mut self, socket: &Socket, sources: Sources<'_>, leaving: bool) {
-        let shape = |chain: &Chain| {
-            (chain.server_name.clone(), Vec::from_iter(chain.certificates.iter().map(listeners::secret_name)))
-        };
-        let shapes = Vec::from_iter(socket.chains.iter().map(shape));
+        let secrets = |chain: &Chain| Vec::from_iter(chain.certificates.iter().map(listeners::secret_name));
+        let shapes = Vec::from_iter(socket.chains.iter().map(|chain| (&chain.server_name, secrets(chain))));
         self.add_listener(listeners::gateway(socket, leaving), (socket.scheme, shapes, leaving));
         for chain in &socket.chains {
             let arrival = (socket.scheme, socket.address.port());
             let frame = routes::configuration(listeners::routes_name(socket, chain), Vec::new());
             let frame = envoy::RouteConfiguration { ignore_port_in_host_matching: true, ..frame };
-            self.add_routes((frame, 0), &chain.hosts, sources, |host, clusters| {
+            self.add_routes(frame, 0, &chain.hosts, sources, |host, clusters| {
                 routes::virtual_host(host, arrival, Side::Gateway, clusters)
             });
             if socket.scheme == Scheme::Https {
                 let name = listeners::clients_name(socket, chain);
                 let clients = chain.clients.as_deref();
                 let pem = clients.map(|clients| clients.authorities.as_str());
-                let secret = secrets::authorities(name.clone(), pem);
-                self.add(Kind::Secret, name, Resource::of(clients.map(|clients| &clients.policy), pem, secret));
+                let policy = clients.map(|clients| &clients.policy);
+                self.add(Kind::Secret, &name, Resource::of(policy, pem, authorities(&name, pem)));
             }
             for certificate in &chain.certificates {
                 let name = listeners::secret_name(certificate);
-                let pair = secrets::key_pair(name.clone(), &certificate.chain, &certificate.private_key);
-                self.add(Kind::Secret, name, Resource::of(Some(&certificate.secret), certificate, pair));
+                let pair = key_pair(&name, &certificate.chain, &certificate.private_key);
+                self.add(Kind::Secret, &name, Resource::of(Some(&certificate.secret), certificate, pair));
             }
         }
     }
 
     fn add_outbound(&mut self, outbound: &Outbound, sources: Sources<'_>) {
         for name in [clusters::PASS_THROUGH, sidecar::TUNNEL] {
-            self.add(Kind::Cluster, name.to_owned(), Resource::cluster(name));
+            self.add(Kind::Cluster, name, Resource::cluster(name));
         }
-        let tunnel = Resource::of(None, (), pack_any(sidecar::tunnel_endpoint()));
-        self.add(Kind::Endpoints, sidecar::TUNNEL.to_owned(), tunnel);
+        self.add(Kind::Endpoints, sidecar::TUNNEL, Resource::of(None, (), pack_any(sidecar::tunnel_endpoint())));
         for listener in sidecar::outbound_listeners(outbound) {
             self.add_listener(listener, sidecar::OUTBOUND);
         }
-        let frame = (sidecar::outbound_routes(outbound), outbound.address.port());
         let caller = self.identity.clone();
-        self.add_routes(frame, &outbound.hosts, sources, |host, clusters| sidecar::known_host(host, &caller, clusters));
+        let render = |host: &VirtualHost, clusters: ClusterNames<'_>| sidecar::known_host(host, &caller, clusters);
+        self.add_routes(sidecar::outbound_routes(outbound), outbound.address.port(), &outbound.hosts, sources, render);
     }
 
     fn add_inbound(&mut self, inbound: &Inbound) {
         self.add_listener(sidecar::inbound_listener(inbound), sidecar::INBOUND);
-        let mut parts = Parts::new();
-        let mut whole = DefaultHasher::new();
-        for inbound_port in &inbound.inbound_ports {
-            let endpoints = Vec::from_iter(inbound_port.endpoints.iter().copied().map(Endpoint::Plain));
-            self.add_cluster(Cluster::new(&sidecar::cluster_of(inbound_port), &endpoints));
-            (sidecar::cluster_of(inbound_port), &inbound_port.rules).hash(&mut whole);
-            for route_policy in inbound_port.rules.iter().map(|rule| &rule.route_policy) {
-                route_policy.policies.iter().for_each(|policy| mix(&mut parts, policy, hash(route_policy)));
+        let mut own_parts = Parts::new();
+        for port in &inbound.inbound_ports {
+            let endpoints = Vec::from_iter(port.endpoints.iter().copied().map(Endpoint::Plain));
+            self.add_cluster(Cluster::new(&sidecar::cluster_of(port), &endpoints));
+            for route_policy in port.rules.iter().map(|rule| &rule.route_policy) {
+                route_policy.policies.iter().for_each(|policy| mix(&mut own_parts, policy, hash(route_policy)));
             }
-            inbound_port.guards.iter().for_each(|guard| mix(&mut parts, guard, 0));
-            inbound_port.permits.iter().for_each(|permit| mix(&mut parts, &permit.by, hash(permit)));
+            port.guards.iter().for_each(|guard| mix(&mut own_parts, guard, 0));
+            port.permits.iter().for_each(|permit| mix(&mut own_parts, &permit.by, hash(permit)));
         }
-        let resource = Resource::new(pack_any(sidecar::inbound_routes(inbound)), whole.finish(), parts);
-        self.add(Kind::Routes, sidecar::INBOUND.to_owned(), Arc::new(resource));
+        let message = pack_any(sidecar::inbound_routes(inbound));
+        let rules = inbound.inbound_ports.iter().map(|port| (sidecar::cluster_of(port), &port.rules));
+        let routes = Resource { message, digest: hash(Vec::from_iter(rules)), own_parts, ..Resource::default() };
+        self.add(Kind::Routes, sidecar::INBOUND, Arc::new(routes));
     }
 
-    /// `more` is all that the frame depends on, besides its name.
+    /// `frame` is the route configuration without `hosts`. `port` is all that it depends on, besides its name.
     fn add_routes(
         &mut self,
-        (frame, more): (envoy::RouteConfiguration, u16),
+        frame: envoy::RouteConfiguration,
+        port: u16,
         hosts: &[Arc<VirtualHost>],
         Sources { pools, earlier, is_rerouted }: Sources<'_>,
         render: impl Fn(&VirtualHost, ClusterNames<'_>) -> envoy::VirtualHost,
     ) {
-        let known = earlier.and_then(|earlier| earlier.of(Kind::Routes).get(&frame.name));
+        let name = frame.name.clone();
+        let known = earlier.and_then(|earlier| earlier.of(Kind::Routes).get(&name));
         let known = known.map_or(&[][..], |routes| &routes.hosts);
         let by_domain: LazyCell<HashMap<&str, &Arc<Host>>, _> =
             LazyCell::new(|| known.iter().map(|host| (host.model.domain.as_str(), host)).collect());
@@ -327,7 +321,9 @@ impl Config {
             let new = || host::encode(model, pools, |clusters| render(model, clusters));
             known.and_then(|host| host::reuse(host, model, pools)).unwrap_or_else(new)
         };
-        let hosts = hosts.iter().enumerate().map(encoded).collect();
-        self.add(Kind::Routes, frame.name.clone(), Resource::routes(pack_any(frame), more, hosts));
+        let hosts = Vec::from_iter(hosts.iter().enumerate().map(encoded));
+        let digest = hash((port, Vec::from_iter(hosts.iter().map(|host| host.shape))));
+        let routes = Resource { message: pack_any(frame), digest, hosts, ..Resource::default() };
+        self.add(Kind::Routes, &name, Arc::new(routes));
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     config::Config,
     mutual_tls::OWN_SECRETS,
     resource::{Resource, Resources},
-    secrets::{authorities, key_pair},
+    wire::{authorities, key_pair},
 };
 
 pub struct Credentials {
@@ -28,10 +28,10 @@ impl Credentials {
         let now = Timestamp::now();
         let pair = authority.issue(&config.identity, &config.hosts, now, lifetime)?;
         let bundle = authority.bundle();
-        let [identity, trust] = OWN_SECRETS.map(str::to_owned);
-        let own = Resource::of(None, &pair.certificate, key_pair(identity.clone(), &pair.certificate, &pair.key));
-        let trusted = Resource::of(None, &bundle, authorities(trust.clone(), Some(&bundle)));
-        let secrets = Resources::from([(identity, own), (trust, trusted)]);
+        let [identity, trust] = OWN_SECRETS;
+        let own = Resource::of(None, &pair.certificate, key_pair(identity, &pair.certificate, &pair.key));
+        let trusted = Resource::of(None, &bundle, authorities(trust, Some(&bundle)));
+        let secrets = Resources::from([(identity.to_owned(), own), (trust.to_owned(), trusted)]);
         let renewal = now.saturating_add(lifetime.duration() / 3).unwrap_or(now);
         Ok(Self { renewal, secrets, authority, identity: config.identity.clone(), hosts: config.hosts.clone() })
     }

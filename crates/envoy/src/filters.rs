@@ -34,18 +34,14 @@ pub fn discovered(name: &str, model: Any) -> HttpFilter {
 /// The filters that do nothing unless a route or its host has settings for them. Left on, each would slow every request.
 const ON_DEMAND: [&str; 8] = [LUA, CORS, TOKENS, ACCESS, SCRIPT, PROXY_QUOTA, GLOBAL_QUOTA, FALLBACK_QUOTA];
 
-fn off(name: &str) -> (String, Any) {
-    (name.to_owned(), pack_any(FilterConfig { disabled: true, ..Default::default() }))
+/// The settings that switch a filter off.
+pub fn off() -> Any {
+    pack_any(FilterConfig { disabled: true, ..Default::default() })
 }
 
 /// A route configuration's settings, which switch those filters off.
 pub fn switched_off() -> HashMap<String, Any> {
-    ON_DEMAND.map(off).into()
-}
-
-/// For a host whose backends all speak HTTP/1, where looking for gRPC would cost each request 4%.
-pub fn count_no_grpc(host: &mut VirtualHost) {
-    host.typed_per_filter_config.extend([off(GRPC_COUNTS)]);
+    ON_DEMAND.map(|name| (name.to_owned(), off())).into()
 }
 
 /// A request's filters are fixed before a script can move it to another route, so they are on for the whole host.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
 };
 
 use laneway_api::meta::ObjectId;
@@ -11,9 +11,7 @@ use laneway_api::meta::ObjectId;
 pub type Parts = BTreeMap<ObjectId, u64>;
 
 pub fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 pub fn mix(parts: &mut Parts, object: &ObjectId, digest: u64) {

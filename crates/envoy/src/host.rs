@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use itertools::Itertools;
 use laneway_api::status::Version;
 use laneway_routing::proxy::{ANY_PORT, Purpose, Upstream, VirtualHost};
 
@@ -16,16 +17,11 @@ use crate::{
     relay,
     resource::{Cluster, Host},
     routes,
-    weights::{self, Names, Pair, Shares},
+    weights::{Names, Pair, Shares},
 };
 
 fn direct(upstream: &Upstream, version: Version) -> Upstream {
     Upstream { version, purpose: Purpose::Direct, ..upstream.clone() }
-}
-
-fn cluster_names(pools: Pools<'_>, upstream: &Upstream, version: Version) -> Names {
-    let name = |purpose| pools.cluster_name(&Upstream { version, purpose, ..upstream.clone() });
-    Names { judged: name(Purpose::Judged), direct: name(Purpose::Direct) }
 }
 
 pub fn encode(
@@ -68,9 +64,13 @@ pub fn encode(
     let mut shapes = Vec::new();
     let mut released = BTreeSet::new();
     for route in &model.routes {
-        let digest = if weights::travel_by_rtds(route, &name_of) {
+        let is_released = route.origin.release.is_some() && route.targets.len() > 1;
+        // Envoy looks a weight up by its cluster's name, so weights travel by RTDS only if no two share one.
+        let digest = if is_released && route.targets.iter().map(|target| name_of(&target.upstream)).all_unique() {
             released.insert(routes::name(route));
-            hash(weights::zeroed(route))
+            let mut unweighted = route.clone();
+            unweighted.targets.iter_mut().for_each(|target| target.weight = 0);
+            hash(unweighted)
         } else {
             hash(route)
         };
@@ -83,8 +83,9 @@ pub fn encode(
     let mut pairs = Vec::new();
     for upstream in names.keys() {
         if upstream.version == Version::Canary && upstream.purpose == Purpose::Judged {
-            let canary = cluster_names(pools, upstream, Version::Canary);
-            pairs.push(Pair { canary, stable: cluster_names(pools, upstream, Version::Stable) });
+            let name = |version, purpose| pools.cluster_name(&Upstream { version, purpose, ..upstream.clone() });
+            let of = |version| Names { judged: name(version, Purpose::Judged), direct: name(version, Purpose::Direct) };
+            pairs.push(Pair { canary: of(Version::Canary), stable: of(Version::Stable) });
         }
     }
     let mut host = render(&name_of);

@@ -34,11 +34,9 @@ mod resource;
 mod retries;
 mod routes;
 mod samples;
-mod secrets;
 mod series;
 mod session;
 mod sidecar;
-mod tags;
 #[cfg(test)]
 mod tests;
 mod tls_listener;
@@ -69,12 +67,15 @@ const LARGEST_MESSAGE: usize = 64 << 20;
 
 /// Serves xDS, the metrics sink and global quotas. Dropping it ends every stream and connection, so that proxies look for another server.
 pub async fn serve(listener: impl axum::serve::Listener<Addr: std::fmt::Debug>, sink: Sink) {
-    let ads =
-        AggregatedDiscoveryServiceServer::new(sink.snapshots().clone()).max_decoding_message_size(LARGEST_MESSAGE);
-    let _closing = sink.snapshots().closing();
-    let closed = sink.snapshots().closed();
+    let snapshots = sink.snapshots().clone();
+    let ads = AggregatedDiscoveryServiceServer::new(snapshots.clone()).max_decoding_message_size(LARGEST_MESSAGE);
     let quotas = RateLimitServiceServer::new(sink.quotas().clone());
     let metrics = MetricsServiceServer::new(sink).max_decoding_message_size(LARGEST_MESSAGE);
     let routes = tonic::service::Routes::new(ads).add_service(metrics).add_service(quotas).into_axum_router();
+    let (_serving, dropped) = tokio::sync::oneshot::channel::<()>();
+    let closed = async move {
+        let _ = dropped.await;
+        snapshots.closed.send_replace(true);
+    };
     let _ = tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(closed).into_future()).await;
 }

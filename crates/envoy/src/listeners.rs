@@ -26,8 +26,7 @@ use crate::{
     operation_times,
     policy::limits,
     protocol::{self, HeaderLimits},
-    secrets::{sds, tls_socket},
-    wire::{address, ads, chain_of, flag, flagged, fraction, inline, number, seconds},
+    wire::{address, ads, chain_of, flag, flagged, fraction, inline, number, sds, seconds, tls_socket},
 };
 
 pub fn routes_name(socket: &Socket, chain: &Chain) -> String {
@@ -141,6 +140,8 @@ pub fn upgrade(kind: &str) -> manager::UpgradeConfig {
 
 /// The settings that every listener has.
 pub fn connection_manager(port: &str, routes: String, limits: HeaderLimits) -> HttpConnectionManager {
+    let common = core::HttpProtocolOptions { max_headers_count: number(limits.count), ..Default::default() };
+    let http2 = core::Http2ProtocolOptions { max_concurrent_streams: number(1024), ..Default::default() };
     HttpConnectionManager {
         stat_prefix: format!("port_{port}"),
         route_specifier: Some(manager::RouteSpecifier::Rds(Rds { config_source: ads(), route_config_name: routes })),
@@ -149,15 +150,9 @@ pub fn connection_manager(port: &str, routes: String, limits: HeaderLimits) -> H
         server_header_transformation: manager::ServerHeaderTransformation::PassThrough.into(),
         upgrade_configs: vec![upgrade(protocol::WEBSOCKET)],
         http_protocol_options: Some(protocol::http1_from_callers()),
-        common_http_protocol_options: Some(core::HttpProtocolOptions {
-            max_headers_count: number(limits.count),
-            ..Default::default()
-        }),
+        common_http_protocol_options: Some(common),
         max_request_headers_kb: number(limits.kibibytes),
-        http2_protocol_options: Some(core::Http2ProtocolOptions {
-            max_concurrent_streams: number(1024),
-            ..Default::default()
-        }),
+        http2_protocol_options: Some(http2),
         request_headers_timeout: seconds(60),
         stream_idle_timeout: seconds(3600),
         ..Default::default()

@@ -1,5 +1,6 @@
 //! Conditions as Envoy's matchers.
 
+use itertools::Itertools;
 use laneway_api::{matching::ValueMatch, operations::Template, pattern::escape};
 use laneway_routing::conditions::{Conditions, Path, PathRule};
 
@@ -10,7 +11,7 @@ use crate::pb::matcher::{
 };
 use crate::pb::route::{
     CookieMatcher, HeaderMatcher, QueryParameterMatcher, RouteMatch, header_matcher::HeaderMatchSpecifier,
-    query_parameter_matcher::QueryParameterMatchSpecifier, route_match,
+    query_parameter_matcher::QueryParameterMatchSpecifier, route_match::PathSpecifier,
 };
 
 fn regex(source: &str) -> RegexMatcher {
@@ -67,7 +68,7 @@ pub fn path_rule(rule: &PathRule) -> HeaderMatcher {
     const DOTS: &str = r"(?:\.|%2[Ee]){1,2}";
     const NEEDLESS_ESCAPE: &str = "%(?i:2d|2e|5f|7e|3[0-9]|[46][1-9a-f]|[57][0-9a])";
     let any_of = |templates: &[Template], expression: fn(&Template) -> String| {
-        format!(r"(?:{})(?:\?\C*)?", Vec::from_iter(templates.iter().map(expression)).join("|"))
+        format!(r"(?:{})(?:\?\C*)?", templates.iter().map(expression).join("|"))
     };
     let containing = |part: &str| format!(r"[^?]*(?:{part})\C*");
     let climbing = format!(r"(?:/|{SLASH}){DOTS}(?:[/?;]|%3[Bb]|{SLASH}|$)");
@@ -85,7 +86,6 @@ pub fn path_rule(rule: &PathRule) -> HeaderMatcher {
 }
 
 pub fn route_match(conditions: &Conditions) -> RouteMatch {
-    use route_match::PathSpecifier;
     let mut headers = Vec::new();
     if conditions.rules.contains(&PathRule::EncodedSlash) {
         // Most requests are so spared the expressions.
@@ -120,7 +120,7 @@ pub fn route_match(conditions: &Conditions) -> RouteMatch {
         headers,
         query_parameters: conditions.query.iter().map(parameter).collect(),
         cookies: conditions.cookies.iter().map(|named| cookie(&named.name, value(&named.value))).collect(),
-        grpc: conditions.grpc.then_some(route_match::GrpcRouteMatchOptions {}),
+        grpc: conditions.grpc.then(Default::default),
         ..Default::default()
     }
 }

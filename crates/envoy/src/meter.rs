@@ -86,12 +86,8 @@ impl Meter {
 
     /// The requests that one version of a Service got from all callers.
     pub fn requests(&self, service: &Key, version: &str, window: Span, now: Timestamp) -> u64 {
-        let first = Edge {
-            service: service.clone(),
-            version: version.to_owned(),
-            caller: ObjectId::new("", &Key::new("", "")),
-            operation: None,
-        };
+        let caller = ObjectId::new("", &Key::new("", ""));
+        let first = Edge { service: service.clone(), version: version.to_owned(), caller, operation: None };
         let own = self.edges.range(first..).take_while(|(edge, _)| edge.service == *service && edge.version == version);
         own.map(|(_, history)| history.within(window, now).requests).sum()
     }

@@ -11,9 +11,9 @@ use laneway_api::{
 };
 use laneway_planner::observed::Arrivals;
 use laneway_routing::proxy::Purpose;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Result, Status, Streaming};
 
 use crate::pb::prometheus::MetricFamily;
 use crate::pb::service::metrics::v3::{
@@ -21,6 +21,7 @@ use crate::pb::service::metrics::v3::{
 };
 use crate::{
     ads::SnapshotCache,
+    cluster_name::ClusterName,
     cluster_stats,
     config::Config,
     meter::{Edge, Meter},
@@ -38,12 +39,18 @@ const REPORTED: Span = Span::seconds(6);
 pub struct Sink {
     snapshots: SnapshotCache,
     round: Arc<Mutex<Round>>,
-    meter: Arc<Mutex<Meter>>,
-    /// The requests that were tagged for a Service without a canary. A lane's mark stands for the version.
-    entered: Arc<Mutex<Meter>>,
-    operations: Arc<Mutex<Meter>>,
+    pub(crate) meters: Arc<Meters>,
     quotas: Quotas,
     seconds: mpsc::Sender<Second>,
+}
+
+#[derive(Default)]
+pub(crate) struct Meters {
+    pub requests: Mutex<Meter>,
+    /// The same requests, as far as an ApiSpec names their operation.
+    pub operations: Mutex<Meter>,
+    /// The requests that were tagged for a Service without a canary. A lane's mark stands for the version.
+    entered: Mutex<Meter>,
 }
 
 /// One flush from each connected proxy, summed into one second.
@@ -59,16 +66,7 @@ impl Sink {
     pub fn new(snapshots: SnapshotCache) -> (Self, mpsc::Receiver<Second>) {
         let (seconds, receiver) = mpsc::channel(16);
         let quotas = Quotas::new(snapshots.clone());
-        let sink = Self {
-            snapshots,
-            round: Arc::default(),
-            meter: Arc::default(),
-            entered: Arc::default(),
-            operations: Arc::default(),
-            quotas,
-            seconds,
-        };
-        (sink, receiver)
+        (Self { snapshots, round: Arc::default(), meters: Arc::default(), quotas, seconds }, receiver)
     }
 
     pub fn snapshots(&self) -> &SnapshotCache {
@@ -81,59 +79,48 @@ impl Sink {
 
     pub fn report(&self, asked: &Asked) -> Vec<TrafficMetrics> {
         let now = Timestamp::now();
-        let mut report = self.meter().report(asked.window, now);
+        let mut report = self.meters.requests.lock().report(asked.window, now);
         if asked.operations {
-            report.extend(self.operations().report(asked.window, now));
+            report.extend(self.meters.operations.lock().report(asked.window, now));
         }
         report
-    }
-
-    /// The same requests, as far as an ApiSpec names their operation.
-    pub(crate) fn operations(&self) -> MutexGuard<'_, Meter> {
-        self.operations.lock()
-    }
-
-    pub(crate) fn meter(&self) -> MutexGuard<'_, Meter> {
-        self.meter.lock()
     }
 
     /// What the proxies have counted of a lane's release, in its last five minutes at most.
     pub fn arrivals(&self, lane: &Key, status: &ReleaseStatus) -> Arrivals {
         let mut arrivals = Arrivals::default();
         let now = Timestamp::now();
+        let traffic = &status.traffic;
         let Some(release) = &status.release else { return arrivals };
-        if !status.traffic.is_lane() {
+        if !traffic.is_lane() {
             return arrivals;
         }
-        let since = |time: Timestamp| {
-            Span::seconds(now.duration_since(time).as_secs().try_into().unwrap_or(0)).min(LONGEST_WINDOW)
-        };
-        let traffic = &status.traffic;
+        let Meters { requests, entered, .. } = &*self.meters;
         for table in &traffic.tables {
             let Some(hop) = &table.hop else { continue };
             let member = status.members.iter().find(|member| member.name == hop.member);
             let service = lane.sibling(&table.service);
             // All of them, and those that every proxy has had time to report.
-            let count = |meter: MutexGuard<'_, Meter>, version: &str, from: Timestamp| {
-                let [all, recent] = [since(from), REPORTED].map(|span| meter.requests(&service, version, span, now));
-                (all, all.saturating_sub(recent))
+            let count = |meter: &Mutex<Meter>, version: &str, from: Timestamp| {
+                let meter = meter.lock();
+                let all = meter.requests(&service, version, Span::between(from, now).min(LONGEST_WINDOW), now);
+                (all, all.saturating_sub(meter.requests(&service, version, REPORTED, now)))
             };
-            let (all, entered) = match member.and_then(|member| member.canary.as_ref()) {
-                Some(canary) if !hop.unchanged => count(self.meter(), &canary.name, release.started_at),
-                _ => count(self.entered.lock(), &Purpose::mark_of(&hop.tag).to_string(), release.started_at),
+            let (all, reported) = match member.and_then(|member| member.canary.as_ref()) {
+                Some(canary) if !hop.unchanged => count(requests, &canary.name, release.started_at),
+                _ => count(entered, &Purpose::mark_of(&hop.tag).to_string(), release.started_at),
             };
-            arrivals.entered = arrivals.entered.max(entered);
-            let is_entered =
-                traffic.tables.iter().any(|other| other.entry().is_some() && other.service == table.service);
-            if is_entered || !table.route_refs.is_empty() {
+            arrivals.entered = arrivals.entered.max(reported);
+            let is_entry = traffic.tables.iter().any(|other| other.entry().is_some() && other.service == table.service);
+            if is_entry || !table.route_refs.is_empty() {
                 continue;
             }
             arrivals.by_member.insert(hop.member.clone(), all);
             // Another router's entry counts nothing here, but the weight says how many of stable's requests it tagged.
-            if let Some((stable, confirmed)) =
-                member.and_then(|member| member.stable.as_ref()).zip(traffic.confirmed_at)
+            if let Some(stable) = member.and_then(|member| member.stable.as_ref())
+                && let Some(confirmed) = traffic.confirmed_at
             {
-                let untagged = count(self.meter(), &stable.name, confirmed).1.try_into().unwrap_or(u32::MAX);
+                let untagged = count(requests, &stable.name, confirmed).1.try_into().unwrap_or(u32::MAX);
                 arrivals.entered = arrivals.entered.max(traffic.weight.of(untagged).into());
             }
         }
@@ -142,27 +129,25 @@ impl Sink {
 
     fn flush(&self, stream: u64, config: &Config, families: &[MetricFamily]) {
         let mut round = self.round.lock();
-        let mut meter = self.meter();
+        let mut meter = self.meters.requests.lock();
         let now = Timestamp::now();
-        let edge =
-            |service: Key, version: String| Edge { service, version, caller: config.owner.clone(), operation: None };
+        let edge = |service, version| Edge { service, version, caller: config.owner.clone(), operation: None };
         // A proxy has no say in a Service that it does not route to.
+        let is_routed = |cluster: &ClusterName| config.services.contains(&cluster.service);
         let named = families.iter().filter_map(operation_times::read);
-        for (cluster, name, counts) in named.filter(|(cluster, ..)| config.services.contains(&cluster.service)) {
+        for (cluster, name, counts) in named.filter(|(cluster, ..)| is_routed(cluster)) {
             if cluster.purpose == Purpose::Judged {
                 round.second.of(&cluster).by_operation.entry(name.clone()).or_default().add(&counts);
             }
             let edge = Edge { operation: Some(name), ..edge(cluster.service, cluster.revision) };
-            self.operations().add(edge, &counts, now);
+            self.meters.operations.lock().add(edge, &counts, now);
         }
-        for (cluster, counts) in
-            cluster_stats::read(families).filter(|(cluster, _)| config.services.contains(&cluster.service))
-        {
+        for (cluster, counts) in cluster_stats::read(families).filter(|(cluster, _)| is_routed(cluster)) {
             if cluster.purpose == Purpose::Judged {
                 round.second.of(&cluster).judged.add(&counts);
             }
             if let Purpose::Entering(mark) = cluster.purpose {
-                self.entered.lock().add(edge(cluster.service.clone(), mark.to_string()), &counts, now);
+                self.meters.entered.lock().add(edge(cluster.service.clone(), mark.to_string()), &counts, now);
             }
             if cluster.purpose != Purpose::Mirrored {
                 round.second.of(&cluster).all.add(&counts);
@@ -180,12 +165,7 @@ impl Sink {
         }
     }
 
-    async fn listen(
-        &self,
-        stream: u64,
-        proof: &Proof,
-        mut messages: Streaming<StreamMetricsMessage>,
-    ) -> Result<(), Status> {
+    async fn listen(&self, stream: u64, proof: &Proof, mut messages: Streaming<StreamMetricsMessage>) -> Result<()> {
         let mut proxy = String::new();
         while let Some(message) = messages.message().await? {
             if let Some(node) = message.identifier.and_then(|identifier| identifier.node) {
@@ -204,18 +184,14 @@ impl MetricsService for Sink {
     async fn stream_metrics(
         &self,
         request: Request<Streaming<StreamMetricsMessage>>,
-    ) -> Result<Response<StreamMetricsResponse>, Status> {
+    ) -> Result<Response<StreamMetricsResponse>> {
         let (metadata, _, messages) = request.into_parts();
         let sink = self.clone();
-        let proof = self.snapshots.prove(&metadata).await?;
+        let proof = self.snapshots.proofs.prove(&metadata).await?;
         // In a task of its own, so that the stream is struck off even if the call is cancelled.
         let reader = tokio::spawn(async move {
             let stream = sink.snapshots.next_stream();
-            let ended = tokio::select! {
-                ended = sink.listen(stream, &proof, messages) => ended,
-                () = proof.expired() => Ok(()),
-                () = sink.snapshots.closed() => Ok(()),
-            };
+            let ended = sink.snapshots.while_open(&proof, sink.listen(stream, &proof, messages)).await;
             sink.round.lock().connected.remove(&stream);
             ended
         });

@@ -9,8 +9,7 @@ use crate::pb::tls::{
 use crate::pb::{core::TransportSocket, matcher::StringMatcher, pack_any};
 use crate::{
     matchers::{exactly, matching},
-    secrets::{sds, tls_socket},
-    wire::{flag, number},
+    wire::{flag, number, sds, tls_socket},
 };
 
 /// The secrets that every proxy has for this. A user's Secret has a `/` in its name, so none can clash with them.
@@ -22,7 +21,7 @@ pub fn host(service: &Key) -> String {
 }
 
 /// The server name by which a proxy tells a sidecar which of its inbound ports it wants.
-pub fn inbound_port_name(service: &Key, port: u16, revision: &str) -> String {
+fn inbound_port_name(service: &Key, port: u16, revision: &str) -> String {
     format!("p{port}.s{}.r{}", digest(service), digest(&revision))
 }
 
@@ -35,11 +34,9 @@ pub fn inbound_port_matcher(service: &Key, port: u16, revision: Option<&str>) ->
 fn common(kind: SanType, name: StringMatcher) -> Option<tls::CommonTlsContext> {
     let [identity, trust] = OWN_SECRETS.map(|name| sds(name.to_owned()));
     let names = vec![tls::SubjectAltNameMatcher { san_type: kind.into(), matcher: Some(name), ..Default::default() }];
+    let named = tls::CertificateValidationContext { match_typed_subject_alt_names: names, ..Default::default() };
     let validation = common_tls_context::CombinedCertificateValidationContext {
-        default_validation_context: Some(tls::CertificateValidationContext {
-            match_typed_subject_alt_names: names,
-            ..Default::default()
-        }),
+        default_validation_context: Some(named),
         validation_context_sds_secret_config: Some(trust),
         ..Default::default()
     };

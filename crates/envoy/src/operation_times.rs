@@ -1,5 +1,6 @@
 //! The statistic by which requests are counted for each operation and version: how it is kept, and read back.
 
+use itertools::Itertools;
 use laneway_api::traffic::{GRPC_CLIENT_ERRORS, GRPC_FAILURES};
 use laneway_planner::judge::Counts;
 
@@ -32,12 +33,8 @@ pub fn logger() -> AccessLog {
         unit: config::histogram::Unit::Milliseconds.into(),
         value_format: "%DURATION%".to_owned(),
     };
-    let scope = Scope {
-        prefix: PREFIX.to_owned(),
-        enable_eviction: true,
-        max_histograms: number(MOST_HISTOGRAMS),
-        ..Default::default()
-    };
+    let max_histograms = number(MOST_HISTOGRAMS);
+    let scope = Scope { prefix: PREFIX.to_owned(), enable_eviction: true, max_histograms, ..Default::default() };
     let matcher = Some(metadata(METADATA, &[OPERATION], MatchPattern::PresentMatch(true)));
     let named = MetadataFilter { matcher, match_if_key_not_found: flag(false) };
     let config = Config { stats_scope: Some(scope), histograms: vec![time], ..Default::default() };
@@ -51,8 +48,8 @@ pub fn logger() -> AccessLog {
 /// One flush of one such statistic. What a quota refused never reached the Service, and is left out.
 pub fn read(family: &MetricFamily) -> Option<(ClusterName, String, Counts)> {
     let name = family.name.as_deref()?.strip_prefix(PREFIX)?;
-    let ["", "time", _, cluster, _, operation, _, outcome] = Vec::from_iter(name.split('.'))[..] else { return None };
-    let [status, grpc, flags] = Vec::from_iter(outcome.split('_'))[..] else { return None };
+    let ["", "time", _, cluster, _, operation, _, outcome] = name.split('.').collect_array()? else { return None };
+    let [status, grpc, flags] = outcome.split('_').collect_array()?;
     if flags.split(',').any(|flag| flag == "RL") {
         return None;
     }

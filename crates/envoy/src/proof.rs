@@ -1,12 +1,12 @@
 //! How a proxy shows who it is. The name that it gives itself is only a claim.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use laneway_routing::proxy::Identity;
 use parking_lot::Mutex;
-use tonic::{Status, metadata::MetadataMap};
+use tonic::{Result, Status, metadata::MetadataMap};
 
 const LONGEST_TOKEN: usize = 16 << 10;
 const MOST_KNOWN: usize = 10_000;
@@ -43,7 +43,7 @@ impl Proofs {
     }
 
     /// Verifies the token, even if it is known.
-    pub async fn prove(&self, metadata: &MetadataMap) -> Result<Proof, Status> {
+    pub async fn prove(&self, metadata: &MetadataMap) -> Result<Proof> {
         let token = token_in(metadata);
         if token.is_empty() || token.len() > LONGEST_TOKEN {
             return Err(Status::unauthenticated("no token was sent; `laneway bootstrap` prints how to send one"));
@@ -61,7 +61,7 @@ impl Proofs {
     }
 
     /// For calls that come with every request, and cannot each wait for a verification.
-    pub async fn cached_identity(self: Arc<Self>, metadata: MetadataMap) -> Result<Identity, Status> {
+    pub async fn cached_identity(self: Arc<Self>, metadata: MetadataMap) -> Result<Identity> {
         if let Some(proof) = self.known.lock().get(token_in(&metadata))
             && proof.is_live()
         {
@@ -77,18 +77,11 @@ impl Proof {
     fn is_live(&self) -> bool {
         self.expiry.is_none_or(|expiry| Timestamp::now() < expiry)
     }
-
-    pub(crate) async fn expired(&self) {
-        match self.expiry {
-            Some(expiry) => until(expiry).await,
-            None => std::future::pending().await,
-        }
-    }
 }
 
 /// Sleeps until `time` by the wall clock, which goes on while a machine is suspended.
 pub(crate) async fn until(time: Timestamp) {
-    while let Ok(left) = std::time::Duration::try_from(time.duration_since(Timestamp::now())) {
-        tokio::time::sleep(left.min(std::time::Duration::from_secs(60))).await;
+    while let Ok(left) = Duration::try_from(time.duration_since(Timestamp::now())) {
+        tokio::time::sleep(left.min(Duration::from_secs(60))).await;
     }
 }

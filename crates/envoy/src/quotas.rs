@@ -11,7 +11,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Result, Status};
 
 use crate::pb::service::ratelimit::v3::{
     RateLimitRequest, RateLimitResponse, rate_limit_response::Code, rate_limit_service_server::RateLimitService,
@@ -127,12 +127,9 @@ fn headers(Decision { is_admitted, limit, remaining, reset }: &Decision) -> Vec<
 
 #[tonic::async_trait]
 impl RateLimitService for Quotas {
-    async fn should_rate_limit(
-        &self,
-        request: Request<RateLimitRequest>,
-    ) -> Result<Response<RateLimitResponse>, Status> {
+    async fn should_rate_limit(&self, request: Request<RateLimitRequest>) -> Result<Response<RateLimitResponse>> {
         let (metadata, _, asked) = request.into_parts();
-        let identity = self.snapshots.cached_identity(metadata).await?;
+        let identity = self.snapshots.proofs.clone().cached_identity(metadata).await?;
         let seed = self.state.lock().seed;
         // A proxy has no say in a count that is not in its configuration.
         let hit = |descriptor: &RateLimitDescriptor| {

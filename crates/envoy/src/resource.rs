@@ -13,7 +13,7 @@ use crate::{
     pools::{Endpoint, Pool, Reach},
     relay,
     weights::{Shares, Weights},
-    wire::{WEIGHTS, structure},
+    wire::{WEIGHTS, address, structure},
 };
 
 /// The types of xDS resource, in the order in which changes are sent.
@@ -47,13 +47,14 @@ impl Kind {
 
 pub type Resources = BTreeMap<String, Arc<Resource>>;
 
-#[derive(Clone)]
+#[derive(Default)]
 pub struct Resource {
-    /// The message, without a route configuration's `hosts`.
-    encoded: Any,
+    /// Without a route configuration's `hosts`.
+    pub message: Any,
     /// A digest of the model and not of the bytes, because the encoding of a map has no fixed order.
     pub digest: u64,
-    parts: Parts,
+    /// Without those of `hosts`.
+    pub own_parts: Parts,
     pub hosts: Vec<Arc<Host>>,
     /// For the JWT filter: the requirements that routes may name.
     pub requirements: Requirements,
@@ -62,13 +63,10 @@ pub struct Resource {
 }
 
 impl Resource {
-    pub fn new(encoded: Any, digest: u64, parts: Parts) -> Self {
-        Self { encoded, digest, parts, hosts: Vec::new(), requirements: Requirements::new(), layer: Weights::new() }
-    }
-
-    pub fn of(owner: Option<&ObjectId>, model: impl Hash, encoded: Any) -> Arc<Self> {
+    pub fn of(owner: Option<&ObjectId>, model: impl Hash, message: Any) -> Arc<Self> {
         let digest = hash(model);
-        Arc::new(Self::new(encoded, digest, owner.map(|owner| (owner.clone(), digest)).into_iter().collect()))
+        let own_parts = Parts::from_iter(owner.map(|owner| (owner.clone(), digest)));
+        Arc::new(Self { message, digest, own_parts, ..Self::default() })
     }
 
     pub fn cluster(name: &str) -> Arc<Self> {
@@ -79,21 +77,10 @@ impl Resource {
         Self::of(None, name, pack_any(relay::listener(name)))
     }
 
-    /// `more` is all that `frame` depends on, besides its name.
-    pub fn routes(frame: Any, more: u16, hosts: Vec<Arc<Host>>) -> Arc<Self> {
-        let digest = hash((more, Vec::from_iter(hosts.iter().map(|host| host.shape))));
-        Arc::new(Self { hosts, ..Self::new(frame, digest, Parts::new()) })
-    }
-
-    pub fn with_requirements(self, requirements: Requirements) -> Arc<Self> {
-        Arc::new(Self { requirements, ..self })
-    }
-
     pub fn weights(weights: Weights) -> Arc<Self> {
         let layer = structure(&weights.iter().map(|(key, weight)| (key.clone(), (*weight).into())).collect());
         let runtime = pack_any(Runtime { name: WEIGHTS.to_owned(), layer: Some(layer) });
-        let digest = hash(&weights);
-        Arc::new(Self { layer: weights, ..Self::new(runtime, digest, Parts::new()) })
+        Arc::new(Self { message: runtime, digest: hash(&weights), layer: weights, ..Self::default() })
     }
 
     pub fn shares(&self) -> impl Iterator<Item = &Shares> {
@@ -103,23 +90,19 @@ impl Resource {
     /// The whole message. Concatenated protobufs are read as one, so the hosts are appended as they are.
     pub fn encoded(&self) -> Any {
         let hosts = self.hosts.iter().map(|host| host.encoded.as_slice());
-        let value = Vec::from_iter([self.encoded.value.as_slice()].into_iter().chain(hosts)).concat();
-        Any { type_url: self.encoded.type_url.clone(), value }
+        let value = Vec::from_iter([self.message.value.as_slice()].into_iter().chain(hosts)).concat();
+        Any { type_url: self.message.type_url.clone(), value }
     }
 
-    fn each_part(&self) -> impl Iterator<Item = (&ObjectId, u64)> {
-        let of_hosts = self.hosts.iter().flat_map(|host| &host.parts).map(|(object, digest)| (object, *digest));
-        self.parts.iter().map(|(object, digest)| (object, *digest)).chain(of_hosts)
-    }
-
-    /// The objects that it was made from, with repeats.
-    pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {
-        self.each_part().map(|(object, _)| object)
+    /// The objects that it was made from, with repeats, and what each contributed.
+    pub fn each_part(&self) -> impl Iterator<Item = (&ObjectId, &u64)> {
+        let of_hosts = self.hosts.iter().flat_map(|host| &host.parts).map(|(object, digest)| (object, digest));
+        self.own_parts.iter().chain(of_hosts)
     }
 
     pub fn parts(&self) -> Parts {
         let mut parts = Parts::new();
-        self.each_part().for_each(|(object, digest)| mix(&mut parts, object, digest));
+        self.each_part().for_each(|(object, digest)| mix(&mut parts, object, *digest));
         parts
     }
 }
@@ -134,7 +117,8 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(name: &str, endpoints: &[Endpoint]) -> Self {
-        Self::assigned(clusters::assignment(name, endpoints), endpoints)
+        let reached = endpoints.iter().map(|endpoint| clusters::lb_endpoint(endpoint, address(&endpoint.address())));
+        Self::assigned(clusters::assignment_of(name, reached.collect()), endpoints)
     }
 
     /// `assignment` depends on nothing but its name and `endpoints`.

@@ -14,16 +14,17 @@ use laneway_routing::{
     proxy::{Behaviour, Protocol, Redirection, Route, RoutePolicy, Target, VirtualHost, ambiguous_paths},
 };
 
-use crate::pb::route::{self as envoy, redirect_action, route::Action, route_action, weighted_cluster};
+use crate::pb::route::route_action::{self, ClusterSpecifier, HashPolicy, hash_policy};
+use crate::pb::route::{self as envoy, redirect_action, route::Action, weighted_cluster};
 use crate::pb::{http::cors::v3::CorsPolicy, matcher::RegexMatchAndSubstitute, pack_any, protobuf::BoolValue};
 use crate::{
     cluster_name::{ClusterName, ClusterNames},
-    filters::{self, CORS, LUA},
-    headers::{additions, append, literal, removals},
+    filters::{self, CORS, GRPC_COUNTS, LUA},
+    headers::{self, additions, append, literal, removals},
     matchers::{cookie, header, header_name, matching, present, route_match, substitute},
     mirrors,
     policy::{Side, with_policies},
-    retries, tags,
+    retries,
     wire::{direct_response, duration, flag, large_number, lua_source, number},
 };
 
@@ -61,12 +62,13 @@ pub fn virtual_host(
         ..Default::default()
     };
     if !host.strips.is_empty() {
-        rendered.typed_per_filter_config.insert(LUA.to_owned(), lua_source(&tags::strip_script(&host.strips)));
+        rendered.typed_per_filter_config.insert(LUA.to_owned(), lua_source(&headers::strip_tags_script(&host.strips)));
     }
     filters::switch_on_if_used(&mut rendered);
     let is_http1 = |name: ClusterName| name.protocol == Protocol::Declared;
     if host.upstreams().all(|upstream| ClusterName::parse(&clusters(upstream)).is_some_and(is_http1)) {
-        filters::count_no_grpc(&mut rendered);
+        // Looking for gRPC would cost each request 4%.
+        rendered.typed_per_filter_config.insert(GRPC_COUNTS.to_owned(), filters::off());
     }
     rendered
 }
@@ -84,13 +86,17 @@ pub fn configuration(name: String, virtual_hosts: Vec<envoy::VirtualHost>) -> en
 }
 
 pub fn for_all(action: Action) -> envoy::Route {
-    envoy::Route { r#match: Some(route_match(&Conditions::default())), action: Some(action), ..Default::default() }
+    plain_route(route_match(&Conditions::default()), action)
+}
+
+pub fn plain_route(matched: envoy::RouteMatch, action: Action) -> envoy::Route {
+    envoy::Route { r#match: Some(matched), action: Some(action), ..Default::default() }
 }
 
 /// Forwards to `cluster` with no time-out, and no more than the retries that are always safe.
 pub fn straight_to(cluster: &str) -> envoy::RouteAction {
     envoy::RouteAction {
-        cluster_specifier: Some(route_action::ClusterSpecifier::Cluster(cluster.to_owned())),
+        cluster_specifier: Some(ClusterSpecifier::Cluster(cluster.to_owned())),
         timeout: duration(Duration::ZERO),
         retry_policy: Some(retries::policy(None, None, true)),
         ..Default::default()
@@ -99,18 +105,13 @@ pub fn straight_to(cluster: &str) -> envoy::RouteAction {
 
 /// The routes that refuse what a backend could take for a request to a route with other policies.
 pub fn guards<'a>(mut routes: impl Iterator<Item = (&'a Conditions, &'a RoutePolicy)> + Clone) -> Vec<envoy::Route> {
-    let refusing = |conditions: &Conditions| envoy::Route {
-        r#match: Some(route_match(conditions)),
-        ..for_all(direct_response(400))
-    };
-    let mut guards = Vec::from_iter(ambiguous_paths(routes.clone()).iter().map(refusing));
+    let mut refused = Vec::from_iter(ambiguous_paths(routes.clone()).iter().map(route_match));
     // Some servers take `post` for `POST`.
     if routes.any(|(conditions, route_policy)| conditions.method.is_some() && !route_policy.policies.is_empty()) {
-        let mut guard = for_all(direct_response(400));
-        guard.r#match.get_or_insert_default().headers.push(header(":method", matching(".*[a-z].*")));
-        guards.push(guard);
+        let headers = vec![header(":method", matching(".*[a-z].*"))];
+        refused.push(envoy::RouteMatch { headers, ..route_match(&Conditions::default()) });
     }
-    guards
+    refused.into_iter().map(|matched| plain_route(matched, direct_response(400))).collect()
 }
 
 /// A mirror would get every message of a WebSocket, so upgrades take a route of their own that has none.
@@ -131,14 +132,11 @@ fn sparing_upgrades(mut route: envoy::Route) -> Vec<envoy::Route> {
 /// One route, or two where a cookie tells users apart: for those who have it, and for those who are given it.
 fn variants(route: &Route, arrival: Arrival, clusters: ClusterNames<'_>) -> Vec<envoy::Route> {
     let hashing = |header: &str, pattern: &str, salt: &str| {
-        let header = route_action::hash_policy::Header {
-            header_name: header_name(header),
-            regex_rewrite: Some(substitute(pattern, &format!(r"{salt}:\1"))),
-        };
-        let policy = route_action::hash_policy::PolicySpecifier::Header(header);
-        Some(route_action::HashPolicy { terminal: true, policy_specifier: Some(policy) })
+        let regex_rewrite = Some(substitute(pattern, &format!(r"{salt}:\1")));
+        let header = hash_policy::Header { header_name: header_name(header), regex_rewrite };
+        Some(HashPolicy { terminal: true, policy_specifier: Some(hash_policy::PolicySpecifier::Header(header)) })
     };
-    let with = |hash: Option<route_action::HashPolicy>| one_route(route, arrival, clusters, hash);
+    let with = |hash| one_route(route, arrival, clusters, hash);
     let whole = "^(.*)$";
     if route.targets.len() <= 1 {
         return vec![with(None)];
@@ -167,12 +165,7 @@ pub fn name(route: &Route) -> String {
     format!("{}/{}{}", route.origin.route.key, route.origin.rule + 1, managed.unwrap_or_default())
 }
 
-fn one_route(
-    route: &Route,
-    arrival: Arrival,
-    clusters: ClusterNames<'_>,
-    hash: Option<route_action::HashPolicy>,
-) -> envoy::Route {
+fn one_route(route: &Route, arrival: Arrival, clusters: ClusterNames<'_>, hash: Option<HashPolicy>) -> envoy::Route {
     let Behaviour { edits, redirect, cors, .. } = &*route.behaviour;
     let mut envoy = envoy::Route {
         name: name(route),
@@ -205,13 +198,13 @@ fn leads_to_sidecars(route: &Route, clusters: ClusterNames<'_>) -> bool {
     route.targets.iter().any(|target| ClusterName::parse(&clusters(&target.upstream)).is_some_and(|name| name.meshed))
 }
 
-fn forwarding(route: &Route, clusters: ClusterNames<'_>, hash: Option<route_action::HashPolicy>) -> envoy::RouteAction {
+fn forwarding(route: &Route, clusters: ClusterNames<'_>, hash: Option<HashPolicy>) -> envoy::RouteAction {
     let behaviour = &*route.behaviour;
     let weighted = |target: &Target| weighted_cluster::ClusterWeight {
         name: clusters(&target.upstream),
         weight: number(target.weight),
         request_headers_to_add: (additions(&target.edits.request).into_iter())
-            .chain(target.tags.iter().map(|tag| tags::header(tag, [&behaviour.edits.request, &target.edits.request])))
+            .chain(target.tags.iter().map(|tag| headers::tag(tag, [&behaviour.edits.request, &target.edits.request])))
             .collect(),
         request_headers_to_remove: removals(&target.edits.request),
         response_headers_to_add: additions(&target.edits.response),
@@ -221,9 +214,9 @@ fn forwarding(route: &Route, clusters: ClusterNames<'_>, hash: Option<route_acti
     let by_hash = weighted_cluster::RandomValueSpecifier::UseHashPolicy(BoolValue { value: true });
     let destination = match &route.targets[..] {
         [only] if *only.edits == Default::default() && only.tags.is_empty() => {
-            route_action::ClusterSpecifier::Cluster(clusters(&only.upstream))
+            ClusterSpecifier::Cluster(clusters(&only.upstream))
         }
-        targets => route_action::ClusterSpecifier::WeightedClusters(envoy::WeightedCluster {
+        targets => ClusterSpecifier::WeightedClusters(envoy::WeightedCluster {
             clusters: targets.iter().map(weighted).collect(),
             random_value_specifier: hash.is_some().then_some(by_hash),
             ..Default::default()

@@ -47,9 +47,8 @@ impl Samples {
     pub fn add(&mut self, release: &Key, member: &Member, service: &Key, second: &Second, alone: bool) -> bool {
         let none = RevisionCounts::default();
         let served = |revision: &Revision| second.0.get(&(service.clone(), revision.name.clone())).unwrap_or(&none);
-        let Some((canary, stable)) = member.canary.as_ref().map(served).zip(member.stable.as_ref().map(served)) else {
-            return false;
-        };
+        let Some(canary) = member.canary.as_ref().map(served) else { return false };
+        let Some(stable) = member.stable.as_ref().map(served) else { return false };
         let mut operations: BTreeMap<String, [Counts; 2]> = BTreeMap::new();
         for (side, served) in [canary, stable].into_iter().enumerate() {
             for (name, counts) in &served.by_operation {

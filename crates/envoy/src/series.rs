@@ -5,7 +5,11 @@ use std::sync::atomic::AtomicU64;
 use jiff::Timestamp;
 use laneway_api::traffic::USUAL_WINDOW;
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    metrics::{
+        counter::{ConstCounter, Counter},
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+    },
     registry::Registry,
 };
 
@@ -19,19 +23,14 @@ pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; cha
 type Labels = Vec<(&'static str, String)>;
 
 pub fn register_traffic(sink: &Sink, registry: &mut Registry) {
-    let is_full = register_meter(&sink.meter(), registry)
-        | register_meter(&sink.operations(), registry.sub_registry_with_prefix("operation"));
-    let full = Gauge::<i64>::default();
-    let keys = Gauge::<i64>::default();
-    let forgotten = Counter::<u64>::default();
-    full.set(is_full.into());
-    registry.register("traffic_overflow", "1 while there are too many callers and versions to count new ones", full);
+    let mut is_full = register_meter(&sink.meters.requests.lock(), registry);
+    is_full |= register_meter(&sink.meters.operations.lock(), registry.sub_registry_with_prefix("operation"));
+    let help = "1 while there are too many callers and versions to count new ones";
+    registry.register("traffic_overflow", help, ConstGauge::new(i64::from(is_full)));
     let tally = sink.quotas().tally();
-    keys.set(tally.keys() as i64);
-    forgotten.inc_by(tally.forgotten);
-    registry.register("quota_keys", "The keys that global quotas are counting", keys);
+    registry.register("quota_keys", "The keys that global quotas are counting", ConstGauge::new(tally.keys() as i64));
     let help = "Keys whose count was dropped early, because there were too many";
-    registry.register("quota_keys_forgotten", help, forgotten);
+    registry.register("quota_keys_forgotten", help, ConstCounter::new(tally.forgotten));
 }
 
 /// Returns whether it is full.

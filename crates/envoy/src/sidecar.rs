@@ -1,5 +1,6 @@
 //! A sidecar's listeners and routes: for its application's calls, and for other proxies' calls to it.
 
+use itertools::Itertools;
 use laneway_api::{digest::digest, route::Scheme};
 use laneway_routing::proxy::{AccessRule, Address, Identity, Inbound, InboundPort, Outbound, Peer, VirtualHost};
 
@@ -20,7 +21,7 @@ use crate::{
     policy::{Side, with_policies},
     protocol::HeaderLimits,
     retries,
-    routes::{self, for_all, guards, straight_to},
+    routes::{self, for_all, guards, plain_route, straight_to},
     wire::{direct_response, extension, flag, internal_address, seconds},
 };
 
@@ -62,11 +63,8 @@ fn connect_to(cluster: &str) -> envoy::Route {
         ..Default::default()
     };
     let path_specifier = Some(route_match::PathSpecifier::ConnectMatcher(Default::default()));
-    envoy::Route {
-        r#match: Some(envoy::RouteMatch { path_specifier, ..Default::default() }),
-        action: Some(Action::Route(envoy::RouteAction { upgrade_configs: vec![upgrade], ..straight_to(cluster) })),
-        ..Default::default()
-    }
+    let action = envoy::RouteAction { upgrade_configs: vec![upgrade], ..straight_to(cluster) };
+    plain_route(envoy::RouteMatch { path_specifier, ..Default::default() }, Action::Route(action))
 }
 
 fn host(domain: String, routes: Vec<envoy::Route>) -> envoy::VirtualHost {
@@ -118,14 +116,13 @@ fn inbound_port_routes(port: &InboundPort) -> Vec<envoy::Route> {
     let route = |mut matched: envoy::RouteMatch, action: Action| {
         let server_name = inbound_port_matcher(&port.service, port.port, port.revision.as_deref());
         matched.headers.push(header(INBOUND_PORT_HEADER, server_name));
-        envoy::Route { r#match: Some(matched), action: Some(action), ..Default::default() }
+        plain_route(matched, action)
     };
     let mut routes = Vec::new();
     for AccessRule { peers, conditions, route_policy } in &port.rules {
         let mut matched = route_match(conditions);
         if !peers.is_empty() {
-            let callers = Vec::from_iter(peers.iter().map(Peer::pattern));
-            matched.headers.push(header(PEER, matching(&callers.join("|"))));
+            matched.headers.push(header(PEER, matching(&peers.iter().map(Peer::pattern).join("|"))));
         }
         let allowed = route(matched, Action::Route(straight_to(&cluster_of(port))));
         routes.extend(with_policies(allowed, route_policy, Side::Inbound));

@@ -31,17 +31,13 @@ impl ServedCertificate {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.current().is_some()
-    }
-
-    fn current(&self) -> Option<Arc<CertifiedKey>> {
-        self.0.read().clone()
+        self.0.read().is_some()
     }
 }
 
 impl ResolvesServerCert for ServedCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.current()
+        self.0.read().clone()
     }
 }
 

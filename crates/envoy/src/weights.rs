@@ -2,9 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use laneway_routing::proxy::Route;
-
-use crate::cluster_name::ClusterNames;
 use crate::pb::route::{self as envoy, route::Action, route_action::ClusterSpecifier};
 
 /// Weights by their keys in Envoy's runtime. They override the weights in the routes.
@@ -42,8 +39,7 @@ impl Shares {
         for (index, route) in host.routes.iter_mut().enumerate().filter(|(_, route)| released.contains(&route.name)) {
             let Some(Action::Route(forwarding)) = &mut route.action else { continue };
             let Some(ClusterSpecifier::WeightedClusters(split)) = &mut forwarding.cluster_specifier else { continue };
-            let weights =
-                split.clusters.iter().map(|entry| (entry.name.clone(), entry.weight.unwrap_or_default().value));
+            let weights = split.clusters.iter().map(|to| (to.name.clone(), to.weight.unwrap_or_default().value));
             let by_cluster = BTreeMap::from_iter(weights);
             if by_cluster.len() == split.clusters.len() {
                 split.runtime_key_prefix = format!("{shape:x}-{index}");
@@ -73,17 +69,4 @@ impl Shares {
     fn key(&self, cluster: &str) -> String {
         format!("{}.{cluster}", self.prefix)
     }
-}
-
-/// Envoy looks a weight up by its cluster's name, so no two of a route may share one.
-pub fn travel_by_rtds(route: &Route, name_of: ClusterNames<'_>) -> bool {
-    let clusters = || BTreeSet::from_iter(route.targets.iter().map(|target| name_of(&target.upstream)));
-    route.origin.release.is_some() && route.targets.len() > 1 && clusters().len() == route.targets.len()
-}
-
-/// `route` with every weight at zero.
-pub fn zeroed(route: &Route) -> Route {
-    let mut route = route.clone();
-    route.targets.iter_mut().for_each(|target| target.weight = 0);
-    route
 }

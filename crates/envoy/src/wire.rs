@@ -10,7 +10,7 @@ use crate::pb::accesslog::{AccessLogFilter, ResponseFlagFilter, access_log_filte
 use crate::pb::http::lua::v3::{LuaPerRoute, lua_per_route};
 use crate::pb::protobuf::{self, Any, BoolValue, UInt32Value, UInt64Value, value::Kind};
 use crate::pb::types::{FractionalPercent, fractional_percent::DenominatorType};
-use crate::pb::{core, listener, pack_any, route};
+use crate::pb::{core, listener, pack_any, route, tls};
 
 /// The cluster in the bootstrap that leads back to Laneway.
 pub const CONTROL_CLUSTER: &str = "laneway";
@@ -70,10 +70,8 @@ pub fn extension(name: &str, config: Any) -> core::TypedExtensionConfig {
 /// A filter chain with one network filter.
 pub fn chain_of(name: &str, config: Any) -> listener::FilterChain {
     let config_type = Some(listener::filter::ConfigType::TypedConfig(config));
-    listener::FilterChain {
-        filters: vec![listener::Filter { name: name.to_owned(), config_type }],
-        ..Default::default()
-    }
+    let filter = listener::Filter { name: name.to_owned(), config_type };
+    listener::FilterChain { filters: vec![filter], ..Default::default() }
 }
 
 /// The Lua filter's settings for a route or host that runs `code`.
@@ -122,4 +120,27 @@ pub fn address(address: &Address) -> Option<core::Address> {
         }),
     };
     Some(core::Address { address: Some(address) })
+}
+
+pub fn tls_socket(context: Any) -> core::TransportSocket {
+    let config_type = Some(core::transport_socket::ConfigType::TypedConfig(context));
+    core::TransportSocket { name: "envoy.transport_sockets.tls".to_owned(), config_type }
+}
+
+/// A reference to the secret of that name, which travels by SDS.
+pub fn sds(name: String) -> tls::SdsSecretConfig {
+    tls::SdsSecretConfig { name, sds_config: ads() }
+}
+
+/// The secret that lists trusted authorities. With none, no client is asked for a certificate.
+pub fn authorities(name: &str, pem: Option<&str>) -> Any {
+    let trusted = tls::CertificateValidationContext { trusted_ca: pem.map(inline), ..Default::default() };
+    pack_any(tls::Secret { name: name.to_owned(), r#type: Some(tls::secret::Type::ValidationContext(trusted)) })
+}
+
+pub fn key_pair(name: &str, chain: &str, private_key: &str) -> Any {
+    let certificate_chain = Some(inline(chain));
+    let private_key = Some(inline(private_key));
+    let pair = tls::TlsCertificate { certificate_chain, private_key, ..Default::default() };
+    pack_any(tls::Secret { name: name.to_owned(), r#type: Some(tls::secret::Type::TlsCertificate(pair)) })
 }

@@ -41,7 +41,7 @@ fn slot(scope: Scope, index: usize) -> String {
 }
 
 /// Without a default, a descriptor that lacks this entry is left out.
-fn entry_from(entry: &str, source: Source, (namespace, name): (&str, &str), default: &str) -> Action {
+fn entry_from(entry: &str, source: Source, namespace: &str, name: &str, default: &str) -> Action {
     let path = vec![PathSegment { segment: Some(Segment::Key(name.to_owned())) }];
     let note = MetaData {
         descriptor_key: entry.to_owned(),
@@ -55,8 +55,8 @@ fn entry_from(entry: &str, source: Source, (namespace, name): (&str, &str), defa
 
 fn descriptor(slot: &str) -> route::RateLimit {
     let actions = vec![
-        entry_from(LIMIT, Source::RouteEntry, (METADATA, slot), ""),
-        entry_from(KEY, Source::Dynamic, (METADATA, slot), ABSENT),
+        entry_from(LIMIT, Source::RouteEntry, METADATA, slot, ""),
+        entry_from(KEY, Source::Dynamic, METADATA, slot, ABSENT),
     ];
     route::RateLimit { actions, ..Default::default() }
 }
@@ -78,7 +78,7 @@ pub fn buckets(limits: &[&Limit], scope: Scope, most: usize) -> LocalRateLimit {
     let at = |index: usize| {
         let mut descriptor = descriptor(&slot(scope, index));
         if is_fallback {
-            descriptor.actions.push(entry_from(COUNTED, Source::Dynamic, (GLOBAL_QUOTA, COUNTED), ABSENT));
+            descriptor.actions.push(entry_from(COUNTED, Source::Dynamic, GLOBAL_QUOTA, COUNTED, ABSENT));
         }
         descriptor
     };
@@ -126,13 +126,11 @@ pub fn global_filter() -> RateLimit {
         }),
         ..Default::default()
     };
+    let transport_api_version = core::ApiVersion::V3.into();
     RateLimit {
         domain: "laneway".to_owned(),
         timeout: duration(TIMEOUT),
-        rate_limit_service: Some(RateLimitServiceConfig {
-            grpc_service: Some(service),
-            transport_api_version: core::ApiVersion::V3.into(),
-        }),
+        rate_limit_service: Some(RateLimitServiceConfig { grpc_service: Some(service), transport_api_version }),
         rate_limited_as_resource_exhausted: true,
         disable_x_envoy_ratelimited_header: true,
         ..Default::default()

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use laneway_api::{
     operations::{Operation, Segment},
     policy::By,
@@ -37,7 +38,7 @@ pub enum Side<'a> {
 
 fn line(operation: &Operation) -> Option<String> {
     let template = operation.path.template()?;
-    let segment = |segment: &Segment| format!("/{}", Vec::from_iter(segment.parts().iter().map(escaped)).join("*"));
+    let segment = |segment: &Segment| format!("/{}", segment.parts().iter().map(escaped).join("*"));
     let name = escaped(operation.name.as_str());
     let path = String::from_iter(template.segments().iter().map(segment));
     let method = operation.method.map_or("*".to_owned(), |method| method.to_string());
@@ -49,17 +50,14 @@ pub fn filter(apis: &BTreeMap<u64, &Api>) -> Lua {
     let entry = |(digest, api): (&u64, &&Api)| {
         format!("[\"{digest}\"] = \"{}\",", String::from_iter(api.operations().iter().filter_map(line)))
     };
-    let code =
-        format!("local operations = {{{}}}\n{}", String::from_iter(apis.iter().map(entry)), include_str!("screen.lua"));
-    Lua {
-        source_codes: [(NAME.to_owned(), inline(&code))].into(),
-        clear_route_cache: flag(false),
-        ..Default::default()
-    }
+    let code = format!("local operations = {{{}}}\n{}", apis.iter().map(entry).join(""), include_str!("screen.lua"));
+    let source_codes = [(NAME.to_owned(), inline(&code))].into();
+    Lua { source_codes, clear_route_cache: flag(false), ..Default::default() }
 }
 
 pub fn for_route(route_policy: &RoutePolicy, side: Side<'_>) -> Option<LuaPerRoute> {
     let issuers = Vec::from_iter(route_policy.tokens.iter().flat_map(|required| required.issuers.iter()));
+    let issuer_names = Vec::from_iter(issuers.iter().map(|issuer| &issuer.name));
     let mut copies = Vec::new();
     for issuer in &issuers {
         for copy in &issuer.copies {
@@ -68,9 +66,7 @@ pub fn for_route(route_policy: &RoutePolicy, side: Side<'_>) -> Option<LuaPerRou
     }
     let key = |(slot, by): (String, &By)| {
         let mut key = match (by, side) {
-            (By { claim: Some(claim), .. }, _) => {
-                json!({"claim": claim.path(), "issuers": Vec::from_iter(issuers.iter().map(|issuer| &issuer.name))})
-            }
+            (By { claim: Some(claim), .. }, _) => json!({"claim": claim.path(), "issuers": issuer_names}),
             (By { header: Some(header), .. }, _) => json!({"header": header_name(header)}),
             (_, Side::Gateway) => json!({"address": true}),
             (_, Side::Inbound) => json!({"header": PEER}),
@@ -82,7 +78,7 @@ pub fn for_route(route_policy: &RoutePolicy, side: Side<'_>) -> Option<LuaPerRou
     let keyed = slots(route_policy).filter_map(|(slot, limit)| Some((slot, limit.by.as_ref()?)));
     let keys = Vec::from_iter(keyed.map(key));
     let has_claims = !copies.is_empty() || keys.iter().any(|key| key.get("claim").is_some());
-    let has_both_scopes = route_policy.limits.windows(2).any(|pair| pair[0].scope != pair[1].scope);
+    let has_both_scopes = !route_policy.limits.iter().map(|limit| limit.scope).all_equal();
     let context = [
         ("reserved", json!(route_policy.reserved)),
         ("claims", json!(has_claims.then_some(true))),
