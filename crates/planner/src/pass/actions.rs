@@ -13,7 +13,7 @@ use crate::{
 
 /// Traffic comes first, so that nothing slower delays an abort.
 pub fn actions(pass: &Pass, probes: Vec<Probe>, leftovers_may_go: bool) -> Vec<Action> {
-    let Pass { intent, recorded, observed, status } = pass;
+    let Pass { intent, recorded, observed, status, .. } = pass;
     let mut actions = Vec::new();
     let is_new = status.traffic.serial != recorded.traffic.serial;
     if (is_new || observed.routes == Routes::Differ) && !outgrows_canary(pass.view()) {

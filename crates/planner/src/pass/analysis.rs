@@ -1,6 +1,5 @@
 //! Feeding the judge, and what its verdicts mean for the release.
 
-use jiff::Timestamp;
 use laneway_api::{
     evidence::{Evidence, PodEvidence},
     share::Share,
@@ -11,7 +10,7 @@ use super::{Abort, Pass, View, withdrawal, withdrawal::Blame};
 use crate::judge::{self, Sample, Verdict};
 
 /// Adds what is new to the members' evidence. A verdict aborts the release, withdraws the canary or records a doubt.
-pub fn judge(pass: &mut Pass, release: &mut Release, scraped: &[Sample], now: Timestamp) -> Result<(), Abort> {
+pub fn judge(pass: &mut Pass, release: &mut Release, scraped: &[Sample]) -> Result<(), Abort> {
     let step = pass.intent.analysed_step(release);
     if pass.intent.is_analysed(step) {
         judge_pods(pass, release)?;
@@ -30,7 +29,7 @@ pub fn judge(pass: &mut Pass, release: &mut Release, scraped: &[Sample], now: Ti
             Some(Verdict::Worse(saw)) => return Err(Abort(blame(view, member, saw).reason)),
             Some(Verdict::Alarm(saw)) => {
                 let blame = blame(view, member, saw);
-                return withdrawal::begin(pass, release, blame, now);
+                return withdrawal::begin(pass, release, blame);
             }
             Some(Verdict::Doubt(saw)) if !release.doubt_overruled => {
                 release.doubt = Some(blame(view, member, saw).reason)

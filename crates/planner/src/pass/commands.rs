@@ -1,6 +1,5 @@
 //! Carrying out commands, each once, and only on the revision and step that its author saw.
 
-use jiff::Timestamp;
 use laneway_api::{
     command::{CommandSpec, Verb},
     rollout::Step,
@@ -19,7 +18,7 @@ const REMEMBERED: usize = 10;
 type Answer = Result<String, String>;
 
 /// Carries out the commands that are new, aborts first, and records their answers.
-pub fn apply(pass: &mut Pass, mut release: Option<&mut Release>, now: Timestamp) {
+pub fn apply(pass: &mut Pass, mut release: Option<&mut Release>) {
     expire_undos(pass.observed, &mut pass.status.members);
     if pass.status.skips_steps != pass.view().desired_revision() {
         pass.status.skips_steps = None;
@@ -29,12 +28,12 @@ pub fn apply(pass: &mut Pass, mut release: Option<&mut Release>, now: Timestamp)
     let mut new = Vec::from_iter(pending.iter().filter(is_new));
     new.sort_by_key(|command| command.spec.action != Verb::Abort);
     for command in new.into_iter().take(REMEMBERED) {
-        let answer = carry_out(pass, command, release.as_deref_mut(), now);
+        let answer = carry_out(pass, command, release.as_deref_mut());
         pass.status.commands.push(CommandRecord {
             id: command.id.clone(),
             action: command.spec.action,
             by: command.by.clone(),
-            at: now,
+            at: pass.clock.now,
             applied: answer.is_ok(),
             message: answer.unwrap_or_else(|refusal| refusal),
         });
@@ -61,7 +60,7 @@ fn expire_undos(observed: &Observed, members: &mut [Member]) {
     }
 }
 
-fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>, now: Timestamp) -> Answer {
+fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>) -> Answer {
     let spec = &command.spec;
     let is_for_next = pass.next_revision(release.as_deref()).as_deref() == Some(spec.revision.as_str());
     if is_for_next && spec.step.is_none() && (spec.full || spec.action == Verb::Abort) {
@@ -71,10 +70,10 @@ fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>, 
     match (spec.action, release) {
         (Verb::Retry, _) => {
             let aborted = pass.status.aborted.take().ok_or("only an aborted release can be retried")?;
-            start::skip_wait(pass, aborted.revision.clone(), now);
+            start::skip_wait(pass, aborted.revision.clone());
             Ok(format!("{} starts again at step 1", aborted.revision))
         }
-        (Verb::Undo, release) => undo(pass, release.as_deref(), now),
+        (Verb::Undo, release) => undo(pass, release.as_deref()),
         (Verb::Abort, None) if pass.status.aborted.is_some() => Ok("it is aborted already".into()),
         (_, None) if pass.status.aborted.is_some() => {
             Err("the release was aborted; `laneway retry` starts it again".into())
@@ -84,14 +83,14 @@ fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>, 
             Ok(format!("{} is accepted", spec.revision))
         }
         (Verb::Promote, None) if !spec.full && pass.status.pending.is_some() => {
-            start::skip_wait(pass, spec.revision.to_string(), now);
+            start::skip_wait(pass, spec.revision.to_string());
             Ok("the release starts".into())
         }
         (Verb::Abort, None) if pass.status.members.iter().any(|member| member.previous.is_some()) => {
             Err("no release is under way; to go back to the revision before, run `laneway undo`".into())
         }
         (_, None) => Err("no release is under way".into()),
-        (Verb::Abort, Some(release)) => abort(pass, release, &command.by, now),
+        (Verb::Abort, Some(release)) => abort(pass, release, &command.by),
         (Verb::Promote, Some(release)) => promote(pass, release, spec.full),
         (_, Some(release)) if release.stage > Stage::Promoting => Err(too_late(release)),
         (Verb::Pause, Some(release)) => {
@@ -163,9 +162,9 @@ fn decide_next_revision(pass: &mut Pass, command: &Command, release: Option<&mut
     Ok(answer)
 }
 
-fn abort(pass: &mut Pass, release: &mut Release, by: &str, now: Timestamp) -> Answer {
-    if release.stage <= Stage::Promoting || hand_over::has_failed(pass.view(), release, now) {
-        ending::end(pass, release, Outcome::Aborted, format!("aborted by {by}"), now);
+fn abort(pass: &mut Pass, release: &mut Release, by: &str) -> Answer {
+    if release.stage <= Stage::Promoting || hand_over::has_failed(pass.view(), release) {
+        ending::end(pass, release, Outcome::Aborted, format!("aborted by {by}"));
         return Ok(format!("aborting {}", release.revision));
     }
     let Some(ending) = release.ending.as_ref().filter(|ending| ending.result != Outcome::Promoted) else {
@@ -238,7 +237,7 @@ fn promote(pass: &mut Pass, release: &mut Release, full: bool) -> Answer {
 }
 
 /// Back to stable while another revision is asked for; otherwise back to the one before stable.
-fn undo(pass: &mut Pass, release: Option<&Release>, now: Timestamp) -> Answer {
+fn undo(pass: &mut Pass, release: Option<&Release>) -> Answer {
     if release.is_some_and(|release| release.stage == Stage::HandingOver || state::is_promoted(release)) {
         return Err("the hand-over is under way; undo once it is done".into());
     }
@@ -260,7 +259,7 @@ fn undo(pass: &mut Pass, release: Option<&Release>, now: Timestamp) -> Answer {
         None => Some(pass.observed.workload(member)?.desired.name.as_str()),
     });
     if !to_stable && let Some(revision) = joint_revision(desired) {
-        start::skip_wait(pass, revision, now);
+        start::skip_wait(pass, revision);
     }
     let proviso = if to_stable { "" } else { " once that is ready" };
     Ok(format!("going back to {}{proviso}", targets.join(", ")))

@@ -5,7 +5,7 @@ use laneway_api::{
     status::{Member, Release, Stage, Version},
 };
 
-use super::{Clock, Goal, Pass, View, lane, report, sources, traffic};
+use super::{Goal, Pass, View, lane, report, sources, traffic};
 use crate::{
     layout::Layout,
     observed::{Observed, Routes},
@@ -33,7 +33,7 @@ struct Allowed {
 }
 
 /// Records the next change of pods and traffic. Returns what the step still waits for, if anything.
-pub fn converge(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Option<String> {
+pub fn converge(pass: &mut Pass, release: &mut Release) -> Option<String> {
     let target = target(pass.view(), release);
     let may_start = may_start_pods(pass.view(), release);
     grow_canaries(&mut pass.status.members, pass.observed, &target.pods, may_start);
@@ -41,15 +41,15 @@ pub fn converge(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Op
     let view = pass.view();
     let unready = why_unready(view, release, &target.pods);
     let allowed = allowed(view, &target, unready.is_none());
-    let pin = pin(view, &target, &allowed, unready.is_none(), clock);
+    let pin = pin(view, &target, &allowed, unready.is_none());
     release.served |= allowed.goal.raises_canary(view.traffic);
-    pass.status.traffic = traffic::towards(view, lane::next_goal(view, &allowed.goal, release, clock), Some(pin));
+    pass.status.traffic = traffic::towards(view, lane::next_goal(view, &allowed.goal, release), Some(pin));
 
     let confirmed = traffic::has_reached(&pass.status.traffic, &allowed.goal, pin);
     if allowed.is_target {
         release.routed_steps = target.steps;
         if confirmed {
-            shrink_canaries(pass, &target.pods, clock);
+            shrink_canaries(pass, &target.pods);
         }
     }
 
@@ -130,9 +130,9 @@ fn grow_canaries(members: &mut [Member], observed: &Observed, sizes: &[u32], may
     }
 }
 
-fn shrink_canaries(pass: &mut Pass, sizes: &[u32], clock: &mut Clock) {
+fn shrink_canaries(pass: &mut Pass, sizes: &[u32]) {
     let has_surplus = pass.status.members.iter().zip(sizes).any(|(member, &size)| member.canary_pods > size);
-    if has_surplus && pass.view().is_drained(clock) {
+    if has_surplus && pass.view().is_drained() {
         pass.status.members.iter_mut().zip(sizes).for_each(|(member, &size)| member.canary_pods = size);
     }
 }
@@ -170,8 +170,8 @@ fn allowed(view: View, target: &Target, is_ready: bool) -> Allowed {
 }
 
 /// Callers of the Service itself move to the canary once the router has all the weight on a full canary.
-fn pin(view: View, target: &Target, allowed: &Allowed, is_ready: bool, clock: &mut Clock) -> Version {
-    let may_move = target.is_promoting && is_ready && !target.is_frozen && lane::may_move_pins(view, clock);
+fn pin(view: View, target: &Target, allowed: &Allowed, is_ready: bool) -> Version {
+    let may_move = target.is_promoting && is_ready && !target.is_frozen && lane::may_move_pins(view);
     let has_all_weight = target.is_promoting && allowed.is_target && allowed.goal.is_recorded(view.traffic);
     let follows = match view.traffic.pin {
         Some(Version::Stable) => may_move && view.traffic.confirmed_at.is_some(),

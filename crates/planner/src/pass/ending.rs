@@ -1,19 +1,18 @@
 //! Deciding how a release ends.
 
-use jiff::Timestamp;
 use laneway_api::status::{Aborted, Ending, Member, Outcome, Release, Stage};
 
 use super::{Pass, state, steps};
 use crate::intent::Intent;
 
 /// Records the outcome, and starts the return of the traffic to the workload's own pods.
-pub fn end(pass: &mut Pass, release: &mut Release, result: Outcome, reason: String, now: Timestamp) {
+pub fn end(pass: &mut Pass, release: &mut Release, result: Outcome, reason: String) {
     if result == Outcome::Aborted {
         mark_aborted(pass, &release.revision, &reason);
     }
     release.ending = Some(Ending { result, reason, step: state::current_step(release) });
     release.stage = Stage::Returning;
-    release.waiting_since = Some(now);
+    release.waiting_since = Some(pass.clock.now);
     release.checks.clear();
     release.withdrawal = None;
     release.paused = false;
@@ -38,7 +37,7 @@ pub fn mark_aborted(pass: &mut Pass, revision: &str, reason: &str) {
 }
 
 /// Ends the release, or takes its steps again, if what it was started for no longer holds.
-pub fn interrupt(pass: &mut Pass, release: &mut Release, now: Timestamp) {
+pub fn interrupt(pass: &mut Pass, release: &mut Release) {
     let view = pass.view();
     let intent = pass.intent;
     let desired = view.desired_revision();
@@ -59,13 +58,7 @@ pub fn interrupt(pass: &mut Pass, release: &mut Release, now: Timestamp) {
     } else if let Some(running) = overtaken {
         (Outcome::Superseded, format!("the workload came to run {running} by other means"))
     } else if desired == view.stable_revision() {
-        end(
-            pass,
-            release,
-            Outcome::Aborted,
-            "an edit or `laneway undo` went back to the stable revision".to_owned(),
-            now,
-        );
+        end(pass, release, Outcome::Aborted, "an edit or `laneway undo` went back to the stable revision".to_owned());
         // Nothing was found against the revision, so asking for it again needs no `retry`.
         pass.status.aborted = None;
         return;
@@ -78,7 +71,7 @@ pub fn interrupt(pass: &mut Pass, release: &mut Release, now: Timestamp) {
     } else {
         return steps::restart_if_edited(&intent.steps, release);
     };
-    end(pass, release, result, reason, now);
+    end(pass, release, result, reason);
 }
 
 pub fn was_lost(member: &Member) -> String {

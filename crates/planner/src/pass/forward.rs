@@ -6,30 +6,29 @@ use laneway_api::{
 };
 
 use super::{
-    Abort, Clock, Pass, Prober, Report, View, analysis, checks, converge, ending, gate, lane, sources, steps,
-    withdrawal,
+    Abort, Pass, Prober, Report, View, analysis, checks, converge, ending, gate, lane, sources, steps, withdrawal,
 };
 use crate::{checks::Probe, judge, stall::StallReason};
 
 /// Returns nothing once the release has left these stages.
-pub fn advance(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Probe>, clock: &mut Clock) -> Option<Report> {
-    match analyse(pass, release, probes, clock).and_then(|()| progress(pass, release, clock)) {
+pub fn advance(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Probe>) -> Option<Report> {
+    match analyse(pass, release, probes).and_then(|()| progress(pass, release)) {
         Ok(Some(report)) => return Some(report),
         Ok(None) => {
             release.stage = Stage::HandingOver;
-            release.waiting_since = Some(clock.now);
+            release.waiting_since = Some(pass.clock.now);
             release.checks.clear();
         }
-        Err(Abort(reason)) => ending::end(pass, release, Outcome::Aborted, reason, clock.now),
+        Err(Abort(reason)) => ending::end(pass, release, Outcome::Aborted, reason),
     }
     probes.clear();
     None
 }
 
 /// Runs the checks and the judge, once their servers have answered.
-fn analyse(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Probe>, clock: &mut Clock) -> Result<(), Abort> {
+fn analyse(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Probe>) -> Result<(), Abort> {
     let known = std::mem::take(&mut release.checks);
-    let mut prober = Prober { results: &pass.observed.measurements, known, probes, clock };
+    let mut prober = Prober { results: &pass.observed.measurements, known, probes, clock: pass.clock };
     if sources::are_awaited(pass.intent, release) {
         sources::try_all(pass.view(), release, &mut prober);
     }
@@ -37,46 +36,46 @@ fn analyse(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Probe>, cloc
     if !sources::are_awaited(pass.intent, release) {
         scraped = checks::run(pass.view(), release, &mut prober)?;
     }
-    analysis::judge(pass, release, &scraped, clock.now)?;
-    withdrawal::advance(pass, release, clock);
+    analysis::judge(pass, release, &scraped)?;
+    withdrawal::advance(pass, release);
     Ok(())
 }
 
 /// Moves pods, traffic and the step on. Returns no report once the canary has all the traffic and stable has drained.
-fn progress(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Result<Option<Report>, Abort> {
+fn progress(pass: &mut Pass, release: &mut Release) -> Result<Option<Report>, Abort> {
     let before = pass.status.clone();
-    let waiting = converge::converge(pass, release, clock);
-    if is_overdue(pass.view(), release, waiting.is_some(), clock) {
+    let waiting = converge::converge(pass, release);
+    if is_overdue(pass.view(), release, waiting.is_some()) {
         // A canary that is late gets no more traffic.
         pass.status = before;
         return Err(Abort(format!("no progress in {}: {}", pass.intent.deadline, waiting.unwrap_or_default())));
     }
-    if let Some(report) = why_held(pass.view(), release, waiting, clock) {
+    if let Some(report) = why_held(pass.view(), release, waiting) {
         return Ok(Some(report));
     }
     if release.stage == Stage::Steps {
-        return take_step(pass, release, clock).map(Some);
+        return take_step(pass, release).map(Some);
     }
     let draining = Report::new(Phase::Promoting, "the canary has all the traffic; draining the old pods");
-    Ok(if pass.view().is_drained(clock) { None } else { Some(draining) })
+    Ok(if pass.view().is_drained() { None } else { Some(draining) })
 }
 
 /// Starts or stops the wait that `progressDeadline` bounds, and says whether it has run out.
-fn is_overdue(view: View, release: &mut Release, is_waiting: bool, clock: &mut Clock) -> bool {
+fn is_overdue(view: View, release: &mut Release, is_waiting: bool) -> bool {
     if is_waiting {
-        let since = *release.waiting_since.get_or_insert(clock.now);
-        return clock.is_due(view.intent.deadline.after(since));
+        let since = *release.waiting_since.get_or_insert(view.clock.now);
+        return view.clock.is_due(view.intent.deadline.after(since));
     }
     // A canary that flaps must not win a new deadline each time that it comes back.
     let calm = view.traffic.confirmed_at.map(|confirmed| view.intent.deadline.half().after(confirmed));
-    if release.waiting_since.is_some() && calm.is_some_and(|calm| clock.is_due(calm)) {
+    if release.waiting_since.is_some() && calm.is_some_and(|calm| view.clock.is_due(calm)) {
         release.waiting_since = None;
     }
     false
 }
 
 /// The most important reason for which the release cannot go on. `waiting` is what pods or routes still lack.
-fn why_held(view: View, release: &Release, waiting: Option<String>, clock: &mut Clock) -> Option<Report> {
+fn why_held(view: View, release: &Release, waiting: Option<String>) -> Option<Report> {
     let phase = if release.stage == Stage::Steps { Phase::Progressing } else { Phase::Promoting };
     let report = if let Some(blocker) = &view.observed.blocker {
         Report::blocked(blocker)
@@ -86,7 +85,7 @@ fn why_held(view: View, release: &Release, waiting: Option<String>, clock: &mut 
         let advice = "With `sticky`, a few users can cause that: `laneway promote` or `laneway abort`";
         Report::new(Phase::Paused, format!("{doubt}. {advice}"))
     } else if let Some(withdrawal) = &release.withdrawal {
-        withdrawal::report(withdrawal, release.paused, waiting, clock)
+        withdrawal::report(withdrawal, release.paused, waiting, view.clock)
     } else if release.paused {
         Report::new(Phase::Paused, "paused by command; run `laneway resume` to continue")
     } else if let Some(other) = lane::waits_for(view, release) {
@@ -98,19 +97,19 @@ fn why_held(view: View, release: &Release, waiting: Option<String>, clock: &mut 
 }
 
 /// The step's pods and routes are in place, so only a pause or a gate can still hold it.
-fn take_step(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Result<Report, Abort> {
+fn take_step(pass: &mut Pass, release: &mut Release) -> Result<Report, Abort> {
     if release.reached_at.is_none() {
         withdrawal::evidence(&mut pass.status.members).for_each(judge::next_step);
     }
-    let reached = *release.reached_at.get_or_insert(clock.now);
+    let reached = *release.reached_at.get_or_insert(pass.clock.now);
     let paused = |message| Some(Report::new(Phase::Paused, message));
     let wait = match pass.intent.steps.get(release.passed_steps as usize) {
         Some(Step::Pause(Pause { duration: None })) => paused("waiting for `laneway promote`".to_owned()),
         Some(Step::Pause(Pause { duration: Some(duration) })) => {
             let end = duration.after(reached);
-            if clock.is_due(end) { None } else { paused(format!("pausing for {duration}, until {end:.0}")) }
+            if pass.clock.is_due(end) { None } else { paused(format!("pausing for {duration}, until {end:.0}")) }
         }
-        Some(Step::Analysis(_)) => gate::gate(pass, release, reached, clock)?,
+        Some(Step::Analysis(_)) => gate::gate(pass, release, reached)?,
         _ => None,
     };
     Ok(wait.unwrap_or_else(|| steps::complete(&pass.intent.steps, release)))

@@ -9,7 +9,7 @@ use laneway_api::{
     status::{Member, Phase, Release},
 };
 
-use super::{Abort, Clock, Pass, Report, View, checks, report::with_cause};
+use super::{Abort, Pass, Report, View, checks, report::with_cause};
 use crate::{
     intent::Intent,
     judge::{self, Standard},
@@ -20,18 +20,13 @@ const FEWEST_EXPECTED: f64 = 50.0;
 const DRY_RUN_TIMEOUT: Span = Span::seconds(10);
 
 /// Returns no report once the gate is over, whether it was passed or left unproven.
-pub fn gate(
-    pass: &Pass,
-    release: &mut Release,
-    reached: Timestamp,
-    clock: &mut Clock,
-) -> Result<Option<Report>, Abort> {
+pub fn gate(pass: &Pass, release: &mut Release, reached: Timestamp) -> Result<Option<Report>, Abort> {
+    let Pass { intent, clock, status, .. } = pass;
     let view = pass.view();
-    let intent = view.intent;
     let step = release.passed_steps as usize;
     let gate = intent.gate(step);
     let standard = intent.standard(step);
-    let weight = pass.status.achieved_weight.unwrap_or(pass.status.weight);
+    let weight = status.achieved_weight.unwrap_or(status.weight);
     let mut evidence = Vec::new();
     let mut missing = None;
     for (member, _) in view.changed() {
@@ -44,7 +39,7 @@ pub fn gate(
     let check = checks::unpassed(intent, release);
     let is_undecided = check.as_ref().is_some_and(|check| check.is_undecided);
     let check = check.map(|check| check.message);
-    let pods = if release.served { doubt_about_pods(view, clock) } else { None };
+    let pods = if release.served { doubt_about_pods(view) } else { None };
     let silent = if evidence.is_empty() { None } else { checks::silent_source(view.members, release) };
     // A condition that is not met is never left behind as unproven.
     let unmet = silent.clone().or(missing).or(if is_undecided { None } else { check.clone() }).or(pods.clone());
@@ -94,13 +89,13 @@ pub fn gate(
     Ok(Some(Report::new(Phase::Progressing, message)))
 }
 
-fn doubt_about_pods(view: View, clock: &mut Clock) -> Option<String> {
+fn doubt_about_pods(view: View) -> Option<String> {
     if let Some((member, _)) = view.changed().find(|(_, workload)| workload.faults.is_none()) {
         return Some(view.intent.about(member, "the pods have not been seen"));
     }
     view.changed().find_map(|(member, _)| {
         let (until, what) = judge::pods::doubt(member.pod_evidence.as_ref()?)?;
-        (!clock.is_due(until)).then(|| view.intent.about(member, &what))
+        (!view.clock.is_due(until)).then(|| view.intent.about(member, &what))
     })
 }
 

@@ -1,15 +1,14 @@
 //! Making the canary's revision the workload's own.
 
-use jiff::Timestamp;
 use laneway_api::status::{Outcome, Phase, Release, Stage, Version};
 
-use super::{Clock, Pass, Report, View, ending, report::with_cause, state::name};
+use super::{Pass, Report, View, ending, report::with_cause, state::name};
 use crate::stall::StallReason;
 
 /// Returns nothing once every workload runs its new revision, or the hand-over is given up.
-pub fn hand_over(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Option<Report> {
-    if let Some((result, reason)) = why_give_up(pass.view(), release, clock.now) {
-        ending::end(pass, release, result, reason, clock.now);
+pub fn hand_over(pass: &mut Pass, release: &mut Release) -> Option<Report> {
+    if let Some((result, reason)) = why_give_up(pass.view(), release) {
+        ending::end(pass, release, result, reason);
         return None;
     }
     let mut waiting = None;
@@ -22,11 +21,11 @@ pub fn hand_over(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> O
         }
     }
     let Some((member, trouble)) = waiting else {
-        complete(pass, release, clock.now);
+        complete(pass, release);
         return None;
     };
-    let since = *release.waiting_since.get_or_insert(clock.now);
-    if !clock.is_due(pass.intent.deadline.after(since)) {
+    let since = *release.waiting_since.get_or_insert(pass.clock.now);
+    if !pass.clock.is_due(pass.intent.deadline.after(since)) {
         let message = with_cause(format!("making the canary the stable version of {member}"), trouble);
         return Some(Report::new(Phase::Promoting, message));
     }
@@ -42,7 +41,7 @@ pub fn hand_over(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> O
     Some(Report::stalled(Phase::Blocked, StallReason::PromotionFailed, message))
 }
 
-fn complete(pass: &mut Pass, release: &mut Release, now: Timestamp) {
+fn complete(pass: &mut Pass, release: &mut Release) {
     for member in &mut pass.status.members {
         let replaced = member.canary.clone().and_then(|canary| member.stable.replace(canary));
         // The revision that was just left for a fault must not come back without its steps.
@@ -63,10 +62,10 @@ fn complete(pass: &mut Pass, release: &mut Release, now: Timestamp) {
     } else {
         "took every step, some of them unproven"
     };
-    ending::end(pass, release, Outcome::Promoted, reason.to_owned(), now);
+    ending::end(pass, release, Outcome::Promoted, reason.to_owned());
 }
 
-fn why_give_up(view: View, release: &Release, now: Timestamp) -> Option<(Outcome, String)> {
+fn why_give_up(view: View, release: &Release) -> Option<(Outcome, String)> {
     if !is_reversible(view) {
         None
     } else if let Some(member) = view.lost() {
@@ -76,7 +75,7 @@ fn why_give_up(view: View, release: &Release, now: Timestamp) -> Option<(Outcome
     } else if view.changed().any(|(_, workload)| workload.ready_canaries() == 0 && workload.stable_pods.ready > 0) {
         Some((Outcome::Aborted, "the canary lost all its pods during the hand-over".to_owned()))
     } else {
-        (view.intent.deleting && has_failed(view, release, now))
+        (view.intent.deleting && has_failed(view, release))
             .then(|| (Outcome::Aborted, ending::was_deleted(view.intent)))
     }
 }
@@ -87,7 +86,7 @@ fn is_reversible(view: View) -> bool {
 }
 
 /// Whether a hand-over has missed its deadline, and can still be given up.
-pub fn has_failed(view: View, release: &Release, now: Timestamp) -> bool {
-    let overdue = release.waiting_since.is_some_and(|since| view.intent.deadline.after(since) <= now);
+pub fn has_failed(view: View, release: &Release) -> bool {
+    let overdue = release.waiting_since.is_some_and(|since| view.intent.deadline.after(since) <= view.clock.now);
     release.stage == Stage::HandingOver && overdue && is_reversible(view)
 }

@@ -7,7 +7,7 @@ use laneway_api::{
     table::RouteTable,
 };
 
-use super::{Clock, Goal, View, state::is_promoted};
+use super::{Goal, View, state::is_promoted};
 use crate::observed::Routes;
 
 /// Once so many requests have entered, a member that has seen none is worth a warning.
@@ -16,7 +16,7 @@ const FEWEST_FOR_A_WARNING: u64 = 20;
 const POLL_INTERVAL: Span = Span::seconds(3);
 
 /// The routes to record next on the way to `goal`. Inner hops open before the entry, and close after it has drained.
-pub fn next_goal(view: View, goal: &Goal, release: &Release, clock: &mut Clock) -> Goal {
+pub fn next_goal(view: View, goal: &Goal, release: &Release) -> Goal {
     let traffic = view.traffic;
     // With one version left, or with a hop that no router carries, no order would help.
     if !traffic.is_lane() || is_promoted(release) || view.observed.routes == Routes::Dropped {
@@ -34,7 +34,7 @@ pub fn next_goal(view: View, goal: &Goal, release: &Release, clock: &mut Clock) 
         (false, true) if !has_hops || !confirmed => with_closed_entry(&goal.tables),
         (true, false) if has_hops => with_closed_entry(&traffic.tables),
         // Inner hops that were never written have nothing to drain.
-        (false, false) if has_hops && !traffic.rising && !view.is_drained(clock) => Goal::recorded(traffic),
+        (false, false) if has_hops && !traffic.rising && !view.is_drained() => Goal::recorded(traffic),
         _ => goal.clone(),
     }
 }
@@ -60,17 +60,17 @@ pub fn waits_for<'a>(view: View<'a>, release: &Release) -> Option<&'a String> {
 }
 
 /// Whether callers of the Services themselves may be moved, which would mix any untagged request still under way.
-pub fn may_move_pins(view: View, clock: &mut Clock) -> bool {
-    !view.traffic.is_lane() || view.traffic.pin != Some(Version::Stable) || view.is_drained(clock)
+pub fn may_move_pins(view: View) -> bool {
+    !view.traffic.is_lane() || view.traffic.pin != Some(Version::Stable) || view.is_drained()
 }
 
 /// Names the canaries that get none of the requests that enter the lane.
-pub fn unreached_warning(view: View, clock: &mut Clock) -> Option<String> {
+pub fn unreached_warning(view: View) -> Option<String> {
     let tag = &view.intent.lane.as_ref()?.tag;
     if !view.traffic.is_open() {
         return None;
     }
-    clock.wake_at(POLL_INTERVAL.after(clock.now));
+    view.clock.wake_at(POLL_INTERVAL.after(view.clock.now));
     let arrivals = &view.observed.arrivals;
     // Prometheus counts what the built-in router does not see.
     let scraped = view.changed().filter(|(member, _)| !arrivals.by_member.contains_key(&member.name));

@@ -6,7 +6,6 @@
 mod actions;
 mod analysis;
 mod checks;
-mod clock;
 mod commands;
 mod converge;
 mod ending;
@@ -32,11 +31,10 @@ use jiff::Timestamp;
 use laneway_api::status::{Release, ReleaseStatus, Stage};
 
 use self::{
-    clock::Clock,
     goal::Goal,
     prober::Prober,
     report::{Abort, Report},
-    state::{Pass, View},
+    state::{Clock, Pass, View},
 };
 use crate::{
     checks::Probe,
@@ -54,42 +52,42 @@ pub struct Plan {
 }
 
 pub fn plan(intent: &Intent, recorded: &ReleaseStatus, observed: &Observed, now: Timestamp) -> Plan {
-    let mut pass = Pass { intent, recorded, observed, status: recorded.clone() };
-    let mut clock = Clock { now, wake: None };
+    let clock = &Clock { now, wake: None.into() };
+    let mut pass = Pass { intent, recorded, observed, clock, status: recorded.clone() };
     if observed.blind
         && let Some(blocker) = &observed.blocker
     {
         Report::blocked(blocker).record(&mut pass.status, intent.generation, now);
-        pass.status.unsent = notify::queue(&pass, &mut clock);
+        pass.status.unsent = notify::queue(&pass);
         let actions = notify::deliveries(&pass).into_iter().map(actions::measure).collect();
-        return Plan { actions, wake: clock.wake, status: pass.status };
+        return Plan { actions, wake: clock.wake.get(), status: pass.status };
     }
-    traffic::note_confirmation(&mut pass.status, observed.routes, intent.settle(), &mut clock);
+    traffic::note_confirmation(&mut pass);
     let mut release = pass.status.release.take();
-    commands::apply(&mut pass, release.as_mut(), now);
+    commands::apply(&mut pass, release.as_mut());
     let mut probes = Vec::new();
     let (report, leftovers_may_go) = match release {
-        None => rest::rest(&mut pass, &mut clock),
-        Some(release) => (run_stages(&mut pass, release, &mut probes, &mut clock), false),
+        None => rest::rest(&mut pass),
+        Some(release) => (run_stages(&mut pass, release, &mut probes), false),
     };
-    summary::write(&mut pass, report, &mut clock);
-    pass.status.unsent = notify::queue(&pass, &mut clock);
-    Plan { actions: actions::actions(&pass, probes, leftovers_may_go), wake: clock.wake, status: pass.status }
+    summary::write(&mut pass, report);
+    pass.status.unsent = notify::queue(&pass);
+    Plan { actions: actions::actions(&pass, probes, leftovers_may_go), wake: clock.wake.get(), status: pass.status }
 }
 
 /// Takes a release through as many stages as it can pass now, and puts it back in the status unless it is finished.
-fn run_stages(pass: &mut Pass, mut release: Release, probes: &mut Vec<Probe>, clock: &mut Clock) -> Report {
+fn run_stages(pass: &mut Pass, mut release: Release, probes: &mut Vec<Probe>) -> Report {
     let mut report = None;
     if release.stage <= Stage::Promoting {
-        ending::interrupt(pass, &mut release, clock.now);
+        ending::interrupt(pass, &mut release);
     }
     if release.stage <= Stage::Promoting {
-        report = forward::advance(pass, &mut release, probes, clock);
+        report = forward::advance(pass, &mut release, probes);
     }
     if release.stage == Stage::HandingOver {
-        report = hand_over::hand_over(pass, &mut release, clock);
+        report = hand_over::hand_over(pass, &mut release);
     }
-    let Some(report) = report else { return wind_down::wind_down(pass, release, clock) };
+    let Some(report) = report else { return wind_down::wind_down(pass, release) };
     pass.status.release = Some(release);
     report
 }

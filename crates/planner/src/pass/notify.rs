@@ -2,7 +2,7 @@
 
 use laneway_api::{digest::digest, notification::Unsent, span::Span};
 
-use super::{Clock, Pass};
+use super::Pass;
 use crate::{
     checks::{Probe, Probed},
     notices,
@@ -16,21 +16,21 @@ const TIMEOUT_IN_DELETION: Span = Span::seconds(15);
 const MOST_UNSENT: usize = 32;
 
 /// The notifications that are still to be delivered, with those that this pass adds.
-pub fn queue(pass: &Pass, clock: &mut Clock) -> Vec<Unsent> {
+pub fn queue(pass: &Pass) -> Vec<Unsent> {
     let mut queue = pass.status.unsent.clone();
-    queue.retain(|unsent| !is_done(pass, unsent, clock));
+    queue.retain(|unsent| !is_done(pass, unsent));
     for notice in notices::between(pass.intent, pass.recorded, &pass.status) {
         for (to, receiver) in (0..).zip(&pass.intent.notifications) {
             if receiver.events.is_empty() || receiver.events.contains(&notice.event) {
-                let id = digest(&(to, clock.now, &notice));
-                queue.push(Unsent { id, to, at: clock.now, notice: notice.clone() });
+                let id = digest(&(to, pass.clock.now, &notice));
+                queue.push(Unsent { id, to, at: pass.clock.now, notice: notice.clone() });
             }
         }
     }
     queue.split_off(queue.len().saturating_sub(MOST_UNSENT))
 }
 
-fn is_done(Pass { intent, observed, .. }: &Pass, unsent: &Unsent, clock: &mut Clock) -> bool {
+fn is_done(Pass { intent, observed, clock, .. }: &Pass, unsent: &Unsent) -> bool {
     let has_result = observed.measurements.get(&unsent.id).is_some_and(|(_, result)| result.is_some());
     // A spec that cannot be read may have lost its receivers only for now.
     let is_unwanted = unsent.to as usize >= intent.notifications.len() && observed.blocker.is_none();

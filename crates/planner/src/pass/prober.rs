@@ -14,7 +14,7 @@ pub struct Prober<'a> {
     /// The recorded states that this pass has not taken up yet.
     pub known: Vec<CheckState>,
     pub probes: &'a mut Vec<Probe>,
-    pub clock: &'a mut Clock,
+    pub clock: &'a Clock,
 }
 
 impl<'a> Prober<'a> {

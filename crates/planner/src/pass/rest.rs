@@ -2,7 +2,7 @@
 
 use laneway_api::status::{Member, Phase};
 
-use super::{Clock, Goal, Pass, Report, View, ending::mark_aborted, report::with_cause, start, traffic};
+use super::{Goal, Pass, Report, View, ending::mark_aborted, report::with_cause, start, traffic};
 use crate::{
     intent::Intent,
     observed::{Observed, Routes, Workload},
@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Also returns whether the canaries that no release accounts for may be removed.
-pub fn rest(pass: &mut Pass, clock: &mut Clock) -> (Report, bool) {
+pub fn rest(pass: &mut Pass) -> (Report, bool) {
     pass.status.members = follow_workloads(pass.intent, pass.observed, &pass.status.members);
     restore_abort(pass);
     expire_abort(pass);
@@ -21,15 +21,15 @@ pub fn rest(pass: &mut Pass, clock: &mut Clock) -> (Report, bool) {
         && may_start(view)
         && let Some(revision) = view.desired_revision()
     {
-        waiting = start::wait(pass, &revision, clock);
+        waiting = start::wait(pass, &revision);
         if waiting.is_none() {
-            return (start::start(pass, &revision, clock.now), false);
+            return (start::start(pass, &revision), false);
         }
     } else if !is_wanted && !is_undoing(view) {
         pass.status.pending = None;
     }
     pass.status.traffic = traffic::towards(pass.view(), lasting_routes(pass.view()), None);
-    let leftovers_may_go = has_leftovers(pass.observed) && drain_leftovers(pass, clock);
+    let leftovers_may_go = has_leftovers(pass.observed) && drain_leftovers(pass);
     (waiting.unwrap_or_else(|| report(pass)), leftovers_may_go)
 }
 
@@ -117,14 +117,14 @@ fn has_leftovers(observed: &Observed) -> bool {
 }
 
 /// Such a canary goes as an aborted one does. Returns whether it has no traffic left.
-fn drain_leftovers(pass: &mut Pass, clock: &mut Clock) -> bool {
+fn drain_leftovers(pass: &mut Pass) -> bool {
     let workloads = &pass.observed.workloads;
     if workloads.values().all(|workload| workload.wanted_canaries() == 0) {
         return pass.status.traffic.confirmed_at.is_some();
     }
     let is_needed = !pass.intent.deleting && workloads.values().any(Workload::only_canary_serves);
     pass.status.traffic.routed = pass.intent.routing.is_some();
-    pass.view().is_drained(clock) && !is_needed
+    pass.view().is_drained() && !is_needed
 }
 
 /// The routes that outlive a release.
@@ -139,7 +139,7 @@ fn lasting_routes(view: View) -> Goal {
 }
 
 fn report(pass: &Pass) -> Report {
-    let Pass { intent, recorded, observed, status } = pass;
+    let Pass { intent, recorded, observed, status, .. } = pass;
     let view = pass.view();
     if !intent.deleting
         && let Some(blocker) = &observed.blocker

@@ -1,24 +1,23 @@
 //! Starting a release. A lane first waits until its members have stopped changing.
 
-use jiff::Timestamp;
 use laneway_api::{
     digest::digest,
     span::Span,
     status::{Pending, Phase, Release, Stage, Version},
 };
 
-use super::{Clock, Goal, Pass, Report, state, traffic};
+use super::{Goal, Pass, Report, state, traffic};
 
 const QUIET_PERIOD: Span = Span::seconds(30);
 
 /// Returns nothing once the release of `revision` may start.
-pub fn wait(pass: &mut Pass, revision: &str, clock: &mut Clock) -> Option<Report> {
+pub fn wait(pass: &mut Pass, revision: &str) -> Option<Report> {
     let start = &pass.intent.lane.as_ref()?.start;
     let known = pass.status.pending.take().filter(|pending| pending.revision == revision);
-    let pending = known.unwrap_or(Pending { revision: revision.to_owned(), since: clock.now, cleared: false });
+    let pending = known.unwrap_or(Pending { revision: revision.to_owned(), since: pass.clock.now, cleared: false });
     let quiet = start.quiet_period.unwrap_or(QUIET_PERIOD);
-    if pass.status.skips_steps.is_some() || pending.cleared || !start.manual && clock.is_due(quiet.after(pending.since))
-    {
+    let is_cleared = pass.status.skips_steps.is_some() || pending.cleared;
+    if is_cleared || !start.manual && pass.clock.is_due(quiet.after(pending.since)) {
         return None;
     }
     pass.status.pending = Some(pending);
@@ -30,11 +29,12 @@ pub fn wait(pass: &mut Pass, revision: &str, clock: &mut Clock) -> Option<Report
 }
 
 /// Lets the release of `revision` start without that wait.
-pub fn skip_wait(pass: &mut Pass, revision: String, now: Timestamp) {
-    pass.status.pending = pass.intent.lane.is_some().then_some(Pending { revision, since: now, cleared: true });
+pub fn skip_wait(pass: &mut Pass, revision: String) {
+    let cleared = Pending { revision, since: pass.clock.now, cleared: true };
+    pass.status.pending = pass.intent.lane.is_some().then_some(cleared);
 }
 
-pub fn start(pass: &mut Pass, revision: &str, now: Timestamp) -> Report {
+pub fn start(pass: &mut Pass, revision: &str) -> Report {
     let mut rollback = true;
     for member in &mut pass.status.members {
         if let Some(workload) = pass.observed.workload(member).filter(|workload| state::wants_change(member, workload))
@@ -54,7 +54,7 @@ pub fn start(pass: &mut Pass, revision: &str, now: Timestamp) -> Report {
     pass.status.release = Some(Release {
         revision: revision.to_owned(),
         stage: if has_steps { Stage::Steps } else { Stage::Promoting },
-        started_at: now,
+        started_at: pass.clock.now,
         rollback,
         shape: pass.intent.shape(),
         passed_digest: digest(&&pass.intent.steps[..0]),

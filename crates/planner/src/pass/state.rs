@@ -1,29 +1,53 @@
 //! What a pass works on, and the questions that several stages ask of it.
 
+use std::cell::Cell;
+
+use jiff::Timestamp;
 use laneway_api::{
     digest::digest,
     span::Span,
     status::{Member, Outcome, Release, ReleaseStatus, Revision, Stage, Traffic},
 };
 
-use super::Clock;
 use crate::{
     intent::{Intent, joint_revision},
     observed::{Observed, Workload},
 };
+
+/// The time of this pass, and of the next.
+pub struct Clock {
+    pub now: Timestamp,
+    /// The earliest later time that anything waits for.
+    pub wake: Cell<Option<Timestamp>>,
+}
+
+impl Clock {
+    /// Whether `time` has come. If not, the planner runs again when it does.
+    pub fn is_due(&self, time: Timestamp) -> bool {
+        self.wake_at(time);
+        self.now >= time
+    }
+
+    pub fn wake_at(&self, time: Timestamp) {
+        if self.now < time && self.wake.get().is_none_or(|wake| time < wake) {
+            self.wake.set(Some(time));
+        }
+    }
+}
 
 /// One run of the planner: its inputs, and the new status. While the stages run, the release is outside that status.
 pub struct Pass<'a> {
     pub intent: &'a Intent,
     pub recorded: &'a ReleaseStatus,
     pub observed: &'a Observed,
+    pub clock: &'a Clock,
     pub status: ReleaseStatus,
 }
 
 impl Pass<'_> {
     pub fn view(&self) -> View<'_> {
-        let Self { intent, observed, status, .. } = self;
-        View { intent, observed, members: &status.members, traffic: &status.traffic }
+        let Self { intent, observed, clock, status, .. } = self;
+        View { intent, observed, clock, members: &status.members, traffic: &status.traffic }
     }
 
     /// The revision that is being released, was aborted, or waits to start.
@@ -54,6 +78,7 @@ impl Pass<'_> {
 pub struct View<'a> {
     pub intent: &'a Intent,
     pub observed: &'a Observed,
+    pub clock: &'a Clock,
     pub members: &'a [Member],
     pub traffic: &'a Traffic,
 }
@@ -111,9 +136,9 @@ impl<'a> View<'a> {
     }
 
     /// Whether the recorded traffic has been in force for `drain`.
-    pub fn is_drained(self, clock: &mut Clock) -> bool {
+    pub fn is_drained(self) -> bool {
         let drain = if self.traffic.routed { self.intent.drain() } else { Span::ZERO };
-        self.traffic.confirmed_at.is_some_and(|confirmed| clock.is_due(drain.after(confirmed)))
+        self.traffic.confirmed_at.is_some_and(|confirmed| self.clock.is_due(drain.after(confirmed)))
     }
 }
 

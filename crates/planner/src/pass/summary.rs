@@ -2,16 +2,16 @@
 
 use laneway_api::{share::Share, status::Phase};
 
-use super::{Clock, Pass, Report, View, lane, state::current_step};
+use super::{Pass, Report, View, lane, state::current_step};
 use crate::{layout::mirror_warnings, stall::StallReason};
 
-pub fn write(pass: &mut Pass, mut report: Report, clock: &mut Clock) {
+pub fn write(pass: &mut Pass, mut report: Report) {
     pass.status.step = pass.status.release.as_ref().and_then(current_step);
     pass.status.achieved_weight = achieved_weight(pass.view());
     pass.status.stable_revision = pass.view().stable_revision();
     pass.status.canary_revision = pass.canary_revision(pass.status.release.as_ref());
     pass.status.next_revision = pass.next_revision(pass.status.release.as_ref());
-    pass.status.warnings = warnings(pass, clock);
+    pass.status.warnings = warnings(pass);
     for member in &mut pass.status.members {
         member.ready_canary_pods = pass.observed.changed(member).map_or(0, |workload| workload.ready_canaries());
     }
@@ -19,7 +19,7 @@ pub fn write(pass: &mut Pass, mut report: Report, clock: &mut Clock) {
     if pass.status.step.is_some() && pass.view().changed().any(|(_, workload)| workload.stable_pods.is_down()) {
         report.message += ". Stable has no ready pod; `laneway promote --full` skips the steps";
     }
-    report.record(&mut pass.status, pass.intent.generation, clock.now);
+    report.record(&mut pass.status, pass.intent.generation, pass.clock.now);
 }
 
 /// Adds what the platform could not do.
@@ -55,8 +55,8 @@ fn achieved_weight(view: View) -> Option<Share> {
     (!view.traffic.routed).then(|| Share::ratio(canary, canary + u64::from(workload.stable_pods.ready)))
 }
 
-fn warnings(pass: &Pass, clock: &mut Clock) -> Vec<String> {
-    let mut warnings = vec![lane::unreached_warning(pass.view(), clock), pass.status.unchecked()];
+fn warnings(pass: &Pass) -> Vec<String> {
+    let mut warnings = vec![lane::unreached_warning(pass.view()), pass.status.unchecked()];
     for problem in mirror_warnings(pass.intent, pass.intent.counts_itself) {
         warnings.push(Some(problem.to_string()));
     }

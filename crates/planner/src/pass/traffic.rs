@@ -2,15 +2,15 @@
 
 use laneway_api::{
     share::Share,
-    span::Span,
-    status::{Confirmation, ReleaseStatus, Traffic, Version},
+    status::{Confirmation, Traffic, Version},
 };
 
-use super::{Clock, Goal, View};
+use super::{Goal, Pass, View};
 use crate::observed::Routes;
 
 /// Records how far the router has come with the recorded traffic, and the weight that it has confirmed.
-pub fn note_confirmation(status: &mut ReleaseStatus, routes: Routes, settle: Span, clock: &mut Clock) {
+pub fn note_confirmation(Pass { intent, observed, clock, status, .. }: &mut Pass) {
+    let routes = observed.routes;
     let traffic = &mut status.traffic;
     // What the router has confirmed once stays confirmed, for as long as its routes are the same.
     let is_in_place = matches!(routes, Routes::Written | Routes::Confirmed(_));
@@ -24,7 +24,7 @@ pub fn note_confirmation(status: &mut ReleaseStatus, routes: Routes, settle: Spa
     {
         traffic.confirmation = Some(how);
         let accepted = *traffic.accepted_at.get_or_insert(clock.now);
-        if how == Confirmation::Acked || clock.is_due(settle.after(accepted)) {
+        if how == Confirmation::Acked || clock.is_due(intent.settle().after(accepted)) {
             traffic.confirmed_at = Some(clock.now);
         }
     }

@@ -6,27 +6,27 @@ use laneway_api::{
     status::{Ending, Outcome, PastRelease, Phase, Release, ReleaseStatus, Stage, Version},
 };
 
-use super::{Clock, Goal, Pass, Report, lane, report::UNCONFIRMED, traffic};
+use super::{Goal, Pass, Report, lane, report::UNCONFIRMED, traffic};
 use crate::stall::StallReason;
 
 const HISTORY: usize = 10;
 
 /// Puts the release back in the status, or in its history once nothing is left of it.
-pub fn wind_down(pass: &mut Pass, mut release: Release, clock: &mut Clock) -> Report {
+pub fn wind_down(pass: &mut Pass, mut release: Release) -> Report {
     let ending =
         release.ending.clone().unwrap_or(Ending { result: Outcome::Aborted, reason: String::new(), step: None });
     let mut report = match ending.result {
         Outcome::Promoted => Report::new(Phase::Promoting, format!("{} is promoted", release.revision)),
         _ => Report::new(Phase::Aborting, format!("taking {} back: {}", release.revision, ending.reason)),
     };
-    let waiting = if release.stage == Stage::Returning { return_traffic(pass, &mut release, clock) } else { None };
+    let waiting = if release.stage == Stage::Returning { return_traffic(pass, &mut release) } else { None };
     if waiting.is_none() && !pass.view().has_canary() {
-        finish(&mut pass.status, release, ending, clock.now);
+        finish(&mut pass.status, release, ending, pass.clock.now);
         return report;
     }
     report.message += &format!("; {}", waiting.as_deref().unwrap_or("removing the canary"));
-    let since = *release.waiting_since.get_or_insert(clock.now);
-    if clock.is_due(pass.intent.deadline.after(pass.intent.drain().after(since))) {
+    let since = *release.waiting_since.get_or_insert(pass.clock.now);
+    if pass.clock.is_due(pass.intent.deadline.after(pass.intent.drain().after(since))) {
         report.stalled = Some(StallReason::DeadlineExceeded);
     }
     pass.status.release = Some(release);
@@ -34,13 +34,13 @@ pub fn wind_down(pass: &mut Pass, mut release: Release, clock: &mut Clock) -> Re
 }
 
 /// Returns what is waited for, or moves on to the stage `Removing`.
-fn return_traffic(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> Option<String> {
+fn return_traffic(pass: &mut Pass, release: &mut Release) -> Option<String> {
     let view = pass.view();
     let goal = Goal::closed(view);
     if let Some(shortfall) = goal.stable_shortfall(view) {
         return Some(format!("{shortfall}; if it is beyond repair, `laneway promote --full` goes forward"));
     }
-    pass.status.traffic = traffic::towards(view, lane::next_goal(view, &goal, release, clock), Some(Version::Stable));
+    pass.status.traffic = traffic::towards(view, lane::next_goal(view, &goal, release), Some(Version::Stable));
     let view = pass.view();
     if !traffic::has_reached(view.traffic, &goal, Version::Stable) {
         return Some(if view.traffic.confirmed_at.is_some() { "draining the lane" } else { UNCONFIRMED }.to_owned());
@@ -51,7 +51,7 @@ fn return_traffic(pass: &mut Pass, release: &mut Release, clock: &mut Clock) -> 
             return Some(format!("the canary serves until the new {} has a ready pod", member.name));
         }
     }
-    if release.served && view.has_canary() && !view.is_drained(clock) {
+    if release.served && view.has_canary() && !view.is_drained() {
         return Some("draining the canary".to_owned());
     }
     release.stage = Stage::Removing;

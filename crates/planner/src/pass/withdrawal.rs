@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use laneway_api::{
     evidence::Evidence,
     share::Share,
@@ -30,7 +29,8 @@ pub fn evidence(members: &mut [Member]) -> impl Iterator<Item = &mut Evidence> {
 }
 
 /// Withdraws the canary after an alarm, unless that alarm is final.
-pub fn begin(pass: &mut Pass, release: &mut Release, blame: Blame, now: Timestamp) -> Result<(), Abort> {
+pub fn begin(pass: &mut Pass, release: &mut Release, blame: Blame) -> Result<(), Abort> {
+    let now = pass.clock.now;
     let Pass { intent, status, .. } = pass;
     let Blame { member, reason } = blame;
     if release.restored_at.is_some_and(|restored| FORGIVEN_AFTER.after(restored) <= now) {
@@ -59,7 +59,7 @@ pub fn begin(pass: &mut Pass, release: &mut Release, blame: Blame, now: Timestam
 }
 
 /// Begins the retest when it is due, and ends the withdrawal when the retest is passed.
-pub fn advance(Pass { intent, observed, status, .. }: &mut Pass, release: &mut Release, clock: &mut Clock) {
+pub fn advance(Pass { intent, observed, clock, status, .. }: &mut Pass, release: &mut Release) {
     let rest = intent.rest(intent.analysed_step(release));
     let may_move = !release.paused && release.doubt.is_none() && observed.blocker.is_none();
     let Some(withdrawal) = &mut release.withdrawal else { return };
@@ -90,7 +90,7 @@ fn passes_retest(members: &[Member]) -> bool {
 }
 
 /// `waiting` is what the routes or the pods still lack.
-pub fn report(withdrawal: &Withdrawal, is_paused: bool, waiting: Option<String>, clock: &mut Clock) -> Report {
+pub fn report(withdrawal: &Withdrawal, is_paused: bool, waiting: Option<String>, clock: &Clock) -> Report {
     let state = if withdrawal.retesting {
         format!("retesting at {}", withdrawal.retest_weight)
     } else if is_paused {
