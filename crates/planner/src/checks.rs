@@ -47,20 +47,13 @@ pub struct Probe {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Probed {
     /// Only data from after `since` counts, unless the check `has_breached` in this release already.
-    Check {
-        planned: Planned,
-        since: Timestamp,
-        has_breached: bool,
-    },
+    Check { planned: Planned, since: Timestamp, has_breached: bool },
     /// Whether a check's server answers.
     TryCheck(Planned),
     /// Whether the judge's does.
     TrySource(Source),
-    Notice {
-        to: Notification,
-        notice: Notice,
-        deadline: Timestamp,
-    },
+    /// Delivers a notification, and tries again until the `deadline`.
+    Notice { to: Notification, notice: Notice, deadline: Timestamp },
     /// The counts of scrapes after `since`, and of no time before `not_before`.
     Traffic {
         member: String,

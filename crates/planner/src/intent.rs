@@ -142,10 +142,7 @@ impl Intent {
 
     /// The analyses that apply at `step`, the most specific first.
     fn analyses(&self, step: usize) -> impl Iterator<Item = &Analysis> {
-        let own = match self.steps.get(step) {
-            Some(Step::Analysis(analysis)) => Some(&**analysis),
-            _ => None,
-        };
+        let own = if let Some(Step::Analysis(analysis)) = self.steps.get(step) { Some(&**analysis) } else { None };
         own.into_iter().chain(&self.analysis)
     }
 

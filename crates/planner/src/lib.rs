@@ -8,7 +8,6 @@ pub mod intent;
 pub mod judge;
 pub mod lane;
 pub mod layout;
-pub mod notices;
 pub mod observed;
 mod pass;
 pub mod stall;

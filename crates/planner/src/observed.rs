@@ -160,31 +160,19 @@ pub enum Action {
     /// Make the routers and Services carry `status.traffic`.
     Route,
     /// Give the member's canary its `canaryPods`.
-    Scale {
-        member: String,
-    },
+    Scale { member: String },
     /// Make the canary's revision the workload's own, and retire the old pods.
-    HandOver {
-        member: String,
-    },
+    HandOver { member: String },
     /// Remove everything that was generated for the member's canary.
-    Remove {
-        member: String,
-    },
+    Remove { member: String },
     /// Do the workload's own bookkeeping, such as its label and its hold.
-    Maintain {
-        member: String,
-    },
+    Maintain { member: String },
     /// Make the workload ask for the revision in the member's `undo`.
-    Undo {
-        member: String,
-    },
+    Undo { member: String },
     /// Begin a measurement, and do not wait for it.
     Measure(Box<Probe>),
-    Answer {
-        command: String,
-        answer: CommandStatus,
-    },
+    /// Tell the giver of a command what became of it.
+    Answer { command: String, answer: CommandStatus },
     /// Nothing is left: let the release object go.
     Forget,
 }

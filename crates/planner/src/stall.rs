@@ -1,10 +1,8 @@
 //! Why a release cannot go on without help.
 
-use std::fmt;
-
 /// The reason on a release's `Stalled` condition and on its Events. The names are a stable interface, and
 /// `docs/guides/troubleshooting.md` gives the cause and the remedy of each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum StallReason {
     Aborted,
     DeadlineExceeded,
@@ -33,10 +31,4 @@ pub enum StallReason {
     Unsupported,
     WorkloadTaken,
     WriteRefused,
-}
-
-impl fmt::Display for StallReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }

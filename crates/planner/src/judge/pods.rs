@@ -1,5 +1,6 @@
 //! Restarts and lost readiness that stable does not share. They need no router and no metrics.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use laneway_api::{
     evidence::{PodEvidence, PodFault, PodFaults},
@@ -25,9 +26,7 @@ pub fn weigh(evidence: &mut PodEvidence, faults: &Faults) {
 }
 
 fn count(counted: &mut PodFaults, told: &[PodFault], since: Timestamp) {
-    let mut told = Vec::from_iter(told.iter().filter(|fault| fault.at >= since));
-    told.sort();
-    for fault in told {
+    for fault in told.iter().filter(|fault| fault.at >= since).sorted() {
         if counted.last.as_ref().is_none_or(|last| fault.at >= SAME_FAULT.after(last.at)) {
             counted.count = counted.count.saturating_add(1);
             counted.last = Some(fault.clone());

@@ -112,8 +112,7 @@ pub fn has_gross_excess(signal: &Signal) -> bool {
 /// Far more errors than stable has, from however few requests. It proves nothing, but tells which member to name.
 pub fn gross_excess(evidence: &Evidence) -> Option<String> {
     let [failures, client_errors, ..] = readings(evidence);
-    let gross = [failures, client_errors].into_iter().find(|reading| has_gross_excess(reading.signal));
-    gross.map(|reading| reading.to_string())
+    [failures, client_errors].iter().find(|reading| has_gross_excess(reading.signal)).map(Reading::to_string)
 }
 
 /// How far the slowest signal has come towards a pass, from 0 to 1.

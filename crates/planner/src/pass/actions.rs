@@ -6,13 +6,10 @@ use laneway_api::{
 };
 
 use super::{Pass, View, notify, state::name};
-use crate::{
-    checks::Probe,
-    observed::{Action, Routes, Workload},
-};
+use crate::observed::{Action, Routes, Workload};
 
 /// Traffic comes first, so that nothing slower delays an abort.
-pub fn actions(pass: &Pass, probes: Vec<Probe>, leftovers_may_go: bool) -> Vec<Action> {
+pub fn actions(pass: &Pass, probes: Vec<Action>, leftovers_may_go: bool) -> Vec<Action> {
     let Pass { intent, recorded, observed, status, .. } = pass;
     let mut actions = Vec::new();
     let is_new = status.traffic.serial != recorded.traffic.serial;
@@ -24,7 +21,8 @@ pub fn actions(pass: &Pass, probes: Vec<Probe>, leftovers_may_go: bool) -> Vec<A
             actions.extend(member_actions(pass, member, workload, leftovers_may_go));
         }
     }
-    actions.extend(probes.into_iter().chain(notify::deliveries(pass)).map(measure));
+    actions.extend(probes);
+    actions.extend(notify::deliveries(pass));
     // A workload that is no longer a member may still need tidying.
     for (name, workload) in &observed.workloads {
         if workload.needs_maintenance && status.members.iter().all(|member| member.name != *name) {
@@ -45,10 +43,6 @@ pub fn actions(pass: &Pass, probes: Vec<Probe>, leftovers_may_go: bool) -> Vec<A
     actions
 }
 
-pub fn measure(probe: Probe) -> Action {
-    Action::Measure(Box::new(probe))
-}
-
 /// Whether pods were lost between recording more traffic for the canary and writing it.
 fn outgrows_canary(view: View) -> bool {
     let is_short = |workload: &Workload| workload.ready_canaries() < view.traffic.weight.of(workload.replicas).max(1);
@@ -57,34 +51,33 @@ fn outgrows_canary(view: View) -> bool {
 
 fn member_actions(pass: &Pass, member: &Member, workload: &Workload, leftovers_may_go: bool) -> Vec<Action> {
     let mut actions = Vec::new();
-    let mut add = |action: fn(String) -> Action| actions.push(action(member.name.clone()));
     let stage = pass.status.release.as_ref().map(|release| release.stage);
     // The platform judged `needs_maintenance` against the old status, so it holds only while the stage is the same.
     let is_same_stage = stage == pass.recorded.release.as_ref().map(|release| release.stage);
     // An abort is marked on the workload before it is confirmed, so that any later backup has it.
     let is_newly_aborted = pass.status.aborted.is_some() && pass.recorded.aborted.is_none();
     if (workload.needs_maintenance && is_same_stage) || is_newly_aborted {
-        add(|member| Action::Maintain { member });
+        actions.push(Action::Maintain { member: member.name.clone() });
     }
     // A canary that no release accounts for may still have traffic.
     let may_remove = stage.map_or(leftovers_may_go, |stage| stage == Stage::Removing);
     if may_remove && workload.canary.is_some() {
-        add(|member| Action::Remove { member });
+        actions.push(Action::Remove { member: member.name.clone() });
     }
     let is_own = workload.uid == member.uid;
     let is_handed_over = member.canary.is_none() || name(&workload.stable) == name(&member.canary);
     let is_handing_over = is_own && stage == Some(Stage::HandingOver) && !is_handed_over;
     let is_advancing = is_own && matches!(stage, Some(Stage::Steps | Stage::Promoting));
     if (is_advancing || is_handing_over) && member.canary_pods != workload.wanted_canaries() {
-        add(|member| Action::Scale { member });
+        actions.push(Action::Scale { member: member.name.clone() });
     }
     // Workloads that roll can fail, so they go first. Until another has begun, all can still go back.
     let is_rolling = |(member, workload): (&Member, &Workload)| workload.rolls && workload.stable != member.canary;
     if is_handing_over && (workload.rolls || !pass.view().changed().any(is_rolling)) {
-        add(|member| Action::HandOver { member });
+        actions.push(Action::HandOver { member: member.name.clone() });
     }
     if member.undo.is_some() {
-        add(|member| Action::Undo { member });
+        actions.push(Action::Undo { member: member.name.clone() });
     }
     actions
 }

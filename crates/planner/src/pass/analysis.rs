@@ -27,10 +27,7 @@ pub fn judge(pass: &mut Pass, release: &mut Release, scraped: &[Sample]) -> Resu
     for member in view.members {
         match member.evidence.as_ref().and_then(|seen| judge::verdict(seen, view.intent.judged_routing())) {
             Some(Verdict::Worse(saw)) => return Err(Abort(blame(view, member, saw).reason)),
-            Some(Verdict::Alarm(saw)) => {
-                let blame = blame(view, member, saw);
-                return withdrawal::begin(pass, release, blame);
-            }
+            Some(Verdict::Alarm(saw)) => return withdrawal::begin(blame(view, member, saw), pass, release),
             Some(Verdict::Doubt(saw)) if !release.doubt_overruled => {
                 release.doubt = Some(blame(view, member, saw).reason)
             }

@@ -9,11 +9,12 @@ use laneway_api::{
     table::Entry,
 };
 
-use super::{Abort, Prober, View, prober};
+use super::{Abort, Clock, View};
 use crate::{
-    checks::{Planned, Probed, scrape_interval},
+    checks::{Measurement, Measurements, Planned, Probe, Probed, scrape_interval},
     intent::Intent,
     judge::{self, Sample},
+    observed::Action,
 };
 
 /// The name of the judge's source among a release's checks.
@@ -22,6 +23,51 @@ const SOURCE: &str = "compare";
 /// Its name in a lane, which has one for each changed member.
 fn source_of(member: &Member) -> String {
     format!("{SOURCE} {}", member.name)
+}
+
+/// Asks for measurements when they are due, and counts each result once.
+pub struct Prober<'a> {
+    pub results: &'a Measurements,
+    /// The recorded states that this pass has not taken up yet.
+    pub known: Vec<CheckState>,
+    pub probes: &'a mut Vec<Action>,
+    pub clock: &'a Clock,
+}
+
+impl<'a> Prober<'a> {
+    /// Takes the recorded state with this `id`, or makes a new one.
+    pub fn take(&mut self, id: String, name: &str, dry_run: bool) -> CheckState {
+        match self.known.iter().position(|state| state.id == id) {
+            Some(index) => self.known.swap_remove(index),
+            None => CheckState { id, name: name.to_owned(), dry_run, ..CheckState::default() },
+        }
+    }
+
+    /// Adds a result that is new to `state`, and returns it.
+    pub fn count(&self, state: &mut CheckState) -> Option<&'a Measurement> {
+        let (_, result) = self.results.get(&state.id).filter(|(serial, _)| *serial == state.taken)?;
+        let result = result.as_ref()?;
+        note(state, result.finding, result.message.clone());
+        state.taken += 1;
+        state.at = Some(self.clock.now);
+        state.fresh_at = result.again_at.or(state.fresh_at);
+        Some(result)
+    }
+
+    /// Asks for a measurement, unless one is running or the last is younger than `interval`.
+    pub fn ask(&mut self, state: &CheckState, interval: Span, subject: Probed) {
+        let is_running = self.results.get(&state.id).is_some_and(|(serial, _)| *serial == state.taken);
+        if !is_running && state.at.is_none_or(|last| self.clock.is_due(interval.after(last))) {
+            self.probes.push(Action::Measure(Box::new(Probe { id: state.id.clone(), serial: state.taken, subject })));
+        }
+    }
+}
+
+fn note(state: &mut CheckState, finding: Finding, message: String) {
+    state.passes += u32::from(finding == Finding::Pass);
+    state.breaches += u32::from(finding == Finding::Breach);
+    state.latest = Some(finding);
+    state.message = message;
 }
 
 /// Brings `release.checks` up to date. Returns new counts for the judge, or the breach that aborts the release.
@@ -66,15 +112,15 @@ fn run_check(view: View, release: &Release, planned: &Planned, state: &mut Check
         && let Some((comparison, [canary, stable])) = planned.check.comparison().zip(result.values)
     {
         let (finding, message) = judge::comparison::weigh(&mut state.differences, comparison, canary, stable);
-        prober::note(state, finding, message);
+        note(state, finding, message);
     }
     // A gate before any traffic may have no canary pod to wait for.
     let may_ask = (!view.is_any_canary_down() || planned.step.is_some()) && release.withdrawal.is_none();
     if may_ask && planned.check.count.is_none_or(|count| state.passes < count.get()) {
-        let is_fresh = state.latest == Some(Finding::Early) && state.fresh_at.is_some_and(|at| prober.clock.is_due(at));
+        let is_fresh = state.latest == Some(Finding::Early) && state.fresh_at.is_some_and(|at| view.clock.is_due(at));
         let is_due_at_once = is_fresh || predates_gate(view.intent, release, state);
         let interval = if is_due_at_once { Span::ZERO } else { planned.interval() };
-        let since = view.traffic.confirmed_at.unwrap_or(prober.clock.now);
+        let since = view.traffic.confirmed_at.unwrap_or(view.clock.now);
         let subject = Probed::Check { planned: planned.clone(), since, has_breached: state.breaches > 0 };
         prober.ask(state, interval, subject);
     }

@@ -1,5 +1,6 @@
 //! Carrying out commands, each once, and only on the revision and step that its author saw.
 
+use itertools::Itertools;
 use laneway_api::{
     command::{CommandSpec, Verb},
     rollout::Step,
@@ -25,9 +26,8 @@ pub fn apply(pass: &mut Pass, mut release: Option<&mut Release>) {
     }
     let pending = &pass.observed.commands;
     let is_new = |command: &&Command| pass.status.commands.iter().all(|done| done.id != command.id);
-    let mut new = Vec::from_iter(pending.iter().filter(is_new));
-    new.sort_by_key(|command| command.spec.action != Verb::Abort);
-    for command in new.into_iter().take(REMEMBERED) {
+    let new = pending.iter().filter(is_new).sorted_by_key(|command| command.spec.action != Verb::Abort);
+    for command in new.take(REMEMBERED) {
         let answer = carry_out(pass, command, release.as_deref_mut());
         pass.status.commands.push(CommandRecord {
             id: command.id.clone(),
@@ -39,12 +39,9 @@ pub fn apply(pass: &mut Pass, mut release: Option<&mut Release>) {
         });
     }
     // A command that still waits for its answer must not be forgotten, or it would be carried out again.
-    let mut surplus = pass.status.commands.len().saturating_sub(REMEMBERED);
-    pass.status.commands.retain(|done| {
-        let forget = surplus > 0 && pending.iter().all(|command| command.id != done.id);
-        surplus -= usize::from(forget);
-        !forget
-    });
+    let surplus = pass.status.commands.len().saturating_sub(REMEMBERED);
+    let is_answered = |done: &mut CommandRecord| pending.iter().all(|command| command.id != done.id);
+    pass.status.commands.extract_if(.., is_answered).take(surplus).for_each(drop);
 }
 
 /// Forgets a previous revision that is gone, and an `undo` that is done or can no longer be done.
@@ -108,8 +105,7 @@ fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>) 
 }
 
 fn too_late(release: &Release) -> String {
-    let outcome =
-        if release.stage == Stage::HandingOver || state::is_promoted(release) { "promoted" } else { "aborted" };
+    let outcome = if state::has_reached_hand_over(release) { "promoted" } else { "aborted" };
     format!("{} is being {outcome} already", release.revision)
 }
 
@@ -238,7 +234,7 @@ fn promote(pass: &mut Pass, release: &mut Release, full: bool) -> Answer {
 
 /// Back to stable while another revision is asked for; otherwise back to the one before stable.
 fn undo(pass: &mut Pass, release: Option<&Release>) -> Answer {
-    if release.is_some_and(|release| release.stage == Stage::HandingOver || state::is_promoted(release)) {
+    if release.is_some_and(state::has_reached_hand_over) {
         return Err("the hand-over is under way; undo once it is done".into());
     }
     let to_stable = pass.view().desired_revision() != pass.view().stable_revision();

@@ -8,10 +8,10 @@ use laneway_api::{
 use super::{
     Abort, Pass, Prober, Report, View, analysis, checks, converge, ending, gate, lane, sources, steps, withdrawal,
 };
-use crate::{checks::Probe, judge, stall::StallReason};
+use crate::{judge, observed::Action, stall::StallReason};
 
 /// Returns nothing once the release has left these stages.
-pub fn advance(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Probe>) -> Option<Report> {
+pub fn advance(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Action>) -> Option<Report> {
     match analyse(pass, release, probes).and_then(|()| progress(pass, release)) {
         Ok(Some(report)) => return Some(report),
         Ok(None) => {
@@ -26,16 +26,14 @@ pub fn advance(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Probe>) 
 }
 
 /// Runs the checks and the judge, once their servers have answered.
-fn analyse(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Probe>) -> Result<(), Abort> {
+fn analyse(pass: &mut Pass, release: &mut Release, probes: &mut Vec<Action>) -> Result<(), Abort> {
     let known = std::mem::take(&mut release.checks);
     let mut prober = Prober { results: &pass.observed.measurements, known, probes, clock: pass.clock };
     if sources::are_awaited(pass.intent, release) {
         sources::try_all(pass.view(), release, &mut prober);
     }
-    let mut scraped = Vec::new();
-    if !sources::are_awaited(pass.intent, release) {
-        scraped = checks::run(pass.view(), release, &mut prober)?;
-    }
+    let have_answered = !sources::are_awaited(pass.intent, release);
+    let scraped = if have_answered { checks::run(pass.view(), release, &mut prober)? } else { Vec::new() };
     analysis::judge(pass, release, &scraped)?;
     withdrawal::advance(pass, release);
     Ok(())

@@ -1,5 +1,6 @@
 //! A lane's traffic: an order of routes in which versions never mix, and a warning if requests get lost on the way.
 
+use itertools::Itertools;
 use laneway_api::{
     share::Share,
     span::Span,
@@ -78,10 +79,8 @@ pub fn unreached_warning(view: View) -> Option<String> {
     let scraped = Vec::from_iter(scraped);
     let entered = scraped.iter().map(|(_, requests)| **requests).fold(arrivals.entered, u64::max);
     let unreached = scraped.into_iter().chain(&arrivals.by_member).filter(|(_, requests)| **requests == 0);
-    let names = Vec::from_iter(unreached.map(|(name, _)| name.as_str())).join(", ");
-    (entered >= FEWEST_FOR_A_WARNING && !names.is_empty()).then(|| {
-        format!(
-            "requests enter the lane, but none reaches the canary of {names}. An application on the way may be dropping {tag}"
-        )
-    })
+    let names = unreached.map(|(name, _)| name).join(", ");
+    let cause = format!("An application on the way may be dropping {tag}");
+    let warning = format!("requests enter the lane, but none reaches the canary of {names}. {cause}");
+    (entered >= FEWEST_FOR_A_WARNING && !names.is_empty()).then_some(warning)
 }

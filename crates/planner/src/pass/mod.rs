@@ -11,11 +11,9 @@ mod converge;
 mod ending;
 mod forward;
 mod gate;
-mod goal;
 mod hand_over;
 mod lane;
 mod notify;
-mod prober;
 mod report;
 mod rest;
 mod sources;
@@ -31,13 +29,12 @@ use jiff::Timestamp;
 use laneway_api::status::{Release, ReleaseStatus, Stage};
 
 use self::{
-    goal::Goal,
-    prober::Prober,
+    checks::Prober,
     report::{Abort, Report},
     state::{Clock, Pass, View},
+    traffic::Goal,
 };
 use crate::{
-    checks::Probe,
     intent::Intent,
     observed::{Action, Observed},
 };
@@ -59,8 +56,7 @@ pub fn plan(intent: &Intent, recorded: &ReleaseStatus, observed: &Observed, now:
     {
         Report::blocked(blocker).record(&mut pass.status, intent.generation, now);
         pass.status.unsent = notify::queue(&pass);
-        let actions = notify::deliveries(&pass).into_iter().map(actions::measure).collect();
-        return Plan { actions, wake: clock.wake.get(), status: pass.status };
+        return Plan { actions: notify::deliveries(&pass), wake: clock.wake.get(), status: pass.status };
     }
     traffic::note_confirmation(&mut pass);
     let mut release = pass.status.release.take();
@@ -76,7 +72,7 @@ pub fn plan(intent: &Intent, recorded: &ReleaseStatus, observed: &Observed, now:
 }
 
 /// Takes a release through as many stages as it can pass now, and puts it back in the status unless it is finished.
-fn run_stages(pass: &mut Pass, mut release: Release, probes: &mut Vec<Probe>) -> Report {
+fn run_stages(pass: &mut Pass, mut release: Release, probes: &mut Vec<Action>) -> Report {
     let mut report = None;
     if release.stage <= Stage::Promoting {
         ending::interrupt(pass, &mut release);

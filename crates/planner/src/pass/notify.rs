@@ -1,11 +1,19 @@
 //! Notifications wait in the status, so that a restart loses none. Each receiver gets its own in order.
 
-use laneway_api::{digest::digest, notification::Unsent, span::Span};
+use laneway_api::{
+    digest::digest,
+    meta::Key,
+    notification::{Notice, Occasion, Unsent},
+    rollout::{Pause, Step},
+    span::Span,
+    status::{Outcome, Phase, ReleaseStatus},
+};
 
 use super::Pass;
 use crate::{
     checks::{Probe, Probed},
-    notices,
+    intent::Intent,
+    observed::Action,
 };
 
 /// After this, a notice would mislead more than it tells.
@@ -19,7 +27,7 @@ const MOST_UNSENT: usize = 32;
 pub fn queue(pass: &Pass) -> Vec<Unsent> {
     let mut queue = pass.status.unsent.clone();
     queue.retain(|unsent| !is_done(pass, unsent));
-    for notice in notices::between(pass.intent, pass.recorded, &pass.status) {
+    for notice in notices(pass.intent, pass.recorded, &pass.status) {
         for (to, receiver) in (0..).zip(&pass.intent.notifications) {
             if receiver.events.is_empty() || receiver.events.contains(&notice.event) {
                 let id = digest(&(to, pass.clock.now, &notice));
@@ -38,15 +46,81 @@ fn is_done(Pass { intent, observed, clock, .. }: &Pass, unsent: &Unsent) -> bool
 }
 
 /// Sends each receiver its oldest notification, unless that is on its way.
-pub fn deliveries(pass: &Pass) -> Vec<Probe> {
-    let mut probes = Vec::new();
+pub fn deliveries(pass: &Pass) -> Vec<Action> {
+    let mut actions = Vec::new();
     for (index, receiver) in (0..).zip(&pass.intent.notifications) {
         let Some(oldest) = pass.status.unsent.iter().find(|unsent| unsent.to == index) else { continue };
         if !pass.observed.measurements.contains_key(&oldest.id) {
             let deadline = TIMEOUT.after(oldest.at);
             let subject = Probed::Notice { to: receiver.clone(), notice: oldest.notice.clone(), deadline };
-            probes.push(Probe { id: oldest.id.clone(), serial: 0, subject });
+            actions.push(Action::Measure(Box::new(Probe { id: oldest.id.clone(), serial: 0, subject })));
         }
     }
-    probes
+    actions
+}
+
+/// What people are told of a change in the status.
+fn notices(intent: &Intent, before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    let mut tell = |event: Occasion, revision: &str, reason: &str| {
+        let canaries = after.members.iter().flat_map(|member| &member.canary);
+        let images = canaries.flat_map(|canary| canary.images.clone()).collect();
+        let Key { namespace, name: rollout } = intent.key.clone();
+        notices.push(Notice { event, namespace, rollout, revision: revision.into(), images, reason: reason.into() });
+    };
+    if let Some(release) = &after.release {
+        let earlier = before.release.as_ref().filter(|earlier| earlier.started_at == release.started_at);
+        if earlier.is_none() {
+            tell(Occasion::Started, &release.revision, &after.message);
+        }
+        let is_same_wait = needs_person(intent, before) && before.phase == after.phase && before.step == after.step;
+        if needs_person(intent, after) && !is_same_wait {
+            tell(Occasion::Waiting, &release.revision, &after.message);
+        }
+        if after.withdrawal().is_some_and(|new| before.withdrawal().is_none_or(|old| old.at != new.at)) {
+            tell(Occasion::Withdrawn, &release.revision, &after.message);
+        }
+        if let Some(ending) = &release.ending
+            && earlier.is_none_or(|earlier| earlier.ending.is_none())
+        {
+            let event = if ending.result == Outcome::Promoted { Occasion::Promoted } else { Occasion::Aborted };
+            tell(event, &release.revision, &ending.reason);
+        }
+    } else if matches!(after.phase, Phase::Blocked | Phase::Paused) && after.phase != before.phase {
+        let revision = after.pending.as_ref().map(|pending| &pending.revision).or(after.stable_revision.as_ref());
+        // A new Rollout is often blocked for a moment, while the objects that it names arrive.
+        if let (Some(revision), Some(_)) = (revision, &before.stable_revision) {
+            tell(Occasion::Waiting, revision, &after.message);
+        }
+    }
+    notices
+}
+
+/// Whether a release waits for a person who has not paused it by command.
+fn needs_person(intent: &Intent, status: &ReleaseStatus) -> bool {
+    let Some(release) = &status.release else { return false };
+    let at_pause =
+        matches!(intent.steps.get(release.passed_steps as usize), Some(Step::Pause(Pause { duration: None })));
+    let asks = at_pause || release.held.is_some() || release.doubt.is_some();
+    status.phase == Phase::Blocked || status.phase == Phase::Paused && !release.paused && asks
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_that_cannot_start_is_told_of_once() {
+        let spec = serde_json::json!({"workloadRef": {"name": "a"}});
+        let rollout =
+            serde_json::json!({"apiVersion": "a", "kind": "Rollout", "metadata": {"name": "a"}, "spec": spec});
+        let intent = Intent::of(&serde_json::from_value(rollout).unwrap());
+        let status = |phase| ReleaseStatus { phase, stable_revision: Some("v1".into()), ..ReleaseStatus::default() };
+        let told = |before| {
+            Vec::from_iter(notices(&intent, &before, &status(Phase::Blocked)).iter().map(|notice| notice.event))
+        };
+        assert_eq!(told(status(Phase::Healthy)), [Occasion::Waiting]);
+        assert_eq!(told(status(Phase::Blocked)), []);
+        assert_eq!(told(ReleaseStatus::default()), []);
+    }
 }

@@ -62,7 +62,7 @@ impl Pass<'_> {
         let desired = self.view().desired_revision()?;
         let mut stable = self.view().stable_revision()?;
         if let Some(release) = release {
-            if is_promoted(release) || release.forced || release.stage == Stage::HandingOver {
+            if has_reached_hand_over(release) || release.forced {
                 stable.clone_from(&release.revision);
             } else if release.stage <= Stage::Promoting && release.revision == desired {
                 return None;
@@ -154,6 +154,11 @@ pub fn wants_change(member: &Member, workload: &Workload) -> bool {
 /// The number of the step under way, from 1.
 pub fn current_step(release: &Release) -> Option<u32> {
     (release.stage == Stage::Steps).then_some(release.passed_steps + 1)
+}
+
+/// Whether the canary's revision is becoming the workload's own, or has become it.
+pub fn has_reached_hand_over(release: &Release) -> bool {
+    release.stage == Stage::HandingOver || is_promoted(release)
 }
 
 pub fn is_promoted(release: &Release) -> bool {

@@ -29,10 +29,9 @@ pub fn evidence(members: &mut [Member]) -> impl Iterator<Item = &mut Evidence> {
 }
 
 /// Withdraws the canary after an alarm, unless that alarm is final.
-pub fn begin(pass: &mut Pass, release: &mut Release, blame: Blame) -> Result<(), Abort> {
+pub fn begin(Blame { member, reason }: Blame, pass: &mut Pass, release: &mut Release) -> Result<(), Abort> {
     let now = pass.clock.now;
     let Pass { intent, status, .. } = pass;
-    let Blame { member, reason } = blame;
     if release.restored_at.is_some_and(|restored| FORGIVEN_AFTER.after(restored) <= now) {
         release.withdrawals = 0;
     }
