@@ -1,5 +1,6 @@
 //! `install`, `uninstall` and `controller`.
 
+use itertools::Itertools;
 use laneway_api::{meta::Key, span::Span};
 use laneway_kubernetes::{Installation, Options, Uninstalled, gitops};
 use serde_json::json;
@@ -34,13 +35,9 @@ fn print_settings(tool: GitOps, format: Format) -> Outcome {
         GitOps::Argocd => gitops::argo_cd(),
         GitOps::Flux => gitops::flux(),
     };
-    match format {
-        Format::Text => output::say(Vec::from_iter(patches.iter().map(gitops::Patch::yaml)).join("---\n").trim_end()),
-        Format::Json => {
-            let patches: Result<Vec<_>, _> = patches.iter().map(gitops::Patch::json).collect();
-            output::json(&json!({"patches": patches?}));
-        }
-    }
+    let objects: Vec<_> = patches.iter().map(gitops::Patch::json).try_collect()?;
+    let text = patches.iter().map(gitops::Patch::yaml).join("---\n");
+    output::print(format, text.trim_end(), &json!({"patches": objects}));
     Ok(())
 }
 
@@ -72,7 +69,7 @@ pub async fn uninstall(timeout: Span, place: &Place, format: Format) -> Outcome 
                      be put back ({why}); put it back, then `kubectl rollout resume` it"
                 ));
             }
-            let keys = |all: Vec<(Key, String)>| Vec::from_iter(all.into_iter().map(|(key, _)| key));
+            let keys = |all: Vec<(Key, String)>| all.into_iter().map(|(key, _)| key).collect_vec();
             let text = format!("removed {}; the namespace stays", count(removed.len(), "object"));
             let result = json!({"removed": removed, "putBack": keys(put_back), "leftPaused": keys(left_paused)});
             output::print(format, text, &result);

@@ -30,13 +30,13 @@ pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format:
     let rollout = &find(&listing, &bound.name)?.rollout;
     let spec = bind(rollout, action, full, &bound)?;
     let mut answer = target.command(&rollout.key(), &spec).await?;
-    let mut is_pending = false;
+    let mut outcome = if answer.applied { Ok(()) } else { Err(Failure::Refused(Vec::new())) };
     if answer.applied && action == Verb::Abort {
         match await_abort(&target, &bound.name).await {
             Ok(()) => answer.message += "; stable has all the traffic",
             Err(why) => {
                 answer.message += &format!("; the canary may still have traffic: {why}");
-                is_pending = true;
+                outcome = Err(Failure::Undecided("the abort is recorded, and is not in force yet".to_owned()));
             }
         }
     }
@@ -46,14 +46,11 @@ pub async fn give(place: &Place, action: Verb, full: bool, bound: Bound, format:
         Format::Text if answer.applied => output::say(format!("{}: {}", bound.name, answer.message)),
         Format::Text => output::note(format!("error: {}: {action} is refused: {}", bound.name, answer.message)),
     }
-    if is_pending {
-        return Err(Failure::Undecided("the abort is recorded, and is not in force yet".to_owned()));
-    }
-    if answer.applied { Ok(()) } else { Err(Failure::Refused(Vec::new())) }
+    outcome
 }
 
 /// A fix is promoted right after it is applied. Until the status knows of it, the command would go to the revision before.
-async fn up_to_date(target: &Target, name: &Name) -> Result<Listing, Failure> {
+async fn up_to_date(target: &Target, name: &Name) -> Outcome<Listing> {
     let began = Instant::now();
     let mut listing = target.list(None, true).await?;
     loop {
@@ -73,7 +70,7 @@ async fn up_to_date(target: &Target, name: &Name) -> Result<Listing, Failure> {
 }
 
 /// Binds a command to what is seen of the release, where `bound` does not say otherwise.
-pub fn bind(rollout: &Rollout, action: Verb, full: bool, bound: &Bound) -> Result<CommandSpec, Failure> {
+pub fn bind(rollout: &Rollout, action: Verb, full: bool, bound: &Bound) -> Outcome<CommandSpec> {
     let seen = rollout.status.clone().unwrap_or_default();
     let revision = bound.revision.clone().or_else(|| seen.revision_for(action, full)?.parse().ok());
     let revision = revision

@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub async fn run(options: &Explain, place: &Place, format: Format) -> Outcome {
-    let request = Request::new(&options.method, &options.url, &options.headers).map_err(Failure::invalid_usage)?;
+    let request = Request::new(&options.method, &options.url, &options.headers).map_err(Failure::Usage)?;
     let reading = Reading::of(&options.sources, place, true).await?.checked(options.step)?;
     let overlays = reading.setup.overlays_after(options.step.unwrap_or(0));
     let is_before_release = options.step.is_none() && reading.rollouts.iter().any(|rollout| rollout.status.is_none());
@@ -33,7 +33,7 @@ pub fn answer(
     request: &Request,
     from: Option<&Ref>,
     step: Option<usize>,
-) -> Result<Explanation, Failure> {
+) -> Outcome<Explanation> {
     let proxies = setup.proxies(overlays, &mut Vec::new());
     let mut explanation = match (from, explain(&proxies, request)) {
         (Some(from), _) if setup.local => call(&proxies, from, request)?,
@@ -55,7 +55,7 @@ pub fn answer(
     Ok(explanation)
 }
 
-fn call(proxies: &[Proxy], from: &Ref, request: &Request) -> Result<Explanation, Failure> {
+fn call(proxies: &[Proxy], from: &Ref, request: &Request) -> Outcome<Explanation> {
     let key = from.key_from(DEFAULT_NAMESPACE);
     let sidecar = proxies.iter().find(|proxy| proxy.owner.key == key && proxy.outbound.is_some());
     let sidecar = sidecar.ok_or_else(|| {

@@ -15,7 +15,6 @@ mod plan;
 mod process;
 mod reading;
 mod run;
-mod schema;
 mod screen;
 mod status;
 mod target;
@@ -26,7 +25,7 @@ use std::process::ExitCode;
 
 use arguments::{Arguments, Command};
 use clap::{CommandFactory, FromArgMatches};
-use laneway_api::command::Verb;
+use laneway_api::{command::Verb, schema};
 use output::{Failure, Outcome};
 
 /// `name` is what the help calls the program.
@@ -70,7 +69,11 @@ async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
         Command::Metrics(options) => metrics::run(&options, &place, output).await,
         Command::Dashboard(options) => dashboard::run(options, &place, output).await,
         Command::Bootstrap(options) => bootstrap::run(&options, &place).await,
-        Command::Schema { kind } => schema::run(kind.as_deref()),
+        Command::Schema { kind } => {
+            let schema = kind.as_deref().map_or_else(|| Ok(schema::for_all_kinds()), schema::for_kind);
+            output::json(&schema.map_err(Failure::Usage)?);
+            Ok(())
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "laneway", &mut script);

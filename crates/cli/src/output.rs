@@ -17,21 +17,16 @@ use serde_json::{Value, json};
 
 use crate::arguments::Format;
 
-pub type Outcome = Result<(), Failure>;
+pub type Outcome<T = ()> = Result<T, Failure>;
 
 /// Why a command did not succeed. Each variant has its own exit code.
-#[derive(Debug)]
+#[derive(derive_more::From)]
 pub enum Failure {
     /// The problems may have been reported already.
+    #[from]
     Refused(Vec<Problem>),
-    Usage(Box<Problem>),
+    Usage(Invalid),
     Undecided(String),
-}
-
-impl From<Vec<Problem>> for Failure {
-    fn from(problems: Vec<Problem>) -> Self {
-        Self::Refused(problems)
-    }
 }
 
 impl From<Invalid> for Failure {
@@ -46,18 +41,14 @@ impl Failure {
     }
 
     pub fn usage(message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::Usage(Box::new(Problem::new("", message, remedy)))
-    }
-
-    pub fn invalid_usage(invalid: Invalid) -> Self {
-        Self::usage(invalid.message, invalid.remedy)
+        Self::Usage(Invalid::new(message, remedy))
     }
 
     /// For a reader who is not at the terminal.
     pub fn sentences(&self) -> Vec<String> {
         match self {
             Self::Refused(problems) => problems.iter().map(Problem::to_string).collect(),
-            Self::Usage(problem) => vec![problem.to_string()],
+            Self::Usage(invalid) => vec![invalid.to_string()],
             Self::Undecided(message) => vec![message.clone()],
         }
     }
@@ -65,7 +56,7 @@ impl Failure {
     pub fn report(self) -> ExitCode {
         match &self {
             Self::Refused(problems) => problems.iter().for_each(complain),
-            Self::Usage(problem) => complain(problem),
+            Self::Usage(invalid) => note(format!("error: {invalid}")),
             Self::Undecided(message) => note(message),
         }
         ExitCode::from(match self {

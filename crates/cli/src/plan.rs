@@ -1,5 +1,6 @@
 //! `plan`.
 
+use itertools::Itertools;
 use laneway_api::{json::Json, rollout::Rollout};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -28,7 +29,7 @@ pub async fn run(options: &Plan, place: &Place, format: Format) -> Outcome {
         let known = reading.rollouts.iter().map(|rollout| rollout.metadata.name.as_str());
         let unknown = no_such_rollout(name, known);
         let others = reading.rollouts.extract_if(.., |rollout| rollout.metadata.name != *name);
-        let others = Vec::from_iter(others.map(|rollout| rollout.id()));
+        let others = others.map(|rollout| rollout.id()).collect_vec();
         reading.problems.retain(|problem| problem.object.as_ref().is_none_or(|object| !others.contains(object)));
         if reading.rollouts.is_empty() && reading.problems.is_empty() {
             return Err(unknown);
@@ -45,7 +46,7 @@ pub async fn run(options: &Plan, place: &Place, format: Format) -> Outcome {
 }
 
 /// The built-in router is configured by xDS, so a release on it writes no object.
-fn objects_after(reading: &Reading, rollout: &Rollout, step: usize) -> Result<Vec<Value>, Failure> {
+fn objects_after(reading: &Reading, rollout: &Rollout, step: usize) -> Outcome<Vec<Value>> {
     Ok(if reading.setup.is_local(rollout) { Vec::new() } else { reading.preview.objects_after(rollout, step)? })
 }
 
@@ -53,19 +54,19 @@ fn print_objects(reading: &Reading, step: usize, format: Format) -> Outcome {
     let mut objects: Vec<Value> = Vec::new();
     for rollout in &reading.rollouts {
         for object in objects_after(reading, rollout, step.min(rollout.spec.all_steps().len()))? {
-            match objects.iter().find(|known| known.id() == object.id()) {
-                None => objects.push(object),
-                Some(known) if *known == object => {}
-                Some(_) => {
-                    return Err(Failure::usage(format!("several Rollouts edit {}", object.id()), "name one of them"));
-                }
+            if objects.contains(&object) {
+                continue;
             }
+            if objects.iter().any(|known| known.id() == object.id()) {
+                return Err(Failure::usage(format!("several Rollouts edit {}", object.id()), "name one of them"));
+            }
+            objects.push(object);
         }
     }
     match format {
         Format::Json => output::json(&output::list(objects)),
         Format::Text if objects.is_empty() => output::note("Laneway edits none of the router's objects at this step"),
-        Format::Text => output::say(Vec::from_iter(objects.iter().map(yaml)).join("---\n").trim_end()),
+        Format::Text => output::say(objects.iter().map(yaml).join("---\n").trim_end()),
     }
     Ok(())
 }
@@ -91,8 +92,7 @@ fn print_steps(reading: &Reading, format: Format) -> Outcome {
         return Ok(());
     }
     for (rollout, steps) in plans {
-        let is_local = reading.setup.is_local(rollout);
-        let unchanged = if is_local {
+        let unchanged = if reading.setup.is_local(rollout) {
             "the built-in router edits no object; see `laneway explain --step`\n"
         } else {
             "no object changes\n"

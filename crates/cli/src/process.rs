@@ -25,10 +25,12 @@ pub fn start_logging(format: Format) {
 
 /// Ends on Ctrl-C, a termination or a closed terminal. Signals count from this call on.
 pub fn interruption() -> impl Future<Output = ()> {
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
     // Under `nohup`, a hang-up is meant to be ignored.
-    let kinds = kinds.into_iter().take(if std::io::stderr().is_terminal() { 3 } else { 2 });
-    let signals = kinds.filter_map(|kind| signal(kind).ok());
+    if std::io::stderr().is_terminal() {
+        kinds.push(SignalKind::hangup());
+    }
+    let signals = kinds.into_iter().filter_map(|kind| signal(kind).ok());
     let mut arrivals: FuturesUnordered<_> = signals.map(async |mut signal| signal.recv().await).collect();
     async move {
         if arrivals.next().await.is_none() {

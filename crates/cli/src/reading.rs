@@ -9,7 +9,7 @@ use laneway_validate::Setup;
 
 use crate::{
     arguments::{Place, Sources},
-    output::{self, Failure},
+    output::{self, Failure, Outcome},
     target::connect,
 };
 
@@ -24,7 +24,7 @@ pub struct Reading {
 
 impl Reading {
     /// With `routes_only`, what has no bearing on the routes is a warning at most.
-    pub async fn of(sources: &Sources, place: &Place, routes_only: bool) -> Result<Self, Failure> {
+    pub async fn of(sources: &Sources, place: &Place, routes_only: bool) -> Outcome<Self> {
         if sources.paths.is_empty() && place.state.is_some() {
             return Err(Failure::usage("this command reads a local instance from its files", "give `-f PATH`"));
         }
@@ -87,7 +87,7 @@ impl Reading {
     }
 
     /// Reports the warnings. Fails if there is an error, or if no Rollout has that step.
-    pub fn checked(self, step: Option<usize>) -> Result<Self, Failure> {
+    pub fn checked(self, step: Option<usize>) -> Outcome<Self> {
         if self.problems.iter().any(Problem::is_error) {
             return Err(self.problems.into());
         }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use itertools::Itertools;
 use laneway_api::{
     listing::{Listed, Listing},
     meta::Key,
@@ -74,7 +75,7 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    fn chosen<'l>(&self, listing: &'l Listing) -> Result<Vec<&'l Listed>, Failure> {
+    fn chosen<'l>(&self, listing: &'l Listing) -> Outcome<Vec<&'l Listed>> {
         match &self.options.name {
             Some(name) => Ok(vec![find(listing, name)?]),
             None => Ok(listing.releases.iter().collect()),
@@ -111,9 +112,8 @@ impl Report<'_> {
     fn show(&mut self, listing: &Listing, rollouts: &[&Rollout]) -> bool {
         match self.format {
             Format::Text if self.options.watch => {
-                let views =
-                    rollouts.iter().map(|rollout| format!("{}\n\n{}", view::headline(rollout), view::release(rollout)));
-                self.screen.show(&Vec::from_iter(view::remarks(listing).into_iter().chain(views)).join("\n\n"))
+                let views = rollouts.iter().map(|rollout| view::screen(rollout));
+                self.screen.show(&view::remarks(listing).into_iter().chain(views).join("\n\n"))
             }
             Format::Json if self.options.watch => {
                 self.remark(view::remarks(listing));

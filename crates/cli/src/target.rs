@@ -2,6 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
+use itertools::Itertools;
 use laneway_api::{
     command::{CommandSpec, CommandStatus},
     listing::{Listed, Listing},
@@ -13,7 +14,10 @@ use laneway_api::{
 };
 use laneway_kubernetes::{Cluster, Remote};
 
-use crate::{arguments::Place, output::Failure};
+use crate::{
+    arguments::Place,
+    output::{Failure, Outcome},
+};
 
 /// A local instance or a cluster, behind the same calls.
 pub enum Target {
@@ -21,19 +25,18 @@ pub enum Target {
     Cluster(Box<Remote>),
 }
 
-pub fn state_folder(place: &Place) -> Result<&Path, Failure> {
+pub fn state_folder(place: &Place) -> Outcome<&Path> {
     let unnamed = || Failure::usage("no state folder is named", "give `--state DIR`, such as `--state .laneway`");
     place.state.as_deref().ok_or_else(unnamed)
 }
 
-pub async fn connect(place: &Place) -> Result<Cluster, Failure> {
-    let connected = Cluster::connect(place.kubeconfig.as_deref(), place.context.as_deref()).await;
-    connected.map_err(Failure::invalid_usage)
+pub async fn connect(place: &Place) -> Outcome<Cluster> {
+    Cluster::connect(place.kubeconfig.as_deref(), place.context.as_deref()).await.map_err(Failure::Usage)
 }
 
 impl Target {
     /// Without `with_workloads`, a listing may leave out the revision that each workload asks for.
-    pub async fn open(place: &Place, with_workloads: bool) -> Result<Self, Failure> {
+    pub async fn open(place: &Place, with_workloads: bool) -> Outcome<Self> {
         match &place.state {
             Some(_) if place.context.is_some() || place.kubeconfig.is_some() => {
                 Err(Failure::usage("both a cluster and a state folder are named", "drop `--state` or LANEWAY_STATE"))
@@ -51,7 +54,7 @@ impl Target {
     }
 
     /// Waits a little for a listing newer than `after`. With `settled`, it reflects every edit made before the call.
-    pub async fn list(&self, after: Option<u64>, settled: bool) -> Result<Listing, Failure> {
+    pub async fn list(&self, after: Option<u64>, settled: bool) -> Outcome<Listing> {
         match self {
             Self::Local { client, .. } => Ok(self.narrowed(client.list(after, settled).await?)),
             Self::Cluster(remote) => Ok(remote.list(after).await?),
@@ -59,7 +62,7 @@ impl Target {
     }
 
     /// For a command, which a local instance that does not answer could not take.
-    pub async fn list_live(&self) -> Result<Listing, Failure> {
+    pub async fn list_live(&self) -> Outcome<Listing> {
         match self {
             Self::Local { client, .. } => Ok(self.narrowed(client.list_live().await?)),
             Self::Cluster(remote) => Ok(remote.list(None).await?),
@@ -73,7 +76,7 @@ impl Target {
         listing
     }
 
-    pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<CommandStatus, Failure> {
+    pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Outcome<CommandStatus> {
         match self {
             Self::Local { client, .. } => Ok(client.command(release, spec).await?),
             Self::Cluster(remote) => remote.command(release, spec).await?.ok_or_else(|| {
@@ -92,7 +95,7 @@ impl Target {
     }
 
     /// What went through the built-in router. A cluster's controller is in the namespace `installed`.
-    pub async fn traffic(&self, installed: &str, window: Span) -> Result<Vec<TrafficMetrics>, Failure> {
+    pub async fn traffic(&self, installed: &str, window: Span) -> Outcome<Vec<TrafficMetrics>> {
         let mut items = match self {
             Self::Local { client, .. } => client.traffic(window).await?,
             Self::Cluster(remote) => Remote::traffic(remote.cluster(), installed, window).await?,
@@ -107,17 +110,12 @@ impl Target {
     }
 }
 
-pub fn find<'a>(listing: &'a Listing, name: &Name) -> Result<&'a Listed, Failure> {
-    let mut named = listing.releases.iter().filter(|listed| listed.rollout.metadata.name == *name);
-    match (named.next(), named.next()) {
-        (Some(only), None) => Ok(only),
-        (Some(_), Some(_)) => {
-            Err(Failure::usage(format!("several namespaces have a Rollout {name}"), "give `-n NAMESPACE`"))
-        }
-        (None, _) => {
-            let known = listing.releases.iter().map(|listed| listed.rollout.metadata.name.as_str());
-            Err(no_such_rollout(name, known))
-        }
+pub fn find<'a>(listing: &'a Listing, name: &Name) -> Outcome<&'a Listed> {
+    let name_of = |listed: &'a Listed| listed.rollout.metadata.name.as_str();
+    match listing.releases.iter().filter(|listed| name_of(listed) == name.as_str()).at_most_one() {
+        Ok(Some(only)) => Ok(only),
+        Ok(None) => Err(no_such_rollout(name, listing.releases.iter().map(name_of))),
+        Err(_) => Err(Failure::usage(format!("several namespaces have a Rollout {name}"), "give `-n NAMESPACE`")),
     }
 }
 

@@ -1,10 +1,11 @@
 //! Releases as text.
 
 use console::{Alignment, Style, measure_text_width, pad_str, style};
+use itertools::Itertools;
 use laneway_api::{
-    evidence::{CheckState, Evidence},
+    evidence::Evidence,
     listing::{Listed, Listing},
-    rollout::{Rollout, Step},
+    rollout::Rollout,
     share::Share,
     status::{Member, Phase, ReleaseStatus, Revision, Stage},
 };
@@ -15,7 +16,7 @@ use laneway_planner::{
 
 const BAR: usize = 40;
 
-fn status(rollout: &Rollout) -> ReleaseStatus {
+pub fn status(rollout: &Rollout) -> ReleaseStatus {
     rollout.status.clone().unwrap_or_default()
 }
 
@@ -40,16 +41,29 @@ pub fn weight(status: &ReleaseStatus) -> String {
     }
 }
 
+/// The share that the canary really has.
+pub fn canary_share(status: &ReleaseStatus) -> Share {
+    status.achieved_weight.unwrap_or(status.weight)
+}
+
+/// Over all members, how many of the canaries' pods are ready, and how many are needed.
+pub fn canary_pods(status: &ReleaseStatus) -> (u64, u64) {
+    let sum = |pods: fn(&Member) -> u32| status.members.iter().map(pods).map(u64::from).sum();
+    (sum(|member| member.ready_canary_pods), sum(|member| member.canary_pods))
+}
+
+fn or_dash(cell: Option<String>) -> String {
+    cell.unwrap_or_else(|| "-".to_owned())
+}
+
 pub fn columns(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max().unwrap_or(0)
-    };
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let width = |column: usize| rows.iter().filter_map(|row| Some(measure_text_width(row.get(column)?))).max();
+    let widths = (0..).map_while(width).collect_vec();
     let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None));
-        Vec::from_iter(cells).join("  ").trim_end().to_owned()
+        let mut cells = row.iter().zip(&widths).map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None));
+        cells.join("  ").trim_end().to_owned()
     };
-    Vec::from_iter(rows.iter().map(line)).join("\n")
+    rows.iter().map(line).join("\n")
 }
 
 fn heading(names: &[&str]) -> Vec<String> {
@@ -60,14 +74,13 @@ pub fn table(rollouts: &[&Rollout]) -> String {
     let mut rows = vec![heading(&["NAME", "PHASE", "STEP", "WEIGHT", "STABLE", "CANARY", "MESSAGE"])];
     for rollout in rollouts {
         let status = status(rollout);
-        let given = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
         rows.push(vec![
             rollout.key().to_string(),
             phase(status.phase),
-            given(step(rollout, &status)),
+            or_dash(step(rollout, &status)),
             weight(&status),
-            given(status.stable_revision),
-            given(status.canary_revision),
+            or_dash(status.stable_revision),
+            or_dash(status.canary_revision),
             status.message,
         ]);
     }
@@ -81,24 +94,19 @@ pub fn summary(rollout: &Rollout) -> String {
     format!("{}: {}{}: {}", rollout.key(), status.phase, at.unwrap_or_default(), status.message)
 }
 
-pub fn headline(rollout: &Rollout) -> String {
+/// A release with its headline, for a terminal that follows it.
+pub fn screen(rollout: &Rollout) -> String {
     let status = status(rollout);
-    format!("{}  {}\n{}", style(rollout.key()).bold(), phase(status.phase), status.message)
+    format!("{}  {}\n{}\n\n{}", style(rollout.key()).bold(), phase(status.phase), status.message, release(rollout))
 }
 
 /// Shares, steps, evidence and history.
 pub fn release(rollout: &Rollout) -> String {
-    let status = status(rollout);
-    let members = rollout.spec.is_lane().then(|| members(&status));
-    let parts = [
-        Some(shares(&status)),
-        members,
-        Some(steps(rollout, &status)),
-        evidence(&status, standard(rollout)),
-        checks(&status),
-        history(&status),
-    ];
-    Vec::from_iter(parts.into_iter().flatten()).join("\n\n")
+    let status = &status(rollout);
+    let members = if rollout.spec.is_lane() { members(status) } else { String::new() };
+    let evidence = evidence(status, standard(rollout));
+    let parts = [shares(status), members, steps(rollout, status), evidence, checks(status), history(status)];
+    parts.iter().filter(|part| !part.is_empty()).join("\n\n")
 }
 
 fn bar(part: f64, width: usize, colour: &Style) -> String {
@@ -108,15 +116,14 @@ fn bar(part: f64, width: usize, colour: &Style) -> String {
 }
 
 fn shares(status: &ReleaseStatus) -> String {
-    let canary = status.achieved_weight.unwrap_or(status.weight);
+    let canary = canary_share(status);
     let row = |version: &str, revision: &Option<String>, share: Share, colour: Style, more: String| {
         let revision = revision.clone().unwrap_or_default();
         vec![format!("  {version}"), revision, bar(share.percent() / 100.0, BAR, &colour), share.to_string(), more]
     };
     let mut rows = vec![row("stable", &status.stable_revision, canary.rest(), Style::new().blue(), String::new())];
     if status.release.is_some() {
-        let ready: u32 = status.members.iter().map(|member| member.ready_canary_pods).sum();
-        let needed: u32 = status.members.iter().map(|member| member.canary_pods).sum();
+        let (ready, needed) = canary_pods(status);
         let pods = format!("{ready} ready, {needed} needed");
         rows.push(row("canary", &status.canary_revision, canary, Style::new().magenta(), pods));
     }
@@ -124,16 +131,14 @@ fn shares(status: &ReleaseStatus) -> String {
 }
 
 fn members(status: &ReleaseStatus) -> String {
-    let row = |member: &Member| {
-        let name =
-            |revision: &Option<Revision>| revision.as_ref().map_or("-".to_owned(), |revision| revision.name.clone());
-        let pods = member.canary.as_ref().map(|_| format!("{}/{}", member.ready_canary_pods, member.canary_pods));
-        let requests = member.evidence.as_ref().map(|evidence| evidence.canary_requests.to_string());
-        let [pods, requests] = [pods, requests].map(|cell| cell.unwrap_or_else(|| "-".to_owned()));
-        vec![format!("  {}", member.name), name(&member.stable), name(&member.canary), pods, requests]
-    };
-    let head = heading(&["  MEMBER", "STABLE", "CANARY", "READY", "JUDGED"]);
-    columns(&Vec::from_iter([head].into_iter().chain(status.members.iter().map(row))))
+    let name = |revision: &Option<Revision>| or_dash(revision.as_ref().map(|revision| revision.name.clone()));
+    let mut rows = vec![heading(&["  MEMBER", "STABLE", "CANARY", "READY", "JUDGED"])];
+    for Member { name: member, stable, canary, ready_canary_pods, canary_pods, evidence, .. } in &status.members {
+        let pods = canary.is_some().then(|| format!("{ready_canary_pods}/{canary_pods}"));
+        let requests = evidence.as_ref().map(|evidence| evidence.canary_requests.to_string());
+        rows.push(vec![format!("  {member}"), name(stable), name(canary), or_dash(pods), or_dash(requests)]);
+    }
+    columns(&rows)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -157,7 +162,7 @@ pub fn progress(status: &ReleaseStatus, number: u32) -> Progress {
 }
 
 fn steps(rollout: &Rollout, status: &ReleaseStatus) -> String {
-    let line = |(number, step): (u32, Step)| {
+    let mut lines = (1..).zip(rollout.spec.all_steps()).map(|(number, step)| {
         let text = format!("{number:>2}  {step}");
         match progress(status, number) {
             Progress::Unproven => format!("  {} {text} (unproven)", style("?").yellow()),
@@ -166,8 +171,8 @@ fn steps(rollout: &Rollout, status: &ReleaseStatus) -> String {
             Progress::Failed => format!("  {} {text}", style("✗").red()),
             Progress::Ahead => format!("    {}", style(text).dim()),
         }
-    };
-    Vec::from_iter((1..).zip(rollout.spec.all_steps()).map(line)).join("\n")
+    });
+    lines.join("\n")
 }
 
 /// What a pass has to show at the current step.
@@ -190,7 +195,7 @@ pub fn judged(status: &ReleaseStatus) -> Vec<(&Member, &Evidence)> {
     all.filter(|(_, evidence)| evidence.canary_requests > 0).collect()
 }
 
-fn evidence(status: &ReleaseStatus, standard: Standard) -> Option<String> {
+fn evidence(status: &ReleaseStatus, standard: Standard) -> String {
     let mut rows = Vec::new();
     for (member, evidence) in judged(status) {
         let whose = if member.service.is_some() { format!("{}: ", member.name) } else { String::new() };
@@ -198,36 +203,33 @@ fn evidence(status: &ReleaseStatus, standard: Standard) -> Option<String> {
         rows.push(heading(&[&title, "canary", "stable", "to pass", "to take back"]));
         for reading in judge::readings(evidence) {
             let (fine, worse) = reading.progress(standard);
-            let percentages = reading.percentages();
-            let canary = percentages.map(|(canary, _)| format!("{canary:.1}%")).unwrap_or_default();
-            let stable = percentages.map(|(_, stable)| format!("{stable:.1}%")).unwrap_or_default();
+            let percent = |percent: Option<f64>| percent.map(|percent| format!("{percent:.1}%")).unwrap_or_default();
+            let (canary, stable) = reading.percentages().unzip();
             let to_pass = bar(fine, 12, &Style::new().green());
             let to_abort = bar(worse, 12, &Style::new().red());
-            rows.push(vec![format!("  {}", reading.name), canary, stable, to_pass, to_abort]);
+            rows.push(vec![format!("  {}", reading.name), percent(canary), percent(stable), to_pass, to_abort]);
         }
     }
-    let mut lines = Vec::from_iter((!rows.is_empty()).then(|| columns(&rows)));
-    lines.extend(status.members.iter().flat_map(findings).map(|finding| format!("  {finding}")));
-    (!lines.is_empty()).then(|| lines.join("\n"))
+    let findings = status.members.iter().flat_map(findings).map(|finding| format!("  {finding}"));
+    columns(&rows).lines().map(str::to_owned).chain(findings).join("\n")
 }
 
-fn checks(status: &ReleaseStatus) -> Option<String> {
-    let row = |state: &CheckState| {
+fn checks(status: &ReleaseStatus) -> String {
+    let rows = status.release.iter().flat_map(|release| &release.checks).map(|state| {
         let latest = state.latest.map_or("waiting".to_owned(), |latest| format!("{latest:?}"));
         let counts = format!("{} taken, {} passed, {} breached", state.taken, state.passes, state.breaches);
         let name = format!("  {}{}", state.name, if state.dry_run { " (dry run)" } else { "" });
         vec![name, counts, latest, state.message.clone()]
-    };
-    let rows = Vec::from_iter(status.release.iter().flat_map(|release| &release.checks).map(row));
-    (!rows.is_empty()).then(|| columns(&rows))
+    });
+    columns(&rows.collect_vec())
 }
 
-fn history(status: &ReleaseStatus) -> Option<String> {
+fn history(status: &ReleaseStatus) -> String {
     let rows = status.history.iter().rev().take(5).map(|past| {
         let result = format!("{:?}", past.ending.result);
         vec![format!("  {:.0}", past.finished_at), past.revision.clone(), result, past.ending.reason.clone()]
     });
-    (!status.history.is_empty()).then(|| columns(&Vec::from_iter(rows)))
+    columns(&rows.collect_vec())
 }
 
 /// What a listing has to say besides its releases.

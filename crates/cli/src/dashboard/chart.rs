@@ -31,10 +31,8 @@ impl Measure {
 pub fn draw(measure: &Measure, samples: &[Sample], now: i64) -> Option<Markup> {
     let values = samples.iter().flat_map(|sample| [&sample.stable, &sample.canary]).filter_map(measure.pick);
     let top = round_up(values.reduce(f32::max)?);
-    let age = now - samples.first()?.second;
-    let seconds = [60, 120, 240].into_iter().find(|span| age <= *span).unwrap_or(KEPT_SECONDS);
     let mut svg = String::new();
-    plot(&mut svg, measure, samples, now, seconds, top).ok()?;
+    plot(&mut svg, measure, samples, now, top).ok()?;
     // It holds numbers and our own units, and no text of a user's.
     Some(PreEscaped(svg))
 }
@@ -46,14 +44,9 @@ fn round_up(value: f32) -> f32 {
     tops.into_iter().find(|top| *top >= value).unwrap_or(10.0 * magnitude)
 }
 
-fn plot(
-    svg: &mut String,
-    measure: &Measure,
-    samples: &[Sample],
-    now: i64,
-    seconds: i64,
-    top: f32,
-) -> Result<(), Box<dyn Error>> {
+fn plot(svg: &mut String, measure: &Measure, samples: &[Sample], now: i64, top: f32) -> Result<(), Box<dyn Error>> {
+    let age = samples.first().map_or(0, |oldest| now - oldest.second);
+    let seconds = [60, 120, 240].into_iter().find(|span| age <= *span).unwrap_or(KEPT_SECONDS);
     let area = SVGBackend::with_string(svg, SIZE).into_drawing_area();
     // Both axes run over 0 to 1, so that the grid is always at their ends and their middle.
     let mut chart = ChartBuilder::on(&area)

@@ -1,6 +1,6 @@
 //! What the explain box asks, answered for the routes as they are now.
 
-use laneway_api::{rollout::Rollout, text::Token};
+use laneway_api::text::Token;
 use laneway_kubernetes::Preview;
 use laneway_routing::{
     proxy::{Explanation, Overlay},
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::{
     arguments::{self, Place, Sources},
     explain,
-    output::Failure,
+    output::{Failure, Outcome},
     reading::Reading,
     target::Target,
 };
@@ -27,15 +27,15 @@ pub struct Question {
     from: String,
 }
 
-pub async fn answer(target: &Target, place: &Place, question: &Question) -> Result<Explanation, Failure> {
+pub async fn answer(target: &Target, place: &Place, question: &Question) -> Outcome<Explanation> {
     let lines = question.headers.lines().filter(|line| !line.trim().is_empty());
     let headers: Result<Vec<_>, _> = lines.map(arguments::header).collect();
     let headers = headers.map_err(|remedy| Failure::usage("a header cannot be read", remedy))?;
     let method: Token =
         question.method.trim().parse().map_err(|_| Failure::usage("that is not a method", "give one such as GET"))?;
-    let request = Request::new(&method, question.url.trim(), &headers).map_err(Failure::invalid_usage)?;
+    let request = Request::new(&method, question.url.trim(), &headers).map_err(Failure::Usage)?;
     let from = Some(question.from.trim()).filter(|from| !from.is_empty());
-    let from = from.map(arguments::caller).transpose().map_err(Failure::invalid_usage)?;
+    let from = from.map(arguments::caller).transpose().map_err(Failure::Usage)?;
     let (reading, overlays) = match target {
         Target::Local { client, .. } => {
             // Releases of every namespace shape the routes, whichever the dashboard shows.
@@ -43,7 +43,11 @@ pub async fn answer(target: &Target, place: &Place, question: &Question) -> Resu
             let rollouts = Vec::from_iter(releases.into_iter().map(|listed| listed.rollout));
             let sources = client.sources()?;
             let (setup, _) = tokio::task::block_in_place(|| Setup::read(&sources));
-            let overlays = rollouts.iter().flat_map(overlays).collect::<Vec<_>>();
+            let mut overlays = Vec::new();
+            for rollout in &rollouts {
+                let tables = rollout.status.iter().flat_map(|status| &status.traffic.tables);
+                overlays.extend(tables.map(|table| Overlay { release: rollout.id(), table: table.clone() }));
+            }
             let preview = Preview::new(&setup.manifests, None);
             (Reading { setup, preview, rollouts, problems: Vec::new() }, overlays)
         }
@@ -53,9 +57,4 @@ pub async fn answer(target: &Target, place: &Place, question: &Question) -> Resu
         }
     };
     tokio::task::block_in_place(|| explain::answer(reading, &overlays, &request, from.as_ref(), None))
-}
-
-fn overlays(rollout: &Rollout) -> Vec<Overlay> {
-    let tables = rollout.status.iter().flat_map(|status| &status.traffic.tables);
-    tables.map(|table| Overlay { release: rollout.id(), table: table.clone() }).collect()
 }

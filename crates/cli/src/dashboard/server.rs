@@ -18,26 +18,17 @@ use laneway_api::{
 use serde::Deserialize;
 
 use super::{
-    feed::Feed,
     guard,
-    page::{self, Filter, Site, TrafficPanel},
+    page::{self, Filter, TrafficPanel},
     question::{self, Question},
+    state::Dashboard,
 };
-use crate::{arguments::Place, target::Target};
 
 const FILES: [(&str, &str, &str); 3] = [
     ("dashboard.css", "text/css; charset=utf-8", include_str!("../../web/dashboard.css")),
     ("dashboard.js", "text/javascript; charset=utf-8", include_str!("../../web/dashboard.js")),
     ("icon.svg", "image/svg+xml", include_str!("../../web/icon.svg")),
 ];
-
-/// What the handlers share.
-pub struct Dashboard {
-    pub place: Place,
-    pub target: Target,
-    pub feed: Feed,
-    pub site: Site,
-}
 
 type Shared = State<Arc<Dashboard>>;
 
@@ -64,7 +55,7 @@ fn missing(dashboard: &Dashboard, what: &str) -> Response {
 }
 
 async fn list(State(dashboard): Shared, Query(filter): Query<Filter>) -> Html<String> {
-    Html(page::list(&dashboard.site, &dashboard.feed.listing(), &filter).0)
+    Html(page::list(&dashboard.site, &dashboard.listing(), &filter).0)
 }
 
 #[derive(Deserialize)]
@@ -78,7 +69,7 @@ async fn release(
     Query(charted): Query<Charted>,
 ) -> Response {
     let key = Key::new(namespace, name);
-    let listing = dashboard.feed.listing();
+    let listing = dashboard.listing();
     let Some(listed) = listing.releases.iter().find(|listed| listed.rollout.key() == key) else {
         return missing(&dashboard, &format!("There is no release {key}. It may have been deleted."));
     };
@@ -86,28 +77,23 @@ async fn release(
     let member = members().find(|member| Some(&member.name) == charted.member.as_ref());
     let member = member.or_else(|| members().find(|member| member.canary.is_some())).or_else(|| members().next());
     let member = member.map_or("", |member| &member.name);
-    let traffic = {
-        let recorder = dashboard.feed.recorder();
-        let samples = recorder.samples(&key, member);
-        let unreadable = recorder.unreadable.clone();
-        TrafficPanel { member, samples, unreadable, now: Timestamp::now().as_second() }
-    };
+    let samples = dashboard.recorder.lock().samples(&key, member);
+    let unreadable = dashboard.recorder.lock().unreadable.clone();
+    let traffic = TrafficPanel { member, samples, unreadable, now: Timestamp::now().as_second() };
     Html(page::release(&dashboard.site, &listing, listed, &traffic).0).into_response()
 }
 
 /// The page sends back the command that it was rendered with, so nothing is taken from a later status.
 async fn command(State(dashboard): Shared, Path(namespace): Path<String>, Json(spec): Json<CommandSpec>) -> Response {
     let key = Key::new(namespace, spec.target_ref.name.as_str());
-    let listing = dashboard.feed.listing();
     let refuse = |message: String| CommandStatus { applied: false, message };
-    let answer = match listing.releases.iter().map(|listed| &listed.rollout).find(|rollout| rollout.key() == key) {
-        None => refuse(format!("there is no release {key}; see the list of releases")),
-        Some(_) if spec.full || ![Verb::Promote, Verb::Abort].contains(&spec.action) => {
-            refuse("the dashboard only promotes past one step, or aborts; use the command line".to_owned())
-        }
-        Some(_) => {
-            dashboard.target.command(&key, &spec).await.unwrap_or_else(|failure| refuse(failure.sentences().join("; ")))
-        }
+    let is_listed = dashboard.listing().releases.iter().any(|listed| listed.rollout.key() == key);
+    let answer = if !is_listed {
+        refuse(format!("there is no release {key}; see the list of releases"))
+    } else if spec.full || ![Verb::Promote, Verb::Abort].contains(&spec.action) {
+        refuse("the dashboard only promotes past one step, or aborts; use the command line".to_owned())
+    } else {
+        dashboard.target.command(&key, &spec).await.unwrap_or_else(|failure| refuse(failure.sentences().join("; ")))
     };
     let status = if answer.applied { StatusCode::OK } else { StatusCode::CONFLICT };
     (status, Html(page::answer(&answer).0)).into_response()

@@ -6,16 +6,17 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use console::style;
-use laneway_api::{rollout::Rollout, status::Phase};
+use laneway_api::status::{Phase, ReleaseStatus};
 use laneway_local::{Client, Instance, Options};
 use laneway_planner::wait::{Awaited, Waited};
 use serde_json::json;
 use tokio::net::TcpListener;
-use traffic::{Load, Next, REQUESTS_PER_SECOND, Tally};
+use traffic::{Next, REQUESTS_PER_SECOND, Tally};
 
 use crate::{
     arguments::{Demo, Format, Shown},
@@ -60,6 +61,12 @@ struct Chain {
     proxies: [SocketAddr; 2],
 }
 
+/// A release that has ended, with what its customers saw.
+struct Ended {
+    status: ReleaseStatus,
+    tally: Tally,
+}
+
 async fn perform(folder: &Path, state: &Path, Demo { subject, envoy }: Demo, format: Format) -> Outcome {
     // They are held together, so that no port is given twice.
     let spare = [listen().await?, listen().await?, listen().await?];
@@ -86,9 +93,9 @@ async fn perform(folder: &Path, state: &Path, Demo { subject, envoy }: Demo, for
         scenario.say(format!(
             "Envoy serves v1 of a small shop on http://{gateway}, under {REQUESTS_PER_SECOND} requests a second."
         ));
-        let good = scenario.release(&client, "v2", None, "A good release").await?;
-        let bad = scenario.release(&client, "v3", Some(BAD_FAILS_ONE_IN), "A bad release").await?;
-        conclude(&good, &bad, format)
+        let good = scenario.release(&client, "v2", None).await?;
+        let bad = scenario.release(&client, "v3", Some(BAD_FAILS_ONE_IN)).await?;
+        conclude(good, bad, format)
     };
     tokio::select! {
         outcome = play => outcome,
@@ -96,15 +103,15 @@ async fn perform(folder: &Path, state: &Path, Demo { subject, envoy }: Demo, for
     }
 }
 
-async fn listen() -> Result<(TcpListener, SocketAddr), Failure> {
+async fn listen() -> Outcome<(TcpListener, SocketAddr)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(unprepared)?;
     let address = listener.local_addr().map_err(unprepared)?;
     Ok((listener, address))
 }
 
-async fn serve(revision: &str, fails_one_in: Option<u64>, next: Option<Next>) -> Result<SocketAddr, Failure> {
+async fn serve(revision: &str, fails_one_in: Option<u64>, next: Option<Next>) -> Outcome<SocketAddr> {
     let (listener, address) = listen().await?;
-    tokio::spawn(traffic::shop(listener, revision.to_owned(), fails_one_in, next));
+    tokio::spawn(axum::serve(listener, traffic::shop(revision.to_owned(), fails_one_in, next)).into_future());
     Ok(address)
 }
 
@@ -132,17 +139,13 @@ impl Scenario {
         std::fs::write(&self.file, text).map_err(unprepared)
     }
 
-    async fn release(
-        &self,
-        client: &Client,
-        revision: &str,
-        fails_one_in: Option<u64>,
-        title: &str,
-    ) -> Result<(Rollout, Tally), Failure> {
+    async fn release(&self, client: &Client, revision: &str, fails_one_in: Option<u64>) -> Outcome<Ended> {
+        let title = if fails_one_in.is_some() { "A bad release" } else { "A good release" };
         let which = if self.chain.is_some() { "whose last hop" } else { "which" };
         let flaw = fails_one_in.map(|one_in| format!(", {which} fails one request in {one_in}")).unwrap_or_default();
         self.say(format!("\n{}\n", style(format!("{title}: {revision}{flaw}")).bold().underlined()));
-        let load = Load::start(self.gateway);
+        let tally = Arc::default();
+        let _load = traffic::load(self.gateway, &tally);
         self.deploy(revision, fails_one_in).await?;
         let mut awaited = None;
         let mut screen = Screen::new();
@@ -154,17 +157,17 @@ impl Scenario {
                 after = Some(listing.version);
                 let Some(listed) = listing.releases.first() else { continue };
                 let rollout = &listed.rollout;
-                let tally = load.tally();
+                let tally = tally.lock().clone();
                 let counted = format!("  {} requests sent, {} failed{}", tally.sent, tally.failed, tally.chains());
                 if self.format == Format::Text && screen.is_live() {
-                    screen.show(&format!("{}\n\n{}\n\n{counted}", view::headline(rollout), view::release(rollout)));
+                    screen.show(&format!("{}\n\n{counted}", view::screen(rollout)));
                 } else if view::summary(rollout) != said {
                     said = view::summary(rollout);
                     self.say(format!("  {said}"));
                 }
                 let awaited = awaited.get_or_insert_with(|| Awaited::default().or_current(listed));
                 if awaited.judge(listed) != Waited::NotYet {
-                    return Ok((rollout.clone(), tally));
+                    return Ok(Ended { status: view::status(rollout), tally });
                 }
             }
         };
@@ -174,12 +177,14 @@ impl Scenario {
     }
 }
 
-fn conclude(good: &(Rollout, Tally), bad: &(Rollout, Tally), format: Format) -> Outcome {
-    let phase = |rollout: &Rollout| rollout.status.as_ref().map(|status| status.phase);
+fn conclude(good: Ended, bad: Ended, format: Format) -> Outcome {
+    let lost = good.tally.lost() + bad.tally.lost();
+    let is_mixed = good.tally.is_mixed() || bad.tally.is_mixed();
+    let ended_right = good.status.phase == Phase::Healthy && bad.status.phase == Phase::Aborted;
     let mut releases = Vec::new();
     let mut lines = vec![String::new()];
-    for (rollout, tally) in [good, bad] {
-        let Some(past) = rollout.status.as_ref().and_then(|status| status.history.last()) else { continue };
+    for Ended { status, tally } in [good, bad] {
+        let Some(past) = status.history.last() else { continue };
         let failures = tally.failed_by_revision.iter();
         let own = String::from_iter(failures.map(|(revision, count)| format!(" ({count} by {revision} itself)")));
         let result = format!("{:?}", past.ending.result).to_lowercase();
@@ -187,11 +192,8 @@ fn conclude(good: &(Rollout, Tally), bad: &(Rollout, Tally), format: Format) -> 
         lines.push(format!("   {} requests sent, {} failed{own}{}", tally.sent, tally.failed, tally.chains()));
         releases.push(json!({"revision": past.revision, "result": past.ending.result, "reason": past.ending.reason, "requests": tally}));
     }
-    let lost = good.1.lost() + bad.1.lost();
     lines.push(format!("Requests that failed in routing: {lost}"));
     output::print(format, lines.join("\n"), &json!({"releases": releases, "failedInRouting": lost}));
-    let is_mixed = good.1.is_mixed() || bad.1.is_mixed();
-    let ended_right = phase(&good.0) == Some(Phase::Healthy) && phase(&bad.0) == Some(Phase::Aborted);
     if ended_right && lost == 0 && !is_mixed {
         return Ok(());
     }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    io,
     net::SocketAddr,
     sync::{
         Arc,
@@ -26,7 +25,6 @@ use hyper_util::{
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{
-    net::TcpListener,
     task::JoinSet,
     time::{MissedTickBehavior, interval, sleep, timeout},
 };
@@ -40,12 +38,7 @@ pub type Next = (SocketAddr, &'static str);
 
 /// Serves one revision of the shop, which fails one request in `fails_one_in`. It answers with the revisions that a
 /// request has passed, and hands its baggage on as OpenTelemetry would.
-pub async fn shop(
-    listener: TcpListener,
-    revision: String,
-    fails_one_in: Option<u64>,
-    next: Option<Next>,
-) -> io::Result<()> {
+pub fn shop(revision: String, fails_one_in: Option<u64>, next: Option<Next>) -> Router {
     let served = Arc::new(AtomicU64::new(0));
     let client = client();
     let answer = async move |headers: HeaderMap| {
@@ -62,7 +55,7 @@ pub async fn shop(
         head.headers.remove("content-length");
         (head, format!("{revision} {rest}")).into_response()
     };
-    axum::serve(listener, Router::new().route("/healthz", get(async || "ok")).fallback(answer)).await
+    Router::new().route("/healthz", get(async || "ok")).fallback(answer)
 }
 
 fn client() -> Client<HttpConnector, Empty<Bytes>> {
@@ -102,21 +95,9 @@ impl Tally {
     }
 }
 
-/// A steady load, until it is dropped.
-pub struct Load {
-    tally: Arc<Mutex<Tally>>,
-    _customers: JoinSet<()>,
-}
-
-impl Load {
-    pub fn start(gateway: SocketAddr) -> Self {
-        let tally: Arc<Mutex<Tally>> = Arc::default();
-        Self { _customers: (0..CUSTOMERS).map(|_| customer(gateway, tally.clone())).collect(), tally }
-    }
-
-    pub fn tally(&self) -> Tally {
-        self.tally.lock().clone()
-    }
+/// A steady load that counts into `tally`, until it is dropped.
+pub fn load(gateway: SocketAddr, tally: &Arc<Mutex<Tally>>) -> JoinSet<()> {
+    (0..CUSTOMERS).map(|_| customer(gateway, tally.clone())).collect()
 }
 
 async fn customer(gateway: SocketAddr, tally: Arc<Mutex<Tally>>) {

@@ -97,7 +97,7 @@ pub fn list(site: &Site, listing: &Listing, filter: &Filter) -> Markup {
 
 fn row(site: &Site, rollout: &Rollout) -> Markup {
     let key = rollout.key();
-    let status = rollout.status.clone().unwrap_or_default();
+    let status = view::status(rollout);
     html! {
         tr {
             th scope="row" {
@@ -107,9 +107,7 @@ fn row(site: &Site, rollout: &Rollout) -> Markup {
             td { (badge(&status)) }
             td.figure data-label="Step" { (view::step(rollout, &status).unwrap_or_default()) }
             td.figure {
-                @if status.release.is_some() {
-                    (split(status.achieved_weight.unwrap_or(status.weight))) (view::weight(&status))
-                }
+                @if status.release.is_some() { (split(view::canary_share(&status))) (view::weight(&status)) }
             }
             td.revisions {
                 @if let Some(stable) = &status.stable_revision { code { (stable) } }

@@ -17,7 +17,7 @@ use crate::view::{self, Progress};
 
 pub fn release(site: &Site, listing: &Listing, listed: &Listed, traffic: &TrafficPanel) -> Markup {
     let rollout = &listed.rollout;
-    let status = &rollout.status.clone().unwrap_or_default();
+    let status = &view::status(rollout);
     let problems = listing.problems.clone();
     let notices = listing.notices.clone();
     let own = Listing { releases: vec![listed.clone()], problems, notices, ..Listing::default() };
@@ -50,9 +50,8 @@ pub fn release(site: &Site, listing: &Listing, listed: &Listed, traffic: &Traffi
 }
 
 fn shares(status: &ReleaseStatus) -> Markup {
-    let canary = status.achieved_weight.unwrap_or(status.weight);
-    let ready: u64 = status.members.iter().map(|member| u64::from(member.ready_canary_pods)).sum();
-    let needed: u64 = status.members.iter().map(|member| u64::from(member.canary_pods)).sum();
+    let canary = view::canary_share(status);
+    let (ready, needed) = view::canary_pods(status);
     html! {
         section #shares.card data-live aria-label="Weights" {
             div.versions {
