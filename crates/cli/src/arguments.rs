@@ -345,7 +345,7 @@ pub struct Explain {
     /// As the routes stand after this step [default: in files, before the first; in a cluster, now]
     #[arg(long, value_name = "N")]
     pub step: Option<usize>,
-    /// The Service whose pods send the request, as NAME or NAMESPACE/NAME
+    /// The Service that sends the request, as NAME or NAMESPACE/NAME
     #[arg(long, value_name = "SERVICE", value_parser = caller)]
     pub from: Option<Ref>,
     /// A header of the request

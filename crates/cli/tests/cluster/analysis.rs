@@ -99,7 +99,10 @@ fn with_no_metrics_a_crash_loop_is_taken_back_and_steady_pods_are_promoted() {
     shop.set_version("crashing");
     shop.apply();
     let reason = shop.await_phase("Aborted")["aborted"]["reason"].take();
-    assert!(reason.text().starts_with("pod faults 3 against 0") && reason.text().contains("exit code 1"), "{reason}");
+    assert!(
+        reason.text().starts_with("replica faults 3 against 0") && reason.text().contains("exit code 1"),
+        "{reason}"
+    );
     shop.set_version("v2");
     shop.apply();
     shop.await_rest("v2");

@@ -233,7 +233,7 @@ async fn a_canary_gets_traffic_only_while_it_is_ready_and_fails_by_the_deadline(
     site.deploy(2);
     until("it is waited for", async || {
         let message = site.status().await["message"].to_string();
-        message.contains("waiting for the canary: 0 of 1 pods are ready")
+        message.contains("waiting for the canary: 0 of 1 replicas are ready")
             && message.contains("fails its readiness probe")
     })
     .await;
@@ -413,7 +413,7 @@ async fn after_an_abort_the_status_says_when_stable_stops_serving() {
     site.run("status checkout --wait").await.expect(1, "v1 serves");
     v1.unready.store(true, Relaxed);
     let says = async |words: &str| site.status().await["message"].to_string().contains(words);
-    until("the outage shows", async || says("v1 is not serving: 0 of 1 pods are ready").await).await;
+    until("the outage shows", async || says("v1 is not serving: 0 of 1 replicas are ready").await).await;
     v1.unready.store(false, Relaxed);
     until("it is over", async || says("v1 serves").await).await;
 }

@@ -77,7 +77,7 @@ fn a_version_that_fails_only_under_load_is_aborted_at_the_third_alarm() {
         run.until(|status| status.weight == percent(50.0));
         run.world().failing_revisions.insert("v2".into());
     }
-    assert!(ended(&mut run, 1).history[0].ending.reason.contains("for the third time"));
+    assert!(ended(&mut run, 1).history[0].ending.reason.contains("after 2 withdrawals"));
 }
 
 #[test]
@@ -111,14 +111,14 @@ fn without_counts_a_gate_rests_on_the_pods_and_says_so() {
         run.world().pod_faults.canary = vec![fault];
         run.world().note("a pod restarts");
     }
-    assert!(ended(&mut run, 1).history[0].ending.reason.starts_with("pod faults 3 against 0 on stable"));
+    assert!(ended(&mut run, 1).history[0].ending.reason.starts_with("replica faults 3 against 0 on stable"));
 }
 
 #[test]
 fn after_promotion_a_failure_is_taken_back_by_one_change_of_routes() {
     let at_full = || {
         let mut run = releasing(1, json!({"stepWeights": [50], "postPromotion": {"duration": "60s"}}));
-        run.until(|status| status.message.contains("the old pods stay until"));
+        run.until(|status| status.message.contains("the old one stays until"));
         run
     };
     assert_eq!(ended(&mut at_full(), 1).phase, Phase::Healthy);
@@ -134,7 +134,7 @@ fn after_promotion_a_failure_is_taken_back_by_one_change_of_routes() {
 fn without_a_route_the_service_itself_moves_for_the_checks_after_promotion() {
     let mut run = releasing(1, json!({"steps": [{"setCanaryScale": {"replicas": 1}}], "postPromotion": {}}));
     run.world().intent.routing.as_mut().unwrap().route_refs.clear();
-    let status = run.until(|status| status.message.contains("the old pods stay until"));
+    let status = run.until(|status| status.message.contains("the old one stays until"));
     assert_eq!(status.traffic.pin, Some(Version::Canary));
     run.command(Verb::Abort, false);
     assert_eq!(ended(&mut run, 1).phase, Phase::Aborted);

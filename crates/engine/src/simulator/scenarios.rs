@@ -183,7 +183,7 @@ fn a_canary_that_is_never_ready_fails_by_the_deadline_while_route_writes_fail() 
     run.tick();
     run.world().faults.route_writes_fail = true;
     run.wait(DEADLINE as u32 + 1);
-    assert!(run.status().aborted.unwrap().reason.contains("0 of 1 pods are ready"));
+    assert!(run.status().aborted.unwrap().reason.contains("0 of 1 replicas are ready"));
 }
 
 #[test]

@@ -38,7 +38,8 @@ fn count(counted: &mut PodFaults, told: &[PodFault], since: Timestamp) {
 pub fn describe(evidence: &PodEvidence) -> Option<String> {
     let PodEvidence { canary, stable, since } = evidence;
     let last = &canary.last.as_ref()?.what;
-    Some(format!("pod faults {} against {} on stable since {since:.0}; the last: {last}", canary.count, stable.count))
+    let counts = format!("{} against {} on stable", canary.count, stable.count);
+    Some(format!("replica faults {counts} since {since:.0}; the last: {last}"))
 }
 
 /// What was seen, if that calls for an abort.

@@ -13,7 +13,7 @@ pub const USUAL_REST: Span = Span::seconds(90);
 pub const LONGEST_RETEST: Span = Span::seconds(300);
 /// After so long with its traffic, a canary's earlier withdrawals are forgotten.
 pub const FORGIVEN_AFTER: Span = Span::seconds(600);
-/// A version that fails only under load passes each retest, so the third alarm aborts.
+/// A version that fails only under load passes each retest, so an alarm after so many withdrawals aborts.
 pub const MOST_WITHDRAWALS: u32 = 2;
 
 const RETEST_RATE: f64 = 3.0;

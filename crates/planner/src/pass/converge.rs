@@ -146,7 +146,7 @@ fn why_unready(view: View, release: &Release, sizes: &[u32]) -> Option<String> {
         let Some(workload) = view.observed.workload(member) else { continue };
         let ready = workload.ready_canaries();
         if ready < size {
-            let waiting = format!("waiting for the canary{}: {ready} of {size} pods are ready", view.of(member));
+            let waiting = format!("waiting for the canary{}: {ready} of {size} replicas are ready", view.of(member));
             return Some(report::with_cause(waiting, workload.canary_trouble.as_ref()));
         }
     }

@@ -54,7 +54,7 @@ fn progress(pass: &mut Pass, release: &mut Release) -> Result<Option<Report>, Ab
     if release.stage == Stage::Steps {
         return take_step(pass, release).map(Some);
     }
-    let draining = Report::new(Phase::Promoting, "the canary has all the traffic; draining the old pods");
+    let draining = Report::new(Phase::Promoting, "the canary has all the traffic; draining the old version");
     Ok(if pass.view().is_drained() { None } else { Some(draining) })
 }
 

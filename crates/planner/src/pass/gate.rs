@@ -72,9 +72,9 @@ pub fn gate(pass: &Pass, release: &mut Release, reached: Timestamp) -> Result<Op
         return Ok(Some(Report::new(Phase::Paused, message)));
     }
     let message = if passes && intent.is_post_promotion(step) {
-        format!("the new version has all the traffic; the old pods stay until {:.0}", gate.min.after(reached))
+        format!("the new version has all the traffic; the old one stays until {:.0}", gate.min.after(reached))
     } else if passes && evidence.is_empty() && !intent.has_checks(step) {
-        format!("the canary's pods look fine; judging them alone for {}, as no request is counted", gate.min)
+        format!("the canary's replicas look fine; judging them alone for {}, as no request is counted", gate.min)
     } else if passes {
         format!("the canary looks fine; judging for at least {}", gate.min)
     } else if let Some(what) = silent.or(check).or(pods).or(suspicion) {

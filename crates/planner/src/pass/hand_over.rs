@@ -36,7 +36,7 @@ pub fn hand_over(pass: &mut Pass, release: &mut Release) -> Option<Report> {
         "and keep the template of this release, as other members have been handed over"
     };
     let message = format!(
-        "the promotion failed: {late}. The canary's pods keep serving; mend what stops the workload's own pods, {remedy}"
+        "the promotion failed: {late}. The canary's replicas keep serving; mend what stops the workload's own, {remedy}"
     );
     Some(Report::stalled(Phase::Blocked, StallReason::PromotionFailed, message))
 }
@@ -73,7 +73,7 @@ fn why_give_up(view: View, release: &Release) -> Option<(Outcome, String)> {
     } else if view.changed().any(|(_, workload)| workload.cannot_hand_over) {
         Some((Outcome::Superseded, "another revision arrived during the hand-over".to_owned()))
     } else if view.changed().any(|(_, workload)| workload.ready_canaries() == 0 && workload.stable_pods.ready > 0) {
-        Some((Outcome::Aborted, "the canary lost all its pods during the hand-over".to_owned()))
+        Some((Outcome::Aborted, "the canary lost all its pods or endpoints during the hand-over".to_owned()))
     } else {
         (view.intent.deleting && has_failed(view, release))
             .then(|| (Outcome::Aborted, ending::was_deleted(view.intent)))

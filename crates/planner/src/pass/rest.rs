@@ -160,7 +160,7 @@ fn report(pass: &Pass) -> Report {
         };
     }
     let Some(stable) = single_revision(view) else {
-        return waiting_for_stable(view, "waiting for the workload's pods to run a single revision");
+        return waiting_for_stable(view, "waiting for the workload to run a single revision");
     };
     let health = health(view, &stable);
     let Some(aborted) = &status.aborted else { return health };
@@ -172,9 +172,9 @@ fn health(view: View, stable: &str) -> Report {
     let ready: u32 = view.present().map(|(_, workload)| workload.stable_pods.ready).sum();
     let wanted: u32 = view.present().map(|(_, workload)| workload.stable_pods.wanted).sum();
     if view.present().any(|(_, workload)| workload.stable_pods.is_down()) {
-        waiting_for_stable(view, &format!("{stable} is not serving: {ready} of {wanted} pods are ready"))
+        waiting_for_stable(view, &format!("{stable} is not serving: {ready} of {wanted} replicas are ready"))
     } else if ready < wanted {
-        Report::new(Phase::Healthy, format!("{stable} serves, with {ready} of {wanted} pods ready"))
+        Report::new(Phase::Healthy, format!("{stable} serves, with {ready} of {wanted} replicas ready"))
     } else {
         Report::new(Phase::Healthy, format!("{stable} serves"))
     }

@@ -17,7 +17,7 @@ pub fn write(pass: &mut Pass, mut report: Report) {
     }
     add_failures(&mut report, pass.view());
     if pass.status.step.is_some() && pass.view().changed().any(|(_, workload)| workload.stable_pods.is_down()) {
-        report.message += ". Stable has no ready pod; `laneway promote --full` skips the steps";
+        report.message += ". Stable has no ready replica; `laneway promote --full` skips the steps";
     }
     report.record(&mut pass.status, pass.intent.generation, pass.clock.now);
 }

@@ -59,7 +59,8 @@ impl Goal {
             let Pods { ready, wanted } = workload.stable_pods;
             if ready < wanted.div_ceil(2).min(workload.ready_canaries()) {
                 let of = view.of(member);
-                let few = format!("stable{of} has {ready} of {wanted} pods ready, too few to take the traffic back");
+                let few =
+                    format!("stable{of} has {ready} of {wanted} replicas ready, too few to take the traffic back");
                 return Some(with_cause(few, workload.stable_trouble.as_ref()));
             }
         }

@@ -48,7 +48,7 @@ fn return_traffic(pass: &mut Pass, release: &mut Release) -> Option<String> {
     for member in view.members {
         let workload = view.observed.workloads.get(&member.name);
         if workload.is_some_and(|workload| workload.uid != member.uid && workload.only_canary_serves()) {
-            return Some(format!("the canary serves until the new {} has a ready pod", member.name));
+            return Some(format!("the canary serves until the new {} has a ready replica", member.name));
         }
     }
     if release.served && view.has_canary() && !view.is_drained() {

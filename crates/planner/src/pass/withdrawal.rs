@@ -39,7 +39,8 @@ pub fn begin(Blame { member, reason }: Blame, pass: &mut Pass, release: &mut Rel
         return Err(Abort(format!("{reason}, in the retest after a withdrawal")));
     }
     if release.withdrawals >= MOST_WITHDRAWALS {
-        return Err(Abort(reason + ", for the third time; it passed each retest, so it may fail only under load"));
+        let guess = "it passed each retest, so it may fail only under load";
+        return Err(Abort(format!("{reason}, after {MOST_WITHDRAWALS} withdrawals; {guess}")));
     }
     if release.stage != Stage::Steps && status.traffic.weight == Share::ALL {
         return Err(Abort(reason));
