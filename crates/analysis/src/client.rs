@@ -1,24 +1,20 @@
 //! One request to a tenant's URL. It connects to the very address that the guard allowed, and follows no redirect.
 
-use std::{collections::BTreeMap, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, StatusCode, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::{
     client::proxy::matcher::{Intercept, Matcher},
     rt::TokioIo,
 };
-use laneway_api::{
-    text::Token,
-    variables::{Landing, Variables},
-};
+use itertools::chain;
 use tokio::net::{TcpStream, lookup_host};
 
 use crate::{
     Guard,
     credentials::Credentials,
-    guard::{BARRED, UNKNOWN_HOST},
     proxy,
     tls::{Stream, Tls},
 };
@@ -38,13 +34,6 @@ pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Result<Bytes, String>,
-}
-
-pub fn filled(headers: &BTreeMap<Token, String>, variables: &Variables) -> Result<Vec<(String, String)>, String> {
-    let fill = |(name, value): (&Token, &String)| {
-        Ok((name.to_string(), variables.fill(value, Landing::Text).map_err(|why| why.message)?))
-    };
-    headers.iter().map(fill).collect()
 }
 
 /// Where a URL's server is.
@@ -103,19 +92,13 @@ impl Client {
     async fn send(&self, method: Method, post: Post<'_>) -> Result<Reply, String> {
         let uri: Uri = post.url.parse().map_err(|_| "the URL is not valid")?;
         let authority = uri.authority().ok_or("the URL has no host")?;
-        let mut request = Request::builder()
-            .method(method)
-            .uri(uri.path_and_query().map_or("/", |path| path.as_str()))
-            .body(Full::from(post.body))
-            .map_err(|_| "the URL is not valid")?;
+        let path = uri.path_and_query().map_or("/", |path| path.as_str());
+        let request = Request::builder().method(method).uri(path).body(Full::from(post.body));
+        let mut request = request.map_err(|_| "the URL is not valid")?;
         let usual = [("host", authority.as_str()), ("content-type", post.content_type), ("user-agent", "laneway")];
-        for (name, value) in usual
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .into_iter()
-            .chain(post.headers)
-            .chain(post.credentials.headers())
-        {
-            let header = http::HeaderName::try_from(&name).ok().zip(http::HeaderValue::try_from(value).ok());
+        let usual = usual.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        for (name, value) in chain!(usual, post.headers, post.credentials.headers()) {
+            let header = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok());
             let (name, value) = header.ok_or_else(|| format!("the header `{name}` is not valid"))?;
             request.headers_mut().insert(name, value);
         }
@@ -131,14 +114,7 @@ impl Client {
                 let tunnel = async { proxy::tunnel(self.connect_to_proxy(&proxy).await?, &proxy, &target).await };
                 tunnel.await.map_err(|why| format!("the proxy in `HTTPS_PROXY`: {why}"))?
             }
-            None if resolved.is_empty() => return Err(UNKNOWN_HOST.to_owned()),
-            None => {
-                let allowed = Vec::from_iter(resolved.into_iter().filter(|address| self.guard.allows(address.ip())));
-                if allowed.is_empty() {
-                    return Err(BARRED.to_owned());
-                }
-                Box::new(TcpStream::connect(&allowed[..]).await.map_err(no_connection)?)
-            }
+            None => Box::new(TcpStream::connect(&self.guard.allowed(&resolved)?[..]).await.map_err(no_connection)?),
         };
         if origin.is_secure { self.tls.secure(stream, origin.host, credentials).await } else { Ok(stream) }
     }
@@ -172,11 +148,8 @@ async fn exchange(stream: Box<dyn Stream>, request: Request<Full<Bytes>>) -> Res
     let reply = async {
         let (head, body) = sender.send_request(request).await.map_err(broken)?.into_parts();
         let body = Limited::new(body, LARGEST_REPLY).collect().await.map(|body| body.to_bytes());
-        Ok(Reply {
-            status: head.status,
-            headers: head.headers,
-            body: body.map_err(|_| "the reply broke off, or is larger than 8 MiB".to_owned()),
-        })
+        let body = body.map_err(|_| "the reply broke off, or is larger than 8 MiB".to_owned());
+        Ok(Reply { status: head.status, headers: head.headers, body })
     };
     // The connection may end first, with the reply still to be read.
     let driven = async {

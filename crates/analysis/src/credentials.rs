@@ -13,12 +13,8 @@ pub struct Credentials(BTreeMap<String, String>);
 impl Credentials {
     pub fn of(secret: &Value) -> Self {
         // A file's last line break is no part of a token.
-        Self(
-            Secret::read(secret)
-                .entries()
-                .map(|(name, value)| (name.to_owned(), value.trim_end_matches(['\r', '\n']).to_owned()))
-                .collect(),
-        )
+        let trimmed = |value: &str| value.trim_end_matches(['\r', '\n']).to_owned();
+        Self(Secret::read(secret).entries().map(|(name, value)| (name.to_owned(), trimmed(value))).collect())
     }
 
     /// Only the authorities that a server's certificate must be from.
@@ -31,9 +27,8 @@ impl Credentials {
     }
 
     pub fn headers(&self) -> impl Iterator<Item = (String, String)> {
-        let basic = self
-            .get("username")
-            .map(|user| format!("Basic {}", STANDARD.encode(format!("{user}:{}", self.get("password").unwrap_or("")))));
+        let password = self.get("password").unwrap_or("");
+        let basic = self.get("username").map(|user| format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))));
         let authorization = self.get("token").map(|token| format!("Bearer {token}")).or(basic);
         let more =
             self.0.iter().filter_map(|(name, value)| Some((name.strip_prefix("header.")?.to_owned(), value.clone())));

@@ -1,10 +1,9 @@
 //! Which addresses the URLs that tenants write may reach.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::IpNet;
 
-pub const UNKNOWN_HOST: &str = "its host is not known";
 pub const BARRED: &str = "its address is one that Laneway may not reach";
 
 /// The metadata and credential services that clouds have outside the link-local ranges.
@@ -48,6 +47,15 @@ impl Guard {
             || METADATA.contains(&address)
             || address.is_loopback() && !self.allows_loopback;
         !is_barred && (self.networks.is_empty() || self.networks.iter().any(|network| network.contains(&address)))
+    }
+
+    /// Those of a host's addresses that may be reached. There is at least one.
+    pub(crate) fn allowed(&self, resolved: &[SocketAddr]) -> Result<Vec<SocketAddr>, &'static str> {
+        if resolved.is_empty() {
+            return Err("its host is not known");
+        }
+        let allowed: Vec<_> = resolved.iter().copied().filter(|address| self.allows(address.ip())).collect();
+        if allowed.is_empty() { Err(BARRED) } else { Ok(allowed) }
     }
 }
 

@@ -7,7 +7,7 @@ use laneway_routing::keys::{Fetched, KeyAddress, KeyFetch, Keys};
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet};
 
-use crate::{Guard, client::Client, credentials::Credentials};
+use crate::{Guard, client::Client, credentials::Credentials, requester::message};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -93,5 +93,5 @@ async fn fetch(client: &Client, address: &KeyAddress, credentials: &Credentials)
         let named = found["jwks_uri"].as_str().filter(is_as_safe);
         url = named.ok_or("its OpenID configuration has no `jwks_uri` that is as secure")?.to_owned();
     }
-    get(&url).await?.parse().map_err(|invalid: laneway_api::problem::Invalid| invalid.message)
+    get(&url).await?.parse().map_err(message)
 }

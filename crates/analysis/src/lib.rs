@@ -25,20 +25,19 @@ use credentials::Credentials;
 use laneway_api::{check::Query, evidence::Finding, meta::Key, status::ReleaseStatus, variables::Variables};
 use laneway_engine::Waker;
 use laneway_planner::{
-    checks::{Measurement, Measurements, Probe, Probed},
+    checks::{Measurement, Measurements, Planned, Probe, Probed},
     intent::Intent,
 };
 use parking_lot::Mutex;
 use prometheus::{Prometheus, counters::Window};
 use requester::Requester;
-use tokio::task::AbortHandle;
-
-pub use requester::Secrets;
+use tokio::task::JoinSet;
 
 pub use client::shown;
 pub use guard::Guard;
 pub use ipnet::IpNet;
 pub use keyring::Keyring;
+pub use requester::Secrets;
 
 /// Its measurements end when it is dropped.
 pub struct Analyst {
@@ -52,13 +51,8 @@ type Slots = HashMap<Key, BTreeMap<String, Slot>>;
 struct Slot {
     serial: u32,
     result: Option<Measurement>,
-    task: AbortHandle,
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
+    /// Dropping it ends the measurement.
+    _task: JoinSet<()>,
 }
 
 impl Analyst {
@@ -68,39 +62,31 @@ impl Analyst {
 
     pub fn measurements(&self, release: &Key) -> Measurements {
         let slots = self.slots.lock();
-        slots
-            .get(release)
-            .into_iter()
-            .flatten()
-            .map(|(id, slot)| (id.clone(), (slot.serial, slot.result.clone())))
-            .collect()
+        let own = slots.get(release).into_iter().flatten();
+        own.map(|(id, slot)| (id.clone(), (slot.serial, slot.result.clone()))).collect()
     }
 
     /// The release is woken when there is a result.
     pub fn measure(&self, intent: &Intent, probe: &Probe, variables: Variables, secrets: Secrets) {
-        let client = self.client.clone();
+        let requester = Requester { client: self.client.clone(), variables, secrets, release: intent.key.clone() };
         let waker = self.waker.clone();
         let slots = Arc::downgrade(&self.slots);
         let key = intent.key.clone();
         let owned = probe.clone();
         // The lock is held until the slot is there, so that no result can come before it.
         let mut all = self.slots.lock();
-        let task = tokio::spawn(async move {
-            let requester = Requester { client, variables, secrets, release: key.clone() };
-            let result =
-                requester.measure(&owned.subject).await.unwrap_or_else(|why| Measurement::new(Finding::NoData, why));
+        let mut task = JoinSet::new();
+        task.spawn(async move {
+            let result = requester.measure(&owned.subject).await;
             let Some(slots) = slots.upgrade() else { return };
-            if let Some(slot) = slots
-                .lock()
-                .get_mut(&key)
-                .and_then(|own| own.get_mut(&owned.id))
-                .filter(|slot| slot.serial == owned.serial)
+            if let Some(slot) = slots.lock().get_mut(&key).and_then(|own| own.get_mut(&owned.id))
+                && slot.serial == owned.serial
             {
-                slot.result = Some(result);
+                slot.result = Some(result.unwrap_or_else(|why| Measurement::new(Finding::NoData, why)));
             }
             waker.wake(&key);
         });
-        let slot = Slot { serial: probe.serial, result: None, task: task.abort_handle() };
+        let slot = Slot { serial: probe.serial, result: None, _task: task };
         all.entry(intent.key.clone()).or_default().insert(probe.id.clone(), slot);
     }
 
@@ -120,7 +106,9 @@ impl Analyst {
         let wanted = Vec::from_iter(checks.chain(after.unsent.iter().map(|unsent| &unsent.id)));
         if let Some(own) = slots.get_mut(release) {
             own.retain(|id, _| wanted.contains(&id));
-            own.is_empty().then(|| slots.remove(release));
+            if own.is_empty() {
+                slots.remove(release);
+            }
         }
         lost
     }
@@ -137,34 +125,33 @@ impl Requester {
         if let Probed::TryCheck(planned) | Probed::Check { planned, .. } = subject {
             self.variables = self.variables.with_arguments(&planned.arguments);
         }
-        let requester = &self;
-        let variables = &requester.variables;
         let prometheus = async |query: &Query| {
-            Prometheus::at(requester, &query.address, &query.headers, query.secret_ref.as_ref()).await
+            Prometheus::at(&self, &query.address, &query.headers, query.secret_ref.as_ref()).await
         };
-        let passes = |message: &'static str| move |()| Measurement::new(Finding::Pass, message);
+        let answers = Measurement::new(Finding::Pass, "it answers");
         match subject {
             Probed::Traffic { member, source, since, not_before, alone } => {
                 let window = Window { since: *since, not_before: *not_before };
-                prometheus::traffic(requester, source, member.clone(), window, *alone).await
+                prometheus::traffic(&self, source, member.clone(), window, *alone).await
             }
             Probed::Notice { to, notice, deadline } => {
-                notify::deliver(requester, to, notice, *deadline).await.map(passes("delivered"))
+                notify::deliver(&self, to, notice, *deadline).await?;
+                Ok(Measurement::new(Finding::Pass, "delivered"))
             }
-            Probed::TrySource(source) => prometheus::try_source(requester, source).await.map(passes("it answers")),
-            Probed::TryCheck(planned) => match (&planned.check.prometheus, &planned.check.webhook) {
-                (Some(query), _) => metric::try_check(&prometheus(query).await?, variables, query).await,
-                (_, Some(hook)) => webhook::try_check(requester, hook).await,
-                _ => Ok(()),
-            }
-            .map(passes("it answers")),
-            Probed::Check { planned, since, has_breached } => match (&planned.check.prometheus, &planned.check.webhook)
-            {
-                (Some(query), _) => {
-                    metric::check(&prometheus(query).await?, variables, query, *since, *has_breached).await
+            Probed::TrySource(source) => prometheus::try_source(&self, source).await.and(Ok(answers)),
+            Probed::TryCheck(Planned { check, .. }) => {
+                if let Some(query) = &check.prometheus {
+                    metric::try_check(&prometheus(query).await?, &self.variables, query).await?;
+                } else if let Some(hook) = &check.webhook {
+                    webhook::try_check(&self, hook).await?;
                 }
-                (_, Some(hook)) => webhook::check(requester, hook).await,
-                _ => Err("a Job needs a cluster".to_owned()),
+                Ok(answers)
+            }
+            Probed::Check { planned, since, has_breached } => match &planned.check.prometheus {
+                Some(query) => {
+                    metric::check(&prometheus(query).await?, &self.variables, query, *since, *has_breached).await
+                }
+                None => webhook::check(&self, planned.check.webhook.as_ref().ok_or("a Job needs a cluster")?).await,
             },
         }
     }

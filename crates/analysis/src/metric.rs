@@ -46,12 +46,9 @@ pub async fn check<P: MetricProvider>(
     let fresh_at = provider.fresh_at(&query, since).await?;
     let values = provider.values(&query, None).await?;
     let Some(fresh_at) = fresh_at else { return breach(check, &values).map_or_else(|| pass(&values), Ok) };
-    match breach(check, &values) {
-        Some(found) if has_breached || breach(check, &provider.values(&query, Some(since)).await?).is_none() => {
-            Ok(found)
-        }
-        _ => Ok(early(fresh_at)),
-    }
+    let Some(found) = breach(check, &values) else { return Ok(early(fresh_at)) };
+    let counts = has_breached || breach(check, &provider.values(&query, Some(since)).await?).is_none();
+    Ok(if counts { found } else { early(fresh_at) })
 }
 
 /// One value for each version. The planner judges their difference.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use http::header::RETRY_AFTER;
+use itertools::Itertools;
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use laneway_api::notification::{Channel, Notice, Notification, Occasion};
 use serde_json::{Value, json};
@@ -56,20 +57,11 @@ async fn attempt(requester: &Requester, to: &Notification, notice: &Notice) -> R
     let body = body(to.r#type, notice).to_string();
     let mut headers = Vec::new();
     if to.r#type == Channel::Webhook {
-        let key = hmac::Key::new(
-            hmac::HMAC_SHA256,
-            credentials.get("signingKey").ok_or("its Secret has no `signingKey`")?.as_bytes(),
-        );
+        let key = credentials.get("signingKey").ok_or("its Secret has no `signingKey`")?;
         let time = Timestamp::now().as_second().to_string();
-        let signature: String = hmac::sign(&key, format!("{time}.{body}").as_bytes())
-            .as_ref()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
-        headers = vec![
-            ("x-laneway-timestamp".to_owned(), time),
-            ("x-laneway-signature".to_owned(), format!("sha256={signature}")),
-        ];
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), format!("{time}.{body}").as_bytes());
+        headers.push(("x-laneway-timestamp".to_owned(), time));
+        headers.push(("x-laneway-signature".to_owned(), format!("sha256={:02x}", tag.as_ref().iter().format(""))));
     }
     let post =
         Post { url, headers, credentials, content_type: "application/json", body, timeout: Duration::from_secs(10) };

@@ -15,11 +15,7 @@ use hyper_util::{
     rt::TokioIo,
 };
 
-use crate::{
-    Guard,
-    guard::{BARRED, UNKNOWN_HOST},
-    tls::Stream,
-};
+use crate::{Guard, guard::BARRED, tls::Stream};
 
 pub fn from_environment() -> Matcher {
     let variable = |name: &str| std::env::var(name).or_else(|_| std::env::var(name.to_lowercase())).unwrap_or_default();
@@ -30,11 +26,7 @@ pub fn from_environment() -> Matcher {
 pub fn target(guard: &Guard, host: &str, port: u16, resolved: &[SocketAddr]) -> Result<String, String> {
     if !guard.networks.is_empty() {
         // Only an address can be held to the allowed networks.
-        return match resolved.iter().find(|address| guard.allows(address.ip())) {
-            Some(address) => Ok(address.to_string()),
-            None if resolved.is_empty() => Err(UNKNOWN_HOST.to_owned()),
-            None => Err(BARRED.to_owned()),
-        };
+        return Ok(guard.allowed(resolved)?[0].to_string());
     }
     // Proxies admit hosts by name, and often they alone can resolve it. They may choose any of its addresses.
     if resolved.iter().any(|address| !guard.allows(address.ip())) {

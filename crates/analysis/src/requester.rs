@@ -1,11 +1,12 @@
 //! What one release's requests are made with.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::BoxFuture;
 use laneway_api::{
     meta::{Key, Ref},
     problem::Invalid,
+    text::Token,
     variables::{Landing, Variables},
 };
 use serde_json::Value;
@@ -35,5 +36,9 @@ impl Requester {
 
     pub fn fill(&self, text: &str, landing: Landing) -> Result<String, String> {
         self.variables.fill(text, landing).map_err(message)
+    }
+
+    pub fn fill_headers(&self, headers: &BTreeMap<Token, String>) -> Result<Vec<(String, String)>, String> {
+        headers.iter().map(|(name, value)| Ok((name.to_string(), self.fill(value, Landing::Text)?))).collect()
     }
 }

@@ -11,7 +11,6 @@ use laneway_api::{
     json::Json,
     notification::{Channel, Notice, Occasion},
 };
-use laneway_planner::checks::Planned;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 

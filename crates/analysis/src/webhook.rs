@@ -7,7 +7,7 @@ use laneway_planner::checks::Measurement;
 use serde_json::Value;
 
 use crate::{
-    client::{Post, filled, shown},
+    client::{Post, shown},
     metric::out_of_bounds,
     requester::Requester,
 };
@@ -25,7 +25,7 @@ pub async fn check(requester: &Requester, hook: &Webhook) -> Result<Measurement,
     let url = requester.fill(&hook.url, Landing::Url)?;
     let post = Post {
         url: url.clone(),
-        headers: filled(&hook.headers, &requester.variables)?,
+        headers: requester.fill_headers(&hook.headers)?,
         credentials: &requester.credentials(hook.secret_ref.as_ref()).await?,
         content_type: "application/json",
         body: requester.variables.fill_json(&body).map_err(|why| why.message)?.to_string(),

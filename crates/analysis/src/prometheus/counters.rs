@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::chain;
 use jiff::{SignedDuration, Timestamp};
 use laneway_api::{evidence::Bucket, json::Json};
 use laneway_planner::judge::{Counts, Sample};
@@ -47,7 +48,8 @@ type Scrape<'a> = (&'a str, i64);
 fn growth(series: &Value, window: Window) -> impl Iterator<Item = (Scrape<'_>, f64)> {
     let point = |point: &Value| Some(((point[0].as_f64()? * 1e3).round() as i64, point[1].text().parse::<f64>().ok()?));
     series["values"].items().windows(2).filter_map(move |pair| {
-        let ((start, before), (end, after)) = (point(&pair[0])?, point(&pair[1])?);
+        let (start, before) = point(&pair[0])?;
+        let (end, after) = point(&pair[1])?;
         let is_new = end > window.since.as_millisecond() && start >= window.not_before.as_millisecond();
         let counts =
             is_new && i128::from(end.saturating_sub(start)) <= LONGEST_GAP.as_millis() && (after - before).is_finite();
@@ -64,11 +66,10 @@ pub fn sample(canary: &Scraped, stable: Option<&Scraped>, window: Window, by: Op
     let none = Scraped::default();
     let stable = stable.unwrap_or(&none);
     let requests = || canary.requests.iter().chain(&stable.requests).flat_map(|series| growth(series, window));
-    let all = [canary, stable].into_iter().flat_map(|one| one.requests.iter().chain(&one.failures).chain(&one.latency));
+    let all = [canary, stable].map(|version| chain!(&version.requests, &version.failures, &version.latency));
     // A restart resets all of a target's counters, though some may have grown past their old value again.
-    let resets = BTreeSet::from_iter(
-        all.flat_map(|series| growth(series, window)).filter(|(_, by)| *by < 0.0).map(|(scrape, _)| scrape),
-    );
+    let changes = all.into_iter().flatten().flat_map(|series| growth(series, window));
+    let resets = BTreeSet::from_iter(changes.filter(|(_, by)| *by < 0.0).map(|(scrape, _)| scrape));
     // The queries are not answered at one instant, so a scrape counts only if that for requests had it.
     let sound = BTreeSet::from_iter(requests().map(|(scrape, _)| scrape).filter(|scrape| !resets.contains(scrape)));
     let sum = |series: &Value| {
@@ -115,7 +116,8 @@ fn buckets(scraped: &Scraped, sum: impl Fn(&Value) -> f64) -> Vec<Bucket> {
     let bucket = |(edge, within): (u64, f64)| {
         let to = f64::from_bits(edge);
         let bucket = Bucket { from, to: to.is_finite().then_some(to), count: (within - below).round() as u64 };
-        (from, below) = (to, within.max(below));
+        from = to;
+        below = within.max(below);
         bucket
     };
     cumulative.into_iter().map(bucket).collect()

@@ -1,7 +1,7 @@
 //! Prometheus, as a provider for checks and as the judge's source.
 
 pub mod counters;
-pub mod presets;
+mod presets;
 mod promql;
 mod server;
 mod traffic;

@@ -2,12 +2,13 @@
 
 use laneway_api::{
     json::Json,
-    problem::Invalid,
     prometheus::{Preset, Source, Unit},
     traffic::{GRPC_CLIENT_ERRORS, GRPC_FAILURES},
     variables::{Landing, Variables},
 };
 use serde_json::Value;
+
+use crate::requester::message;
 
 pub struct Selectors {
     pub requests: String,
@@ -18,11 +19,11 @@ pub struct Selectors {
     pub milliseconds: f64,
 }
 
-pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Result<Selectors, Invalid> {
+pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Result<Selectors, String> {
     let variables = variables.of_version(version);
     let Some(preset) = source.preset else {
-        let queries = source.queries.as_ref().ok_or_else(|| Invalid::new("there are no queries", "give a `preset`"))?;
-        let fill = |query: &str| variables.fill(query, Landing::Query);
+        let queries = source.queries.as_ref().ok_or("there are no queries")?;
+        let fill = |query: &str| variables.fill(query, Landing::Query).map_err(message);
         let milliseconds = if queries.latency_unit == Some(Unit::Milliseconds) { 1.0 } else { 1000.0 };
         return Ok(Selectors {
             requests: fill(&queries.requests)?,
@@ -39,8 +40,7 @@ pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Resul
     let stable = get("stable.service");
     let ports = get("service.ports");
     let is_canary = version == "canary";
-    let grpc = GRPC_FAILURES.map(|code| code.to_string()).join("|");
-    let (labels, requests, failures, latency, milliseconds) = match preset {
+    let labels = match preset {
         Preset::Traefik => {
             let suffix = if is_canary { "-canary" } else { "" };
             let names = [
@@ -48,64 +48,52 @@ pub fn selectors(source: &Source, version: &str, variables: &Variables) -> Resul
                 format!("{service}-({ports})@kubernetescrd"),
                 format!(".+-{stable}-({ports}){suffix}@kubernetesingressnginx"),
             ];
-            let failures = vec![format!(r#"traefik_service_requests_total{{code=~"5..|499|{grpc}","#)];
-            let labels = format!(r#"service=~"{namespace}-({})""#, names.join("|"));
-            (labels, "traefik_service_requests_total", failures, "traefik_service_request_duration_seconds", 1000.0)
+            format!(r#"service=~"{namespace}-({})""#, names.join("|"))
         }
-        Preset::Istio => {
-            let failures = vec![
-                r#"istio_requests_total{response_code=~"5..|0","#.to_owned(),
-                format!(r#"istio_requests_total{{response_code="200",grpc_response_status=~"{grpc}","#),
-            ];
-            let labels = format!(r#"reporter="source",destination_service=~"{service}[.]{namespace}[.]svc[.].+""#);
-            (labels, "istio_requests_total", failures, "istio_request_duration_milliseconds", 1.0)
-        }
-        Preset::Linkerd => {
-            let labels = format!(r#"direction="outbound",dst_namespace="{namespace}",dst_service="{service}""#);
-            (
-                labels,
-                "response_total",
-                vec![r#"response_total{classification="failure","#.to_owned()],
-                "response_latency_ms",
-                1.0,
-            )
-        }
+        Preset::Istio => format!(r#"reporter="source",destination_service=~"{service}[.]{namespace}[.]svc[.].+""#),
+        Preset::Linkerd => format!(r#"direction="outbound",dst_namespace="{namespace}",dst_service="{service}""#),
         Preset::Envoy => {
             let name = format!("{service}(_{namespace}(_svc.*)?)?(_[[:digit:]]+)?").replace('-', "_");
-            let failures = vec![r#"envoy_cluster_upstream_rq_xx{envoy_response_code_class="5","#.to_owned()];
-            (
-                format!(r#"envoy_cluster_name=~"{name}""#),
-                "envoy_cluster_upstream_rq_completed",
-                failures,
-                "envoy_cluster_upstream_rq_time",
-                1.0,
-            )
+            format!(r#"envoy_cluster_name=~"{name}""#)
         }
+        // The canary's requests keep stable's `service`.
+        Preset::Nginx if is_canary => format!(r#"canary=~"{namespace}-{service}-({ports})""#),
+        Preset::Nginx => format!(r#"namespace="{namespace}",service="{service}",canary="""#),
+    };
+    Ok(of_preset(preset, &labels))
+}
+
+/// `labels` are the matchers that pick one version's series.
+fn of_preset(preset: Preset, labels: &str) -> Selectors {
+    let (requests, latency, milliseconds) = match preset {
+        Preset::Traefik => ("traefik_service_requests_total", "traefik_service_request_duration_seconds", 1e3),
+        Preset::Istio => ("istio_requests_total", "istio_request_duration_milliseconds", 1.0),
+        Preset::Linkerd => ("response_total", "response_latency_ms", 1.0),
+        Preset::Envoy => ("envoy_cluster_upstream_rq_completed", "envoy_cluster_upstream_rq_time", 1.0),
         Preset::Nginx => {
-            // The canary's requests keep stable's `service`.
-            let labels = if is_canary {
-                format!(r#"canary=~"{namespace}-{service}-({ports})""#)
-            } else {
-                format!(r#"namespace="{namespace}",service="{service}",canary="""#)
-            };
-            let failures = vec![r#"nginx_ingress_controller_requests{status=~"5..|499","#.to_owned()];
-            (
-                labels,
-                "nginx_ingress_controller_requests",
-                failures,
-                "nginx_ingress_controller_request_duration_seconds",
-                1000.0,
-            )
+            ("nginx_ingress_controller_requests", "nginx_ingress_controller_request_duration_seconds", 1e3)
         }
     };
-    Ok(Selectors {
+    let grpc = GRPC_FAILURES.map(|code| code.to_string()).join("|");
+    let requests_with = |status: &str| format!("{requests}{{{status},{labels}}}");
+    let envoy_class =
+        |class| format!(r#"envoy_cluster_upstream_rq_xx{{envoy_response_code_class="{class}",{labels}}}"#);
+    Selectors {
         requests: format!("{requests}{{{labels}}}"),
-        failures: failures.into_iter().map(|start| format!("{start}{labels}}}")).collect(),
-        client_errors: (preset == Preset::Envoy)
-            .then(|| format!(r#"envoy_cluster_upstream_rq_xx{{envoy_response_code_class="4",{labels}}}"#)),
+        failures: match preset {
+            Preset::Traefik => vec![requests_with(&format!(r#"code=~"5..|499|{grpc}""#))],
+            Preset::Istio => vec![
+                requests_with(r#"response_code=~"5..|0""#),
+                requests_with(&format!(r#"response_code="200",grpc_response_status=~"{grpc}""#)),
+            ],
+            Preset::Linkerd => vec![requests_with(r#"classification="failure""#)],
+            Preset::Envoy => vec![envoy_class(5)],
+            Preset::Nginx => vec![requests_with(r#"status=~"5..|499""#)],
+        },
+        client_errors: (preset == Preset::Envoy).then(|| envoy_class(4)),
         latency: format!("{latency}_bucket{{{labels}}}"),
         milliseconds,
-    })
+    }
 }
 
 /// The label that names a request's operation. Traefik's series have nothing finer than the method.

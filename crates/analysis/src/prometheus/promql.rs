@@ -1,7 +1,8 @@
 //! What the text of a query says about its answer: how old its data can be, and whether "no series" means "no failure".
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
+use itertools::Itertools;
 use laneway_api::{json::Json, span::Span};
 use promql_parser::{
     label::{MatchOp, Matcher},
@@ -67,8 +68,8 @@ fn recorded_range(selector: &VectorSelector) -> Duration {
 
 fn written<'a>(name: Option<&str>, matchers: impl IntoIterator<Item = &'a Matcher>) -> String {
     // A string in JSON is one in PromQL too.
-    let each = matchers.into_iter().map(|one| format!("{}{}{}", one.name, one.op, Value::from(one.value.as_str())));
-    format!("{}{{{}}}", name.unwrap_or_default(), Vec::from_iter(each).join(","))
+    let matcher = |Matcher { name, op, value }: &Matcher| format!("{name}{op}{}", Value::from(value.as_str()));
+    format!("{}{{{}}}", name.unwrap_or_default(), matchers.into_iter().map(matcher).join(","))
 }
 
 /// What to make of a `failures` query that matches nothing for either version.
@@ -83,10 +84,8 @@ pub enum NoFailures {
 }
 
 fn selector(query: &str) -> Option<VectorSelector> {
-    match parse(query) {
-        Ok(Expr::VectorSelector(selector)) => Some(selector),
-        _ => None,
-    }
+    let Ok(Expr::VectorSelector(selector)) = parse(query) else { return None };
+    Some(selector)
 }
 
 /// `failures` is the query for the canary, and then that for stable. `series` are what `requests` gives for the canary.
@@ -95,38 +94,37 @@ pub fn no_failures(requests: &str, failures: [&str; 2], series: &[Value]) -> NoF
         return NoFailures::Unsound("it is not a selector that Laneway can read".to_owned());
     };
     let matches_some =
-        |matcher: &Matcher| series.iter().any(|one| matcher.is_match(one["metric"][&matcher.name].text()));
+        |matcher: &Matcher| series.iter().any(|found| matcher.is_match(found["metric"][&matcher.name].text()));
     let (shared, of_version): (Vec<&Matcher>, Vec<&Matcher>) =
         own.matchers.matchers.iter().partition(|matcher| stables.matchers.matchers.contains(matcher));
     if let Some(wrong) = of_version.iter().find(|matcher| !matches_some(matcher)) {
         return NoFailures::Unsound(format!("its `{}` fits none of the canary's requests", wrong.name));
     }
     if own.name == requests.name {
-        let values = |label: &str| Vec::from_iter(series.iter().filter_map(|one| one["metric"][label].as_str()));
+        let values = |label: &str| Vec::from_iter(series.iter().filter_map(|found| found["metric"][label].as_str()));
         let would_match =
             |matcher: &&Matcher| matches_some(matcher) || matches_a_failure(matcher, &values(&matcher.name));
         if shared.iter().all(would_match) {
             return NoFailures::Sound;
         }
     }
-    let has_label = Vec::from_iter(of_version.iter().map(|one| Matcher::new(MatchOp::NotEqual, &one.name, "")));
+    let has_label = Vec::from_iter(of_version.iter().map(|label| Matcher::new(MatchOp::NotEqual, &label.name, "")));
     NoFailures::IfSeen(written(own.name.as_deref(), shared.into_iter().chain(&has_label)))
 }
 
 /// Whether `matcher` takes in some status of failure, written as these values of its label are.
 fn matches_a_failure(matcher: &Matcher, values: &[&str]) -> bool {
     let is_negative = matches!(matcher.op, MatchOp::NotEqual | MatchOp::NotRe(_));
-    let like = |value: &str| -> Vec<String> {
-        let words = |words: &[&str]| Vec::from_iter(words.iter().map(|word| (*word).to_owned()));
-        match value.as_bytes() {
-            [b'1'..=b'5', b'0'..=b'9', b'0'..=b'9'] => (400..600).map(|code| code.to_string()).collect(),
-            [b'1'..=b'5', b'x', b'x'] => words(&["4xx", "5xx"]),
-            [b'0'..=b'9'] | [b'1', b'0'..=b'6'] => (1..=16).map(|code| code.to_string()).collect(),
-            b"OK" => words(&["Unknown", "Internal", "Unavailable", "UNKNOWN", "INTERNAL", "UNAVAILABLE"]),
-            _ => Vec::new(),
-        }
-    };
-    values.iter().any(|value| is_negative || like(value).iter().any(|failure| matcher.is_match(failure)))
+    let matches_name = |names: &[&str]| names.iter().any(|name| matcher.is_match(name));
+    let matches_code = |mut codes: Range<u16>| codes.any(|code| matcher.is_match(&code.to_string()));
+    values.iter().any(|value| match value.as_bytes() {
+        _ if is_negative => true,
+        [b'1'..=b'5', b'0'..=b'9', b'0'..=b'9'] => matches_code(400..600),
+        [b'1'..=b'5', b'x', b'x'] => matches_name(&["4xx", "5xx"]),
+        [b'0'..=b'9'] | [b'1', b'0'..=b'6'] => matches_code(1..17),
+        b"OK" => matches_name(&["Unknown", "Internal", "Unavailable", "UNKNOWN", "INTERNAL", "UNAVAILABLE"]),
+        _ => false,
+    })
 }
 
 #[cfg(test)]

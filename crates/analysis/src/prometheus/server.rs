@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::promql::Reach;
 use crate::{
-    client::{Post, filled, shown},
+    client::{Post, shown},
     credentials::Credentials,
     metric::MetricProvider,
     requester::Requester,
@@ -39,12 +39,8 @@ impl<'a> Prometheus<'a> {
         let address = requester.fill(address, Landing::Url)?;
         let (base, query) = address.split_at(address.find('?').unwrap_or(address.len()));
         let url = format!("{}/api/v1/query{query}", base.trim_end_matches('/'));
-        Ok(Self {
-            requester,
-            url,
-            headers: filled(headers, &requester.variables)?,
-            credentials: requester.credentials(secret).await?,
-        })
+        let headers = requester.fill_headers(headers)?;
+        Ok(Self { requester, url, headers, credentials: requester.credentials(secret).await? })
     }
 
     pub async fn query(&self, query: &str, at: Option<Timestamp>) -> Result<Value, String> {
@@ -67,9 +63,10 @@ impl<'a> Prometheus<'a> {
         if is_warned || json["isPartial"] == true {
             return Err("the reply is partial, or has warnings".to_owned());
         }
-        (json["status"] == "success")
-            .then(|| json["data"].take())
-            .ok_or_else(|| format!("{} gave no result of a query", shown(&self.url)))
+        if json["status"] != "success" {
+            return Err(format!("{} gave no result of a query", shown(&self.url)));
+        }
+        Ok(json["data"].take())
     }
 }
 

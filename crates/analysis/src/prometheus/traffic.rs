@@ -9,12 +9,12 @@ use laneway_planner::{checks::Measurement, judge::Sample};
 use serde_json::Value;
 
 use super::{
-    counters::{self, LONGEST_GAP, Window},
+    counters::{self, LONGEST_GAP, Scraped, Window},
     presets,
     promql::{self, NoFailures},
     server::Prometheus,
 };
-use crate::requester::{Requester, message};
+use crate::requester::Requester;
 
 /// A scrape is stored a moment after its time.
 const INGESTION: SignedDuration = SignedDuration::from_secs(2);
@@ -27,7 +27,7 @@ const FAILURES_SEEN_WITHIN: &str = "1d";
 /// Whether the server takes the judge's queries, whatever their results.
 pub async fn try_source(requester: &Requester, source: &Source) -> Result<(), String> {
     let server = Prometheus::at(requester, &source.address, &source.headers, source.secret_ref.as_ref()).await?;
-    let selectors = presets::selectors(source, "canary", &requester.variables).map_err(message)?;
+    let selectors = presets::selectors(source, "canary", &requester.variables)?;
     let queries =
         selectors.failures.iter().chain(&selectors.client_errors).chain([&selectors.requests, &selectors.latency]);
     try_join_all(queries.map(|query| server.query(query, None))).await.map(drop)
@@ -45,16 +45,13 @@ pub async fn traffic(
     let end = Timestamp::now() - INGESTION;
     let window = Window { since: since.max(end - LONGEST_WINDOW), not_before };
     let range = (end.duration_since(window.since) + LONGEST_GAP).as_secs().max(1);
-    let series = async |selectors: Vec<String>| {
-        let each = selectors
-            .into_iter()
-            .map(async |selector| server.query(&format!("{}[{range}s]", selector.trim_end()), Some(end)).await);
-        Ok::<_, String>(
-            try_join_all(each).await?.iter().flat_map(|data| data["result"].items().to_vec()).collect::<Vec<Value>>(),
-        )
+    let query = async |selector: String| server.query(&format!("{}[{range}s]", selector.trim_end()), Some(end)).await;
+    let series = async |selectors: Vec<String>| -> Result<Vec<Value>, String> {
+        let answers = try_join_all(selectors.into_iter().map(&query)).await?;
+        Ok(answers.iter().flat_map(|data| data["result"].items().to_vec()).collect())
     };
-    let read = async |version: &str| {
-        let selectors = presets::selectors(source, version, &requester.variables).map_err(message)?;
+    let read = async |version: &str| -> Result<Scraped, String> {
+        let selectors = presets::selectors(source, version, &requester.variables)?;
         let (requests, failures, mut client_errors, latency) = futures::try_join!(
             series(vec![selectors.requests]),
             series(selectors.failures),
@@ -64,13 +61,7 @@ pub async fn traffic(
         if selectors.client_errors.is_none() {
             client_errors.extend(requests.iter().filter(|series| presets::is_client_error(series)).cloned());
         }
-        Ok::<_, String>(counters::Scraped {
-            requests,
-            failures,
-            client_errors,
-            latency,
-            milliseconds: selectors.milliseconds,
-        })
+        Ok(Scraped { requests, failures, client_errors, latency, milliseconds: selectors.milliseconds })
     };
     let by = presets::operation_label(source);
     if alone {
@@ -86,15 +77,13 @@ pub async fn traffic(
         let split = BTreeSet::from_iter(canary.requests.iter().map(|series| presets::caller(preset, series)));
         stable.retain(|series| split.contains(&presets::caller(preset, series)));
     }
-    for (what, series) in
-        [("requests", [&canary.requests, &stable.requests]), ("latency", [&canary.latency, &stable.latency])]
-    {
-        if let Some((version, _)) =
-            ["the canary", "stable"].into_iter().zip(series).find(|(_, series)| series.is_empty())
-        {
+    let kinds = [("requests", [&canary.requests, &stable.requests]), ("latency", [&canary.latency, &stable.latency])];
+    for (what, series) in kinds {
+        let [ours, theirs] = series.map(|all| BTreeSet::from_iter(all.iter().map(|found| found["metric"].to_string())));
+        if ours.is_empty() || theirs.is_empty() {
+            let version = if ours.is_empty() { "the canary" } else { "stable" };
             return Err(format!("it has no series of {what} for {version}"));
         }
-        let [ours, theirs] = series.map(|all| BTreeSet::from_iter(all.iter().map(|one| one["metric"].to_string())));
         if !ours.is_disjoint(&theirs) {
             return Err(format!("the query for {what} gives both versions the same series"));
         }
@@ -108,13 +97,11 @@ pub async fn traffic(
     if has_no_failures && let Some(why) = doubt_no_failures(&server, source, &canary.requests).await? {
         return Ok(Measurement { sample, ..Measurement::new(Finding::NoData, why) });
     }
-    let counts = sample
-        .as_ref()
-        .map(|sample| format!("{} canary and {} stable requests", sample.canary.requests, sample.stable.requests));
-    Ok(Measurement {
-        sample,
-        ..Measurement::new(Finding::Counted, counts.unwrap_or_else(|| "no new scrape".to_owned()))
-    })
+    let counts = match &sample {
+        Some(sample) => format!("{} canary and {} stable requests", sample.canary.requests, sample.stable.requests),
+        None => "no new scrape".to_owned(),
+    };
+    Ok(Measurement { sample, ..Measurement::new(Finding::Counted, counts) })
 }
 
 /// Why a user's `failures` query may be wrong, given that it matches nothing.
@@ -126,9 +113,8 @@ async fn doubt_no_failures(
     if source.preset.is_some() {
         return Ok(None);
     }
-    let of = |version: &str| presets::selectors(source, version, &server.requester.variables).map_err(message);
-    let canary = of("canary")?;
-    let stable = of("stable")?;
+    let canary = presets::selectors(source, "canary", &server.requester.variables)?;
+    let stable = presets::selectors(source, "stable", &server.requester.variables)?;
     let failures = [canary.failures.concat(), stable.failures.concat()];
     let why = match promql::no_failures(&canary.requests, [&failures[0], &failures[1]], requests) {
         NoFailures::Sound => return Ok(None),
