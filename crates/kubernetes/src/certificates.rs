@@ -73,7 +73,7 @@ async fn renew(cluster: &Cluster, store: &Store, namespace: &str, served: &Certi
         [(WEBHOOK, json!(new_ring)), (AUTHORITY, json!(new_authority))].into_iter().filter(|(_, new)| !new.is_null());
     let data = Value::from_iter(data.map(|(field, new)| (field, STANDARD.encode(new.to_string()))));
     if data != json!({}) {
-        let patch = json!({"metadata": {"resourceVersion": secret["metadata"]["resourceVersion"]}, "data": data});
+        let patch = json!({"metadata": {"resourceVersion": secret.resource_version()}, "data": data});
         store.learn(&Kind::SECRET, &key, Some(cluster.patch(&Kind::SECRET, &key, &patch).await?));
         tracing::info!("the certificates are rotated");
     }
@@ -83,20 +83,21 @@ async fn renew(cluster: &Cluster, store: &Store, namespace: &str, served: &Certi
     let bundle = STANDARD.encode(ring.bundle());
     let key = Key::new("", names::INSTALLATION);
     let configuration = store.read().get(&Kind::WEBHOOKS, &key).unwrap_or_default();
-    let is_stale = |(_, hook): &(usize, &Value)| {
-        hook["clientConfig"]["service"]["namespace"] == namespace && hook["clientConfig"]["caBundle"] != bundle
-    };
-    let mut patch = Vec::from_iter(configuration["webhooks"].items().iter().enumerate().filter(is_stale).map(
-        |(index, _)| json!({"op": "add", "path": format!("/webhooks/{index}/clientConfig/caBundle"), "value": bundle}),
-    ));
+    let mut patch = Vec::new();
+    for (index, hook) in configuration["webhooks"].items().iter().enumerate() {
+        if hook["clientConfig"]["service"]["namespace"] == namespace && hook["clientConfig"]["caBundle"] != bundle {
+            patch.push(
+                json!({"op": "add", "path": format!("/webhooks/{index}/clientConfig/caBundle"), "value": bundle}),
+            );
+        }
+    }
     if !patch.is_empty() {
         // The other watch may be behind, and an old bundle must not replace a newer one.
-        let fresh = cluster.get(&Kind::SECRET, &Key::new(namespace, names::INSTALLATION)).await?;
-        fresh
-            .and_then(|fresh| stored::<Ring>(&fresh, WEBHOOK))
-            .filter(|fresh| *fresh == ring)
-            .ok_or(Error::Conflict)?;
-        let version = &configuration["metadata"]["resourceVersion"];
+        let fresh = cluster.get(&Kind::SECRET, &secret.key()).await?.unwrap_or_default();
+        if stored::<Ring>(&fresh, WEBHOOK).as_ref() != Some(&ring) {
+            return Err(Error::Conflict);
+        }
+        let version = configuration.resource_version();
         patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
         store.learn(&Kind::WEBHOOKS, &key, Some(cluster.patch(&Kind::WEBHOOKS, &key, &json!(patch)).await?));
     }

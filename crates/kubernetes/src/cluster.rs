@@ -1,14 +1,16 @@
 //! Requests to the API server, in raw JSON.
 
-use std::{collections::BTreeMap, fmt, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
-use http::{Method, Request, header::CONTENT_TYPE};
+use derive_more::Display;
+use http::{Method, Request, header::CONTENT_TYPE, request::Builder};
 use kube::{
     Client, Config, Resource,
     config::{KubeConfigOptions, Kubeconfig},
     core::{ApiResource, DynamicObject, GroupVersionKind},
 };
 use laneway_api::{
+    GROUP,
     json::Json,
     kind::Kind,
     meta::Key,
@@ -16,59 +18,19 @@ use laneway_api::{
     variables::in_url,
 };
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// The name under which the API server records Laneway's writes.
 pub const MANAGER: &str = "laneway";
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Each kind that is addressed by name, with its version and plural.
-const RESOURCES: [(Kind, &str, &str); 37] = [
-    (Kind::SPLIT, "v1alpha1", "trafficsplits"),
-    (Kind::TARGET, "v1alpha1", "traffictargets"),
-    (Kind::ROUTE_GROUP, "v1alpha1", "httproutegroups"),
-    (Kind::API_SPEC, "v1alpha1", "apispecs"),
-    (Kind::AUTHENTICATION, "v1alpha1", "authenticationpolicies"),
-    (Kind::QUOTA, "v1alpha1", "quotas"),
-    (Kind::PEER_AUTHENTICATION, "v1", "peerauthentications"),
-    (Kind::REQUEST_AUTHENTICATION, "v1", "requestauthentications"),
-    (Kind::AUTHORIZATION_POLICY, "v1", "authorizationpolicies"),
-    (Kind::POD, "v1", "pods"),
-    (Kind::NETWORK_POLICY, "v1", "networkpolicies"),
-    (Kind::TOKEN_REVIEW, "v1", "tokenreviews"),
-    (Kind::TEMPLATE, "v1alpha1", "analysistemplates"),
-    (Kind::JOB, "v1", "jobs"),
-    (Kind::ROLLOUT, "v1alpha1", "rollouts"),
-    (Kind::LANE, "v1alpha1", "rolloutlanes"),
-    (Kind::COMMAND, "v1alpha1", "rolloutcommands"),
-    (Kind::DEPLOYMENT, "v1", "deployments"),
-    (Kind::REPLICA_SET, "v1", "replicasets"),
-    (Kind::SERVICE, "v1", "services"),
-    (Kind::CONFIG_MAP, "v1", "configmaps"),
-    (Kind::SECRET, "v1", "secrets"),
-    (Kind::EVENT, "v1", "events"),
-    (Kind::ENDPOINT_SLICE, "v1", "endpointslices"),
-    (Kind::BUDGET, "v1", "poddisruptionbudgets"),
-    (Kind::LEASE, "v1", "leases"),
-    (Kind::WEBHOOKS, "v1", "mutatingwebhookconfigurations"),
-    (Kind::known(ADMISSION, "ValidatingAdmissionPolicy"), "v1", "validatingadmissionpolicies"),
-    (Kind::known(ADMISSION, "ValidatingAdmissionPolicyBinding"), "v1", "validatingadmissionpolicybindings"),
-    (Kind::DEFINITION, "v1", "customresourcedefinitions"),
-    (Kind::SELF_REVIEW, "v1", "selfsubjectreviews"),
-    (Kind::ACCOUNT, "v1", "serviceaccounts"),
-    (Kind::known(RBAC, "Role"), "v1", "roles"),
-    (Kind::known(RBAC, "RoleBinding"), "v1", "rolebindings"),
-    (Kind::known(RBAC, "ClusterRole"), "v1", "clusterroles"),
-    (Kind::known(RBAC, "ClusterRoleBinding"), "v1", "clusterrolebindings"),
-    (Kind::NAMESPACE, "v1", "namespaces"),
-];
-const ADMISSION: &str = "admissionregistration.k8s.io";
-const RBAC: &str = "rbac.authorization.k8s.io";
-
+/// The routers name their kinds' versions and plurals. Every other kind has a regular plural.
 pub fn resource(kind: &Kind) -> ApiResource {
-    let known = RESOURCES.into_iter().chain(laneway_routers::resources()).find(|(known, ..)| known == kind);
-    let (version, plural) = known.map_or(("v1", ""), |(_, version, plural)| (version, plural));
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&kind.group, version, &kind.name), plural)
+    let at = |version: &str| GroupVersionKind::gvk(&kind.group, version, &kind.name);
+    match laneway_routers::resources().find(|(known, ..)| known == kind) {
+        Some((_, version, plural)) => ApiResource::from_gvk_with_plural(&at(version), plural),
+        None => ApiResource::from_gvk(&at(if kind.group == GROUP { "v1alpha1" } else { "v1" })),
+    }
 }
 
 /// The items of a list do not say what they are.
@@ -83,10 +45,12 @@ pub fn definition(kind: &Kind) -> String {
     format!("{}.{}", resource(kind).plural, kind.group)
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
 pub enum Error {
+    #[display("it does not exist")]
     NotFound,
     /// The object has changed, or exists already.
+    #[display("it was changed meanwhile")]
     Conflict,
     /// The API server does not accept the credentials.
     Unauthorized(String),
@@ -110,19 +74,6 @@ impl From<kube::Error> for Error {
             }
             _ => Self::Unavailable(status.message),
         }
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NotFound => "it does not exist",
-            Self::Conflict => "it was changed meanwhile",
-            Self::Unauthorized(message)
-            | Self::Forbidden(message)
-            | Self::Refused(message)
-            | Self::Unavailable(message) => message,
-        })
     }
 }
 
@@ -155,7 +106,7 @@ pub struct Cluster {
     host: String,
     timeout: Duration,
     dry: bool,
-    /// The kinds that are known only from their definitions.
+    /// The kinds of policy, as the API server serves them.
     discovered: Arc<Mutex<BTreeMap<Kind, ApiResource>>>,
 }
 
@@ -214,10 +165,7 @@ impl Cluster {
     }
 
     fn path(&self, kind: &Kind, key: &Key) -> String {
-        let mut resource = resource(kind);
-        if resource.plural.is_empty() {
-            resource = self.discovered.lock().get(kind).cloned().unwrap_or(resource);
-        }
+        let resource = self.discovered.lock().get(kind).cloned().unwrap_or_else(|| resource(kind));
         let namespace = Some(key.namespace.as_str()).filter(|namespace| !namespace.is_empty());
         format!("{}/{}", DynamicObject::url_path(&resource, namespace), key.name).trim_end_matches('/').to_owned()
     }
@@ -233,7 +181,7 @@ impl Cluster {
     }
 
     pub(crate) async fn get(&self, kind: &Kind, key: &Key) -> Result<Option<Value>, Error> {
-        match self.send(Method::GET, self.path(kind, key), "", None).await {
+        match self.read(self.path(kind, key), "").await {
             Err(Error::NotFound) => Ok(None),
             other => other.map(Some),
         }
@@ -244,72 +192,63 @@ impl Cluster {
         self.list_by(kind, namespace, &format!("&labelSelector={}", in_url(selector))).await
     }
 
-    /// The same, by a field selector.
-    pub(crate) async fn list_where(&self, kind: &Kind, namespace: &str, fields: &str) -> Result<Vec<Value>, Error> {
-        self.list_by(kind, namespace, &format!("&fieldSelector={}", in_url(fields))).await
-    }
-
-    async fn list_by(&self, kind: &Kind, namespace: &str, query: &str) -> Result<Vec<Value>, Error> {
-        let list = self.send(Method::GET, self.path(kind, &Key::new(namespace, "")), query, None).await?;
+    /// The same, by any query. That begins with `&`, and is safe in a URL.
+    pub(crate) async fn list_by(&self, kind: &Kind, namespace: &str, query: &str) -> Result<Vec<Value>, Error> {
+        let list = self.read(self.path(kind, &Key::new(namespace, "")), query).await?;
         Ok(list["items"].items().iter().map(|item| typed(kind, &resource(kind).api_version, item.clone())).collect())
     }
 
     /// A page of a Service, by the API server's proxy. `query` begins with `&`, and is safe in a URL.
     pub(crate) async fn page(&self, service: &Key, page: &str, query: &str) -> Result<Value, Error> {
-        self.send(Method::GET, format!("{}/proxy/{page}", self.path(&Kind::SERVICE, service)), query, None).await
+        self.read(format!("{}/proxy/{page}", self.path(&Kind::SERVICE, service)), query).await
     }
 
     pub(crate) async fn create(&self, object: &Value) -> Result<Value, Error> {
         let collection = self.path(&Kind::of(object), &Key::new(object["metadata"]["namespace"].text(), ""));
-        self.send(Method::POST, collection, "", Some(("application/json", object))).await
+        self.write(Method::POST, collection, object).await
     }
 
     pub(crate) async fn replace(&self, kind: &Kind, key: &Key, object: &Value) -> Result<Value, Error> {
-        self.send(Method::PUT, self.path(kind, key), "", Some(("application/json", object))).await
+        self.write(Method::PUT, self.path(kind, key), object).await
     }
 
     /// A list is a JSON patch, and a map is a merge patch.
     pub(crate) async fn patch(&self, kind: &Kind, key: &Key, patch: &Value) -> Result<Value, Error> {
-        self.send_patch(self.path(kind, key), patch).await
+        self.write(Method::PATCH, self.path(kind, key), patch).await
     }
 
     pub(crate) async fn patch_status(&self, kind: &Kind, key: &Key, patch: &Value) -> Result<Value, Error> {
-        self.send_patch(self.path(kind, key) + "/status", patch).await
+        self.write(Method::PATCH, self.path(kind, key) + "/status", patch).await
     }
 
     /// With a `version`, only if the object is still at it.
     pub(crate) async fn delete(&self, kind: &Kind, key: &Key, version: Option<&str>) -> Result<(), Error> {
-        let options =
-            serde_json::json!({"propagationPolicy": "Background", "preconditions": {"resourceVersion": version}});
-        match self.send(Method::DELETE, self.path(kind, key), "", Some(("application/json", &options))).await {
+        let options = json!({"propagationPolicy": "Background", "preconditions": {"resourceVersion": version}});
+        match self.write(Method::DELETE, self.path(kind, key), &options).await {
             Ok(_) | Err(Error::NotFound) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
-    async fn send_patch(&self, path: String, patch: &Value) -> Result<Value, Error> {
-        let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
-        self.send(Method::PATCH, path, "", Some((format, patch))).await
+    async fn read(&self, path: String, query: &str) -> Result<Value, Error> {
+        self.send(Request::builder(), path, query, Vec::new()).await
     }
 
-    async fn send(
-        &self,
-        method: Method,
-        path: String,
-        query: &str,
-        body: Option<(&str, &Value)>,
-    ) -> Result<Value, Error> {
-        let mut uri = format!("{path}?timeout={}ms{query}", self.timeout.as_millis().max(1));
-        if ![Method::GET, Method::DELETE].contains(&method) {
-            uri += &format!("&fieldManager={MANAGER}");
-            uri += if self.dry { "&dryRun=All&fieldValidation=Strict" } else { "" };
-        }
-        let request = Request::builder().method(method).uri(uri);
-        let request = match body {
-            Some((format, body)) => request.header(CONTENT_TYPE, format).body(body.to_string().into_bytes()),
-            None => request.body(Vec::new()),
+    async fn write(&self, method: Method, path: String, body: &Value) -> Result<Value, Error> {
+        let format = match method {
+            Method::PATCH if body.is_array() => "application/json-patch+json",
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
         };
-        let request = request.map_err(|error| Error::Refused(error.to_string()))?;
+        let dry = if self.dry { "&dryRun=All&fieldValidation=Strict" } else { "" };
+        let query = if method == Method::DELETE { String::new() } else { format!("&fieldManager={MANAGER}{dry}") };
+        let request = Request::builder().method(method).header(CONTENT_TYPE, format);
+        self.send(request, path, &query, body.to_string().into_bytes()).await
+    }
+
+    async fn send(&self, request: Builder, path: String, query: &str, body: Vec<u8>) -> Result<Value, Error> {
+        let uri = format!("{path}?timeout={}ms{query}", self.timeout.as_millis().max(1));
+        let request = request.uri(uri).body(body).map_err(|error| Error::Refused(error.to_string()))?;
         match tokio::time::timeout(self.timeout, self.client.request(request)).await {
             Ok(answer) => Ok(answer?),
             Err(_) => Err(Error::Unavailable("the API server did not answer in time".to_owned())),

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use laneway_analysis::Guard;
 use laneway_api::{problem::Problem, traffic::Asked};
 use laneway_envoy::{OPEN_METRICS, TlsListener};
-use tokio::{sync::watch, task::JoinSet, time};
+use tokio::{sync::watch, task, time};
 
 use crate::{
     built_in::{BuiltIn, Settings, quota_counts},
@@ -42,7 +42,7 @@ pub async fn run(cluster: Cluster, options: Options, stop: impl Future<Output = 
     let store = watches.store();
 
     let settings = Arc::new(Settings::new(&options, served.clone()));
-    let mut tasks = JoinSet::new();
+    let mut tasks = task::JoinSet::new();
     tasks.spawn(certificates::maintain(cluster.clone(), options.namespace.clone(), served.clone()));
     let status = status_routes(store.clone(), served, metrics.clone());
     tasks.spawn(async move { _ = axum::serve(probes, status).await });
@@ -109,12 +109,10 @@ fn status_routes(store: Arc<Store>, served: Arc<Certificates>, metrics: Arc<Metr
         let report = meter.sink().map(|sink| Json(sink.report(&asked)));
         report.ok_or((StatusCode::SERVICE_UNAVAILABLE, "this replica does not lead\n"))
     };
+    let exposition = async move || ([(CONTENT_TYPE, OPEN_METRICS)], task::block_in_place(|| metrics.render(&store)));
     Router::new()
         .route("/traffic", get(traffic))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .route(
-            "/metrics",
-            get(async move || ([(CONTENT_TYPE, OPEN_METRICS)], tokio::task::block_in_place(|| metrics.render(&store)))),
-        )
+        .route("/metrics", get(exposition))
 }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     model::service::selects,
-    names::{EDITED, EDITS, HASH},
+    names::{EDITED, EDITS, HASH, SPLITS},
 };
 
 /// This is a stored format, like [`Record`].
@@ -71,6 +71,11 @@ impl Record {
         self.0.keys().map(String::as_str)
     }
 
+    /// The names under which it has the edits of TrafficSplits.
+    pub fn splits(&self) -> impl Iterator<Item = &str> {
+        self.workloads().filter(|name| name.starts_with(SPLITS))
+    }
+
     pub fn wanted(&self, workload: &str) -> Option<&Edit> {
         self.0.get(workload)?.wanted.as_ref()
     }
@@ -86,7 +91,7 @@ impl Record {
     }
 
     /// Takes out whatever `object` has of the edits that were made.
-    pub fn strip(&self, object: &mut Value) {
+    fn strip(&self, object: &mut Value) {
         for slot in self.0.values().rev() {
             if let Some(edit) = &slot.made {
                 edit.strip(&slot.memo, object);
@@ -99,13 +104,13 @@ impl Record {
         self.strip(object);
         let mut refusals = BTreeMap::new();
         for (workload, slot) in &mut self.0 {
-            (slot.made, slot.memo) = match slot.wanted.as_ref().map(|edit| edit.make(object)) {
-                Some(Ok(memo)) => (slot.wanted.clone(), memo),
-                refused => {
-                    refusals.extend(refused.and_then(Result::err).map(|invalid| (workload.clone(), invalid)));
-                    (None, Memo::default())
-                }
-            };
+            slot.made = None;
+            slot.memo = Memo::default();
+            let Some(edit) = &slot.wanted else { continue };
+            match edit.make(object) {
+                Ok(memo) => *slot = Slot { made: Some(edit.clone()), wanted: slot.wanted.take(), memo },
+                Err(invalid) => _ = refusals.insert(workload.clone(), invalid),
+            }
         }
         if self.0.is_empty() {
             object.remove(&["metadata", "labels", EDITED]);
@@ -145,9 +150,9 @@ fn pinned(written: &Labels, hash: &str) -> Labels {
     labels
 }
 
-fn relabel(rule: &mut Value, subset: &str, from: &Labels, to: &Labels) {
+fn relabel(rule: &mut Value, name: &str, from: &Labels, to: &Labels) {
     let subsets = rule.pointer_mut("/spec/subsets").and_then(Value::as_array_mut).into_iter().flatten();
-    for subset in subsets.filter(|one| one["name"] == subset && one["labels"].labels() == *from) {
+    for subset in subsets.filter(|subset| subset["name"] == name && subset["labels"].labels() == *from) {
         subset.put(&["labels"], json!(to));
     }
 }

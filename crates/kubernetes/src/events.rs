@@ -4,11 +4,12 @@ use jiff::Timestamp;
 use laneway_api::{
     evidence::Finding,
     json::Json,
+    kind::Kind,
     status::{Phase, ReleaseStatus},
 };
 use serde_json::{Value, json};
 
-use crate::{cluster::MANAGER, names, writer::Writer};
+use crate::{cluster::MANAGER, writer::Writer};
 
 const LONGEST_MESSAGE: usize = 1000;
 
@@ -19,7 +20,7 @@ pub struct Event {
 }
 
 fn stalled(status: &ReleaseStatus) -> Option<&str> {
-    let stalled = status.conditions.iter().find(|one| one.r#type == "Stalled" && one.status == "True");
+    let stalled = status.conditions.iter().find(|found| found.r#type == "Stalled" && found.status == "True");
     stalled.map(|condition| condition.reason.as_str())
 }
 
@@ -43,11 +44,10 @@ pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
     if let Some(retesting) = state(after)
         && state(before) != state(after)
     {
-        let reason = if retesting { "Retesting" } else { "Withdrawn" }.to_owned();
-        events.push(Event { reason, message: after.message.clone(), warning: !retesting });
+        let message = &after.message;
+        events.push(if retesting { Event::normal("Retesting", message) } else { Event::warning("Withdrawn", message) });
     } else if restored_at(after) > restored_at(before) {
-        let message = "the retest is over, and the canary has the step's traffic again".to_owned();
-        events.push(Event { reason: "Restored".to_owned(), message, warning: false });
+        events.push(Event::normal("Restored", "the retest is over, and the canary has the step's traffic again"));
     }
     let without_data = |status: &ReleaseStatus| {
         let checks = status.release.iter().flat_map(|release| &release.checks);
@@ -55,19 +55,18 @@ pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
     };
     let known = without_data(before);
     for state in without_data(after).iter().filter(|state| known.iter().all(|old| old.id != state.id)) {
-        let message = format!("{} has no data: {}", state.name, state.message);
-        events.push(Event { reason: "NoData".to_owned(), message, warning: true });
+        events.push(Event::warning("NoData", &format!("{} has no data: {}", state.name, state.message)));
     }
     events
 }
 
 impl Event {
-    pub fn left_paused() -> Self {
-        Self { reason: "LeftPaused".to_owned(), message: names::LEFT_PAUSED.to_owned(), warning: true }
+    fn normal(reason: &str, message: &str) -> Self {
+        Self { warning: false, ..Self::warning(reason, message) }
     }
 
-    pub fn not_notified(message: String) -> Self {
-        Self { reason: "NotificationFailed".to_owned(), message, warning: true }
+    pub fn warning(reason: &str, message: &str) -> Self {
+        Self { reason: reason.to_owned(), message: message.to_owned(), warning: true }
     }
 
     /// Nothing waits for it, and it is not tried again.
@@ -97,7 +96,7 @@ impl Event {
         let writer = writer.clone();
         tokio::spawn(async move {
             let posted = async { writer.fenced()?.create(&event).await }.await;
-            writer.metrics.wrote(&laneway_api::kind::Kind::EVENT, posted.as_ref().err());
+            writer.metrics.wrote(&Kind::EVENT, posted.as_ref().err());
         });
     }
 }

@@ -1,6 +1,6 @@
 //! Leader election. The holder stops writing well before another replica may begin.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use laneway_api::{json::Json, kind::Kind, meta::Key};
@@ -14,7 +14,7 @@ use tokio::{
 use crate::{
     cluster::{Cluster, Error},
     names,
-    store::{Scope, Store},
+    store::Scope,
     watch::Watches,
 };
 
@@ -44,9 +44,8 @@ pub struct Lease {
     cluster: Cluster,
     key: Key,
     identity: String,
-    store: Arc<Store>,
     end: watch::Sender<Instant>,
-    _watches: Watches,
+    watches: Watches,
 }
 
 impl Lease {
@@ -57,19 +56,19 @@ impl Lease {
             cluster: cluster.within(Duration::from_secs(4)),
             key: Key::new(namespace, names::INSTALLATION),
             identity,
-            store: watches.store(),
             end: watch::Sender::new(Instant::now()),
-            _watches: watches,
+            watches,
         }
     }
 
     pub async fn acquire(&self) -> LeaseDeadline {
-        self.store.loaded().await;
-        let mut changes = self.store.changes();
+        let store = self.watches.store();
+        store.loaded().await;
+        let mut changes = store.changes();
         let mut seen = None;
         let mut since = Instant::now();
         loop {
-            let lease = self.store.read().get(&Kind::LEASE, &self.key);
+            let lease = store.read().get(&Kind::LEASE, &self.key);
             if lease != seen {
                 seen.clone_from(&lease);
                 since = Instant::now();

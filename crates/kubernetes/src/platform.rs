@@ -69,14 +69,13 @@ impl Kubernetes {
     /// A release object at rest has no finalizer, so its Deployments' labels are taken off after it has gone.
     async fn let_go(writer: Writer, release: Key) {
         for _ in 0..MOST_ROUNDS {
-            let labelled = {
-                let reader = writer.store.read();
-                let found =
-                    reader.find(&Kind::DEPLOYMENT, Some(&release.namespace), IndexKey::Managed(release.name.clone()));
-                if reader.release(&release).is_some() { None } else { found.into_iter().next() }
-            };
-            let Some(deployment) = labelled else { return };
-            if writer.write(&Write::patch(&deployment, letting_go(&deployment))).await.is_err() {
+            let managed = IndexKey::Managed(release.name.clone());
+            let labelled = writer.store.read().find(&Kind::DEPLOYMENT, Some(&release.namespace), managed);
+            let Some(deployment) = labelled.first() else { return };
+            if writer.store.read().release(&release).is_some() {
+                return;
+            }
+            if writer.write(&Write::patch(deployment, letting_go(deployment))).await.is_err() {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }
@@ -88,10 +87,8 @@ impl Kubernetes {
         Arc::new(move |key| {
             let cluster = cluster.clone();
             Box::pin(async move {
-                let secret = cluster
-                    .get(&Kind::SECRET, &key)
-                    .await
-                    .map_err(|error| format!("the Secret {} cannot be read: {error}", key.name))?;
+                let secret = cluster.get(&Kind::SECRET, &key).await;
+                let secret = secret.map_err(|error| format!("the Secret {} cannot be read: {error}", key.name))?;
                 let marked = secret.filter(|secret| secret.label(names::CREDENTIALS) == Some("true"));
                 marked.ok_or_else(|| {
                     format!("there is no Secret {} with the label `{}: \"true\"`", key.name, names::CREDENTIALS)
@@ -123,10 +120,8 @@ impl Kubernetes {
 
     /// Looks at the release as it is now, after every write so far.
     fn ask<T: Default>(&self, key: &Key, status: &ReleaseStatus, ask: impl FnOnce(&ReleaseView<'_>) -> T) -> T {
-        let reader = self.writer.store.read();
-        self.release_object(key)
-            .map(|release_object| ask(&ReleaseView::read(&reader, &release_object, status)))
-            .unwrap_or_default()
+        let Some(release_object) = self.release_object(key) else { return T::default() };
+        ask(&ReleaseView::read(&self.writer.store.read(), &release_object, status))
     }
 }
 
@@ -173,26 +168,24 @@ impl Platform for Kubernetes {
     }
 
     async fn record(&self, seen: &Situation<ReleaseObject>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
+        let key = &seen.intent.key;
+        let object = &seen.context.object;
         // Nothing is done that a deletion could leave behind. The write wakes the release again.
         if let Some(write) = seen.context.with_finalizer()
-            && self.ask(&seen.intent.key, status, release::needs_finalizer)
+            && self.ask(key, status, release::needs_finalizer)
         {
             return self.writer.write(&write).await.map(|_| Recorded::Conflict);
         }
-        if let Written::Outdated =
-            self.writer.write(&Write::Status(Seen::of(&seen.context.object), json!(status))).await?
-        {
+        if let Written::Outdated = self.writer.write(&Write::Status(Seen::of(object), json!(status))).await? {
             return Ok(Recorded::Conflict);
         }
         if let Some(router) = &self.router {
-            router.spend(&seen.intent.key, &seen.observed.samples);
+            router.spend(key, &seen.observed.samples);
         }
         self.writer.metrics.recorded(&seen.status, status);
-        events::between(&seen.status, status)
-            .into_iter()
-            .for_each(|event| event.post(&self.writer, &seen.context.object));
-        for message in self.analyst.recorded(&seen.intent.key, &seen.status, status) {
-            Event::not_notified(message).post(&self.writer, &seen.context.object);
+        events::between(&seen.status, status).into_iter().for_each(|event| event.post(&self.writer, object));
+        for message in self.analyst.recorded(key, &seen.status, status) {
+            Event::warning("NotificationFailed", &message).post(&self.writer, object);
         }
         Ok(Recorded::Written)
     }
@@ -207,12 +200,8 @@ impl Platform for Kubernetes {
         if let Action::Measure(probe) = action
             && !matches!(&probe.subject, Probed::Check { planned, .. } if planned.check.job.is_some())
         {
-            self.analyst.measure(
-                &seen.intent,
-                probe,
-                self.ask(key, status, |view| release::variables(view, probe)),
-                self.secrets(),
-            );
+            let variables = self.ask(key, status, |view| release::variables(view, probe));
+            self.analyst.measure(&seen.intent, probe, variables, self.secrets());
             return Ok(());
         }
         if *action == Action::Route {
@@ -237,7 +226,7 @@ impl Platform for Kubernetes {
         }
         for deployment in was_held.iter().filter_map(|held| self.writer.store.read().get(&Kind::DEPLOYMENT, held)) {
             if is_paused(&deployment) && deployment.label(names::MANAGED).is_none() {
-                Event::left_paused().post(&self.writer, &deployment);
+                Event::warning("LeftPaused", names::LEFT_PAUSED).post(&self.writer, &deployment);
             }
         }
         Ok(())

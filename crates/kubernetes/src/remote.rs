@@ -99,22 +99,22 @@ impl Remote {
             }
         };
         let answer = timeout(ANSWER, asking).await.unwrap_or(Err(Error::Unavailable("no leader answers".to_owned())));
-        let report = answer
-            .and_then(|report| serde_json::from_value(report).map_err(|error| Error::Unavailable(error.to_string())));
-        report.map_err(|error| error.problems(&format!("ask the controller in the namespace {installed}")))
+        let decode = |report| serde_json::from_value(report).map_err(|error| Error::Unavailable(error.to_string()));
+        answer
+            .and_then(decode)
+            .map_err(|error| error.problems(&format!("ask the controller in the namespace {installed}")))
     }
 
     /// Nothing, if no controller has answered in time.
     pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<Option<CommandStatus>, Vec<Problem>> {
         let rollout = self.store.read().release(release).unwrap_or_default();
-        let owner = as_owner(&rollout);
         let mut command = json!({
             "apiVersion": API_VERSION,
             "kind": Kind::COMMAND.name,
             "metadata": {
                 "generateName": format!("{}-{}-", release.name, spec.action),
                 "namespace": release.namespace,
-                "ownerReferences": [owner],
+                "ownerReferences": [as_owner(&rollout)],
             },
             "spec": spec,
         });
@@ -129,8 +129,10 @@ impl Remote {
         let store = watches.store();
         let mut answer = None;
         let answered = |_: &u64| {
-            answer =
-                store.read().get(&Kind::COMMAND, &key).and_then(|one| CommandStatus::deserialize(&one["status"]).ok());
+            answer = store
+                .read()
+                .get(&Kind::COMMAND, &key)
+                .and_then(|found| CommandStatus::deserialize(&found["status"]).ok());
             answer.is_some()
         };
         let _ = timeout(ANSWER, store.changes().wait_for(answered)).await;
@@ -141,8 +143,8 @@ impl Remote {
 fn listed(reader: &Reader<'_>, object: Value) -> Option<Listed> {
     let asked = |name: &str| reader.get(&Kind::DEPLOYMENT, &object.key().sibling(name)).as_ref().map(revision);
     let asked = Vec::from_iter(workloads_of(&object).map(asked));
-    let name = joint_revision(asked.iter().map(|one| Some(one.as_ref()?.name.as_str())));
-    let desired =
-        name.map(|name| Revision { name, images: asked.into_iter().flatten().flat_map(|one| one.images).collect() });
+    let name = joint_revision(asked.iter().map(|revision| Some(revision.as_ref()?.name.as_str())));
+    let images = asked.into_iter().flatten().flat_map(|revision| revision.images).collect();
+    let desired = name.map(|name| Revision { name, images });
     Some(Listed { rollout: ReleaseObject::read(object)?.with_status(), desired })
 }

@@ -10,6 +10,7 @@ use kube::{
     runtime::watcher::{self, Config, Event},
 };
 use laneway_api::{json::Json, kind::Kind};
+use laneway_routers::SECURITY_KINDS;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::{
@@ -112,16 +113,14 @@ impl Watches {
             Some(namespace) => Api::namespaced_with(self.cluster.client(), namespace, &resource),
             None => Api::all_with(self.cluster.client(), &resource),
         };
-        self.tasks.spawn(follow(api, config, resource.api_version, scope, self.store(), |one| one.object))
+        self.tasks.spawn(follow(api, config, resource.api_version, scope, self.store(), |watched| watched.object))
     }
 }
 
 /// The kinds that a cluster may lack. Routes of any namespace can compete for a request, so all are watched.
 fn optional_kinds() -> impl Iterator<Item = Kind> {
-    laneway_routers::resources()
-        .map(|(kind, ..)| kind)
-        .filter(|kind| !BUILT_IN.contains(kind))
-        .chain(laneway_routers::SECURITY_KINDS)
+    let of_routers = laneway_routers::resources().map(|(kind, ..)| kind);
+    of_routers.filter(|kind| !BUILT_IN.contains(kind)).chain(SECURITY_KINDS)
 }
 
 /// Starts and ends the watches of kinds as their definitions come and go.
@@ -131,13 +130,13 @@ async fn follow_definitions(mut watches: Watches) {
     definitions.set_access(&scope, Access::Loading);
     let api: Api<PartialObjectMeta<CustomResourceDefinition>> = Api::all(watches.cluster.client());
     let api_version = resource(&scope.kind).api_version;
-    watches.tasks.spawn(follow(api, Config::default(), api_version, scope, definitions.clone(), |one| json!(one)));
+    watches.tasks.spawn(follow(api, Config::default(), api_version, scope, definitions.clone(), |found| json!(found)));
     definitions.loaded().await;
     let mut changes = definitions.changes();
     let mut running: BTreeMap<String, (Kind, AbortHandle)> = BTreeMap::new();
     loop {
         let (access, defined) = definitions.read().glance(&Kind::DEFINITION, None, IndexKey::All);
-        let exists = |name: &str| access != Access::Ready || defined.iter().any(|one| one.key().name == name);
+        let exists = |name: &str| access != Access::Ready || defined.iter().any(|found| found.name() == name);
         for (_, (kind, task)) in running.extract_if(.., |name, _| !exists(name)) {
             task.abort();
             watches.store.set_policy(&kind, false);
@@ -145,7 +144,7 @@ async fn follow_definitions(mut watches: Watches) {
         }
         // Policies come first, so that the store does not count as loaded without them.
         let mut undiscovered = false;
-        for name in defined.iter().filter(|one| is_policy(one)).map(|one| one.key().name) {
+        for name in defined.iter().filter(|found| is_policy(found)).map(|found| found.key().name) {
             if running.contains_key(&name) {
                 continue;
             }
@@ -155,11 +154,9 @@ async fn follow_definitions(mut watches: Watches) {
             };
             let kind = Kind::new(&resource.group, &resource.kind);
             watches.cluster.remember(&kind, &resource);
-            running.insert(
-                name,
-                (kind.clone(), watches.spawn(Scope::new(kind.clone(), None), resource, Config::default())),
-            );
+            let task = watches.spawn(Scope::new(kind.clone(), None), resource, Config::default());
             watches.store.set_policy(&kind, true);
+            running.insert(name, (kind, task));
         }
         for kind in optional_kinds() {
             let name = definition(&kind);
@@ -167,10 +164,9 @@ async fn follow_definitions(mut watches: Watches) {
             if !exists(&name) {
                 watches.store.set_access(&scope, Access::Missing);
             } else if !(undiscovered && UNMARKED_POLICIES.contains(&name.as_str())) {
-                let is_theirs_too = !laneway_routers::SECURITY_KINDS.contains(&kind);
+                let is_theirs_too = !SECURITY_KINDS.contains(&kind);
                 let config = if is_theirs_too { Config::default() } else { Config::default().labels(names::GENERATED) };
-                let start = || (kind.clone(), watches.spawn(scope, resource(&kind), config));
-                running.entry(name).or_insert_with(start);
+                running.entry(name).or_insert_with(|| (kind.clone(), watches.spawn(scope, resource(&kind), config)));
             }
         }
         while watches.tasks.try_join_next().is_some() {}
@@ -191,17 +187,11 @@ async fn discover(cluster: &Cluster, definition: &str) -> Option<ApiResource> {
     group.resources_by_stability().into_iter().map(|(resource, _)| resource).find(|resource| resource.plural == plural)
 }
 
-async fn follow<K>(
-    api: Api<K>,
-    config: Config,
-    api_version: String,
-    scope: Scope,
-    store: Arc<Store>,
-    json: fn(K) -> Value,
-) where
+async fn follow<K>(api: Api<K>, config: Config, version: String, scope: Scope, store: Arc<Store>, json: fn(K) -> Value)
+where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let entry = |object: K| Entry::new(&scope.kind, typed(&scope.kind, &api_version, json(object)));
+    let entry = |object: K| Entry::new(&scope.kind, typed(&scope.kind, &version, json(object)));
     let mut retry = FIRST_RETRY;
     let mut was_listed = false;
     loop {
@@ -232,13 +222,9 @@ async fn follow<K>(
                 Err(other) => Error::Unavailable(other.to_string()),
             };
             // While the API server is away nothing can be written either, so what was listed stays good enough.
-            let access = match &error {
-                Error::NotFound => Some(Access::Missing),
-                Error::Unauthorized(_) | Error::Forbidden(_) => Some(Access::Unreadable(error.clone())),
-                _ => (!was_listed).then(|| Access::Unreadable(error.clone())),
-            };
-            let lost = access.is_some();
-            if access.is_some_and(|access| store.set_access(&scope, access)) {
+            let lost = !was_listed || matches!(error, Error::NotFound | Error::Unauthorized(_) | Error::Forbidden(_));
+            let access = if error == Error::NotFound { Access::Missing } else { Access::Unreadable(error.clone()) };
+            if lost && store.set_access(&scope, access) {
                 tracing::warn!(kind = %scope.kind, namespace = scope.namespace, "cannot be watched: {error}");
             } else {
                 tracing::debug!(kind = %scope.kind, "the watch was interrupted: {error}");

@@ -15,11 +15,8 @@ pub struct Seen {
 
 impl Seen {
     pub fn of(object: &Value) -> Self {
-        Self {
-            kind: Kind::of(object),
-            key: key_of(&Kind::of(object), object),
-            version: object.resource_version().into(),
-        }
+        let kind = Kind::of(object);
+        Self { key: key_of(&kind, object), kind, version: object.resource_version().into() }
     }
 }
 
@@ -62,10 +59,10 @@ impl Write {
     pub fn target(&self) -> Option<(Kind, Key)> {
         match self {
             Self::Create(object) => Some((Kind::of(object), Seen::of(object).key)),
-            Self::Patch(seen, _) | Self::Status(seen, _) | Self::Delete(seen) => {
-                Some((seen.kind.clone(), seen.key.clone()))
-            }
-            Self::Edit { object: seen, .. }
+            Self::Patch(seen, _)
+            | Self::Status(seen, _)
+            | Self::Delete(seen)
+            | Self::Edit { object: seen, .. }
             | Self::Revert { deployment: seen, .. }
             | Self::KeepStable { config_map: seen, .. } => Some((seen.kind.clone(), seen.key.clone())),
             Self::Wait => None,

@@ -45,16 +45,17 @@ impl Writer {
     pub async fn write(&self, write: &Write) -> Result<Written, Blocker> {
         let Some((kind, key)) = write.target() else { return Ok(Written::Done) };
         let id = ObjectId::new(&kind.name, &key);
+        let blocked = |error: Error| blocker(&id, &error);
         let outcome = self.send(write).await;
         self.metrics.wrote(&kind, outcome.as_ref().err());
         tracing::debug!(object = %id, ?write, error = ?outcome.as_ref().err(), "wrote");
         let (mut object, written) = match outcome {
             Ok(object) => (object, Written::Done),
-            Err(Error::NotFound) if matches!(write, Write::Create(_)) => return Err(blocker(&id, &Error::NotFound)),
+            Err(Error::NotFound) if matches!(write, Write::Create(_)) => return Err(blocked(Error::NotFound)),
             Err(Error::Conflict | Error::NotFound) => {
-                (self.cluster.get(&kind, &key).await.map_err(|error| blocker(&id, &error))?, Written::Outdated)
+                (self.cluster.get(&kind, &key).await.map_err(blocked)?, Written::Outdated)
             }
-            Err(error) => return Err(blocker(&id, &error)),
+            Err(error) => return Err(blocked(error)),
         };
         if let (Write::Create(ours), Some(theirs)) = (write, &object)
             && maker(ours) != maker(theirs)
@@ -64,7 +65,7 @@ impl Writer {
                 return Err(Blocker { reason: StallReason::NameTaken, message });
             }
             let owners = json!({"metadata": {"ownerReferences": ours["metadata"]["ownerReferences"]}});
-            object = Some(self.patch(&Seen::of(theirs), owners).await.map_err(|error| blocker(&id, &error))?);
+            object = Some(self.patch(&Seen::of(theirs), owners).await.map_err(blocked)?);
         }
         self.store.learn(&kind, &key, object);
         Ok(written)
@@ -86,26 +87,25 @@ impl Writer {
 
     /// No request outlives the lease.
     pub fn fenced(&self) -> Result<Cluster, Error> {
-        let left: Option<Duration> = self.lease_deadline.left();
-        left.map(|left| self.cluster.within(left)).ok_or_else(|| Error::Unavailable("the lease has run out".to_owned()))
+        let left = self.lease_deadline.left().ok_or_else(|| Error::Unavailable("the lease has run out".to_owned()))?;
+        Ok(self.cluster.within(left))
     }
 
     async fn send(&self, write: &Write) -> Result<Option<Value>, Error> {
-        match write {
-            Write::Create(object) => self.fenced()?.create(object).await.map(Some),
-            Write::Patch(seen, patch) => self.patch(seen, patch.clone()).await.map(Some),
+        Ok(Some(match write {
+            Write::Create(object) => self.fenced()?.create(object).await?,
+            Write::Patch(seen, patch) => self.patch(seen, patch.clone()).await?,
             Write::Status(seen, status) => {
-                let patch = replacing(&seen.version, "/status", status);
-                self.fenced()?.patch_status(&seen.kind, &seen.key, &patch).await.map(Some)
+                self.fenced()?.patch_status(&seen.kind, &seen.key, &replacing(&seen.version, "/status", status)).await?
             }
             Write::Delete(seen) => {
-                self.fenced()?.delete(&seen.kind, &seen.key, Some(&seen.version)).await.map(|()| None)
+                return self.fenced()?.delete(&seen.kind, &seen.key, Some(&seen.version)).await.map(|()| None);
             }
-            Write::Edit { object, workload, edit } => self.edit(object, workload, edit.as_deref()).await.map(Some),
-            Write::Revert { deployment, set } => self.revert(deployment, set).await.map(Some),
-            Write::KeepStable { config_map, set } => self.keep_stable(config_map, set).await.map(Some),
-            Write::Wait => Ok(None),
-        }
+            Write::Edit { object, workload, edit } => self.edit(object, workload, edit.as_deref()).await?,
+            Write::Revert { deployment, set } => self.revert(deployment, set).await?,
+            Write::KeepStable { config_map, set } => self.keep_stable(config_map, set).await?,
+            Write::Wait => return Ok(None),
+        }))
     }
 
     async fn patch(&self, seen: &Seen, mut patch: Value) -> Result<Value, Error> {
@@ -143,7 +143,7 @@ impl Writer {
 
     async fn keep_stable(&self, config_map: &Seen, set: &Key) -> Result<Value, Error> {
         let object = self.cluster.get(&Kind::REPLICA_SET, set).await?.ok_or(Error::NotFound)?;
-        let template = &object["spec"]["template"];
+        let template = deployment::template(&object);
         let kept = json!({"metadata": {"name": set.name}, "spec": {"template": template}});
         let data = json!({STABLE_REVISION: names::revision(template).name, STABLE_SET: kept.to_string()});
         self.patch(config_map, json!({"data": data})).await
@@ -173,7 +173,7 @@ impl Writer {
             if owners.is_empty() {
                 break;
             }
-            let patch = replacing(&Seen::of(&object).version, "/metadata/managedFields", &json!(owners));
+            let patch = replacing(object.resource_version(), "/metadata/managedFields", &json!(owners));
             match self.fenced()?.patch(&kind, &key, &patch).await {
                 Err(Error::Conflict) => object = self.cluster.get(&kind, &key).await?.ok_or(Error::NotFound)?,
                 done => return done,

@@ -81,6 +81,10 @@ impl<'a> MemberContext<'a> {
         self.stage().is_some() || self.is_wanted()
     }
 
+    pub fn is_held(&self) -> bool {
+        self.workload.as_ref().is_some_and(|live| live.is_held)
+    }
+
     /// Its status, unless that stands for an earlier workload of this name.
     pub fn own_status(&self) -> Option<&'a Member> {
         let uid = self.workload.as_ref()?.object.uid();

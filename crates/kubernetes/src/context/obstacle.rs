@@ -1,7 +1,7 @@
 //! A reason why a Rollout cannot be carried out.
 
-use laneway_api::{meta::ObjectId, problem::Problem};
-use laneway_planner::{observed::Blocker, stall::StallReason};
+use laneway_api::{kind::Kind, meta::Key, problem::Problem};
+use laneway_planner::stall::StallReason;
 
 /// A problem that blocks a release. `validate` prints all of them, and the status has the first.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,11 +23,7 @@ impl Obstacle {
         Self::at(field, StallReason::Unsupported, message, remedy)
     }
 
-    pub fn absent(field: &str, id: &ObjectId) -> Self {
-        Self::at(field, StallReason::NotFound, format!("there is no {id}"), "add it, or correct the name")
-    }
-
-    pub fn blocker(&self) -> Blocker {
-        Blocker { reason: self.reason, message: self.problem.to_string() }
+    pub fn absent(field: &str, kind: &Kind, key: &Key) -> Self {
+        Self::at(field, StallReason::NotFound, format!("there is no {kind} {key}"), "add it, or correct the name")
     }
 }

@@ -1,6 +1,9 @@
 //! A release object with its status: the tables that its steps will have, and the objects that it names.
 
-use std::{cell::RefCell, collections::BTreeSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeSet, HashMap},
+};
 
 use laneway_api::{
     json::Json,
@@ -31,7 +34,7 @@ pub struct ReleaseContext<'a> {
     pub intent: &'a Intent,
     pub status: &'a ReleaseStatus,
     /// Every step has a table, and all tables of one hop name the same routes.
-    targets: RefCell<Vec<(Hop, Targets)>>,
+    targets: RefCell<HashMap<Hop, Targets>>,
 }
 
 impl<'a> ReleaseContext<'a> {
@@ -111,12 +114,8 @@ impl<'a> ReleaseContext<'a> {
     /// The routes that a table names.
     pub fn targets(&self, table: &RouteTable) -> Targets {
         let hop = (table.service.clone(), table.is_inner(), table.route_refs.clone());
-        if let Some((_, known)) = self.targets.borrow().iter().find(|(known, _)| *known == hop) {
-            return known.clone();
-        }
-        let found = targets::find(self.reader, self.object, table);
-        self.targets.borrow_mut().push((hop, found.clone()));
-        found
+        let find = || targets::find(self.reader, self.object, table);
+        self.targets.borrow_mut().entry(hop).or_insert_with(find).clone()
     }
 
     /// Whether the table's traffic goes through Laneway's own proxies, which count it for the judge.

@@ -2,7 +2,7 @@
 
 use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, table::RouteTable, text::Name};
 use laneway_planner::stall::StallReason;
-use laneway_routers::{Backend, Objects, Split, backend_for};
+use laneway_routers::{Acceptance, Backend, Objects, Split, backend_for};
 use serde_json::Value;
 
 use super::{object::ReleaseObject, obstacle::Obstacle};
@@ -48,6 +48,12 @@ impl Target {
         let message = format!("no rule{named} of {kind} {} leads to the Service {}", self.key, split.service);
         let remedy = "make it a backend with a weight, or correct `serviceRef` or `routeRefs`";
         Some(Obstacle::at(&self.field, StallReason::NoMatchingRule, message, remedy))
+    }
+
+    /// The obstacle of a route that its router has refused.
+    pub fn refusal(&self, route: &Value, reader: &Reader<'_>) -> Option<Obstacle> {
+        let Acceptance::Refused(why) = self.backend.acceptance(route, "", reader) else { return None };
+        Some(Obstacle::at(&self.field, StallReason::RouteRefused, why.trim_end(), "correct that"))
     }
 }
 

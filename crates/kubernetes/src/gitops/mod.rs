@@ -24,12 +24,9 @@ impl Patch {
     }
 
     pub fn json(&self) -> Result<Value, Invalid> {
-        let patch: Value = serde_saphyr::from_str(&self.yaml).map_err(|error| {
-            Invalid::new(
-                format!("the built-in settings for {} are broken: {error}", self.target),
-                "report this as a bug",
-            )
-        })?;
+        let broken = |error| format!("the built-in settings for {} are broken: {error}", self.target);
+        let patch: Value =
+            serde_saphyr::from_str(&self.yaml).map_err(|error| Invalid::new(broken(error), "report this as a bug"))?;
         Ok(json!({"target": self.target, "patch": patch}))
     }
 }

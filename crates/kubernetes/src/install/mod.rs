@@ -7,6 +7,8 @@ mod stand_in;
 mod template;
 mod uninstall;
 
+use std::collections::BTreeSet;
+
 use laneway_api::{json::Json, problem::Invalid, text::Name};
 use serde_json::{Value, json};
 pub use uninstall::{Uninstalled, uninstall};
@@ -42,10 +44,7 @@ impl Installation {
         let mut values: Value = serde_saphyr::from_str(chart!("values.yaml")).map_err(template::broken)?;
         self.image.iter().for_each(|image| values.put(&["image"], image.as_str()));
         self.proxy_image.iter().for_each(|image| values.put(&["proxyImage"], image.as_str()));
-        let mut watched = self.watched.clone();
-        watched.sort();
-        watched.dedup();
-        values.put(&["namespaces"], json!(watched));
+        values.put(&["namespaces"], json!(BTreeSet::from_iter(&self.watched)));
         values.put(&["allowedNetworks"], Vec::from_iter(self.networks.iter().map(ToString::to_string)));
         let root = json!({"Values": values, "Release": {"Namespace": namespace}});
         let mut documents = vec![format!("apiVersion: v1\nkind: Namespace\nmetadata:\n  name: \"{namespace}\"\n")];

@@ -3,6 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use laneway_api::{digest::digest, json::Json, kind::Kind, meta::Key};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -18,7 +19,7 @@ use crate::{
 };
 
 /// The label of the policies that stay.
-pub const UNRELEASED: &str = "laneway.dev/unreleased";
+const UNRELEASED: &str = "laneway.dev/unreleased";
 
 /// Returns the name of the policy that refuses the held template.
 pub async fn put_back(cluster: &Cluster, deployment: &Value) -> Result<String, Error> {
@@ -105,10 +106,10 @@ fn refusal(name: &str, deployment: &Value) -> [Value; 2] {
 /// JSON is CEL, but for the rule that a literal's entries are all of one type.
 fn cel(value: &Value) -> String {
     match value {
-        Value::Array(items) => format!("dyn([{}])", Vec::from_iter(items.iter().map(cel)).join(",")),
+        Value::Array(items) => format!("dyn([{}])", items.iter().map(cel).join(",")),
         Value::Object(fields) => {
-            let fields = fields.iter().map(|(name, value)| format!("{}:{}", json!(name), cel(value)));
-            format!("dyn({{{}}})", Vec::from_iter(fields).join(","))
+            let mut fields = fields.iter().map(|(name, value)| format!("{}:{}", json!(name), cel(value)));
+            format!("dyn({{{}}})", fields.join(","))
         }
         scalar => format!("dyn({scalar})"),
     }

@@ -9,7 +9,6 @@ use laneway_routers::Objects;
 use crate::{
     cluster::Cluster,
     edit::Record,
-    names,
     platform::Kubernetes,
     watch::Watches,
     write::{Seen, Write},
@@ -24,7 +23,7 @@ pub async fn stand_in(cluster: Cluster, time: Duration) {
     let writer = Writer::without_lease(cluster, store.clone(), time);
     let routes = store.read().list(&Kind::VIRTUAL_SERVICE, None);
     for route in &routes {
-        for split in Record::of(route).workloads().filter(|name| name.starts_with(names::SPLITS)) {
+        for split in Record::of(route).splits() {
             // A route that keeps its split is reported as unfinished.
             let _ = writer.write(&Write::Edit { object: Seen::of(route), workload: split.into(), edit: None }).await;
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use laneway_api::{
     gateway,
     json::Json,
@@ -36,39 +37,36 @@ pub enum Uninstalled {
 }
 
 pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstalled, Vec<Problem>> {
-    let gateways = list(cluster, &Kind::GATEWAY, "")
-        .await?
-        .into_iter()
-        .filter(|one| one["spec"]["gatewayClassName"] == gateway::CLASS);
+    let mut gateways = list(cluster, &Kind::GATEWAY, "").await?;
+    gateways.retain(|gateway| gateway["spec"]["gatewayClassName"] == gateway::CLASS);
     let sidecars = list(cluster, &Kind::POD, &format!("{}={}", names::PROXY, names::INJECTED)).await?;
-    let remedy = "move its traffic elsewhere, and delete it or take its sidecar away";
-    let needs = |object: Value| {
-        Problem::new("", "its Envoy would go on with endpoints and certificates that nobody renews", remedy)
-            .of(&object.id())
-    };
-    let mut needy =
-        Vec::from_iter(gateways.chain(sidecars).filter(|object| !object.is_being_deleted()).map(needs).take(20));
-    for kind in [Kind::AUTHORIZATION_POLICY, Kind::PEER_AUTHENTICATION] {
-        let lifted = |object: &Value| {
-            let remedy = "give Istio a policy of your own, and delete the AuthenticationPolicy that this was made from";
-            Problem::new("", "it would go with Laneway, and leave its Service open", remedy).of(&object.id())
-        };
-        needy.extend(list(cluster, &kind, names::GENERATED).await?.iter().map(lifted).take(20));
+    let mut problems = Vec::new();
+    for proxy in gateways.iter().chain(&sidecars).filter(|object| !object.is_being_deleted()).take(20) {
+        let message = "its Envoy would go on with endpoints and certificates that nobody renews";
+        let remedy = "move its traffic elsewhere, and delete it or take its sidecar away";
+        problems.push(Problem::new("", message, remedy).of(&proxy.id()));
     }
-    if !needy.is_empty() {
-        return Err(needy);
+    for kind in [Kind::AUTHORIZATION_POLICY, Kind::PEER_AUTHENTICATION] {
+        for policy in list(cluster, &kind, names::GENERATED).await?.iter().take(20) {
+            let message = "it would go with Laneway, and leave its Service open";
+            let remedy = "give Istio a policy of your own, and delete the AuthenticationPolicy that this was made from";
+            problems.push(Problem::new("", message, remedy).of(&policy.id()));
+        }
+    }
+    if !problems.is_empty() {
+        return Err(problems);
     }
     let mut removed = Vec::new();
     let controllers = list(cluster, &Kind::DEPLOYMENT, names::INSTALLED).await?;
-    let has_controller = controllers.iter().any(|one| !one.is_being_deleted() && status(one).available_replicas > 0);
+    let has_controller = controllers.iter().any(|own| !own.is_being_deleted() && status(own).available_replicas > 0);
     if !has_controller {
         // The webhook would refuse the writes, and a controller that came back would compete for them.
         remove(cluster, &Kind::WEBHOOKS, names::INSTALLED, &mut removed).await?;
         remove(cluster, &Kind::DEPLOYMENT, names::INSTALLED, &mut removed).await?;
     }
-    remove(cluster, &Kind::ROLLOUT, "", &mut removed).await?;
-    remove(cluster, &Kind::LANE, "", &mut removed).await?;
-    remove(cluster, &Kind::SPLIT, "", &mut removed).await?;
+    for kind in [Kind::ROLLOUT, Kind::LANE, Kind::SPLIT] {
+        remove(cluster, &kind, "", &mut removed).await?;
+    }
     let mut standing_in = JoinSet::new();
     if !has_controller && !unfinished(cluster).await?.is_empty() {
         standing_in.spawn(stand_in(cluster.clone(), patience));
@@ -103,15 +101,12 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
             Err(error) => return Err(error.problems(&format!("take the labels off {}", deployment.id()))),
         }
     }
-    let everything = Installation::default().objects();
-    let mut kinds = Vec::from_iter(everything.map_err(|invalid| vec![invalid.at("")])?.iter().map(Kind::of).rev());
+    let installed = Installation::default().objects().map_err(|invalid| vec![invalid.at("")])?;
     // The namespace may hold more than Laneway.
-    kinds.retain(|kind| kind.name != "Namespace");
+    let kinds = installed.iter().rev().map(Kind::of).filter(|kind| *kind != Kind::NAMESPACE);
     // The Lease goes when nobody may make it again.
-    for (index, kind) in kinds.iter().chain([&Kind::LEASE, &Kind::GATEWAY_CLASS]).enumerate() {
-        if !kinds.iter().take(index).any(|earlier| earlier == kind) {
-            remove(cluster, kind, names::INSTALLED, &mut removed).await?;
-        }
+    for kind in kinds.chain([Kind::LEASE, Kind::GATEWAY_CLASS]).unique() {
+        remove(cluster, &kind, names::INSTALLED, &mut removed).await?;
     }
     Ok(Uninstalled::Done { removed, put_back: resumed, left_paused })
 }
@@ -120,8 +115,7 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
 async fn unfinished(cluster: &Cluster) -> Result<Vec<(ObjectId, String)>, Vec<Problem>> {
     let rollouts = [list(cluster, &Kind::ROLLOUT, "").await?, list(cluster, &Kind::LANE, "").await?].concat();
     let routes = list(cluster, &Kind::VIRTUAL_SERVICE, names::EDITED).await?;
-    let routes =
-        routes.iter().filter(|route| Record::of(route).workloads().any(|name| name.starts_with(names::SPLITS)));
+    let routes = routes.iter().filter(|route| Record::of(route).splits().next().is_some());
     let why =
         |object: &Value| (object.id(), object["status"]["message"].text_or("Laneway has not let go of it").to_owned());
     Ok(rollouts.iter().chain(routes).map(why).collect())
@@ -135,9 +129,8 @@ async fn list(cluster: &Cluster, kind: &Kind, label: &str) -> Result<Vec<Value>,
 }
 
 async fn remove(cluster: &Cluster, kind: &Kind, label: &str, removed: &mut Vec<ObjectId>) -> Result<(), Vec<Problem>> {
-    let objects = list(cluster, kind, label).await?;
-    for object in &objects {
-        let id = ObjectId::new(&kind.name, &object.key());
+    for object in list(cluster, kind, label).await? {
+        let id = object.id();
         let key = Key::new(object["metadata"]["namespace"].text(), &id.key.name);
         cluster.delete(kind, &key, None).await.map_err(|error| error.problems(&format!("delete {id}")))?;
         removed.push(id);

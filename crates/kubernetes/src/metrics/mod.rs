@@ -12,7 +12,7 @@ use prometheus_client::{
     metrics::{
         counter::Counter,
         family::Family,
-        gauge::Gauge,
+        gauge::{ConstGauge, Gauge},
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
@@ -25,7 +25,6 @@ use crate::{cluster::Error, store::Store};
 type Labels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
-    leader: Gauge,
     sink: watch::Sender<Option<Sink>>,
     writes: Family<Labels, Counter>,
     releases: Family<Labels, Counter>,
@@ -36,7 +35,6 @@ pub struct Metrics {
 impl Default for Metrics {
     fn default() -> Self {
         Self {
-            leader: Gauge::default(),
             sink: watch::Sender::default(),
             writes: Family::default(),
             releases: Family::default(),
@@ -49,7 +47,6 @@ impl Default for Metrics {
 impl Metrics {
     /// The leader alone hears from the proxies.
     pub fn leads(&self, sink: Option<Sink>) {
-        self.leader.set(sink.is_some().into());
         self.sink.send_replace(sink);
     }
 
@@ -81,8 +78,9 @@ impl Metrics {
 
     pub fn render(&self, store: &Store) -> String {
         let [phases, weights, steps, withdrawn] = [(); 4].map(|()| Family::<Labels, Gauge<f64, AtomicU64>>::default());
+        let sink = self.sink();
         // Only the leader reports releases, so that a sum over replicas counts each once.
-        for rollout in store.read().each_release().take_while(|_| self.leader.get() > 0) {
+        for rollout in store.read().each_release().take_while(|_| sink.is_some()) {
             let key = rollout.key();
             let status = &rollout["status"];
             let mut labels = vec![("namespace", key.namespace), ("rollout", key.name)];
@@ -93,23 +91,19 @@ impl Metrics {
             phases.get_or_create(&labels).set(1.0);
         }
         let mut registry = Registry::with_prefix("laneway");
-        registry.register("leader", "Whether this replica holds the lease", self.leader.clone());
+        registry.register("leader", "Whether this replica holds the lease", ConstGauge::new(i64::from(sink.is_some())));
         registry.register("rollout_phase", "1 for the phase that a Rollout is in", phases);
         registry.register("rollout_weight_percent", "The canary's confirmed weight", weights);
         registry.register("rollout_step", "The current step from 1, or 0", steps);
         registry.register("rollout_withdrawn", "1 while the judge keeps the canary from its traffic", withdrawn);
         registry.register("withdrawals", "Canaries that the judge has withdrawn", self.withdrawals.clone());
         registry.register("releases", "Releases that ended, by result", self.releases.clone());
-        registry.register(
-            "api_writes",
-            "Writes to the API server, but for the lease and certificates",
-            self.writes.clone(),
-        );
+        let writes = self.writes.clone();
+        registry.register("api_writes", "Writes to the API server, but for the lease and certificates", writes);
         registry.register("admission_seconds", "The time that the webhook took to answer", self.admissions.clone());
-        if let Some(sink) = self.sink() {
+        if let Some(sink) = sink {
             laneway_envoy::register_traffic(&sink, &mut registry);
-            let proxies = Gauge::<i64>::default();
-            proxies.set(sink.snapshots().states().borrow().len() as i64);
+            let proxies = ConstGauge::new(sink.snapshots().states().borrow().len() as i64);
             registry.register("proxies", "The proxies that are connected", proxies);
         }
         let mut text = String::new();

@@ -10,6 +10,7 @@ pub mod pod;
 pub mod release;
 pub mod service;
 
+use k8s_openapi::api::apps::v1::ReplicaSetCondition;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -17,6 +18,12 @@ use serde_json::Value;
 /// What may come from a user's file is read by `laneway_api::view`, which forgives one bad field.
 pub fn view<T: DeserializeOwned + Default>(part: &Value) -> T {
     T::deserialize(part).unwrap_or_default()
+}
+
+/// The condition of that type in the status of a ReplicaSet, Deployment or Job, if it holds.
+pub fn true_condition(object: &Value, name: &str) -> Option<ReplicaSetCondition> {
+    let conditions: Vec<ReplicaSetCondition> = view(&object["status"]["conditions"]);
+    conditions.into_iter().find(|condition| condition.type_ == name && condition.status == "True")
 }
 
 /// Makes a merge patch remove every field of `actual` that it does not set.

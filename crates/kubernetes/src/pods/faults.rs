@@ -7,13 +7,14 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::ContainerStatus;
-use laneway_api::{evidence::PodFault, meta::Key};
+use laneway_api::{evidence::PodFault, json::Json, meta::Key};
 use laneway_engine::Waker;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::time::sleep;
 
-use super::list::{Pod, how_it_ended, pods_of};
-use crate::{cluster::Cluster, model::pod::condition, workload::PodSet};
+use super::list::{how_it_ended, pods_of};
+use crate::{cluster::Cluster, model::pod, workload::PodSet};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -73,7 +74,9 @@ impl PodFaults {
 }
 
 /// A pod's latest.
-fn fault(Pod { name, status, .. }: &Pod) -> Option<PodFault> {
+fn fault(pod: &Value) -> Option<PodFault> {
+    let name = pod.name();
+    let status = &pod::status(pod);
     let containers = status.container_statuses.as_deref().unwrap_or_default();
     let crash = |container: &ContainerStatus| {
         let ended = container.state.iter().chain(&container.last_state).find_map(|state| state.terminated.as_ref())?;
@@ -83,7 +86,7 @@ fn fault(Pod { name, status, .. }: &Pod) -> Option<PodFault> {
     let started =
         |container: &ContainerStatus| Some(container.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0);
     let unready = || {
-        let at = condition(status, "Ready", "False")?.last_transition_time.as_ref()?.0;
+        let at = pod::condition(status, "Ready", "False")?.last_transition_time.as_ref()?.0;
         // A pod that has yet to become ready has been unready since before its containers started.
         let has_run = containers.iter().all(|container| started(container).is_some_and(|start| start < at));
         (has_run && !containers.is_empty()).then(|| PodFault { at, what: format!("{name} lost its readiness") })
@@ -93,7 +96,7 @@ fn fault(Pod { name, status, .. }: &Pod) -> Option<PodFault> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::cluster::Cluster;

@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, PodStatus};
-use laneway_api::{kind::Kind, meta::Key};
+use laneway_api::{json::Json, kind::Kind, meta::Key, variables::in_url};
 use laneway_engine::Waker;
 use laneway_routers::Objects;
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use tokio::time::sleep;
 use super::list::{how_it_ended, pods_of};
 use crate::{
     cluster::Cluster,
-    model::{deployment, pod::condition, view},
+    model::{deployment, pod, view},
     workload::PodSet,
     writer::Writer,
 };
@@ -68,12 +69,13 @@ impl Troubles {
 
 async fn look(cluster: &Cluster, set: &PodSet) -> Option<String> {
     let mut late = pods_of(cluster, set).await?;
-    late.retain(|pod| condition(&pod.status, "Ready", "True").is_none());
-    let mut cause = match late.iter().find_map(|pod| cause_in_status(&pod.status)) {
+    late.retain(|pod| pod::condition(&pod::status(pod), "Ready", "True").is_none());
+    let mut cause = match late.iter().find_map(|pod| cause_in_status(&pod::status(pod))) {
         Some(cause) => cause,
         None => {
-            let fields = format!("type=Warning,involvedObject.uid={}", late.first()?.uid);
-            let events = cluster.list_where(&Kind::EVENT, &set.key.namespace, &fields).await.ok()?;
+            let fields = in_url(&format!("type=Warning,involvedObject.uid={}", late.first()?.uid()));
+            let events =
+                cluster.list_by(&Kind::EVENT, &set.key.namespace, &format!("&fieldSelector={fields}")).await.ok()?;
             let last = events.iter().map(view::<Event>).max_by_key(|event| event.last_timestamp.clone())?;
             said(&last.reason, &last.message)
         }
@@ -83,7 +85,7 @@ async fn look(cluster: &Cluster, set: &PodSet) -> Option<String> {
 }
 
 fn cause_in_status(status: &PodStatus) -> Option<String> {
-    if let Some(unscheduled) = condition(status, "PodScheduled", "False") {
+    if let Some(unscheduled) = pod::condition(status, "PodScheduled", "False") {
         return Some(said(&unscheduled.reason, &unscheduled.message));
     }
     let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
@@ -101,6 +103,5 @@ fn cause_in_container(container: &ContainerStatus) -> Option<String> {
 
 /// Conditions, container states and Events all have a reason and a message.
 fn said(reason: &Option<String>, message: &Option<String>) -> String {
-    let parts = reason.iter().chain(message).map(|part| part.trim());
-    Vec::from_iter(parts.filter(|part| !part.is_empty())).join(": ")
+    reason.iter().chain(message).map(|part| part.trim()).filter(|part| !part.is_empty()).join(": ")
 }

@@ -66,10 +66,7 @@ pub fn unanswered(release: &ReleaseContext<'_>) -> Vec<Command> {
 
 pub fn answer(release: &ReleaseContext<'_>, id: &str, answer: &CommandStatus) -> Option<Write> {
     let command = addressed(release).into_iter().find(|command| command.uid() == id)?;
-    if is_answered(&command) {
-        return repeat_answer(&command);
-    }
-    Some(Write::Status(Seen::of(&command), json!(answer)))
+    if is_answered(&command) { repeat_answer(&command) } else { Some(Write::Status(Seen::of(&command), json!(answer))) }
 }
 
 /// Refuses what cannot be read, and deletes what is old. One from Git is left: it would come back, and be obeyed again.

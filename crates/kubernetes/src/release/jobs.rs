@@ -1,12 +1,12 @@
 //! The checks that are Jobs.
 
-use k8s_openapi::api::batch::v1::JobCondition;
+use itertools::Itertools;
 use laneway_api::{check::job_spec, evidence::Finding, json::Json, kind::Kind};
 use laneway_planner::checks::{Measurement, Measurements, Probe, Probed};
 use serde_json::{Value, json};
 
 use super::{analysis::variables, view::ReleaseView};
-use crate::{model, names, store::IndexKey, write::Write};
+use crate::{model::true_condition, names, store::IndexKey, write::Write};
 
 const JOB_SECONDS: u32 = 600;
 
@@ -24,21 +24,17 @@ fn all(view: &ReleaseView<'_>) -> Vec<Value> {
 }
 
 fn result(job: &Value) -> Option<Measurement> {
-    let conditions: Vec<JobCondition> = model::view(&job["status"]["conditions"]);
-    let holds = |name: &str| conditions.iter().find(|condition| condition.type_ == name && condition.status == "True");
-    if let Some(failed) = holds("Failed") {
+    if let Some(failed) = true_condition(job, "Failed") {
         let reason = failed.reason.as_deref().unwrap_or("");
         return Some(Measurement::new(Finding::Breach, format!("its Job failed ({reason})")));
     }
-    holds("Complete").map(|_| Measurement::new(Finding::Pass, "its Job succeeded"))
+    true_condition(job, "Complete").map(|_| Measurement::new(Finding::Pass, "its Job succeeded"))
 }
 
 /// Of each check, that of its latest Job.
 pub fn results(view: &ReleaseView<'_>) -> Measurements {
     let measured = |job: &Value| probe_of(job).map(|(id, serial)| (id, (serial, result(job))));
-    let mut results: Vec<_> = all(view).iter().filter_map(measured).collect();
-    results.sort_by_key(|(_, (serial, _))| *serial);
-    results.into_iter().collect()
+    all(view).iter().filter_map(measured).sorted_by_key(|(_, (serial, _))| *serial).collect()
 }
 
 pub fn start(view: &ReleaseView<'_>, probe: &Probe) -> Option<Write> {

@@ -71,7 +71,7 @@ pub fn needs_finalizer(view: &ReleaseView<'_>) -> bool {
         member.generated.config_map.is_some()
             || workload.canary_pods().is_some()
             || !member.generated.supporting.is_empty()
-            || member.workload.as_ref().is_some_and(|live| live.is_held)
+            || member.is_held()
             || has_edits(member)
     };
     let ReleaseStatus { release, traffic, unsent, .. } = view.release.status;

@@ -14,6 +14,7 @@ mod tests;
 mod view;
 
 pub use analysis::{checks, intent, judged_workloads, template_spec, variables};
+use itertools::Itertools;
 use laneway_planner::observed::Action;
 pub use maintenance::needs_finalizer;
 pub use observe::observe;
@@ -30,9 +31,7 @@ pub fn writes(view: &ReleaseView<'_>, action: &Action) -> Vec<Write> {
         Action::Route => return view.workloads().flat_map(|workload| changes::of(workload).0).collect(),
         Action::Maintain { member } => {
             let own = view.workload(member).and_then(|workload| maintenance::of_workload(view, workload));
-            let mut writes: Vec<Write> = own.into_iter().chain(maintenance::of_release(view)).collect();
-            writes.dedup();
-            return writes;
+            return own.into_iter().chain(maintenance::of_release(view)).dedup().collect();
         }
         Action::Scale { member } => view.workload(member).and_then(|workload| workload.scale_canary()),
         Action::HandOver { member } => view.workload(member).and_then(|workload| workload.hand_over()),

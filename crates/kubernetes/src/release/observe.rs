@@ -3,7 +3,7 @@
 use laneway_api::{kind::Kind, status::Confirmation};
 use laneway_planner::{
     lane,
-    observed::{Observed, Routes, Workload},
+    observed::{Blocker, Observed, Routes, Workload},
 };
 
 use super::{commands, jobs, maintenance, obstacles, preflight, view::ReleaseView};
@@ -17,6 +17,7 @@ use crate::{
 pub fn observe(view: &ReleaseView<'_>) -> Observed {
     let named = |workload: &dyn Driver| Some((workload.member().name().to_owned(), observe_workload(view, workload)?));
     let routes = view.workloads().map(|workload| changes::of(workload).1);
+    let blocker = |obstacle: &Obstacle| Blocker { reason: obstacle.reason, message: obstacle.problem.to_string() };
     let mut observed = Observed {
         workloads: view.workloads().filter_map(named).collect(),
         routes: routes.fold(Routes::Confirmed(Confirmation::Acked), Routes::max),
@@ -24,7 +25,7 @@ pub fn observe(view: &ReleaseView<'_>) -> Observed {
         measurements: jobs::results(view),
         ahead: lane_ahead(&view.release),
         warnings: preflight::traffic_warnings(view).iter().map(ToString::to_string).collect(),
-        blocker: obstacles::obstacles(view).first().map(Obstacle::blocker),
+        blocker: obstacles::obstacles(view).first().map(blocker),
         ..Observed::default()
     };
     // This comes last, since every read before it may have met a kind that cannot be read.

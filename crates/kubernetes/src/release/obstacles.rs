@@ -1,10 +1,6 @@
 //! Why a Rollout cannot be carried out.
 
-use laneway_api::{
-    json::Json,
-    kind::Kind,
-    meta::{Key, ObjectId},
-};
+use laneway_api::{json::Json, kind::Kind, meta::Key};
 use laneway_planner::{
     lane::{shared_tag, unrouted},
     observed::Blocker,
@@ -49,7 +45,7 @@ pub fn obstacles(view: &ReleaseView<'_>) -> Vec<Obstacle> {
         obstacles.extend(services::obstacles(workload));
     }
     let tables = release.tables_ahead();
-    for hop in tables.chunk_by(|(_, one), (_, next)| one.is_inner() == next.is_inner() && one.service == next.service) {
+    for hop in tables.chunk_by(|(_, a), (_, b)| a.is_inner() == b.is_inner() && a.service == b.service) {
         if let Some(first) = hop.first().and_then(|(_, first)| view.table(first)) {
             obstacles.extend(preflight::obstacles(first, hop));
         }
@@ -75,22 +71,15 @@ fn of_lane(view: &ReleaseView<'_>) -> Vec<Obstacle> {
     }
     let is_outside = intent.members.iter().all(|member| *member.service() != entry.service);
     if is_outside && release.service(&entry.service).is_none() {
-        obstacles.push(Obstacle::absent(ENTRY, &ObjectId::new(&Kind::SERVICE.name, &release.key(&entry.service))));
+        obstacles.push(Obstacle::absent(ENTRY, &Kind::SERVICE, &release.key(&entry.service)));
     }
     if is_outside && !release.targets(&entry).others.is_empty() {
         let splitting = reader.releases(namespace, IndexKey::Splitting(entry.service.to_string()));
-        if let Some(other) = splitting.iter().find(|other| other.key() != intent.key) {
-            let message = format!(
-                "the {} splits {} too, and only Laneway's own router can serve both",
-                other.id(),
-                entry.service
-            );
-            obstacles.push(Obstacle::at(
-                ENTRY,
-                StallReason::EntryTaken,
-                message,
-                "enter the lane at a Service of its own",
-            ));
+        if let Some(other) = splitting.iter().find(|other| other.key() != intent.key).map(Json::id) {
+            let message =
+                format!("the {other} splits {} too, and only Laneway's own router can serve both", entry.service);
+            let remedy = "enter the lane at a Service of its own";
+            obstacles.push(Obstacle::at(ENTRY, StallReason::EntryTaken, message, remedy));
         }
     }
     if view.workloads().all(|workload| workload.member().workload.is_some()) {

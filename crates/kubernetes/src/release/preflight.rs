@@ -1,5 +1,6 @@
 //! What can be said of a release's steps before they are taken.
 
+use itertools::Itertools;
 use laneway_api::{problem::Problem, status::Stage, table::RouteTable};
 use laneway_planner::{gates, layout::mirror_warnings};
 use serde_json::Value;
@@ -39,14 +40,10 @@ pub fn dry_runs(view: &ReleaseView<'_>) -> Vec<(Value, bool)> {
     for (_, table) in view.release.tables_ahead() {
         for RenderedRoute { rendered, .. } in rendered_routes(view, &table, "").unwrap_or_default() {
             let edited = rendered.edited.into_iter().map(|(route, _)| (route, true));
-            for dry_run in edited.chain(rendered.generated.into_iter().map(|object| (object, false))) {
-                if !dry_runs.contains(&dry_run) {
-                    dry_runs.push(dry_run);
-                }
-            }
+            dry_runs.extend(edited.chain(rendered.generated.into_iter().map(|object| (object, false))));
         }
     }
-    dry_runs
+    dry_runs.into_iter().unique().collect()
 }
 
 /// Requests that would get past the release. The status has these too.
@@ -58,10 +55,7 @@ pub fn traffic_warnings(view: &ReleaseView<'_>) -> Vec<Problem> {
     }
     let hops = view.release.final_tables();
     let tables = hops.iter().filter_map(|table| view.table(table));
-    let mut unsplit: Vec<Problem> = tables.flat_map(|table| warnings::unsplit(table, &hops)).collect();
-    unsplit.sort();
-    unsplit.dedup();
-    found.extend(unsplit.into_iter().take(MOST_UNSPLIT));
+    found.extend(tables.flat_map(|table| warnings::unsplit(table, &hops)).sorted().dedup().take(MOST_UNSPLIT));
     found
 }
 

@@ -59,8 +59,10 @@ pub fn mark(value: impl Hash) -> Mark {
 }
 
 pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
-    let mut index_keys: Vec<IndexKey> =
-        Record::of(object).workloads().map(|name| IndexKey::Edited(name.to_owned())).collect();
+    let record = Record::of(object);
+    let generated = object.label(names::GENERATED);
+    let spec = &object["spec"];
+    let mut index_keys: Vec<_> = record.workloads().map(|name| IndexKey::Edited(name.to_owned())).collect();
     match controller_of(object) {
         Some(owner) if kind_of(&owner) == Kind::DEPLOYMENT => {
             index_keys.push(IndexKey::OwnedBy(names::config_map(&owner.name)));
@@ -68,49 +70,45 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
         Some(owner) if kind_of(&owner) == Kind::CONFIG_MAP => index_keys.push(IndexKey::OwnedBy(owner.name)),
         _ => {}
     }
-    let named_owner = object.annotation(names::OWNER);
-    if let Some(index_key) = named_owner.map(|config_map| IndexKey::OwnedBy(config_map.to_owned()))
-        && object.label(names::GENERATED).is_some()
+    if let Some(index_key) = object.annotation(names::OWNER).map(|name| IndexKey::OwnedBy(name.to_owned()))
+        && generated.is_some()
         && !index_keys.contains(&index_key)
     {
         index_keys.push(index_key);
     }
     index_keys.extend(object.label(names::MANAGED).map(|rollout| IndexKey::Managed(rollout.to_owned())));
-    let spec = &object["spec"];
+    let built_in_makes = [names::SPLIT, names::KEPT, names::SEALED, names::KEYS, names::POLICY, names::GATEWAY];
+    let mut is_built_in = *kind == Kind::POD
+        || Kind::STANDING.contains(kind)
+        || *kind == Kind::GATEWAY && spec["gatewayClassName"] == gateway::CLASS
+        || generated.is_some_and(|label| built_in_makes.contains(&label))
+        || record.splits().next().is_some();
     let target = match kind {
         _ if *kind == Kind::COMMAND => spec["targetRef"]["name"].as_str(),
         _ if *kind == Kind::ENDPOINT_SLICE => object.label("kubernetes.io/service-name"),
         _ => None,
     };
-    index_keys.extend(target.map(|name| IndexKey::For(name.to_owned())));
-    if *kind == Kind::SERVICE {
+    let for_name = |name: &str| IndexKey::For(name.to_owned());
+    if let Some(name) = target {
+        index_keys.push(for_name(name));
+    } else if *kind == Kind::SERVICE {
         let first = spec["selector"].labels().into_iter().find(|(name, _)| name != names::HASH);
         index_keys.extend(first.map(|(name, value)| IndexKey::Selecting(name, value)));
-    }
-    let mut is_built_in = *kind == Kind::POD
-        || Kind::STANDING.contains(kind)
-        || *kind == Kind::GATEWAY && spec["gatewayClassName"] == gateway::CLASS
-        || [names::SPLIT, names::KEPT, names::SEALED, names::KEYS, names::POLICY, names::GATEWAY]
-            .map(Some)
-            .contains(&object.label(names::GENERATED))
-        || Record::of(object).workloads().any(|name| name.starts_with(names::SPLITS));
-    if Kind::RELEASES.contains(kind) {
-        index_keys
-            .extend(member_specs(object).map(|member| IndexKey::For(member["workloadRef"]["name"].text().to_owned())));
+    } else if Kind::RELEASES.contains(kind) {
+        index_keys.extend(member_specs(object).map(|member| for_name(member["workloadRef"]["name"].text())));
         if object["status"]["release"].is_object() {
             index_keys.push(IndexKey::Releasing);
         }
         index_keys.extend(split_services(object).into_iter().map(|service| IndexKey::Splitting(service.to_owned())));
     } else if [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE].contains(kind) {
-        is_built_in =
-            object["status"]["parents"].items().iter().any(|one| one["controllerName"] == gateway::CONTROLLER);
-        index_keys.extend(
-            spec["parentRefs"].items().iter().filter_map(|parent| gateway_of(object, parent)).map(IndexKey::Under),
-        );
+        let reports = object["status"]["parents"].items();
+        is_built_in = reports.iter().any(|report| report["controllerName"] == gateway::CONTROLLER);
+        let gateways = spec["parentRefs"].items().iter().filter_map(|parent| gateway_of(object, parent));
+        index_keys.extend(gateways.map(IndexKey::Under));
     }
     index_keys.extend(laneway_routers::hosts_of(kind, object).into_iter().map(IndexKey::Hosting));
     if let Some(backend) = laneway_routers::backend_of(kind)
-        && object.label(names::GENERATED).is_none()
+        && generated.is_none()
     {
         let is_edited = object.label(names::EDITED).is_some();
         let services = if is_edited { backend.services(&unedited(object)) } else { backend.services(object) };

@@ -22,12 +22,6 @@ pub enum Subscriber {
     Release(Key),
 }
 
-impl Subscriber {
-    pub fn is_release(&self) -> bool {
-        matches!(self, Self::Release(_))
-    }
-}
-
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Query {
     pub kind: Kind,
@@ -59,8 +53,9 @@ impl Interests {
         }
     }
 
-    pub fn subscribers(&self) -> impl Iterator<Item = &Arc<Subscriber>> {
-        self.queries.keys()
+    /// The subscribers that stand for the built-in router.
+    pub fn of_router(&self) -> Vec<Arc<Subscriber>> {
+        self.queries.keys().filter(|subscriber| !matches!(***subscriber, Subscriber::Release(_))).cloned().collect()
     }
 
     pub fn concerned(&self, kind: &Kind, change: &Change) -> BTreeSet<&Subscriber> {

@@ -39,7 +39,7 @@ impl Entry {
                 // An Ingress says much by its annotations, which its generation does not count.
                 _ if *kind == Kind::INGRESS => None,
                 _ if *kind == Kind::SERVICE => Some(mark(&unedited(&object)["spec"])),
-                _ => object["metadata"]["generation"].as_u64().map(|one| mark((object.uid(), one))),
+                _ => object["metadata"]["generation"].as_u64().map(|generation| mark((object.uid(), generation))),
             },
             index_keys: index::of(kind, &object).iter().map(mark).collect(),
             json: object.to_string().into(),
@@ -110,20 +110,19 @@ impl KindCache {
 
     pub fn find(&self, namespace: Option<&str>, index_key: &IndexKey) -> Vec<Entry> {
         let first = Key::new(namespace.unwrap_or(""), "");
-        let within = |key: &&Arc<Key>| namespace.is_none_or(|namespace| key.namespace == namespace);
-        let entry = |key: &Arc<Key>| self.entries.get(key).cloned();
         match index_key {
             IndexKey::Named(name) | IndexKey::Declared(name) => {
                 Vec::from_iter(self.entries.get(&first.sibling(name)).cloned())
             }
             IndexKey::All => {
-                self.entries.range::<Key, _>(first..).map(|(key, _)| key).take_while(within).filter_map(entry).collect()
+                let found = self.entries.range::<Key, _>(first..).take_while(|(key, _)| is_in(namespace, key));
+                found.map(|(_, entry)| entry.clone()).collect()
             }
             _ => {
-                let index_key = mark(index_key);
-                let found =
-                    self.index.range((index_key, Arc::new(first))..).take_while(|(found, _)| *found == index_key);
-                found.map(|(_, key)| key).take_while(within).filter_map(entry).collect()
+                let wanted = mark(index_key);
+                let rest = self.index.range((wanted, Arc::new(first))..);
+                let found = rest.take_while(|(found, key)| *found == wanted && is_in(namespace, key));
+                found.filter_map(|(_, key)| self.entries.get(key).cloned()).collect()
             }
         }
     }

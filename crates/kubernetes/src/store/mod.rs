@@ -60,6 +60,7 @@ impl Scope {
     }
 }
 
+#[derive(Default)]
 pub struct Store {
     state: Mutex<State>,
     changes: watch::Sender<u64>,
@@ -74,12 +75,6 @@ struct State {
     router: Arc<Staleness>,
     /// Nothing is watched: a kind that is not here has no objects.
     complete: bool,
-}
-
-impl Default for Store {
-    fn default() -> Self {
-        Self { state: Mutex::default(), changes: watch::Sender::new(0) }
-    }
 }
 
 impl Store {
@@ -111,14 +106,8 @@ impl Store {
     /// The same, for the built-in router. What it has read of each Service is forgotten too.
     pub fn read_for_router(&self) -> Reader<'_> {
         let interests = &mut self.state.lock().interests;
-        let own = Vec::from_iter(interests.subscribers().filter(|subscriber| !subscriber.is_release()).cloned());
-        own.iter().for_each(|subscriber| interests.forget(subscriber));
+        interests.of_router().iter().for_each(|subscriber| interests.forget(subscriber));
         Reader::new(self, Some(Subscriber::Router))
-    }
-
-    /// The same, for what the built-in router knows of one Service.
-    fn read_for_service(&self, service: &Key) -> Reader<'_> {
-        self.read_anew(Subscriber::Service(service.clone()))
     }
 
     fn read_anew(&self, subscriber: Subscriber) -> Reader<'_> {
@@ -147,12 +136,8 @@ impl Store {
         state.wake_releases();
     }
 
-    pub fn is_loaded(&self) -> bool {
-        !self.state.lock().caches.values().any(KindCache::is_loading)
-    }
-
     pub async fn loaded(&self) {
-        let _ = self.changes().wait_for(|_| self.is_loaded()).await;
+        let _ = self.changes().wait_for(|_| !self.state.lock().caches.values().any(KindCache::is_loading)).await;
     }
 
     /// Returns whether that is news.
@@ -203,11 +188,7 @@ impl Store {
         }
     }
 
-    fn change<Changes: IntoIterator<Item = Change>>(
-        &self,
-        kind: &Kind,
-        change: impl FnOnce(&mut KindCache) -> Changes,
-    ) {
+    fn change<C: IntoIterator<Item = Change>>(&self, kind: &Kind, change: impl FnOnce(&mut KindCache) -> C) {
         let mut state = self.state.lock();
         let changes = Vec::from_iter(change(state.cache(kind)));
         for change in &changes {
@@ -237,10 +218,7 @@ impl State {
     }
 
     fn wake_all(&self) {
-        self.interests
-            .subscribers()
-            .filter(|subscriber| !subscriber.is_release())
-            .for_each(|subscriber| self.wake(subscriber));
+        self.interests.of_router().iter().for_each(|subscriber| self.wake(subscriber));
         self.wake_releases();
     }
 

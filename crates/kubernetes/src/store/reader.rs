@@ -35,7 +35,7 @@ impl<'a> Reader<'a> {
 
     /// For one Service, on the built-in router's behalf. Its gaps are this reader's too.
     pub fn for_service<T>(&self, service: &Key, read: impl FnOnce(&Reader<'_>) -> T) -> T {
-        let own = self.store.read_for_service(service);
+        let own = self.store.read_anew(Subscriber::Service(service.clone()));
         let answer = read(&own);
         own.gaps().into_iter().for_each(|(kind, access)| self.note_gap(kind, access));
         answer
@@ -47,13 +47,8 @@ impl<'a> Reader<'a> {
     }
 
     /// The same, one at a time, since thousands at once would take more memory than the store.
-    pub fn each(
-        &self,
-        kind: &Kind,
-        namespace: Option<&str>,
-        index_key: IndexKey,
-    ) -> impl Iterator<Item = Value> + use<> {
-        let (access, entries) = self.answer(kind, namespace, index_key);
+    pub fn each(&self, kind: &Kind, namespace: Option<&str>, by: IndexKey) -> impl Iterator<Item = Value> + use<> {
+        let (access, entries) = self.answer(kind, namespace, by);
         if access != Access::Ready {
             self.note_gap(kind.clone(), access);
         }
@@ -82,7 +77,7 @@ impl<'a> Reader<'a> {
     /// The webhook refuses a second of one name. If one got past it, the older counts.
     pub fn release(&self, key: &Key) -> Option<Value> {
         let named = self.releases(Some(&key.namespace), IndexKey::Named(key.name.clone())).into_iter();
-        named.min_by_key(|one| one.created().unwrap_or(Timestamp::MAX))
+        named.min_by_key(|release| release.created().unwrap_or(Timestamp::MAX))
     }
 
     /// The endpoints of a Service, slice by slice.

@@ -1,11 +1,10 @@
 //! What is kept of each kind. A change to anything else wakes nobody.
 
-use k8s_openapi::api::apps::v1::ReplicaSetCondition;
 use laneway_api::{gateway, json::Json, kind::Kind, meta::Key};
 use serde_json::{Value, json};
 
 use crate::{
-    model::{deployment, endpoints::Endpoints, pod::PodSummary, view},
+    model::{deployment, endpoints::Endpoints, pod::PodSummary, true_condition},
     names,
 };
 
@@ -42,12 +41,8 @@ pub fn is_inherited(annotation: &str) -> bool {
 
 /// An object that belongs to no namespace has an empty one.
 pub fn key_of(kind: &Kind, object: &Value) -> Key {
-    let key = object.key();
-    if [Kind::GATEWAY_CLASS, Kind::INGRESS_CLASS, Kind::DEFINITION, Kind::WEBHOOKS, Kind::NAMESPACE].contains(kind) {
-        Key::new("", key.name)
-    } else {
-        key
-    }
+    let unnamespaced = [Kind::GATEWAY_CLASS, Kind::INGRESS_CLASS, Kind::DEFINITION, Kind::WEBHOOKS, Kind::NAMESPACE];
+    if unnamespaced.contains(kind) { Key::new("", object.name()) } else { object.key() }
 }
 
 pub fn trim(kind: &Kind, mut object: Value) -> Value {
@@ -99,9 +94,7 @@ fn trim_workload(kind: &Kind, object: &mut Value) {
         }
     }
     object.put(&[deployment::REVISION], json!(revision));
-    let conditions: Vec<ReplicaSetCondition> = view(&object["status"]["conditions"]);
-    let failure = conditions.into_iter().find(|found| found.type_ == "ReplicaFailure" && found.status == "True");
-    let failure = failure.and_then(|condition| condition.message);
+    let failure = true_condition(object, "ReplicaFailure").and_then(|condition| condition.message);
     object.put(&["status"], json!(deployment::Status { failure, ..deployment::status(object) }));
 }
 

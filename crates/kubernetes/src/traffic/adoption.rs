@@ -19,7 +19,9 @@ use crate::{
 fn shares_of(table: &RouteTable) -> RouteTable {
     let mut plain = RouteTable { apart: false, ..table.clone() };
     for entry in &mut plain.entries {
-        (entry.template, entry.mirror_template, entry.mirror) = (None, None, Share::NONE);
+        entry.template = None;
+        entry.mirror_template = None;
+        entry.mirror = Share::NONE;
         if entry.matches.is_empty() {
             entry.name = None;
         }

@@ -9,7 +9,7 @@ use laneway_api::{
     table::{Entry, RouteTable},
 };
 use laneway_planner::stall::StallReason;
-use laneway_routers::{Acceptance, Objects};
+use laneway_routers::Objects;
 use laneway_routing::proxy::{Overlay, Site, Topology};
 use laneway_validate::check_entries;
 use serde_json::Value;
@@ -50,9 +50,7 @@ pub fn obstacles(release: &ReleaseContext<'_>, tables: &[(String, RouteTable)]) 
     let routes = routes(release, first);
     let mut obstacles = Vec::new();
     for (target, route) in &routes {
-        if let Acceptance::Refused(why) = target.backend.acceptance(route, "", release.reader) {
-            obstacles.push(Obstacle::at(&target.field, StallReason::RouteRefused, why.trim_end(), "correct that"));
-        }
+        obstacles.extend(target.refusal(route, release.reader));
         obstacles.extend(target.leads_nowhere(&outline(release.namespace(), first, target), route));
     }
     let named = routes.iter().map(|(_, route)| route.clone()).collect();

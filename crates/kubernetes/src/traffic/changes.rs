@@ -1,7 +1,6 @@
 //! The difference between the recorded traffic and the cluster's routes, Services and budgets.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use laneway_api::{
     json::Json,
     kind::Kind,
@@ -131,20 +130,14 @@ fn want_table(view: TableView<'_>, wanted: &mut Wanted) -> Routes {
 
 fn differences(member: &MemberContext<'_>, wanted: Wanted) -> Vec<Write> {
     let generated = &member.generated;
-    let mut due = Vec::new();
-    for overlay in &wanted.overlays {
-        if let Some(write) = generated.create_or_update(overlay.clone(), &generated.overlays) {
-            due.push((overlay, write));
-        }
-    }
-    for actual in generated.overlays.iter().filter(|actual| wanted.overlays.iter().all(|kept| kept.id() != actual.id()))
-    {
-        due.push((actual, Write::delete(actual)));
-    }
+    let updates = wanted.overlays.iter().filter_map(|overlay| {
+        generated.create_or_update(overlay.clone(), &generated.overlays).map(|write| (overlay, write))
+    });
+    let unwanted = generated.overlays.iter().filter(|made| wanted.overlays.iter().all(|kept| kept.id() != made.id()));
+    let due = updates.chain(unwanted.map(|overlay| (overlay, Write::delete(overlay))));
     // A router's objects are safe only in their order, so each waits for the one before it.
-    let mut groups = BTreeSet::new();
-    due.retain(|(object, _)| groups.insert(Kind::of(object).group));
-    let mut writes: Vec<Write> = due.into_iter().map(|(_, write)| write).collect();
+    let next = due.unique_by(|(object, _)| Kind::of(object).group);
+    let mut writes: Vec<Write> = next.map(|(_, write)| write).collect();
 
     let name_on = |object: &Value| member.name_in(&object.key().namespace);
     for object in edited(member) {

@@ -112,9 +112,8 @@ pub fn of_subsets(workload: &dyn Driver) -> Vec<Pin> {
     let member = workload.member();
     let release = &member.release;
     let traffic = &release.status.traffic;
-    let is_held = member.workload.as_ref().is_some_and(|live| live.is_held);
     let pin = if traffic.routed && member.stage().is_some() { traffic.pin } else { None };
-    if !member.is_managed() || pin.is_none() && !is_held {
+    if !member.is_managed() || pin.is_none() && !member.is_held() {
         return Vec::new();
     }
     let Some(table) = subsets::own_table(workload) else { return Vec::new() };

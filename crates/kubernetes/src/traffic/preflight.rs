@@ -1,8 +1,7 @@
 //! Trying every step beforehand, so that none is refused once traffic has moved.
 
 use laneway_api::{share::Share, table::RouteTable};
-use laneway_planner::stall::StallReason;
-use laneway_routers::{Acceptance, Dialect};
+use laneway_routers::Dialect;
 
 use super::{
     adoption, built_in,
@@ -36,16 +35,8 @@ pub fn obstacles(view: TableView<'_>, tables: &[(String, RouteTable)]) -> Vec<Ob
         if let Ok(route) = view.route(target) {
             obstacles.extend(view.routers(target, &route).1);
             let generated = member.generated.supporting.iter().chain(&member.generated.overlays);
-            for object in generated.filter(|object| object["kind"] == route["kind"]).chain([&route]) {
-                if let Acceptance::Refused(why) = target.backend.acceptance(object, "", release.reader) {
-                    obstacles.push(Obstacle::at(
-                        &target.field,
-                        StallReason::RouteRefused,
-                        why.trim_end(),
-                        "correct that",
-                    ));
-                }
-            }
+            let routes = generated.filter(|object| object["kind"] == route["kind"]).chain([&route]);
+            obstacles.extend(routes.filter_map(|route| target.refusal(route, release.reader)));
         }
         let refusal =
             |(field, table): &(String, RouteTable)| render::route(TableView { table, ..view }, target, field).err();

@@ -103,13 +103,9 @@ fn check_other_namespace(
     if !target.backend.may_reach(route, &service, reader) {
         return Err(Invalid::new(format!("no ReferenceGrant lets {id} lead to {service}"), "add one"));
     }
-    match rendered.generated.first() {
-        Some(object) => Err(Invalid::new(
-            format!("{id} needs a {} beside it, which a release makes only in its own namespace", Kind::of(object)),
-            format!("move the route into `{}`", service.namespace),
-        )),
-        None => Ok(()),
-    }
+    let Some(kind) = rendered.generated.first().map(Kind::of) else { return Ok(()) };
+    let message = format!("{id} needs a {kind} beside it, which a release makes only in its own namespace");
+    Err(Invalid::new(message, format!("move the route into `{}`", service.namespace)))
 }
 
 /// What the router needs beside the route, before it is split.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use laneway_api::{
     json::{Json, Labels},
     kind::Kind,
-    meta::ObjectId,
     rollout::MemberSpec,
     status::{Outcome, Stage},
 };
@@ -80,14 +80,10 @@ fn for_routers(workload: &dyn Driver) -> Vec<Value> {
     let tables = member.release.status.traffic.tables.iter().chain(planned.iter().map(|(_, table)| table));
     let mut objects: Vec<Value> = Vec::new();
     for view in tables.filter(|table| member.owns(table)).map(|table| TableView::new(workload, table)) {
-        let named = view.targets().into_iter().flat_map(|target| render::supporting_objects(view, &target));
-        for object in named.chain(adoption::rendered(view).into_iter().flat_map(|route| route.supporting_objects)) {
-            if objects.iter().all(|known| known.id() != object.id()) {
-                objects.push(object);
-            }
-        }
+        objects.extend(view.targets().iter().flat_map(|target| render::supporting_objects(view, target)));
+        objects.extend(adoption::rendered(view).into_iter().flat_map(|route| route.supporting_objects));
     }
-    objects
+    objects.into_iter().unique_by(Json::id).collect()
 }
 
 /// Makes the next supporting object, or brings it up to date. A Service comes after the policies that guard it.
@@ -170,7 +166,7 @@ pub fn obstacles(workload: &dyn Driver) -> Vec<Obstacle> {
     let makes_preview = release.object.rollout.spec.preview_service_ref.is_some() && preview.is_none();
     if service.is_none() && (routed || makes_preview) {
         let field = if routed { service_field } else { "spec.previewServiceRef" };
-        obstacles.push(Obstacle::absent(field, &ObjectId::new(&Kind::SERVICE.name, &release.key(member.service()))));
+        obstacles.push(Obstacle::absent(field, &Kind::SERVICE, &release.key(member.service())));
     }
     let (Some(live), Some(canary)) = (&member.workload, workload.canary_labels()) else { return obstacles };
     let stable = workload.kept_pods().map_or_else(|| live.template_labels.clone(), |pods| pods.labels);

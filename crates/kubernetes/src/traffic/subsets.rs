@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use laneway_api::{
     json::{Json, Labels},
     kind::Kind,
@@ -130,7 +131,7 @@ pub fn share_the_service(workload: &dyn Driver, service: &Value) -> bool {
 pub fn obstacle(view: TableView<'_>) -> Option<Obstacle> {
     let subsets = Subsets::of(view)?;
     let mismatch = |subset: &Subset, what: &str, remedy: &str| {
-        let labels = Vec::from_iter(subset.labels.iter().map(|(name, value)| format!("{name}={value}"))).join(",");
+        let labels = subset.labels.iter().map(|(name, value)| format!("{name}={value}")).join(",");
         let message =
             format!("the subset `{}` of DestinationRule {} selects `{labels}`, {what}", subset.name, subset.rule);
         Obstacle::at("spec.trafficRouting.routeRefs", StallReason::SelectorMismatch, message, remedy)

@@ -4,7 +4,6 @@ use laneway_api::{
     json::Json,
     kind::Kind,
     meta::{ObjectId, Ref},
-    problem::Problem,
     rollout::Router,
     table::RouteTable,
 };
@@ -82,7 +81,7 @@ impl<'a> TableView<'a> {
         if found.is_none() && target.key.namespace == self.release.namespace() {
             found = self.around(|around| target.backend.implied(&target.key, &self.table.service, around));
         }
-        found.ok_or_else(|| Obstacle::absent(&target.field, &ObjectId::new(&kind.name, &target.key)))
+        found.ok_or_else(|| Obstacle::absent(&target.field, &kind, &target.key))
     }
 
     /// The routers of a route. If they cannot be told, those to go by and why.
@@ -99,8 +98,8 @@ impl<'a> TableView<'a> {
             }
             Err(Unknown::Missing(missing, assumed)) => {
                 let message = format!("{missing} is missing, so Laneway cannot tell which router reads {}", route.id());
-                let problem = Problem::new(&target.field, message, "add it, or set `spec.trafficRouting.router`");
-                (Some(assumed), Obstacle::new(StallReason::NotFound, problem))
+                let remedy = "add it, or set `spec.trafficRouting.router`";
+                (Some(assumed), Obstacle::at(&target.field, StallReason::NotFound, message, remedy))
             }
         };
         match Record::of(route).wanted(&self.member.name_in(&target.key.namespace)) {

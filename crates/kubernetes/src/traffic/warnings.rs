@@ -37,8 +37,10 @@ pub fn unsplit(view: TableView<'_>, hops: &[RouteTable]) -> Vec<Problem> {
         }
     }
     let Some(live) = &view.member.workload else { return warnings };
-    let is_preview = |service: &Value| release.users_preview().is_some_and(|preview| preview.id() == service.id());
-    for service in pins::services_selecting(release, [&live.template_labels; 2]).iter().filter(|one| !is_preview(one)) {
+    let preview = release.users_preview().map(|preview| preview.id());
+    let mut services = pins::services_selecting(release, [&live.template_labels; 2]);
+    services.retain(|service| Some(service.id()) != preview);
+    for service in &services {
         if hops.iter().all(|hop| hop.service.as_str() != service.name()) {
             warn(&service.id(), "it selects the same pods", &format!("call {} instead", table.service));
         } else if service::spec(service).r#type == "LoadBalancer" {

@@ -1,6 +1,7 @@
 //! An AdmissionReview's request and answer. The objects stay raw, so that the patch touches no unknown field.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use k8s_openapi::api::authentication::v1::UserInfo;
 use laneway_api::json::Json;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,11 +22,6 @@ pub struct Request {
 #[serde(rename_all = "camelCase", default)]
 pub struct WriteOptions {
     pub field_manager: String,
-}
-
-#[derive(Default, Deserialize)]
-pub struct UserInfo {
-    pub username: Option<String>,
 }
 
 /// What becomes of a write.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
+use itertools::Itertools;
 use laneway_api::{decode::decode, json::Json, kind::Kind, problem::Problem, rollout::Rollout, text::Name};
 use laneway_manifest as manifest;
 use laneway_planner::checks;
@@ -27,7 +28,7 @@ pub fn check(request: &Request) -> Answer {
     };
     let (later, now): (Vec<Problem>, Vec<Problem>) = manifest::problems_of(object).into_iter().partition(is_reference);
     answer.warnings = later.iter().map(Problem::to_string).collect();
-    answer.refusal = (!now.is_empty()).then(|| Vec::from_iter(now.iter().map(Problem::to_string)).join("\n"));
+    answer.refusal = (!now.is_empty()).then(|| now.iter().join("\n"));
     // kubectl drops a null from what it edits, which would leave an empty step.
     if let Some(steps) = answer.object.pointer_mut("/spec/steps") {
         *steps = manifest::as_declared(json!({"spec": {"steps": steps}}))["spec"]["steps"].take();
@@ -45,12 +46,12 @@ pub async fn check_with_templates(cluster: &Cluster, request: &Request) -> Answe
     let mut answer = check(request);
     let mut object = request.object.clone();
     object.put(&["metadata", "namespace"], request.namespace.as_str());
-    let (Ok(rollout), None) = (decode::<Rollout>(&manifest::as_declared(object)), &answer.refusal) else {
-        return answer;
+    let rollout = match decode::<Rollout>(&manifest::as_declared(object)) {
+        Ok(rollout) if answer.refusal.is_none() => rollout,
+        _ => return answer,
     };
-    let names = BTreeSet::from_iter(
-        checks::analyses(&rollout).into_iter().flat_map(|(.., one)| one.template_refs).map(|one| one.name),
-    );
+    let references = checks::analyses(&rollout).into_iter().flat_map(|(.., analysis)| analysis.template_refs);
+    let names = BTreeSet::from_iter(references.map(|reference| reference.name));
     let key = rollout.key();
     let other = if rollout.spec.is_lane() { Kind::ROLLOUT } else { Kind::LANE };
     if request.old_object.is_null()
@@ -63,6 +64,6 @@ pub async fn check_with_templates(cluster: &Cluster, request: &Request) -> Answe
     };
     let templates = BTreeMap::from_iter(join_all(names.into_iter().map(fetch)).await.into_iter().flatten());
     let problems = checks::resolve(&rollout, |name| templates.get(name).cloned()).problems;
-    answer.refusal = (!problems.is_empty()).then(|| Vec::from_iter(problems.iter().map(Problem::to_string)).join("\n"));
+    answer.refusal = (!problems.is_empty()).then(|| problems.iter().join("\n"));
     answer
 }

@@ -1,6 +1,7 @@
-//! Pausing a Deployment in the same write that changes its template.
+//! Pausing a Deployment in the same write that changes its template, or makes it anew.
 
-use laneway_api::json::Json;
+use laneway_api::{json::Json, kind::Kind, meta::Key};
+use laneway_routers::Objects;
 use serde_json::Value;
 
 use super::admission::{Answer, Request};
@@ -9,7 +10,8 @@ use crate::{
         deployment::{self, is_held, is_paused, set_free, template},
         release::workloads_of,
     },
-    names::{FROM_ZERO, HELD, LEFT_PAUSED, MANAGED, PAST, revision},
+    names::{self, FROM_ZERO, HELD, LEFT_PAUSED, MANAGED, PAST, STABLE_REVISION, revision},
+    store::Reader,
 };
 
 /// `kubectl replace` drops the label, so the old object has the first word.
@@ -65,7 +67,8 @@ fn left_behind(request: &Request) -> Answer {
 }
 
 pub fn hold(request: &Request, managed: bool) -> Answer {
-    let (Some(rollout), true) = (rollout_of(request), managed) else { return left_behind(request) };
+    let rollout = if managed { rollout_of(request) } else { None };
+    let Some(rollout) = rollout else { return left_behind(request) };
     let mut answer = Answer::unchanged(request);
     let old = &request.old_object;
     let new = &mut answer.object;
@@ -90,6 +93,33 @@ pub fn hold(request: &Request, managed: bool) -> Answer {
         answer.warnings.push(format!(
             "this Deployment stays paused: the Rollout {rollout} holds it. See `laneway status {rollout}`; \
              `laneway promote`, `retry` and `undo` move it"
+        ));
+    }
+    answer
+}
+
+/// A workload that is made anew, by a restore or by `kubectl replace --force`, before a release has ended.
+pub fn restore(request: &Request, reader: &Reader<'_>) -> Answer {
+    let mut answer = Answer::unchanged(request);
+    let object = &request.object;
+    if Kind::of(object) == Kind::REPLICA_SET {
+        // The Services come back without their pins, so a canary's pods would get a full share of their callers.
+        answer.object.put(&["spec", "replicas"], 0);
+        return answer;
+    }
+    let key = Key::new(&request.namespace, names::config_map(&object.key().name));
+    let Some(config_map) = reader.get(&Kind::CONFIG_MAP, &key) else { return answer };
+    let rollout = config_map.label(MANAGED).filter(|name| reader.release(&key.sibling(name)).is_some());
+    let is_new = config_map["data"][STABLE_REVISION] != revision(template(object)).name;
+    if let Some(rollout) = rollout
+        && is_new
+        && deployment::kept_stable(&config_map, object).is_some()
+    {
+        deployment::hold(&mut answer.object);
+        answer.object.set_label(MANAGED, rollout);
+        answer.object.set_label(names::STABLE, config_map["data"][STABLE_REVISION].clone());
+        answer.warnings.push(format!(
+            "this template was never released, so the stable version starts in its place; see `laneway status {rollout}`"
         ));
     }
     answer

@@ -18,7 +18,8 @@ pub fn inject(request: &Request, parts: Value) -> Answer {
     // The sidecar starts first and ends last. A copy of a pod has one already.
     for field in ["initContainers", "volumes"] {
         let ours = parts["spec"][field].items();
-        let theirs = pod["spec"][field].items().iter().filter(|one| ours.iter().all(|own| own["name"] != one["name"]));
+        let theirs =
+            pod["spec"][field].items().iter().filter(|item| ours.iter().all(|own| own["name"] != item["name"]));
         pod.put(&["spec", field], Vec::from_iter(ours.iter().chain(theirs).cloned()));
     }
     let proxy = format!("http://{OUTBOUND}");
@@ -48,8 +49,8 @@ fn refusal(pod: &Value) -> Option<Problem> {
     }
     let mut ports =
         spec.containers.iter().flat_map(|container| &container.ports).filter_map(|port| port.container_port);
-    let taken = ports.find(|port| RESERVED_PORTS.map(i32::from).contains(port));
-    let taken =
-        taken.map(|port| Problem::new("spec.containers", format!("the sidecar needs port {port}"), "use another"));
-    taken.or(callees(pod).err().map(|invalid| invalid.at(format!("metadata.annotations.{}", crate::names::CALLS))))
+    if let Some(port) = ports.find(|port| RESERVED_PORTS.map(i32::from).contains(port)) {
+        return Some(Problem::new("spec.containers", format!("the sidecar needs port {port}"), "use another"));
+    }
+    callees(pod).err().map(|invalid| invalid.at(format!("metadata.annotations.{}", crate::names::CALLS)))
 }

@@ -6,7 +6,6 @@ mod edit;
 mod hold;
 mod inject;
 mod namespace;
-mod restore;
 #[cfg(test)]
 mod tests;
 
@@ -15,13 +14,12 @@ use std::{sync::Arc, time::Duration};
 use admission::Request;
 use axum::{
     Json as Body, Router,
-    extract::{DefaultBodyLimit, Path, State},
+    extract::{DefaultBodyLimit, Path},
     http::StatusCode,
     routing::post,
 };
 use laneway_api::{json::Json, kind::Kind, text::Name};
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::{built_in::Settings, cluster::Cluster, metrics::Metrics, store::Store};
@@ -34,43 +32,34 @@ struct Review {
     request: Request,
 }
 
-#[derive(Clone)]
-struct Shared {
-    cluster: Cluster,
-    store: Arc<Store>,
-    metrics: Arc<Metrics>,
-    settings: Arc<Settings>,
-}
-
 pub fn router(cluster: &Cluster, store: Arc<Store>, metrics: Arc<Metrics>, settings: Arc<Settings>) -> Router {
-    let shared = Shared { cluster: cluster.within(Duration::from_secs(3)), store, metrics, settings };
-    Router::new().route("/{hook}", post(admit)).layer(DefaultBodyLimit::max(LARGEST_REVIEW)).with_state(shared)
-}
-
-async fn admit(
-    State(Shared { cluster, store, metrics, settings }): State<Shared>,
-    Path(hook): Path<String>,
-    Body(review): Body<Review>,
-) -> Result<Body<Value>, StatusCode> {
-    let began = Instant::now();
-    let request = &review.request;
-    let answer = match hook.as_str() {
-        "hold" => hold::hold(request, is_managed(&cluster, request).await),
-        "restore" => restore::restore(request, &store.read()),
-        "namespace" => namespace::deletion(request, &store.read()),
-        "edit" => edit::users(request),
-        "own-edit" => edit::controllers(request),
-        "check" => check::check_with_templates(&cluster, request).await,
-        "inject" => inject::inject(request, settings.envoy().ok_or(StatusCode::SERVICE_UNAVAILABLE)?.sidecar()),
-        _ => return Err(StatusCode::NOT_FOUND),
+    let cluster = cluster.within(Duration::from_secs(3));
+    let admit = async move |Path(hook): Path<String>, Body(review): Body<Review>| {
+        let began = Instant::now();
+        let request = &review.request;
+        let answer = match hook.as_str() {
+            "hold" => hold::hold(request, is_managed(&cluster, request).await),
+            "restore" => hold::restore(request, &store.read()),
+            "namespace" => namespace::deletion(request, &store.read()),
+            "edit" => edit::users(request),
+            "own-edit" => edit::controllers(request),
+            "check" => check::check_with_templates(&cluster, request).await,
+            "inject" => inject::inject(request, settings.envoy().ok_or(StatusCode::SERVICE_UNAVAILABLE)?.sidecar()),
+            _ => return Err(StatusCode::NOT_FOUND),
+        };
+        metrics.admitted(&hook, began.elapsed());
+        Ok(Body(answer.review(request)))
     };
-    metrics.admitted(&hook, began.elapsed());
-    Ok(Body(answer.review(request)))
+    Router::new().route("/{hook}", post(admit)).layer(DefaultBodyLimit::max(LARGEST_REVIEW))
 }
 
 /// The object as the hooks leave it that the chart registers for this write.
 #[cfg(test)]
-pub fn admitted(request: Value, is_controller: bool, reader: &crate::store::Reader<'_>) -> Value {
+pub fn admitted(
+    request: serde_json::Value,
+    is_controller: bool,
+    reader: &crate::store::Reader<'_>,
+) -> serde_json::Value {
     use crate::names::{EDITED, GENERATED, MANAGED};
     let request = &Request::deserialize(request).unwrap();
     let kind = Kind::of(&request.object);
@@ -81,7 +70,7 @@ pub fn admitted(request: Value, is_controller: bool, reader: &crate::store::Read
         (false, _) if has(EDITED) => edit::users(request),
         (false, false) if kind == Kind::DEPLOYMENT => hold::hold(request, has(MANAGED)),
         (false, true) if kind == Kind::DEPLOYMENT || kind == Kind::REPLICA_SET && has(GENERATED) => {
-            restore::restore(request, reader)
+            hold::restore(request, reader)
         }
         _ => admission::Answer::unchanged(request),
     };

@@ -9,8 +9,7 @@ mod replica_set;
 mod view;
 
 use laneway_api::{
-    json::Json,
-    json::Labels,
+    json::{Json, Labels},
     status::{Stage, Version},
 };
 use laneway_planner::observed::{Pods, Workload};

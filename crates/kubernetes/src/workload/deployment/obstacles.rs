@@ -1,6 +1,6 @@
 //! What keeps a Deployment from being released.
 
-use laneway_api::{json::Json, kind::Kind, meta::ObjectId};
+use laneway_api::{json::Json, kind::Kind};
 use laneway_planner::stall::StallReason;
 
 use super::{
@@ -13,7 +13,7 @@ pub fn find(driver: &DeploymentDriver<'_>) -> Vec<Obstacle> {
     let member = &driver.member;
     let field = &member.field("workloadRef");
     let Some(deployment) = driver.deployment() else {
-        return vec![Obstacle::absent(field, &ObjectId::new(&Kind::DEPLOYMENT.name, &member.key))];
+        return vec![Obstacle::absent(field, &Kind::DEPLOYMENT, &member.key)];
     };
     let id = deployment.object.id();
     let at_rest = member.stage().is_none();
@@ -41,11 +41,8 @@ pub fn find(driver: &DeploymentDriver<'_>) -> Vec<Obstacle> {
     let patched = member.canary_metadata().into_iter().flat_map(|patch| patch.labels.keys());
     for label in patched.filter(|label| selects_by(deployment, label)) {
         let message = format!("{id} selects its pods by `{label}`");
-        obstacles.push(Obstacle::unsupported(
-            &member.field("patchCanaryMetadata.labels"),
-            message,
-            "use another label",
-        ));
+        let field = member.field("patchCanaryMetadata.labels");
+        obstacles.push(Obstacle::unsupported(&field, message, "use another label"));
     }
     obstacles
 }
