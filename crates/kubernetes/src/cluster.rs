@@ -7,7 +7,7 @@ use http::{Method, Request, header::CONTENT_TYPE, request::Builder};
 use kube::{
     Client, Config, Resource,
     config::{KubeConfigOptions, Kubeconfig},
-    core::{ApiResource, DynamicObject, GroupVersionKind},
+    core::{ApiResource, DynamicObject, GroupVersionKind, Status},
 };
 use laneway_api::{
     GROUP,
@@ -45,7 +45,7 @@ pub fn definition(kind: &Kind) -> String {
     format!("{}.{}", resource(kind).plural, kind.group)
 }
 
-#[derive(Clone, Debug, Display, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub enum Error {
     #[display("it does not exist")]
     NotFound,
@@ -54,7 +54,9 @@ pub enum Error {
     Conflict,
     /// The API server does not accept the credentials.
     Unauthorized(String),
-    Forbidden(String),
+    /// The authoriser or admission has answered 403.
+    #[display("{}", _0.message)]
+    Forbidden(Box<Status>),
     /// The API server, or a webhook, will not have it.
     Refused(String),
     Unavailable(String),
@@ -67,7 +69,7 @@ impl From<kube::Error> for Error {
             404 => Self::NotFound,
             409 => Self::Conflict,
             401 => Self::Unauthorized(status.message),
-            403 => Self::Forbidden(status.message),
+            403 => Self::Forbidden(status),
             // Before it names an unknown field, the API server repeats the whole object.
             400 | 413 | 422 => {
                 Self::Refused(status.message.rsplit("strict decoding error: ").next().unwrap_or("").to_owned())

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kube::core::Status;
 use laneway_api::{
     json::Json,
     kind::Kind,
@@ -220,14 +221,43 @@ fn restored_owners(before: &Value, now: &Value) -> Vec<Value> {
 fn blocker(id: &ObjectId, error: &Error) -> Blocker {
     const ALLOW: &str = "; allow it, as the roles of `laneway install` do";
     let (reason, remedy) = match error {
-        Error::Forbidden(why) if why.contains("exceeded quota") => {
+        Error::Forbidden(status) if own_refusal_says(status, "exceeded quota") => {
             (StallReason::OverQuota, "; raise that ResourceQuota")
         }
         // Admission answers 403 too, and no role would help there.
-        Error::Forbidden(why) if why.contains("cannot ") => (StallReason::Forbidden, ALLOW),
+        Error::Forbidden(status) if own_refusal_says(status, "cannot ") => (StallReason::Forbidden, ALLOW),
         Error::Unauthorized(_) => (StallReason::Forbidden, ALLOW),
         Error::Forbidden(_) | Error::Refused(_) => (StallReason::WriteRefused, "; correct what it names"),
         Error::NotFound | Error::Conflict | Error::Unavailable(_) => (StallReason::Retrying, ""),
     };
     Blocker { reason, message: format!("{id} cannot be written: {error}{remedy}") }
+}
+
+/// Whether a 403 is in the API server's own words, and has these among them. A webhook's has no details, and an
+/// admission policy's has causes. A missing right and a full quota differ in nothing but their text.
+fn own_refusal_says(status: &Status, words: &str) -> bool {
+    status.details.as_ref().is_some_and(|details| details.causes.is_empty()) && status.message.contains(words)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_by_admission_is_no_missing_right_whatever_its_words() {
+        let own = json!({"name": "shop", "kind": "services"});
+        let of_policy = json!({"name": "shop", "kind": "services", "causes": [{"message": "cannot be public"}]});
+        let cases = [
+            (r#"User "laneway" cannot create resource "services""#, &own, StallReason::Forbidden),
+            ("exceeded quota: tight, requested: services=1", &own, StallReason::OverQuota),
+            ("failed quota: tight: must specify limits.cpu", &own, StallReason::WriteRefused),
+            ("ValidatingAdmissionPolicy 'a' denied request: cannot be public", &of_policy, StallReason::WriteRefused),
+            (r#"admission webhook "a" denied the request: cannot be public"#, &Value::Null, StallReason::WriteRefused),
+        ];
+        for (message, details, expected) in cases {
+            let status = serde_json::from_value(json!({"code": 403, "message": message, "details": details})).unwrap();
+            let blocker = blocker(&ObjectId::new("Service", &Key::new("a", "shop")), &kube::Error::Api(status).into());
+            assert!(blocker.reason == expected && blocker.message.contains(message), "{blocker:?}");
+        }
+    }
 }

@@ -27,7 +27,7 @@ pub use trim::{is_inherited, key_of};
 use crate::cluster::Error;
 
 /// Whether a kind can be read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Access {
     Loading,
     Ready,

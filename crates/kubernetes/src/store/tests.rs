@@ -73,10 +73,11 @@ fn an_object_is_found_by_its_present_terms_in_its_own_namespace() {
 #[test]
 fn what_cannot_be_read_is_not_taken_for_absent() {
     let (store, scope, key) = watched();
-    store.set_access(&scope, Access::Unreadable(crate::cluster::Error::Forbidden("no role".into())));
+    let denied = Access::Unreadable(Error::Forbidden(kube::core::Status::failure("no role", "Forbidden").boxed()));
+    store.set_access(&scope, denied.clone());
     let reader = store.read();
     assert_eq!(reader.get(&Kind::SERVICE, &key), None);
-    assert_eq!(reader.gaps()[&Kind::SERVICE], Access::Unreadable(crate::cluster::Error::Forbidden("no role".into())));
+    assert_eq!(reader.gaps()[&Kind::SERVICE], denied);
 }
 
 #[test]
