@@ -8,6 +8,7 @@ mod routing;
 
 use laneway_api::{
     gateway,
+    json::Json,
     kind::Kind,
     meta::ObjectId,
     problem::Problem,
@@ -63,17 +64,16 @@ impl Setup {
         problems.retain(|problem| local || !problem.reason.is_absent_source());
         let topology = if local { Topology::read(&manifests, Site::Local, &mut problems) } else { Topology::default() };
         let setup = Self { manifests, topology, local };
-        let Self { manifests, topology, .. } = &setup;
-        let sidecars = Vec::from_iter(setup.sidecars());
-        let callers = proxies::Callers::new(topology, &sidecars);
+        let manifests = &setup.manifests;
+        let callers = proxies::Callers::new(&setup);
         let (external, own): (Vec<_>, Vec<_>) =
             setup.proxies(&[], &mut problems).into_iter().partition(|proxy| setup.is_external(&proxy.owner));
         problems.extend(proxies::shared_ports(&own));
-        problems.extend(proxies::unreachable_sidecars(&external, &sidecars));
+        problems.extend(proxies::unreachable_sidecars(&external, &setup));
         if local {
             problems.extend(manifests.splits.values().flat_map(|split| callers.split_problems(split)));
         }
-        let mut checker = rollouts::Checker::new(manifests, topology, &callers);
+        let mut checker = rollouts::Checker::new(&setup, &callers);
         for rollout in manifests.rollouts.values() {
             let found = if setup.is_local(rollout) {
                 checker.check(rollout, &problems)
@@ -113,7 +113,7 @@ impl Setup {
     /// Whether the user runs this proxy.
     pub fn is_external(&self, owner: &ObjectId) -> bool {
         let gateway = self.manifests.foreign().get(owner);
-        gateway.is_some_and(|gateway| gateway["metadata"]["annotations"][gateway::EXPOSURE] == gateway::EXTERNAL)
+        gateway.is_some_and(|gateway| gateway.annotation(gateway::EXPOSURE) == Some(gateway::EXTERNAL))
     }
 
     /// The Gateways and workloads that have a proxy, with what it proves.
@@ -125,26 +125,29 @@ impl Setup {
 
     /// A Rollout's checks, from its AnalysisTemplates.
     pub fn checks(&self, rollout: &Rollout) -> checks::Resolved {
-        rollouts::resolve_checks(rollout, &self.manifests)
+        checks::resolve(rollout, |name| Some(self.manifests.templates.get(&rollout.key().sibling(name))?.spec.clone()))
     }
 
-    /// The tables of every release after `step` of its steps, or all that it has. Every member is taken to have changed.
+    /// The tables of every release after `step` of its steps, or all that it has.
     pub fn overlays_after(&self, step: usize) -> Vec<Overlay> {
-        let overlays = |rollout: &Rollout| {
+        let local = self.manifests.rollouts.values().filter(|rollout| self.is_local(rollout));
+        let after_step = |rollout: &Rollout| {
             let intent = Intent::of(rollout);
-            let release = rollout.id();
-            let tables = Layout::after(&intent.steps, step).tables(&intent, "", &[], |_| true);
-            tables.into_iter().map(move |table| Overlay { release: release.clone(), table })
+            overlays(rollout, &intent, Layout::after(&intent.steps, step))
         };
-        self.manifests.rollouts.values().filter(|rollout| self.is_local(rollout)).flat_map(overlays).collect()
+        local.flat_map(after_step).collect()
     }
+}
+
+/// A release's tables in one layout. Every member is taken to have changed.
+fn overlays(rollout: &Rollout, intent: &Intent, layout: Layout<'_>) -> Vec<Overlay> {
+    let tables = layout.tables(intent, "", &[], |_| true);
+    tables.into_iter().map(|table| Overlay { release: rollout.id(), table }).collect()
 }
 
 /// Whether an error is known in an object, in a field that starts with `field`.
 fn has_error(known: &[Problem], id: &ObjectId, field: &str) -> bool {
-    known
-        .iter()
-        .any(|problem| problem.is_error() && problem.object.as_ref() == Some(id) && problem.field.starts_with(field))
+    known.iter().any(|found| found.is_error() && found.object.as_ref() == Some(id) && found.field.starts_with(field))
 }
 
 /// A problem for each RolloutCommand whose release is not there.

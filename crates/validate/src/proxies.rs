@@ -8,7 +8,9 @@ use laneway_api::{
     rollout::{Rollout, Step},
     standing::{Carrier, TrafficSplit},
 };
-use laneway_routing::proxy::{Address, Caller, Proxy, Route, Sidecar, Topology, overlap};
+use laneway_routing::proxy::{Address, Caller, Proxy, Route, Sidecar, overlap};
+
+use crate::Setup;
 
 /// All proxies of a local instance are on one machine, so no two can have one port.
 pub fn shared_ports(proxies: &[Proxy]) -> Vec<Problem> {
@@ -28,11 +30,11 @@ pub fn shared_ports(proxies: &[Proxy]) -> Vec<Problem> {
 }
 
 /// The `external` proxies, which the user runs, cannot reach a sidecar's Unix socket.
-pub fn unreachable_sidecars(external: &[Proxy], sidecars: &[Sidecar]) -> Vec<Problem> {
+pub fn unreachable_sidecars(external: &[Proxy], setup: &Setup) -> Vec<Problem> {
     let upstreams = external.iter().flat_map(Proxy::routes).flat_map(Route::upstreams);
     let reached = BTreeSet::from_iter(upstreams.map(|upstream| &upstream.service));
     let mut problems = Vec::new();
-    for sidecar in sidecars {
+    for sidecar in setup.sidecars() {
         if reached.contains(&sidecar.owner.key) && matches!(sidecar.inbound, Address::Unix(_)) {
             let message = "an Envoy that runs elsewhere cannot reach this workload's sidecar";
             problems.push(Problem::new("spec.sidecar", message, "give it an `inbound` address").of(&sidecar.owner));
@@ -42,16 +44,16 @@ pub fn unreachable_sidecars(external: &[Proxy], sidecars: &[Sidecar]) -> Vec<Pro
 }
 
 /// Those whose calls pass a proxy, so that routes can apply to them.
-pub struct Callers<'a> {
+pub struct Callers {
     gateways: Vec<Caller>,
     /// The sidecars that take outbound calls.
-    sidecars: Vec<&'a Sidecar>,
+    sidecars: Vec<Sidecar>,
 }
 
-impl<'a> Callers<'a> {
-    pub fn new(topology: &Topology, sidecars: &'a [Sidecar]) -> Self {
-        let sidecars = sidecars.iter().filter(|sidecar| sidecar.outbound.is_some()).collect();
-        Self { gateways: topology.gateways().map(Caller::of_gateway).collect(), sidecars }
+impl Callers {
+    pub fn new(setup: &Setup) -> Self {
+        let sidecars = setup.sidecars().filter(|sidecar| sidecar.outbound.is_some()).collect();
+        Self { gateways: setup.topology.gateways().map(Caller::of_gateway).collect(), sidecars }
     }
 
     pub fn may_call(&self, service: &Key) -> bool {

@@ -15,40 +15,32 @@ use laneway_planner::{
     lane::{shared_tag, unrouted},
     layout::{Layout, mirror_warnings},
 };
-use laneway_routing::proxy::{Overlay, Topology, missing};
+use laneway_routing::proxy::{Overlay, missing};
 
 use crate::{
-    has_error,
+    Setup, has_error, overlays,
     proxies::Callers,
     routing::{check_entries, check_routes, check_unsplit},
 };
 
 /// Checks one Rollout after another, and remembers what each has claimed for itself.
 pub struct Checker<'a> {
-    manifests: &'a Manifests,
-    topology: &'a Topology,
-    callers: &'a Callers<'a>,
+    setup: &'a Setup,
+    callers: &'a Callers,
     routes_by_service: BTreeMap<Key, BTreeSet<ObjectId>>,
     claimed_workloads: BTreeMap<Key, ObjectId>,
     sticky_rules: BTreeMap<(ObjectId, usize), Key>,
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(manifests: &'a Manifests, topology: &'a Topology, callers: &'a Callers<'a>) -> Self {
-        let routes_by_service = topology.routes_by_service();
-        Self {
-            manifests,
-            topology,
-            callers,
-            routes_by_service,
-            claimed_workloads: BTreeMap::new(),
-            sticky_rules: BTreeMap::new(),
-        }
+    pub fn new(setup: &'a Setup, callers: &'a Callers) -> Self {
+        let routes_by_service = setup.topology.routes_by_service();
+        Self { setup, callers, routes_by_service, claimed_workloads: BTreeMap::new(), sticky_rules: BTreeMap::new() }
     }
 
     /// What would only follow from a `known` problem is left out.
     pub fn check(&mut self, rollout: &Rollout, known: &[Problem]) -> Vec<Problem> {
-        let Self { manifests, topology, .. } = *self;
+        let Setup { manifests, topology, .. } = self.setup;
         let spec = &rollout.spec;
         let mut problems = Vec::new();
         let vital = ["spec.workload", "spec.trafficRouting.routeRefs"];
@@ -63,21 +55,20 @@ impl<'a> Checker<'a> {
         }
         problems.extend(cluster_fields(spec));
         problems.extend(self.callers.rollout_problems(rollout));
-        let resolved = resolve_checks(rollout, manifests);
+        let resolved = self.setup.checks(rollout);
         problems.extend(cluster_checks(rollout, &resolved));
         problems.extend(resolved.missing);
         problems.extend(resolved.problems);
         let intent = Intent::of(rollout);
-        let Some(table) = Layout::default().tables(&intent, "", &[], |_| true).pop() else {
+        let Some(overlay) = overlays(rollout, &intent, Layout::default()).pop() else {
             let message = "a StaticWorkload cannot be scaled, so only a router can split its traffic";
             problems.push(Problem::new("spec", message, "add `trafficRouting` with the routes that lead to it"));
             return problems;
         };
-        let overlay = Overlay { release: rollout.id(), table };
         if intent.is_sticky() {
             problems.extend(self.claim_sticky_rules(&overlay));
         }
-        let refusals = check_routes(&overlay, "spec.trafficRouting.routeRefs", manifests, topology, known);
+        let refusals = check_routes(&overlay, "spec.trafficRouting.routeRefs", self.setup, known);
         let has_faulty_route = overlay.table.route_refs.iter().any(|route| has_error(known, &overlay.route(route), ""));
         if refusals.is_empty() && !has_faulty_route {
             problems.extend(check_entries(rollout, &intent, &overlay, topology));
@@ -97,8 +88,8 @@ impl<'a> Checker<'a> {
         let workload = ObjectId::new(workload::KIND, &rollout.key().sibling(member.name()));
         if member.workload_ref.kind_or(workload::KIND) != workload::KIND {
             problems.push(not_local(rollout, index));
-        } else if !self.manifests.has(&workload) {
-            let problem = missing(self.manifests, &workload).because(Reason::BackendNotFound);
+        } else if !self.setup.manifests.has(&workload) {
+            let problem = missing(&self.setup.manifests, &workload).because(Reason::BackendNotFound);
             problems.push(problem.under(&field("workloadRef")));
         } else if let Some(other) = self.claimed_workloads.insert(workload.key.clone(), rollout.id()) {
             let message = format!("the {other} releases {workload} too");
@@ -118,7 +109,7 @@ impl<'a> Checker<'a> {
         let key = &overlay.release.key;
         let mut problems = Vec::new();
         for (index, reference) in overlay.table.route_refs.iter().enumerate() {
-            for rule in self.topology.rules_through(overlay, reference) {
+            for rule in self.setup.topology.rules_through(overlay, reference) {
                 if let Some(other) = self.sticky_rules.insert(rule, key.clone()).filter(|other| other != key) {
                     let message = format!("the Rollout {other} is sticky on the same rule, which has one hash");
                     let field = format!("spec.trafficRouting.routeRefs[{index}]");
@@ -131,15 +122,14 @@ impl<'a> Checker<'a> {
 
     /// A lane's tag must be its own, and calls between its members must pass a route.
     fn check_lane(&self, rollout: &Rollout, intent: &Intent, known: &[Problem]) -> Vec<Problem> {
-        let earlier = self.manifests.rollouts.values().take_while(|other| other.key() != intent.key);
+        let earlier = self.setup.manifests.rollouts.values().take_while(|other| other.key() != intent.key);
         let mut problems = Vec::from_iter(shared_tag(intent, earlier));
         problems.extend(unrouted(rollout, |service| self.callers.may_call(service)));
-        let tables = Layout::default().promoted().tables(intent, "", &[], |_| true);
-        for table in tables.into_iter().filter(|table| table.is_inner()) {
-            let index = intent.members.iter().position(|member| *member.service() == table.service).unwrap_or(0);
-            let field = rollout.spec.member_field(index, "routeRefs");
-            let overlay = Overlay { release: rollout.id(), table };
-            problems.extend(check_routes(&overlay, &field, self.manifests, self.topology, known));
+        let promoted = overlays(rollout, intent, Layout::default().promoted());
+        for overlay in promoted.iter().filter(|overlay| overlay.table.is_inner()) {
+            let index = intent.members.iter().position(|member| *member.service() == overlay.table.service);
+            let field = rollout.spec.member_field(index.unwrap_or(0), "routeRefs");
+            problems.extend(check_routes(overlay, &field, self.setup, known));
         }
         problems
     }
@@ -149,10 +139,6 @@ impl<'a> Checker<'a> {
 pub fn not_local(rollout: &Rollout, member: usize) -> Problem {
     let field = rollout.spec.member_field(member, "workloadRef");
     Problem::new(field, "local mode cannot release a Deployment", "name a StaticWorkload")
-}
-
-pub fn resolve_checks(rollout: &Rollout, manifests: &Manifests) -> checks::Resolved {
-    checks::resolve(rollout, |name| Some(manifests.templates.get(&rollout.key().sibling(name))?.spec.clone()))
 }
 
 /// Refuses the fields that only a cluster has a use for.

@@ -10,21 +10,15 @@ use laneway_api::{
     share::Share,
     table::{Entry, unsplit_warning},
 };
-use laneway_manifest::Manifests;
 use laneway_planner::{intent::Intent, layout::Layout};
 use laneway_routing::proxy::{Overlay, Topology, missing};
 
-use crate::has_error;
+use crate::{Setup, has_error, overlays};
 
 /// Each of the overlay's `routeRefs`, which stand in the field `list`, must lead to its Service. A route that has a
 /// `known` error is passed over.
-pub fn check_routes(
-    overlay: &Overlay,
-    list: &str,
-    manifests: &Manifests,
-    topology: &Topology,
-    known: &[Problem],
-) -> Vec<Problem> {
+pub fn check_routes(overlay: &Overlay, list: &str, setup: &Setup, known: &[Problem]) -> Vec<Problem> {
+    let Setup { manifests, topology, .. } = setup;
     let mut problems = Vec::new();
     for (index, reference) in overlay.table.route_refs.iter().enumerate() {
         let id = overlay.route(reference);
@@ -99,17 +93,17 @@ pub fn check_unsplit(
 /// Each entry that the release will set, with the field that sets it.
 fn entries_of(rollout: &Rollout, intent: &Intent) -> Vec<(String, Entry)> {
     let table = |layout: Layout<'_>| {
-        let first = layout.tables(intent, "", &[], |_| true).into_iter().take(1);
-        Vec::from_iter(first.flat_map(|table| table.entries).filter(|entry| !entry.strips))
+        let first = overlays(rollout, intent, layout).into_iter().take(1);
+        first.flat_map(|overlay| overlay.table.entries).filter(|entry| !entry.strips)
     };
     let mut entries = Vec::new();
     for (index, step) in intent.steps.iter().enumerate() {
         if matches!(step, Step::SetHeaderRoute(_) | Step::SetMirrorRoute(_)) {
             let set = table(Layout::after(&intent.steps[index..], 1));
-            entries.extend(set.into_iter().map(|entry| (rollout.spec.step_field(index), entry)));
+            entries.extend(set.map(|entry| (rollout.spec.step_field(index), entry)));
         }
     }
     let weights = table(Layout::after(&[Step::SetWeight(Share::ratio(1, 2))], 1));
-    entries.extend(weights.into_iter().map(|entry| ("spec.trafficRouting".to_owned(), entry)));
+    entries.extend(weights.map(|entry| ("spec.trafficRouting".to_owned(), entry)));
     entries
 }
