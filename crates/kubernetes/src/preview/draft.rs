@@ -99,12 +99,11 @@ impl Preview {
         let store = self.store_with(Some(&object));
         let (errors, remarks): (Vec<_>, _) =
             self.problems_in(&store, &rollout, false).into_iter().partition(Problem::is_error);
-        let metadata = object["metadata"].clone();
-        if errors.is_empty() {
-            Ok(Draft { api_version: API_VERSION, kind: rollout::KIND, metadata, spec: rollout.spec, remarks })
-        } else {
-            Err(errors)
+        if !errors.is_empty() {
+            return Err(errors);
         }
+        let metadata = object["metadata"].clone();
+        Ok(Draft { api_version: API_VERSION, kind: rollout::KIND, metadata, spec: rollout.spec, remarks })
     }
 }
 

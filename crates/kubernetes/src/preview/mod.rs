@@ -8,6 +8,7 @@ mod survey;
 
 use std::collections::BTreeMap;
 
+use itertools::{Itertools, chain};
 use laneway_api::{
     json::Json,
     kind::Kind,
@@ -20,6 +21,7 @@ use laneway_manifest::{Manifests, as_declared};
 use laneway_planner::stall::StallReason;
 use laneway_routers::{Asked, is_implied};
 use laneway_routing::{proxy::Explanation, request::Request};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
@@ -57,23 +59,11 @@ impl Preview {
             Record::default().settle(&mut object);
             object.remove(&["metadata", "resourceVersion"]);
             let is_generated = object.label(names::GENERATED).is_some_and(|purpose| purpose != names::KEPT);
-            let is_route = is_generated && Kind::of(&object) != Kind::REPLICA_SET;
-            if !is_route {
+            if !is_generated || Kind::of(&object) == Kind::REPLICA_SET {
                 objects.insert((Kind::of(&object), object.key()), object);
             }
         }
-        for mut object in manifests
-            .others()
-            .cloned()
-            .chain(manifests.templates.values().map(|template| json!(template)))
-            .chain(manifests.splits.values().map(|split| json!(split)))
-            .chain(manifests.targets.values().map(|target| json!(target)))
-            .chain(manifests.groups.values().map(|group| json!(group)))
-            .chain(manifests.api_specs.values().map(|api| json!(api)))
-            .chain(manifests.authentications.values().map(|policy| json!(policy)))
-            .chain(manifests.quotas.values().map(|quota| json!(quota)))
-            .chain(manifests.rollouts.values().map(|rollout| json!(rollout)))
-        {
+        for mut object in objects_of(manifests) {
             if object.key().namespace == DEFAULT_NAMESPACE && namespace != DEFAULT_NAMESPACE {
                 object.put(&["metadata", "namespace"], namespace.as_str());
             }
@@ -89,12 +79,8 @@ impl Preview {
         }
         let missing = snapshot.map(|snapshot| snapshot.missing.clone()).unwrap_or_default();
         let mut preview = Self { objects, missing, namespace, live: snapshot.is_some(), store: Store::default() };
-        preview.store = preview.new_store();
+        preview.store = preview.store_with(None);
         preview
-    }
-
-    fn new_store(&self) -> Store {
-        self.store_with(None)
     }
 
     fn store_with(&self, draft: Option<&Value>) -> Store {
@@ -121,8 +107,7 @@ impl Preview {
         let object = [key.clone(), Key::new(&self.namespace, key.name)].iter().find_map(|key| reader.release(key))?;
         let status: ReleaseStatus = view(&object["status"]);
         let object = ReleaseObject::read(object)?;
-        let view = ReleaseView::read(&reader, &object, &status);
-        Some(ask(&view))
+        Some(ask(&ReleaseView::read(&reader, &object, &status)))
     }
 
     /// With `routes_only`, what has no bearing on the routes is a warning at most.
@@ -132,22 +117,17 @@ impl Preview {
 
     fn problems_in(&self, store: &Store, rollout: &Rollout, routes_only: bool) -> Vec<Problem> {
         let problem = |Obstacle { reason, problem }, is_partial: bool| match reason {
-            // The cluster may well have what the files lack.
-            StallReason::NotFound if !self.live => {
-                Problem { message: format!("in these files, {}", problem.message), ..problem }.warning()
-            }
+            StallReason::NotFound if !self.live => lacking_in_files(problem),
             StallReason::NotRouted if routes_only || is_partial && rollout.spec.is_lane() => problem.warning(),
             _ => problem,
         };
         let found = |view: &ReleaseView<'_>| {
             let obstacles = release::obstacles(view);
-            let is_partial = !self.live && obstacles.iter().any(|one| one.reason == StallReason::NotFound);
-            Vec::from_iter(obstacles.into_iter().map(|one| problem(one, is_partial)).chain(release::warnings(view)))
+            let is_partial = !self.live && obstacles.iter().any(|found| found.reason == StallReason::NotFound);
+            Vec::from_iter(obstacles.into_iter().map(|found| problem(found, is_partial)).chain(release::warnings(view)))
         };
-        let mut problems = self.ask(store, rollout, found).unwrap_or_default();
-        problems.sort();
-        problems.dedup();
-        problems.into_iter().map(|problem| problem.of(&rollout.id())).collect()
+        let problems = self.ask(store, rollout, found).into_iter().flatten();
+        problems.sorted().dedup().map(|problem| problem.of(&rollout.id())).collect()
     }
 
     /// After that step, or as recorded in its status.
@@ -165,36 +145,29 @@ impl Preview {
                 recorded.iter().map(|table| (String::new(), table.clone())).collect()
             };
             let each = tables.iter().map(|(field, table)| release::rendered_routes(view, table, field));
-            each.collect::<Result<Vec<_>, _>>().map(|all| Vec::from_iter(all.into_iter().flatten()))
+            each.flatten_ok().try_collect()
         };
-        self.ask(store, rollout, rendered_routes)
-            .unwrap_or(Ok(Vec::new()))
-            .map_err(|obstacle| vec![obstacle.problem.of(&rollout.id())])
+        let found = self.ask(store, rollout, rendered_routes).unwrap_or(Ok(Vec::new()));
+        found.map_err(|obstacle: Obstacle| vec![obstacle.problem.of(&rollout.id())])
     }
 
     /// The router's objects after a step, as kubectl takes them. After one step more comes the promotion.
     pub fn objects_after(&self, rollout: &Rollout, step: usize) -> Result<Vec<Value>, Vec<Problem>> {
         let mut objects = Vec::new();
-        for RenderedRoute { route, rendered, supporting_objects, .. } in
-            self.rendered_routes(&self.store, rollout, Some(step))?
-        {
+        let routes = self.rendered_routes(&self.store, rollout, Some(step))?;
+        for RenderedRoute { route, rendered, supporting_objects, .. } in routes {
             let mut own =
                 if is_implied(&route) { None } else { self.objects.get(&(Kind::of(&route), route.key())).cloned() };
             if let Some((own, (edited, _))) = own.as_mut().zip(rendered.edited) {
                 own.put(&["spec"], edited["spec"].clone());
             }
-            let placed = own
-                .as_ref()
-                .map_or(route.key().namespace != DEFAULT_NAMESPACE, |own| own["metadata"]["namespace"].is_string());
-            for object in
-                own.into_iter().chain(supporting_objects).chain(rendered.generated).map(|one| tidied(one, placed))
-            {
-                if !objects.contains(&object) {
-                    objects.push(object);
-                }
-            }
+            let placed = match &own {
+                Some(own) => own["metadata"]["namespace"].is_string(),
+                None => route.key().namespace != DEFAULT_NAMESPACE,
+            };
+            objects.extend(chain!(own, supporting_objects, rendered.generated).map(|object| tidied(object, placed)));
         }
-        Ok(objects)
+        Ok(objects.into_iter().unique().collect())
     }
 
     /// Without a step, each release is as its status has it.
@@ -207,15 +180,14 @@ impl Preview {
         if let Some(explanation) = self.explain_built_in(request, from, step) {
             return Ok(explanation);
         }
-        let after = self.new_store();
+        let after = self.store_with(None);
         let rollouts = self.rollouts();
         let mut splits = Vec::new();
         for rollout in &rollouts {
             let step = step.map(|step| step.min(rollout.spec.all_steps().len()));
             // What keeps a Rollout from its routes has been reported, and leaves them as they are.
-            for RenderedRoute { route, split, rendered, .. } in
-                self.rendered_routes(&after, rollout, step).unwrap_or_default()
-            {
+            let routes = self.rendered_routes(&after, rollout, step).unwrap_or_default();
+            for RenderedRoute { route, split, rendered, .. } in routes {
                 let mut edited = route.clone();
                 Record::of(&route).wanting(&split.workload, Some(Edit::Split(split.clone()))).settle(&mut edited);
                 for object in rendered.edited.map(|_| edited).into_iter().chain(rendered.generated) {
@@ -233,6 +205,20 @@ impl Preview {
         let asked = Asked { request, from: from.map(resolve).transpose()? };
         Ok(laneway_routers::explain(&asked, &self.store.read(), &after.read(), &splits))
     }
+}
+
+fn objects_of(manifests: &Manifests) -> impl Iterator<Item = Value> {
+    fn raw<T: Serialize>(objects: &BTreeMap<Key, T>) -> impl Iterator<Item = Value> {
+        objects.values().map(|object| json!(object))
+    }
+    let Manifests { templates, splits, targets, groups, api_specs, authentications, quotas, rollouts, .. } = manifests;
+    let standing = chain!(raw(splits), raw(targets), raw(groups), raw(api_specs), raw(authentications), raw(quotas));
+    chain!(manifests.others().cloned(), raw(templates), standing, raw(rollouts))
+}
+
+/// The cluster may well have what the files lack.
+fn lacking_in_files(problem: Problem) -> Problem {
+    Problem { message: format!("in these files, {}", problem.message), ..problem }.warning()
 }
 
 /// Unless it is `placed`, it goes into whatever namespace it is applied to, as its model does.

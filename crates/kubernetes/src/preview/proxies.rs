@@ -1,7 +1,7 @@
 //! What the built-in router would make of the objects.
 
 use laneway_api::{
-    meta::{Key, ObjectId, Ref},
+    meta::{ObjectId, Ref},
     problem::{Problem, Reason},
 };
 use laneway_routing::{
@@ -9,7 +9,7 @@ use laneway_routing::{
     request::Request,
 };
 
-use super::Preview;
+use super::{Preview, lacking_in_files};
 use crate::built_in::{self, Compiled};
 
 impl Preview {
@@ -19,9 +19,8 @@ impl Preview {
         let after = |release: &ObjectId| {
             let (rollout, step) = rollouts.iter().find(|rollout| rollout.id() == *release).zip(step)?;
             let step = step.min(rollout.spec.all_steps().len());
-            self.ask(&self.store, rollout, |view| {
-                view.release.tables_after(step).into_iter().map(|(_, table)| table).collect()
-            })
+            let tables = self.ask(&self.store, rollout, |view| view.release.tables_after(step))?;
+            Some(tables.into_iter().map(|(_, table)| table).collect())
         };
         built_in::preview(&self.store.read(), &after)
     }
@@ -31,20 +30,11 @@ impl Preview {
         let compiled = self.compiled(None);
         let uncarried = compiled.uncarried();
         let Compiled { problems, left_out, .. } = compiled;
-        let soften = |problem: Problem| match problem.reason {
-            // The cluster may well have what the files lack.
-            Reason::BackendNotFound
-            | Reason::RuleNotFound
-            | Reason::TargetNotFound
-            | Reason::SourceNotFound
-            | Reason::KeysNotFound
-            | Reason::RefNotPermitted
-            | Reason::NotAllowedByListeners
-                if !self.live =>
-            {
-                Problem { message: format!("in these files, {}", problem.message), ..problem }.warning()
-            }
-            _ => problem,
+        let soften = |problem: Problem| {
+            let is_absence = problem.reason.is_absent_source()
+                || matches!(problem.reason, Reason::BackendNotFound | Reason::RuleNotFound | Reason::TargetNotFound)
+                || matches!(problem.reason, Reason::RefNotPermitted | Reason::NotAllowedByListeners);
+            if is_absence && !self.live { lacking_in_files(problem) } else { problem }
         };
         problems.into_values().chain(left_out.into_values()).flatten().map(soften).chain(uncarried).collect()
     }
@@ -57,10 +47,9 @@ impl Preview {
         step: Option<usize>,
     ) -> Option<Explanation> {
         let compiled = self.compiled(step);
-        let proxies = [compiled.gateways.as_slice(), &compiled.sidecars].concat();
         if let Some(from) = from {
-            let service = Key::new(from.namespace.as_deref().unwrap_or(&self.namespace), from.name.as_str());
-            return explain_call(compiled.sidecar_of(&service)?, &proxies, request);
+            let proxies = [compiled.gateways.as_slice(), &compiled.sidecars].concat();
+            return explain_call(compiled.sidecar_of(&from.key_from(&self.namespace))?, &proxies, request);
         }
         // Each Gateway has an address of its own, so several can have the request's port.
         let at = |gateway| explain(&[std::slice::from_ref(gateway), &compiled.sidecars].concat(), request).ok();

@@ -28,19 +28,15 @@ impl Snapshot {
             [Kind::ROLLOUT, Kind::LANE, Kind::TEMPLATE, Kind::DEPLOYMENT, Kind::REPLICA_SET, Kind::ENDPOINT_SLICE];
         // Routes compete across namespaces, and callers can be in any.
         let anywhere = laneway_routers::resources().map(|(kind, ..)| kind).chain([Kind::SERVICE, Kind::NAMESPACE]);
-        let list = async |(kind, first): (Kind, &str)| match cluster.list(&kind, first, "").await {
+        let list = async |kind: Kind, first: &str| match cluster.list(&kind, first, "").await {
             Err(refusal @ Error::Forbidden(_)) if first != own => {
                 (cluster.list(&kind, own, "").await.unwrap_or_default(), Some(refusal), kind)
             }
             Err(error) => (Vec::new(), Some(error), kind),
             Ok(objects) => (objects, None, kind),
         };
-        let lists = near
-            .into_iter()
-            .chain(Kind::STANDING)
-            .map(|kind| (kind, own))
-            .chain(anywhere.map(|kind| (kind, "")))
-            .map(list);
+        let near = near.into_iter().chain(Kind::STANDING).map(|kind| list(kind, own));
+        let lists = near.chain(anywhere.map(|kind| list(kind, "")));
         let mut snapshot = Self { namespace: namespace.map(str::to_owned), ..Self::default() };
         let mut unseen = Vec::new();
         for (objects, error, kind) in join_all(lists).await {
@@ -53,10 +49,9 @@ impl Snapshot {
             }
         }
         // Where a policy has a fault, it is the version that the controller has kept which is in force.
-        let policies = snapshot.objects.iter().filter(|one| policy::KINDS.contains(&one["kind"].text()));
-        for key in
-            BTreeSet::from_iter(policies.flat_map(|one| config_maps_of(one).into_iter().chain([kept_key(&one.id())])))
-        {
+        let policies = snapshot.objects.iter().filter(|object| policy::KINDS.contains(&object["kind"].text()));
+        let maps = policies.flat_map(|policy| config_maps_of(policy).into_iter().chain([kept_key(&policy.id())]));
+        for key in BTreeSet::from_iter(maps) {
             snapshot.objects.extend(cluster.get(&Kind::CONFIG_MAP, &key).await.ok().flatten());
         }
         let message = format!("you may not list every {}, so some may be missing here", unseen.join(", "));

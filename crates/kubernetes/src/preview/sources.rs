@@ -27,8 +27,8 @@ pub async fn try_sources(cluster: &Cluster, rollout: &Rollout, checks: &[Planned
     }
     let cluster = cluster.within(Duration::from_secs(10));
     let mut problems = Vec::new();
-    for ((url, is_prometheus), field) in addresses {
-        let (Ok(uri), false) = (url.parse::<Uri>(), url.contains("{{")) else { continue };
+    for ((url, is_prometheus), field) in addresses.into_iter().filter(|((url, _), _)| !url.contains("{{")) {
+        let Ok(uri) = url.parse::<Uri>() else { continue };
         let found = match service_of(&cluster, &uri, &rollout.key().namespace).await {
             Some(service) => try_service(&cluster, &uri, &service, is_prometheus).await,
             None => reach(&url).await.err().map(|why| {

@@ -1,5 +1,6 @@
 //! Finding a Deployment, its Service, and the routes that lead there.
 
+use itertools::Itertools;
 use laneway_api::{
     json::Json,
     kind::Kind,
@@ -39,10 +40,8 @@ impl Preview {
         let about = |message: String, remedy: &str| Problem::new("", message, remedy).of(&id);
         let releases = Vec::from_iter(Kind::RELEASES.into_iter().flat_map(|kind| self.all_in(kind, &key.namespace)));
         if let Some(release) = releases.iter().find(|release| workloads_of(release).any(|name| name == key.name)) {
-            return Err(about(
-                format!("the {} releases it already", release.id()),
-                "edit that one, or remove it first",
-            ));
+            let message = format!("the {} releases it already", release.id());
+            return Err(about(message, "edit that one, or remove it first"));
         }
 
         let labels = pod_labels(deployment);
@@ -57,7 +56,7 @@ impl Preview {
         let mut routed = Vec::from_iter(candidates.iter().map(|&name| (name, self.routes_to(name, &key.namespace))));
         routed.retain(|(_, routes)| !routes.is_empty());
         if routed.len() > 1 {
-            let message = format!("routes lead to its Services {}", listed(routed.iter().map(|(name, _)| *name)));
+            let message = format!("routes lead to its Services {}", routed.iter().map(|(name, _)| name).join(", "));
             return Err(about(message, "a Rollout splits one; choose it with `--service`"));
         }
 
@@ -68,11 +67,12 @@ impl Preview {
                 Some(about("no Service selects its pods".to_owned(), &format!("if it has one, {elsewhere}")))
             }
             None => {
-                let message = format!("no route in its namespace leads to the Service {}", listed(candidates));
+                let message =
+                    format!("no route in its namespace leads to the Service {}", candidates.iter().join(", "));
                 Some(about(message, &format!("if there is one, {elsewhere}")))
             }
             Some(chosen) if services.len() > 1 => {
-                let others = listed(services.iter().filter(|name| *name != chosen));
+                let others = services.iter().filter(|name| *name != chosen).join(", ");
                 let message = format!("the Service {chosen} is split, and callers of {others} stay on stable");
                 Some(about(message, "to split another, give `--service`"))
             }
@@ -87,9 +87,9 @@ impl Preview {
             object["metadata"]["namespace"].as_str().zip(wanted.namespace).is_none_or(|(own, asked)| own == asked)
         };
         let all = Vec::from_iter(self.all(Kind::DEPLOYMENT).filter(is_in_reach));
-        let mut named = Vec::from_iter(all.iter().copied().filter(|one| one.key().name == wanted.deployment));
+        let mut named = Vec::from_iter(all.iter().copied().filter(|found| found.key().name == wanted.deployment));
         if wanted.namespace.is_some() && named.len() > 1 {
-            named.retain(|one| one["metadata"]["namespace"].is_string());
+            named.retain(|found| found["metadata"]["namespace"].is_string());
         }
         match named[..] {
             [only] => Ok(only),
@@ -99,13 +99,13 @@ impl Preview {
                 } else {
                     ("these files", "check the name, the path and any `--namespace`")
                 };
-                let names = all.iter().map(|one| one.name());
+                let names = all.iter().map(|found| found.name());
                 let message = format!("there is no Deployment {} in {place}", wanted.deployment);
                 Err(Problem::new("", message, suggest(wanted.deployment, names, otherwise)))
             }
             _ => {
-                let namespaces = Vec::from_iter(named.iter().map(|one| one.key().namespace));
-                let message = format!("the namespaces {} have a Deployment {}", listed(&namespaces), wanted.deployment);
+                let namespaces = named.iter().map(|found| found.key().namespace).join(", ");
+                let message = format!("the namespaces {namespaces} have a Deployment {}", wanted.deployment);
                 Err(Problem::new("", message, "choose one with `--namespace`"))
             }
         }
@@ -126,10 +126,6 @@ impl Preview {
     fn all_in<'a>(&'a self, kind: Kind, namespace: &str) -> impl Iterator<Item = &'a Value> {
         self.all(kind).filter(move |object| object.key().namespace == namespace)
     }
-}
-
-fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    Vec::from_iter(names.into_iter().map(String::as_str)).join(", ")
 }
 
 fn free_name(deployment: &str, releases: &[&Value]) -> String {
