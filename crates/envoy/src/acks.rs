@@ -1,19 +1,30 @@
 //! Whether the proxies that route to a Service have acknowledged a publication.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use laneway_api::status::Confirmation;
+use laneway_api::{meta::Key, status::Confirmation};
 use laneway_planner::observed::Routes;
 
 use crate::ads::ProxyState;
 
-/// One proxy whose acknowledgement a release needs.
+/// One proxy, whose acknowledgement the releases of its `services` need.
 #[derive(Clone)]
 pub struct Audience {
     pub proxy: String,
     /// Those of its pods that serve. It has none in local mode.
     pub pods: Arc<[String]>,
+    pub services: Arc<BTreeSet<Key>>,
     pub patience: Patience,
+}
+
+impl Audience {
+    /// Those among `all` that route to any of `services`.
+    pub fn of(all: &[Self], services: &[Key]) -> Vec<Self> {
+        all.iter().filter(|proxy| services.iter().any(|service| proxy.services.contains(service))).cloned().collect()
+    }
 }
 
 /// When a proxy is waited for. Otherwise `settle` stands in for its acknowledgement.

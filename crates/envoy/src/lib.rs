@@ -4,6 +4,7 @@
 
 mod acks;
 mod ads;
+mod arguments;
 mod authority;
 mod bootstrap;
 mod cluster_name;

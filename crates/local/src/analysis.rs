@@ -2,6 +2,7 @@
 
 use std::{future::ready, sync::Arc};
 
+use itertools::Itertools;
 use laneway_analysis::Secrets;
 use laneway_api::{
     gateway::SECRET,
@@ -23,7 +24,7 @@ impl State {
             let revision = revision.as_ref().map(|revision| revision.name.clone()).unwrap_or_default();
             let spec = ledger.and_then(|ledger| ledger.revisions.get(&revision));
             let endpoints = spec.iter().flat_map(|spec| &spec.endpoints);
-            let pods = Vec::from_iter(endpoints.map(|endpoint| escape(&endpoint.to_string()))).join("|");
+            let pods = endpoints.map(|endpoint| escape(&endpoint.to_string())).join("|");
             let service = member.name.clone();
             let hash = revision.clone();
             variables.add_version(version, VersionFacts { service, revision, hash, image: String::new(), pods });

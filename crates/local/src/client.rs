@@ -6,7 +6,6 @@ use laneway_api::{
     command::{CommandSpec, CommandStatus},
     listing::Listing,
     meta::Key,
-    problem::Problem,
     span::Span,
     traffic::TrafficMetrics,
 };
@@ -17,9 +16,8 @@ use tokio::time::timeout;
 use crate::{
     Refusal,
     control::{LONGEST_COMMAND, LONGEST_POLL, SOCKET, listing},
-    folder::Folder,
-    journal,
-    socket::exchange,
+    folder::{Folder, problem_at},
+    journal::Store,
     stored,
 };
 
@@ -35,26 +33,14 @@ pub struct Client {
 
 impl Client {
     pub fn open(state: &Path) -> Result<Self, Refusal> {
-        let folder = Folder::new(state);
-        if !folder.exists() {
-            let message = "this is not a state folder, or not yours";
-            let remedy = "give the `--state` that `laneway up` was given";
-            let state = std::path::absolute(state).unwrap_or_else(|_| state.to_owned());
-            return Err(vec![Problem::in_file(state.display().to_string(), message, remedy)]);
-        }
-        Ok(Self { folder })
+        Ok(Self { folder: Folder::existing(state).map_err(|problem| vec![problem])? })
     }
 
-    /// `wait` is how long the instance may rightly take over this request.
-    async fn call<T: DeserializeOwned>(
-        &self,
-        method: &str,
-        path: &str,
-        body: Vec<u8>,
-        wait: Duration,
-    ) -> io::Result<T> {
-        let exchanging = exchange(&self.folder, SOCKET, method, path, body);
-        let (status, body) = timeout(wait + LONGEST_SILENCE, exchanging).await??;
+    /// A request with a `body` is a POST. `wait` is how long the instance may rightly take over this request.
+    async fn call<T: DeserializeOwned>(&self, path: &str, body: Option<Vec<u8>>, wait: Duration) -> io::Result<T> {
+        let method = if body.is_some() { "POST" } else { "GET" };
+        let request = self.folder.request(SOCKET, method, path, body.unwrap_or_default());
+        let (status, body) = timeout(wait + LONGEST_SILENCE, request).await??;
         if !status.is_success() {
             return Err(io::Error::other(String::from_utf8_lossy(&body)));
         }
@@ -76,7 +62,7 @@ impl Client {
             ),
             _ => (format!("`laneway up` gave no answer: {error}"), "see its output, and check `laneway status`"),
         };
-        vec![Problem::in_file(self.folder.root().display().to_string(), message, remedy)]
+        vec![problem_at(&self.folder.root, message, remedy)]
     }
 
     /// The releases, waiting a little for a listing newer than `after`. With `settled`, edits that were just
@@ -95,7 +81,8 @@ impl Client {
             tokio::time::sleep(LONGEST_POLL / 4).await;
         }
         let notices = vec![format!("`laneway up` {why}; this is what it last recorded")];
-        Ok(Listing { notices, ..listing(&journal::load(&self.folder).map_err(|problem| vec![problem])?) })
+        let stored = Store::read(&self.folder).map_err(|problem| vec![problem])?;
+        Ok(Listing { notices, ..listing(&stored) })
     }
 
     /// The releases of an instance that answers.
@@ -106,28 +93,21 @@ impl Client {
     async fn ask_for_listing(&self, after: Option<u64>, settled: bool) -> io::Result<Listing> {
         let after = after.map(|version| format!("&after={version}")).unwrap_or_default();
         let wait = if settled { LONGEST_EDIT } else { LONGEST_POLL };
-        self.call("GET", &format!("/releases?settled={settled}{after}"), Vec::new(), wait).await
+        self.call(&format!("/releases?settled={settled}{after}"), None, wait).await
     }
 
     pub async fn command(&self, release: &Key, spec: &CommandSpec) -> Result<CommandStatus, Refusal> {
-        let sent =
-            async { self.call("POST", "/commands", serde_json::to_vec(&(release, spec))?, LONGEST_COMMAND).await };
-        sent.await.map_err(|error| self.unreachable(&error))
+        let body = serde_json::to_vec(&(release, spec)).map_err(|error| self.unreachable(&error.into()))?;
+        self.call("/commands", Some(body), LONGEST_COMMAND).await.map_err(|error| self.unreachable(&error))
     }
 
     pub async fn traffic(&self, window: Span) -> Result<Vec<TrafficMetrics>, Refusal> {
-        self.call("GET", &format!("/traffic?window={window}&operations=true"), Vec::new(), Duration::ZERO)
-            .await
-            .map_err(|error| self.unreachable(&error))
+        let path = format!("/traffic?window={window}&operations=true");
+        self.call(&path, None, Duration::ZERO).await.map_err(|error| self.unreachable(&error))
     }
 
     /// The last manifests that were valid, which are those in force.
     pub fn sources(&self) -> Result<Vec<Source>, Refusal> {
         stored::load_sources(&self.folder).map_err(|problem| vec![problem])
-    }
-
-    pub(crate) async fn stop(&self) {
-        // It may be gone before it has answered, so the folder's lock is what tells.
-        let _ = timeout(LONGEST_POLL, exchange(&self.folder, SOCKET, "POST", "/stop", Vec::new())).await;
     }
 }

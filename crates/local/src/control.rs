@@ -25,7 +25,7 @@ use prometheus_client::{encoding::text::encode, registry::Registry};
 use serde::Deserialize;
 use tokio::{
     net::{TcpListener, UnixListener},
-    sync::{mpsc, oneshot},
+    sync::oneshot,
     time::timeout,
 };
 
@@ -37,12 +37,6 @@ use crate::{
 pub const SOCKET: &str = "control.sock";
 pub const LONGEST_POLL: Duration = Duration::from_secs(1);
 pub const LONGEST_COMMAND: Duration = Duration::from_secs(10);
-
-#[derive(Clone)]
-struct Server {
-    local: Arc<Local>,
-    settle: mpsc::UnboundedSender<oneshot::Sender<()>>,
-}
 
 /// The user at the other end, as the kernel tells it.
 #[derive(Clone)]
@@ -63,18 +57,13 @@ impl Caller {
     }
 }
 
-pub async fn serve(
-    listener: UnixListener,
-    local: Arc<Local>,
-    settle: mpsc::UnboundedSender<oneshot::Sender<()>>,
-) -> io::Result<()> {
+pub async fn serve(listener: UnixListener, local: Arc<Local>) -> io::Result<()> {
     let routes = Router::new()
         .route("/releases", get(list))
         .route("/traffic", get(traffic))
         .route("/commands", post(command))
-        .route("/stop", post(async |State(server): State<Server>| server.local.stop.notify_one()));
-    axum::serve(listener, routes.with_state(Server { local, settle }).into_make_service_with_connect_info::<Caller>())
-        .await
+        .route("/stop", post(async |State(local): State<Arc<Local>>| local.stop.notify_one()));
+    axum::serve(listener, routes.with_state(local).into_make_service_with_connect_info::<Caller>()).await
 }
 
 pub async fn serve_metrics(listener: TcpListener, sink: Sink) -> io::Result<()> {
@@ -88,8 +77,8 @@ pub async fn serve_metrics(listener: TcpListener, sink: Sink) -> io::Result<()> 
     axum::serve(listener, Router::new().route("/metrics", get(page))).await
 }
 
-async fn traffic(State(server): State<Server>, Query(asked): Query<Asked>) -> Json<Vec<TrafficMetrics>> {
-    Json(server.local.sink.report(&asked))
+async fn traffic(State(local): State<Arc<Local>>, Query(asked): Query<Asked>) -> Json<Vec<TrafficMetrics>> {
+    Json(local.sink.report(&asked))
 }
 
 #[derive(Deserialize)]
@@ -101,57 +90,44 @@ struct Freshness {
     settled: bool,
 }
 
-async fn list(State(Server { local, settle }): State<Server>, Query(freshness): Query<Freshness>) -> Json<Listing> {
+async fn list(State(local): State<Arc<Local>>, Query(freshness): Query<Freshness>) -> Json<Listing> {
     let (sender, settled) = oneshot::channel();
-    if freshness.settled && settle.send(sender).is_ok() {
+    if freshness.settled && local.settle.send(sender).is_ok() {
         let _ = settled.await;
     }
     let mut news = local.news.subscribe();
     let _ = timeout(LONGEST_POLL, news.wait_for(|count| Some(*count) != freshness.after)).await;
     let state = local.state();
+    let manifests = &state.setup.manifests;
+    let mut notices = Vec::new();
+    if let Some(problem) = state.stored.problem() {
+        notices.push(format!("{problem}. Until the state folder can be written, releases can only be aborted"));
+    }
     let releases = stored::releases(&state.stored.rollouts);
-    let remarks = state.setup.manifests.workloads.iter().filter_map(|(key, workload)| {
+    notices.extend(manifests.workloads.iter().filter_map(|(key, workload)| {
         let remark = state.stored.workloads.get(key)?.remark(&workload.spec, releases.contains_key(key))?;
         Some(format!("{}: {remark}", workload.id()))
-    });
-    let guards =
-        state.setup.manifests.ids().filter(|id| [standing::TARGET, policy::AUTHENTICATION].contains(&id.kind.as_str()));
-    let bypassed =
-        guards.map(|id| format!("{id}: it guards calls through Laneway's proxies, and not a workload's own endpoints"));
-    let unsaved = state
-        .stored
-        .problem()
-        .map(|problem| format!("{problem}. Until the state folder can be written, releases can only be aborted"));
-    let keys = state.key_problems();
+    }));
+    for id in manifests.ids().filter(|id| [standing::TARGET, policy::AUTHENTICATION].contains(&id.kind.as_str())) {
+        notices.push(format!("{id}: it guards calls through Laneway's proxies, and not a workload's own endpoints"));
+    }
+    notices.extend(state.key_problems().iter().map(Problem::to_string));
     let version = *news.borrow();
-    Json(Listing {
-        version,
-        live: true,
-        problems: state.problems.clone(),
-        notices: unsaved
-            .into_iter()
-            .chain(remarks)
-            .chain(bypassed)
-            .chain(keys.iter().map(Problem::to_string))
-            .collect(),
-        ..listing(&state.stored)
-    })
+    Json(Listing { version, live: true, problems: state.problems.clone(), notices, ..listing(&state.stored) })
 }
 
 pub fn listing(stored: &Stored) -> Listing {
     let listed = stored.rollouts.iter().map(|(key, rollout)| {
         let members = rollout.spec.members();
         let asked = members.iter().map(|member| Some(stored.workloads.get(&key.sibling(member.name()))?.desired()));
-        Listed {
-            rollout: rollout.clone(),
-            desired: joint_revision(asked).map(|name| Revision { name, images: Vec::new() }),
-        }
+        let desired = joint_revision(asked).map(|name| Revision { name, images: Vec::new() });
+        Listed { rollout: rollout.clone(), desired }
     });
     Listing { releases: listed.collect(), ..Listing::default() }
 }
 
 async fn command(
-    State(Server { local, .. }): State<Server>,
+    State(local): State<Arc<Local>>,
     ConnectInfo(caller): ConnectInfo<Caller>,
     Json((release, spec)): Json<(Key, CommandSpec)>,
 ) -> Result<Json<CommandStatus>, (StatusCode, &'static str)> {

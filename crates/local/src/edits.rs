@@ -1,6 +1,6 @@
 //! Taking in an edit: checked, tried on the proxies, and only then remembered and shown to the releases.
 
-use std::{collections::BTreeMap, net::TcpListener, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io::ErrorKind, net::TcpListener, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use laneway_api::{
@@ -29,11 +29,8 @@ const LONGEST_TRIAL: Duration = Duration::from_secs(20);
 pub fn parse(sources: &[Source]) -> Result<(Setup, Vec<Problem>), Refusal> {
     let (setup, mut problems) = tokio::task::block_in_place(|| Setup::read(sources));
     if setup.owners().is_empty() && !problems.iter().any(Problem::is_error) {
-        let problem = Problem::new(
-            "",
-            "there is no Gateway of the class `laneway`, and no sidecar",
-            "add one; `laneway down` stops serving",
-        );
+        let message = "there is no Gateway of the class `laneway`, and no sidecar";
+        let problem = Problem::new("", message, "add one; `laneway down` stops serving");
         problems.push(Problem { file: sources.first().map(|source| source.name.clone()), ..problem });
     }
     if problems.iter().any(Problem::is_error) { Err(problems) } else { Ok((setup, problems)) }
@@ -44,17 +41,20 @@ impl Local {
         let sources = sources.as_ref().map_err(Clone::clone)?;
         let (setup, warnings) = parse(sources)?;
         let setup = Arc::new(setup);
-        let outcome = self.try_out(&setup).await;
-        let (outcome, number) = {
+        let mut outcome = self.try_out(&setup).await;
+        let number = {
             let mut state = self.state();
             state.candidate = None;
-            let outcome =
-                outcome.and_then(|()| self.commit(&mut state, &setup, sources).map_err(|problem| vec![problem]));
-            (outcome, self.publish(&mut state))
+            if outcome.is_ok() {
+                outcome = self.commit(&mut state, &setup, sources).map_err(|problem| vec![problem]);
+            }
+            self.publish(&mut state)
         };
-        self.publication(number).await;
-        outcome
-            .map_err(|problems| Vec::from_iter(problems.into_iter().map(|problem| setup.manifests.locate(problem))))?;
+        // Nobody hears of the outcome before the proxies have been given it.
+        let _ = self.publications.subscribe().wait_for(|published| *published >= number).await;
+        if let Err(problems) = outcome {
+            return Err(problems.into_iter().map(|problem| setup.manifests.locate(problem)).collect());
+        }
         let key_problems = self.state().key_problems();
         warnings.iter().chain(&key_problems).for_each(|warning| tracing::warn!("{warning}"));
         Ok(())
@@ -104,9 +104,9 @@ impl Local {
             if tokio::time::timeout_at(deadline, answered).await.is_err() {
                 let remedy = format!("see {}", proxies::log(&self.folder, &name).display());
                 return Err(vec![Problem::new("", "its Envoy did not answer in time", remedy).of(&id)]);
-            };
-            if let Some((_, rejection)) = self.snapshots.streams(&name).into_iter().find_map(|stream| stream.rejection)
-            {
+            }
+            let rejection = self.snapshots.streams(&name).into_iter().find_map(|stream| stream.rejection);
+            if let Some((_, rejection)) = rejection {
                 let objects = if rejection.objects.is_empty() { vec![id] } else { rejection.objects };
                 let problem =
                     Problem::new("", format!("Envoy refuses this: {}", rejection.message), "correct the object");
@@ -142,15 +142,12 @@ fn after_edit(before: &Stored, setup: &Setup, prober: &Prober) -> Stored {
     let mut stored = before.clone();
     for (key, declared) in &manifests.rollouts {
         let mut rollout = declared.clone();
-        match before.rollouts.get(key) {
-            Some(known) => {
-                rollout.metadata.generation = known.metadata.generation + i64::from(known.spec != declared.spec);
-                rollout.status.clone_from(&known.status);
-            }
-            None => {
-                rollout.metadata.generation = 1;
-                rollout.status = inherited_status(declared, before, &releases);
-            }
+        if let Some(known) = before.rollouts.get(key) {
+            rollout.metadata.generation = known.metadata.generation + i64::from(known.spec != declared.spec);
+            rollout.status.clone_from(&known.status);
+        } else {
+            rollout.metadata.generation = 1;
+            rollout.status = inherited_status(declared, before, &releases);
         }
         stored.rollouts.insert(key.clone(), rollout);
     }
@@ -220,11 +217,10 @@ pub fn follow_workloads(stored: &Stored, setup: &Setup, prober: &Prober) -> BTre
 fn stable_addresses(stored: &Stored, setup: &Setup) -> Vec<Problem> {
     let mut problems = Vec::new();
     for key in stored::releases(&setup.manifests.rollouts).keys() {
-        let Some((workload, ledger)) = setup.manifests.workloads.get(key).zip(stored.workloads.get(key)) else {
-            continue;
-        };
-        let revision = &workload.spec.revision;
-        if !ledger.revisions.contains_key(revision.as_str())
+        if let Some(workload) = setup.manifests.workloads.get(key)
+            && let Some(ledger) = stored.workloads.get(key)
+            && let revision = &workload.spec.revision
+            && !ledger.revisions.contains_key(revision.as_str())
             && let Some(stable) = ledger.revisions.get(&ledger.stable)
             && let Some(endpoint) = shared_endpoint(&workload.spec, stable)
         {
@@ -247,18 +243,18 @@ fn busy_ports(wanted: &Setup, serving: &Setup) -> Vec<Problem> {
             }
             let Err(error) = TcpListener::bind(address) else { continue };
             let (why, remedy) = match (error.kind(), holder) {
-                (std::io::ErrorKind::AddrInUse, Some(holder)) => (
+                (ErrorKind::AddrInUse, Some(holder)) => (
                     format!("the Envoy of {} serves there", holder.owner),
                     "keep the port there, or accept a gap: `laneway down`, then `laneway up`",
                 ),
-                (std::io::ErrorKind::AddrInUse, None) => {
+                (ErrorKind::AddrInUse, None) => {
                     ("the port is in use".to_owned(), "stop what listens there, or choose another port")
                 }
-                (std::io::ErrorKind::PermissionDenied, _) => (error.to_string(), "choose a port above 1023"),
+                (ErrorKind::PermissionDenied, _) => (error.to_string(), "choose a port above 1023"),
                 _ => (error.to_string(), "give an address of this machine"),
             };
-            problems
-                .push(Problem::new(field, format!("Envoy cannot listen on {address}: {why}"), remedy).of(&proxy.owner));
+            let message = format!("Envoy cannot listen on {address}: {why}");
+            problems.push(Problem::new(field, message, remedy).of(&proxy.owner));
         }
     }
     problems
@@ -278,9 +274,8 @@ fn conflicts(state: &State, setup: &Setup) -> Vec<Problem> {
         if let Some(other) = moved.or(holders.filter(busy).find(|other| other.key() != *key)) {
             let message = format!("{} is in the middle of releasing {}", other.id(), names(other).join(", "));
             let field = if rollout.spec.is_lane() { "spec.workloadList" } else { "spec.workloadRef" };
-            problems.push(
-                Problem::new(field, message, "let that release end, or abort it, and save again").of(&rollout.id()),
-            );
+            let remedy = "let that release end, or abort it, and save again";
+            problems.push(Problem::new(field, message, remedy).of(&rollout.id()));
         }
     }
     problems

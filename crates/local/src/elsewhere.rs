@@ -14,7 +14,6 @@ use serde_json::Value;
 
 use crate::{
     Refusal,
-    client::Client,
     folder::{Folder, failed},
     identity::{FILE, Tokens},
     proxies, stored,
@@ -32,28 +31,26 @@ pub struct Elsewhere<'a> {
 
 /// Its configuration, and the file that has its token.
 pub fn bootstrap(state: &Path, elsewhere: &Elsewhere<'_>) -> Result<(Value, String), Refusal> {
-    Client::open(state)?;
-    let make = || {
-        let folder = Folder::new(&std::path::absolute(state).map_err(|error| failed(state, &error))?);
-        let id = ObjectId::new(gateway::KIND, &elsewhere.gateway);
-        if !Setup::read(&stored::load_sources(&folder)?).0.is_external(&id) {
-            let remedy = format!("annotate it `{}: {}`", gateway::EXPOSURE, gateway::EXTERNAL);
-            return Err(Problem::new("", format!("the instance has no {id} whose Envoy runs elsewhere"), remedy));
-        }
-        let authority = folder.read::<Authority>(FILE)?.ok_or_else(|| folder.damaged(FILE, "the file is missing"))?;
-        let node = proxies::name(&id);
-        let token = Tokens::new(&authority).write(&folder, &node, &Identity::of_gateway(&id.key));
-        let path = |name: &str| folder.run().join(name).display().to_string();
-        let token = path(&token.map_err(|error| failed(&folder.run(), &error))?);
-        let socket = path(proxies::XDS_SOCKET);
-        let secured = elsewhere.address.map(|(host, port)| Control::Tls { host, port, anchor: authority.anchor() });
-        let control = secured.unwrap_or(Control::Socket(&socket));
-        let token_file = elsewhere.token_file.unwrap_or(&token);
-        let token_source = elsewhere.token_source;
-        Ok((
-            Bootstrap { node: &node, control, token_file, token_source, admin_socket: None, status: None }.json(),
-            token,
-        ))
-    };
-    make().map_err(|problem| vec![problem])
+    configure(state, elsewhere).map_err(|problem| vec![problem])
+}
+
+fn configure(state: &Path, elsewhere: &Elsewhere<'_>) -> Result<(Value, String), Problem> {
+    let folder = Folder::existing(&std::path::absolute(state).map_err(failed(state))?)?;
+    let id = ObjectId::new(gateway::KIND, &elsewhere.gateway);
+    if !Setup::read(&stored::load_sources(&folder)?).0.is_external(&id) {
+        let remedy = format!("annotate it `{}: {}`", gateway::EXPOSURE, gateway::EXTERNAL);
+        return Err(Problem::new("", format!("the instance has no {id} whose Envoy runs elsewhere"), remedy));
+    }
+    let authority = folder.read::<Authority>(FILE)?.ok_or_else(|| folder.damaged(FILE, "the file is missing"))?;
+    let node = proxies::name(&id);
+    let token = Tokens::new(&authority).write(&folder, &node, &Identity::of_gateway(&id.key));
+    let path = |name: &str| folder.run().join(name).display().to_string();
+    let token = path(&token.map_err(failed(&folder.run()))?);
+    let socket = path(proxies::XDS_SOCKET);
+    let secured = elsewhere.address.map(|(host, port)| Control::Tls { host, port, anchor: authority.anchor() });
+    let control = secured.unwrap_or(Control::Socket(&socket));
+    let token_file = elsewhere.token_file.unwrap_or(&token);
+    let token_source = elsewhere.token_source;
+    let bootstrap = Bootstrap { node: &node, control, token_file, token_source, admin_socket: None, status: None };
+    Ok((bootstrap.json(), token))
 }

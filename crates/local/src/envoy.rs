@@ -9,6 +9,8 @@ use std::{
 
 use laneway_api::problem::Problem;
 
+use crate::folder::problem_at;
+
 /// Envoy ignores fields that it does not know, so an older one would misroute in silence.
 const OLDEST: (u32, u32) = (1, 40);
 const INSTALL: &str =
@@ -18,15 +20,13 @@ const INSTALLED: &str = ".local/share/laneway/envoy/_bin/envoy";
 
 /// The program that was named, or else the first fitting `envoy` on `PATH` or in Laneway's own folder.
 pub fn find(named: Option<&Path>) -> Result<PathBuf, Problem> {
-    let on_path = |name: &Path| {
-        Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()).map(|folder| folder.join(name)))
-    };
+    let folders = env::var_os("PATH").unwrap_or_default();
+    let on_path = |name: &Path| Vec::from_iter(env::split_paths(&folders).map(|folder| folder.join(name)));
+    let installed = Vec::from_iter(env::home_dir().map(|home| home.join(INSTALLED)));
     let candidates = match named {
         Some(name) if name.components().count() == 1 => [on_path(name), vec![name.to_owned()]].concat(),
         Some(path) => vec![path.to_owned()],
-        None => {
-            [on_path(Path::new("envoy")), Vec::from_iter(env::home_dir().map(|home| home.join(INSTALLED)))].concat()
-        }
+        None => [on_path(Path::new("envoy")), installed].concat(),
     };
     let runnable =
         |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
@@ -38,17 +38,13 @@ pub fn find(named: Option<&Path>) -> Result<PathBuf, Problem> {
         }
     }
     Err(problem.unwrap_or_else(|| match named {
-        Some(path) => Problem::in_file(
-            path.display().to_string(),
-            "there is no Envoy program here",
-            format!("correct `--envoy`, or {INSTALL}"),
-        ),
+        Some(path) => problem_at(path, "there is no Envoy program here", format!("correct `--envoy`, or {INSTALL}")),
         None => Problem::new("", "Envoy is not on PATH", INSTALL),
     }))
 }
 
 fn check(program: &Path) -> Result<PathBuf, Problem> {
-    let refuse = |message: String| Problem::in_file(program.display().to_string(), message, INSTALL);
+    let refuse = |message: String| problem_at(program, message, INSTALL);
     let unusable = |error: std::io::Error| refuse(format!("this Envoy cannot be run: {error}"));
     let output = Command::new(program).arg("--version").stdin(Stdio::null()).output().map_err(unusable)?;
     let printed = String::from_utf8_lossy(&output.stdout);

@@ -14,9 +14,12 @@ use notify::{
     event::{AccessKind, AccessMode, ModifyKind},
 };
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc};
 
-use crate::{Refusal, state::Local};
+use crate::{
+    Refusal,
+    state::{Local, Settled},
+};
 
 /// How long the files must stay the same before they are read as an edit.
 const QUIET: Duration = Duration::from_millis(100);
@@ -27,8 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// For links and network file systems, which send no events.
 const POLL: Duration = Duration::from_secs(2);
 
-/// Each is answered once no edit is waiting to be taken in.
-pub type Requests = mpsc::UnboundedReceiver<oneshot::Sender<()>>;
+type Requests = mpsc::UnboundedReceiver<Settled>;
 type Reading = Result<Vec<Source>, Refusal>;
 
 pub struct Files {
@@ -44,13 +46,8 @@ pub struct Files {
 impl Files {
     pub fn new(paths: Vec<PathBuf>, state: &Path) -> Result<Self, Refusal> {
         let (piped, paths): (Vec<PathBuf>, Vec<PathBuf>) = paths.into_iter().partition(|path| path.as_os_str() == "-");
-        let mut files = Self {
-            piped: manifest::gather(&piped)?,
-            paths,
-            changed: Arc::default(),
-            open: Arc::default(),
-            _watcher: None,
-        };
+        let piped = manifest::gather(&piped)?;
+        let mut files = Self { piped, paths, changed: Arc::default(), open: Arc::default(), _watcher: None };
         files._watcher =
             files.watch(state).map_err(|error| tracing::warn!("edits are noticed by polling only: {error}")).ok();
         Ok(files)
@@ -109,11 +106,8 @@ impl Files {
         let mut reading = self.read();
         let mut since = Instant::now();
         while reading != *seen {
-            let quiet = if reading.as_ref().is_ok_and(|sources| is_shorter(sources, in_force)) {
-                QUIET_IF_SHORTER
-            } else {
-                QUIET
-            };
+            let is_shorter = reading.as_ref().is_ok_and(|sources| is_shorter(sources, in_force));
+            let quiet = if is_shorter { QUIET_IF_SHORTER } else { QUIET };
             if since.elapsed() >= quiet && !self.are_being_written() {
                 break;
             }
@@ -130,13 +124,9 @@ impl Files {
 
 fn is_shorter(sources: &[Source], before: &[Source]) -> bool {
     // An unfinished last line is not counted.
-    let lines = |sources: &[Source]| {
-        HashMap::<_, _>::from_iter(
-            sources.iter().map(|source| (source.name.clone(), source.text.matches('\n').count())),
-        )
-    };
-    let now = lines(sources);
-    lines(before).iter().any(|(name, count)| now.get(name).is_none_or(|now| now < count))
+    let lines = |source: &Source| source.text.matches('\n').count();
+    let now = HashMap::<_, _>::from_iter(sources.iter().map(|source| (&source.name, lines(source))));
+    before.iter().any(|old| now.get(&old.name).is_none_or(|now| *now < lines(old)))
 }
 
 pub async fn follow(local: Arc<Local>, files: Files, mut seen: Reading, mut requests: Requests) {

@@ -1,9 +1,8 @@
 //! The instance's authority, and the tokens by which its proxies prove who they are.
 
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
     sync::Arc,
     time::Duration,
 };
@@ -13,10 +12,13 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use laneway_api::{meta::Key, problem::Problem};
-use laneway_envoy::{Authority, Proof, ServedCertificate, SnapshotCache, Verifier};
+use laneway_envoy::{Authority, Proof, ServedCertificate, Verifier};
 use laneway_routing::proxy::Identity;
 
-use crate::folder::Folder;
+use crate::{
+    folder::{Folder, create},
+    state::Local,
+};
 
 pub const FILE: &str = "authority.json";
 
@@ -28,16 +30,16 @@ pub fn authority(folder: &Folder) -> Result<Authority, Problem> {
         return Err(damaged());
     }
     let new = Authority::after(stored.as_ref(), None, Timestamp::now()).map_err(|_| damaged())?;
-    new.iter().try_for_each(|new| folder.write(FILE, new))?;
-    new.or(stored).ok_or_else(damaged)
+    let Some(new) = new else { return stored.ok_or_else(damaged) };
+    folder.write(FILE, &new).map(|()| new)
 }
 
-pub async fn rotate(folder: Folder, snapshots: SnapshotCache, served: Arc<ServedCertificate>) {
+pub async fn rotate(local: Arc<Local>, served: Arc<ServedCertificate>) {
     loop {
-        match authority(&folder) {
+        match authority(&local.folder) {
             Ok(authority) => {
                 authority.server(Timestamp::now()).iter().for_each(|pair| served.set(pair));
-                snapshots.trust(Arc::new(authority));
+                local.snapshots.trust(Arc::new(authority));
             }
             Err(problem) => tracing::error!("{problem}"),
         }
@@ -61,13 +63,7 @@ impl Tokens {
         let token = format!("{account}:{}", URL_SAFE_NO_PAD.encode(hmac::sign(&self.0, account.as_bytes())));
         let path = folder.run().join(&name);
         if fs::read_to_string(&path).ok().is_none_or(|written| written != token) {
-            File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(path)?
-                .write_all(token.as_bytes())?;
+            create(&path)?.write_all(token.as_bytes())?;
         }
         Ok(name)
     }

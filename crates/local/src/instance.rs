@@ -9,29 +9,26 @@ use std::{
     time::Duration,
 };
 
-use laneway_analysis::{Analyst, Guard, Keyring};
+use laneway_analysis::{Analyst, Guard};
 use laneway_api::{problem::Problem, span::Span};
-use laneway_envoy::{Samples, ServedCertificate, Sink, SnapshotCache, TlsListener};
+use laneway_envoy::{ServedCertificate, Sink, SnapshotCache, TlsListener};
 use laneway_validate::Setup;
 use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
     sync::{Notify, mpsc, watch},
     task::JoinSet,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
-    Client, Refusal, control, envoy,
-    folder::Folder,
+    Refusal, control, edits, envoy,
+    folder::{Folder, problem_at},
     follow::{self, Files},
     identity::{self, Tokens},
-    journal::Store,
-    probe::Prober,
     proxies::{self, Proxies},
     publish,
-    state::{Local, Pending, Published, State, Tried},
-    stored::{self, StoredKeys},
+    state::{Local, Settled, State, Tried},
 };
 
 const QUOTA_COUNTS: &str = "quotas.json";
@@ -63,17 +60,18 @@ pub struct Instance {
 impl Instance {
     /// Returns once the manifests are in force.
     pub async fn start(options: Options) -> Result<Self, Refusal> {
-        let folder = Folder::new(&options.state);
+        let folder = Folder { root: options.state.clone() };
         let files = Files::new(options.files.clone(), &options.state)?;
         let first = files.read();
         // With proxies serving, a bad file must not keep anyone from aborting a release.
         let resuming = !proxies::running(&folder).is_empty();
         if !resuming {
-            crate::edits::parse(first.as_ref().map_err(Clone::clone)?)?;
+            edits::parse(first.as_ref().map_err(Clone::clone)?)?;
         }
         let program = envoy::find(options.envoy.as_deref()).map_err(|problem| vec![problem])?;
-        let (mut instance, settle) =
-            Self::open(folder.clone(), program, resuming, &options).await.map_err(|problem| vec![problem])?;
+        let (settle, requests) = mpsc::unbounded_channel();
+        let opened = Self::open(folder.clone(), program, resuming, settle, &options).await;
+        let mut instance = opened.map_err(|problem| vec![problem])?;
         let local = instance.local.clone();
         if let Err(problems) = local.apply(&first).await {
             if !resuming {
@@ -83,7 +81,7 @@ impl Instance {
             }
             local.refuse(problems);
         }
-        instance.spawn("following the files", follow::follow(local, files, first, settle));
+        instance.spawn("following the files", follow::follow(local, files, first, requests));
         Ok(instance)
     }
 
@@ -91,20 +89,20 @@ impl Instance {
         folder: Folder,
         program: PathBuf,
         resuming: bool,
+        settle: mpsc::UnboundedSender<Settled>,
         options: &Options,
-    ) -> Result<(Self, follow::Requests), Problem> {
+    ) -> Result<Self, Problem> {
         let group = options.group_access;
         let lock = folder.try_lock()?.ok_or_else(|| {
             let message = "another `laneway up` is using this state folder";
-            Problem::in_file(folder.root().display().to_string(), message, "stop it first, or give another `--state`")
+            problem_at(&folder.root, message, "stop it first, or give another `--state`")
         })?;
-        let stored = Store::open(&folder)?;
-        let aborted = stored.aborted_without_record();
-        let sources = stored::load_sources(&folder)?;
-        let (mut setup, _) = Setup::read(&sources);
+        let probed = Arc::new(Notify::new());
+        let guard = Guard { allows_loopback: true, networks: Vec::new() };
+        let mut state = State::resume(&folder, guard.clone(), probed.clone())?;
         if !resuming {
             // No proxy is started until the files have been checked.
-            (setup.topology, setup.local) = Default::default();
+            state.setup = Arc::new(Setup { manifests: state.setup.manifests.clone(), ..Setup::default() });
         }
         folder.restrict(group)?;
         let xds = folder.listen(proxies::XDS_SOCKET, 0o600)?;
@@ -118,37 +116,16 @@ impl Instance {
         let tokens = Tokens::new(&identity::authority(&folder)?);
         let snapshots = SnapshotCache::new(Arc::new(tokens.clone()), options.certificate_lifetime);
         let (sink, seconds) = Sink::new(snapshots.clone());
-        let probed = Arc::new(Notify::new());
         let (waker, wakeups) = laneway_engine::waker();
-        let guard = Guard { allows_loopback: true, networks: Vec::new() };
-        let state = State {
-            keyring: Keyring::new(guard.clone()),
-            stored_keys: StoredKeys::load(&folder),
-            published: Published::resume(&stored, &aborted),
-            commands: aborted
-                .iter()
-                .filter_map(|(key, revision)| Pending::abort_again(&stored, key, revision))
-                .collect(),
-            stored,
-            seen: BTreeMap::new(),
-            setup: Arc::new(setup),
-            sources,
-            edition: 0,
-            candidate: None,
-            problems: Vec::new(),
-            prober: Prober::new(probed.clone()),
-            samples: Samples::default(),
-        };
-        let news = watch::Sender::new(0);
-        let stop = Notify::new();
         let local = Arc::new(Local {
             analyst: Analyst::new(guard, waker.clone()),
             folder,
             snapshots,
             sink,
             waker,
-            news,
-            stop,
+            news: watch::Sender::new(0),
+            stop: Notify::new(),
+            settle,
             outdated: Notify::new(),
             publications: watch::Sender::new(0),
             turn: tokio::sync::Mutex::new(()),
@@ -165,13 +142,9 @@ impl Instance {
         }
 
         let mut instance = Self { local: local.clone(), tasks: JoinSet::new(), _lock: lock };
-        let (settle, requests) = mpsc::unbounded_channel();
         instance.spawn("xDS", laneway_envoy::serve(xds, local.sink.clone()));
         let served = Arc::<ServedCertificate>::default();
-        instance.spawn(
-            "rotating certificates",
-            identity::rotate(local.folder.clone(), local.snapshots.clone(), served.clone()),
-        );
+        instance.spawn("rotating certificates", identity::rotate(local.clone(), served.clone()));
         if let Some(remote) = remote {
             let secured = TlsListener::new(remote, served)
                 .map_err(|error| Problem::new("", error.to_string(), "report this as a bug"))?;
@@ -180,15 +153,15 @@ impl Instance {
         if let Some(metrics) = metrics {
             instance.spawn("the metrics page", control::serve_metrics(metrics, local.sink.clone()));
         }
-        instance.spawn("the control socket", control::serve(control, local.clone(), settle));
+        instance.spawn("the control socket", control::serve(control, local.clone()));
         instance.spawn("publishing", publish::run(local.clone()));
         instance.spawn("keeping the state folder", maintain(local.clone()));
         instance.spawn("saving the counts of quotas", save_quotas(local.clone()));
         instance.spawn("the engine", laneway_engine::run(local.clone(), wakeups));
-        instance
-            .spawn("supervising Envoy", supervise(local.clone(), Proxies::new(local.folder.clone(), program, tokens)));
+        let proxies = Proxies { folder: local.folder.clone(), program, tokens, started: BTreeMap::new() };
+        instance.spawn("supervising Envoy", supervise(local.clone(), proxies));
         instance.spawn("watching for events", relay(local, probed, seconds));
-        Ok((instance, requests))
+        Ok(instance)
     }
 
     fn spawn(&mut self, job: &'static str, task: impl Future + Send + 'static) {
@@ -280,21 +253,17 @@ async fn stop_proxies(folder: &Folder) -> usize {
 
 /// Stops the instance of a state folder, if one runs, and its proxies. Returns how many of those there were.
 pub async fn down(state: &Path) -> Result<usize, Refusal> {
-    let client = Client::open(state)?;
-    let folder = Folder::new(state);
+    let folder = Folder::existing(state).map_err(|problem| vec![problem])?;
     let began = Instant::now();
     while began.elapsed() < LONGEST_STOP {
         if let Some(_lock) = folder.try_lock().map_err(|problem| vec![problem])? {
             return Ok(stop_proxies(&folder).await);
         }
-        client.stop().await;
+        // It may be gone before it has answered, so the folder's lock is what tells.
+        let _ = timeout(control::LONGEST_POLL, folder.request(control::SOCKET, "POST", "/stop", Vec::new())).await;
         sleep(Duration::from_millis(50)).await;
     }
-    Err(vec![Problem::in_file(
-        state.display().to_string(),
-        "`laneway up` does not stop",
-        "end that process, and run this again",
-    )])
+    Err(vec![problem_at(state, "`laneway up` does not stop", "end that process, and run this again")])
 }
 
 impl Drop for Instance {

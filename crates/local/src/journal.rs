@@ -3,19 +3,15 @@
 //! A change costs one appended line, however many releases there are. The snapshot is rewritten only when the journal
 //! has outgrown it, or for an edit of the files.
 
-use std::{
-    fs::{self, File},
-    io,
-    ops::Deref,
-    os::unix::fs::{FileExt, OpenOptionsExt},
-};
+use std::{fs::File, io, os::unix::fs::FileExt};
 
+use derive_more::Deref;
 use laneway_api::{meta::Key, problem::Problem};
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
 use crate::{
-    folder::{Folder, failed},
+    folder::{Folder, create, failed},
     permits::{self, revision_to_abort},
     stored::{Change, MANIFESTS, Stored},
 };
@@ -34,103 +30,69 @@ struct Line<C> {
     change: C,
 }
 
-/// What was found in a state folder.
-struct Found {
-    stored: Stored,
-    /// How many bytes the journal's whole lines take. Nothing, if the folder is new or of format 1.
-    journal_length: Option<u64>,
-}
-
+/// What is in force, with its place on disk.
+#[derive(Deref)]
 pub struct Store {
     folder: Folder,
+    #[deref]
     stored: Stored,
+    /// That of the snapshot which was read; 0 in a new folder.
+    format: u32,
+    /// How many bytes the journal's whole lines take.
     journal_length: u64,
-    snapshot_length: u64,
     /// The changes that are in force but not on disk, and why they could not be written.
     unsaved: Option<(Change, Problem)>,
 }
 
-impl Deref for Store {
-    type Target = Stored;
-
-    fn deref(&self) -> &Stored {
-        &self.stored
-    }
-}
-
-/// Reads a folder without changing it.
-pub fn load(folder: &Folder) -> Result<Stored, Problem> {
-    Ok(read(folder)?.stored)
-}
-
-fn read(folder: &Folder) -> Result<Found, Problem> {
-    // The journal comes first: if a snapshot is made in between, it has all of these lines.
-    let journal = folder.bytes(JOURNAL)?;
-    let found = match folder.read_up_to::<Stored>(SNAPSHOT, FORMAT)? {
-        None if folder.root().join(MANIFESTS).exists() => return Err(folder.damaged(SNAPSHOT, "the file is missing")),
-        None => Found { stored: Stored::default(), journal_length: None },
-        Some((1, stored)) => Found { stored, journal_length: None },
-        Some((_, mut stored)) => {
-            let journal = journal.ok_or_else(|| folder.damaged(JOURNAL, "the file is missing"))?;
-            let length = replay(folder, &journal, &mut stored)?;
-            Found { stored, journal_length: Some(length) }
-        }
-    };
-    match found.stored.workloads.iter().find(|(_, ledger)| !ledger.is_whole()) {
-        Some((key, _)) => Err(folder.damaged(SNAPSHOT, &format!("it lacks the endpoints of {key}"))),
-        None => Ok(found),
-    }
-}
-
-/// Returns the length of the whole lines. A last line without its end was cut short by a crash, and never acted on.
-fn replay(folder: &Folder, journal: &[u8], stored: &mut Stored) -> Result<u64, Problem> {
-    let mut length = 0;
-    for (number, text) in (1..).zip(journal.split_inclusive(|byte| *byte == b'\n')) {
-        if !text.ends_with(b"\n") {
-            break;
-        }
-        let damaged = |why: &str| Problem { line: Some(number), ..folder.damaged(JOURNAL, why) };
-        let line: Line<Change> = serde_json::from_slice(text).map_err(|_| damaged("this line cannot be read"))?;
-        if line.sequence > stored.sequence.saturating_add(1) {
-            return Err(damaged("the changes before this line are missing"));
-        }
-        if line.sequence > stored.sequence {
-            stored.apply(line.change);
-            stored.sequence = line.sequence;
-        }
-        length += text.len() as u64;
-    }
-    Ok(length)
-}
-
 impl Store {
+    /// Reads a folder without changing it.
+    pub fn read(folder: &Folder) -> Result<Self, Problem> {
+        // The journal comes first: if a snapshot is made in between, it has all of these lines.
+        let journal = folder.bytes(JOURNAL)?;
+        let snapshot = folder.read_up_to(SNAPSHOT, FORMAT)?;
+        if snapshot.is_none() && folder.root.join(MANIFESTS).exists() {
+            return Err(folder.damaged(SNAPSHOT, "the file is missing"));
+        }
+        let (format, stored) = snapshot.unwrap_or_default();
+        let mut store = Self { folder: folder.clone(), stored, format, journal_length: 0, unsaved: None };
+        if format == FORMAT {
+            store.replay(&journal.ok_or_else(|| folder.damaged(JOURNAL, "the file is missing"))?)?;
+        }
+        if let Some((key, _)) = store.workloads.iter().find(|(_, ledger)| !ledger.is_whole()) {
+            return Err(folder.damaged(SNAPSHOT, &format!("it lacks the endpoints of {key}")));
+        }
+        Ok(store)
+    }
+
+    fn replay(&mut self, journal: &[u8]) -> Result<(), Problem> {
+        // A last line without its end was cut short by a crash, and never acted on.
+        let lines = journal.split_inclusive(|byte| *byte == b'\n').filter(|text| text.ends_with(b"\n"));
+        for (number, text) in (1..).zip(lines) {
+            let damaged = |why: &str| Problem { line: Some(number), ..self.folder.damaged(JOURNAL, why) };
+            let line: Line<Change> = serde_json::from_slice(text).map_err(|_| damaged("this line cannot be read"))?;
+            if line.sequence > self.sequence.saturating_add(1) {
+                return Err(damaged("the changes before this line are missing"));
+            }
+            if line.sequence > self.sequence {
+                self.stored.apply(line.change);
+                self.stored.sequence = line.sequence;
+            }
+            self.journal_length += text.len() as u64;
+        }
+        Ok(())
+    }
+
     /// The caller holds the folder's lock. A folder that is new or of format 1 is brought to the present format.
     pub fn open(folder: &Folder) -> Result<Self, Problem> {
-        let Found { stored, journal_length } = read(folder)?;
-        let mut store = Self {
-            folder: folder.clone(),
-            stored,
-            journal_length: journal_length.unwrap_or(0),
-            snapshot_length: folder.size_of(SNAPSHOT),
-            unsaved: None,
-        };
-        if journal_length.is_none() {
-            for (key, rollout) in &store.stored.rollouts {
-                if revision_to_abort(rollout).is_some() {
-                    permits::grant(folder, key)?;
-                }
+        let mut store = Self::read(folder)?;
+        if store.format < FORMAT {
+            for key in store.rollouts.keys().filter(|key| store.is_under_way(key)) {
+                permits::grant(folder, key)?;
             }
             store.empty_journal()?;
             store.replace(store.stored.clone())?;
         }
         Ok(store)
-    }
-
-    /// The releases that were taken back when that could not be recorded, each with its revision.
-    pub fn aborted_without_record(&self) -> Vec<(Key, String)> {
-        let under_way = self.rollouts.iter().filter_map(|(key, rollout)| Some((key, revision_to_abort(rollout)?)));
-        let revoked = under_way.filter(|(key, _)| !permits::exists(&self.folder, key));
-        revoked.map(|(key, revision)| (key.clone(), revision.to_owned())).collect()
     }
 
     /// Why some of what is in force is not on disk.
@@ -155,13 +117,10 @@ impl Store {
     /// Makes a change that is safe without a record, whether or not it can be written.
     pub fn save_or_keep(&mut self, change: Change) {
         let Err(problem) = self.save(&change) else { return };
-        let mut unsaved = match self.unsaved.take() {
-            Some((earlier, _)) => earlier,
-            None => {
-                tracing::error!("{problem}");
-                Change::default()
-            }
-        };
+        if self.unsaved.is_none() {
+            tracing::error!("{problem}");
+        }
+        let mut unsaved = self.unsaved.take().map(|(earlier, _)| earlier).unwrap_or_default();
         unsaved.extend(change.clone());
         self.unsaved = Some((unsaved, problem));
         self.apply(change);
@@ -172,7 +131,6 @@ impl Store {
         self.folder.write_in_format(SNAPSHOT, FORMAT, &stored)?;
         self.stored = stored;
         self.unsaved = None;
-        self.snapshot_length = self.folder.size_of(SNAPSHOT);
         // Lines that stay are older than the snapshot, and are passed over.
         if let Err(problem) = self.empty_journal() {
             tracing::warn!("{problem}");
@@ -183,7 +141,7 @@ impl Store {
     /// Writes what could not be written before, and folds a long journal into the snapshot.
     pub fn maintain(&mut self) -> Result<(), Problem> {
         self.save_the_unsaved()?;
-        if self.journal_length > self.snapshot_length.max(SHORT_JOURNAL) {
+        if self.journal_length > self.folder.size_of(SNAPSHOT).max(SHORT_JOURNAL) {
             self.replace(self.stored.clone())?;
         }
         Ok(())
@@ -215,7 +173,7 @@ impl Store {
     }
 
     fn append(&mut self, change: &Change) -> Result<(), Problem> {
-        let path = self.folder.root().join(JOURNAL);
+        let path = self.folder.root.join(JOURNAL);
         let line = Line { sequence: self.stored.sequence + 1, change };
         let write = || -> io::Result<u64> {
             let mut text = serde_json::to_vec(&line)?;
@@ -228,17 +186,15 @@ impl Store {
             }
             written.map(|()| text.len() as u64)
         };
-        let length = block_in_place(write).map_err(|error| failed(&path, &error))?;
-        self.journal_length += length;
+        self.journal_length += block_in_place(write).map_err(failed(&path))?;
         self.stored.sequence += 1;
         Ok(())
     }
 
     fn empty_journal(&mut self) -> Result<(), Problem> {
-        let path = self.folder.root().join(JOURNAL);
-        let emptied = fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
-        let file = emptied.map_err(|error| failed(&path, &error))?;
+        let path = self.folder.root.join(JOURNAL);
+        let file = create(&path).map_err(failed(&path))?;
         self.journal_length = 0;
-        block_in_place(|| file.sync_all()).map_err(|error| failed(&path, &error))
+        block_in_place(|| file.sync_all()).map_err(failed(&path))
     }
 }

@@ -1,22 +1,21 @@
 //! Issuers' keys: fetched for the manifests that are in force or on trial, and stored for the next start.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use laneway_api::problem::Problem;
-use laneway_routing::keys::Keys;
+use laneway_routing::keys::{Fetched, Keys};
 use laneway_validate::Setup;
 
 use crate::{
     Refusal,
-    state::{Local, State, Tried},
+    state::{Local, State},
     stored::{KEYS, StoredKeys},
 };
 
 impl State {
     /// Has the keys fetched that the manifests need, and no others.
     pub fn fetch_keys(&mut self) -> Keys {
-        let setups = [Some(&self.setup), self.tried(Tried::Nowhere)].into_iter().flatten();
-        let wanted = BTreeMap::from_iter(setups.flat_map(|setup| setup.topology.fetches()));
+        let wanted = BTreeMap::from_iter(self.setups().flat_map(|setup| setup.topology.fetches()));
         self.keyring.retain(|address| wanted.contains_key(address));
         for (address, how) in &wanted {
             let stored = || self.stored_keys.sets.iter().find(|(at, _)| at == address).map(|(_, keys)| keys.clone());
@@ -32,14 +31,12 @@ impl State {
 
 impl Local {
     /// Waits for each issuer's first answer. Keys that do not come refuse the edit of a policy that has been working.
-    pub async fn await_keys(&self, setup: &Arc<Setup>) -> Result<(), Refusal> {
-        let (mut changes, wanted) = {
-            let mut state = self.state();
-            state.fetch_keys();
-            (state.keyring.changes(), setup.topology.fetches())
-        };
+    pub async fn await_keys(&self, setup: &Setup) -> Result<(), Refusal> {
+        self.state().fetch_keys();
+        let mut changes = self.state().keyring.changes();
+        let wanted = setup.topology.fetches();
         let has_answered =
-            |keys: &Keys| wanted.keys().all(|at| keys.get(at).is_none_or(|one| *one != Default::default()));
+            |keys: &Keys| wanted.keys().all(|at| keys.get(at).is_none_or(|found| *found != Fetched::default()));
         drop(changes.wait_for(has_answered).await);
         let state = self.state();
         let before = state.key_problems();

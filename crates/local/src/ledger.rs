@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use laneway_api::{
     status::{ReleaseStatus, Undo},
@@ -59,9 +60,8 @@ impl Ledger {
 
     /// The revisions that serve, or are about to.
     pub fn live(&self) -> impl Iterator<Item = &str> {
-        [self.stable.as_str(), self.desired()]
-            .into_iter()
-            .chain(self.canary.as_ref().map(|canary| canary.revision.as_str()))
+        let canary = self.canary.as_ref().map(|canary| canary.revision.as_str());
+        [self.stable.as_str(), self.desired()].into_iter().chain(canary)
     }
 
     pub fn is_whole(&self) -> bool {
@@ -127,15 +127,15 @@ impl Ledger {
     }
 
     fn endpoints_of(&self, revision: &str) -> String {
-        let endpoints = self.revisions.get(revision).into_iter().flat_map(|known| &known.endpoints);
-        Vec::from_iter(endpoints.map(Endpoint::to_string)).join(", ")
+        self.revisions.get(revision).into_iter().flat_map(|known| &known.endpoints).join(", ")
     }
 
     /// Where what serves differs from the files, and no release explains it.
     pub fn remark(&self, spec: &WorkloadSpec, released: bool) -> Option<String> {
         let Self { declared, stable, .. } = self;
         if let Some(undone) = &self.undone {
-            let (to, endpoints) = (&undone.to, self.endpoints_of(&undone.to));
+            let to = &undone.to;
+            let endpoints = self.endpoints_of(to);
             Some(format!(
                 "its file says {declared}, but `laneway undo` asked for {to}; set `revision` to {to}, and `endpoints` \
                  to {endpoints}"

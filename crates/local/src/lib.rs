@@ -20,7 +20,6 @@ mod platform;
 mod probe;
 mod proxies;
 mod publish;
-mod socket;
 mod state;
 mod stored;
 

@@ -26,35 +26,31 @@ pub fn revision_to_abort(rollout: &Rollout) -> Option<&str> {
     }
 }
 
-fn path(folder: &Folder, release: &Key) -> PathBuf {
+pub fn path(folder: &Folder, release: &Key) -> PathBuf {
     let name: String = release.name.chars().take(64).collect();
-    folder.root().join(PERMITS).join(format!("{name}-{}", digest(release)))
-}
-
-pub fn exists(folder: &Folder, release: &Key) -> bool {
-    path(folder, release).exists()
+    folder.root.join(PERMITS).join(format!("{name}-{}", digest(release)))
 }
 
 pub fn grant(folder: &Folder, release: &Key) -> Result<(), Problem> {
-    let permits = folder.root().join(PERMITS);
+    let permits = folder.root.join(PERMITS);
     let path = path(folder, release);
     let create = || {
         if !permits.exists() {
             DirBuilder::new().mode(0o700).create(&permits)?;
-            File::open(folder.root())?.sync_all()?;
+            File::open(&folder.root)?.sync_all()?;
         }
         File::create(&path)?;
         File::open(&permits)?.sync_all()
     };
-    block_in_place(create).map_err(|error| failed(&path, &error))
+    block_in_place(create).map_err(failed(&path))
 }
 
 pub fn revoke(folder: &Folder, release: &Key) -> Result<(), Problem> {
     let path = path(folder, release);
     let remove = || match fs::remove_file(&path) {
-        Ok(()) => File::open(folder.root().join(PERMITS))?.sync_all(),
+        Ok(()) => File::open(folder.root.join(PERMITS))?.sync_all(),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
     };
-    block_in_place(remove).map_err(|error| failed(&path, &error))
+    block_in_place(remove).map_err(failed(&path))
 }

@@ -27,9 +27,8 @@ use crate::{
     stored::{Change, Filed},
 };
 
-pub struct Context {
-    edition: u64,
-}
+/// The count of accepted edits at the time of an observation.
+type Edition = u64;
 
 fn is_taken_back(release: &Release) -> bool {
     release.ending.as_ref().is_some_and(|ending| ending.result != Outcome::Promoted)
@@ -94,18 +93,34 @@ impl State {
         }
     }
 
+    fn look(&self, streams: &Streams<'_>, rollout: &Rollout) -> Seen {
+        let key = rollout.key();
+        let new = ReleaseStatus::default();
+        let status = rollout.status.as_ref().unwrap_or(&new);
+        let mut workloads = BTreeMap::new();
+        for spec in rollout.spec.members() {
+            if let Some(ledger) = self.ledger(&key.sibling(spec.name())) {
+                let member = status.members.iter().find(|member| member.name == spec.name().as_str());
+                workloads.insert(spec.name().to_string(), self.workload(ledger, member));
+            }
+        }
+        Seen {
+            workloads,
+            routes: self.routes(streams, rollout, &status.traffic).map_err(|rejection| rejection.blocker()),
+            ahead: lane::ahead(&key, &status.traffic, self.stored.rollouts.values()),
+        }
+    }
+
     fn commands_for(&self, release: &Key) -> Vec<Command> {
-        let filed = self.stored.commands.iter();
-        let filed =
-            filed.filter(|(key, filed)| !filed.answered && key.sibling(&filed.spec.target_ref.name) == *release);
-        let filed = filed.map(|(key, filed)| Command {
-            id: filed.id(key),
-            by: ObjectId::new(command::KIND, key).to_string(),
-            spec: filed.spec.clone(),
-        });
-        let given =
-            self.commands.iter().filter(|pending| pending.release == *release).map(|pending| pending.command.clone());
-        filed.chain(given).collect()
+        let mut commands = Vec::new();
+        for (key, filed) in &self.stored.commands {
+            if !filed.answered && key.sibling(&filed.spec.target_ref.name) == *release {
+                let by = ObjectId::new(command::KIND, key).to_string();
+                commands.push(Command { id: filed.id(key), by, spec: filed.spec.clone() });
+            }
+        }
+        let given = self.commands.iter().filter(|pending| pending.release == *release);
+        commands.into_iter().chain(given.map(|pending| pending.command.clone())).collect()
     }
 }
 
@@ -115,35 +130,12 @@ impl Local {
         let state = &mut *self.state();
         for (key, rollout) in &state.stored.rollouts {
             let Some(status) = &rollout.status else { continue };
+            let has_all_traffic = status.traffic.weight == Share::ALL;
             for member in &status.members {
-                if state.samples.add(
-                    key,
-                    member,
-                    &key.sibling(&member.name),
-                    second,
-                    status.traffic.weight == Share::ALL,
-                ) {
+                if state.samples.add(key, member, &key.sibling(&member.name), second, has_all_traffic) {
                     self.waker.wake(key);
                 }
             }
-        }
-    }
-
-    fn look(state: &State, streams: &Streams<'_>, rollout: &Rollout) -> Seen {
-        let key = rollout.key();
-        let new = ReleaseStatus::default();
-        let status = rollout.status.as_ref().unwrap_or(&new);
-        let mut workloads = BTreeMap::new();
-        for spec in rollout.spec.members() {
-            if let Some(ledger) = state.ledger(&key.sibling(spec.name())) {
-                let member = status.members.iter().find(|member| member.name == spec.name().as_str());
-                workloads.insert(spec.name().to_string(), state.workload(ledger, member));
-            }
-        }
-        Seen {
-            workloads,
-            routes: Self::routes(state, streams, rollout, &status.traffic).map_err(|rejection| rejection.blocker()),
-            ahead: lane::ahead(&key, &status.traffic, state.stored.rollouts.values()),
         }
     }
 
@@ -152,7 +144,7 @@ impl Local {
         let states = self.snapshots.states().borrow().clone();
         let streams = Streams::new(&states);
         for (key, rollout) in &state.stored.rollouts {
-            if state.seen.get(key).is_some_and(|seen| *seen == Self::look(state, &streams, rollout)) {
+            if state.seen.get(key).is_some_and(|seen| *seen == state.look(&streams, rollout)) {
                 continue;
             }
             if rollout.status.as_ref().is_some_and(|status| status.release.is_some()) {
@@ -213,17 +205,16 @@ impl Local {
                 self.analyst.measure(intent, probe, state.variables(key, probe.member(status)), state.secrets())
             }
             Action::Answer { command, answer } => {
-                match state.commands.iter().position(|pending| pending.command.id == *command) {
-                    Some(at) => _ = state.commands.remove(at).answer.send(answer.clone()),
-                    None => {
-                        tracing::info!(rollout = %key, "a command in the files was {}: {}", if answer.applied { "applied" } else { "refused" }, answer.message);
-                        let answered = state.stored.commands.iter().filter(|(key, filed)| filed.id(key) == *command);
-                        let answered =
-                            answered.map(|(key, filed)| (key.clone(), Filed { answered: true, ..filed.clone() }));
-                        let change = Change { commands: answered.collect(), ..Change::default() };
-                        self.save(state, change, false)?;
-                    }
+                if let Some(at) = state.commands.iter().position(|pending| pending.command.id == *command) {
+                    let _ = state.commands.remove(at).answer.send(answer.clone());
+                    return Ok(());
                 }
+                let outcome = if answer.applied { "applied" } else { "refused" };
+                tracing::info!(rollout = %key, "a command in the files was {outcome}: {}", answer.message);
+                let answered = state.stored.commands.iter().filter(|(key, filed)| filed.id(key) == *command);
+                let answered = answered.map(|(key, filed)| (key.clone(), Filed { answered: true, ..filed.clone() }));
+                let change = Change { commands: answered.collect(), ..Change::default() };
+                self.save(state, change, false)?;
             }
             Action::Forget if state.setup.manifests.rollouts.contains_key(key) => {}
             Action::Forget => {
@@ -248,13 +239,13 @@ impl Local {
 }
 
 impl Platform for Local {
-    type Context = Context;
+    type Context = Edition;
 
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
 
-    fn observe(&self, key: &Key) -> Option<Situation<Context>> {
+    fn observe(&self, key: &Key) -> Option<Situation<Edition>> {
         let state = &mut *self.state();
         // Until the files have been read, there are no proxies whose word could confirm anything.
         if !state.setup.local {
@@ -267,7 +258,7 @@ impl Platform for Local {
             ..Intent::of(rollout)
         };
         let status = rollout.status.clone().unwrap_or_default();
-        let seen = Self::look(state, &Streams::new(&self.snapshots.states().borrow()), rollout);
+        let seen = state.look(&Streams::new(&self.snapshots.states().borrow()), rollout);
         state.seen.insert(key.clone(), seen.clone());
         let observed = Observed {
             workloads: seen.workloads,
@@ -280,16 +271,16 @@ impl Platform for Local {
             arrivals: self.sink.arrivals(key, &status),
             ..Observed::default()
         };
-        Some(Situation { intent, status, observed, context: Context { edition: state.edition } })
+        Some(Situation { intent, status, observed, context: state.edition })
     }
 
-    async fn record(&self, seen: &Situation<Context>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
+    async fn record(&self, seen: &Situation<Edition>, status: &ReleaseStatus) -> Result<Recorded, Blocker> {
         let was_taken_back = seen.status.release.as_ref().is_some_and(is_taken_back);
         let aborts = !was_taken_back && status.release.as_ref().is_some_and(is_taken_back);
         let _turn = if aborts { None } else { Some(self.turn.lock().await) };
         let key = &seen.intent.key;
         let state = &mut *self.state();
-        if state.edition != seen.context.edition {
+        if state.edition != seen.context {
             return Ok(Recorded::Conflict);
         }
         if let Some(known) = state.stored.rollouts.get(key).filter(|known| known.status.as_ref() != Some(status)) {
@@ -311,7 +302,7 @@ impl Platform for Local {
         Ok(Recorded::Written)
     }
 
-    async fn act(&self, seen: &Situation<Context>, status: &ReleaseStatus, action: &Action) -> Result<(), Blocker> {
+    async fn act(&self, seen: &Situation<Edition>, status: &ReleaseStatus, action: &Action) -> Result<(), Blocker> {
         self.take(&seen.intent, status, action).map_err(not_stored)
     }
 }

@@ -20,7 +20,7 @@ use laneway_api::{
 use tokio::{
     net::{TcpStream, lookup_host},
     sync::{Notify, watch},
-    task::AbortHandle,
+    task::JoinSet,
     time::{sleep, timeout},
 };
 
@@ -29,13 +29,13 @@ const EAGER: Duration = Duration::from_millis(250);
 const MOST_ADDRESSES: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Target {
+pub struct Target {
     endpoint: Endpoint,
     readiness: Readiness,
     protocol: AppProtocol,
 }
 
-fn targets(spec: &WorkloadSpec) -> impl Iterator<Item = Target> {
+pub fn targets(spec: &WorkloadSpec) -> impl Iterator<Item = Target> {
     spec.endpoints.iter().map(|endpoint| Target {
         endpoint: endpoint.clone(),
         readiness: spec.readiness.clone(),
@@ -54,13 +54,8 @@ pub struct Health {
 struct Probe {
     /// Nothing until the first answer.
     health: watch::Receiver<Option<Health>>,
-    task: AbortHandle,
-}
-
-impl Drop for Probe {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
+    /// It ends with the probe.
+    _task: JoinSet<()>,
 }
 
 pub struct Prober {
@@ -73,25 +68,22 @@ impl Prober {
         Self { probes: BTreeMap::new(), changed }
     }
 
-    /// Probes the endpoints of `specs`, and no others.
-    pub fn watch<'a>(&mut self, specs: impl Iterator<Item = &'a WorkloadSpec>) {
-        let wanted: BTreeSet<Target> = specs.flat_map(targets).collect();
+    /// Probes these endpoints, and no others.
+    pub fn watch(&mut self, wanted: BTreeSet<Target>) {
         self.probes.retain(|target, _| wanted.contains(target));
         for target in wanted {
             self.probes.entry(target).or_insert_with_key(|target| {
                 let (sender, health) = watch::channel(None);
-                Probe {
-                    health,
-                    task: tokio::spawn(keep_probing(target.clone(), sender, self.changed.clone())).abort_handle(),
-                }
+                let mut task = JoinSet::new();
+                task.spawn(keep_probing(target.clone(), sender, self.changed.clone()));
+                Probe { health, _task: task }
             });
         }
     }
 
     /// Ends once every endpoint has been probed.
     pub fn first_answers(&self) -> impl Future<Output = ()> + use<> {
-        let probes: Vec<watch::Receiver<Option<Health>>> =
-            self.probes.values().map(|probe| probe.health.clone()).collect();
+        let probes = Vec::from_iter(self.probes.values().map(|probe| probe.health.clone()));
         async move {
             for mut health in probes {
                 let _ = health.wait_for(Option::is_some).await;

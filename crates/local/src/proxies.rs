@@ -18,12 +18,11 @@ use laneway_envoy::{Bootstrap, Control};
 use laneway_routing::proxy::Identity;
 use laneway_validate::Setup;
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     folder::{Folder, try_lock},
     identity::Tokens,
-    socket::exchange,
 };
 
 pub const XDS_SOCKET: &str = "xds.sock";
@@ -45,27 +44,21 @@ pub fn wanted(setup: &Setup) -> BTreeMap<String, Identity> {
 }
 
 pub struct Proxies {
-    folder: Folder,
-    program: PathBuf,
-    tokens: Tokens,
-    started: BTreeMap<String, (Instant, Option<Child>)>,
+    pub folder: Folder,
+    pub program: PathBuf,
+    pub tokens: Tokens,
+    pub started: BTreeMap<String, (Instant, Option<Child>)>,
 }
 
 impl Proxies {
-    pub fn new(folder: Folder, program: PathBuf, tokens: Tokens) -> Self {
-        Self { folder, program, tokens, started: BTreeMap::new() }
-    }
-
     /// Starts those of `wanted` that are not running.
     pub fn ensure(&mut self, wanted: &BTreeMap<String, Identity>) {
         for (name, (_, child)) in &mut self.started {
             if let Some(Ok(Some(status))) = child.as_mut().map(Child::try_wait) {
                 *child = None;
                 if wanted.contains_key(name) {
-                    tracing::warn!(
-                        "Envoy ended ({status}) and is started again; its log is {}",
-                        log(&self.folder, name).display()
-                    );
+                    let log = log(&self.folder, name);
+                    tracing::warn!("Envoy ended ({status}) and is started again; its log is {}", log.display());
                 }
             }
         }
@@ -98,18 +91,9 @@ impl Proxies {
             token_source: None,
             admin_socket: Some(&format!("./{}", admin_socket(name))),
             status: None,
-        }
-        .json();
+        };
         let child = Command::new(&self.program)
-            .args([
-                "--config-yaml",
-                &bootstrap.to_string(),
-                "--disable-hot-restart",
-                "--log-level",
-                "warn",
-                "--drain-time-s",
-                "60",
-            ])
+            .args(bootstrap.arguments())
             .current_dir(self.folder.run())
             .stdin(lock.try_clone()?)
             .stdout(log.try_clone()?)
@@ -132,7 +116,7 @@ fn admin_socket(name: &str) -> String {
 }
 
 pub fn log(folder: &Folder, name: &str) -> PathBuf {
-    folder.root().join(format!("{name}.log"))
+    folder.root.join(format!("{name}.log"))
 }
 
 fn is_running(folder: &Folder, name: &str) -> bool {
@@ -149,8 +133,7 @@ pub fn running(folder: &Folder) -> BTreeSet<String> {
 pub async fn stop(folder: &Folder, name: &str) {
     let socket = admin_socket(name);
     let admin = async |method: &str, path: &str| {
-        let answer =
-            tokio::time::timeout(Duration::from_secs(1), exchange(folder, &socket, method, path, Vec::new())).await;
+        let answer = timeout(Duration::from_secs(1), folder.request(&socket, method, path, Vec::new())).await;
         answer.ok()?.ok().map(|(_, body)| String::from_utf8_lossy(&body).into_owned())
     };
     let busy = |gauges: String| gauges.lines().any(|line| !line.ends_with(": 0"));
@@ -165,11 +148,9 @@ pub async fn stop(folder: &Folder, name: &str) {
     let began = Instant::now();
     while is_running(folder, name) && began.elapsed() < 2 * LAST_REQUESTS {
         // The lock is still held, so the id is still this proxy's.
-        let pid = fs::read_to_string(lock_path(folder, name))
-            .ok()
-            .and_then(|text| Pid::from_raw(text.parse().ok().filter(|pid| *pid > 1)?));
-        if let Some(pid) = pid
-            && (!asked || began.elapsed() > LAST_REQUESTS)
+        if (!asked || began.elapsed() > LAST_REQUESTS)
+            && let Ok(id @ 2..) = fs::read_to_string(lock_path(folder, name)).unwrap_or_default().parse::<i32>()
+            && let Some(pid) = Pid::from_raw(id)
         {
             let _ = kill_process(pid, Signal::KILL);
         }

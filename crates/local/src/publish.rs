@@ -24,7 +24,7 @@ use laneway_validate::Setup;
 
 use crate::{
     edits::follow_workloads,
-    ledger::Ledger,
+    probe::targets,
     proxies,
     state::{Local, State, Tried},
     stored::{self, Change},
@@ -53,6 +53,21 @@ impl Inputs {
         let config = Config::new(proxy, &self.services, keys, false, snapshots.published(&name).as_deref());
         (name, Arc::new(config))
     }
+
+    fn audience(&self, proxy: &Proxy, config: &Config) -> Audience {
+        let mut services = config.services.clone();
+        if proxy.inbound.is_some() {
+            Arc::make_mut(&mut services).insert(proxy.owner.key.clone());
+        }
+        // Nobody here can start an Envoy that runs elsewhere.
+        let patience = if self.setup.is_external(&proxy.owner) { Patience::WhileConnected } else { Patience::Always };
+        Audience { proxy: proxies::name(&proxy.owner), pods: Arc::default(), services, patience }
+    }
+}
+
+/// The Services that a release's members stand behind.
+fn services_of(rollout: &Rollout) -> Vec<Key> {
+    rollout.spec.members().iter().map(|member| rollout.key().sibling(member.service())).collect()
 }
 
 fn serves(services: &Services, key: &Key) -> bool {
@@ -84,20 +99,14 @@ impl State {
     /// It has an inbound port for a new revision from the edit that names it, and so before any route leads there.
     fn with_inbound_ports(&self, setup: &Setup, sidecar: Sidecar) -> Sidecar {
         let key = &sidecar.owner.key;
-        let mut specs = BTreeMap::new();
-        specs.extend(setup.manifests.workloads.get(key).map(|one| (one.spec.revision.as_str(), &one.spec)));
-        specs.extend(
-            self.stored
-                .workloads
-                .get(key)
-                .into_iter()
-                .flat_map(|ledger| &ledger.revisions)
-                .map(|(name, spec)| (name.as_str(), spec)),
-        );
-        let inbound_port = |(revision, spec): (&str, &WorkloadSpec)| {
-            InboundPort::new(key.clone(), ANY_PORT, Some(revision.to_owned()), self.endpoints(spec, Version::Canary))
-        };
-        Sidecar { inbound_ports: specs.into_iter().map(inbound_port).collect(), ..sidecar }
+        let declared = setup.manifests.workloads.get(key).map(|workload| &workload.spec);
+        let known = self.stored.workloads.get(key).into_iter().flat_map(|ledger| ledger.revisions.values());
+        let specs =
+            BTreeMap::from_iter(declared.into_iter().chain(known).map(|spec| (spec.revision.to_string(), spec)));
+        let inbound_ports = specs.into_iter().map(|(revision, spec)| {
+            InboundPort::new(key.clone(), ANY_PORT, Some(revision), self.endpoints(spec, Version::Canary))
+        });
+        Sidecar { inbound_ports: inbound_ports.collect(), ..sidecar }
     }
 
     fn inputs(&self, setup: &Arc<Setup>) -> Inputs {
@@ -109,26 +118,19 @@ impl State {
         }
     }
 
-    fn service(&self, setup: &Setup, key: &Key, ledger: &Ledger, release: Option<&Rollout>) -> Service {
-        let pool =
-            |revision: &str, version: Version| Some(self.pool(setup, key, ledger.revisions.get(revision)?, version));
-        let canary = ledger.canary.as_ref().and_then(|canary| pool(&canary.revision, Version::Canary));
-        let traffic = release.and_then(|rollout| self.published.traffic.get(&rollout.key()));
-        let stable = pool(&ledger.stable, Version::Stable).unwrap_or_default();
-        Service::new(stable, canary, traffic.and_then(|(traffic, _)| traffic.pin))
-    }
-
     fn services(&self, setup: &Setup) -> Services {
         let releases = stored::releases(&self.stored.rollouts);
-        let mut services = Services::new();
-        for (key, workload) in &setup.manifests.workloads {
-            let service = match self.stored.workloads.get(key) {
-                Some(ledger) => self.service(setup, key, ledger, releases.get(key).copied()),
-                None => Service { stable: self.pool(setup, key, &workload.spec, Version::Stable), canary: None },
+        let service = |key: &Key, declared: &WorkloadSpec| {
+            let Some(ledger) = self.stored.workloads.get(key) else {
+                return Service { stable: self.pool(setup, key, declared, Version::Stable), canary: None };
             };
-            services.insert((key.clone(), ANY_PORT), service);
-        }
-        services
+            let pool = |revision: &str, version| Some(self.pool(setup, key, ledger.revisions.get(revision)?, version));
+            let canary = ledger.canary.as_ref().and_then(|canary| pool(&canary.revision, Version::Canary));
+            let pin = releases.get(key).and_then(|rollout| self.published.traffic.get(&rollout.key())?.0.pin);
+            Service::new(pool(&ledger.stable, Version::Stable).unwrap_or_default(), canary, pin)
+        };
+        let workloads = setup.manifests.workloads.iter();
+        workloads.map(|(key, workload)| ((key.clone(), ANY_PORT), service(key, &workload.spec))).collect()
     }
 
     /// The workloads to which an edit gives their first sidecar.
@@ -137,7 +139,7 @@ impl State {
         edit.sidecars().map(|sidecar| sidecar.owner).filter(|owner| !running.contains(owner)).collect()
     }
 
-    pub fn overlays(&self) -> Vec<Overlay> {
+    fn overlays(&self) -> Vec<Overlay> {
         let tables = self.published.traffic.iter().flat_map(|(key, (traffic, _))| {
             let release = ObjectId::new(if traffic.is_lane() { rollout::LANE } else { rollout::KIND }, key);
             traffic.tables.iter().map(move |table| Overlay { release: release.clone(), table: table.clone() })
@@ -145,17 +147,45 @@ impl State {
         tables.collect()
     }
 
+    /// How far the proxies that route to a release's Services have come with its traffic.
+    pub fn routes(&self, streams: &Streams<'_>, rollout: &Rollout, traffic: &Traffic) -> Result<Routes, Rejection> {
+        let release = rollout.key();
+        let published = &self.published;
+        let Some((_, needed)) = published.traffic.get(&release).filter(|(carried, _)| carried.serial == traffic.serial)
+        else {
+            return Ok(Routes::Differ);
+        };
+        let mut services = services_of(rollout);
+        let is_ready_unannounced = |service: &Key| {
+            let stable = self.ledger(service).and_then(|ledger| ledger.revisions.get(&ledger.stable));
+            stable.is_some_and(|spec| self.prober.ready(spec) > 0) && !serves(&published.services, service)
+        };
+        if *needed > published.number || traffic.pin.is_none() && services.iter().any(is_ready_unannounced) {
+            return Ok(Routes::Written);
+        }
+        services.extend(rollout.spec.service().map(|entry| release.sibling(entry)));
+        let audiences = Audience::of(&published.audiences, &services);
+        // A refusal during the trial of an edit is the edit's, not the release's.
+        if self.tried(Tried::OnNewSidecars).is_none() {
+            let lagging = audiences.iter().flat_map(|audience| streams.of(audience));
+            let mut lagging = lagging.filter(|stream| stream.acknowledged < *needed);
+            if let Some(rejection) = lagging.find_map(|stream| stream.rejection_since(published.wanted)) {
+                return Err(rejection.clone());
+            }
+        }
+        Ok(streams.progress(&audiences, Some(*needed)))
+    }
+
     /// Probes every endpoint that serves or soon may.
     fn watch_endpoints(&mut self) {
-        let setups = [Some(&self.setup), self.candidate.as_ref().map(|(edit, _)| edit)].into_iter().flatten();
         let mut specs = Vec::new();
-        for (key, workload) in setups.flat_map(|setup| &setup.manifests.workloads) {
+        for (key, workload) in self.setups().flat_map(|setup| &setup.manifests.workloads) {
             specs.push(&workload.spec);
             if let Some(ledger) = self.stored.workloads.get(key) {
                 specs.extend(ledger.live().filter_map(|revision| ledger.revisions.get(revision)));
             }
         }
-        self.prober.watch(specs.into_iter());
+        self.prober.watch(specs.into_iter().flat_map(targets).collect());
     }
 }
 
@@ -186,11 +216,6 @@ impl Local {
         state.published.wanted
     }
 
-    /// Ends once the proxies have been given that publication.
-    pub async fn publication(&self, number: u64) {
-        let _ = self.publications.subscribe().wait_for(|published| *published >= number).await;
-    }
-
     /// Takes in any change of readiness or of the ledgers, and tells the proxies and the releases.
     pub fn publish_now(&self) {
         let mut state = self.state();
@@ -213,14 +238,11 @@ impl Local {
         };
         drop(state);
 
-        let mut concerned: BTreeMap<Key, BTreeSet<ObjectId>> = BTreeMap::new();
+        let mut audiences = Vec::new();
         let mut configs = BTreeMap::new();
         for proxy in inputs.proxies() {
             let (name, config) = inputs.config(&proxy, &keys, &self.snapshots);
-            let own = proxy.inbound.iter().map(|_| &proxy.owner.key);
-            for service in config.services.iter().chain(own) {
-                concerned.entry(service.clone()).or_default().insert(proxy.owner.clone());
-            }
+            audiences.push(inputs.audience(&proxy, &config));
             configs.insert(name, config);
         }
         if let Some((edit, new)) = on_trial.filter(|(_, new)| !new.is_empty()) {
@@ -234,56 +256,15 @@ impl Local {
         for (key, rollout) in &state.stored.rollouts {
             let (_, needed) = published.traffic.entry(key.clone()).or_insert_with(|| (Traffic::default(), number));
             // A release is not called healthy before its proxies know of a ready endpoint.
-            let own = Vec::from_iter(rollout.spec.members().iter().map(|member| key.sibling(member.service())));
-            if own.iter().any(|service| serves(&inputs.services, service) && !serves(&published.services, service)) {
+            let is_new = |service: &Key| serves(&inputs.services, service) && !serves(&published.services, service);
+            if services_of(rollout).iter().any(is_new) {
                 *needed = number.max(*needed);
             }
         }
         published.number = number;
         published.services = inputs.services;
-        published.concerned = concerned;
+        published.audiences = audiences;
         self.publications.send_replace(number);
         self.wake_changed(state);
-    }
-
-    /// How far the proxies that route to a release's Services have come with its traffic.
-    pub fn routes(
-        state: &State,
-        streams: &Streams<'_>,
-        rollout: &Rollout,
-        traffic: &Traffic,
-    ) -> Result<Routes, Rejection> {
-        let release = rollout.key();
-        let published = &state.published;
-        let Some((_, needed)) = published.traffic.get(&release).filter(|(carried, _)| carried.serial == traffic.serial)
-        else {
-            return Ok(Routes::Differ);
-        };
-        let members = rollout.spec.members();
-        let mut services = Vec::from_iter(members.iter().map(|member| release.sibling(member.service())));
-        let is_ready_unannounced = |service: &Key| {
-            let stable = state.ledger(service).and_then(|ledger| ledger.revisions.get(&ledger.stable));
-            stable.is_some_and(|spec| state.prober.ready(spec) > 0) && !serves(&published.services, service)
-        };
-        if *needed > published.number || traffic.pin.is_none() && services.iter().any(is_ready_unannounced) {
-            return Ok(Routes::Written);
-        }
-        services.extend(rollout.spec.service().map(|entry| release.sibling(entry)));
-        let audience = |owner: &ObjectId| {
-            // Nobody here can start an Envoy that runs elsewhere.
-            let patience = if state.setup.is_external(owner) { Patience::WhileConnected } else { Patience::Always };
-            Audience { proxy: proxies::name(owner), pods: Arc::default(), patience }
-        };
-        let concerned = services.iter().filter_map(|service| published.concerned.get(service)).flatten();
-        let audiences: Vec<Audience> = BTreeSet::from_iter(concerned).into_iter().map(audience).collect();
-        // A refusal during the trial of an edit is the edit's, not the release's.
-        if state.tried(Tried::OnNewSidecars).is_none() {
-            let lagging = audiences.iter().flat_map(|audience| streams.of(audience));
-            let mut lagging = lagging.filter(|stream| stream.acknowledged < *needed);
-            if let Some(rejection) = lagging.find_map(|stream| stream.rejection_since(published.wanted)) {
-                return Err(rejection.clone());
-            }
-        }
-        Ok(streams.progress(&audiences, Some(*needed)))
     }
 }

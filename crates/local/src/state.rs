@@ -1,31 +1,33 @@
 //! What the tasks of a running `laneway up` share.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use laneway_analysis::{Analyst, Keyring};
+use laneway_analysis::{Analyst, Guard, Keyring};
 use laneway_api::{
     command::{CommandSpec, CommandStatus, Verb},
-    meta::{Key, ObjectId, Ref},
+    meta::{Key, Ref},
     problem::Problem,
+    rollout::Rollout,
     status::Traffic,
 };
 use laneway_engine::Waker;
-use laneway_envoy::{Samples, Services, Sink, SnapshotCache};
+use laneway_envoy::{Audience, Samples, Services, Sink, SnapshotCache};
 use laneway_manifest::Source;
 use laneway_planner::observed::{Blocker, Command, Routes, Workload};
 use laneway_validate::Setup;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use crate::{
     folder::Folder,
     journal::Store,
+    permits,
     probe::Prober,
-    stored::{Stored, StoredKeys},
+    stored::{StoredKeys, load_sources},
 };
+
+/// Is told once no edit is waiting to be taken in.
+pub type Settled = oneshot::Sender<()>;
 
 pub struct Local {
     pub analyst: Analyst,
@@ -36,6 +38,7 @@ pub struct Local {
     /// Counts the changes that `status --watch` shows.
     pub news: watch::Sender<u64>,
     pub stop: Notify,
+    pub settle: mpsc::UnboundedSender<Settled>,
     /// Asks for a publication.
     pub outdated: Notify,
     /// The number of the last one.
@@ -86,6 +89,44 @@ impl Local {
 }
 
 impl State {
+    /// Goes on from what the state folder has. `probed` hears of each change of readiness.
+    pub fn resume(folder: &Folder, guard: Guard, probed: Arc<Notify>) -> Result<Self, Problem> {
+        let stored = Store::open(folder)?;
+        let sources = load_sources(folder)?;
+        let mut published = Published::default();
+        let mut commands = Vec::new();
+        for (key, rollout) in &stored.rollouts {
+            // Without its permit, a release was aborted when that could not be recorded.
+            if let Some(revision) = permits::revision_to_abort(rollout)
+                && !permits::path(folder, key).exists()
+            {
+                commands.extend(Pending::abort_again(rollout, revision));
+            } else if let Some(status) = &rollout.status {
+                published.carry(key, &status.traffic);
+            }
+        }
+        Ok(Self {
+            stored,
+            seen: BTreeMap::new(),
+            setup: Arc::new(Setup::read(&sources).0),
+            sources,
+            edition: 0,
+            candidate: None,
+            problems: Vec::new(),
+            prober: Prober::new(probed),
+            keyring: Keyring::new(guard),
+            stored_keys: StoredKeys::load(folder),
+            published,
+            commands,
+            samples: Samples::default(),
+        })
+    }
+
+    /// The manifests that are in force, and any edit that is being taken in.
+    pub fn setups(&self) -> impl Iterator<Item = &Arc<Setup>> {
+        [&self.setup].into_iter().chain(self.tried(Tried::Nowhere))
+    }
+
     /// The edit, if its trial has come that far.
     pub fn tried(&self, least: Tried) -> Option<&Arc<Setup>> {
         self.candidate.as_ref().filter(|(_, tried)| *tried >= least).map(|(setup, _)| setup)
@@ -109,8 +150,7 @@ pub struct Pending {
 
 impl Pending {
     /// Repeats an abort that the last `up` could not record.
-    pub fn abort_again(stored: &Stored, release: &Key, revision: &str) -> Option<Self> {
-        let rollout = stored.rollouts.get(release)?;
+    fn abort_again(rollout: &Rollout, revision: &str) -> Option<Self> {
         let spec = CommandSpec {
             target_ref: Ref::to(&rollout.kind, rollout.metadata.name.clone()),
             action: Verb::Abort,
@@ -121,7 +161,7 @@ impl Pending {
         };
         let id = format!("restart-{}", jiff::Timestamp::now().as_nanosecond());
         let command = Command { id, by: "an earlier `laneway up`, which could not record it".to_owned(), spec };
-        Some(Self { release: release.clone(), command, answer: oneshot::channel().0 })
+        Some(Self { release: rollout.key(), command, answer: oneshot::channel().0 })
     }
 }
 
@@ -136,24 +176,10 @@ pub struct Published {
     /// Each release's traffic, and the publication that its proxies must have acknowledged.
     pub traffic: BTreeMap<Key, (Traffic, u64)>,
     pub services: Services,
-    /// The proxies that route to each Service.
-    pub concerned: BTreeMap<Key, BTreeSet<ObjectId>>,
+    pub audiences: Vec<Audience>,
 }
 
 impl Published {
-    /// The `aborted` releases get none of the traffic that was last recorded for them.
-    pub fn resume(stored: &Stored, aborted: &[(Key, String)]) -> Self {
-        let recorded = stored
-            .rollouts
-            .iter()
-            .filter_map(|(key, rollout)| Some((key.clone(), (rollout.status.clone()?.traffic, 1))));
-        let mut traffic = BTreeMap::from_iter(recorded);
-        for (key, _) in aborted {
-            traffic.remove(key);
-        }
-        Self { traffic, ..Self::default() }
-    }
-
     /// To be followed by a publication.
     pub fn carry(&mut self, release: &Key, traffic: &Traffic) {
         self.traffic.insert(release.clone(), (traffic.clone(), self.begun + 1));

@@ -109,11 +109,7 @@ pub struct StoredKeys {
 impl StoredKeys {
     /// They can be fetched again, so a damaged file stops nothing.
     pub fn load(folder: &Folder) -> Self {
-        folder
-            .read(KEYS)
-            .inspect_err(|problem| tracing::warn!("{}", problem.message))
-            .ok()
-            .flatten()
-            .unwrap_or_default()
+        let stored = folder.read(KEYS).inspect_err(|problem| tracing::warn!("{}", problem.message));
+        stored.ok().flatten().unwrap_or_default()
     }
 }

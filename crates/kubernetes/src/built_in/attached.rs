@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::Arc,
 };
 
@@ -20,32 +20,26 @@ pub struct Attachments {
     cluster: Cluster,
     changed: Arc<Staleness>,
     watched: RefCell<BTreeMap<(Kind, Key), Watched>>,
-    /// Since the last [`Attachments::sweep`].
-    asked: RefCell<BTreeSet<(Kind, Key)>>,
     was_in_doubt: Cell<bool>,
 }
 
 struct Watched {
     watches: Watches,
+    /// Since the last [`Attachments::sweep`].
+    was_asked_for: bool,
     _relay: JoinSet<()>,
 }
 
 impl Attachments {
     /// `changed` hears of each change to one of them.
     pub fn new(cluster: &Cluster, changed: Arc<Staleness>) -> Self {
-        Self {
-            cluster: cluster.clone(),
-            changed,
-            watched: RefCell::default(),
-            asked: RefCell::default(),
-            was_in_doubt: Cell::new(false),
-        }
+        Self { cluster: cluster.clone(), changed, watched: RefCell::default(), was_in_doubt: Cell::new(false) }
     }
 
     pub fn get(&self, kind: &Kind, key: &Key) -> Option<Value> {
-        self.asked.borrow_mut().insert((kind.clone(), key.clone()));
         let mut watched = self.watched.borrow_mut();
         let own = watched.entry((kind.clone(), key.clone())).or_insert_with(|| self.watch(kind, key));
+        own.was_asked_for = true;
         let (access, mut found) =
             own.watches.store().read().glance(kind, Some(&key.namespace), IndexKey::Named(key.name.clone()));
         self.was_in_doubt.set(self.was_in_doubt.get() || access.is_in_doubt());
@@ -63,13 +57,12 @@ impl Attachments {
                 changed.everything();
             }
         });
-        Watched { watches, _relay: relay }
+        Watched { watches, was_asked_for: false, _relay: relay }
     }
 
     /// Ends the watches that nothing has asked for since the last time. Returns whether every answer was known.
     pub fn sweep(&self) -> bool {
-        let asked = self.asked.take();
-        self.watched.borrow_mut().retain(|id, _| asked.contains(id));
+        self.watched.borrow_mut().retain(|_, own| std::mem::take(&mut own.was_asked_for));
         !self.was_in_doubt.take()
     }
 }

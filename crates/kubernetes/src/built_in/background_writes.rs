@@ -24,9 +24,8 @@ pub async fn run(writer: Writer, mut due: watch::Receiver<Vec<Write>>, failed: w
         for write in &writes {
             match (writer.write(write).await, write.target()) {
                 (Ok(written), _) => is_outdated |= matches!(written, Written::Outdated),
-                (Err(blocker), target) => {
-                    failures.extend(target.map(|(kind, key)| (ObjectId::new(&kind.name, &key), blocker.message)))
-                }
+                (Err(why), Some((kind, key))) => _ = failures.insert(ObjectId::new(&kind.name, &key), why.message),
+                (Err(_), None) => {}
             }
         }
         let is_progress = failures.len() < writes.len();

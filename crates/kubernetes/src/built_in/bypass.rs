@@ -30,10 +30,7 @@ impl Facts<'_> {
     pub(super) fn guarded(&self, is_it: impl Fn(&InboundPort) -> bool) -> Vec<(&Value, u16)> {
         let mut guarded = Vec::new();
         for (proxy, (_, pods)) in self.compiled.sidecars.iter().zip(&self.compiled.pods.sidecars) {
-            let endpoints = proxy
-                .inbound_ports()
-                .filter(|inbound_port| is_it(inbound_port))
-                .flat_map(|inbound_port| &inbound_port.endpoints);
+            let endpoints = proxy.inbound_ports().filter(|port| is_it(port)).flat_map(|port| &port.endpoints);
             guarded.extend(endpoints.flat_map(|at| pods.iter().map(|pod| (pod, at.port()))));
         }
         guarded
@@ -48,24 +45,21 @@ impl Facts<'_> {
         // This comes first, since whatever is read here has each of its changes compile everything again.
         if guarded.is_empty() {
             let message = format!("a caller can reach the Service by no proxy; {}", add_sidecars());
-            return Some(Condition::new(ENFORCED, false, "NoSidecar", message));
+            return Some(Condition::unmet(ENFORCED, "NoSidecar", message));
         }
-        let bare = served.and_then(|(key, ports)| {
-            ports.iter().find_map(|port| {
-                let mut all = pools::addresses(self.reader, key, port).into_iter();
-                all.find(|found| !self.compiled.pods.has_inbound_port(&found.pod, key, port.number))
-                    .map(|found| found.pod)
-            })
-        });
-        let (reason, message) = match bare {
-            Some(pod) => ("NoSidecar", format!("the pod {pod} has no sidecar; {}", add_sidecars())),
-            None => {
-                let (_, port) = guarded.iter().find(|(pod, port)| self.is_open(pod, *port))?;
-                let remedy = "add a NetworkPolicy that admits only 15006";
-                ("Bypassable", format!("a caller can pass the sidecar by, straight to port {port}; {remedy}"))
+        if let Some((key, ports)) = served {
+            for port in ports {
+                let mut pods = pools::addresses(self.reader, key, port).into_iter().map(|found| found.pod);
+                if let Some(pod) = pods.find(|pod| !self.compiled.pods.has_inbound_port(pod, key, port.number)) {
+                    let message = format!("the pod {pod} has no sidecar; {}", add_sidecars());
+                    return Some(Condition::unmet(ENFORCED, "NoSidecar", message));
+                }
             }
-        };
-        Some(Condition::new(ENFORCED, false, reason, message))
+        }
+        let (_, port) = guarded.iter().find(|(pod, port)| self.is_open(pod, *port))?;
+        let remedy = "add a NetworkPolicy that admits only 15006";
+        let message = format!("a caller can pass the sidecar by, straight to port {port}; {remedy}");
+        Some(Condition::unmet(ENFORCED, "Bypassable", message))
     }
 
     /// Whether the NetworkPolicies let anyone reach the application's own port.

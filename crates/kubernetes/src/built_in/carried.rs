@@ -1,11 +1,8 @@
 //! Which publication has each release's traffic, and who must acknowledge it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use laneway_api::{meta::Key, status::Member};
+use laneway_api::{meta::Key, share::Share, status::Member};
 use laneway_envoy::{Audience, Streams};
 use laneway_planner::{
     observed::{Blocker, Routes},
@@ -35,24 +32,23 @@ impl Carried {
     fn new(
         release: &RecordedRelease,
         known: Option<&Self>,
-        (compiled, trials): (&Compiled, &Trials<Version>),
+        compiled: &Compiled,
+        trials: &Trials<Version>,
         number: u64,
     ) -> Self {
         let RecordedRelease { id, traffic, .. } = release;
         let outcome = trials.outcome(id);
         let since = known.filter(|known| known.serial == traffic.serial).and_then(|known| known.since);
-        let refusal = match (outcome, compiled.left_out.get(id).and_then(|problems| problems.first())) {
-            (Some(TrialOutcome::Refused(why)), _) => Some(Blocker {
-                reason: StallReason::Rejected,
-                message: format!("Envoy refuses its routes: {why}; correct them"),
-            }),
-            (_, problem) => {
-                problem.map(|problem| Blocker { reason: StallReason::Unsupported, message: problem.to_string() })
-            }
+        let refusal = if let Some(TrialOutcome::Refused(why)) = outcome {
+            let message = format!("Envoy refuses its routes: {why}; correct them");
+            Some(Blocker { reason: StallReason::Rejected, message })
+        } else {
+            let problem = compiled.left_out.get(id).and_then(|problems| problems.first());
+            problem.map(|problem| Blocker { reason: StallReason::Unsupported, message: problem.to_string() })
         };
         Self {
             serial: traffic.serial,
-            has_all_traffic: traffic.weight == laneway_api::share::Share::ALL,
+            has_all_traffic: traffic.weight == Share::ALL,
             since: (outcome != Some(&TrialOutcome::Waiting)).then(|| since.unwrap_or(number)),
             is_confirmed: traffic.confirmed_at.is_some(),
             members: Vec::new(),
@@ -60,6 +56,10 @@ impl Carried {
             refusal,
             told: known.and_then(|known| known.told),
         }
+    }
+
+    fn says_the_same(&self, other: &Self) -> bool {
+        self.since == other.since && self.serial == other.serial && self.refusal == other.refusal
     }
 
     pub fn progress(&self, streams: &Streams<'_>) -> Routes {
@@ -72,8 +72,9 @@ impl BuiltIn {
     pub(super) fn carry(
         &self,
         only: Option<&BTreeSet<Key>>,
-        facts: (&Compiled, &Trials<Version>),
-        audiences: &[(Audience, Arc<BTreeSet<Key>>)],
+        compiled: &Compiled,
+        trials: &Trials<Version>,
+        audiences: &[Audience],
         number: u64,
     ) {
         let state = &mut *self.state();
@@ -81,23 +82,23 @@ impl BuiltIn {
         state.is_behind = false;
         let all = state.carried.get_or_insert_default();
         let before = BTreeMap::from_iter(all.extract_if(.., |release, _| is_due(release)));
-        for (service, releases) in &facts.0.served.releases {
+        for (service, releases) in &compiled.served.releases {
             for release in releases.iter().filter(|release| is_due(&release.id.key)) {
                 let key = &release.id.key;
-                let known = before.get(&release.id.key);
-                let carried = all.entry(key.clone()).or_insert_with(|| Carried::new(release, known, facts, number));
+                let known = before.get(key);
+                let new = || Carried::new(release, known, compiled, trials, number);
+                let carried = all.entry(key.clone()).or_insert_with(new);
                 // Its Services are read one by one, and a new status may have come between them.
                 if carried.serial != release.traffic.serial {
                     carried.since = None;
                 }
-                if known.is_none_or(|known| {
-                    (known.since, known.serial, &known.refusal) != (carried.since, carried.serial, &carried.refusal)
-                }) {
+                if !known.is_some_and(|known| known.says_the_same(carried)) {
                     self.waker.wake(key);
                 }
-                carried.members.extend(release.member.clone().map(|member| (service.clone(), member)));
-                let routing_there = audiences.iter().filter(|(_, services)| services.contains(service));
-                carried.audience.extend(routing_there.map(|(audience, _)| audience.clone()));
+                if let Some(member) = &release.member {
+                    carried.members.push((service.clone(), member.clone()));
+                }
+                carried.audience.extend(Audience::of(audiences, std::slice::from_ref(service)));
             }
         }
         let dropped = before.into_keys().filter(|release| !all.contains_key(release));

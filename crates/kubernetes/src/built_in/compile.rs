@@ -5,8 +5,9 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use itertools::Itertools;
 use laneway_api::{
-    gateway,
+    gateway::{self, CLASS},
     json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
@@ -22,7 +23,7 @@ use serde_json::{Value, json};
 
 use super::{
     Families,
-    gather::{self, is_release, topology_of},
+    gather::{self, Declared, is_release, listeners_of, targets_of, topology_of},
     pods::{InboundPorts, Pods},
     policy_inputs::{Attached, PolicyInputs},
     sealed::{Sealer, sealed_key},
@@ -30,11 +31,13 @@ use super::{
     status::{ACCEPTED, holds},
     versions::{Choice, Version, choose, last_good, version},
 };
-use crate::store::{IndexKey, Reader};
+use crate::store::Reader;
 
+/// Each proxy's model, and all that it was made from.
+#[derive(Default)]
 pub struct Compiled {
     /// As the cluster has them.
-    pub(super) declared: BTreeMap<ObjectId, Value>,
+    pub(super) declared: Declared,
     pub(super) choices: BTreeMap<ObjectId, Choice>,
     /// Of each object as it was last written.
     pub problems: BTreeMap<ObjectId, Vec<Problem>>,
@@ -51,154 +54,158 @@ pub struct Compiled {
     pub sidecars: Vec<Proxy>,
 }
 
-pub struct Inputs<'a> {
+/// What one compilation leaves for the next.
+#[derive(Default)]
+pub struct Memory {
+    pub trials: Trials<Version>,
+    pub policy_inputs: PolicyInputs,
+    pub inbound_ports: InboundPorts,
+}
+
+pub struct Compiler<'a> {
     pub reader: &'a Reader<'a>,
-    pub declared: BTreeMap<ObjectId, Value>,
+    pub memory: &'a mut Memory,
+    /// Of the publication that is being made.
+    pub number: u64,
     pub secret: &'a dyn Fn(&Key) -> Option<Value>,
     pub attached: Attached<'a>,
-    pub policy_inputs: &'a mut PolicyInputs,
     /// Has a topology's keys fetched, and gives all that are known. Nothing, if none is ever fetched.
     pub keys: &'a mut dyn FnMut(&Topology) -> Option<Keys>,
     pub domain: &'a str,
     pub families: Families,
     pub sealer: Option<&'a Sealer>,
-    pub inbound_ports: &'a mut InboundPorts,
 }
 
 fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
-    let mut all: BTreeMap<ObjectId, Vec<Problem>> = BTreeMap::new();
-    for problem in BTreeSet::from_iter(problems) {
-        if let Some(id) = problem.object.clone() {
-            all.entry(id).or_default().push(problem);
-        }
-    }
-    all
+    let problems = BTreeSet::from_iter(problems).into_iter();
+    problems.filter_map(|problem| Some((problem.object.clone()?, problem))).into_group_map().into_iter().collect()
 }
 
-pub fn compile(inputs: Inputs<'_>, trials: &mut Trials<Version>, number: u64, tables: Tables<'_>) -> Compiled {
-    let Inputs { reader, declared, secret, attached, policy_inputs, keys, domain, families, inbound_ports, sealer } =
-        inputs;
-    let open = |key: &Key| sealer?.open(reader, key);
-    let pods = Pods::read(reader, inbound_ports, families);
-    let called = gather::called(reader, &pods);
-    let mut choices = BTreeMap::new();
-    let mut latest = Vec::from_iter(declared.values().map(|object| version(object, &declared)));
-    let unread = policy_inputs.read_specifications(&mut latest, attached);
-    let mut build = |versions: &[Version], choices: &mut BTreeMap<ObjectId, Choice>, trials: &mut Trials<Version>| {
-        let mut objects = versions.to_vec();
-        for live in
-            BTreeSet::from_iter(versions.iter().flat_map(|one| gather::secrets_of(one))).iter().filter_map(secret)
-        {
-            let faults =
-                Vec::from_iter(gateway::Secret::read(&live).key_pair().err().map(|invalid| invalid.at("data")));
-            let latest = version(&live, &declared);
-            let sealed = || {
-                let stored: Value = open(&sealed_key(&live.key().namespace, &live.id()))?.parse().ok()?;
-                (stored.uid() == live.uid()).then(|| Version::new(stored))
-            };
-            let good = last_good(reader, trials, &live, &latest).or_else(sealed);
-            let mut choice = choose(good, trials, number, (&live, &latest), &faults);
-            if !choice.is_latest {
-                choice.refusal = choice.refusal.or(faults.into_iter().next());
+impl Compiler<'_> {
+    pub fn compile(mut self, declared: Declared, tables: Tables<'_>) -> Compiled {
+        let reader = self.reader;
+        let pods = Pods::read(reader, &mut self.memory.inbound_ports, self.families);
+        let mut services = gather::called(reader, &pods);
+        let mut compiled = Compiled { declared, pods, ..Compiled::default() };
+        let in_force = self.choose_versions(&mut compiled, &services);
+        services.extend(in_force.iter().flat_map(|version| gather::services_of(version)));
+
+        let Compiled { declared, choices, problems, topology, pods, served, gateways, sidecars, .. } = &mut compiled;
+        pods.sidecars.iter().for_each(|(sidecar, _)| topology.add_sidecar(sidecar));
+        for (id, live) in declared.iter() {
+            if id.kind == gateway::KIND {
+                problems.entry(id.clone()).or_default().extend(refused_secrets(live, choices));
+            } else if policy::KINDS.contains(&id.kind.as_str()) {
+                if choices.get(id).is_some_and(|choice| !choice.is_latest) {
+                    topology.close_targets_of(live);
+                }
+                problems.get_mut(id).into_iter().flatten().for_each(|problem| blame_the_router(reader, live, problem));
             }
-            objects.extend(choice.in_force.clone());
-            choices.insert(live.id(), choice);
         }
-        let unsupplied = policy_inputs.fill_in(&mut objects, attached, &open);
-        let (topology, manifests, mut problems) =
-            topology_of(reader, objects.iter().map(Version::as_ref), &called, domain);
-        let keys = keys(&topology);
-        problems.extend(keys.iter().flat_map(|keys| topology.key_problems(keys)).chain(unsupplied));
-        ((topology, manifests.authentications, keys.unwrap_or_default()), problems)
-    };
-    // Other objects are held against the operations that will be in force.
-    let usable = |version: &Version| {
-        let is_unread = unread.iter().any(|problem| problem.object == Some(version.id()));
-        is_unread.then(|| last_good(reader, trials, version, version)).flatten().unwrap_or_else(|| version.clone())
-    };
-    let tried = Vec::from_iter(latest.iter().map(usable));
-    let (mut built, mut problems) = build(&tried, &mut choices, trials);
-    if problems.iter().any(|problem| problem.reason == Reason::Loop) {
-        // The edit that closes a loop is to blame, however old its split is.
-        let mut by_edit = tried.clone();
-        for (version, _) in by_edit.iter_mut().zip(declared.values()).filter(|(_, live)| !holds(live, ACCEPTED)) {
-            Version::make_mut(version).remove(&["metadata", "creationTimestamp"]);
-        }
-        (built, problems) = build(&by_edit, &mut choices, trials);
-    }
-    let mut problems = by_object([problems, unread].concat());
-    let mut in_force = Vec::new();
-    for ((id, live), latest) in declared.iter().zip(&latest) {
-        let good = last_good(reader, trials, live, latest);
-        let choice = choose(good, trials, number, (live, latest), problems.get(id).map_or(&[], Vec::as_slice));
-        choice.refusal.iter().for_each(|refusal| problems.entry(id.clone()).or_default().push(refusal.clone()));
-        in_force.extend(choice.in_force.clone());
-        choices.insert(id.clone(), choice);
-    }
-    if in_force != tried {
-        built = build(&in_force, &mut choices, trials).0;
-    }
-    let (mut topology, authentications, keys) = built;
-    pods.sidecars.iter().for_each(|(sidecar, _)| topology.add_sidecar(sidecar));
-    for (id, live) in declared.iter().filter(|(id, _)| policy::KINDS.contains(&id.kind.as_str())) {
-        if choices.get(id).is_some_and(|choice| !choice.is_latest) {
-            topology.close_targets_of(live);
-        }
-        problems.get_mut(id).into_iter().flatten().for_each(|problem| blame_the_router(reader, live, problem));
-    }
-    for (id, gateway) in declared.iter().filter(|(id, _)| id.kind == gateway::KIND) {
-        problems.entry(id.clone()).or_default().extend(refused_secrets(gateway, &choices));
+
+        served.read(reader, pods, &services, &mut self.memory.trials, self.number, tables);
+        topology.note_plain_pods(|key, port| served.has_plain_pod(key, port));
+        let released = BTreeSet::from_iter(served.overlays().map(|overlay| &overlay.release));
+        self.memory.trials.retain(|id| choices.contains_key(id) || released.contains(id));
+
+        let overlays = Vec::from_iter(served.overlays().cloned());
+        let mut left_out = Vec::new();
+        *gateways = topology.proxies(&overlays, &mut left_out);
+        sidecars.extend(pods.sidecars.iter().map(|(sidecar, _)| topology.sidecar(sidecar, &overlays, &mut left_out)));
+        gateways.iter_mut().chain(sidecars).for_each(|proxy| proxy.has_ipv6 = self.families.has_ipv6());
+        Compiled { left_out: by_object(left_out), ..compiled }
     }
 
-    let mut services = called.clone();
-    services.extend(in_force.iter().flat_map(|one| gather::services_of(one)));
-    drop((latest, tried));
-    let mut served = ServiceStates::default();
-    served.read((reader, &pods), &services, (trials, number), tables);
-    topology.note_plain_pods(|key, port| served.has_plain_pod(key, port));
-    let released = BTreeSet::from_iter(served.overlays().map(|overlay| &overlay.release));
-    trials.retain(|id| choices.contains_key(id) || released.contains(id));
-    let overlays = Vec::from_iter(served.overlays().cloned());
-    let mut left_out = Vec::new();
-    let mut gateways = topology.proxies(&overlays, &mut left_out);
-    let sidecars = pods.sidecars.iter().map(|(one, _)| topology.sidecar(one, &overlays, &mut left_out));
-    let mut sidecars = Vec::from_iter(sidecars);
-    gateways.iter_mut().chain(&mut sidecars).for_each(|proxy| proxy.has_ipv6 = families.has_ipv6());
-    let left_out = by_object(left_out);
-    Compiled {
-        declared,
-        choices,
-        problems,
-        left_out,
-        topology,
-        authentications,
-        keys,
-        pods,
-        served,
-        gateways,
-        sidecars,
+    /// Tries the latest version of each object, and falls back where that has a fault. Returns the versions in force.
+    fn choose_versions(&mut self, compiled: &mut Compiled, called: &BTreeSet<Key>) -> Vec<Version> {
+        let mut latest = Vec::from_iter(compiled.declared.values().map(|object| version(object, &compiled.declared)));
+        let unread = self.memory.policy_inputs.read_specifications(&mut latest, self.attached);
+        // Other objects are held against the operations that will be in force.
+        let mut tried = latest.clone();
+        for version in &mut tried {
+            if unread.iter().any(|problem| problem.object == Some(version.id()))
+                && let Some(good) = last_good(self.reader, &self.memory.trials, version, version)
+            {
+                *version = good;
+            }
+        }
+        let mut problems = self.read_topology(compiled, &tried, called);
+        if problems.iter().any(|problem| problem.reason == Reason::Loop) {
+            // The edit that closes a loop is to blame, however old its split is.
+            let mut by_edit = tried.clone();
+            let versions = by_edit.iter_mut().zip(compiled.declared.values());
+            for (version, _) in versions.filter(|(_, live)| !holds(live, ACCEPTED)) {
+                Version::make_mut(version).remove(&["metadata", "creationTimestamp"]);
+            }
+            problems = self.read_topology(compiled, &by_edit, called);
+        }
+        compiled.problems = by_object([problems, unread].concat());
+        let mut in_force = Vec::new();
+        for ((id, live), latest) in compiled.declared.iter().zip(&latest) {
+            let problems = compiled.problems.get(id).map_or(&[][..], Vec::as_slice);
+            let good = last_good(self.reader, &self.memory.trials, live, latest);
+            let choice = choose(good, &mut self.memory.trials, self.number, latest, problems);
+            if let Some(refusal) = &choice.refusal {
+                compiled.problems.entry(id.clone()).or_default().push(refusal.clone());
+            }
+            in_force.extend(choice.in_force.clone());
+            compiled.choices.insert(id.clone(), choice);
+        }
+        if in_force != tried {
+            self.read_topology(compiled, &in_force, called);
+        }
+        in_force
+    }
+
+    /// Gives `compiled` the topology of these versions, with the certificates and keys that they need.
+    fn read_topology(&mut self, compiled: &mut Compiled, versions: &[Version], called: &BTreeSet<Key>) -> Vec<Problem> {
+        let mut all = versions.to_vec();
+        let secrets = BTreeSet::from_iter(all.iter().flat_map(|version| gather::secrets_of(version)));
+        for live in secrets.iter().filter_map(self.secret) {
+            let choice = self.choose_certificate(&live);
+            all.extend(choice.in_force.clone());
+            compiled.choices.insert(live.id(), choice);
+        }
+        let open = |key: &Key| self.sealer?.open(self.reader, key);
+        let unsupplied = self.memory.policy_inputs.fill_in(&mut all, self.attached, &open);
+        let (topology, manifests, mut problems) =
+            topology_of(self.reader, all.iter().map(Version::as_ref), called, self.domain);
+        if let Some(keys) = (self.keys)(&topology) {
+            problems.extend(topology.key_problems(&keys));
+            compiled.keys = keys;
+        }
+        compiled.topology = topology;
+        compiled.authentications = manifests.authentications;
+        [problems, unsupplied].concat()
+    }
+
+    fn choose_certificate(&mut self, secret: &Value) -> Choice {
+        let fault = gateway::Secret::read(secret).key_pair().err().map(|invalid| invalid.at("data"));
+        let latest = version(secret, &Declared::new());
+        let sealed = || {
+            let key = sealed_key(&secret.key().namespace, &secret.id());
+            let stored: Value = self.sealer?.open(self.reader, &key)?.parse().ok()?;
+            (stored.uid() == secret.uid()).then(|| Version::new(stored))
+        };
+        let good = last_good(self.reader, &self.memory.trials, secret, &latest).or_else(sealed);
+        let mut choice = choose(good, &mut self.memory.trials, self.number, &latest, fault.as_slice());
+        if !choice.is_latest {
+            choice.refusal = choice.refusal.or(fault);
+        }
+        choice
     }
 }
 
 /// A target that the built-in router lacks may be another router's.
 fn blame_the_router(reader: &Reader<'_>, policy: &Value, problem: &mut Problem) {
-    if problem.reason != Reason::TargetNotFound {
-        return;
-    }
-    let mut targets = policy["spec"]["targetRefs"].items().iter().enumerate();
-    let named = targets.find(|(index, _)| problem.field == format!("spec.targetRefs[{index}].name"));
-    let Some((_, target)) = named else { return };
-    let kind = Kind::new(laneway_api::GATEWAY_GROUP, target["kind"].text());
-    let found =
-        reader.glance(&kind, Some(&policy.key().namespace), IndexKey::Named(target["name"].text().to_owned())).1;
-    if let Some(theirs) =
-        found.first().filter(|one| kind != Kind::GATEWAY || one["spec"]["gatewayClassName"] != gateway::CLASS)
+    if problem.reason == Reason::TargetNotFound
+        && let Some((_, target)) = targets_of(policy).find(|(field, _)| problem.field == format!("{field}.name"))
+        && let kind = Kind::new(laneway_api::GATEWAY_GROUP, target.kind_or(""))
+        && let Some(theirs) = reader.glance_at(&kind, &policy.key().sibling(&target.name))
+        && (kind != Kind::GATEWAY || theirs["spec"]["gatewayClassName"] != CLASS)
     {
         let message = format!("{} is not in force on the built-in router, and no other can carry this", theirs.id());
-        let remedy = format!(
-            "use a Gateway of the class `{}`, or bind the policy to a Service that has sidecars",
-            gateway::CLASS
-        );
+        let remedy = format!("use a Gateway of the class `{CLASS}`, or bind the policy to a Service that has sidecars");
         *problem = Problem { message, remedy, reason: Reason::NoRouter, ..problem.clone() };
     }
 }
@@ -206,15 +213,13 @@ fn blame_the_router(reader: &Reader<'_>, policy: &Value, problem: &mut Problem) 
 /// A Secret has no status, so its listeners say what Envoy said.
 fn refused_secrets(gateway: &Value, choices: &BTreeMap<ObjectId, Choice>) -> Vec<Problem> {
     let mut problems = Vec::new();
-    for (index, listener) in gateway["spec"]["listeners"].items().iter().enumerate() {
+    for (field, listener) in listeners_of(gateway) {
         for key in gather::secrets_of(&json!({"metadata": gateway["metadata"], "spec": listener})) {
             let secret = ObjectId::new(gateway::SECRET, &key);
-            let refusal = choices.get(&secret).and_then(|choice| choice.refusal.as_ref());
-            problems.extend(refusal.map(|refusal| {
-                let message = format!("{secret}: {}", refusal.message);
-                Problem::new(format!("spec.listeners[{index}].tls"), message, &refusal.remedy)
-                    .because(Reason::InvalidCertificateRef)
-            }));
+            if let Some(Choice { refusal: Some(refusal), .. }) = choices.get(&secret) {
+                let problem = Problem::new("tls", format!("{secret}: {}", refusal.message), &refusal.remedy);
+                problems.push(problem.under(&field).because(Reason::InvalidCertificateRef));
+            }
         }
     }
     problems
@@ -229,8 +234,6 @@ pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
             Some(json!({"apiVersion": "v1", "kind": gateway::SECRET, "metadata": {"name": key.name, "namespace": key.namespace}, "data": data}))
         })
     };
-    let declared = gather::declared(reader, |_| true);
-    let inbound_ports = &mut InboundPorts::default();
     let attached = |kind: &Kind, namespace: &str, entry: &EntryRef| {
         // It reads as a key set, and as a certificate.
         let text =
@@ -238,22 +241,18 @@ pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
         let stand_in = || json!({"stringData": {entry.key.as_deref().unwrap_or("any"): text}});
         reader.get(kind, &Key::new(namespace, entry.name.as_str())).or((*kind == Kind::SECRET).then(stand_in))
     };
-    let attached = &attached;
-    let policy_inputs = &mut PolicyInputs::default();
-    let keys = &mut |_: &Topology| None;
-    let inputs = Inputs {
+    let compiler = Compiler {
         reader,
-        declared,
+        memory: &mut Memory::default(),
+        number: 0,
         secret: &secret,
-        attached,
-        policy_inputs,
-        keys,
+        attached: &attached,
+        keys: &mut |_| None,
         domain: Site::USUAL_DOMAIN,
         families: Families::default(),
-        inbound_ports,
         sealer: None,
     };
-    compile(inputs, &mut Trials::default(), 0, tables)
+    compiler.compile(gather::declared(reader, |_| true), tables)
 }
 
 impl Compiled {
@@ -262,9 +261,10 @@ impl Compiled {
         &mut self,
         reader: &Reader<'_>,
         services: &BTreeSet<Key>,
-        trials: (&mut Trials<Version>, u64),
+        trials: &mut Trials<Version>,
+        number: u64,
     ) -> Option<Changes> {
-        let changes = self.served.read((reader, &self.pods), services, trials, &|_| None);
+        let changes = self.served.read(reader, &self.pods, services, trials, number, &|_| None);
         if changes.are_wide || self.topology.has_other_plain_pods(|key, port| self.served.has_plain_pod(key, port)) {
             return None;
         }
@@ -292,14 +292,13 @@ impl Compiled {
         (!had_any && left_out.iter().all(is_known)).then_some(changes)
     }
 
+    pub(super) fn proxies(&self) -> impl Iterator<Item = &Proxy> {
+        self.gateways.iter().chain(&self.sidecars)
+    }
+
     /// The policies that some route, inbound port or listener has.
     pub(super) fn carried_policies(&self) -> BTreeSet<&ObjectId> {
-        self.gateways
-            .iter()
-            .chain(&self.sidecars)
-            .flat_map(Proxy::route_policies)
-            .flat_map(|route_policy| &route_policy.policies)
-            .collect()
+        self.proxies().flat_map(Proxy::route_policies).flat_map(|route_policy| &route_policy.policies).collect()
     }
 
     /// A warning for each sound policy that none of these proxies has.
@@ -311,8 +310,7 @@ impl Compiled {
                 && !policies.contains(id)
                 && self.problems.get(id).is_none_or(Vec::is_empty)
         });
-        let remedy =
-            format!("route to its targets from a Gateway of the class `{}`, or give them sidecars", gateway::CLASS);
+        let remedy = format!("route to its targets from a Gateway of the class `{CLASS}`, or give them sidecars");
         let warning = |(id, _): (&ObjectId, &Value)| {
             let istio = if id.kind == policy::AUTHENTICATION { " but Istio" } else { "" };
             let message = format!("no proxy of Laneway's here has it, and no other router{istio} enforces it");
@@ -323,10 +321,9 @@ impl Compiled {
 
     /// The sidecar of a pod that `service` selects.
     pub fn sidecar_of(&self, service: &Key) -> Option<&Proxy> {
-        let selects = |(_, (sidecar, _)): &(&Proxy, &(laneway_routing::proxy::Sidecar, Vec<Value>))| {
-            sidecar.inbound_ports.iter().any(|inbound_port| inbound_port.service == *service)
-                || sidecar.owner.key == *service
-        };
-        self.sidecars.iter().zip(&self.pods.sidecars).find(selects).map(|(proxy, _)| proxy)
+        let index = self.pods.sidecars.iter().position(|(sidecar, _)| {
+            sidecar.owner.key == *service || sidecar.inbound_ports.iter().any(|port| port.service == *service)
+        })?;
+        self.sidecars.get(index)
     }
 }

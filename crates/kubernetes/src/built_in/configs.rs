@@ -1,11 +1,8 @@
 //! Each proxy's configuration under its name, and the pods that are to take it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use laneway_api::{json::Json, meta::Key};
+use laneway_api::json::Json;
 use laneway_envoy::{Audience, Config, Patience, SnapshotCache};
 use laneway_routing::proxy::Proxy;
 use serde_json::Value;
@@ -20,8 +17,7 @@ use crate::model::pod::{Phase, PodSummary};
 #[derive(Default)]
 pub struct Configs {
     pub by_name: BTreeMap<String, Arc<Config>>,
-    /// Each proxy with the Services that it routes to.
-    pub audiences: Vec<(Audience, Arc<BTreeSet<Key>>)>,
+    pub audiences: Vec<Audience>,
 }
 
 impl Configs {
@@ -50,8 +46,8 @@ impl Configs {
             }
             let config = config(&node, proxy, false);
             let pods = serving(pods, |pod| PodSummary::of(pod).ready);
-            let audience = Audience { proxy: node.clone(), pods, patience: Patience::WhileConnected };
-            audiences.push((audience, config.services.clone()));
+            let services = config.services.clone();
+            audiences.push(Audience { proxy: node.clone(), pods, services, patience: Patience::WhileConnected });
             by_name.insert(node, config);
         }
         for (proxy, (_, pods)) in compiled.sidecars.iter().zip(&compiled.pods.sidecars) {
@@ -59,9 +55,9 @@ impl Configs {
             let config = config(names.first().map_or("", String::as_str), proxy, false);
             by_name.extend(names.into_iter().map(|name| (name, config.clone())));
             let pods = serving(pods, |pod| PodSummary::of(pod).phase == Phase::Running && !pod.is_being_deleted());
-            let audience = Audience { proxy: SIDECAR_NODE.to_owned(), pods, patience: Patience::Never };
-            if !audience.pods.is_empty() {
-                audiences.push((audience, config.services.clone()));
+            if !pods.is_empty() {
+                let services = config.services.clone();
+                audiences.push(Audience { proxy: SIDECAR_NODE.to_owned(), pods, services, patience: Patience::Never });
             }
         }
         Self { by_name, audiences }

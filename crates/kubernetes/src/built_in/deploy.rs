@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use laneway_api::{
     digest::digest,
     gateway::{self, Infrastructure},
-    json::Json,
+    json::{Json, Labels},
     kind::Kind,
 };
 use laneway_routers::Objects;
@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::{
     Families,
     envoy::{Envoy, XDS_PORT},
+    generated,
 };
 use crate::{
     model::owners::{as_controller, controller_of, is_controlled_by},
@@ -37,27 +38,26 @@ pub fn exposure(gateway: &Value) -> &str {
 
 /// The Gateway's own object of that kind.
 pub fn owned(reader: &Reader<'_>, gateway: &Value, kind: &Kind) -> Option<Value> {
-    let key = Identity::of_gateway(&gateway.key()).0;
-    let found = reader.find(kind, Some(&key.namespace), IndexKey::Named(key.name)).pop();
-    found.filter(|object| is_controlled_by(object, gateway))
+    reader.get(kind, &Identity::of_gateway(&gateway.key()).0).filter(|object| is_controlled_by(object, gateway))
 }
 
 fn wanted(kind: &Kind, gateway: &Value, listeners: &[Listener], envoy: &Envoy) -> Option<Value> {
     let name = Identity::of_gateway(&gateway.key()).0.name;
     if *kind == Kind::ACCOUNT {
-        return Some(
-            json!({"metadata": {"annotations": {ANCHOR: envoy.anchor, ADDRESS: format!("{}:{XDS_PORT}", envoy.host)}}}),
-        );
+        let address = format!("{}:{XDS_PORT}", envoy.host);
+        return Some(json!({"metadata": {"annotations": {ANCHOR: envoy.anchor, ADDRESS: address}}}));
     } else if exposure(gateway) == gateway::EXTERNAL {
         return None;
     }
     let selector = json!({names::PROXY: names::GATEWAY, "laneway.dev/gateway": name});
     let spec = if *kind == Kind::SERVICE {
         // A listener that is closed for now keeps its port, and so its place in a load balancer.
-        let ports = BTreeSet::from_iter(listeners.iter().map(|listener| listener.written.port.get()));
-        let ports = ports.into_iter().filter(|port| *port != Listener::STATUS_PORT);
-        let ports = Vec::from_iter(ports.map(|port| json!({"name": format!("port-{port}"), "port": port})));
-        let ports = Some(ports).filter(|ports| !ports.is_empty())?;
+        let mut ports = BTreeSet::from_iter(listeners.iter().map(|listener| listener.written.port.get()));
+        ports.remove(&Listener::STATUS_PORT);
+        if ports.is_empty() {
+            return None;
+        }
+        let ports = Vec::from_iter(ports.iter().map(|port| json!({"name": format!("port-{port}"), "port": port})));
         let mut spec = json!({"type": exposure(gateway), "selector": selector, "ports": ports});
         if envoy.families == Families::Both {
             spec.put(&["ipFamilyPolicy"], "PreferDualStack");
@@ -100,39 +100,30 @@ pub fn writes(reader: &Reader<'_>, gateway: &Value, listeners: &[Listener], envo
     let Infrastructure { mut labels, annotations, .. } =
         Deserialize::deserialize(&gateway["spec"]["infrastructure"]).unwrap_or_default();
     labels.remove(names::SIDECAR);
-    labels.extend(
-        Some(gateway.key().name)
-            .filter(|name| name.len() <= names::LONGEST_LABEL)
-            .map(|name| ("gateway.networking.k8s.io/gateway-name".to_owned(), name)),
-    );
+    if gateway.name().len() <= names::LONGEST_LABEL {
+        labels.insert("gateway.networking.k8s.io/gateway-name".to_owned(), gateway.key().name);
+    }
     let given = json!({"labels": labels, "annotations": annotations});
     let key = Identity::of_gateway(&gateway.key()).0;
-    let nulls = |all: &laneway_api::json::Labels| Value::from_iter(all.keys().map(|name| (name.clone(), Value::Null)));
+    let nulls = |all: &Labels| Value::from_iter(all.keys().map(|name| (name.clone(), Value::Null)));
     let remembered = json!({"labels": nulls(&labels), "annotations": nulls(&annotations)}).to_string();
     let write = |kind: Kind| {
         let actual = owned(reader, gateway, &kind);
         let Some(object) = wanted(&kind, gateway, listeners, envoy) else { return actual.as_ref().map(Write::delete) };
         let mut object = with_metadata(&given, object);
         let stamp = digest(&object);
-        overlay(
-            &mut object,
-            json!({"metadata": {"labels": {names::GENERATED: names::GATEWAY}, "annotations": {names::DIGEST: stamp, GIVEN: remembered}}}),
-        );
+        object.set_label(names::GENERATED, names::GATEWAY);
+        object.set_annotation(names::DIGEST, stamp.as_str());
+        object.set_annotation(GIVEN, remembered.as_str());
         let Some(actual) = actual else {
-            let metadata =
-                json!({"name": key.name, "namespace": key.namespace, "ownerReferences": [as_controller(gateway)]});
-            overlay(
-                &mut object,
-                json!({"apiVersion": crate::cluster::resource(&kind).api_version, "kind": kind.name, "metadata": metadata}),
-            );
             if kind == Kind::DEPLOYMENT {
                 object.put(&["spec", "replicas"], 2);
             }
-            return Some(Write::Create(object));
+            return Some(Write::Create(generated::object(&kind, &key, names::GATEWAY, as_controller(gateway), object)));
         };
-        let annotations = &actual["metadata"]["annotations"];
-        let before = serde_json::from_str(annotations[GIVEN].text()).unwrap_or(json!({}));
-        (annotations[names::DIGEST] != stamp).then(|| Write::patch(&actual, with_metadata(&before, object)))
+        let before = serde_json::from_str(actual.annotation(GIVEN).unwrap_or("")).unwrap_or(json!({}));
+        let is_outdated = actual.annotation(names::DIGEST) != Some(&stamp);
+        is_outdated.then(|| Write::patch(&actual, with_metadata(&before, object)))
     };
     KINDS.into_iter().filter_map(write).collect()
 }
@@ -145,9 +136,6 @@ pub fn abandoned(reader: &Reader<'_>) -> Vec<Write> {
             && owner.is_some_and(|gateway| gateway["spec"]["gatewayClassName"] != gateway::CLASS)
     };
     let running = KINDS.into_iter().filter(|kind| *kind != Kind::ACCOUNT);
-    running
-        .flat_map(|kind| reader.find(&kind, None, IndexKey::BuiltIn))
-        .filter(has_left)
-        .map(|one| Write::delete(&one))
-        .collect()
+    let objects = running.flat_map(|kind| reader.find(&kind, None, IndexKey::BuiltIn));
+    objects.filter(has_left).map(|object| Write::delete(&object)).collect()
 }

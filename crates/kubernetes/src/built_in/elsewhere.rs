@@ -24,22 +24,19 @@ pub struct Elsewhere<'a> {
 pub async fn bootstrap(cluster: &Cluster, elsewhere: &Elsewhere<'_>) -> Result<(Value, String), Vec<Problem>> {
     let Elsewhere { gateway, address, token_file, token_source } = elsewhere;
     let key = Identity::of_gateway(gateway).0;
-    let account = cluster
-        .get(&Kind::ACCOUNT, &key)
-        .await
-        .map_err(|error| error.problems(&format!("read the ServiceAccount {key}")))?;
-    let annotations = account.unwrap_or_default()["metadata"]["annotations"].take();
-    let anchor = annotations[ANCHOR].as_str().ok_or_else(|| {
+    let account = cluster.get(&Kind::ACCOUNT, &key).await;
+    let account = account.map_err(|error| error.problems(&format!("read the ServiceAccount {key}")))?;
+    let account = account.unwrap_or_default();
+    let anchor = account.annotation(ANCHOR).ok_or_else(|| {
         let message = format!("Laneway has accepted no Gateway {gateway}");
         vec![Problem::new("", message, format!("apply one of the class `{}`, and see its status", gateway::CLASS))]
     })?;
-    let (host, port) = address.unwrap_or((annotations[ADDRESS].text().split(':').next().unwrap_or(""), XDS_PORT));
+    let in_cluster = account.annotation(ADDRESS).and_then(|address| address.split(':').next());
+    let (host, port) = address.unwrap_or((in_cluster.unwrap_or(""), XDS_PORT));
     let node = gateway_node(gateway);
     let control = Control::Tls { host, port, anchor };
     let bootstrap =
         Bootstrap { node: &node, control, token_file, token_source: *token_source, admin_socket: None, status: None };
-    Ok((
-        bootstrap.json(),
-        format!("kubectl create token {} --namespace {} --audience {AUDIENCE}", key.name, key.namespace),
-    ))
+    let command = format!("kubectl create token {} --namespace {} --audience {AUDIENCE}", key.name, key.namespace);
+    Ok((bootstrap.json(), command))
 }

@@ -49,13 +49,13 @@ fn probe(period: u32, failures: u32) -> Value {
 impl Envoy {
     /// A pod that has nothing but the sidecar.
     pub fn sidecar(&self) -> Value {
-        let mut container = self.container(SIDECAR_NODE, &["--concurrency", "2"]);
+        let mut container = self.container(SIDECAR_NODE, ["--concurrency", "2"]);
         container.put(&["restartPolicy"], "Always");
         pod(names::INJECTED, json!({"initContainers": [container]}))
     }
 
     pub fn gateway(&self, gateway: &Key, account: &str) -> Value {
-        let mut container = self.container(&gateway_node(gateway), &["--drain-strategy", "immediate"]);
+        let mut container = self.container(&gateway_node(gateway), ["--drain-strategy", "immediate"]);
         container.put(&["readinessProbe"], probe(2, 3));
         // It serves until its Service, and a load balancer, have stopped sending to it.
         container.put(&["lifecycle", "preStop", "sleep", "seconds"], 20);
@@ -70,7 +70,7 @@ impl Envoy {
         pod(names::GATEWAY, spec)
     }
 
-    fn container(&self, node: &str, more: &[&str]) -> Value {
+    fn container(&self, node: &str, more: [&str; 2]) -> Value {
         let everywhere = if self.families.has_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { INBOUND.ip() };
         let bootstrap = Bootstrap {
             node,
@@ -80,14 +80,13 @@ impl Envoy {
             admin_socket: Some(&format!("{SOCKETS}/admin.sock")),
             status: Some(SocketAddr::new(everywhere, Listener::STATUS_PORT)),
         };
-        let bootstrap = bootstrap.json().to_string();
-        let usual =
-            ["--config-yaml", &bootstrap, "--disable-hot-restart", "--log-level", "warn", "--drain-time-s", "60"];
+        let mut arguments = bootstrap.arguments().to_vec();
+        arguments.extend(more.map(str::to_owned));
         json!({
             "name": "laneway-proxy",
             "image": self.image,
             "imagePullPolicy": "IfNotPresent",
-            "args": ([&usual, more].concat()),
+            "args": arguments,
             "startupProbe": probe(1, 600),
             "resources": {"requests": {"cpu": "10m", "memory": "48Mi"}},
             "volumeMounts": [

@@ -23,7 +23,7 @@ use serde_json::Value;
 use super::pods::Pods;
 use crate::{
     edit::unedited,
-    model::release::split_services,
+    model::{release::split_services, view},
     names,
     store::{IndexKey, Reader},
 };
@@ -31,21 +31,39 @@ use crate::{
 pub const ROUTES: [Kind; 2] = [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE];
 
 /// The objects that get a status: Gateways of the class, their routes, and the standing kinds.
-pub fn declared(reader: &Reader<'_>, is_watched: impl Fn(&str) -> bool) -> BTreeMap<ObjectId, Value> {
+pub type Declared = BTreeMap<ObjectId, Value>;
+
+pub fn declared(reader: &Reader<'_>, is_watched: impl Fn(&str) -> bool) -> Declared {
     let all = |kind: &Kind| reader.find(kind, None, IndexKey::BuiltIn);
     let class = reader.get(&Kind::GATEWAY_CLASS, &Key::new("", gateway::CLASS));
-    let is_ours = class.is_none_or(|class| class["spec"]["controllerName"] == gateway::CONTROLLER);
-    let mut objects =
-        Vec::from_iter(all(&Kind::GATEWAY).into_iter().filter(|one| is_ours && is_watched(&one.key().namespace)));
+    let has_class = class.is_none_or(|class| is_ours(&class["spec"]));
+    let mut objects = all(&Kind::GATEWAY);
+    objects.retain(|gateway| has_class && is_watched(&gateway.key().namespace));
     for key in Vec::from_iter(objects.iter().map(Json::key)) {
         objects.extend(ROUTES.iter().flat_map(|kind| reader.find(kind, None, IndexKey::Under(key.clone()))));
     }
     objects.extend(Kind::STANDING.iter().flat_map(all));
     // What a release writes for another router that shares a route means nothing to this one.
-    objects.retain(|one| {
-        is_watched(&one.key().namespace) && one.label(names::GENERATED).is_none() && !one.is_being_deleted()
-    });
+    objects.retain(|object| object.label(names::GENERATED).is_none());
+    objects.retain(|object| is_watched(&object.key().namespace) && !object.is_being_deleted());
     objects.into_iter().map(|object| (object.id(), object)).collect()
+}
+
+/// Whether a GatewayClass's spec, or a parent in a route's status, names Laneway's controller.
+pub fn is_ours(part: &Value) -> bool {
+    part["controllerName"] == gateway::CONTROLLER
+}
+
+/// A Gateway's listeners as they are written, each with its field.
+pub fn listeners_of(gateway: &Value) -> impl Iterator<Item = (String, &Value)> {
+    let listeners = gateway["spec"]["listeners"].items().iter().enumerate();
+    listeners.map(|(index, listener)| (format!("spec.listeners[{index}]"), listener))
+}
+
+/// Those of a policy's targets that can be read, each with its field.
+pub fn targets_of(policy: &Value) -> impl Iterator<Item = (String, Ref)> {
+    let targets = policy["spec"]["targetRefs"].items().iter().enumerate();
+    targets.filter_map(|(index, target)| Some((format!("spec.targetRefs[{index}]"), Ref::deserialize(target).ok()?)))
 }
 
 /// What the fields of these names refer to, at any depth of a spec.
@@ -73,38 +91,32 @@ pub fn secrets_of(gateway: &Value) -> BTreeSet<Key> {
 }
 
 pub fn services_of(object: &Value) -> BTreeSet<Key> {
-    let targets = object["spec"]["targetRefs"].items().iter().filter_map(|one| Ref::deserialize(one).ok());
-    let targets = targets.map(|one| policy::target_of(&object.key(), &one)).filter(|id| id.kind == SERVICE);
-    named(object, &["backendRefs", "backendRef", "destinationRef"])
-        .into_iter()
-        .chain(targets.map(|id| id.key))
-        .collect()
+    let mut services = named(object, &["backendRefs", "backendRef", "destinationRef"]);
+    let targets = targets_of(object).map(|(_, target)| policy::target_of(&object.key(), &target));
+    services.extend(targets.filter(|id| id.kind == SERVICE).map(|id| id.key));
+    services
 }
 
-/// Those that a policy reads.
-pub fn config_maps_of(object: &Value) -> BTreeSet<Key> {
-    if policy::KINDS.contains(&object["kind"].text()) { named(object, &["configMapRef"]) } else { BTreeSet::new() }
+pub fn config_maps_of(policy: &Value) -> BTreeSet<Key> {
+    named(policy, &["configMapRef"])
 }
 
 /// The Services that some sidecar may be told of.
 pub fn called(reader: &Reader<'_>, pods: &Pods) -> BTreeSet<Key> {
     let mut services = pods.meshed();
-    for rollout in (!pods.sidecars.is_empty()).then(|| reader.each_release()).into_iter().flatten() {
+    if pods.sidecars.is_empty() {
+        return services;
+    }
+    for rollout in reader.each_release() {
         services.extend(split_services(&rollout).into_iter().map(|name| rollout.key().sibling(name)));
     }
     for (sidecar, _) in &pods.sidecars {
-        for (namespace, name) in
-            sidecar.calls.iter().flatten().map(|callee| callee.parts(&sidecar.identity.0.namespace))
-        {
-            let found = reader
-                .glance(
-                    &Kind::SERVICE,
-                    Some(namespace),
-                    name.map_or(IndexKey::All, |name| IndexKey::Declared(name.to_owned())),
-                )
-                .1;
-            services
-                .extend(found.iter().filter(|one| one.label(names::GENERATED) != Some(names::LASTING)).map(Json::key));
+        for callee in sidecar.calls.iter().flatten() {
+            let (namespace, name) = callee.parts(&sidecar.identity.0.namespace);
+            let index_key = name.map_or(IndexKey::All, |name| IndexKey::Declared(name.to_owned()));
+            let (_, mut found) = reader.glance(&Kind::SERVICE, Some(namespace), index_key);
+            found.retain(|service| service.label(names::GENERATED) != Some(names::LASTING));
+            services.extend(found.iter().map(Json::key));
         }
     }
     services
@@ -120,21 +132,21 @@ pub fn topology_of<'a>(
     let mut all = Vec::from_iter(objects.into_iter().map(unedited));
     let mut services = services.clone();
     let mut granting = BTreeSet::new();
+    let mut routed = BTreeSet::new();
     for object in &all {
         let own = services_of(object);
         let elsewhere = own.iter().cloned().chain(secrets_of(object)).map(|key| key.namespace);
         granting.extend(elsewhere.filter(|namespace| *namespace != object.key().namespace));
         services.extend(own);
+        if ROUTES.contains(&Kind::of(object)) {
+            routed.insert(Key::new("", object.key().namespace));
+        }
     }
-    let routed =
-        BTreeSet::from_iter(all.iter().filter(|one| ROUTES.contains(&Kind::of(one))).map(|one| one.key().namespace));
-    all.extend(routed.into_iter().flat_map(|name| reader.glance(&Kind::NAMESPACE, Some(""), IndexKey::Named(name)).1));
+    all.extend(routed.iter().filter_map(|namespace| reader.glance_at(&Kind::NAMESPACE, namespace)));
     all.extend(granting.iter().flat_map(|namespace| reader.list(&Kind::GRANT, Some(namespace))));
-    all.extend(
-        services
-            .into_iter()
-            .flat_map(|key| reader.find(&Kind::SERVICE, Some(&key.namespace), IndexKey::Declared(key.name))),
-    );
+    for key in services {
+        all.extend(reader.find(&Kind::SERVICE, Some(&key.namespace), IndexKey::Declared(key.name)));
+    }
     let (manifests, mut problems) = Manifests::of(all);
     (Topology::read(&manifests, Site::Cluster(domain.to_owned()), &mut problems), manifests, problems)
 }
@@ -156,23 +168,21 @@ impl RecordedRelease {
     /// The one that releases the Service comes first, and then the lanes that only enter by it.
     pub fn all_of(reader: &Reader<'_>, service: &Key) -> Vec<Self> {
         let read = |rollout: &Value| {
-            let members = rollout["status"]["members"].items().iter().filter_map(|one| Member::deserialize(one).ok());
-            let member = members.into_iter().find(|member| member.service_or(&service.name) == service.name);
-            Self {
-                id: rollout.id(),
-                traffic: Traffic::deserialize(&rollout["status"]["traffic"]).unwrap_or_default(),
-                member,
-            }
+            let status = &rollout["status"];
+            let mut members = status["members"].items().iter().flat_map(Member::deserialize);
+            let member = members.find(|member| member.service_or(&service.name) == service.name);
+            Self { id: rollout.id(), traffic: view(&status["traffic"]), member }
         };
         let found = reader.releases(Some(&service.namespace), IndexKey::Splitting(service.name.clone()));
         let mut all = Vec::from_iter(found.iter().map(read));
         // Of two that name one Service, the one that is blocked has nothing to say.
-        all.sort_by_key(|one| {
-            let splits = one.traffic.tables.iter().any(|table| !table.entries.is_empty());
-            std::cmp::Reverse((one.member.is_some(), one.traffic.pin.is_some(), splits))
+        all.sort_by_key(|release| {
+            let splits = release.traffic.tables.iter().any(|table| !table.entries.is_empty());
+            std::cmp::Reverse((release.member.is_some(), release.traffic.pin.is_some(), splits))
         });
-        let enters = |one: &Self| one.id.kind == rollout::LANE && one.member.is_none();
-        all.into_iter().enumerate().filter(|(index, one)| *index == 0 || enters(one)).map(|(_, one)| one).collect()
+        let mut all = all.into_iter();
+        let first = all.next();
+        first.into_iter().chain(all.filter(|other| other.id.kind == rollout::LANE && other.member.is_none())).collect()
     }
 
     /// With no table of its own, the Service still has one, so that sidecars know it before any release.

@@ -53,25 +53,17 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
             ..Split::default()
         };
         for split in &splits {
+            let chained = split.backends.iter().find(|(backend, ..)| by_service.contains_key(backend));
             let outcome = if access != Access::Ready {
-                Err(Problem::new("spec.router", "the cluster has no VirtualServices", "install Istio")
-                    .because(Reason::NoRouter))
-            } else if let Some((next, ..)) =
-                split.backends.iter().find(|(backend, ..)| by_service.contains_key(backend))
-            {
-                Err(Problem::new(
-                    "spec.backendRefs",
-                    format!("Istio would not follow the splits of {next}"),
-                    "name their backends here",
-                ))
+                let problem = Problem::new("spec.router", "the cluster has no VirtualServices", "install Istio");
+                Err(problem.because(Reason::NoRouter))
+            } else if let Some((next, ..)) = chained {
+                let message = format!("Istio would not follow the splits of {next}");
+                Err(Problem::new("spec.backendRefs", message, "name their backends here"))
             } else {
-                let matches =
-                    compiled.topology.spelled_out(&split.matches, service).map_err(|one| one.under("spec.ruleRefs"));
-                let more = matches
-                    .and_then(|matches| with(reader, &edit, &proxy::Split { matches, ..(*split).clone() }, &route));
-                more.map(|more| edit = more).map(|()| route.id())
+                add_split(reader, compiled, &mut edit, split, &route)
             };
-            outcomes.insert(split.id.clone(), outcome);
+            outcomes.insert(split.id.clone(), outcome.map(|()| route.id()));
         }
         if edit.entries.is_empty() {
             continue;
@@ -84,12 +76,12 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
             let owner = reader.glance_at(&Kind::SERVICE, service).unwrap_or_default();
             route.put(&["metadata", "ownerReferences"], json!([as_owner(&owner)]));
             writes.push(Write::Create(route));
-        } else if !Record::of(&route).wanting(&edit.workload, Some(Edit::Split(edit.clone()))).is_settled_in(&route) {
-            writes.push(Write::Edit {
-                object: Seen::of(&route),
-                workload: edit.workload.clone(),
-                edit: Some(Box::new(Edit::Split(edit))),
-            });
+            continue;
+        }
+        let workload = edit.workload.clone();
+        let edit = Edit::Split(edit);
+        if !Record::of(&route).wanting(&workload, Some(edit.clone())).is_settled_in(&route) {
+            writes.push(Write::Edit { object: Seen::of(&route), workload, edit: Some(Box::new(edit)) });
         }
     }
     for route in touched {
@@ -97,21 +89,31 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
             writes.push(Write::delete(&route));
             continue;
         }
-        let record = Record::of(&route);
-        let over = record
-            .workloads()
-            .filter(|name| name.starts_with(names::SPLITS) && !edited.contains(&(route.key(), (*name).to_owned())));
-        writes.extend(over.map(|name| Write::Edit { object: Seen::of(&route), workload: name.to_owned(), edit: None }));
+        for name in Record::of(&route).workloads() {
+            if name.starts_with(names::SPLITS) && !edited.contains(&(route.key(), name.to_owned())) {
+                writes.push(Write::Edit { object: Seen::of(&route), workload: name.to_owned(), edit: None });
+            }
+        }
     }
     outcomes
 }
 
-/// The edit with one more split, if Istio can do exactly what that says.
-fn with(reader: &Reader<'_>, before: &Split, split: &proxy::Split, route: &Value) -> Result<Split, Problem> {
+/// Adds a split to the edit of `route`, if Istio can do exactly what it says.
+fn add_split(
+    reader: &Reader<'_>,
+    compiled: &Compiled,
+    before: &mut Split,
+    split: &proxy::Split,
+    route: &Value,
+) -> Result<(), Problem> {
+    let matches = compiled.topology.spelled_out(&split.matches, &split.destination);
+    let mut matches = matches.map_err(|problem| problem.under("spec.ruleRefs"))?;
     if route.label(names::GENERATED) == Some(names::ROUTE) {
         return Err(Problem::new("", format!("a release has made {} for now", route.id()), "let it end"));
     }
-    let mut matches = if split.matches.is_empty() { vec![RequestMatch::default()] } else { split.matches.clone() };
+    if matches.is_empty() {
+        matches.push(RequestMatch::default());
+    }
     if !split.sources.is_empty() {
         if matches.iter().any(|written| !written.source_refs.is_empty()) {
             let message = "one of its matches names callers too, and Istio takes one list";
@@ -120,34 +122,33 @@ fn with(reader: &Reader<'_>, before: &Split, split: &proxy::Split, route: &Value
         matches.iter_mut().for_each(|written| written.source_refs.clone_from(&split.sources));
     }
     let mut edit = before.clone();
-    for source in matches.iter().flat_map(|one| &one.source_refs) {
+    for source in matches.iter().flat_map(|written| &written.source_refs) {
         let found = caller(reader, &split.id.key.namespace, source).map_err(|invalid| invalid.at("spec.sourceRefs"))?;
         if edit.callers.iter().all(|(known, _)| known != source) {
             edit.callers.push((source.clone(), found));
         }
     }
-    matches.retain(|one| *one != RequestMatch::default());
+    // One match without conditions takes every request.
+    if matches.contains(&RequestMatch::default()) {
+        matches.clear();
+    }
     let part =
         |(key, port, weight): &(Key, Option<u16>, u32)| Part { service: key.clone(), port: *port, weight: *weight };
     edit.parts.push(split.backends.iter().map(part).collect());
-    let is_narrow = matches.len() == split.matches.len().max(1);
-    let name = split.id.key.name.parse().ok();
-    let matches = if is_narrow { matches } else { Vec::new() };
-    edit.entries.push(Entry { name, matches, ..Entry::default() });
+    edit.entries.push(Entry { name: split.id.key.name.parse().ok(), matches, ..Entry::default() });
     let is_own = |other: &Value| other.label(names::GENERATED) == Some(names::SPLIT);
     let around = Around { objects: reader, is_own: &is_own, named: &[route.id()] };
     let plain = unedited(route);
     let edited = |edit: &Split| {
-        let result = backend_of(&Kind::VIRTUAL_SERVICE)
-            .map(|backend| render_checked(backend, edit, &plain, &around))
-            .transpose();
-        result
-            .map(|rendered| rendered.and_then(|rendered| rendered.edited))
+        let Some(backend) = backend_of(&Kind::VIRTUAL_SERVICE) else { return Ok(None) };
+        render_checked(backend, edit, &plain, &around)
+            .map(|rendered| rendered.edited)
             .map_err(|invalid| Problem::new("spec", format!("in {}, {}", route.id(), invalid.message), invalid.remedy))
     };
     if edited(&edit)? == edited(before)? {
         let message = format!("no rule of {} leads these requests to the Service", route.id());
         return Err(Problem::new("spec.destinationRef", message, "add one"));
     }
-    Ok(edit)
+    *before = edit;
+    Ok(())
 }

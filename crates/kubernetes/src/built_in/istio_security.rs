@@ -2,23 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use laneway_api::{
     digest::digest,
     json::Json,
     kind::Kind,
     matching::SERVICE,
-    meta::{ObjectId, Ref},
+    meta::{Key, ObjectId, Ref},
     policy::{self, Issuer},
     problem::{Problem, Reason},
 };
 use laneway_routers::{Guarded, Mesh, Objects, SECURITY_KINDS};
 use laneway_routing::{keys::KeyAddress, proxy::ports_of};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Compiled, pools};
+use super::{Compiled, gather::targets_of, generated, pools};
 use crate::{
-    cluster::resource,
     edit::unedited,
     model::{
         owners::{as_controller, controller_of},
@@ -38,6 +37,12 @@ pub struct OnIstio {
     pub is_written: bool,
 }
 
+impl OnIstio {
+    fn refuse(&mut self, field: &str, message: &str, remedy: &str) {
+        self.problems.push(Problem::new(field, message, remedy).because(Reason::NoRouter));
+    }
+}
+
 struct Rendering<'a> {
     reader: &'a Reader<'a>,
     compiled: &'a Compiled,
@@ -53,15 +58,15 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
     let has_istio = found.iter().all(|(access, _)| *access == Access::Ready);
     let namespaces =
         |object: &Value| reader.glance(&Kind::NAMESPACE, Some(""), IndexKey::Named(object.key().namespace)).0;
-    let existing = found.into_iter().flat_map(|(_, all)| all).map(|one| (one.id(), one)).collect();
+    let existing = found.into_iter().flat_map(|(_, all)| all).map(|object| (object.id(), object)).collect();
     let mut rendering = Rendering { reader, compiled, existing, taken: BTreeMap::new(), writes: Vec::new() };
-    let mut policies = Vec::from_iter(compiled.declared.values().filter(|one| one["kind"] == policy::AUTHENTICATION));
-    policies.sort_by_key(|one| one.created());
+    let policies = compiled.declared.values().filter(|object| object["kind"] == policy::AUTHENTICATION);
     let mut outcomes = BTreeMap::new();
     let mut unsettled = BTreeSet::new();
-    for live in policies {
+    for live in policies.sorted_by_key(|object| object.created()) {
         let in_force = compiled.choices.get(&live.id()).and_then(|choice| choice.in_force.as_deref());
-        let spec = &in_force.unwrap_or(live)["spec"];
+        let in_force = in_force.unwrap_or(live);
+        let spec = &in_force["spec"];
         let is_asked = spec["router"] == "Istio";
         let can_carry = match Mesh::of(&live.key(), reader) {
             Mesh::Sidecars => true,
@@ -73,30 +78,26 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
         }
         let mut outcome = OnIstio::default();
         let before = rendering.writes.len();
-        let targets = if has_istio { spec["targetRefs"].items() } else { &[] };
-        for (index, target) in targets.iter().enumerate() {
-            let Ok(target) = Ref::deserialize(target) else { continue };
-            let field = format!("spec.targetRefs[{index}]");
-            if policy::target_of(&live.key(), &target).kind == SERVICE {
-                rendering.guard(live, (&field, &target), &mut outcome);
-            } else if is_asked {
-                let problem = Problem::new(field, "on Istio a policy is bound to Services", "name those behind it");
-                outcome.problems.push(problem.because(Reason::NoRouter));
+        if has_istio {
+            for (field, target) in targets_of(in_force) {
+                if policy::target_of(&live.key(), &target).kind == SERVICE {
+                    rendering.guard(live, &field, &target, &mut outcome);
+                } else if is_asked {
+                    outcome.refuse(&field, "on Istio a policy is bound to Services", "name those behind it");
+                }
             }
-        }
-        if !has_istio {
-            let problem = Problem::new("spec.router", "the cluster lacks Istio's kinds of policy", "install Istio");
-            outcome.problems.push(problem.because(Reason::NoRouter));
+        } else {
+            outcome.refuse("spec.router", "the cluster lacks Istio's kinds of policy", "install Istio");
         }
         if rendering.writes.len() > before {
             unsettled.insert(live.id());
+        } else {
+            outcome.is_written = outcome.problems.is_empty() && !outcome.objects.is_empty();
         }
-        outcome.is_written =
-            rendering.writes.len() == before && outcome.problems.is_empty() && !outcome.objects.is_empty();
         outcomes.insert(live.id(), outcome);
     }
     // What takes the place of an object is made before that goes, and nothing goes for what cannot be seen.
-    let may_go = |one: &&Value| has_istio && namespaces(one) == Access::Ready && !unsettled.contains(&owner_of(one));
+    let may_go = |old: &&Value| has_istio && namespaces(old) == Access::Ready && !unsettled.contains(&owner_of(old));
     rendering.writes.extend(rendering.existing.values().filter(may_go).map(Write::delete));
     (outcomes, rendering.writes)
 }
@@ -118,52 +119,47 @@ impl Rendering<'_> {
         let own: Option<Vec<Vec<u16>>> = own.map(|numbers| Some(numbers).filter(|all| !all.is_empty())).collect();
         Some(Guarded {
             selector: Some(service::selector(&unedited(service))).filter(|labels| !labels.is_empty())?,
-            ports: BTreeSet::from_iter(own.unwrap_or_default().concat()).into_iter().collect(),
+            ports: own.into_iter().flatten().flatten().sorted().dedup().collect(),
             is_narrowed: target.section_name.is_some(),
             api: self.compiled.topology.api_of(&key).ok().map(|api| &**api),
         })
     }
 
-    fn guard(&mut self, live: &Value, (field, target): (&str, &Ref), outcome: &mut OnIstio) {
+    fn guard(&mut self, live: &Value, field: &str, target: &Ref, outcome: &mut OnIstio) {
         let id = live.id();
         let compiled = self.compiled;
         let Some(service) = self.reader.get(&Kind::SERVICE, &id.key.sibling(&target.name)) else { return };
         let Some(pods) = self.pods(&service, target) else {
-            let problem =
-                Problem::new(field, "the Service has no selector, by which Istio would find its pods", "give it one");
-            return outcome.problems.push(problem.because(Reason::NoRouter));
+            let message = "the Service has no selector, by which Istio would find its pods";
+            return outcome.refuse(field, message, "give it one");
         };
         let keys = |issuer: &Issuer| {
             let fetched =
                 KeyAddress::of(&id.key.namespace, issuer).and_then(|(at, _)| compiled.keys.get(&at)?.keys.clone());
             fetched.or_else(|| issuer.jwks.inline.as_ref()?.parse().ok()).unwrap_or_default()
         };
-        let usable = compiled.authentications.get(&id.key).map(|one| {
+        let mut specs = None;
+        if let Some(usable) = compiled.authentications.get(&id.key) {
             let is_ambient = matches!(Mesh::of(&service.key(), self.reader), Mesh::Tunnel | Mesh::Waypoint);
-            if is_ambient && !one.spec.issuers().is_empty() {
+            if is_ambient && !usable.spec.issuers().is_empty() {
                 let message = "in ambient mode Istio checks no token at the pods, and a waypoint can be passed by";
                 let remedy =
                     "use `router: Laneway` with its gateway or sidecars, or give the namespace Istio's sidecars";
-                return Err(Problem::new("spec.jwt", message, remedy).because(Reason::NoRouter));
+                outcome.refuse("spec.jwt", message, remedy);
+            } else {
+                specs = pods.render(&usable.spec, keys).map_err(|problem| outcome.problems.push(problem)).ok();
             }
-            pods.render(&one.spec, keys)
-        });
-        let specs = usable.transpose().unwrap_or_else(|problem| {
-            outcome.problems.push(problem);
-            None
-        });
-        let closed = pods.closed();
+        }
+        let (closed_kind, closed) = pods.closed();
         let stem: String = id.key.name.chars().take(200).collect();
-        let key = id.key.sibling(
-            &format!("laneway-{stem}-{}", digest(&(&id.key.name, &target.name, &target.section_name)))
-                .replace(".-", "-"),
-        );
+        let suffix = digest(&(&id.key.name, &target.name, &target.section_name));
+        let key = id.key.sibling(&format!("laneway-{stem}-{suffix}").replace(".-", "-"));
         let Some(specs) = specs else {
             // The last good objects stay. With none, everything is denied.
             let kept =
                 SECURITY_KINDS.iter().filter_map(|kind| self.existing.remove(&ObjectId::new(&kind.name, &key))).count();
             if kept == 0 {
-                self.provide(live, &key.name, closed);
+                self.provide(live, &closed_kind, &key, closed);
             }
             return;
         };
@@ -174,7 +170,7 @@ impl Rendering<'_> {
             let (first, name) =
                 self.taken.entry((place, kind.clone())).or_insert((id.clone(), key.name.clone())).clone();
             if name == key.name {
-                outcome.objects.push(self.provide(live, &key.name, (kind, spec)));
+                outcome.objects.push(self.provide(live, &kind, &key, spec));
             } else if live["spec"]["router"] == "Istio" || kind == Kind::PEER_AUTHENTICATION {
                 let message = format!("{first} is bound to it for the same purpose, and comes first");
                 outcome.problems.push(Problem::new(field, message, "join the two").because(Reason::Conflicted));
@@ -182,8 +178,8 @@ impl Rendering<'_> {
         }
     }
 
-    fn provide(&mut self, policy: &Value, name: &str, (kind, mut spec): (Kind, Value)) -> ObjectId {
-        let id = ObjectId::new(&kind.name, &policy.key().sibling(name));
+    fn provide(&mut self, policy: &Value, kind: &Kind, key: &Key, mut spec: Value) -> ObjectId {
+        let id = ObjectId::new(&kind.name, key);
         match self.existing.remove(&id) {
             Some(actual) if actual["spec"] == spec => {}
             Some(actual) => {
@@ -191,12 +187,8 @@ impl Rendering<'_> {
                 self.writes.push(Write::patch(&actual, json!({"spec": spec})));
             }
             None => {
-                let labels = json!({names::GENERATED: names::POLICY});
-                let metadata = json!({"name": name, "namespace": id.key.namespace, "labels": labels, "ownerReferences": [as_controller(policy)]});
-                let api_version = resource(&kind).api_version;
-                self.writes.push(Write::Create(
-                    json!({"apiVersion": api_version, "kind": kind.name, "metadata": metadata, "spec": spec}),
-                ));
+                let object = generated::object(kind, key, names::POLICY, as_controller(policy), json!({"spec": spec}));
+                self.writes.push(Write::Create(object));
             }
         }
         id

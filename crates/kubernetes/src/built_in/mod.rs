@@ -11,6 +11,7 @@ mod elsewhere;
 mod envoy;
 mod gateway_status;
 mod gather;
+mod generated;
 mod istio;
 mod istio_security;
 mod pods;
@@ -176,9 +177,9 @@ impl BuiltIn {
             None => return,
             Some(carried) if carried.serial != traffic.serial => Routes::Written,
             Some(carried) => {
-                let stuck =
-                    || carried.audience.iter().find_map(|one| state.stuck.get(&one.proxy)).map(Rejection::blocker);
-                observed.blocker = observed.blocker.take().or(carried.refusal.clone()).or_else(stuck);
+                let stuck = carried.audience.iter().find_map(|audience| state.stuck.get(&audience.proxy));
+                let own = carried.refusal.clone().or(stuck.map(Rejection::blocker));
+                observed.blocker = observed.blocker.take().or(own);
                 let progress = carried.progress(&Streams::new(&self.sink.snapshots().states().borrow()));
                 carried.told = Some(progress);
                 if carried.refusal.is_some() && traffic.reaches_canary() { Routes::Dropped } else { progress }

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use super::{
     Families,
-    envoy::{INBOUND, OUTBOUND},
+    envoy::{INBOUND, OUTBOUND, RESERVED_PORTS},
 };
 use crate::{
     edit::unedited,
@@ -74,16 +74,17 @@ impl InboundPorts {
         Some(self.0.values().flatten().filter_map(|(_, since)| *since).min()? + Self::LINGER)
     }
 
-    fn carry_over(&mut self, before: &mut Self, pod: Key, inbound_ports: &mut Vec<InboundPort>) {
-        let is_left =
-            |old: &InboundPort| inbound_ports.iter().all(|new| (&new.service, new.port) != (&old.service, old.port));
-        let left = before.0.remove(&pod).into_iter().flatten().filter(|(old, _)| is_left(old));
-        let left = left.map(|(inbound_port, since)| (inbound_port, since.unwrap_or_else(Instant::now)));
-        let left = left
-            .filter(|(_, since)| since.elapsed() < Self::LINGER)
-            .map(|(inbound_port, since)| (inbound_port, Some(since)));
-        let all = Vec::from_iter(inbound_ports.iter().map(|inbound_port| (inbound_port.clone(), None)).chain(left));
-        *inbound_ports = all.iter().map(|(inbound_port, _)| inbound_port.clone()).collect();
+    /// Adds to a pod's `ports` those that it had `before`, while they linger.
+    fn carry_over(&mut self, before: &mut Self, pod: Key, ports: &mut Vec<InboundPort>) {
+        let mut all = Vec::from_iter(ports.iter().map(|port| (port.clone(), None)));
+        for (old, since) in before.0.remove(&pod).into_iter().flatten() {
+            let since = since.unwrap_or_else(Instant::now);
+            let is_asked_for = ports.iter().any(|new| new.service == old.service && new.port == old.port);
+            if !is_asked_for && since.elapsed() < Self::LINGER {
+                all.push((old, Some(since)));
+            }
+        }
+        *ports = all.iter().map(|(port, _)| port.clone()).collect();
         self.0.insert(pod, all);
     }
 }
@@ -100,12 +101,9 @@ impl Pods {
                 Some(names::INJECTED) => {
                     let mut sidecar = sidecar(reader, &pod, families);
                     inbound_ports.carry_over(&mut before, pod.key(), &mut sidecar.inbound_ports);
-                    pods.inbound_ports.extend(
-                        sidecar
-                            .inbound_ports
-                            .iter()
-                            .map(|inbound_port| (pod.key().name, inbound_port.service.clone(), inbound_port.port)),
-                    );
+                    for inbound in &sidecar.inbound_ports {
+                        pods.inbound_ports.insert((pod.key().name, inbound.service.clone(), inbound.port));
+                    }
                     let known = alike.entry(sidecar.caller.clone()).or_default();
                     match known.iter().find(|at| pods.sidecars[**at].0 == sidecar) {
                         Some(at) => pods.sidecars[*at].1.push(pod),
@@ -142,16 +140,20 @@ fn sidecar(reader: &Reader<'_>, pod: &Value, families: Families) -> Sidecar {
     let is_its = |service: &Value| service.label(names::GENERATED).is_none() && selects(&unedited(service), &labels);
     let services = Vec::from_iter(labels.iter().flat_map(starting).filter(is_its));
     let mut inbound_ports = Vec::new();
-    for (service, port) in services.iter().flat_map(|one| ports_of(one).into_iter().map(|port| (one.key(), port))) {
-        let target = match port.target.as_str() {
-            Some(name) => PodSummary::of(pod).ports.get(name).map(|number| i64::from(*number)),
-            None => port.target.as_i64(),
-        };
-        let target = target.and_then(|number| u16::try_from(number).ok());
-        // A Service that led to the sidecar's own ports would let its callers pass for this pod.
-        let target = target.filter(|target| !super::RESERVED_PORTS.contains(target));
-        let own = target.map(|target| SocketAddr::new(families.loopback(), target));
-        inbound_ports.extend(own.map(|own| InboundPort::new(service, port.number, None, vec![own])));
+    for service in &services {
+        for port in ports_of(service) {
+            let target = match port.target.as_str() {
+                Some(name) => PodSummary::of(pod).ports.get(name).map(|number| i64::from(*number)),
+                None => port.target.as_i64(),
+            };
+            // A Service that led to the sidecar's own ports would let its callers pass for this pod.
+            if let Some(Ok(target)) = target.map(u16::try_from)
+                && !RESERVED_PORTS.contains(&target)
+            {
+                let own = SocketAddr::new(families.loopback(), target);
+                inbound_ports.push(InboundPort::new(service.key(), port.number, None, vec![own]));
+            }
+        }
     }
     let owner = workload(reader, pod);
     let names = services.iter().map(|service| ObjectId::new(SERVICE, &service.key())).chain([owner.clone()]);
@@ -175,9 +177,8 @@ fn workload(reader: &Reader<'_>, pod: &Value) -> ObjectId {
     match set.and_then(|set| id(&set)) {
         Some(config_map) if config_map.kind == Kind::CONFIG_MAP.name => {
             let config_map = reader.get(&Kind::CONFIG_MAP, &config_map.key).unwrap_or_default();
-            config_map["data"][names::WORKLOAD]
-                .as_str()
-                .map_or(owner, |name| ObjectId::new(DEPLOYMENT, &pod.key().sibling(name)))
+            let name = config_map["data"][names::WORKLOAD].as_str();
+            name.map_or(owner, |name| ObjectId::new(DEPLOYMENT, &pod.key().sibling(name)))
         }
         found => found.unwrap_or(owner),
     }
@@ -186,13 +187,10 @@ fn workload(reader: &Reader<'_>, pod: &Value) -> ObjectId {
 /// Whether a pod that is not behind the Service has a sidecar that would route calls to it.
 pub fn may_call(reader: &Reader<'_>, service: &Key) -> bool {
     // Most callers are near.
-    [Some(service.namespace.as_str()), None].into_iter().any(|namespace| {
-        let mut pods = reader.find(&Kind::POD, namespace, IndexKey::BuiltIn).into_iter();
-        pods.any(|pod| {
-            pod.label(names::PROXY) == Some(names::INJECTED)
-                && sidecar(reader, &pod, Families::default()).may_call(service)
-        })
-    })
+    let places = [Some(service.namespace.as_str()), None].into_iter();
+    let pods = places.flat_map(|namespace| reader.each(&Kind::POD, namespace, IndexKey::BuiltIn));
+    let mut injected = pods.filter(|pod| pod.label(names::PROXY) == Some(names::INJECTED));
+    injected.any(|pod| sidecar(reader, &pod, Families::default()).may_call(service))
 }
 
 fn identity(pod: &Value) -> Identity {

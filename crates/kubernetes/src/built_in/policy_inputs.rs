@@ -13,19 +13,20 @@ use laneway_api::{
 };
 use laneway_manifest::as_declared;
 use laneway_routers::Objects;
-use laneway_routing::keys::{KeyAddress, Keys};
+use laneway_routing::{
+    keys::{KeyAddress, Keys},
+    proxy::Topology,
+};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
+    gather::Declared,
+    generated,
     sealed::sealed_key,
     versions::{self, Version},
 };
-use crate::{
-    model::owners::as_controller,
-    names,
-    store::{IndexKey, Reader},
-    write::Write,
-};
+use crate::{model::owners::as_controller, names, store::Reader, write::Write};
 
 /// Finds a ConfigMap or Secret of a user's.
 pub type Attached<'a> = &'a dyn Fn(&Kind, &str, &EntryRef) -> Option<Value>;
@@ -41,7 +42,8 @@ pub struct PolicyInputs {
     specifications: BTreeMap<ObjectId, (Value, Value, Vec<Problem>)>,
 }
 
-struct Near<'a> {
+/// Supplies what one policy refers to, from the policy's own namespace.
+struct Sources<'a> {
     namespace: &'a str,
     attached: Attached<'a>,
     memory: Option<(&'a PolicyInputs, Unseal<'a>)>,
@@ -55,7 +57,7 @@ fn key_of_text(namespace: &str, place: &Place) -> Option<Key> {
     Some(sealed_key(namespace, &(&kind.name, entry)))
 }
 
-impl Supplier for Near<'_> {
+impl Supplier for Sources<'_> {
     fn object(&self, kind: &Kind, entry: &EntryRef) -> Option<Value> {
         (self.attached)(kind, self.namespace, entry)
     }
@@ -70,13 +72,21 @@ impl Supplier for Near<'_> {
     }
 }
 
+fn read<T: DeserializeOwned>(version: &Value) -> Option<T> {
+    decode(&as_declared(version.clone())).ok()
+}
+
+fn of_kind<'a>(versions: &'a mut [Version], kind: &str) -> impl Iterator<Item = &'a mut Value> {
+    versions.iter_mut().filter(move |version| version["kind"] == kind).map(Version::make_mut)
+}
+
 /// With its operations in `rest`, so that the version which is kept needs no other object.
 fn read_specification(version: &Value, attached: Attached<'_>) -> (Value, Vec<Problem>) {
-    let sound = decode::<ApiSpec>(&as_declared(version.clone())).ok();
-    let Some(mut api) = sound.filter(|api| api.spec.problems(&api.metadata.namespace).is_empty()) else {
+    let Some(mut api) = read::<ApiSpec>(version).filter(|api| api.spec.problems(&api.metadata.namespace).is_empty())
+    else {
         return (version["spec"].clone(), Vec::new());
     };
-    let problems = api.spec.resolve(&Near { namespace: &version.key().namespace, attached, memory: None });
+    let problems = api.spec.resolve(&Sources { namespace: &version.key().namespace, attached, memory: None });
     (json!(api.spec), problems.into_iter().map(|problem| problem.of(&version.id())).collect())
 }
 
@@ -86,17 +96,16 @@ impl PolicyInputs {
         let mut before = std::mem::take(&mut self.specifications);
         let mut problems = Vec::new();
         self.earlier = self.texts.take();
-        for version in versions.iter_mut().filter(|version| version["kind"] == policy::API_SPEC).map(Version::make_mut)
-        {
-            let written = decode::<ApiSpec>(&as_declared(version.clone())).ok().and_then(|api| api.spec.place());
-            let source = written.and_then(|(place, _)| match place {
-                Place::Entry(kind, entry) => attached(&kind, &version.key().namespace, &entry),
-                Place::File(_) => None,
-            });
-            let stamp = json!([version["metadata"], source.map(|one| one["metadata"].clone())]);
-            let known = before.remove(&version.id()).filter(|(known, ..)| *known == stamp);
-            let (spec, found) =
-                known.map_or_else(|| read_specification(version, attached), |(_, spec, found)| (spec, found));
+        for version in of_kind(versions, policy::API_SPEC) {
+            let source = match read::<ApiSpec>(version).and_then(|api| api.spec.place()) {
+                Some((Place::Entry(kind, entry), _)) => attached(&kind, &version.key().namespace, &entry),
+                _ => None,
+            };
+            let stamp = json!([version["metadata"], source.unwrap_or_default()["metadata"]]);
+            let (spec, found) = match before.remove(&version.id()) {
+                Some((known, spec, found)) if known == stamp => (spec, found),
+                _ => read_specification(version, attached),
+            };
             version.put(&["spec"], spec.clone());
             problems.extend(found.clone());
             self.specifications.insert(version.id(), (stamp, spec, found));
@@ -105,7 +114,7 @@ impl PolicyInputs {
     }
 
     /// The texts that are in force, to be sealed. Each is owned by a policy of its namespace among `declared`.
-    pub fn texts<'a>(&self, declared: &'a BTreeMap<ObjectId, Value>) -> BTreeMap<Key, Option<(&'a Value, String)>> {
+    pub fn texts<'a>(&self, declared: &'a Declared) -> BTreeMap<Key, Option<(&'a Value, String)>> {
         let policies = declared.iter().filter(|(id, _)| id.kind == policy::AUTHENTICATION);
         let owners = BTreeMap::from_iter(policies.map(|(id, object)| (&id.key.namespace, object)));
         let mut wanted = BTreeMap::new();
@@ -119,18 +128,16 @@ impl PolicyInputs {
     /// Puts inline what the AuthenticationPolicies among `objects` refer to.
     pub fn fill_in(&self, objects: &mut [Version], attached: Attached<'_>, unseal: Unseal<'_>) -> Vec<Problem> {
         let mut problems = Vec::new();
-        for object in
-            objects.iter_mut().filter(|object| object["kind"] == policy::AUTHENTICATION).map(Version::make_mut)
-        {
+        for object in of_kind(objects, policy::AUTHENTICATION) {
             let id = object.id();
-            let read = decode::<AuthenticationPolicy>(&as_declared(object.clone()));
-            let Some(mut one) = read.ok().filter(|one| one.spec.problems(&id.key.namespace).is_empty()) else {
-                continue;
-            };
-            let found =
-                one.spec.resolve(&Near { namespace: &id.key.namespace, attached, memory: Some((self, unseal)) });
-            problems.extend(found.into_iter().map(|problem| problem.of(&id)));
-            object.put(&["spec"], json!(one.spec));
+            let namespace = &id.key.namespace;
+            if let Some(AuthenticationPolicy { mut spec, .. }) = read(object)
+                && spec.problems(namespace).is_empty()
+            {
+                let found = spec.resolve(&Sources { namespace, attached, memory: Some((self, unseal)) });
+                problems.extend(found.into_iter().map(|problem| problem.of(&id)));
+                object.put(&["spec"], json!(spec));
+            }
         }
         problems
     }
@@ -141,7 +148,7 @@ pub fn specifications(reader: &Reader<'_>, namespace: &str) -> Vec<Value> {
     let in_force = |mut live: Value| {
         versions::kept(reader, &live).unwrap_or_else(|| {
             let attached = |kind: &Kind, namespace: &str, entry: &EntryRef| {
-                reader.glance(kind, Some(namespace), IndexKey::Named(entry.name.to_string())).1.pop()
+                reader.glance_at(kind, &Key::new(namespace, entry.name.as_str()))
             };
             live.put(&["spec"], read_specification(&live, &attached).0);
             live
@@ -159,29 +166,16 @@ pub fn stored_keys(reader: &Reader<'_>, address: &KeyAddress) -> Option<KeySet> 
     reader.get(&Kind::CONFIG_MAP, &keys_key(address))?["data"]["keys"].text().parse().ok()
 }
 
-/// Stores each good set, since the issuer may be away when the leader changes. `owner` gives a policy that needs it.
-pub fn store_keys<'a>(
-    reader: &Reader<'_>,
-    keys: &Keys,
-    owner: impl Fn(&KeyAddress) -> Option<&'a Value>,
-) -> Vec<Write> {
-    let stored = reader.each(&Kind::CONFIG_MAP, None, IndexKey::BuiltIn);
-    let stored = stored.filter(|map| map.label(names::GENERATED) == Some(names::KEYS));
-    let mut maps = BTreeMap::from_iter(stored.map(|map| (map.key(), map)));
-    let mut writes = Vec::new();
-    for (address, fetched) in keys {
-        let key = keys_key(address);
-        let map = maps.remove(&keys_key(address));
-        let Some((set, owner)) = fetched.keys.as_ref().zip(owner(address)) else { continue };
-        let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": {names::GENERATED: names::KEYS}, "ownerReferences": [as_controller(owner)]});
-        let wanted =
-            json!({"apiVersion": "v1", "kind": Kind::CONFIG_MAP.name, "metadata": metadata, "data": {"keys": set}});
-        match map {
-            None => writes.push(Write::Create(wanted)),
-            Some(map) if wanted.is_within(&map) => {}
-            Some(map) => writes.push(Write::patch(&map, wanted)),
-        }
-    }
-    writes.extend(maps.values().map(Write::delete));
-    writes
+/// Stores each good set, since the issuer may be away when the leader changes. It goes with a policy that needs it.
+pub fn store_keys(reader: &Reader<'_>, keys: &Keys, topology: &Topology, declared: &Declared) -> Vec<Write> {
+    let wanted = BTreeMap::from_iter(keys.iter().map(|(address, fetched)| {
+        let owner = topology.fetcher_of(address).and_then(|policy| declared.get(policy));
+        (keys_key(address), fetched.keys.as_ref().zip(owner))
+    }));
+    generated::sync_config_maps(reader, names::KEYS, wanted, |key, (set, owner), existing| {
+        let content = json!({"data": {"keys": set}});
+        let wanted = generated::object(&Kind::CONFIG_MAP, key, names::KEYS, as_controller(owner), content);
+        let Some(map) = existing else { return Some(Write::Create(wanted)) };
+        (!wanted.is_within(map)).then(|| Write::patch(map, wanted))
+    })
 }

@@ -1,13 +1,13 @@
 //! Where each version of a Service is, by its EndpointSlices.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::net::SocketAddr;
 
 use laneway_api::{
     kind::Kind,
     meta::Key,
     status::{Revision, Version},
 };
-use laneway_envoy::{Endpoint, Pool, Service};
+use laneway_envoy::{Endpoint, Pool, Service, Services};
 use laneway_routers::Objects;
 use laneway_routing::proxy::{Address, Port, ports_of};
 
@@ -42,11 +42,8 @@ pub fn addresses(reader: &Reader<'_>, service: &Key, port: &Port) -> Vec<PodAddr
                 (false, true) => Health::Leaving,
                 (false, false) => Health::NotReady,
             };
-            all.push(PodAddress {
-                health,
-                address: SocketAddr::new(ip, number),
-                pod: endpoint.pod.unwrap_or_default(),
-            });
+            let pod = endpoint.pod.unwrap_or_default();
+            all.push(PodAddress { health, address: SocketAddr::new(ip, number), pod });
         }
     }
     all.sort();
@@ -58,10 +55,9 @@ pub fn addresses(reader: &Reader<'_>, service: &Key, port: &Port) -> Vec<PodAddr
     all
 }
 
-/// By port.
-pub fn of(reader: &Reader<'_>, pods: &Pods, key: &Key, release: Option<&RecordedRelease>) -> BTreeMap<u16, Service> {
+pub fn of(reader: &Reader<'_>, pods: &Pods, key: &Key, release: Option<&RecordedRelease>) -> Services {
     let ports = reader.get(&Kind::SERVICE, key).map(|service| ports_of(&service)).unwrap_or_default();
-    ports.iter().map(|port| (port.number, at_port(reader, pods, key, port, release))).collect()
+    ports.iter().map(|port| ((key.clone(), port.number), at_port(reader, pods, key, port, release))).collect()
 }
 
 fn at_port(reader: &Reader<'_>, pods: &Pods, key: &Key, port: &Port, release: Option<&RecordedRelease>) -> Service {
@@ -83,7 +79,8 @@ fn at_port(reader: &Reader<'_>, pods: &Pods, key: &Key, port: &Port, release: Op
         Pool { revision, http2: port.http2, endpoints: found.into_iter().map(endpoint).collect() }
     };
     let member = release.and_then(|release| release.member.as_ref());
-    let (stable, canary) = member.map_or((None, None), |member| (member.stable.as_ref(), member.canary.as_ref()));
+    let stable = member.and_then(|member| member.stable.as_ref());
+    let canary = member.and_then(|member| member.canary.as_ref());
     let own = canary.map(|canary| key.sibling(&names::canary_service(&key.name, &canary.name)));
     let own = own.filter(|own| reader.get(&Kind::SERVICE, own).is_some());
     let canary = own.map(|own| pool(&own, canary, Version::Canary));

@@ -7,16 +7,10 @@ use std::{
 };
 
 use laneway_analysis::{Guard, Keyring};
-use laneway_api::{
-    json::Json,
-    kind::Kind,
-    meta::{Key, ObjectId},
-    policy::EntryRef,
-};
+use laneway_api::{json::Json, kind::Kind, meta::Key, policy::EntryRef};
 use laneway_envoy::{ProxyState, SnapshotCache};
 use laneway_routers::Objects;
-use laneway_routing::proxy::{Topology, Trials};
-use serde_json::Value;
+use laneway_routing::proxy::Topology;
 use tokio::{
     runtime::Handle,
     sync::{oneshot, watch},
@@ -28,17 +22,16 @@ use super::{
     BuiltIn, Settings,
     attached::Attachments,
     background_writes::{self, Failures},
-    compile::{Compiled, Inputs, compile},
+    compile::{Compiled, Compiler, Memory},
     configs::Configs,
     envoy::{Envoy, SIDECAR_NODE},
-    gather::{self, is_release},
+    gather::{self, Declared, is_release},
     istio_security,
-    pods::InboundPorts,
-    policy_inputs::{PolicyInputs, stored_keys},
+    policy_inputs::stored_keys,
     sealed::Sealer,
     served::Changes,
-    status,
-    versions::{self, Version},
+    status::Facts,
+    versions,
 };
 use crate::{
     cluster::resource,
@@ -51,8 +44,6 @@ use crate::{
 /// How long the proxies get to answer for one suspect, before the next is let in.
 const TRIAL: Duration = Duration::from_secs(5);
 
-type Declared = BTreeMap<ObjectId, Value>;
-
 struct Publisher {
     router: Arc<BuiltIn>,
     writer: Writer,
@@ -60,10 +51,8 @@ struct Publisher {
     /// Of the TLS Secrets in the namespaces where Gateways need any.
     secrets: Watches,
     attachments: Attachments,
-    policy_inputs: PolicyInputs,
     keyring: Keyring,
-    trials: Trials<Version>,
-    inbound_ports: InboundPorts,
+    memory: Memory,
     /// What was last published, unless something more than a Service has to be read again.
     compiled: Option<Compiled>,
     configs: Configs,
@@ -109,14 +98,12 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
     let mut keys_changed = keyring.changes();
     let mut publisher = Publisher {
         attachments: Attachments::new(&writer.cluster, changed.clone()),
-        policy_inputs: PolicyInputs::default(),
         keyring,
         router,
         writer,
         settings,
         secrets,
-        trials: Trials::default(),
-        inbound_ports: InboundPorts::default(),
+        memory: Memory::default(),
         compiled: None,
         configs: Configs::default(),
         number: 0,
@@ -148,7 +135,7 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
                 tokio::task::yield_now().await;
                 break;
             }
-            let closing = publisher.inbound_ports.next_expiry().map(Instant::from);
+            let closing = publisher.memory.inbound_ports.next_expiry().map(Instant::from);
             tokio::select! {
                 () = changed.changed() => break,
                 () = sleep_until(closing.unwrap_or_else(Instant::now)), if closing.is_some() => changed.everything(),
@@ -156,7 +143,7 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
                 _ = keys_changed.changed() => changed.everything(),
                 _ = authority.changed() => changed.everything(),
                 _ = states.changed() => {}
-                () = sleep_until(publisher.published_at + TRIAL), if publisher.trials.is_anything_waiting() && !publisher.is_blind => {}
+                () = sleep_until(publisher.published_at + TRIAL), if publisher.memory.trials.is_anything_waiting() && !publisher.is_blind => {}
             }
         }
     }
@@ -185,15 +172,16 @@ impl Publisher {
         let settings = self.settings.clone();
         let reader = store.read_for_router();
         let secrets = secrets.read();
-        let is_watched =
-            |namespace: &str| settings.watched.is_empty() || settings.watched.iter().any(|one| one == namespace);
+        let is_watched = |name: &str| settings.watched.is_empty() || settings.watched.iter().any(|own| own == name);
         let declared = self.with_unreadable(&reader, gather::declared(&reader, is_watched));
         let unwatched = std::cell::RefCell::new(BTreeSet::new());
         let secret = |key: &Key| {
-            let found = secrets.get(&Kind::SECRET, Some(key).filter(|key| is_watched(&key.namespace))?);
-            if secrets.glance(&Kind::SECRET, Some(&key.namespace), IndexKey::Named(key.name.clone())).0
-                == Access::Missing
-            {
+            if !is_watched(&key.namespace) {
+                return None;
+            }
+            let found = secrets.get(&Kind::SECRET, key);
+            let (access, _) = secrets.glance(&Kind::SECRET, Some(&key.namespace), IndexKey::Named(key.name.clone()));
+            if access == Access::Missing {
                 unwatched.borrow_mut().insert(key.namespace.clone());
             }
             found
@@ -204,26 +192,26 @@ impl Publisher {
         let mut fetched = BTreeSet::new();
         let mut keys = |topology: &Topology| {
             // Two versions of a policy would take turns in starting a fetch afresh, and neither would end.
-            for (address, how) in topology.fetches().into_iter().filter(|(address, _)| fetched.insert(address.clone()))
-            {
-                self.keyring.add(&address, &how, || stored_keys(&reader, &address));
+            for (address, how) in topology.fetches() {
+                if fetched.insert(address.clone()) {
+                    self.keyring.add(&address, &how, || stored_keys(&reader, &address));
+                }
             }
             Some(self.keyring.keys())
         };
         let sealer = settings.certificates.authority.borrow().as_ref().and_then(|own| Sealer::new(own.secret()));
-        let inputs = Inputs {
-            sealer: sealer.as_ref(),
+        let compiler = Compiler {
             reader: &reader,
-            declared,
+            memory: &mut self.memory,
+            number: self.number + 1,
             secret: &secret,
             attached: &attached,
-            policy_inputs: &mut self.policy_inputs,
             keys: &mut keys,
             domain: &settings.domain,
             families: settings.families,
-            inbound_ports: &mut self.inbound_ports,
+            sealer: sealer.as_ref(),
         };
-        let compiled = compile(inputs, &mut self.trials, self.number + 1, &|_| None);
+        let compiled = compiler.compile(declared, &|_| None);
         let unwatched = unwatched.into_inner();
         for namespace in &unwatched {
             self.secrets.add_where(Scope::new(Kind::SECRET, Some(namespace)), "type=kubernetes.io/tls");
@@ -295,16 +283,13 @@ impl Publisher {
         let carried = compiled.carried_policies();
         // Istio says no more than that it has stored them.
         let stored = on_istio.iter().filter(|(id, outcome)| outcome.is_written && !carried.contains(id));
-        if self.trials.accepted(self.number, stored.map(|(id, _)| id)) {
+        if self.memory.trials.accepted(self.number, stored.map(|(id, _)| id)) {
             self.writer.store.router().everything();
         }
-        writes.extend(status::writes(
-            &status::Facts { reader, compiled, failures, on_istio: &on_istio, stuck: &stuck },
-            envoy,
-        ));
+        writes.extend(Facts { reader, compiled, failures, on_istio, stuck }.writes(envoy));
         if let Some(sealer) = sealer {
             let mut wanted = versions::certificates(&compiled.choices);
-            wanted.extend(self.policy_inputs.texts(&compiled.declared));
+            wanted.extend(self.memory.policy_inputs.texts(&compiled.declared));
             writes.extend(sealer.writes(reader, wanted));
         }
         writes.retain(|write| write.target().is_none_or(|(kind, _)| !self.unreadable.contains(&kind)));
@@ -316,18 +301,18 @@ impl Publisher {
         let Some(mut compiled) = self.compiled.take() else { return false };
         let store = self.writer.store.clone();
         let reader = store.read();
-        let changes = compiled.follow(&reader, services, (&mut self.trials, self.number + 1));
+        let changes = compiled.follow(&reader, services, &mut self.memory.trials, self.number + 1);
         // An endpoint may be of a pod whose sidecar is not known here yet.
         let is_current = reader.gaps().is_empty() && !store.router().is_everything();
-        let (Some(changes), true) = (changes, is_current) else {
-            self.last_declared = Some(compiled.declared);
-            return false;
-        };
-        if !changes.is_empty() {
-            self.publish(&compiled, Some(&changes));
+        if is_current && let Some(changes) = changes {
+            if !changes.is_empty() {
+                self.publish(&compiled, Some(&changes));
+            }
+            self.compiled = Some(compiled);
+            return true;
         }
-        self.compiled = Some(compiled);
-        true
+        self.last_declared = Some(compiled.declared);
+        false
     }
 
     fn publish(&mut self, compiled: &Compiled, changes: Option<&Changes>) {
@@ -335,7 +320,7 @@ impl Publisher {
         self.noted.clear();
         self.number = self.router.sink.snapshots().publish(self.configs.by_name.clone());
         let only = changes.map(|changes| &changes.releases);
-        self.router.carry(only, (compiled, &self.trials), &self.configs.audiences, self.number);
+        self.router.carry(only, compiled, &self.memory.trials, &self.configs.audiences, self.number);
     }
 
     /// Returns whether the answers change what is published, or what a status says.
@@ -351,8 +336,8 @@ impl Publisher {
                 && self.noted.insert(Arc::as_ptr(config).addr())
             {
                 // No status tells that a release's table is proven.
-                self.trials.accepted(self.number, config.objects().filter(|id| is_release(id)));
-                is_news |= self.trials.accepted(self.number, config.objects());
+                self.memory.trials.accepted(self.number, config.objects().filter(|id| is_release(id)));
+                is_news |= self.memory.trials.accepted(self.number, config.objects());
             }
             if let Some(rejection) = stream.rejection_since(self.number) {
                 // A sidecar is its tenant's, and has no say in another's objects.
@@ -363,7 +348,7 @@ impl Publisher {
                     let tenant = Key::from(pod.clone()).namespace;
                     objects.retain(|object| object.key.namespace == tenant);
                 }
-                is_news |= self.trials.refused(self.number, &objects, &rejection.message);
+                is_news |= self.memory.trials.refused(self.number, &objects, &rejection.message);
                 if !is_news && stream.proxy != SIDECAR_NODE {
                     stuck.insert(stream.proxy.clone(), rejection.clone());
                 }
@@ -372,12 +357,13 @@ impl Publisher {
         let is_settled = streams.values().all(|stream| stream.has_answered(self.number));
         if is_settled && !is_news {
             let state = &mut *self.router.state();
-            if std::mem::replace(&mut state.stuck, stuck.clone()) != stuck {
+            if state.stuck != stuck {
+                state.stuck = stuck;
                 state.carried.iter().flatten().for_each(|(release, _)| self.router.waker.wake(release));
                 is_news = true;
             }
         }
         let is_due = (is_settled || self.published_at.elapsed() >= TRIAL) && !self.is_blind;
-        is_news || is_due && self.trials.admit_next(self.number + 1)
+        is_news || is_due && self.memory.trials.admit_next(self.number + 1)
     }
 }

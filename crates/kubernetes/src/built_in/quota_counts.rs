@@ -13,8 +13,8 @@ const ENTRY: &str = "counts.json";
 pub async fn restore(cluster: &Cluster, namespace: &str, quotas: &Quotas) {
     match cluster.get(&Kind::SECRET, &Key::new(namespace, names::QUOTA_COUNTS)).await {
         Ok(secret) => {
-            let bytes = secret.and_then(|secret| STANDARD.decode(secret["data"][ENTRY].text()).ok());
-            if let Some(counts) = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+            let bytes = STANDARD.decode(secret.unwrap_or_default()["data"][ENTRY].text()).unwrap_or_default();
+            if let Ok(counts) = serde_json::from_slice(&bytes) {
                 quotas.restore(counts);
             }
         }

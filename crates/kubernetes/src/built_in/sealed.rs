@@ -13,12 +13,8 @@ use laneway_routers::Objects;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::versions::map_for;
-use crate::{
-    names,
-    store::{IndexKey, Reader},
-    write::Write,
-};
+use super::generated;
+use crate::{names, store::Reader, write::Write};
 
 pub struct Sealer(RandomizedNonceKey);
 
@@ -53,24 +49,14 @@ impl Sealer {
     }
 
     /// `wanted` has each text with the object that is to own it. A ConfigMap that has none there is left as it is.
-    pub fn writes(&self, reader: &Reader<'_>, mut wanted: BTreeMap<Key, Option<(&Value, String)>>) -> Vec<Write> {
-        let maps = reader.each(&Kind::CONFIG_MAP, None, IndexKey::BuiltIn);
-        let mut writes = Vec::new();
-        for map in maps.filter(|map| map.label(names::GENERATED) == Some(names::SEALED)) {
-            match wanted.remove(&map.key()) {
-                None => writes.push(Write::delete(&map)),
-                Some(Some((_, text))) if self.unseal(&map).as_ref() != Some(&text) => {
-                    let sealed = self.seal(&map.key(), &text);
-                    writes.extend(sealed.map(|sealed| Write::patch(&map, json!({"data": {"sealed": sealed}}))));
-                }
-                Some(_) => {}
+    pub fn writes(&self, reader: &Reader<'_>, wanted: BTreeMap<Key, Option<(&Value, String)>>) -> Vec<Write> {
+        generated::sync_config_maps(reader, names::SEALED, wanted, |key, (owner, text), existing| {
+            if existing.is_some_and(|map| self.unseal(map).as_ref() == Some(&text)) {
+                return None;
             }
-        }
-        for (key, (owner, text)) in wanted.into_iter().filter_map(|(key, content)| Some((key, content?))) {
-            let data = self.seal(&key, &text).map(|sealed| json!({"sealed": sealed}));
-            writes.extend(data.map(|data| Write::Create(map_for(&key, owner, names::SEALED, data))));
-        }
-        writes
+            let content = json!({"data": {"sealed": self.seal(key, &text)?}});
+            Some(generated::write_config_map(key, names::SEALED, owner, content, existing))
+        })
     }
 }
 

@@ -48,9 +48,11 @@ impl ServiceStates {
     /// For the publication `number`.
     pub fn read(
         &mut self,
-        (reader, pods): (&Reader<'_>, &Pods),
+        reader: &Reader<'_>,
+        pods: &Pods,
         services: &BTreeSet<Key>,
-        (trials, number): (&mut Trials<Version>, u64),
+        trials: &mut Trials<Version>,
+        number: u64,
         tables: Tables<'_>,
     ) -> Changes {
         let mut changes = Changes::default();
@@ -58,7 +60,7 @@ impl ServiceStates {
             let (releases, pools) = reader.for_service(service, |reader| {
                 let releases = RecordedRelease::all_of(reader, service);
                 let pools = pools::of(reader, pods, service, releases.first());
-                (releases, Services::from_iter(pools.into_iter().map(|(port, one)| ((service.clone(), port), one))))
+                (releases, pools)
             });
             let ports = (service.clone(), 0)..=(service.clone(), u16::MAX);
             if Services::from_iter(self.pools.extract_if(ports, |_, _| true)) != pools {
@@ -66,7 +68,8 @@ impl ServiceStates {
             }
             self.pools.extend(pools);
 
-            let overlays = Vec::from_iter(releases.iter().flat_map(|one| tried(one, service, trials, number, tables)));
+            let overlays = releases.iter().flat_map(|release| tried(release, service, trials, number, tables));
+            let overlays = Vec::from_iter(overlays);
             let before = self.overlays.remove(service).unwrap_or_default();
             if before != overlays {
                 changes.rerouted.insert(service.clone());
@@ -79,7 +82,7 @@ impl ServiceStates {
 
             let before = self.releases.remove(service).unwrap_or_default();
             if before != releases {
-                changes.releases.extend(before.iter().chain(&releases).map(|one| one.id.key.clone()));
+                changes.releases.extend(before.iter().chain(&releases).map(|release| release.id.key.clone()));
             }
             if !releases.is_empty() {
                 self.releases.insert(service.clone(), releases);
@@ -93,13 +96,13 @@ impl ServiceStates {
     }
 
     pub fn has_plain_pod(&self, service: &Key, port: u16) -> bool {
-        let pools = self.pools.get(&(service.clone(), port)).into_iter();
-        let mut endpoints =
-            pools.flat_map(|one| one.canary.iter().chain([&one.stable])).flat_map(|pool| &pool.endpoints);
+        let Some(pools) = self.pools.get(&(service.clone(), port)) else { return false };
+        let mut endpoints = pools.canary.iter().chain([&pools.stable]).flat_map(|pool| &pool.endpoints);
         endpoints.any(|endpoint| matches!(endpoint, Endpoint::Plain(_)))
     }
 }
 
+/// Offers a release's tables for trial, and returns those that the proxies may be given.
 fn tried(
     release: &RecordedRelease,
     service: &Key,

@@ -10,46 +10,42 @@ use laneway_api::{
     problem::{Problem, Reason},
     standing,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     bypass::{ENFORCED, add_sidecars},
-    status::{Condition, Facts, conditions, write},
+    status::{Condition, Facts, write_conditions},
 };
 use crate::{names, write::Write};
 
 impl Facts<'_> {
     /// `on_istio` has, for each split that Istio is to carry, the route that does or why none can.
     pub fn standing(&self, on_istio: &BTreeMap<ObjectId, Result<ObjectId, Problem>>) -> Vec<Write> {
-        let proxies = self.compiled.gateways.iter().chain(&self.compiled.sidecars);
-        let carried =
-            BTreeSet::from_iter(proxies.flat_map(|proxy| proxy.routes()).flat_map(|route| &route.origin.splits));
+        let routes = self.compiled.proxies().flat_map(|proxy| proxy.routes());
+        let carried = BTreeSet::from_iter(routes.flat_map(|route| &route.origin.splits));
         let policies = self.compiled.carried_policies();
         let status = |(id, object): (&ObjectId, &Value)| {
             let wanted = match id.kind.as_str() {
                 standing::SPLIT => self.split(id, carried.contains(id), on_istio.get(id)),
                 standing::TARGET => self.target(id, object),
                 standing::ROUTE_GROUP => vec![self.accepted(id, self.problems(id))],
-                kind if policy::KINDS.contains(&kind) => {
-                    self.policy(object, policies.contains(id), self.on_istio.get(id))
-                }
+                kind if policy::KINDS.contains(&kind) => self.policy(object, policies.contains(id)),
                 _ => return None,
             };
-            write(object, json!({"conditions": conditions(object, &object["status"], wanted)}))
+            write_conditions(object, wanted)
         };
         self.compiled.declared.iter().filter_map(status).collect()
     }
 
     fn split(&self, id: &ObjectId, is_carried: bool, on_istio: Option<&Result<ObjectId, Problem>>) -> Vec<Condition> {
-        let mut problems =
-            Vec::from_iter(self.problems(id).chain(on_istio.and_then(|outcome| outcome.as_ref().err())).cloned());
+        let mut problems = Vec::from_iter(self.problems(id).cloned());
+        match on_istio {
+            Some(Ok(route)) => problems.extend(self.failure(route)),
+            Some(Err(problem)) => problems.push(problem.clone()),
+            None => {}
+        }
         let route = on_istio.and_then(|outcome| outcome.as_ref().ok());
         let left_out = self.compiled.left_out.get(id);
-        problems.extend(
-            route
-                .and_then(|route| self.failures.get(route))
-                .map(|why| Problem::new("", why, "see the controller's log")),
-        );
         if problems.is_empty() && !is_carried && route.is_none() {
             let message = "none of its callers goes through Laneway's proxies or Istio, or an earlier split takes all \
                            its requests. No other router can carry a split";
@@ -71,9 +67,7 @@ impl Facts<'_> {
         if let Some(left_out) = left_out
             && is_accepted
         {
-            let mut partly = Condition::unless("PartiallyInvalid", left_out);
-            partly.holds = true;
-            conditions.push(partly);
+            conditions.push(Condition::unless("PartiallyInvalid", left_out).holding(true));
         }
         conditions
     }
@@ -94,9 +88,9 @@ impl Facts<'_> {
         let enforced = self.bypass(&guarded, (!is_account).then_some((&key, &ports))).unwrap_or_else(|| {
             if is_account {
                 let message = "of an account's pods, Laneway sees only those with a sidecar; name a Service instead";
-                Condition::new(ENFORCED, false, "Unverified", message)
+                Condition::unmet(ENFORCED, "Unverified", message)
             } else {
-                Condition::new(ENFORCED, true, ENFORCED, "NetworkPolicies close the way past the sidecars")
+                Condition::met(ENFORCED).saying("NetworkPolicies close the way past the sidecars")
             }
         });
         let programmed = self.programmed(id, accepted.holds);

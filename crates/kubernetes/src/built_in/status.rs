@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use laneway_api::{gateway, json::Json, meta::ObjectId, problem::Problem};
 use laneway_envoy::Rejection;
 use serde_json::{Value, json};
 
 use super::{
-    Compiled, background_writes::Failures, deploy, envoy::Envoy, istio, istio_security::OnIstio, policy_inputs,
-    versions,
+    Compiled, background_writes::Failures, deploy, envoy::Envoy, gather::is_ours, istio, istio_security::OnIstio,
+    policy_inputs, versions,
 };
 use crate::{
     store::Reader,
@@ -19,16 +20,16 @@ use crate::{
 pub const ACCEPTED: &str = "Accepted";
 /// A proxy has taken this generation. The next leader goes by it to tell what is known to be good.
 pub const PROGRAMMED: &str = "Programmed";
-pub const RESOLVED: &str = "ResolvedRefs";
 const LONGEST_MESSAGE: usize = 2000;
 
+/// What the statuses are worked out from.
 pub struct Facts<'a> {
     pub reader: &'a Reader<'a>,
     pub compiled: &'a Compiled,
     pub failures: &'a Failures,
     /// For each AuthenticationPolicy that Istio is to carry.
-    pub on_istio: &'a BTreeMap<ObjectId, OnIstio>,
-    pub stuck: &'a BTreeMap<String, Rejection>,
+    pub on_istio: BTreeMap<ObjectId, OnIstio>,
+    pub stuck: BTreeMap<String, Rejection>,
 }
 
 pub struct Condition {
@@ -39,16 +40,24 @@ pub struct Condition {
 }
 
 impl Condition {
-    pub fn new(name: &'static str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
-        Self { name, holds, reason: reason.to_owned(), message: message.into() }
+    pub fn met(name: &'static str) -> Self {
+        Self { name, holds: true, reason: name.to_owned(), message: String::new() }
+    }
+
+    pub fn unmet(name: &'static str, reason: &str, message: impl Into<String>) -> Self {
+        Self { name, holds: false, reason: reason.to_owned(), message: message.into() }
     }
 
     /// It holds unless there is a problem.
     pub fn unless<'a>(name: &'static str, problems: impl IntoIterator<Item = &'a Problem>) -> Self {
-        let problems = Vec::from_iter(problems);
-        let said = problems.iter().map(|&problem| Problem { object: None, ..problem.clone() }.to_string());
-        let reason = problems.first().map_or(name.to_owned(), |first| format!("{:?}", first.reason));
-        Self::new(name, problems.is_empty(), &reason, Vec::from_iter(said).join(". "))
+        let mut problems = problems.into_iter().peekable();
+        let Some(first) = problems.peek() else { return Self::met(name) };
+        let reason = format!("{:?}", first.reason);
+        Self::unmet(name, &reason, problems.map(in_own_status).join(". "))
+    }
+
+    pub fn holding(self, holds: bool) -> Self {
+        Self { holds, ..self }
     }
 
     pub fn because(self, reason: &str) -> Self {
@@ -59,6 +68,11 @@ impl Condition {
         let between = if self.message.is_empty() || more.is_empty() { "" } else { ". " };
         Self { message: format!("{}{between}{more}", self.message), ..self }
     }
+}
+
+/// A problem as the status of its own object says it.
+pub fn in_own_status(problem: &Problem) -> String {
+    Problem { object: None, ..problem.clone() }.to_string()
 }
 
 /// The conditions of `object` as they are stored. One that has not changed keeps its time from `before`.
@@ -77,18 +91,27 @@ pub fn conditions(object: &Value, before: &Value, wanted: impl IntoIterator<Item
 
 /// Whether Laneway has said so of the object as it is now.
 pub fn holds(object: &Value, name: &str) -> bool {
-    let parents = object["status"]["parents"].items().iter().filter(|one| one["controllerName"] == gateway::CONTROLLER);
+    let parents = object["status"]["parents"].items().iter().filter(|parent| is_ours(parent));
     let mut all = parents.chain([&object["status"]]).flat_map(|status| status["conditions"].items());
-    all.any(|one| {
-        one["type"] == name && one["status"] == "True" && one["observedGeneration"] == object["metadata"]["generation"]
-    })
+    let generation = &object["metadata"]["generation"];
+    all.any(|found| found["type"] == name && found["status"] == "True" && found["observedGeneration"] == *generation)
 }
 
 pub fn write(object: &Value, status: Value) -> Option<Write> {
     (object["status"] != status).then(|| Write::Status(Seen::of(object), status))
 }
 
+/// For a status that has nothing but conditions.
+pub fn write_conditions(object: &Value, wanted: impl IntoIterator<Item = Condition>) -> Option<Write> {
+    write(object, json!({"conditions": conditions(object, &object["status"], wanted)}))
+}
+
 impl Facts<'_> {
+    /// Why an object that was made for another could not be written.
+    pub fn failure(&self, made: &ObjectId) -> Option<Problem> {
+        Some(Problem::new("", self.failures.get(made)?, "see the controller's log"))
+    }
+
     pub fn problems(&self, id: &ObjectId) -> impl Iterator<Item = &Problem> {
         self.compiled.problems.get(id).into_iter().flatten().filter(|problem| problem.is_error())
     }
@@ -104,26 +127,25 @@ impl Facts<'_> {
 
     pub fn programmed(&self, id: &ObjectId, accepted: bool) -> Condition {
         match self.compiled.choices.get(id) {
-            _ if !accepted => Condition::new(PROGRAMMED, false, "Invalid", "it is not accepted"),
-            Some(choice) if choice.is_proven => Condition::new(PROGRAMMED, true, PROGRAMMED, ""),
-            _ => Condition::new(PROGRAMMED, false, "Pending", "no proxy has taken it yet"),
+            _ if !accepted => Condition::unmet(PROGRAMMED, "Invalid", "it is not accepted"),
+            Some(choice) if choice.is_proven => Condition::met(PROGRAMMED),
+            _ => Condition::unmet(PROGRAMMED, "Pending", "no proxy has taken it yet"),
         }
     }
-}
 
-pub fn writes(facts: &Facts<'_>, envoy: &Envoy) -> Vec<Write> {
-    let Facts { reader, compiled, .. } = facts;
-    let mut writes = versions::keep(reader, &compiled.choices, &compiled.carried_policies());
-    let owner = |address: &_| compiled.declared.get(compiled.topology.fetcher_of(address)?);
-    writes.extend(policy_inputs::store_keys(reader, &compiled.keys, owner));
-    writes.extend(facts.class().into_iter().chain(deploy::abandoned(reader)));
-    for (id, choice) in compiled.choices.iter().filter(|(id, _)| id.kind == gateway::KIND) {
-        if let Some((gateway, listeners)) = choice.in_force.as_ref().zip(compiled.topology.listeners(&id.key)) {
-            writes.extend(deploy::writes(reader, gateway, listeners, envoy));
+    pub fn writes(&self, envoy: &Envoy) -> Vec<Write> {
+        let Self { reader, compiled, .. } = self;
+        let mut writes = versions::keep(reader, &compiled.choices, &compiled.carried_policies());
+        writes.extend(policy_inputs::store_keys(reader, &compiled.keys, &compiled.topology, &compiled.declared));
+        writes.extend(self.class().into_iter().chain(deploy::abandoned(reader)));
+        for (id, choice) in compiled.choices.iter().filter(|(id, _)| id.kind == gateway::KIND) {
+            if let Some((gateway, listeners)) = choice.in_force.as_ref().zip(compiled.topology.listeners(&id.key)) {
+                writes.extend(deploy::writes(reader, gateway, listeners, envoy));
+            }
         }
+        let on_istio = istio::render(reader, compiled, &mut writes);
+        writes.extend(self.gateways_and_routes());
+        writes.extend(self.standing(&on_istio));
+        writes
     }
-    let on_istio = istio::render(reader, compiled, &mut writes);
-    writes.extend(facts.gateways_and_routes());
-    writes.extend(facts.standing(&on_istio));
-    writes
 }

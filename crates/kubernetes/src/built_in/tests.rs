@@ -98,7 +98,7 @@ proptest! {
             moving(at, state).into_iter().for_each(|one| store.saw(&Kind::of(&one), Entry::new(&Kind::of(&one), one)));
             let crate::store::Stale::Services(stale) = store.router().take() else { panic!("all is stale") };
             prop_assert!(stale.is_subset(&[Key::new("default", format!("s{at}"))].into()), "{stale:?}");
-            prop_assert!(followed.follow(&store.read(), &stale, (&mut trials, 1)).is_some());
+            prop_assert!(followed.follow(&store.read(), &stale, &mut trials, 1).is_some());
             let whole = preview(&store.read(), &|_| None);
             prop_assert_eq!(whole.gateways[0].sockets[0].chains[0].hosts.len(), 5);
             prop_assert_eq!(format!("{:?}", followed.gateways), format!("{:?}", whole.gateways));

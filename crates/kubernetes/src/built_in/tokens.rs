@@ -42,7 +42,7 @@ impl Reviewer {
         let answer = self.cluster.create(&review).await.map_err(|error| format!("no token can be checked: {error}"))?;
         let status: TokenReviewStatus = view(&answer["status"]);
         let is_good =
-            status.authenticated == Some(true) && status.audiences.iter().flatten().any(|one| one == AUDIENCE);
+            status.authenticated == Some(true) && status.audiences.iter().flatten().any(|name| name == AUDIENCE);
         let user = if is_good { status.user.unwrap_or_default() } else { UserInfo::default() };
         let account = user.username.as_deref().and_then(|name| name.strip_prefix("system:serviceaccount:"));
         let (namespace, name) = account
