@@ -44,7 +44,7 @@ impl Facts<'_> {
     pub(super) fn bypass(&self, guarded: &[(&Value, u16)], served: Option<(&Key, &[Port])>) -> Option<Condition> {
         // This comes first, since whatever is read here has each of its changes compile everything again.
         if guarded.is_empty() {
-            let message = format!("a caller can reach the Service by no proxy; {}", add_sidecars());
+            let message = format!("a caller can reach the Service without passing a proxy; {}", add_sidecars());
             return Some(Condition::unmet(ENFORCED, "NoSidecar", message));
         }
         if let Some((key, ports)) = served {
@@ -58,7 +58,7 @@ impl Facts<'_> {
         }
         let (_, port) = guarded.iter().find(|(pod, port)| self.is_open(pod, *port))?;
         let remedy = "add a NetworkPolicy that admits only 15006";
-        let message = format!("a caller can pass the sidecar by, straight to port {port}; {remedy}");
+        let message = format!("a caller can bypass the sidecar, straight to port {port}; {remedy}");
         Some(Condition::unmet(ENFORCED, "Bypassable", message))
     }
 
