@@ -96,10 +96,12 @@ pub fn narrowed(parent: &Value, conditions: &[Condition]) -> Result<Option<Value
             }
             Subject::Query(name) => written.put(&["queryParams", name], value),
             Subject::Caller(label) => {
-                let gateways = written.remove(&["gateways"]);
-                if gateways.is_some_and(|listed| listed.items().iter().all(|gateway| gateway != MESH)) {
+                // An empty list, like none, inherits the VirtualService's gateways.
+                let gateways = view::read::<Match<'_>>(parent).gateways;
+                if !gateways.is_empty() && !gateways.contains(&MESH) {
                     return Ok(None);
                 }
+                written.remove(&["gateways"]);
                 match label {
                     Some(label) => written.put(&["sourceLabels", label], test.text()),
                     None => written.put(&["sourceNamespace"], test.text()),
@@ -109,4 +111,18 @@ pub fn narrowed(parent: &Value, conditions: &[Condition]) -> Result<Option<Value
         }
     }
     Ok(Some(written))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caller_is_left_out_only_where_the_match_lists_gateways_without_the_mesh() {
+        let caller = [Condition::exact(Subject::Caller(None), "shop")];
+        for parent in [json!({}), json!({"gateways": []}), json!({"gateways": null}), json!({"gateways": ["mesh"]})] {
+            assert_eq!(narrowed(&parent, &caller), Ok(Some(json!({"sourceNamespace": "shop"}))), "{parent}");
+        }
+        assert_eq!(narrowed(&json!({"gateways": ["public"]}), &caller), Ok(None));
+    }
 }
