@@ -8,6 +8,11 @@
 mod edit;
 #[path = "../../crates/kubernetes/src/names.rs"]
 mod names;
+#[path = "../../crates/kubernetes/src/model/service.rs"]
+mod service;
+mod model {
+    pub(crate) use crate::service;
+}
 
 use edit::{Edit, Record, unedited};
 use serde_json::Value;
