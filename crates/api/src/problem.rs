@@ -107,6 +107,11 @@ impl Problem {
         Self { field: field.into(), message: message.into(), remedy: remedy.into(), ..Self::default() }
     }
 
+    /// A problem that lies in no particular field.
+    pub fn general(message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new("", message, remedy)
+    }
+
     pub fn because(self, reason: Reason) -> Self {
         Self { reason, ..self }
     }
@@ -117,7 +122,7 @@ impl Problem {
     }
 
     pub fn in_file(file: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { file: Some(file.into()), ..Self::new("", message, remedy) }
+        Self { file: Some(file.into()), ..Self::general(message, remedy) }
     }
 
     pub fn warning(self) -> Self {
@@ -138,6 +143,13 @@ impl Problem {
 
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
+    }
+}
+
+/// Lets `?` pass one problem on, where several may be returned.
+impl From<Problem> for Vec<Problem> {
+    fn from(problem: Problem) -> Self {
+        vec![problem]
     }
 }
 

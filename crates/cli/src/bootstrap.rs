@@ -17,7 +17,7 @@ pub async fn run(options: &Bootstrap, place: &Place) -> Outcome {
     let (bootstrap, token_file, advice) = if let Some(state) = &place.state {
         let elsewhere =
             laneway_local::Elsewhere { gateway: gateway(DEFAULT_NAMESPACE), address, token_file, token_source };
-        let (bootstrap, written) = laneway_local::bootstrap(state, &elsewhere)?;
+        let (bootstrap, written) = laneway_local::bootstrap(state, &elsewhere).map_err(Vec::from)?;
         let advice = token_file.map(|wanted| format!("copy {written} to {wanted}, where that Envoy runs"));
         (bootstrap, token_file.map_or(written, str::to_owned), advice)
     } else {

@@ -37,7 +37,7 @@ impl From<Invalid> for Failure {
 
 impl Failure {
     pub fn refused(message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::Refused(vec![Problem::new("", message, remedy)])
+        Self::Refused(vec![Problem::general(message, remedy)])
     }
 
     pub fn usage(message: impl Into<String>, remedy: impl Into<String>) -> Self {

@@ -50,7 +50,7 @@ pub fn import(sources: &[Source]) -> Imported {
     };
     if !inputs.iter().any(|input| tool_of(&input.kind).is_some()) {
         let message = "there is no object of Argo Rollouts, Flagger, Kruise Rollouts or SMI here";
-        return refused(vec![Problem::new("", message, "check the path")]);
+        return refused(vec![Problem::general(message, "check the path")]);
     }
     let mut files = Files::new(&inputs, |kind| tool_of(kind).is_some());
     TOOLS.iter().for_each(|tool| (tool.translate)(&mut files));
@@ -67,7 +67,7 @@ pub fn import(sources: &[Source]) -> Imported {
 /// Nothing is printed that Laneway's own reader refuses.
 fn print(objects: Vec<Value>) -> Result<Printed, Vec<Problem>> {
     let documents: Result<Vec<String>, _> = objects.iter().map(serde_saphyr::to_string).collect();
-    let unwritable = |error| vec![Problem::new("", format!("the result is no YAML: {error}"), "import fewer files")];
+    let unwritable = |error| vec![Problem::general(format!("the result is no YAML: {error}"), "import fewer files")];
     let source = Source { text: documents.map_err(unwritable)?.join("---\n"), ..Source::default() };
     let (_, mut problems) = Manifests::read(std::slice::from_ref(&source));
     problems.retain(|problem| problem.is_error() && !problem.reason.is_absent_source());

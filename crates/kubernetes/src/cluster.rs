@@ -89,7 +89,7 @@ impl Error {
             Self::Refused(_) => "correct that",
             Self::Conflict | Self::Unavailable(_) => "check the connection to the cluster, and try again",
         };
-        vec![Problem::new("", format!("cannot {doing}: {self}"), remedy)]
+        vec![Problem::general(format!("cannot {doing}: {self}"), remedy)]
     }
 }
 

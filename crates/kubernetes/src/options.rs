@@ -19,8 +19,8 @@ pub struct Options {
     pub certificate_lifetime: Span,
 }
 
-pub(crate) async fn listen(port: u16) -> Result<TcpListener, Vec<Problem>> {
+pub(crate) async fn listen(port: u16) -> Result<TcpListener, Problem> {
     let addresses: [SocketAddr; 2] = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
-    let refused = |error| vec![Problem::new("", format!("cannot listen on port {port}: {error}"), "choose another")];
+    let refused = |error| Problem::general(format!("cannot listen on port {port}: {error}"), "choose another");
     TcpListener::bind(&addresses[..]).await.map_err(refused)
 }

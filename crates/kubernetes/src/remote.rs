@@ -74,7 +74,7 @@ impl Remote {
                 }
                 Access::Unreadable(why) => {
                     let remedy = "check the connection, and that you may list and watch them";
-                    return Err(vec![Problem::new("", format!("cannot read {kind}s: {why}"), remedy)]);
+                    return Err(vec![Problem::general(format!("cannot read {kind}s: {why}"), remedy)]);
                 }
                 _ => {}
             }

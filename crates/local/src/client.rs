@@ -33,7 +33,7 @@ pub struct Client {
 
 impl Client {
     pub fn open(state: &Path) -> Result<Self, Refusal> {
-        Ok(Self { folder: Folder::existing(state).map_err(|problem| vec![problem])? })
+        Ok(Self { folder: Folder::existing(state)? })
     }
 
     /// A request with a `body` is a POST. `wait` is how long the instance may rightly take over this request.
@@ -81,7 +81,7 @@ impl Client {
             tokio::time::sleep(LONGEST_POLL / 4).await;
         }
         let notices = vec![format!("`laneway up` {why}; this is what it last recorded")];
-        let stored = Store::read(&self.folder).map_err(|problem| vec![problem])?;
+        let stored = Store::read(&self.folder)?;
         Ok(Listing { notices, ..listing(&stored) })
     }
 
@@ -108,6 +108,6 @@ impl Client {
 
     /// The last manifests that were valid, which are those in force.
     pub fn sources(&self) -> Result<Vec<Source>, Refusal> {
-        stored::load_sources(&self.folder).map_err(|problem| vec![problem])
+        Ok(stored::load_sources(&self.folder)?)
     }
 }

@@ -30,7 +30,7 @@ pub fn parse(sources: &[Source]) -> Result<(Setup, Vec<Problem>), Refusal> {
     let (setup, mut problems) = tokio::task::block_in_place(|| Setup::read(sources));
     if setup.owners().is_empty() && !problems.iter().any(Problem::is_error) {
         let message = "there is no Gateway of the class `laneway`, and no sidecar";
-        let problem = Problem::new("", message, "add one; `laneway down` stops serving");
+        let problem = Problem::general(message, "add one; `laneway down` stops serving");
         problems.push(Problem { file: sources.first().map(|source| source.name.clone()), ..problem });
     }
     if problems.iter().any(Problem::is_error) { Err(problems) } else { Ok((setup, problems)) }
@@ -46,7 +46,7 @@ impl Local {
             let mut state = self.state();
             state.candidate = None;
             if outcome.is_ok() {
-                outcome = self.commit(&mut state, &setup, sources).map_err(|problem| vec![problem]);
+                outcome = self.commit(&mut state, &setup, sources).map_err(Vec::from);
             }
             self.publish(&mut state)
         };
@@ -103,13 +103,13 @@ impl Local {
             });
             if tokio::time::timeout_at(deadline, answered).await.is_err() {
                 let remedy = format!("see {}", proxies::log(&self.folder, &name).display());
-                return Err(vec![Problem::new("", "its Envoy did not answer in time", remedy).of(&id)]);
+                return Err(vec![Problem::general("its Envoy did not answer in time", remedy).of(&id)]);
             }
             let rejection = self.snapshots.streams(&name).into_iter().find_map(|stream| stream.rejection);
             if let Some((_, rejection)) = rejection {
                 let objects = if rejection.objects.is_empty() { vec![id] } else { rejection.objects };
                 let problem =
-                    Problem::new("", format!("Envoy refuses this: {}", rejection.message), "correct the object");
+                    Problem::general(format!("Envoy refuses this: {}", rejection.message), "correct the object");
                 return Err(objects.iter().map(|object| problem.clone().of(object)).collect());
             }
         }

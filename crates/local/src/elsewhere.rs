@@ -13,7 +13,6 @@ use laneway_validate::Setup;
 use serde_json::Value;
 
 use crate::{
-    Refusal,
     folder::{Folder, failed},
     identity::{FILE, Tokens},
     proxies, stored,
@@ -30,16 +29,12 @@ pub struct Elsewhere<'a> {
 }
 
 /// Its configuration, and the file that has its token.
-pub fn bootstrap(state: &Path, elsewhere: &Elsewhere<'_>) -> Result<(Value, String), Refusal> {
-    configure(state, elsewhere).map_err(|problem| vec![problem])
-}
-
-fn configure(state: &Path, elsewhere: &Elsewhere<'_>) -> Result<(Value, String), Problem> {
+pub fn bootstrap(state: &Path, elsewhere: &Elsewhere<'_>) -> Result<(Value, String), Problem> {
     let folder = Folder::existing(&std::path::absolute(state).map_err(failed(state))?)?;
     let id = ObjectId::new(gateway::KIND, &elsewhere.gateway);
     if !Setup::read(&stored::load_sources(&folder)?).0.is_external(&id) {
         let remedy = format!("annotate it `{}: {}`", gateway::EXPOSURE, gateway::EXTERNAL);
-        return Err(Problem::new("", format!("the instance has no {id} whose Envoy runs elsewhere"), remedy));
+        return Err(Problem::general(format!("the instance has no {id} whose Envoy runs elsewhere"), remedy));
     }
     let authority = folder.read::<Authority>(FILE)?.ok_or_else(|| folder.damaged(FILE, "the file is missing"))?;
     let node = proxies::name(&id);

@@ -39,7 +39,7 @@ pub fn find(named: Option<&Path>) -> Result<PathBuf, Problem> {
     }
     Err(problem.unwrap_or_else(|| match named {
         Some(path) => problem_at(path, "there is no Envoy program here", format!("correct `--envoy`, or {INSTALL}")),
-        None => Problem::new("", "Envoy is not on PATH", INSTALL),
+        None => Problem::general("Envoy is not on PATH", INSTALL),
     }))
 }
 

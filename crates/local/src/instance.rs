@@ -68,10 +68,9 @@ impl Instance {
         if !resuming {
             edits::parse(first.as_ref().map_err(Clone::clone)?)?;
         }
-        let program = envoy::find(options.envoy.as_deref()).map_err(|problem| vec![problem])?;
+        let program = envoy::find(options.envoy.as_deref())?;
         let (settle, requests) = mpsc::unbounded_channel();
-        let opened = Self::open(folder.clone(), program, resuming, settle, &options).await;
-        let mut instance = opened.map_err(|problem| vec![problem])?;
+        let mut instance = Self::open(folder.clone(), program, resuming, settle, &options).await?;
         let local = instance.local.clone();
         if let Err(problems) = local.apply(&first).await {
             if !resuming {
@@ -147,7 +146,7 @@ impl Instance {
         instance.spawn("rotating certificates", identity::rotate(local.clone(), served.clone()));
         if let Some(remote) = remote {
             let secured = TlsListener::new(remote, served)
-                .map_err(|error| Problem::new("", error.to_string(), "report this as a bug"))?;
+                .map_err(|error| Problem::general(error.to_string(), "report this as a bug"))?;
             instance.spawn("xDS by TLS", laneway_envoy::serve(secured, local.sink.clone()));
         }
         if let Some(metrics) = metrics {
@@ -188,7 +187,7 @@ impl Instance {
             () = self.local.stop.notified() => Ok(()),
             Some(ended) = self.tasks.join_next() => {
                 let job = ended.unwrap_or("a task");
-                Err(vec![Problem::new("", format!("{job} has stopped"), "start `laneway up` again; Envoy keeps serving meanwhile")])
+                Err(vec![Problem::general(format!("{job} has stopped"), "start `laneway up` again; Envoy keeps serving meanwhile")])
             }
         }
     }
@@ -196,7 +195,7 @@ impl Instance {
 
 async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>, Problem> {
     let Some(address) = address else { return Ok(None) };
-    let refused = |error| Problem::new("", format!("cannot listen on {address}: {error}"), "choose another address");
+    let refused = |error| Problem::general(format!("cannot listen on {address}: {error}"), "choose another address");
     TcpListener::bind(address).await.map(Some).map_err(refused)
 }
 
@@ -253,10 +252,10 @@ async fn stop_proxies(folder: &Folder) -> usize {
 
 /// Stops the instance of a state folder, if one runs, and its proxies. Returns how many of those there were.
 pub async fn down(state: &Path) -> Result<usize, Refusal> {
-    let folder = Folder::existing(state).map_err(|problem| vec![problem])?;
+    let folder = Folder::existing(state)?;
     let began = Instant::now();
     while began.elapsed() < LONGEST_STOP {
-        if let Some(_lock) = folder.try_lock().map_err(|problem| vec![problem])? {
+        if let Some(_lock) = folder.try_lock()? {
             return Ok(stop_proxies(&folder).await);
         }
         // It may be gone before it has answered, so the folder's lock is what tells.

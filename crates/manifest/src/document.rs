@@ -61,7 +61,7 @@ pub(super) fn documents_of(source: &Source) -> Vec<Result<Document, Problem>> {
         let origin = Origin { file: source.name.clone(), node: node.clone() };
         if node.text("apiVersion").is_none() || node.text("kind").is_none() {
             let remedy = "give it an `apiVersion` and a `kind`, name it in a policy's `file`, or move it away";
-            return Err(origin.locate(Problem::new("", "this is not a manifest", remedy)));
+            return Err(origin.locate(Problem::general("this is not a manifest", remedy)));
         }
         Ok(Document { value: node.to_json(), origin })
     };

@@ -29,11 +29,11 @@ pub fn check_routes(overlay: &Overlay, list: &str, setup: &Setup, known: &[Probl
         } else if has_error(known, &id, "") || !topology.rules_through(overlay, reference).is_empty() {
             continue;
         } else if !topology.has_route(&id) {
-            Problem::new("", format!("{id} is not on a Gateway of the class `laneway`"), "attach it to one")
+            Problem::general(format!("{id} is not on a Gateway of the class `laneway`"), "attach it to one")
         } else {
             let named = reference.section_name.as_ref().map(|name| format!(" named `{name}`")).unwrap_or_default();
             let message = format!("no rule{named} of {id} leads to {}", overlay.table.service);
-            Problem::new("", message, "add it to a rule's `backendRefs`, or name another route")
+            Problem::general(message, "add it to a rule's `backendRefs`, or name another route")
         };
         problems.push(problem.under(&format!("{list}[{index}]")));
     }

@@ -101,7 +101,7 @@ impl Document {
             Some(Place::Entry(kind, entry)) => entry_of(supplier, kind, entry, usual),
         };
         let named = |invalid: Invalid| match &place {
-            Some(Place::File(name)) => Problem::new("", format!("in {name}, {}", invalid.message), invalid.remedy),
+            Some(Place::File(name)) => Problem::general(format!("in {name}, {}", invalid.message), invalid.remedy),
             _ => invalid.at(""),
         };
         let parsed = text.and_then(|text| Ok((parse(&text).map_err(named)?, text)));

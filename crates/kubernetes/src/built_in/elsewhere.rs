@@ -29,7 +29,7 @@ pub async fn bootstrap(cluster: &Cluster, elsewhere: &Elsewhere<'_>) -> Result<(
     let account = account.unwrap_or_default();
     let anchor = account.annotation(ANCHOR).ok_or_else(|| {
         let message = format!("Laneway has accepted no Gateway {gateway}");
-        vec![Problem::new("", message, format!("apply one of the class `{}`, and see its status", gateway::CLASS))]
+        Problem::general(message, format!("apply one of the class `{}`, and see its status", gateway::CLASS))
     })?;
     let in_cluster = account.annotation(ADDRESS).and_then(|address| address.split(':').next());
     let (host, port) = address.unwrap_or((in_cluster.unwrap_or(""), XDS_PORT));

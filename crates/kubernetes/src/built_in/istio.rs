@@ -109,7 +109,7 @@ fn add_split(
     let matches = compiled.topology.spelled_out(&split.matches, &split.destination);
     let mut matches = matches.map_err(|problem| problem.under("spec.ruleRefs"))?;
     if route.label(names::GENERATED) == Some(names::ROUTE) {
-        return Err(Problem::new("", format!("a release has made {} for now", route.id()), "let it end"));
+        return Err(Problem::general(format!("a release has made {} for now", route.id()), "let it end"));
     }
     if matches.is_empty() {
         matches.push(RequestMatch::default());

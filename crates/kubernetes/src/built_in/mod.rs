@@ -245,7 +245,7 @@ async fn serve_proxies(sink: Sink, settings: Arc<Settings>) {
         match listen(envoy::XDS_PORT).await.map(|tcp| TlsListener::new(tcp, settings.certificates.xds.clone())) {
             Ok(Ok(listener)) => return laneway_envoy::serve(listener, sink).await,
             Ok(Err(error)) => tracing::error!("xDS cannot be served: {error}"),
-            Err(problems) => problems.iter().for_each(|problem| tracing::error!("{problem}")),
+            Err(problem) => tracing::error!("{problem}"),
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

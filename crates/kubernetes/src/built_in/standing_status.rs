@@ -51,7 +51,7 @@ impl Facts<'_> {
                            its requests. No other router can carry a split";
             let remedy = format!("label the callers' pods `{}: \"true\"`, or set `spec.router: Istio`", names::SIDECAR);
             problems.extend(left_out.into_iter().flatten().cloned());
-            problems.push(Problem::new("", message, remedy).because(Reason::NoRouter));
+            problems.push(Problem::general(message, remedy).because(Reason::NoRouter));
         }
         let mut accepted = self.accepted(id, &problems);
         if let Some(route) = route

@@ -109,7 +109,7 @@ pub fn write_conditions(object: &Value, wanted: impl IntoIterator<Item = Conditi
 impl Facts<'_> {
     /// Why an object that was made for another could not be written.
     pub fn failure(&self, made: &ObjectId) -> Option<Problem> {
-        Some(Problem::new("", self.failures.get(made)?, "see the controller's log"))
+        Some(Problem::general(self.failures.get(made)?, "see the controller's log"))
     }
 
     pub fn problems(&self, id: &ObjectId) -> impl Iterator<Item = &Problem> {

@@ -150,7 +150,7 @@ pub fn choose(
     let offered = trials.offer(&id, offered, number, || good.clone()).clone();
     let refusal = match trials.outcome(&id) {
         Some(TrialOutcome::Refused(why)) => {
-            Some(Problem::new("", format!("Envoy refuses it: {why}"), "correct it").because(Reason::RefusedByEnvoy))
+            Some(Problem::general(format!("Envoy refuses it: {why}"), "correct it").because(Reason::RefusedByEnvoy))
         }
         Some(TrialOutcome::Waiting) => None,
         outcome => {

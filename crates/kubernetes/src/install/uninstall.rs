@@ -44,13 +44,13 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
     for proxy in gateways.iter().chain(&sidecars).filter(|object| !object.is_being_deleted()).take(20) {
         let message = "its Envoy would go on with endpoints and certificates that nobody renews";
         let remedy = "move its traffic elsewhere, and delete it or take its sidecar away";
-        problems.push(Problem::new("", message, remedy).of(&proxy.id()));
+        problems.push(Problem::general(message, remedy).of(&proxy.id()));
     }
     for kind in [Kind::AUTHORIZATION_POLICY, Kind::PEER_AUTHENTICATION] {
         for policy in list(cluster, &kind, names::GENERATED).await?.iter().take(20) {
             let message = "it would go with Laneway, and leave its Service open";
             let remedy = "give Istio a policy of your own, and delete the AuthenticationPolicy that this was made from";
-            problems.push(Problem::new("", message, remedy).of(&policy.id()));
+            problems.push(Problem::general(message, remedy).of(&policy.id()));
         }
     }
     if !problems.is_empty() {
@@ -101,7 +101,7 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
             Err(error) => return Err(error.problems(&format!("take the labels off {}", deployment.id()))),
         }
     }
-    let installed = Installation::default().objects().map_err(|invalid| vec![invalid.at("")])?;
+    let installed = Installation::default().objects().map_err(|invalid| invalid.at(""))?;
     // The namespace may hold more than Laneway.
     let kinds = installed.iter().rev().map(Kind::of).filter(|kind| *kind != Kind::NAMESPACE);
     // The Lease goes when nobody may make it again.

@@ -42,7 +42,7 @@ enum Gate {
 impl Preview {
     pub fn draft(&self, wanted: &Wanted<'_>) -> Result<Draft, Vec<Problem>> {
         let mut remarks = Vec::new();
-        let survey = self.survey(wanted, &mut remarks).map_err(|problem| vec![problem])?;
+        let survey = self.survey(wanted, &mut remarks)?;
         // What stands in the way without any route is no route's fault.
         self.attempt(&survey, &[], Gate::Person)?;
         let routes = self.usable_routes(&survey, &mut remarks);
@@ -52,12 +52,12 @@ impl Preview {
         if routes.is_empty() {
             let message = "the Rollout has no `trafficRouting`, so pod counts give the share, and only roughly";
             let remedy = "for exact shares, give the Service a route that Laneway can split";
-            remarks.push(Problem::new("", message, remedy).warning());
+            remarks.push(Problem::general(message, remedy).warning());
         }
         if judged.is_none() {
             let message = "the judge has no metrics of this router, so each step waits for `laneway promote`";
             let remedy = "for automatic verdicts, set `spec.analysis.compare.prometheus`, and replace the pauses with `analysis` steps";
-            remarks.push(Problem::new("", message, remedy).warning());
+            remarks.push(Problem::general(message, remedy).warning());
         }
         let mut draft = judged.map_or_else(|| self.attempt(&survey, &routes, Gate::Person), Ok)?;
         draft.remarks.append(&mut remarks);
@@ -108,7 +108,7 @@ impl Preview {
 }
 
 fn left_out(route: &ObjectId, why: &Problem) -> Problem {
-    Problem::new("", format!("it is left out of `routeRefs`: {}", why.message), &why.remedy).warning().of(route)
+    Problem::general(format!("it is left out of `routeRefs`: {}", why.message), &why.remedy).warning().of(route)
 }
 
 fn manifest(survey: &Survey<'_>, routes: &[&Value], gate: Gate) -> Value {

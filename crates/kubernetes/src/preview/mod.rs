@@ -199,8 +199,7 @@ impl Preview {
         let resolve = |from: &Ref| {
             let remedy = "add it to the files, or give `--from NAMESPACE/NAME`";
             let namespace = rollouts.first().map_or(self.namespace.clone(), |rollout| rollout.key().namespace);
-            caller(&self.store.read(), &namespace, from)
-                .map_err(|invalid| vec![Problem::new("", invalid.message, remedy)])
+            caller(&self.store.read(), &namespace, from).map_err(|invalid| Problem::general(invalid.message, remedy))
         };
         let asked = Asked { request, from: from.map(resolve).transpose()? };
         Ok(laneway_routers::explain(&asked, &self.store.read(), &after.read(), &splits))

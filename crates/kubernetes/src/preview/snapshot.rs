@@ -56,7 +56,7 @@ impl Snapshot {
         }
         let message = format!("you may not list every {}, so some may be missing here", unseen.join(", "));
         if !unseen.is_empty() {
-            snapshot.warnings.push(Problem::new("", message, "the Rollout's status has the last word").warning());
+            snapshot.warnings.push(Problem::general(message, "the Rollout's status has the last word").warning());
         }
         Ok(snapshot)
     }

@@ -33,7 +33,7 @@ pub async fn try_sources(cluster: &Cluster, rollout: &Rollout, checks: &[Planned
             Some(service) => try_service(&cluster, &uri, &service, is_prometheus).await,
             None => reach(&url).await.err().map(|why| {
                 let remedy = "correct it, unless only the cluster can reach it";
-                Problem::new("", format!("it cannot be reached from here: {why}"), remedy).warning()
+                Problem::general(format!("it cannot be reached from here: {why}"), remedy).warning()
             }),
         };
         let named =
@@ -61,12 +61,12 @@ async fn service_of(cluster: &Cluster, uri: &Uri, namespace: &str) -> Option<Key
 
 async fn try_service(cluster: &Cluster, uri: &Uri, key: &Key, is_prometheus: bool) -> Option<Problem> {
     let untried = |error: Error| {
-        Problem::new("", format!("it could not be tried: {error}"), "a release tries it before any traffic moves")
+        Problem::general(format!("it could not be tried: {error}"), "a release tries it before any traffic moves")
             .warning()
     };
     let service = match cluster.get(&Kind::SERVICE, key).await {
         Ok(Some(service)) => service,
-        Ok(None) => return Some(Problem::new("", format!("there is no Service {key}"), "correct the address")),
+        Ok(None) => return Some(Problem::general(format!("there is no Service {key}"), "correct the address")),
         Err(error) => return Some(untried(error)),
     };
     let service = service::spec(&service);
@@ -76,7 +76,7 @@ async fn try_service(cluster: &Cluster, uri: &Uri, key: &Key, is_prometheus: boo
         return None;
     }
     let Some(declared) = service.ports.iter().find(|declared| declared.port == Some(port)) else {
-        return Some(Problem::new("", format!("the Service {key} has no port {port}"), "correct the address"));
+        return Some(Problem::general(format!("the Service {key} has no port {port}"), "correct the address"));
     };
     if !is_prometheus {
         return None;
@@ -85,7 +85,7 @@ async fn try_service(cluster: &Cluster, uri: &Uri, key: &Key, is_prometheus: boo
     let page = format!("{}/api/v1/query", uri.path().trim_matches('/'));
     match cluster.page(&proxied, page.trim_start_matches('/'), "&query=1").await {
         Ok(answer) if answer["status"] == "success" => None,
-        Ok(_) | Err(Error::NotFound) => Some(Problem::new("", "it has no query API there", "correct the address")),
+        Ok(_) | Err(Error::NotFound) => Some(Problem::general("it has no query API there", "correct the address")),
         Err(error) => Some(untried(error)),
     }
 }

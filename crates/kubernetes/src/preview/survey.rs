@@ -37,7 +37,7 @@ impl Preview {
         let deployment = self.deployment(wanted)?;
         let id = deployment.id();
         let key = deployment.key();
-        let about = |message: String, remedy: &str| Problem::new("", message, remedy).of(&id);
+        let about = |message: String, remedy: &str| Problem::general(message, remedy).of(&id);
         let releases = Vec::from_iter(Kind::RELEASES.into_iter().flat_map(|kind| self.all_in(kind, &key.namespace)));
         if let Some(release) = releases.iter().find(|release| workloads_of(release).any(|name| name == key.name)) {
             let message = format!("the {} releases it already", release.id());
@@ -101,12 +101,12 @@ impl Preview {
                 };
                 let names = all.iter().map(|found| found.name());
                 let message = format!("there is no Deployment {} in {place}", wanted.deployment);
-                Err(Problem::new("", message, suggest(wanted.deployment, names, otherwise)))
+                Err(Problem::general(message, suggest(wanted.deployment, names, otherwise)))
             }
             _ => {
                 let namespaces = named.iter().map(|found| found.key().namespace).join(", ");
                 let message = format!("the namespaces {namespaces} have a Deployment {}", wanted.deployment);
-                Err(Problem::new("", message, "choose one with `--namespace`"))
+                Err(Problem::general(message, "choose one with `--namespace`"))
             }
         }
     }

@@ -116,7 +116,7 @@ impl RouteBuilder<'_> {
         let Origin { route: id, rule: index, .. } = &parent.route.origin;
         let refusal = |message: &str, remedy: &str| {
             let place = if id.kind == SERVICE { "calls to".to_owned() } else { format!("rule {} of", index + 1) };
-            Problem::new("", format!("on {place} {id}, {message}"), remedy)
+            Problem::general(format!("on {place} {id}, {message}"), remedy)
         };
         let alternatives = self.resolver.narrowed(&parent.route, &matches, &service);
         let alternatives = alternatives.map_err(|why| vec![refusal(&why.message, &why.remedy).because(why.reason)])?;

@@ -209,7 +209,7 @@ impl Gateways {
         };
         let mut labels = self.namespaces.get(&key.namespace).cloned().unwrap_or_default();
         labels.insert("kubernetes.io/metadata.name".to_owned(), key.namespace.clone());
-        let refuse = |reason: Reason, message: String, remedy: &str| Problem::new("", message, remedy).because(reason);
+        let refuse = |reason: Reason, message: String, remedy: &str| Problem::general(message, remedy).because(reason);
         let message = format!("{id} has no listener of that name and port");
         let mut refusal = refuse(Reason::NoMatchingParent, message, "correct `sectionName` or `port`");
         let mut attached = false;

@@ -125,7 +125,7 @@ impl Bound<Arc<Api>> {
 
 pub(super) fn no_api(target: &ObjectId) -> Problem {
     let message = format!("no ApiSpec that can be read gives the operations of {target}");
-    Problem::new("", message, "bind one to it, or correct the one that is").because(Reason::SourceNotFound)
+    Problem::general(message, "bind one to it, or correct the one that is").because(Reason::SourceNotFound)
 }
 
 pub(super) fn unknown(operation: Invalid) -> Problem {
