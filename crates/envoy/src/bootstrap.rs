@@ -1,6 +1,6 @@
 //! What Envoy needs at its start: where Laneway is, how to prove itself there, and which statistics to send.
 
-use laneway_api::json::Json;
+use laneway_api::{json::Json, meta::Key};
 use serde_json::{Value, json};
 
 use crate::{
@@ -19,6 +19,24 @@ pub struct Bootstrap<'a> {
     pub admin_socket: Option<&'a str>,
     /// Where `/ready`, `/stats` and `/certs` are served to anyone. `[::]` takes in IPv4.
     pub status: Option<std::net::SocketAddr>,
+}
+
+/// A Gateway's Envoy that the user runs.
+pub struct Elsewhere<'a> {
+    pub gateway: Key,
+    /// Where it reaches Laneway's xDS port. The default is the state folder's socket, or the Service's name in the cluster.
+    pub address: Option<(&'a str, u16)>,
+    /// Where it finds its token, if not in the platform's usual file.
+    pub token_file: Option<&'a str>,
+    pub token_source: Option<&'a str>,
+}
+
+impl Elsewhere<'_> {
+    pub fn bootstrap(&self, node: &str, control: Control<'_>, usual_token_file: &str) -> Value {
+        let Self { token_file, token_source, .. } = *self;
+        let token_file = token_file.unwrap_or(usual_token_file);
+        Bootstrap { node, control, token_file, token_source, admin_socket: None, status: None }.json()
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -47,7 +47,7 @@ mod wire;
 pub use acks::{Audience, Patience, Streams};
 pub use ads::{ProxyState, SnapshotCache};
 pub use authority::{Authority, Pair, Ring, USUAL_LIFETIME};
-pub use bootstrap::{Bootstrap, Control, token_source};
+pub use bootstrap::{Bootstrap, Control, Elsewhere, token_source};
 pub use config::Config;
 use envoy_types::pb::envoy::service::{
     discovery::v3::aggregated_discovery_service_server::AggregatedDiscoveryServiceServer,

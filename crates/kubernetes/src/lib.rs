@@ -33,7 +33,7 @@ mod workload;
 mod write;
 mod writer;
 
-pub use built_in::{Elsewhere, bootstrap};
+pub use built_in::{TOKEN_FILE, bootstrap};
 pub use cluster::Cluster;
 pub use controller::run;
 pub use install::{Installation, Uninstalled, uninstall};

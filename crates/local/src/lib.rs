@@ -24,7 +24,7 @@ mod state;
 mod stored;
 
 pub use client::Client;
-pub use elsewhere::{Elsewhere, bootstrap};
+pub use elsewhere::bootstrap;
 pub use instance::{Instance, Options, down};
 use laneway_api::problem::Problem;
 

@@ -1,7 +1,7 @@
 //! The configuration of an Envoy that the user runs.
 
-use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, problem::Problem};
-use laneway_envoy::{Bootstrap, Control};
+use laneway_api::{gateway, json::Json, kind::Kind, problem::Problem};
+use laneway_envoy::{Control, Elsewhere};
 use laneway_routing::proxy::Identity;
 use serde_json::Value;
 
@@ -12,17 +12,12 @@ use super::{
 };
 use crate::Cluster;
 
-pub struct Elsewhere<'a> {
-    pub gateway: Key,
-    /// Where it reaches the controller's xDS port; the Service's name in the cluster by default.
-    pub address: Option<(&'a str, u16)>,
-    pub token_file: &'a str,
-    pub token_source: Option<&'a str>,
-}
+/// Where that Envoy finds its token, unless the user says otherwise.
+pub const TOKEN_FILE: &str = "/run/laneway/token";
 
 /// With the command that prints a token for it.
 pub async fn bootstrap(cluster: &Cluster, elsewhere: &Elsewhere<'_>) -> Result<(Value, String), Vec<Problem>> {
-    let Elsewhere { gateway, address, token_file, token_source } = elsewhere;
+    let Elsewhere { gateway, address, .. } = elsewhere;
     let key = Identity::of_gateway(gateway).0;
     let account = cluster.get(&Kind::ACCOUNT, &key).await;
     let account = account.map_err(|error| error.problems(&format!("read the ServiceAccount {key}")))?;
@@ -33,10 +28,7 @@ pub async fn bootstrap(cluster: &Cluster, elsewhere: &Elsewhere<'_>) -> Result<(
     })?;
     let in_cluster = account.annotation(ADDRESS).and_then(|address| address.split(':').next());
     let (host, port) = address.unwrap_or((in_cluster.unwrap_or(""), XDS_PORT));
-    let node = gateway_node(gateway);
-    let control = Control::Tls { host, port, anchor };
-    let bootstrap =
-        Bootstrap { node: &node, control, token_file, token_source: *token_source, admin_socket: None, status: None };
+    let bootstrap = elsewhere.bootstrap(&gateway_node(gateway), Control::Tls { host, port, anchor }, TOKEN_FILE);
     let command = format!("kubectl create token {} --namespace {} --audience {AUDIENCE}", key.name, key.namespace);
-    Ok((bootstrap.json(), command))
+    Ok((bootstrap, command))
 }

@@ -58,7 +58,7 @@ use crate::{
 };
 
 pub use compile::{Compiled, preview};
-pub use elsewhere::{Elsewhere, bootstrap};
+pub use elsewhere::{TOKEN_FILE, bootstrap};
 pub use envoy::{OUTBOUND, RESERVED_PORTS};
 pub use gather::{config_maps_of, topology_of};
 pub use pods::{callees, may_call, pod_of};
