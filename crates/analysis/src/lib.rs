@@ -102,7 +102,7 @@ impl Analyst {
             }
         }
         lost.iter().for_each(|message| tracing::warn!(rollout = %release, "{message}"));
-        let checks = after.release.iter().flat_map(|release| &release.checks).map(|state| &state.id);
+        let checks = after.checks().iter().map(|state| &state.id);
         let wanted = Vec::from_iter(checks.chain(after.unsent.iter().map(|unsent| &unsent.id)));
         if let Some(own) = slots.get_mut(release) {
             own.retain(|id, _| wanted.contains(&id));

@@ -82,6 +82,25 @@ impl ReleaseStatus {
         ))
     }
 
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.name == name)
+    }
+
+    /// The share that the canary really gets, whether a router or the pod counts decide it.
+    pub fn canary_share(&self) -> Share {
+        self.achieved_weight.unwrap_or(self.weight)
+    }
+
+    /// The checks of the release under way.
+    pub fn checks(&self) -> &[CheckState] {
+        self.release.as_ref().map_or(&[], |release| &release.checks)
+    }
+
+    /// The reason of the condition `Stalled`, if it holds.
+    pub fn stalled(&self) -> Option<&str> {
+        Some(&self.conditions.iter().find(|found| found.r#type == "Stalled" && found.status == "True")?.reason)
+    }
+
     pub fn withdrawal(&self) -> Option<&Withdrawal> {
         self.release.as_ref()?.withdrawal.as_ref()
     }

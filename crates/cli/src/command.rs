@@ -7,7 +7,7 @@ use laneway_api::{
     listing::{Listed, Listing},
     meta::Ref,
     rollout::Rollout,
-    status::{Condition, Phase},
+    status::Phase,
     text::Name,
 };
 use serde_json::json;
@@ -98,8 +98,7 @@ async fn await_abort(target: &Target, name: &Name) -> Result<(), String> {
                     return true;
                 }
                 message.clone_from(&status.message);
-                let is_stalled = |condition: &Condition| condition.r#type == "Stalled" && condition.status == "True";
-                if !is_forward && status.conditions.iter().any(is_stalled) {
+                if !is_forward && status.stalled().is_some() {
                     return false;
                 }
             }

@@ -41,11 +41,6 @@ pub fn weight(status: &ReleaseStatus) -> String {
     }
 }
 
-/// The share that the canary really has.
-pub fn canary_share(status: &ReleaseStatus) -> Share {
-    status.achieved_weight.unwrap_or(status.weight)
-}
-
 /// Over all members, how many of the canaries' pods are ready, and how many are needed.
 pub fn canary_pods(status: &ReleaseStatus) -> (u64, u64) {
     let sum = |pods: fn(&Member) -> u32| status.members.iter().map(pods).map(u64::from).sum();
@@ -116,7 +111,7 @@ fn bar(part: f64, width: usize, colour: &Style) -> String {
 }
 
 fn shares(status: &ReleaseStatus) -> String {
-    let canary = canary_share(status);
+    let canary = status.canary_share();
     let row = |version: &str, revision: &Option<String>, share: Share, colour: Style, more: String| {
         let revision = revision.clone().unwrap_or_default();
         vec![format!("  {version}"), revision, bar(share.percent() / 100.0, BAR, &colour), share.to_string(), more]
@@ -177,8 +172,7 @@ fn steps(rollout: &Rollout, status: &ReleaseStatus) -> String {
 
 /// What a pass has to show at the current step.
 pub fn standard(rollout: &Rollout) -> Standard {
-    let release = rollout.status.as_ref().and_then(|status| status.release.as_ref());
-    Intent::of(rollout).standard(release.map_or(0, |release| release.passed_steps as usize))
+    Intent::of(rollout).standard(rollout.release().map_or(0, |release| release.passed_steps as usize))
 }
 
 /// What the judge holds against single operations, and what it has seen of the pods.
@@ -215,7 +209,7 @@ fn evidence(status: &ReleaseStatus, standard: Standard) -> String {
 }
 
 fn checks(status: &ReleaseStatus) -> String {
-    let rows = status.release.iter().flat_map(|release| &release.checks).map(|state| {
+    let rows = status.checks().iter().map(|state| {
         let latest = state.latest.map_or("waiting".to_owned(), |latest| format!("{latest:?}"));
         let counts = format!("{} taken, {} passed, {} breached", state.taken, state.passes, state.breaches);
         let name = format!("  {}{}", state.name, if state.dry_run { " (dry run)" } else { "" });

@@ -98,7 +98,7 @@ impl Sink {
         let Meters { requests, entered, .. } = &*self.meters;
         for table in &traffic.tables {
             let Some(hop) = &table.hop else { continue };
-            let member = status.members.iter().find(|member| member.name == hop.member);
+            let member = status.member(&hop.member);
             let service = lane.sibling(&table.service);
             // All of them, and those that every proxy has had time to report.
             let count = |meter: &Mutex<Meter>, version: &str, from: Timestamp| {

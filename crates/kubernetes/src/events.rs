@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use laneway_api::{
-    evidence::Finding,
+    evidence::{CheckState, Finding},
     json::Json,
     kind::Kind,
     status::{Phase, ReleaseStatus},
@@ -19,11 +19,6 @@ pub struct Event {
     warning: bool,
 }
 
-fn stalled(status: &ReleaseStatus) -> Option<&str> {
-    let stalled = status.conditions.iter().find(|found| found.r#type == "Stalled" && found.status == "True");
-    stalled.map(|condition| condition.reason.as_str())
-}
-
 pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
     let new = after.commands.iter().filter(|command| before.commands.iter().all(|known| known.id != command.id));
     let mut events = Vec::from_iter(new.map(|command| Event {
@@ -31,12 +26,12 @@ pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
         message: format!("{} by {}: {}", command.action, command.by, command.message),
         warning: !command.applied,
     }));
-    if (before.phase, before.step, stalled(before)) != (after.phase, after.step, stalled(after)) {
+    if (before.phase, before.step, before.stalled()) != (after.phase, after.step, after.stalled()) {
         let step = after.step.map(|step| format!("step {step}: ")).unwrap_or_default();
         events.push(Event {
-            reason: stalled(after).map_or_else(|| after.phase.to_string(), str::to_owned),
+            reason: after.stalled().map_or_else(|| after.phase.to_string(), str::to_owned),
             message: format!("{step}{}", after.message),
-            warning: stalled(after).is_some() || after.phase == Phase::Aborting,
+            warning: after.stalled().is_some() || after.phase == Phase::Aborting,
         });
     }
     let state = |status: &ReleaseStatus| status.withdrawal().map(|withdrawal| withdrawal.retesting);
@@ -49,13 +44,11 @@ pub fn between(before: &ReleaseStatus, after: &ReleaseStatus) -> Vec<Event> {
     } else if restored_at(after) > restored_at(before) {
         events.push(Event::normal("Restored", "the retest is over, and the canary has the step's traffic again"));
     }
-    let without_data = |status: &ReleaseStatus| {
-        let checks = status.release.iter().flat_map(|release| &release.checks);
-        Vec::from_iter(checks.filter(|state| state.latest == Some(Finding::NoData)).cloned())
-    };
-    let known = without_data(before);
-    for state in without_data(after).iter().filter(|state| known.iter().all(|old| old.id != state.id)) {
-        events.push(Event::warning("NoData", &format!("{} has no data: {}", state.name, state.message)));
+    let without_data = |state: &&CheckState| state.latest == Some(Finding::NoData);
+    for state in after.checks().iter().filter(without_data) {
+        if before.checks().iter().filter(without_data).all(|old| old.id != state.id) {
+            events.push(Event::warning("NoData", &format!("{} has no data: {}", state.name, state.message)));
+        }
     }
     events
 }

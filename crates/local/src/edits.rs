@@ -200,7 +200,7 @@ pub fn follow_workloads(stored: &Stored, setup: &Setup, prober: &Prober) -> BTre
         let Some(known) = stored.workloads.get(key) else { continue };
         let release = releases.get(key);
         let status = release.and_then(|rollout| rollout.status.as_ref()).or(known.last_status.as_deref());
-        let member = status.and_then(|status| status.members.iter().find(|member| member.name == key.name));
+        let member = status.and_then(|status| status.member(&key.name));
         let previous = member.and_then(|member| member.previous.as_ref()).map(|revision| revision.name.as_str());
         let named = member.into_iter().flat_map(|member| [&member.stable, &member.previous, &member.canary]).flatten();
         let mut ledger = known.clone();
@@ -265,7 +265,7 @@ fn conflicts(state: &State, setup: &Setup) -> Vec<Problem> {
     let mut problems = Vec::new();
     let names =
         |rollout: &Rollout| Vec::from_iter(rollout.spec.members().iter().map(|member| member.name().to_string()));
-    let busy = |rollout: &&Rollout| rollout.status.as_ref().is_some_and(|status| status.release.is_some());
+    let busy = |rollout: &&Rollout| rollout.release().is_some();
     let releases = stored::releases(&state.stored.rollouts);
     for (key, rollout) in &setup.manifests.rollouts {
         let is_other = |known: &&Rollout| (&known.kind, names(known)) != (&rollout.kind, names(rollout));

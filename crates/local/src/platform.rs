@@ -100,8 +100,7 @@ impl State {
         let mut workloads = BTreeMap::new();
         for spec in rollout.spec.members() {
             if let Some(ledger) = self.ledger(&key.sibling(spec.name())) {
-                let member = status.members.iter().find(|member| member.name == spec.name().as_str());
-                workloads.insert(spec.name().to_string(), self.workload(ledger, member));
+                workloads.insert(spec.name().to_string(), self.workload(ledger, status.member(spec.name())));
             }
         }
         Seen {
@@ -147,7 +146,7 @@ impl Local {
             if state.seen.get(key).is_some_and(|seen| *seen == state.look(&streams, rollout)) {
                 continue;
             }
-            if rollout.status.as_ref().is_some_and(|status| status.release.is_some()) {
+            if rollout.release().is_some() {
                 self.waker.wake(key);
             } else {
                 self.waker.wake_at_leisure(key);
@@ -170,8 +169,7 @@ impl Local {
         let state = &mut *self.state();
         let mut change_ledger = |name: &String, change: fn(&mut Ledger, &Member)| {
             let workload = key.sibling(name);
-            let member = status.members.iter().find(|member| member.name == *name);
-            let Some((known, member)) = state.ledger(&workload).zip(member) else { return Ok(()) };
+            let Some((known, member)) = state.ledger(&workload).zip(status.member(name)) else { return Ok(()) };
             let mut ledger = known.clone();
             change(&mut ledger, member);
             if ledger != *known {

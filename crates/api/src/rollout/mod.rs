@@ -22,7 +22,7 @@ use crate::{
     prometheus::Source,
     share::Share,
     span::Span,
-    status::ReleaseStatus,
+    status::{Release, ReleaseStatus},
     text::{LabelKey, LabelValue, Name},
 };
 pub use crate::{json::Template, sticky::Sticky, tag::Tag};
@@ -91,6 +91,13 @@ pub struct PodMetadata {
     pub labels: BTreeMap<LabelKey, LabelValue>,
     /// Annotations to add or replace.
     pub annotations: BTreeMap<LabelKey, String>,
+}
+
+impl Rollout {
+    /// The release under way.
+    pub fn release(&self) -> Option<&Release> {
+        self.status.as_ref()?.release.as_ref()
+    }
 }
 
 impl RolloutSpec {

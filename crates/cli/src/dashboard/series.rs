@@ -119,7 +119,7 @@ fn measured(member: &Member, edges: &[&TrafficMetrics], second: i64) -> Option<S
 
 fn recorded(status: &ReleaseStatus, member: &Member, second: i64) -> Option<Sample> {
     status.release.as_ref().and(member.canary.as_ref())?;
-    let share = status.achieved_weight.unwrap_or(status.weight);
+    let share = status.canary_share();
     let readings =
         member.evidence.as_ref().map(|evidence| judge::readings(evidence).map(|reading| reading.percentages()));
     let figures = |share: f64, side: fn((f64, f64)) -> f64| {

@@ -44,7 +44,7 @@ impl<'a> MemberContext<'a> {
     pub fn new(release: Rc<ReleaseContext<'a>>, key: Key, workload: Option<LiveWorkload>) -> Self {
         Self {
             spec: release.intent.member(&key.name),
-            recorded: release.status.members.iter().find(|member| member.name == key.name),
+            recorded: release.status.member(&key.name),
             generated: Generated::read(release.reader, release.object, &key),
             release,
             key,

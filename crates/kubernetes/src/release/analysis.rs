@@ -62,7 +62,7 @@ fn uncounted(view: &ReleaseView<'_>) -> Vec<String> {
     let is_counted = |member: &MemberSpec| {
         tables.iter().find(|table| table.service == *member.service()).is_some_and(|table| release.is_built_in(table))
     };
-    let is_released = |name: &str| match release.status.members.iter().find(|member| member.name == name) {
+    let is_released = |name: &str| match release.status.member(name) {
         Some(member) if release.status.release.is_none() => {
             view.desired(name) != member.stable.as_ref().map(|stable| stable.name.as_str())
         }

@@ -64,9 +64,9 @@ pub fn start(view: &ReleaseView<'_>, probe: &Probe) -> Option<Write> {
 
 /// A Job goes once its result is recorded, or is no longer wanted.
 pub fn tidy(view: &ReleaseView<'_>) -> Option<Write> {
-    let states = || view.release.status.release.iter().flat_map(|release| &release.checks);
+    let checks = view.release.status.checks();
     let is_awaited = |job: &Value| {
-        probe_of(job).is_some_and(|(id, serial)| states().any(|state| state.id == id && state.taken <= serial))
+        probe_of(job).is_some_and(|(id, serial)| checks.iter().any(|state| state.id == id && state.taken <= serial))
     };
     all(view).iter().find(|job| !is_awaited(job)).map(Write::delete)
 }

@@ -25,7 +25,7 @@ pub fn actions(pass: &Pass, probes: Vec<Action>, leftovers_may_go: bool) -> Vec<
     actions.extend(notify::deliveries(pass));
     // A workload that is no longer a member may still need tidying.
     for (name, workload) in &observed.workloads {
-        if workload.needs_maintenance && status.members.iter().all(|member| member.name != *name) {
+        if workload.needs_maintenance && status.member(name).is_none() {
             actions.push(Action::Maintain { member: name.clone() });
         }
     }

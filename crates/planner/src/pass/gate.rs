@@ -26,7 +26,7 @@ pub fn gate(pass: &Pass, release: &mut Release, reached: Timestamp) -> Result<Op
     let step = release.passed_steps as usize;
     let gate = intent.gate(step);
     let standard = intent.standard(step);
-    let weight = status.achieved_weight.unwrap_or(status.weight);
+    let weight = status.canary_share();
     let mut evidence = Vec::new();
     let mut missing = None;
     for (member, _) in view.changed() {

@@ -14,7 +14,7 @@ const COLUMNS: [&str; 5] = ["Signal", "Stable", "Canary", "Towards a pass", "Tow
 
 pub fn all(status: &ReleaseStatus, standard: Standard) -> Markup {
     let judged = view::judged(status);
-    let checks = status.release.as_ref().map_or(&[][..], |release| &release.checks);
+    let checks = status.checks();
     html! {
         @if status.release.is_none() {
             p.empty { "There is nothing to judge outside a release." }

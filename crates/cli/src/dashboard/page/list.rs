@@ -107,7 +107,7 @@ fn row(site: &Site, rollout: &Rollout) -> Markup {
             td { (badge(&status)) }
             td.figure data-label="Step" { (view::step(rollout, &status).unwrap_or_default()) }
             td.figure {
-                @if status.release.is_some() { (split(view::canary_share(&status))) (view::weight(&status)) }
+                @if status.release.is_some() { (split(status.canary_share())) (view::weight(&status)) }
             }
             td.revisions {
                 @if let Some(stable) = &status.stable_revision { code { (stable) } }

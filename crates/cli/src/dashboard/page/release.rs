@@ -50,7 +50,7 @@ pub fn release(site: &Site, listing: &Listing, listed: &Listed, traffic: &Traffi
 }
 
 fn shares(status: &ReleaseStatus) -> Markup {
-    let canary = view::canary_share(status);
+    let canary = status.canary_share();
     let (ready, needed) = view::canary_pods(status);
     html! {
         section #shares.card data-live aria-label="Weights" {
