@@ -1,6 +1,6 @@
 //! Reading and changing objects that are kept as raw JSON, so that unknown fields survive. Nothing here panics.
 
-use std::{collections::BTreeMap, ops::Index};
+use std::{collections::BTreeMap, ops::Index, slice::IterMut};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -16,6 +16,11 @@ pub type Labels = BTreeMap<String, String>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct Template(pub Map<String, Value>);
+
+/// The items of the list at a JSON pointer; none if anything else is there.
+pub fn items_mut<'a>(node: &'a mut Value, pointer: &str) -> IterMut<'a, Value> {
+    node.pointer_mut(pointer).and_then(Value::as_array_mut).map(|items| items.iter_mut()).unwrap_or_default()
+}
 
 pub trait Json: for<'a> Index<&'a str, Output = Value> {
     /// The items of a list; none for anything else.
@@ -41,7 +46,7 @@ pub trait Json: for<'a> Index<&'a str, Output = Value> {
 
     /// An object's namespace and name.
     fn key(&self) -> Key {
-        Key::new(self["metadata"]["namespace"].text_or(DEFAULT_NAMESPACE), self.name())
+        Key::new(self.namespace(), self.name())
     }
 
     fn id(&self) -> ObjectId {
@@ -55,6 +60,10 @@ pub trait Json: for<'a> Index<&'a str, Output = Value> {
 
     fn name(&self) -> &str {
         self["metadata"]["name"].text()
+    }
+
+    fn namespace(&self) -> &str {
+        self["metadata"]["namespace"].text_or(DEFAULT_NAMESPACE)
     }
 
     fn uid(&self) -> &str {

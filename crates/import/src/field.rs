@@ -114,7 +114,7 @@ impl<'a> Field<'a> {
 
     pub fn entries(&self) -> Vec<(&'a str, Self)> {
         self.enter(self.value.is_object());
-        let fields = self.value.as_object().into_iter().flatten();
+        let fields = self.value.entries();
         fields.map(|(name, value)| (name.as_str(), self.child(name, value))).collect()
     }
 
@@ -230,11 +230,6 @@ pub fn compact(mut object: Value) -> Value {
         fields.retain(|_, value| ![Value::Null, json!([]), json!({})].contains(value));
     }
     object
-}
-
-/// The items of a list that is to be changed; none if there is no such list.
-pub fn each<'a>(object: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-    object.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
 pub fn retain(object: &mut Value, pointer: &str, keep: impl FnMut(&Value) -> bool) {

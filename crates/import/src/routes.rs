@@ -1,10 +1,15 @@
 //! The user's routes, which had a place for the old tool's canary, as plain routes to the Service.
 
-use laneway_api::{gateway, json::Json, kind::Kind, meta::Key};
+use laneway_api::{
+    gateway,
+    json::{Json, items_mut},
+    kind::Kind,
+    meta::Key,
+};
 use serde_json::{Value, json};
 
 use crate::{
-    field::{Field, compact, each},
+    field::{Field, compact},
     files::Files,
     matches::Anchoring,
     release::Routing,
@@ -66,7 +71,7 @@ pub fn bypass_traefik_service(
     let before = routing.routes.len();
     for route in files.edit_all(&Kind::INGRESS_ROUTE, &key.namespace) {
         let mut leads_there = false;
-        for service in each(route, "/spec/routes").flat_map(|rule| each(rule, "/services")) {
+        for service in items_mut(route, "/spec/routes").flat_map(|rule| items_mut(rule, "/services")) {
             if is_reference(service, &key.namespace, &key) {
                 let mut plain = backend.clone();
                 plain.put(&["weight"], json!(service["weight"]));
@@ -83,13 +88,13 @@ pub fn bypass_traefik_service(
         return field.lose(message, "add it to the files");
     }
     let removed = files.remove(&Kind::TRAEFIK_SERVICE, &key).unwrap_or_default();
-    let settings = removed["spec"]["weighted"].as_object().into_iter().flatten();
+    let settings = removed["spec"]["weighted"].entries();
     for (setting, _) in settings.filter(|(setting, _)| *setting != "services") {
         let message = format!("the TraefikService {name} is left out, and its `{setting}` with it");
         field.differs(message, "set that on the IngressRoute's service, or give the Rollout `sticky`");
     }
     let others = [Kind::INGRESS_ROUTE, Kind::TRAEFIK_SERVICE].into_iter().flat_map(|kind| files.all(kind));
-    for other in others.filter(|other| refers(&other["spec"], &other.key().namespace, &key)) {
+    for other in others.filter(|other| refers(&other["spec"], other.namespace(), &key)) {
         let message = format!("the TraefikService {name} is left out, and {} still leads to it", other.id());
         field.differs(message, "lead that to the Service");
     }
@@ -103,6 +108,6 @@ fn is_reference(backend: &Value, namespace: &str, key: &Key) -> bool {
 }
 
 fn refers(part: &Value, namespace: &str, key: &Key) -> bool {
-    let mut parts = part.as_object().into_iter().flat_map(|fields| fields.values()).chain(part.items());
+    let mut parts = part.entries().map(|(_, field)| field).chain(part.items());
     is_reference(part, namespace, key) || parts.any(|part| refers(part, namespace, key))
 }

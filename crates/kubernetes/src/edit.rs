@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use laneway_api::{
     is_default,
-    json::{Json, Labels},
+    json::{Json, Labels, items_mut},
     kind::Kind,
     problem::Invalid,
     table::Entry,
@@ -151,7 +151,7 @@ fn pinned(written: &Labels, hash: &str) -> Labels {
 }
 
 fn relabel(rule: &mut Value, name: &str, from: &Labels, to: &Labels) {
-    let subsets = rule.pointer_mut("/spec/subsets").and_then(Value::as_array_mut).into_iter().flatten();
+    let subsets = items_mut(rule, "/spec/subsets");
     for subset in subsets.filter(|subset| subset["name"] == name && subset["labels"].labels() == *from) {
         subset.put(&["labels"], json!(to));
     }

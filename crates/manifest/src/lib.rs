@@ -17,7 +17,7 @@ use laneway_api::{
     command::{self, RolloutCommand},
     decode::decode,
     gateway,
-    json::Json,
+    json::{Json, items_mut},
     meta::{Key, Metadata, Object, ObjectId, group_of},
     policy::{self, ApiSpec, AuthenticationPolicy, Quota},
     problem::{Problem, quoted, slips, suggest},
@@ -234,7 +234,7 @@ pub fn as_declared(mut object: Value) -> Value {
     for field in Metadata::BOOKKEEPING {
         object.remove(&["metadata", field]);
     }
-    for step in object.pointer_mut("/spec/steps").and_then(Value::as_array_mut).into_iter().flatten() {
+    for step in items_mut(&mut object, "/spec/steps") {
         fill_null(step, "/pause");
         fill_null(step, "/analysis");
     }

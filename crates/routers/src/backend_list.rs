@@ -1,11 +1,18 @@
 //! A rule's list of weighted backends: dividing the Service's part between the versions, and putting it back.
 
 use itertools::Itertools;
-use laneway_api::{json::Json, meta::Key, problem::Invalid, rollout::Tag, share::Share, table::Entry};
+use laneway_api::{
+    json::{Json, items_mut},
+    meta::Key,
+    problem::Invalid,
+    rollout::Tag,
+    share::Share,
+    table::Entry,
+};
 use serde_json::Value;
 
 use crate::{
-    edit::{items_mut, with},
+    edit::with,
     line::Flow,
     rendered::{Origin, Rules},
     split::{Change, Split},
@@ -95,7 +102,7 @@ impl BackendList {
 
     /// The Services that get any request from a route.
     pub fn services(&self, route: &Value) -> Vec<Key> {
-        let namespace = &route.key().namespace;
+        let namespace = route.namespace();
         let serving = self.rules(route).iter().flat_map(|rule| self.weighed(rule)).filter(|(_, weight)| *weight > 0);
         serving.filter_map(|(backend, _)| self.service(backend, namespace)).collect()
     }
@@ -235,7 +242,7 @@ impl Splitter<'_> {
         if entry.strips || self.list.of(rule).iter().all(is_canary) {
             return edit(rule, change, tag);
         }
-        for backend in items_mut(rule, self.list.list).iter_mut().filter(|backend| is_canary(backend)) {
+        for backend in items_mut(rule, &format!("/{}", self.list.list)).filter(|backend| is_canary(backend)) {
             edit(backend, change, tag);
         }
     }

@@ -9,11 +9,6 @@ pub fn push(node: &mut Value, path: &[&str], item: impl Into<Value>) {
     node.put(path, [known.items(), &[item.into()]].concat());
 }
 
-/// The items of the list in a field; none for anything else.
-pub fn items_mut<'a>(node: &'a mut Value, field: &str) -> &'a mut [Value] {
-    node.get_mut(field).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
-}
-
 /// A copy of `node` with a field set.
 pub fn with(node: &Value, path: &[&str], value: impl Into<Value>) -> Value {
     let mut copy = node.clone();

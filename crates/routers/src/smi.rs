@@ -1,6 +1,13 @@
 //! SMI's TrafficSplit, with an HTTPRouteGroup for matches. SMI puts splits in no order, so only one may take a request.
 
-use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router, table::Entry};
+use laneway_api::{
+    json::{Json, items_mut},
+    kind::Kind,
+    meta::Key,
+    problem::Invalid,
+    rollout::Router,
+    table::Entry,
+};
 use laneway_routing::condition::{Condition, Subject, Test, join};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,7 +16,7 @@ use crate::{
     backend::{Backend, Descriptor, Resource},
     backend_list::{BackendList, written_weight},
     dialect::{Dialect, Feature, Tagging},
-    edit::{items_mut, push, with},
+    edit::{push, with},
     line::{Line, Place, Rank, full_name},
     narrow::alternatives,
     objects::{Around, Objects},
@@ -102,7 +109,7 @@ impl Backend for TrafficSplit {
         let mut spec = route["spec"].clone();
         let mut memo = Memo::default();
         memo.note(0, BACKENDS.splitter(split, route).divide(entry.canary, &mut spec)?);
-        for backend in items_mut(&mut spec, BACKENDS.list) {
+        for backend in items_mut(&mut spec, "/backends") {
             // The Service that a split is for cannot be one of its backends.
             if is_implied(route) && BACKENDS.name_of(backend) == split.service {
                 backend.put(BACKENDS.name, split.twin());
@@ -139,7 +146,7 @@ impl Backend for TrafficSplit {
 }
 
 fn host(route: &Value) -> String {
-    full_name(spec::<SplitSpec<'_>>(route).service, &route.key().namespace)
+    full_name(spec::<SplitSpec<'_>>(route).service, route.namespace())
 }
 
 fn conditions(matched: GroupMatch<'_>) -> Vec<Condition> {

@@ -5,13 +5,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use laneway_api::{json::Json, kind::Kind, meta::Key, pattern::Pattern, span::Span};
+use laneway_api::{
+    json::{Json, items_mut},
+    kind::Kind,
+    meta::Key,
+    pattern::Pattern,
+    span::Span,
+};
 use serde_json::{Map, Value, json};
 
 use super::{metric::MetricReader, workload::GROUP};
 use crate::{
     checks::Checks,
-    field::{Field, Input, compact, each, plain, span_of},
+    field::{Field, Input, compact, plain, span_of},
     files::{Files, metadata, object},
     matches::Anchoring,
     release::{ImportedRelease, at_most_a_year},
@@ -240,7 +246,7 @@ fn outside_texts(metric: &Value) -> String {
         rest.remove(&["provider", provider]);
     }
     for list in ["containers", "initContainers"] {
-        for container in each(&mut rest, &format!("/provider/job/spec/template/spec/{list}")) {
+        for container in items_mut(&mut rest, &format!("/provider/job/spec/template/spec/{list}")) {
             container.remove(&["env"]);
         }
     }

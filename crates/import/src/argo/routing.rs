@@ -1,12 +1,16 @@
 //! Argo's `trafficRouting`.
 
-use laneway_api::{json::Json, kind::Kind, span::Span};
+use laneway_api::{
+    json::{Json, items_mut},
+    kind::Kind,
+    span::Span,
+};
 use serde_json::{Value, json};
 
 use super::workload::HASH;
 use crate::{
     checks::name_of,
-    field::{Field, compact, each, retain},
+    field::{Field, compact, retain},
     files::Files,
     release::{Routing, lose_router},
     routes::{add_gateway_route, bypass_traefik_service, merge_canary, service_of},
@@ -105,14 +109,14 @@ fn istio(files: &mut Files<'_>, routing: &mut Routing, istio: &Field<'_>, canary
         };
         retain(route, "/spec/http", |rule| !managed.contains(&rule["name"].text()));
         for list in ["/spec/http", "/spec/tls", "/spec/tcp"] {
-            for backends in each(route, list).filter_map(|rule| rule.get_mut("route")) {
+            for backends in items_mut(route, list).filter_map(|rule| rule.get_mut("route")) {
                 merge_canary(backends, 0, is_stable, is_canary);
                 still_used |= backends.items().iter().any(is_canary);
             }
         }
     }
     let Some((written, (_, canary))) = files.edit(&Kind::DESTINATION_RULE, &rule_key).zip(subsets) else { return };
-    each(written, "/spec/subsets").for_each(|subset| _ = subset.remove(&["labels", HASH]));
+    items_mut(written, "/spec/subsets").for_each(|subset| _ = subset.remove(&["labels", HASH]));
     if still_used {
         let message = "a rule leads to this subset alone, which now has the stable pods";
         return rule.get("canarySubsetName").lose(message, "replace that rule by a `setHeaderRoute` step");
@@ -166,7 +170,7 @@ fn gateway(files: &mut Files<'_>, routing: &mut Routing, plugin: &Field<'_>, can
                 note_absent(&field, &kind);
                 continue;
             };
-            for backends in each(route, "/spec/rules").filter_map(|rule| rule.get_mut("backendRefs")) {
+            for backends in items_mut(route, "/spec/rules").filter_map(|rule| rule.get_mut("backendRefs")) {
                 merge_canary(backends, 1, |to| to["name"] == stable, |to| to["name"].as_str() == canary);
             }
         }

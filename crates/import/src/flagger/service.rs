@@ -1,11 +1,14 @@
 //! The Service that Flagger generated, and the Deployment that it kept without pods.
 
-use laneway_api::{json::Json, kind::Kind};
+use laneway_api::{
+    json::{Json, items_mut},
+    kind::Kind,
+};
 use serde_json::{Value, json};
 
 use super::canary::Canary;
 use crate::{
-    field::{compact, each},
+    field::compact,
     files::{Files, object, sibling_metadata},
 };
 
@@ -57,7 +60,7 @@ pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
     // Of a Service that was there before, Flagger changed no more than this.
     match files.edit(&Kind::SERVICE, &key.sibling(canary.apex)) {
         Some(own) => {
-            for port in each(&mut made, "/spec/ports") {
+            for port in items_mut(&mut made, "/spec/ports") {
                 let before = own["spec"]["ports"].items().iter().find(|before| before["name"] == port["name"]);
                 if let Some(node_port) = before.and_then(|before| before["nodePort"].as_u64()) {
                     port.put(&["nodePort"], node_port);

@@ -80,7 +80,7 @@ impl Facts<'_> {
             let within = first.is_some_and(|first| (first..=allowed.end_port.unwrap_or(first)).contains(&port.into()));
             allowed.protocol.as_deref().is_none_or(|protocol| protocol == "TCP") && (allowed.port.is_none() || within)
         };
-        let policies = self.reader.list(&Kind::NETWORK_POLICY, Some(&pod.key().namespace));
+        let policies = self.reader.list(&Kind::NETWORK_POLICY, Some(pod.namespace()));
         let policies: Vec<_> = policies.into_iter().filter_map(isolating).collect();
         let rules = policies.iter().flat_map(|policy| policy.ingress.iter().flatten());
         let mut opened = rules.map(|rule| rule.ports.as_deref().unwrap_or_default());

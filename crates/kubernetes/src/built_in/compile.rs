@@ -183,7 +183,7 @@ impl Compiler<'_> {
         let fault = gateway::Secret::read(secret).key_pair().err().map(|invalid| invalid.at("data"));
         let latest = version(secret, &Declared::new());
         let sealed = || {
-            let key = sealed_key(&secret.key().namespace, &secret.id());
+            let key = sealed_key(secret.namespace(), &secret.id());
             let stored: Value = self.sealer?.open(self.reader, &key)?.parse().ok()?;
             (stored.uid() == secret.uid()).then(|| Version::new(stored))
         };

@@ -38,14 +38,14 @@ pub fn declared(reader: &Reader<'_>, is_watched: impl Fn(&str) -> bool) -> Decla
     let class = reader.get(&Kind::GATEWAY_CLASS, &Key::new("", gateway::CLASS));
     let has_class = class.is_none_or(|class| is_ours(&class["spec"]));
     let mut objects = all(&Kind::GATEWAY);
-    objects.retain(|gateway| has_class && is_watched(&gateway.key().namespace));
+    objects.retain(|gateway| has_class && is_watched(gateway.namespace()));
     for key in Vec::from_iter(objects.iter().map(Json::key)) {
         objects.extend(ROUTES.iter().flat_map(|kind| reader.find(kind, None, IndexKey::Under(key.clone()))));
     }
     objects.extend(Kind::STANDING.iter().flat_map(all));
     // What a release writes for another router that shares a route means nothing to this one.
     objects.retain(|object| object.label(names::GENERATED).is_none());
-    objects.retain(|object| is_watched(&object.key().namespace) && !object.is_being_deleted());
+    objects.retain(|object| is_watched(object.namespace()) && !object.is_being_deleted());
     objects.into_iter().map(|object| (object.id(), object)).collect()
 }
 
@@ -136,10 +136,10 @@ pub fn topology_of<'a>(
     for object in &all {
         let own = services_of(object);
         let elsewhere = own.iter().cloned().chain(secrets_of(object)).map(|key| key.namespace);
-        granting.extend(elsewhere.filter(|namespace| *namespace != object.key().namespace));
+        granting.extend(elsewhere.filter(|namespace| namespace != object.namespace()));
         services.extend(own);
         if ROUTES.contains(&Kind::of(object)) {
-            routed.insert(Key::new("", object.key().namespace));
+            routed.insert(Key::new("", object.namespace()));
         }
     }
     all.extend(routed.iter().filter_map(|namespace| reader.glance_at(&Kind::NAMESPACE, namespace)));

@@ -86,7 +86,7 @@ fn read_specification(version: &Value, attached: Attached<'_>) -> (Value, Vec<Pr
     else {
         return (version["spec"].clone(), Vec::new());
     };
-    let problems = api.spec.resolve(&Sources { namespace: &version.key().namespace, attached, memory: None });
+    let problems = api.spec.resolve(&Sources { namespace: version.namespace(), attached, memory: None });
     (json!(api.spec), problems.into_iter().map(|problem| problem.of(&version.id())).collect())
 }
 
@@ -98,7 +98,7 @@ impl PolicyInputs {
         self.earlier = self.texts.take();
         for version in of_kind(versions, policy::API_SPEC) {
             let source = match read::<ApiSpec>(version).and_then(|api| api.spec.place()) {
-                Some((Place::Entry(kind, entry), _)) => attached(&kind, &version.key().namespace, &entry),
+                Some((Place::Entry(kind, entry), _)) => attached(&kind, version.namespace(), &entry),
                 _ => None,
             };
             let stamp = json!([version["metadata"], source.unwrap_or_default()["metadata"]]);

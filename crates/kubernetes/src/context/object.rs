@@ -36,7 +36,7 @@ impl ReleaseObject {
     pub fn read_or(object: Value, last_spec: impl FnOnce() -> Option<Value>) -> Option<Self> {
         let mut declared = as_declared(object.clone());
         let (rollout, problems) = match decode::<Rollout>(&declared) {
-            Ok(rollout) => (rollout.clone(), rollout.spec.problems(&rollout.kind, &object.key().namespace)),
+            Ok(rollout) => (rollout.clone(), rollout.spec.problems(&rollout.kind, object.namespace())),
             Err(problems) => {
                 let bare = json!({"workloadRef": {"name": workloads_of(&object).next().unwrap_or("unknown")}});
                 let rollout = last_spec().into_iter().chain([bare]).find_map(|spec| {

@@ -29,7 +29,7 @@ pub fn split_services(rollout: &Value) -> BTreeSet<&str> {
 /// The Deployments that a release object names, whatever else is wrong with it.
 pub fn workloads_of(rollout: &Value) -> impl Iterator<Item = &str> {
     member_specs(rollout).map(|member| &member["workloadRef"]).filter_map(|reference| {
-        let here = reference["namespace"].as_str().is_none_or(|namespace| namespace == rollout.key().namespace);
+        let here = reference["namespace"].as_str().is_none_or(|namespace| namespace == rollout.namespace());
         let is_deployment = reference["kind"].text_or(rollout::DEPLOYMENT) == rollout::DEPLOYMENT;
         if here && is_deployment { reference["name"].as_str() } else { None }
     })

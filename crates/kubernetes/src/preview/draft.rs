@@ -143,7 +143,7 @@ fn manifest(survey: &Survey<'_>, routes: &[&Value], gate: Gate) -> Value {
 }
 
 fn reference(route: &Value) -> Value {
-    let mut reference = json!({"kind": route["kind"], "name": route.key().name});
+    let mut reference = json!({"kind": route["kind"], "name": route.name()});
     // Laneway has a kind of that name too.
     if Kind::of(route) == Kind::SMI_SPLIT {
         reference.put(&["apiVersion"], route["apiVersion"].clone());

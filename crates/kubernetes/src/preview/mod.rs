@@ -64,7 +64,7 @@ impl Preview {
             }
         }
         for mut object in objects_of(manifests) {
-            if object.key().namespace == DEFAULT_NAMESPACE && namespace != DEFAULT_NAMESPACE {
+            if object.namespace() == DEFAULT_NAMESPACE && namespace != DEFAULT_NAMESPACE {
                 object.put(&["metadata", "namespace"], namespace.as_str());
             }
             // What is applied keeps its age and its pods.
@@ -163,7 +163,7 @@ impl Preview {
             }
             let placed = match &own {
                 Some(own) => own["metadata"]["namespace"].is_string(),
-                None => route.key().namespace != DEFAULT_NAMESPACE,
+                None => route.namespace() != DEFAULT_NAMESPACE,
             };
             objects.extend(chain!(own, supporting_objects, rendered.generated).map(|object| tidied(object, placed)));
         }

@@ -87,7 +87,7 @@ impl Preview {
             object["metadata"]["namespace"].as_str().zip(wanted.namespace).is_none_or(|(own, asked)| own == asked)
         };
         let all = Vec::from_iter(self.all(Kind::DEPLOYMENT).filter(is_in_reach));
-        let mut named = Vec::from_iter(all.iter().copied().filter(|found| found.key().name == wanted.deployment));
+        let mut named = Vec::from_iter(all.iter().copied().filter(|found| found.name() == wanted.deployment));
         if wanted.namespace.is_some() && named.len() > 1 {
             named.retain(|found| found["metadata"]["namespace"].is_string());
         }
@@ -104,7 +104,7 @@ impl Preview {
                 Err(Problem::general(message, suggest(wanted.deployment, names, otherwise)))
             }
             _ => {
-                let namespaces = named.iter().map(|found| found.key().namespace).join(", ");
+                let namespaces = named.iter().map(|found| found.namespace()).join(", ");
                 let message = format!("the namespaces {namespaces} have a Deployment {}", wanted.deployment);
                 Err(Problem::general(message, "choose one with `--namespace`"))
             }
@@ -124,7 +124,7 @@ impl Preview {
     }
 
     fn all_in<'a>(&'a self, kind: Kind, namespace: &str) -> impl Iterator<Item = &'a Value> {
-        self.all(kind).filter(move |object| object.key().namespace == namespace)
+        self.all(kind).filter(move |object| object.namespace() == namespace)
     }
 }
 
@@ -134,5 +134,5 @@ fn free_name(deployment: &str, releases: &[&Value]) -> String {
         let stem = &deployment[..deployment.floor_char_boundary(LONGEST_LABEL - suffix.len())];
         format!("{}{suffix}", stem.trim_end_matches(['.', '-']))
     };
-    (1..).map(numbered).find(|name| releases.iter().all(|release| release.key().name != *name)).unwrap_or_default()
+    (1..).map(numbered).find(|name| releases.iter().all(|release| release.name() != name)).unwrap_or_default()
 }

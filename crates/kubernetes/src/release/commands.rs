@@ -45,7 +45,7 @@ fn repeat_answer(command: &Value) -> Option<Write> {
 
 fn read(object: &Value) -> Result<Command, Vec<Problem>> {
     let spec = decode::<RolloutCommand>(&as_declared(object.clone()))?.spec;
-    let problems = spec.problems(&object.key().namespace);
+    let problems = spec.problems(object.namespace());
     let by = object.annotation(names::GIVEN_BY).unwrap_or("an unknown user").to_owned();
     if problems.is_empty() { Ok(Command { id: object.uid().to_owned(), by, spec }) } else { Err(problems) }
 }

@@ -139,7 +139,7 @@ fn differences(member: &MemberContext<'_>, wanted: Wanted) -> Vec<Write> {
     let next = due.unique_by(|(object, _)| Kind::of(object).group);
     let mut writes: Vec<Write> = next.map(|(_, write)| write).collect();
 
-    let name_on = |object: &Value| member.name_in(&object.key().namespace);
+    let name_on = |object: &Value| member.name_in(object.namespace());
     for object in edited(member) {
         if wanted.edits.iter().all(|(kept, _)| kept.id() != object.id()) {
             writes.push(Write::Edit { object: Seen::of(&object), workload: name_on(&object), edit: None });

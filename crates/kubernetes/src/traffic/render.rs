@@ -113,11 +113,11 @@ pub fn supporting_objects(view: TableView<'_>, target: &Target) -> Vec<Value> {
     let Ok(route) = view.route(target) else { return Vec::new() };
     let split = split(view, target, &route);
     let mut objects = view.around(|around| target.backend.supporting_objects(&split, &route, around));
-    objects.retain(|object| !split.canary.is_empty() && object.key().namespace == view.release.namespace());
+    objects.retain(|object| !split.canary.is_empty() && object.namespace() == view.release.namespace());
     let completed = |object: Value| match view.release.service(&view.table.service) {
         Some(model) if Kind::of(&object) == Kind::SERVICE => {
             let mut twin = service_like(&model, object.name(), model["spec"]["selector"].clone());
-            twin.put(&["metadata", "namespace"], object.key().namespace);
+            twin.put(&["metadata", "namespace"], object.namespace());
             twin
         }
         _ => modelled_on(&route, object),

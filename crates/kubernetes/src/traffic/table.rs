@@ -57,7 +57,7 @@ impl<'a> TableView<'a> {
     pub fn around<T>(&self, ask: impl FnOnce(&Around<'_>) -> T) -> T {
         let home = self.release.namespace();
         let config_map = Some(names::config_map(self.member.name()));
-        let is_own = |object: &Value| object.key().namespace == home && config_map_of(object) == config_map;
+        let is_own = |object: &Value| object.namespace() == home && config_map_of(object) == config_map;
         let id = |route: &Ref| Some(ObjectId::new(&backend_for(route)?.kind().name, &route.key_from(home)));
         let named: Vec<_> = self.table.route_refs.iter().filter_map(id).collect();
         ask(&Around { objects: self.release.reader, is_own: &is_own, named: &named })

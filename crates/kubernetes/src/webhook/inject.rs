@@ -1,6 +1,9 @@
 //! Giving a pod its sidecar.
 
-use laneway_api::{json::Json, problem::Problem};
+use laneway_api::{
+    json::{Json, items_mut},
+    problem::Problem,
+};
 use serde_json::{Value, json};
 
 use super::admission::{Answer, Request};
@@ -23,7 +26,7 @@ pub fn inject(request: &Request, parts: Value) -> Answer {
         pod.put(&["spec", field], Vec::from_iter(ours.iter().chain(theirs).cloned()));
     }
     let proxy = format!("http://{OUTBOUND}");
-    for container in pod.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten() {
+    for container in items_mut(pod, "/spec/containers") {
         let mut variables = container["env"].items().to_vec();
         match variables.iter().find(|variable| variable["name"].text().eq_ignore_ascii_case("http_proxy")) {
             None => {

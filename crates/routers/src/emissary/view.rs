@@ -1,6 +1,6 @@
 //! A Mapping, as far as Laneway reads it.
 
-use laneway_api::kind::Kind;
+use laneway_api::{json::Json, kind::Kind};
 use laneway_routing::{
     condition::{Condition, Subject, Test},
     hosts,
@@ -144,7 +144,7 @@ impl<'a> MappingSpec<'a> {
 
 fn named<'a>(exact: &'a Value, regex: &'a Value) -> Vec<Named<'a>> {
     let entries = |map: &'a Value, is_regex: bool| {
-        let fields = map.as_object().into_iter().flatten();
+        let fields = map.entries();
         fields.filter_map(move |(name, value)| Some((name.as_str(), value.as_str()?, is_regex)))
     };
     entries(exact, false).chain(entries(regex, true)).collect()

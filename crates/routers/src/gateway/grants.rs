@@ -11,11 +11,11 @@ use crate::{objects::Objects, split::Split, view};
 
 /// A mesh's routes need none.
 pub fn is_needed(route: &Value, service: &Key) -> bool {
-    route.key().namespace != service.namespace && !parents::are_services(route)
+    route.namespace() != service.namespace && !parents::are_services(route)
 }
 
 fn grantee(route: &Value) -> Value {
-    json!({"group": Kind::HTTP_ROUTE.group, "kind": route["kind"], "namespace": route.key().namespace})
+    json!({"group": Kind::HTTP_ROUTE.group, "kind": route["kind"], "namespace": route.namespace()})
 }
 
 pub fn allow(route: &Value, service: &Key, objects: &dyn Objects) -> bool {
@@ -35,7 +35,7 @@ pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Option
     if !is_needed(route, &service) || !allow(route, &service, objects) || allow(route, &canary, objects) {
         return None;
     }
-    let name = split.name_beside(&format!("{}-{}", route.key().namespace, route["kind"].text().to_lowercase()));
+    let name = split.name_beside(&format!("{}-{}", route.namespace(), route["kind"].text().to_lowercase()));
     let spec = json!({"from": [grantee(route)], "to": [{"group": "", "kind": "Service", "name": canary.name}]});
     Some(GRANT.object(&service.sibling(&name), spec))
 }

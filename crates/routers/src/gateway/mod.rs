@@ -111,7 +111,7 @@ impl Backend for RouteKind {
 
     fn flow(&self, _: Router, object: &Value, rule: usize, objects: &dyn Objects) -> Flow {
         let rule = BACKENDS.rule(object, rule);
-        let mut flow = BACKENDS.flow(rule, |backend| services::follow(backend, &object.key().namespace, objects));
+        let mut flow = BACKENDS.flow(rule, |backend| services::follow(backend, object.namespace(), objects));
         for mirror in read::<Rule<'_>>(rule).filters.into_iter().filter_map(|filter| filter.request_mirror) {
             let part = mirror.numerator.or(mirror.percent).unwrap_or(100.0);
             flow.mirrors.push((mirror.service.to_owned(), part / mirror.denominator.unwrap_or(100.0)));

@@ -40,7 +40,7 @@ pub fn are_services(route: &Value) -> bool {
 }
 
 fn id_of(parent: &Reference<'_>, route: &Value) -> ObjectId {
-    ObjectId::new(parent.kind.unwrap_or(&Kind::GATEWAY.name), &parent.key_from(&route.key().namespace))
+    ObjectId::new(parent.kind.unwrap_or(&Kind::GATEWAY.name), &parent.key_from(route.namespace()))
 }
 
 impl Parent<'_> {
@@ -87,7 +87,7 @@ impl Parent<'_> {
 
     /// Another namespace's routes for a Service are for that namespace's callers.
     fn is_own_service(&self) -> bool {
-        self.is_service() && self.id.key.namespace == self.route.key().namespace
+        self.is_service() && self.id.key.namespace == self.route.namespace()
     }
 
     /// The hosts that the route asks for here.

@@ -21,7 +21,7 @@ pub fn get<'a>(ingress: &'a Value, name: &str) -> &'a str {
 
 /// The routers' annotations: each one's name after the prefix, its full name and its value.
 pub fn all(ingress: &Value) -> impl Iterator<Item = (&str, &str, &str)> {
-    ingress["metadata"]["annotations"].as_object().into_iter().flatten().filter_map(|(name, value)| {
+    ingress["metadata"]["annotations"].entries().filter_map(|(name, value)| {
         let short = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?;
         Some((short, name.as_str(), value.as_str()?))
     })

@@ -58,8 +58,7 @@ fn check_plugins(split: &Split, route: &Value, objects: &dyn Objects) -> Result<
     let host = format!("{}.{}.svc.", split.service, key.namespace);
     for plugin in objects.list(&Kind::HIGRESS_PLUGIN, None) {
         // An Ingress in Higress's own namespace goes by its name alone.
-        let is_ingress =
-            |name: &&str| *name == full_name || *name == key.name && plugin.key().namespace == key.namespace;
+        let is_ingress = |name: &&str| *name == full_name || *name == key.name && plugin.namespace() == key.namespace;
         let id = plugin.id();
         let rules: Vec<PluginRule<'_>> = view::read(&plugin["spec"]["matchRules"]);
         for rule in rules.iter().filter(|rule| !rule.config_disable) {

@@ -120,7 +120,7 @@ impl Backend for Ingress {
         let own = Vec::from_iter(paths(route).into_iter().filter(|path| path.service() == split.service));
         let is_own = |backend: &Value| own.iter().any(|ours| ours.leads_to(backend));
         let by_service = split.routers.iter().find(|router| [Router::Nginx, Router::Traefik].contains(router));
-        let others = around.list(&self.kind(), Some(&route.key().namespace));
+        let others = around.list(&self.kind(), Some(route.namespace()));
         for other in others.iter().filter(|other| class_of(other, around) == class_of(route, around)) {
             let id = other.id();
             if annotations::is_canary(other) {
@@ -162,7 +162,7 @@ impl Backend for Ingress {
             Some(share) if slots > 1 && rule % slots == lines::WEIGHT => share,
             _ => return Flow::to(path.service()),
         };
-        let others = objects.list(&self.kind(), Some(&object.key().namespace));
+        let others = objects.list(&self.kind(), Some(object.namespace()));
         let mut stable_paths = others.iter().filter(|other| !annotations::is_canary(other)).flat_map(paths);
         let canary = (Flow::to(path.service()), share);
         match stable_paths.find(|stable| stable.is_at(path)) {

@@ -14,7 +14,7 @@ use super::{
 use crate::{rendered::Rendered, split::Split, view};
 
 pub fn delegate_of(root: &Value, rule: &Value) -> Option<Key> {
-    Some(view::read::<Rule<'_>>(rule).delegate?.key_from(&root.key().namespace))
+    Some(view::read::<Rule<'_>>(rule).delegate?.key_from(root.namespace()))
 }
 
 /// Each root that hands a route to `delegate`, with the index of that route.

@@ -1,7 +1,7 @@
 //! The Service's DestinationRules and their subsets. A rule goes by the Service's name, and so would miss the canary.
 
 use laneway_api::{
-    json::{Json, Labels},
+    json::{Json, Labels, items_mut},
     kind::Kind,
     meta::Key,
     problem::Invalid,
@@ -9,14 +9,7 @@ use laneway_api::{
 use serde_json::Value;
 
 use super::view::{DESTINATION_RULE, DESTINATIONS, Destination, DestinationRuleSpec, host_of};
-use crate::{
-    backend_list::renamed,
-    edit::{items_mut, with},
-    line::full_name,
-    objects::Objects,
-    split::Split,
-    view,
-};
+use crate::{backend_list::renamed, edit::with, line::full_name, objects::Objects, split::Split, view};
 
 pub struct Subset {
     /// The DestinationRule that has it.
@@ -49,7 +42,7 @@ pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), 
     }
     let service = split.service_key(route);
     let rules = of_service(&service, objects);
-    let Some(rule) = rules.iter().find(|rule| rule.key().namespace != service.namespace) else { return Ok(()) };
+    let Some(rule) = rules.iter().find(|rule| rule.namespace() != service.namespace) else { return Ok(()) };
     let id = rule.id();
     let message = format!("{id} is for the Service, and cannot be carried to the canary from another namespace");
     Err(Invalid::new(message, format!("move it to `{}`, or give it a wildcard `host`", service.namespace)))
@@ -61,7 +54,7 @@ pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Vec<Va
         let host = renamed(view::spec::<DestinationRuleSpec<'_>>(rule).host, &split.canary);
         let mut spec = with(&rule["spec"], &["host"], host);
         if !split.same_pods {
-            for subset in items_mut(&mut spec, "subsets") {
+            for subset in items_mut(&mut spec, "/subsets") {
                 subset.remove(&["labels"]);
             }
         }
@@ -84,10 +77,9 @@ pub fn subsets_of(service: &Key, objects: &dyn Objects, as_written: fn(&Value) -
 
 /// The subset of each destination that is the Service; none where it is the whole Service.
 pub fn subsets_used(route: &Value, service: &Key) -> Vec<Option<String>> {
-    let namespace = route.key().namespace;
     let destinations = DESTINATIONS.rules(route).iter().flat_map(|rule| DESTINATIONS.of(rule));
     destinations
-        .filter(|backend| DESTINATIONS.service(backend, &namespace).as_ref() == Some(service))
+        .filter(|backend| DESTINATIONS.service(backend, route.namespace()).as_ref() == Some(service))
         .map(|backend| view::read::<Destination<'_>>(backend).subset.map(str::to_owned))
         .collect()
 }

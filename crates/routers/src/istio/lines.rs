@@ -33,7 +33,7 @@ pub fn under(root: &Value, at: Option<usize>, object: &Value) -> Vec<Line> {
             let catch_all = matches::is_catch_all(&conditions);
             let listed = [&inner, outer].map(|matched| view::read::<Match<'_>>(matched).gateways);
             for gateway in listed.into_iter().find(|listed| !listed.is_empty()).unwrap_or_else(|| gateways(root)) {
-                let place = place(gateway, &root.key().namespace);
+                let place = place(gateway, root.namespace());
                 if closed.contains(&place) {
                     continue;
                 }

@@ -56,8 +56,7 @@ impl Backend for VirtualService {
     fn implied(&self, key: &Key, service: &str, around: &Around<'_>) -> Option<Value> {
         let host = full_name(service, &key.namespace);
         let split = Split { service: service.to_owned(), ..Split::default() };
-        let leads_there =
-            |other: &Value| other.key().namespace == key.namespace && !self.covered(&split, other).is_empty();
+        let leads_there = |other: &Value| other.namespace() == key.namespace && !self.covered(&split, other).is_empty();
         let is_named = |other: &Value| around.named.contains(&other.id());
         let taken = |other: &Value| {
             is_for_mesh(other, &host) && is_exported_to(other, &key.namespace) || leads_there(other) && !is_named(other)
@@ -85,9 +84,9 @@ impl Backend for VirtualService {
             check_waypoint(split, route, around)?;
         }
         let others = self.rivals(route, around);
-        let visible = Vec::from_iter(others.iter().filter(|other| is_exported_to(other, &route.key().namespace)));
+        let visible = Vec::from_iter(others.iter().filter(|other| is_exported_to(other, route.namespace())));
         // A standing split is for the Service's own name alone.
-        let is_meant = |host: &str| split.parts.is_empty() || host == full_name(&split.service, &route.key().namespace);
+        let is_meant = |host: &str| split.parts.is_empty() || host == full_name(&split.service, route.namespace());
         for host in hosts(route).iter().filter(|host| is_for_mesh(route, host) && is_meant(host)) {
             let older = visible.iter().find(|other| is_for_mesh(other, host) && seniority(other) > seniority(route));
             if let Some(older) = older {

@@ -114,13 +114,12 @@ fn in_full(host: &str, namespace: &str) -> String {
 
 /// The host of a DestinationRule, in full.
 pub fn host_of(rule: &Value) -> String {
-    in_full(view::spec::<DestinationRuleSpec<'_>>(rule).host, &rule.key().namespace)
+    in_full(view::spec::<DestinationRuleSpec<'_>>(rule).host, rule.namespace())
 }
 
 /// The hosts of a VirtualService, in full. A delegate has none.
 pub fn hosts(route: &Value) -> Vec<String> {
-    let namespace = route.key().namespace;
-    view::spec::<Scope<'_>>(route).hosts.iter().map(|host| in_full(host, &namespace)).collect()
+    view::spec::<Scope<'_>>(route).hosts.iter().map(|host| in_full(host, route.namespace())).collect()
 }
 
 pub fn gateways(route: &Value) -> Vec<&str> {
@@ -131,7 +130,7 @@ pub fn gateways(route: &Value) -> Vec<&str> {
 pub fn is_exported_to(route: &Value, namespace: &str) -> bool {
     let listed = view::spec::<Scope<'_>>(route).export_to;
     listed.is_empty()
-        || listed.iter().any(|&to| to == "*" || to == namespace || to == "." && route.key().namespace == namespace)
+        || listed.iter().any(|&to| to == "*" || to == namespace || to == "." && route.namespace() == namespace)
 }
 
 pub fn is_for_mesh(route: &Value, host: &str) -> bool {
