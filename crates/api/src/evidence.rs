@@ -6,9 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::is_default;
 
-#[serde_with::apply(Vec => #[serde(skip_serializing_if = "is_default")])]
-#[serde_with::apply(Option => #[serde(skip_serializing_if = "is_default")])]
-#[serde_with::apply(bool => #[serde(skip_serializing_if = "is_default")])]
+#[serde_with::apply(
+    Vec => #[serde(skip_serializing_if = "is_default")],
+    Option => #[serde(skip_serializing_if = "is_default")],
+    bool => #[serde(skip_serializing_if = "is_default")],
+)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Evidence {

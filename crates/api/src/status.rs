@@ -149,8 +149,10 @@ pub struct Revision {
     pub images: Vec<String>,
 }
 
-#[serde_with::apply(Option => #[serde(skip_serializing_if = "is_default")])]
-#[serde_with::apply(u32 => #[serde(skip_serializing_if = "is_default")])]
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "is_default")],
+    u32 => #[serde(skip_serializing_if = "is_default")],
+)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Member {
@@ -207,9 +209,11 @@ pub struct Undo {
     pub to: String,
 }
 
-#[serde_with::apply(bool => #[serde(skip_serializing_if = "is_default")])]
-#[serde_with::apply(Option => #[serde(skip_serializing_if = "is_default")])]
-#[serde_with::apply(Vec => #[serde(skip_serializing_if = "is_default")])]
+#[serde_with::apply(
+    bool => #[serde(skip_serializing_if = "is_default")],
+    Option => #[serde(skip_serializing_if = "is_default")],
+    Vec => #[serde(skip_serializing_if = "is_default")],
+)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Release {

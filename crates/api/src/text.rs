@@ -57,12 +57,12 @@ checked_text!(
 checked_text!(
     /// The name of one version of a workload.
     RevisionName, "a revision", 128, "use letters, digits and `.`, `_`, `-`, `+`, `:`, `@` or `/`",
-    |text| !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-+:@/".contains(&b))
+    |text| !text.is_empty() && is_alphanumeric_or("._-+:@/", text)
 );
 checked_text!(
     /// The name of a header, cookie or query parameter.
     Token, "a header, cookie or parameter name", 256, "use letters, digits, `-` and `_`, with no spaces or colons",
-    |text| !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&b))
+    |text| !text.is_empty() && is_alphanumeric_or("!#$%&'*+-.^_`|~", text)
 );
 checked_text!(
     /// The value of a header, cookie, query parameter or claim.
@@ -108,7 +108,7 @@ checked_text!(
 checked_text!(
     /// Text that needs no escape in a header, an annotation or a script.
     Word, "a plain word", 253, "use letters, digits, `-`, `_` and `.`",
-    |text| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    |text| !text.is_empty() && is_alphanumeric_or("-_.", text)
 );
 
 checked_text!(
@@ -150,10 +150,13 @@ impl Callee {
     }
 }
 
+/// Whether the text has only ASCII letters, digits and these marks.
+pub fn is_alphanumeric_or(marks: &str, text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+}
+
 fn is_label_value(text: &str) -> bool {
-    let marks = ['-', '_', '.'];
-    let inside = text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(&c));
-    inside && text.len() <= 63 && text.trim_matches(marks) == text
+    is_alphanumeric_or("-_.", text) && text.len() <= 63 && text.trim_matches(['-', '_', '.']) == text
 }
 
 impl Name {
@@ -181,7 +184,7 @@ fn is_dns_name(text: &str) -> bool {
 }
 
 fn is_plain_path(text: &str) -> bool {
-    let characters = text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-/._~!$&'()*+,;=:@%".contains(&b));
+    let characters = is_alphanumeric_or("-/._~!$&'()*+,;=:@%", text);
     let escapes = text.split('%').skip(1).all(|rest| {
         rest.get(..2).is_some_and(|hex| hex.bytes().all(|b| b.is_ascii_hexdigit()) && !hex.eq_ignore_ascii_case("2f"))
     });

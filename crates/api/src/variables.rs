@@ -9,6 +9,7 @@ use crate::{
     meta::Key,
     pattern::escape,
     problem::{Invalid, quoted, suggest},
+    text::is_alphanumeric_or,
 };
 
 /// What is known of each version. `pods` is a regular expression already.
@@ -134,7 +135,7 @@ fn in_query(before: &str, name: &str, value: &str) -> Result<String, Invalid> {
     let is_pattern = open.is_some_and(|(at, _)| before[..at].trim_end().ends_with('~')) && !name.ends_with(".pods");
     let value = if is_pattern { escape(value) } else { value.to_owned() };
     match open {
-        None if value.chars().all(|c| c.is_ascii_alphanumeric() || "_.:".contains(c)) => Ok(value),
+        None if is_alphanumeric_or("_.:", &value) => Ok(value),
         None if value.parse::<f64>().is_ok_and(f64::is_finite) => Ok(format!("({value})")),
         Some((_, '`')) if !value.contains('`') => Ok(value),
         Some((_, quote)) if quote != '`' && !escaped => {

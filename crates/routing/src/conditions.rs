@@ -11,7 +11,7 @@ use laneway_api::{
     pattern::{Pattern, escape},
     problem::{Invalid, quoted},
     route::{GrpcMatch, GrpcMethod, HttpMatch},
-    text::UrlPath,
+    text::{UrlPath, is_alphanumeric_or},
 };
 
 use crate::{
@@ -246,8 +246,7 @@ fn grpc_path(named: &GrpcMethod) -> Result<PathMatch, Invalid> {
         };
         return Ok(PathMatch::Regex(format!("/{}/{}", part(service)?, part(method)?).parse()?));
     }
-    let plain = |text: &&String| text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'.');
-    if let Some(odd) = service.iter().chain(&method).find(|text| !plain(text)) {
+    if let Some(odd) = service.iter().chain(&method).find(|text| !is_alphanumeric_or("_.", text)) {
         return Err(Invalid::new(format!("{} is not a gRPC name", quoted(odd)), "use letters, digits, `_` and `.`"));
     }
     Ok(match (service.as_deref().map(|service| service.trim_start_matches('.')), method) {

@@ -212,8 +212,10 @@ pub struct TrafficRouting {
     pub settle: Option<Span>,
 }
 
-#[serde_with::apply(Option => #[serde(default, skip_serializing_if = "is_default")])]
-#[serde_with::apply(bool => #[serde(default, skip_serializing_if = "is_default")])]
+#[serde_with::apply(
+    Option => #[serde(default, skip_serializing_if = "is_default")],
+    bool => #[serde(default, skip_serializing_if = "is_default")],
+)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ManagedRoute {

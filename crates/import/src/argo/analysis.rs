@@ -11,6 +11,7 @@ use laneway_api::{
     meta::Key,
     pattern::Pattern,
     span::Span,
+    text::is_alphanumeric_or,
 };
 use serde_json::{Map, Value, json};
 
@@ -166,8 +167,7 @@ impl<'a> Analyses<'_, 'a> {
 impl Usage<'_> {
     /// Whether the value means the same as one of Laneway's arguments.
     fn is_plain(&self, value: &str) -> bool {
-        value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            && !self.canary_service.is_some_and(|service| value.contains(service))
+        is_alphanumeric_or("-_.", value) && !self.canary_service.is_some_and(|service| value.contains(service))
     }
 }
 

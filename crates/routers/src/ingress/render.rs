@@ -10,6 +10,7 @@ use laneway_api::{
     rollout::Router,
     share::Share,
     table::Entry,
+    text::is_alphanumeric_or,
 };
 use serde_json::{Value, json};
 
@@ -143,7 +144,7 @@ fn template(router: Router, prefix: &str, entry: &Entry) -> Result<Labels, Inval
 }
 
 fn is_plain(text: &str, also: &str) -> bool {
-    text.chars().all(|c| c.is_ascii_alphanumeric() || PLAIN.contains(c) || also.contains(c))
+    is_alphanumeric_or(&[PLAIN, also].concat(), text)
 }
 
 impl Canary<'_> {
