@@ -33,6 +33,11 @@ pub fn is_built_in(gateway: &Value) -> bool {
     gateway["spec"]["gatewayClassName"].text_or(CLASS) == CLASS
 }
 
+/// Whether a Gateway names Laneway's class, as it must in a cluster.
+pub fn has_our_class(gateway: &Value) -> bool {
+    gateway["spec"]["gatewayClassName"] == CLASS
+}
+
 /// A field that Gateway API has and the built-in router does not carry. Any value is refused.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotCarried {}

@@ -18,7 +18,6 @@ use laneway_planner::{
 };
 use laneway_routers::Objects;
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::{
     built_in::BuiltIn,
@@ -28,9 +27,9 @@ use crate::{
     names::{self, SPEC},
     pods::{PodFaults, Troubles},
     release::{self, ReleaseView},
-    store::{Access, IndexKey},
+    store::Access,
     workload::PodSet,
-    write::{Seen, Write},
+    write::Write,
     writer::{Writer, Written},
 };
 
@@ -60,7 +59,7 @@ impl Kubernetes {
     fn release_object(&self, key: &Key) -> Option<ReleaseObject> {
         let reader = self.writer.store.read();
         let last_spec = || {
-            let config_maps = reader.find(&Kind::CONFIG_MAP, Some(&key.namespace), IndexKey::Managed(key.name.clone()));
+            let config_maps = reader.managed_by(&Kind::CONFIG_MAP, key);
             config_maps.iter().find_map(|config_map| serde_json::from_str(config_map["data"][SPEC].as_str()?).ok())
         };
         ReleaseObject::read_or(reader.release(key)?, last_spec)
@@ -69,8 +68,7 @@ impl Kubernetes {
     /// A release object at rest has no finalizer, so its Deployments' labels are taken off after it has gone.
     async fn let_go(writer: Writer, release: Key) {
         for _ in 0..MOST_ROUNDS {
-            let managed = IndexKey::Managed(release.name.clone());
-            let labelled = writer.store.read().find(&Kind::DEPLOYMENT, Some(&release.namespace), managed);
+            let labelled = writer.store.read().managed_by(&Kind::DEPLOYMENT, &release);
             let Some(deployment) = labelled.first() else { return };
             if writer.store.read().release(&release).is_some() {
                 return;
@@ -176,7 +174,7 @@ impl Platform for Kubernetes {
         {
             return self.writer.write(&write).await.map(|_| Recorded::Conflict);
         }
-        if let Written::Outdated = self.writer.write(&Write::Status(Seen::of(object), json!(status))).await? {
+        if let Written::Outdated = self.writer.write(&Write::status(object, status)).await? {
             return Ok(Recorded::Conflict);
         }
         if let Some(router) = &self.router {

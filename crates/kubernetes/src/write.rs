@@ -1,9 +1,13 @@
 //! The writes that an action comes down to. `writer` carries them out.
 
 use laneway_api::{json::Json, kind::Kind, meta::Key};
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use crate::{edit::Edit, store::key_of};
+use crate::{
+    edit::{Edit, Record},
+    store::key_of,
+};
 
 /// An object as it was seen. A write to it fails if it has changed since.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +58,20 @@ impl Write {
 
     pub fn delete(object: &Value) -> Self {
         Self::Delete(Seen::of(object))
+    }
+
+    pub fn status(object: &Value, status: impl Serialize) -> Self {
+        Self::Status(Seen::of(object), json!(status))
+    }
+
+    /// Gives the object the workload's edit, unless it has that already.
+    pub fn edit(object: &Value, workload: String, edit: Edit) -> Option<Self> {
+        let is_settled = Record::of(object).wanting(&workload, Some(edit.clone())).is_settled_in(object);
+        (!is_settled).then(|| Self::Edit { object: Seen::of(object), workload, edit: Some(Box::new(edit)) })
+    }
+
+    pub fn take_back_edit(object: &Value, workload: &str) -> Self {
+        Self::Edit { object: Seen::of(object), workload: workload.to_owned(), edit: None }
     }
 
     pub fn target(&self) -> Option<(Kind, Key)> {

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     Cluster,
-    store::{IndexKey, Scope, Staleness},
+    store::{Scope, Staleness},
     watch::Watches,
 };
 
@@ -40,10 +40,9 @@ impl Attachments {
         let mut watched = self.watched.borrow_mut();
         let own = watched.entry((kind.clone(), key.clone())).or_insert_with(|| self.watch(kind, key));
         own.was_asked_for = true;
-        let (access, mut found) =
-            own.watches.store().read().glance(kind, Some(&key.namespace), IndexKey::Named(key.name.clone()));
+        let (access, found) = own.watches.store().read().look_up(kind, key);
         self.was_in_doubt.set(self.was_in_doubt.get() || access.is_in_doubt());
-        found.pop()
+        found
     }
 
     fn watch(&self, kind: &Kind, key: &Key) -> Watched {

@@ -202,7 +202,7 @@ fn blame_the_router(reader: &Reader<'_>, policy: &Value, problem: &mut Problem) 
         && let Some((_, target)) = targets_of(policy).find(|(field, _)| problem.field == format!("{field}.name"))
         && let kind = Kind::new(laneway_api::GATEWAY_GROUP, target.kind_or(""))
         && let Some(theirs) = reader.glance_at(&kind, &policy.key().sibling(&target.name))
-        && (kind != Kind::GATEWAY || theirs["spec"]["gatewayClassName"] != CLASS)
+        && (kind != Kind::GATEWAY || !gateway::has_our_class(&theirs))
     {
         let message = format!("{} is not in force on the built-in router, and no other can carry this", theirs.id());
         let remedy = format!("use a Gateway of the class `{CLASS}`, or bind the policy to a Service that has sidecars");

@@ -133,7 +133,7 @@ pub fn abandoned(reader: &Reader<'_>) -> Vec<Write> {
     let has_left = |object: &Value| {
         let owner = reader.get(&Kind::GATEWAY, &object.key().sibling(&controller_of(object).unwrap_or_default().name));
         object.label(names::GENERATED) == Some(names::GATEWAY)
-            && owner.is_some_and(|gateway| gateway["spec"]["gatewayClassName"] != gateway::CLASS)
+            && owner.is_some_and(|gateway| !gateway::has_our_class(&gateway))
     };
     let running = KINDS.into_iter().filter(|kind| *kind != Kind::ACCOUNT);
     let objects = running.flat_map(|kind| reader.find(&kind, None, IndexKey::BuiltIn));

@@ -29,9 +29,8 @@ use crate::{
 impl Facts<'_> {
     /// It is made once its definition exists.
     pub fn class(&self) -> Option<Write> {
-        let (access, mut found) =
-            self.reader.glance(&Kind::GATEWAY_CLASS, Some(""), IndexKey::Named(gateway::CLASS.to_owned()));
-        let Some(class) = found.pop() else {
+        let (access, found) = self.reader.look_up(&Kind::GATEWAY_CLASS, &Key::new("", gateway::CLASS));
+        let Some(class) = found else {
             let metadata = json!({"name": gateway::CLASS, "labels": {names::INSTALLED: "true"}});
             let version = resource(&Kind::GATEWAY_CLASS).api_version;
             let spec = json!({"controllerName": gateway::CONTROLLER});

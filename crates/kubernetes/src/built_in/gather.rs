@@ -173,8 +173,7 @@ impl RecordedRelease {
             let member = members.find(|member| member.service_or(&service.name) == service.name);
             Self { id: rollout.id(), traffic: view(&status["traffic"]), member }
         };
-        let found = reader.releases(Some(&service.namespace), IndexKey::Splitting(service.name.clone()));
-        let mut all = Vec::from_iter(found.iter().map(read));
+        let mut all = Vec::from_iter(reader.splitting(service).iter().map(read));
         // Of two that name one Service, the one that is blocked has nothing to say.
         all.sort_by_key(|release| {
             let splits = release.traffic.tables.iter().any(|table| !table.entries.is_empty());

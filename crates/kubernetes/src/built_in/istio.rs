@@ -23,7 +23,7 @@ use crate::{
     model::owners::as_owner,
     names,
     store::{Access, IndexKey, Reader},
-    write::{Seen, Write},
+    write::Write,
 };
 
 type Outcomes = BTreeMap<ObjectId, Result<ObjectId, Problem>>;
@@ -78,20 +78,16 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled, writes: &mut Vec<Write>)
             writes.push(Write::Create(route));
             continue;
         }
-        let workload = edit.workload.clone();
-        let edit = Edit::Split(edit);
-        if !Record::of(&route).wanting(&workload, Some(edit.clone())).is_settled_in(&route) {
-            writes.push(Write::Edit { object: Seen::of(&route), workload, edit: Some(Box::new(edit)) });
-        }
+        writes.extend(Write::edit(&route, edit.workload.clone(), Edit::Split(edit)));
     }
     for route in touched {
         if route.label(names::GENERATED) == Some(names::SPLIT) && !made.contains(&route.key()) {
             writes.push(Write::delete(&route));
             continue;
         }
-        for name in Record::of(&route).workloads() {
-            if name.starts_with(names::SPLITS) && !edited.contains(&(route.key(), name.to_owned())) {
-                writes.push(Write::Edit { object: Seen::of(&route), workload: name.to_owned(), edit: None });
+        for name in Record::of(&route).splits() {
+            if !edited.contains(&(route.key(), name.to_owned())) {
+                writes.push(Write::take_back_edit(&route, name));
             }
         }
     }

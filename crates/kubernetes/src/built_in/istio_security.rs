@@ -56,8 +56,7 @@ struct Rendering<'a> {
 pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, OnIstio>, Vec<Write>) {
     let found = SECURITY_KINDS.map(|kind| reader.glance(&kind, None, IndexKey::BuiltIn));
     let has_istio = found.iter().all(|(access, _)| *access == Access::Ready);
-    let namespaces =
-        |object: &Value| reader.glance(&Kind::NAMESPACE, Some(""), IndexKey::Named(object.key().namespace)).0;
+    let namespaces = |object: &Value| reader.look_up(&Kind::NAMESPACE, &Key::new("", object.namespace())).0;
     let existing = found.into_iter().flat_map(|(_, all)| all).map(|object| (object.id(), object)).collect();
     let mut rendering = Rendering { reader, compiled, existing, taken: BTreeMap::new(), writes: Vec::new() };
     let policies = compiled.declared.values().filter(|object| object["kind"] == policy::AUTHENTICATION);

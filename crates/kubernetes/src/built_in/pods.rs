@@ -24,12 +24,10 @@ use super::{
     envoy::{INBOUND, OUTBOUND, RESERVED_PORTS},
 };
 use crate::{
-    edit::unedited,
     model::{
         deployment::template,
         owners::{as_controller, controller_of},
         pod::{Phase, PodSummary},
-        service::selects,
     },
     names,
     store::{IndexKey, Reader},
@@ -131,14 +129,8 @@ impl Pods {
 
 fn sidecar(reader: &Reader<'_>, pod: &Value, families: Families) -> Sidecar {
     let identity = identity(pod);
-    let key = pod.key();
-    let labels = pod.all_labels();
-    let starting = |(name, value): (&String, &String)| {
-        reader.find(&Kind::SERVICE, Some(&key.namespace), IndexKey::Selecting(name.clone(), value.clone()))
-    };
     // A canary's pods are the Service's too, though it is pinned.
-    let is_its = |service: &Value| service.label(names::GENERATED).is_none() && selects(&unedited(service), &labels);
-    let services = Vec::from_iter(labels.iter().flat_map(starting).filter(is_its));
+    let services = reader.services_selecting(pod.namespace(), &pod.all_labels());
     let mut inbound_ports = Vec::new();
     for service in &services {
         for port in ports_of(service) {

@@ -35,7 +35,7 @@ use super::{
 };
 use crate::{
     cluster::resource,
-    store::{Access, IndexKey, Reader, Scope, Stale},
+    store::{Access, Reader, Scope, Stale},
     watch::Watches,
     write::Write,
     writer::Writer,
@@ -180,7 +180,7 @@ impl Publisher {
                 return None;
             }
             let found = secrets.get(&Kind::SECRET, key);
-            let (access, _) = secrets.glance(&Kind::SECRET, Some(&key.namespace), IndexKey::Named(key.name.clone()));
+            let (access, _) = secrets.look_up(&Kind::SECRET, key);
             if access == Access::Missing {
                 unwatched.borrow_mut().insert(key.namespace.clone());
             }

@@ -69,7 +69,7 @@ pub fn parents_of(reader: &Reader<'_>, target: &Target) -> Parents {
     let route = route.unwrap_or_default();
     let is_ours = |parent: &Value| {
         let found = gateway_of(&route, parent).and_then(|key| reader.get(&Kind::GATEWAY, &key));
-        found.is_some_and(|gateway| gateway["spec"]["gatewayClassName"] == gateway::CLASS)
+        found.is_some_and(|gateway| gateway::has_our_class(&gateway))
     };
     let ours: Vec<bool> = route["spec"]["parentRefs"].items().iter().map(is_ours).collect();
     Parents { built_in: ours.contains(&true), others: ours.is_empty() || ours.contains(&false) }

@@ -6,14 +6,7 @@ use laneway_analysis::Guard;
 use laneway_api::kind::Kind;
 use laneway_routers::Objects;
 
-use crate::{
-    cluster::Cluster,
-    edit::Record,
-    platform::Kubernetes,
-    watch::Watches,
-    write::{Seen, Write},
-    writer::Writer,
-};
+use crate::{cluster::Cluster, edit::Record, platform::Kubernetes, watch::Watches, write::Write, writer::Writer};
 
 /// Does the controller's work, without the built-in router, until it is dropped. It writes for no longer than `time`.
 pub async fn stand_in(cluster: Cluster, time: Duration) {
@@ -25,7 +18,7 @@ pub async fn stand_in(cluster: Cluster, time: Duration) {
     for route in &routes {
         for split in Record::of(route).splits() {
             // A route that keeps its split is reported as unfinished.
-            let _ = writer.write(&Write::Edit { object: Seen::of(route), workload: split.into(), edit: None }).await;
+            let _ = writer.write(&Write::take_back_edit(route, split)).await;
         }
     }
     let (waker, wakeups) = laneway_engine::waker();

@@ -38,7 +38,7 @@ pub enum Uninstalled {
 
 pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstalled, Vec<Problem>> {
     let mut gateways = list(cluster, &Kind::GATEWAY, "").await?;
-    gateways.retain(|gateway| gateway["spec"]["gatewayClassName"] == gateway::CLASS);
+    gateways.retain(gateway::has_our_class);
     let sidecars = list(cluster, &Kind::POD, &format!("{}={}", names::PROXY, names::INJECTED)).await?;
     let mut problems = Vec::new();
     for proxy in gateways.iter().chain(&sidecars).filter(|object| !object.is_being_deleted()).take(20) {

@@ -11,13 +11,7 @@ use laneway_manifest::as_declared;
 use laneway_planner::observed::Command;
 use serde_json::{Value, json};
 
-use crate::{
-    context::ReleaseContext,
-    model::owners::owners_of,
-    names,
-    store::IndexKey,
-    write::{Seen, Write},
-};
+use crate::{context::ReleaseContext, model::owners::owners_of, names, store::IndexKey, write::Write};
 
 /// How many answered commands are kept, of those that the Rollout owns.
 const KEPT: usize = 10;
@@ -38,7 +32,7 @@ fn repeat_answer(command: &Value) -> Option<Write> {
             let annotations = json!({names::ANSWER: command["status"].to_string()});
             Some(Write::patch(command, json!({"metadata": {"annotations": annotations}})))
         }
-        (false, Some(answer)) => Some(Write::Status(Seen::of(command), json!(answer))),
+        (false, Some(answer)) => Some(Write::status(command, answer)),
         _ => None,
     }
 }
@@ -66,7 +60,7 @@ pub fn unanswered(release: &ReleaseContext<'_>) -> Vec<Command> {
 
 pub fn answer(release: &ReleaseContext<'_>, id: &str, answer: &CommandStatus) -> Option<Write> {
     let command = addressed(release).into_iter().find(|command| command.uid() == id)?;
-    if is_answered(&command) { repeat_answer(&command) } else { Some(Write::Status(Seen::of(&command), json!(answer))) }
+    if is_answered(&command) { repeat_answer(&command) } else { Some(Write::status(&command, answer)) }
 }
 
 /// Refuses what cannot be read, and deletes what is old. One from Git is left: it would come back, and be obeyed again.
@@ -78,7 +72,7 @@ pub fn tidy(release: &ReleaseContext<'_>) -> Option<Write> {
     let (answered, waiting): (Vec<Value>, Vec<Value>) = commands.into_iter().partition(is_answered);
     let refusal = waiting.iter().find_map(|command| {
         let message = read(command).err()?.first()?.to_string();
-        Some(Write::Status(Seen::of(command), json!(CommandStatus { applied: false, message })))
+        Some(Write::status(command, CommandStatus { applied: false, message }))
     });
     let is_owned = |command: &&Value| owners_of(command).iter().any(|owner| owner.uid == release.object.object.uid());
     refusal.or_else(|| answered.iter().rev().filter(is_owned).nth(KEPT).map(Write::delete))

@@ -14,7 +14,7 @@ use crate::{
     cluster::resource,
     context::{Obstacle, ReleaseContext, ReleaseObject},
     names,
-    store::{Access, IndexKey},
+    store::Access,
     traffic::{preflight, services},
 };
 
@@ -74,7 +74,7 @@ fn of_lane(view: &ReleaseView<'_>) -> Vec<Obstacle> {
         obstacles.push(Obstacle::absent(ENTRY, &Kind::SERVICE, &release.key(&entry.service)));
     }
     if is_outside && !release.targets(&entry).others.is_empty() {
-        let splitting = reader.releases(namespace, IndexKey::Splitting(entry.service.to_string()));
+        let splitting = reader.splitting(&release.key(&entry.service));
         if let Some(other) = splitting.iter().find(|other| other.key() != intent.key).map(Json::id) {
             let message =
                 format!("the {other} splits {} too, and only Laneway's own router can serve both", entry.service);

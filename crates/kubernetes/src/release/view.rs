@@ -27,7 +27,7 @@ pub struct ReleaseView<'a> {
 impl<'a> ReleaseView<'a> {
     pub fn read(reader: &'a Reader<'a>, object: &'a ReleaseObject, status: &'a ReleaseStatus) -> Self {
         let key = &object.intent.key;
-        let labelled = |kind: &Kind| reader.find(kind, Some(&key.namespace), IndexKey::Managed(key.name.clone()));
+        let labelled = |kind: &Kind| reader.managed_by(kind, key);
         let mut names = BTreeSet::from_iter(object.intent.members.iter().map(|member| member.name().to_string()));
         names.extend(status.members.iter().map(|member| member.name.clone()));
         names.extend(labelled(&Kind::DEPLOYMENT).iter().map(|deployment| deployment.key().name));

@@ -80,7 +80,7 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
     let built_in_makes = [names::SPLIT, names::KEPT, names::SEALED, names::KEYS, names::POLICY, names::GATEWAY];
     let mut is_built_in = *kind == Kind::POD
         || Kind::STANDING.contains(kind)
-        || *kind == Kind::GATEWAY && spec["gatewayClassName"] == gateway::CLASS
+        || *kind == Kind::GATEWAY && gateway::has_our_class(object)
         || generated.is_some_and(|label| built_in_makes.contains(&label))
         || record.splits().next().is_some();
     let target = match kind {

@@ -7,7 +7,11 @@ use std::{
 };
 
 use jiff::Timestamp;
-use laneway_api::{json::Json, kind::Kind, meta::Key};
+use laneway_api::{
+    json::{Json, Labels},
+    kind::Kind,
+    meta::Key,
+};
 use laneway_routers::Objects;
 use laneway_routing::hosts;
 use serde_json::Value;
@@ -16,7 +20,11 @@ use super::{
     Access, Entry, IndexKey, Store,
     interests::{Query, Subscriber},
 };
-use crate::model::endpoints::Endpoints;
+use crate::{
+    edit::unedited,
+    model::{endpoints::Endpoints, service::selects},
+    names,
+};
 
 type Answer = (Access, Arc<[Entry]>);
 
@@ -88,7 +96,34 @@ impl<'a> Reader<'a> {
 
     /// One object of a kind that the release can do without.
     pub fn glance_at(&self, kind: &Kind, key: &Key) -> Option<Value> {
-        self.glance(kind, Some(&key.namespace), IndexKey::Named(key.name.clone())).1.pop()
+        self.look_up(kind, key).1
+    }
+
+    /// The same, with whether its kind can be read there.
+    pub fn look_up(&self, kind: &Kind, key: &Key) -> (Access, Option<Value>) {
+        let (access, mut found) = self.glance(kind, Some(&key.namespace), IndexKey::Named(key.name.clone()));
+        (access, found.pop())
+    }
+
+    /// The objects that are labelled as a release's.
+    pub fn managed_by(&self, kind: &Kind, release: &Key) -> Vec<Value> {
+        self.find(kind, Some(&release.namespace), IndexKey::Managed(release.name.clone()))
+    }
+
+    /// The Rollouts and lanes that split a Service.
+    pub fn splitting(&self, service: &Key) -> Vec<Value> {
+        self.releases(Some(&service.namespace), IndexKey::Splitting(service.name.clone()))
+    }
+
+    /// The user's Services whose selector, as written, takes in pods with these labels.
+    pub fn services_selecting(&self, namespace: &str, labels: &Labels) -> Vec<Value> {
+        let mut services = Vec::new();
+        for (name, value) in labels {
+            let index_key = IndexKey::Selecting(name.clone(), value.clone());
+            services.extend(self.each(&Kind::SERVICE, Some(namespace), index_key));
+        }
+        services.retain(|service| service.label(names::GENERATED).is_none() && selects(&unedited(service), labels));
+        services
     }
 
     pub fn policy_kinds(&self) -> Vec<Kind> {

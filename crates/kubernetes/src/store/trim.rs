@@ -69,8 +69,7 @@ pub fn trim(kind: &Kind, mut object: Value) -> Value {
     } else if *kind == Kind::POD {
         object = with_metadata_of(&object, json!(PodSummary::shorten(&object)));
     } else if [Kind::SERVICE, Kind::BUDGET, Kind::GATEWAY, Kind::INGRESS].contains(kind) {
-        let is_ours = object["spec"]["gatewayClassName"] == gateway::CLASS
-            || object.label(names::GENERATED) == Some(names::GATEWAY);
+        let is_ours = gateway::has_our_class(&object) || object.label(names::GENERATED) == Some(names::GATEWAY);
         if !is_ours {
             object.remove(&["status"]);
         }

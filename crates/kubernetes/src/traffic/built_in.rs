@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use laneway_api::{
     json::Json,
-    meta::Key,
     problem::{Problem, Reason},
     table::{Entry, RouteTable},
 };
@@ -18,7 +17,6 @@ use crate::{
     built_in::{specifications, topology_of},
     context::{Obstacle, ReleaseContext, ReleaseObject, Target, outline},
     edit::unedited,
-    store::IndexKey,
 };
 
 /// As the user wrote them.
@@ -118,8 +116,7 @@ fn sticky_rival(
         let overlay = Overlay { release: object.rollout.id(), table };
         BTreeSet::from_iter(overlay.table.route_refs.iter().flat_map(|route| topology.rules_through(&overlay, route)))
     };
-    let splitting = |service: Key| release.reader.releases(Some(&service.namespace), IndexKey::Splitting(service.name));
-    let others = target.backend.services(route).into_iter().flat_map(splitting);
+    let others = target.backend.services(route).into_iter().flat_map(|service| release.reader.splitting(&service));
     let mut older = others.filter(|other| release.object.is_younger_than(other)).filter_map(ReleaseObject::read);
     let rival = older.find(|other| other.intent.is_sticky() && !rules(other).is_disjoint(&rules(release.object)))?;
     let message = format!("the {} is sticky on the same rule, which has one hash", rival.rollout.id());

@@ -16,13 +16,7 @@ use super::{
     services,
     table::TableView,
 };
-use crate::{
-    context::MemberContext,
-    edit::{Edit, Record},
-    store::IndexKey,
-    workload::Driver,
-    write::{Seen, Write},
-};
+use crate::{context::MemberContext, edit::Edit, store::IndexKey, workload::Driver, write::Write};
 
 /// What one workload's release asks of the cluster.
 #[derive(Default)]
@@ -142,15 +136,10 @@ fn differences(member: &MemberContext<'_>, wanted: Wanted) -> Vec<Write> {
     let name_on = |object: &Value| member.name_in(object.namespace());
     for object in edited(member) {
         if wanted.edits.iter().all(|(kept, _)| kept.id() != object.id()) {
-            writes.push(Write::Edit { object: Seen::of(&object), workload: name_on(&object), edit: None });
+            writes.push(Write::take_back_edit(&object, &name_on(&object)));
         }
     }
-    for (object, edit) in wanted.edits {
-        let workload = name_on(&object);
-        if !Record::of(&object).wanting(&workload, Some(edit.clone())).is_settled_in(&object) {
-            writes.push(Write::Edit { object: Seen::of(&object), workload, edit: Some(Box::new(edit)) });
-        }
-    }
+    writes.extend(wanted.edits.into_iter().filter_map(|(object, edit)| Write::edit(&object, name_on(&object), edit)));
     writes.dedup();
     writes
 }

@@ -18,7 +18,6 @@ use crate::{
     edit::{Edit, Record, unedited},
     model::service::selects,
     names,
-    store::IndexKey,
     workload::Driver,
 };
 
@@ -85,16 +84,12 @@ pub fn of_services(workload: &dyn Driver) -> Vec<Pin> {
 
 /// The user's Services that select the pods of both versions, and do not opt out of a pin.
 pub fn services_selecting(release: &ReleaseContext<'_>, both: [&Labels; 2]) -> Vec<Value> {
-    let is_due = |service: &Value| {
+    let mut services = release.reader.services_selecting(release.namespace(), both[0]);
+    services.retain(|service| {
         let written = unedited(service);
-        !opts_out(service)
-            && service.label(names::GENERATED).is_none()
-            && both.iter().all(|&labels| selects(&written, &without_hash(labels.clone())))
-    };
-    let starting = |(name, value): (&String, &String)| {
-        release.reader.find(&Kind::SERVICE, Some(release.namespace()), IndexKey::Selecting(name.clone(), value.clone()))
-    };
-    both[0].iter().flat_map(starting).filter(is_due).collect()
+        !opts_out(service) && both.iter().all(|&labels| selects(&written, &without_hash(labels.clone())))
+    });
+    services
 }
 
 /// A pod of another workload, which a pin would cut off from this Service.

@@ -11,7 +11,7 @@ use crate::{
     context::{Obstacle, Target, modelled_on, outline, service_like},
     edit::Record,
     names,
-    store::{Access, IndexKey},
+    store::Access,
 };
 
 pub struct RenderedRoute {
@@ -96,7 +96,7 @@ fn check_other_namespace(
     let id = route.id();
     let service = view.release.key(&view.table.service);
     let namespace = &id.key.namespace;
-    if reader.glance(&Kind::DEPLOYMENT, Some(namespace), IndexKey::Named(String::new())).0 != Access::Ready {
+    if reader.look_up(&Kind::DEPLOYMENT, &id.key.sibling("")).0 != Access::Ready {
         let remedy = format!("add `{namespace}` to the installation's `namespaces`");
         return Err(Invalid::new(format!("Laneway may not write {id}"), remedy));
     }

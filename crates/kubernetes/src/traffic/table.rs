@@ -16,7 +16,7 @@ use crate::{
     context::{MemberContext, Obstacle, ReleaseContext, Target, config_map_of},
     edit::{Edit, Record},
     names,
-    store::{Access, IndexKey},
+    store::Access,
     workload::Driver,
 };
 
@@ -65,7 +65,7 @@ impl<'a> TableView<'a> {
 
     pub fn require_kind(&self, kind: &Kind, field: &str) -> Result<(), Obstacle> {
         let reader = self.release.reader;
-        reader.find(kind, Some(self.release.namespace()), IndexKey::Named(String::new()));
+        reader.get(kind, &self.release.key(""));
         if reader.gaps().get(kind) != Some(&Access::Missing) {
             return Ok(());
         }
