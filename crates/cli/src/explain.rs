@@ -2,8 +2,9 @@
 
 use laneway_api::meta::{DEFAULT_NAMESPACE, Ref};
 use laneway_routing::{
+    explanation::{Destination, Explanation},
     lane,
-    proxy::{Destination, Explanation, Overlay, Proxy, explain, explain_call},
+    proxy::{Overlay, Proxy, explain, explain_call},
     request::Request,
 };
 

@@ -15,7 +15,7 @@ use crate::{
 impl State {
     /// Has the keys fetched that the manifests need, and no others.
     pub fn fetch_keys(&mut self) -> Keys {
-        let wanted = BTreeMap::from_iter(self.setups().flat_map(|setup| setup.topology.fetches()));
+        let wanted = BTreeMap::from_iter(self.setups().flat_map(|setup| setup.topology.policies.fetches()));
         self.keyring.retain(|address| wanted.contains_key(address));
         for (address, how) in &wanted {
             let stored = || self.stored_keys.sets.iter().find(|(at, _)| at == address).map(|(_, keys)| keys.clone());
@@ -25,7 +25,7 @@ impl State {
     }
 
     pub fn key_problems(&self) -> Vec<Problem> {
-        self.setup.topology.key_problems(&self.keyring.keys())
+        self.setup.topology.policies.key_problems(&self.keyring.keys())
     }
 }
 
@@ -34,13 +34,13 @@ impl Local {
     pub async fn await_keys(&self, setup: &Setup) -> Result<(), Refusal> {
         self.state().fetch_keys();
         let mut changes = self.state().keyring.changes();
-        let wanted = setup.topology.fetches();
+        let wanted = setup.topology.policies.fetches();
         let has_answered =
             |keys: &Keys| wanted.keys().all(|at| keys.get(at).is_none_or(|found| *found != Fetched::default()));
         drop(changes.wait_for(has_answered).await);
         let state = self.state();
         let before = state.key_problems();
-        let mut problems = setup.topology.key_problems(&state.keyring.keys());
+        let mut problems = setup.topology.policies.key_problems(&state.keyring.keys());
         problems.retain(|problem| {
             let worked = |id| {
                 state.setup.local

@@ -2,10 +2,7 @@
 
 use laneway_api::text::Token;
 use laneway_kubernetes::Preview;
-use laneway_routing::{
-    proxy::{Explanation, Overlay},
-    request::Request,
-};
+use laneway_routing::{explanation::Explanation, proxy::Overlay, request::Request};
 use laneway_validate::Setup;
 use serde::Deserialize;
 

@@ -97,7 +97,7 @@ impl Compiler<'_> {
                 problems.entry(id.clone()).or_default().extend(refused_secrets(live, choices));
             } else if policy::KINDS.contains(&id.kind.as_str()) {
                 if choices.get(id).is_some_and(|choice| !choice.is_latest) {
-                    topology.close_targets_of(live);
+                    topology.policies.close_targets_of(live);
                 }
                 problems.get_mut(id).into_iter().flatten().for_each(|problem| blame_the_router(reader, live, problem));
             }
@@ -171,7 +171,7 @@ impl Compiler<'_> {
         let (topology, manifests, mut problems) =
             topology_of(self.reader, all.iter().map(Version::as_ref), called, self.domain);
         if let Some(keys) = (self.keys)(&topology) {
-            problems.extend(topology.key_problems(&keys));
+            problems.extend(topology.policies.key_problems(&keys));
             compiled.keys = keys;
         }
         compiled.topology = topology;

@@ -102,7 +102,7 @@ fn add_split(
     split: &proxy::Split,
     route: &Value,
 ) -> Result<(), Problem> {
-    let matches = compiled.topology.spelled_out(&split.matches, &split.destination);
+    let matches = compiled.topology.policies.spelled_out(&split.matches, &split.destination);
     let mut matches = matches.map_err(|problem| problem.under("spec.ruleRefs"))?;
     if route.label(names::GENERATED) == Some(names::ROUTE) {
         return Err(Problem::general(format!("a release has made {} for now", route.id()), "let it end"));

@@ -120,7 +120,7 @@ impl Rendering<'_> {
             selector: Some(service::selector(&unedited(service))).filter(|labels| !labels.is_empty())?,
             ports: own.into_iter().flatten().flatten().sorted().dedup().collect(),
             is_narrowed: target.section_name.is_some(),
-            api: self.compiled.topology.api_of(&key).ok().map(|api| &**api),
+            api: self.compiled.topology.policies.api_of(&key).ok().map(|api| &**api),
         })
     }
 

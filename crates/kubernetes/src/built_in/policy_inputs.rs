@@ -169,7 +169,7 @@ pub fn stored_keys(reader: &Reader<'_>, address: &KeyAddress) -> Option<KeySet> 
 /// Stores each good set, since the issuer may be away when the leader changes. It goes with a policy that needs it.
 pub fn store_keys(reader: &Reader<'_>, keys: &Keys, topology: &Topology, declared: &Declared) -> Vec<Write> {
     let wanted = BTreeMap::from_iter(keys.iter().map(|(address, fetched)| {
-        let owner = topology.fetcher_of(address).and_then(|policy| declared.get(policy));
+        let owner = topology.policies.fetcher_of(address).and_then(|policy| declared.get(policy));
         (keys_key(address), fetched.keys.as_ref().zip(owner))
     }));
     generated::sync_config_maps(reader, names::KEYS, wanted, |key, (set, owner), existing| {

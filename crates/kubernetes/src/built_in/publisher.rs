@@ -192,7 +192,7 @@ impl Publisher {
         let mut fetched = BTreeSet::new();
         let mut keys = |topology: &Topology| {
             // Two versions of a policy would take turns in starting a fetch afresh, and neither would end.
-            for (address, how) in topology.fetches() {
+            for (address, how) in topology.policies.fetches() {
                 if fetched.insert(address.clone()) {
                     self.keyring.add(&address, &how, || stored_keys(&reader, &address));
                 }

@@ -20,7 +20,7 @@ use laneway_api::{
 use laneway_manifest::{Manifests, as_declared};
 use laneway_planner::stall::StallReason;
 use laneway_routers::{Asked, is_implied};
-use laneway_routing::{proxy::Explanation, request::Request};
+use laneway_routing::{explanation::Explanation, request::Request};
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -5,7 +5,8 @@ use laneway_api::{
     problem::{Problem, Reason},
 };
 use laneway_routing::{
-    proxy::{Explanation, explain, explain_call},
+    explanation::Explanation,
+    proxy::{explain, explain_call},
     request::Request,
 };
 

@@ -131,7 +131,9 @@ pub fn spelled_out(release: &ReleaseContext<'_>, table: &RouteTable) -> Result<V
     let service = release.key(&table.service);
     let specifications = specifications(release.reader, release.namespace());
     let topology = topology_of(release.reader, &specifications, &BTreeSet::new(), Site::USUAL_DOMAIN).0;
-    let spell = |entry: &Entry| Ok(Entry { matches: topology.spelled_out(&entry.matches, &service)?, ..entry.clone() });
+    let spell = |entry: &Entry| {
+        Ok(Entry { matches: topology.policies.spelled_out(&entry.matches, &service)?, ..entry.clone() })
+    };
     table.entries.iter().map(spell).collect()
 }
 

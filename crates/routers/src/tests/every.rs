@@ -1,7 +1,7 @@
 //! What holds for every back end, on generated routes and tables.
 
 use laneway_api::status::Version;
-use laneway_routing::{proxy::Destination, request::Request};
+use laneway_routing::{explanation::Destination, request::Request};
 use proptest::test_runner::TestRunner;
 
 use super::*;

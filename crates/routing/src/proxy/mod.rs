@@ -52,7 +52,6 @@ pub use topology::Topology;
 pub use trial::{TrialOutcome, Trials};
 
 use crate::conditions::Conditions;
-pub use crate::explanation::{Destination, Explanation};
 
 /// Where the objects are meant to run.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,16 +1,10 @@
 //! What the user declared for the built-in router. This is the entry point for other crates.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::Itertools;
 use laneway_api::{
     decode::decode,
     gateway,
-    matching::RequestMatch,
     meta::{Key, ObjectId, Ref},
     problem::Problem,
     route,
@@ -32,10 +26,6 @@ use super::{
     services::{ServicePort, Services},
     splits::Splits,
 };
-use crate::{
-    keys::{KeyAddress, KeyFetch, Keys},
-    operations::Api,
-};
 
 /// The user's objects, read and resolved. It is the same whatever is being released: releases come as [`Overlay`]s
 /// when a proxy is built.
@@ -45,7 +35,7 @@ pub struct Topology {
     grants: Grants,
     gateways: Gateways,
     routes: Routes,
-    policies: Policies,
+    pub policies: Policies,
     splits: Splits,
     guards: Guards,
     pub(super) mesh: Mesh,
@@ -107,11 +97,6 @@ impl Topology {
     pub fn add_policies(&mut self, manifests: &Manifests, problems: &mut Vec<Problem>) {
         let Self { services, gateways, routes, .. } = self;
         self.policies = PolicyReader { services, gateways, routes, problems }.read(manifests);
-    }
-
-    /// Makes the targets of a policy that cannot be used refuse, unless an earlier version of it is bound there.
-    pub fn close_targets_of(&mut self, object: &Value) {
-        self.policies.close_targets_of(object);
     }
 
     /// Every sidecar must be known before any proxy is built, as it spares its callers their checks.
@@ -248,32 +233,6 @@ impl Topology {
     /// The splits that have no fault, for each destination in the order in which they are tried.
     pub fn splits(&self) -> impl Iterator<Item = &Split> {
         self.splits.all()
-    }
-
-    /// The ApiSpec of the whole Service.
-    pub fn api_of(&self, service: &Key) -> Result<&Arc<Api>, Problem> {
-        self.policies.api_of(service)
-    }
-
-    /// The same matches without operations, for a router that knows none.
-    pub fn spelled_out(&self, matches: &[RequestMatch], service: &Key) -> Result<Vec<RequestMatch>, Problem> {
-        matches.iter().map(|written| self.policies.spelled_out(written, service)).flatten_ok().collect()
-    }
-
-    /// The keys that are to be fetched. Of several settings for one address, the most frequent counts.
-    pub fn fetches(&self) -> BTreeMap<KeyAddress, KeyFetch> {
-        let all = self.policies.fetches.iter().sorted_by_key(|fetch| Reverse(fetch.settings.interval));
-        all.map(|fetch| (fetch.address.clone(), fetch.settings.clone())).collect()
-    }
-
-    /// The policy that is the first to need these keys.
-    pub fn fetcher_of(&self, address: &KeyAddress) -> Option<&ObjectId> {
-        self.policies.fetches.iter().find(|fetch| fetch.address == *address).map(|fetch| &fetch.policy)
-    }
-
-    /// An error for each issuer that has no keys, and a warning for each whose keys could not be refreshed.
-    pub fn key_problems(&self, keys: &Keys) -> Vec<Problem> {
-        self.policies.fetches.iter().filter_map(|fetch| fetch.problem(keys)).collect()
     }
 
     fn resolver(&self) -> MatchResolver<'_> {

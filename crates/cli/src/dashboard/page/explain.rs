@@ -1,6 +1,6 @@
 //! The explain box and its answer.
 
-use laneway_routing::proxy::{Destination, Explanation};
+use laneway_routing::explanation::{Destination, Explanation};
 use maud::{Markup, html};
 
 use super::layout::{Site, prose};

@@ -21,7 +21,7 @@ use laneway_api::{
 };
 pub(super) use matches::MatchResolver;
 pub(super) use mesh::Mesh;
-pub(super) use policies::Policies;
+pub use policies::Policies;
 pub(super) use read::PolicyReader;
 
 use crate::{

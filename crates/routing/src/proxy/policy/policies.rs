@@ -1,7 +1,8 @@
 //! The policies that are in force, by feature and target.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
+use itertools::Itertools;
 use laneway_api::{
     gateway,
     json::Json,
@@ -31,7 +32,7 @@ pub struct Policies {
     pub(super) clients: Bindings<Arc<Clients>>,
     pub(super) peers: Bindings<Mtls>,
     pub(super) quotas: Bindings<Arc<[Counted]>>,
-    pub fetches: Vec<Fetch>,
+    pub(super) fetches: Vec<Fetch>,
 }
 
 /// The issuers whose tokens a policy accepts, and the operations that need no token.
@@ -46,7 +47,7 @@ pub(super) type Counted = (Arc<Limit>, Vec<OperationName>);
 
 /// Keys that are to be fetched, with the policy and the field that ask for them.
 #[derive(Clone, Debug)]
-pub struct Fetch {
+pub(super) struct Fetch {
     pub address: KeyAddress,
     pub settings: KeyFetch,
     pub policy: ObjectId,
@@ -59,18 +60,42 @@ impl Policies {
         apis.is_empty() && tokens.is_empty() && clients.is_empty() && peers.is_empty() && quotas.is_empty()
     }
 
+    /// The ApiSpec of the whole Service.
     pub fn api_of(&self, service: &Key) -> Result<&Arc<Api>, Problem> {
         let id = ObjectId::new(SERVICE, service);
         self.apis.at(&(id.clone(), None)).and_then(|bound| bound.value.as_ref()).ok_or_else(|| no_api(&id))
     }
 
-    pub fn spelled_out(&self, written: &RequestMatch, service: &Key) -> Result<Vec<RequestMatch>, Problem> {
-        if written.operations.is_empty() {
-            return Ok(vec![written.clone()]);
+    /// The same matches without operations, for a router that knows none.
+    pub fn spelled_out(&self, matches: &[RequestMatch], service: &Key) -> Result<Vec<RequestMatch>, Problem> {
+        let mut all = Vec::new();
+        for written in matches {
+            if written.operations.is_empty() {
+                all.push(written.clone());
+            } else {
+                all.extend(self.api_of(service)?.spelled_out(written).map_err(unknown)?);
+            }
         }
-        self.api_of(service)?.spelled_out(written).map_err(unknown)
+        Ok(all)
     }
 
+    /// The keys that are to be fetched. Of several settings for one address, the most frequent counts.
+    pub fn fetches(&self) -> BTreeMap<KeyAddress, KeyFetch> {
+        let all = self.fetches.iter().sorted_by_key(|fetch| Reverse(fetch.settings.interval));
+        all.map(|fetch| (fetch.address.clone(), fetch.settings.clone())).collect()
+    }
+
+    /// The policy that is the first to need these keys.
+    pub fn fetcher_of(&self, address: &KeyAddress) -> Option<&ObjectId> {
+        self.fetches.iter().find(|fetch| fetch.address == *address).map(|fetch| &fetch.policy)
+    }
+
+    /// An error for each issuer that has no keys, and a warning for each whose keys could not be refreshed.
+    pub fn key_problems(&self, keys: &Keys) -> Vec<Problem> {
+        self.fetches.iter().filter_map(|fetch| fetch.problem(keys)).collect()
+    }
+
+    /// Makes the targets of a policy that cannot be used refuse, unless an earlier version of it is bound there.
     /// The policy is read as raw JSON, because it may not decode.
     pub fn close_targets_of(&mut self, object: &Value) {
         let id = object.id();

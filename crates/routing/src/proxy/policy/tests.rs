@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::{
     conditions::Conditions,
-    proxy::{Explanation, Site, Topology, explain},
+    explanation::Explanation,
+    proxy::{Site, Topology, explain},
     request::Request,
 };
 
@@ -98,10 +99,10 @@ fn another_tenant_can_neither_lift_a_services_policy_nor_say_what_its_exceptions
 fn a_policy_that_cannot_be_used_closes_only_what_no_earlier_version_holds() {
     let (good, mut edit) = (tokens("edge", "a", json!({"name": "s"})), tokens("edge", "a", json!({"name": "s"})));
     let mut kept = topology("edge", &[good]).0;
-    kept.close_targets_of(&edit);
+    kept.policies.close_targets_of(&edit);
     assert_eq!(explained(&kept, "/").status, Some(401));
     edit["spec"]["targetRefs"] = json!([{"kind": "HTTPRoute", "name": "r"}]);
-    kept.close_targets_of(&edit);
+    kept.policies.close_targets_of(&edit);
     assert_eq!(explained(&kept, "/").status, Some(403));
 }
 
