@@ -96,7 +96,7 @@ impl Report<'_> {
 
     fn once(&mut self, listing: &Listing) -> Outcome {
         self.remark(view::remarks(listing));
-        let rollouts = Vec::from_iter(self.chosen(listing)?.into_iter().map(|listed| &listed.rollout));
+        let rollouts = self.chosen(listing)?.into_iter().map(|listed| &listed.rollout).collect_vec();
         match (self.format, &rollouts[..]) {
             (Format::Json, _) => output::json(&self.as_json(&rollouts)),
             (Format::Text, []) => output::note("there are no Rollouts here; `-n` and `-A` look in other namespaces"),

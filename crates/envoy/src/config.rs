@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use itertools::Itertools;
 use laneway_api::{
     meta::{Key, ObjectId},
     policy::Scope,
@@ -176,7 +177,7 @@ impl Config {
         add(filters::SCRIPT, hash(&apis), pack_any(script::filter(&apis)));
         let all = BTreeMap::from_iter(policies().flat_map(|policy| &policy.limits).map(|limit| (&limit.name, limit)));
         for (name, scope) in [(filters::PROXY_QUOTA, Scope::Proxy), (filters::FALLBACK_QUOTA, Scope::Global)] {
-            let own = Vec::from_iter(all.values().map(|limit| &***limit).filter(|limit| limit.scope == scope));
+            let own = all.values().map(|limit| &***limit).filter(|limit| limit.scope == scope).collect_vec();
             let counts = policies().map(|policy| policy.limits.iter().filter(|limit| limit.scope == scope).count());
             // Rounded up, so that a new route seldom changes it.
             let most = counts.max().unwrap_or(0).next_multiple_of(16).min(own.len());
@@ -200,10 +201,10 @@ impl Config {
         let tables = self.of(Kind::Routes).clone();
         let hosts = || tables.values().flat_map(|routes| &routes.hosts);
         let clusters = || hosts().flat_map(|host| &host.clusters);
-        let settings = Vec::from_iter(clusters().map(|cluster| (&cluster.name, &cluster.settings)));
-        let endpoints = Vec::from_iter(clusters().map(|cluster| (&cluster.name, &cluster.endpoints)));
+        let settings = clusters().map(|cluster| (&cluster.name, &cluster.settings)).collect_vec();
+        let endpoints = clusters().map(|cluster| (&cluster.name, &cluster.endpoints)).collect_vec();
         let digests = |kind, added: &[(&String, &Arc<Resource>)]| {
-            Vec::from_iter(self.of(kind).iter().chain(added.iter().copied()).map(|(_, resource)| resource.digest))
+            self.of(kind).iter().chain(added.iter().copied()).map(|(_, resource)| resource.digest).collect_vec()
         };
         let clusters_digest = hash(digests(Kind::Cluster, &settings));
         self.endpoints_digest = hash((clusters_digest, digests(Kind::Endpoints, &endpoints)));
@@ -241,8 +242,8 @@ impl Config {
     }
 
     fn add_socket(&mut self, socket: &Socket, sources: Sources<'_>, leaving: bool) {
-        let secrets = |chain: &Chain| Vec::from_iter(chain.certificates.iter().map(listeners::secret_name));
-        let shapes = Vec::from_iter(socket.chains.iter().map(|chain| (&chain.server_name, secrets(chain))));
+        let secrets = |chain: &Chain| chain.certificates.iter().map(listeners::secret_name).collect_vec();
+        let shapes = socket.chains.iter().map(|chain| (&chain.server_name, secrets(chain))).collect_vec();
         self.add_listener(listeners::gateway(socket, leaving), (socket.scheme, shapes, leaving));
         for chain in &socket.chains {
             let arrival = (socket.scheme, socket.address.port());
@@ -283,7 +284,7 @@ impl Config {
         self.add_listener(sidecar::inbound_listener(inbound), sidecar::INBOUND);
         let mut own_parts = Parts::new();
         for port in &inbound.inbound_ports {
-            let endpoints = Vec::from_iter(port.endpoints.iter().copied().map(Endpoint::Plain));
+            let endpoints = port.endpoints.iter().copied().map(Endpoint::Plain).collect_vec();
             self.add_cluster(Cluster::new(&sidecar::cluster_of(port), &endpoints));
             for route_policy in port.rules.iter().map(|rule| &rule.route_policy) {
                 route_policy.policies.iter().for_each(|policy| mix(&mut own_parts, policy, hash(route_policy)));
@@ -321,8 +322,8 @@ impl Config {
             let new = || host::encode(model, pools, |clusters| render(model, clusters));
             known.and_then(|host| host::reuse(host, model, pools)).unwrap_or_else(new)
         };
-        let hosts = Vec::from_iter(hosts.iter().enumerate().map(encoded));
-        let digest = hash((port, Vec::from_iter(hosts.iter().map(|host| host.shape))));
+        let hosts = hosts.iter().enumerate().map(encoded).collect_vec();
+        let digest = hash((port, hosts.iter().map(|host| host.shape).collect_vec()));
         let routes = Resource { message: pack_any(frame), digest, hosts, ..Resource::default() };
         self.add(Kind::Routes, &name, Arc::new(routes));
     }

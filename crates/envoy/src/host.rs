@@ -77,7 +77,7 @@ pub fn encode(
         for object in route.origin.objects().chain(&route.route_policy.policies) {
             mix(&mut parts, object, digest);
         }
-        shapes.push((digest, Vec::from_iter(route.upstreams().map(name_of))));
+        shapes.push((digest, route.upstreams().map(name_of).collect_vec()));
     }
     let shape = hash((&model.domain, &model.aliases, model.misdirected, &model.strips, shapes));
     let mut pairs = Vec::new();

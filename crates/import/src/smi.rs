@@ -88,7 +88,7 @@ fn conditions(entry: &Field<'_>) -> Option<Vec<Value>> {
     let named = entries.iter().map(|(name, regex)| Some(Anchoring::Whole.read(regex)?.named(name)));
     let headers: Option<Vec<Value>> = named.collect();
     let methods = entry.get("methods").texts().into_iter().map(str::to_uppercase);
-    let mut methods = Vec::from_iter(methods.sorted().dedup());
+    let mut methods = methods.sorted().dedup().collect_vec();
     let is_any = methods.is_empty() || methods.contains(&"*".to_owned());
     methods.truncate(Method::ALL.len() + 1);
     Some(matches::for_methods(&compact(json!({"path": path, "headers": headers?})), (!is_any).then_some(methods)))
@@ -188,7 +188,7 @@ fn split(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) -> Option<()
     }
     let rules = spec.get("matches").or(spec.get("rules"));
     let sources = spec.get("sources");
-    let rule_refs = Vec::from_iter(rules.items().iter().flat_map(|rule| rule_refs(files, groups, rule)));
+    let rule_refs = rules.items().iter().flat_map(|rule| rule_refs(files, groups, rule)).collect_vec();
     let source_refs = source_refs(&sources, &["Service", "Deployment", "ServiceAccount", "Namespace"]);
     let is_emptied = |field: &Field<'_>, left: &[Value]| left.is_empty() && field.exists() && *field.value != json!([]);
     if names.contains(&root) {
@@ -200,7 +200,7 @@ fn split(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) -> Option<()
     } else {
         let weights = whole_weights(&list, &weights);
         let backends =
-            Vec::from_iter(names.iter().zip(weights).map(|(name, weight)| json!({"name": name, "weight": weight})));
+            names.iter().zip(weights).map(|(name, weight)| json!({"name": name, "weight": weight})).collect_vec();
         input.root().note("Laneway's sidecars or Istio carry a split, and no other mesh", "give its callers either");
         let spec = json!({"sourceRefs": source_refs, "ruleRefs": rule_refs, "destinationRef": {"name": root}, "backendRefs": backends});
         files.add(input, object(&Kind::SPLIT, metadata, spec));
@@ -216,7 +216,7 @@ fn target(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) {
     let rules = spec.get("rules").or(spec.get("specs"));
     let mut sources = source_refs(&spec.get("sources"), &["ServiceAccount"]);
     let (tcp, http): (Vec<_>, Vec<_>) = rules.items().into_iter().partition(|rule| rule.value["kind"] == "TCPRoute");
-    let references = Vec::from_iter(http.iter().flat_map(|rule| rule_refs(files, groups, rule)));
+    let references = http.iter().flat_map(|rule| rule_refs(files, groups, rule)).collect_vec();
     let allows_all = !tcp.is_empty() && http.iter().all(|rule| rule.value["kind"] == "UDPRoute");
     if references.is_empty() && !allows_all {
         rules.differs("without a rule, the target allows no caller", "give it an HTTPRouteGroup");

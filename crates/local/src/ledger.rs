@@ -89,7 +89,7 @@ impl Ledger {
             && may_replace(self.revisions.get(&self.declared))
         {
             // What listened at these addresses before is gone, so `undo` must not lead there.
-            let live = Vec::from_iter(self.live().map(str::to_owned));
+            let live = self.live().map(str::to_owned).collect_vec();
             self.revisions.retain(|name, other| live.contains(name) || shared_endpoint(spec, other).is_none());
             self.revisions.insert(self.declared.clone(), spec.clone());
         }

@@ -122,9 +122,9 @@ pub fn explain(asked: &Asked<'_>, before: &dyn Objects, after: &dyn Objects, spl
     };
     let Candidate { backend, router, object, line: winner } = first;
     let Candidate { object: route, line: parent, .. } = own;
-    let splits = Vec::from_iter(splits.iter().filter(|(own, _)| own.id() == route.id()).map(|(_, split)| split));
+    let splits = splits.iter().filter(|(own, _)| own.id() == route.id()).map(|(_, split)| split).collect_vec();
     let covering = splits.iter().filter(|split| backend.covered(split, route).contains(&parent.rule));
-    let entries = Vec::from_iter(covering.filter_map(|split| Some((*split, first_entry(asked, split)?))));
+    let entries = covering.filter_map(|split| Some((*split, first_entry(asked, split)?))).collect_vec();
 
     let conditions = |line: &Line| line.conditions.iter().join(", ");
     let mut why = vec![

@@ -169,7 +169,7 @@ impl Conditions {
         if self.method.zip(other.method).is_some_and(|(ours, theirs)| ours != theirs) {
             return Ok(None);
         }
-        let mut patterns = Vec::from_iter(self.pattern.iter().chain(&other.pattern).dedup());
+        let mut patterns = self.pattern.iter().chain(&other.pattern).dedup().collect_vec();
         if matches!(path, Path::Exact(_)) {
             if patterns.iter().any(|pattern| path.test().excludes(&Test::pattern(pattern))) {
                 return Ok(None);

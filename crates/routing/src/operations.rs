@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use itertools::Itertools;
 use laneway_api::{
     matching::{Method, PathMatch, RequestMatch},
     meta::ObjectId,
@@ -199,7 +200,7 @@ impl Api {
             let is_by_method = op.method.is_none() && rivals.iter().any(|rival| rival.method.is_some());
             for method in if is_by_method { Method::ALL.map(Some).to_vec() } else { vec![op.method] } {
                 let own = rivals.iter().filter(|rival| rival.method.is_none() || rival.method == method);
-                let hidden = Vec::from_iter(own.filter_map(|rival| rival.path.template().cloned()));
+                let hidden = own.filter_map(|rival| rival.path.template().cloned()).collect_vec();
                 let mut conditions = Conditions { method, ..conditions_of(op) };
                 conditions.rules.extend(batches(&hidden).map(|some| PathRule::Outside(some.into())));
                 all.push(conditions);
@@ -242,9 +243,9 @@ impl Api {
             op.method.zip(within.method).is_none_or(|(own, wanted)| own == wanted)
                 && op.path.template().is_none_or(|template| template.overlaps(&reach))
         };
-        let reached = Vec::from_iter(self.operations.iter().filter(is_reached).map(|op| (op, class_of(op))));
+        let reached = self.operations.iter().filter(is_reached).map(|op| (op, class_of(op))).collect_vec();
         let is_special = |index: &usize| reached[*index].1 != Class::default();
-        let special = Vec::from_iter((0..reached.len()).filter(is_special));
+        let special = (0..reached.len()).filter(is_special).collect_vec();
         // An operation must come after those of another class that take some of its requests, and may join any other.
         let mut levels = vec![0_usize; reached.len()];
         let mut is_needed = vec![rejects; reached.len()];
@@ -266,7 +267,7 @@ impl Api {
         }
         let mut classes = Vec::new();
         for ((_, class, method), operations) in groups {
-            let templates = Vec::from_iter(operations.iter().filter_map(|op| op.path.template().cloned()));
+            let templates = operations.iter().filter_map(|op| op.path.template().cloned()).collect_vec();
             let expressions = operations.into_iter().filter(|op| op.path.template().is_none()).map(conditions_of);
             classes.extend(among(method, &templates).chain(expressions).map(|conditions| (conditions, class.clone())));
         }

@@ -140,7 +140,7 @@ impl Request {
         if self.path.contains("%00") || resolved.has_dot_segment() {
             return None;
         }
-        let mut segments = Vec::from_iter(resolved.path.split('/').skip(1));
+        let mut segments = resolved.path.split('/').skip(1).collect_vec();
         // Envoy keeps a last slash even if it is all there is, so `//` stays `//`.
         let folder = segments.len() > 1 && segments.last() == Some(&"");
         segments.retain(|segment| !segment.is_empty());

@@ -101,14 +101,14 @@ pub fn no_failures(requests: &str, failures: [&str; 2], series: &[Value]) -> NoF
         return NoFailures::Unsound(format!("its `{}` fits none of the canary's requests", wrong.name));
     }
     if own.name == requests.name {
-        let values = |label: &str| Vec::from_iter(series.iter().filter_map(|found| found["metric"][label].as_str()));
+        let values = |label: &str| series.iter().filter_map(|found| found["metric"][label].as_str()).collect_vec();
         let would_match =
             |matcher: &&Matcher| matches_some(matcher) || matches_a_failure(matcher, &values(&matcher.name));
         if shared.iter().all(would_match) {
             return NoFailures::Sound;
         }
     }
-    let has_label = Vec::from_iter(of_version.iter().map(|label| Matcher::new(MatchOp::NotEqual, &label.name, "")));
+    let has_label = of_version.iter().map(|label| Matcher::new(MatchOp::NotEqual, &label.name, "")).collect_vec();
     NoFailures::IfSeen(written(own.name.as_deref(), shared.into_iter().chain(&has_label)))
 }
 

@@ -118,11 +118,11 @@ fn bases(servers: &[Value]) -> Result<BTreeSet<String>, Invalid> {
         for (name, variable) in server["variables"].entries() {
             let mark = format!("{{{name}}}");
             let values = variable["enum"].items().iter().chain(variable.get("default"));
-            let values = Vec::from_iter(values.map(as_text));
+            let values = values.map(as_text).collect_vec();
             let filled = |url: &String| {
                 // The values of a host make no difference, and there may be many.
                 let count = if path_of(url).contains(&mark) { MOST_BASES + 1 } else { 1 };
-                Vec::from_iter(values.iter().take(count).map(|value| url.replacen(&mark, value, 4)))
+                values.iter().take(count).map(|value| url.replacen(&mark, value, 4)).collect_vec()
             };
             if !values.is_empty() {
                 urls = urls.iter().flat_map(filled).collect();

@@ -158,7 +158,7 @@ impl Template {
         let of =
             |each: &Segment| (u8::from(each.literal().is_none()), Reverse(each.0.iter().map(Vec::len).sum::<usize>()));
         let depth = if self.is_prefix { self.segments.len() } else { 0 };
-        (Reverse(depth), Vec::from_iter(self.segments.iter().map(of).chain([(2, Reverse(0))])))
+        (Reverse(depth), self.segments.iter().map(of).chain([(2, Reverse(0))]).collect_vec())
     }
 
     /// The paths that match once their prefix `from` has been replaced with `to`.

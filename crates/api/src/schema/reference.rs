@@ -71,7 +71,7 @@ impl Reference {
         let schema = self.resolved(schema);
         let words = |list: &Value| {
             let all = list.items().iter().chain([list]).filter_map(Value::as_str);
-            Vec::from_iter(all.filter(|word| *word != "null").map(str::to_owned))
+            all.filter(|word| *word != "null").map(str::to_owned).collect_vec()
         };
         let values = words(&schema["enum"]);
         let types = words(&schema["type"]).join(" or ");

@@ -56,8 +56,8 @@ pub fn filter(apis: &BTreeMap<u64, &Api>) -> Lua {
 }
 
 pub fn for_route(route_policy: &RoutePolicy, side: Side<'_>) -> Option<LuaPerRoute> {
-    let issuers = Vec::from_iter(route_policy.tokens.iter().flat_map(|required| required.issuers.iter()));
-    let issuer_names = Vec::from_iter(issuers.iter().map(|issuer| &issuer.name));
+    let issuers = route_policy.tokens.iter().flat_map(|required| required.issuers.iter()).collect_vec();
+    let issuer_names = issuers.iter().map(|issuer| &issuer.name).collect_vec();
     let mut copies = Vec::new();
     for issuer in &issuers {
         for copy in &issuer.copies {
@@ -76,7 +76,7 @@ pub fn for_route(route_policy: &RoutePolicy, side: Side<'_>) -> Option<LuaPerRou
         key
     };
     let keyed = slots(route_policy).filter_map(|(slot, limit)| Some((slot, limit.by.as_ref()?)));
-    let keys = Vec::from_iter(keyed.map(key));
+    let keys = keyed.map(key).collect_vec();
     let has_claims = !copies.is_empty() || keys.iter().any(|key| key.get("claim").is_some());
     let has_both_scopes = !route_policy.limits.iter().map(|limit| limit.scope).all_equal();
     let context = [

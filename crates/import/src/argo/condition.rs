@@ -22,8 +22,8 @@ impl Condition {
     pub fn parse(text: &str, fails: bool) -> Option<Self> {
         let text = text.split_whitespace().join(" ").replace(" and ", "&&").replace(" or ", "||");
         let is_guard = |term: &str| ["len(result)", "isNaN(", "isInf("].iter().any(|guard| term.contains(guard));
-        let alternatives = text.split("||").map(|all| Vec::from_iter(all.split("&&").filter(|term| !is_guard(term))));
-        let alternatives = Vec::from_iter(alternatives.filter(|terms| !terms.is_empty()));
+        let alternatives = text.split("||").map(|all| all.split("&&").filter(|term| !is_guard(term)).collect_vec());
+        let alternatives = alternatives.filter(|terms| !terms.is_empty()).collect_vec();
         // Bounds can say that all comparisons must hold, or that any one is a failure.
         let fits = if fails { alternatives.iter().all(|terms| terms.len() == 1) } else { alternatives.len() == 1 };
         if !fits || alternatives.is_empty() {

@@ -108,7 +108,7 @@ impl Compiler<'_> {
         let released = BTreeSet::from_iter(served.overlays().map(|overlay| &overlay.release));
         self.memory.trials.retain(|id| choices.contains_key(id) || released.contains(id));
 
-        let overlays = Vec::from_iter(served.overlays().cloned());
+        let overlays = served.overlays().cloned().collect_vec();
         let mut left_out = Vec::new();
         *gateways = topology.proxies(&overlays, &mut left_out);
         sidecars.extend(pods.sidecars.iter().map(|(sidecar, _)| topology.sidecar(sidecar, &overlays, &mut left_out)));
@@ -118,7 +118,7 @@ impl Compiler<'_> {
 
     /// Tries the latest version of each object, and falls back where that has a fault. Returns the versions in force.
     fn choose_versions(&mut self, compiled: &mut Compiled, called: &BTreeSet<Key>) -> Vec<Version> {
-        let mut latest = Vec::from_iter(compiled.declared.values().map(|object| version(object, &compiled.declared)));
+        let mut latest = compiled.declared.values().map(|object| version(object, &compiled.declared)).collect_vec();
         let unread = self.memory.policy_inputs.read_specifications(&mut latest, self.attached);
         // Other objects are held against the operations that will be in force.
         let mut tried = latest.clone();
@@ -273,12 +273,12 @@ impl Compiled {
         }
         // An empty table only tells sidecars of its Service.
         let has_routes = |overlay: &&Overlay| !overlay.table.entries.is_empty() || overlay.table.hop.is_some();
-        let overlays = Vec::from_iter(self.served.overlays().filter(has_routes).cloned());
+        let overlays = self.served.overlays().filter(has_routes).cloned().collect_vec();
         let mut left_out = Vec::new();
         for proxy in &mut self.gateways {
             self.topology.rebuild_hosts(proxy, &overlays, &changes.rerouted, &mut left_out);
         }
-        let all = LazyCell::new(|| Vec::from_iter(self.served.overlays().cloned()));
+        let all = LazyCell::new(|| self.served.overlays().cloned().collect_vec());
         for (proxy, (sidecar, _)) in self.sidecars.iter_mut().zip(&self.pods.sidecars) {
             if proxy.routes().flat_map(Route::upstreams).any(|upstream| changes.rerouted.contains(&upstream.service)) {
                 *proxy = Proxy { has_ipv6: proxy.has_ipv6, ..self.topology.sidecar(sidecar, &all, &mut left_out) };

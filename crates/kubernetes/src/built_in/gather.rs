@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use laneway_api::{
     gateway,
     json::Json,
@@ -39,7 +40,7 @@ pub fn declared(reader: &Reader<'_>, is_watched: impl Fn(&str) -> bool) -> Decla
     let has_class = class.is_none_or(|class| is_ours(&class["spec"]));
     let mut objects = all(&Kind::GATEWAY);
     objects.retain(|gateway| has_class && is_watched(gateway.namespace()));
-    for key in Vec::from_iter(objects.iter().map(Json::key)) {
+    for key in objects.iter().map(Json::key).collect_vec() {
         objects.extend(ROUTES.iter().flat_map(|kind| reader.find(kind, None, IndexKey::Under(key.clone()))));
     }
     objects.extend(Kind::STANDING.iter().flat_map(all));
@@ -129,7 +130,7 @@ pub fn topology_of<'a>(
     services: &BTreeSet<Key>,
     domain: &str,
 ) -> (Topology, Manifests, Vec<Problem>) {
-    let mut all = Vec::from_iter(objects.into_iter().map(unedited));
+    let mut all = objects.into_iter().map(unedited).collect_vec();
     let mut services = services.clone();
     let mut granting = BTreeSet::new();
     let mut routed = BTreeSet::new();
@@ -173,7 +174,7 @@ impl RecordedRelease {
             let member = members.find(|member| member.service_or(&service.name) == service.name);
             Self { id: rollout.id(), traffic: view(&status["traffic"]), member }
         };
-        let mut all = Vec::from_iter(reader.splitting(service).iter().map(read));
+        let mut all = reader.splitting(service).iter().map(read).collect_vec();
         // Of two that name one Service, the one that is blocked has nothing to say.
         all.sort_by_key(|release| {
             let splits = release.traffic.tables.iter().any(|table| !table.entries.is_empty());
@@ -186,7 +187,7 @@ impl RecordedRelease {
 
     /// With no table of its own, the Service still has one, so that sidecars know it before any release.
     pub fn overlays(&self, service: &Key, tables: &[RouteTable]) -> Vec<Overlay> {
-        let mut own = Vec::from_iter(tables.iter().filter(|table| table.service.as_str() == service.name).cloned());
+        let mut own = tables.iter().filter(|table| table.service.as_str() == service.name).cloned().collect_vec();
         if own.is_empty() {
             own.extend(RouteTable::deserialize(serde_json::json!({"service": service.name, "routeRefs": []})));
         }

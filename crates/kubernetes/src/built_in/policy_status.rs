@@ -24,7 +24,7 @@ impl Facts<'_> {
         let id = object.id();
         let on_istio = self.on_istio.get(&id);
         let written = on_istio.map_or(&[][..], |outcome| &outcome.objects);
-        let mut problems = Vec::from_iter(self.problems(&id).cloned());
+        let mut problems = self.problems(&id).cloned().collect_vec();
         problems.extend(on_istio.into_iter().flat_map(|outcome| outcome.problems.clone()));
         problems.extend(written.iter().filter_map(|made| self.failure(made)));
         // Other routers' releases can name an ApiSpec's operations, though nothing enforces it.

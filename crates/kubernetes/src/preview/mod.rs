@@ -84,7 +84,7 @@ impl Preview {
     }
 
     fn store_with(&self, draft: Option<&Value>) -> Store {
-        let pods = Vec::from_iter(self.objects.values().filter_map(built_in::pod_of));
+        let pods = self.objects.values().filter_map(built_in::pod_of).collect_vec();
         let store = Store::of(self.objects.values().chain(&pods).chain(draft));
         let missing = self.missing.iter().filter(|kind| !Kind::RELEASES.contains(kind));
         missing.for_each(|kind| _ = store.set_access(&Scope::new(kind.clone(), None), Access::Missing));
@@ -124,7 +124,7 @@ impl Preview {
         let found = |view: &ReleaseView<'_>| {
             let obstacles = release::obstacles(view);
             let is_partial = !self.live && obstacles.iter().any(|found| found.reason == StallReason::NotFound);
-            Vec::from_iter(obstacles.into_iter().map(|found| problem(found, is_partial)).chain(release::warnings(view)))
+            obstacles.into_iter().map(|found| problem(found, is_partial)).chain(release::warnings(view)).collect_vec()
         };
         let problems = self.ask(store, rollout, found).into_iter().flatten();
         problems.sorted().dedup().map(|problem| problem.of(&rollout.id())).collect()

@@ -38,7 +38,7 @@ impl Preview {
         let id = deployment.id();
         let key = deployment.key();
         let about = |message: String, remedy: &str| Problem::general(message, remedy).of(&id);
-        let releases = Vec::from_iter(Kind::RELEASES.into_iter().flat_map(|kind| self.all_in(kind, &key.namespace)));
+        let releases = Kind::RELEASES.into_iter().flat_map(|kind| self.all_in(kind, &key.namespace)).collect_vec();
         if let Some(release) = releases.iter().find(|release| workloads_of(release).any(|name| name == key.name)) {
             let message = format!("the {} releases it already", release.id());
             return Err(about(message, "edit that one, or remove it first"));
@@ -46,14 +46,13 @@ impl Preview {
 
         let labels = pod_labels(deployment);
         let own = self.all_in(Kind::SERVICE, &key.namespace).filter(|service| selects(service, &labels));
-        let services = Vec::from_iter(own.map(|service| service.key().name));
+        let services = own.map(|service| service.key().name).collect_vec();
         if let Some(asked) = wanted.service.filter(|asked| services.iter().all(|name| name != asked)) {
             let remedy = suggest(asked, services.iter().map(String::as_str), "correct `--service`");
             return Err(about(format!("no Service {asked} selects its pods"), &remedy));
         }
-        let candidates =
-            Vec::from_iter(services.iter().filter(|name| wanted.service.is_none_or(|asked| asked == *name)));
-        let mut routed = Vec::from_iter(candidates.iter().map(|&name| (name, self.routes_to(name, &key.namespace))));
+        let candidates = services.iter().filter(|name| wanted.service.is_none_or(|asked| asked == *name)).collect_vec();
+        let mut routed = candidates.iter().map(|&name| (name, self.routes_to(name, &key.namespace))).collect_vec();
         routed.retain(|(_, routes)| !routes.is_empty());
         if routed.len() > 1 {
             let message = format!("routes lead to its Services {}", routed.iter().map(|(name, _)| name).join(", "));
@@ -86,8 +85,8 @@ impl Preview {
         let is_in_reach = |object: &&Value| {
             object["metadata"]["namespace"].as_str().zip(wanted.namespace).is_none_or(|(own, asked)| own == asked)
         };
-        let all = Vec::from_iter(self.all(Kind::DEPLOYMENT).filter(is_in_reach));
-        let mut named = Vec::from_iter(all.iter().copied().filter(|found| found.name() == wanted.deployment));
+        let all = self.all(Kind::DEPLOYMENT).filter(is_in_reach).collect_vec();
+        let mut named = all.iter().copied().filter(|found| found.name() == wanted.deployment).collect_vec();
         if wanted.namespace.is_some() && named.len() > 1 {
             named.retain(|found| found["metadata"]["namespace"].is_string());
         }

@@ -55,7 +55,7 @@ pub fn start(view: &ReleaseView<'_>, probe: &Probe) -> Option<Write> {
     spec.put(&["template", "spec", "restartPolicy"], "Never");
     let evicted = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
     let given = spec["podFailurePolicy"]["rules"].items().iter().cloned();
-    spec.put(&["podFailurePolicy", "rules"], Vec::from_iter([evicted].into_iter().chain(given)));
+    spec.put(&["podFailurePolicy", "rules"], [evicted].into_iter().chain(given).collect_vec());
     // Its result must still be there when it is read.
     spec.remove(&["ttlSecondsAfterFinished"]);
     let job = json!({"apiVersion": "batch/v1", "kind": Kind::JOB.name, "metadata": {"name": name}, "spec": spec});

@@ -1,5 +1,6 @@
 //! Starting a release. A lane first waits until its members have stopped changing.
 
+use itertools::Itertools;
 use laneway_api::{
     digest::digest,
     span::Span,
@@ -21,7 +22,7 @@ pub fn wait(pass: &mut Pass, revision: &str) -> Option<Report> {
         return None;
     }
     pass.status.pending = Some(pending);
-    let changed = Vec::from_iter(pass.view().desired_changes().into_iter().map(|(name, _)| name)).join(", ");
+    let changed = pass.view().desired_changes().into_iter().map(|(name, _)| name).join(", ");
     if start.manual {
         return Some(Report::new(Phase::Paused, format!("{changed} changed; `laneway promote` starts the release")));
     }

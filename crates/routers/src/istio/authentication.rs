@@ -72,7 +72,7 @@ impl Guarded<'_> {
     }
 
     fn operation(&self, mut fields: Value) -> Value {
-        fields.put(&["ports"], Vec::from_iter(self.ports.iter().map(u16::to_string)));
+        fields.put(&["ports"], self.ports.iter().map(u16::to_string).collect_vec());
         json!({"operation": tidy(fields)})
     }
 
@@ -95,7 +95,7 @@ impl Guarded<'_> {
             own.map(paths).flatten_ok().collect::<Result<Vec<_>, _>>()
         };
         let excepted = api.with_rivals(is_excepted);
-        let rivals = Vec::from_iter(excepted.iter().flat_map(|(_, rivals)| rivals.iter().copied()));
+        let rivals = excepted.iter().flat_map(|(_, rivals)| rivals.iter().copied()).collect_vec();
         let involved = excepted.iter().map(|(operation, _)| operation).chain(&rivals);
         let methods = BTreeSet::from_iter(involved.filter_map(|operation| operation.method));
         let mut all = Vec::new();
@@ -192,9 +192,9 @@ fn jwt_rule(issuer: &Issuer, keys: KeySet) -> Value {
         "audiences": issuer.audiences,
         "jwks": String::from(keys),
         "forwardOriginalToken": true,
-        "fromHeaders": Vec::from_iter(locations().filter_map(header).chain(usual)),
-        "fromParams": Vec::from_iter(locations().filter_map(|at| at.query_param.as_ref())),
-        "fromCookies": Vec::from_iter(locations().filter_map(|at| at.cookie.as_ref())),
+        "fromHeaders": locations().filter_map(header).chain(usual).collect_vec(),
+        "fromParams": locations().filter_map(|at| at.query_param.as_ref()).collect_vec(),
+        "fromCookies": locations().filter_map(|at| at.cookie.as_ref()).collect_vec(),
         // Of its own accord Istio splits only `scope` and `permission`.
         "spaceDelimitedClaims": Vec::from_iter(needs_scp.then_some("scp")),
         "outputClaimToHeaders": issuer.claims_to_headers,

@@ -39,8 +39,8 @@ pub fn check(splitter: &Splitter<'_>, around: &Around<'_>) -> Result<(), Invalid
     let serving = |rule| splitter.serving(rule);
     let with_options =
         |backend| (view::read::<Service<'_>>(backend), without(backend, &["weight", "kind", "namespace"]));
-    let own = Vec::from_iter(splitter.covered_rules().flat_map(serving).map(with_options));
-    let others = Vec::from_iter(sharing.iter().flat_map(serving).map(with_options));
+    let own = splitter.covered_rules().flat_map(serving).map(with_options).collect_vec();
+    let others = sharing.iter().flat_map(serving).map(with_options).collect_vec();
     for (service, options) in &own {
         if own.iter().chain(&others).any(|(other, theirs)| other.port == service.port && theirs != options) {
             let message = "two rules give one port of the Service different options, which a split would mix up";
@@ -82,7 +82,7 @@ pub fn carry(splitter: &Splitter<'_>, entry: &Entry, rule: &mut Value, out: &mut
         out.generate(TRAEFIK_SERVICE.object(&route.key().sibling(&name), spec));
         json!({"kind": Kind::TRAEFIK_SERVICE.name, "name": name})
     };
-    let mut services = Vec::from_iter(SERVICES.of(rule).iter().map(|backend| with_own_cookie(split, backend)));
+    let mut services = SERVICES.of(rule).iter().map(|backend| with_own_cookie(split, backend)).collect_vec();
     if services.len() > 1 {
         let mut weighted = json!({"services": services});
         if entry.weighted
@@ -93,7 +93,7 @@ pub fn carry(splitter: &Splitter<'_>, entry: &Entry, rule: &mut Value, out: &mut
         }
         services = vec![add("split", json!({"weighted": weighted}))];
     }
-    let mut services = Vec::from_iter(services.iter().map(unweighted));
+    let mut services = services.iter().map(unweighted).collect_vec();
     if entry.mirror != Share::NONE
         && let [main] = &services[..]
     {

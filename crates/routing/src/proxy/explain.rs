@@ -71,7 +71,7 @@ fn explain_at(
     why.push(format!("{} matches: {}", describe(winner), winner.conditions));
     // Policies divide a route into several, which are one to the user.
     let mut losers =
-        Vec::from_iter(matching.filter(|other| other.origin != *origin || other.route_policy.policies.is_empty()));
+        matching.filter(|other| other.origin != *origin || other.route_policy.policies.is_empty()).collect_vec();
     losers.dedup_by(|later, earlier| later.origin == earlier.origin && !later.route_policy.policies.is_empty());
     for loser in losers.into_iter().take(MOST_LOSERS) {
         why.push(format!("{} matches too, but ranks lower: {}", describe(loser), loser.conditions));
@@ -99,7 +99,7 @@ fn explain_at(
             denied += 1;
         }
     }
-    let checks = Vec::from_iter(route_policies.iter().flat_map(|policy| checks(policy, &arriving)));
+    let checks = route_policies.iter().flat_map(|policy| checks(policy, &arriving)).collect_vec();
     let refusal = checks.iter().find_map(|(_, status)| *status);
     why.extend(checks.into_iter().map(|(check, _)| check).unique());
     if refusal.is_some() {
@@ -227,7 +227,7 @@ fn socket_for<'a>(proxies: &'a [Proxy], request: &Request) -> Result<(&'a Proxy,
     let fits = |socket: &Socket| {
         socket.scheme == request.scheme && request.port.is_none_or(|port| port == socket.address.port())
     };
-    let mut fitting = Vec::from_iter(all().filter(|(_, socket)| fits(socket)));
+    let mut fitting = all().filter(|(_, socket)| fits(socket)).collect_vec();
     let addressed = |socket: &Socket| request.host.trim_matches(['[', ']']).parse() == Ok(socket.address.ip());
     if fitting.iter().any(|(_, socket)| addressed(socket)) {
         fitting.retain(|(_, socket)| addressed(socket));

@@ -1,5 +1,6 @@
 //! The recorded route tables, in order of precedence.
 
+use itertools::Itertools;
 use laneway_api::{
     matching::{RequestMatch, SERVICE},
     rollout::{Rollout, Sticky},
@@ -11,7 +12,7 @@ use laneway_routing::conditions::Conditions;
 use maud::{Markup, html};
 
 pub fn tables(rollout: &Rollout, status: &ReleaseStatus) -> Markup {
-    let tables = Vec::from_iter(status.traffic.tables.iter().filter(|table| !table.entries.is_empty()));
+    let tables = status.traffic.tables.iter().filter(|table| !table.entries.is_empty()).collect_vec();
     html! {
         @if rollout.spec.traffic_routing.is_none() {
             p.empty { "No router splits this traffic. The share follows from the number of pods." }
@@ -25,7 +26,7 @@ pub fn tables(rollout: &Rollout, status: &ReleaseStatus) -> Markup {
 }
 
 fn table(table: &RouteTable) -> Markup {
-    let over = Vec::from_iter(table.route_refs.iter().map(|route| route.name.as_str())).join(", ");
+    let over = table.route_refs.iter().map(|route| &route.name).join(", ");
     let takes_all = table.entries.iter().any(|entry| entry.matches.is_empty());
     html! {
         table.stacked.routes {
