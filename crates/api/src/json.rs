@@ -90,6 +90,10 @@ pub trait Json: for<'a> Index<&'a str, Output = Value> {
         self["metadata"]["labels"].labels()
     }
 
+    fn all_annotations(&self) -> Labels {
+        self["metadata"]["annotations"].labels()
+    }
+
     fn annotation(&self, name: &str) -> Option<&str> {
         self["metadata"]["annotations"][name].as_str()
     }

@@ -16,6 +16,7 @@ use crate::{
 
 pub const HTTP: &str = "HTTPRoute";
 pub const GRPC: &str = "GRPCRoute";
+pub const KINDS: [&str; 2] = [HTTP, GRPC];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]

@@ -205,15 +205,21 @@ pub struct Certificates {
 }
 
 #[derive(Args)]
+pub struct Installed {
+    /// Where Laneway is installed
+    #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
+    pub controller_namespace: Name,
+}
+
+#[derive(Args)]
 pub struct Metrics {
     /// One Service, or the Rollout of one [default: all]
     pub name: Option<Name>,
     /// How far back to count, from 5s to 5m
     #[arg(long, default_value_t = traffic::USUAL_WINDOW, value_parser = within(traffic::SHORTEST_WINDOW, traffic::LONGEST_WINDOW))]
     pub window: Span,
-    /// Where Laneway is installed
-    #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
-    pub controller_namespace: Name,
+    #[command(flatten)]
+    pub installed: Installed,
 }
 
 #[derive(Args)]
@@ -230,9 +236,8 @@ pub struct Dashboard {
     /// The port on 127.0.0.1 [default: any that is free]
     #[arg(long)]
     pub port: Option<u16>,
-    /// Where Laneway is installed
-    #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
-    pub controller_namespace: Name,
+    #[command(flatten)]
+    pub installed: Installed,
 }
 
 #[derive(Args)]

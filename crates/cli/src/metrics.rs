@@ -12,7 +12,7 @@ use crate::{
 
 pub async fn run(options: &Metrics, place: &Place, format: Format) -> Outcome {
     let target = Target::open(place, false).await?;
-    let mut items = target.traffic(&options.controller_namespace, options.window).await?;
+    let mut items = target.traffic(&options.installed.controller_namespace, options.window).await?;
     if let Some(name) = &options.name {
         let mut services = vec![name.clone()];
         if items.iter().all(|item| item.resource.name != name.as_str()) {

@@ -98,7 +98,7 @@ impl Target {
     pub async fn traffic(&self, installed: &str, window: Span) -> Outcome<Vec<TrafficMetrics>> {
         let mut items = match self {
             Self::Local { client, .. } => client.traffic(window).await?,
-            Self::Cluster(remote) => Remote::traffic(remote.cluster(), installed, window).await?,
+            Self::Cluster(remote) => remote.traffic(installed, window).await?,
         };
         items.retain(|item| self.namespace().is_none_or(|namespace| item.resource.namespace == namespace));
         Ok(items)

@@ -149,6 +149,10 @@ impl<'a> Field<'a> {
         self.read(Value::as_str).filter(|text| !text.is_empty())
     }
 
+    pub fn text_or(&self, default: &'a str) -> &'a str {
+        self.text().unwrap_or(default)
+    }
+
     /// The text of its field `name`.
     pub fn name(&self) -> Option<&'a str> {
         self.get("name").text()

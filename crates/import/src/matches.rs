@@ -69,7 +69,7 @@ impl Test {
 
     /// A `type` and a `value`, as Gateway API has them.
     pub fn of_gateway(field: &Field<'_>, anchoring: Anchoring) -> Option<Self> {
-        match field.get("type").text().unwrap_or("Exact") {
+        match field.get("type").text_or("Exact") {
             "Exact" => field.get("value").text().map(|text| Self::Exact(text.to_owned())),
             "RegularExpression" => anchoring.read(&field.get("value")),
             _ => None,

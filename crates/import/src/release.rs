@@ -181,8 +181,8 @@ pub fn at_most_a_year(seconds: u64) -> Span {
 
 /// The name of the Deployment that a reference leads to. For another kind of workload, the whole object is lost.
 pub fn deployment<'a>(reference: &Field<'a>) -> Option<&'a str> {
-    let api_version = reference.get("apiVersion").text().unwrap_or("apps/v1");
-    let is_deployment = reference.get("kind").text().unwrap_or("Deployment") == "Deployment";
+    let api_version = reference.get("apiVersion").text_or("apps/v1");
+    let is_deployment = reference.get("kind").text_or("Deployment") == "Deployment";
     let name = reference.name();
     if name.is_none() || !is_deployment || !api_version.starts_with("apps/") {
         reference.input.root().skip();

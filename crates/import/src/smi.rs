@@ -114,7 +114,7 @@ fn rule_refs(files: &Files<'_>, groups: &Groups<'_>, rule: &Field<'_>) -> Vec<Va
         return vec![json!({"name": name})];
     }
     let sections = wanted.items().into_iter().flat_map(|field| {
-        let section = field.text().unwrap_or("");
+        let section = field.text_or("");
         let Some(known) = known else {
             field.note("its group is not in these files, and a match of several methods becomes several", "add it");
             return vec![name_of(section)];
@@ -129,7 +129,7 @@ fn rule_refs(files: &Files<'_>, groups: &Groups<'_>, rule: &Field<'_>) -> Vec<Va
 
 fn source_refs(sources: &Field<'_>, kinds: &[&str]) -> Vec<Value> {
     let source = |source: &Field<'_>| {
-        let kind = source.get("kind").text().unwrap_or(kinds[0]);
+        let kind = source.get("kind").text_or(kinds[0]);
         let name = source.name();
         source.get("apiVersion").skip();
         if name.is_none() || !kinds.contains(&kind) {
@@ -234,7 +234,7 @@ fn target(files: &mut Files<'_>, groups: &Groups<'_>, input: &Input) {
         None
     });
     let destination = compact(json!({
-        "kind": destination.get("kind").text().unwrap_or("ServiceAccount"),
+        "kind": destination.get("kind").text_or("ServiceAccount"),
         "name": destination.name(),
         "namespace": destination.get("namespace").text(),
         "port": port,

@@ -40,6 +40,11 @@ pub fn typed(kind: &Kind, api_version: &str, mut item: Value) -> Value {
     item
 }
 
+/// Why a kind cannot be watched, with the remedy.
+pub fn cannot_read(kind: &Kind, why: &Error) -> String {
+    format!("no {kind} can be read: {why}; let the controller list and watch {}", resource(kind).plural)
+}
+
 /// The name of a kind's CustomResourceDefinition.
 pub fn definition(kind: &Kind) -> String {
     format!("{}.{}", resource(kind).plural, kind.group)

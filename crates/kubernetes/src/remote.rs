@@ -83,16 +83,12 @@ impl Remote {
     }
 
     /// From the controller in the namespace `installed`. The API server picks a replica, and only the leader knows.
-    pub async fn traffic(
-        cluster: &Cluster,
-        installed: &str,
-        window: Span,
-    ) -> Result<Vec<TrafficMetrics>, Vec<Problem>> {
+    pub async fn traffic(&self, installed: &str, window: Span) -> Result<Vec<TrafficMetrics>, Vec<Problem>> {
         let service = Key::new(installed, format!("{}:metrics", names::INSTALLATION));
         let query = format!("&window={window}&operations=true");
         let asking = async {
             loop {
-                match cluster.page(&service, "traffic", &query).await {
+                match self.cluster.page(&service, "traffic", &query).await {
                     Err(Error::Unavailable(_)) => tokio::time::sleep(Duration::from_millis(50)).await,
                     answer => return answer,
                 }

@@ -22,7 +22,7 @@ pub fn check_routes(overlay: &Overlay, list: &str, setup: &Setup, known: &[Probl
     let mut problems = Vec::new();
     for (index, reference) in overlay.table.route_refs.iter().enumerate() {
         let id = overlay.route(reference);
-        let problem = if ![route::HTTP, route::GRPC].contains(&id.kind.as_str()) {
+        let problem = if !route::KINDS.contains(&id.kind.as_str()) {
             Problem::new("kind", format!("the built-in router reads no {}", id.kind), "use HTTPRoute or GRPCRoute")
         } else if !manifests.has(&id) {
             missing(manifests, &id)

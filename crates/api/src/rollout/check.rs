@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeSet, iter::zip};
 
-use super::{Analysis, DEPLOYMENT, LANE, Promotion, ROUTE_KINDS, RolloutSpec, Step, TrafficRouting};
+use super::{
+    Analysis, DEPLOYMENT, LANE, Promotion, ROUTE_KINDS, RolloutSpec, Step, TrafficRouting, router::WITH_NAMED_RULES,
+};
 use crate::{
     GROUP,
     kind::Kind,
@@ -210,8 +212,7 @@ pub(super) fn validate_routes(field: &Field, routes: &[Ref]) {
     for (route, field) in field.items("routeRefs", routes) {
         route.validate_kind(&field, &kinds);
         let kind = route.kind_or(route::HTTP);
-        let has_named_rules = [route::HTTP, route::GRPC, &Kind::VIRTUAL_SERVICE.name].contains(&kind);
-        if !has_named_rules {
+        if WITH_NAMED_RULES.iter().all(|named| named.name != kind) {
             route.validate_whole(&field);
         }
         if kind == Kind::SMI_SPLIT.name && route.api_version.is_none() {
@@ -233,7 +234,7 @@ impl TrafficRouting {
                     && named.key_from(field.namespace) == unsplit.key_from(field.namespace)
             };
             // Only a Gateway API route has no part that a release must leave out.
-            if [route::HTTP, route::GRPC].contains(&kind) && self.route_refs.iter().any(is_split_whole) {
+            if route::KINDS.contains(&kind) && self.route_refs.iter().any(is_split_whole) {
                 field.refuse("", "this route is in `routeRefs` too", "keep one of the two");
             }
         }

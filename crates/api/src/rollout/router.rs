@@ -40,3 +40,6 @@ pub const ROUTE_KINDS: [Kind; 7] = [
     Kind::INGRESS,
     Kind::SMI_SPLIT,
 ];
+
+/// Those whose rules have names, which `sectionName` can choose from.
+pub const WITH_NAMED_RULES: [Kind; 3] = [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE, Kind::VIRTUAL_SERVICE];

@@ -40,7 +40,7 @@ pub async fn run(options: arguments::Dashboard, place: &Place, format: Format) -
     tokio::select! {
         () = interrupted => {}
         () = dashboard.follow() => {}
-        () = dashboard.sample(&options.controller_namespace) => {}
+        () = dashboard.sample(&options.installed.controller_namespace) => {}
         ended = axum::serve(listener, server::routes(dashboard.clone())) => ended.map_err(unusable)?,
     }
     Ok(())

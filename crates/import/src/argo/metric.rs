@@ -85,9 +85,8 @@ impl MetricReader<'_> {
     }
 
     fn headers(&self, provider: &Field<'_>) -> Result<Map<String, Value>, Invalid> {
-        let header = |entry: &Field<'_>| {
-            Ok((entry.get("key").text().unwrap_or("").to_owned(), self.text(&entry.get("value"))?.into()))
-        };
+        let header =
+            |entry: &Field<'_>| Ok((entry.get("key").text_or("").to_owned(), self.text(&entry.get("value"))?.into()));
         provider.get("insecure").is(false);
         provider.get("authentication").read(|given| (!given.to_string().contains(":\"")).then_some(()));
         provider.get("headers").items().iter().map(header).collect()
@@ -127,7 +126,7 @@ impl MetricReader<'_> {
             }
             None => provider.get("jsonBody").copy(),
         };
-        let path = provider.get("jsonPath").text().unwrap_or("").trim_matches(['{', '}']).trim_start_matches('$');
+        let path = provider.get("jsonPath").text_or("").trim_matches(['{', '}']).trim_start_matches('$');
         let above = pointer(path).ok_or_else(|| Invalid::new("`jsonPath` names no single field", "name one"))?;
         let mut headers = self.headers(provider)?;
         headers.retain(|name, value| !name.eq_ignore_ascii_case("content-type") || value != "application/json");

@@ -131,7 +131,7 @@ fn istio(files: &mut Files<'_>, routing: &mut Routing, istio: &Field<'_>, canary
 
 /// Laneway makes a split for each release, as Argo did.
 fn smi(files: &Files<'_>, routing: &mut Routing, smi: &Field<'_>) {
-    let name = smi.get("trafficSplitName").text().unwrap_or(&smi.input.key.name);
+    let name = smi.get("trafficSplitName").text_or(&smi.input.key.name);
     if let Some(root) = smi.get("rootService").text() {
         routing.service = root.to_owned();
     }

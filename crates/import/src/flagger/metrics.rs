@@ -52,7 +52,7 @@ fn address<'a>(canary: &Canary<'a>) -> &'a str {
 fn from_template(files: &Files<'_>, canary: &Canary<'_>, metric: &Field<'_>, window: &str) -> Result<Value, Invalid> {
     let reference = metric.get("templateRef");
     let own = &canary.spec.input.key.namespace;
-    let key = Key::new(reference.get("namespace").text().unwrap_or(own), reference.name().unwrap_or(""));
+    let key = Key::new(reference.get("namespace").text_or(own), reference.name().unwrap_or(""));
     let absent = || Invalid::new("its MetricTemplate is not in these files", "add it");
     let template = files.given(&METRIC_TEMPLATE, &key).ok_or_else(absent)?;
     let provider = template.spec().get("provider");
@@ -79,7 +79,7 @@ fn from_template(files: &Files<'_>, canary: &Canary<'_>, metric: &Field<'_>, win
 fn query(canary: &Canary<'_>, metric: &Field<'_>, written: &Field<'_>, window: &str) -> Result<String, Invalid> {
     let variables = metric.get("templateVariables");
     variables.entries().iter().for_each(|(_, variable)| _ = variable.text());
-    let filled = fill(written.text().unwrap_or(""), |name| {
+    let filled = fill(written.text_or(""), |name| {
         let value = match name {
             "name" => &canary.spec.input.key.name,
             "namespace" => "{{ rollout.namespace }}",

@@ -41,7 +41,7 @@ pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
     let target = Some(service.get("targetPort").copy()).filter(|port| !port.is_null() && *port != 0);
     let target = target.unwrap_or(json!(port));
     let mut ports = vec![compact(json!({
-        "name": service.get("portName").text().unwrap_or("http"),
+        "name": service.get("portName").text_or("http"),
         "port": port,
         "targetPort": target,
         "appProtocol": service.get("appProtocol").text(),
@@ -68,7 +68,7 @@ pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
             }
             ["selector", "ports"].iter().for_each(|field| own.put(&["spec", field], made["spec"][field].take()));
             made.all_labels().into_iter().for_each(|(name, value)| own.set_label(&name, value));
-            let annotations = made["metadata"]["annotations"].labels();
+            let annotations = made.all_annotations();
             annotations.into_iter().for_each(|(name, value)| own.set_annotation(&name, value));
         }
         None => files.add(canary.spec.input, made),

@@ -22,7 +22,7 @@ pub fn routing(files: &Files<'_>, written: &Field<'_>) -> Option<Routing> {
     routing.settle = entry.get("gracePeriodSeconds").span().filter(|span| *span > Span::ZERO);
     let ingress = entry.get("ingress");
     if let Some(name) = ingress.name() {
-        let class = ingress.get("classType").text().unwrap_or("nginx");
+        let class = ingress.get("classType").text_or("nginx");
         let routers = [("nginx", None), ("higress", Some(Router::Higress)), ("mse", Some(Router::Mse))];
         match routers.iter().find(|(known, _)| *known == class) {
             Some((_, router)) => {
@@ -92,13 +92,13 @@ fn alternatives(routing: &Routing, entry: &Field<'_>) -> Option<Vec<Value>> {
     }
     let list = |name: &str| entry.get(name).items().iter().map(named).collect::<Option<Vec<_>>>();
     let written = entry.get("path");
-    let path = match written.get("type").text().unwrap_or("PathPrefix") {
+    let path = match written.get("type").text_or("PathPrefix") {
         _ if !written.exists() => Value::Null,
         // Istio's prefixes do not end with a segment.
         "PathPrefix" if routing.has(&Kind::VIRTUAL_SERVICE) => {
             Test::Regex(format!("{}.*", escape(written.get("value").text()?))).path()
         }
-        "PathPrefix" => json!({"type": "PathPrefix", "value": written.get("value").text().unwrap_or("/")}),
+        "PathPrefix" => json!({"type": "PathPrefix", "value": written.get("value").text_or("/")}),
         _ => Test::of_gateway(&written, routing.anchoring)?.path(),
     };
     Some(vec![compact(json!({"path": path, "headers": list("headers")?, "queryParams": list("queryParams")?}))])

@@ -34,7 +34,7 @@ use super::{
     versions,
 };
 use crate::{
-    cluster::resource,
+    cluster::{Error, cannot_read},
     store::{Access, Reader, Scope, Stale},
     watch::Watches,
     write::Write,
@@ -149,9 +149,8 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
     }
 }
 
-fn unreadable(gaps: BTreeMap<Kind, Access>) -> BTreeMap<Kind, String> {
-    let with_reason =
-        |(kind, access)| if let Access::Unreadable(why) = access { Some((kind, why.to_string())) } else { None };
+fn unreadable(gaps: BTreeMap<Kind, Access>) -> BTreeMap<Kind, Error> {
+    let with_reason = |(kind, access)| if let Access::Unreadable(why) = access { Some((kind, why)) } else { None };
     gaps.into_iter().filter_map(with_reason).collect()
 }
 
@@ -257,7 +256,7 @@ impl Publisher {
     }
 
     /// Returns why nothing can be published until someone acts, if that is so.
-    fn note_unreadable(&mut self, unseen: BTreeMap<Kind, String>) -> Option<String> {
+    fn note_unreadable(&mut self, unseen: BTreeMap<Kind, Error>) -> Option<String> {
         for (kind, why) in unseen.iter().filter(|(kind, _)| !self.unreadable.contains(kind)) {
             tracing::warn!("no {kind} can be read, so the built-in router misses edits: {why}");
         }
@@ -265,8 +264,7 @@ impl Publisher {
         // What a first publication lacked, the proxies would drop.
         let is_needed = |kind: &Kind| *kind == Kind::SECRET || self.number == 0 && !is_dispensable(kind);
         let (kind, why) = unseen.iter().find(|(kind, _)| is_needed(kind))?;
-        let remedy = format!("let the controller list and watch {}", resource(kind).plural);
-        Some(format!("the built-in router stands still, as no {kind} can be read: {why}; {remedy}"))
+        Some(format!("the built-in router stands still, as {}", cannot_read(kind, why)))
     }
 
     /// Statuses, the objects for Istio and for Gateways' pods, and what the next leader needs.

@@ -45,9 +45,9 @@ const SERVICE_FIELDS: [&str; 6] = [
 pub fn modelled_on(model: &Value, mut object: Value) -> Value {
     let mut labels = model.all_labels();
     labels.retain(|name, _| !TRACKING.iter().any(|prefix| name.starts_with(prefix)));
-    let mut annotations = model["metadata"]["annotations"].labels();
+    let mut annotations = model.all_annotations();
     annotations.retain(|name, _| is_inherited(name));
-    annotations.extend(object["metadata"]["annotations"].labels());
+    annotations.extend(object.all_annotations());
     object.put(&["metadata", "labels"], json!(labels));
     object.put(&["metadata", "annotations"], json!(annotations));
     object

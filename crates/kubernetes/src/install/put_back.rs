@@ -67,7 +67,6 @@ fn refusal(name: &str, deployment: &Value) -> [Value; 2] {
     let key = deployment.key();
     let mut template = template(deployment).clone();
     template.remove(&["metadata", "creationTimestamp"]);
-    let metadata = &template["metadata"];
     let expression = format!(
         "object.spec.?paused.orValue(false) || '{}' in object.metadata.?labels.orValue({{}}) \
          || oldObject != null && !oldObject.spec.?paused.orValue(false) && oldObject.spec.template == object.spec.template \
@@ -76,8 +75,8 @@ fn refusal(name: &str, deployment: &Value) -> [Value; 2] {
          || object.spec.template.metadata.?annotations.orValue({{}}) != {}",
         names::MANAGED,
         cel(&template["spec"]),
-        cel(&json!(metadata["labels"].labels())),
-        cel(&json!(metadata["annotations"].labels())),
+        cel(&json!(template.all_labels())),
+        cel(&json!(template.all_annotations())),
     );
     let message = format!(
         "Laneway held this template back, and was uninstalled before it was released. Any other template rolls out. \

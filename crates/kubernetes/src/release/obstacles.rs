@@ -11,7 +11,7 @@ use laneway_routers::{Objects, backend_for};
 use super::{analysis, view::ReleaseView};
 use crate::{
     built_in::may_call,
-    cluster::resource,
+    cluster::cannot_read,
     context::{Obstacle, ReleaseContext, ReleaseObject},
     names,
     store::Access,
@@ -97,8 +97,7 @@ pub fn unreadable(release: &ReleaseContext<'_>) -> Option<(Blocker, bool)> {
     vital.extend(routes.filter_map(backend_for).map(|backend| backend.kind()));
     let unreadable = release.reader.gaps().into_iter().filter_map(|(kind, access)| {
         let Access::Unreadable(why) = access else { return None };
-        let remedy = format!("let the controller list and watch {}", resource(&kind).plural);
-        let message = format!("no {kind} can be read: {why}; {remedy}, as the roles of `laneway install` do");
+        let message = format!("{}, as the roles of `laneway install` do", cannot_read(&kind, &why));
         Some((Blocker { reason: StallReason::Forbidden, message }, vital.contains(&kind)))
     });
     unreadable.max_by_key(|(_, blind)| *blind).or_else(|| {

@@ -46,7 +46,7 @@ pub fn key_of(kind: &Kind, object: &Value) -> Key {
 }
 
 pub fn trim(kind: &Kind, mut object: Value) -> Value {
-    let mut annotations = object["metadata"]["annotations"].labels();
+    let mut annotations = object.all_annotations();
     annotations.retain(|name, _| match kind {
         _ if [Kind::ROLLOUT, Kind::LANE, Kind::INGRESS, Kind::INGRESS_CLASS].contains(kind) => {
             !name.starts_with("kubectl.kubernetes.io/")

@@ -7,6 +7,7 @@ mod render;
 mod view;
 
 pub use annotations::session_cookie;
+use itertools::Itertools;
 use laneway_api::{
     json::Json,
     kind::Kind,
@@ -112,8 +113,7 @@ impl Backend for Ingress {
         if annotations::is_canary(route) || split.namespace.is_some() {
             return Vec::new();
         }
-        let own = paths(route).into_iter().enumerate().filter(|(_, path)| path.service() == split.service);
-        own.map(|(index, _)| index).collect()
+        paths(route).iter().positions(|path| path.service() == split.service).collect()
     }
 
     fn admit(&self, split: &Split, route: &Value, around: &Around<'_>) -> Result<(), Invalid> {

@@ -131,7 +131,7 @@ fn header_edits(router: Router, split: &Split, route: &Value, entry: &Entry) -> 
 /// A template is a merge patch on the canary Ingress, and may set the annotations that change headers.
 fn template(router: Router, prefix: &str, entry: &Entry) -> Result<Labels, Invalid> {
     let Some(template) = entry.template.as_ref().map(|template| json!(template)) else { return Ok(Labels::new()) };
-    let annotations = template["metadata"]["annotations"].labels();
+    let annotations = template.all_annotations();
     let changes = ["request", "response"]
         .map(|side| ["add", "update", "remove"].map(|verb| format!("{prefix}{side}-header-control-{verb}")));
     if template == json!({"metadata": {"annotations": annotations}})

@@ -52,7 +52,7 @@ impl Listener {
         let listed = &self.written.allowed_routes.kinds;
         let takes =
             |kind: &&str| listed.is_empty() || listed.iter().any(|given| is_carried(given) && given.kind == *kind);
-        [route::HTTP, route::GRPC].into_iter().filter(takes)
+        route::KINDS.into_iter().filter(takes)
     }
 
     pub fn routes(&self) -> BTreeSet<&ObjectId> {
@@ -73,8 +73,7 @@ impl Listener {
 }
 
 fn is_carried(kind: &gateway::RouteKind) -> bool {
-    [route::HTTP, route::GRPC].contains(&kind.kind.as_str())
-        && kind.group.as_deref().is_none_or(|group| group == GATEWAY_GROUP)
+    route::KINDS.contains(&kind.kind.as_str()) && kind.group.as_deref().is_none_or(|group| group == GATEWAY_GROUP)
 }
 
 /// The Gateways of the class `laneway`.
