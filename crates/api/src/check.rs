@@ -11,7 +11,7 @@ use crate::{
     is_default,
     json::{Json, Template},
     meta::{Object, Ref},
-    problem::{Invalid, Problem},
+    problem::{Invalid, Problem, refuse},
     share::Share,
     span::Span,
     text::{Name, Token},
@@ -238,7 +238,7 @@ fn validate_bounds(field: &Field, min: Option<f64>, max: Option<f64>, has_other_
 pub fn job_spec(job: &Template, variables: &Variables) -> Result<Value, Invalid> {
     let mut spec = Value::Object(job.0.clone());
     if spec["template"]["spec"]["containers"].items().is_empty() {
-        return Err(Invalid::new("the Job has no container", "give `template.spec.containers`"));
+        return refuse("the Job has no container", "give `template.spec.containers`");
     }
     let mut rest = spec.clone();
     for list in ["containers", "initContainers"] {
@@ -256,8 +256,7 @@ pub fn job_spec(job: &Template, variables: &Variables) -> Result<Value, Invalid>
         ["args.", "canary.", "stable.", "rollout."].iter().any(|start| after.trim_start().starts_with(start))
     };
     if rest.to_string().split("{{").skip(1).any(is_variable) {
-        let remedy = "put it there, and use the environment variable";
-        return Err(Invalid::new("a Job takes variables in `env` alone", remedy));
+        return refuse("a Job takes variables in `env` alone", "put it there, and use the environment variable");
     }
     Ok(spec)
 }

@@ -24,6 +24,11 @@ impl Invalid {
     }
 }
 
+/// Fails with an [`Invalid`].
+pub fn refuse<T>(message: impl Into<String>, remedy: impl Into<String>) -> Result<T, Invalid> {
+    Err(Invalid::new(message, remedy))
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Severity {

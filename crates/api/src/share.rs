@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use crate::problem::{Invalid, quoted};
+use crate::problem::{Invalid, quoted, refuse};
 
 /// A part of some traffic, in millionths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, JsonSchema)]
@@ -20,13 +20,13 @@ impl Share {
 
     pub fn from_percent(percent: f64) -> Result<Self, Invalid> {
         if !(0.0..=100.0).contains(&percent) {
-            return Err(Invalid::new(format!("{percent} is not a percentage"), "give a number from 0 to 100"));
+            return refuse(format!("{percent} is not a percentage"), "give a number from 0 to 100");
         }
         let share = Self((percent * f64::from(Self::PER_PERCENT)).round() as u32);
         // Division is correctly rounded, so a number with four decimals comes back bit for bit.
         if share.percent() != percent {
             let remedy = format!("use at most four decimals, such as {}", share.max(Self(1)).percent());
-            return Err(Invalid::new(format!("{percent} is finer than 0.0001"), remedy));
+            return refuse(format!("{percent} is finer than 0.0001"), remedy);
         }
         Ok(share)
     }
@@ -75,10 +75,10 @@ impl<'de> Deserialize<'de> for Share {
         let value = Value::deserialize(deserializer)?;
         let share = match value.as_f64() {
             Some(percent) => Self::from_percent(percent),
-            None => Err(Invalid::new(
+            None => refuse(
                 format!("{} is not a number", quoted(&value.to_string())),
                 "write the percentage without quotes or a percent sign, such as 0.5",
-            )),
+            ),
         };
         share.map_err(de::Error::custom)
     }

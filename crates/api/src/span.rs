@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use serde_with::SerializeDisplay;
 
-use crate::problem::{Invalid, quoted};
+use crate::problem::{Invalid, quoted, refuse};
 
 /// A whole number of milliseconds, up to a year.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, JsonSchema)]
@@ -51,11 +51,11 @@ impl FromStr for Span {
         let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
         match parsed.filter(|duration| duration.subsec_nanos() % 1_000_000 == 0).map(Self) {
             Some(span) if span <= Self::LONGEST => Ok(span),
-            Some(_) => Err(Invalid::new(format!("{} is longer than a year", quoted(text)), "give a shorter time")),
-            None => Err(Invalid::new(
+            Some(_) => refuse(format!("{} is longer than a year", quoted(text)), "give a shorter time"),
+            None => refuse(
                 format!("{} is not a duration", quoted(text)),
                 "give a number with a unit (h, m, s or ms), such as `30s` or `1h30m`",
-            )),
+            ),
         }
     }
 }

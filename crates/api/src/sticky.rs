@@ -3,7 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{is_default, problem::Invalid, text::Token};
+use crate::{
+    is_default,
+    problem::{Invalid, refuse},
+    text::Token,
+};
 
 /// What tells one user from another.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -31,7 +35,7 @@ impl TryFrom<WrittenSticky> for Sticky {
         match (written.cookie, written.header) {
             (Some(cookie), None) => Ok(Self::Cookie(cookie)),
             (None, Some(header)) => Ok(Self::Header(header)),
-            _ => Err(Invalid::new("users are told apart by one thing", "give either `cookie` or `header`")),
+            _ => refuse("users are told apart by one thing", "give either `cookie` or `header`"),
         }
     }
 }

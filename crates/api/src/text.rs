@@ -6,7 +6,7 @@ use derive_more::{Deref, Display};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::problem::{Invalid, quoted};
+use crate::problem::{Invalid, quoted, refuse};
 
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $what:literal, $longest:literal, $remedy:literal, $valid:expr) => {
@@ -30,11 +30,11 @@ macro_rules! checked_text {
                 let valid: fn(&str) -> bool = $valid;
                 if text.len() > $longest {
                     let remedy = concat!("use at most ", $longest, " characters");
-                    Err(Invalid::new(format!("{} is too long for {}", quoted(&text), $what), remedy))
+                    refuse(format!("{} is too long for {}", quoted(&text), $what), remedy)
                 } else if valid(&text) {
                     Ok(Self(text))
                 } else {
-                    Err(Invalid::new(format!("{} is not {}", quoted(&text), $what), $remedy))
+                    refuse(format!("{} is not {}", quoted(&text), $what), $remedy)
                 }
             }
         }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     meta::Key,
     pattern::escape,
-    problem::{Invalid, quoted, suggest},
+    problem::{Invalid, quoted, refuse, suggest},
     text::is_alphanumeric_or,
 };
 
@@ -76,7 +76,7 @@ impl Variables {
 
     pub fn fill(&self, text: &str, landing: Landing) -> Result<String, Invalid> {
         if text.matches("{{").nth(MOST_USES).is_some() {
-            return Err(Invalid::new(format!("it uses variables more than {MOST_USES} times"), "use fewer"));
+            return refuse(format!("it uses variables more than {MOST_USES} times"), "use fewer");
         }
         let mut filled = String::new();
         let mut rest = text;
@@ -141,10 +141,10 @@ fn in_query(before: &str, name: &str, value: &str) -> Result<String, Invalid> {
         Some((_, quote)) if quote != '`' && !escaped => {
             Ok(value.replace('\\', r"\\").replace(quote, &format!("\\{quote}")).replace('\n', r"\n"))
         }
-        _ => Err(Invalid::new(
+        _ => refuse(
             format!("the value of `{name}` would change the query around it"),
             "put the variable in double quotes",
-        )),
+        ),
     }
 }
 

@@ -5,7 +5,7 @@ use laneway_api::{
     check::TemplateSpec,
     decode::decode,
     json::Json,
-    problem::{Invalid, quoted},
+    problem::{Invalid, quoted, refuse},
 };
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ pub fn fill(text: &str, mut value: impl FnMut(&str) -> Option<String>) -> Result
         filled += before;
         filled += &value(name.trim()).ok_or_else(unknown)?;
         if filled.len() > LONGEST_TEXT {
-            return Err(Invalid::new("it is too long with its variables filled in", "shorten it"));
+            return refuse("it is too long with its variables filled in", "shorten it");
         }
         rest = after;
     }
@@ -97,12 +97,12 @@ impl Checks {
 
     fn validate(&self, mut check: Value, name: String, namespace: &str) -> Result<Value, Invalid> {
         if self.kept.len() == MOST_CHECKS {
-            return Err(Invalid::new(format!("a template has at most {MOST_CHECKS}"), "put it into another"));
+            return refuse(format!("a template has at most {MOST_CHECKS}"), "put it into another");
         }
         check.put(&["name"], name);
         let alone = decode::<TemplateSpec>(&json!({"args": self.args, "checks": [check]}));
         let problems = alone.map_or_else(|problems| problems, |spec| spec.problems(namespace));
-        problems.into_iter().next().map_or(Ok(check), |problem| Err(Invalid::new(problem.message, problem.remedy)))
+        problems.into_iter().next().map_or(Ok(check), |problem| refuse(problem.message, problem.remedy))
     }
 
     pub fn spec(&self) -> Option<Value> {

@@ -1,6 +1,11 @@
 //! The callers that a match names, as Istio tells them apart.
 
-use laneway_api::{json::Json, kind::Kind, meta::Ref, problem::Invalid};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Ref,
+    problem::{Invalid, refuse},
+};
 use laneway_routers::Caller;
 
 use crate::{edit::unedited, store::Reader};
@@ -14,7 +19,7 @@ pub fn caller(reader: &Reader<'_>, namespace: &str, source: &Ref) -> Result<Call
         "Deployment" => (Kind::DEPLOYMENT, "/spec/selector/matchLabels"),
         other => {
             let message = format!("Istio cannot tell the calls of a {other}");
-            return Err(Invalid::new(message, "name a Service, Deployment or Namespace"));
+            return refuse(message, "name a Service, Deployment or Namespace");
         }
     };
     // A kind that is not watched in that namespace is no reason to stop acting in this one.
@@ -22,7 +27,7 @@ pub fn caller(reader: &Reader<'_>, namespace: &str, source: &Ref) -> Result<Call
     let labels = object.pointer(selector).map(Json::labels).unwrap_or_default();
     if labels.is_empty() {
         let message = format!("there is no {kind} {key} with a selector, to tell its calls by");
-        return Err(Invalid::new(message, "add it, or correct `sourceRefs`"));
+        return refuse(message, "add it, or correct `sourceRefs`");
     }
     Ok(Caller { namespace: key.namespace, labels })
 }

@@ -6,7 +6,7 @@ use laneway_api::{
     is_default,
     json::{Json, Labels, items_mut},
     kind::Kind,
-    problem::Invalid,
+    problem::{Invalid, refuse},
     table::Entry,
 };
 use laneway_routers::{Memo, Split, Subset, backend_of};
@@ -177,7 +177,7 @@ impl Edit {
                 if ["", &split.service].contains(&split.canary.as_str())
                     && split.entries.iter().any(Entry::reaches_canary) =>
             {
-                return Err(Invalid::new("its record names no Service for the canary", "abort the release"));
+                return refuse("its record names no Service for the canary", "abort the release");
             }
             Self::Split(split) => {
                 let rendered =

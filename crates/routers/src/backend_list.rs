@@ -4,7 +4,7 @@ use itertools::Itertools;
 use laneway_api::{
     json::{Json, items_mut},
     meta::Key,
-    problem::Invalid,
+    problem::{Invalid, refuse},
     rollout::Tag,
     share::Share,
     table::Entry,
@@ -222,8 +222,7 @@ impl Splitter<'_> {
             }
         }
         if divided.len() > list.most_backends {
-            let message = format!("the rule would have more than {} backends", list.most_backends);
-            return Err(Invalid::new(message, "give it fewer"));
+            return refuse(format!("the rule would have more than {} backends", list.most_backends), "give it fewer");
         }
         rule.put(&[list.list], divided);
         Ok(replaced)
@@ -252,10 +251,10 @@ impl Splitter<'_> {
         let serving = self.serving(rule);
         let remedy = "give the Service a rule of its own, with one port";
         if serving.is_empty() || serving.len() < self.list.weighed(rule).filter(|(_, weight)| *weight > 0).count() {
-            return Err(Invalid::new("a mirror would copy another backend's requests too", remedy));
+            return refuse("a mirror would copy another backend's requests too", remedy);
         }
         if !serving.iter().map(|backend| backend.pointer(port)).all_equal() {
-            return Err(Invalid::new("the rule leads to several ports, and a mirror has one", remedy));
+            return refuse("the rule leads to several ports, and a mirror has one", remedy);
         }
         Ok(serving[0])
     }

@@ -4,7 +4,7 @@ use derive_more::Display;
 use laneway_api::{
     kind::Kind,
     matching::RequestMatch,
-    problem::Invalid,
+    problem::{Invalid, refuse},
     rollout::{Router, Sticky},
     share::Share,
 };
@@ -107,7 +107,7 @@ impl Dialect {
 
     pub(crate) fn check(&self, kind: &Kind, split: &Split) -> Result<(), Invalid> {
         let router = self.router;
-        let cannot = |what: &str, remedy: &str| Err(Invalid::new(format!("{router} cannot {what}"), remedy));
+        let cannot = |what: &str, remedy: &str| refuse(format!("{router} cannot {what}"), remedy);
         if split.in_place && !self.in_place {
             return cannot(&format!("take weights in your own {kind}"), "remove `externallyManaged`");
         }
@@ -164,7 +164,7 @@ impl Dialect {
         }
         let lower = if below == 0 { String::new() } else { format!("{} or ", share(below)) };
         let message = format!("{} cannot {doing} {wanted}, as its steps are of {}", self.router, share(finest));
-        Err(Invalid::new(message, format!("use {lower}{}", share(below + finest))))
+        refuse(message, format!("use {lower}{}", share(below + finest)))
     }
 
     /// The smallest weight at which the canary is sure to get requests.

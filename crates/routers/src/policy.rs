@@ -1,6 +1,11 @@
 //! Policies that are attached by name, which a generated rule, route or Service would escape.
 
-use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid};
+use laneway_api::{
+    digest::digest,
+    json::Json,
+    kind::Kind,
+    problem::{Invalid, refuse},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -57,7 +62,7 @@ pub fn check(splitter: &Splitter<'_>, objects: &dyn Objects) -> Result<(), Inval
     for policy in &policies {
         let spec: PolicySpec<'_> = view::spec(policy);
         let escape = |what: String, remedy: &str| {
-            Err(Invalid::new(format!("{} is attached to {what} would escape it", policy.id()), remedy))
+            refuse(format!("{} is attached to {what} would escape it", policy.id()), remedy)
         };
         for target in spec.targets().map(view::read::<Reference<'_>>) {
             let on_route = derives && target.kind == Some(&id.kind) && target.name == id.key.name;
@@ -77,5 +82,5 @@ pub fn check(splitter: &Splitter<'_>, objects: &dyn Objects) -> Result<(), Inval
     let Some(kind) = unreadable.first() else { return Ok(()) };
     let message = format!("the canary might escape a {kind}, which Laneway may not read");
     let remedy = format!("let the controller list, watch, create and delete that kind of `{}`", kind.group);
-    Err(Invalid::new(message, remedy))
+    refuse(message, remedy)
 }

@@ -4,7 +4,7 @@ use laneway_api::{
     json::{Json, items_mut},
     kind::Kind,
     meta::Key,
-    problem::Invalid,
+    problem::{Invalid, refuse},
     rollout::Router,
     table::Entry,
 };
@@ -96,7 +96,7 @@ impl Backend for TrafficSplit {
         let entries = split.effective();
         let Some(&(at, entry)) = entries.first() else { return Ok(Rendered::default()) };
         if spec::<SplitSpec<'_>>(route).backends.iter().any(|backend| written_weight(backend).is_none()) {
-            return Err(Invalid::new("SMI's weights are whole numbers", "multiply yours until they are"));
+            return refuse("SMI's weights are whole numbers", "multiply yours until they are");
         }
         let alike = entries.iter().all(|(_, other)| other.canary == entry.canary && !other.matches.is_empty());
         let is_alone = entry.matches.is_empty() || alike && is_implied(route);
@@ -104,7 +104,7 @@ impl Backend for TrafficSplit {
             let other = entries.get(1).map_or("your split".to_owned(), |(at, _)| split.describe(*at));
             let message = format!("SMI puts splits in no order, so {} would not outrank {other}", split.describe(at));
             let remedy = "use `removeRoute` before any weight, and name a TrafficSplit that does not exist";
-            return Err(Invalid::new(message, remedy));
+            return refuse(message, remedy);
         }
         let mut spec = route["spec"].clone();
         let mut memo = Memo::default();

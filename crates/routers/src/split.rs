@@ -5,7 +5,7 @@ use laneway_api::{
     is_default,
     json::{Json, Labels},
     meta::{Key, Ref},
-    problem::Invalid,
+    problem::{Invalid, refuse},
     rollout::{Router, Sticky, Tag},
     share::Share,
     table::{Affinity, Entry},
@@ -221,6 +221,5 @@ pub(crate) fn templated(rule: &Value, entry: &Entry) -> Value {
 pub(crate) fn check_templates(split: &Split, decided: &[&str]) -> Result<(), Invalid> {
     let mut fields = split.entries.iter().flat_map(|entry| &entry.template).flat_map(|template| template.0.keys());
     let Some(field) = fields.find(|field| decided.contains(&field.as_str())) else { return Ok(()) };
-    let message = format!("the steps decide the `{field}` of a managed route");
-    Err(Invalid::new(message, "remove it from `routeTemplate`"))
+    refuse(format!("the steps decide the `{field}` of a managed route"), "remove it from `routeTemplate`")
 }

@@ -1,6 +1,9 @@
 //! Dividing one backend's relative weight between two versions, exactly, and getting the user's weights back.
 
-use laneway_api::{problem::Invalid, share::Share};
+use laneway_api::{
+    problem::{Invalid, refuse},
+    share::Share,
+};
 use serde::{Deserialize, Serialize};
 
 /// A backend's weight, and whether it is the Service that is split.
@@ -21,7 +24,7 @@ pub fn divide(backends: &[Weighed], canary: Share, largest: u64) -> Result<Vec<(
     let divisor = all().fold(0, num_integer::gcd).max(1);
     if all().any(|weight| weight / divisor > largest) {
         let message = format!("{canary} of one backend among several would need weights above {largest}");
-        return Err(Invalid::new(message, "use a coarser share, or give the Service a rule of its own"));
+        return refuse(message, "use a coarser share, or give the Service a rule of its own");
     }
     // People read percentages best.
     let total = all().map(|weight| weight / divisor).fold(0, u64::saturating_add).max(1);

@@ -10,7 +10,7 @@ use derive_more::Display;
 use laneway_api::{
     matching::{PathMatch, RequestMatch, ValueMatch},
     pattern::{Pattern, escape},
-    problem::Invalid,
+    problem::{Invalid, refuse},
 };
 
 use crate::request::Request;
@@ -266,7 +266,7 @@ impl Condition {
             let ValueMatch::Exact(value) = &cookie.value else {
                 let message =
                     format!("the router cannot hold the cookie `{}` alone against an expression", cookie.name);
-                return Err(Invalid::new(message, "give each value an `Exact` match of its own"));
+                return refuse(message, "give each value an `Exact` match of its own");
             };
             conditions.push(Self::cookie(&cookie.name, value));
         }
@@ -305,7 +305,7 @@ pub fn join(parent: &[Condition], extra: &[Condition]) -> Result<Option<Vec<Cond
             Some(known) if added.implies(known) => *known = added.clone(),
             Some(known) => {
                 let message = format!("the router cannot match both {known} and {added}");
-                return Err(Invalid::new(message, "keep one of the two conditions"));
+                return refuse(message, "keep one of the two conditions");
             }
         }
     }

@@ -9,7 +9,7 @@ use laneway_api::{
     matching::{Method, NamedMatch, PathMatch, RequestMatch, ValueMatch},
     operations::Template,
     pattern::{Pattern, escape},
-    problem::{Invalid, quoted},
+    problem::{Invalid, quoted, refuse},
     route::{GrpcMatch, GrpcMethod, HttpMatch},
     text::{UrlPath, is_alphanumeric_or},
 };
@@ -179,7 +179,7 @@ impl Conditions {
         } else if patterns.len() > 1 {
             let both = patterns.iter().map(|pattern| quoted(pattern.as_str())).join(" and ");
             let message = format!("the path cannot be matched against both {both}");
-            return Err(Invalid::new(message, "make one of them an `Exact` or `PathPrefix` match"));
+            return refuse(message, "make one of them an `Exact` or `PathPrefix` match");
         }
         let both = |ours: &[NamedMatch], theirs: &[NamedMatch]| {
             ours.iter().chain(theirs.iter().filter(|condition| !ours.contains(condition))).cloned().collect()
@@ -233,7 +233,7 @@ fn grpc_path(named: &GrpcMethod) -> Result<PathMatch, Invalid> {
     let service = given(&named.service);
     let method = given(&named.method);
     if service.is_none() && method.is_none() {
-        return Err(Invalid::new("neither a service nor a method is named", "give `service`, `method` or both"));
+        return refuse("neither a service nor a method is named", "give `service`, `method` or both");
     }
     if named.r#type == laneway_api::matching::ValueType::RegularExpression {
         let part = |part: Option<String>| {
@@ -247,7 +247,7 @@ fn grpc_path(named: &GrpcMethod) -> Result<PathMatch, Invalid> {
         return Ok(PathMatch::Regex(format!("/{}/{}", part(service)?, part(method)?).parse()?));
     }
     if let Some(odd) = service.iter().chain(&method).find(|text| !is_alphanumeric_or("_.", text)) {
-        return Err(Invalid::new(format!("{} is not a gRPC name", quoted(odd)), "use letters, digits, `_` and `.`"));
+        return refuse(format!("{} is not a gRPC name", quoted(odd)), "use letters, digits, `_` and `.`");
     }
     Ok(match (service.as_deref().map(|service| service.trim_start_matches('.')), method) {
         (Some(service), Some(method)) => PathMatch::Exact(format!("/{service}/{method}").parse()?),

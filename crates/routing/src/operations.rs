@@ -12,7 +12,7 @@ use laneway_api::{
     meta::ObjectId,
     operations::{Operation, OperationPath, Template},
     policy::{ApiSpec, UnknownOperations},
-    problem::{Invalid, quoted, suggest},
+    problem::{Invalid, quoted, refuse, suggest},
     text::OperationName,
 };
 
@@ -136,12 +136,12 @@ impl Api {
         match self.meant_by(given)[..] {
             [only] => Ok(only),
             [first, second, ..] => {
-                Err(Invalid::new(format!("{} could be `{first}` or `{second}`", quoted(given)), "give the whole name"))
+                refuse(format!("{} could be `{first}` or `{second}`", quoted(given)), "give the whole name")
             }
-            [] => Err(Invalid::new(
+            [] => refuse(
                 format!("{} has no operation {}", self.id, quoted(given)),
                 suggest(given, self.names.iter().map(OperationName::as_str), "correct the name"),
-            )),
+            ),
         }
     }
 
@@ -163,10 +163,10 @@ impl Api {
                 let to = Template::prefix(new)?;
                 let before = |op: &Operation| match op.path.template() {
                     Some(template) => Ok(template.before_rewrite(&from, &to).map(|template| moved(op, template))),
-                    None => Err(Invalid::new(
+                    None => refuse(
                         format!("the regular expression of `{}` cannot be followed through a rewrite", op.name),
                         "give it an `Exact` path with `{parameters}`, or bind the ApiSpec to the route",
-                    )),
+                    ),
                 };
                 self.operations.iter().filter_map(|op| before(op).transpose()).collect::<Result<_, _>>()?
             }
@@ -216,7 +216,7 @@ impl Api {
         let spell = |(op, rivals): (&Operation, Vec<&Operation>)| {
             if let Some(rival) = rivals.iter().find(|rival| rival.path.template().is_some()) {
                 let message = format!("only the built-in router can tell `{}` from `{}`", op.name, rival.name);
-                return Err(Invalid::new(message, "name both, or match by `path` and `method`"));
+                return refuse(message, "name both, or match by `path` and `method`");
             }
             let path = match &op.path {
                 OperationPath::Regex(pattern) => PathMatch::Regex(pattern.clone()),

@@ -9,13 +9,17 @@ use protox_parse::ParseError;
 use regex::Regex;
 
 use super::{DEEPEST_SPECIFICATION, MOST_OPERATIONS, Operation, OperationPath, Template, too_many};
-use crate::{bounds::on_large_stack, matching::Method, problem::Invalid};
+use crate::{
+    bounds::on_large_stack,
+    matching::Method,
+    problem::{Invalid, refuse},
+};
 
 /// Imports are not followed: a method's path does not depend on its messages.
 pub fn from_proto(source: &str) -> Result<Vec<Operation>, Invalid> {
     static EDITION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#"\bedition\s*=\s*["']\d+["']"#).ok());
     if depth(source) > DEEPEST_SPECIFICATION {
-        return Err(Invalid::new(format!("it has more than {DEEPEST_SPECIFICATION} levels"), "nest less"));
+        return refuse(format!("it has more than {DEEPEST_SPECIFICATION} levels"), "nest less");
     }
     // The parser knows no editions, whose services are written as in proto3.
     let source = source.trim_start_matches('\u{feff}');

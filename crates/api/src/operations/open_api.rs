@@ -18,7 +18,7 @@ use crate::{
     bounds::{on_large_stack, outgrown_at},
     json::Json,
     matching::Method,
-    problem::{Invalid, quoted},
+    problem::{Invalid, quoted, refuse},
 };
 
 /// Nearly all of a document lies under these, and no path item does.
@@ -45,7 +45,7 @@ pub fn from_open_api(text: &str) -> Result<Vec<Operation>, Invalid> {
     let is_second = ["2.0", "2"].contains(&as_text(&document["swagger"]).as_str());
     let is_third = matches!(Vec::from_iter(as_text(&document["openapi"]).split('.'))[..], ["3", "0" | "1", ..]);
     if !is_second && !is_third {
-        return Err(Invalid::new("it is not OpenAPI 2.0, 3.0 or 3.1", "give `swagger` or `openapi` its version"));
+        return refuse("it is not OpenAPI 2.0, 3.0 or 3.1", "give `swagger` or `openapi` its version");
     }
     let mut operations = Vec::new();
     let mut named = BTreeMap::new();
@@ -132,7 +132,7 @@ fn bases(servers: &[Value]) -> Result<BTreeSet<String>, Invalid> {
             }
         }
         if let Some(url) = urls.iter().find(|url| url.starts_with('{') && !url.contains("//")) {
-            return Err(Invalid::new(format!("the server {} has no known path", quoted(url)), "define its variable"));
+            return refuse(format!("the server {} has no known path", quoted(url)), "define its variable");
         }
         all.extend(urls.iter().map(|url| path_of(url).trim_matches('/').to_owned()));
     }
@@ -157,7 +157,7 @@ fn followed<'a>(document: &'a Value, mut item: &'a Value) -> Result<Item<'a>, In
             Invalid::new(format!("the `$ref` {} leads to no path item", quoted(reference)), "correct it")
         })?;
     }
-    Err(Invalid::new(format!("the `$ref`s go round in a cycle, or on for {LONGEST_CHAIN} steps"), "correct one"))
+    refuse(format!("the `$ref`s go round in a cycle, or on for {LONGEST_CHAIN} steps"), "correct one")
 }
 
 fn parse(text: &str) -> Result<Value, Invalid> {

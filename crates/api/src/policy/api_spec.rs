@@ -12,7 +12,7 @@ use crate::{
     is_default,
     meta::Ref,
     operations::{MOST_OPERATIONS, Operation, from_descriptor_set, from_open_api, from_proto},
-    problem::{Invalid, Problem, under},
+    problem::{Invalid, Problem, refuse, under},
     validation::Field,
 };
 
@@ -127,7 +127,7 @@ impl ApiSpecSpec {
 
 fn require_operations<T: AsRef<[Operation]>>(operations: T) -> Result<T, Invalid> {
     if operations.as_ref().is_empty() {
-        return Err(Invalid::new("it has no operation", "add one, or give the file that has the paths or services"));
+        return refuse("it has no operation", "add one, or give the file that has the paths or services");
     }
     Ok(operations)
 }

@@ -14,7 +14,7 @@ use crate::{
     gateway, is_default,
     matching::{SERVICE, is_the_proxys},
     meta::{Key, Ref},
-    problem::{Invalid, Problem, Reason, under},
+    problem::{Invalid, Problem, Reason, refuse, under},
     span::Span,
     standing::Carrier,
     text::{Claim, HeaderValue, OperationName, Token},
@@ -192,7 +192,7 @@ fn certificates(pem: &str) -> Result<String, Invalid> {
     let blocks = pem.split_inclusive(END).filter(|block| block.ends_with(END));
     let blocks = Vec::from_iter(blocks.filter_map(|block| Some(&block[block.rfind("-----BEGIN CERTIFICATE-----")?..])));
     if blocks.is_empty() {
-        return Err(Invalid::new("it holds no PEM certificate", "give the authority's, from `-----BEGIN CERTIFICATE`"));
+        return refuse("it holds no PEM certificate", "give the authority's, from `-----BEGIN CERTIFICATE`");
     }
     Ok(blocks.join("\n") + "\n")
 }

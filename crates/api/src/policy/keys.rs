@@ -7,7 +7,10 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use serde_with::DeserializeFromStr;
 
-use crate::{json::Json, problem::Invalid};
+use crate::{
+    json::Json,
+    problem::{Invalid, refuse},
+};
 
 const LARGEST: usize = 256 << 10;
 
@@ -56,16 +59,15 @@ impl FromStr for KeySet {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         if text.len() > LARGEST {
-            return Err(Invalid::new("the key set is larger than 256 KiB", "remove the keys that are not in use"));
+            return refuse("the key set is larger than 256 KiB", "remove the keys that are not in use");
         }
         let set: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
         if !set["keys"].is_array() {
-            return Err(Invalid::new("it is not a JSON Web Key Set", r#"give JSON such as `{"keys": […]}`"#));
+            return refuse("it is not a JSON Web Key Set", r#"give JSON such as `{"keys": […]}`"#);
         }
         let mut keys = Vec::from_iter(set["keys"].items().iter().filter_map(usable));
         if keys.is_empty() {
-            let remedy = "add an RSA, EC, Ed25519 or HMAC key, in base64url";
-            return Err(Invalid::new("it has no key for signatures", remedy));
+            return refuse("it has no key for signatures", "add an RSA, EC, Ed25519 or HMAC key, in base64url");
         }
         // A server may list them in any order, which is no change.
         keys.sort_by_cached_key(Value::to_string);

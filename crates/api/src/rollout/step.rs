@@ -10,7 +10,7 @@ use super::Analysis;
 use crate::{
     is_default,
     matching::RequestMatch,
-    problem::{Invalid, quoted},
+    problem::{Invalid, quoted, refuse},
     share::Share,
     span::Span,
     text::Name,
@@ -88,10 +88,8 @@ impl TryFrom<WrittenStep> for Step {
         let mut given = given.into_iter().flatten();
         match (given.next(), given.next()) {
             (Some(step), None) => Ok(step),
-            (None, _) => {
-                Err(Invalid::new("the step is empty", "give it an action, such as `setWeight: 5` or `pause: {}`"))
-            }
-            _ => Err(Invalid::new("the step has several actions", "start each with its own `- `")),
+            (None, _) => refuse("the step is empty", "give it an action, such as `setWeight: 5` or `pause: {}`"),
+            _ => refuse("the step has several actions", "start each with its own `- `"),
         }
     }
 }
@@ -175,10 +173,10 @@ impl TryFrom<Value> for Replicas {
         match (count, percent) {
             (Some(count), _) => Ok(Self::Count(count)),
             (_, Some(percent)) => Share::from_percent(percent).map(Self::Part),
-            _ => Err(Invalid::new(
+            _ => refuse(
                 format!("{} is not a number of pods", quoted(&value.to_string())),
                 "give a whole number such as 3, or a percentage such as \"50%\"",
-            )),
+            ),
         }
     }
 }

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use laneway_api::{json::Json, problem::Invalid};
+use laneway_api::{
+    json::Json,
+    problem::{Invalid, refuse},
+};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -94,7 +97,7 @@ impl MetricReader<'_> {
 
     fn prometheus(&self, metric: &Field<'_>, provider: &Field<'_>) -> Result<Value, Invalid> {
         if provider.get("rangeQuery").exists() {
-            return Err(Invalid::new("Laneway asks for one instant", "use `min_over_time` or `max_over_time`"));
+            return refuse("Laneway asks for one instant", "use `min_over_time` or `max_over_time`");
         }
         let is_bounds = |condition: &Condition| condition.equals.is_none() && ["", "/0"].contains(&&*condition.pointer);
         let bounds = self.condition(metric)?.filter(is_bounds);
@@ -118,7 +121,7 @@ impl MetricReader<'_> {
 
     fn web(&self, metric: &Field<'_>, provider: &Field<'_>) -> Result<Value, Invalid> {
         if !provider.get("method").is("POST") {
-            return Err(Invalid::new("a webhook is always a POST", "let the service take one, or use a `job`"));
+            return refuse("a webhook is always a POST", "let the service take one, or use a `job`");
         }
         let body = match provider.get("body").text() {
             Some(text) => {

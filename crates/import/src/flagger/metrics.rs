@@ -3,7 +3,12 @@
 //! Under Flagger the Deployment ran the canary alone. Here it runs both versions, so a query has to name the canary's
 //! pods or Service instead.
 
-use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    problem::{Invalid, refuse},
+};
 use serde_json::{Map, Value, json};
 
 use super::canary::{Canary, GROUP};
@@ -145,7 +150,7 @@ fn built_in(canary: &Canary<'_>, name: &str, window: &str) -> Result<String, Inv
             format!(r#"kubernetes_namespace="{namespace}",kubernetes_pod_name=~"{pods}""#),
             ("http_request_duration_seconds_count", r#"status=~"5..""#, "http_request_duration_seconds", 1000),
         ),
-        _ => return Err(Invalid::new("this provider's own metrics are not known", "give it a `query`")),
+        _ => return refuse("this provider's own metrics are not known", "give it a `query`"),
     };
     let rate = |series: &str, more: &str| format!("rate({series}{{{labels}{more}}}[{window}])");
     let part = |suffix: &str| rate(&format!("{latency}_{suffix}"), "");
@@ -159,6 +164,6 @@ fn built_in(canary: &Canary<'_>, name: &str, window: &str) -> Result<String, Inv
         // There Flagger takes the mean, and elsewhere the 99th percentile.
         DURATION if canary.provider == "nginx" => Ok(format!("{unit}sum({}) / sum({})", part("sum"), part("count"))),
         DURATION => Ok(format!("{unit}histogram_quantile(0.99, sum by (le) ({}))", part("bucket"))),
-        _ => Err(Invalid::new("it is none of Flagger's own, and has no query", "give it a `templateRef`")),
+        _ => refuse("it is none of Flagger's own, and has no query", "give it a `templateRef`"),
     }
 }

@@ -1,6 +1,12 @@
 //! Laying a route table over one of the user's routes.
 
-use laneway_api::{json::Json, kind::Kind, meta::Ref, problem::Invalid, rollout::Router};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Ref,
+    problem::{Invalid, refuse},
+    rollout::Router,
+};
 use laneway_planner::stall::StallReason;
 use laneway_routers::{Rendered, Split, render_checked};
 use serde_json::Value;
@@ -98,14 +104,14 @@ fn check_other_namespace(
     let namespace = &id.key.namespace;
     if reader.look_up(&Kind::DEPLOYMENT, &id.key.sibling("")).0 != Access::Ready {
         let remedy = format!("add `{namespace}` to the installation's `namespaces`");
-        return Err(Invalid::new(format!("Laneway may not write {id}"), remedy));
+        return refuse(format!("Laneway may not write {id}"), remedy);
     }
     if !target.backend.may_reach(route, &service, reader) {
-        return Err(Invalid::new(format!("no ReferenceGrant lets {id} lead to {service}"), "add one"));
+        return refuse(format!("no ReferenceGrant lets {id} lead to {service}"), "add one");
     }
     let Some(kind) = rendered.generated.first().map(Kind::of) else { return Ok(()) };
     let message = format!("{id} needs a {kind} beside it, which a release makes only in its own namespace");
-    Err(Invalid::new(message, format!("move the route into `{}`", service.namespace)))
+    refuse(message, format!("move the route into `{}`", service.namespace))
 }
 
 /// What the router needs beside the route, before it is split.

@@ -3,7 +3,13 @@
 mod render;
 mod view;
 
-use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    problem::{Invalid, refuse},
+    rollout::Router,
+};
 use laneway_routing::{
     condition::{Condition, Test},
     hosts,
@@ -78,13 +84,13 @@ impl Backend for Mapping {
         check_templates(split, &[&MATCH[..], &["service", "weight", "shadow"]].concat())?;
         if spec(route).add_linkerd_headers && split.has_partial_weight() {
             let message = "with `add_linkerd_headers`, Emissary names one Service to Linkerd for both versions";
-            return Err(Invalid::new(message, "split on Linkerd's route instead"));
+            return refuse(message, "split on Linkerd's route instead");
         }
         let Some(other) = group(route, around).into_iter().find(|other| other.id() != route.id()) else {
             return Ok(());
         };
         let message = format!("Emissary groups it with {}, which an overlay would pass over", other.id());
-        Err(Invalid::new(message, "keep one Mapping for that match"))
+        refuse(message, "keep one Mapping for that match")
     }
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {

@@ -4,7 +4,7 @@ use laneway_api::{
     digest::digest,
     json::Json,
     pattern::Pattern,
-    problem::{Invalid, quoted},
+    problem::{Invalid, quoted, refuse},
     share::Share,
     table::Entry,
 };
@@ -65,7 +65,7 @@ fn check_size(expression: &str) -> Result<(), Invalid> {
     }
     let message = format!("{} is above Emissary's limit, an RE2 program size of {LARGEST_PROGRAM}", quoted(expression));
     let remedy = "shorten it, as with `+` in place of a count, or give each alternative a match of its own";
-    Err(Invalid::new(message, remedy))
+    refuse(message, remedy)
 }
 
 fn narrowed_spec(mut spec: Value, known: &[Condition], conditions: &[Condition]) -> Result<Value, Invalid> {
@@ -85,7 +85,7 @@ fn narrowed_spec(mut spec: Value, known: &[Condition], conditions: &[Condition])
             Subject::Path => {
                 let before: MappingSpec<'_> = view::read(&spec);
                 if before.case_sensitive == Some(false) {
-                    return Err(Invalid::new("the Mapping ignores the case of paths", "leave `path` out of the match"));
+                    return refuse("the Mapping ignores the case of paths", "leave `path` out of the match");
                 }
                 let replacement = before.rewrite.unwrap_or("/");
                 if !replacement.is_empty() && before.regex_rewrite.is_none() {

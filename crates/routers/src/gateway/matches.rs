@@ -1,6 +1,10 @@
 //! A rule's matches as conditions, and back.
 
-use laneway_api::{json::Json, matching::RequestMatch, problem::Invalid};
+use laneway_api::{
+    json::Json,
+    matching::RequestMatch,
+    problem::{Invalid, refuse},
+};
 use laneway_routing::condition::{Condition, Subject, Test};
 use serde_json::{Value, json};
 
@@ -72,7 +76,7 @@ impl Match {
                 _ => {
                     if written["method"]["type"].text_or(r#type) != r#type {
                         let message = "a gRPC match cannot have an exact name beside an expression";
-                        return Err(Invalid::new(message, "leave `path` out of the step's match"));
+                        return refuse(message, "leave `path` out of the step's match");
                     }
                     written.put(&["method", "type"], r#type);
                     let field = if *subject == Subject::GrpcService { "service" } else { "method" };
@@ -82,7 +86,7 @@ impl Match {
         }
         for (field, list) in [("headers", headers), ("queryParams", query)] {
             if list.len() > 16 {
-                return Err(Invalid::new(format!("a match would have more than 16 `{field}`"), "use fewer"));
+                return refuse(format!("a match would have more than 16 `{field}`"), "use fewer");
             } else if !list.is_empty() {
                 written.put(&[field], list);
             }
@@ -104,7 +108,7 @@ pub fn of_step(kind: RouteKind, written: &RequestMatch) -> Result<Option<Vec<Con
             (Subject::Method | Subject::Query(_), _) => return Ok(None),
             (Subject::Path, Test::Regex(_)) => {
                 let message = "a GRPCRoute cannot match a whole path against an expression";
-                return Err(Invalid::new(message, "give `/package.Service` or `/package.Service/Method`"));
+                return refuse(message, "give `/package.Service` or `/package.Service/Method`");
             }
             (Subject::Path, test) => {
                 let parts: Vec<&str> = test.text().split('/').filter(|part| !part.is_empty()).collect();

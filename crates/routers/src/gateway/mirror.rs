@@ -1,7 +1,13 @@
 //! Copying a rule's requests to the canary: by a filter, or on Traefik, where that fails the rule, by a TraefikService.
 
 use laneway_api::{
-    digest::digest, json::Json, kind::Kind, problem::Invalid, rollout::Router, share::Share, table::Entry,
+    digest::digest,
+    json::Json,
+    kind::Kind,
+    problem::{Invalid, refuse},
+    rollout::Router,
+    share::Share,
+    table::Entry,
 };
 use serde_json::{Value, json};
 
@@ -26,7 +32,7 @@ pub fn is_by_traefik(split: &Split) -> bool {
 
 fn port<'a>(splitter: &Splitter<'_>, rule: &'a Value) -> Result<&'a Value, Invalid> {
     if view::read::<Rule<'_>>(rule).backend_refs.iter().any(|backend| !backend.filters.is_empty()) {
-        return Err(Invalid::new("a mirror's copies would miss the backend's own filters", "move them to the rule"));
+        return refuse("a mirror's copies would miss the backend's own filters", "move them to the rule");
     }
     Ok(&splitter.mirrored(rule, "/port")?["port"])
 }
@@ -42,7 +48,7 @@ pub fn by_filter(splitter: &Splitter<'_>, share: Share, rule: &mut Value) -> Res
         mirror.put(&["fraction"], json!({"numerator": share.millionths(), "denominator": Share::ALL.millionths()}));
     }
     if view::read::<Rule<'_>>(rule).filters.len() >= MOST_FILTERS {
-        return Err(Invalid::new(format!("the rule would have more than {MOST_FILTERS} filters"), "give it fewer"));
+        return refuse(format!("the rule would have more than {MOST_FILTERS} filters"), "give it fewer");
     }
     push(rule, &["filters"], json!({"type": "RequestMirror", "requestMirror": mirror}));
     Ok(())

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use laneway_api::{
     json::Json,
     matching::Method,
-    problem::Invalid,
+    problem::{Invalid, refuse},
     rollout::{Router, Tag},
     share::Share,
     table::Entry,
@@ -81,7 +81,7 @@ fn check_size(rules: &Rules) -> Result<(), Invalid> {
         if count > most {
             let message = format!("the route would need {count} {what}, and Gateway API allows {most}");
             let remedy = "move the Service's rules into a route of their own, or use fewer managed routes";
-            return Err(Invalid::new(message, remedy));
+            return refuse(message, remedy);
         }
     }
     Ok(())
@@ -105,7 +105,7 @@ impl Renderer<'_> {
                     }
                 }
                 if own.len() > MOST_MATCHES {
-                    return Err(Invalid::new("the managed routes overlap in too many ways", "give them fewer matches"));
+                    return refuse("the managed routes overlap in too many ways", "give them fewer matches");
                 }
             }
             for (.., theirs) in &mut lower {
@@ -143,7 +143,7 @@ impl Renderer<'_> {
                 derived.push(Derived { parent, conditions });
             } else if self.kind == RouteKind::Grpc || conditions.iter().any(|each| each.subject == Subject::Method) {
                 let message = "an overlay cannot outrank a match that names a method, or one of a GRPCRoute";
-                return Err(Invalid::new(message, "set `externallyManaged: true` on the canary route"));
+                return refuse(message, "set `externallyManaged: true` on the canary route");
             } else {
                 let with = |method: &str| conditions.iter().cloned().chain([Condition::method(method)]).collect();
                 derived.extend(Method::ALL.map(|method| Derived { parent, conditions: with(&method.to_string()) }));

@@ -1,6 +1,13 @@
 //! Whether a route's classes support what a split would write. An unsupported filter can fail every request.
 
-use laneway_api::{json::Json, kind::Kind, matching::PathMatch, problem::Invalid, rollout::Router, share::Share};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    matching::PathMatch,
+    problem::{Invalid, refuse},
+    rollout::Router,
+    share::Share,
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -55,7 +62,7 @@ pub fn check(kind: RouteKind, splitter: &Splitter<'_>, objects: &dyn Objects) ->
         }
         if has_expression && rules.iter().any(has_prefix) && parent.is_istio(objects) {
             let why = "Istio ranks a path's regular expression below the rule's own prefix, so it would never match";
-            return Err(Invalid::new(why, "match an exact path, a prefix or a header, or use a VirtualService"));
+            return refuse(why, "match an exact path, a prefix or a header, or use a VirtualService");
         }
         let class = parent.class(objects).unwrap_or_default();
         let who = format!("the GatewayClass {}", class.name());
@@ -67,7 +74,7 @@ pub fn check(kind: RouteKind, splitter: &Splitter<'_>, objects: &dyn Objects) ->
 
 fn check_features(who: &str, needed: &[(&str, String)], supports: impl Fn(&str) -> bool) -> Result<(), Invalid> {
     let Some((feature, what)) = needed.iter().find(|(feature, _)| !supports(feature)) else { return Ok(()) };
-    Err(Invalid::new(format!("{who} does not support {feature}, which {what} needs"), "do without it"))
+    refuse(format!("{who} does not support {feature}, which {what} needs"), "do without it")
 }
 
 fn paths(split: &Split) -> impl Iterator<Item = &PathMatch> {
@@ -85,7 +92,7 @@ fn check_service_profile(route: &Value, parent: &Parent<'_>, objects: &dyn Objec
         return Ok(());
     }
     let message = format!("Linkerd goes by {} instead", profile.id());
-    Err(Invalid::new(message, "move its retries and time-outs to the route, and delete it"))
+    refuse(message, "move its retries and time-outs to the route, and delete it")
 }
 
 fn check_traefik_grpc(split: &Split, rules: &[Rule<'_>]) -> Result<(), Invalid> {
@@ -94,12 +101,12 @@ fn check_traefik_grpc(split: &Split, rules: &[Rule<'_>]) -> Result<(), Invalid> 
             && path.stem().matches('/').count() > 1
         {
             let message = "Traefik takes a gRPC method's name for a prefix, so `Get` would match `GetAll`";
-            return Err(Invalid::new(message, "match the whole service, or a header"));
+            return refuse(message, "match the whole service, or a header");
         }
     }
     if split.entries.iter().any(|entry| split.tags(entry)) && rules.iter().any(|rule| rule.backend_refs.len() > 1) {
         let message = "Traefik cannot tag the calls to one of a GRPCRoute's several backends";
-        return Err(Invalid::new(message, "enter the lane by a rule that leads to the Service alone"));
+        return refuse(message, "enter the lane by a rule that leads to the Service alone");
     }
     Ok(())
 }
@@ -107,13 +114,13 @@ fn check_traefik_grpc(split: &Split, rules: &[Rule<'_>]) -> Result<(), Invalid> 
 fn check_traefik_mirror(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
     if split.routers != [Router::Traefik] {
         let message = "Traefik mirrors by a TraefikService, which the route's other routers cannot read";
-        return Err(Invalid::new(message, "give each router a route of its own"));
+        return refuse(message, "give each router a route of its own");
     }
     let service = objects.get(&Kind::SERVICE, &route.key().sibling(&split.service)).unwrap_or_default();
     let mut protocols = service["spec"]["ports"].items().iter().filter_map(|port| port["appProtocol"].as_str());
     let Some(protocol) = protocols.find(|name| !["http", "kubernetes.io/ws"].contains(name)) else { return Ok(()) };
     let message = format!("Traefik mirrors by a TraefikService, which ignores the Service's `appProtocol: {protocol}`");
-    Err(Invalid::new(message, "use an IngressRoute with a `scheme`"))
+    refuse(message, "use an IngressRoute with a `scheme`")
 }
 
 /// Each optional feature that the split uses, with what uses it.

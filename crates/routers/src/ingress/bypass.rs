@@ -1,6 +1,11 @@
 //! What keeps a router from following a canary Ingress, and what a canary Ingress would escape.
 
-use laneway_api::{json::Json, kind::Kind, problem::Invalid, rollout::Router};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    problem::{Invalid, refuse},
+    rollout::Router,
+};
 use serde_json::Value;
 
 use super::{
@@ -13,11 +18,11 @@ pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), 
     for &router in &split.routers {
         if router != Router::Nginx && has_only_default_backend(route) {
             let message = format!("{router} has no canary for a `defaultBackend`");
-            return Err(Invalid::new(message, "write it as a rule with the path `/`"));
+            return refuse(message, "write it as a rule with the path `/`");
         }
         if get(route, "ssl-passthrough") == "true" {
             let message = format!("with `ssl-passthrough`, {router} sends every connection to stable");
-            return Err(Invalid::new(message, "end TLS at the Ingress, with `backend-protocol: HTTPS`"));
+            return refuse(message, "end TLS at the Ingress, with `backend-protocol: HTTPS`");
         }
         match router {
             Router::Nginx => check_balancer(split, route)?,
@@ -36,17 +41,17 @@ fn check_balancer(split: &Split, route: &Value) -> Result<(), Invalid> {
     if !get(route, "upstream-hash-by").is_empty() && get(route, "upstream-hash-by-subset") == "true" {
         let message =
             "with `upstream-hash-by-subset`, ingress-nginx does not notice a canary or a change of its weight";
-        return Err(Invalid::new(message, "remove that annotation; `upstream-hash-by` can stay"));
+        return refuse(message, "remove that annotation; `upstream-hash-by` can stay");
     }
     let Some(cookie) = annotations::session_cookie(route) else { return Ok(()) };
     if has_matches(split) {
         let message = "with `affinity: cookie`, ingress-nginx keeps a user on stable whatever a header route says";
-        return Err(Invalid::new(message, "release by `setWeight` alone, or remove the affinity"));
+        return refuse(message, "release by `setWeight` alone, or remove the affinity");
     }
     if split.affinity.is_none() && split.has_partial_weight() {
         let message = "with `affinity: cookie`, ingress-nginx applies a weight to new users only";
         let remedy = format!("say so with `sticky: {{cookie: {cookie}}}`, or remove the affinity");
-        return Err(Invalid::new(message, remedy));
+        return refuse(message, remedy);
     }
     Ok(())
 }
@@ -64,11 +69,11 @@ fn check_plugins(split: &Split, route: &Value, objects: &dyn Objects) -> Result<
         for rule in rules.iter().filter(|rule| !rule.config_disable) {
             if has_matches(split) && rule.ingress.iter().any(is_ingress) {
                 let message = format!("{id} is bound to the Ingress by name, and a header route would escape it");
-                return Err(Invalid::new(message, "bind it by `domain`, or release by `setWeight` alone"));
+                return refuse(message, "bind it by `domain`, or release by `setWeight` alone");
             }
             if rule.service.iter().any(|service| service.starts_with(&host)) {
                 let message = format!("{id} is bound to the Service by name, and the canary would escape it");
-                return Err(Invalid::new(message, "bind it by `domain`"));
+                return refuse(message, "bind it by `domain`");
             }
         }
     }

@@ -12,7 +12,7 @@ use laneway_api::{
     json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
-    problem::Invalid,
+    problem::{Invalid, refuse},
     rollout::Router,
 };
 use laneway_routing::hosts;
@@ -125,25 +125,25 @@ impl Backend for Ingress {
             let id = other.id();
             if annotations::is_canary(other) {
                 if paths(other).iter().any(|theirs| own.iter().any(|ours| ours.is_at(theirs))) {
-                    return Err(Invalid::new(format!("{id} is a canary for it already"), "delete that one"));
+                    return refuse(format!("{id} is a canary for it already"), "delete that one");
                 }
             } else if let Some(router) = by_service
                 && !around.named.contains(&id)
                 && (paths(other).iter().any(|theirs| is_own(theirs.backend)) || is_own(default_backend(other)))
             {
                 let message = format!("{router} splits a Service wherever it is used, so {id} would be split too");
-                return Err(Invalid::new(message, "name it in `routeRefs` as well"));
+                return refuse(message, "name it in `routeRefs` as well");
             }
         }
         if let Some(name) = split.sticky_cookie()
             && annotations::session_cookie(route) != Some(name)
         {
             let remedy = format!("annotate it with `affinity: cookie` and `session-cookie-name: {name}`");
-            return Err(Invalid::new("a canary has the affinity of your own Ingress", remedy));
+            return refuse("a canary has the affinity of your own Ingress", remedy);
         }
         bypass::check(split, route, around)?;
         let Some(annotation) = annotations::matching(route) else { return Ok(()) };
-        Err(Invalid::new(format!("a canary's match would replace `{annotation}`"), "use an HTTPRoute"))
+        refuse(format!("a canary's match would replace `{annotation}`"), "use an HTTPRoute")
     }
 
     fn render(&self, split: &Split, route: &Value) -> Result<Rendered, Invalid> {

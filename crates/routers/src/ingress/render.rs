@@ -6,7 +6,7 @@ use laneway_api::{
     json::{Json, Labels},
     matching::{NamedMatch, ValueMatch},
     pattern::escape,
-    problem::{Invalid, quoted},
+    problem::{Invalid, quoted, refuse},
     rollout::Router,
     share::Share,
     table::Entry,
@@ -51,7 +51,7 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
         if entry.canary == Share::NONE || !entry.matches.is_empty() && entry.canary != Share::ALL {
             let message =
                 format!("{router} can only send requests to the canary, and {} keeps some from it", split.describe(at));
-            return Err(Invalid::new(message, "remove `removeOnRolloutComplete`, or set that route before any weight"));
+            return refuse(message, "remove `removeOnRolloutComplete`, or set that route before any weight");
         }
         let template = header_edits(router, split, route, entry)?;
         if entry.matches.is_empty() {
@@ -60,7 +60,7 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
         } else if first.is_some_and(|(_, first)| first.template != entry.template) {
             let message =
                 format!("{router} orders canaries by age, so it may not rank {} as declared", split.describe(at));
-            return Err(Invalid::new(message, "give the routes one `routeTemplate`, or set them in turn"));
+            return refuse(message, "give the routes one `routeTemplate`, or set them in turn");
         }
         for written in &entry.matches {
             if several {
@@ -140,7 +140,7 @@ fn template(router: Router, prefix: &str, entry: &Entry) -> Result<Labels, Inval
         return Ok(annotations);
     }
     let remedy = format!("set only `metadata.annotations` such as `{prefix}request-header-control-update`");
-    Err(Invalid::new(format!("on {router}, a canary can differ in its headers alone"), remedy))
+    refuse(format!("on {router}, a canary can differ in its headers alone"), remedy)
 }
 
 fn is_plain(text: &str, also: &str) -> bool {
@@ -159,18 +159,17 @@ impl Canary<'_> {
                 |other: &&NamedMatch| other.name == *name || what == "header" && other.name.eq_ignore_ascii_case(name);
             if !list.iter().all(is_same) {
                 let message = format!("{router} knows a canary by one {what}");
-                return Err(Invalid::new(message, format!("match `{name}` in every route")));
+                return refuse(message, format!("match `{name}` in every route"));
             }
             if !is_plain(name, "") {
                 let message = format!("{router} ignores the name {}", quoted(name));
-                return Err(Invalid::new(message, "use letters, digits, `-` and `_`"));
+                return refuse(message, "use letters, digits, `-` and `_`");
             }
             own.push((field, name.to_string()));
         }
         let is_always = |value: &ValueMatch| matches!(value, ValueMatch::Exact(value) if value.as_str() == "always");
         if !self.cookies.iter().all(|cookie| is_always(&cookie.value)) {
-            let message = format!("{router} knows one value of a canary's cookie");
-            return Err(Invalid::new(message, "match the value `always`"));
+            return refuse(format!("{router} knows one value of a canary's cookie"), "match the value `always`");
         }
         match self.headers[..] {
             [] => {}
@@ -211,7 +210,7 @@ impl Canary<'_> {
             } else if counting || !c.is_ascii() || c == '<' && pattern.trim_end_matches('P').ends_with("(?") {
                 let message =
                     format!("{router} takes no {} in the pattern {}", quoted(&c.to_string()), quoted(&source));
-                return Err(Invalid::new(message, "write it without, such as `aa?` for `a{1,2}`"));
+                return refuse(message, "write it without, such as `aa?` for `a{1,2}`");
             } else {
                 pattern += &format!("{}x{:02x}", if escaped { "" } else { "\\" }, u32::from(c));
             }

@@ -1,6 +1,11 @@
 //! Istio's ambient mode, in which only a waypoint reads HTTP.
 
-use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    problem::{Invalid, refuse},
+};
 use serde_json::Value;
 
 use crate::{objects::Objects, split::Split};
@@ -39,12 +44,12 @@ impl Mesh {
 /// For a route that is for calls within the mesh.
 pub fn check_waypoint(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), Invalid> {
     match Mesh::of(&split.service_key(route), objects) {
-        Mesh::Tunnel => Err(Invalid::new(
+        Mesh::Tunnel => refuse(
             "in Istio's ambient mode only a waypoint follows routes, and the Service has none",
             format!("make one with `istioctl waypoint apply`, and label the Service `{USE_WAYPOINT}`"),
-        )),
+        ),
         Mesh::Waypoint if !split.callers.is_empty() => {
-            Err(Invalid::new("a waypoint cannot match the caller", "match on a header"))
+            refuse("a waypoint cannot match the caller", "match on a header")
         }
         _ => Ok(()),
     }

@@ -11,7 +11,7 @@ use laneway_api::{
     matching::Method,
     operations::Operation,
     policy::{AuthenticationSpec, Claim, Issuer, KeySet, Location},
-    problem::{Invalid, Problem, quoted},
+    problem::{Invalid, Problem, quoted, refuse},
 };
 use laneway_routing::operations::Api;
 use serde_json::{Value, json};
@@ -42,12 +42,12 @@ fn literal(text: &str) -> Result<&str, Invalid> {
     if text.trim_matches('*') == text {
         return Ok(text);
     }
-    Err(Invalid::new(format!("Istio would read the `*` in {} as a wildcard", quoted(text)), "use another value"))
+    refuse(format!("Istio would read the `*` in {} as a wildcard", quoted(text)), "use another value")
 }
 
 fn claim_key(claim: &Claim) -> Result<String, Invalid> {
     if claim.contains(['[', ']']) {
-        return Err(Invalid::new(format!("Istio cannot name the claim {}", quoted(claim)), "use one without brackets"));
+        return refuse(format!("Istio cannot name the claim {}", quoted(claim)), "use one without brackets");
     }
     let keys = claim.path().into_iter().map(|key| format!("[{key}]"));
     Ok(format!("request.auth.claims{}", String::from_iter(keys)))

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use laneway_api::{json::Json, meta::Key, problem::Invalid};
+use laneway_api::{
+    json::Json,
+    meta::Key,
+    problem::{Invalid, refuse},
+};
 use laneway_routing::condition::Test;
 use serde_json::Value;
 
@@ -38,8 +42,7 @@ pub fn check(split: &Split, rendered: &Rendered, route: &Value, roots: &[(&Value
         let parent = DESTINATIONS.rule(route, origin.rule);
         for (root, at) in roots {
             if let Some((why, remedy)) = conflict(DESTINATIONS.rule(root, *at), parent, derived) {
-                let message = format!("{} {why} rule {} of {}", split.describe(entry), at + 1, root.id());
-                return Err(Invalid::new(message, remedy));
+                return refuse(format!("{} {why} rule {} of {}", split.describe(entry), at + 1, root.id()), remedy);
             }
         }
     }

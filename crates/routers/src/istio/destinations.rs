@@ -4,7 +4,7 @@ use laneway_api::{
     json::{Json, Labels, items_mut},
     kind::Kind,
     meta::Key,
-    problem::Invalid,
+    problem::{Invalid, refuse},
 };
 use serde_json::Value;
 
@@ -45,7 +45,7 @@ pub fn check(split: &Split, route: &Value, objects: &dyn Objects) -> Result<(), 
     let Some(rule) = rules.iter().find(|rule| rule.namespace() != service.namespace) else { return Ok(()) };
     let id = rule.id();
     let message = format!("{id} is for the Service, and cannot be carried to the canary from another namespace");
-    Err(Invalid::new(message, format!("move it to `{}`, or give it a wildcard `host`", service.namespace)))
+    refuse(message, format!("move it to `{}`, or give it a wildcard `host`", service.namespace))
 }
 
 /// Copies of them for the canary. A subset loses its labels, if the canary's Service has chosen the pods already.

@@ -1,6 +1,9 @@
 //! Istio's matches as conditions, and narrowing them.
 
-use laneway_api::{json::Json, problem::Invalid};
+use laneway_api::{
+    json::Json,
+    problem::{Invalid, refuse},
+};
 use laneway_routing::condition::{Condition, Subject, Test};
 use serde_json::{Value, json};
 
@@ -79,7 +82,7 @@ pub fn narrowed(parent: &Value, conditions: &[Condition]) -> Result<Option<Value
             _ if test.text().len() <= LONGEST_REGEX => json!({"regex": test.text()}),
             _ => {
                 let message = format!("an expression would be longer than Istio's {LONGEST_REGEX} bytes");
-                return Err(Invalid::new(message, "shorten it, or use several matches"));
+                return refuse(message, "shorten it, or use several matches");
             }
         };
         match subject {
@@ -90,7 +93,7 @@ pub fn narrowed(parent: &Value, conditions: &[Condition]) -> Result<Option<Value
             Subject::Header(name) => {
                 let name = name.0.to_lowercase();
                 if ["uri", "scheme", "method", "authority"].contains(&name.as_str()) {
-                    return Err(Invalid::new(format!("Istio ignores a header named `{name}`"), "use another"));
+                    return refuse(format!("Istio ignores a header named `{name}`"), "use another");
                 }
                 written.put(&["headers", &name], value);
             }

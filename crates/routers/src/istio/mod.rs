@@ -13,7 +13,13 @@ mod view;
 pub use ambient::{Mesh, check_waypoint};
 pub use authentication::{Guarded, SECURITY_KINDS};
 pub use destinations::{Subset, subsets_of, subsets_used};
-use laneway_api::{json::Json, kind::Kind, meta::Key, problem::Invalid, rollout::Router};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    problem::{Invalid, refuse},
+    rollout::Router,
+};
 use serde_json::Value;
 pub use view::host_of;
 
@@ -91,7 +97,7 @@ impl Backend for VirtualService {
             let older = visible.iter().find(|other| is_for_mesh(other, host) && seniority(other) > seniority(route));
             if let Some(older) = older {
                 let message = format!("Istio's sidecars go by the older {} for {host}", older.id());
-                return Err(Invalid::new(message, "name that one in `routeRefs`, or keep one of the two"));
+                return refuse(message, "name that one in `routeRefs`, or keep one of the two");
             }
         }
         let roots = delegation::roots(route, &others);
@@ -100,7 +106,7 @@ impl Backend for VirtualService {
             if hosts(route).is_empty() { roots.iter().any(|(root, _)| in_mesh(root)) } else { in_mesh(route) };
         if !split.callers.is_empty() && !has_callers {
             let message = "at a gateway, Istio does not know the caller";
-            return Err(Invalid::new(message, "match on a header, or add `mesh` to `gateways`"));
+            return refuse(message, "match on a header, or add `mesh` to `gateways`");
         }
         delegation::check(split, &self.render(split, route)?, route, &roots)
     }

@@ -1,6 +1,12 @@
 //! Deriving routes from each of the user's that leads to the Service.
 
-use laneway_api::{json::Json, problem::Invalid, rollout::Tag, share::Share, table::Entry};
+use laneway_api::{
+    json::Json,
+    problem::{Invalid, refuse},
+    rollout::Tag,
+    share::Share,
+    table::Entry,
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -57,8 +63,7 @@ fn derive(splitter: &Splitter<'_>, parent: &Value, at: usize, entry: &Entry) -> 
             if let Some(replacement) = view::read::<Rule<'_>>(&rule).rewritten_uri {
                 let before: Match<'_> = view::read(&outer);
                 if before.ignore_uri_case && before.uri != view::read::<Match<'_>>(&matched).uri {
-                    let message = "the rule rewrites a path whose case it ignores";
-                    return Err(Invalid::new(message, "leave `path` out of the match"));
+                    return refuse("the rule rewrites a path whose case it ignores", "leave `path` out of the match");
                 }
                 rule.put(&["rewrite", "uri"], rebased(replacement, &known, &conditions)?);
             }
@@ -99,8 +104,7 @@ pub fn mirrors(rule: &Value) -> Vec<Value> {
 fn mirror(splitter: &Splitter<'_>, share: Share, rule: &mut Value) -> Result<(), Invalid> {
     let backend = splitter.mirrored(rule, "/destination/port")?;
     if DESTINATIONS.of(rule).iter().any(|backend| view::read::<Destination<'_>>(backend).request_headers.is_some()) {
-        let message = "a mirror's copies would miss the destination's own headers";
-        return Err(Invalid::new(message, "move them to the route"));
+        return refuse("a mirror's copies would miss the destination's own headers", "move them to the route");
     }
     let destination = splitter.as_canary(backend)["destination"].clone();
     // Istio cuts a percentage off at millionths, so one that a float falls just short of gets half a millionth more.

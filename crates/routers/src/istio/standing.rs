@@ -3,7 +3,11 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
-use laneway_api::{json::Json, meta::Key, problem::Invalid};
+use laneway_api::{
+    json::Json,
+    meta::Key,
+    problem::{Invalid, refuse},
+};
 use serde_json::{Value, json};
 
 use super::view::{DESTINATIONS, VIRTUAL_SERVICE, is_for_mesh, seniority};
@@ -45,7 +49,7 @@ pub fn redirect(splitter: &Splitter<'_>, parts: &[Part], rule: &mut Value) -> Re
         }
     }
     if divided.iter().fold(0_u64, |sum, (_, weight)| sum.saturating_add(*weight)) > DESTINATIONS.largest_weight {
-        return Err(Invalid::new("the shares become too fine", "use smaller weights"));
+        return refuse("the shares become too fine", "use smaller weights");
     }
     let weighted = divided.iter().map(|(backend, weight)| with(backend, &["weight"], *weight));
     rule.put(&[DESTINATIONS.list], Vec::from_iter(weighted));

@@ -4,7 +4,13 @@ pub mod rule;
 pub mod services;
 pub mod view;
 
-use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid, rollout::Router};
+use laneway_api::{
+    digest::digest,
+    json::Json,
+    kind::Kind,
+    problem::{Invalid, refuse},
+    rollout::Router,
+};
 use laneway_routing::{
     condition::{Condition, Subject, Test, overlap},
     hosts,
@@ -59,8 +65,7 @@ impl Backend for IngressRoute {
         let splitter = SERVICES.splitter(split, route);
         let has_v2 = splitter.covered_rules().any(|rule| read::<Rule<'_>>(rule).is_v2());
         if has_v2 && split.entries.iter().any(|entry| !entry.matches.is_empty()) {
-            let message = "a managed route is written in the rule syntax of Traefik 3";
-            return Err(Invalid::new(message, "remove `syntax: v2`"));
+            return refuse("a managed route is written in the rule syntax of Traefik 3", "remove `syntax: v2`");
         }
         services::check(&splitter, around)
     }
@@ -89,7 +94,7 @@ impl Backend for IngressRoute {
                 let overtaken = overtaken.filter(|other| rule::read(other.r#match).iter().any(meets_own));
                 if overtaken.clone().any(|other| !other.reads_alike_in(parent)) {
                     let message = format!("rule {} would overtake one in another rule syntax", index + 1);
-                    return Err(Invalid::new(message, "remove `syntax: v2`, or set their priorities further apart"));
+                    return refuse(message, "remove `syntax: v2`, or set their priorities further apart");
                 }
                 let mut rule = templated(SERVICES.rule(route, index), entry);
                 services::carry(&splitter, entry, &mut rule, &mut rendered)?;

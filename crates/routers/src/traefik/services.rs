@@ -1,7 +1,14 @@
 //! TraefikServices: weights, sticky cookies and mirrors.
 
 use itertools::Itertools;
-use laneway_api::{digest::digest, json::Json, kind::Kind, problem::Invalid, share::Share, table::Entry};
+use laneway_api::{
+    digest::digest,
+    json::Json,
+    kind::Kind,
+    problem::{Invalid, refuse},
+    share::Share,
+    table::Entry,
+};
 use serde_json::{Value, json};
 
 use super::view::{MIDDLEWARE, SERVICES, Service, TRAEFIK_SERVICE, TraefikServiceSpec};
@@ -44,20 +51,19 @@ pub fn check(splitter: &Splitter<'_>, around: &Around<'_>) -> Result<(), Invalid
     for (service, options) in &own {
         if own.iter().chain(&others).any(|(other, theirs)| other.port == service.port && theirs != options) {
             let message = "two rules give one port of the Service different options, which a split would mix up";
-            return Err(Invalid::new(message, "make them alike"));
+            return refuse(message, "make them alike");
         }
     }
     if let Some(name) = split.sticky_cookie()
         && own.iter().any(|(service, _)| service.cookie == Some(name))
     {
-        let message = format!("the cookie `{name}` keeps a user on one pod already");
-        return Err(Invalid::new(message, "give `sticky` another name"));
+        return refuse(format!("the cookie `{name}` keeps a user on one pod already"), "give `sticky` another name");
     }
     let has_one_port = own.iter().map(|(service, _)| &service.port).all_equal();
     if split.affinity.is_some() && !(has_one_port && splitter.covered_rules().all(|rule| SERVICES.of(rule).len() == 1))
     {
         let message = "Traefik's cookie names one Service and port";
-        return Err(Invalid::new(message, "lead every rule to that alone, or remove `sticky`"));
+        return refuse(message, "lead every rule to that alone, or remove `sticky`");
     }
     Ok(())
 }

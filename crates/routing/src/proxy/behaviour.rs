@@ -3,7 +3,7 @@
 use laneway_api::{
     decode::{at_most, repeats},
     gateway::GatewayRef,
-    problem::{Invalid, Problem, quoted},
+    problem::{Invalid, Problem, quoted, refuse},
     route::{self, Cors, Filter, FilterType, HeaderEdits, PathModifier, PathModifierType, Retry, Scheme, Timeouts},
     share::Share,
     span::Span,
@@ -217,16 +217,14 @@ impl Reader<'_> {
         use PathModifierType::*;
         match (path.r#type, &path.replace_full_path, &path.replace_prefix_match) {
             (ReplaceFullPath, Some(full), None) => Ok(PathEdit::Full(full.clone())),
-            (ReplacePrefixMatch, None, Some(_)) if !self.one_prefix => Err(Invalid::new(
-                "a prefix can only be replaced in a rule with one `PathPrefix` match",
-                "split the rule",
-            )),
+            (ReplacePrefixMatch, None, Some(_)) if !self.one_prefix => {
+                refuse("a prefix can only be replaced in a rule with one `PathPrefix` match", "split the rule")
+            }
             (ReplacePrefixMatch, None, Some(prefix)) if prefix.is_empty() => Ok(PathEdit::Prefix(UrlPath::root())),
             (ReplacePrefixMatch, None, Some(prefix)) => Ok(PathEdit::Prefix(prefix.parse()?)),
-            _ => Err(Invalid::new(
-                "the fields do not fit `type`",
-                "give `replaceFullPath` or `replacePrefixMatch`, as `type` says",
-            )),
+            _ => {
+                refuse("the fields do not fit `type`", "give `replaceFullPath` or `replacePrefixMatch`, as `type` says")
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use laneway_api::{
     matching::SERVICE,
     policy::{By, Location, Scope},
-    problem::Invalid,
+    problem::{Invalid, refuse},
     rollout::Tag,
     share::Share,
 };
@@ -242,5 +242,5 @@ fn socket_for<'a>(proxies: &'a [Proxy], request: &Request) -> Result<(&'a Proxy,
     let known = all().map(|(_, socket)| format!("{}://{}", socket.scheme.as_str(), socket.address)).join(", ");
     let message = if fitting.is_empty() { "no listener fits the URL" } else { "several listeners fit the URL" };
     let remedy = if known.is_empty() { "add a Gateway".to_owned() } else { format!("name one of {known}") };
-    Err(Invalid::new(message, remedy))
+    refuse(message, remedy)
 }
