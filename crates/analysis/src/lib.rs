@@ -101,7 +101,9 @@ impl Analyst {
                 lost.push(format!("spec.notifications[{}] was not told {:?}: {why}", unsent.to, unsent.notice.event));
             }
         }
-        lost.iter().for_each(|message| tracing::warn!(rollout = %release, "{message}"));
+        for message in &lost {
+            tracing::warn!(rollout = %release, "{message}");
+        }
         let checks = after.checks().iter().map(|state| &state.id);
         let wanted = Vec::from_iter(checks.chain(after.unsent.iter().map(|unsent| &unsent.id)));
         if let Some(own) = slots.get_mut(release) {

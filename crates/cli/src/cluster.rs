@@ -51,7 +51,9 @@ pub async fn uninstall(timeout: Span, place: &Place, format: Format) -> Outcome 
     }
     match laneway_kubernetes::uninstall(&connect(place).await?, timeout.duration()).await? {
         Uninstalled::Waiting(rollouts) => {
-            rollouts.iter().for_each(|(id, message)| output::note(format!("{id}: {message}")));
+            for (id, message) in &rollouts {
+                output::note(format!("{id}: {message}"));
+            }
             let left = count(rollouts.len(), "Rollout");
             Err(Failure::Undecided(format!("{left} did not end in {timeout}, so Laneway stays; run this again")))
         }

@@ -50,7 +50,9 @@ pub fn answer(
     };
     // After a given step, every member is taken to have changed.
     if step.is_some() {
-        rollouts.iter_mut().for_each(|rollout| rollout.status = None);
+        for rollout in &mut rollouts {
+            rollout.status = None;
+        }
     }
     explanation.members = rollouts.iter().flat_map(|lane| lane::versions(lane, request, &explanation)).collect();
     Ok(explanation)

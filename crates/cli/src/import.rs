@@ -10,7 +10,9 @@ use crate::{
 
 pub fn run(options: &Import, format: Format) -> Outcome {
     let imported = laneway_import::import(&manifest::gather(&options.files.paths)?);
-    imported.notes.iter().for_each(|note| output::note(format!("note: {note}")));
+    for note in &imported.notes {
+        output::note(format!("note: {note}"));
+    }
     for loss in &imported.losses {
         output::complain(&if options.allow_lossy { loss.clone().warning() } else { loss.clone() });
     }

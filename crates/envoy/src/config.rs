@@ -57,7 +57,9 @@ fn token_filter(current: &Requirements, lingering: &Requirements) -> Arc<Resourc
     let message = pack_any(extension(filters::TOKENS, pack_any(tokens::filter(current, lingering))));
     let mut own_parts = Parts::new();
     for requirement in current.values() {
-        requirement.policies().for_each(|policy| mix(&mut own_parts, policy, hash(requirement)));
+        for policy in requirement.policies() {
+            mix(&mut own_parts, policy, hash(requirement));
+        }
     }
     let requirements = Requirements::from_iter(lingering.clone().into_iter().chain(current.clone()));
     Arc::new(Resource { message, digest: hash(&requirements), own_parts, requirements, ..Resource::default() })
@@ -99,7 +101,9 @@ impl Config {
             endpoints_digest: 0,
         };
         config.add_cluster(Cluster::new(clusters::ANCHOR, &[]));
-        proxy.sockets.iter().for_each(|socket| config.add_socket(socket, sources, leaving));
+        for socket in &proxy.sockets {
+            config.add_socket(socket, sources, leaving);
+        }
         if let Some(outbound) = &proxy.outbound {
             config.add_outbound(outbound, sources);
         }
@@ -142,7 +146,9 @@ impl Config {
 
     pub(crate) fn with_secrets(&self, secrets: &Resources) -> Self {
         let mut config = self.clone();
-        secrets.iter().for_each(|(name, secret)| config.add(Kind::Secret, name, secret.clone()));
+        for (name, secret) in secrets {
+            config.add(Kind::Secret, name, secret.clone());
+        }
         config
     }
 
@@ -287,10 +293,16 @@ impl Config {
             let endpoints = port.endpoints.iter().copied().map(Endpoint::Plain).collect_vec();
             self.add_cluster(Cluster::new(&sidecar::cluster_of(port), &endpoints));
             for route_policy in port.rules.iter().map(|rule| &rule.route_policy) {
-                route_policy.policies.iter().for_each(|policy| mix(&mut own_parts, policy, hash(route_policy)));
+                for policy in &route_policy.policies {
+                    mix(&mut own_parts, policy, hash(route_policy));
+                }
             }
-            port.guards.iter().for_each(|guard| mix(&mut own_parts, guard, 0));
-            port.permits.iter().for_each(|permit| mix(&mut own_parts, &permit.by, hash(permit)));
+            for guard in &port.guards {
+                mix(&mut own_parts, guard, 0);
+            }
+            for permit in &port.permits {
+                mix(&mut own_parts, &permit.by, hash(permit));
+            }
         }
         let message = pack_any(sidecar::inbound_routes(inbound));
         let rules = inbound.inbound_ports.iter().map(|port| (sidecar::cluster_of(port), &port.rules));

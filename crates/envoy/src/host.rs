@@ -69,7 +69,9 @@ pub fn encode(
         let digest = if is_released && route.targets.iter().map(|target| name_of(&target.upstream)).all_unique() {
             released.insert(routes::name(route));
             let mut unweighted = route.clone();
-            unweighted.targets.iter_mut().for_each(|target| target.weight = 0);
+            for target in &mut unweighted.targets {
+                target.weight = 0;
+            }
             hash(unweighted)
         } else {
             hash(route)

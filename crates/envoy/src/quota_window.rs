@@ -77,7 +77,9 @@ impl Tally {
             all.truncate(most);
         }
         let mut by_limit: BTreeMap<String, Vec<Saved>> = BTreeMap::new();
-        all.into_iter().for_each(|(name, saved)| by_limit.entry(name.clone()).or_default().push(saved));
+        for (name, saved) in all {
+            by_limit.entry(name.clone()).or_default().push(saved);
+        }
         by_limit
     }
 
@@ -113,7 +115,9 @@ impl Tally {
         }
         let (left, reset, limit) = standing.into_iter().min()?;
         if left > 0 {
-            hits.iter().for_each(|(limit, key)| self.count(limit, *key, now));
+            for (limit, key) in hits {
+                self.count(limit, *key, now);
+            }
             self.admitted += 1;
         }
         Some(Decision { is_admitted: left > 0, limit, remaining: left.saturating_sub(1), reset: reset.0 })

@@ -102,7 +102,9 @@ impl Resource {
 
     pub fn parts(&self) -> Parts {
         let mut parts = Parts::new();
-        self.each_part().for_each(|(object, digest)| mix(&mut parts, object, *digest));
+        for (object, digest) in self.each_part() {
+            mix(&mut parts, object, *digest);
+        }
         parts
     }
 }

@@ -95,7 +95,9 @@ impl Session {
             self.earlier_version = request.version_info;
         }
         if first && kind == Kind::Endpoints {
-            request.resource_names.iter().for_each(|name| _ = self.retired.entry(name.clone()).or_default());
+            for name in &request.resource_names {
+                self.retired.entry(name.clone()).or_default();
+            }
         }
         let subscription = self.subscriptions.entry(kind).or_default();
         subscription.held = None;
@@ -295,7 +297,9 @@ impl Session {
         // A cluster that is new or was written by another version warms until it hears of its endpoints again.
         let added: Vec<String> = resources.keys().filter(|name| !sent.contains_key(*name)).cloned().collect();
         if let Some(endpoints) = self.subscriptions.get_mut(&Kind::Endpoints) {
-            added.iter().for_each(|name| _ = endpoints.sent.remove(name));
+            for name in &added {
+                endpoints.sent.remove(name);
+            }
             endpoints.held = None;
         }
         self.send(Kind::Cluster, resources)

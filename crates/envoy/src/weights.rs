@@ -60,7 +60,9 @@ impl Shares {
     pub fn return_to_stable<T>(&self, clusters: &BTreeMap<String, T>, weights: &mut Weights) {
         let stays = |version: &Names| clusters.contains_key(&version.judged) || clusters.contains_key(&version.direct);
         for Pair { canary, stable } in self.pairs.iter().filter(|pair| !stays(&pair.canary) && stays(&pair.stable)) {
-            self.weights().for_each(|(key, weight)| _ = weights.entry(key).or_insert(weight));
+            for (key, weight) in self.weights() {
+                weights.entry(key).or_insert(weight);
+            }
             let share = weights.insert(self.key(&canary.judged), 0).unwrap_or(0);
             weights.entry(self.key(&stable.judged)).and_modify(|weight| *weight = weight.saturating_add(share));
         }

@@ -130,7 +130,9 @@ impl<'a> Field<'a> {
     }
 
     pub fn skip_fields(&self, names: &[&str]) {
-        names.iter().for_each(|name| self.get(name).skip());
+        for name in names {
+            self.get(name).skip();
+        }
     }
 
     /// Takes the field if `read` can make something of it.

@@ -146,7 +146,9 @@ fn is_record(annotation: &str) -> bool {
 fn declared(mut object: Value) -> Value {
     object.remove(&["status"]);
     if let Some(mut metadata) = object.remove(&["metadata"]) {
-        BOOKKEEPING.iter().for_each(|field| _ = metadata.remove(&[field]));
+        for field in BOOKKEEPING {
+            metadata.remove(&[field]);
+        }
         if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
             annotations.retain(|name, _| !is_record(name));
         }

@@ -53,7 +53,9 @@ pub fn import(sources: &[Source]) -> Imported {
         return refused(vec![Problem::general(message, "check the path")]);
     }
     let mut files = Files::new(&inputs, |kind| tool_of(kind).is_some());
-    TOOLS.iter().for_each(|tool| (tool.translate)(&mut files));
+    for tool in TOOLS {
+        (tool.translate)(&mut files);
+    }
     let result = files.finish().and_then(print);
     for input in &inputs {
         if let Some(tool) = tool_of(&input.kind) {

@@ -170,7 +170,9 @@ impl Edit {
             }
             Self::Pin { .. } | Self::Exclude { .. } => {}
             Self::PinSubsets { hash, subsets } => {
-                subsets.iter().for_each(|(name, written)| relabel(object, name, written, &pinned(written, hash)));
+                for (name, written) in subsets {
+                    relabel(object, name, written, &pinned(written, hash));
+                }
             }
             // The canary's backends are found again by that name, so without one each write would add more.
             Self::Split(split)
@@ -198,7 +200,9 @@ impl Edit {
             }
             Self::Pin { .. } => {}
             Self::PinSubsets { hash, subsets } => {
-                subsets.iter().for_each(|(name, written)| relabel(object, name, &pinned(written, hash), written));
+                for (name, written) in subsets {
+                    relabel(object, name, &pinned(written, hash), written);
+                }
             }
             Self::Exclude { hash } => {
                 let mut expressions = object.remove(&EXPRESSIONS).unwrap_or_default().items().to_vec();

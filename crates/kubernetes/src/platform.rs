@@ -181,7 +181,9 @@ impl Platform for Kubernetes {
             router.spend(key, &seen.observed.samples);
         }
         self.writer.metrics.recorded(&seen.status, status);
-        events::between(&seen.status, status).into_iter().for_each(|event| event.post(&self.writer, object));
+        for event in events::between(&seen.status, status) {
+            event.post(&self.writer, object);
+        }
         for message in self.analyst.recorded(key, &seen.status, status) {
             Event::warning("NotificationFailed", &message).post(&self.writer, object);
         }

@@ -75,7 +75,9 @@ impl Watches {
         ];
         let listed = namespaces.iter().map(|namespace| Some(namespace.as_str()));
         for namespace in listed.chain(namespaces.is_empty().then_some(None)) {
-            whole.iter().chain(&Kind::STANDING).for_each(|kind| watches.add(Scope::new(kind.clone(), namespace)));
+            for kind in whole.iter().chain(&Kind::STANDING) {
+                watches.add(Scope::new(kind.clone(), namespace));
+            }
             let generated = [Kind::CONFIG_MAP, Kind::JOB, Kind::ACCOUNT].map(|kind| (kind, names::GENERATED));
             for (kind, label) in generated.into_iter().chain([(Kind::POD, names::PROXY)]) {
                 watches.spawn(Scope::new(kind.clone(), namespace), resource(&kind), Config::default().labels(label));
@@ -83,7 +85,9 @@ impl Watches {
         }
         watches.add(Scope::new(Kind::NAMESPACE, None));
         watches.add_named(Scope::new(Kind::WEBHOOKS, None), names::INSTALLATION);
-        BUILT_IN.into_iter().for_each(|kind| watches.add(Scope::new(kind, None)));
+        for kind in BUILT_IN {
+            watches.add(Scope::new(kind, None));
+        }
         for kind in optional_kinds() {
             watches.store.set_access(&Scope::new(kind, None), Access::Loading);
         }

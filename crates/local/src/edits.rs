@@ -56,13 +56,17 @@ impl Local {
             return Err(problems.into_iter().map(|problem| setup.manifests.locate(problem)).collect());
         }
         let key_problems = self.state().key_problems();
-        warnings.iter().chain(&key_problems).for_each(|warning| tracing::warn!("{warning}"));
+        for warning in warnings.iter().chain(&key_problems) {
+            tracing::warn!("{warning}");
+        }
         Ok(())
     }
 
     /// Says why the files are not in force.
     pub fn refuse(&self, problems: Refusal) {
-        problems.iter().for_each(|problem| tracing::error!("{problem}"));
+        for problem in &problems {
+            tracing::error!("{problem}");
+        }
         tracing::warn!("the edit is refused, and the last good configuration keeps serving");
         self.state().problems = problems;
         self.announce();

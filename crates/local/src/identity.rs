@@ -38,7 +38,9 @@ pub async fn rotate(local: Arc<Local>, served: Arc<ServedCertificate>) {
     loop {
         match authority(&local.folder) {
             Ok(authority) => {
-                authority.server(Timestamp::now()).iter().for_each(|pair| served.set(pair));
+                if let Ok(pair) = &authority.server(Timestamp::now()) {
+                    served.set(pair);
+                }
                 local.snapshots.trust(Arc::new(authority));
             }
             Err(problem) => tracing::error!("{problem}"),

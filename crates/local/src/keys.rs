@@ -63,7 +63,9 @@ impl Local {
             }
             self.publish(state);
         }
-        state.key_problems().iter().for_each(|problem| tracing::warn!("{problem}"));
+        for problem in &state.key_problems() {
+            tracing::warn!("{problem}");
+        }
         self.announce();
     }
 }

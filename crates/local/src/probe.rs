@@ -131,7 +131,9 @@ async fn keep_probing(target: Target, sender: watch::Sender<Option<Health>>, cha
         passed = probe(&target, &mut addresses).await;
     }
     loop {
-        misses.values_mut().for_each(|count| *count += 1);
+        for count in misses.values_mut() {
+            *count += 1;
+        }
         misses.extend(passed.into_iter().map(|address| (address, 0)));
         misses.retain(|_, count| *count < threshold);
         if misses.is_empty() && !health.ready.is_empty() {

@@ -54,7 +54,9 @@ fn note_uses(schema: &Value, place: &str, uses: &mut BTreeMap<String, BTreeSet<S
     if let Some(element) = element(schema) {
         note_uses(element, place, uses);
     }
-    fields(schema).for_each(|(name, field)| note_uses(field, &format!("{place}.{name}"), uses));
+    for (name, field) in fields(schema) {
+        note_uses(field, &format!("{place}.{name}"), uses);
+    }
 }
 
 impl Reference {
@@ -121,7 +123,9 @@ fn page() -> String {
     for (kind, spec) in &specs {
         note_uses(spec, if *kind == rollout::LANE { rollout::KIND } else { kind }, &mut uses);
     }
-    definitions.iter().for_each(|(name, shape)| note_uses(shape, name, &mut uses));
+    for (name, shape) in &definitions {
+        note_uses(shape, name, &mut uses);
+    }
     uses.retain(|name, places| places.len() > 1 && fields(&definitions[name]).next().is_some());
     let reference = Reference { definitions, shared: uses.into_keys().collect() };
 

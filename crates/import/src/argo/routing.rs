@@ -22,14 +22,18 @@ pub fn read(files: &mut Files<'_>, strategy: &Field<'_>, stable: &str, canary: O
     let written = strategy.get("trafficRouting");
     let mut routing = Routing::to(stable);
     let managed = Vec::from_iter(written.get("managedRoutes").items().iter().filter_map(Field::name));
-    managed.iter().take(100).for_each(|name| routing.manage(&name_of(name)));
+    for name in managed.iter().take(100) {
+        routing.manage(&name_of(name));
+    }
     for (name, router) in written.entries() {
         match name {
             "istio" => istio(files, &mut routing, &router, canary, &managed),
             "nginx" => {
                 router.get("annotationPrefix").is("nginx.ingress.kubernetes.io");
                 let names = router.get("stableIngress").text().into_iter().chain(router.get("stableIngresses").texts());
-                names.for_each(|name| routing.add(&Kind::INGRESS, name, None));
+                for name in names {
+                    routing.add(&Kind::INGRESS, name, None);
+                }
             }
             "ambassador" => {
                 router.get("mappings").texts().iter().for_each(|name| routing.add(&Kind::MAPPING, name, None))
@@ -99,7 +103,9 @@ fn istio(files: &mut Files<'_>, routing: &mut Routing, istio: &Field<'_>, canary
             continue;
         };
         let sections = reference.get("routes").texts();
-        sections.iter().for_each(|section| routing.add(&Kind::VIRTUAL_SERVICE, name, Some(section)));
+        for section in &sections {
+            routing.add(&Kind::VIRTUAL_SERVICE, name, Some(section));
+        }
         if sections.is_empty() {
             routing.add(&Kind::VIRTUAL_SERVICE, name, None);
         }
@@ -116,7 +122,9 @@ fn istio(files: &mut Files<'_>, routing: &mut Routing, istio: &Field<'_>, canary
         }
     }
     let Some((written, (_, canary))) = files.edit(&Kind::DESTINATION_RULE, &rule_key).zip(subsets) else { return };
-    items_mut(written, "/spec/subsets").for_each(|subset| _ = subset.remove(&["labels", HASH]));
+    for subset in items_mut(written, "/spec/subsets") {
+        subset.remove(&["labels", HASH]);
+    }
     if still_used {
         let message = "a rule leads to this subset alone, which now has the stable pods";
         return rule.get("canarySubsetName").lose(message, "replace that rule by a `setHeaderRoute` step");
@@ -162,7 +170,9 @@ fn gateway(files: &mut Files<'_>, routing: &mut Routing, plugin: &Field<'_>, can
     let stable = json!(routing.service);
     for (kind, single) in [(Kind::HTTP_ROUTE, "httpRoute"), (Kind::GRPC_ROUTE, "grpcRoute")] {
         let listed = plugin.get(&format!("{single}s")).items();
-        listed.iter().for_each(|route| _ = route.get("useHeaderRoutes").is(true));
+        for route in &listed {
+            route.get("useHeaderRoutes").is(true);
+        }
         for field in listed.iter().map(|route| route.get("name")).chain([plugin.get(single)]) {
             let Some(key) = field.text().map(|name| key.sibling(name)) else { continue };
             add_gateway_route(files, routing, &kind, &key);

@@ -49,7 +49,9 @@ pub fn deployment<'a>(files: &mut Files<'_>, input: &'a Input, metadata: &Value)
                 if deployment["spec"]["replicas"] == 0 {
                     deployment.remove(&["spec", "replicas"]);
                 }
-                own.as_object()?.iter().for_each(|(field, value)| deployment.put(&["spec", field], value.clone()));
+                for (field, value) in own.as_object()? {
+                    deployment.put(&["spec", field], value.clone());
+                }
             }
             None => reference.differs(
                 "the Deployment, which has no pods under Argo, cannot be given the Rollout's size and settings",

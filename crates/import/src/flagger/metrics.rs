@@ -38,7 +38,9 @@ pub fn check(files: &Files<'_>, canary: &Canary<'_>, metric: &Field<'_>) -> Resu
     let range = metric.get("thresholdRange");
     let threshold = metric.get("threshold").number().unwrap_or(0.0);
     if range.exists() {
-        ["min", "max"].iter().for_each(|bound| check.put(&[bound], range.get(bound).number()));
+        for bound in ["min", "max"] {
+            check.put(&[bound], range.get(bound).number());
+        }
     } else {
         check.put(&[if name == SUCCESS_RATE && !reference.exists() { "min" } else { "max" }], threshold);
     }
@@ -83,7 +85,9 @@ fn from_template(files: &Files<'_>, canary: &Canary<'_>, metric: &Field<'_>, win
 
 fn query(canary: &Canary<'_>, metric: &Field<'_>, written: &Field<'_>, window: &str) -> Result<String, Invalid> {
     let variables = metric.get("templateVariables");
-    variables.entries().iter().for_each(|(_, variable)| _ = variable.text());
+    for (_, variable) in &variables.entries() {
+        variable.text();
+    }
     let filled = fill(written.text_or(""), |name| {
         let value = match name {
             "name" => &canary.spec.input.key.name,

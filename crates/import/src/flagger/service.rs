@@ -19,7 +19,9 @@ const LABELS: [&str; 3] = ["app", "name", "app.kubernetes.io/name"];
 pub fn apex_metadata(canary: &Canary<'_>) -> Value {
     let mut metadata = sibling_metadata(canary.spec.input, canary.apex);
     let apex = canary.spec.get("service").get("apex");
-    ["labels", "annotations"].iter().for_each(|list| metadata.put(&[list], apex.get(list).copy()));
+    for list in ["labels", "annotations"] {
+        metadata.put(&[list], apex.get(list).copy());
+    }
     compact(metadata)
 }
 
@@ -66,10 +68,16 @@ pub fn add(files: &mut Files<'_>, canary: &Canary<'_>) {
                     port.put(&["nodePort"], node_port);
                 }
             }
-            ["selector", "ports"].iter().for_each(|field| own.put(&["spec", field], made["spec"][field].take()));
-            made.all_labels().into_iter().for_each(|(name, value)| own.set_label(&name, value));
+            for field in ["selector", "ports"] {
+                own.put(&["spec", field], made["spec"][field].take());
+            }
+            for (name, value) in made.all_labels() {
+                own.set_label(&name, value);
+            }
             let annotations = made.all_annotations();
-            annotations.into_iter().for_each(|(name, value)| own.set_annotation(&name, value));
+            for (name, value) in annotations {
+                own.set_annotation(&name, value);
+            }
         }
         None => files.add(canary.spec.input, made),
     }

@@ -41,7 +41,9 @@ pub fn add<'a>(files: &mut Files<'a>, canary: &Canary<'a>, release: &mut Importe
     }
     let interval = analysis.get("interval").span().map_or(Span::seconds(60), |span| span.max(Span::seconds(10)));
     let failure_limit = analysis.get("threshold").integer().unwrap_or(1).clamp(1, ENDLESS) - 1;
-    ["primaryReadyThreshold", "canaryReadyThreshold"].iter().for_each(|field| _ = analysis.get(field).is(100));
+    for field in ["primaryReadyThreshold", "canaryReadyThreshold"] {
+        analysis.get(field).is(100);
+    }
     let mut rounds = Rounds { files, canary, analysis: analysis.clone(), interval, failure_limit };
     let iterations = analysis.get("iterations").integer().filter(|count| *count > 0);
     let iterations = iterations.or((canary.provider == "kubernetes").then_some(10));
@@ -206,7 +208,9 @@ impl<'a> Rounds<'_, 'a> {
             return hooks.iter().for_each(|hook| hook.lose(message, "give the Rollout `notifications`"));
         }
         let mut templates = self.hooks("post-rollout", 0).unwrap_or_default();
-        templates.iter_mut().for_each(|template| template.put(&["dryRun"], true));
+        for template in &mut templates {
+            template.put(&["dryRun"], true);
+        }
         release.check_after_promotion(&templates, Span::ZERO);
         for hook in hooks {
             hook.differs("it is called at 100%, and not after an abort", "give the Rollout `notifications` for those");

@@ -102,6 +102,8 @@ impl BuiltIn {
             }
         }
         let dropped = before.into_keys().filter(|release| !all.contains_key(release));
-        dropped.chain(std::mem::take(&mut state.waiting)).for_each(|release| self.waker.wake(&release));
+        for release in dropped.chain(std::mem::take(&mut state.waiting)) {
+            self.waker.wake(&release);
+        }
     }
 }

@@ -91,7 +91,9 @@ impl Compiler<'_> {
         services.extend(in_force.iter().flat_map(|version| gather::services_of(version)));
 
         let Compiled { declared, choices, problems, topology, pods, served, gateways, sidecars, .. } = &mut compiled;
-        pods.sidecars.iter().for_each(|(sidecar, _)| topology.add_sidecar(sidecar));
+        for (sidecar, _) in &pods.sidecars {
+            topology.add_sidecar(sidecar);
+        }
         for (id, live) in declared.iter() {
             if id.kind == gateway::KIND {
                 problems.entry(id.clone()).or_default().extend(refused_secrets(live, choices));
@@ -99,7 +101,9 @@ impl Compiler<'_> {
                 if choices.get(id).is_some_and(|choice| !choice.is_latest) {
                     topology.policies.close_targets_of(live);
                 }
-                problems.get_mut(id).into_iter().flatten().for_each(|problem| blame_the_router(reader, live, problem));
+                for problem in problems.get_mut(id).into_iter().flatten() {
+                    blame_the_router(reader, live, problem);
+                }
             }
         }
 
@@ -112,7 +116,9 @@ impl Compiler<'_> {
         let mut left_out = Vec::new();
         *gateways = topology.proxies(&overlays, &mut left_out);
         sidecars.extend(pods.sidecars.iter().map(|(sidecar, _)| topology.sidecar(sidecar, &overlays, &mut left_out)));
-        gateways.iter_mut().chain(sidecars).for_each(|proxy| proxy.has_ipv6 = self.families.has_ipv6());
+        for proxy in gateways.iter_mut().chain(sidecars) {
+            proxy.has_ipv6 = self.families.has_ipv6();
+        }
         Compiled { left_out: by_object(left_out), ..compiled }
     }
 

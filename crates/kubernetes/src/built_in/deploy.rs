@@ -89,7 +89,9 @@ fn with_metadata(given: &Value, object: Value) -> Value {
 fn overlay(base: &mut Value, top: Value) {
     match (base, top) {
         (Value::Object(base), Value::Object(top)) => {
-            top.into_iter().for_each(|(field, value)| overlay(base.entry(field).or_insert(Value::Null), value));
+            for (field, value) in top {
+                overlay(base.entry(field).or_insert(Value::Null), value);
+            }
         }
         (base, top) => *base = top,
     }

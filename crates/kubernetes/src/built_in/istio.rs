@@ -115,7 +115,9 @@ fn add_split(
             let message = "one of its matches names callers too, and Istio takes one list";
             return Err(Problem::new("spec.sourceRefs", message, "keep one"));
         }
-        matches.iter_mut().for_each(|written| written.source_refs.clone_from(&split.sources));
+        for written in &mut matches {
+            written.source_refs.clone_from(&split.sources);
+        }
     }
     let mut edit = before.clone();
     for source in matches.iter().flat_map(|written| &written.source_refs) {

@@ -193,7 +193,9 @@ impl BuiltIn {
         if state.standstill != why {
             state.standstill = why;
             let carried = state.carried.iter().flatten().map(|(release, _)| release);
-            carried.chain(&state.waiting).for_each(|release| self.waker.wake(release));
+            for release in carried.chain(&state.waiting) {
+                self.waker.wake(release);
+            }
         }
     }
 
@@ -209,7 +211,9 @@ impl BuiltIn {
         let streams = LazyCell::new(|| Streams::new(&states));
         let has_news = |carried: &Carried| !carried.is_confirmed && carried.told != Some(carried.progress(&streams));
         let due = state.carried.iter().flatten().filter(|(_, carried)| has_news(carried));
-        due.for_each(|(release, _)| self.waker.wake(release));
+        for (release, _) in due {
+            self.waker.wake(release);
+        }
     }
 
     async fn sample(self: Arc<Self>, mut seconds: mpsc::Receiver<Second>) {

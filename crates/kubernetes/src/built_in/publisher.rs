@@ -357,7 +357,9 @@ impl Publisher {
             let state = &mut *self.router.state();
             if state.stuck != stuck {
                 state.stuck = stuck;
-                state.carried.iter().flatten().for_each(|(release, _)| self.router.waker.wake(release));
+                for (release, _) in state.carried.iter().flatten() {
+                    self.router.waker.wake(release);
+                }
                 is_news = true;
             }
         }

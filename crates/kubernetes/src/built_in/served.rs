@@ -116,7 +116,9 @@ fn tried(
     let mut own = release.overlays(service, tables(id).as_ref().unwrap_or(&traffic.tables));
     // No table is always safe, and an earlier one may not be.
     if matches!(trials.outcome(id), Some(TrialOutcome::Waiting | TrialOutcome::Refused(_))) {
-        own.iter_mut().for_each(|overlay| overlay.table.entries.clear());
+        for overlay in &mut own {
+            overlay.table.entries.clear();
+        }
     }
     own
 }

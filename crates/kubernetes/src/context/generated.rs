@@ -65,7 +65,9 @@ pub fn service_like(model: &Value, name: &str, selector: Value) -> Value {
         spec.put(&["clusterIP"], "None");
     }
     let mut ports = model["spec"]["ports"].items().to_vec();
-    ports.iter_mut().for_each(|port| _ = port.remove(&["nodePort"]));
+    for port in &mut ports {
+        port.remove(&["nodePort"]);
+    }
     if !ports.is_empty() {
         spec.put(&["ports"], ports);
     }

@@ -42,8 +42,12 @@ impl Installation {
     pub fn yaml(&self) -> Result<String, Invalid> {
         let namespace = self.namespace.as_ref().map_or("laneway-system", Name::as_str);
         let mut values: Value = serde_saphyr::from_str(chart!("values.yaml")).map_err(template::broken)?;
-        self.image.iter().for_each(|image| values.put(&["image"], image.as_str()));
-        self.proxy_image.iter().for_each(|image| values.put(&["proxyImage"], image.as_str()));
+        if let Some(image) = &self.image {
+            values.put(&["image"], image.as_str());
+        }
+        if let Some(image) = &self.proxy_image {
+            values.put(&["proxyImage"], image.as_str());
+        }
         values.put(&["namespaces"], json!(BTreeSet::from_iter(&self.watched)));
         values.put(&["allowedNetworks"], Vec::from_iter(self.networks.iter().map(ToString::to_string)));
         let root = json!({"Values": values, "Release": {"Namespace": namespace}});

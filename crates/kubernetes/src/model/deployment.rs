@@ -102,7 +102,9 @@ pub fn letting_go(deployment: &Value) -> Value {
     if is_held(deployment) {
         patch.set_annotation(names::NOTE, names::LEFT_PAUSED);
     } else {
-        names::PAST.iter().for_each(|label| patch.set_label(label, Value::Null));
+        for label in names::PAST {
+            patch.set_label(label, Value::Null);
+        }
     }
     patch
 }

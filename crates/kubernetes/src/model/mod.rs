@@ -29,6 +29,8 @@ pub fn true_condition(object: &Value, name: &str) -> Option<ReplicaSetCondition>
 /// Makes a merge patch remove every field of `actual` that it does not set.
 pub fn remove_rest(patch: &mut Value, actual: &Value) {
     if let (Value::Object(patch), Value::Object(actual)) = (patch, actual) {
-        actual.iter().for_each(|(field, value)| remove_rest(patch.entry(field).or_insert(Value::Null), value));
+        for (field, value) in actual {
+            remove_rest(patch.entry(field).or_insert(Value::Null), value);
+        }
     }
 }

@@ -87,7 +87,9 @@ impl Preview {
         let pods = self.objects.values().filter_map(built_in::pod_of).collect_vec();
         let store = Store::of(self.objects.values().chain(&pods).chain(draft));
         let missing = self.missing.iter().filter(|kind| !Kind::RELEASES.contains(kind));
-        missing.for_each(|kind| _ = store.set_access(&Scope::new(kind.clone(), None), Access::Missing));
+        for kind in missing {
+            store.set_access(&Scope::new(kind.clone(), None), Access::Missing);
+        }
         store
     }
 

@@ -49,7 +49,9 @@ impl Interests {
 
     pub fn forget(&mut self, subscriber: &Subscriber) {
         if let Some((subscriber, queries)) = self.queries.remove_entry(subscriber) {
-            queries.into_iter().for_each(|query| _ = self.subscribers.remove(&(query, subscriber.clone())));
+            for query in queries {
+                self.subscribers.remove(&(query, subscriber.clone()));
+            }
         }
     }
 

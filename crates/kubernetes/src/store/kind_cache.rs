@@ -147,7 +147,9 @@ impl KindCache {
     /// A list that begins now has everything that was learnt before.
     pub fn begin_list(&mut self, namespace: Option<&str>) {
         let entries = self.entries.values_mut().filter(|entry| is_in(namespace, &entry.key));
-        entries.for_each(|entry| entry.ahead = false);
+        for entry in entries {
+            entry.ahead = false;
+        }
     }
 
     pub fn replace(&mut self, namespace: Option<&str>, listed: Vec<Entry>) -> Vec<Change> {
@@ -177,7 +179,9 @@ impl KindCache {
 
     fn take(&mut self, key: &Key) -> Option<Entry> {
         let entry = self.entries.remove(key)?;
-        entry.index_keys.iter().for_each(|index_key| _ = self.index.remove(&(*index_key, entry.key.clone())));
+        for index_key in entry.index_keys.iter() {
+            self.index.remove(&(*index_key, entry.key.clone()));
+        }
         Some(entry)
     }
 

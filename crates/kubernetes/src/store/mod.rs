@@ -106,7 +106,9 @@ impl Store {
     /// The same, for the built-in router. What it has read of each Service is forgotten too.
     pub fn read_for_router(&self) -> Reader<'_> {
         let interests = &mut self.state.lock().interests;
-        interests.of_router().iter().for_each(|subscriber| interests.forget(subscriber));
+        for subscriber in &interests.of_router() {
+            interests.forget(subscriber);
+        }
         Reader::new(self, Some(Subscriber::Router))
     }
 
@@ -195,7 +197,9 @@ impl Store {
             let own = Kind::RELEASES.contains(kind).then(|| Subscriber::Release(Key::clone(&change.key)));
             let mut concerned = state.interests.concerned(kind, change);
             concerned.extend(&own);
-            concerned.into_iter().for_each(|subscriber| state.wake(subscriber));
+            for subscriber in concerned {
+                state.wake(subscriber);
+            }
         }
         drop(state);
         if !changes.is_empty() {
@@ -218,7 +222,9 @@ impl State {
     }
 
     fn wake_all(&self) {
-        self.interests.of_router().iter().for_each(|subscriber| self.wake(subscriber));
+        for subscriber in &self.interests.of_router() {
+            self.wake(subscriber);
+        }
         self.wake_releases();
     }
 

@@ -45,7 +45,9 @@ impl<'a> Reader<'a> {
     pub fn for_service<T>(&self, service: &Key, read: impl FnOnce(&Reader<'_>) -> T) -> T {
         let own = self.store.read_anew(Subscriber::Service(service.clone()));
         let answer = read(&own);
-        own.gaps().into_iter().for_each(|(kind, access)| self.note_gap(kind, access));
+        for (kind, access) in own.gaps() {
+            self.note_gap(kind, access);
+        }
         answer
     }
 

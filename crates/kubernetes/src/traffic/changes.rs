@@ -103,7 +103,9 @@ fn want_table(view: TableView<'_>, wanted: &mut Wanted) -> Routes {
     // What a router says of another namespace's route must not hold the release up, so time stands in for it.
     let has_adopted = !adoption::targets(view).is_empty();
     if has_adopted {
-        adoption::rendered(view).into_iter().for_each(|rendered| wanted.edit(rendered));
+        for rendered in adoption::rendered(view) {
+            wanted.edit(rendered);
+        }
         worst = worst.max(Acceptance::Silent);
     }
     match worst {

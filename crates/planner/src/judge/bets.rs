@@ -86,5 +86,7 @@ pub fn bet(signal: &mut Signal, margins: Margins, canary: Tally, stable: Tally, 
 /// Giving wealth away keeps every bound.
 pub fn limit(wealth: &mut Wealth, most: f64) {
     let factor = (most / wealth.mean()).min(1.0);
-    wealth.0.iter_mut().for_each(|held| *held *= factor);
+    for held in &mut wealth.0 {
+        *held *= factor;
+    }
 }

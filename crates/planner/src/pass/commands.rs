@@ -76,7 +76,9 @@ fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>) 
             Err("the release was aborted; `laneway retry` starts it again".into())
         }
         (Verb::Promote, None) if spec.full && pass.status.unchecked().is_some() => {
-            pass.status.members.iter_mut().for_each(|member| member.unchecked = false);
+            for member in &mut pass.status.members {
+                member.unchecked = false;
+            }
             Ok(format!("{} is accepted", spec.revision))
         }
         (Verb::Promote, None) if !spec.full && pass.status.pending.is_some() => {

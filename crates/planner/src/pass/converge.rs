@@ -133,7 +133,9 @@ fn grow_canaries(members: &mut [Member], observed: &Observed, sizes: &[u32], may
 fn shrink_canaries(pass: &mut Pass, sizes: &[u32]) {
     let has_surplus = pass.status.members.iter().zip(sizes).any(|(member, &size)| member.canary_pods > size);
     if has_surplus && pass.view().is_drained() {
-        pass.status.members.iter_mut().zip(sizes).for_each(|(member, &size)| member.canary_pods = size);
+        for (member, &size) in pass.status.members.iter_mut().zip(sizes) {
+            member.canary_pods = size;
+        }
     }
 }
 

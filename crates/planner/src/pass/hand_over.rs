@@ -51,7 +51,9 @@ fn complete(pass: &mut Pass, release: &mut Release) {
     if pass.view().changed().all(|(_, workload)| workload.wanted_canaries() == 0) {
         // The canary's pods are stable's now, so the pin needs no widening.
         pass.status.traffic.pin = Some(Version::Stable);
-        pass.status.members.iter_mut().for_each(|member| member.canary_pods = 0);
+        for member in &mut pass.status.members {
+            member.canary_pods = 0;
+        }
     }
     let reason = if release.rollback {
         "went back to the previous revision"

@@ -29,7 +29,9 @@ impl Goal {
     pub fn closed(view: View) -> Self {
         let mut goal = Self::new(view, &Layout::default(), "");
         if view.intent.deleting {
-            goal.tables.iter_mut().for_each(|table| table.entries.clear());
+            for table in &mut goal.tables {
+                table.entries.clear();
+            }
         }
         goal
     }

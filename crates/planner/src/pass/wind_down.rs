@@ -55,7 +55,9 @@ fn return_traffic(pass: &mut Pass, release: &mut Release) -> Option<String> {
         return Some("draining the canary".to_owned());
     }
     release.stage = Stage::Removing;
-    pass.status.members.iter_mut().for_each(|member| member.canary_pods = 0);
+    for member in &mut pass.status.members {
+        member.canary_pods = 0;
+    }
     None
 }
 

@@ -132,7 +132,9 @@ impl RouteBuilder<'_> {
                 let remedy = format!("give the rule weights that sum to at most {LARGEST_TOTAL}");
                 return Err(vec![refusal("the backends' weights are too fine to be split further", &remedy)]);
             }
-            route.targets.iter_mut().for_each(|target| target.weight *= Share::ALL.millionths());
+            for target in &mut route.targets {
+                target.weight *= Share::ALL.millionths();
+            }
         }
         if entry.mirror != Share::NONE {
             let is_shared = route.targets.iter().any(|target| target.upstream.service != service);

@@ -64,7 +64,9 @@ impl Overlay {
         let namespace = Some(route.key.namespace.parse().ok()?);
         let mut named = self.clone();
         named.table.route_refs = vec![Ref { namespace, ..Ref::to(&route.kind, route.key.name.parse().ok()?) }];
-        named.table.entries.iter_mut().for_each(|entry| entry.template = None);
+        for entry in &mut named.table.entries {
+            entry.template = None;
+        }
         Some(named)
     }
 

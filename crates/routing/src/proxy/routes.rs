@@ -160,7 +160,9 @@ impl Rule {
             }
         }
         let divisor = targets.iter().map(|target| target.weight).fold(0, num_integer::gcd);
-        targets.iter_mut().for_each(|target| target.weight /= divisor);
+        for target in &mut targets {
+            target.weight /= divisor;
+        }
         Some(Self { written: written.clone(), name: rule.name, matches, behaviour: Arc::new(behaviour), targets })
     }
 

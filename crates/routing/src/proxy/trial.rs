@@ -90,7 +90,9 @@ impl<Version: Clone + PartialEq> Trials<Version> {
         let suspects = self.0.iter_mut().filter(|(id, trial)| trial.is_offered_in(number) && objects.contains(id));
         let mut suspects = Vec::from_iter(suspects.map(|(_, trial)| trial));
         let outcome = if suspects.len() == 1 { TrialOutcome::Refused(why.to_owned()) } else { TrialOutcome::Waiting };
-        suspects.iter_mut().for_each(|trial| trial.outcome = outcome.clone());
+        for trial in &mut suspects {
+            trial.outcome = outcome.clone();
+        }
         !suspects.is_empty()
     }
 

@@ -179,7 +179,9 @@ impl<'a> PolicyBuilder<'a> {
             // exception holds only for paths that have neither.
             if own.tokens.iter().any(|required| required.is_optional) {
                 all.push((conditions.with(PathRule::Plain).with(PathRule::NoEncodedSlash), own.clone()));
-                own.tokens.iter_mut().for_each(|required| required.is_optional = false);
+                for required in &mut own.tokens {
+                    required.is_optional = false;
+                }
             }
             all.push((conditions, own));
         }
