@@ -1,44 +1,60 @@
 //! An object of any kind, as a watch reads it.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
 use kube::{
     Resource,
     core::{ApiResource, DynamicObject, DynamicResourceScope, ObjectMeta},
 };
-use laneway_api::json::Json;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+use serde_json::{Map, Value};
 
 /// Without its `managedFields`, which are half of most objects and would take most of the time to read.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Received")]
+#[derive(Clone, Debug)]
 pub struct Watched {
     /// Its version alone.
     metadata: ObjectMeta,
     pub object: Value,
 }
 
-#[derive(Deserialize)]
-struct Received {
-    metadata: Metadata,
-    #[serde(flatten)]
-    rest: Value,
+struct Unowned(Value);
+
+impl<'de> Deserialize<'de> for Unowned {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Fields)
+    }
 }
 
-#[derive(Deserialize)]
-struct Metadata {
-    #[serde(rename = "managedFields")]
-    _skipped: Option<IgnoredAny>,
-    #[serde(flatten)]
-    rest: Value,
+struct Fields;
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Unowned;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Unowned, A::Error> {
+        let mut fields = Map::new();
+        while let Some(name) = map.next_key::<String>()? {
+            match name.as_str() {
+                "managedFields" => _ = map.next_value::<IgnoredAny>()?,
+                "metadata" => _ = fields.insert(name, map.next_value::<Unowned>()?.0),
+                _ => _ = fields.insert(name, map.next_value()?),
+            }
+        }
+        Ok(Unowned(fields.into()))
+    }
 }
 
-impl From<Received> for Watched {
-    fn from(Received { metadata, rest: mut object }: Received) -> Self {
-        let resource_version = metadata.rest["resourceVersion"].as_str().map(str::to_owned);
-        object.put(&["metadata"], metadata.rest);
-        Self { metadata: ObjectMeta { resource_version, ..ObjectMeta::default() }, object }
+impl<'de> Deserialize<'de> for Watched {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Unowned(object) = Unowned::deserialize(deserializer)?;
+        let resource_version = object["metadata"]["resourceVersion"].as_str().map(str::to_owned);
+        Ok(Self { metadata: ObjectMeta { resource_version, ..ObjectMeta::default() }, object })
     }
 }
 
