@@ -107,12 +107,15 @@ impl<'a> DeploymentDriver<'a> {
         }
     }
 
+    /// A paused Deployment that comes up from zero may fill the wrong ReplicaSet. Those pods replace nothing.
+    fn is_from_zero(&self) -> bool {
+        let held = self.deployment().and_then(|deployment| deployment.object.label(names::HELD));
+        held == Some(names::FROM_ZERO) && self.member.stage() != Some(Stage::HandingOver)
+    }
+
     /// The one ReplicaSet that a held Deployment is left with.
     pub(super) fn retained_set(&self) -> Option<&ReplicaSet> {
-        // A paused Deployment that comes up from zero may fill the wrong ReplicaSet. Those pods replace nothing.
-        let is_from_zero = self.deployment()?.object.label(names::HELD) == Some(names::FROM_ZERO);
-        let is_handing_over = self.member.stage() == Some(Stage::HandingOver);
-        let may_be_empty = (is_from_zero && !is_handing_over) || self.own.iter().all(|set| set.available == 0);
+        let may_be_empty = self.is_from_zero() || self.own.iter().all(|set| set.available == 0);
         let proven = self.own.iter().filter(|set| self.known_stable() == Some(&set.revision.name));
         if let Some(set) = proven.filter(|set| set.wanted > 0 || may_be_empty).max_by_key(|set| set.wanted) {
             return Some(set);
@@ -154,6 +157,10 @@ impl<'a> DeploymentDriver<'a> {
         let deployment = self.deployment()?;
         if let Some(old) = self.being_replaced() {
             return Some(old.revision.clone());
+        }
+        // No release may start, and pin the Service to stable, while only the wrong pods serve.
+        if self.is_from_zero() && self.retained_set()?.available == 0 && self.sets().any(|set| set.available > 0) {
+            return None;
         }
         let paused = is_paused(&deployment.object);
         let revision = if paused { &self.retained_set()?.revision } else { &deployment.desired };
