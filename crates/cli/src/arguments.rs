@@ -1,5 +1,7 @@
 //! The command line.
 
+pub mod verify;
+
 use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -70,6 +72,17 @@ pub enum Command {
         #[arg(long, default_value = "10m")]
         timeout: Span,
     },
+    /// Check an installation, and list the cluster's routers
+    Doctor {
+        /// Where Laneway is installed
+        #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
+        controller_namespace: Name,
+    },
+    /// Prove with real requests, in a scratch namespace, that a router does what Laneway expects
+    Verify(Box<verify::Verify>),
+    /// Run in a pod of `verify`
+    #[command(hide = true)]
+    Echo(verify::Echo),
     /// Run the controller and its webhook, as the manifests do
     Controller(Controller),
     /// Print a first Rollout for a Deployment, with its Service and routes

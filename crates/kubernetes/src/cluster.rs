@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use derive_more::Display;
 use http::{Method, Request, header::CONTENT_TYPE, request::Builder};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Client, Config, Resource,
+    Api, Client, Config, Resource,
     config::{KubeConfigOptions, Kubeconfig},
     core::{ApiResource, DynamicObject, GroupVersionKind, Status},
 };
@@ -19,6 +20,7 @@ use laneway_api::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 /// The name under which the API server records Laneway's writes.
 pub const MANAGER: &str = "laneway";
@@ -31,6 +33,10 @@ pub fn resource(kind: &Kind) -> ApiResource {
         Some((_, version, plural)) => ApiResource::from_gvk_with_plural(&at(version), plural),
         None => ApiResource::from_gvk(&at(if kind.group == GROUP { "v1alpha1" } else { "v1" })),
     }
+}
+
+pub fn api_version(kind: &Kind) -> String {
+    resource(kind).api_version
 }
 
 /// The items of a list do not say what they are.
@@ -183,11 +189,11 @@ impl Cluster {
     }
 
     /// Writes are checked, unknown fields among them, and not stored.
-    pub(crate) fn dry(&self) -> Self {
+    pub fn dry(&self) -> Self {
         Self { dry: true, ..self.clone() }
     }
 
-    pub(crate) async fn get(&self, kind: &Kind, key: &Key) -> Result<Option<Value>, Error> {
+    pub async fn get(&self, kind: &Kind, key: &Key) -> Result<Option<Value>, Error> {
         match self.read(self.path(kind, key), "").await {
             Err(Error::NotFound) => Ok(None),
             other => other.map(Some),
@@ -195,7 +201,7 @@ impl Cluster {
     }
 
     /// An empty `namespace` stands for all.
-    pub(crate) async fn list(&self, kind: &Kind, namespace: &str, selector: &str) -> Result<Vec<Value>, Error> {
+    pub async fn list(&self, kind: &Kind, namespace: &str, selector: &str) -> Result<Vec<Value>, Error> {
         self.list_by(kind, namespace, &format!("&labelSelector={}", in_url(selector))).await
     }
 
@@ -206,11 +212,17 @@ impl Cluster {
     }
 
     /// A page of a Service, by the API server's proxy. `query` begins with `&`, and is safe in a URL.
-    pub(crate) async fn page(&self, service: &Key, page: &str, query: &str) -> Result<Value, Error> {
+    pub async fn page(&self, service: &Key, page: &str, query: &str) -> Result<Value, Error> {
         self.read(format!("{}/proxy/{page}", self.path(&Kind::SERVICE, service)), query).await
     }
 
-    pub(crate) async fn create(&self, object: &Value) -> Result<Value, Error> {
+    /// A connection to a port on a pod's loopback address.
+    pub async fn port_forward(&self, pod: &Key, port: u16) -> Result<impl AsyncRead + AsyncWrite + use<>, Error> {
+        let pods: Api<Pod> = Api::namespaced(self.client(), &pod.namespace);
+        pods.portforward(&pod.name, &[port]).await?.take_stream(port).ok_or(Error::NotFound)
+    }
+
+    pub async fn create(&self, object: &Value) -> Result<Value, Error> {
         let collection = self.path(&Kind::of(object), &Key::new(object["metadata"]["namespace"].text(), ""));
         self.write(Method::POST, collection, object).await
     }
@@ -220,7 +232,7 @@ impl Cluster {
     }
 
     /// A list is a JSON patch, and a map is a merge patch.
-    pub(crate) async fn patch(&self, kind: &Kind, key: &Key, patch: &Value) -> Result<Value, Error> {
+    pub async fn patch(&self, kind: &Kind, key: &Key, patch: &Value) -> Result<Value, Error> {
         self.write(Method::PATCH, self.path(kind, key), patch).await
     }
 
@@ -229,7 +241,7 @@ impl Cluster {
     }
 
     /// With a `version`, only if the object is still at it.
-    pub(crate) async fn delete(&self, kind: &Kind, key: &Key, version: Option<&str>) -> Result<(), Error> {
+    pub async fn delete(&self, kind: &Kind, key: &Key, version: Option<&str>) -> Result<(), Error> {
         let options = json!({"propagationPolicy": "Background", "preconditions": {"resourceVersion": version}});
         match self.write(Method::DELETE, self.path(kind, key), &options).await {
             Ok(_) | Err(Error::NotFound) => Ok(()),

@@ -112,6 +112,7 @@ fn status_routes(store: Arc<Store>, served: Arc<Certificates>, metrics: Arc<Metr
     let exposition = async move || ([(CONTENT_TYPE, OPEN_METRICS)], task::block_in_place(|| metrics.render(&store)));
     Router::new()
         .route("/traffic", get(traffic))
+        .route("/version", get(async || Json(serde_json::json!({"version": env!("CARGO_PKG_VERSION")}))))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(exposition))

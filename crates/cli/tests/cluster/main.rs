@@ -26,3 +26,4 @@ mod routes;
 mod sidecars;
 mod soak;
 mod support;
+mod verify;

@@ -1,0 +1,99 @@
+//! The options of `verify`.
+
+use clap::{ArgGroup, Args, ValueEnum};
+use laneway_api::{
+    problem::Invalid,
+    prometheus::Preset,
+    rollout::Router,
+    span::Span,
+    text::{Endpoint, Name},
+};
+use serde::de::DeserializeOwned;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("entry").required(true)))]
+pub struct Verify {
+    /// A Gateway API Gateway
+    #[arg(long, group = "entry", value_name = "NAMESPACE/NAME", value_parser = namespaced)]
+    pub gateway: Option<Namespaced>,
+    /// An IngressClass
+    #[arg(long, group = "entry", value_name = "NAME")]
+    pub ingress_class: Option<Name>,
+    /// A service mesh, or Laneway's own sidecars
+    #[arg(long, group = "entry", value_enum)]
+    pub mesh: Option<MeshName>,
+    /// One of Istio's own Gateways, for a VirtualService
+    #[arg(long, group = "entry", requires = "address", value_name = "NAMESPACE/NAME", value_parser = namespaced)]
+    pub istio_gateway: Option<Namespaced>,
+    /// One of Traefik's entry points, for an IngressRoute
+    #[arg(long, group = "entry", requires = "address", value_name = "NAME")]
+    pub traefik_entry_point: Option<String>,
+    /// Emissary, for a Mapping
+    #[arg(long, group = "entry", requires = "address")]
+    pub emissary: bool,
+    /// The Gateway's listener [default: the first that takes the route]
+    #[arg(long, requires = "gateway", value_name = "NAME")]
+    pub listener: Option<Name>,
+    /// Where a pod reaches the router [default: the address in the Gateway's or the Ingress's status]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub address: Option<Endpoint>,
+    /// The host of the route [default: one that the listener takes, or a made-up one]
+    #[arg(long, conflicts_with = "mesh")]
+    pub host: Option<Name>,
+    /// Speak TLS to the router. A Gateway's listener says this itself
+    #[arg(long, conflicts_with_all = ["mesh", "gateway"])]
+    pub tls: bool,
+    /// As `trafficRouting.router` in your Rollouts
+    #[arg(long, value_parser = as_in_a_manifest::<Router>)]
+    pub router: Option<Router>,
+    /// As `trafficRouting.settle` in your Rollouts
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = super::within(Span::ZERO, Span::seconds(120)))]
+    pub settle: Span,
+    /// Check the judge's counts from this Prometheus, at an address that the controller reaches
+    #[arg(long, value_name = "URL", requires = "preset")]
+    pub prometheus: Option<String>,
+    /// The preset for the router's metrics, such as Traefik
+    #[arg(long, requires = "prometheus", value_parser = as_in_a_manifest::<Preset>)]
+    pub preset: Option<Preset>,
+    /// Laneway's image, for the pods [default: the controller's]
+    #[arg(long)]
+    pub image: Option<String>,
+    /// Where Laneway is installed
+    #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
+    pub controller_namespace: Name,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum MeshName {
+    Istio,
+    Linkerd,
+    Laneway,
+}
+
+#[derive(Clone)]
+pub struct Namespaced {
+    pub namespace: Option<Name>,
+    pub name: Name,
+}
+
+fn namespaced(text: &str) -> Result<Namespaced, Invalid> {
+    let reference = super::caller(text)?;
+    Ok(Namespaced { namespace: reference.namespace, name: reference.name })
+}
+
+fn as_in_a_manifest<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
+    serde_json::from_value(text.into())
+}
+
+#[derive(Args)]
+pub struct Echo {
+    /// What it answers
+    #[arg(long = "answer", env = "LANEWAY_ECHO_VERSION")]
+    pub answer: String,
+    /// The Service that it calls for each request
+    #[arg(long)]
+    pub next: Option<String>,
+    /// The sidecar that it calls through
+    #[arg(long)]
+    pub via: Option<String>,
+}

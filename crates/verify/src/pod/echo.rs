@@ -1,0 +1,59 @@
+//! Answering a request with the pod's version, and with what the router has added to the request.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering},
+};
+
+use axum::{
+    Json, Router,
+    http::{HeaderMap, StatusCode, header::HOST},
+    routing::get,
+};
+
+use super::{
+    connection::Connection,
+    protocol::{Answer, COUNTED, SETTING, SETTING_HOST, TAG, Target},
+};
+
+pub struct Echo {
+    pub version: String,
+    /// The Service to call for each request.
+    pub next: Option<String>,
+    /// The sidecar to call it through, if that does not intercept calls.
+    pub via: Option<String>,
+}
+
+impl Echo {
+    pub(super) fn routes(self, counted: Arc<AtomicU32>) -> Result<Router, String> {
+        let next = self.next.map(|host| {
+            let address = self.via.unwrap_or_else(|| host.clone());
+            Connection::new(Target { address, is_tls: false, host, path: "/".to_owned() })
+        });
+        let next = next.transpose()?;
+        let answer = async move |headers: HeaderMap| {
+            if headers.contains_key(COUNTED) {
+                counted.fetch_add(1, Ordering::Relaxed);
+            }
+            let behind = match &next {
+                Some(next) => call(next, &headers).await.map_err(|cause| (StatusCode::BAD_GATEWAY, cause))?,
+                None => Vec::new(),
+            };
+            let has_setting =
+                headers.contains_key(SETTING) || headers.get(HOST).is_some_and(|host| host == SETTING_HOST);
+            let answer = Answer { version: self.version, behind, has_setting, has_tag: headers.contains_key(TAG) };
+            Ok::<_, (StatusCode, String)>(Json(answer))
+        };
+        Ok(Router::new().route("/healthz", get(async || "ok\n")).fallback(answer))
+    }
+}
+
+/// Hands the lane's tag on, as an application in a lane must.
+async fn call(next: &Connection, received: &HeaderMap) -> Result<Vec<String>, String> {
+    let mut headers = HeaderMap::new();
+    if let Some(tag) = received.get(TAG) {
+        headers.insert(TAG, tag.clone());
+    }
+    let (answer, _) = next.send(headers).await?;
+    Ok([vec![answer.version], answer.behind].concat())
+}

@@ -1,0 +1,112 @@
+//! Steering the Rollout or lane of a run, as a user would.
+
+use std::time::{Duration, Instant};
+
+use laneway_api::{
+    API_VERSION,
+    command::Verb,
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    status::{Phase, ReleaseStatus},
+};
+use laneway_kubernetes::{ClusterError, view};
+use laneway_planner::stall::StallReason;
+use serde_json::{Value, json};
+
+use crate::{
+    report::{Checked, Outcome},
+    scratch::{POLL, Scratch},
+};
+
+pub struct Release<'a> {
+    scratch: &'a Scratch,
+    kind: Kind,
+    key: Key,
+    /// How long one wait may take.
+    patience: Duration,
+}
+
+impl<'a> Release<'a> {
+    /// Creates it, and waits until it is at rest.
+    pub async fn create(scratch: &'a Scratch, kind: Kind, spec: Value, patience: Duration) -> Checked<Self> {
+        let key = scratch.key(&kind.name.to_lowercase());
+        let object =
+            json!({"apiVersion": API_VERSION, "kind": kind.name, "metadata": {"name": key.name}, "spec": spec});
+        match scratch.create(object).await {
+            Err(ClusterError::Refused(why)) => return Err(Outcome::Unsupported.because(why)),
+            created => created?,
+        };
+        let release = Self { scratch, kind, key, patience };
+        release.reach(Phase::Healthy).await?;
+        Ok(release)
+    }
+
+    /// Replaces the steps, which starts them again. `routing` is merged into `trafficRouting`.
+    pub async fn set_steps(&self, mut steps: Vec<Value>, routing: Value) -> Checked<()> {
+        steps.push(json!({"pause": {}}));
+        let mut spec = json!({"steps": steps, "trafficRouting": {"managedRoutes": null, "sticky": null}});
+        for (field, value) in routing.as_object().into_iter().flatten() {
+            spec.put(&["trafficRouting", field], value.clone());
+        }
+        self.scratch.cluster.patch(&self.kind, &self.key, &json!({"spec": spec})).await?;
+        Ok(())
+    }
+
+    /// The same, and waits until Laneway takes the steps to be in force.
+    pub async fn take_steps(&self, steps: Vec<Value>, routing: Value) -> Checked<()> {
+        self.set_steps(steps, routing).await?;
+        self.reach(Phase::Paused).await
+    }
+
+    pub async fn command(&self, action: Verb) -> Checked<()> {
+        let status = self.wait("a status", |_| true).await?;
+        let target = json!({"kind": self.kind.name, "name": self.key.name});
+        let spec = json!({"targetRef": target, "action": action, "revision": status.revision_for(action, false)});
+        let metadata = json!({"name": self.scratch.name(&action.to_string())});
+        let command =
+            json!({"apiVersion": API_VERSION, "kind": Kind::COMMAND.name, "metadata": metadata, "spec": spec});
+        self.scratch.create(command).await?;
+        Ok(())
+    }
+
+    pub async fn reach(&self, phase: Phase) -> Checked<()> {
+        self.wait(&format!("the phase {phase}"), |status| status.phase == phase).await.map(drop)
+    }
+
+    /// Waits for a status of the present spec. It ends early if Laneway refuses that spec on this router.
+    pub async fn wait(&self, what: &str, holds: impl Fn(&ReleaseStatus) -> bool) -> Checked<ReleaseStatus> {
+        let began = Instant::now();
+        loop {
+            let object = self.scratch.cluster.get(&self.kind, &self.key).await?.unwrap_or_default();
+            let status: ReleaseStatus = view(&object["status"]);
+            if Some(status.observed_generation) == object.generation() {
+                let unsupported = StallReason::Unsupported.to_string();
+                if status.conditions.iter().any(|condition| condition.reason == unsupported) {
+                    return Err(Outcome::Unsupported.because(status.message));
+                }
+                if holds(&status) {
+                    return Ok(status);
+                }
+            }
+            if began.elapsed() > self.patience {
+                let said = if status.message.is_empty() { "no controller has answered" } else { &status.message };
+                return Err(Outcome::Failed.because(format!("waited in vain for {what}: {said}")));
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    pub async fn delete(self) -> Checked<()> {
+        let cluster = &self.scratch.cluster;
+        cluster.delete(&self.kind, &self.key, None).await?;
+        let began = Instant::now();
+        while cluster.get(&self.kind, &self.key).await?.is_some() {
+            if began.elapsed() > self.patience {
+                return Err(Outcome::Failed.because(format!("{} {} was not removed", self.kind, self.key)));
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
+    }
+}
