@@ -17,6 +17,11 @@ pub enum Sticky {
     Header(Token),
 }
 
+impl Sticky {
+    /// Of the cookie that Laneway has a router set. It lasts 30 days.
+    pub const COOKIE_ATTRIBUTES: &str = "Path=/; Max-Age=2592000; HttpOnly; SameSite=Lax";
+}
+
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]

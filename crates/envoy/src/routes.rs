@@ -29,7 +29,6 @@ use crate::{
 };
 
 const REQUEST_ID: &str = "x-request-id";
-const COOKIE_ATTRIBUTES: &str = "Path=/; Max-Age=2592000; HttpOnly; SameSite=Lax";
 /// A redirect can change the request's port but not leave it out, so this takes it off first.
 const DROP_PORT: &str = r#"function envoy_on_request(request)
   local headers = request:headers()
@@ -153,7 +152,7 @@ fn variants(route: &Route, arrival: Arrival, clusters: ClusterNames<'_>) -> Vec<
             let mut known = with(hashing("cookie", &value, &affinity.salt));
             known.r#match.get_or_insert_default().cookies.push(cookie(name, matching(".+")));
             let mut new = with(hashing(REQUEST_ID, whole, &affinity.salt));
-            let set = format!("{}=%REQ({REQUEST_ID})%; {COOKIE_ATTRIBUTES}", literal(name));
+            let set = format!("{}=%REQ({REQUEST_ID})%; {}", literal(name), Sticky::COOKIE_ATTRIBUTES);
             new.response_headers_to_add.push(append("set-cookie", &set));
             vec![known, new]
         }

@@ -7,6 +7,7 @@ use laneway_api::{
     problem::{Invalid, refuse},
     rollout::Tag,
     share::Share,
+    status::Version,
     table::Entry,
 };
 use serde_json::Value;
@@ -243,6 +244,17 @@ impl Splitter<'_> {
         }
         for backend in items_mut(rule, &format!("/{}", self.list.list)).filter(|backend| is_canary(backend)) {
             edit(backend, change, tag);
+        }
+    }
+
+    /// Calls `add` on each version's backends in a divided rule, with the `Set-Cookie` header that keeps a user there.
+    pub fn set_cookies(&self, entry: &Entry, rule: &mut Value, add: fn(&mut Value, String)) {
+        for backend in items_mut(rule, self.list.list) {
+            let version = if self.list.is_canary(self.split, backend) { Version::Canary } else { Version::Stable };
+            let is_ours = version == Version::Canary || self.is_serving(backend, written_weight(backend).unwrap_or(1));
+            if is_ours && let Some(cookie) = self.split.set_cookie(entry, version) {
+                add(backend, cookie);
+            }
         }
     }
 

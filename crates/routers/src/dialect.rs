@@ -23,7 +23,7 @@ pub struct Dialect {
     pub(crate) finest: u32,
     pub(crate) finest_mirror: Option<u32>,
     pub(crate) matches: &'static [Feature],
-    pub(crate) sticky_cookie: bool,
+    pub(crate) sticky: Stickiness,
     pub(crate) templates: bool,
     pub(crate) tags: Tagging,
     /// Whether it can take a client's tag off.
@@ -34,6 +34,16 @@ pub struct Dialect {
     pub(crate) starves: bool,
     /// Whether the tests send requests through it, rather than check its objects against their schema.
     pub carried_traffic: bool,
+}
+
+/// How a router keeps a user on one version, by a cookie.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stickiness {
+    Never,
+    /// It has a setting for that.
+    Native,
+    /// Laneway writes rules that set the cookie and match it.
+    ByRules,
 }
 
 /// How far a router can be a lane's entry.
@@ -95,7 +105,7 @@ impl Dialect {
             finest: MILLIONTH,
             finest_mirror: None,
             matches: &[Path, Method, Header, Query, Cookie, Several],
-            sticky_cookie: false,
+            sticky: Stickiness::Never,
             templates: true,
             tags: Tagging::Always,
             strips: true,
@@ -112,10 +122,10 @@ impl Dialect {
             return cannot(&format!("take weights in your own {kind}"), "remove `externallyManaged`");
         }
         match split.affinity.as_ref().map(|affinity| &affinity.by) {
-            Some(Sticky::Header(_)) if self.sticky_cookie => {
+            Some(Sticky::Header(_)) if self.sticky != Stickiness::Never => {
                 return cannot("tell users apart by a header", "use a `cookie`");
             }
-            Some(_) if !self.sticky_cookie => {
+            Some(_) if self.sticky == Stickiness::Never => {
                 let remedy = "remove `sticky`, or choose the users with `setHeaderRoute`";
                 return cannot("keep a user on one version", remedy);
             }

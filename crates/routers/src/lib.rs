@@ -21,6 +21,7 @@ mod rendered;
 mod rendering;
 mod smi;
 mod split;
+mod sticky;
 #[cfg(test)]
 mod tests;
 mod traefik;

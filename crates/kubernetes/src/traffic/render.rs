@@ -55,6 +55,7 @@ pub fn split(view: TableView<'_>, target: &Target, route: &Value) -> Split {
         same_pods: view.is_unchanged_entry(),
         ..split
     }
+    .with_sticky_entries(target.backend)
 }
 
 /// `field` is what a refusal is blamed on.

@@ -11,7 +11,11 @@ use laneway_api::{
 use laneway_routers::{Split, backend_of, is_implied, unguarded};
 use serde_json::Value;
 
-use super::{adoption, pins, preflight, render, table::TableView};
+use super::{
+    adoption, pins, preflight,
+    render::{self, RenderedRoute},
+    table::TableView,
+};
 use crate::{
     context::{ROUTING, ReleaseContext, outline},
     edit::unedited,
@@ -86,9 +90,11 @@ pub fn of_step(view: TableView<'_>, step: &Step, field: &str) -> Vec<Problem> {
     };
     let routes = preflight::rendered_routes(view, field).unwrap_or_default();
     let mut warnings = Vec::new();
-    let entry = view.table.entries.iter().position(|entry| name.is_some() && entry.name.as_ref() == name);
-    if entry.is_some_and(|entry| !routes.is_empty() && routes.iter().all(|route| route.rendered.idle.contains(&entry)))
-    {
+    let is_idle = |route: &RenderedRoute| {
+        let mut idle = route.rendered.idle.iter().filter_map(|index| route.split.entries.get(*index));
+        idle.any(|entry| entry.name.as_ref() == name)
+    };
+    if name.is_some() && !routes.is_empty() && routes.iter().all(is_idle) {
         let message =
             "this route can never match: no rule allows its conditions, or an earlier route takes its requests";
         warnings.push(Problem::new(field, message, "widen its `match`, or move it up in `managedRoutes`"));

@@ -17,7 +17,7 @@ pub use self::view::RouteKind;
 use self::view::{BACKENDS, GRANT, GRPC_ROUTE, HTTP_ROUTE, Rule};
 use crate::{
     backend::{Acceptance, Backend, Descriptor, Resource, Unknown},
-    dialect::{Dialect, MILLIONTH, Tagging},
+    dialect::{Dialect, MILLIONTH, Stickiness, Tagging},
     istio,
     line::{Flow, Line, Rank},
     objects::{Around, Objects},
@@ -42,7 +42,13 @@ static HTTP: Descriptor = Descriptor {
         Resource::read(Kind::GATEWAY, "v1", "gateways"),
         HTTP_ROUTE,
     ],
-    dialects: &[SPECIFIED, ENVOY_GATEWAY, Dialect { finest_mirror: Some(MILLIONTH), ..TRAEFIK }, LINKERD],
+    dialects: &[
+        Dialect { sticky: Stickiness::ByRules, ..SPECIFIED },
+        Dialect { sticky: Stickiness::ByRules, ..ENVOY_GATEWAY },
+        // Traefik applies a backend's filter to every route of that Service, so it would set cookies on all of them.
+        Dialect { finest_mirror: Some(MILLIONTH), ..TRAEFIK },
+        LINKERD,
+    ],
     list: Some(&BACKENDS),
 };
 static GRPC: Descriptor = Descriptor {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use laneway_api::{
-    json::Json,
+    json::{Json, items_mut},
     matching::Method,
     problem::{Invalid, refuse},
     rollout::{Router, Tag},
@@ -163,6 +163,7 @@ impl Renderer<'_> {
             self.splitter.apply_share(entry, &mut rule)?;
         }
         self.splitter.edit_headers(entry, &mut rule, edit_headers);
+        self.splitter.set_cookies(entry, &mut rule, set_cookie);
         // A rule that replaces a prefix may have one match only.
         let size = if prefix_rewrites(&mut rule).is_empty() { MOST_MATCHES_IN_A_RULE } else { 1 };
         let write = |chunk: &[Derived<'_>]| {
@@ -205,6 +206,17 @@ fn edit_headers(part: &mut Value, change: Change, tag: &Tag) {
     }
     filters.splice(at..filters.len().min(at + 1), [json!({"type": FILTER, "requestHeaderModifier": edits})]);
     part.put(&["filters"], filters);
+}
+
+/// A backend may have only one filter for response headers.
+fn set_cookie(backend: &mut Value, cookie: String) {
+    const FILTER: &str = "ResponseHeaderModifier";
+    if !backend["filters"].items().iter().any(|filter| filter["type"] == FILTER) {
+        push(backend, &["filters"], json!({"type": FILTER}));
+    }
+    for filter in items_mut(backend, "filters").iter_mut().filter(|filter| filter["type"] == FILTER) {
+        push(filter, &["responseHeaderModifier", "add"], json!({"name": "Set-Cookie", "value": cookie}));
+    }
 }
 
 fn is_same(one: &[Condition], another: &[Condition]) -> bool {

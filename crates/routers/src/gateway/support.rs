@@ -149,6 +149,10 @@ fn features(kind: RouteKind, split: &Split, rules: &[Rule<'_>]) -> Vec<(&'static
             need("HTTPRouteMethodMatching", names_every_method || has_method, by);
             need("HTTPRouteQueryParamMatching", has_query, by);
             need("HTTPRouteBackendRequestHeaderModification", is_shared && split.tags(entry), by);
+            // No feature stands for response headers on a backend, so the two nearest do.
+            let sets_cookie = split.affinity.is_some() && entry.canary.is_partial();
+            need("HTTPRouteBackendRequestHeaderModification", sets_cookie, "`sticky`");
+            need("HTTPRouteResponseHeaderModification", sets_cookie, "`sticky`");
         }
         let template = json!(entry.template);
         let has = |node: &Value, pointer: &str| node.pointer(pointer).is_some_and(|found| !found.is_null());

@@ -21,7 +21,7 @@ use serde_json::Value;
 use self::view::{INGRESS, default_backend, paths};
 use crate::{
     backend::{Backend, Descriptor, Resource, Unknown},
-    dialect::{Dialect, Feature, PERCENT, Tagging},
+    dialect::{Dialect, Feature, PERCENT, Stickiness, Tagging},
     line::{Flow, Line},
     objects::{Around, Objects},
     rendered::Rendered,
@@ -43,7 +43,7 @@ pub struct Ingress;
 
 const NGINX: Dialect = Dialect {
     matches: &[Feature::Header, Feature::Cookie],
-    sticky_cookie: true,
+    sticky: Stickiness::Native,
     templates: false,
     tags: Tagging::Never,
     strips: false,
@@ -55,7 +55,7 @@ const HIGRESS: Dialect = Dialect {
     router: Router::Higress,
     writes: "A canary Ingress for each match",
     finest: PERCENT,
-    sticky_cookie: false,
+    sticky: Stickiness::Never,
     templates: true,
     tags: Tagging::Always,
     ..NGINX

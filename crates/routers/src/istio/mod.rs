@@ -30,7 +30,7 @@ use self::view::{
 use crate::{
     backend::{Backend, Descriptor},
     backend_list::service_in,
-    dialect::{Dialect, Feature::*, MILLIONTH},
+    dialect::{Dialect, Feature::*, MILLIONTH, Stickiness},
     line::{Flow, Line, full_name},
     objects::{Around, Objects},
     rendered::Rendered,
@@ -45,6 +45,7 @@ static DESCRIPTOR: Descriptor = Descriptor {
     resources: &[VIRTUAL_SERVICE, DESTINATION_RULE],
     dialects: &[Dialect {
         finest_mirror: Some(MILLIONTH),
+        sticky: Stickiness::ByRules,
         matches: &[Path, Method, Header, Query, Cookie, Caller, Several],
         ..Dialect::usual(Router::Istio, "Routes above your own, and a DestinationRule")
     }],

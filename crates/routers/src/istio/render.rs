@@ -50,6 +50,7 @@ fn derive(splitter: &Splitter<'_>, parent: &Value, at: usize, entry: &Entry) -> 
     }
     splitter.apply_share(entry, &mut rule)?;
     splitter.edit_headers(entry, &mut rule, edit_headers);
+    splitter.set_cookies(entry, &mut rule, set_cookie);
     if entry.matches.is_empty() {
         return Ok(vec![rule]);
     }
@@ -90,6 +91,12 @@ fn edit_headers(part: &mut Value, change: Change, tag: &Tag) {
             part.put(&["headers", "request", "add", &tag.name], theirs + &tag.text());
         }
     }
+}
+
+/// Header names that differ in case are two entries to Istio, so a cookie of the user's own is still set.
+fn set_cookie(destination: &mut Value, cookie: String) {
+    let is_taken = destination["headers"]["response"]["add"]["set-cookie"].is_string();
+    destination.put(&["headers", "response", "add", if is_taken { "Set-Cookie" } else { "set-cookie" }], cookie);
 }
 
 /// A rule's mirrors, however they are written.

@@ -1,7 +1,7 @@
 //! The table of routers in the docs comes from their dialects.
 
 use super::*;
-use crate::dialect::share;
+use crate::dialect::{Stickiness, share};
 
 fn table() -> String {
     let mut rows = vec![
@@ -15,7 +15,7 @@ fn table() -> String {
         let Dialect { router, writes, finest, .. } = dialect;
         let mirror = dialect.finest_mirror.map_or("none".to_owned(), |finest| share(finest).to_string());
         let matches = Vec::from_iter(dialect.matches.iter().map(|feature| feature.to_string())).join(", ");
-        let sticky = if dialect.sticky_cookie { "cookie" } else { "no" };
+        let sticky = if dialect.sticky == Stickiness::Never { "no" } else { "cookie" };
         let tested = if dialect.carried_traffic { "**real traffic**" } else { "schema only" };
         rows.push(format!(
             "| {kind} | `{}` | {writes} | {} | {mirror} | {matches} | {sticky} | {tested} |",

@@ -3,6 +3,7 @@ mod docs;
 mod every;
 mod gateway;
 mod refusals;
+mod sticky;
 mod views;
 
 use laneway_api::{json::Json, meta::Key, problem::Invalid, rollout::Router, share::Share, table::Entry};

@@ -20,7 +20,7 @@ use serde_json::Value;
 use self::view::{INGRESS_ROUTE, MIDDLEWARE, RouteSpec, Rule, SERVICES, TRAEFIK_SERVICE};
 use crate::{
     backend::{Backend, Descriptor},
-    dialect::{Dialect, MILLIONTH, Tagging},
+    dialect::{Dialect, MILLIONTH, Stickiness, Tagging},
     line::{Flow, Line, Place, Rank},
     narrow::alternatives,
     objects::{Around, Objects},
@@ -34,7 +34,7 @@ static DESCRIPTOR: Descriptor = Descriptor {
     resources: &[INGRESS_ROUTE, TRAEFIK_SERVICE, MIDDLEWARE],
     dialects: &[Dialect {
         finest_mirror: Some(MILLIONTH),
-        sticky_cookie: true,
+        sticky: Stickiness::Native,
         in_place: false,
         tags: Tagging::NoBaggage,
         starves: true,
