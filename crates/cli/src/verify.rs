@@ -50,7 +50,7 @@ fn options(arguments: Verify, usual_namespace: &str) -> Options {
     let entry = if let Some(gateway) = arguments.gateway {
         Entry::Gateway(key(gateway), arguments.listener.map(|listener| listener.to_string()))
     } else if let Some(class) = arguments.ingress_class {
-        Entry::IngressClass(class.to_string())
+        Entry::IngressClass(class.to_string(), arguments.annotation_prefix.map(|prefix| prefix.to_string()))
     } else if let Some(gateway) = arguments.istio_gateway {
         Entry::IstioGateway(key(gateway))
     } else if let Some(entry_point) = arguments.traefik_entry_point {

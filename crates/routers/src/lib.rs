@@ -35,7 +35,7 @@ use serde_json::Value;
 pub use backend::{Acceptance, Backend, Unknown};
 pub use dialect::Dialect;
 pub use explain::{Asked, explain};
-pub use ingress::session_cookie;
+pub use ingress::{NGINX_PREFIX, PREFIX as ANNOTATION_PREFIX, session_cookie};
 pub use istio::{Guarded, Mesh, SECURITY_KINDS, Subset, mesh_routes, plain_route, subsets_of, subsets_used};
 pub use objects::{Around, Objects};
 pub use policy::copy_for;

@@ -1,7 +1,8 @@
 //! The router under test, and the route that leads through it to a Service.
 
-use laneway_api::{kind::Kind, meta::Key};
+use laneway_api::{json::Json, kind::Kind, meta::Key};
 use laneway_kubernetes::{api_version, names};
+use laneway_routers::{ANNOTATION_PREFIX, NGINX_PREFIX};
 use serde_json::{Value, json};
 
 use crate::pod::protocol::{SETTING, SETTING_HOST};
@@ -10,7 +11,8 @@ use crate::pod::protocol::{SETTING, SETTING_HOST};
 pub enum Entry {
     /// A Gateway API Gateway, and perhaps one of its listeners.
     Gateway(Key, Option<String>),
-    IngressClass(String),
+    /// An IngressClass, and the prefix of its controller's annotations if that is not the usual one.
+    IngressClass(String, Option<String>),
     IstioGateway(Key),
     TraefikEntryPoint(String),
     Emissary,
@@ -55,7 +57,7 @@ impl Entry {
             }
             Self::IstioGateway(gateway) => vec![virtual_service(route, &gateway.to_string())],
             Self::Mesh(Mesh::Istio) => vec![virtual_service(route, "mesh")],
-            Self::IngressClass(class) => vec![ingress(route, class)],
+            Self::IngressClass(class, prefix) => vec![ingress(route, class, prefix.as_deref())],
             Self::TraefikEntryPoint(entry_point) => ingress_route(route, entry_point),
             Self::Emissary => vec![mapping(route)],
             Self::Mesh(Mesh::Laneway) => Vec::new(),
@@ -98,12 +100,15 @@ fn virtual_service(route: &Route<'_>, gateway: &str) -> Value {
     object(&Kind::VIRTUAL_SERVICE, route, json!({"hosts": [route.host], "gateways": [gateway], "http": [rule]}))
 }
 
-fn ingress(route: &Route<'_>, class: &str) -> Value {
+fn ingress(route: &Route<'_>, class: &str, prefix: Option<&str>) -> Value {
     let backend = json!({"service": {"name": route.service.name, "port": {"number": 80}}});
     let paths = [json!({"path": route.prefix, "pathType": "Prefix", "backend": backend})];
     let spec = json!({"ingressClassName": class, "rules": [{"host": route.host, "http": {"paths": paths}}]});
     let mut ingress = object(&Kind::INGRESS, route, spec);
-    ingress["metadata"]["annotations"] = json!({"nginx.ingress.kubernetes.io/upstream-vhost": SETTING_HOST});
+    ingress.set_annotation(&format!("{}/upstream-vhost", prefix.unwrap_or(NGINX_PREFIX)), SETTING_HOST);
+    if let Some(prefix) = prefix {
+        ingress.set_annotation(ANNOTATION_PREFIX, prefix);
+    }
     ingress
 }
 

@@ -34,6 +34,9 @@ pub struct Verify {
     /// The Gateway's listener [default: the first that takes the route]
     #[arg(long, requires = "gateway", value_name = "NAME")]
     pub listener: Option<Name>,
+    /// The `--annotations-prefix` of ingress-nginx, if it has another than the usual one
+    #[arg(long, requires = "ingress_class", value_name = "PREFIX")]
+    pub annotation_prefix: Option<Name>,
     /// Where a pod reaches the router [default: the address in the Gateway's or the Ingress's status]
     #[arg(long, value_name = "HOST:PORT")]
     pub address: Option<Endpoint>,

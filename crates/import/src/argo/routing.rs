@@ -29,7 +29,11 @@ pub fn read(files: &mut Files<'_>, strategy: &Field<'_>, stable: &str, canary: O
         match name {
             "istio" => istio(files, &mut routing, &router, canary, &managed),
             "nginx" => {
-                router.get("annotationPrefix").is("nginx.ingress.kubernetes.io");
+                let prefix = router.get("annotationPrefix");
+                if let Some(other) = prefix.text().filter(|text| *text != "nginx.ingress.kubernetes.io") {
+                    let remedy = format!("annotate each Ingress with `laneway.dev/annotation-prefix: {other}`");
+                    prefix.differs("the prefix is a setting of the Ingress, and not of the Rollout", remedy);
+                }
                 let names = router.get("stableIngress").text().into_iter().chain(router.get("stableIngresses").texts());
                 for name in names {
                     routing.add(&Kind::INGRESS, name, None);

@@ -4,25 +4,31 @@ use laneway_api::{json::Json, rollout::Router};
 use laneway_routing::condition::{Condition, Test};
 use serde_json::Value;
 
-pub const NGINX: &str = "nginx.ingress.kubernetes.io/";
-pub const HIGRESS: &str = "higress.io/";
-pub const MSE: &str = "mse.ingress.kubernetes.io/";
-const PREFIXES: [&str; 3] = [NGINX, HIGRESS, MSE];
+pub const NGINX: &str = "nginx.ingress.kubernetes.io";
+pub const HIGRESS: &str = "higress.io";
+pub const MSE: &str = "mse.ingress.kubernetes.io";
+/// On an Ingress whose controller runs with another `--annotations-prefix`: that prefix.
+pub const PREFIX: &str = "laneway.dev/annotation-prefix";
+
+/// The prefixes that a router reads on this Ingress.
+fn prefixes(ingress: &Value) -> Vec<&str> {
+    ingress.annotation(PREFIX).map_or_else(|| vec![NGINX, HIGRESS, MSE], |own| vec![own])
+}
 
 /// Whether a router is Higress, or its hosted form.
 pub fn is_higress(router: Router) -> bool {
     matches!(router, Router::Higress | Router::Mse)
 }
 
-/// An annotation under the first of [`PREFIXES`] that has it. One that is absent is empty.
+/// An annotation under the first of its [`prefixes`] that has it. One that is absent is empty.
 pub fn get<'a>(ingress: &'a Value, name: &str) -> &'a str {
-    PREFIXES.iter().find_map(|prefix| ingress.annotation(&format!("{prefix}{name}"))).unwrap_or("")
+    prefixes(ingress).iter().find_map(|prefix| ingress.annotation(&format!("{prefix}/{name}"))).unwrap_or("")
 }
 
 /// The routers' annotations: each one's name after the prefix, its full name and its value.
 pub fn all(ingress: &Value) -> impl Iterator<Item = (&str, &str, &str)> {
     ingress["metadata"]["annotations"].entries().filter_map(|(name, value)| {
-        let short = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?;
+        let (_, short) = name.split_once('/').filter(|(prefix, _)| prefixes(ingress).contains(prefix))?;
         Some((short, name.as_str(), value.as_str()?))
     })
 }

@@ -6,14 +6,15 @@ mod lines;
 mod render;
 mod view;
 
-pub use annotations::session_cookie;
+pub use annotations::{NGINX as NGINX_PREFIX, PREFIX, session_cookie};
 use itertools::Itertools;
 use laneway_api::{
     json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
-    problem::{Invalid, refuse},
+    problem::{Invalid, quoted, refuse},
     rollout::Router,
+    text::Name,
 };
 use laneway_routing::hosts;
 use serde_json::Value;
@@ -71,6 +72,18 @@ fn class_of(ingress: &Value, objects: &dyn Objects) -> String {
     let is_default = |class: &Value| class.annotation("ingressclass.kubernetes.io/is-default-class") == Some("true");
     let default = objects.list(&Kind::INGRESS_CLASS, None).into_iter().find(is_default);
     default.map_or_else(|| "(the default)".to_owned(), |class| class.key().name)
+}
+
+fn check_prefix(split: &Split, ingress: &Value) -> Result<(), Invalid> {
+    let Some(prefix) = ingress.annotation(PREFIX) else { return Ok(()) };
+    if prefix.parse::<Name>().is_err() {
+        let message = format!("`{PREFIX}` is {}, which is no prefix of an annotation", quoted(prefix));
+        return refuse(message, "give it as ingress-nginx's `--annotations-prefix` has it, with no slash");
+    }
+    if prefix != annotations::NGINX && !split.is_on(Router::Nginx) {
+        return refuse("only ingress-nginx reads annotations with another prefix", format!("remove `{PREFIX}`"));
+    }
+    Ok(())
 }
 
 impl Backend for Ingress {
@@ -141,6 +154,7 @@ impl Backend for Ingress {
             let remedy = format!("annotate it with `affinity: cookie` and `session-cookie-name: {name}`");
             return refuse("a canary has the affinity of your own Ingress", remedy);
         }
+        check_prefix(split, route)?;
         bypass::check(split, route, around)?;
         let Some(annotation) = annotations::matching(route) else { return Ok(()) };
         refuse(format!("a canary's match would replace `{annotation}`"), "use an HTTPRoute")

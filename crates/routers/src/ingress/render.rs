@@ -15,7 +15,7 @@ use laneway_api::{
 use serde_json::{Value, json};
 
 use super::{
-    annotations::{self, HIGRESS, MSE, NGINX, is_higress},
+    annotations::{self, HIGRESS, MSE, NGINX, PREFIX, is_higress},
     lines::{SLOTS, WEIGHT},
     view::{INGRESS, paths},
 };
@@ -75,7 +75,7 @@ pub fn render(split: &Split, route: &Value, covered: &[usize]) -> Result<Rendere
     }
     let mut rendered = Rendered::default();
     for canary in canaries.iter().filter(|canary| canary.weight.is_some() || canary.matched.is_some()) {
-        let own = canary.annotations(router)?;
+        let own = canary.annotations(router, route.annotation(PREFIX).unwrap_or(NGINX))?;
         let suffix = if several && canary.weight.is_none() { format!("-{}", digest(&own)) } else { String::new() };
         let ingress = canary_of(split, route, covered, &suffix, own);
         for (index, &rule) in covered.iter().enumerate() {
@@ -113,6 +113,9 @@ fn canary_of(split: &Split, route: &Value, covered: &[usize], suffix: &str, own:
     });
     let annotations = Labels::from_iter(shared.map(|(_, name, value)| (name.to_owned(), value.to_owned())).chain(own));
     ingress.put(&["metadata", "annotations"], json!(annotations));
+    if let Some(prefix) = route.annotation(PREFIX) {
+        ingress.set_annotation(PREFIX, prefix);
+    }
     ingress
 }
 
@@ -122,7 +125,8 @@ fn header_edits(router: Router, split: &Split, route: &Value, entry: &Entry) -> 
     let mut edits = template(router, prefix, entry)?;
     if let Some((change, tag)) = split.change(entry) {
         let name = format!("request-header-control-{}", if change == Change::Add { "add" } else { "update" });
-        let lines = edits.entry(format!("{prefix}{name}")).or_insert_with(|| annotations::get(route, &name).to_owned());
+        let lines =
+            edits.entry(format!("{prefix}/{name}")).or_insert_with(|| annotations::get(route, &name).to_owned());
         *lines = format!("{}\n{} {}", lines.trim_end(), tag.name, tag.text()).trim_start().to_owned();
     }
     Ok(edits)
@@ -133,13 +137,13 @@ fn template(router: Router, prefix: &str, entry: &Entry) -> Result<Labels, Inval
     let Some(template) = entry.template.as_ref().map(|template| json!(template)) else { return Ok(Labels::new()) };
     let annotations = template.all_annotations();
     let changes = ["request", "response"]
-        .map(|side| ["add", "update", "remove"].map(|verb| format!("{prefix}{side}-header-control-{verb}")));
+        .map(|side| ["add", "update", "remove"].map(|verb| format!("{prefix}/{side}-header-control-{verb}")));
     if template == json!({"metadata": {"annotations": annotations}})
         && annotations.keys().all(|name| changes.as_flattened().contains(name))
     {
         return Ok(annotations);
     }
-    let remedy = format!("set only `metadata.annotations` such as `{prefix}request-header-control-update`");
+    let remedy = format!("set only `metadata.annotations` such as `{prefix}/request-header-control-update`");
     refuse(format!("on {router}, a canary can differ in its headers alone"), remedy)
 }
 
@@ -148,7 +152,7 @@ fn is_plain(text: &str, also: &str) -> bool {
 }
 
 impl Canary<'_> {
-    fn annotations(&self, router: Router) -> Result<Labels, Invalid> {
+    fn annotations(&self, router: Router, prefix: &str) -> Result<Labels, Invalid> {
         let mut own = vec![("canary", "true".to_owned())];
         for (field, what, list) in
             [("canary-by-header", "header", &self.headers), ("canary-by-cookie", "cookie", &self.cookies)]
@@ -186,7 +190,7 @@ impl Canary<'_> {
                 own.push(("canary-weight-total", total.to_string()));
             }
         }
-        let prefixed = own.into_iter().map(|(name, value)| (format!("{NGINX}{name}"), value));
+        let prefixed = own.into_iter().map(|(name, value)| (format!("{prefix}/{name}"), value));
         Ok(prefixed.chain(self.template.clone()).collect())
     }
 

@@ -373,3 +373,29 @@ fn istio_is_told_that_scp_is_a_list() {
     let specs = pods.render(&spec, |_| key.parse().unwrap()).unwrap();
     assert_eq!(specs[0].1["jwtRules"][0]["spaceDelimitedClaims"], json!(["scp"]));
 }
+
+#[test]
+fn an_ingress_names_the_prefix_that_its_controller_reads() {
+    let prefixed = |prefix: &str| {
+        let mut own = annotated(ingress("shop", "a.test", &[("/", "shop")]), &[("ssl-passthrough", "true")]);
+        own.set_annotation(ANNOTATION_PREFIX, prefix);
+        own.set_annotation("corp.example/rewrite-target", "/");
+        own
+    };
+    let weights = split(Router::Nginx, vec![yaml("{canary: 30}")]);
+    let canary = try_render(&weights, &prefixed("corp.example"), &[]).unwrap().generated.remove(0);
+    let expected = json!({
+        "corp.example/canary": "true",
+        "corp.example/canary-weight": "30",
+        "corp.example/rewrite-target": "/",
+        ANNOTATION_PREFIX: "corp.example",
+    });
+    assert_eq!(canary["metadata"]["annotations"], expected);
+    assert_refused(&weights, &prefixed("corp.example/"), &[], "with no slash");
+    assert_refused(
+        &Split { routers: vec![Router::Traefik], ..weights },
+        &prefixed("corp.example"),
+        &[],
+        "only ingress-nginx",
+    );
+}

@@ -98,8 +98,9 @@ impl Suite<'_> {
     fn explain_weight(&self, finding: Finding) -> Finding {
         let cause = match self.options.entry {
             _ if finding.result == Outcome::Unsupported => "",
-            Entry::IngressClass(_) => {
-                ". A controller that runs with another `--annotations-prefix` ignores the canary's annotations"
+            Entry::IngressClass(..) => {
+                ". A controller that runs with another `--annotations-prefix` ignores the canary's annotations; \
+                 give that prefix as `--annotation-prefix`"
             }
             Entry::Mesh(_) => ". A caller that has no sidecar ignores every route",
             _ => "",
