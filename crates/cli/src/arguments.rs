@@ -73,11 +73,7 @@ pub enum Command {
         timeout: Span,
     },
     /// Check an installation, and list the cluster's routers
-    Doctor {
-        /// Where Laneway is installed
-        #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
-        controller_namespace: Name,
-    },
+    Doctor(Installed),
     /// Prove with real requests, in a scratch namespace, that a router does what Laneway expects
     Verify(Box<verify::Verify>),
     /// Run in a pod of `verify`

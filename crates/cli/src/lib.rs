@@ -54,7 +54,7 @@ async fn dispatch(Arguments { command, place, output }: Arguments) -> Outcome {
         Command::Down => run::down(&place, output).await,
         Command::Install(options) => cluster::install(options, &place, output),
         Command::Uninstall { timeout } => cluster::uninstall(timeout, &place, output).await,
-        Command::Doctor { controller_namespace } => verify::doctor(&controller_namespace, &place, output).await,
+        Command::Doctor(installed) => verify::doctor(&installed.controller_namespace, &place, output).await,
         Command::Verify(options) => verify::verify(*options, &place, output).await,
         Command::Echo(options) => verify::echo(options).await,
         Command::Controller(options) => cluster::controller(options, &place, output).await,

@@ -72,7 +72,7 @@ fn options(arguments: Verify, usual_namespace: &str) -> Options {
         settle: arguments.settle,
         prometheus: arguments.prometheus.zip(arguments.preset),
         image: arguments.image,
-        controller_namespace: arguments.controller_namespace.to_string(),
+        controller_namespace: arguments.installed.controller_namespace.to_string(),
     }
 }
 

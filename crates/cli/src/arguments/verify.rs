@@ -61,9 +61,8 @@ pub struct Verify {
     /// Laneway's image, for the pods [default: the controller's]
     #[arg(long)]
     pub image: Option<String>,
-    /// Where Laneway is installed
-    #[arg(long, value_name = "NAMESPACE", default_value = "laneway-system", env = "LANEWAY_NAMESPACE")]
-    pub controller_namespace: Name,
+    #[command(flatten)]
+    pub installed: super::Installed,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -57,6 +57,16 @@ fn a_traefik_ingress_route_is_verified_with_its_metrics() {
 }
 
 #[test]
+fn a_traefik_nginx_ingress_is_verified() {
+    let _turn = Turn::shared();
+    let class = "{apiVersion: networking.k8s.io/v1, kind: IngressClass, metadata: {name: nginx}, spec: {controller: k8s.io/ingress-nginx}}";
+    run("kubectl apply -f -", &yaml(class).to_string()).ok();
+    let refused = ["mirror-route", "route-order", "sticky", "lane"].map(|name| (name, "Unsupported"));
+    let skipped = ["caller-route", "metrics"].map(|name| (name, "Skipped"));
+    verifies(&format!("--ingress-class nginx --router Traefik {AT_TRAEFIK}"), &[&refused[..], &skipped].concat());
+}
+
+#[test]
 fn the_built_in_router_is_verified_by_tls_in_a_namespace_that_stays() {
     let shop = Shop::new("verified", 0);
     let pair = rcgen::generate_simple_self_signed(["shop.test".to_owned()]).unwrap();
