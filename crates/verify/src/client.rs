@@ -27,6 +27,8 @@ use crate::{
 /// It may have to pull its image.
 const LONGEST_START: Duration = Duration::from_secs(180);
 const LONGEST_CALL: Duration = Duration::from_secs(180);
+/// In requests. A port-forward that is silent for long gets closed.
+const LARGEST_CALL: u32 = 1000;
 
 pub struct PodClient<'a> {
     cluster: &'a Cluster,
@@ -56,7 +58,12 @@ impl<'a> PodClient<'a> {
     }
 
     pub async fn send(&self, batch: &Batch) -> Checked<Tally> {
-        self.call("/batch", batch).await
+        let mut tally = Tally::default();
+        while tally.sent() < batch.count && tally.failed() == 0 {
+            let count = (batch.count - tally.sent()).min(LARGEST_CALL);
+            tally.merge(&self.call("/batch", &Batch { count, ..batch.clone() }).await?);
+        }
+        Ok(tally)
     }
 
     pub async fn start_load(&self, target: &Target) -> Checked<()> {

@@ -92,7 +92,7 @@ pub struct Echo {
     /// What it answers
     #[arg(long = "answer", env = "LANEWAY_ECHO_VERSION")]
     pub answer: String,
-    /// The Service that it calls for each request
+    /// The next Service in a chain
     #[arg(long)]
     pub next: Option<String>,
     /// The sidecar that it calls through

@@ -52,6 +52,6 @@ impl Run<'_> {
         }
         suite.deploy(FRONT, NEW).await?;
         lane.reach(Phase::Paused).await?;
-        self.sampler.expect_that(&self.sampler.batch(&[], REQUESTS), judge).await
+        self.sampler.expect_that(&self.sampler.chain_batch(REQUESTS), judge).await
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     client::PodClient,
     expectation::is_near,
     manifests::{FIRST_VERSION, FRONT},
-    pod::protocol::{Batch, COUNTED, Tally},
+    pod::protocol::{Batch, CHAIN, COUNTED, Tally},
     report::{Checked, Outcome},
     suite::Suite,
 };
@@ -67,7 +67,7 @@ impl<'a> Sampler<'a> {
     /// Waits until the route serves, and starts the steady load. From then on, no request may fail.
     pub async fn start(suite: &'a Suite<'a>, client: PodClient<'a>, patience: Duration) -> Checked<Self> {
         let sampler = Self { suite, client, batches: Mutex::default() };
-        let batch = sampler.batch(&[], 100);
+        let batch = sampler.chain_batch(100);
         let serves = async || {
             let tally = sampler.client.send(&batch).await?;
             let seen = format!("the requests to {} were answered {tally}", batch.target.address);
@@ -81,6 +81,13 @@ impl<'a> Sampler<'a> {
     pub fn batch(&self, headers: &[(&str, &str)], count: u32) -> Batch {
         let headers = headers.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
         Batch { target: self.suite.target.clone(), headers, count, keeps_cookies: false }
+    }
+
+    /// Its requests pass every Service of the run.
+    pub fn chain_batch(&self, count: u32) -> Batch {
+        let mut batch = self.batch(&[], count);
+        batch.target.path += CHAIN;
+        batch
     }
 
     async fn send(&self, client: &PodClient<'_>, batch: &Batch) -> Checked<Tally> {

@@ -7,18 +7,18 @@ use std::sync::{
 
 use axum::{
     Json, Router,
-    http::{HeaderMap, StatusCode, header::HOST},
+    http::{HeaderMap, StatusCode, Uri, header::HOST},
     routing::get,
 };
 
 use super::{
     connection::Connection,
-    protocol::{Answer, COUNTED, SETTING, SETTING_HOST, TAG, Target},
+    protocol::{Answer, CHAIN, COUNTED, SETTING, SETTING_HOST, TAG, Target},
 };
 
 pub struct Echo {
     pub version: String,
-    /// The Service to call for each request.
+    /// The next Service in a chain.
     pub next: Option<String>,
     /// The sidecar to call it through, if that does not intercept calls.
     pub via: Option<String>,
@@ -28,16 +28,18 @@ impl Echo {
     pub(super) fn routes(self, counted: Arc<AtomicU32>) -> Result<Router, String> {
         let next = self.next.map(|host| {
             let address = self.via.unwrap_or_else(|| host.clone());
-            Connection::new(Target { address, is_tls: false, host, path: "/".to_owned() })
+            Connection::new(Target { address, is_tls: false, host, path: format!("/{CHAIN}") })
         });
         let next = next.transpose()?;
-        let answer = async move |headers: HeaderMap| {
+        let answer = async move |uri: Uri, headers: HeaderMap| {
             if headers.contains_key(COUNTED) {
                 counted.fetch_add(1, Ordering::Relaxed);
             }
             let behind = match &next {
-                Some(next) => call(next, &headers).await.map_err(|cause| (StatusCode::BAD_GATEWAY, cause))?,
-                None => Vec::new(),
+                Some(next) if uri.path().ends_with(CHAIN) => {
+                    call(next, &headers).await.map_err(|cause| (StatusCode::BAD_GATEWAY, cause))?
+                }
+                _ => Vec::new(),
             };
             let has_setting =
                 headers.contains_key(SETTING) || headers.get(HOST).is_some_and(|host| host == SETTING_HOST);

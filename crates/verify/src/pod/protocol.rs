@@ -16,6 +16,9 @@ pub const TAG: &str = "x-laneway-lane";
 /// A pod counts the requests that have this header, which is how a mirror's copies are seen.
 pub const COUNTED: &str = "x-laneway-counted";
 
+/// Only a request whose path ends in this makes a pod call the next Service.
+pub const CHAIN: &str = "chain";
+
 /// Where requests are sent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
@@ -70,6 +73,7 @@ impl Tally {
     pub fn merge(&mut self, other: &Self) {
         other.answers.iter().for_each(|(answer, times)| self.add(Ok(answer.clone()), *times));
         other.failures.iter().for_each(|(cause, times)| self.add(Err(cause.clone()), *times));
+        self.switches += other.switches;
     }
 
     pub fn count(&self, holds: impl Fn(&Answer) -> bool) -> u32 {
