@@ -87,7 +87,7 @@ fn the_built_in_router_is_verified_by_tls_in_a_namespace_that_stays() {
 #[test]
 fn laneways_sidecars_are_verified() {
     let _turn = Turn::shared();
-    verifies("--mesh laneway", &[("inherited-settings", "Skipped")]);
+    verifies("--mesh laneway", &[("inherited-settings", "Skipped"), ("lane", "Unsupported")]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::{
     Faults, Simulation,
     api_server::{ApiServer, Author},
     controllers::{self, endpoints},
-    story,
+    start_controller, story,
 };
 use crate::names;
 
@@ -203,6 +203,7 @@ async fn an_old_version_that_fills_from_zero_before_laneway_acts_does_not_become
             controller(&mut release.simulation.server.lock());
         }
         assert_eq!(images(&release.simulation.server.lock(), "shop"), ["v1"; REPLICAS]);
+        release.simulation.platform = start_controller(&release.simulation.server);
         let has_a_pod = |server: &ApiServer| assert!(!images(server, "shop").is_empty(), "{}", story(server));
         release.simulation.server.lock().check = Some(Box::new(has_a_pod));
         release.simulation.settle(|status| status["phase"] == "Paused").await;
