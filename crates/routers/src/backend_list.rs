@@ -249,7 +249,7 @@ impl Splitter<'_> {
 
     /// Calls `add` on each version's backends in a divided rule, with the `Set-Cookie` header that keeps a user there.
     pub fn set_cookies(&self, entry: &Entry, rule: &mut Value, add: fn(&mut Value, String)) {
-        for backend in items_mut(rule, self.list.list) {
+        for backend in items_mut(rule, &format!("/{}", self.list.list)) {
             let version = if self.list.is_canary(self.split, backend) { Version::Canary } else { Version::Stable };
             let is_ours = version == Version::Canary || self.is_serving(backend, written_weight(backend).unwrap_or(1));
             if is_ours && let Some(cookie) = self.split.set_cookie(entry, version) {

@@ -214,7 +214,7 @@ fn set_cookie(backend: &mut Value, cookie: String) {
     if !backend["filters"].items().iter().any(|filter| filter["type"] == FILTER) {
         push(backend, &["filters"], json!({"type": FILTER}));
     }
-    for filter in items_mut(backend, "filters").iter_mut().filter(|filter| filter["type"] == FILTER) {
+    for filter in items_mut(backend, "/filters").filter(|filter| filter["type"] == FILTER) {
         push(filter, &["responseHeaderModifier", "add"], json!({"name": "Set-Cookie", "value": cookie}));
     }
 }
