@@ -201,6 +201,34 @@ webhooks:
       - name: not-the-controller
         expression: >-
           request.userInfo.username != 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
+  # A subset whose labels move to the next version keeps stable's pods.
+  - name: subsets.laneway.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service:
+        name: laneway
+        namespace: {{ toJson .Release.Namespace }}
+        path: /edit
+    rules:
+      - {apiGroups: [networking.istio.io], apiVersions: [v1], resources: [destinationrules], operations: [UPDATE]}
+    {{- if .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson .Values.namespaces }}
+    {{- end }}
+    matchConditions:
+      - name: not-the-controller
+        expression: >-
+          request.userInfo.username != 'system:serviceaccount:' + {{ toJson .Release.Namespace }} + ':laneway'
+      - name: changes-a-subset
+        expression: >-
+          !('laneway.dev/edited' in oldObject.metadata.?labels.orValue({})) &&
+          object.?spec.?subsets.orValue([]) != oldObject.?spec.?subsets.orValue([])
   # An abort must get through while the webhook is down. The controller then writes the edit itself.
   - name: own-edit.laneway.dev
     admissionReviewVersions: [v1]

@@ -59,6 +59,32 @@ fn a_subset_never_loses_its_pods_when_the_version_label_moves() {
 }
 
 #[test]
+fn a_subset_is_pinned_in_the_very_write_that_moves_its_label() {
+    let mut shop = behind_istio("moved", &["current"]);
+    shop.others = vec![subsets(&[("current", "v1"), ("unused", "v1")])];
+    shop.start();
+    let stable = shop.list("pods")[0].label(HASH).unwrap().to_owned();
+    // The second time, the DestinationRule has an edit already.
+    for version in ["v2", "v3"] {
+        shop.others = vec![subsets(&[("current", version), ("unused", version)])];
+        let stored: Value = shop.send("apply -o json", &shop.others).ok().out.parse().unwrap();
+        let labels = Vec::from_iter(stored["spec"]["subsets"].items().iter().map(|subset| &subset["labels"]));
+        assert_eq!(labels, [&json!({HASH: stable}), &json!({"version": version})]);
+        shop.await_blocked("SelectorMismatch", "lack");
+        assert_eq!(pods_in(&shop, "current"), ["v1", "v1"]);
+
+        shop.deployment.put(&["spec", "template", "metadata", "labels", "version"], version);
+        shop.set_version(version);
+        shop.apply();
+        until("the canary", || shop.pods(version), |pods| !pods.is_empty());
+        shop.await_phase("Paused");
+        assert_eq!(pods_in(&shop, "current"), ["v1", "v1"]);
+    }
+    shop.promote("v3");
+    assert_eq!(pods_in(&shop, "current"), ["v3", "v3"]);
+}
+
+#[test]
 fn one_of_several_deployments_behind_a_service_is_released_by_its_subset() {
     let mut shop = behind_istio("bookinfo", &["v1", "other"]);
     let mut other = deployment("other", "other", 1);

@@ -1,12 +1,14 @@
 //! Pinning: narrowing the Services and subsets that would otherwise take in both versions to one version's pods.
 
+use std::collections::BTreeMap;
+
 use laneway_api::{
     json::{Json, Labels},
     kind::Kind,
     meta::Key,
     status::{Stage, Version},
 };
-use laneway_routers::Objects;
+use laneway_routers::{Objects, Subset};
 use serde_json::Value;
 
 use super::{
@@ -18,6 +20,7 @@ use crate::{
     edit::{Edit, Record, unedited},
     model::service::selects,
     names,
+    store::IndexKey,
     workload::Driver,
 };
 
@@ -102,13 +105,42 @@ pub fn foreign_pod(workload: &dyn Driver, service: &Value) -> Option<String> {
     member.release.ready_pods(service.name()).into_iter().find(|pod| !workload.has_pod(pod))
 }
 
-/// A subset is pinned where its Service cannot be, and for as long as it names labels that only a held template has.
+/// The subsets of a DestinationRule that this workload's edit pins, and the hash that it pins them to.
+fn pinned_subsets(rule: &Value, workload: &str) -> Option<(String, BTreeMap<String, Labels>)> {
+    match Record::of(rule).wanted(workload)? {
+        Edit::PinSubsets { hash, subsets } => Some((hash.clone(), subsets.clone())),
+        _ => None,
+    }
+}
+
+/// The pin that a write to a DestinationRule needs at once. Otherwise the subset would be empty until the next pass.
+pub fn of_written_subsets(workload: &dyn Driver, stored: &Value, written: &Value) -> Option<Edit> {
+    let member = workload.member();
+    if !member.is_managed() {
+        return None;
+    }
+    let table = subsets::own_table(workload)?;
+    let hash = workload.stable_pods()?.hash;
+    let has_others =
+        member.release.service(&table.service).is_none_or(|service| foreign_pod(workload, &service).is_some());
+    let moved = Subsets::of(TableView::new(workload, &table))?.moved(stored, written, has_others);
+    if moved.is_empty() {
+        return None;
+    }
+    let mut subsets = pinned_subsets(stored, member.name()).map(|(_, subsets)| subsets).unwrap_or_default();
+    subsets.extend(moved);
+    Some(Edit::PinSubsets { hash, subsets })
+}
+
+/// A subset is pinned where its Service cannot be, and for as long as it names labels that no pod has.
 pub fn of_subsets(workload: &dyn Driver) -> Vec<Pin> {
     let member = workload.member();
     let release = &member.release;
     let traffic = &release.status.traffic;
     let pin = if traffic.routed && member.stage().is_some() { traffic.pin } else { None };
-    if !member.is_managed() || pin.is_none() && !member.is_held() {
+    let edited = IndexKey::Edited(member.name().to_owned());
+    let rules = release.reader.glance(&Kind::DESTINATION_RULE, Some(release.namespace()), edited).1;
+    if !member.is_managed() || pin.is_none() && !member.is_held() && rules.is_empty() {
         return Vec::new();
     }
     let Some(table) = subsets::own_table(workload) else { return Vec::new() };
@@ -120,10 +152,16 @@ pub fn of_subsets(workload: &dyn Driver) -> Vec<Pin> {
     let has_foreign_pod =
         release.service(&table.service).is_some_and(|service| foreign_pod(workload, &service).is_some());
     let is_shared = pin.is_some() && member.canary_revision().is_some() && (subsets.has_others() || has_foreign_pod);
+    // The webhook has pinned it, and the template with its labels may be the next thing that is applied.
+    let stays = |subset: &Subset| {
+        let rule = rules.iter().find(|rule| rule.key() == subset.rule);
+        let pinned = rule.and_then(|rule| pinned_subsets(rule, member.name()));
+        !has_foreign_pod && pinned.is_some_and(|(_, subsets)| subsets.contains_key(&subset.name))
+    };
     let pin = |(rule, subsets): (&Key, _)| {
         let object = release.reader.get(&Kind::DESTINATION_RULE, rule)?;
         let edit = Edit::PinSubsets { hash: hash.clone(), subsets };
         (rule.namespace == release.namespace()).then_some(Pin { object, edit, set: None })
     };
-    subsets.to_pin(is_shared).into_iter().filter_map(pin).collect()
+    subsets.to_pin(is_shared, stays).into_iter().filter_map(pin).collect()
 }

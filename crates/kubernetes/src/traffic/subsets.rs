@@ -67,13 +67,31 @@ impl Subsets {
         self.all.iter().any(|subset| !self.is_own(subset))
     }
 
-    /// The labels of the subsets to pin, by DestinationRule and name: all in use, or else those that miss stable.
-    pub fn to_pin(&self, all: bool) -> BTreeMap<&Key, BTreeMap<String, Labels>> {
+    /// The labels of the subsets to pin, by DestinationRule and name. Those are all of the workload's own that are in use,
+    /// or else those that miss stable. A subset that is no longer its own is pinned only if it `stays`.
+    pub fn to_pin(&self, all: bool, stays: impl Fn(&Subset) -> bool) -> BTreeMap<&Key, BTreeMap<String, Labels>> {
+        let is_due = |subset: &&Subset| {
+            if subset.selects(&self.stable) { all } else { subset.selects(&self.desired) || stays(subset) }
+        };
         let mut by_rule: BTreeMap<&Key, BTreeMap<String, Labels>> = BTreeMap::new();
-        for subset in self.own_in_use().filter(|subset| all || !subset.selects(&self.stable)) {
+        for subset in self.in_use().filter(is_due) {
             by_rule.entry(&subset.rule).or_default().insert(subset.name.clone(), subset.labels.clone());
         }
         by_rule
+    }
+
+    /// The subsets in use that a write to a DestinationRule takes away from stable's pods, with their new labels.
+    /// If the Service `has_others`' pods, a subset may be meant for those, unless it selects the workload's template.
+    pub fn moved(&self, stored: &Value, written: &Value, has_others: bool) -> BTreeMap<String, Labels> {
+        let before = Subset::all_in(stored);
+        let had_stable = |subset: &Subset| {
+            self.in_use().any(|used| used.rule == subset.rule && used.name == subset.name)
+                && before.iter().any(|old| old.name == subset.name && old.selects(&self.stable))
+        };
+        let mut moved = Subset::all_in(written);
+        moved.retain(|subset| had_stable(subset) && !subset.selects(&self.stable));
+        moved.retain(|subset| !has_others || subset.selects(&self.desired));
+        moved.into_iter().map(|subset| (subset.name, subset.labels)).collect()
     }
 }
 

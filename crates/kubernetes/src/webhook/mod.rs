@@ -41,7 +41,7 @@ pub fn router(cluster: &Cluster, store: Arc<Store>, metrics: Arc<Metrics>, setti
             "hold" => hold::hold(request, is_managed(&cluster, request).await),
             "restore" => hold::restore(request, &store.read()),
             "namespace" => namespace::deletion(request, &store.read()),
-            "edit" => edit::users(request),
+            "edit" => edit::users(request, &store.read()),
             "own-edit" => edit::controllers(request),
             "check" => check::check_with_templates(&cluster, request).await,
             "inject" => inject::inject(request, settings.envoy().ok_or(StatusCode::SERVICE_UNAVAILABLE)?.sidecar()),
@@ -67,7 +67,7 @@ pub fn admitted(
     let has = |label: &str| request.object.label(label).or(request.old_object.label(label)).is_some();
     let answer = match (is_controller, is_new) {
         (true, false) if has(EDITED) => edit::controllers(request),
-        (false, _) if has(EDITED) => edit::users(request),
+        (false, _) if has(EDITED) => edit::users(request, reader),
         (false, false) if kind == Kind::DEPLOYMENT => hold::hold(request, has(MANAGED)),
         (false, true) if kind == Kind::DEPLOYMENT || kind == Kind::REPLICA_SET && has(GENERATED) => {
             hold::restore(request, reader)

@@ -6,6 +6,7 @@ use super::{admission::Answer, *};
 use crate::{
     edit::{Edit, Record, unedited},
     names::{GIVEN_BY, HASH, HELD, MANAGED, STABLE},
+    store::Store,
 };
 
 fn request(fields: Value) -> Request {
@@ -70,7 +71,7 @@ fn edited(object: &Value, edit: Edit) -> Value {
 }
 
 fn write(old: &Value, new: &Value) -> Answer {
-    edit::users(&request(json!({"oldObject": old, "object": new})))
+    edit::users(&request(json!({"oldObject": old, "object": new})), &Store::of([]).read())
 }
 
 fn pin() -> Edit {
@@ -159,9 +160,12 @@ fn a_review_that_makes_no_sense_is_answered() {
         [json!(null), json!({"object": 5, "oldObject": []}), json!({"object": {"metadata": "x", "spec": []}})]
             .map(request)
     {
-        for answer in
-            [hold::hold(&request, true), edit::users(&request), edit::controllers(&request), check::check(&request)]
-        {
+        for answer in [
+            hold::hold(&request, true),
+            edit::users(&request, &Store::of([]).read()),
+            edit::controllers(&request),
+            check::check(&request),
+        ] {
             assert_eq!(answer.review(&request)["kind"], "AdmissionReview");
         }
     }

@@ -19,6 +19,13 @@ pub struct Subset {
 }
 
 impl Subset {
+    pub fn all_in(rule: &Value) -> Vec<Self> {
+        let subsets = view::spec::<DestinationRuleSpec<'_>>(rule).subsets.into_iter();
+        subsets
+            .map(|subset| Self { rule: rule.key(), name: subset.name.to_owned(), labels: subset.labels.labels() })
+            .collect()
+    }
+
     /// Whether Istio, and not a pod's template, gives an endpoint this label.
     pub fn is_added_later(label: &str) -> bool {
         let prefixes = ["topology.istio.io/", "topology.kubernetes.io/", "security.istio.io/", "service.istio.io/"];
@@ -66,13 +73,7 @@ pub fn for_canary(split: &Split, route: &Value, objects: &dyn Objects) -> Vec<Va
 
 /// `as_written` gives a DestinationRule without what releases have put into it.
 pub fn subsets_of(service: &Key, objects: &dyn Objects, as_written: fn(&Value) -> Value) -> Vec<Subset> {
-    let mut subsets = Vec::new();
-    for rule in of_service(service, objects).iter().map(as_written) {
-        for subset in view::spec::<DestinationRuleSpec<'_>>(&rule).subsets {
-            subsets.push(Subset { rule: rule.key(), name: subset.name.to_owned(), labels: subset.labels.labels() });
-        }
-    }
-    subsets
+    of_service(service, objects).iter().flat_map(|rule| Subset::all_in(&as_written(rule))).collect()
 }
 
 /// The subset of each destination that is the Service; none where it is the whole Service.
