@@ -48,7 +48,7 @@ pub struct Place {
     /// The kubeconfig [default: as for kubectl]
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// The namespace of the Rollouts; for `install` and `controller`, Laneway's own
+    /// The namespace of the Rollouts; for `install` and `controller`, Laneway's own; for `verify`, one to run in
     #[arg(short, long, global = true)]
     pub namespace: Option<Name>,
     /// Look in every namespace

@@ -1,6 +1,7 @@
 //! Choosing the listener of a Gateway that the requests go to.
 
-use laneway_api::problem::Invalid;
+use itertools::Itertools;
+use laneway_api::problem::{Invalid, refuse};
 use laneway_kubernetes::view;
 use serde::Deserialize;
 use serde_json::Value;
@@ -45,6 +46,13 @@ struct Namespaces {
 #[serde(default)]
 struct Status {
     addresses: Vec<Address>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    r#type: String,
+    status: String,
 }
 
 #[derive(Deserialize)]
@@ -65,12 +73,18 @@ impl Gateway {
         listeners.retain(|listener| wanted.is_none_or(|wanted| listener.name == wanted));
         if listeners.is_empty() {
             let named = wanted.map(|name| format!(" {name}")).unwrap_or_default();
-            return Err(Invalid::new(format!("it has no listener{named} for HTTP or HTTPS"), "name another"));
+            let all = self.spec.listeners.iter().map(|listener| &listener.name).join(", ");
+            return refuse(format!("it has no listener{named} for HTTP or HTTPS"), format!("its listeners are {all}"));
         }
         listeners.retain(|listener| !needs_any_namespace || listener.allowed_routes.namespaces.from == "All");
         listeners.into_iter().min_by_key(|listener| listener.is_tls()).ok_or_else(|| {
             Invalid::new("it takes no routes from a new namespace", "give `-n` with a namespace whose routes it takes")
         })
+    }
+
+    /// Whether its router has yet to set it up.
+    pub fn is_pending(&self) -> bool {
+        !self.status.conditions.iter().any(|condition| condition.r#type == "Programmed" && condition.status == "True")
     }
 
     pub fn address(&self) -> Option<&str> {

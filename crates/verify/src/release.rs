@@ -34,7 +34,7 @@ impl<'a> Release<'a> {
         let object =
             json!({"apiVersion": API_VERSION, "kind": kind.name, "metadata": {"name": key.name}, "spec": spec});
         match scratch.create(object).await {
-            Err(ClusterError::Refused(why)) => return Err(Outcome::Unsupported.because(why)),
+            Err(ClusterError::Refused(why)) => return Err(Outcome::Unsupported.because(cause(&why))),
             created => created?,
         };
         let release = Self { scratch, kind, key, patience };
@@ -83,7 +83,7 @@ impl<'a> Release<'a> {
             if Some(status.observed_generation) == object.generation() {
                 let unsupported = StallReason::Unsupported.to_string();
                 if status.conditions.iter().any(|condition| condition.reason == unsupported) {
-                    return Err(Outcome::Unsupported.because(status.message));
+                    return Err(Outcome::Unsupported.because(cause(&status.message)));
                 }
                 if holds(&status) {
                     return Ok(status);
@@ -109,4 +109,13 @@ impl<'a> Release<'a> {
         }
         Ok(())
     }
+}
+
+/// A refusal without its field and its remedy, which concern the run's own Rollout.
+fn cause(refusal: &str) -> &str {
+    let without_remedy = refusal.rsplit_once("; ").map_or(refusal, |(rest, _)| rest);
+    without_remedy
+        .split_once("spec.")
+        .and_then(|(_, rest)| rest.split_once(": "))
+        .map_or(without_remedy, |(_, rest)| rest)
 }

@@ -5,6 +5,8 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Outcome {
     Passed,
+    /// `doctor` has found a router, and has not tested it.
+    Found,
     Warning,
     Failed,
     /// Laneway refuses the feature on this router, so no release can rely on it.

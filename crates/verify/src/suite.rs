@@ -98,9 +98,12 @@ impl<'a> Suite<'a> {
         let gateway = loop {
             let found = self.scratch.cluster.get(&Kind::GATEWAY, &key).await;
             let object = found.map_err(|error| error.problems(&format!("read {id}")))?;
-            let object = object.ok_or_else(|| refusal(format!("there is no {id}"), "`laneway doctor` lists them"))?;
+            let object = object.ok_or_else(|| {
+                refusal(format!("there is no {id}"), "give it as NAMESPACE/NAME; `laneway doctor` lists them")
+            })?;
             let gateway = Gateway::read(&object);
-            if self.options.address.is_some() || gateway.address().is_some() || began.elapsed() > ADDRESS_PATIENCE {
+            let is_coming = self.options.address.is_none() && gateway.address().is_none() && gateway.is_pending();
+            if !is_coming || began.elapsed() > ADDRESS_PATIENCE {
                 break gateway;
             }
             tokio::time::sleep(POLL).await;

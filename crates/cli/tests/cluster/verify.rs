@@ -16,7 +16,9 @@ const TRAEFIK_METRICS: &str = "--prometheus http://prometheus.gateway:9090 --pre
 /// The checks that did not pass, with their results. On a busy machine a router may take longer than `settle`.
 fn not_passed(report: &Value) -> BTreeMap<&str, &str> {
     let results = report["checks"].items().iter().map(|check| (check["name"].text(), check["result"].text()));
-    results.filter(|(name, result)| *result != "Passed" && (*name, *result) != ("settle", "Warning")).collect()
+    results
+        .filter(|(name, result)| !["Passed", "Found"].contains(result) && (*name, *result) != ("settle", "Warning"))
+        .collect()
 }
 
 fn message<'a>(report: &'a Value, name: &str) -> &'a str {
@@ -45,8 +47,11 @@ fn await_removal(namespace: &str) {
 #[test]
 fn a_traefik_gateway_is_verified_with_its_metrics_and_nothing_is_left() {
     let _turn = Turn::shared();
+    run("laneway verify --gateway gateway/public", "").refused("give `--address HOST:PORT`");
+    run("laneway verify --gateway gateway/public --listener secure", "").refused("its listeners are web");
     let options = format!("--gateway gateway/public {AT_TRAEFIK} {TRAEFIK_METRICS}");
     let ran = verifies(&options, &[("caller-route", "Skipped"), ("sticky", "Unsupported")]);
+    assert!(message(&ran.out.parse().unwrap(), "sticky").ends_with("Traefik cannot keep a user on one version"));
     await_removal(namespace_of(&ran.err));
 }
 
@@ -137,7 +142,10 @@ fn alone_the_doctor_names_each_fault_of_an_installation() {
     let _turn = Turn::alone();
     let _reinstall = Reinstall;
     let healthy = until("a healthy installation", diagnosis, |report| not_passed(report).is_empty());
-    assert!(healthy.to_string().contains("`laneway verify --gateway gateway/public`"), "{healthy:#}");
+    assert!(
+        healthy.to_string().contains("`laneway verify --gateway gateway/public --address HOST:PORT`"),
+        "{healthy:#}"
+    );
 
     let harm =
         |object: &str, operation: Value| run(&format!("kubectl patch {object} --type json -p [{operation}]"), "").ok();

@@ -35,7 +35,7 @@ impl Run<'_> {
     /// Of the weighted requests. [`Self::header_route`] does the same for a managed route.
     pub async fn inherited_settings(&self) -> Checked {
         if !self.has_setting().await? {
-            return Err(Outcome::Skipped.because("the router gave stable no setting of the route"));
+            return Err(Outcome::Skipped.because("no route adds a header, not even for stable"));
         }
         self.expect_setting(&[]).await
     }
@@ -48,7 +48,10 @@ impl Run<'_> {
     async fn expect_setting(&self, headers: &[(&str, &str)]) -> Checked {
         let judge = |tally: &Tally| {
             let with_setting = tally.count(|answer| answer.version == CANARY && answer.has_setting);
-            let seen = format!("{with_setting} of the canary's {} requests had the route's setting", tally.of(CANARY));
+            let seen = format!(
+                "{with_setting} of the canary's {} requests had the header that the route adds",
+                tally.of(CANARY)
+            );
             if with_setting > 0 && with_setting == tally.of(CANARY) { Ok(seen) } else { Err(seen) }
         };
         self.sampler.expect_that(&self.sampler.batch(headers, 100), judge).await

@@ -38,7 +38,7 @@ pub async fn run(cluster: &Cluster, namespace: &Name, report: &mut Report) -> Re
     report.add("webhook", objects::webhook(cluster, namespace, &expected).await);
     report.add("permissions", permissions::check(cluster, namespace, &expected).await);
     for found in routers::find(cluster).await {
-        report.add("router", found);
+        report.add("router", Err(found));
     }
     Ok(())
 }

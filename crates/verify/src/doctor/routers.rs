@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::unchecked;
 use crate::{
     gateway::Gateway,
-    report::{Checked, Outcome},
+    report::{Checked, Finding, Outcome},
 };
 
 /// The routers that are known only by a kind of theirs, with the options of `verify`.
@@ -28,8 +28,10 @@ async fn list(cluster: &Cluster, kind: &Kind, namespace: &str) -> Checked<Option
 }
 
 fn gateway(object: &Value) -> String {
-    let class = Gateway::read(object).spec.gateway_class_name;
-    format!("Gateway {0} of the class {class}: `laneway verify --gateway {0}`", object.key())
+    let gateway = Gateway::read(object);
+    let class = &gateway.spec.gateway_class_name;
+    let address = if gateway.address().is_some() { "" } else { " --address HOST:PORT" };
+    format!("Gateway {0} of the class {class}: `laneway verify --gateway {0}{address}`", object.key())
 }
 
 fn ingress_class(object: &Value) -> String {
@@ -37,23 +39,27 @@ fn ingress_class(object: &Value) -> String {
     format!("IngressClass {0} of {controller}: `laneway verify --ingress-class {0}`", object.name())
 }
 
-pub async fn find(cluster: &Cluster) -> Vec<Checked> {
+pub async fn find(cluster: &Cluster) -> Vec<Finding> {
     let mut found = Vec::new();
     for (kind, describe) in [(Kind::GATEWAY, gateway as fn(&Value) -> String), (Kind::INGRESS_CLASS, ingress_class)] {
         match list(cluster, &kind, "").await {
-            Ok(objects) => found.extend(objects.iter().flatten().map(describe).map(Ok)),
-            Err(finding) => found.push(Err(finding)),
+            Ok(objects) => {
+                found.extend(objects.iter().flatten().map(|object| Outcome::Found.because(describe(object))))
+            }
+            Err(finding) => found.push(finding),
         }
     }
     for (kind, router, options) in BY_KIND {
         match list(cluster, &kind, cluster.namespace()).await {
-            Ok(Some(_)) => found.push(Ok(format!("{router}'s definitions are there: `laneway verify {options}`"))),
+            Ok(Some(_)) => {
+                found.push(Outcome::Found.because(format!("{router}'s definitions: `laneway verify {options}`")))
+            }
             Ok(None) => {}
-            Err(finding) => found.push(Err(finding)),
+            Err(finding) => found.push(finding),
         }
     }
     if found.is_empty() {
-        found.push(Err(Outcome::Warning.because("none was found; create a Gateway of the class `laneway`")));
+        found.push(Outcome::Warning.because("none was found; create a Gateway of the class `laneway`"));
     }
     found
 }
