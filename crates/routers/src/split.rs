@@ -92,7 +92,8 @@ pub enum Change {
     Remove,
 }
 
-const GENERATED: &str = "laneway-";
+/// What the name of each generated rule begins with.
+pub const GENERATED: &str = "laneway-";
 
 impl Split {
     pub(crate) fn is_on(&self, router: Router) -> bool {

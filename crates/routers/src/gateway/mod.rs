@@ -1,5 +1,6 @@
 //! Gateway API's HTTPRoute and GRPCRoute, on Gateways and in meshes.
 
+mod contour;
 mod grants;
 mod matches;
 mod mirror;
@@ -84,6 +85,11 @@ impl Backend for RouteKind {
             istio::check_waypoint(split, route, around)?;
         }
         support::check(*self, &splitter, around)?;
+        if parents::of(route).iter().any(|parent| parent.is_contour(around))
+            && let Some((edited, _)) = self.render(split, route)?.edited
+        {
+            contour::check(&edited)?;
+        }
         policy::check(&splitter, around)
     }
 

@@ -11,7 +11,10 @@ use laneway_api::{
 use laneway_routing::hosts;
 use serde_json::Value;
 
-use super::view::{GatewayClass, GatewaySpec, Listener, RouteSpec, RouteStatus, StatusCondition};
+use super::{
+    contour,
+    view::{GatewayClass, GatewaySpec, Listener, RouteSpec, RouteStatus, StatusCondition},
+};
 use crate::{
     backend::Acceptance,
     line::{Place, full_name},
@@ -78,11 +81,19 @@ impl Parent<'_> {
     }
 
     pub fn is_istio(&self, objects: &dyn Objects) -> bool {
+        self.has_controller("istio.io/", objects)
+    }
+
+    pub fn is_contour(&self, objects: &dyn Objects) -> bool {
+        self.has_controller("projectcontour.io/", objects)
+    }
+
+    fn has_controller(&self, prefix: &str, objects: &dyn Objects) -> bool {
         let class = self.class(objects).unwrap_or_default();
         let status: RouteStatus<'_> = view::read(self.route);
         let own = status.reports.iter().filter(|report| id_of(&report.parent_ref, self.route) == self.id);
         let of_class = view::read::<GatewayClass<'_>>(&class).controller;
-        own.map(|report| report.controller_name).chain([of_class]).any(|name| name.starts_with("istio.io/"))
+        own.map(|report| report.controller_name).chain([of_class]).any(|name| name.starts_with(prefix))
     }
 
     /// Another namespace's routes for a Service are for that namespace's callers.
@@ -149,6 +160,9 @@ impl Parent<'_> {
             ("Accepted", _) if stale => Acceptance::Pending,
             ("Accepted", "True") if seen.is_some() => Acceptance::Accepted,
             ("Accepted", "True") => Acceptance::Silent,
+            ("PartiallyInvalid", _) if reason == contour::RULE_DROPPED && contour::drops_are_harmless(self.route) => {
+                return None;
+            }
             ("Accepted", "False") | ("PartiallyInvalid", "True") if !stale => {
                 Acceptance::Refused(format!("{} refuses {} ({reason}) {message}", self.id, self.route.id()))
             }

@@ -219,7 +219,7 @@ fn set_cookie(backend: &mut Value, cookie: String) {
     }
 }
 
-fn is_same(one: &[Condition], another: &[Condition]) -> bool {
+pub fn is_same(one: &[Condition], another: &[Condition]) -> bool {
     implies(one, another) && implies(another, one)
 }
 

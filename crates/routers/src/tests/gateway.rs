@@ -288,3 +288,31 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn contour_may_drop_a_rule_only_if_a_managed_route_takes_all_its_requests() {
+    let around: Vec<Value> = yaml(
+        "[{kind: Gateway, metadata: {name: public}, spec: {gatewayClassName: c, listeners: [{protocol: HTTP, port: 80}]}}, \
+         {kind: GatewayClass, metadata: {name: c}, spec: {controllerName: projectcontour.io/gateway-controller}}]",
+    );
+    let rule = "[{matches: [{path: {value: /a}}, {path: {value: /b}}], backendRefs: [{name: shop, port: 80}]}]";
+    let written = route("shop", yaml(rule));
+    let by_path = split(Router::GatewayApi, vec![yaml("{name: a, canary: 100, matches: [{path: {value: /a}}]}")]);
+    assert!(try_render(&by_path, &written, &[]).is_ok());
+    assert_refused(&by_path, &written, &around, "Contour would then drop the rule's other matches");
+
+    let mirror = split(Router::GatewayApi, vec![yaml("{name: copy, canary: 0, mirror: 5}")]);
+    let (mirrored, _) = try_render(&mirror, &written, &around).unwrap().edited.unwrap();
+    let acceptance = |mut route: Value| {
+        let conditions = "[{type: Accepted, status: 'True', observedGeneration: 1}, \
+                          {type: PartiallyInvalid, status: 'True', reason: RuleMatchPartiallyConflict, observedGeneration: 1}]";
+        route.put(&["metadata", "generation"], 1);
+        route.put(
+            &["status", "parents"],
+            json!([{"parentRef": {"name": "public"}, "conditions": yaml::<Value>(conditions)}]),
+        );
+        backend_of(&Kind::HTTP_ROUTE).unwrap().acceptance(&route, "shop-2", &Given(around.clone()))
+    };
+    assert_eq!(acceptance(mirrored), Acceptance::Accepted);
+    assert!(matches!(acceptance(written), Acceptance::Refused(_)));
+}
