@@ -32,8 +32,18 @@ pub struct Dialect {
     pub(crate) in_place: bool,
     /// Whether it counts requests out in turn, and starts again at each reload.
     pub(crate) starves: bool,
-    /// Whether the tests send requests through it, rather than check its objects against their schema.
-    pub carried_traffic: bool,
+    pub tested: Tested,
+}
+
+/// How far a dialect is proven.
+#[derive(Clone, Copy, Display)]
+pub enum Tested {
+    #[display("schema only")]
+    Schema,
+    #[display("real traffic, by hand")]
+    ByHand,
+    #[display("**real traffic**")]
+    Always,
 }
 
 /// How a router keeps a user on one version, by a cookie.
@@ -111,7 +121,7 @@ impl Dialect {
             strips: true,
             in_place: true,
             starves: false,
-            carried_traffic: false,
+            tested: Tested::Schema,
         }
     }
 

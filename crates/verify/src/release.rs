@@ -74,15 +74,19 @@ impl<'a> Release<'a> {
         self.wait(&format!("the phase {phase}"), |status| status.phase == phase).await.map(drop)
     }
 
-    /// Waits for a status of the present spec. It ends early if Laneway refuses that spec on this router.
+    /// Waits for a status of the present spec. It ends early if Laneway or the router refuses that spec.
     pub async fn wait(&self, what: &str, holds: impl Fn(&ReleaseStatus) -> bool) -> Checked<ReleaseStatus> {
         let began = Instant::now();
         loop {
             let object = self.scratch.cluster.get(&self.kind, &self.key).await?.unwrap_or_default();
             let status: ReleaseStatus = view(&object["status"]);
             if Some(status.observed_generation) == object.generation() {
-                let unsupported = StallReason::Unsupported.to_string();
-                if status.conditions.iter().any(|condition| condition.reason == unsupported) {
+                let is_stalled =
+                    |reason: StallReason| status.conditions.iter().any(|own| own.reason == reason.to_string());
+                if is_stalled(StallReason::RouteRefused) {
+                    return Err(Outcome::Failed.because(cause(&status.message)));
+                }
+                if is_stalled(StallReason::Unsupported) {
                     return Err(Outcome::Unsupported.because(cause(&status.message)));
                 }
                 if holds(&status) {

@@ -18,7 +18,7 @@ pub use self::view::RouteKind;
 use self::view::{BACKENDS, GRANT, GRPC_ROUTE, HTTP_ROUTE, Rule};
 use crate::{
     backend::{Acceptance, Backend, Descriptor, Resource, Unknown},
-    dialect::{Dialect, MILLIONTH, Stickiness, Tagging},
+    dialect::{Dialect, MILLIONTH, Stickiness, Tagging, Tested},
     istio,
     line::{Flow, Line, Rank},
     objects::{Around, Objects},
@@ -31,7 +31,7 @@ use crate::{
 
 const WRITES: &str = "Your route; with `canaryRoute`, an overlay";
 const SPECIFIED: Dialect = Dialect { finest_mirror: Some(MILLIONTH), ..Dialect::usual(Router::GatewayApi, WRITES) };
-const TRAEFIK: Dialect = Dialect { starves: true, carried_traffic: true, ..Dialect::usual(Router::Traefik, WRITES) };
+const TRAEFIK: Dialect = Dialect { starves: true, tested: Tested::Always, ..Dialect::usual(Router::Traefik, WRITES) };
 const ENVOY_GATEWAY: Dialect = Dialect { router: Router::EnvoyGateway, ..SPECIFIED };
 const LINKERD: Dialect = Dialect::usual(Router::Linkerd, WRITES);
 
@@ -44,7 +44,7 @@ static HTTP: Descriptor = Descriptor {
         HTTP_ROUTE,
     ],
     dialects: &[
-        Dialect { sticky: Stickiness::ByRules, ..SPECIFIED },
+        Dialect { sticky: Stickiness::ByRules, tested: Tested::ByHand, ..SPECIFIED },
         Dialect { sticky: Stickiness::ByRules, ..ENVOY_GATEWAY },
         // Traefik applies a backend's filter to every route of that Service, so it would set cookies on all of them.
         Dialect { finest_mirror: Some(MILLIONTH), ..TRAEFIK },

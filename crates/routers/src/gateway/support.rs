@@ -68,6 +68,10 @@ pub fn check(kind: RouteKind, splitter: &Splitter<'_>, objects: &dyn Objects) ->
         let who = format!("the GatewayClass {}", class.name());
         let class: GatewayClass<'_> = view::read(&class);
         check_features(&who, &needed, |feature| class.supports(feature))?;
+        // It lists no features, and copies every request whatever the mirror's percentage.
+        if class.features.is_empty() && parent.is_contour(objects) {
+            check_features("Contour", &needed, |feature| feature != "HTTPRouteRequestPercentageMirror")?;
+        }
     }
     Ok(())
 }

@@ -146,7 +146,7 @@ pub struct GatewayClass<'a> {
     pub controller: &'a str,
     /// Older classes list bare names, newer ones maps with a `name`, and many list nothing.
     #[serde(rename = "status.supportedFeatures")]
-    features: Vec<Value>,
+    pub features: Vec<Value>,
 }
 
 impl GatewayClass<'_> {

@@ -22,7 +22,7 @@ use serde_json::Value;
 use self::view::{INGRESS, default_backend, paths};
 use crate::{
     backend::{Backend, Descriptor, Resource, Unknown},
-    dialect::{Dialect, Feature, PERCENT, Stickiness, Tagging},
+    dialect::{Dialect, Feature, PERCENT, Stickiness, Tagging, Tested},
     line::{Flow, Line},
     objects::{Around, Objects},
     rendered::Rendered,
@@ -51,7 +51,7 @@ const NGINX: Dialect = Dialect {
     in_place: false,
     ..Dialect::usual(Router::Nginx, "One canary Ingress")
 };
-const TRAEFIK: Dialect = Dialect { router: Router::Traefik, starves: true, carried_traffic: true, ..NGINX };
+const TRAEFIK: Dialect = Dialect { router: Router::Traefik, starves: true, tested: Tested::Always, ..NGINX };
 const HIGRESS: Dialect = Dialect {
     router: Router::Higress,
     writes: "A canary Ingress for each match",

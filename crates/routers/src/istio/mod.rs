@@ -30,7 +30,7 @@ use self::view::{
 use crate::{
     backend::{Backend, Descriptor},
     backend_list::service_in,
-    dialect::{Dialect, Feature::*, MILLIONTH, Stickiness},
+    dialect::{Dialect, Feature::*, MILLIONTH, Stickiness, Tested},
     line::{Flow, Line, full_name},
     objects::{Around, Objects},
     rendered::Rendered,
@@ -46,6 +46,7 @@ static DESCRIPTOR: Descriptor = Descriptor {
     dialects: &[Dialect {
         finest_mirror: Some(MILLIONTH),
         sticky: Stickiness::ByRules,
+        tested: Tested::ByHand,
         matches: &[Path, Method, Header, Query, Cookie, Caller, Several],
         ..Dialect::usual(Router::Istio, "Routes above your own, and a DestinationRule")
     }],

@@ -12,11 +12,10 @@ fn table() -> String {
     for (kind, dialect) in
         backends().flat_map(|backend| backend.dialects().iter().map(|dialect| (backend.kind(), dialect)))
     {
-        let Dialect { router, writes, finest, .. } = dialect;
+        let Dialect { router, writes, finest, tested, .. } = dialect;
         let mirror = dialect.finest_mirror.map_or("none".to_owned(), |finest| share(finest).to_string());
         let matches = Vec::from_iter(dialect.matches.iter().map(|feature| feature.to_string())).join(", ");
         let sticky = if dialect.sticky == Stickiness::Never { "no" } else { "cookie" };
-        let tested = if dialect.carried_traffic { "**real traffic**" } else { "schema only" };
         rows.push(format!(
             "| {kind} | `{}` | {writes} | {} | {mirror} | {matches} | {sticky} | {tested} |",
             json!(router).text(),

@@ -301,7 +301,10 @@ fn contour_may_drop_a_rule_only_if_a_managed_route_takes_all_its_requests() {
     assert!(try_render(&by_path, &written, &[]).is_ok());
     assert_refused(&by_path, &written, &around, "Contour would then drop the rule's other matches");
 
-    let mirror = split(Router::GatewayApi, vec![yaml("{name: copy, canary: 0, mirror: 5}")]);
+    let mirroring =
+        |percent: u32| split(Router::GatewayApi, vec![yaml(&format!("{{name: copy, canary: 0, mirror: {percent}}}"))]);
+    assert_refused(&mirroring(5), &written, &around, "Contour does not support HTTPRouteRequestPercentageMirror");
+    let mirror = mirroring(100);
     let (mirrored, _) = try_render(&mirror, &written, &around).unwrap().edited.unwrap();
     let acceptance = |mut route: Value| {
         let conditions = "[{type: Accepted, status: 'True', observedGeneration: 1}, \

@@ -20,7 +20,7 @@ use serde_json::Value;
 use self::view::{INGRESS_ROUTE, MIDDLEWARE, RouteSpec, Rule, SERVICES, TRAEFIK_SERVICE};
 use crate::{
     backend::{Backend, Descriptor},
-    dialect::{Dialect, MILLIONTH, Stickiness, Tagging},
+    dialect::{Dialect, MILLIONTH, Stickiness, Tagging, Tested},
     line::{Flow, Line, Place, Rank},
     narrow::alternatives,
     objects::{Around, Objects},
@@ -38,7 +38,7 @@ static DESCRIPTOR: Descriptor = Descriptor {
         in_place: false,
         tags: Tagging::NoBaggage,
         starves: true,
-        carried_traffic: true,
+        tested: Tested::Always,
         ..Dialect::usual(Router::Traefik, "An overlay, and TraefikServices")
     }],
     list: Some(&SERVICES),
