@@ -93,7 +93,7 @@ impl<'a> Suite<'a> {
     }
 
     async fn aim_at_gateway(&mut self, key: Key, wanted: Option<&str>) -> Result<(), Vec<Problem>> {
-        let id = ObjectId::new(&*Kind::GATEWAY.name, &key);
+        let id = ObjectId::new(&Kind::GATEWAY.name, &key);
         let began = Instant::now();
         let gateway = loop {
             let found = self.scratch.cluster.get(&Kind::GATEWAY, &key).await;

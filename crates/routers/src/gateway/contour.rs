@@ -1,20 +1,29 @@
-//! Contour drops a whole rule if one of its matches repeats a match of an earlier rule.
+//! Where Contour departs from the specification.
+//!
+//! It drops a whole rule if one of its matches repeats a match of an earlier rule. And it sends Envoy routes and
+//! clusters on separate streams, so a route can arrive before the cluster that it leads to.
 
+use itertools::Itertools;
 use laneway_api::{
+    digest::digest,
     json::Json,
     kind::Kind,
     problem::{Invalid, refuse},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     matches::{self, Match},
     render::is_same,
-    view::{BACKENDS, RouteKind},
+    view::{BACKENDS, GRPC_ROUTE, HTTP_ROUTE, RouteKind},
 };
-use crate::split::GENERATED;
+use crate::{
+    backend_list::Splitter,
+    edit::{with, without},
+    split::GENERATED,
+};
 
-/// The reason of the condition `PartiallyInvalid` by which Contour reports that.
+/// The reason of the condition `PartiallyInvalid` by which Contour reports a dropped rule.
 pub const RULE_DROPPED: &str = "RuleMatchPartiallyConflict";
 
 /// For each rule that repeats a match of a managed route above it: whether all its matches are such repeats.
@@ -49,4 +58,21 @@ pub fn check(rendered: &Value) -> Result<(), Invalid> {
     let message =
         "a managed route would repeat one of a rule's matches, and Contour would then drop the rule's other matches";
     refuse(message, "give each match a rule of its own, or add a header to the step's match")
+}
+
+/// A route that no request matches, and that leads to both versions for the whole release. It makes Envoy know their
+/// clusters before a real route needs them.
+pub fn warming_route(splitter: &Splitter<'_>) -> Value {
+    let Splitter { split, route, .. } = *splitter;
+    let key = route.key().sibling(&format!("laneway-warm-{}", digest(&(&split.workload, route.id()))));
+    let serving = splitter.covered_rules().flat_map(|rule| splitter.serving(rule));
+    let mut rules = Vec::new();
+    for (number, backend) in serving.unique_by(|backend| backend["port"].as_u64()).enumerate() {
+        // No text has anything before its start.
+        let never = json!({"type": "RegularExpression", "name": format!("{}-{number}", key.name), "value": "a^"});
+        let stable = without(backend, &["filters", "weight"]);
+        rules.push(json!({"matches": [{"headers": [never]}], "backendRefs": [splitter.as_canary(&stable), stable]}));
+    }
+    let resource = if Kind::of(route) == Kind::GRPC_ROUTE { GRPC_ROUTE } else { HTTP_ROUTE };
+    resource.object(&key, with(&route["spec"], &["rules"], rules))
 }

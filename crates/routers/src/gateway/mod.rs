@@ -99,6 +99,9 @@ impl Backend for RouteKind {
 
     fn supporting_objects(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
         let mut objects = if mirror::is_by_traefik(split) { mirror::probe(split, route) } else { Vec::new() };
+        if parents::of(route).iter().any(|parent| parent.is_contour(around)) {
+            objects.push(contour::warming_route(&BACKENDS.splitter(split, route)));
+        }
         if let Some(grant) = grants::for_canary(split, route, around) {
             objects.push(grant);
         }

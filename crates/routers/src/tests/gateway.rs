@@ -291,10 +291,7 @@ proptest! {
 
 #[test]
 fn contour_may_drop_a_rule_only_if_a_managed_route_takes_all_its_requests() {
-    let around: Vec<Value> = yaml(
-        "[{kind: Gateway, metadata: {name: public}, spec: {gatewayClassName: c, listeners: [{protocol: HTTP, port: 80}]}}, \
-         {kind: GatewayClass, metadata: {name: c}, spec: {controllerName: projectcontour.io/gateway-controller}}]",
-    );
+    let around = contour();
     let rule = "[{matches: [{path: {value: /a}}, {path: {value: /b}}], backendRefs: [{name: shop, port: 80}]}]";
     let written = route("shop", yaml(rule));
     let by_path = split(Router::GatewayApi, vec![yaml("{name: a, canary: 100, matches: [{path: {value: /a}}]}")]);
@@ -318,4 +315,25 @@ fn contour_may_drop_a_rule_only_if_a_managed_route_takes_all_its_requests() {
     };
     assert_eq!(acceptance(mirrored), Acceptance::Accepted);
     assert!(matches!(acceptance(written), Acceptance::Refused(_)));
+}
+
+fn contour() -> Vec<Value> {
+    yaml(
+        "[{kind: Gateway, metadata: {name: public}, spec: {gatewayClassName: c, listeners: [{protocol: HTTP, port: 80}]}}, \
+         {kind: GatewayClass, metadata: {name: c}, spec: {controllerName: projectcontour.io/gateway-controller}}]",
+    )
+}
+
+#[test]
+fn contour_gets_both_versions_clusters_by_a_route_that_matches_nothing() {
+    let written = route("shop", yaml("[{backendRefs: [{name: shop, port: 80, weight: 9}, {name: web, port: 80}]}]"));
+    let supporting = |given: Vec<Value>| {
+        let around = Around { objects: &Given(given), is_own: &|_| false, named: &[] };
+        let split = split(Router::GatewayApi, vec![yaml(TESTERS)]);
+        backend_of(&Kind::HTTP_ROUTE).unwrap().supporting_objects(&split, &written, &around)
+    };
+    assert_eq!(supporting(Vec::new()), [] as [Value; 0]);
+    let rule = supporting(contour())[0]["spec"]["rules"][0].clone();
+    assert_eq!(rule["backendRefs"], yaml::<Value>("[{name: shop-2, port: 80}, {name: shop, port: 80}]"));
+    assert_eq!(rule["matches"][0]["headers"][0]["value"], "a^");
 }
