@@ -85,6 +85,25 @@ fn a_subset_is_pinned_in_the_very_write_that_moves_its_label() {
 }
 
 #[test]
+fn on_contour_a_route_leads_to_both_versions_until_the_release_has_ended() {
+    let mut shop = Shop::new("contour", 50);
+    let class = yaml(
+        "{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: contour}, spec: {controllerName: projectcontour.io/gateway-controller}}",
+    );
+    shop.send("apply", &[class]).ok();
+    shop.add_gateway();
+    shop.others[0].put(&["spec", "gatewayClassName"], "contour");
+    shop.rollout.put(&["spec", "steps"], json!([{"setWeight": 100}, {"pause": {}}]));
+    shop.start();
+    shop.release("v2");
+    let backends = |route: &Value| route["spec"]["rules"][0]["backendRefs"].items().len();
+    let routes = Vec::from_iter(shop.list("httproutes").iter().map(|route| (route.name() == "shop", backends(route))));
+    assert_eq!(routes, [(false, 2), (true, 1)]);
+    shop.promote("v2");
+    assert_eq!(shop.list("httproutes").len(), 1);
+}
+
+#[test]
 fn one_of_several_deployments_behind_a_service_is_released_by_its_subset() {
     let mut shop = behind_istio("bookinfo", &["v1", "other"]);
     let mut other = deployment("other", "other", 1);

@@ -15,7 +15,7 @@ use super::{built_in, subsets, table::TableView};
 use crate::{
     callers::caller,
     context::{Obstacle, Target, modelled_on, outline, service_like},
-    edit::Record,
+    edit::{Record, unedited},
     names,
     store::Access,
 };
@@ -119,7 +119,7 @@ fn check_other_namespace(
 pub fn supporting_objects(view: TableView<'_>, target: &Target) -> Vec<Value> {
     let Ok(route) = view.route(target) else { return Vec::new() };
     let split = split(view, target, &route);
-    let mut objects = view.around(|around| target.backend.supporting_objects(&split, &route, around));
+    let mut objects = view.around(|around| target.backend.supporting_objects(&split, &unedited(&route), around));
     objects.retain(|object| !split.canary.is_empty() && object.namespace() == view.release.namespace());
     let completed = |object: Value| match view.release.service(&view.table.service) {
         Some(model) if Kind::of(&object) == Kind::SERVICE => {

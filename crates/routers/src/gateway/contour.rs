@@ -62,7 +62,7 @@ pub fn check(rendered: &Value) -> Result<(), Invalid> {
 
 /// A route that no request matches, and that leads to both versions for the whole release. It makes Envoy know their
 /// clusters before a real route needs them.
-pub fn warming_route(splitter: &Splitter<'_>) -> Value {
+pub fn warming_route(splitter: &Splitter<'_>) -> Option<Value> {
     let Splitter { split, route, .. } = *splitter;
     let key = route.key().sibling(&format!("laneway-warm-{}", digest(&(&split.workload, route.id()))));
     let serving = splitter.covered_rules().flat_map(|rule| splitter.serving(rule));
@@ -74,5 +74,5 @@ pub fn warming_route(splitter: &Splitter<'_>) -> Value {
         rules.push(json!({"matches": [{"headers": [never]}], "backendRefs": [splitter.as_canary(&stable), stable]}));
     }
     let resource = if Kind::of(route) == Kind::GRPC_ROUTE { GRPC_ROUTE } else { HTTP_ROUTE };
-    resource.object(&key, with(&route["spec"], &["rules"], rules))
+    if rules.is_empty() { None } else { Some(resource.object(&key, with(&route["spec"], &["rules"], rules))) }
 }
