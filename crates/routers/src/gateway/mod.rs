@@ -32,7 +32,8 @@ use crate::{
 const WRITES: &str = "Your route; with `canaryRoute`, an overlay";
 const SPECIFIED: Dialect = Dialect { finest_mirror: Some(MILLIONTH), ..Dialect::usual(Router::GatewayApi, WRITES) };
 const TRAEFIK: Dialect = Dialect { starves: true, tested: Tested::Always, ..Dialect::usual(Router::Traefik, WRITES) };
-const ENVOY_GATEWAY: Dialect = Dialect { router: Router::EnvoyGateway, ..SPECIFIED };
+/// A filter on a backend makes it rename the rule's clusters, and requests fail for seconds. So it gets none.
+const ENVOY_GATEWAY: Dialect = Dialect { router: Router::EnvoyGateway, tags: Tagging::ByMatch, ..SPECIFIED };
 const LINKERD: Dialect = Dialect::usual(Router::Linkerd, WRITES);
 
 static HTTP: Descriptor = Descriptor {
@@ -45,7 +46,7 @@ static HTTP: Descriptor = Descriptor {
     ],
     dialects: &[
         Dialect { sticky: Stickiness::ByRules, tested: Tested::ByHand, ..SPECIFIED },
-        Dialect { sticky: Stickiness::ByRules, ..ENVOY_GATEWAY },
+        Dialect { tested: Tested::ByHand, ..ENVOY_GATEWAY },
         // Traefik applies a backend's filter to every route of that Service, so it would set cookies on all of them.
         Dialect { finest_mirror: Some(MILLIONTH), ..TRAEFIK },
         LINKERD,
@@ -99,8 +100,10 @@ impl Backend for RouteKind {
 
     fn supporting_objects(&self, split: &Split, route: &Value, around: &Around<'_>) -> Vec<Value> {
         let mut objects = if mirror::is_by_traefik(split) { mirror::probe(split, route) } else { Vec::new() };
-        if parents::of(route).iter().any(|parent| parent.is_contour(around)) {
-            objects.push(contour::warming_route(&BACKENDS.splitter(split, route)));
+        if parents::of(route).iter().any(|parent| parent.is_contour(around))
+            && let Some(warming) = contour::warming_route(&BACKENDS.splitter(split, route))
+        {
+            objects.push(warming);
         }
         if let Some(grant) = grants::for_canary(split, route, around) {
             objects.push(grant);

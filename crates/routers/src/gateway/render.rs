@@ -9,7 +9,7 @@ use laneway_api::{
     share::Share,
     table::Entry,
 };
-use laneway_routing::condition::{Condition, Subject, Test, implies, join};
+use laneway_routing::condition::{Condition, Subject, Test, implies, join, overlap};
 use serde_json::{Value, json};
 
 use super::{
@@ -54,6 +54,9 @@ pub fn render(kind: RouteKind, splitter: &Splitter<'_>) -> Result<Rendered, Inva
         if kind == RouteKind::Http && split.is_on(Router::Traefik) {
             pad(&mut rules, BACKENDS.rules(route).len());
         }
+    }
+    if split.routers == [Router::EnvoyGateway] && !split.apart {
+        renderer.keep_positions(&mut rules);
     }
     splitter.name_rules(&mut rules);
     check_size(&rules)?;
@@ -118,6 +121,23 @@ impl Renderer<'_> {
             rules.extend(self.write(rule, entry, &derived)?.into_iter().map(|rule| (index, rule)));
         }
         Ok(rules)
+    }
+
+    /// Envoy Gateway names a cluster after its rule's position, and fails requests when a rule moves. So the managed
+    /// rules go last, if each outranks the user's rules that it overlaps without the help of its position.
+    fn keep_positions(&self, rules: &mut Rules) {
+        let matches = |is_managed: bool| {
+            let rules = rules.iter().filter(|(origin, _)| origin.entry.is_some() == is_managed);
+            rules.flat_map(|(_, rule)| matches::of_rule(self.kind, rule, false)).collect_vec()
+        };
+        let points = |each: &Match| rank::points(self.kind, Router::EnvoyGateway, &each.conditions);
+        let users = matches(false);
+        let ties = |managed: &Match| {
+            users.iter().any(|own| points(own) == points(managed) && overlap(&own.conditions, &managed.conditions))
+        };
+        if !matches(true).iter().any(ties) {
+            rules.sort_by_key(|(origin, _)| origin.entry.is_some());
+        }
     }
 
     fn outranks(&self, later: &[Condition], earlier: &[Condition]) -> bool {

@@ -337,3 +337,20 @@ fn contour_gets_both_versions_clusters_by_a_route_that_matches_nothing() {
     assert_eq!(rule["backendRefs"], yaml::<Value>("[{name: shop-2, port: 80}, {name: shop, port: 80}]"));
     assert_eq!(rule["matches"][0]["headers"][0]["value"], "a^");
 }
+
+#[test]
+fn on_envoy_gateway_the_users_rules_keep_their_positions_unless_a_tie_needs_the_order() {
+    let written = route("shop", yaml("[{name: own, backendRefs: [{name: shop, port: 80}]}]"));
+    let first_rule = |entry: &str| {
+        let rendered = try_render(&split(Router::EnvoyGateway, vec![yaml(entry)]), &written, &[]).unwrap();
+        rendered.edited.unwrap().0["spec"]["rules"][0]["name"].text().to_owned()
+    };
+    assert_eq!(first_rule(TESTERS), "own");
+    assert!(first_rule("{name: copy, canary: 0, mirror: 5}").starts_with("laneway-"));
+
+    let lane = Split {
+        tag: Some(yaml("{name: x-lane, value: a}")),
+        ..split(Router::EnvoyGateway, vec![yaml("{name: w, canary: 5}")])
+    };
+    assert_refused(&lane, &written, &[], "cannot tag a share");
+}
