@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_api::{meta::Key, text::Name};
+use laneway_api::{meta::Key, problem::Problem, text::Name};
 use laneway_kubernetes::Cluster;
 use laneway_verify::{Check, Entry, Mesh, Options, Report, Scratch, Suite, doctor, pod};
 use serde_json::json;
@@ -36,13 +36,11 @@ pub async fn verify(arguments: Verify, place: &Place, format: Format) -> Outcome
         ran = running => ran,
         () = interrupted => Err(Failure::Undecided("interrupted; the run's objects are deleted".to_owned())),
     };
-    let removed = scratch.remove(if ran.is_ok() { REMOVAL } else { Duration::ZERO }).await;
-    if let Err(problems) = &removed {
-        problems.iter().for_each(output::complain);
-    }
+    let leftovers = scratch.remove(if ran.is_ok() { REMOVAL } else { Duration::ZERO }).await;
+    leftovers.iter().for_each(output::complain);
     ran?;
     conclude(&report, format)?;
-    removed.map_err(|_| Failure::Refused(Vec::new()))
+    if leftovers.iter().any(Problem::is_error) { Err(Failure::Refused(Vec::new())) } else { Ok(()) }
 }
 
 fn options(arguments: Verify, usual_namespace: &str) -> Options {
@@ -66,7 +64,7 @@ fn options(arguments: Verify, usual_namespace: &str) -> Options {
     Options {
         entry,
         address: arguments.address.map(|address| address.to_string()),
-        host: arguments.host.map(|host| host.to_string()),
+        domain: arguments.domain.map(|domain| domain.to_string()),
         is_tls: arguments.tls,
         router: arguments.router,
         settle: arguments.settle,

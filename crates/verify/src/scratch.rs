@@ -76,7 +76,7 @@ impl Scratch {
     }
 
     /// Deletes all that was created. Kubernetes and Laneway finish that by themselves, so `patience` may be zero.
-    pub async fn remove(&self, patience: Duration) -> Result<(), Vec<Problem>> {
+    pub async fn remove(&self, patience: Duration) -> Vec<Problem> {
         let created = self.created.lock().clone();
         let mut problems = Vec::new();
         for (kind, key) in created.iter().rev() {
@@ -85,15 +85,17 @@ impl Scratch {
                 problems.push(Problem::new("", format!("cannot delete {kind} {key}: {error}"), remedy));
             }
         }
-        if !problems.is_empty() {
-            return Err(problems);
-        }
         let began = Instant::now();
         for (kind, key) in &created {
-            while began.elapsed() < patience && matches!(self.cluster.get(kind, key).await, Ok(Some(_))) {
+            while problems.is_empty() && !patience.is_zero() && matches!(self.cluster.get(kind, key).await, Ok(Some(_)))
+            {
+                if began.elapsed() > patience {
+                    let message = format!("{kind} {key} is deleted, but has not gone yet");
+                    problems.push(Problem::new("", message, "look at its finalizers if it stays").warning());
+                }
                 tokio::time::sleep(POLL).await;
             }
         }
-        Ok(())
+        problems
     }
 }

@@ -31,7 +31,8 @@ pub struct Options {
     pub entry: Entry,
     /// The host and port that the requests go to, if the router does not publish them.
     pub address: Option<String>,
-    pub host: Option<String>,
+    /// The run's host is a new name in this domain. On a host that is in use, a new route could hide a wildcard route.
+    pub domain: Option<String>,
     pub is_tls: bool,
     pub router: Option<Router>,
     pub settle: Span,
@@ -75,8 +76,8 @@ impl<'a> Suite<'a> {
         let target = Target {
             address: options.address.clone().unwrap_or_default(),
             is_tls: options.is_tls,
-            host: options.host.clone().unwrap_or_else(|| format!("{}.laneway.invalid", scratch.run)),
-            // On a host that is in use, this keeps the run's route from taking anyone's requests.
+            host: format!("{}.{}", scratch.run, options.domain.as_deref().unwrap_or("laneway.invalid")),
+            // On a listener for one host, this keeps the run's route from taking anyone's requests.
             path: format!("/{}/", scratch.run),
         };
         let mut suite = Self { scratch, options, target, is_built_in: false };
@@ -114,7 +115,7 @@ impl<'a> Suite<'a> {
             let unpublished = || refusal(format!("{id} has no address in its status"), "give `--address HOST:PORT`");
             self.target.address = with_port(gateway.address().ok_or_else(unpublished)?, listener.port);
         }
-        if let (None, Some(host)) = (&self.options.host, listener.host(&self.scratch.run)) {
+        if let (None, Some(host)) = (&self.options.domain, listener.host(&self.scratch.run)) {
             self.target.host = host;
         }
         self.target.is_tls = listener.is_tls();
@@ -126,7 +127,7 @@ impl<'a> Suite<'a> {
     fn aim_at_mesh(&mut self, mesh: Mesh) {
         self.is_built_in = mesh == Mesh::Laneway;
         if self.is_built_in {
-            self.options.address = Some(OUTBOUND.to_string());
+            self.options.address.get_or_insert_with(|| OUTBOUND.to_string());
         }
         self.target.host = self.scratch.name(FRONT);
         self.target.address = self.options.address.clone().unwrap_or_else(|| self.target.host.clone());

@@ -32,17 +32,17 @@ pub struct Verify {
     #[arg(long, group = "entry", requires = "address")]
     pub emissary: bool,
     /// The Gateway's listener [default: the first that takes the route]
-    #[arg(long, requires = "gateway", value_name = "NAME")]
+    #[arg(long, conflicts_with_all = ["ingress_class", "mesh", "istio_gateway", "traefik_entry_point", "emissary"], value_name = "NAME")]
     pub listener: Option<Name>,
     /// The `--annotations-prefix` of ingress-nginx, if it has another than the usual one
-    #[arg(long, requires = "ingress_class", value_name = "PREFIX")]
+    #[arg(long, conflicts_with_all = ["gateway", "mesh", "istio_gateway", "traefik_entry_point", "emissary"], value_name = "PREFIX")]
     pub annotation_prefix: Option<Name>,
     /// Where a pod reaches the router [default: the address in the Gateway's or the Ingress's status]
     #[arg(long, value_name = "HOST:PORT")]
     pub address: Option<Endpoint>,
-    /// The host of the route [default: one that the listener takes, or a made-up one]
+    /// The domain in which the route gets a new host name [default: the listener's, or a made-up one]
     #[arg(long, conflicts_with = "mesh")]
-    pub host: Option<Name>,
+    pub domain: Option<Name>,
     /// Speak TLS to the router. A Gateway's listener says this itself
     #[arg(long, conflicts_with_all = ["mesh", "gateway"])]
     pub tls: bool,

@@ -49,6 +49,7 @@ fn a_traefik_gateway_is_verified_with_its_metrics_and_nothing_is_left() {
     let _turn = Turn::shared();
     run("laneway verify --gateway gateway/public", "").refused("give `--address HOST:PORT`");
     run("laneway verify --gateway gateway/public --listener secure", "").refused("its listeners are web");
+    assert_eq!(run("laneway verify --gateway gateway/public --annotation-prefix a", "").code, 2);
     let options = format!("--gateway gateway/public {AT_TRAEFIK} {TRAEFIK_METRICS}");
     let ran = verifies(&options, &[("caller-route", "Skipped"), ("sticky", "Unsupported")]);
     assert!(message(&ran.out.parse().unwrap(), "sticky").ends_with("Traefik cannot keep a user on one version"));
@@ -98,14 +99,18 @@ fn laneways_sidecars_are_verified() {
 #[test]
 fn a_router_that_ignores_the_weight_fails_that_check() {
     let shop = Shop::new("ignored", 0);
-    let host = format!("{}.test", shop.namespace);
-    let line =
-        format!("laneway verify -o json -n {} --traefik-entry-point web --host {host} {AT_TRAEFIK}", shop.namespace);
+    let domain = format!("{}.test", shop.namespace);
+    let line = format!(
+        "laneway verify -o json -n {} --traefik-entry-point web --domain {domain} {AT_TRAEFIK}",
+        shop.namespace
+    );
     let running = std::thread::spawn(move || run(&line, ""));
     // A route that Laneway does not look at outranks the run's own, and leads to stable alone.
     let is_front = |service: &Value| service.name().ends_with("-front");
     let services = until("the run's Service", || shop.list("services"), |all| all.iter().any(is_front));
-    let backend = json!({"name": services.into_iter().find(is_front).unwrap().name(), "port": 80});
+    let front = services.into_iter().find(is_front).unwrap();
+    let host = front.name().replace("-front", &format!(".{domain}"));
+    let backend = json!({"name": front.name(), "port": 80});
     let spec = json!({"parentRefs": [{"name": "public", "namespace": "gateway"}], "hostnames": [host], "rules": [
         {"matches": [{"path": {"value": "/"}, "method": "GET"}], "backendRefs": [backend]},
     ]});

@@ -66,13 +66,20 @@ pub fn warming_route(splitter: &Splitter<'_>) -> Option<Value> {
     let Splitter { split, route, .. } = *splitter;
     let key = route.key().sibling(&format!("laneway-warm-{}", digest(&(&split.workload, route.id()))));
     let serving = splitter.covered_rules().flat_map(|rule| splitter.serving(rule));
+    let is_grpc = Kind::of(route) == Kind::GRPC_ROUTE;
+    // With a path of its own, it overlaps no other release's rules.
+    let own_path = if is_grpc {
+        json!({"method": {"type": "Exact", "service": key.name.replace('-', "_"), "method": "Warm"}})
+    } else {
+        json!({"path": {"type": "Exact", "value": format!("/{}", key.name)}})
+    };
     let mut rules = Vec::new();
     for (number, backend) in serving.unique_by(|backend| backend["port"].as_u64()).enumerate() {
         // No text has anything before its start.
         let never = json!({"type": "RegularExpression", "name": format!("{}-{number}", key.name), "value": "a^"});
         let stable = without(backend, &["filters", "weight"]);
-        rules.push(json!({"matches": [{"headers": [never]}], "backendRefs": [splitter.as_canary(&stable), stable]}));
+        rules.push(json!({"matches": [with(&own_path, &["headers"], vec![never])], "backendRefs": [splitter.as_canary(&stable), stable]}));
     }
-    let resource = if Kind::of(route) == Kind::GRPC_ROUTE { GRPC_ROUTE } else { HTTP_ROUTE };
+    let resource = if is_grpc { GRPC_ROUTE } else { HTTP_ROUTE };
     if rules.is_empty() { None } else { Some(resource.object(&key, with(&route["spec"], &["rules"], rules))) }
 }

@@ -124,18 +124,18 @@ impl Renderer<'_> {
     }
 
     /// Envoy Gateway names a cluster after its rule's position, and fails requests when a rule moves. So the managed
-    /// rules go last, if each outranks the user's rules that it overlaps without the help of its position.
+    /// rules go last, unless one of them ties with a rule of the user's below it.
     fn keep_positions(&self, rules: &mut Rules) {
-        let matches = |is_managed: bool| {
-            let rules = rules.iter().filter(|(origin, _)| origin.entry.is_some() == is_managed);
-            rules.flat_map(|(_, rule)| matches::of_rule(self.kind, rule, false)).collect_vec()
-        };
         let points = |each: &Match| rank::points(self.kind, Router::EnvoyGateway, &each.conditions);
-        let users = matches(false);
-        let ties = |managed: &Match| {
-            users.iter().any(|own| points(own) == points(managed) && overlap(&own.conditions, &managed.conditions))
+        let ties = |managed: &Value, own: &Value| {
+            let [managed, own] = [managed, own].map(|rule| matches::of_rule(self.kind, rule, false));
+            let mut pairs = managed.iter().cartesian_product(&own);
+            pairs.any(|(one, another)| points(one) == points(another) && overlap(&one.conditions, &another.conditions))
         };
-        if !matches(true).iter().any(ties) {
+        let needs_its_place = rules.iter().tuple_combinations().any(|((above, managed), (below, own))| {
+            above.entry.is_some() && below.entry.is_none() && ties(managed, own)
+        });
+        if !needs_its_place {
             rules.sort_by_key(|(origin, _)| origin.entry.is_some());
         }
     }

@@ -336,6 +336,11 @@ fn contour_gets_both_versions_clusters_by_a_route_that_matches_nothing() {
     let rule = supporting(contour())[0]["spec"]["rules"][0].clone();
     assert_eq!(rule["backendRefs"], yaml::<Value>("[{name: shop-2, port: 80}, {name: shop, port: 80}]"));
     assert_eq!(rule["matches"][0]["headers"][0]["value"], "a^");
+
+    // Another release on the host is not refused for it.
+    let web = Split { workload: "web".into(), service: "web".into(), ..split(Router::GatewayApi, vec![yaml(TESTERS)]) };
+    let around = [contour(), supporting(contour())].concat();
+    assert!(try_render(&web, &route("web", yaml("[{backendRefs: [{name: web, port: 80}]}]")), &around).is_ok());
 }
 
 #[test]

@@ -52,13 +52,20 @@ pub struct Sampler<'a> {
 }
 
 /// Tries `attempt` until it passes, or `patience` has run out. Its inner error says what was wrong.
+///
+/// After a miss it must pass twice in a row, or a wrong share would pass by chance sooner or later.
 async fn retry(patience: Duration, attempt: impl AsyncFn() -> Checked<Result<String, String>>) -> Checked {
     let began = Instant::now();
+    let mut has_missed = false;
     loop {
         match attempt().await? {
-            Ok(seen) => return Ok(seen),
+            Ok(seen) if !has_missed => return Ok(seen),
+            Ok(_) => has_missed = false,
             Err(seen) if began.elapsed() > patience => return Err(Outcome::Failed.because(seen)),
-            Err(_) => tokio::time::sleep(BETWEEN_BATCHES).await,
+            Err(_) => {
+                has_missed = true;
+                tokio::time::sleep(BETWEEN_BATCHES).await;
+            }
         }
     }
 }
@@ -90,9 +97,13 @@ impl<'a> Sampler<'a> {
         batch
     }
 
+    /// A failed request fails the check, since it says nothing of where requests go.
     async fn send(&self, client: &PodClient<'_>, batch: &Batch) -> Checked<Tally> {
         let tally = client.send(batch).await?;
         self.batches.lock().merge(&tally);
+        if tally.failed() > 0 {
+            return Err(Outcome::Failed.because(format!("its requests were answered {tally}")));
+        }
         Ok(tally)
     }
 
