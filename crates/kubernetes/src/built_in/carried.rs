@@ -17,7 +17,7 @@ pub struct Carried {
     pub serial: u64,
     /// The first publication that had it; none while it waits for its trial.
     since: Option<u64>,
-    pub is_confirmed: bool,
+    is_confirmed: bool,
     pub has_all_traffic: bool,
     /// Each with its Service.
     pub members: Vec<(Key, Member)>,
@@ -60,6 +60,12 @@ impl Carried {
 
     fn says_the_same(&self, other: &Self) -> bool {
         self.since == other.since && self.serial == other.serial && self.refusal == other.refusal
+    }
+
+    /// A release can be told that proxies lag after it has recorded a confirmation, as a new Rollout is when the
+    /// publisher first takes it in. It then waits for them too.
+    pub fn awaits_proxies(&self) -> bool {
+        !self.is_confirmed || self.told == Some(Routes::Written)
     }
 
     pub fn progress(&self, streams: &Streams<'_>) -> Routes {
@@ -105,5 +111,26 @@ impl BuiltIn {
         for release in dropped.chain(std::mem::take(&mut state.waiting)) {
             self.waker.wake(&release);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_confirmed_release_that_saw_a_proxy_lag_is_woken_by_its_acknowledgement() {
+        let confirmed = |told: Routes| Carried {
+            serial: 0,
+            since: Some(1),
+            is_confirmed: true,
+            has_all_traffic: false,
+            members: Vec::new(),
+            audience: Vec::new(),
+            refusal: None,
+            told: Some(told),
+        };
+        assert!(confirmed(Routes::Written).awaits_proxies());
+        assert!(!confirmed(Routes::Confirmed(laneway_api::status::Confirmation::Acked)).awaits_proxies());
     }
 }

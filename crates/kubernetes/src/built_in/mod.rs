@@ -209,7 +209,7 @@ impl BuiltIn {
         let states = self.sink.snapshots().states();
         let states = states.borrow();
         let streams = LazyCell::new(|| Streams::new(&states));
-        let has_news = |carried: &Carried| !carried.is_confirmed && carried.told != Some(carried.progress(&streams));
+        let has_news = |carried: &Carried| carried.awaits_proxies() && carried.told != Some(carried.progress(&streams));
         let due = state.carried.iter().flatten().filter(|(_, carried)| has_news(carried));
         for (release, _) in due {
             self.waker.wake(release);

@@ -132,7 +132,7 @@ impl Renderer<'_> {
             let mut pairs = managed.iter().cartesian_product(&own);
             pairs.any(|(one, another)| points(one) == points(another) && overlap(&one.conditions, &another.conditions))
         };
-        let needs_its_place = rules.iter().tuple_combinations().any(|((above, managed), (below, own))| {
+        let needs_its_place = rules.iter().array_combinations().any(|[(above, managed), (below, own)]| {
             above.entry.is_some() && below.entry.is_none() && ties(managed, own)
         });
         if !needs_its_place {
