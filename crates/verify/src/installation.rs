@@ -17,7 +17,7 @@ impl Controller {
         let found = cluster.get(&Kind::DEPLOYMENT, &Key::new(namespace, INSTALLATION)).await;
         let Some(object) = found.map_err(|error| error.problems("read Laneway's Deployment"))? else {
             let message = format!("the namespace {namespace} has no Deployment {INSTALLATION}");
-            return Err(vec![Problem::new("", message, "install Laneway, or give `--controller-namespace`")]);
+            return Err(vec![Problem::general(message, "install Laneway, or give `--controller-namespace`")]);
         };
         let deployment: Deployment = view(&object);
         let spec = deployment.spec.unwrap_or_default();

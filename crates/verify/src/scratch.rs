@@ -82,7 +82,7 @@ impl Scratch {
         for (kind, key) in created.iter().rev() {
             if let Err(error) = self.cluster.delete(kind, key, None).await {
                 let remedy = format!("delete the objects with the label {LABEL}={}", self.run);
-                problems.push(Problem::new("", format!("cannot delete {kind} {key}: {error}"), remedy));
+                problems.push(Problem::general(format!("cannot delete {kind} {key}: {error}"), remedy));
             }
         }
         let began = Instant::now();
@@ -91,7 +91,7 @@ impl Scratch {
             {
                 if began.elapsed() > patience {
                     let message = format!("{kind} {key} is deleted, but has not gone yet");
-                    problems.push(Problem::new("", message, "look at its finalizers if it stays").warning());
+                    problems.push(Problem::general(message, "look at its finalizers if it stays").warning());
                 }
                 tokio::time::sleep(POLL).await;
             }

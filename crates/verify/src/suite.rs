@@ -51,10 +51,6 @@ pub struct Suite<'a> {
     pub(crate) is_built_in: bool,
 }
 
-fn refusal(message: impl Into<String>, remedy: impl Into<String>) -> Vec<Problem> {
-    vec![Problem::new("", message, remedy)]
-}
-
 fn with_port(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
@@ -67,7 +63,7 @@ impl<'a> Suite<'a> {
             && !watched.contains(&scratch.namespace)
         {
             let message = format!("the controller watches only {}", watched.join(", "));
-            return Err(refusal(message, "give `-n` with one of those namespaces"));
+            return Err(Problem::general(message, "give `-n` with one of those namespaces").into());
         }
         let image = match options.image.take() {
             Some(image) => image,
@@ -100,7 +96,7 @@ impl<'a> Suite<'a> {
             let found = self.scratch.cluster.get(&Kind::GATEWAY, &key).await;
             let object = found.map_err(|error| error.problems(&format!("read {id}")))?;
             let object = object.ok_or_else(|| {
-                refusal(format!("there is no {id}"), "give it as NAMESPACE/NAME; `laneway doctor` lists them")
+                Problem::general(format!("there is no {id}"), "give it as NAMESPACE/NAME; `laneway doctor` lists them")
             })?;
             let gateway = Gateway::read(&object);
             let is_coming = self.options.address.is_none() && gateway.address().is_none() && gateway.is_pending();
@@ -112,7 +108,8 @@ impl<'a> Suite<'a> {
         let listener = gateway.listener(wanted, self.scratch.is_own_namespace);
         let listener = listener.map_err(|invalid| vec![invalid.at("spec.listeners").of(&id)])?;
         if self.options.address.is_none() {
-            let unpublished = || refusal(format!("{id} has no address in its status"), "give `--address HOST:PORT`");
+            let unpublished =
+                || Problem::general(format!("{id} has no address in its status"), "give `--address HOST:PORT`");
             self.target.address = with_port(gateway.address().ok_or_else(unpublished)?, listener.port);
         }
         if let (None, Some(host)) = (&self.options.domain, listener.host(&self.scratch.run)) {
@@ -146,7 +143,8 @@ impl<'a> Suite<'a> {
             }
             tokio::time::sleep(POLL).await;
         }
-        Err(refusal("the router has published no address for the Ingress", "give `--address HOST:PORT`"))
+        Err(Problem::general("the router has published no address for the Ingress", "give `--address HOST:PORT`")
+            .into())
     }
 
     pub(crate) fn is_mesh(&self) -> bool {

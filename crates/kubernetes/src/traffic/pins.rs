@@ -105,10 +105,10 @@ pub fn foreign_pod(workload: &dyn Driver, service: &Value) -> Option<String> {
     member.release.ready_pods(service.name()).into_iter().find(|pod| !workload.has_pod(pod))
 }
 
-/// The subsets of a DestinationRule that this workload's edit pins, and the hash that it pins them to.
-fn pinned_subsets(rule: &Value, workload: &str) -> Option<(String, BTreeMap<String, Labels>)> {
+/// The subsets of a DestinationRule that this workload's edit pins.
+fn pinned_subsets(rule: &Value, workload: &str) -> Option<BTreeMap<String, Labels>> {
     match Record::of(rule).wanted(workload)? {
-        Edit::PinSubsets { hash, subsets } => Some((hash.clone(), subsets.clone())),
+        Edit::PinSubsets { subsets, .. } => Some(subsets.clone()),
         _ => None,
     }
 }
@@ -127,7 +127,7 @@ pub fn of_written_subsets(workload: &dyn Driver, stored: &Value, written: &Value
     if moved.is_empty() {
         return None;
     }
-    let mut subsets = pinned_subsets(stored, member.name()).map(|(_, subsets)| subsets).unwrap_or_default();
+    let mut subsets = pinned_subsets(stored, member.name()).unwrap_or_default();
     subsets.extend(moved);
     Some(Edit::PinSubsets { hash, subsets })
 }
@@ -156,7 +156,7 @@ pub fn of_subsets(workload: &dyn Driver) -> Vec<Pin> {
     let stays = |subset: &Subset| {
         let rule = rules.iter().find(|rule| rule.key() == subset.rule);
         let pinned = rule.and_then(|rule| pinned_subsets(rule, member.name()));
-        !has_foreign_pod && pinned.is_some_and(|(_, subsets)| subsets.contains_key(&subset.name))
+        !has_foreign_pod && pinned.is_some_and(|subsets| subsets.contains_key(&subset.name))
     };
     let pin = |(rule, subsets): (&Key, _)| {
         let object = release.reader.get(&Kind::DESTINATION_RULE, rule)?;
