@@ -8,10 +8,11 @@ demo: envoy
 cluster-demo:
 	scripts/with-cluster scripts/cluster-demo
 
-# The first cluster tests mostly wait, so the others run beside them.
+# The cluster tests that run alone mostly wait, so the local tests run beside those. The others need both cores.
 test: envoy test-tools
 	cargo test --locked --workspace --no-run
-	$(MAKE) --jobs 2 local-test cluster-test
+	$(MAKE) --jobs 2 local-test cluster-test ONLY=::alone_
+	scripts/with-cluster sh -c '$(TOGETHER_ON_CLUSTER)'
 	$(MAKE) alerts-test
 
 # Most tests wait on other processes, so more of them run at once than there are cores.
@@ -21,7 +22,8 @@ local-test: envoy test-tools
 # The lab has no route out, so everything is built first. ONLY=name runs some of the tests.
 # The soak is last, since Kubernetes' own controllers are slow for a while after it has restarted the API server.
 ON_CLUSTER := cargo test --frozen --workspace --test cluster -- --test-threads 5
-ALL_ON_CLUSTER := $(ON_CLUSTER) ::alone_ && $(ON_CLUSTER) --skip ::alone_ --skip soak:: && $(ON_CLUSTER) soak::
+TOGETHER_ON_CLUSTER := $(ON_CLUSTER) --skip ::alone_ --skip soak:: && $(ON_CLUSTER) soak::
+ALL_ON_CLUSTER := $(ON_CLUSTER) ::alone_ && $(TOGETHER_ON_CLUSTER)
 cluster-test:
 	cargo test --locked --workspace --test cluster --no-run
 	scripts/with-cluster sh -c '$(if $(ONLY),$(ON_CLUSTER) $(ONLY),$(ALL_ON_CLUSTER))'

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use laneway_planner::judge::withdrawal::LONGEST_RETEST;
 use serde::Deserialize;
 
 use super::*;
@@ -81,11 +82,14 @@ impl Drop for Load {
 }
 
 /// Sends requests until the status is as wanted.
+///
+/// A retest gets a fixed share of them. If the machine gets busier after that share is chosen, the retest can take its
+/// whole five minutes, so the wait allows for that.
 #[track_caller]
 pub fn under_load(shop: &Shop, order: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
     let look = || {
         sample(order, 100);
         shop.status()
     };
-    until(what, look, holds)
+    within(patience() + LONGEST_RETEST.duration(), what, look, holds)
 }

@@ -130,15 +130,23 @@ pub fn get(namespace: &str, what: &str) -> Value {
 
 /// Looks until `holds`, and returns what it saw then.
 #[track_caller]
-pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, holds: impl Fn(&T) -> bool) -> T {
+pub fn until<T: Debug>(what: &str, look: impl FnMut() -> T, holds: impl Fn(&T) -> bool) -> T {
+    within(patience(), what, look, holds)
+}
+
+fn patience() -> Duration {
+    Duration::from_secs(std::env::var("LANEWAY_TEST_PATIENCE").map_or(150, |seconds| seconds.parse().unwrap()))
+}
+
+#[track_caller]
+fn within<T: Debug>(limit: Duration, what: &str, mut look: impl FnMut() -> T, holds: impl Fn(&T) -> bool) -> T {
     let began = Instant::now();
-    let patience = std::env::var("LANEWAY_TEST_PATIENCE").map_or(150, |seconds| seconds.parse().unwrap());
     loop {
         let seen = look();
         if holds(&seen) {
             return seen;
         }
-        assert!(began.elapsed() < Duration::from_secs(patience), "waited in vain for {what}; last saw {seen:?}");
+        assert!(began.elapsed() < limit, "waited in vain for {what}; last saw {seen:?}");
         sleep(Duration::from_millis(200));
     }
 }
