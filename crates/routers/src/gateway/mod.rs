@@ -32,8 +32,8 @@ use crate::{
 const WRITES: &str = "Your route; with `canaryRoute`, an overlay";
 const SPECIFIED: Dialect = Dialect { finest_mirror: Some(MILLIONTH), ..Dialect::usual(Router::GatewayApi, WRITES) };
 const TRAEFIK: Dialect = Dialect { starves: true, tested: Tested::Always, ..Dialect::usual(Router::Traefik, WRITES) };
-/// A filter on a backend makes it rename the rule's clusters, and requests fail for seconds. So it gets none.
-const ENVOY_GATEWAY: Dialect = Dialect { router: Router::EnvoyGateway, tags: Tagging::ByMatch, ..SPECIFIED };
+/// It fails a rule's requests when a backend gets a filter, as for a tag, and when the rule is new, as for a mirror.
+const ENVOY_GATEWAY: Dialect = Dialect { tags: Tagging::ByMatch, ..Dialect::usual(Router::EnvoyGateway, WRITES) };
 const LINKERD: Dialect = Dialect::usual(Router::Linkerd, WRITES);
 
 static HTTP: Descriptor = Descriptor {

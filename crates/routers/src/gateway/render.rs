@@ -9,7 +9,7 @@ use laneway_api::{
     share::Share,
     table::Entry,
 };
-use laneway_routing::condition::{Condition, Subject, Test, implies, join, overlap};
+use laneway_routing::condition::{Condition, Subject, Test, implies, join};
 use serde_json::{Value, json};
 
 use super::{
@@ -55,8 +55,9 @@ pub fn render(kind: RouteKind, splitter: &Splitter<'_>) -> Result<Rendered, Inva
             pad(&mut rules, BACKENDS.rules(route).len());
         }
     }
-    if split.routers == [Router::EnvoyGateway] && !split.apart {
-        renderer.keep_positions(&mut rules);
+    // Envoy Gateway names a cluster after its rule's position, and fails requests when a rule moves.
+    if split.routers == [Router::EnvoyGateway] {
+        rules.sort_by_key(|(origin, _)| origin.entry.is_some());
     }
     splitter.name_rules(&mut rules);
     check_size(&rules)?;
@@ -121,23 +122,6 @@ impl Renderer<'_> {
             rules.extend(self.write(rule, entry, &derived)?.into_iter().map(|rule| (index, rule)));
         }
         Ok(rules)
-    }
-
-    /// Envoy Gateway names a cluster after its rule's position, and fails requests when a rule moves. So the managed
-    /// rules go last, unless one of them ties with a rule of the user's below it.
-    fn keep_positions(&self, rules: &mut Rules) {
-        let points = |each: &Match| rank::points(self.kind, Router::EnvoyGateway, &each.conditions);
-        let ties = |managed: &Value, own: &Value| {
-            let [managed, own] = [managed, own].map(|rule| matches::of_rule(self.kind, rule, false));
-            let mut pairs = managed.iter().cartesian_product(&own);
-            pairs.any(|(one, another)| points(one) == points(another) && overlap(&one.conditions, &another.conditions))
-        };
-        let needs_its_place = rules.iter().array_combinations().any(|[(above, managed), (below, own)]| {
-            above.entry.is_some() && below.entry.is_none() && ties(managed, own)
-        });
-        if !needs_its_place {
-            rules.sort_by_key(|(origin, _)| origin.entry.is_some());
-        }
     }
 
     fn outranks(&self, later: &[Condition], earlier: &[Condition]) -> bool {

@@ -344,14 +344,15 @@ fn contour_gets_both_versions_clusters_by_a_route_that_matches_nothing() {
 }
 
 #[test]
-fn on_envoy_gateway_the_users_rules_keep_their_positions_unless_a_tie_needs_the_order() {
-    let written = route("shop", yaml("[{name: own, backendRefs: [{name: shop, port: 80}]}]"));
-    let first_rule = |entry: &str| {
-        let rendered = try_render(&split(Router::EnvoyGateway, vec![yaml(entry)]), &written, &[]).unwrap();
-        rendered.edited.unwrap().0["spec"]["rules"][0]["name"].text().to_owned()
-    };
-    assert_eq!(first_rule(TESTERS), "own");
-    assert!(first_rule("{name: copy, canary: 0, mirror: 5}").starts_with("laneway-"));
+fn on_envoy_gateway_the_users_rules_keep_their_positions_and_their_requests() {
+    let to_shop = "backendRefs: [{name: shop, port: 80}]";
+    let as_specific = format!("{{name: app, matches: [{{headers: [{{name: x-app, value: a}}]}}], {to_shop}}}");
+    let written = route("shop", yaml(&format!("[{{name: own, {to_shop}}}, {as_specific}]")));
+    let on_envoy_gateway = |entry: &str| split(Router::EnvoyGateway, vec![yaml(entry)]);
+    let (edited, _) = try_render(&on_envoy_gateway(TESTERS), &written, &[]).unwrap().edited.unwrap();
+    let names = Vec::from_iter(edited["spec"]["rules"].items().iter().map(|rule| rule["name"].text()));
+    assert_eq!((&names[..2], names.len()), (&["own", "app"][..], 4));
+    assert_refused(&on_envoy_gateway("{name: copy, canary: 0, mirror: 5}"), &written, &[], "cannot mirror");
 
     let lane = Split {
         tag: Some(yaml("{name: x-lane, value: a}")),
