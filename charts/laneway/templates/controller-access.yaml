@@ -94,7 +94,8 @@ rules:
     resources: [gatewayclasses, gateways, httproutes, grpcroutes, referencegrants, backendtlspolicies]
     verbs: [list, watch]
   - {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses], verbs: [create]}
-  - {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses, gatewayclasses/status], resourceNames: [laneway], verbs: [get, patch]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses], resourceNames: [laneway], verbs: [get, patch]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses/status], verbs: [get, patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - apiGroups: [gateway.networking.x-k8s.io]

@@ -60,6 +60,14 @@ fn status_follows_the_specification_and_what_is_refused_is_set_aside_alone() {
     assert_eq!(shop.get("gateways/edge")["status"]["addresses"][0]["value"], address);
     let class = fetch("/apis/gateway.networking.k8s.io/v1/gatewayclasses/laneway");
     assert!(condition(&class, "", "Accepted").starts_with("True"), "{class}");
+    let features = Vec::from_iter(class["status"]["supportedFeatures"].items().iter().map(|each| each["name"].text()));
+    assert!(features.is_sorted() && features.contains(&"HTTPRouteRequestMirror"), "{class}");
+    let mut second = yaml("{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: second}}");
+    second.put(&["spec"], class["spec"].clone());
+    run("kubectl apply -f -", &second.to_string()).ok();
+    let second = || condition(&fetch("/apis/gateway.networking.k8s.io/v1/gatewayclasses/second"), "", "Accepted");
+    until("the second class's refusal", second, |said| said.starts_with("False Unsupported"));
+    kubectl("delete gatewayclass second").ok();
     let load = Load::on(&shop.namespace, &[shop.at_gateway("/")]);
 
     // A key that is not the certificate's: only Envoy can tell.

@@ -1,4 +1,4 @@
-//! The status of the class, its Gateways and their routes, as Gateway API specifies.
+//! The status of Gateways and their routes, as Gateway API specifies.
 
 use k8s_openapi::api::core::v1::LoadBalancerStatus;
 use laneway_api::{
@@ -15,38 +15,16 @@ use super::{
     deploy,
     envoy::gateway_node,
     gather::{ROUTES, is_ours, listeners_of},
-    status::{ACCEPTED, Condition, Facts, PROGRAMMED, conditions, write, write_conditions},
+    status::{ACCEPTED, Condition, Facts, PROGRAMMED, conditions, write},
     versions::is_fault,
 };
 use crate::{
-    cluster::resource,
     model::{deployment, service, view},
-    names,
-    store::{Access, IndexKey, gateway_of},
+    store::{IndexKey, gateway_of},
     write::Write,
 };
 
 impl Facts<'_> {
-    /// It is made once its definition exists.
-    pub fn class(&self) -> Option<Write> {
-        let (access, found) = self.reader.look_up(&Kind::GATEWAY_CLASS, &Key::new("", gateway::CLASS));
-        let Some(class) = found else {
-            let metadata = json!({"name": gateway::CLASS, "labels": {names::INSTALLED: "true"}});
-            let version = resource(&Kind::GATEWAY_CLASS).api_version;
-            let spec = json!({"controllerName": gateway::CONTROLLER});
-            let class =
-                json!({"apiVersion": version, "kind": Kind::GATEWAY_CLASS.name, "metadata": metadata, "spec": spec});
-            return (access == Access::Ready).then_some(Write::Create(class));
-        };
-        let spec = &class["spec"];
-        let accepted = if spec["parametersRef"].is_null() {
-            Condition::met(ACCEPTED)
-        } else {
-            Condition::unmet(ACCEPTED, "InvalidParameters", "spec.parametersRef: it takes none; remove it")
-        };
-        if is_ours(spec) { write_conditions(&class, [accepted]) } else { None }
-    }
-
     pub fn gateways_and_routes(&self) -> Vec<Write> {
         let declared = &self.compiled.declared;
         // A route that has left its Gateway still has a status to lose.

@@ -9,6 +9,7 @@ mod configs;
 mod deploy;
 mod elsewhere;
 mod envoy;
+mod gateway_class;
 mod gateway_status;
 mod gather;
 mod generated;

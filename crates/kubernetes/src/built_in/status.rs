@@ -9,8 +9,8 @@ use laneway_envoy::Rejection;
 use serde_json::{Value, json};
 
 use super::{
-    Compiled, background_writes::Failures, deploy, envoy::Envoy, gather::is_ours, istio, istio_security::OnIstio,
-    policy_inputs, versions,
+    Compiled, background_writes::Failures, deploy, envoy::Envoy, gateway_class, gather::is_ours, istio,
+    istio_security::OnIstio, policy_inputs, versions,
 };
 use crate::{
     store::Reader,
@@ -137,7 +137,8 @@ impl Facts<'_> {
         let Self { reader, compiled, .. } = self;
         let mut writes = versions::keep(reader, &compiled.choices, &compiled.carried_policies());
         writes.extend(policy_inputs::store_keys(reader, &compiled.keys, &compiled.topology, &compiled.declared));
-        writes.extend(self.class().into_iter().chain(deploy::abandoned(reader)));
+        writes.extend(gateway_class::writes(reader));
+        writes.extend(deploy::abandoned(reader));
         for (id, choice) in compiled.choices.iter().filter(|(id, _)| id.kind == gateway::KIND) {
             if let Some((gateway, listeners)) = choice.in_force.as_ref().zip(compiled.topology.listeners(&id.key)) {
                 writes.extend(deploy::writes(reader, gateway, listeners, envoy));

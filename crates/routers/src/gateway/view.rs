@@ -1,6 +1,6 @@
 //! Gateway API's objects, as far as Laneway reads them.
 
-use laneway_api::kind::Kind;
+use laneway_api::{gateway, kind::Kind};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -151,7 +151,9 @@ pub struct GatewayClass<'a> {
 
 impl GatewayClass<'_> {
     pub fn supports(&self, feature: &str) -> bool {
-        self.features.is_empty() || self.features.iter().any(|listed| listed == feature || listed["name"] == feature)
+        let is_listed = self.features.iter().any(|listed| listed == feature || listed["name"] == feature);
+        // The built-in router ignores what a release writes into a route that it shares with another router.
+        is_listed || self.features.is_empty() || self.controller == gateway::CONTROLLER
     }
 }
 
