@@ -39,5 +39,6 @@ pub use controller::run;
 pub use install::{Installation, Uninstalled, uninstall};
 pub use model::view;
 pub use options::Options;
+pub use pods::{is_pod_ready, pod_trouble};
 pub use preview::{Preview, Snapshot, Wanted};
 pub use remote::Remote;

@@ -1,9 +1,6 @@
 //! Speaking to the pods of a run, by port-forward. That passes meshes and NetworkPolicies, and needs no open port.
 
-use std::{
-    error::Error,
-    time::{Duration, Instant},
-};
+use std::{error::Error, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -14,14 +11,15 @@ use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use laneway_api::{json::Json, kind::Kind, meta::Key};
-use laneway_kubernetes::{Cluster, view};
+use laneway_kubernetes::{Cluster, is_pod_ready, pod_trouble, view};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
     pod::protocol::{Batch, CONTROL_PORT, Load, Tally, Target},
+    poll::poll,
     report::{Checked, Outcome},
-    scratch::{POLL, Scratch},
+    scratch::Scratch,
 };
 
 /// It may have to pull its image.
@@ -40,21 +38,20 @@ impl<'a> PodClient<'a> {
     pub async fn find(scratch: &'a Scratch, role: &str, version: &str) -> Checked<Self> {
         let cluster = &scratch.cluster;
         let selector = format!("app={}", scratch.name(role));
-        let began = Instant::now();
-        loop {
+        let list = async || -> Checked<Vec<Value>> {
             let mut pods = cluster.list(&Kind::POD, &scratch.namespace, &selector).await?;
             pods.retain(|pod| !pod.is_being_deleted() && runs(pod, version));
-            if let Some(pod) = pods.iter().find(|pod| trouble(pod).is_none()) {
-                return Ok(Self { cluster, pod: pod.key() });
-            }
-            if began.elapsed() > LONGEST_START {
-                let why = pods.iter().find_map(trouble);
-                let why =
-                    why.as_deref().unwrap_or("none was created; see the namespace's quota and admission policies");
-                return Err(Outcome::Failed.because(format!("no pod of {} became ready: {why}", scratch.key(role))));
-            }
-            tokio::time::sleep(POLL).await;
+            Ok(pods)
+        };
+        let pods = poll(LONGEST_START, list, |pods| pods.iter().any(is_pod_ready)).await?;
+        if let Some(pod) = pods.iter().find(|pod| is_pod_ready(pod)) {
+            return Ok(Self { cluster, pod: pod.key() });
         }
+        let why = match pods.first() {
+            Some(pod) => pod_trouble(pod).unwrap_or_else(|| format!("see the Events of the pod {}", pod.name())),
+            None => "none was created; see the namespace's quota and admission policies".to_owned(),
+        };
+        Err(Outcome::Failed.because(format!("no pod of {} became ready: {why}", scratch.key(role))))
     }
 
     pub async fn send(&self, batch: &Batch) -> Checked<Tally> {
@@ -100,17 +97,4 @@ fn runs(pod: &Value, version: &str) -> bool {
     let containers = view::<Pod>(pod).spec.unwrap_or_default().containers;
     let mut variables = containers.into_iter().flat_map(|container| container.env.unwrap_or_default());
     variables.any(|variable| variable.value.as_deref() == Some(version))
-}
-
-/// Why a pod is not ready.
-fn trouble(pod: &Value) -> Option<String> {
-    let status = view::<Pod>(pod).status.unwrap_or_default();
-    let conditions = status.conditions.unwrap_or_default();
-    if conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True") {
-        return None;
-    }
-    let containers = [status.init_container_statuses, status.container_statuses].into_iter().flatten().flatten();
-    let waiting = containers.filter_map(|container| container.state?.waiting?.message);
-    let mut messages = waiting.chain(conditions.into_iter().filter_map(|condition| condition.message));
-    Some(messages.next().unwrap_or_else(|| "it has not started".to_owned()))
 }

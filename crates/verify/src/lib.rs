@@ -10,6 +10,7 @@ mod gateway;
 mod installation;
 mod manifests;
 pub mod pod;
+mod poll;
 mod release;
 mod report;
 mod scratch;

@@ -1,6 +1,6 @@
 //! Steering the Rollout or lane of a run, as a user would.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use laneway_api::{
     API_VERSION,
@@ -15,8 +15,9 @@ use laneway_planner::stall::StallReason;
 use serde_json::{Value, json};
 
 use crate::{
+    poll::poll,
     report::{Checked, Outcome},
-    scratch::{POLL, Scratch},
+    scratch::Scratch,
 };
 
 pub struct Release<'a> {
@@ -76,42 +77,36 @@ impl<'a> Release<'a> {
 
     /// Waits for a status of the present spec. It ends early if Laneway or the router refuses that spec.
     pub async fn wait(&self, what: &str, holds: impl Fn(&ReleaseStatus) -> bool) -> Checked<ReleaseStatus> {
-        let began = Instant::now();
-        loop {
-            let object = self.scratch.cluster.get(&self.kind, &self.key).await?.unwrap_or_default();
-            let status: ReleaseStatus = view(&object["status"]);
-            if Some(status.observed_generation) == object.generation() {
-                let is_stalled =
-                    |reason: StallReason| status.conditions.iter().any(|own| own.reason == reason.to_string());
-                if is_stalled(StallReason::RouteRefused) {
-                    return Err(Outcome::Failed.because(cause(&status.message)));
-                }
-                if is_stalled(StallReason::Unsupported) {
-                    return Err(Outcome::Unsupported.because(cause(&status.message)));
-                }
-                if holds(&status) {
-                    return Ok(status);
-                }
-            }
-            if began.elapsed() > self.patience {
-                let said = if status.message.is_empty() { "no controller has answered" } else { &status.message };
-                return Err(Outcome::Failed.because(format!("waited in vain for {what}: {said}")));
-            }
-            tokio::time::sleep(POLL).await;
+        let is_done = |(status, is_current): &(ReleaseStatus, bool)| *is_current && holds(status);
+        let seen = poll(self.patience, async || self.status().await, is_done).await?;
+        if is_done(&seen) {
+            return Ok(seen.0);
         }
+        let said = if seen.0.message.is_empty() { "no controller has answered" } else { &seen.0.message };
+        Err(Outcome::Failed.because(format!("waited in vain for {what}: {said}")))
+    }
+
+    /// The status, and whether it is of the present spec.
+    async fn status(&self) -> Checked<(ReleaseStatus, bool)> {
+        let object = self.scratch.cluster.get(&self.kind, &self.key).await?.unwrap_or_default();
+        let status: ReleaseStatus = view(&object["status"]);
+        let is_current = Some(status.observed_generation) == object.generation();
+        let is_stalled = |reason: StallReason| status.conditions.iter().any(|own| own.reason == reason.to_string());
+        if is_current && is_stalled(StallReason::RouteRefused) {
+            return Err(Outcome::Failed.because(cause(&status.message)));
+        }
+        if is_current && is_stalled(StallReason::Unsupported) {
+            return Err(Outcome::Unsupported.because(cause(&status.message)));
+        }
+        Ok((status, is_current))
     }
 
     pub async fn delete(self) -> Checked<()> {
-        let cluster = &self.scratch.cluster;
-        cluster.delete(&self.kind, &self.key, None).await?;
-        let began = Instant::now();
-        while cluster.get(&self.kind, &self.key).await?.is_some() {
-            if began.elapsed() > self.patience {
-                return Err(Outcome::Failed.because(format!("{} {} was not removed", self.kind, self.key)));
-            }
-            tokio::time::sleep(POLL).await;
+        self.scratch.cluster.delete(&self.kind, &self.key, None).await?;
+        if self.scratch.await_removal(&self.kind, &self.key, self.patience).await? {
+            return Ok(());
         }
-        Ok(())
+        Err(Outcome::Failed.because(format!("{} {} was not removed", self.kind, self.key)))
     }
 }
 

@@ -7,12 +7,13 @@ use laneway_kubernetes::{Cluster, ClusterError};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::report::{Finding, Outcome};
+use crate::{
+    poll::poll,
+    report::{Finding, Outcome},
+};
 
 /// On each of those objects: the name of the run.
 pub const LABEL: &str = "laneway.dev/verify";
-/// How often a wait looks again.
-pub const POLL: Duration = Duration::from_millis(200);
 
 pub struct Scratch {
     pub(crate) cluster: Cluster,
@@ -85,17 +86,21 @@ impl Scratch {
                 problems.push(Problem::general(format!("cannot delete {kind} {key}: {error}"), remedy));
             }
         }
+        if !problems.is_empty() || patience.is_zero() {
+            return problems;
+        }
         let began = Instant::now();
         for (kind, key) in &created {
-            while problems.is_empty() && !patience.is_zero() && matches!(self.cluster.get(kind, key).await, Ok(Some(_)))
-            {
-                if began.elapsed() > patience {
-                    let message = format!("{kind} {key} is deleted, but has not gone yet");
-                    problems.push(Problem::general(message, "look at its finalizers if it stays").warning());
-                }
-                tokio::time::sleep(POLL).await;
+            if let Ok(false) = self.await_removal(kind, key, patience.saturating_sub(began.elapsed())).await {
+                let message = format!("{kind} {key} is deleted, but has not gone yet");
+                return Problem::general(message, "look at its finalizers if it stays").warning().into();
             }
         }
-        problems
+        Vec::new()
+    }
+
+    /// Returns whether the object has gone.
+    pub(crate) async fn await_removal(&self, kind: &Kind, key: &Key, patience: Duration) -> Result<bool, ClusterError> {
+        Ok(poll(patience, async || self.cluster.get(kind, key).await, Option::is_none).await?.is_none())
     }
 }

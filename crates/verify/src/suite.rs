@@ -1,6 +1,6 @@
 //! Setting a run of `verify` up: the router's address, the routes and the pods.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::api::networking::v1::Ingress;
 use laneway_api::{
@@ -21,7 +21,8 @@ use crate::{
     installation::Controller,
     manifests::{BACK, CLIENT, FRONT, MIDDLE, OTHER_CLIENT, Workload},
     pod::protocol::Target,
-    scratch::{POLL, Scratch},
+    poll::poll,
+    scratch::Scratch,
 };
 
 /// How long a router may take to publish the address of a Gateway or an Ingress.
@@ -91,20 +92,17 @@ impl<'a> Suite<'a> {
 
     async fn aim_at_gateway(&mut self, key: Key, wanted: Option<&str>) -> Result<(), Vec<Problem>> {
         let id = ObjectId::new(&Kind::GATEWAY.name, &key);
-        let began = Instant::now();
-        let gateway = loop {
+        let read = async || -> Result<Gateway, Vec<Problem>> {
             let found = self.scratch.cluster.get(&Kind::GATEWAY, &key).await;
             let object = found.map_err(|error| error.problems(&format!("read {id}")))?;
             let object = object.ok_or_else(|| {
                 Problem::general(format!("there is no {id}"), "give it as NAMESPACE/NAME; `laneway doctor` lists them")
             })?;
-            let gateway = Gateway::read(&object);
-            let is_coming = self.options.address.is_none() && gateway.address().is_none() && gateway.is_pending();
-            if !is_coming || began.elapsed() > ADDRESS_PATIENCE {
-                break gateway;
-            }
-            tokio::time::sleep(POLL).await;
+            Ok(Gateway::read(&object))
         };
+        let is_settled =
+            |gateway: &Gateway| self.options.address.is_some() || gateway.address().is_some() || !gateway.is_pending();
+        let gateway = poll(ADDRESS_PATIENCE, read, is_settled).await?;
         let listener = gateway.listener(wanted, self.scratch.is_own_namespace);
         let listener = listener.map_err(|invalid| vec![invalid.at("spec.listeners").of(&id)])?;
         if self.options.address.is_none() {
@@ -132,19 +130,17 @@ impl<'a> Suite<'a> {
     }
 
     async fn ingress_address(&self) -> Result<String, Vec<Problem>> {
-        let began = Instant::now();
-        while began.elapsed() < ADDRESS_PATIENCE {
+        let read = async || -> Result<Option<String>, Vec<Problem>> {
             let found = self.scratch.cluster.get(&Kind::INGRESS, &self.scratch.key(FRONT)).await;
             let ingress: Ingress =
                 view(&found.map_err(|error| error.problems("read the Ingress"))?.unwrap_or_default());
             let published = ingress.status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
-            if let Some(host) = published.into_iter().find_map(|entry| entry.ip.or(entry.hostname)) {
-                return Ok(with_port(&host, if self.target.is_tls { 443 } else { 80 }));
-            }
-            tokio::time::sleep(POLL).await;
-        }
-        Err(Problem::general("the router has published no address for the Ingress", "give `--address HOST:PORT`")
-            .into())
+            Ok(published.into_iter().find_map(|entry| entry.ip.or(entry.hostname)))
+        };
+        let host = poll(ADDRESS_PATIENCE, read, Option::is_some).await?.ok_or_else(|| {
+            Problem::general("the router has published no address for the Ingress", "give `--address HOST:PORT`")
+        })?;
+        Ok(with_port(&host, if self.target.is_tls { 443 } else { 80 }))
     }
 
     pub(crate) fn is_mesh(&self) -> bool {

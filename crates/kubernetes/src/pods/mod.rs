@@ -5,4 +5,4 @@ mod list;
 mod troubles;
 
 pub use faults::PodFaults;
-pub use troubles::Troubles;
+pub use troubles::{Troubles, is_pod_ready, pod_trouble};

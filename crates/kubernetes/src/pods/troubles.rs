@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use itertools::Itertools;
-use k8s_openapi::api::core::v1::{ContainerStatus, Event, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, Event};
 use laneway_api::{json::Json, kind::Kind, meta::Key, variables::in_url};
 use laneway_engine::Waker;
 use laneway_routers::Objects;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::time::sleep;
 
 use super::list::{how_it_ended, pods_of};
@@ -69,8 +70,8 @@ impl Troubles {
 
 async fn look(cluster: &Cluster, set: &PodSet) -> Option<String> {
     let mut late = pods_of(cluster, set).await?;
-    late.retain(|pod| pod::condition(&pod::status(pod), "Ready", "True").is_none());
-    let mut cause = match late.iter().find_map(|pod| cause_in_status(&pod::status(pod))) {
+    late.retain(|pod| !is_pod_ready(pod));
+    let mut cause = match late.iter().find_map(pod_trouble) {
         Some(cause) => cause,
         None => {
             let fields = in_url(&format!("type=Warning,involvedObject.uid={}", late.first()?.uid()));
@@ -84,7 +85,13 @@ async fn look(cluster: &Cluster, set: &PodSet) -> Option<String> {
     Some(cause)
 }
 
-fn cause_in_status(status: &PodStatus) -> Option<String> {
+pub fn is_pod_ready(pod: &Value) -> bool {
+    pod::condition(&pod::status(pod), "Ready", "True").is_some()
+}
+
+/// Why a pod is not ready, if its status says so.
+pub fn pod_trouble(pod: &Value) -> Option<String> {
+    let status = &pod::status(pod);
     if let Some(unscheduled) = pod::condition(status, "PodScheduled", "False") {
         return Some(said(&unscheduled.reason, &unscheduled.message));
     }
