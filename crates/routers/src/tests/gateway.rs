@@ -92,11 +92,14 @@ fn a_policy_on_the_service_is_copied_for_the_canary() {
 
 #[test]
 fn envoy_gateway_ranks_a_method_as_one_more_header() {
-    let testers = |router| split(router, vec![yaml(TESTERS)]);
+    let two_headers = "{name: testers, matches: [{headers: [{name: a, value: b}, {name: c, value: d}]}], canary: 100}";
+    let testers = |router| split(router, vec![yaml(two_headers)]);
     let reads = "{matches: [{method: GET}], backendRefs: [{name: cart}]}";
     let own = route("shop", yaml(&format!("[{{backendRefs: [{{name: shop}}]}}, {reads}]")));
     assert!(try_render(&testers(Router::GatewayApi), &own, &[]).is_ok());
     assert_refused(&testers(Router::EnvoyGateway), &own, &[], "would take requests from rule 2");
+    // One header only ties with the method, and a managed route goes last.
+    assert!(try_render(&split(Router::EnvoyGateway, vec![yaml(TESTERS)]), &own, &[]).is_ok());
 }
 
 #[test]
