@@ -23,7 +23,7 @@ use self::{
 use crate::{
     backend::{Backend, Descriptor},
     backend_list::service_in,
-    dialect::{Dialect, PERCENT, Tagging},
+    dialect::{Dialect, PERCENT, Tagging, Tested},
     line::{Flow, Line, Place},
     objects::{Around, Objects},
     rendered::Rendered,
@@ -35,6 +35,7 @@ const EMISSARY: Dialect = Dialect {
     finest_mirror: Some(PERCENT),
     in_place: false,
     tags: Tagging::ByMatch,
+    tested: Tested::ByHand,
     ..Dialect::usual(Router::Emissary, "An overlay of Mappings")
 };
 static DESCRIPTOR: Descriptor =

@@ -49,6 +49,7 @@ const NGINX: Dialect = Dialect {
     tags: Tagging::Never,
     strips: false,
     in_place: false,
+    tested: Tested::ByHand,
     ..Dialect::usual(Router::Nginx, "One canary Ingress")
 };
 const TRAEFIK: Dialect = Dialect { router: Router::Traefik, starves: true, tested: Tested::Always, ..NGINX };
@@ -59,6 +60,7 @@ const HIGRESS: Dialect = Dialect {
     sticky: Stickiness::Never,
     templates: true,
     tags: Tagging::Always,
+    tested: Tested::Schema,
     ..NGINX
 };
 const MSE: Dialect = Dialect { router: Router::Mse, ..HIGRESS };
