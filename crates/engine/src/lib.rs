@@ -2,6 +2,7 @@
 //!
 //! This crate is internal.
 
+mod decide;
 mod filings;
 mod queue;
 #[cfg(test)]
@@ -13,7 +14,6 @@ use laneway_api::{meta::Key, status::ReleaseStatus};
 use laneway_planner::{
     intent::Intent,
     observed::{Action, Blocker, Observed},
-    plan,
 };
 pub use queue::{Waker, Wakeups, run, waker};
 
@@ -82,13 +82,13 @@ pub enum Urgency {
 pub async fn reconcile<P: Platform>(platform: &P, key: &Key, failure: Option<Blocker>) -> Next {
     let Some(mut seen) = platform.observe(key) else { return Next::default() };
     seen.observed.failure.clone_from(&failure);
-    let plan = plan(&seen.intent, &seen.status, &seen.observed, platform.now());
+    let plan = decide::decide(&seen.intent, &seen.status, &seen.observed, platform.now());
     let changed = plan.status != seen.status;
     if !changed && plan.actions.is_empty() {
         let urgency = if failure.is_some() { Urgency::Now } else { Urgency::Idle };
         return Next { urgency, wake: plan.wake, failure: None };
     }
-    // Even an unchanged status is written before acting: the guard proves that it was not read from a stale cache.
+    // Even an unchanged status is recorded before acting: the guard proves that it was not read from a stale cache.
     let recorded = platform.record(&seen, &plan.status).await;
     if let Err(error) = &recorded {
         tracing::warn!(rollout = %key, "the status could not be recorded: {}", error.message);
