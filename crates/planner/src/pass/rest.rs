@@ -164,7 +164,13 @@ fn report(pass: &Pass) -> Report {
     {
         return Report::blocked(blocker);
     }
-    let is_routed = status.traffic == recorded.traffic && matches!(observed.routes, Routes::Confirmed(_));
+    // A router that has confirmed these routes once may be slow to say so again, as after the controller's restart.
+    let is_confirmed = match observed.routes {
+        Routes::Confirmed(_) => true,
+        Routes::Written => status.traffic.confirmed_at.is_some(),
+        Routes::Dropped | Routes::Differ => false,
+    };
+    let is_routed = status.traffic == recorded.traffic && is_confirmed;
     // Bookkeeping on a workload that is as it was, as after an upgrade, is no change of phase.
     let is_as_it_was = matches!(recorded.phase, Phase::Healthy | Phase::Aborted)
         && recorded.members == status.members
