@@ -94,6 +94,14 @@ impl Lease {
             let end = *self.end.borrow();
             let renewal = async {
                 sleep(pause).await;
+                // The watch has the last renewal by now, unless it lags.
+                let watched = self.watches.store().read().get(&Kind::LEASE, &self.key);
+                if let Some(lease) = watched.filter(|lease| self.holds(lease)) {
+                    match self.claim(Some(lease)).await {
+                        Err(Error::Conflict) => {}
+                        renewed => return renewed,
+                    }
+                }
                 let lease = self.cluster.get(&Kind::LEASE, &self.key).await?.filter(|lease| self.holds(lease));
                 self.claim(Some(lease.ok_or(Error::NotFound)?)).await
             };

@@ -216,7 +216,12 @@ impl Platform for Kubernetes {
         {
             return self.writer.write(&write).await.map(|_| Recorded::Conflict);
         }
-        if let Written::Outdated = self.writer.write(&Write::status(object, status)).await? {
+        let written = if *status == seen.status {
+            self.writer.confirm(&Seen::of(object)).await?
+        } else {
+            self.writer.write(&Write::status(object, status)).await?
+        };
+        if let Written::Outdated = written {
             return Ok(Recorded::Conflict);
         }
         if let Some(router) = &self.router {

@@ -100,6 +100,18 @@ impl Writer {
         Ok(written)
     }
 
+    /// In place of a write that would change nothing: a read proves as well that the object is still as it was seen.
+    pub async fn confirm(&self, seen: &Seen) -> Result<Written, Blocker> {
+        let Seen { kind, key, .. } = seen;
+        let read = async { self.fenced()?.get(kind, key).await }.await;
+        let object = read.map_err(|error| blocker(&ObjectId::new(&kind.name, key), &error))?;
+        if object.as_ref().is_some_and(|object| Seen::of(object) == *seen) {
+            return Ok(Written::Done);
+        }
+        self.store.learn(kind, key, object);
+        Ok(Written::Outdated)
+    }
+
     /// Asks the API server whether it would take a route or its overlay, field for field.
     pub async fn dry_run(&self, object: &Value, exists: bool) -> Result<(), Blocker> {
         let cluster = self.cluster.dry();
