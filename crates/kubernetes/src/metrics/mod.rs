@@ -1,22 +1,24 @@
 //! The controller's Prometheus metrics. Their names are a stable interface.
 
+mod releases;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::atomic::AtomicU64, time::Duration};
+use std::time::Duration;
 
-use laneway_api::{json::Json, kind::Kind, status::ReleaseStatus};
+use laneway_api::{kind::Kind, status::ReleaseStatus};
 use laneway_envoy::Sink;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
         counter::Counter,
         family::Family,
-        gauge::{ConstGauge, Gauge},
+        gauge::ConstGauge,
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
 };
+use releases::Releases;
 use tokio::sync::watch;
 
 use crate::{cluster::Error, store::Store};
@@ -77,25 +79,12 @@ impl Metrics {
     }
 
     pub fn render(&self, store: &Store) -> String {
-        let [phases, weights, steps, withdrawn] = [(); 4].map(|()| Family::<Labels, Gauge<f64, AtomicU64>>::default());
         let sink = self.sink();
         // Only the leader reports releases, so that a sum over replicas counts each once.
-        for rollout in store.read().each_release().take_while(|_| sink.is_some()) {
-            let key = rollout.key();
-            let status = &rollout["status"];
-            let mut labels = vec![("namespace", key.namespace), ("rollout", key.name)];
-            weights.get_or_create(&labels).set(status["weight"].as_f64().unwrap_or(0.0));
-            steps.get_or_create(&labels).set(status["step"].as_f64().unwrap_or(0.0));
-            withdrawn.get_or_create(&labels).set(f64::from(status["release"]["withdrawal"].is_object()));
-            labels.push(("phase", status["phase"].text_or("Progressing").to_owned()));
-            phases.get_or_create(&labels).set(1.0);
-        }
+        let releases = Releases::from_iter(store.read().each_release().take_while(|_| sink.is_some()));
         let mut registry = Registry::with_prefix("laneway");
         registry.register("leader", "Whether this replica holds the lease", ConstGauge::new(i64::from(sink.is_some())));
-        registry.register("rollout_phase", "1 for the phase that a Rollout is in", phases);
-        registry.register("rollout_weight_percent", "The canary's confirmed weight", weights);
-        registry.register("rollout_step", "The current step from 1, or 0", steps);
-        registry.register("rollout_withdrawn", "1 while the judge keeps the canary from its traffic", withdrawn);
+        registry.register_collector(Box::new(releases));
         registry.register("withdrawals", "Canaries that the judge has withdrawn", self.withdrawals.clone());
         registry.register("releases", "Releases that ended, by result", self.releases.clone());
         let writes = self.writes.clone();

@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use laneway_api::{
     evidence::Bucket,
+    json::Json,
     meta::{Key, ObjectId},
     status::Phase,
 };

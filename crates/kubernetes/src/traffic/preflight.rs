@@ -41,7 +41,7 @@ pub fn obstacles(view: TableView<'_>, tables: &[(String, RouteTable)]) -> Vec<Ob
             obstacles.extend(routes.filter_map(|route| target.refusal(route, release.reader)));
         }
         let refusal =
-            |(field, table): &(String, RouteTable)| render::route(TableView { table, ..view }, target, field).err();
+            |(field, table): &(String, RouteTable)| render::refusal(TableView { table, ..view }, target, field);
         obstacles.extend(tables.iter().find_map(refusal));
     }
     obstacles

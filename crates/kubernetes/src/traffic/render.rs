@@ -113,7 +113,12 @@ pub fn route(view: TableView<'_>, target: &Target, field: &str) -> Result<Render
     lay_over(view, target, split(view, target, &route), route, field)
 }
 
-/// The same for the recorded table, which stays in force even if another step's rules cannot be reserved.
+/// Why that would fail, for less work.
+pub fn refusal(view: TableView<'_>, target: &Target, field: &str) -> Option<Obstacle> {
+    view.route(target).and_then(|route| render(view, target, &split(view, target, &route), &route, field)).err()
+}
+
+/// Like [`route`] for the recorded table, which stays in force even if another step's rules cannot be reserved.
 pub fn in_force(view: TableView<'_>, target: &Target) -> Result<RenderedRoute, Obstacle> {
     route(view, target, "").or_else(|_| {
         let route = view.route(target)?;
@@ -140,12 +145,23 @@ fn lay_over(
     route: Value,
     field: &str,
 ) -> Result<RenderedRoute, Obstacle> {
+    let rendered = render(view, target, &split, &route, field)?;
+    Ok(RenderedRoute { supporting_objects: supporting_objects(view, target), route, split, rendered })
+}
+
+fn render(
+    view: TableView<'_>,
+    target: &Target,
+    split: &Split,
+    route: &Value,
+    field: &str,
+) -> Result<Rendered, Obstacle> {
     let release = view.release;
     built_in::spelled_out(release, view.table).map_err(|problem| built_in::refusal(problem.under(field)))?;
     // Other releases' edits stay.
     let mut base = route.clone();
-    Record::of(&route).wanting(&view.member.name_in(&target.key.namespace), None).settle(&mut base);
-    if let Some(obstacle) = target.leads_nowhere(&split, &base) {
+    Record::of(route).wanting(&view.member.name_in(&target.key.namespace), None).settle(&mut base);
+    if let Some(obstacle) = target.leads_nowhere(split, &base) {
         return Err(obstacle);
     }
     if split.routers == [Router::Istio] {
@@ -157,17 +173,17 @@ fn lay_over(
     let refused = |invalid: Invalid| {
         Obstacle::unsupported(field, format!("in {}, {}", route.id(), invalid.message), invalid.remedy)
     };
-    let mut rendered = view.around(|around| render_checked(target.backend, &split, &base, around)).map_err(refused)?;
+    let mut rendered = view.around(|around| render_checked(target.backend, split, &base, around)).map_err(refused)?;
     if split.namespace.is_some() {
         check_other_namespace(view, target, &base, &rendered)
             .map_err(|invalid| Obstacle::new(StallReason::Unsupported, invalid.at(field)))?;
     }
     for object in &mut rendered.generated {
         view.require_kind(&Kind::of(object), field)?;
-        *object = modelled_on(&route, object.take());
+        *object = modelled_on(route, object.take());
         object.set_label(names::GENERATED, names::ROUTE);
     }
-    Ok(RenderedRoute { supporting_objects: supporting_objects(view, target), route, split, rendered })
+    Ok(rendered)
 }
 
 /// The ConfigMap can own nothing in another namespace, so a route there is split in place or not at all.
