@@ -68,8 +68,8 @@ fn token_filter(current: &Requirements, lingering: &Requirements) -> Arc<Resourc
 struct Sources<'a> {
     pools: Pools<'a>,
     earlier: Option<&'a Config>,
-    /// Nothing but releases' tables has changed since `earlier`.
-    is_rerouted: bool,
+    /// The only Services whose pools have changed since `earlier`, if nothing else has but some hosts.
+    moved: Option<&'a BTreeSet<Key>>,
 }
 
 impl Config {
@@ -77,13 +77,20 @@ impl Config {
     pub fn new(proxy: &Proxy, services: &Services, keys: &Keys, leaving: bool, earlier: Option<&Self>) -> Self {
         let earlier = earlier.filter(|earlier| earlier.identity == proxy.identity);
         let pools = Pools { services, strict: &proxy.strict };
-        Self::build(proxy, keys, leaving, Sources { pools, earlier, is_rerouted: false })
+        Self::build(proxy, keys, leaving, Sources { pools, earlier, moved: None })
     }
 
-    /// A quicker [`Self::new`], for when nothing but releases' tables has changed since this one was made.
-    pub fn rerouted(&self, proxy: &Proxy, services: &Services, keys: &Keys, leaving: bool) -> Self {
+    /// A quicker [`Self::new`], for when only some hosts and the pools of the `moved` Services have changed since this one.
+    pub fn updated(
+        &self,
+        proxy: &Proxy,
+        services: &Services,
+        keys: &Keys,
+        leaving: bool,
+        moved: &BTreeSet<Key>,
+    ) -> Self {
         let pools = Pools { services, strict: &proxy.strict };
-        Self::build(proxy, keys, leaving, Sources { pools, earlier: Some(self), is_rerouted: true })
+        Self::build(proxy, keys, leaving, Sources { pools, earlier: Some(self), moved: Some(moved) })
     }
 
     fn build(proxy: &Proxy, keys: &Keys, leaving: bool, sources: Sources<'_>) -> Self {
@@ -108,7 +115,8 @@ impl Config {
         if let Some(inbound) = &proxy.inbound {
             config.add_inbound(inbound);
         }
-        match sources.earlier.filter(|earlier| sources.is_rerouted && earlier.shapes().eq(config.shapes())) {
+        let has_same_pools = |earlier: &Self| sources.moved.is_some_and(|moved| moved.is_disjoint(&earlier.services));
+        match sources.earlier.filter(|earlier| has_same_pools(earlier) && earlier.shapes().eq(config.shapes())) {
             Some(earlier) => {
                 let routes = config.of(Kind::Routes).clone();
                 config = earlier.clone();
@@ -130,6 +138,12 @@ impl Config {
     /// The digest of each route configuration. Where these are equal, routes differ in their weights alone.
     fn shapes(&self) -> impl Iterator<Item = (&String, u64)> {
         self.of(Kind::Routes).iter().map(|(name, routes)| (name, routes.digest))
+    }
+
+    /// It is the same for two that would send a proxy the same.
+    pub fn digest(&self) -> u64 {
+        let resources = self.resources.iter().flat_map(|resources| resources.iter());
+        hash(resources.map(|(name, resource)| (name, resource.digest)).collect_vec())
     }
 
     /// The objects that it was made from.
@@ -314,7 +328,7 @@ impl Config {
         frame: envoy::RouteConfiguration,
         port: u16,
         hosts: &[Arc<VirtualHost>],
-        Sources { pools, earlier, is_rerouted }: Sources<'_>,
+        Sources { pools, earlier, moved }: Sources<'_>,
         render: impl Fn(&VirtualHost, ClusterNames<'_>) -> envoy::VirtualHost,
     ) {
         let name = frame.name.clone();
@@ -323,12 +337,14 @@ impl Config {
         let by_domain: LazyCell<HashMap<&str, &Arc<Host>>, _> =
             LazyCell::new(|| known.iter().map(|host| (host.model.domain.as_str(), host)).collect());
         let encoded = |(at, model): (usize, &Arc<VirtualHost>)| {
-            let in_place = known.get(at);
-            if let Some(host) = in_place.filter(|host| is_rerouted && Arc::ptr_eq(&host.model, model)) {
+            let is_in_place = |host: &&Arc<Host>| Arc::ptr_eq(&host.model, model) || host.model.domain == model.domain;
+            let known = known.get(at).filter(is_in_place).or_else(|| by_domain.get(model.domain.as_str()).copied());
+            if let Some((host, moved)) = known.zip(moved)
+                && Arc::ptr_eq(&host.model, model)
+                && (moved.is_empty() || host.pools.iter().all(|(upstream, ..)| !moved.contains(&upstream.service)))
+            {
                 return host.clone();
             }
-            let in_place = in_place.filter(|host| host.model.domain == model.domain);
-            let known = in_place.or_else(|| by_domain.get(model.domain.as_str()).copied());
             let new = || host::encode(model, pools, |clusters| render(model, clusters));
             known.and_then(|host| host::reuse(host, model, pools)).unwrap_or_else(new)
         };

@@ -31,9 +31,10 @@ pub fn encode(
     // Stable's direct cluster is always there, so that an abort is one change of routes.
     let upstreams = model.upstreams().flat_map(|upstream| [upstream.clone(), direct(upstream, Version::Stable)]);
     let mut names = BTreeMap::new();
-    let mut seen = Vec::new();
-    let mut clusters = Vec::new();
-    for upstream in BTreeSet::from_iter(upstreams) {
+    let upstreams = BTreeSet::from_iter(upstreams);
+    let mut seen = Vec::with_capacity(upstreams.len());
+    let mut clusters = Vec::with_capacity(upstreams.len());
+    for upstream in upstreams {
         let (pool, reach) = pools.of(&upstream);
         let name = pools.cluster_name(&upstream);
         let endpoints = reach.endpoints(pool);

@@ -94,7 +94,7 @@ fn a_rerouted_configuration_is_what_a_new_one_would_be() {
     let mut earlier = config("v1", 0, None);
     for weight in [10, 20, 100, 20, 0] {
         let (proxy, services) = model("8080", "v1", weight);
-        earlier = earlier.rerouted(&proxy, &services, &Default::default(), false);
+        earlier = earlier.updated(&proxy, &services, &Default::default(), false, &Default::default());
         assert_eq!(digests(&earlier), digests(&config("v1", weight, None)), "at {weight}%");
     }
 }

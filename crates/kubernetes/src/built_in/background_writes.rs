@@ -1,47 +1,129 @@
 //! The built-in router's writes to the cluster. They run beside the publisher, so a slow API server delays no abort.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use laneway_api::meta::ObjectId;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
 
 use crate::{
+    store::Part,
     write::Write,
     writer::{Writer, Written},
 };
 
 const RETRY: Duration = Duration::from_secs(5);
+/// The publisher works out the writes of so many parts before it looks for changes again.
+const PARTS_AT_ONCE: usize = 25;
 
 /// Why each object could not be written.
 pub type Failures = BTreeMap<ObjectId, String>;
 
-/// Carries out the newest writes that are due. What fails, or was out of date, is worked out again.
-pub async fn run(writer: Writer, mut due: watch::Receiver<Vec<Write>>, failed: watch::Sender<Failures>) {
-    loop {
-        let writes = due.borrow_and_update().clone();
-        let mut failures = Failures::new();
-        let mut is_outdated = false;
-        for write in &writes {
-            match (writer.write(write).await, write.target()) {
-                (Ok(written), _) => is_outdated |= matches!(written, Written::Outdated),
-                (Err(why), Some((kind, key))) => _ = failures.insert(ObjectId::new(&kind.name, &key), why.message),
-                (Err(_), None) => {}
-            }
+/// What came of the writes of one part.
+struct Outcome {
+    part: Part,
+    failures: Failures,
+    has_written: bool,
+}
+
+pub struct BackgroundWrites {
+    writer: Writer,
+    /// The parts whose writes have yet to be worked out: [`Part::Writes`], and routes.
+    due: BTreeSet<Part>,
+    failures: BTreeMap<Part, Failures>,
+    retry_at: Option<Instant>,
+    /// One task at most.
+    running: JoinSet<Vec<Outcome>>,
+}
+
+impl BackgroundWrites {
+    pub fn new(writer: Writer) -> Self {
+        Self { writer, due: BTreeSet::new(), failures: BTreeMap::new(), retry_at: None, running: JoinSet::new() }
+    }
+
+    pub fn add(&mut self, parts: impl IntoIterator<Item = Part>) {
+        self.due.extend(parts);
+    }
+
+    /// Those of [`Part::Writes`], which statuses tell of.
+    pub fn failures(&self) -> Failures {
+        self.failures.get(&Part::Writes).cloned().unwrap_or_default()
+    }
+
+    /// The parts to work out next. There are none while writes are under way, since those would be made twice.
+    pub fn take_due(&mut self) -> Vec<Part> {
+        if !self.running.is_empty() {
+            return Vec::new();
         }
-        let is_progress = failures.len() < writes.len();
-        let before = failed.send_replace(failures.clone());
-        failures.values().filter(|why| !before.values().any(|old| old == *why)).for_each(|why| tracing::warn!("{why}"));
-        if !writes.is_empty() {
-            sleep(Duration::from_millis(if is_outdated || !failures.is_empty() { 200 } else { 20 })).await;
-        }
-        // Those that were worked out meanwhile may have been done just now, so they are worked out again.
-        if before != failures || is_progress {
-            due.mark_unchanged();
-            writer.store.router().everything();
-        }
-        tokio::select! {
-            _ = due.changed() => {}
-            () = sleep(RETRY), if !failures.is_empty() => writer.store.router().everything(),
+        std::iter::from_fn(|| self.due.pop_first()).take(PARTS_AT_ONCE).collect()
+    }
+
+    pub fn start(&mut self, parts: Vec<(Part, Vec<Write>)>) {
+        if !parts.is_empty() {
+            self.running.spawn(write_all(self.writer.clone(), parts));
         }
     }
+
+    /// Returns once the writes under way are done, or failed ones are to be tried again. What they were worked out from
+    /// is then stale.
+    pub async fn progress(&mut self) {
+        tokio::select! {
+            Some(outcomes) = self.running.join_next() => match outcomes {
+                Ok(outcomes) => outcomes.into_iter().for_each(|outcome| self.note(outcome)),
+                Err(error) => tracing::error!("the built-in router's writes ended abnormally: {error}"),
+            },
+            () = sleep_until(self.retry_at.unwrap_or_else(Instant::now)), if self.retry_at.is_some() => {
+                self.retry_at = None;
+                self.failures.keys().for_each(|part| self.mark_stale(part));
+            }
+            else => std::future::pending().await,
+        }
+    }
+
+    fn note(&mut self, Outcome { part, failures, has_written }: Outcome) {
+        let before = self.failures.remove(&part).unwrap_or_default();
+        for why in failures.values().filter(|why| !before.values().any(|old| old == *why)) {
+            tracing::warn!("{why}");
+        }
+        if has_written || before != failures {
+            // Whatever made it due meanwhile may have seen the objects as they were before.
+            self.due.remove(&part);
+            self.mark_stale(&part);
+        }
+        if !failures.is_empty() {
+            self.retry_at.get_or_insert(Instant::now() + RETRY);
+            self.failures.insert(part, failures);
+        }
+    }
+
+    fn mark_stale(&self, part: &Part) {
+        // The statuses that are written are those of the declared objects.
+        self.writer.store.router().mark(if *part == Part::Writes { Part::Declared } else { part.clone() });
+    }
+}
+
+async fn write_all(writer: Writer, parts: Vec<(Part, Vec<Write>)>) -> Vec<Outcome> {
+    let mut outcomes = Vec::new();
+    let mut pause = Duration::ZERO;
+    for (part, writes) in parts {
+        let mut failures = Failures::new();
+        for write in &writes {
+            let written = writer.write(write).await;
+            pause = pause.max(Duration::from_millis(if matches!(written, Ok(Written::Done)) { 20 } else { 200 }));
+            if let Some((why, (kind, key))) = written.err().zip(write.target()) {
+                failures.insert(ObjectId::new(&kind.name, &key), why.message);
+            }
+        }
+        outcomes.push(Outcome { part, has_written: failures.len() < writes.len(), failures });
+    }
+    // Another writer that undoes these must not get a fight at full speed.
+    if !pause.is_zero() {
+        sleep(pause).await;
+    }
+    outcomes
 }

@@ -42,7 +42,7 @@ impl Facts<'_> {
 
     /// Why `Enforced` does not hold, if it does not. `served` are the ports of the Service, if one is named.
     pub(super) fn bypass(&self, guarded: &[(&Value, u16)], served: Option<(&Key, &[Port])>) -> Option<Condition> {
-        // This comes first, since whatever is read here has each of its changes compile everything again.
+        // This comes first, since whatever is read here has each of its changes work all statuses out again.
         if guarded.is_empty() {
             let message = format!("a caller can reach the Service without passing a proxy; {}", add_sidecars());
             return Some(Condition::unmet(ENFORCED, "NoSidecar", message));

@@ -98,17 +98,20 @@ impl BuiltIn {
                 if carried.serial != release.traffic.serial {
                     carried.since = None;
                 }
-                if !known.is_some_and(|known| known.says_the_same(carried)) {
+                // After a start, nearly all have nothing to hear, and an abort must not wait behind their passes.
+                let is_settled = carried.is_confirmed && carried.refusal.is_none() && state.stuck.is_empty();
+                if !known.map_or(is_settled, |known| known.says_the_same(carried)) {
                     self.waker.wake(key);
                 }
                 if let Some(member) = &release.member {
+                    carried.members.reserve_exact(1);
                     carried.members.push((service.clone(), member.clone()));
                 }
                 carried.audience.extend(Audience::of(audiences, std::slice::from_ref(service)));
             }
         }
-        let dropped = before.into_keys().filter(|release| !all.contains_key(release));
-        for release in dropped.chain(std::mem::take(&mut state.waiting)) {
+        let earlier = before.into_keys().chain(std::mem::take(&mut state.waiting));
+        for release in earlier.filter(|release| !all.contains_key(release)) {
             self.waker.wake(&release);
         }
     }

@@ -1,9 +1,6 @@
 //! From a cluster's objects to each proxy's model.
 
-use std::{
-    cell::LazyCell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use laneway_api::{
@@ -17,17 +14,18 @@ use laneway_api::{
 use laneway_routers::Objects;
 use laneway_routing::{
     keys::Keys,
-    proxy::{Overlay, Proxy, Route, Site, Topology, Trials},
+    proxy::{Proxy, Site, Topology, Trials},
 };
 use serde_json::{Value, json};
 
 use super::{
     Families,
-    gather::{self, Declared, is_release, listeners_of, targets_of, topology_of},
+    gather::{self, Declared, Inputs, RouteInputs, is_route, listeners_of, targets_of, topology_of},
     pods::{InboundPorts, Pods},
     policy_inputs::{Attached, PolicyInputs},
+    routes::Routes,
     sealed::{Sealer, sealed_key},
-    served::{Changes, ServiceStates, Tables},
+    served::{ServiceStates, Tables},
     status::{ACCEPTED, holds},
     versions::{Choice, Version, choose, last_good, version},
 };
@@ -38,6 +36,9 @@ use crate::store::Reader;
 pub struct Compiled {
     /// As the cluster has them.
     pub(super) declared: Declared,
+    pub(super) routes: Routes,
+    /// The Services that sidecars, splits and policies need, whatever the routes name.
+    pub(super) standing_services: BTreeSet<Key>,
     pub(super) choices: BTreeMap<ObjectId, Choice>,
     /// Of each object as it was last written.
     pub problems: BTreeMap<ObjectId, Vec<Problem>>,
@@ -62,34 +63,46 @@ pub struct Memory {
     pub inbound_ports: InboundPorts,
 }
 
-pub struct Compiler<'a> {
+/// What is needed to read routes, pods and Services.
+pub struct Reading<'a> {
     pub reader: &'a Reader<'a>,
     pub memory: &'a mut Memory,
     /// Of the publication that is being made.
     pub number: u64,
+    /// The installation's namespaces, or none for all.
+    pub watched: &'a [String],
+    pub families: Families,
+}
+
+pub struct Compiler<'a> {
+    pub reading: Reading<'a>,
     pub secret: &'a dyn Fn(&Key) -> Option<Value>,
     pub attached: Attached<'a>,
     /// Has a topology's keys fetched, and gives all that are known. Nothing, if none is ever fetched.
     pub keys: &'a mut dyn FnMut(&Topology) -> Option<Keys>,
     pub domain: &'a str,
-    pub families: Families,
     pub sealer: Option<&'a Sealer>,
 }
 
-fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
+pub fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
     let problems = BTreeSet::from_iter(problems).into_iter();
     problems.filter_map(|problem| Some((problem.object.clone()?, problem))).into_group_map().into_iter().collect()
 }
 
 impl Compiler<'_> {
-    pub fn compile(mut self, declared: Declared, tables: Tables<'_>) -> Compiled {
-        let reader = self.reader;
-        let pods = Pods::read(reader, &mut self.memory.inbound_ports, self.families);
-        let mut services = gather::called(reader, &pods);
-        let mut compiled = Compiled { declared, pods, ..Compiled::default() };
-        let in_force = self.choose_versions(&mut compiled, &services);
-        services.extend(in_force.iter().flat_map(|version| gather::services_of(version)));
+    pub fn compile(mut self, Inputs { declared, mut routes }: Inputs, tables: Tables<'_>) -> Compiled {
+        let Reading { reader, families, number, .. } = self.reading;
+        let pods = Pods::read(reader, &mut self.reading.memory.inbound_ports, families);
+        let standing_services = gather::called(reader, &pods);
+        let mut compiled = Compiled { declared, pods, standing_services, ..Compiled::default() };
+        let in_force = self.choose_versions(&mut compiled, &mut routes);
+        compiled.standing_services.extend(in_force.iter().flat_map(gather::services_of));
+        for (id, stand_in) in routes {
+            self.reading.read_route(&mut compiled, &id, stand_in.as_ref());
+        }
+        let services = BTreeSet::from_iter(compiled.routes.services().chain(&compiled.standing_services).cloned());
 
+        let trials = &mut self.reading.memory.trials;
         let Compiled { declared, choices, problems, topology, pods, served, gateways, sidecars, .. } = &mut compiled;
         for (sidecar, _) in &pods.sidecars {
             topology.add_sidecar(sidecar);
@@ -107,75 +120,81 @@ impl Compiler<'_> {
             }
         }
 
-        served.read(reader, pods, &services, &mut self.memory.trials, self.number, tables);
+        served.read(reader, pods, &services, trials, number, tables);
         topology.note_plain_pods(|key, port| served.has_plain_pod(key, port));
         let released = BTreeSet::from_iter(served.overlays().map(|overlay| &overlay.release));
-        self.memory.trials.retain(|id| choices.contains_key(id) || released.contains(id));
+        trials.retain(|id| choices.contains_key(id) || released.contains(id));
 
-        let overlays = served.overlays().cloned().collect_vec();
         let mut left_out = Vec::new();
-        *gateways = topology.proxies(&overlays, &mut left_out);
-        sidecars.extend(pods.sidecars.iter().map(|(sidecar, _)| topology.sidecar(sidecar, &overlays, &mut left_out)));
+        *gateways = topology.proxies(&served.overlays_with_routes(), &mut left_out);
+        if !pods.sidecars.is_empty() {
+            let all = served.overlays().cloned().collect_vec();
+            sidecars.extend(pods.sidecars.iter().map(|(sidecar, _)| topology.sidecar(sidecar, &all, &mut left_out)));
+        }
         for proxy in gateways.iter_mut().chain(sidecars) {
-            proxy.has_ipv6 = self.families.has_ipv6();
+            proxy.has_ipv6 = families.has_ipv6();
         }
         Compiled { left_out: by_object(left_out), ..compiled }
     }
 
-    /// Tries the latest version of each object, and falls back where that has a fault. Returns the versions in force.
-    fn choose_versions(&mut self, compiled: &mut Compiled, called: &BTreeSet<Key>) -> Vec<Version> {
+    /// Tries the latest version of each declared object, and falls back where that has a fault. Returns the versions in
+    /// force.
+    fn choose_versions(&mut self, compiled: &mut Compiled, routes: &mut RouteInputs) -> Vec<Value> {
+        let Reading { reader, number, .. } = self.reading;
         let mut latest = compiled.declared.values().map(|object| version(object, &compiled.declared)).collect_vec();
-        let unread = self.memory.policy_inputs.read_specifications(&mut latest, self.attached);
+        let unread = self.reading.memory.policy_inputs.read_specifications(&mut latest, self.attached);
         // Other objects are held against the operations that will be in force.
         let mut tried = latest.clone();
         for version in &mut tried {
             if unread.iter().any(|problem| problem.object == Some(version.id()))
-                && let Some(good) = last_good(self.reader, &self.memory.trials, version, version)
+                && let Some(good) = last_good(reader, &self.reading.memory.trials, version, version)
             {
                 *version = good;
             }
         }
-        let mut problems = self.read_topology(compiled, &tried, called);
+        let mut problems = self.read_topology(compiled, &tried, routes);
         if problems.iter().any(|problem| problem.reason == Reason::Loop) {
             // The edit that closes a loop is to blame, however old its split is.
             let mut by_edit = tried.clone();
             let versions = by_edit.iter_mut().zip(compiled.declared.values());
             for (version, _) in versions.filter(|(_, live)| !holds(live, ACCEPTED)) {
-                Version::make_mut(version).remove(&["metadata", "creationTimestamp"]);
+                version.remove(&["metadata", "creationTimestamp"]);
             }
-            problems = self.read_topology(compiled, &by_edit, called);
+            problems = self.read_topology(compiled, &by_edit, routes);
         }
         compiled.problems = by_object([problems, unread].concat());
+        let trials = &mut self.reading.memory.trials;
         let mut in_force = Vec::new();
         for ((id, live), latest) in compiled.declared.iter().zip(&latest) {
             let problems = compiled.problems.get(id).map_or(&[][..], Vec::as_slice);
-            let good = last_good(self.reader, &self.memory.trials, live, latest);
-            let choice = choose(good, &mut self.memory.trials, self.number, latest, problems);
+            let choice = choose(last_good(reader, trials, live, latest), trials, number, latest, problems);
             if let Some(refusal) = &choice.refusal {
                 compiled.problems.entry(id.clone()).or_default().push(refusal.clone());
             }
-            in_force.extend(choice.in_force.clone());
+            in_force.extend(choice.object());
             compiled.choices.insert(id.clone(), choice);
         }
         if in_force != tried {
-            self.read_topology(compiled, &in_force, called);
+            self.read_topology(compiled, &in_force, routes);
         }
         in_force
     }
 
-    /// Gives `compiled` the topology of these versions, with the certificates and keys that they need.
-    fn read_topology(&mut self, compiled: &mut Compiled, versions: &[Version], called: &BTreeSet<Key>) -> Vec<Problem> {
+    /// Gives `compiled` the topology of these versions, with the certificates, keys and routes that they need.
+    fn read_topology(&mut self, compiled: &mut Compiled, versions: &[Value], routes: &mut RouteInputs) -> Vec<Problem> {
+        let reader = self.reading.reader;
         let mut all = versions.to_vec();
-        let secrets = BTreeSet::from_iter(all.iter().flat_map(|version| gather::secrets_of(version)));
+        let secrets = BTreeSet::from_iter(all.iter().flat_map(gather::secrets_of));
         for live in secrets.iter().filter_map(self.secret) {
             let choice = self.choose_certificate(&live);
-            all.extend(choice.in_force.clone());
+            all.extend(choice.object());
             compiled.choices.insert(live.id(), choice);
         }
-        let open = |key: &Key| self.sealer?.open(self.reader, key);
-        let unsupplied = self.memory.policy_inputs.fill_in(&mut all, self.attached, &open);
-        let (topology, manifests, mut problems) =
-            topology_of(self.reader, all.iter().map(Version::as_ref), called, self.domain);
+        let open = |key: &Key| self.sealer?.open(reader, key);
+        let unsupplied = self.reading.memory.policy_inputs.fill_in(&mut all, self.attached, &open);
+        all.extend(self.targeted_routes(compiled, versions, routes));
+        let (topology, manifests, mut problems) = topology_of(reader, &all, &compiled.standing_services, self.domain);
+        problems.retain(|problem| !problem.object.as_ref().is_some_and(is_route));
         if let Some(keys) = (self.keys)(&topology) {
             problems.extend(topology.policies.key_problems(&keys));
             compiled.keys = keys;
@@ -185,16 +204,40 @@ impl Compiler<'_> {
         [problems, unsupplied].concat()
     }
 
+    /// The routes that these policies name, as they will be in force. Whatever happens to them meanwhile, the rest of the
+    /// compilation takes the same.
+    fn targeted_routes(&mut self, compiled: &mut Compiled, policies: &[Value], routes: &mut RouteInputs) -> Vec<Value> {
+        let mut targets = BTreeSet::new();
+        for policy in policies {
+            targets.extend(targets_of(policy).map(|(_, target)| policy::target_of(&policy.key(), &target)));
+        }
+        let (mut scratch, ..) = topology_of(self.reading.reader, [], &BTreeSet::new(), self.domain);
+        let mut in_force = Vec::new();
+        for id in targets.into_iter().filter(is_route) {
+            let stand_in = routes.remove(&id);
+            if let Some(live) = stand_in.and_then(|own| self.reading.live_route(&id, own.as_ref(), &compiled.declared))
+            {
+                let added = self.reading.add_route(&mut scratch, &live);
+                in_force.extend(added.choice.object());
+                routes.insert(id.clone(), Some(added.latest));
+            }
+            compiled.routes.targeted.insert(id);
+        }
+        in_force
+    }
+
     fn choose_certificate(&mut self, secret: &Value) -> Choice {
+        let Reading { reader, number, .. } = self.reading;
+        let trials = &mut self.reading.memory.trials;
         let fault = gateway::Secret::read(secret).key_pair().err().map(|invalid| invalid.at("data"));
         let latest = version(secret, &Declared::new());
         let sealed = || {
             let key = sealed_key(secret.namespace(), &secret.id());
-            let stored: Value = self.sealer?.open(self.reader, &key)?.parse().ok()?;
-            (stored.uid() == secret.uid()).then(|| Version::new(stored))
+            let stored: Value = self.sealer?.open(reader, &key)?.parse().ok()?;
+            (stored.uid() == secret.uid()).then_some(stored)
         };
-        let good = last_good(self.reader, &self.memory.trials, secret, &latest).or_else(sealed);
-        let mut choice = choose(good, &mut self.memory.trials, self.number, &latest, fault.as_slice());
+        let good = last_good(reader, trials, secret, &latest).or_else(sealed);
+        let mut choice = choose(good, trials, number, &latest, fault.as_slice());
         if !choice.is_latest {
             choice.refusal = choice.refusal.or(fault);
         }
@@ -248,54 +291,27 @@ pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
         reader.get(kind, &Key::new(namespace, entry.name.as_str())).or((*kind == Kind::SECRET).then(stand_in))
     };
     let compiler = Compiler {
-        reader,
-        memory: &mut Memory::default(),
-        number: 0,
+        reading: Reading {
+            reader,
+            memory: &mut Memory::default(),
+            number: 0,
+            watched: &[],
+            families: Families::default(),
+        },
         secret: &secret,
         attached: &attached,
         keys: &mut |_| None,
         domain: Site::USUAL_DOMAIN,
-        families: Families::default(),
         sealer: None,
     };
-    compiler.compile(gather::declared(reader, |_| true), tables)
+    compiler.compile(gather::inputs(reader, &[]), tables)
 }
 
 impl Compiled {
-    /// Takes in the releases and endpoints of some Services. Nothing, if more than their routes may have changed.
-    pub(super) fn follow(
-        &mut self,
-        reader: &Reader<'_>,
-        services: &BTreeSet<Key>,
-        trials: &mut Trials<Version>,
-        number: u64,
-    ) -> Option<Changes> {
-        let changes = self.served.read(reader, &self.pods, services, trials, number, &|_| None);
-        if changes.are_wide || self.topology.has_other_plain_pods(|key, port| self.served.has_plain_pod(key, port)) {
-            return None;
-        }
-        if changes.rerouted.is_empty() {
-            return Some(changes);
-        }
-        // An empty table only tells sidecars of its Service.
-        let has_routes = |overlay: &&Overlay| !overlay.table.entries.is_empty() || overlay.table.hop.is_some();
-        let overlays = self.served.overlays().filter(has_routes).cloned().collect_vec();
-        let mut left_out = Vec::new();
-        for proxy in &mut self.gateways {
-            self.topology.rebuild_hosts(proxy, &overlays, &changes.rerouted, &mut left_out);
-        }
-        let all = LazyCell::new(|| self.served.overlays().cloned().collect_vec());
-        for (proxy, (sidecar, _)) in self.sidecars.iter_mut().zip(&self.pods.sidecars) {
-            if proxy.routes().flat_map(Route::upstreams).any(|upstream| changes.rerouted.contains(&upstream.service)) {
-                *proxy = Proxy { has_ipv6: proxy.has_ipv6, ..self.topology.sidecar(sidecar, &all, &mut left_out) };
-            }
-        }
-        // Only all hosts together can say that a release's problem is gone, perhaps by another's end, and statuses tell of the others.
-        let is_known = |problem: &Problem| {
-            problem.object.as_ref().and_then(|id| self.left_out.get(id)).is_some_and(|known| known.contains(problem))
-        };
-        let had_any = self.left_out.keys().any(is_release);
-        (!had_any && left_out.iter().all(is_known)).then_some(changes)
+    /// What it was made from, with each route as it was then.
+    pub(super) fn into_inputs(self) -> Inputs {
+        let routes = self.routes.ids().map(|id| (id.clone(), self.routes.latest(id).cloned()));
+        Inputs { routes: routes.collect(), declared: self.declared }
     }
 
     pub(super) fn proxies(&self) -> impl Iterator<Item = &Proxy> {

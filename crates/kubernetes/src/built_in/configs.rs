@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{
     Compiled,
     envoy::{SIDECAR_NODE, gateway_node},
-    served::Changes,
+    follow::Followed,
 };
 use crate::model::pod::{Phase, PodSummary};
 
@@ -18,41 +18,51 @@ use crate::model::pod::{Phase, PodSummary};
 pub struct Configs {
     pub by_name: BTreeMap<String, Arc<Config>>,
     pub audiences: Vec<Audience>,
+    /// In the order of the models.
+    sidecars: Vec<Arc<Config>>,
 }
 
 impl Configs {
-    /// With `changes`, nothing else has changed since these were made.
-    pub fn after(&self, compiled: &Compiled, changes: Option<&Changes>) -> Self {
-        let config = |name: &str, proxy: &Proxy, leaving: bool| {
-            let earlier = self.by_name.get(name);
+    /// With `followed`, nothing else has changed since these were made.
+    pub fn after(&self, compiled: &Compiled, followed: Option<&Followed>) -> Self {
+        let config = |earlier: Option<&Arc<Config>>, proxy: &Proxy, leaving: bool| {
             let pools = &compiled.served.pools;
             let keys = &compiled.keys;
-            match earlier.zip(changes).filter(|(earlier, changes)| changes.moved.is_disjoint(&earlier.services)) {
-                Some((earlier, changes)) if changes.rerouted.is_disjoint(&earlier.services) => earlier.clone(),
-                Some((earlier, _)) => Arc::new(earlier.rerouted(proxy, pools, keys, leaving)),
-                None => Arc::new(Config::new(proxy, pools, keys, leaving, earlier.map(Arc::as_ref))),
+            let Some((earlier, Followed { services, gateways, .. })) = earlier.zip(followed) else {
+                return Arc::new(Config::new(proxy, pools, keys, leaving, earlier.map(Arc::as_ref)));
+            };
+            let is_same = [&services.moved, &services.rerouted].iter().all(|some| some.is_disjoint(&earlier.services))
+                && !gateways.contains(&proxy.owner.key);
+            if is_same {
+                earlier.clone()
+            } else {
+                Arc::new(earlier.updated(proxy, pools, keys, leaving, &services.moved))
             }
         };
         let for_pod = |node: &str, pod: &Value| SnapshotCache::name_of_pod(node, &String::from(pod.key()));
         let serving = |pods: &[Value], holds: fn(&Value) -> bool| -> Arc<[String]> {
             pods.iter().filter(|pod| holds(pod)).map(|pod| String::from(pod.key())).collect()
         };
-        let Self { mut by_name, mut audiences } = Self::default();
+        let Self { mut by_name, mut audiences, mut sidecars } = Self::default();
         for proxy in &compiled.gateways {
             let node = gateway_node(&proxy.owner.key);
             let pods = compiled.pods.gateways.get(&proxy.identity).map_or(&[][..], Vec::as_slice);
+            let own = config(self.by_name.get(&node), proxy, false);
             for name in pods.iter().filter(|pod| pod.is_being_deleted()).map(|pod| for_pod(&node, pod)) {
-                by_name.insert(name.clone(), config(&name, proxy, true));
+                let first = || Arc::new(Config::new(proxy, &compiled.served.pools, &compiled.keys, true, Some(&own)));
+                let leaving = self.by_name.get(&name).map_or_else(first, |earlier| config(Some(earlier), proxy, true));
+                by_name.insert(name, leaving);
             }
-            let config = config(&node, proxy, false);
             let pods = serving(pods, |pod| PodSummary::of(pod).ready);
-            let services = config.services.clone();
+            let services = own.services.clone();
             audiences.push(Audience { proxy: node.clone(), pods, services, patience: Patience::WhileConnected });
-            by_name.insert(node, config);
+            by_name.insert(node, own);
         }
-        for (proxy, (_, pods)) in compiled.sidecars.iter().zip(&compiled.pods.sidecars) {
+        for (at, (proxy, (_, pods))) in compiled.sidecars.iter().zip(&compiled.pods.sidecars).enumerate() {
             let names = Vec::from_iter(pods.iter().map(|pod| for_pod(SIDECAR_NODE, pod)));
-            let config = config(names.first().map_or("", String::as_str), proxy, false);
+            let by_pod = || names.iter().find_map(|name| self.by_name.get(name));
+            let config = config(if followed.is_some() { self.sidecars.get(at) } else { by_pod() }, proxy, false);
+            sidecars.push(config.clone());
             by_name.extend(names.into_iter().map(|name| (name, config.clone())));
             let pods = serving(pods, |pod| PodSummary::of(pod).phase == Phase::Running && !pod.is_being_deleted());
             if !pods.is_empty() {
@@ -60,6 +70,6 @@ impl Configs {
                 audiences.push(Audience { proxy: SIDECAR_NODE.to_owned(), pods, services, patience: Patience::Never });
             }
         }
-        Self { by_name, audiences }
+        Self { by_name, audiences, sidecars }
     }
 }

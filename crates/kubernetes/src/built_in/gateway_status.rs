@@ -12,29 +12,38 @@ use laneway_routing::proxy::Identity;
 use serde_json::{Value, json};
 
 use super::{
-    deploy,
+    Compiled, deploy,
     envoy::gateway_node,
-    gather::{ROUTES, is_ours, listeners_of},
+    gather::{self, is_ours, listeners_of},
     status::{ACCEPTED, Condition, Facts, PROGRAMMED, conditions, write},
-    versions::is_fault,
+    versions::{Version, is_fault, keep_route, version},
 };
 use crate::{
     model::{deployment, service, view},
-    store::{IndexKey, gateway_of},
+    store::gateway_of,
     write::Write,
 };
 
 impl Facts<'_> {
-    pub fn gateways_and_routes(&self) -> Vec<Write> {
-        let declared = &self.compiled.declared;
-        // A route that has left its Gateway still has a status to lose.
-        let reported = ROUTES.into_iter().flat_map(|kind| self.reader.each(&kind, None, IndexKey::BuiltIn));
-        let left = reported.filter(|route| !declared.contains_key(&route.id()));
-        let gateways = declared.values().filter(|object| object["kind"] == gateway::KIND);
-        let routes = declared.values().filter(|object| ROUTES.contains(&Kind::of(object)));
-        let of_route = |route: &Value| write(route, self.route(route));
-        let gateways = gateways.filter_map(|gateway| write(gateway, self.gateway(gateway)));
-        gateways.chain(routes.filter_map(of_route)).chain(left.filter_map(|route| of_route(&route))).collect()
+    pub fn gateways(&self) -> Vec<Write> {
+        let gateways = self.compiled.declared.values().filter(|object| object["kind"] == gateway::KIND);
+        gateways.filter_map(|gateway| write(gateway, self.gateway(gateway))).collect()
+    }
+
+    /// Keeps the last good version of a route, and gives it its status. One that has left its Gateway loses both.
+    /// `watched` are the installation's namespaces.
+    pub fn route_writes(&self, id: &ObjectId, watched: &[String]) -> Vec<Write> {
+        let Compiled { declared, routes, choices, .. } = self.compiled;
+        let live = gather::route(self.reader, id);
+        let carried = live.as_ref().filter(|route| gather::is_carried(route, declared, watched));
+        // An edit that has not been read yet gets its turn after that.
+        if carried.map(|route| Version::new(&version(route, declared))).as_ref() != routes.latest(id) {
+            return Vec::new();
+        }
+        let is_reported = |route: &Value| route["status"]["parents"].items().iter().any(is_ours);
+        let route = live.as_ref().filter(|route| carried.is_some() || is_reported(route));
+        let status = route.and_then(|route| write(route, self.route(route)));
+        keep_route(self.reader, id, choices.get(id)).into_iter().chain(status).collect()
     }
 
     fn gateway(&self, gateway: &Value) -> Value {
@@ -126,7 +135,8 @@ impl Facts<'_> {
         let declared = &self.compiled.declared;
         let before = route["status"]["parents"].items();
         let mut ours = Vec::new();
-        let parents = if declared.contains_key(&id) { route["spec"]["parentRefs"].items() } else { &[] };
+        let parents =
+            if self.compiled.routes.latest(&id).is_some() { route["spec"]["parentRefs"].items() } else { &[] };
         for (index, parent) in parents.iter().enumerate() {
             if let Some(key) = gateway_of(route, parent)
                 && declared.contains_key(&ObjectId::new(gateway::KIND, &key))

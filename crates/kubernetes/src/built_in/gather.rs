@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use laneway_api::{
-    gateway,
+    GATEWAY_GROUP, gateway,
     json::Json,
     kind::Kind,
     matching::SERVICE,
     meta::{Key, ObjectId, Ref},
     policy,
     problem::Problem,
-    rollout,
+    rollout, route,
     status::{Member, Traffic},
     table::RouteTable,
 };
@@ -21,33 +21,80 @@ use laneway_routing::proxy::{Overlay, Site, Topology};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::pods::Pods;
+use super::{pods::Pods, versions::Version};
 use crate::{
     edit::unedited,
     model::{release::split_services, view},
     names,
-    store::{IndexKey, Reader},
+    store::{IndexKey, Part, Reader, gateway_of},
 };
 
 pub const ROUTES: [Kind; 2] = [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE];
 
-/// The objects that get a status: Gateways of the class, their routes, and the standing kinds.
+/// The Gateways of the class, and the objects of the standing kinds.
 pub type Declared = BTreeMap<ObjectId, Value>;
 
-pub fn declared(reader: &Reader<'_>, is_watched: impl Fn(&str) -> bool) -> Declared {
-    let all = |kind: &Kind| reader.find(kind, None, IndexKey::BuiltIn);
-    let class = reader.get(&Kind::GATEWAY_CLASS, &Key::new("", gateway::CLASS));
-    let has_class = class.is_none_or(|class| is_ours(&class["spec"]));
-    let mut objects = all(&Kind::GATEWAY);
-    objects.retain(|gateway| has_class && is_watched(gateway.namespace()));
-    for key in objects.iter().map(Json::key).collect_vec() {
-        objects.extend(ROUTES.iter().flat_map(|kind| reader.find(kind, None, IndexKey::Under(key.clone()))));
-    }
-    objects.extend(Kind::STANDING.iter().flat_map(all));
-    // What a release writes for another router that shares a route means nothing to this one.
-    objects.retain(|object| object.label(names::GENERATED).is_none());
-    objects.retain(|object| is_watched(object.namespace()) && !object.is_being_deleted());
-    objects.into_iter().map(|object| (object.id(), object)).collect()
+/// What a compilation starts from.
+#[derive(Clone, Default)]
+pub struct Inputs {
+    pub declared: Declared,
+    pub routes: RouteInputs,
+}
+
+/// The routes that name those Gateways. Each is read when its turn comes, unless a version stands in for it.
+pub type RouteInputs = BTreeMap<ObjectId, Option<Version>>;
+
+/// `watched` are the installation's namespaces, or none for all.
+pub fn inputs(reader: &Reader<'_>, watched: &[String]) -> Inputs {
+    let declared = declared(reader, watched);
+    let gateways = declared.keys().filter(|id| id.kind == gateway::KIND);
+    let routes = gateways.flat_map(|gateway| routes(reader, &IndexKey::Under(gateway.key.clone())));
+    Inputs { routes: routes.map(|id| (id, None)).collect(), declared }
+}
+
+/// The store tells of each change to a route, so these are not subscribed to.
+pub fn routes(reader: &Reader<'_>, index_key: &IndexKey) -> Vec<ObjectId> {
+    let of_kind = |kind: &Kind| {
+        let keys = reader.for_nobody(|reader| reader.keys(kind, index_key.clone()));
+        Vec::from_iter(keys.iter().map(|key| ObjectId::new(&kind.name, key)))
+    };
+    ROUTES.iter().flat_map(of_kind).collect()
+}
+
+pub fn declared(reader: &Reader<'_>, watched: &[String]) -> Declared {
+    reader.for_part(Part::Declared, |reader| {
+        let all = |kind: &Kind| reader.find(kind, None, IndexKey::BuiltIn);
+        let class = reader.get(&Kind::GATEWAY_CLASS, &Key::new("", gateway::CLASS));
+        let has_class = class.is_none_or(|class| is_ours(&class["spec"]));
+        let mut objects = all(&Kind::GATEWAY);
+        objects.retain(|_| has_class);
+        objects.extend(Kind::STANDING.iter().flat_map(all));
+        objects.into_iter().filter(|object| counts(object, watched)).map(|object| (object.id(), object)).collect()
+    })
+}
+
+pub fn is_watched(namespace: &str, watched: &[String]) -> bool {
+    watched.is_empty() || watched.iter().any(|own| own == namespace)
+}
+
+/// What a release writes for another router that shares a route means nothing to this one.
+fn counts(object: &Value, watched: &[String]) -> bool {
+    object.label(names::GENERATED).is_none() && is_watched(object.namespace(), watched) && !object.is_being_deleted()
+}
+
+pub fn is_route(id: &ObjectId) -> bool {
+    route::KINDS.contains(&id.kind.as_str())
+}
+
+/// A route as the cluster has it, whoever carries it.
+pub fn route(reader: &Reader<'_>, id: &ObjectId) -> Option<Value> {
+    reader.get(&Kind::new(GATEWAY_GROUP, &id.kind), &id.key)
+}
+
+/// Whether a route is the built-in router's to carry.
+pub fn is_carried(route: &Value, declared: &Declared, watched: &[String]) -> bool {
+    let mut gateways = route["spec"]["parentRefs"].items().iter().filter_map(|parent| gateway_of(route, parent));
+    counts(route, watched) && gateways.any(|key| declared.contains_key(&ObjectId::new(gateway::KIND, &key)))
 }
 
 /// Whether a GatewayClass's spec, or a parent in a route's status, names Laneway's controller.
@@ -123,6 +170,43 @@ pub fn called(reader: &Reader<'_>, pods: &Pods) -> BTreeSet<Key> {
     services
 }
 
+/// What some objects refer to.
+#[derive(Default)]
+pub struct References {
+    pub services: BTreeSet<Key>,
+    /// The other namespaces that they reach into.
+    pub granting: BTreeSet<String>,
+    /// The namespaces of the routes among them.
+    routed: BTreeSet<Key>,
+}
+
+impl References {
+    pub fn of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
+        let mut all = Self::default();
+        for object in objects {
+            let own = services_of(object);
+            let elsewhere = own.iter().cloned().chain(secrets_of(object)).map(|key| key.namespace);
+            all.granting.extend(elsewhere.filter(|namespace| namespace != object.namespace()));
+            all.services.extend(own);
+            if ROUTES.contains(&Kind::of(object)) {
+                all.routed.insert(Key::new("", object.namespace()));
+            }
+        }
+        all
+    }
+
+    /// The namespaces, grants and Services themselves.
+    pub fn objects(&self, reader: &Reader<'_>) -> Vec<Value> {
+        let mut all =
+            self.routed.iter().filter_map(|namespace| reader.glance_at(&Kind::NAMESPACE, namespace)).collect_vec();
+        all.extend(self.granting.iter().flat_map(|namespace| reader.list(&Kind::GRANT, Some(namespace))));
+        for key in &self.services {
+            all.extend(reader.find(&Kind::SERVICE, Some(&key.namespace), IndexKey::Declared(key.name.clone())));
+        }
+        all
+    }
+}
+
 /// The topology of some objects, with whatever they and `services` need beside them.
 pub fn topology_of<'a>(
     reader: &Reader<'_>,
@@ -131,23 +215,9 @@ pub fn topology_of<'a>(
     domain: &str,
 ) -> (Topology, Manifests, Vec<Problem>) {
     let mut all = objects.into_iter().map(unedited).collect_vec();
-    let mut services = services.clone();
-    let mut granting = BTreeSet::new();
-    let mut routed = BTreeSet::new();
-    for object in &all {
-        let own = services_of(object);
-        let elsewhere = own.iter().cloned().chain(secrets_of(object)).map(|key| key.namespace);
-        granting.extend(elsewhere.filter(|namespace| namespace != object.namespace()));
-        services.extend(own);
-        if ROUTES.contains(&Kind::of(object)) {
-            routed.insert(Key::new("", object.namespace()));
-        }
-    }
-    all.extend(routed.iter().filter_map(|namespace| reader.glance_at(&Kind::NAMESPACE, namespace)));
-    all.extend(granting.iter().flat_map(|namespace| reader.list(&Kind::GRANT, Some(namespace))));
-    for key in services {
-        all.extend(reader.find(&Kind::SERVICE, Some(&key.namespace), IndexKey::Declared(key.name)));
-    }
+    let mut references = References::of(&all);
+    references.services.extend(services.iter().cloned());
+    all.extend(references.objects(reader));
     let (manifests, mut problems) = Manifests::of(all);
     (Topology::read(&manifests, Site::Cluster(domain.to_owned()), &mut problems), manifests, problems)
 }

@@ -23,9 +23,8 @@ pub fn object(kind: &Kind, key: &Key, purpose: &str, owner: OwnerReference, mut 
     content
 }
 
-pub fn config_maps(reader: &Reader<'_>, purpose: &str) -> impl Iterator<Item = Value> {
-    let maps = reader.each(&Kind::CONFIG_MAP, None, IndexKey::BuiltIn);
-    maps.filter(move |map| map.label(names::GENERATED) == Some(purpose))
+pub fn config_maps(reader: &Reader<'_>, purpose: &str) -> impl Iterator<Item = Value> + use<> {
+    reader.each(&Kind::CONFIG_MAP, None, IndexKey::Generated(purpose.to_owned()))
 }
 
 pub fn write_config_map(key: &Key, purpose: &str, owner: &Value, content: Value, existing: Option<&Value>) -> Write {

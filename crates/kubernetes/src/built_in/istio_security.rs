@@ -16,7 +16,7 @@ use laneway_routers::{Guarded, Mesh, Objects, SECURITY_KINDS};
 use laneway_routing::{keys::KeyAddress, proxy::ports_of};
 use serde_json::{Value, json};
 
-use super::{Compiled, gather::targets_of, generated, pools};
+use super::{Compiled, gather::targets_of, generated, pools, versions::Choice};
 use crate::{
     edit::unedited,
     model::{
@@ -63,8 +63,8 @@ pub fn render(reader: &Reader<'_>, compiled: &Compiled) -> (BTreeMap<ObjectId, O
     let mut outcomes = BTreeMap::new();
     let mut unsettled = BTreeSet::new();
     for live in policies.sorted_by_key(|object| object.created()) {
-        let in_force = compiled.choices.get(&live.id()).and_then(|choice| choice.in_force.as_deref());
-        let in_force = in_force.unwrap_or(live);
+        let in_force = compiled.choices.get(&live.id()).and_then(Choice::object);
+        let in_force = in_force.as_ref().unwrap_or(live);
         let spec = &in_force["spec"];
         let is_asked = spec["router"] == "Istio";
         let can_carry = match Mesh::of(&live.key(), reader) {

@@ -9,6 +9,7 @@ mod configs;
 mod deploy;
 mod elsewhere;
 mod envoy;
+mod follow;
 mod gateway_class;
 mod gateway_status;
 mod gather;
@@ -20,6 +21,7 @@ mod policy_inputs;
 mod pools;
 mod publisher;
 pub mod quota_counts;
+mod routes;
 mod sealed;
 mod served;
 mod standing_status;
@@ -48,6 +50,7 @@ use laneway_planner::{
 };
 use laneway_routing::proxy::Site;
 use parking_lot::{Mutex, MutexGuard};
+use sealed::Sealer;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
@@ -108,6 +111,10 @@ impl Settings {
         let domain = domain.unwrap_or(Site::USUAL_DOMAIN).trim_end_matches('.').to_owned();
         let families = Families::of(&std::env::var("LANEWAY_POD_IPS").unwrap_or_default());
         Self { options, domain, families, certificates }
+    }
+
+    fn sealer(&self) -> Option<Sealer> {
+        Sealer::new(self.certificates.authority.borrow().as_ref()?.secret())
     }
 }
 

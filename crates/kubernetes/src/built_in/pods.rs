@@ -30,10 +30,10 @@ use crate::{
         pod::{Phase, PodSummary},
     },
     names,
-    store::{IndexKey, Reader},
+    store::{IndexKey, Part, Reader},
 };
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Pods {
     /// Each with the pods that share it.
     pub sidecars: Vec<(Sidecar, Vec<Value>)>,
@@ -89,6 +89,13 @@ impl InboundPorts {
 
 impl Pods {
     pub fn read(reader: &Reader<'_>, inbound_ports: &mut InboundPorts, families: Families) -> Self {
+        let mut pods = reader.for_part(Part::Pods, |reader| Self::in_any_order(reader, inbound_ports, families));
+        // The order must not depend on which pods there are.
+        pods.sidecars.sort_by(|(one, _), (other, _)| one.owner.cmp(&other.owner));
+        pods
+    }
+
+    fn in_any_order(reader: &Reader<'_>, inbound_ports: &mut InboundPorts, families: Families) -> Self {
         let mut pods = Self::default();
         let mut before = std::mem::take(inbound_ports);
         let mut alike: BTreeMap<Caller, Vec<usize>> = BTreeMap::new();
@@ -119,6 +126,11 @@ impl Pods {
 
     pub fn has_inbound_port(&self, pod: &str, service: &Key, port: u16) -> bool {
         self.inbound_ports.contains(&(pod.to_owned(), service.clone(), port))
+    }
+
+    /// The Services for which `other` knows of other pods with sidecars.
+    pub fn services_unlike<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Key> {
+        self.inbound_ports.symmetric_difference(&other.inbound_ports).map(|(_, service, _)| service)
     }
 
     /// The Services whose pods have sidecars.

@@ -20,12 +20,7 @@ use laneway_routing::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{
-    gather::Declared,
-    generated,
-    sealed::sealed_key,
-    versions::{self, Version},
-};
+use super::{gather::Declared, generated, sealed::sealed_key, versions};
 use crate::{model::owners::as_controller, names, store::Reader, write::Write};
 
 /// Finds a ConfigMap or Secret of a user's.
@@ -76,8 +71,8 @@ fn read<T: DeserializeOwned>(version: &Value) -> Option<T> {
     decode(&as_declared(version.clone())).ok()
 }
 
-fn of_kind<'a>(versions: &'a mut [Version], kind: &str) -> impl Iterator<Item = &'a mut Value> {
-    versions.iter_mut().filter(move |version| version["kind"] == kind).map(Version::make_mut)
+fn of_kind<'a>(versions: &'a mut [Value], kind: &str) -> impl Iterator<Item = &'a mut Value> {
+    versions.iter_mut().filter(move |version| version["kind"] == kind)
 }
 
 /// With its operations in `rest`, so that the version which is kept needs no other object.
@@ -92,7 +87,7 @@ fn read_specification(version: &Value, attached: Attached<'_>) -> (Value, Vec<Pr
 
 impl PolicyInputs {
     /// Reads the ApiSpecs among `versions`, each only if it or its source has changed.
-    pub fn read_specifications(&mut self, versions: &mut [Version], attached: Attached<'_>) -> Vec<Problem> {
+    pub fn read_specifications(&mut self, versions: &mut [Value], attached: Attached<'_>) -> Vec<Problem> {
         let mut before = std::mem::take(&mut self.specifications);
         let mut problems = Vec::new();
         self.earlier = self.texts.take();
@@ -114,19 +109,19 @@ impl PolicyInputs {
     }
 
     /// The texts that are in force, to be sealed. Each is owned by a policy of its namespace among `declared`.
-    pub fn texts<'a>(&self, declared: &'a Declared) -> BTreeMap<Key, Option<(&'a Value, String)>> {
+    pub fn texts(&self, declared: &Declared) -> BTreeMap<Key, Option<(Value, String)>> {
         let policies = declared.iter().filter(|(id, _)| id.kind == policy::AUTHENTICATION);
         let owners = BTreeMap::from_iter(policies.map(|(id, object)| (&id.key.namespace, object)));
         let mut wanted = BTreeMap::new();
         for ((namespace, place), text) in self.texts.borrow().iter() {
-            let content = owners.get(namespace).map(|owner| (*owner, text.clone()));
+            let content = owners.get(namespace).map(|owner| (Value::clone(owner), text.clone()));
             wanted.extend(key_of_text(namespace, place).map(|key| (key, content)));
         }
         wanted
     }
 
     /// Puts inline what the AuthenticationPolicies among `objects` refer to.
-    pub fn fill_in(&self, objects: &mut [Version], attached: Attached<'_>, unseal: Unseal<'_>) -> Vec<Problem> {
+    pub fn fill_in(&self, objects: &mut [Value], attached: Attached<'_>, unseal: Unseal<'_>) -> Vec<Problem> {
         let mut problems = Vec::new();
         for object in of_kind(objects, policy::AUTHENTICATION) {
             let id = object.id();

@@ -7,35 +7,39 @@ use std::{
 };
 
 use laneway_analysis::Keyring;
-use laneway_api::{json::Json, kind::Kind, meta::Key, policy::EntryRef};
+use laneway_api::{
+    json::Json,
+    kind::Kind,
+    meta::{Key, ObjectId},
+    policy::EntryRef,
+};
 use laneway_envoy::{ProxyState, SnapshotCache};
 use laneway_routers::Objects;
 use laneway_routing::proxy::Topology;
 use tokio::{
     runtime::Handle,
-    sync::{oneshot, watch},
-    task::{JoinSet, spawn_blocking},
+    sync::oneshot,
+    task::spawn_blocking,
     time::{Instant, sleep_until},
 };
 
 use super::{
     BuiltIn, Settings,
     attached::Attachments,
-    background_writes::{self, Failures},
-    compile::{Compiled, Compiler, Memory},
+    background_writes::BackgroundWrites,
+    compile::{Compiled, Compiler, Memory, Reading},
     configs::Configs,
-    envoy::{Envoy, SIDECAR_NODE},
-    gather::{self, Declared, is_release},
+    envoy::SIDECAR_NODE,
+    follow::Followed,
+    gather::{self, Inputs, is_release, is_route},
     istio_security,
     policy_inputs::stored_keys,
-    sealed::Sealer,
-    served::Changes,
     status::Facts,
-    versions,
+    versions::{self, Version},
 };
 use crate::{
     cluster::{Error, cannot_read},
-    store::{Access, Reader, Scope, Stale},
+    store::{Access, IndexKey, Part, Reader, Scope},
     watch::Watches,
     write::Write,
     writer::Writer,
@@ -53,9 +57,10 @@ struct Publisher {
     attachments: Attachments,
     keyring: Keyring,
     memory: Memory,
-    /// What was last published, unless something more than a Service has to be read again.
+    /// What was last published, unless everything has to be compiled again.
     compiled: Option<Compiled>,
     configs: Configs,
+    writes: BackgroundWrites,
     number: u64,
     /// By the last full pass. Only those let a suspect in.
     published_at: Instant,
@@ -64,7 +69,7 @@ struct Publisher {
     /// Nothing can be published, since something is being loaded or cannot be read.
     is_blind: bool,
     /// The objects of the last pass, until there is another.
-    last_declared: Option<Declared>,
+    last_inputs: Option<Inputs>,
     /// The kinds that the last pass could not read.
     unreadable: BTreeSet<Kind>,
 }
@@ -88,16 +93,13 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
     let snapshots = router.sink.snapshots().clone();
     let mut states = snapshots.states();
     let mut authority = settings.certificates.authority.subscribe();
-    let (writes, due) = watch::channel(Vec::new());
-    let (failed, failures) = watch::channel(Failures::new());
-    let mut tasks = JoinSet::new();
-    tasks.spawn(background_writes::run(writer.clone(), due, failed));
     let secrets = Watches::new(&writer.cluster);
     let mut secrets_changed = secrets.store().changes();
     let keyring = Keyring::new(settings.options.guard());
     let mut keys_changed = keyring.changes();
     let mut publisher = Publisher {
         attachments: Attachments::new(&writer.cluster, changed.clone()),
+        writes: BackgroundWrites::new(writer.clone()),
         keyring,
         router,
         writer,
@@ -110,20 +112,17 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
         published_at: Instant::now(),
         noted: BTreeSet::new(),
         is_blind: false,
-        last_declared: None,
+        last_inputs: None,
         unreadable: BTreeSet::new(),
     };
     loop {
         if let Some(authority) = authority.borrow_and_update().clone() {
             snapshots.trust(authority);
         }
-        if !matches!(changed.take(), Stale::Services(services) if publisher.follow(&services)) {
+        if !publisher.follow(&changed.take()) {
             // What changes from here on is either seen by this pass, or noted for the next.
             changed.take();
-            let failures = failures.borrow().clone();
-            if let Some(due) = publisher.pass(&failures) {
-                writes.send_replace(due);
-            }
+            publisher.pass();
         }
         loop {
             let streams = states.borrow_and_update().clone();
@@ -135,9 +134,11 @@ async fn publish_each_change(router: Arc<BuiltIn>, writer: Writer, settings: Arc
                 tokio::task::yield_now().await;
                 break;
             }
+            publisher.start_writes();
             let closing = publisher.memory.inbound_ports.next_expiry().map(Instant::from);
             tokio::select! {
                 () = changed.changed() => break,
+                () = publisher.writes.progress() => {}
                 () = sleep_until(closing.unwrap_or_else(Instant::now)), if closing.is_some() => changed.everything(),
                 _ = secrets_changed.changed() => changed.everything(),
                 _ = keys_changed.changed() => changed.everything(),
@@ -161,10 +162,10 @@ fn is_dispensable(kind: &Kind) -> bool {
 }
 
 impl Publisher {
-    /// Returns the writes that are due.
-    fn pass(&mut self, failures: &Failures) -> Option<Vec<Write>> {
+    /// Compiles everything.
+    fn pass(&mut self) {
         if let Some(last) = self.compiled.take() {
-            self.last_declared = Some(last.declared);
+            self.last_inputs = Some(last.into_inputs());
         }
         let store = self.writer.store.clone();
         let secrets = self.secrets.store();
@@ -172,11 +173,10 @@ impl Publisher {
         let reader = store.read_for_router();
         let secrets = secrets.read();
         let watched = &settings.options.watched;
-        let is_watched = |name: &str| watched.is_empty() || watched.iter().any(|own| own == name);
-        let declared = self.with_unreadable(&reader, gather::declared(&reader, is_watched));
+        let inputs = self.with_unreadable(&reader, gather::inputs(&reader, watched));
         let unwatched = std::cell::RefCell::new(BTreeSet::new());
         let secret = |key: &Key| {
-            if !is_watched(&key.namespace) {
+            if !gather::is_watched(&key.namespace, watched) {
                 return None;
             }
             let found = secrets.get(&Kind::SECRET, key);
@@ -199,19 +199,23 @@ impl Publisher {
             }
             Some(self.keyring.keys())
         };
-        let sealer = settings.certificates.authority.borrow().as_ref().and_then(|own| Sealer::new(own.secret()));
+        let sealer = settings.sealer();
+        let number = self.number + 1;
         let compiler = Compiler {
-            reader: &reader,
-            memory: &mut self.memory,
-            number: self.number + 1,
+            reading: Reading {
+                reader: &reader,
+                memory: &mut self.memory,
+                number,
+                watched,
+                families: settings.families,
+            },
             secret: &secret,
             attached: &attached,
             keys: &mut keys,
             domain: &settings.domain,
-            families: settings.families,
             sealer: sealer.as_ref(),
         };
-        let compiled = compiler.compile(declared, &|_| None);
+        let compiled = compiler.compile(inputs, &|_| None);
         let unwatched = unwatched.into_inner();
         for namespace in &unwatched {
             self.secrets.add_where(Scope::new(Kind::SECRET, Some(namespace)), "type=kubernetes.io/tls");
@@ -224,36 +228,38 @@ impl Publisher {
         let is_in_doubt = !self.attachments.sweep();
         self.is_blind = standstill.is_some() || is_loading || is_in_doubt;
         self.router.stands_still(standstill);
-        let envoy = if self.is_blind { None } else { settings.envoy() };
-        let Some(envoy) = envoy else {
+        if self.is_blind || settings.envoy().is_none() {
             self.router.state().is_current = false;
-            return None;
-        };
+            return;
+        }
         self.keyring.retain(|address| fetched.contains(address));
         self.publish(&compiled, None);
         self.published_at = Instant::now();
-        self.last_declared = None;
-        // Otherwise a status would speak of objects that may have changed.
-        let may_write = self.unreadable.iter().all(is_dispensable);
-        let writes = if may_write { self.writes(&reader, &compiled, failures, &envoy, sealer) } else { Vec::new() };
+        self.last_inputs = None;
+        // A route that has left its Gateway still has a status to lose.
+        let routes = compiled.routes.ids().cloned().chain(gather::routes(&reader, &IndexKey::BuiltIn));
+        self.writes.add(routes.map(Part::Route).chain([Part::Writes]));
         self.compiled = Some(compiled);
-        Some(writes)
     }
 
     /// While a kind cannot be read, its objects stay as they were last seen, and releases go on over them.
-    fn with_unreadable(&self, reader: &Reader<'_>, mut declared: Declared) -> Declared {
+    fn with_unreadable(&self, reader: &Reader<'_>, mut inputs: Inputs) -> Inputs {
         let unseen = unreadable(reader.gaps());
-        match &self.last_declared {
+        match &self.last_inputs {
             _ if unseen.is_empty() => {}
             // A new route must not be served without a policy that cannot be seen.
-            Some(last) if !unseen.keys().all(is_dispensable) => declared.clone_from(last),
+            Some(last) if !unseen.keys().all(is_dispensable) => inputs.clone_from(last),
             _ => {
                 for kept in versions::all_kept(reader).filter(|kept| unseen.contains_key(&Kind::of(kept))) {
-                    declared.entry(kept.id()).or_insert(kept);
+                    if is_route(&kept.id()) {
+                        inputs.routes.entry(kept.id()).or_insert_with(|| Some(Version::new(&kept)));
+                    } else {
+                        inputs.declared.entry(kept.id()).or_insert(kept);
+                    }
                 }
             }
         }
-        declared
+        inputs
     }
 
     /// Returns why nothing can be published until someone acts, if that is so.
@@ -268,57 +274,96 @@ impl Publisher {
         Some(format!("the built-in router stands still, as {}", cannot_read(kind, why)))
     }
 
-    /// Statuses, the objects for Istio and for Gateways' pods, and what the next leader needs.
-    fn writes(
-        &mut self,
-        reader: &Reader<'_>,
-        compiled: &Compiled,
-        failures: &Failures,
-        envoy: &Envoy,
-        sealer: Option<Sealer>,
-    ) -> Vec<Write> {
+    /// Works out the next few writes that are due.
+    fn start_writes(&mut self) {
+        // Otherwise a status would speak of objects that may have changed.
+        let Some(compiled) = self.compiled.as_ref().filter(|_| self.unreadable.iter().all(is_dispensable)) else {
+            return;
+        };
+        let store = self.writer.store.clone();
+        let reader = store.read();
+        let mut parts = Vec::new();
+        for part in self.writes.take_due() {
+            let mut writes = if let Part::Route(id) = &part {
+                Facts::of_routes(&reader, compiled).route_writes(id, &self.settings.options.watched)
+            } else {
+                let (writes, stored) = reader.for_part(Part::Writes, |reader| self.other_writes(reader, compiled));
+                // Istio says no more than that it has stored them.
+                if !self.memory.trials.accepted(self.number, &stored).is_empty() {
+                    store.router().everything();
+                }
+                writes
+            };
+            writes.retain(|write| write.target().is_none_or(|(kind, _)| !self.unreadable.contains(&kind)));
+            parts.push((part, writes));
+        }
+        self.writes.start(parts);
+    }
+
+    /// Statuses, the objects for Istio and for Gateways' pods, and what the next leader needs. Also returns the policies
+    /// that Istio alone carries, and has stored.
+    fn other_writes(&self, reader: &Reader<'_>, compiled: &Compiled) -> (Vec<Write>, Vec<ObjectId>) {
+        let Some(envoy) = self.settings.envoy() else { return Default::default() };
         let stuck = self.router.state().stuck.clone();
         let (on_istio, mut writes) = istio_security::render(reader, compiled);
         let carried = compiled.carried_policies();
-        // Istio says no more than that it has stored them.
         let stored = on_istio.iter().filter(|(id, outcome)| outcome.is_written && !carried.contains(id));
-        if self.memory.trials.accepted(self.number, stored.map(|(id, _)| id)) {
-            self.writer.store.router().everything();
-        }
-        writes.extend(Facts { reader, compiled, failures, on_istio, stuck }.writes(envoy));
-        if let Some(sealer) = sealer {
+        let stored = stored.map(|(id, _)| id.clone()).collect();
+        writes.extend(Facts { reader, compiled, failures: self.writes.failures(), on_istio, stuck }.writes(&envoy));
+        if let Some(sealer) = self.settings.sealer() {
             let mut wanted = versions::certificates(&compiled.choices);
             wanted.extend(self.memory.policy_inputs.texts(&compiled.declared));
             writes.extend(sealer.writes(reader, wanted));
         }
-        writes.retain(|write| write.target().is_none_or(|(kind, _)| !self.unreadable.contains(&kind)));
-        writes
+        (writes, stored)
     }
 
-    /// Publishes what has changed for some Services. Returns whether that was enough.
-    fn follow(&mut self, services: &BTreeSet<Key>) -> bool {
+    /// Publishes what has changed in these parts. Returns whether that was enough.
+    fn follow(&mut self, stale: &BTreeSet<Part>) -> bool {
+        // Only a whole pass knows what stands in for the objects that cannot be read.
+        let is_declaration = |part: &Part| matches!(part, Part::Declared | Part::Route(_));
+        if !self.unreadable.is_empty() && stale.iter().any(is_declaration) {
+            return false;
+        }
         let Some(mut compiled) = self.compiled.take() else { return false };
         let store = self.writer.store.clone();
         let reader = store.read();
-        let changes = compiled.follow(&reader, services, &mut self.memory.trials, self.number + 1);
-        // An endpoint may be of a pod whose sidecar is not known here yet.
-        let is_current = reader.gaps().is_empty() && !store.router().is_everything();
-        if is_current && let Some(changes) = changes {
-            if !changes.is_empty() {
-                self.publish(&compiled, Some(&changes));
-            }
-            self.compiled = Some(compiled);
-            return true;
+        let Settings { options, families, .. } = &*self.settings;
+        let number = self.number + 1;
+        let mut reading = Reading {
+            reader: &reader,
+            memory: &mut self.memory,
+            number,
+            watched: &options.watched,
+            families: *families,
+        };
+        let followed = reading.follow(&mut compiled, stale);
+        let is_current =
+            reader.gaps().values().all(|access| *access == Access::Missing) && !store.router().is_everything();
+        let Some(followed) = followed.filter(|_| is_current) else {
+            self.last_inputs = Some(compiled.into_inputs());
+            return false;
+        };
+        if !followed.is_empty() {
+            self.publish(&compiled, Some(&followed));
         }
-        self.last_declared = Some(compiled.declared);
-        false
+        let concerns_statuses = followed.has_other_routes
+            || followed.has_other_pods
+            || stale.contains(&Part::Declared)
+            || stale.contains(&Part::Writes);
+        let routes = stale.iter().filter(|part| matches!(part, Part::Route(_))).cloned();
+        self.writes.add(routes.chain(concerns_statuses.then_some(Part::Writes)));
+        self.compiled = Some(compiled);
+        true
     }
 
-    fn publish(&mut self, compiled: &Compiled, changes: Option<&Changes>) {
-        self.configs = self.configs.after(compiled, changes);
+    fn publish(&mut self, compiled: &Compiled, followed: Option<&Followed>) {
+        self.configs = self.configs.after(compiled, followed);
         self.noted.clear();
         self.number = self.router.sink.snapshots().publish(self.configs.by_name.clone());
-        let only = changes.map(|changes| &changes.releases);
+        // An edit or a pod may give any release other proxies to wait for.
+        let is_narrow = |followed: &&Followed| !followed.has_other_routes && !followed.has_other_pods;
+        let only = followed.filter(is_narrow).map(|followed| &followed.services.releases);
         self.router.carry(only, compiled, &self.memory.trials, &self.configs.audiences, self.number);
     }
 
@@ -334,9 +379,14 @@ impl Publisher {
                 && stream.acknowledged == self.number
                 && self.noted.insert(Arc::as_ptr(config).addr())
             {
-                // No status tells that a release's table is proven.
-                self.memory.trials.accepted(self.number, config.objects().filter(|id| is_release(id)));
-                is_news |= self.memory.trials.accepted(self.number, config.objects());
+                for id in self.memory.trials.accepted(self.number, config.objects()) {
+                    if is_route(&id) {
+                        self.writer.store.router().mark(Part::Route(id));
+                    } else {
+                        // No status tells that a release's table is proven.
+                        is_news |= !is_release(&id);
+                    }
+                }
             }
             if let Some(rejection) = stream.rejection_since(self.number) {
                 // A sidecar is its tenant's, and has no say in another's objects.

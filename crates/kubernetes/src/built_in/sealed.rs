@@ -49,13 +49,13 @@ impl Sealer {
     }
 
     /// `wanted` has each text with the object that is to own it. A ConfigMap that has none there is left as it is.
-    pub fn writes(&self, reader: &Reader<'_>, wanted: BTreeMap<Key, Option<(&Value, String)>>) -> Vec<Write> {
+    pub fn writes(&self, reader: &Reader<'_>, wanted: BTreeMap<Key, Option<(Value, String)>>) -> Vec<Write> {
         generated::sync_config_maps(reader, names::SEALED, wanted, |key, (owner, text), existing| {
             if existing.is_some_and(|map| self.unseal(map).as_ref() == Some(&text)) {
                 return None;
             }
             let content = json!({"data": {"sealed": self.seal(key, &text)?}});
-            Some(generated::write_config_map(key, names::SEALED, owner, content, existing))
+            Some(generated::write_config_map(key, names::SEALED, &owner, content, existing))
         })
     }
 }

@@ -12,7 +12,7 @@ use laneway_routing::proxy::{Overlay, TrialOutcome, Trials};
 use serde_json::json;
 
 use super::{gather::RecordedRelease, pods::Pods, pools, versions::Version};
-use crate::store::Reader;
+use crate::store::{Part, Reader};
 
 /// It may stand in for what a release has recorded.
 pub type Tables<'a> = &'a dyn Fn(&ObjectId) -> Option<Vec<RouteTable>>;
@@ -34,8 +34,10 @@ pub struct Changes {
     pub rerouted: BTreeSet<Key>,
     /// Those with other endpoints.
     pub moved: BTreeSet<Key>,
-    /// A Service has got its first release or lost its last, or a lane enters elsewhere. That concerns other hosts too.
-    pub are_wide: bool,
+    /// A Service has got its first release, or lost its last.
+    pub has_other_releases: bool,
+    /// A lane enters elsewhere, which concerns other hosts too.
+    pub has_other_entries: bool,
 }
 
 impl Changes {
@@ -57,42 +59,66 @@ impl ServiceStates {
     ) -> Changes {
         let mut changes = Changes::default();
         for service in services {
-            let (releases, pools) = reader.for_service(service, |reader| {
+            let (releases, pools) = reader.for_part(Part::Service(service.clone()), |reader| {
                 let releases = RecordedRelease::all_of(reader, service);
                 let pools = pools::of(reader, pods, service, releases.first());
                 (releases, pools)
             });
-            let ports = (service.clone(), 0)..=(service.clone(), u16::MAX);
-            if Services::from_iter(self.pools.extract_if(ports, |_, _| true)) != pools {
-                changes.moved.insert(service.clone());
-            }
-            self.pools.extend(pools);
-
             let overlays = releases.iter().flat_map(|release| tried(release, service, trials, number, tables));
-            let overlays = Vec::from_iter(overlays);
-            let before = self.overlays.remove(service).unwrap_or_default();
-            if before != overlays {
-                changes.rerouted.insert(service.clone());
-                changes.are_wide |=
-                    before.is_empty() || overlays.is_empty() || !entries(&before).eq(entries(&overlays));
-            }
-            if !overlays.is_empty() {
-                self.overlays.insert(service.clone(), overlays);
-            }
-
-            let before = self.releases.remove(service).unwrap_or_default();
-            if before != releases {
-                changes.releases.extend(before.iter().chain(&releases).map(|release| release.id.key.clone()));
-            }
-            if !releases.is_empty() {
-                self.releases.insert(service.clone(), releases);
-            }
+            self.set(service, Vec::from_iter(overlays), releases, pools, &mut changes);
         }
         changes
     }
 
+    /// For a Service that nothing leads to any more.
+    pub fn forget(&mut self, reader: &Reader<'_>, service: &Key, changes: &mut Changes) {
+        reader.for_part(Part::Service(service.clone()), |_| ());
+        self.set(service, Vec::new(), Vec::new(), Services::new(), changes);
+    }
+
+    fn set(
+        &mut self,
+        service: &Key,
+        mut overlays: Vec<Overlay>,
+        mut releases: Vec<RecordedRelease>,
+        pools: Services,
+        changes: &mut Changes,
+    ) {
+        let ports = (service.clone(), 0)..=(service.clone(), u16::MAX);
+        if Services::from_iter(self.pools.extract_if(ports, |_, _| true)) != pools {
+            changes.moved.insert(service.clone());
+        }
+        self.pools.extend(pools);
+
+        let before = self.overlays.remove(service).unwrap_or_default();
+        if before != overlays {
+            changes.rerouted.insert(service.clone());
+            changes.has_other_releases |= before.is_empty() || overlays.is_empty();
+            changes.has_other_entries |= !entries(&before).eq(entries(&overlays));
+        }
+        if !overlays.is_empty() {
+            overlays.shrink_to_fit();
+            self.overlays.insert(service.clone(), overlays);
+        }
+
+        let before = self.releases.remove(service).unwrap_or_default();
+        if before != releases {
+            changes.releases.extend(before.iter().chain(&releases).map(|release| release.id.key.clone()));
+        }
+        if !releases.is_empty() {
+            releases.shrink_to_fit();
+            self.releases.insert(service.clone(), releases);
+        }
+    }
+
     pub fn overlays(&self) -> impl Iterator<Item = &Overlay> {
         self.overlays.values().flatten()
+    }
+
+    /// An empty table only tells sidecars of its Service.
+    pub fn overlays_with_routes(&self) -> Vec<Overlay> {
+        let has_routes = |overlay: &&Overlay| !overlay.table.entries.is_empty() || overlay.table.hop.is_some();
+        self.overlays().filter(has_routes).cloned().collect()
     }
 
     pub fn has_plain_pod(&self, service: &Key, port: u16) -> bool {
@@ -112,7 +138,7 @@ fn tried(
     tables: Tables<'_>,
 ) -> Vec<Overlay> {
     let RecordedRelease { id, traffic, .. } = release;
-    let recorded = Version::new(json!(traffic.tables));
+    let recorded = Version::new(&json!(traffic.tables));
     trials.offer(id, &recorded, number, || traffic.confirmed_at.map(|_| recorded.clone()));
     let mut own = release.overlays(service, tables(id).as_ref().unwrap_or(&traffic.tables));
     // No table is always safe, and an earlier one may not be.

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::{
     bypass::{ENFORCED, add_sidecars},
-    gather::targets_of,
+    gather::{self, targets_of},
     status::{Condition, Facts, in_own_status, write_conditions},
 };
 use crate::{names, store::gateway_of, write::Write};
@@ -155,7 +155,8 @@ impl Facts<'_> {
             });
             return self.bypass(&guarded, Some((&target.key, &ports)));
         }
-        let route = self.compiled.declared.get(&target)?;
+        self.compiled.routes.latest(&target)?;
+        let route = &gather::route(self.reader, &target)?;
         let is_ours = |parent: &Value| {
             gateway_of(route, parent).is_some_and(|key| self.compiled.topology.listeners(&key).is_some())
         };

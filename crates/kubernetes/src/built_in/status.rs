@@ -26,7 +26,7 @@ const LONGEST_MESSAGE: usize = 2000;
 pub struct Facts<'a> {
     pub reader: &'a Reader<'a>,
     pub compiled: &'a Compiled,
-    pub failures: &'a Failures,
+    pub failures: Failures,
     /// For each AuthenticationPolicy that Istio is to carry.
     pub on_istio: BTreeMap<ObjectId, OnIstio>,
     pub stuck: BTreeMap<String, Rejection>,
@@ -106,7 +106,12 @@ pub fn write_conditions(object: &Value, wanted: impl IntoIterator<Item = Conditi
     write(object, json!({"conditions": conditions(object, &object["status"], wanted)}))
 }
 
-impl Facts<'_> {
+impl<'a> Facts<'a> {
+    /// The status of a route needs no more.
+    pub fn of_routes(reader: &'a Reader<'a>, compiled: &'a Compiled) -> Self {
+        Self { reader, compiled, failures: Failures::new(), on_istio: BTreeMap::new(), stuck: BTreeMap::new() }
+    }
+
     /// Why an object that was made for another could not be written.
     pub fn failure(&self, made: &ObjectId) -> Option<Problem> {
         Some(Problem::general(self.failures.get(made)?, "see the controller's log"))
@@ -133,6 +138,7 @@ impl Facts<'_> {
         }
     }
 
+    /// All but those for routes.
     pub fn writes(&self, envoy: &Envoy) -> Vec<Write> {
         let Self { reader, compiled, .. } = self;
         let mut writes = versions::keep(reader, &compiled.choices, &compiled.carried_policies());
@@ -140,12 +146,12 @@ impl Facts<'_> {
         writes.extend(gateway_class::writes(reader));
         writes.extend(deploy::abandoned(reader));
         for (id, choice) in compiled.choices.iter().filter(|(id, _)| id.kind == gateway::KIND) {
-            if let Some((gateway, listeners)) = choice.in_force.as_ref().zip(compiled.topology.listeners(&id.key)) {
-                writes.extend(deploy::writes(reader, gateway, listeners, envoy));
+            if let Some((gateway, listeners)) = choice.object().zip(compiled.topology.listeners(&id.key)) {
+                writes.extend(deploy::writes(reader, &gateway, listeners, envoy));
             }
         }
         let on_istio = istio::render(reader, compiled, &mut writes);
-        writes.extend(self.gateways_and_routes());
+        writes.extend(self.gateways());
         writes.extend(self.standing(&on_istio));
         writes
     }

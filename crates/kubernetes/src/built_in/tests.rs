@@ -1,12 +1,18 @@
-//! Following one Service at a time gives what compiling everything does.
+//! Following one change at a time gives what compiling everything does.
 
 use laneway_api::{json::Json, kind::Kind};
-use laneway_routing::proxy::Trials;
 use proptest::{collection::vec, prelude::*};
 use serde_json::{Value, json};
 
-use super::*;
-use crate::store::{Entry, Store};
+use super::{
+    compile::{Memory, Reading},
+    configs::Configs,
+    *,
+};
+use crate::{
+    names,
+    store::{Access, Entry, IndexKey, Part, Scope, Store},
+};
 
 const SERVICES: usize = 3;
 
@@ -16,18 +22,17 @@ fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
 
 /// The Services share hosts, and the last two a rule.
 fn standing() -> Vec<Value> {
-    let gateways = "gateway.networking.k8s.io/v1";
     let listeners = json!([{"name": "web", "port": 80, "protocol": "HTTP"}]);
     let route = |(at, (hosts, backends)): (usize, (Value, &[usize]))| {
         let backends = Vec::from_iter(backends.iter().map(|at| json!({"name": format!("s{at}"), "port": 80})));
         let rule = json!({"matches": [{"path": {"value": format!("/{at}")}}], "backendRefs": backends});
         let spec = json!({"parentRefs": [{"name": "edge"}], "hostnames": hosts, "rules": [rule]});
-        object(gateways, "HTTPRoute", &format!("r{at}"), spec)
+        object(GATEWAYS, "HTTPRoute", &format!("r{at}"), spec)
     };
     let routes: [(Value, &[usize]); 3] =
         [(json!(["*.test"]), &[0]), (json!(["a.test", "b.org"]), &[1]), (json!(["c.org"]), &[1, 2])];
     let service = |at| object("v1", "Service", &format!("s{at}"), json!({"ports": [{"name": "http", "port": 80}]}));
-    let gateway = object(gateways, "Gateway", "edge", json!({"gatewayClassName": "laneway", "listeners": listeners}));
+    let gateway = object(GATEWAYS, "Gateway", "edge", json!({"gatewayClassName": "laneway", "listeners": listeners}));
     routes.into_iter().enumerate().map(route).chain((0..SERVICES).map(service)).chain([gateway]).collect()
 }
 
@@ -84,25 +89,214 @@ fn a_split_on_istio_is_refused_if_it_adds_no_route_or_takes_anothers_requests() 
     assert_eq!(refusals([&by_header[..], &[both, older]].concat()), [None]);
 }
 
+/// A store, with a compilation that follows it.
+struct Follower {
+    store: Store,
+    compiled: Compiled,
+    configs: Configs,
+    memory: Memory,
+    generation: u64,
+}
+
+impl Follower {
+    fn of(objects: impl IntoIterator<Item = Value>) -> Self {
+        let store = Store::of(&Vec::from_iter(objects));
+        for kind in [Kind::HTTP_ROUTE, Kind::GRANT, Kind::POD, Kind::SERVICE] {
+            store.set_access(&Scope::new(kind, None), Access::Ready);
+        }
+        store.router().take();
+        let compiled = preview(&store.read_for_router(), &|_| None);
+        let configs = Configs::default().after(&compiled, None);
+        Self { store, compiled, configs, memory: Memory::default(), generation: 0 }
+    }
+
+    fn apply(&mut self, mut object: Value) {
+        self.generation += 1;
+        object.put(&["metadata", "generation"], self.generation);
+        self.store.saw(&Kind::of(&object), Entry::new(&Kind::of(&object), object));
+    }
+
+    fn delete(&self, object: &Value) {
+        self.store.learn(&Kind::of(object), &object.key(), None);
+    }
+
+    /// Returns whether it could follow without compiling everything.
+    fn follow(&mut self) -> bool {
+        let reader = &self.store.read();
+        let mut reading =
+            Reading { reader, memory: &mut self.memory, number: 1, watched: &[], families: Families::default() };
+        let Some(followed) = reading.follow(&mut self.compiled, &self.store.router().take()) else { return false };
+        if !followed.is_empty() {
+            self.configs = self.configs.after(&self.compiled, Some(&followed));
+        }
+        true
+    }
+
+    fn assert_is_as_if_compiled_whole(&self) {
+        // A store of its own, or this compilation would take the other's subscriptions.
+        let reader = self.store.read();
+        let kinds = [Kind::GATEWAY, Kind::HTTP_ROUTE, Kind::GRANT, Kind::SERVICE, Kind::ROLLOUT, Kind::AUTHENTICATION];
+        let copy = Store::of([]);
+        for kind in kinds.into_iter().chain([Kind::ENDPOINT_SLICE, Kind::POD, Kind::SECRET]) {
+            copy.listed(&Scope::new(kind.clone(), None), reader.entries(&kind, None, IndexKey::All).to_vec());
+        }
+        let whole = preview(&copy.read(), &|_| None);
+        let models = |compiled: &Compiled| format!("{:#?}", Vec::from_iter(compiled.proxies()));
+        assert_eq!(models(&self.compiled), models(&whole));
+        assert_eq!(self.compiled.served.pools, whole.served.pools);
+        assert_eq!(self.compiled.problems, whole.problems);
+        let sent =
+            |configs: &Configs| Vec::from_iter(configs.by_name.iter().map(|(name, own)| (name.clone(), own.digest())));
+        assert_eq!(sent(&self.configs), sent(&Configs::default().after(&whole, None)));
+    }
+}
+
+const GATEWAYS: &str = "gateway.networking.k8s.io/v1";
+const HOSTS: [&str; 6] = ["a.test", "b.test", "*.test", "x.a.test", "*.a.test", "c.org"];
+
+/// Two listeners share each port.
+fn gateway() -> Value {
+    let tls = json!({"certificateRefs": [{"name": "tls"}]});
+    let all = json!({"namespaces": {"from": "All"}});
+    let listeners = json!([
+        {"name": "web", "port": 80, "protocol": "HTTP", "allowedRoutes": all},
+        {"name": "a", "port": 80, "protocol": "HTTP", "hostname": "*.a.test"},
+        {"name": "secure", "port": 443, "protocol": "HTTPS", "hostname": "*.test", "tls": tls},
+        {"name": "b", "port": 443, "protocol": "HTTPS", "hostname": "b.test", "tls": tls},
+    ]);
+    object(GATEWAYS, "Gateway", "edge", json!({"gatewayClassName": "laneway", "listeners": listeners}))
+}
+
+fn service(at: usize, port: u16) -> Value {
+    let spec = json!({"selector": {"app": format!("s{at}")}, "ports": [{"name": "http", "port": port}]});
+    object("v1", "Service", &format!("s{at}"), spec)
+}
+
+/// The last of the three is in another namespace, and needs a grant.
+fn route(at: usize, hosts: &[&str], parent: &str, backend: usize) -> Value {
+    let rule = json!({"backendRefs": [{"name": format!("s{backend}"), "namespace": "default", "port": 80}]});
+    let spec = json!({"parentRefs": [{"name": parent, "namespace": "default"}], "hostnames": hosts, "rules": [rule]});
+    let mut route = object(GATEWAYS, "HTTPRoute", &format!("r{at}"), spec);
+    route.put(&["metadata", "namespace"], if at == 2 { "other" } else { "default" });
+    route
+}
+
+fn grant() -> Value {
+    let from = json!([{"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "namespace": "other"}]);
+    object(GATEWAYS, "ReferenceGrant", "others", json!({"from": from, "to": [{"group": "", "kind": "Service"}]}))
+}
+
+/// The objects to apply, or else to delete.
+fn change() -> impl Strategy<Value = (Vec<Value>, bool)> {
+    let hosts = prop::sample::subsequence(&HOSTS[..], 0..3);
+    let parent = prop::sample::select(&["edge", "edge", "edge", "anothers"][..]);
+    let state = (prop::sample::select(&[0, 10, 60, 100][..]), any::<bool>(), 0..3_usize);
+    let objects = prop_oneof![
+        4 => (0..3_usize, hosts, parent, 0..SERVICES).prop_map(|(at, hosts, parent, to)| vec![route(at, &hosts, parent, to)]),
+        3 => (0..SERVICES, state).prop_map(|(at, state)| moving(at, state).to_vec()),
+        1 => (0..SERVICES, 80..82_u16).prop_map(|(at, port)| vec![service(at, port)]),
+        1 => Just(vec![grant()]),
+    ];
+    (objects, prop::bool::weighted(0.8))
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 20, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 60, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn each_step_and_each_pod_is_followed_to_the_same_routes_and_endpoints(
-        changes in vec((0..SERVICES, (prop::sample::select(&[0, 10, 60, 100][..]), any::<bool>(), 0..3_usize)), 1..8),
-    ) {
-        let first = (0..SERVICES).flat_map(|at| moving(at, (0, false, 1)));
-        let store = Store::of(&Vec::from_iter(standing().into_iter().chain(first)));
-        let (mut followed, mut trials) = (preview(&store.read_for_router(), &|_| None), Trials::default());
-        for (at, state) in changes {
-            moving(at, state).into_iter().for_each(|one| store.saw(&Kind::of(&one), Entry::new(&Kind::of(&one), one)));
-            let crate::store::Stale::Services(stale) = store.router().take() else { panic!("all is stale") };
-            prop_assert!(stale.is_subset(&[Key::new("default", format!("s{at}"))].into()), "{stale:?}");
-            prop_assert!(followed.follow(&store.read(), &stale, &mut trials, 1).is_some());
-            let whole = preview(&store.read(), &|_| None);
-            prop_assert_eq!(whole.gateways[0].sockets[0].chains[0].hosts.len(), 5);
-            prop_assert_eq!(format!("{:?}", followed.gateways), format!("{:?}", whole.gateways));
-            prop_assert_eq!(&followed.served.pools, &whole.served.pools);
+    fn each_edit_step_and_endpoint_is_followed_to_the_same_configuration(changes in vec(change(), 1..14)) {
+        let mut follower = Follower::of((0..SERVICES).map(|at| service(at, 80)).chain([gateway()]));
+        for (objects, is_applied) in changes {
+            for object in objects {
+                if is_applied { follower.apply(object) } else { follower.delete(&object) }
+            }
+            prop_assert!(follower.follow());
+            follower.assert_is_as_if_compiled_whole();
         }
     }
+}
+
+#[test]
+fn a_step_concerns_its_own_service_alone() {
+    let mut follower =
+        Follower::of(standing().into_iter().chain((0..SERVICES).flat_map(|at| moving(at, (0, false, 1)))));
+    moving(1, (10, true, 2)).into_iter().for_each(|object| follower.apply(object));
+    assert_eq!(follower.store.router().take(), [Part::Service(Key::new("default", "s1"))].into());
+}
+
+#[test]
+fn a_gateways_status_compiles_nothing_and_its_spec_everything() {
+    let mut follower = Follower::of([gateway(), service(0, 80), route(0, &["a.test"], "edge", 0)]);
+    let mut reported = gateway();
+    reported.put(&["status", "listeners"], json!([{"name": "web", "attachedRoutes": 1}]));
+    follower.store.saw(&Kind::GATEWAY, Entry::new(&Kind::GATEWAY, reported.clone()));
+    assert!(follower.follow());
+    assert_eq!(follower.compiled.declared[&reported.id()]["status"], reported["status"]);
+    follower.apply(reported);
+    assert!(!follower.follow());
+}
+
+#[test]
+fn a_route_that_a_policy_names_is_never_served_without_it() {
+    let issuer = json!({"issuer": "https://a.test", "jwks": {"inline": r#"{"keys": [{"kty": "oct", "k": "AA"}]}"#}});
+    let spec = json!({"targetRefs": [{"kind": "HTTPRoute", "name": "r0"}], "jwt": [issuer]});
+    let policy = object(laneway_api::API_VERSION, "AuthenticationPolicy", "tokens", spec);
+    let mut follower = Follower::of([gateway(), service(0, 80), policy.clone()]);
+    follower.apply(route(1, &["b.test"], "edge", 0));
+    assert!(follower.follow());
+    follower.apply(route(0, &["a.test"], "edge", 0));
+    assert!(!follower.follow());
+    let compiled = preview(&follower.store.read(), &|_| None);
+    assert_eq!(compiled.problems.get(&policy.id()), None);
+    assert_eq!(compiled.carried_policies(), [&policy.id()].into());
+}
+
+#[test]
+fn pods_with_a_sidecar_come_and_go_without_a_compilation_until_their_workload_does() {
+    let pod = |number: usize| {
+        let mut pod = object("v1", "Pod", &format!("s0-{number}"), json!({"serviceAccountName": "s0"}));
+        pod.put(&["metadata", "labels"], json!({"app": "s0", names::PROXY: names::INJECTED}));
+        let owner =
+            json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "s0", "uid": "1", "controller": true});
+        pod.put(&["metadata", "ownerReferences"], json!([owner]));
+        pod.put(&["status", "phase"], "Running");
+        pod
+    };
+    let [_, mut slice] = moving(0, (0, false, 2));
+    for (number, endpoint) in slice["endpoints"].as_array_mut().unwrap().iter_mut().enumerate() {
+        endpoint.put(&["targetRef"], json!({"kind": "Pod", "name": pod(number).name()}));
+    }
+    let mut follower = Follower::of([gateway(), service(0, 80), route(0, &["a.test"], "edge", 0), slice, pod(0)]);
+    let before = follower.compiled.served.pools.clone();
+    follower.apply(pod(1));
+    assert!(follower.follow());
+    assert_ne!(follower.compiled.served.pools, before, "the new pod is reached by its sidecar");
+    follower.assert_is_as_if_compiled_whole();
+    follower.delete(&pod(0));
+    assert!(follower.follow());
+    follower.assert_is_as_if_compiled_whole();
+    follower.delete(&pod(1));
+    assert!(!follower.follow());
+}
+
+#[test]
+fn a_faulty_edit_leaves_the_proven_version_and_is_not_reported_before_it_is_read() {
+    let mut follower = Follower::of([gateway(), service(0, 80)]);
+    let mut edited = route(0, &["a.test"], "edge", 0);
+    follower.apply(edited.clone());
+    assert!(follower.follow());
+    assert_eq!(follower.memory.trials.accepted(1, [&edited.id()]).len(), 1);
+    let served = format!("{:?}", follower.compiled.gateways);
+    edited["spec"]["rules"][0]["backendRefs"][0].put(&["weight"], 2_000_000);
+    follower.apply(edited.clone());
+    let writes = |follower: &Follower| {
+        format!(
+            "{:?}",
+            status::Facts::of_routes(&follower.store.read(), &follower.compiled).route_writes(&edited.id(), &[])
+        )
+    };
+    assert_eq!(writes(&follower), "[]");
+    assert!(follower.follow());
+    assert_eq!(format!("{:?}", follower.compiled.gateways), served);
+    assert!(writes(&follower).contains("Generation 1 stays in force"), "{}", writes(&follower));
 }

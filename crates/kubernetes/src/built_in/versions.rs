@@ -20,20 +20,37 @@ use laneway_routing::proxy::{TrialOutcome, Trials};
 use serde_json::{Value, json};
 
 use super::{
-    gather::{Declared, listeners_of, targets_of},
+    gather::{Declared, is_route, listeners_of, targets_of},
     generated,
     sealed::sealed_key,
     status::{self, PROGRAMMED},
 };
-use crate::{edit::unedited, names, store::Reader, write::Write};
+use crate::{
+    edit::unedited,
+    names,
+    store::{IndexKey, Reader},
+    write::Write,
+};
 
 /// The annotation that makes the groups which an object names a part of its version.
 const RULES: &str = "laneway.dev/rules";
 
-/// What matters of an object. It is shared, since there may be thousands.
-pub type Version = Arc<Value>;
+/// What matters of an object, as JSON. There may be tens of thousands, and trees would take ten times the memory.
+#[derive(Clone, PartialEq)]
+pub struct Version(Arc<str>);
 
-pub fn version(object: &Value, declared: &Declared) -> Version {
+impl Version {
+    pub fn new(object: &Value) -> Self {
+        Self(object.to_string().into())
+    }
+
+    pub fn object(&self) -> Value {
+        self.0.parse().unwrap_or_default()
+    }
+}
+
+/// What matters of an object.
+pub fn version(object: &Value, declared: &Declared) -> Value {
     let group = |rule: &Value| {
         let id = ObjectId::new(standing::ROUTE_GROUP, &object.key().sibling(rule["name"].text()));
         declared.get(&id).map(|group| &group["spec"])
@@ -47,7 +64,7 @@ pub fn version(object: &Value, declared: &Declared) -> Version {
     }
     let content = if object["kind"] == gateway::SECRET { "data" } else { "spec" };
     version.put(&[content], unedited(object)[content].take());
-    version.into()
+    version
 }
 
 /// A fault of the object's own, rather than of what it refers to.
@@ -68,9 +85,19 @@ pub struct Choice {
 }
 
 impl Choice {
+    /// The version that is in force.
+    pub fn object(&self) -> Option<Value> {
+        self.in_force.as_ref().map(Version::object)
+    }
+
+    /// `version`, without taking memory of its own if it is the one in force.
+    pub fn shared(&self, version: Version) -> Version {
+        self.in_force.clone().filter(|in_force| *in_force == version).unwrap_or(version)
+    }
+
     /// The version that is in force in place of the latest.
-    pub fn fallback(&self) -> Option<&Value> {
-        self.in_force.as_deref().filter(|version| !self.is_latest && version.generation().is_some())
+    pub fn fallback(&self) -> Option<Value> {
+        self.object().filter(|version| !self.is_latest && version.generation().is_some())
     }
 }
 
@@ -89,7 +116,8 @@ pub fn kept(reader: &Reader<'_>, live: &Value) -> Option<Value> {
 }
 
 pub fn all_kept(reader: &Reader<'_>) -> impl Iterator<Item = Value> {
-    let maps = generated::config_maps(reader, names::KEPT);
+    let of_routes = reader.each(&Kind::CONFIG_MAP, None, IndexKey::KeptRoute);
+    let maps = generated::config_maps(reader, names::KEPT).chain(of_routes);
     // Whoever can write a ConfigMap speaks for its namespace alone.
     maps.filter_map(|map| Some(kept_in(&map)).filter(|version| kept_key(&version.id()) == map.key()))
 }
@@ -110,24 +138,25 @@ fn strays(problem: &Problem, latest: &Value, good: &Value) -> bool {
         && targets_of(good).any(|(_, target)| lacks(latest, &target))
 }
 
-pub fn last_good(reader: &Reader<'_>, trials: &Trials<Version>, live: &Value, latest: &Version) -> Option<Version> {
+pub fn last_good(reader: &Reader<'_>, trials: &Trials<Version>, live: &Value, latest: &Value) -> Option<Value> {
     let id = live.id();
+    let proven = || trials.good(&id).map(Version::object);
     let remembered = match trials.outcome(&id) {
         // A specification can change in its ConfigMap with no new generation, and be of use with no proxy to take it.
-        _ if id.kind == policy::API_SPEC => trials.good(&id).cloned().or_else(|| kept(reader, live).map(Arc::new)),
-        Some(_) => trials.good(&id).cloned(),
+        _ if id.kind == policy::API_SPEC => proven().or_else(|| kept(reader, live)),
+        Some(_) => proven(),
         None if status::holds(live, PROGRAMMED) => Some(latest.clone()),
-        None => kept(reader, live).map(Arc::new),
+        None => kept(reader, live),
     };
     remembered.filter(|good| good.id() == id && good.uid() == latest.uid())
 }
 
 /// For the publication `number`. `problems` are those of the `latest` version.
 pub fn choose(
-    good: Option<Version>,
+    good: Option<Value>,
     trials: &mut Trials<Version>,
     number: u64,
-    latest: &Version,
+    latest: &Value,
     problems: &[Problem],
 ) -> Choice {
     let id = latest.id();
@@ -139,7 +168,7 @@ pub fn choose(
     if good.is_none() && must_be_whole && problems.iter().any(is_fatal) {
         return Choice::default();
     }
-    let is_harmed = |good: &&Version| {
+    let is_harmed = |good: &&Value| {
         problems.iter().any(|found| is_fault(found) && harms(found, latest, good) || strays(found, latest, good))
     };
     // What an access rule no longer says must not stay allowed.
@@ -147,7 +176,7 @@ pub fn choose(
         good.as_ref().filter(|good| id.kind != standing::TARGET && good.annotation(RULES) == latest.annotation(RULES));
     let offered = usable.filter(is_harmed).unwrap_or(latest);
     let is_latest = offered == latest;
-    let offered = trials.offer(&id, offered, number, || good.clone()).clone();
+    let offered = trials.offer(&id, &Version::new(offered), number, || good.as_ref().map(Version::new)).clone();
     let refusal = match trials.outcome(&id) {
         Some(TrialOutcome::Refused(why)) => {
             Some(Problem::general(format!("Envoy refuses it: {why}"), "correct it").because(Reason::RefusedByEnvoy))
@@ -159,36 +188,46 @@ pub fn choose(
         }
     };
     let closed = (id.kind == standing::TARGET).then(|| {
-        let mut closed = Value::clone(latest);
+        let mut closed = latest.clone();
         closed.remove(&["spec", "sourceRefs"]);
         closed.remove(&["metadata", "generation"]);
-        Arc::new(closed)
+        closed
     });
-    Choice { in_force: closed.or(usable.cloned()), refusal, ..Choice::default() }
+    Choice { in_force: closed.as_ref().or(usable).map(Version::new), refusal, ..Choice::default() }
 }
 
 /// Stores each good version, since a bad edit may come while there is no leader. A Secret's is sealed instead.
 pub fn keep(reader: &Reader<'_>, choices: &BTreeMap<ObjectId, Choice>, carried: &BTreeSet<&ObjectId>) -> Vec<Write> {
-    let storable = choices.iter().filter(|(id, _)| ![gateway::SECRET, standing::TARGET].contains(&id.kind.as_str()));
-    let wanted = BTreeMap::from_iter(storable.map(|(id, choice)| {
+    let is_storable = |id: &ObjectId| !is_route(id) && ![gateway::SECRET, standing::TARGET].contains(&id.kind.as_str());
+    let wanted = BTreeMap::from_iter(choices.iter().filter(|(id, _)| is_storable(id)).map(|(id, choice)| {
         let is_good = choice.is_proven || id.kind == policy::API_SPEC && !carried.contains(id);
-        (kept_key(id), if is_good { choice.in_force.as_deref() } else { choice.fallback() })
+        (kept_key(id), if is_good { choice.object() } else { choice.fallback() })
     }));
-    generated::sync_config_maps(reader, names::KEPT, wanted, |key, version, existing| {
-        if existing.is_some_and(|map| kept_in(map) == *version) {
-            return None;
-        }
-        let content = json!({"data": {"object": version.to_string()}});
-        Some(generated::write_config_map(key, names::KEPT, version, content, existing))
-    })
+    generated::sync_config_maps(reader, names::KEPT, wanted, write_kept)
+}
+
+/// The same for one route. Without a choice, it is no longer the built-in router's.
+pub fn keep_route(reader: &Reader<'_>, id: &ObjectId, choice: Option<&Choice>) -> Option<Write> {
+    let key = kept_key(id);
+    let existing = reader.get(&Kind::CONFIG_MAP, &key);
+    let Some(choice) = choice else { return existing.as_ref().map(Write::delete) };
+    write_kept(&key, if choice.is_proven { choice.object() } else { choice.fallback() }?, existing.as_ref())
+}
+
+fn write_kept(key: &Key, version: Value, existing: Option<&Value>) -> Option<Write> {
+    if existing.is_some_and(|map| kept_in(map) == version) {
+        return None;
+    }
+    let content = json!({"data": {"object": version.to_string()}});
+    Some(generated::write_config_map(key, names::KEPT, &version, content, existing))
 }
 
 /// The good version of each certificate's Secret, to be sealed.
-pub fn certificates(choices: &BTreeMap<ObjectId, Choice>) -> BTreeMap<Key, Option<(&Value, String)>> {
+pub fn certificates(choices: &BTreeMap<ObjectId, Choice>) -> BTreeMap<Key, Option<(Value, String)>> {
     let mut wanted = BTreeMap::new();
     for (id, choice) in choices.iter().filter(|(id, _)| id.kind == gateway::SECRET) {
-        let good = if choice.is_proven { choice.in_force.as_deref() } else { None };
-        wanted.insert(sealed_key(&id.key.namespace, id), good.map(|version| (version, version.to_string())));
+        let good = choice.in_force.as_ref().filter(|_| choice.is_proven);
+        wanted.insert(sealed_key(&id.key.namespace, id), good.map(|version| (version.object(), version.0.to_string())));
     }
     wanted
 }

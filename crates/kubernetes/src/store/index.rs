@@ -6,7 +6,13 @@ use std::{
     sync::LazyLock,
 };
 
-use laneway_api::{gateway, json::Json, kind::Kind, meta::Key, route::ParentRef};
+use laneway_api::{
+    gateway,
+    json::Json,
+    kind::Kind,
+    meta::Key,
+    route::{self, ParentRef},
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,7 +22,7 @@ use crate::{
         autoscaler,
         config::CopyRecord,
         in_place,
-        owners::{controller_of, kind_of},
+        owners::{controller_of, kind_of, owners_of},
         release::{member_specs, split_services, workloads_with_kinds},
     },
     names,
@@ -55,6 +61,10 @@ pub enum IndexKey {
     Limiting,
     /// A route that names this Gateway.
     Under(Key),
+    /// A ConfigMap that Laneway has made for this purpose, but not for a route.
+    Generated(String),
+    /// A ConfigMap with the last good version of a route. There is one for each route.
+    KeptRoute,
     /// Of concern to the built-in router. Unlike [`IndexKey::All`], it wakes its readers for any change.
     BuiltIn,
 }
@@ -93,14 +103,20 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
         index_keys.push(index_key);
     }
     index_keys.extend(object.label(names::MANAGED).map(|rollout| IndexKey::Managed(rollout.to_owned())));
-    let built_in_makes = [names::SPLIT, names::KEPT, names::SEALED, names::KEYS, names::POLICY, names::GATEWAY];
+    let built_in_makes = [names::SPLIT, names::POLICY, names::GATEWAY];
     let mut is_built_in = *kind == Kind::POD
         || Kind::STANDING.contains(kind)
         || *kind == Kind::GATEWAY && gateway::has_our_class(object)
         || generated.is_some_and(|label| built_in_makes.contains(&label))
         || record.splits().next().is_some();
     let for_name = |name: &str| IndexKey::For(name.to_owned());
-    if *kind == Kind::COMMAND {
+    if *kind == Kind::CONFIG_MAP {
+        if owners_of(object).iter().any(|owner| route::KINDS.contains(&owner.kind.as_str())) {
+            index_keys.extend((generated == Some(names::KEPT)).then_some(IndexKey::KeptRoute));
+        } else {
+            index_keys.extend(generated.map(|purpose| IndexKey::Generated(purpose.to_owned())));
+        }
+    } else if *kind == Kind::COMMAND {
         index_keys.extend(spec["targetRef"]["name"].as_str().map(for_name));
     } else if *kind == Kind::TARGET_GROUP_BINDING {
         index_keys.extend(spec["serviceRef"]["name"].as_str().map(for_name));

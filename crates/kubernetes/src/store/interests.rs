@@ -8,17 +8,14 @@ use std::{
 use laneway_api::{kind::Kind, meta::Key};
 
 use super::{
-    IndexKey,
+    IndexKey, Part,
     index::{Mark, mark},
     kind_cache::Change,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subscriber {
-    /// The built-in router, for all that stands whatever is being released.
-    Router,
-    /// The built-in router, for the releases and endpoints of one Service.
-    Service(Key),
+    Router(Part),
     Release(Key),
 }
 
@@ -35,13 +32,20 @@ pub struct Interests {
     queries: HashMap<Arc<Subscriber>, Vec<Mark>>,
 }
 
-fn mark_of(kind: &Kind, namespace: Option<&str>, index_key: Mark) -> Mark {
+/// Without a kind, it stands for that question about any kind.
+fn mark_of(kind: Option<&Kind>, namespace: Option<&str>, index_key: Mark) -> Mark {
     mark((kind, namespace, index_key))
 }
 
 impl Interests {
     pub fn note(&mut self, subscriber: &Arc<Subscriber>, query: &Query) {
-        let query = mark_of(&query.kind, query.namespace.as_deref(), mark(&query.index_key));
+        // A release asks these of a dozen kinds each, and whatever they find is its own business.
+        let is_of_any_kind = matches!(
+            query.index_key,
+            IndexKey::OwnedBy(_) | IndexKey::Edited(_) | IndexKey::Managed(_) | IndexKey::LeadingTo(_)
+        );
+        let kind = (!is_of_any_kind).then_some(&query.kind);
+        let query = mark_of(kind, query.namespace.as_deref(), mark(&query.index_key));
         if self.subscribers.insert((query, subscriber.clone())) {
             self.queries.entry(subscriber.clone()).or_default().push(query);
         }
@@ -55,16 +59,21 @@ impl Interests {
         }
     }
 
-    /// The subscribers that stand for the built-in router.
-    pub fn of_router(&self) -> Vec<Arc<Subscriber>> {
-        self.queries.keys().filter(|subscriber| !matches!(***subscriber, Subscriber::Release(_))).cloned().collect()
+    pub fn forget_router(&mut self) {
+        let of_router = self.queries.keys().filter(|subscriber| matches!(***subscriber, Subscriber::Router(_)));
+        for subscriber in Vec::from_iter(of_router.cloned()) {
+            self.forget(&subscriber);
+        }
     }
 
     pub fn concerned(&self, kind: &Kind, change: &Change) -> BTreeSet<&Subscriber> {
         let mut concerned = BTreeSet::new();
-        let first = Arc::new(Subscriber::Router);
+        if self.subscribers.is_empty() {
+            return concerned;
+        }
+        let first = Arc::new(Subscriber::Router(Part::All));
         for index_key in change.index_keys.iter().copied().chain([mark(IndexKey::Named(change.key.name.clone()))]) {
-            for namespace in [Some(change.key.namespace.as_str()), None] {
+            for (kind, namespace) in itertools::iproduct!([Some(kind), None], [Some(&*change.key.namespace), None]) {
                 let query = mark_of(kind, namespace, index_key);
                 let found = self.subscribers.range((query, first.clone())..).take_while(|(known, _)| *known == query);
                 concerned.extend(found.map(|(_, subscriber)| &**subscriber));

@@ -11,11 +11,12 @@ use serde_json::Value;
 use super::{
     Access, IndexKey,
     index::{self, Mark, mark},
+    packed::Packed,
     trim::{key_of, trim},
 };
 use crate::edit::unedited;
 
-/// One object, trimmed. As text it takes a fraction of the memory that a tree would.
+/// One object, trimmed.
 #[derive(Clone)]
 pub struct Entry {
     pub(super) key: Arc<Key>,
@@ -23,7 +24,7 @@ pub struct Entry {
     /// It changes with the spec. Without one, every change counts.
     generation: Option<u64>,
     index_keys: Arc<[Mark]>,
-    json: Arc<str>,
+    json: Packed,
     /// No watch has shown it yet.
     ahead: bool,
 }
@@ -42,13 +43,13 @@ impl Entry {
                 _ => object["metadata"]["generation"].as_u64().map(|generation| mark((object.uid(), generation))),
             },
             index_keys: index::of(kind, &object).iter().map(mark).collect(),
-            json: object.to_string().into(),
+            json: Packed::new(kind, &object),
             ahead: false,
         }
     }
 
     pub(super) fn object(&self) -> Value {
-        let mut object: Value = serde_json::from_str(&self.json).unwrap_or_default();
+        let mut object = self.json.object();
         object.put(&["metadata", "resourceVersion"], self.version.to_string());
         object
     }
@@ -109,6 +110,9 @@ impl KindCache {
     }
 
     pub fn find(&self, namespace: Option<&str>, index_key: &IndexKey) -> Vec<Entry> {
+        if self.entries.is_empty() {
+            return Vec::new();
+        }
         let first = Key::new(namespace.unwrap_or(""), "");
         match index_key {
             IndexKey::Named(name) | IndexKey::Declared(name) => {

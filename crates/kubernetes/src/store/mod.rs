@@ -3,6 +3,7 @@
 mod index;
 mod interests;
 mod kind_cache;
+mod packed;
 mod reader;
 mod stale;
 #[cfg(test)]
@@ -18,12 +19,15 @@ pub use index::{IndexKey, gateway_of};
 use interests::{Interests, Subscriber};
 pub use kind_cache::Entry;
 use kind_cache::{Change, KindCache};
-use laneway_api::{kind::Kind, meta::Key};
+use laneway_api::{
+    kind::Kind,
+    meta::{Key, ObjectId},
+};
 use laneway_engine::Waker;
 use parking_lot::Mutex;
 pub use reader::Reader;
 use serde_json::Value;
-pub use stale::{Stale, Staleness};
+pub use stale::{Part, Staleness};
 use tokio::sync::watch;
 pub use trim::{is_inherited, key_of};
 
@@ -76,6 +80,8 @@ struct State {
     interests: Interests,
     waker: Option<Waker>,
     router: Arc<Staleness>,
+    /// Whether the built-in router reads from this store.
+    has_router: bool,
     /// Nothing is watched: a kind that is not here has no objects.
     complete: bool,
 }
@@ -106,13 +112,13 @@ impl Store {
         self.read_anew(Subscriber::Release(release.clone()))
     }
 
-    /// The same, for the built-in router. What it has read of each Service is forgotten too.
+    /// The same, for the built-in router as it compiles everything. What its other parts have read is forgotten.
+    /// From now on it also hears of each change to an HTTPRoute or GRPCRoute, without having asked.
     pub fn read_for_router(&self) -> Reader<'_> {
-        let interests = &mut self.state.lock().interests;
-        for subscriber in &interests.of_router() {
-            interests.forget(subscriber);
-        }
-        Reader::new(self, Some(Subscriber::Router))
+        let mut state = self.state.lock();
+        state.has_router = true;
+        state.interests.forget_router();
+        Reader::new(self, Some(Subscriber::Router(Part::All)))
     }
 
     fn read_anew(&self, subscriber: Subscriber) -> Reader<'_> {
@@ -146,6 +152,7 @@ impl Store {
     pub fn attach(&self, waker: Option<Waker>) {
         let mut state = self.state.lock();
         state.waker = waker;
+        state.has_router = false;
         state.wake_releases();
     }
 
@@ -205,7 +212,13 @@ impl Store {
         let mut state = self.state.lock();
         let changes = Vec::from_iter(change(state.cache(kind)));
         for change in &changes {
-            let own = Kind::RELEASES.contains(kind).then(|| Subscriber::Release(Key::clone(&change.key)));
+            let own = if Kind::RELEASES.contains(kind) {
+                Some(Subscriber::Release(Key::clone(&change.key)))
+            } else if state.has_router && [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE].contains(kind) {
+                Some(Subscriber::Router(Part::Route(ObjectId::new(&kind.name, &change.key))))
+            } else {
+                None
+            };
             let mut concerned = state.interests.concerned(kind, change);
             concerned.extend(&own);
             for subscriber in concerned {
@@ -226,16 +239,13 @@ impl State {
 
     fn wake(&self, subscriber: &Subscriber) {
         match subscriber {
-            Subscriber::Router => self.router.everything(),
-            Subscriber::Service(service) => self.router.service(service),
+            Subscriber::Router(part) => self.router.mark(part.clone()),
             Subscriber::Release(release) => self.waker.iter().for_each(|waker| waker.wake(release)),
         }
     }
 
     fn wake_all(&self) {
-        for subscriber in &self.interests.of_router() {
-            self.wake(subscriber);
-        }
+        self.router.everything();
         self.wake_releases();
     }
 

@@ -17,7 +17,7 @@ use laneway_routing::hosts;
 use serde_json::Value;
 
 use super::{
-    Access, Entry, IndexKey, Store,
+    Access, Entry, IndexKey, Part, Store,
     interests::{Query, Subscriber},
 };
 use crate::{
@@ -49,14 +49,33 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// For one Service, on the built-in router's behalf. Its gaps are this reader's too.
-    pub fn for_service<T>(&self, service: &Key, read: impl FnOnce(&Reader<'_>) -> T) -> T {
-        let own = self.store.read_anew(Subscriber::Service(service.clone()));
-        let answer = read(&own);
-        for (kind, access) in own.gaps() {
+    /// For one part of the built-in router, which hears of changes to what is read now and no others. Its gaps are this
+    /// reader's too.
+    pub fn for_part<T>(&self, part: Part, read: impl FnOnce(&Reader<'_>) -> T) -> T {
+        self.by(self.store.read_anew(Subscriber::Router(part)), read)
+    }
+
+    /// The same, for nobody in particular.
+    pub fn for_nobody<T>(&self, read: impl FnOnce(&Reader<'_>) -> T) -> T {
+        self.by(self.store.read(), read)
+    }
+
+    fn by<T>(&self, other: Reader<'_>, read: impl FnOnce(&Reader<'_>) -> T) -> T {
+        let answer = read(&other);
+        for (kind, access) in other.gaps() {
             self.note_gap(kind, access);
         }
         answer
+    }
+
+    /// To hear of changes to an object that is not needed now.
+    pub fn subscribe(&self, kind: &Kind, key: &Key) {
+        self.answer(kind, Some(&key.namespace), IndexKey::Named(key.name.clone()));
+    }
+
+    /// The names of the objects that `find` would give, in any namespace.
+    pub fn keys(&self, kind: &Kind, index_key: IndexKey) -> Vec<Key> {
+        self.entries(kind, None, index_key).iter().map(|entry| Key::clone(&entry.key)).collect()
     }
 
     /// Notes a gap if the kind cannot be read.
@@ -66,11 +85,17 @@ impl<'a> Reader<'a> {
 
     /// The same, one at a time, since thousands at once would take more memory than the store.
     pub fn each(&self, kind: &Kind, namespace: Option<&str>, by: IndexKey) -> impl Iterator<Item = Value> + use<> {
-        let (access, entries) = self.answer(kind, namespace, by);
+        let entries = self.entries(kind, namespace, by);
+        (0..entries.len()).filter_map(move |at| entries.get(at).map(Entry::object))
+    }
+
+    /// The same, as they are stored.
+    pub fn entries(&self, kind: &Kind, namespace: Option<&str>, index_key: IndexKey) -> Arc<[Entry]> {
+        let (access, entries) = self.answer(kind, namespace, index_key);
         if access != Access::Ready {
             self.note_gap(kind.clone(), access);
         }
-        (0..entries.len()).filter_map(move |at| entries.get(at).map(Entry::object))
+        entries
     }
 
     /// For a kind that the release can do without.

@@ -2,46 +2,51 @@
 
 use std::collections::BTreeSet;
 
-use laneway_api::meta::Key;
+use laneway_api::meta::{Key, ObjectId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-pub enum Stale {
-    Everything,
-    /// Only the releases or endpoints of these.
-    Services(BTreeSet<Key>),
-}
-
-impl Default for Stale {
-    fn default() -> Self {
-        Self::Services(BTreeSet::new())
-    }
+/// A part of the built-in router's work, which is done again when something that it has read changes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Part {
+    /// Compiling everything.
+    All,
+    /// Reading the Gateways and the standing kinds. If only a status has changed, nothing is compiled.
+    Declared,
+    /// Reading the pods that have a proxy.
+    Pods,
+    /// Working out all writes but those for routes.
+    Writes,
+    /// Reading one HTTPRoute or GRPCRoute, and what it refers to.
+    Route(ObjectId),
+    /// Reading the releases and endpoints of one Service.
+    Service(Key),
 }
 
 #[derive(Default)]
 pub struct Staleness {
-    stale: Mutex<Stale>,
+    stale: Mutex<BTreeSet<Part>>,
     changed: Notify,
 }
 
 impl Staleness {
     pub fn everything(&self) {
-        *self.stale.lock() = Stale::Everything;
-        self.changed.notify_one();
+        self.mark(Part::All);
     }
 
-    pub(super) fn service(&self, service: &Key) {
-        if let Stale::Services(services) = &mut *self.stale.lock() {
-            services.insert(service.clone());
+    pub fn mark(&self, part: Part) {
+        let mut stale = self.stale.lock();
+        if !stale.contains(&Part::All) {
+            stale.insert(part);
         }
         self.changed.notify_one();
     }
 
     pub fn is_everything(&self) -> bool {
-        matches!(*self.stale.lock(), Stale::Everything)
+        self.stale.lock().contains(&Part::All)
     }
 
-    pub fn take(&self) -> Stale {
+    pub fn take(&self) -> BTreeSet<Part> {
         std::mem::take(&mut self.stale.lock())
     }
 

@@ -86,13 +86,14 @@ fn a_pin_makes_one_service_stale_and_a_new_port_everything() {
     store.saw(&Kind::SERVICE, entry(1, "shop"));
     let router = store.read_for_router();
     router.find(&Kind::SERVICE, Some("a"), IndexKey::Declared("shop".into()));
-    router.for_service(&key, |own| own.get(&Kind::SERVICE, &key));
+    store.router().take();
+    router.for_part(Part::Service(key.clone()), |own| own.get(&Kind::SERVICE, &key));
     let pin = crate::edit::Edit::Pin { hash: "abc".into(), labels: [("app".into(), "shop".into())].into() };
     let mut pinned = service(2, "shop");
     crate::edit::Record::default().wanting("shop", Some(pin)).settle(&mut pinned);
     assert_eq!(pinned["spec"]["selector"][crate::names::HASH], "abc");
     store.saw(&Kind::SERVICE, Entry::new(&Kind::SERVICE, pinned.clone()));
-    assert!(matches!(store.router().take(), Stale::Services(stale) if stale == [key].into()));
+    assert_eq!(store.router().take(), [Part::Service(key)].into());
     pinned.put(&["spec", "ports"], json!([{"port": 81}]));
     store.saw(&Kind::SERVICE, Entry::new(&Kind::SERVICE, pinned));
     assert!(store.router().is_everything());

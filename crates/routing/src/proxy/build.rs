@@ -1,19 +1,22 @@
 //! A Gateway's proxy: from listeners and rules to sockets, hosts and routes in Gateway API's order.
 
 use std::{
+    cell::LazyCell,
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, RandomState},
     sync::Arc,
 };
 
 use laneway_api::{
     meta::{Key, ObjectId},
     problem::Problem,
+    rollout::Tag,
     route::Scheme,
 };
 
 use super::{
-    Chain, Identity, Listener, Origin, Proxy, Route, Socket, VirtualHost,
+    Chain, Identity, Listener, Origin, Overlay, Proxy, Route, Socket, VirtualHost,
     derive::RouteBuilder,
     policy::{PolicyBuilder, Scope},
 };
@@ -55,21 +58,38 @@ impl GatewayBuilder<'_> {
         Proxy { owner: self.gateway.clone(), identity, sockets, outbound: None, inbound: None, strict, has_ipv6: false }
     }
 
-    /// Builds the routes of those hosts again that lead to the `changed` Services.
-    pub fn rebuild_hosts(&self, proxy: &mut Proxy, changed: &BTreeSet<Key>, problems: &mut Vec<Problem>) {
+    /// Builds those hosts again that one of the `patterns` covers, or that lead to one of the `services`. Returns whether
+    /// any has changed.
+    pub fn rebuild_hosts(
+        &self,
+        proxy: &mut Proxy,
+        patterns: &BTreeSet<&str>,
+        services: &BTreeSet<Key>,
+        problems: &mut Vec<Problem>,
+    ) -> bool {
         let by_port = self.listeners_by_port();
+        let wildcards = Vec::from_iter(patterns.iter().filter(|pattern| pattern.starts_with('*')));
+        let mut has_changed = false;
         for socket in &mut proxy.sockets {
             let Some(sharing) = by_port.get(&socket.address.port()) else { continue };
-            for host in socket.chains.iter_mut().flat_map(|chain| &mut chain.hosts) {
-                if host.misdirected || !host.upstreams().any(|upstream| changed.contains(&upstream.service)) {
-                    continue;
+            let strips = self.tags(sharing);
+            let is_due = |host: &&Arc<VirtualHost>| {
+                host.strips != strips
+                    || wildcards.iter().any(|wildcard| hosts::covers(wildcard, &host.domain))
+                    || !services.is_empty() && host.upstreams().any(|upstream| services.contains(&upstream.service))
+            };
+            // With TLS, each listener has a chain.
+            for (chain, listener) in socket.chains.iter_mut().zip(sharing) {
+                let only = (socket.scheme == Scheme::Https).then_some(*listener);
+                let due = chain.hosts.iter().filter(is_due).map(|host| host.domain.clone());
+                for domain in BTreeSet::from_iter(due.chain(patterns.iter().map(ToString::to_string))) {
+                    let host = self.host(sharing, only, &domain, &strips, problems);
+                    proxy.strict.extend(self.policies.strict_among(host.iter().flat_map(VirtualHost::upstreams)));
+                    has_changed |= replace(&mut chain.hosts, &domain, host);
                 }
-                let Some(owner) = hosts::best(sharing, |listener| listener.host(), &host.domain) else { continue };
-                let routes = self.ordered_routes(owner, &host.domain, problems);
-                Arc::make_mut(host).routes = routes;
-                proxy.strict.extend(self.policies.strict_among(host.upstreams()));
             }
         }
+        has_changed
     }
 
     fn listeners_by_port(&self) -> BTreeMap<u16, Vec<&Listener>> {
@@ -82,32 +102,59 @@ impl GatewayBuilder<'_> {
 
     /// The hosts of the listeners that are `sharing` a port. A host belongs to the most specific listener, and sees that
     /// listener's routes alone. With TLS, a connection is for `only` one listener.
-    fn hosts(
+    fn hosts<'l>(
         &self,
-        sharing: &[&Listener],
+        sharing: &[&'l Listener],
         only: Option<&Listener>,
         problems: &mut Vec<Problem>,
     ) -> Vec<Arc<VirtualHost>> {
-        let mut domains = BTreeSet::new();
-        for listener in sharing {
-            let own = listener.host();
-            domains.insert(own);
-            domains.extend(listener.attached.keys().filter_map(|pattern| hosts::intersection(pattern, own)));
-        }
-        // A tag that came by another host or route of the port would go down the lane just the same.
-        let routes = BTreeSet::from_iter(sharing.iter().flat_map(|listener| listener.routes()));
-        let entries = self.routes.overlays.values().flatten().filter(|overlay| {
-            overlay.table.route_refs.iter().any(|reference| routes.contains(&overlay.route(reference)))
-        });
-        let tags = BTreeSet::from_iter(entries.filter_map(|overlay| Some(&overlay.table.entry()?.tag)));
-        let host = |domain: &str| {
-            let owner = hosts::best(sharing, |listener| listener.host(), domain)?;
-            let misdirected = only.is_some_and(|only| only.field != owner.field);
-            let routes = if misdirected { Vec::new() } else { self.ordered_routes(owner, domain, problems) };
-            let strips = tags.iter().copied().cloned().collect();
-            Some(Arc::new(VirtualHost { domain: domain.to_owned(), aliases: Vec::new(), misdirected, strips, routes }))
+        let of_listener =
+            |listener: &'l Listener| listener.attached.keys().map(String::as_str).chain([listener.host()]);
+        let domains = BTreeSet::from_iter(sharing.iter().copied().flat_map(of_listener));
+        let strips = self.tags(sharing);
+        let host = |domain: &str| self.host(sharing, only, domain, &strips, problems);
+        domains.into_iter().filter_map(host).map(Arc::new).collect()
+    }
+
+    /// Nothing, unless a listener is for `domain`, or has a route that narrows its hosts to that.
+    fn host(
+        &self,
+        sharing: &[&Listener],
+        only: Option<&Listener>,
+        domain: &str,
+        strips: &[Tag],
+        problems: &mut Vec<Problem>,
+    ) -> Option<VirtualHost> {
+        let asks_for_it = |listener: &&Listener| {
+            listener.host() == domain
+                || listener.attached.contains_key(domain) && hosts::covers(listener.host(), domain)
         };
-        domains.into_iter().filter_map(host).collect()
+        if !sharing.iter().any(asks_for_it) {
+            return None;
+        }
+        let owner = hosts::best(sharing, |listener| listener.host(), domain)?;
+        let misdirected = only.is_some_and(|only| only.field != owner.field);
+        let mut routes = if misdirected { Vec::new() } else { self.ordered_routes(owner, domain, problems) };
+        routes.shrink_to_fit();
+        Some(VirtualHost {
+            domain: domain.to_owned(),
+            aliases: Vec::new(),
+            misdirected,
+            strips: strips.to_vec(),
+            routes,
+        })
+    }
+
+    /// Those of the lanes that enter by this port. A tag that came by another of its hosts or routes would go down the
+    /// lane just the same.
+    fn tags(&self, sharing: &[&Listener]) -> Vec<Tag> {
+        let routes = LazyCell::new(|| BTreeSet::from_iter(sharing.iter().flat_map(|listener| listener.routes())));
+        let tag = |overlay: &&Overlay| {
+            let tag = &overlay.table.entry()?.tag;
+            let is_here = overlay.table.route_refs.iter().any(|reference| routes.contains(&overlay.route(reference)));
+            is_here.then(|| tag.clone())
+        };
+        BTreeSet::from_iter(self.routes.overlays.values().flatten().filter_map(tag)).into_iter().collect()
     }
 
     fn ordered_routes(&self, listener: &Listener, domain: &str, problems: &mut Vec<Problem>) -> Vec<Route> {
@@ -144,4 +191,17 @@ impl GatewayBuilder<'_> {
         }
         routes
     }
+}
+
+/// Gives `hosts`, which are in the order of their domains, `new` as that of `domain`. Returns whether that is a change.
+fn replace(hosts: &mut Vec<Arc<VirtualHost>>, domain: &str, new: Option<VirtualHost>) -> bool {
+    let hasher = RandomState::new();
+    match (hosts.binary_search_by(|host| host.domain.as_str().cmp(domain)), new) {
+        (Ok(at), Some(new)) if hasher.hash_one(&hosts[at]) == hasher.hash_one(&new) => return false,
+        (Ok(at), Some(new)) => hosts[at] = Arc::new(new),
+        (Ok(at), None) => _ = hosts.remove(at),
+        (Err(at), Some(new)) => hosts.insert(at, Arc::new(new)),
+        (Err(_), None) => return false,
+    }
+    true
 }

@@ -170,7 +170,7 @@ impl RouteBuilder<'_> {
     }
 
     fn patched(&self, route: &ObjectId, rule: &Rule, template: &Template) -> Result<Rule, Vec<Problem>> {
-        let mut written = rule.written.clone();
+        let mut written: Value = rule.written.parse().unwrap_or_default();
         json_patch::merge(&mut written, &Value::Object(template.0.clone()));
         let backends = BackendResolver { route, services: self.resolver.services, grants: self.grants };
         let mut found = Vec::new();

@@ -32,7 +32,7 @@ pub struct Listener {
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) certificates: Vec<Certificate>,
     /// The routes, by each pattern that they declare for this listener.
-    pub(super) attached: BTreeMap<String, BTreeSet<ObjectId>>,
+    pub(super) attached: BTreeMap<String, Vec<ObjectId>>,
 }
 
 impl Listener {
@@ -86,14 +86,16 @@ pub(super) struct Gateways {
     declared: BTreeSet<Key>,
     /// The labels of each namespace, by which `allowedRoutes` selects.
     namespaces: BTreeMap<String, Labels>,
+    attachments: BTreeMap<ObjectId, Vec<Attachment>>,
 }
+
+/// A Gateway that a route is attached to, and one pattern of its hosts there.
+pub type Attachment = (Key, String);
 
 impl Gateways {
     pub fn read(manifests: &Manifests, site: &Site, grants: &Grants, problems: &mut Vec<Problem>) -> Self {
         let mut gateways = Self { site: site.clone(), ..Self::default() };
-        for namespace in manifests.others().filter(|object| Kind::of(object) == Kind::NAMESPACE) {
-            gateways.namespaces.insert(namespace.key().name, namespace.all_labels());
-        }
+        gateways.read_namespaces(manifests);
         for (id, object) in manifests.foreign() {
             if id.kind != gateway::KIND || !gateway::is_built_in(object) {
                 continue;
@@ -106,6 +108,12 @@ impl Gateways {
             problems.extend(found.into_iter().map(|problem| problem.of(id)));
         }
         gateways
+    }
+
+    pub fn read_namespaces(&mut self, manifests: &Manifests) {
+        for namespace in manifests.others().filter(|object| Kind::of(object) == Kind::NAMESPACE) {
+            self.namespaces.insert(namespace.key().name, namespace.all_labels());
+        }
     }
 
     fn add(&mut self, gateway: &Object<GatewaySpec>, manifests: &Manifests, grants: &Grants) -> Vec<Problem> {
@@ -237,12 +245,35 @@ impl Gateways {
             let message = format!("the listener `{}` serves none of the route's hosts", written.name);
             refusal = refuse(Reason::NoMatchingListenerHostname, message, "correct `hostnames`");
             for pattern in declared.filter(|pattern| hosts::intersection(pattern, &own).is_some()) {
-                listener.attached.entry(pattern.to_owned()).or_default().insert(route.id());
+                push_exactly(listener.attached.entry(pattern.to_owned()).or_default(), route.id());
+                push_exactly(self.attachments.entry(route.id()).or_default(), (gateway.clone(), pattern.to_owned()));
                 attached = true;
             }
         }
         if attached { Ok(()) } else { Err(refusal) }
     }
+
+    pub fn attachments(&self, route: &ObjectId) -> &[Attachment] {
+        self.attachments.get(route).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn detach(&mut self, route: &ObjectId) {
+        for (gateway, pattern) in self.attachments.remove(route).into_iter().flatten() {
+            for listener in self.listeners.get_mut(&gateway).into_iter().flatten() {
+                let Some(routes) = listener.attached.get_mut(&pattern) else { continue };
+                routes.retain(|other| other != route);
+                if routes.is_empty() {
+                    listener.attached.remove(&pattern);
+                }
+            }
+        }
+    }
+}
+
+/// Most of these lists have one item for good, and there is one for each route.
+fn push_exactly<T>(list: &mut Vec<T>, item: T) {
+    list.reserve_exact(usize::from(list.is_empty()));
+    list.push(item);
 }
 
 fn gateway_problems(gateway: &Object<GatewaySpec>, site: &Site) -> Vec<Problem> {

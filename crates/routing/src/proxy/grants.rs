@@ -1,5 +1,7 @@
 //! ReferenceGrants, which permit references across namespaces.
 
+use std::collections::BTreeSet;
+
 use laneway_api::{
     GATEWAY_GROUP, GROUP,
     decode::decode,
@@ -24,6 +26,12 @@ impl Grants {
             }
         }
         Self(grants)
+    }
+
+    /// Takes the grants of some namespaces from `newer`.
+    pub fn replace(&mut self, namespaces: &BTreeSet<String>, newer: Self) {
+        self.0.retain(|(namespace, _)| !namespaces.contains(namespace));
+        self.0.extend(newer.0);
     }
 
     /// The object of `kind` that `reference` names, if `referrer` may use it.

@@ -31,7 +31,7 @@ pub use caller::{Caller, Identity, Peer};
 use derive_more::Display;
 pub use encoded_slashes::ambiguous_paths;
 pub use explain::{explain, explain_call};
-pub use gateways::Listener;
+pub use gateways::{Attachment, Listener};
 use laneway_api::{
     meta::{Key, ObjectId},
     rollout::Tag,

@@ -40,7 +40,7 @@ impl Routes {
         let id = route.id();
         let written = route.spec.rules.clone().unwrap_or_else(|| vec![json!({})]);
         let mut problems = Vec::from_iter(at_most(16, "spec.hostnames", &route.spec.hostnames));
-        let mut rules = Vec::new();
+        let mut rules = Vec::with_capacity(written.len());
         for (index, rule) in written.iter().enumerate() {
             let mut found = Vec::new();
             if let Some(rule) = Rule::read(rule, BackendResolver { route: &id, services, grants }, &mut found) {
@@ -59,6 +59,10 @@ impl Routes {
         problems
     }
 
+    pub fn remove(&mut self, id: &ObjectId) {
+        self.0.remove(id);
+    }
+
     /// The rules of a route. One that is not known has none.
     pub fn rules(&self, id: &ObjectId) -> &[Rule] {
         self.0.get(id).map_or(&[], |route| &route.rules)
@@ -67,8 +71,8 @@ impl Routes {
 
 #[derive(Clone, Debug)]
 pub(super) struct Rule {
-    /// What a `routeTemplate` patches.
-    pub written: Value,
+    /// What a `routeTemplate` patches, as JSON. A tree would take more memory than all the rest.
+    pub written: String,
     pub name: Option<Name>,
     pub matches: Vec<(Conditions, Rank)>,
     pub behaviour: Arc<Behaviour>,
@@ -134,7 +138,7 @@ impl Rule {
         if rule.matches.is_empty() {
             rule.matches.push(Match::default());
         }
-        let mut matches = Vec::new();
+        let mut matches = Vec::with_capacity(rule.matches.len());
         for (index, written) in rule.matches.iter().enumerate() {
             match ranked(written) {
                 Ok(read) => matches.push(read),
@@ -147,7 +151,7 @@ impl Rule {
         if behaviour.redirect.is_some() && !rule.backend_refs.is_empty() {
             reader.refuse("backendRefs", "a rule that redirects has no backend", "remove one of the two");
         }
-        let mut targets = Vec::new();
+        let mut targets = Vec::with_capacity(rule.backend_refs.len());
         for (index, backend) in rule.backend_refs.iter().enumerate() {
             let field = format!("backendRefs[{index}]");
             let edits = Arc::new(reader.backend(&field, &backend.filters));
@@ -163,14 +167,15 @@ impl Rule {
         for target in &mut targets {
             target.weight /= divisor;
         }
-        Some(Self { written: written.clone(), name: rule.name, matches, behaviour: Arc::new(behaviour), targets })
+        Some(Self { written: written.to_string(), name: rule.name, matches, behaviour: Arc::new(behaviour), targets })
     }
 
     /// The rule and the route of a sidecar's calls to one port of a Service, for which the user writes neither.
     pub fn of_calls(service: &Key, port: u16) -> (Self, Route) {
         let upstream = Upstream::new((service.clone(), port), Protocol::AsCaller);
         let targets = vec![Target { upstream, weight: 1, edits: Arc::default(), tags: Vec::new() }];
-        let rule = Self { written: json!({}), name: None, matches: Vec::new(), behaviour: Arc::default(), targets };
+        let rule =
+            Self { written: "{}".to_owned(), name: None, matches: Vec::new(), behaviour: Arc::default(), targets };
         let route = rule.route(Origin::new(&ObjectId::new(SERVICE, service), 0), &Conditions::default());
         (rule, route)
     }

@@ -14,7 +14,7 @@ use laneway_manifest::Manifests;
 use serde_json::Value;
 
 use super::{
-    ANY_PORT, Caller, Identity, Inbound, InboundPort, Listener, Overlay, Peer, Proxy, Sidecar, Site, Split,
+    ANY_PORT, Attachment, Caller, Identity, Inbound, InboundPort, Listener, Overlay, Peer, Proxy, Sidecar, Site, Split,
     access::Guards,
     build::GatewayBuilder,
     derive::RouteBuilder,
@@ -93,6 +93,52 @@ impl Topology {
         problems
     }
 
+    pub fn remove_route(&mut self, id: &ObjectId) {
+        self.routes.remove(id);
+        self.gateways.detach(id);
+    }
+
+    /// Takes from `manifests` the labels of their namespaces, these `services`, and the grants of the namespaces that are
+    /// `granting`. What they lack of those is gone. Routes that were added before stay as they were resolved.
+    pub fn update(
+        &mut self,
+        manifests: &Manifests,
+        services: &BTreeSet<Key>,
+        granting: &BTreeSet<String>,
+        problems: &mut Vec<Problem>,
+    ) {
+        self.gateways.read_namespaces(manifests);
+        self.grants.replace(granting, Grants::read(manifests, problems));
+        for service in services {
+            self.remove_service(service);
+        }
+        let newer = Services::read(manifests, self.services.site.clone());
+        self.services.by_key.extend(newer.by_key);
+    }
+
+    pub fn remove_service(&mut self, service: &Key) {
+        self.services.by_key.remove(service);
+    }
+
+    pub fn attachments(&self, route: &ObjectId) -> &[Attachment] {
+        self.gateways.attachments(route)
+    }
+
+    /// Each Service with sidecars that a route leads to, with each Gateway that it does so from. Those sidecars let that
+    /// Gateway in.
+    pub fn ways_into_the_mesh(&self, route: &ObjectId) -> BTreeSet<(Key, Key)> {
+        let meshed = self.mesh.served().map(|(service, _)| service).filter(|service| self.leads(route, service));
+        let from = |service: &Key| {
+            Vec::from_iter(self.attachments(route).iter().map(|(gateway, _)| (service.clone(), gateway.clone())))
+        };
+        meshed.flat_map(from).collect()
+    }
+
+    fn leads(&self, route: &ObjectId, service: &Key) -> bool {
+        let mut targets = self.routes.rules(route).iter().flat_map(|rule| &rule.targets);
+        targets.any(|target| self.splits.leads(&target.upstream.service, service))
+    }
+
     /// Replaces the policies. Their targets must have been added before.
     pub fn add_policies(&mut self, manifests: &Manifests, problems: &mut Vec<Problem>) {
         let Self { services, gateways, routes, .. } = self;
@@ -129,16 +175,23 @@ impl Topology {
         self.gateways().map(|gateway| self.gateway_builder(gateway, &overlays).build(problems)).collect()
     }
 
-    /// Lays `overlays` afresh over those of a gateway's hosts that lead to the `changed` Services. The lanes that enter by
-    /// the gateway must be the same as before.
+    /// Brings a gateway up to date after a change to the routes that had or have these `attachments`, and to the tables of
+    /// these `services`. Returns whether it has changed.
     pub fn rebuild_hosts(
         &self,
         proxy: &mut Proxy,
         overlays: &[Overlay],
-        changed: &BTreeSet<Key>,
+        attachments: &BTreeSet<Attachment>,
+        services: &BTreeSet<Key>,
         problems: &mut Vec<Problem>,
-    ) {
-        self.gateway_builder(&proxy.owner.key, &by_service(overlays)).rebuild_hosts(proxy, changed, problems);
+    ) -> bool {
+        let gateway = proxy.owner.key.clone();
+        let own = attachments.iter().filter(|(key, _)| *key == gateway);
+        let patterns = BTreeSet::from_iter(own.map(|(_, pattern)| pattern.as_str()));
+        if patterns.is_empty() && services.is_empty() {
+            return false;
+        }
+        self.gateway_builder(&gateway, &by_service(overlays)).rebuild_hosts(proxy, &patterns, services, problems)
     }
 
     /// The sidecar of a StaticWorkload. It has one unasked if a TrafficTarget or mutual TLS needs it.
@@ -169,10 +222,7 @@ impl Topology {
 
     /// The gateways that have a route to the Service, which only its owner can allow.
     fn gateways_to(&self, service: &Key) -> Vec<Peer> {
-        let leads_there = |id: &ObjectId| {
-            let mut targets = self.routes.rules(id).iter().flat_map(|rule| &rule.targets);
-            targets.any(|target| self.splits.leads(&target.upstream.service, service))
-        };
+        let leads_there = |id: &ObjectId| self.leads(id, service);
         let gateways = self.gateways.listeners.iter();
         let routing = gateways.filter(|(_, listeners)| listeners.iter().flat_map(Listener::routes).any(leads_there));
         routing.map(|(key, _)| Peer::Account(Identity::of_gateway(key))).collect()

@@ -58,6 +58,10 @@ impl<Version: Clone + PartialEq> Trials<Version> {
         self.0.retain(|id, _| exists(id));
     }
 
+    pub fn forget(&mut self, id: &ObjectId) {
+        self.0.remove(id);
+    }
+
     pub fn outcome(&self, id: &ObjectId) -> Option<&TrialOutcome> {
         self.0.get(id).map(|trial| &trial.outcome)
     }
@@ -66,11 +70,11 @@ impl<Version: Clone + PartialEq> Trials<Version> {
         self.0.get(id)?.good.as_ref()
     }
 
-    /// A proxy has acknowledged the publication `number`, with these objects in it. Returns whether that is news.
-    pub fn accepted<'a>(&mut self, number: u64, objects: impl IntoIterator<Item = &'a ObjectId>) -> bool {
+    /// A proxy has acknowledged the publication `number`, with these objects in it. Returns those that this proves.
+    pub fn accepted<'a>(&mut self, number: u64, objects: impl IntoIterator<Item = &'a ObjectId>) -> Vec<ObjectId> {
         // Few are on offer, and the objects may be tens of thousands.
         let mut offered = BTreeMap::from_iter(self.0.iter_mut().filter(|(_, trial)| trial.is_offered_in(number)));
-        let mut is_news = false;
+        let mut proven = Vec::new();
         for id in objects {
             if offered.is_empty() {
                 break;
@@ -78,10 +82,10 @@ impl<Version: Clone + PartialEq> Trials<Version> {
             if let Some(trial) = offered.remove(id) {
                 trial.outcome = TrialOutcome::Proven;
                 trial.good = Some(trial.latest.clone());
-                is_news = true;
+                proven.push(id.clone());
             }
         }
-        is_news
+        proven
     }
 
     /// A proxy refuses a resource of the publication `number`, in which these objects' parts have changed. Returns
