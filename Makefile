@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo cluster-demo test local-test cluster-test alerts-test lint bench local-bench scale-bench soak simulator-soak cluster-soak fuzz generate envoy test-tools
+.PHONY: demo cluster-demo test local-test cluster-test alerts-test lint bench local-bench scale-bench rivals-bench soak simulator-soak cluster-soak fuzz generate envoy test-tools
 
 demo: envoy
 	cargo run --locked --quiet --package laneway -- demo
@@ -58,7 +58,7 @@ crates/cli/web/node_modules: crates/cli/web/package-lock.json
 
 # ONLY="abort 1000" takes some of the measures on a cluster, at some of the sizes.
 bench:
-	$(MAKE) --keep-going local-bench scale-bench
+	$(MAKE) --keep-going local-bench scale-bench rivals-bench
 
 local-bench: envoy
 	cargo bench --locked --package laneway-planner --bench judge
@@ -67,6 +67,10 @@ local-bench: envoy
 scale-bench: envoy
 	cargo bench --locked --package laneway --bench scale --no-run
 	LAB_NO_NODE=1 scripts/with-cluster cargo bench --frozen --package laneway --bench scale -- $(ONLY)
+
+# ARGO_ROLLOUTS and FLAGGER are the absolute paths of those controllers' programs.
+rivals-bench:
+	cargo bench --locked --package laneway --bench scale -- rivals
 
 # The chart's definitions, the field reference and the table of routers in the docs, and the golden files.
 generate:

@@ -62,9 +62,23 @@ impl Traefik {
     }
 }
 
+/// Twice a second, edits one route and replaces one pod.
+async fn disturb(api: &Api) {
+    let mut ticks = tokio::time::interval(Duration::from_millis(250));
+    for shop in (0..1000).map(Shop::numbered) {
+        let mut rules = shop.rules();
+        let header = json!({"set": [{"name": "x-edited", "value": fresh("at")}]});
+        rules[0]["filters"] = json!([{"type": "RequestHeaderModifier", "requestHeaderModifier": header}]);
+        ticks.tick().await;
+        api.patch(&shop.namespace, &format!("httproutes/{}", shop.name), &json!({"spec": {"rules": rules}})).await;
+        ticks.tick().await;
+        api.delete(&shop.namespace, &format!("pods?labelSelector=app%3D{}", shop.name)).await;
+    }
+}
+
 pub async fn compare(plane: &Plane, targets: &mut Targets) {
     let (api, own, steps) = (&plane.api, fresh("aborts"), json!([{"setWeight": 99.999}, {"pause": {}}]));
-    let shops = Vec::from_iter((0..2 * ROUNDS).map(|number| Shop::new(&own, format!("shop-{number}"))));
+    let shops = Vec::from_iter((0..3 * ROUNDS).map(|number| Shop::new(&own, format!("shop-{number}"))));
     let prepare =
         async |shop: &Shop| (shop.start_release(api, &steps).await, shop.command(api, "Abort").await, shop.host());
     let mut prepared = stream::iter(&shops).map(prepare).buffered(10).collect::<Vec<_>>().await.into_iter();
@@ -81,6 +95,21 @@ pub async fn compare(plane: &Plane, targets: &mut Targets) {
         alone.push(abort().await);
         tokio::time::sleep(APART * 4 / 5).await;
     }
+    let disturbed = async {
+        let mut times = Vec::new();
+        for _ in 0..ROUNDS {
+            // Out of step with the disturbances.
+            tokio::time::sleep(APART * 37 / 100).await;
+            times.push(abort().await);
+        }
+        quantile(&times, 0.5)
+    };
+    let disturbed = tokio::select! { median = disturbed => median, () = disturb(api) => panic!("it ran out of shops") };
+    let slower = ratio(disturbed, quantile(&alone, 0.5));
+    targets.check(
+        format!("abort among edits and new pods: {disturbed:.1?}, {slower:.2} times a quiet one"),
+        slower <= 1.5,
+    );
     traefik.edit(api).await;
     for _ in 0..ROUNDS {
         their_in_a_row.push(traefik.edit(api).await);

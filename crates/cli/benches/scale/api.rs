@@ -1,11 +1,28 @@
 //! Requests to the API server.
 
-use futures::{StreamExt, stream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use kube::{
+    Resource,
+    core::{ApiResource, DynamicObject, GroupVersion},
+    runtime::{WatchStreamExt, watcher},
+};
 use laneway_api::json::Json;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Clone)]
 pub struct Api(pub kube::Client);
+
+fn resource(object: &Value) -> ApiResource {
+    let version: GroupVersion = object["apiVersion"].text().parse().unwrap();
+    ApiResource::from_gvk(&version.with_kind(object["kind"].text()))
+}
+
+fn collection(object: &Value) -> String {
+    DynamicObject::url_path(&resource(object), object["metadata"]["namespace"].as_str())
+}
 
 /// `what` is a plural, perhaps with a name or a query.
 fn path(namespace: &str, what: &str) -> String {
@@ -44,9 +61,24 @@ impl Api {
     }
 
     pub async fn create(&self, object: &Value) {
-        let kind = object["kind"].text().to_lowercase();
-        let plural = if kind.ends_with('s') { kind + "es" } else { kind + "s" };
-        self.send("POST", &path(object["metadata"]["namespace"].text(), &plural), object).await;
+        self.send("POST", &collection(object), object).await;
+    }
+
+    pub async fn patch_status(&self, object: &Value, status: Value) {
+        self.send("PATCH", &format!("{}/{}/status", collection(object), object.name()), &json!({"status": status}))
+            .await;
+    }
+
+    /// Each state of the objects that are of the same kind as `like`, and have these fields.
+    pub fn watch(&self, like: &Value, fields: &str) -> BoxStream<'static, Value> {
+        let api = kube::Api::<DynamicObject>::all_with(self.0.clone(), &resource(like));
+        let states = watcher(api, watcher::Config::default().fields(fields)).default_backoff().applied_objects();
+        states.filter_map(async |state| Some(json!(state.ok()?))).boxed()
+    }
+
+    /// The same for that object alone.
+    pub fn follow(&self, object: &Value) -> BoxStream<'static, Value> {
+        self.watch(object, &format!("metadata.namespace={},metadata.name={}", object.namespace(), object.name()))
     }
 
     pub async fn create_all(&self, objects: impl IntoIterator<Item = Value>) {

@@ -29,7 +29,7 @@ pub struct Plane {
     pub laneway: Option<Process>,
     /// kube-controller-manager with its deployment and replicaset controllers.
     pub workloads: Option<Process>,
-    envoy: Option<Process>,
+    pub envoy: Option<Process>,
     _endpoints: Process,
 }
 
@@ -62,7 +62,7 @@ pub fn controller_manager(name: &str, controllers: &str, port: u16) -> Process {
 }
 
 /// The webhook's Service leads to this machine, and the controller gets its own account's token.
-fn install() {
+pub fn install() {
     let mut list: Value = run("laneway install -o json", "").parse().unwrap();
     let items = list["items"].as_array_mut().unwrap();
     items.retain(|object| object["kind"] != "Deployment");
@@ -70,27 +70,48 @@ fn install() {
     service["spec"] = json!({"type": "ExternalName", "externalName": "localhost"});
     run("kubectl apply --server-side -f -", &list.to_string());
     run("kubectl wait --for=condition=Established customresourcedefinitions --all", "");
+    write_kubeconfig("laneway", SYSTEM);
+}
+
+/// The lab's file `controller`, for that ServiceAccount.
+pub fn write_kubeconfig(account: &str, namespace: &str) {
     let own = in_lab("controller");
     std::fs::copy(in_lab("kubeconfig"), &own).unwrap();
-    let token = run(&format!("kubectl create token laneway -n {SYSTEM} --duration 24h"), "");
+    let token = run(&format!("kubectl create token {account} -n {namespace} --duration 24h"), "");
     run(&format!("kubectl --kubeconfig {} config set-credentials admin --token {token}", own.display()), "");
+}
+
+pub fn start_controller() -> Process {
+    let mut command = command(&format!("laneway controller -n {SYSTEM} --webhook-port 443"));
+    command.env("KUBECONFIG", in_lab("controller")).env("LANEWAY_LOG", "warn,laneway_engine::queue=debug,kube=off");
+    Process::start("laneway", &mut command)
+}
+
+pub async fn await_webhook() {
+    until("the webhook is ready", async || requests::page(8080, "/readyz").await == "ok\n").await;
 }
 
 impl Plane {
     pub const WORKLOADS_PORT: u16 = 10257;
 
-    pub async fn start() -> Self {
-        install();
+    /// With Kubernetes' controllers alone.
+    pub async fn without_laneway() -> Self {
         let api = Api(kube::Client::try_default().await.unwrap());
-        for object in namespace(GATEWAYS).into_iter().chain([class("another", "example.com/another")]) {
-            api.create(&object).await;
-        }
-        api.create(&gateway(GATEWAYS, "another", PORT)).await;
         stand_in::start(&api).await;
-        requests::serve().await;
         let _endpoints = controller_manager("endpoints", "endpointslice", 0);
         let mut plane = Self { api, laneway: None, workloads: None, envoy: None, _endpoints };
         plane.start_workloads();
+        plane
+    }
+
+    pub async fn start() -> Self {
+        install();
+        let mut plane = Self::without_laneway().await;
+        for object in namespace(GATEWAYS).into_iter().chain([class("another", "example.com/another")]) {
+            plane.api.create(&object).await;
+        }
+        plane.api.create(&gateway(GATEWAYS, "another", PORT)).await;
+        requests::serve().await;
         plane.start_laneway().await;
         plane
     }
@@ -107,13 +128,11 @@ impl Plane {
     pub async fn start_laneway(&mut self) -> Duration {
         self.laneway = None;
         let has_rollouts = self.api.count("rollouts").await > 0;
-        let mut command = command(&format!("laneway controller -n {SYSTEM} --webhook-port 443"));
-        command.env("KUBECONFIG", in_lab("controller")).env("LANEWAY_LOG", "warn,laneway_engine::queue=debug,kube=off");
-        let laneway = self.laneway.insert(Process::start("laneway", &mut command));
+        let laneway = self.laneway.insert(start_controller());
         let has_looked =
             async || (!has_rollouts || laneway.log().contains("looked at")).then(|| laneway.began.elapsed());
         let took = eventually("it has looked at every Rollout", Duration::from_millis(10), has_looked).await;
-        until("the webhook is ready", async || requests::page(8080, "/readyz").await == "ok\n").await;
+        await_webhook().await;
         took
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::Write,
+    io::{BufRead, BufReader, Seek, SeekFrom, Write},
     path::PathBuf,
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
@@ -57,9 +57,39 @@ impl Process {
     }
 
     pub fn cpu(&self) -> Duration {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
-        let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
-        Duration::from_millis(10 * ticks.map(|count| count.parse::<u64>().unwrap()).sum::<u64>())
+        cpu_of(self.child.id())
+    }
+}
+
+fn cpu_of(process: u32) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+    Duration::from_millis(10 * ticks.map(|count| count.parse::<u64>().unwrap()).sum::<u64>())
+}
+
+/// The lab numbers its processes apart, so its API server is found among those that share its network.
+pub fn api_server_cpu() -> Duration {
+    let network = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).ok();
+    let is_it = |process: &String| {
+        fs::read_to_string(format!("/proc/{process}/comm")).is_ok_and(|name| name.trim() == "kube-apiserver")
+            && network(process) == network("self")
+    };
+    let mut processes = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    cpu_of(processes.find(is_it).unwrap().parse().unwrap())
+}
+
+/// The writes of ServiceAccounts that the API server logs from now on.
+pub struct Audit(u64);
+
+impl Audit {
+    pub fn begin() -> Self {
+        Self(fs::metadata(in_lab("log/audit")).map_or(0, |log| log.len()))
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let mut log = File::open(in_lab("log/audit")).unwrap();
+        log.seek(SeekFrom::Start(self.0)).unwrap();
+        BufReader::new(log).lines().map(Result::unwrap).collect()
     }
 }
 

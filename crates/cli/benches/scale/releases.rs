@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use crate::{
     Targets, eventually,
     plane::Plane,
+    process::api_server_cpu,
     ratio,
     shops::{DRAIN, PAUSE, Shop},
 };
@@ -14,11 +15,11 @@ use crate::{
 const RELEASES: usize = 500;
 
 pub async fn measure(plane: &Plane, targets: &mut Targets) {
-    // Three pauses, and the drain at 100%.
-    let waits = PAUSE * 3 + DRAIN;
+    // Three pauses, stable's drain at 100%, and that of the canary's Service after the hand-over.
+    let waits = PAUSE * 3 + DRAIN * 2;
     let (promoted, writes) = (["releases_total", "Promoted"], ["api_writes_total"]);
     let (before, written, cpu) = (plane.metric(&promoted).await, plane.metric(&writes).await, plane.laneway().cpu());
-    let began = Instant::now();
+    let (began, api_cpu) = (Instant::now(), api_server_cpu());
     stream::iter(0..RELEASES).for_each_concurrent(8, async |at| Shop::numbered(at).deploy(&plane.api).await).await;
     let have_ended = async || (plane.metric(&promoted).await == before + RELEASES).then(|| began.elapsed());
     let took = eventually("all are promoted", Duration::from_secs(2), have_ended).await;
@@ -28,5 +29,6 @@ pub async fn measure(plane: &Plane, targets: &mut Targets) {
         format!("{RELEASES} releases take {took:.0?}, {slower:.2} times their waits of {waits:?}"),
         slower <= 1.2,
     );
-    println!("each made {written} writes; the controller used {cpu:.0?} of a core in all");
+    targets.check(format!("each made {written} writes"), written <= 30);
+    println!("the controller used {cpu:.0?} of a core in all, and the API server {:.0?}", api_server_cpu() - api_cpu);
 }

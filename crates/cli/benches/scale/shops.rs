@@ -13,7 +13,7 @@ use crate::{
     stand_in::NODE,
 };
 
-const PER_NAMESPACE: usize = 100;
+pub const PER_NAMESPACE: usize = 100;
 pub const PAUSE: Duration = Duration::from_secs(60);
 pub const DRAIN: Duration = Duration::from_secs(30);
 
@@ -36,7 +36,7 @@ impl Shop {
         format!("{}.{}.test", self.name, self.namespace)
     }
 
-    fn object(&self, api_version: &str, kind: &str, spec: Value) -> Value {
+    pub fn object(&self, api_version: &str, kind: &str, spec: Value) -> Value {
         let metadata = json!({"name": self.name, "namespace": self.namespace, "labels": {"app": self.name}});
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
     }
@@ -68,16 +68,18 @@ impl Shop {
         self.object("gateway.networking.k8s.io/v1", "HTTPRoute", spec)
     }
 
-    fn objects(&self, steps: &Value, drain: Duration) -> impl Iterator<Item = Value> + use<> {
-        let managed = json!([{"name": "testers"}]);
-        let routing = json!({"routeRefs": [{"name": self.name}], "managedRoutes": managed, "drain": format!("{}s", drain.as_secs())});
+    /// `kind` is that of its route.
+    pub fn rollout(&self, kind: &str, steps: &Value, drain: Duration) -> Value {
+        let (routes, managed) = (json!([{"kind": kind, "name": self.name}]), json!([{"name": "testers"}]));
+        let routing = json!({"routeRefs": routes, "managedRoutes": managed, "drain": format!("{}s", drain.as_secs())});
         let spec = json!({"workloadRef": {"kind": "Deployment", "name": self.name}, "trafficRouting": routing, "steps": steps});
-        self.workload().into_iter().chain([self.route(GATEWAYS), self.object("laneway.dev/v1alpha1", "Rollout", spec)])
+        self.object("laneway.dev/v1alpha1", "Rollout", spec)
     }
 
     /// Returns the address of its stable pod, once it rests at its first gate with a new version.
     pub async fn start_release(&self, api: &Api, steps: &Value) -> String {
-        for object in namespace(&self.namespace).into_iter().chain(self.objects(steps, Duration::from_secs(1))) {
+        let routing = [self.route(GATEWAYS), self.rollout("HTTPRoute", steps, Duration::from_secs(1))];
+        for object in namespace(&self.namespace).into_iter().chain(self.workload()).chain(routing) {
             api.create(&object).await;
         }
         self.reach(api, |status| status["phase"] == "Healthy").await;
@@ -127,20 +129,30 @@ pub fn fresh(stem: &str) -> String {
     format!("{stem}-{}", jiff::Timestamp::now().as_second())
 }
 
+/// Makes their workloads and what `routing` gives, and waits until they run.
+pub async fn open(plane: &Plane, shops: &[Shop], routing: impl Fn(&Shop) -> Vec<Value>) {
+    for neighbours in shops.chunk_by(|one, next| one.namespace == next.namespace) {
+        for object in namespace(&neighbours[0].namespace) {
+            plane.api.create(&object).await;
+        }
+        plane.api.create_all(neighbours.iter().flat_map(|shop| shop.workload().into_iter().chain(routing(shop)))).await;
+    }
+    plane.rest().await;
+}
+
 pub async fn grow(plane: &Plane, size: usize) {
     let (began, pause) = (Instant::now(), json!({"pause": {"duration": format!("{}s", PAUSE.as_secs())}}));
     let testers =
         json!({"setHeaderRoute": {"name": "testers", "match": [{"headers": [{"name": "x-tester", "value": "yes"}]}]}});
     let steps = json!([testers, pause, {"setWeight": 10}, pause, {"setWeight": 50}, pause]);
+    let mut shops = Vec::new();
     for first in (0..size).step_by(PER_NAMESPACE) {
         if Shop::numbered(first + PER_NAMESPACE - 1).status(&plane.api).await.is_null() {
-            for object in namespace(&Shop::numbered(first).namespace) {
-                plane.api.create(&object).await;
-            }
-            let shops = (first..first + PER_NAMESPACE).map(Shop::numbered);
-            plane.api.create_all(shops.flat_map(|shop| shop.objects(&steps, DRAIN))).await;
+            shops.extend((first..first + PER_NAMESPACE).map(Shop::numbered));
         }
     }
+    open(plane, &shops, |shop| vec![shop.route(GATEWAYS)]).await;
+    plane.api.create_all(shops.iter().map(|shop| shop.rollout("HTTPRoute", &steps, DRAIN))).await;
     let are_healthy = async || (plane.metric(&["rollout_phase", "team-", "Healthy"]).await >= size).then_some(());
     eventually("all are healthy", Duration::from_millis(size as u64), are_healthy).await;
     plane.rest().await;

@@ -39,12 +39,6 @@ pub async fn measure(plane: &Plane) -> Cost {
         shop.reach(api, |status| status["phase"] == "Paused" && status["step"] == 2 * round + 4).await;
         bytes.push(plane.bytes_sent().await - before);
     }
-    let other = Shop::new(&shop.namespace, "other");
-    api.create_all(other.workload()).await;
-    plane.rest().await;
-    let (before, edit) = (client.pod().await.unwrap(), json!({"spec": {"rules": other.rules()}}));
-    let edited = client.time(api.patch(&shop.namespace, "httproutes/shop", &edit), |pod| pod == before).await;
-    println!("an edit of the route itself takes effect in {edited:.0?}");
     shop.remove(api).await;
     bytes.sort();
     let cost = Cost { time: quantile(&times, 0.5), bytes: bytes[ROUNDS / 2] };
@@ -63,7 +57,7 @@ impl Cost {
         if size == 10_000 {
             let what =
                 format!("that is {slower:.2} times the time, and {larger:.2} times the bytes, of the smallest size");
-            targets.check(what, slower <= 3.0 && larger <= 3.0);
+            targets.check(what, slower <= 2.0 && larger <= 3.0);
         }
     }
 }
