@@ -4,6 +4,7 @@
 
 mod faults;
 mod requests;
+mod variety;
 
 use std::{
     collections::BTreeMap,
@@ -15,6 +16,7 @@ use std::{
 use faults::Fault;
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::SliceRandom};
 use requests::Customer;
+use variety::Variety;
 
 use crate::support::*;
 
@@ -22,6 +24,7 @@ use crate::support::*;
 const LONG_RUN: usize = 200;
 /// No replica is killed after this share of the releases, so that their memory can be watched.
 const KILLS_UNTIL: f64 = 0.5;
+const KEPT_RECORDS: usize = 20;
 const MOST_GROWTH: f64 = 1.15;
 /// Kubernetes' own controllers double their delay with each lost watch, until two minutes pass without one.
 const BETWEEN_RESTARTS: Duration = Duration::from_secs(150);
@@ -40,10 +43,10 @@ fn is_over(status: &Value) -> bool {
 }
 
 /// Returns how it ended. A killed canary may end it before its gate.
-fn release(shop: &mut Shop, version: &str, random: &mut SmallRng) -> String {
+fn release(shop: &mut Shop, variety: Variety, version: &str, random: &mut SmallRng) -> String {
     let last = shop.status()["history"].items().last().cloned();
     let has_ended = |status: &Value| is_over(status) && status["history"].items().last() != last.as_ref();
-    shop.set_version(version);
+    variety.set_version(shop, version);
     sync(shop);
     let command = |verb: &str| {
         let is_done = |ran: &Ran| ran.code == 0 || shop.status()["phase"] != "Paused";
@@ -51,11 +54,13 @@ fn release(shop: &mut Shop, version: &str, random: &mut SmallRng) -> String {
     };
     let disturb = |random: &mut SmallRng| match random.random_range(0..4) {
         0 => sync(shop),
-        1 => _ = shop.kubectl(&format!("scale deployment shop --replicas {}", random.random_range(1..=3))),
+        1 if variety.is_scaled() => {
+            _ = shop.kubectl(&format!("scale deployment shop --replicas {}", random.random_range(1..=3)))
+        }
         _ => {}
     };
     disturb(random);
-    shop.await_status("the gate", |status| status["phase"] == "Paused" || has_ended(status));
+    shop.await_status("the gate", |status| status["attention"]["need"] == "Approval" || has_ended(status));
     disturb(random);
     command(if random.random_bool(0.75) { "promote" } else { "abort" });
     disturb(random);
@@ -65,20 +70,18 @@ fn release(shop: &mut Shop, version: &str, random: &mut SmallRng) -> String {
 
 /// Every other one is behind a gateway of Laneway's, which the first of them has.
 fn open(count: usize) -> Vec<Shop> {
-    let mut shops = Vec::from_iter((0..count).map(|at| Shop::in_turn(Turn::Nested, &format!("soak{at}"), 50)));
+    let mut shops = Vec::from_iter((0..count).map(|at| Variety::of(at).open(&format!("soak{at}"))));
     let home = shops[0].namespace.clone();
     shops[0].add_gateway();
     shops[0].others[0]["spec"]["listeners"][0].put(&["allowedRoutes", "namespaces", "from"], "All");
     for (at, shop) in shops.iter_mut().enumerate() {
-        shop.deployment.remove(&["spec", "replicas"]);
-        shop.rollout.put(&["spec", "steps"], json!([testers(), {"setWeight": 20}, {"setWeight": 50}, {"pause": {}}]));
         if at % 2 == 0 {
             shop.route["spec"]["parentRefs"][0].put(&["name"], "edge");
             shop.route["spec"]["parentRefs"][0].put(&["namespace"], home.as_str());
         }
         sync(shop);
     }
-    shops.iter().for_each(|shop| shop.await_rest("v1"));
+    shops.iter().enumerate().for_each(|(at, shop)| Variety::of(at).await_rest(shop, "v1"));
     shops[0].await_available();
     shops
 }
@@ -97,13 +100,16 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
     };
     let (customers, ended) = (Vec::from_iter(shops.iter().enumerate().map(customer)), AtomicUsize::new(0));
     let (mut faults, mut memory, mut results) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
-    thread::scope(|scope| {
+    let endings = thread::scope(|scope| {
         let each = Vec::from_iter(shops.iter_mut().enumerate().map(|(at, shop)| {
             let (ended, mut random) = (&ended, SmallRng::seed_from_u64(seed * 100 + at as u64));
             let all_have_struck = &all_have_struck;
             let numbers = (0..).take_while(move |number| *number < releases_each || !all_have_struck.load(Relaxed));
-            let numbers = numbers.map(move |number| release(shop, &format!("v{}", number + 2), &mut random));
-            scope.spawn(move || Vec::from_iter(numbers.inspect(|_| _ = ended.fetch_add(1, Relaxed))))
+            let releases = numbers.map(move |number| {
+                let version = format!("v{}", number + 2);
+                (release(shop, Variety::of(at), &version, &mut random), version)
+            });
+            scope.spawn(move || Vec::from_iter(releases.inspect(|_| _ = ended.fetch_add(1, Relaxed))))
         }));
         let (mut random, mut due, mut next_restart) = (SmallRng::seed_from_u64(seed), Vec::new(), Instant::now());
         while each.iter().any(|thread| !thread.is_finished()) {
@@ -130,17 +136,17 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
                 memory.push((done, faults::largest_replica()));
             }
         }
-        each.into_iter()
-            .flat_map(|thread| thread.join().unwrap())
-            .for_each(|how| *results.entry(how).or_insert(0) += 1);
+        Vec::from_iter(each.into_iter().map(|thread| thread.join().unwrap()))
     });
 
-    for shop in &mut shops {
-        let serving = shop.list("pods?labelSelector=app%3Dshop").into_iter().find(is_ready).unwrap();
-        let version = serving["spec"]["containers"][0]["env"][0]["value"].text();
-        shop.set_version(version);
+    for (at, (shop, endings)) in shops.iter_mut().zip(&endings).enumerate() {
+        endings.iter().for_each(|(how, _)| *results.entry(how).or_insert(0) += 1);
+        let serving = endings.iter().rfind(|(how, _)| how == "Promoted").map_or("v1", |(_, version)| version);
+        Variety::of(at).set_version(shop, serving);
         sync(shop);
-        shop.await_rest(version);
+        Variety::of(at).await_rest(shop, serving);
+        let records = || shop.list("rolloutrecords").len();
+        until("a record of each release", records, |count| *count == endings.len().min(KEPT_RECORDS));
     }
     let (sent, carried, others) = requests::end(customers);
     println!(

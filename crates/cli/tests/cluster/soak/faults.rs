@@ -18,10 +18,11 @@ pub enum Fault {
     LostWebhook,
     KilledEnvoy,
     KilledPod,
+    Freeze,
 }
 
 impl Fault {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::KilledLeader,
         Self::KilledStandby,
         Self::RestartedApiServer,
@@ -29,6 +30,7 @@ impl Fault {
         Self::LostWebhook,
         Self::KilledEnvoy,
         Self::KilledPod,
+        Self::Freeze,
     ];
 
     pub fn kills_a_replica(self) -> bool {
@@ -62,6 +64,11 @@ impl Fault {
                 reset("input", &format!("ip saddr {{ {} }} tcp dport 6443", addresses.join(", ")));
             }
             Self::LostWebhook => reset("output", "tcp dport 9443"),
+            Self::Freeze => {
+                run("laneway freeze --reason soak", "").ok();
+                sleep(OUTAGE);
+                run("laneway unfreeze", "").ok();
+            }
             Self::KilledEnvoy => {
                 let behind = Vec::from_iter(customers.iter().filter(|customer| customer.by_envoy));
                 kill_one(home, "laneway.dev%2Fproxy", &behind, random);
