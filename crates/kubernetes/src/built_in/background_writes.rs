@@ -35,6 +35,8 @@ pub struct BackgroundWrites {
     writer: Writer,
     /// The parts whose writes have yet to be worked out: [`Part::Writes`], and routes.
     due: BTreeSet<Part>,
+    /// The routes take turns from here on, so that the last are reached however often all become due.
+    next: Part,
     failures: BTreeMap<Part, Failures>,
     retry_at: Option<Instant>,
     /// One task at most.
@@ -43,7 +45,14 @@ pub struct BackgroundWrites {
 
 impl BackgroundWrites {
     pub fn new(writer: Writer) -> Self {
-        Self { writer, due: BTreeSet::new(), failures: BTreeMap::new(), retry_at: None, running: JoinSet::new() }
+        Self {
+            writer,
+            due: BTreeSet::new(),
+            next: Part::Writes,
+            failures: BTreeMap::new(),
+            retry_at: None,
+            running: JoinSet::new(),
+        }
     }
 
     pub fn add(&mut self, parts: impl IntoIterator<Item = Part>) {
@@ -60,7 +69,12 @@ impl BackgroundWrites {
         if !self.running.is_empty() {
             return Vec::new();
         }
-        std::iter::from_fn(|| self.due.pop_first()).take(PARTS_AT_ONCE).collect()
+        let others = self.due.take(&Part::Writes);
+        let in_turn = self.due.range(&self.next..).chain(self.due.range(..&self.next));
+        let mut routes = Vec::from_iter(in_turn.take(PARTS_AT_ONCE + 1).cloned());
+        self.next = routes.drain(routes.len().min(PARTS_AT_ONCE)..).next().unwrap_or(Part::Writes);
+        routes.iter().for_each(|route| _ = self.due.remove(route));
+        others.into_iter().chain(routes).collect()
     }
 
     pub fn start(&mut self, parts: Vec<(Part, Vec<Write>)>) {
@@ -126,4 +140,18 @@ async fn write_all(writer: Writer, parts: Vec<(Part, Vec<Write>)>) -> Vec<Outcom
         sleep(pause).await;
     }
     outcomes
+}
+
+#[tokio::test]
+async fn every_route_gets_its_turn_though_all_are_due_again_and_again() {
+    let cluster = crate::Cluster::served_by(axum::Router::new());
+    let mut writes = BackgroundWrites::new(Writer::without_lease(cluster, Default::default(), RETRY));
+    let route = |at: usize| Part::Route(ObjectId::new("HTTPRoute", &laneway_api::meta::Key::new("a", at.to_string())));
+    let all = BTreeSet::from_iter((0..3 * PARTS_AT_ONCE).map(route).chain([Part::Writes]));
+    let mut taken = BTreeSet::new();
+    for _ in 0..3 {
+        writes.add(all.clone());
+        taken.extend(writes.take_due());
+    }
+    assert_eq!(taken, all);
 }

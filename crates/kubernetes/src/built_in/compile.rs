@@ -10,6 +10,7 @@ use laneway_api::{
     meta::{Key, ObjectId},
     policy::{self, AuthenticationPolicy, EntryRef},
     problem::{Problem, Reason},
+    route,
 };
 use laneway_routers::Objects;
 use laneway_routing::{
@@ -20,7 +21,8 @@ use serde_json::{Value, json};
 
 use super::{
     Families,
-    gather::{self, Declared, Inputs, RouteInputs, is_route, listeners_of, targets_of, topology_of},
+    gather::{self, Declared, is_route, listeners_of, targets_of, topology_of},
+    inputs::{Inputs, RouteInput, RouteInputs},
     pods::{InboundPorts, Pods},
     policy_inputs::{Attached, PolicyInputs},
     routes::Routes,
@@ -29,7 +31,7 @@ use super::{
     status::{ACCEPTED, holds},
     versions::{Choice, Version, choose, last_good, version},
 };
-use crate::store::Reader;
+use crate::store::{IndexKey, Reader};
 
 /// Each proxy's model, and all that it was made from.
 #[derive(Default)]
@@ -90,15 +92,15 @@ pub fn by_object(problems: Vec<Problem>) -> BTreeMap<ObjectId, Vec<Problem>> {
 }
 
 impl Compiler<'_> {
-    pub fn compile(mut self, Inputs { declared, mut routes }: Inputs, tables: Tables<'_>) -> Compiled {
+    pub fn compile(mut self, Inputs { declared, routes }: Inputs, tables: Tables<'_>) -> Compiled {
         let Reading { reader, families, number, .. } = self.reading;
         let pods = Pods::read(reader, &mut self.reading.memory.inbound_ports, families);
         let standing_services = gather::called(reader, &pods);
         let mut compiled = Compiled { declared, pods, standing_services, ..Compiled::default() };
-        let in_force = self.choose_versions(&mut compiled, &mut routes);
+        let in_force = self.choose_versions(&mut compiled, &routes);
         compiled.standing_services.extend(in_force.iter().flat_map(gather::services_of));
-        for (id, stand_in) in routes {
-            self.reading.read_route(&mut compiled, &id, stand_in.as_ref());
+        for (id, route) in routes {
+            self.reading.read_route(&mut compiled, &id, Some(route.object()));
         }
         let services = BTreeSet::from_iter(compiled.routes.services().chain(&compiled.standing_services).cloned());
 
@@ -139,7 +141,7 @@ impl Compiler<'_> {
 
     /// Tries the latest version of each declared object, and falls back where that has a fault. Returns the versions in
     /// force.
-    fn choose_versions(&mut self, compiled: &mut Compiled, routes: &mut RouteInputs) -> Vec<Value> {
+    fn choose_versions(&mut self, compiled: &mut Compiled, routes: &RouteInputs) -> Vec<Value> {
         let Reading { reader, number, .. } = self.reading;
         let mut latest = compiled.declared.values().map(|object| version(object, &compiled.declared)).collect_vec();
         let unread = self.reading.memory.policy_inputs.read_specifications(&mut latest, self.attached);
@@ -181,7 +183,7 @@ impl Compiler<'_> {
     }
 
     /// Gives `compiled` the topology of these versions, with the certificates, keys and routes that they need.
-    fn read_topology(&mut self, compiled: &mut Compiled, versions: &[Value], routes: &mut RouteInputs) -> Vec<Problem> {
+    fn read_topology(&mut self, compiled: &mut Compiled, versions: &[Value], routes: &RouteInputs) -> Vec<Problem> {
         let reader = self.reading.reader;
         let mut all = versions.to_vec();
         let secrets = BTreeSet::from_iter(all.iter().flat_map(gather::secrets_of));
@@ -204,25 +206,29 @@ impl Compiler<'_> {
         [problems, unsupplied].concat()
     }
 
-    /// The routes that these policies name, as they will be in force. Whatever happens to them meanwhile, the rest of the
-    /// compilation takes the same.
-    fn targeted_routes(&mut self, compiled: &mut Compiled, policies: &[Value], routes: &mut RouteInputs) -> Vec<Value> {
+    /// The routes that these policies name, as they will be in force.
+    fn targeted_routes(&mut self, compiled: &mut Compiled, policies: &[Value], routes: &RouteInputs) -> Vec<Value> {
+        let Reading { reader, watched, .. } = self.reading;
         let mut targets = BTreeSet::new();
         for policy in policies {
-            targets.extend(targets_of(policy).map(|(_, target)| policy::target_of(&policy.key(), &target)));
-        }
-        let (mut scratch, ..) = topology_of(self.reading.reader, [], &BTreeSet::new(), self.domain);
-        let mut in_force = Vec::new();
-        for id in targets.into_iter().filter(is_route) {
-            let stand_in = routes.remove(&id);
-            if let Some(live) = stand_in.and_then(|own| self.reading.live_route(&id, own.as_ref(), &compiled.declared))
-            {
-                let added = self.reading.add_route(&mut scratch, &live);
-                in_force.extend(added.choice.object());
-                routes.insert(id.clone(), Some(added.latest));
+            for (_, reference) in targets_of(policy) {
+                let target = policy::target_of(&policy.key(), &reference);
+                let Key { namespace, name } = target.key.clone();
+                // Its problem says so, if a Service that is missing has the name of a route.
+                if reference.kind.is_none()
+                    && reader.find(&Kind::SERVICE, Some(&namespace), IndexKey::Declared(name)).is_empty()
+                {
+                    targets.extend(route::KINDS.map(|kind| ObjectId::new(kind, &target.key)));
+                }
+                targets.extend(is_route(&target).then_some(target));
             }
-            compiled.routes.targeted.insert(id);
         }
+        let (mut scratch, ..) = topology_of(reader, [], &BTreeSet::new(), self.domain);
+        let live = targets.iter().filter_map(|id| routes.get(id)).map(RouteInput::object);
+        let carried = live.filter(|route| gather::is_carried(route, &compiled.declared, watched));
+        let in_force =
+            carried.filter_map(|route| self.reading.add_route(&mut scratch, &route).choice.object()).collect();
+        compiled.routes.targeted.extend(targets);
         in_force
     }
 
@@ -304,13 +310,16 @@ pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
         domain: Site::USUAL_DOMAIN,
         sealer: None,
     };
-    compiler.compile(gather::inputs(reader, &[]), tables)
+    compiler.compile(Inputs::read(reader, &[]), tables)
 }
 
 impl Compiled {
     /// What it was made from, with each route as it was then.
     pub(super) fn into_inputs(self) -> Inputs {
-        let routes = self.routes.ids().map(|id| (id.clone(), self.routes.latest(id).cloned()));
+        let routes = self
+            .routes
+            .ids()
+            .filter_map(|id| Some((id.clone(), RouteInput::Remembered(self.routes.latest(id)?.clone()))));
         Inputs { routes: routes.collect(), declared: self.declared }
     }
 

@@ -16,7 +16,7 @@ use super::{
     served::Changes,
     versions::version,
 };
-use crate::store::Part;
+use crate::store::{Part, Staleness};
 
 /// What has changed in the proxies' models, or in who is to get them.
 #[derive(Default)]
@@ -27,6 +27,8 @@ pub struct Followed {
     /// A route has another version in force, which a proxy has to acknowledge even if its hosts are the same.
     pub has_other_routes: bool,
     pub has_other_pods: bool,
+    /// A listener may have another count of routes, even if no proxy is concerned.
+    pub has_read_attachments: bool,
 }
 
 impl Followed {
@@ -43,8 +45,9 @@ struct Due {
 }
 
 impl Reading<'_> {
-    /// Nothing, if everything has to be compiled. `compiled` is then of no more use to a proxy.
-    pub fn follow(&mut self, compiled: &mut Compiled, stale: &BTreeSet<Part>) -> Option<Followed> {
+    /// Nothing, if everything has to be compiled. `compiled` is then of no more use to a proxy. `later` has what has
+    /// become stale since `stale` was taken from it.
+    pub fn follow(&mut self, compiled: &mut Compiled, stale: &BTreeSet<Part>, later: &Staleness) -> Option<Followed> {
         let mut followed = Followed::default();
         let mut due = Due::default();
         for part in stale {
@@ -57,9 +60,18 @@ impl Reading<'_> {
                 Part::Service(service) => _ = due.services.insert(service.clone()),
             }
         }
-        followed.services = self.follow_services(compiled, due.services)?;
+        followed.services = self.follow_services(compiled, std::mem::take(&mut due.services))?;
+        // An endpoint may be of a pod whose sidecar was not known yet, and a route newer than the policies.
+        if later.has(&Part::Pods) {
+            followed.has_other_pods |= self.follow_pods(compiled, &mut due)?;
+            followed.services.add(self.follow_services(compiled, due.services)?);
+        }
+        if later.has(&Part::Declared) {
+            self.follow_statuses(compiled)?;
+        }
+        followed.has_read_attachments = !due.attachments.is_empty();
         rebuild(compiled, &due.attachments, &mut followed)?;
-        Some(followed)
+        (!later.has(&Part::All)).then_some(followed)
     }
 
     /// Nothing, if more than the statuses of the declared objects has changed.
@@ -92,7 +104,7 @@ impl Reading<'_> {
             (in_force, compiled.topology.ways_into_the_mesh(id))
         };
         let (version_before, ways_before) = look(compiled);
-        self.read_route(compiled, id, None);
+        self.read_route(compiled, id, self.reader.for_nobody(|reader| gather::route(reader, id)));
         let (version, ways) = look(compiled);
         let is_edited = version != version_before;
         let concerns_policies = is_edited && compiled.routes.targeted.contains(id);

@@ -21,7 +21,7 @@ use laneway_routing::proxy::{Overlay, Site, Topology};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{pods::Pods, versions::Version};
+use super::pods::Pods;
 use crate::{
     edit::unedited,
     model::{release::split_services, view},
@@ -34,33 +34,7 @@ pub const ROUTES: [Kind; 2] = [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE];
 /// The Gateways of the class, and the objects of the standing kinds.
 pub type Declared = BTreeMap<ObjectId, Value>;
 
-/// What a compilation starts from.
-#[derive(Clone, Default)]
-pub struct Inputs {
-    pub declared: Declared,
-    pub routes: RouteInputs,
-}
-
-/// The routes that name those Gateways. Each is read when its turn comes, unless a version stands in for it.
-pub type RouteInputs = BTreeMap<ObjectId, Option<Version>>;
-
 /// `watched` are the installation's namespaces, or none for all.
-pub fn inputs(reader: &Reader<'_>, watched: &[String]) -> Inputs {
-    let declared = declared(reader, watched);
-    let gateways = declared.keys().filter(|id| id.kind == gateway::KIND);
-    let routes = gateways.flat_map(|gateway| routes(reader, &IndexKey::Under(gateway.key.clone())));
-    Inputs { routes: routes.map(|id| (id, None)).collect(), declared }
-}
-
-/// The store tells of each change to a route, so these are not subscribed to.
-pub fn routes(reader: &Reader<'_>, index_key: &IndexKey) -> Vec<ObjectId> {
-    let of_kind = |kind: &Kind| {
-        let keys = reader.for_nobody(|reader| reader.keys(kind, index_key.clone()));
-        Vec::from_iter(keys.iter().map(|key| ObjectId::new(&kind.name, key)))
-    };
-    ROUTES.iter().flat_map(of_kind).collect()
-}
-
 pub fn declared(reader: &Reader<'_>, watched: &[String]) -> Declared {
     reader.for_part(Part::Declared, |reader| {
         let all = |kind: &Kind| reader.find(kind, None, IndexKey::BuiltIn);

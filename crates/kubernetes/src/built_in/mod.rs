@@ -14,6 +14,7 @@ mod gateway_class;
 mod gateway_status;
 mod gather;
 mod generated;
+mod inputs;
 mod istio;
 mod istio_security;
 mod pods;

@@ -8,7 +8,6 @@ use std::{
 
 use laneway_analysis::Keyring;
 use laneway_api::{
-    json::Json,
     kind::Kind,
     meta::{Key, ObjectId},
     policy::EntryRef,
@@ -31,11 +30,12 @@ use super::{
     configs::Configs,
     envoy::SIDECAR_NODE,
     follow::Followed,
-    gather::{self, Inputs, is_release, is_route},
+    gather::{self, is_release, is_route},
+    inputs::{self, Inputs},
     istio_security,
     policy_inputs::stored_keys,
     status::Facts,
-    versions::{self, Version},
+    versions,
 };
 use crate::{
     cluster::{Error, cannot_read},
@@ -173,7 +173,7 @@ impl Publisher {
         let reader = store.read_for_router();
         let secrets = secrets.read();
         let watched = &settings.options.watched;
-        let inputs = self.with_unreadable(&reader, gather::inputs(&reader, watched));
+        let inputs = self.with_unreadable(&reader, Inputs::read(&reader, watched));
         let unwatched = std::cell::RefCell::new(BTreeSet::new());
         let secret = |key: &Key| {
             if !gather::is_watched(&key.namespace, watched) {
@@ -236,8 +236,10 @@ impl Publisher {
         self.publish(&compiled, None);
         self.published_at = Instant::now();
         self.last_inputs = None;
-        // A route that has left its Gateway still has a status to lose.
-        let routes = compiled.routes.ids().cloned().chain(gather::routes(&reader, &IndexKey::BuiltIn));
+        // A route that has left its Gateway still has a status and a last good version to lose.
+        let reported = inputs::routes(&reader, &IndexKey::BuiltIn).into_keys();
+        let kept = versions::kept_routes_besides(&store.read(), compiled.routes.ids());
+        let routes = compiled.routes.ids().cloned().chain(reported).chain(kept);
         self.writes.add(routes.map(Part::Route).chain([Part::Writes]));
         self.compiled = Some(compiled);
     }
@@ -249,15 +251,7 @@ impl Publisher {
             _ if unseen.is_empty() => {}
             // A new route must not be served without a policy that cannot be seen.
             Some(last) if !unseen.keys().all(is_dispensable) => inputs.clone_from(last),
-            _ => {
-                for kept in versions::all_kept(reader).filter(|kept| unseen.contains_key(&Kind::of(kept))) {
-                    if is_route(&kept.id()) {
-                        inputs.routes.entry(kept.id()).or_insert_with(|| Some(Version::new(&kept)));
-                    } else {
-                        inputs.declared.entry(kept.id()).or_insert(kept);
-                    }
-                }
-            }
+            _ => inputs.add_kept(reader, &unseen.into_keys().collect()),
         }
         inputs
     }
@@ -337,9 +331,8 @@ impl Publisher {
             watched: &options.watched,
             families: *families,
         };
-        let followed = reading.follow(&mut compiled, stale);
-        let is_current =
-            reader.gaps().values().all(|access| *access == Access::Missing) && !store.router().is_everything();
+        let followed = reading.follow(&mut compiled, stale, &store.router());
+        let is_current = reader.gaps().values().all(|access| *access == Access::Missing);
         let Some(followed) = followed.filter(|_| is_current) else {
             self.last_inputs = Some(compiled.into_inputs());
             return false;
@@ -349,6 +342,7 @@ impl Publisher {
         }
         let concerns_statuses = followed.has_other_routes
             || followed.has_other_pods
+            || followed.has_read_attachments
             || stale.contains(&Part::Declared)
             || stale.contains(&Part::Writes);
         let routes = stale.iter().filter(|part| matches!(part, Part::Route(_))).cloned();

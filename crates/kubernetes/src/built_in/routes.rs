@@ -70,7 +70,7 @@ impl Routes {
 
 /// A route that has been added to a topology in the version that is to be in force.
 pub struct Added {
-    pub latest: Version,
+    latest: Version,
     pub choice: Choice,
     /// Those of the latest version, and of the grants that were read for it.
     problems: Vec<Problem>,
@@ -89,13 +89,6 @@ fn put(topology: &mut Topology, reader: &Reader<'_>, route: &Value) -> (Vec<Prob
 }
 
 impl Reading<'_> {
-    /// The route as the cluster has it or as it is to be taken, if it is the built-in router's.
-    pub fn live_route(&self, id: &ObjectId, stand_in: Option<&Version>, declared: &Declared) -> Option<Value> {
-        let route =
-            stand_in.map(Version::object).or_else(|| self.reader.for_nobody(|reader| gather::route(reader, id)));
-        route.filter(|route| gather::is_carried(route, declared, self.watched))
-    }
-
     /// Tries the latest version of a route, and falls back if that has a fault.
     pub fn add_route(&mut self, topology: &mut Topology, live: &Value) -> Added {
         let id = live.id();
@@ -117,10 +110,10 @@ impl Reading<'_> {
     }
 
     /// Brings all that `compiled` has of one route up to date, but for the proxies' models.
-    pub fn read_route(&mut self, compiled: &mut Compiled, id: &ObjectId, stand_in: Option<&Version>) {
+    pub fn read_route(&mut self, compiled: &mut Compiled, id: &ObjectId, live: Option<Value>) {
         compiled.routes.remove(id);
         compiled.problems.remove(id);
-        let Some(live) = self.live_route(id, stand_in, &compiled.declared) else {
+        let Some(live) = live.filter(|route| gather::is_carried(route, &compiled.declared, self.watched)) else {
             self.reader.for_part(Part::Route(id.clone()), |_| ());
             self.memory.trials.forget(id);
             compiled.topology.remove_route(id);

@@ -41,6 +41,14 @@ pub struct Changes {
 }
 
 impl Changes {
+    pub fn add(&mut self, later: Self) {
+        self.releases.extend(later.releases);
+        self.rerouted.extend(later.rerouted);
+        self.moved.extend(later.moved);
+        self.has_other_releases |= later.has_other_releases;
+        self.has_other_entries |= later.has_other_entries;
+    }
+
     pub fn is_empty(&self) -> bool {
         self.releases.is_empty() && self.rerouted.is_empty() && self.moved.is_empty()
     }

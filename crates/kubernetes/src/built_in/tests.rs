@@ -122,10 +122,14 @@ impl Follower {
 
     /// Returns whether it could follow without compiling everything.
     fn follow(&mut self) -> bool {
+        self.follow_only(&self.store.router().take())
+    }
+
+    fn follow_only(&mut self, stale: &BTreeSet<Part>) -> bool {
         let reader = &self.store.read();
         let mut reading =
             Reading { reader, memory: &mut self.memory, number: 1, watched: &[], families: Families::default() };
-        let Some(followed) = reading.follow(&mut self.compiled, &self.store.router().take()) else { return false };
+        let Some(followed) = reading.follow(&mut self.compiled, stale, &self.store.router()) else { return false };
         if !followed.is_empty() {
             self.configs = self.configs.after(&self.compiled, Some(&followed));
         }
@@ -240,7 +244,7 @@ fn a_gateways_status_compiles_nothing_and_its_spec_everything() {
 fn a_route_that_a_policy_names_is_never_served_without_it() {
     let issuer = json!({"issuer": "https://a.test", "jwks": {"inline": r#"{"keys": [{"kty": "oct", "k": "AA"}]}"#}});
     let spec = json!({"targetRefs": [{"kind": "HTTPRoute", "name": "r0"}], "jwt": [issuer]});
-    let policy = object(laneway_api::API_VERSION, "AuthenticationPolicy", "tokens", spec);
+    let mut policy = object(laneway_api::API_VERSION, "AuthenticationPolicy", "tokens", spec);
     let mut follower = Follower::of([gateway(), service(0, 80), policy.clone()]);
     follower.apply(route(1, &["b.test"], "edge", 0));
     assert!(follower.follow());
@@ -249,6 +253,18 @@ fn a_route_that_a_policy_names_is_never_served_without_it() {
     let compiled = preview(&follower.store.read(), &|_| None);
     assert_eq!(compiled.problems.get(&policy.id()), None);
     assert_eq!(compiled.carried_policies(), [&policy.id()].into());
+
+    // The policy comes after the changes were taken, and before the route is read.
+    let mut follower = Follower::of([gateway(), service(0, 80)]);
+    follower.store.listed(&Scope::new(Kind::AUTHENTICATION, None), Vec::new());
+    follower.apply(route(0, &["a.test"], "edge", 0));
+    follower.store.router().take();
+    follower.apply(policy.clone());
+    assert!(!follower.follow_only(&[Part::Route(route(0, &[], "edge", 0).id())].into()));
+
+    policy["spec"]["targetRefs"][0].remove(&["kind"]);
+    let follower = Follower::of([gateway(), service(0, 80), route(0, &["a.test"], "edge", 0), policy.clone()]);
+    assert!(follower.compiled.problems[&policy.id()][0].remedy.contains("`kind: HTTPRoute`"));
 }
 
 #[test]
@@ -268,8 +284,9 @@ fn pods_with_a_sidecar_come_and_go_without_a_compilation_until_their_workload_do
     }
     let mut follower = Follower::of([gateway(), service(0, 80), route(0, &["a.test"], "edge", 0), slice, pod(0)]);
     let before = follower.compiled.served.pools.clone();
+    // The pod comes while its Service's endpoints are being read.
     follower.apply(pod(1));
-    assert!(follower.follow());
+    assert!(follower.follow_only(&[Part::Service(Key::new("default", "s0"))].into()));
     assert_ne!(follower.compiled.served.pools, before, "the new pod is reached by its sidecar");
     follower.assert_is_as_if_compiled_whole();
     follower.delete(&pod(0));
@@ -299,4 +316,19 @@ fn a_faulty_edit_leaves_the_proven_version_and_is_not_reported_before_it_is_read
     assert!(follower.follow());
     assert_eq!(format!("{:?}", follower.compiled.gateways), served);
     assert!(writes(&follower).contains("Generation 1 stays in force"), "{}", writes(&follower));
+}
+
+#[test]
+fn a_gateway_that_cannot_be_read_keeps_its_routes_and_a_route_that_has_left_loses_its_kept_version() {
+    let kept = |object: &Value| {
+        let content = json!({"data": {"object": object.to_string()}});
+        let owner = crate::model::owners::as_owner(object);
+        generated::object(&Kind::CONFIG_MAP, &kept_key(&object.id()), names::KEPT, owner, content)
+    };
+    let [stays, left] = [route(0, &["a.test"], "edge", 0), route(1, &["b.test"], "anothers", 0)];
+    let store = Store::of(&[kept(&gateway()), kept(&stays), kept(&left), stays.clone(), left.clone()]);
+    let mut inputs = inputs::Inputs::read(&store.read(), &[]);
+    inputs.add_kept(&store.read(), &[Kind::GATEWAY].into());
+    assert_eq!(Vec::from_iter(inputs.declared.keys().chain(inputs.routes.keys())), [&gateway().id(), &stays.id()]);
+    assert_eq!(versions::kept_routes_besides(&store.read(), inputs.routes.keys()), [left.id()]);
 }

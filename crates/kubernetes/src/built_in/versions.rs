@@ -122,6 +122,14 @@ pub fn all_kept(reader: &Reader<'_>) -> impl Iterator<Item = Value> {
     maps.filter_map(|map| Some(kept_in(&map)).filter(|version| kept_key(&version.id()) == map.key()))
 }
 
+/// The other routes of which a version is stored.
+pub fn kept_routes_besides<'a>(reader: &Reader<'_>, known: impl Iterator<Item = &'a ObjectId>) -> Vec<ObjectId> {
+    let known = BTreeSet::from_iter(known.map(kept_key));
+    let maps = reader.entries(&Kind::CONFIG_MAP, None, IndexKey::KeptRoute);
+    let others = maps.iter().filter(|map| !known.contains(map.key()));
+    others.map(|map| kept_in(&map.object()).id()).filter(is_route).collect()
+}
+
 /// A Gateway's other listeners go on without one that never worked.
 fn harms(fault: &Problem, latest: &Value, good: &Value) -> bool {
     let Some((_, listener)) = listeners_of(latest).find(|(field, _)| fault.is_under(field)) else { return true };

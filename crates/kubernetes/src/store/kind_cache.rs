@@ -48,7 +48,11 @@ impl Entry {
         }
     }
 
-    pub(super) fn object(&self) -> Value {
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    pub fn object(&self) -> Value {
         let mut object = self.json.object();
         object.put(&["metadata", "resourceVersion"], self.version.to_string());
         object

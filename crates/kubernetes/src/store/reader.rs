@@ -73,11 +73,6 @@ impl<'a> Reader<'a> {
         self.answer(kind, Some(&key.namespace), IndexKey::Named(key.name.clone()));
     }
 
-    /// The names of the objects that `find` would give, in any namespace.
-    pub fn keys(&self, kind: &Kind, index_key: IndexKey) -> Vec<Key> {
-        self.entries(kind, None, index_key).iter().map(|entry| Key::clone(&entry.key)).collect()
-    }
-
     /// Notes a gap if the kind cannot be read.
     pub fn find(&self, kind: &Kind, namespace: Option<&str>, index_key: IndexKey) -> Vec<Value> {
         self.each(kind, namespace, index_key).collect()

@@ -42,8 +42,8 @@ impl Staleness {
         self.changed.notify_one();
     }
 
-    pub fn is_everything(&self) -> bool {
-        self.stale.lock().contains(&Part::All)
+    pub fn has(&self, part: &Part) -> bool {
+        self.stale.lock().contains(part)
     }
 
     pub fn take(&self) -> BTreeSet<Part> {

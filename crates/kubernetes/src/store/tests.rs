@@ -96,7 +96,7 @@ fn a_pin_makes_one_service_stale_and_a_new_port_everything() {
     assert_eq!(store.router().take(), [Part::Service(key)].into());
     pinned.put(&["spec", "ports"], json!([{"port": 81}]));
     store.saw(&Kind::SERVICE, Entry::new(&Kind::SERVICE, pinned));
-    assert!(store.router().is_everything());
+    assert!(store.router().has(&Part::All));
 }
 
 #[test]
