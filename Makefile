@@ -33,8 +33,9 @@ soak: simulator-soak cluster-soak
 simulator-soak:
 	LANEWAY_SIM_SEEDS=$${LANEWAY_SIM_SEEDS:-0..100000} cargo test --locked --release --package laneway-engine --lib
 
+# A StatefulSet replaces its pods one by one on the way to its gate, and several faults can hold it up meanwhile.
 cluster-soak:
-	LANEWAY_SOAK_RELEASES=200 $(MAKE) cluster-test ONLY="soak:: --nocapture"
+	LANEWAY_SOAK_RELEASES=200 LANEWAY_TEST_PATIENCE=360 $(MAKE) cluster-test ONLY="soak:: --nocapture"
 
 # Each target runs for FUZZ_SECONDS.
 fuzz:

@@ -91,7 +91,6 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
     let (_turn, seed) = (Turn::alone(), setting("LANEWAY_SOAK_SEED", 1));
     let total = setting("LANEWAY_SOAK_RELEASES", 8) as usize;
     let mut shops = open((total / 10).clamp(4, 20));
-    let releases_each = total.div_ceil(shops.len());
     let all_have_struck = AtomicBool::new(false);
     let home = shops[0].namespace.clone();
     let customer = |(at, shop): (usize, &Shop)| {
@@ -104,7 +103,8 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
         let each = Vec::from_iter(shops.iter_mut().enumerate().map(|(at, shop)| {
             let (ended, mut random) = (&ended, SmallRng::seed_from_u64(seed * 100 + at as u64));
             let all_have_struck = &all_have_struck;
-            let numbers = (0..).take_while(move |number| *number < releases_each || !all_have_struck.load(Relaxed));
+            // Some varieties take much longer than others, so each service takes as many as it gets to.
+            let numbers = (0..).take_while(move |_| ended.load(Relaxed) < total || !all_have_struck.load(Relaxed));
             let releases = numbers.map(move |number| {
                 let version = format!("v{}", number + 2);
                 (release(shop, Variety::of(at), &version, &mut random), version)

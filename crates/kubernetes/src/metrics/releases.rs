@@ -34,14 +34,16 @@ impl FromIterator<Value> for Releases {
     }
 }
 
+/// A release's value, and any label besides its name.
+type Gauge<'a> = (f64, Option<(&'a str, &'a str)>);
+
 impl Releases {
-    /// `gauge` gives a release's value, and any label besides its name.
     fn family(
         &self,
         encoder: &mut DescriptorEncoder<'_>,
         name: &str,
         help: &str,
-        gauge: fn(&Row) -> (f64, Option<(&str, &str)>),
+        gauge: fn(&Row) -> Gauge<'_>,
     ) -> fmt::Result {
         if self.0.is_empty() {
             return Ok(());

@@ -40,7 +40,9 @@ impl Variety {
         match self {
             Self::Plain | Self::Stateful => {}
             Self::Strategy => {
-                let (metadata, spec) = (json!({"name": "usual"}), json!({"steps": steps}));
+                let routes = shop.rollout.remove(&["spec", "trafficRouting", "managedRoutes"]);
+                let spec = json!({"steps": steps, "trafficRouting": {"managedRoutes": routes}});
+                let metadata = json!({"name": "usual"});
                 let strategy = json!({"apiVersion": "laneway.dev/v1alpha1", "kind": "RolloutStrategy", "metadata": metadata, "spec": spec});
                 shop.others.push(strategy);
                 shop.rollout.remove(&["spec", "steps"]);
