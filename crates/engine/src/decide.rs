@@ -63,7 +63,7 @@ mod tests {
             let workload =
                 Workload { desired: v1.clone(), stable: Some(v1), replicas: 1, stable_pods, ..Workload::default() };
             let mut service = Self { intent, status: ReleaseStatus::default(), workload };
-            service.pass(ACKED);
+            assert!((0..3).any(|_| !service.pass(ACKED)));
             assert_eq!(service.status.phase, Phase::Healthy);
             service
         }

@@ -131,7 +131,8 @@ pub async fn run<P: Platform>(platform: Arc<P>, Wakeups(mut wakeups): Wakeups) {
         let has_room = passes.len() < MOST_AT_ONCE;
         let due = if has_room { queue.schedule.first().map(|(at, _)| *at) } else { None };
         // The timer is only good to a millisecond, which an abort should not wait for.
-        if due.is_some_and(|at| at <= Instant::now()) {
+        // All wake-ups that have come are taken in first, since the last may be the most urgent.
+        if due.is_some_and(|at| at <= Instant::now()) && wakeups.is_empty() {
             let Some((key, failure)) = queue.start() else { continue };
             let platform = platform.clone();
             let owned = key.clone();

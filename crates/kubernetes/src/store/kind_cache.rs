@@ -39,6 +39,7 @@ impl Entry {
             generation: match kind {
                 // An Ingress says much by its annotations, which its generation does not count.
                 _ if *kind == Kind::INGRESS => None,
+                _ if *kind == Kind::GATEWAY => Some(mark((&object["metadata"], &object["spec"]))),
                 _ if *kind == Kind::SERVICE => Some(mark(&unedited(&object)["spec"])),
                 _ => object["metadata"]["generation"].as_u64().map(|generation| mark((object.uid(), generation))),
             },

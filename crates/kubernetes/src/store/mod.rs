@@ -222,7 +222,7 @@ impl Store {
             let mut concerned = state.interests.concerned(kind, change);
             concerned.extend(&own);
             for subscriber in concerned {
-                state.wake(subscriber);
+                state.wake(subscriber, kind);
             }
         }
         drop(state);
@@ -237,10 +237,13 @@ impl State {
         self.caches.entry(kind.clone()).or_default()
     }
 
-    fn wake(&self, subscriber: &Subscriber) {
-        match subscriber {
-            Subscriber::Router(part) => self.router.mark(part.clone()),
-            Subscriber::Release(release) => self.waker.iter().for_each(|waker| waker.wake(release)),
+    /// For a change to an object of that kind.
+    fn wake(&self, subscriber: &Subscriber, kind: &Kind) {
+        match (subscriber, &self.waker) {
+            (Subscriber::Router(part), _) => self.router.mark(part.clone()),
+            (Subscriber::Release(release), Some(waker)) if *kind == Kind::COMMAND => waker.wake_first(release),
+            (Subscriber::Release(release), Some(waker)) => waker.wake(release),
+            (Subscriber::Release(_), None) => {}
         }
     }
 

@@ -214,7 +214,9 @@ impl<'a> Reader<'a> {
 
 impl Objects for Reader<'_> {
     fn get(&self, kind: &Kind, key: &Key) -> Option<Value> {
-        self.find(kind, Some(&key.namespace), IndexKey::Named(key.name.clone())).pop()
+        // Each new route changes its Gateway's status, which would wake every release behind that Gateway.
+        let index_key = if *kind == Kind::GATEWAY { IndexKey::Declared } else { IndexKey::Named };
+        self.find(kind, Some(&key.namespace), index_key(key.name.clone())).pop()
     }
 
     fn list(&self, kind: &Kind, namespace: Option<&str>) -> Vec<Value> {

@@ -161,3 +161,37 @@ async fn a_release_under_way_is_looked_at_before_the_idle_ones() {
     store.set_access(&Scope::new(Kind::SERVICE, None), Access::Ready);
     all_are_looked_at().await;
 }
+
+#[tokio::test]
+async fn a_gateways_status_wakes_no_release_and_a_command_goes_before_all_that_its_edit_wakes() {
+    let object = |api_version: &str, kind: &str, spec: Value| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "edge", "namespace": "a"}, "spec": spec});
+    let mut gateway = object("gateway.networking.k8s.io/v1", "Gateway", json!({"gatewayClassName": "laneway"}));
+    let command = object(laneway_api::API_VERSION, "RolloutCommand", json!({"targetRef": {"name": "999"}}));
+    let store = Store::of([&gateway]);
+    store.listed(&Scope::new(Kind::COMMAND, None), Vec::new());
+    for name in (0..1000).map(|at| at.to_string()) {
+        let reader = store.read_for(&Key::new("a", &name));
+        reader.get(&Kind::GATEWAY, &gateway.key());
+        reader.find(&Kind::COMMAND, Some("a"), IndexKey::For(name));
+    }
+    let see = |object: &Value| store.saw(&Kind::of(object), Entry::new(&Kind::of(object), object.clone()));
+    let looks_after = |change: &dyn Fn()| {
+        let ((waker, wakeups), (sender, looks)) = (laneway_engine::waker(), tokio::sync::mpsc::unbounded_channel());
+        store.attach(Some(waker));
+        change();
+        tokio::spawn(laneway_engine::run(Arc::new(Onlooker(sender)), wakeups));
+        looks
+    };
+    gateway.put(&["status", "listeners"], json!([{"attachedRoutes": 1}]));
+    let reported = || {
+        see(&gateway);
+        see(
+            &json!({"apiVersion": command["apiVersion"], "kind": "Rollout", "metadata": {"name": "999", "namespace": "a"}}),
+        );
+    };
+    assert_eq!(looks_after(&reported).recv().await.unwrap(), "999");
+    gateway.set_label("edited", "yes");
+    let mut looks = looks_after(&|| [&gateway, &command].into_iter().for_each(see));
+    assert_eq!(looks.recv().await.unwrap(), "999");
+    assert_ne!(looks.recv().await.unwrap(), "999", "the edit wakes the others");
+}
