@@ -145,7 +145,7 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
         Variety::of(at).set_version(shop, serving);
         sync(shop);
         Variety::of(at).await_rest(shop, serving);
-        let records = || shop.list("rolloutrecords").len();
+        let records = || shop.kubectl("get rolloutrecords -o name").out.lines().count();
         until("a record of each release", records, |count| *count == endings.len().min(KEPT_RECORDS));
     }
     let (sent, carried, others) = requests::end(customers);
