@@ -70,9 +70,9 @@ impl BackgroundWrites {
             return Vec::new();
         }
         let others = self.due.take(&Part::Writes);
-        let in_turn = self.due.range(&self.next..).chain(self.due.range(..&self.next));
-        let mut routes = Vec::from_iter(in_turn.take(PARTS_AT_ONCE + 1).cloned());
-        self.next = routes.drain(routes.len().min(PARTS_AT_ONCE)..).next().unwrap_or(Part::Writes);
+        let mut in_turn = self.due.range(&self.next..).chain(self.due.range(..&self.next)).cloned();
+        let routes = Vec::from_iter(in_turn.by_ref().take(PARTS_AT_ONCE));
+        self.next = in_turn.next().unwrap_or(Part::Writes);
         routes.iter().for_each(|route| _ = self.due.remove(route));
         others.into_iter().chain(routes).collect()
     }

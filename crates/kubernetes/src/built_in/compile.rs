@@ -316,10 +316,7 @@ pub fn preview(reader: &Reader<'_>, tables: Tables<'_>) -> Compiled {
 impl Compiled {
     /// What it was made from, with each route as it was then.
     pub(super) fn into_inputs(self) -> Inputs {
-        let routes = self
-            .routes
-            .ids()
-            .filter_map(|id| Some((id.clone(), RouteInput::Remembered(self.routes.latest(id)?.clone()))));
+        let routes = self.routes.into_latest().map(|(id, latest)| (id, RouteInput::Remembered(latest)));
         Inputs { routes: routes.collect(), declared: self.declared }
     }
 

@@ -35,6 +35,10 @@ impl Routes {
         self.by_id.get(id).map(|(latest, _)| latest)
     }
 
+    pub fn into_latest(self) -> impl Iterator<Item = (ObjectId, Version)> {
+        self.by_id.into_iter().map(|(id, (latest, _))| (id, latest))
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {
         self.by_id.keys()
     }

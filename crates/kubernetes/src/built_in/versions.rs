@@ -97,7 +97,10 @@ impl Choice {
 
     /// The version that is in force in place of the latest.
     pub fn fallback(&self) -> Option<Value> {
-        self.object().filter(|version| !self.is_latest && version.generation().is_some())
+        if self.is_latest {
+            return None;
+        }
+        self.object().filter(|version| version.generation().is_some())
     }
 }
 
