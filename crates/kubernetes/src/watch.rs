@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::{
     task::{AbortHandle, JoinSet},
-    time::sleep,
+    time::{Instant, sleep},
 };
 
 use crate::{
@@ -36,6 +36,8 @@ const LAST_RETRY: Duration = Duration::from_secs(10);
 const PAGE: u32 = 100;
 /// A connection that dies in silence is noticed only when its watch should have ended, so watches are short.
 const WATCH_SECONDS: u32 = 15;
+/// An API server that has just started refuses everyone until it has read its roles, which can take some seconds.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(20);
 /// The label by which Gateway API marks a kind of policy.
 const POLICY: &str = "gateway.networking.k8s.io/policy";
 /// Policies that are attached by name, and lack that label.
@@ -268,15 +270,18 @@ where
     let entry = |object: K| Entry::new(&scope.kind, typed(&scope.kind, &version, json(object)));
     let mut retry = FIRST_RETRY;
     let mut was_listed = false;
+    let mut refused_since = None;
     loop {
         let mut events = watcher::watcher(api.clone(), config.clone().page_size(PAGE).timeout(WATCH_SECONDS)).boxed();
         let mut listed = Vec::new();
-        while let Some(event) = events.next().await {
+        loop {
+            let asked = Instant::now();
+            let Some(event) = events.next().await else { break };
             let error = match event {
                 Ok(event) => {
                     was_listed |= matches!(event, Event::InitDone);
                     if matches!(event, Event::Apply(_) | Event::Delete(_)) {
-                        retry = FIRST_RETRY;
+                        (retry, refused_since) = (FIRST_RETRY, None);
                     }
                     match event {
                         Event::Init => {
@@ -295,8 +300,15 @@ where
                 Err(watcher::Error::WatchError(status)) => Error::from(kube::Error::Api(status)),
                 Err(other) => Error::Unavailable(other.to_string()),
             };
+            // Where nothing changes, a watch shows only by its length that it has worked.
+            if asked.elapsed() >= Duration::from_secs(WATCH_SECONDS.into()) {
+                (retry, refused_since) = (FIRST_RETRY, None);
+            }
+            let is_refused = matches!(error, Error::Unauthorized(_) | Error::Forbidden(_));
+            refused_since = is_refused.then(|| refused_since.unwrap_or_else(Instant::now));
+            let stays_refused = refused_since.is_some_and(|since| since.elapsed() >= REFUSAL_PATIENCE);
             // While the API server is away nothing can be written either, so what was listed stays good enough.
-            let lost = !was_listed || matches!(error, Error::NotFound | Error::Unauthorized(_) | Error::Forbidden(_));
+            let lost = !was_listed || stays_refused || error == Error::NotFound;
             let access = if error == Error::NotFound { Access::Missing } else { Access::Unreadable(error.clone()) };
             if lost && store.set_access(&scope, access) {
                 tracing::warn!(kind = %scope.kind, namespace = scope.namespace, "cannot be watched: {error}");
@@ -309,5 +321,52 @@ where
                 break;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use axum::{Json, Router, extract::Request, http::StatusCode, response::IntoResponse};
+
+    use super::*;
+
+    /// The seconds at which Services count as unreadable, when the API server refuses during those of `refusals`.
+    async fn unreadable(code: StatusCode, refusals: &'static [Range<u64>]) -> Vec<u64> {
+        let began = Instant::now();
+        let answer = async move |request: Request| {
+            if refusals.iter().any(|seconds| seconds.contains(&began.elapsed().as_secs())) {
+                return (code, Json(json!({"kind": "Status", "code": code.as_u16()}))).into_response();
+            }
+            if !request.uri().query().unwrap().contains("watch=true") {
+                return Json(json!({"metadata": {"resourceVersion": "1"}, "items": []})).into_response();
+            }
+            sleep(Duration::from_secs(WATCH_SECONDS.into())).await;
+            ().into_response()
+        };
+        let mut watches = Watches::new(&Cluster::served_by(Router::new().fallback(answer)));
+        watches.add(Scope::new(Kind::SERVICE, None));
+        let mut seconds = Vec::new();
+        for second in 1..200 {
+            sleep(Duration::from_secs(1)).await;
+            let (access, _) = watches.store.read().glance(&Kind::SERVICE, None, IndexKey::All);
+            seconds.extend((access != Access::Ready).then_some(second));
+        }
+        seconds
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_refusals_of_a_starting_api_server_stall_nothing() {
+        for code in [StatusCode::FORBIDDEN, StatusCode::UNAUTHORIZED] {
+            assert_eq!(unreadable(code, &[10..30, 60..80, 110..130]).await, [0; 0]);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lasting_refusal_counts_until_it_ends() {
+        let seconds = unreadable(StatusCode::FORBIDDEN, &[0..5, 10..100]).await;
+        assert!((1..5).chain(55..100).all(|second| seconds.contains(&second)), "{seconds:?}");
+        assert!(seconds.last() <= Some(&110), "{seconds:?}");
     }
 }
