@@ -49,7 +49,9 @@ fn release(shop: &mut Shop, variety: Variety, version: &str, random: &mut SmallR
     variety.set_version(shop, version);
     sync(shop);
     let command = |verb: &str| {
-        let is_done = |ran: &Ran| ran.code == 0 || shop.status()["phase"] != "Paused";
+        // A command may take effect although its answer is lost. While the API server is away, there is no status.
+        let has_left_the_gate = |status: Value| status.is_object() && status["release"]["stage"] != "Steps";
+        let is_done = |ran: &Ran| ran.code == 0 || has_left_the_gate(shop.status());
         until(verb, || shop.laneway(&format!("{verb} shop")), is_done);
     };
     let disturb = |random: &mut SmallRng| match random.random_range(0..4) {
