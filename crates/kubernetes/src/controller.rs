@@ -17,6 +17,7 @@ use crate::{
     built_in::{BuiltIn, Settings, quota_counts},
     certificates::{self, Certificates},
     cluster::Cluster,
+    field_managers,
     lease::Lease,
     metrics::Metrics,
     options::{Options, listen},
@@ -80,10 +81,11 @@ async fn lead(cluster: &Cluster, store: &Arc<Store>, lease: &Lease, metrics: &Ar
         let (router, _routing) = BuiltIn::start(writer.clone(), settings.clone(), waker.clone());
         metrics.leads(Some(router.sink.clone()));
         let options = &settings.options;
-        let mut platform = Kubernetes::new(writer, &options.namespace, options.guard(), waker, Some(router));
+        let mut platform = Kubernetes::new(writer.clone(), &options.namespace, options.guard(), waker, Some(router));
         platform.dashboard_url.clone_from(&options.dashboard_url);
         tokio::select! {
             () = laneway_engine::run(Arc::new(platform), wakeups) => {}
+            never = field_managers::finish_interrupted(writer) => match never {},
             () = lease.keep() => tracing::warn!("the lease is lost, so this replica stands by"),
         }
         store.attach(None);

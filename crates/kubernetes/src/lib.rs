@@ -11,6 +11,7 @@ mod context;
 mod controller;
 mod edit;
 mod events;
+mod field_managers;
 mod freeze;
 pub mod gitops;
 mod install;

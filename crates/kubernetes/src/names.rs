@@ -30,6 +30,8 @@ pub const ANSWER: &str = "laneway.dev/answer";
 pub const EDITED: &str = "laneway.dev/edited";
 /// The annotation that records those edits.
 pub const EDITS: &str = "laneway.dev/edits";
+/// On a user's object until Laneway has given back the fields that it has just written.
+pub const RESTORING_MANAGERS: &str = "laneway.dev/restoring-managers";
 /// On what a release made: [`LASTING`] or [`ROUTE`].
 pub const GENERATED: &str = "laneway.dev/generated";
 /// It stays until the canary is removed.

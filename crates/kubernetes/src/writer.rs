@@ -16,6 +16,7 @@ use crate::{
     cluster::{Cluster, Error, MANAGER},
     config::content::{self, Copying},
     edit::{Edit, Record},
+    field_managers::replace_unowned,
     lease::LeaseDeadline,
     metrics::Metrics,
     model::{
@@ -181,7 +182,7 @@ impl Writer {
             tracing::warn!(object = %object.id(), "the webhook did not make an edit, so it is written directly");
             let mut settled = object.clone();
             Record::of(&object).settle(&mut settled);
-            object = self.replace_unowned(&object, &settled).await?;
+            object = replace_unowned(self, &object, settled).await?;
             if !Record::of(&object).is_settled_in(&object) {
                 return Err(Error::Refused("the API server, or another webhook, changes what was written".to_owned()));
             }
@@ -257,25 +258,7 @@ impl Writer {
         }
         let mut after = before.clone();
         rewrite.apply(&mut after);
-        self.replace_unowned(&before, &after).await
-    }
-
-    /// Changes a user's fields and gives them back, or their next server-side apply would meet a conflict.
-    pub async fn replace_unowned(&self, before: &Value, after: &Value) -> Result<Value, Error> {
-        let Seen { kind, key, .. } = Seen::of(before);
-        let mut object = self.fenced()?.replace(&kind, &key, after).await?;
-        for _ in 0..10 {
-            let owners = restored_owners(before, &object);
-            if owners.is_empty() {
-                break;
-            }
-            let patch = replacing(object.resource_version(), "/metadata/managedFields", &json!(owners));
-            match self.fenced()?.patch(&kind, &key, &patch).await {
-                Err(Error::Conflict) => object = self.cluster.get(&kind, &key).await?.ok_or(Error::NotFound)?,
-                done => return done,
-            }
-        }
-        Ok(object)
+        replace_unowned(self, &before, after).await
     }
 }
 
@@ -296,21 +279,6 @@ fn replacing(version: &str, path: &str, value: &Value) -> Value {
         {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
         {"op": "add", "path": path, "value": value},
     ])
-}
-
-/// The field owners of `before`, but for those who have written since.
-fn restored_owners(before: &Value, now: &Value) -> Vec<Value> {
-    let before = before["metadata"]["managedFields"].items();
-    let now = now["metadata"]["managedFields"].items();
-    let same = |one: &Value, another: &Value| {
-        ["manager", "operation", "subresource"].iter().all(|field| one[field] == another[field])
-    };
-    let has_written = |entry: &&Value| {
-        entry["manager"] != MANAGER && !before.iter().any(|old| same(old, entry) && old["time"] == entry["time"])
-    };
-    let newer: Vec<&Value> = now.iter().filter(has_written).collect();
-    let kept = before.iter().filter(|old| !newer.iter().any(|entry| same(old, entry)));
-    kept.chain(newer.iter().copied()).cloned().collect()
 }
 
 fn blocker(id: &ObjectId, error: &Error) -> Blocker {

@@ -106,6 +106,38 @@ fn alone_a_stateful_set_and_a_daemon_set_are_aborted_and_promoted_while_the_cont
 }
 
 #[test]
+fn a_partition_is_given_back_although_the_write_for_that_was_lost() {
+    let mut shop = stateful_set(Turn::shared(), "given-back");
+    let name = shop.namespace.clone();
+    let owns = "metadata.managedFields.exists(entry, entry.manager == 'laneway' && 'f:spec' in entry.fieldsV1)";
+    let rule =
+        json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["statefulsets"], "operations": ["UPDATE"]});
+    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
+        "validations": [{"expression": format!("!dyn(oldObject).{owns} || dyn(object).{owns}")}],
+    });
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    let losing = [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)].map(|(kind, spec)| {
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+    });
+    shop.send("apply", &losing).ok();
+    apply(&shop);
+    shop.await_rest("v1");
+    shop.set_version("v2");
+    apply(&shop);
+    shop.await_phase("Paused");
+    let sync = || shop.send("apply --server-side", &shop.manifests());
+    sync().refused("conflict with \"laneway\"");
+
+    shop.send("delete", &losing).ok();
+    until("a sync", sync, |ran| ran.code == 0);
+    assert_no_drift(&shop);
+    assert_eq!(shop.workload().label("laneway.dev/restoring-managers"), None);
+    await_pods(&shop, ["v1", "v2", "v2"]);
+}
+
+#[test]
 fn an_abort_puts_back_a_pod_that_is_stuck_and_no_volume_is_touched() {
     let mut shop = stateful_set(Turn::shared(), "volumes");
     let (class, storage) = (shop.namespace.clone(), json!({"storage": "1Mi"}));

@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use crate::{
     cluster::{Cluster, Error, resource},
     config::content,
+    field_managers::replace_unowned,
     model::{
         config::{self, Renames, Role},
         deployment::{spec, template},
@@ -51,7 +52,7 @@ pub async fn put_back(cluster: &Cluster, workload: &Value) -> Result<String, Err
     let mut after = before.clone();
     after.put(&["spec", "template"], stable);
     set_free(&mut after);
-    writer.replace_unowned(&before, &after).await?;
+    replace_unowned(&writer, &before, after).await?;
     Ok(name)
 }
 

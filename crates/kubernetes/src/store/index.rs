@@ -41,6 +41,8 @@ pub enum IndexKey {
     OwnedBy(String),
     /// Edited for this workload.
     Edited(String),
+    /// It has the label [`names::RESTORING_MANAGERS`].
+    RestoringManagers,
     /// Labelled as this Rollout's.
     Managed(String),
     /// A Rollout, autoscaler or copy of configuration for this workload, a command for this Rollout, or an EndpointSlice of this Service.
@@ -103,6 +105,7 @@ pub fn of(kind: &Kind, object: &Value) -> Vec<IndexKey> {
         index_keys.push(index_key);
     }
     index_keys.extend(object.label(names::MANAGED).map(|rollout| IndexKey::Managed(rollout.to_owned())));
+    index_keys.extend(object.label(names::RESTORING_MANAGERS).map(|_| IndexKey::RestoringManagers));
     let built_in_makes = [names::SPLIT, names::POLICY, names::GATEWAY];
     let mut is_built_in = *kind == Kind::POD
         || Kind::STANDING.contains(kind)
