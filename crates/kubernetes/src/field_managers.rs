@@ -27,15 +27,26 @@ pub async fn replace_unowned(writer: &Writer, before: &Value, mut after: Value) 
         return writer.fenced()?.replace(&kind, &key, &after).await;
     }
     after.set_label(names::RESTORING_MANAGERS, "true");
-    let replaced = writer.fenced()?.replace(&kind, &key, &after).await?;
-    give_back(writer, managers(before), replaced).await
+    let mut object = writer.fenced()?.replace(&kind, &key, &after).await?;
+    for _ in 0..MOST_CONFLICTS {
+        match give_back(writer, managers(before), &object).await {
+            Err(Error::Conflict) => object = writer.cluster.get(&kind, &key).await?.ok_or(Error::NotFound)?,
+            done => return done,
+        }
+    }
+    Ok(object)
 }
 
-/// Makes each second write that is missing. The earlier managers are not known then, so the fields are left without one.
+/// The kinds whose objects may be replaced so.
+pub fn kinds() -> impl Iterator<Item = Kind> {
+    let others = [Kind::SERVICE, Kind::BUDGET, Kind::DESTINATION_RULE, Kind::AUTOSCALER];
+    backends().map(|backend| backend.kind()).chain(others).chain(Kind::WORKLOADS)
+}
+
+/// Makes each second write that is missing, until it is dropped.
 pub async fn finish_interrupted(writer: Writer) -> Infallible {
     loop {
-        let others = [Kind::SERVICE, Kind::BUDGET, Kind::DESTINATION_RULE, Kind::AUTOSCALER];
-        for kind in backends().map(|backend| backend.kind()).chain(others).chain(Kind::WORKLOADS) {
+        for kind in kinds() {
             let (_, labelled) = writer.store.read().glance(&kind, None, IndexKey::RestoringManagers);
             for object in labelled {
                 if let Err(error) = finish(&writer, Seen::of(&object)).await {
@@ -47,28 +58,25 @@ pub async fn finish_interrupted(writer: Writer) -> Infallible {
     }
 }
 
-async fn finish(writer: &Writer, Seen { kind, key, .. }: Seen) -> Result<(), Error> {
+/// Makes the second write alone. The earlier managers are not known, so the fields are left without one.
+pub async fn finish(writer: &Writer, Seen { kind, key, .. }: Seen) -> Result<(), Error> {
     let object = writer.cluster.get(&kind, &key).await?;
-    if let Some(object) = object.filter(|object| object.label(names::RESTORING_MANAGERS).is_some()) {
-        give_back(writer, managers(&object), object.clone()).await?;
+    let Some(object) = object.filter(|object| object.label(names::RESTORING_MANAGERS).is_some()) else { return Ok(()) };
+    match give_back(writer, managers(&object), &object).await {
+        // The conflict may be with a second write that knew them, which another try would undo.
+        Ok(_) | Err(Error::Conflict) => Ok(()),
+        Err(error) => Err(error),
     }
-    Ok(())
 }
 
-async fn give_back(writer: &Writer, earlier: &[Value], mut object: Value) -> Result<Value, Error> {
-    let Seen { kind, key, .. } = Seen::of(&object);
-    for _ in 0..MOST_CONFLICTS {
-        let metadata = json!({
-            "resourceVersion": object.resource_version(),
-            "labels": {names::RESTORING_MANAGERS: null},
-            "managedFields": restored(earlier, managers(&object)),
-        });
-        match writer.fenced()?.patch(&kind, &key, &json!({"metadata": metadata})).await {
-            Err(Error::Conflict) => object = writer.cluster.get(&kind, &key).await?.ok_or(Error::NotFound)?,
-            done => return done,
-        }
-    }
-    Ok(object)
+async fn give_back(writer: &Writer, earlier: &[Value], object: &Value) -> Result<Value, Error> {
+    let Seen { kind, key, version } = Seen::of(object);
+    let metadata = json!({
+        "resourceVersion": version,
+        "labels": {names::RESTORING_MANAGERS: null},
+        "managedFields": restored(earlier, managers(object)),
+    });
+    writer.fenced()?.patch(&kind, &key, &json!({"metadata": metadata})).await
 }
 
 fn managers(object: &Value) -> &[Value] {

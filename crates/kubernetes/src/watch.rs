@@ -307,7 +307,7 @@ where
             let is_refused = matches!(error, Error::Unauthorized(_) | Error::Forbidden(_));
             refused_since = is_refused.then(|| refused_since.unwrap_or_else(Instant::now));
             let stays_refused = refused_since.is_some_and(|since| since.elapsed() >= REFUSAL_PATIENCE);
-            // While the API server is away nothing can be written either, so what was listed stays good enough.
+            // While the API server is away or starting, nothing can be written either, so what was listed is good enough.
             let lost = !was_listed || stays_refused || error == Error::NotFound;
             let access = if error == Error::NotFound { Access::Missing } else { Access::Unreadable(error.clone()) };
             if lost && store.set_access(&scope, access) {

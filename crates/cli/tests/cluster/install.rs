@@ -134,7 +134,9 @@ fn alone_uninstall_takes_releases_back_first_and_helm_installs_for_some_namespac
             .out
             .contains("laneway-secrets")
     );
+    shop.kubectl("label service shop laneway.dev/restoring-managers=true").ok();
     assert!(run("laneway uninstall", "").ok().out.contains("removed 0 objects"));
+    assert_eq!(shop.get("services/shop").label("laneway.dev/restoring-managers"), None);
     shop.laneway("status").refused("laneway install");
 
     let values = format!("--set image={} --set namespaces={{{}}}", image(), shop.namespace);

@@ -1,6 +1,6 @@
 //! Leaving a cluster in a safe order: the controller ends every release before anything of its own goes.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use laneway_api::{
@@ -20,11 +20,14 @@ use super::{Installation, put_back::put_back, stand_in::stand_in};
 use crate::{
     cluster::{Cluster, Error},
     edit::Record,
+    field_managers,
     model::{
         deployment::status,
         hold::{is_held, letting_go},
     },
     names,
+    write::Seen,
+    writer::Writer,
 };
 
 pub enum Uninstalled {
@@ -107,6 +110,7 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
             }
         }
     }
+    give_fields_back(cluster).await?;
     let installed = Installation::default().objects().map_err(|invalid| invalid.at(""))?;
     // The namespace may hold more than Laneway.
     let kinds = installed.iter().rev().map(Kind::of).filter(|kind| *kind != Kind::NAMESPACE);
@@ -115,6 +119,18 @@ pub async fn uninstall(cluster: &Cluster, patience: Duration) -> Result<Uninstal
         remove(cluster, &kind, names::INSTALLED, &mut removed).await?;
     }
     Ok(Uninstalled::Done { removed, put_back: resumed, left_paused })
+}
+
+/// No controller will be there to finish what was interrupted.
+async fn give_fields_back(cluster: &Cluster) -> Result<(), Vec<Problem>> {
+    for kind in field_managers::kinds() {
+        for object in list(cluster, &kind, names::RESTORING_MANAGERS).await? {
+            let writer = Writer::without_lease(cluster.clone(), Arc::default(), Duration::from_secs(60));
+            let finished = field_managers::finish(&writer, Seen::of(&object)).await;
+            finished.map_err(|error| error.problems(&format!("give back the fields of {}", object.id())))?;
+        }
+    }
+    Ok(())
 }
 
 /// The Rollouts that have not ended, and the routes that still carry a split.
