@@ -29,6 +29,15 @@ const MOST_GROWTH: f64 = 1.15;
 /// Kubernetes' own controllers double their delay with each lost watch, until two minutes pass without one.
 const BETWEEN_RESTARTS: Duration = Duration::from_secs(150);
 
+/// Tells the other threads when its own has failed, so that the run ends at once.
+struct TellsOfPanic<'a>(&'a AtomicBool);
+
+impl Drop for TellsOfPanic<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_or(thread::panicking(), Relaxed);
+    }
+}
+
 fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(name).map_or(usual, |number| number.parse().unwrap())
 }
@@ -49,9 +58,8 @@ fn release(shop: &mut Shop, variety: Variety, version: &str, random: &mut SmallR
     variety.set_version(shop, version);
     sync(shop);
     let command = |verb: &str| {
-        // A command may take effect although its answer is lost. While the API server is away, there is no status.
-        let has_left_the_gate = |status: Value| status.is_object() && status["release"]["stage"] != "Steps";
-        let is_done = |ran: &Ran| ran.code == 0 || has_left_the_gate(shop.status());
+        // A command may take effect although its answer is lost.
+        let is_done = |ran: &Ran| ran.code == 0 || shop.status()["release"]["stage"] != "Steps";
         until(verb, || shop.laneway(&format!("{verb} shop")), is_done);
     };
     let disturb = |random: &mut SmallRng| match random.random_range(0..4) {
@@ -93,7 +101,7 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
     let (_turn, seed) = (Turn::alone(), setting("LANEWAY_SOAK_SEED", 1));
     let total = setting("LANEWAY_SOAK_RELEASES", 8) as usize;
     let mut shops = open((total / 10).clamp(4, 20));
-    let all_have_struck = AtomicBool::new(false);
+    let (all_have_struck, has_failed) = (&AtomicBool::new(false), &AtomicBool::new(false));
     let home = shops[0].namespace.clone();
     let customer = |(at, shop): (usize, &Shop)| {
         let router = if at % 2 == 0 { (home.as_str(), "edge-laneway") } else { ("gateway", "traefik") };
@@ -104,16 +112,18 @@ fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
     let endings = thread::scope(|scope| {
         let each = Vec::from_iter(shops.iter_mut().enumerate().map(|(at, shop)| {
             let (ended, mut random) = (&ended, SmallRng::seed_from_u64(seed * 100 + at as u64));
-            let all_have_struck = &all_have_struck;
             // Some varieties take much longer than others, so each service takes as many as it gets to.
-            let numbers = (0..).take_while(move |_| ended.load(Relaxed) < total || !all_have_struck.load(Relaxed));
+            let is_due = move || ended.load(Relaxed) < total || !all_have_struck.load(Relaxed);
+            let numbers = (0..).take_while(move |_| is_due() && !has_failed.load(Relaxed));
             let releases = numbers.map(move |number| {
+                let _telling = TellsOfPanic(has_failed);
                 let version = format!("v{}", number + 2);
                 (release(shop, Variety::of(at), &version, &mut random), version)
             });
             scope.spawn(move || Vec::from_iter(releases.inspect(|_| _ = ended.fetch_add(1, Relaxed))))
         }));
         let (mut random, mut due, mut next_restart) = (SmallRng::seed_from_u64(seed), Vec::new(), Instant::now());
+        let _telling = TellsOfPanic(has_failed);
         while each.iter().any(|thread| !thread.is_finished()) {
             let done = ended.load(Relaxed) as f64 / total as f64;
             if due.is_empty() {

@@ -102,6 +102,10 @@ fn kill_one(namespace: &str, selector: &str, customers: &[&Customer], random: &m
     if kill(namespace, &victim.key().name) {
         let look = || get(namespace, &format!("pods/{}", victim.key().name));
         until("the kubelet to see it", look, |pod| !is_ready(pod) || container(pod) != container(victim));
+        // A gateway's few pods are killed again and again, and the kubelet would wait longer before each restart.
+        if victim.label("laneway.dev/proxy").is_some() {
+            kubectl(&format!("-n {namespace} delete pod {} --wait=false", victim.name())).ok();
+        }
     }
     customers.iter().for_each(|customer| customer.count.lock().unwrap().answered = 0);
     for customer in customers {
