@@ -185,3 +185,20 @@ fn random_histories_keep_every_invariant_and_come_to_rest() {
     });
     assert_eq!(failed, [0_u64; 0]);
 }
+
+#[test]
+fn a_refused_edit_opens_no_lasting_route_while_stable_grows_back() {
+    [1472, 5459, 7379, 9323, 15326, 18827, 27542, 29978, 30263, 30350, 31340, 35819, 38030]
+        .into_iter()
+        .for_each(|seed| live_through(seed, None));
+}
+
+#[test]
+fn a_promotion_that_is_withdrawn_half_way_keeps_the_pods_for_its_retest() {
+    live_through(22136, None);
+}
+
+#[test]
+fn a_baseline_that_has_had_no_request_since_a_restore_goes_at_once() {
+    [5272, 12649, 17788, 27205, 43513].into_iter().for_each(|seed| live_through(seed, None));
+}

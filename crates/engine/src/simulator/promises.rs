@@ -60,6 +60,7 @@ impl World {
         self.written = Traffic::default();
         self.live = Traffic::default();
         self.last_reached = [self.now, i64::MIN / 2];
+        self.last_reached_baseline = i64::MIN / 2;
         self.last_entered = [self.now, i64::MIN / 2];
         self.canary_down_since = None;
         self.decided.hotfix = None;

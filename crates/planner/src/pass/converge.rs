@@ -111,7 +111,10 @@ fn target<'a>(intent: &'a Intent, view: View, release: &Release) -> Target<'a> {
     if is_promoting {
         layout = layout.promoted();
     }
-    let mut pods = Vec::from_iter(view.members.iter().map(|member| canary_size(view, member, &layout)));
+    // A promotion that was withdrawn half-way is retested at a weight that no step has had.
+    let retest_weight = release.withdrawal.as_ref().map_or(Share::NONE, |withdrawal| withdrawal.retest_weight);
+    let carried = layout.with_weight(layout.weight.max(retest_weight));
+    let mut pods = Vec::from_iter(view.members.iter().map(|member| canary_size(view, member, &carried)));
     // A pause between two weights keeps the pods that have been replaced so far.
     let stays = is_frozen && release.withdrawal.is_none() && shrink::applies(view);
     if stays {
@@ -238,7 +241,7 @@ fn allowed(view: View, release: &Release, target: &Target, is_ready: bool) -> Al
     if shortfall.is_some() {
         goal = Goal::recorded(traffic);
     } else if !must_close && let Some((weight, waiting)) = shrink::fall(view, goal.weight, &target.pods) {
-        goal = on_the_way(weight);
+        goal = on_the_way(weight).keeping_closed_routes(traffic);
         shortfall = Some(waiting);
     }
     Allowed { is_target: !must_close && goal == target.goal, goal, shortfall }

@@ -40,6 +40,20 @@ impl Goal {
         Self { weight: traffic.weight, tables: traffic.tables.clone() }
     }
 
+    /// On the way back, a lasting route that leads to stable stays so, whatever the steps have come to say of it.
+    pub fn keeping_closed_routes(mut self, traffic: &Traffic) -> Self {
+        for table in &mut self.tables {
+            let recorded = traffic.tables.iter().filter(|recorded| recorded.service == table.service);
+            let closed = recorded.flat_map(|recorded| &recorded.entries).filter(|entry| !entry.reaches_canary());
+            for entry in &mut table.entries {
+                if let Some(closed) = closed.clone().find(|closed| closed.name == entry.name) {
+                    entry.clone_from(closed);
+                }
+            }
+        }
+        self
+    }
+
     pub fn is_recorded(&self, traffic: &Traffic) -> bool {
         self.weight == traffic.weight && self.tables == traffic.tables
     }

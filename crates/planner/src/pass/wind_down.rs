@@ -67,7 +67,8 @@ fn return_traffic(pass: &mut Pass, release: &mut Release) -> Option<String> {
         }
         // A stable pod that never becomes ready must not keep users on the canary for good.
         let weight = if shrink::is_overdue(view, release) { Share::NONE } else { weight };
-        let goal = lane::next_goal(view, &Goal::new(view, &Layout::weight_alone(weight), &release.revision), release);
+        let goal = Goal::new(view, &Layout::weight_alone(weight), &release.revision);
+        let goal = lane::next_goal(view, &goal.keeping_closed_routes(view.traffic), release);
         if goal.weight < view.traffic.weight {
             release.waiting_since = Some(view.clock.now);
         }
