@@ -199,6 +199,7 @@ impl Platform for Kubernetes {
             observed.arrivals = router.sink.arrivals(key, &status);
         }
         self.observe_pods(&view, &mut observed);
+        observed.routers_lag_until = self.writer.store.routers_lag_until();
         observed.filings = self.filings.lock().of(key);
         observed.inspected = self.pods.inspected(key, status.record().map(|record| record.id.as_str()));
         observed.measurements.extend(self.analyst.measurements(key));

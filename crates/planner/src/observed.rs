@@ -38,6 +38,8 @@ pub struct Observed {
     pub arrivals: Arrivals,
     /// Another lane that takes every request of this one's entry.
     pub ahead: Option<String>,
+    /// Until then, routers may not see pods come and go. No release moves forward, and none stops a pod.
+    pub routers_lag_until: Option<Timestamp>,
     /// What the routers cannot do, though the release can go on without it.
     pub warnings: Vec<String>,
     /// Why the intent cannot be carried out. Nothing moves forward while there is one.

@@ -26,8 +26,10 @@ const LONG_RUN: usize = 200;
 const KILLS_UNTIL: f64 = 0.5;
 const KEPT_RECORDS: usize = 20;
 const MOST_GROWTH: f64 = 1.15;
-/// Kubernetes' own controllers double their delay with each lost watch, until two minutes pass without one.
-const BETWEEN_RESTARTS: Duration = Duration::from_secs(150);
+/// Laneway holds every release for so long after a restart of the API server.
+const CATCH_UP: Duration = Duration::from_secs(120);
+/// Releases need time to run between two such holds.
+const BETWEEN_RESTARTS: Duration = Duration::from_secs(420);
 
 /// Tells the other threads when its own has failed, so that the run ends at once.
 struct TellsOfPanic<'a>(&'a AtomicBool);
@@ -99,6 +101,7 @@ fn open(count: usize) -> Vec<Shop> {
 #[test]
 fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
     let (_turn, seed) = (Turn::alone(), setting("LANEWAY_SOAK_SEED", 1));
+    extend_patience(CATCH_UP);
     let total = setting("LANEWAY_SOAK_RELEASES", 8) as usize;
     let mut shops = open((total / 10).clamp(4, 20));
     let (all_have_struck, has_failed) = (&AtomicBool::new(false), &AtomicBool::new(false));

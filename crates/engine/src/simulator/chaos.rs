@@ -126,9 +126,12 @@ pub fn live_through(seed: u64, sabotage: Option<Sabotage>) {
     (0..members)
         .filter(|_| members == 1 || random.random_bool(0.8))
         .for_each(|member| run.world().deploy(member, "v2"));
-    for _ in 0..300 {
+    for second in 0..300 {
         if run.world().forgotten {
             break;
+        }
+        if seed % 10 == 1 && second == seed / 10 % 200 {
+            run.world().restart_api_server();
         }
         disturb(&mut run, &mut random);
         run.tick();

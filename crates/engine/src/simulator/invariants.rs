@@ -104,6 +104,7 @@ impl World {
 
     pub fn check_record(&self, seen: &Situation<usize>, status: &ReleaseStatus) {
         let before = self.status();
+        self.check_lagging_routers(&seen.observed, status);
         let stage = |status: &ReleaseStatus| status.release.as_ref().map(|release| release.stage);
         let abortable = |status: &ReleaseStatus| stage(status).is_some_and(|stage| stage <= Stage::Promoting);
         let new =
@@ -193,7 +194,8 @@ impl World {
         let abortable = self.status().release.as_ref().is_some_and(|release| release.stage <= Stage::Promoting);
         let down =
             self.workloads.iter().flat_map(|workload| &workload.canary).any(|(_, pods)| ready(pods, self.now) == 0);
-        self.canary_down_since = (abortable && down).then(|| self.canary_down_since.unwrap_or(self.now));
+        self.canary_down_since =
+            (abortable && down && !self.routers_lag()).then(|| self.canary_down_since.unwrap_or(self.now));
         let late = self.canary_down_since.is_some_and(|since| self.now > since + DEADLINE + 4 * STALEST);
         self.require(!late, "4: the deadline passed unnoticed");
     }

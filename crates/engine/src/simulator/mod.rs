@@ -7,6 +7,7 @@ mod chaos;
 mod invariants;
 mod judging;
 mod lanes;
+mod outages;
 mod platform;
 mod promises;
 mod records;

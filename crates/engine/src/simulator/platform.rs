@@ -221,6 +221,7 @@ impl Platform for Simulator {
                 .filter(|release| world.inspected == Some(release.started_at))
                 .map(|_| observed::Inspected::Done(Default::default())),
             undo_edits_workloads: true,
+            routers_lag_until: world.routers_lag_until,
             blocker: world
                 .faults
                 .invalid_spec

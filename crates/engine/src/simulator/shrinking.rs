@@ -59,7 +59,7 @@ fn releasing(members: usize, limits: RollingUpdate, replicas: u32, spec: Value) 
 }
 
 /// The pods of stable and of the canary, and how many of each are ready.
-fn pods(run: &Run) -> [(u32, u32); 2] {
+pub fn pods(run: &Run) -> [(u32, u32); 2] {
     let world = run.world();
     let workload = &world.workloads[0];
     let canary = workload.canary.as_ref().map_or(&[][..], |(_, pods)| pods);
@@ -107,7 +107,7 @@ fn a_promotion_and_an_abort_stay_within_the_limits_of_the_rolling_update() {
     }
 }
 
-fn paused(limits: RollingUpdate, weight: u32, mut spec: Value) -> Run {
+pub fn paused(limits: RollingUpdate, weight: u32, mut spec: Value) -> Run {
     spec["steps"] = json!([{"setWeight": weight}, {"pause": {}}]);
     let mut run = releasing(1, limits, 20, spec);
     run.until(|status| status.phase == Phase::Paused);

@@ -17,6 +17,7 @@ use std::{
 
 pub use index::{IndexKey, gateway_of};
 use interests::{Interests, Subscriber};
+use jiff::Timestamp;
 pub use kind_cache::Entry;
 use kind_cache::{Change, KindCache};
 use laneway_api::{
@@ -84,6 +85,7 @@ struct State {
     has_router: bool,
     /// Nothing is watched: a kind that is not here has no objects.
     complete: bool,
+    routers_lag_until: Option<Timestamp>,
 }
 
 impl Store {
@@ -170,6 +172,16 @@ impl Store {
             self.changes.send_modify(|count| *count += 1);
         }
         changed
+    }
+
+    /// The API server has been away, so routers and kube-proxy may be out of date until then.
+    pub fn note_routers_lag(&self, until: Timestamp) {
+        let known = &mut self.state.lock().routers_lag_until;
+        *known = Some(until).max(*known);
+    }
+
+    pub fn routers_lag_until(&self) -> Option<Timestamp> {
+        self.state.lock().routers_lag_until
     }
 
     /// Says whether `kind` is a kind of Gateway API policy.

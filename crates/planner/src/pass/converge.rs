@@ -8,7 +8,9 @@ use laneway_api::{
 use super::{
     Goal, Pass, View, baseline, lane, report,
     shrink::{self, Sizes},
-    sources, traffic,
+    sources,
+    state::is_at_step,
+    traffic,
 };
 use crate::{
     intent::Intent,
@@ -75,7 +77,7 @@ pub fn converge(pass: &mut Pass, release: &mut Release) -> Option<String> {
 
     // Once a step is reached it can spare some pods; promotion cannot. Without a router, it cannot spare them all.
     let view = pass.view();
-    let is_reached = allowed.is_target && release.stage == Stage::Steps && release.reached_at.is_some();
+    let is_reached = allowed.is_target && is_at_step(release);
     let has_lost_all = !view.traffic.routed && target.pods.iter().any(|&size| size > 0) && view.is_any_canary_down();
     if let Some(blocker) = &view.observed.blocker {
         Some(blocker.message.clone())
@@ -98,6 +100,7 @@ fn target<'a>(intent: &'a Intent, view: View, release: &Release) -> Target<'a> {
         || release.is_halted()
         || release.doubt.is_some()
         || release.withdrawal.is_some()
+        || view.routers_lag()
         || lane::waits_for(view, release).is_some();
     let steps =
         if release.stage == Stage::Steps && !is_frozen { release.passed_steps + 1 } else { release.routed_steps };

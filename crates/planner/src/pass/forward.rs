@@ -6,8 +6,8 @@ use laneway_api::{
 };
 
 use super::{
-    Abort, Pass, Prober, Report, View, analysis, checks, converge, ending, gate, lane, record, sources, steps,
-    withdrawal,
+    Abort, Pass, Prober, Report, View, analysis, checks, converge, ending, gate, lane, record, report::ROUTERS_LAG,
+    sources, state::is_at_step, steps, withdrawal,
 };
 use crate::{judge, observed::Action, stall::StallReason};
 
@@ -77,7 +77,7 @@ fn progress(pass: &mut Pass, release: &mut Release) -> Result<Option<Report>, Ab
 fn is_overdue(view: View, release: &mut Release, is_waiting: bool) -> bool {
     if is_waiting {
         let since = *release.waiting_since.get_or_insert(view.clock.now);
-        return view.clock.is_due(view.intent.deadline.after(since));
+        return view.clock.is_due(view.deadline_after(since));
     }
     // A canary that flaps must not win a new deadline each time that it comes back.
     let calm = view.traffic.confirmed_at.map(|confirmed| view.intent.deadline.half().after(confirmed));
@@ -103,6 +103,8 @@ fn why_held(view: View, release: &Release, waiting: Option<String>) -> Option<Re
         Report::new(Phase::Paused, "paused by command; run `laneway resume` to continue")
     } else if let Some(frozen) = &release.frozen {
         Report::new(Phase::Paused, frozen)
+    } else if !is_at_step(release) && view.routers_lag() {
+        Report::new(phase, ROUTERS_LAG)
     } else if let Some(other) = lane::waits_for(view, release) {
         Report::new(phase, format!("waiting for the lane {other}, which has all the entry's requests"))
     } else {

@@ -29,7 +29,7 @@ pub fn hand_over(pass: &mut Pass, release: &mut Release) -> Option<Report> {
         return None;
     };
     let since = *release.waiting_since.get_or_insert(pass.clock.now);
-    if !pass.clock.is_due(pass.intent.deadline.after(since)) {
+    if !pass.clock.is_due(pass.view().deadline_after(since)) {
         let message = with_cause(format!("making the canary the stable version of {member}"), trouble);
         return Some(Report::new(Phase::Promoting, message));
     }
@@ -109,6 +109,6 @@ fn is_reversible(view: View) -> bool {
 
 /// Whether a hand-over has missed its deadline, and can still be given up.
 pub fn has_failed(view: View, release: &Release) -> bool {
-    let overdue = release.waiting_since.is_some_and(|since| view.intent.deadline.after(since) <= view.clock.now);
+    let overdue = release.waiting_since.is_some_and(|since| view.deadline_after(since) <= view.clock.now);
     release.stage == Stage::HandingOver && overdue && is_reversible(view)
 }

@@ -6,6 +6,7 @@ use laneway_api::status::{Condition, Phase, ReleaseStatus};
 use crate::{observed::Blocker, stall::StallReason};
 
 const LONGEST_MESSAGE: usize = 2000;
+pub const ROUTERS_LAG: &str = "the API server has been away, so no pod is stopped and no traffic is added until routers have had time to catch up";
 pub const UNCONFIRMED: &str = "waiting for the router to confirm the routes";
 
 /// The reason for which the release has to be aborted.

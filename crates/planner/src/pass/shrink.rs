@@ -133,7 +133,7 @@ pub fn resize(pass: &mut Pass, weight: Share, goals: &[u32]) {
     let view = pass.view();
     let is_returning = weight < view.traffic.weight;
     let may_shrink = view.traffic.confirmed_at.is_some() && (is_returning || view.observed.blocker.is_none());
-    let confirmed = may_shrink.then_some(view.traffic.weight);
+    let confirmed = (may_shrink && !view.routers_lag()).then_some(view.traffic.weight);
     let all = Vec::from_iter(view.members.iter().map(|member| Sizes::of(view, member)));
     for ((member, sizes), &goal) in pass.status.members.iter_mut().zip(all).zip(goals) {
         let Some(sizes) = sizes else { continue };
@@ -183,7 +183,7 @@ pub fn fall(view: View, goal: Share, goals: &[u32]) -> Option<(Share, String)> {
 
 /// Whether a release that was given up has returned no traffic for a whole deadline.
 pub fn is_overdue(view: View, release: &Release) -> bool {
-    release.waiting_since.is_some_and(|since| view.clock.is_due(view.intent.deadline.after(since)))
+    release.waiting_since.is_some_and(|since| view.clock.is_due(view.deadline_after(since)))
 }
 
 /// Whether stable cannot take the traffic back, and waiting has not helped or will not.

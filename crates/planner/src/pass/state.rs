@@ -143,6 +143,16 @@ impl<'a> View<'a> {
     pub fn is_drained_for(self, drain: Span) -> bool {
         let drain = if self.traffic.routed { drain } else { Span::ZERO };
         self.traffic.confirmed_at.is_some_and(|confirmed| self.clock.is_due(drain.after(confirmed)))
+            && !self.routers_lag()
+    }
+
+    pub fn routers_lag(self) -> bool {
+        self.observed.routers_lag_until.is_some_and(|until| !self.clock.is_due(until))
+    }
+
+    /// The end of a wait that `progressDeadline` bounds. It begins anew once routers have caught up.
+    pub fn deadline_after(self, since: Timestamp) -> Timestamp {
+        self.intent.deadline.after(self.observed.routers_lag_until.map_or(since, |until| until.max(since)))
     }
 }
 
@@ -158,6 +168,11 @@ pub fn wants_change(member: &Member, workload: &Workload) -> bool {
 /// The number of the step under way, from 1.
 pub fn current_step(release: &Release) -> Option<u32> {
     (release.stage == Stage::Steps).then_some(release.passed_steps + 1)
+}
+
+/// Whether the pods and routes of the step under way have been in place.
+pub fn is_at_step(release: &Release) -> bool {
+    release.stage == Stage::Steps && release.reached_at.is_some()
 }
 
 /// Whether the canary's revision is becoming the workload's own, or has become it.

@@ -9,7 +9,7 @@ use laneway_api::{
 use super::{
     Goal, Pass, Report, lane,
     record::{self, filing},
-    report::{UNCONFIRMED, with_cause},
+    report::{ROUTERS_LAG, UNCONFIRMED, with_cause},
     shrink,
     state::is_promoted,
     traffic,
@@ -37,8 +37,11 @@ pub fn wind_down(pass: &mut Pass, mut release: Release) -> Report {
     let trouble = in_place.filter_map(|(_, workload)| workload.canary_trouble.as_ref()).next();
     report.message +=
         &format!("; {}", waiting.unwrap_or_else(|| with_cause("removing the canary".to_owned(), trouble)));
+    if release.stage == Stage::Returning && pass.view().routers_lag() {
+        report.message += &format!("; {ROUTERS_LAG}");
+    }
     let since = *release.waiting_since.get_or_insert(pass.clock.now);
-    if pass.clock.is_due(pass.intent.deadline.after(drain(pass, &release).max(pass.intent.drain()).after(since))) {
+    if pass.clock.is_due(pass.view().deadline_after(drain(pass, &release).max(pass.intent.drain()).after(since))) {
         report.stalled = Some(StallReason::DeadlineExceeded);
     }
     pass.status.release = Some(release);

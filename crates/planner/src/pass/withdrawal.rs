@@ -63,9 +63,11 @@ pub fn begin(Blame { member, reason }: Blame, pass: &mut Pass, release: &mut Rel
 }
 
 /// Begins the retest when it is due, and ends the withdrawal when the retest is passed.
-pub fn advance(Pass { intent, observed, clock, status, .. }: &mut Pass, release: &mut Release) {
+pub fn advance(pass: &mut Pass, release: &mut Release) {
+    let routers_lag = pass.view().routers_lag();
+    let Pass { intent, observed, clock, status, .. } = pass;
     let rest = intent.rest(intent.analysed_step(release));
-    let may_move = !release.is_halted() && release.doubt.is_none() && observed.blocker.is_none();
+    let may_move = !release.is_halted() && release.doubt.is_none() && observed.blocker.is_none() && !routers_lag;
     let Some(withdrawal) = &mut release.withdrawal else { return };
     if !withdrawal.retesting {
         // An edit of `rest` takes effect at once.

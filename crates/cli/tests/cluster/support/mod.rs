@@ -135,8 +135,16 @@ pub fn until<T: Debug>(what: &str, look: impl FnMut() -> T, holds: impl Fn(&T) -
     within(patience(), what, look, holds)
 }
 
+static EXTRA_PATIENCE: std::sync::OnceLock<Duration> = std::sync::OnceLock::new();
+
+/// For the rest of this run, so only for a test that runs last.
+pub fn extend_patience(by: Duration) {
+    EXTRA_PATIENCE.set(by).unwrap();
+}
+
 fn patience() -> Duration {
-    Duration::from_secs(std::env::var("LANEWAY_TEST_PATIENCE").map_or(150, |seconds| seconds.parse().unwrap()))
+    let usual = std::env::var("LANEWAY_TEST_PATIENCE").map_or(150, |seconds| seconds.parse().unwrap());
+    Duration::from_secs(usual) + EXTRA_PATIENCE.get().copied().unwrap_or_default()
 }
 
 #[track_caller]

@@ -1,8 +1,12 @@
-//! Keeping a store filled by watches.
+//! Which watches keep a store filled.
+
+mod follow;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use follow::follow;
 use k8s_openapi::{
     NamespaceResourceScope,
     api::core::v1::{ConfigMap, Secret},
@@ -11,33 +15,26 @@ use k8s_openapi::{
 use kube::{
     Api, Resource,
     core::{ApiResource, PartialObjectMeta},
-    runtime::watcher::{self, Config, Event},
+    runtime::watcher::Config,
 };
 use laneway_api::{json::Json, kind::Kind};
 use laneway_routers::SECURITY_KINDS;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::{
     task::{AbortHandle, JoinSet},
-    time::{Instant, sleep},
+    time::sleep,
 };
 
 use crate::{
-    cluster::{Cluster, Error, OF_ANY_VERSION, api_version, definition, resource, typed},
+    cluster::{Cluster, OF_ANY_VERSION, api_version, definition, resource},
     model::in_place,
     names,
-    store::{Access, Entry, IndexKey, Scope, Store},
+    store::{Access, IndexKey, Scope, Store},
     watched::Watched,
 };
 
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LAST_RETRY: Duration = Duration::from_secs(10);
-/// Each kind holds a page in memory while it is listed.
-const PAGE: u32 = 100;
-/// A connection that dies in silence is noticed only when its watch should have ended, so watches are short.
-const WATCH_SECONDS: u32 = 15;
-/// An API server that has just started refuses everyone until it has read its roles, which can take some seconds.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(20);
+/// How often `follow_in_place` looks at the store, at most.
+const IN_PLACE_INTERVAL: Duration = Duration::from_millis(200);
 /// The label by which Gateway API marks a kind of policy.
 const POLICY: &str = "gateway.networking.k8s.io/policy";
 /// Policies that are attached by name, and lack that label.
@@ -185,7 +182,7 @@ async fn follow_in_place(mut watches: Watches) {
             running.entry(scope.clone()).or_insert_with(|| watches.spawn(scope.clone(), resource(&scope.kind), config));
         }
         while watches.tasks.try_join_next().is_some() {}
-        sleep(FIRST_RETRY).await;
+        sleep(IN_PLACE_INTERVAL).await;
         let _ = changes.changed().await;
     }
 }
@@ -261,112 +258,4 @@ async fn follow_definitions(mut watches: Watches) {
 
 fn is_policy(definition: &Value) -> bool {
     definition.label(POLICY).is_some() || UNMARKED_POLICIES.contains(&definition.name())
-}
-
-async fn follow<K>(api: Api<K>, config: Config, version: String, scope: Scope, store: Arc<Store>, json: fn(K) -> Value)
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    let entry = |object: K| Entry::new(&scope.kind, typed(&scope.kind, &version, json(object)));
-    let mut retry = FIRST_RETRY;
-    let mut was_listed = false;
-    let mut refused_since = None;
-    loop {
-        let mut events = watcher::watcher(api.clone(), config.clone().page_size(PAGE).timeout(WATCH_SECONDS)).boxed();
-        let mut listed = Vec::new();
-        loop {
-            let asked = Instant::now();
-            let Some(event) = events.next().await else { break };
-            let error = match event {
-                Ok(event) => {
-                    was_listed |= matches!(event, Event::InitDone);
-                    if matches!(event, Event::Apply(_) | Event::Delete(_)) {
-                        (retry, refused_since) = (FIRST_RETRY, None);
-                    }
-                    match event {
-                        Event::Init => {
-                            listed.clear();
-                            store.begin_list(&scope);
-                        }
-                        Event::InitApply(object) => listed.push(entry(object)),
-                        Event::InitDone => store.listed(&scope, std::mem::take(&mut listed)),
-                        Event::Apply(object) => store.saw(&scope.kind, entry(object)),
-                        Event::Delete(object) => store.saw_deleted(&scope.kind, &entry(object)),
-                    }
-                    continue;
-                }
-                Err(watcher::Error::InitialListFailed(error))
-                | Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)) => error.into(),
-                Err(watcher::Error::WatchError(status)) => Error::from(kube::Error::Api(status)),
-                Err(other) => Error::Unavailable(other.to_string()),
-            };
-            // Where nothing changes, a watch shows only by its length that it has worked.
-            if asked.elapsed() >= Duration::from_secs(WATCH_SECONDS.into()) {
-                (retry, refused_since) = (FIRST_RETRY, None);
-            }
-            let is_refused = matches!(error, Error::Unauthorized(_) | Error::Forbidden(_));
-            refused_since = is_refused.then(|| refused_since.unwrap_or_else(Instant::now));
-            let stays_refused = refused_since.is_some_and(|since| since.elapsed() >= REFUSAL_PATIENCE);
-            // While the API server is away or starting, nothing can be written either, so what was listed is good enough.
-            let lost = !was_listed || stays_refused || error == Error::NotFound;
-            let access = if error == Error::NotFound { Access::Missing } else { Access::Unreadable(error.clone()) };
-            if lost && store.set_access(&scope, access) {
-                tracing::warn!(kind = %scope.kind, namespace = scope.namespace, "cannot be watched: {error}");
-            } else {
-                tracing::debug!(kind = %scope.kind, "the watch was interrupted: {error}");
-            }
-            sleep(retry).await;
-            retry = (retry * 2).min(LAST_RETRY);
-            if lost {
-                break;
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::ops::Range;
-
-    use axum::{Json, Router, extract::Request, http::StatusCode, response::IntoResponse};
-
-    use super::*;
-
-    /// The seconds at which Services count as unreadable, when the API server refuses during those of `refusals`.
-    async fn unreadable(code: StatusCode, refusals: &'static [Range<u64>]) -> Vec<u64> {
-        let began = Instant::now();
-        let answer = async move |request: Request| {
-            if refusals.iter().any(|seconds| seconds.contains(&began.elapsed().as_secs())) {
-                return (code, Json(json!({"kind": "Status", "code": code.as_u16()}))).into_response();
-            }
-            if !request.uri().query().unwrap().contains("watch=true") {
-                return Json(json!({"metadata": {"resourceVersion": "1"}, "items": []})).into_response();
-            }
-            sleep(Duration::from_secs(WATCH_SECONDS.into())).await;
-            ().into_response()
-        };
-        let mut watches = Watches::new(&Cluster::served_by(Router::new().fallback(answer)));
-        watches.add(Scope::new(Kind::SERVICE, None));
-        let mut seconds = Vec::new();
-        for second in 1..200 {
-            sleep(Duration::from_secs(1)).await;
-            let (access, _) = watches.store.read().glance(&Kind::SERVICE, None, IndexKey::All);
-            seconds.extend((access != Access::Ready).then_some(second));
-        }
-        seconds
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn the_refusals_of_a_starting_api_server_stall_nothing() {
-        for code in [StatusCode::FORBIDDEN, StatusCode::UNAUTHORIZED] {
-            assert_eq!(unreadable(code, &[10..30, 60..80, 110..130]).await, [0; 0]);
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_lasting_refusal_counts_until_it_ends() {
-        let seconds = unreadable(StatusCode::FORBIDDEN, &[0..5, 10..100]).await;
-        assert!((1..5).chain(55..100).all(|second| seconds.contains(&second)), "{seconds:?}");
-        assert!(seconds.last() <= Some(&110), "{seconds:?}");
-    }
 }
