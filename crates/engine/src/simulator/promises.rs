@@ -224,3 +224,16 @@ fn a_weight_that_comes_back_is_not_written_while_the_canary_is_short_of_pods() {
     run.wait(5);
     assert_eq!(run.world().written.weight, percent(50.0));
 }
+
+#[test]
+fn a_retry_does_not_undo_an_abort_that_was_given_after_it() {
+    let mut run = paused_at(10.0);
+    run.command(Verb::Abort, false);
+    ended(&mut run, 1);
+    run.command(Verb::Retry, false);
+    run.command(Verb::Abort, false);
+    run.wait(30);
+    let status = run.status();
+    assert_eq!((status.phase, status.history.len()), (Phase::Aborted, 1));
+    assert_eq!(status.commands.last().unwrap().message, "the release was aborted after this command was given");
+}

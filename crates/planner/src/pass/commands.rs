@@ -64,6 +64,7 @@ fn carry_out(pass: &mut Pass, command: &Command, release: Option<&mut Release>) 
     let is_for_next = is_for_next && spec.step.is_none();
     let name = pass.status.name_of(&spec.revision);
     check_attempt(pass, spec, release.as_deref(), is_for_next)?;
+    check_no_later_abort(pass, command)?;
     if is_for_next && (spec.full || spec.action == Verb::Abort) {
         return decide_next_revision(pass, command, release);
     }
@@ -139,6 +140,19 @@ fn check_attempt(pass: &Pass, spec: &CommandSpec, release: Option<&Release>, is_
     if is_for_next || current.is_some_and(|current| current != seen.as_str()) {
         let name = pass.status.name_of(&spec.revision);
         return Err(format!("the command is for an earlier attempt at {name}, which has been started again since"));
+    }
+    Ok(())
+}
+
+/// Aborts are carried out first, so a command that was given before one must not undo it.
+fn check_no_later_abort(pass: &Pass, command: &Command) -> Result<(), String> {
+    let is_applied = |later: &Command| pass.status.commands.iter().any(|done| done.id == later.id && done.applied);
+    let mut later = pass.observed.commands.iter().skip_while(|other| other.id != command.id);
+    let is_overtaken = later.any(|later| {
+        later.spec.action == Verb::Abort && later.spec.revision == command.spec.revision && is_applied(later)
+    });
+    if is_overtaken && (command.spec.action == Verb::Retry || command.spec.full) {
+        return Err("the release was aborted after this command was given".into());
     }
     Ok(())
 }
