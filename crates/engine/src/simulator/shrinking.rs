@@ -202,3 +202,16 @@ fn a_full_promotion_after_a_withdrawal_gets_a_deadline_for_each_round() {
     run.command(Verb::Promote, true);
     assert_eq!(ended(&mut run, 1).history[0].ending.result, Outcome::Promoted);
 }
+
+#[test]
+fn an_abort_that_has_missed_its_deadline_goes_on_once_stable_grows() {
+    let mut run = paused(IN_PLACE, 90, json!({}));
+    run.world().faults.pods_never_ready = true;
+    run.command(Verb::Abort, false);
+    run.wait(2 * DEADLINE as u32);
+    assert!(run.status().message.contains("beyond repair"), "{}", run.status().message);
+    let now = run.world().now;
+    run.world().faults.pods_never_ready = false;
+    run.world().workloads[0].stable_pods.iter_mut().for_each(|pod| pod.ready_at = pod.ready_at.min(now));
+    assert_eq!(ended(&mut run, 1).history[0].ending.result, Outcome::Aborted);
+}

@@ -65,11 +65,12 @@ fn return_traffic(pass: &mut Pass, release: &mut Release) -> Option<String> {
         && !is_down
         && let Some((weight, waiting)) = shrink::fall(view, Share::NONE, &last_pods)
     {
-        if shrink::is_stuck(view, release) {
+        let is_stuck = shrink::is_stuck(view, release);
+        if is_stuck && weight == view.traffic.weight {
             return Some(format!("{waiting}; {WAY_OUT}"));
         }
         // A stable pod that never becomes ready must not keep users on the canary for good.
-        let weight = if shrink::is_overdue(view, release) { Share::NONE } else { weight };
+        let weight = if shrink::is_overdue(view, release) && !is_stuck { Share::NONE } else { weight };
         let goal = Goal::new(view, &Layout::weight_alone(weight), &release.revision);
         let goal = lane::next_goal(view, &goal.keeping_closed_routes(view.traffic), release);
         if goal.weight < view.traffic.weight {
