@@ -6,6 +6,9 @@ use crate::{
     support::*,
 };
 
+/// On two full cores, Traefik can take nine seconds to see a change, such as a pod that `kubectl scale` has deleted.
+const PRE_STOP_SECONDS: u32 = 15;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Variety {
     Plain,
@@ -34,6 +37,8 @@ impl Variety {
         };
         let steps = json!([testers(), {"setWeight": 20}, {"setWeight": 50}, {"pause": {}}]);
         shop.rollout.put(&["spec", "steps"], steps.clone());
+        let container = &mut shop.deployment["spec"]["template"]["spec"]["containers"][0];
+        container.put(&["lifecycle", "preStop", "sleep", "seconds"], PRE_STOP_SECONDS);
         if self.is_scaled() {
             shop.deployment.remove(&["spec", "replicas"]);
         }
