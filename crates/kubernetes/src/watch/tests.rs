@@ -17,7 +17,10 @@ fn watching(failures: Vec<(Range<u64>, StatusCode)>) -> Watches {
                 format!("{}\n", json!({"type": "ERROR", "object": status})).into_response()
             }
             Some((code, status)) if code != StatusCode::GONE => (code, Json(status)).into_response(),
-            _ if is_watch => sleep(Duration::from_secs(WATCH_SECONDS.into())).await.into_response(),
+            _ if is_watch => {
+                sleep(Duration::from_secs(WATCH_SECONDS.into())).await;
+                ().into_response()
+            }
             _ => Json(json!({"metadata": {"resourceVersion": "1"}, "items": []})).into_response(),
         }
     };
