@@ -101,7 +101,8 @@ fn open(count: usize) -> Vec<Shop> {
 #[test]
 fn no_fault_fails_a_request_that_it_does_not_carry_or_leaves_a_release_stuck() {
     let (_turn, seed) = (Turn::alone(), setting("LANEWAY_SOAK_SEED", 1));
-    extend_patience(CATCH_UP);
+    // At the usual pace, the polling of twenty services would take CPU from the cluster.
+    Pace { interval: Duration::from_secs(1), extra_patience: CATCH_UP }.set();
     let total = setting("LANEWAY_SOAK_RELEASES", 8) as usize;
     let mut shops = open((total / 10).clamp(4, 20));
     let (all_have_struck, has_failed) = (&AtomicBool::new(false), &AtomicBool::new(false));

@@ -135,16 +135,31 @@ pub fn until<T: Debug>(what: &str, look: impl FnMut() -> T, holds: impl Fn(&T) -
     within(patience(), what, look, holds)
 }
 
-static EXTRA_PATIENCE: std::sync::OnceLock<Duration> = std::sync::OnceLock::new();
+/// How the tests wait.
+#[derive(Debug)]
+pub struct Pace {
+    pub interval: Duration,
+    pub extra_patience: Duration,
+}
 
-/// For the rest of this run, so only for a test that runs last.
-pub fn extend_patience(by: Duration) {
-    EXTRA_PATIENCE.set(by).unwrap();
+static PACE: std::sync::OnceLock<Pace> = std::sync::OnceLock::new();
+
+impl Pace {
+    const USUAL: Self = Self { interval: Duration::from_millis(200), extra_patience: Duration::ZERO };
+
+    /// For the rest of this run, so only for a test that runs last.
+    pub fn set(self) {
+        PACE.set(self).unwrap();
+    }
+
+    fn get() -> &'static Self {
+        PACE.get().unwrap_or(&Self::USUAL)
+    }
 }
 
 fn patience() -> Duration {
     let usual = std::env::var("LANEWAY_TEST_PATIENCE").map_or(150, |seconds| seconds.parse().unwrap());
-    Duration::from_secs(usual) + EXTRA_PATIENCE.get().copied().unwrap_or_default()
+    Duration::from_secs(usual) + Pace::get().extra_patience
 }
 
 #[track_caller]
@@ -156,7 +171,7 @@ fn within<T: Debug>(limit: Duration, what: &str, mut look: impl FnMut() -> T, ho
             return seen;
         }
         assert!(began.elapsed() < limit, "waited in vain for {what}; last saw {seen:?}");
-        sleep(Duration::from_millis(200));
+        sleep(Pace::get().interval);
     }
 }
 
