@@ -106,7 +106,11 @@ fn status_routes(store: Arc<Store>, served: Arc<Certificates>, metrics: Arc<Metr
         let report = meter.sink().map(|sink| Json(sink.report(&asked)));
         report.ok_or((StatusCode::SERVICE_UNAVAILABLE, "this replica does not lead\n"))
     };
-    let exposition = async move || ([(CONTENT_TYPE, OPEN_METRICS)], task::block_in_place(|| metrics.render(&store)));
+    // `block_in_place` would move the worker to another thread, and malloc keeps each thread's peak of memory.
+    let exposition = async move || {
+        let text = task::spawn_blocking(move || metrics.render(&store)).await;
+        text.map(|text| ([(CONTENT_TYPE, OPEN_METRICS)], text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    };
     Router::new()
         .route("/traffic", get(traffic))
         .route("/version", get(async || Json(serde_json::json!({"version": env!("CARGO_PKG_VERSION")}))))
