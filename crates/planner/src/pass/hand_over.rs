@@ -109,6 +109,7 @@ fn is_reversible(view: View) -> bool {
 
 /// Whether a hand-over has missed its deadline, and can still be given up.
 pub fn has_failed(view: View, release: &Release) -> bool {
-    let overdue = release.waiting_since.is_some_and(|since| view.deadline_after(since) <= view.clock.now);
+    // An outage wins no new deadline here, or it would make an abort too late again.
+    let overdue = release.waiting_since.is_some_and(|since| view.intent.deadline.after(since) <= view.clock.now);
     release.stage == Stage::HandingOver && overdue && is_reversible(view)
 }
