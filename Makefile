@@ -50,7 +50,7 @@ lint: crates/cli/web/node_modules
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test cluster -- -D warnings
-	shellcheck .ci/run scripts/fetch-* scripts/with-cluster scripts/cluster-demo scripts/fuzz lab/image lab/packages lab/lab lab/node lab/stand-ins lab/tools
+	shellcheck .ci/run scripts/await-definitions scripts/fetch-* scripts/with-cluster scripts/cluster-demo scripts/fuzz lab/image lab/packages lab/lab lab/node lab/stand-ins lab/tools
 	luacheck --quiet crates
 	npm --prefix crates/cli/web run --silent lint
 

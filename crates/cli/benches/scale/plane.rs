@@ -69,7 +69,7 @@ pub fn install() {
     let service = items.iter_mut().find(|object| object["kind"] == "Service").unwrap();
     service["spec"] = json!({"type": "ExternalName", "externalName": "localhost"});
     run("kubectl apply --server-side -f -", &list.to_string());
-    run("kubectl wait --for=condition=Established customresourcedefinitions --all --timeout 3m", "");
+    run("await-definitions --all", "");
     write_kubeconfig("laneway", SYSTEM);
 }
 

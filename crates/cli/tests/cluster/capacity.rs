@@ -64,7 +64,7 @@ spec:
 fn autoscaled(name: &str, resource: &str) -> Shop {
     let mut shop = Shop::new(name, 100);
     run("kubectl apply --server-side -f -", POD_METRICS).ok();
-    kubectl("wait --for=condition=Established crd/pods.metrics.k8s.io --timeout 3m").ok();
+    run("await-definitions pods.metrics.k8s.io", "").ok();
     let requests = json!({"requests": {"cpu": "100m", "memory": "100Mi"}});
     shop.deployment["spec"]["template"]["spec"]["containers"][0]["resources"] = requests;
     shop.start();

@@ -90,7 +90,7 @@ impl Contestant {
             }
         };
         api.create_all(definitions).await;
-        run("kubectl wait --for=condition=Established customresourcedefinitions --all --timeout 3m", "");
+        run("await-definitions --all", "");
         run("kubectl create serviceaccount rival", "");
         run("kubectl create clusterrolebinding rival --clusterrole cluster-admin --serviceaccount default:rival", "");
         plane::write_kubeconfig("rival", "default");
