@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use jiff::{SignedDuration, Timestamp};
 use laneway_api::{json::Json, kind::Kind};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -180,6 +181,27 @@ async fn a_promotion_never_lacks_pods_and_a_swap_keeps_those_that_were_tested() 
         assert!(server.objects.values().all(|object| object.label(names::GENERATED).is_none()), "{faults:?}");
         assert!(server.get(&Kind::DEPLOYMENT, "shop")["spec"]["paused"].is_null(), "{faults:?}");
     }
+}
+
+#[tokio::test]
+async fn a_failed_promotion_can_still_be_aborted_after_an_outage_of_the_api_server() {
+    let mut release = Release::at_its_gate(Faults::None, "Rolling").await;
+    release.command("Promote");
+    let simulation = &mut release.simulation;
+    for _ in 0..100 {
+        if simulation.status()["release"]["stage"] != "HandingOver" {
+            simulation.step().await;
+        }
+    }
+    simulation.server.lock().refuses_pods = true;
+    let mut rollout = simulation.get(&Kind::ROLLOUT);
+    rollout.put(&["spec", "progressDeadline"], "1ms");
+    simulation.apply(rollout);
+    simulation.settle(|status| status["message"].text().contains("the promotion failed")).await;
+
+    simulation.platform.writer.store.note_routers_lag(Timestamp::now() + SignedDuration::from_hours(1));
+    simulation.command(json!({"action": "Abort"}));
+    simulation.settle(|status| status["release"]["ending"]["result"] == "Aborted").await;
 }
 
 #[tokio::test]
