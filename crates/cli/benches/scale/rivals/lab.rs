@@ -171,6 +171,8 @@ impl Lab {
         until(&mut route, is_split).await;
         // The watch has to begin, after its list.
         let _ = timeout(Duration::from_millis(700), route.next()).await;
+        // The watch has taken the idle connection, and the first request on a new one waits 40 ms for a delayed ACK.
+        self.plane.api.get(&shop.namespace, &format!("services/{}", shop.name)).await;
         let began = Instant::now();
         let changed = async {
             until(&mut route, |route| route.is_object() && !is_split(route)).await;
